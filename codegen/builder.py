@@ -1,0 +1,443 @@
+"""Writes LLVM IR as text: typed vectors with Python's operators, and structured control flow.
+
+The IR leaves here in SSA form with its invariants hoisted, so it goes to LLVM's code generator with no
+optimiser in between. That halves compile time, and nothing can reorder floating-point arithmetic.
+"""
+
+from __future__ import annotations
+
+import struct
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from jitfuse.codegen.cpu import Cpu
+
+BOOL, I8, I16, I32, I64 = map(np.dtype, ("?", "i1", "i2", "i4", "i8"))
+U8, U16, U32, U64, F32, F64 = map(np.dtype, ("u1", "u2", "u4", "u8", "f4", "f8"))
+
+Operand: TypeAlias = "Vec | int | float"
+
+
+def is_real(dtype: np.dtype) -> bool:
+    """Whether the processor computes in this float type. 16-bit floats are carried as their bits."""
+    return dtype.kind == "f" and dtype.itemsize >= 4
+
+
+def type_of(dtype: np.dtype, lanes: int = 1) -> str:
+    if is_real(dtype):
+        item = "float" if dtype.itemsize == 4 else "double"
+    else:
+        item = "i1" if dtype.kind == "b" else f"i{8 * dtype.itemsize}"
+    return item if lanes == 1 else f"<{lanes} x {item}>"
+
+
+def _literal(value: Any, dtype: np.dtype) -> str:
+    if is_real(dtype):
+        with np.errstate(all="ignore"):
+            return "0x" + struct.pack(">d", dtype.type(value)).hex()
+    if dtype.kind == "b":
+        return "true" if value else "false"
+    if dtype.kind not in "iu":
+        value = np.array(value, dtype).view(U16)
+    half = 1 << (8 * dtype.itemsize - 1)
+    return str((int(value) + half) % (2 * half) - half)
+
+
+class Vec:
+    """An SSA value of `lanes` items. In any operation, scalars and Python numbers are spread to the widest operand."""
+
+    __slots__ = ("constant", "dtype", "fn", "lanes", "ref")
+
+    def __init__(self, fn: Function, ref: str, dtype: np.dtype, lanes: int, constant: Any = None) -> None:
+        self.fn, self.ref, self.dtype, self.lanes = fn, ref, dtype, lanes
+        self.constant = constant  # the value of every lane, if that is known
+
+    @property
+    def type(self) -> str:
+        return type_of(self.dtype, self.lanes)
+
+    def __str__(self) -> str:
+        return f"{self.type} {self.ref}"
+
+    def __bool__(self) -> bool:
+        raise TypeError("a Vec has no value until the kernel runs")
+
+    def like(self, value: Operand) -> Vec:
+        return value if isinstance(value, Vec) else self.fn.const(value, self.dtype, self.lanes)
+
+    def _binary(self, other: Operand, real: str, signed: str, unsigned: str = "", dtype: Any = None) -> Vec:
+        a, b = aligned(self, other)
+        opcode = real if is_real(a.dtype) else signed if a.dtype.kind == "i" else unsigned or signed
+        return a.fn.value(f"{opcode} {a}, {b.ref}", a.dtype if dtype is None else dtype, a.lanes)
+
+    def __add__(self, other: Operand) -> Vec:
+        return self._binary(other, "fadd" + self.fn.float_flags, "add")
+
+    def __sub__(self, other: Operand) -> Vec:
+        return self._binary(other, "fsub" + self.fn.float_flags, "sub")
+
+    def __mul__(self, other: Operand) -> Vec:
+        return self._binary(other, "fmul" + self.fn.float_flags, "mul")
+
+    def __truediv__(self, other: Operand) -> Vec:
+        """Integers round towards zero, and trap as the processor does."""
+        return self._binary(other, "fdiv" + self.fn.float_flags, "sdiv", "udiv")
+
+    def __and__(self, other: Operand) -> Vec:
+        return self._binary(other, "", "and")
+
+    def __or__(self, other: Operand) -> Vec:
+        return self._binary(other, "", "or")
+
+    def __xor__(self, other: Operand) -> Vec:
+        return self._binary(other, "", "xor")
+
+    def __lshift__(self, other: Operand) -> Vec:
+        return self._binary(other, "", "shl")
+
+    def __rshift__(self, other: Operand) -> Vec:
+        return self._binary(other, "", "ashr", "lshr")
+
+    __radd__, __rmul__ = __add__, __mul__
+
+    def __rsub__(self, other: float) -> Vec:
+        return self.like(other) - self
+
+    def __rtruediv__(self, other: float) -> Vec:
+        return self.like(other) / self
+
+    def __lt__(self, other: Operand) -> Vec:
+        return self._binary(other, "fcmp olt", "icmp slt", "icmp ult", BOOL)
+
+    def __le__(self, other: Operand) -> Vec:
+        return self._binary(other, "fcmp ole", "icmp sle", "icmp ule", BOOL)
+
+    def __gt__(self, other: Operand) -> Vec:
+        return self._binary(other, "fcmp ogt", "icmp sgt", "icmp ugt", BOOL)
+
+    def __ge__(self, other: Operand) -> Vec:
+        return self._binary(other, "fcmp oge", "icmp sge", "icmp uge", BOOL)
+
+    def eq(self, other: Operand) -> Vec:
+        return self._binary(other, "fcmp oeq", "icmp eq", dtype=BOOL)
+
+    def ne(self, other: Operand) -> Vec:
+        return self._binary(other, "fcmp une", "icmp ne", dtype=BOOL)
+
+    def isnan(self) -> Vec:
+        return self._binary(0, "fcmp uno", "", dtype=BOOL)
+
+    def __neg__(self) -> Vec:
+        return self.fn.value(f"fneg {self}", self.dtype, self.lanes) if is_real(self.dtype) else 0 - self
+
+    def __invert__(self) -> Vec:
+        return self ^ -1
+
+    def __abs__(self) -> Vec:
+        return intrinsic("fabs", self) if is_real(self.dtype) else where(self < 0, -self, self)
+
+    def bits(self, dtype: np.dtype) -> Vec:
+        """The same bits as another type of the same size."""
+        target = type_of(dtype, self.lanes)
+        if target == self.type:
+            return Vec(self.fn, self.ref, dtype, self.lanes)
+        return self.fn.value(f"bitcast {self} to {target}", dtype, self.lanes)
+
+    def to(self, dtype: np.dtype) -> Vec:
+        """C's conversion. A float outside an integer's range gives some fixed value."""
+        if dtype == self.dtype:
+            return self
+        if dtype.kind == "b":
+            return self.ne(0)
+        wider = dtype.itemsize > self.dtype.itemsize or self.dtype.kind == "b"
+        if is_real(self.dtype):
+            opcode = ("fpext" if wider else "fptrunc") if is_real(dtype) else "fptosi" if dtype.kind == "i" else "fptoui"
+        elif is_real(dtype):
+            opcode = "sitofp" if self.dtype.kind == "i" else "uitofp"
+        elif not wider and dtype.itemsize == self.dtype.itemsize:
+            return self.bits(dtype)
+        else:
+            opcode = "trunc" if not wider else "sext" if self.dtype.kind == "i" else "zext"
+        result = self.fn.value(f"{opcode} {self} to {type_of(dtype, self.lanes)}", dtype, self.lanes)
+        return self.fn.value(f"freeze {result}", dtype, self.lanes) if opcode in ("fptosi", "fptoui") else result
+
+    def spread(self, lanes: int) -> Vec:
+        if self.lanes == lanes:
+            return self
+        assert self.lanes == 1, (self.lanes, lanes)
+        if self.constant is not None:
+            return self.fn.const(self.constant, self.dtype, lanes)
+        return self.shuffle([0] * lanes)
+
+    def lane(self, index: int | Vec) -> Vec:
+        if self.lanes == 1:
+            return self
+        position = index if isinstance(index, Vec) else f"i32 {index}"
+        return self.fn.value(f"extractelement {self}, {position}", self.dtype, 1)
+
+    def shuffle(self, picks: Sequence[int], other: Vec | None = None) -> Vec:
+        """The lanes numbered in `picks`. Those of `other`, which is as wide as this, follow our own."""
+        if len(picks) == 1:
+            return self.lane(picks[0]) if other is None or picks[0] < self.lanes else other.lane(picks[0] - self.lanes)
+        kind = f"<{self.lanes} x {type_of(self.dtype)}>"
+        first, second = (
+            "poison" if v is None else v.ref if v.lanes > 1 else self.fn.emit(f"insertelement {kind} poison, {v}, i32 0")
+            for v in (self, other)
+        )
+        mask = f"<{len(picks)} x i32> <{', '.join(f'i32 {pick}' for pick in picks)}>"
+        return self.fn.value(f"shufflevector {kind} {first}, {kind} {second}, {mask}", self.dtype, len(picks))
+
+    def any(self) -> Vec:
+        if self.lanes == 1:
+            return self
+        packed = self.fn.emit(f"bitcast {self} to i{self.lanes}")
+        return self.fn.value(f"icmp ne i{self.lanes} {packed}, 0", BOOL, 1)
+
+
+def aligned(*operands: Operand) -> list[Vec]:
+    """The operands at one width. Python numbers take the type of the first Vec."""
+    vectors = [v for v in operands if isinstance(v, Vec)]
+    assert all(v.dtype == vectors[0].dtype for v in vectors), [v.dtype for v in vectors]
+    lanes = max(v.lanes for v in vectors)
+    return [vectors[0].like(v).spread(lanes) for v in operands]
+
+
+def where(condition: Vec, yes: Operand, no: Operand) -> Vec:
+    a, b = aligned(yes, no)
+    lanes = max(a.lanes, condition.lanes)
+    return a.fn.value(f"select {condition}, {a.spread(lanes)}, {b.spread(lanes)}", a.dtype, lanes)
+
+
+def intrinsic(name: str, *operands: Operand) -> Vec:
+    """`llvm.<name>` on operands of one type, such as sqrt, floor, copysign or smin."""
+    args = aligned(*operands)
+    dtype, lanes = args[0].dtype, args[0].lanes
+    suffix = (f"v{lanes}" if lanes > 1 else "") + ("f" if is_real(dtype) else "i") + str(8 * dtype.itemsize)
+    return args[0].fn.call(f"llvm.{name}.{suffix}", args, dtype, lanes)
+
+
+def fma(a: Operand, b: Operand, c: Operand) -> Vec:
+    """a * b + c, rounded once on a processor that can (`fn.cpu.has_fma`), and twice on another."""
+    x, y, z = aligned(a, b, c)
+    return intrinsic("fma", x, y, z) if x.fn.cpu.has_fma and is_real(x.dtype) else x * y + z
+
+
+def pack(items: Sequence[Vec]) -> Vec:
+    """One vector from scalars."""
+    if len(items) == 1:
+        return items[0]
+    result = Vec(items[0].fn, "poison", items[0].dtype, len(items))
+    for lane, item in enumerate(items):
+        result = result.fn.value(f"insertelement {result}, {item}, i32 {lane}", result.dtype, result.lanes)
+    return result
+
+
+def libm(name: str, *operands: Vec) -> Vec:
+    """The C library's function, a lane at a time. `name` is that of the float64 version."""
+    args = aligned(*operands)
+    fn, dtype, lanes = args[0].fn, args[0].dtype, args[0].lanes
+    slots = [fn.allocate(dtype, lanes) for _ in args]
+    for slot, arg in zip(slots, args):
+        slot.store(arg)
+    with fn.loop(0, lanes) as lane:
+        items = [slot.at(lane).load() for slot in slots]
+        slots[0].at(lane).store(fn.call(name + "f" * (dtype == F32), items, dtype, 1))
+    return slots[0].load(lanes)
+
+
+class Pointer:
+    """The address of an item of `dtype`, or a vector of such addresses."""
+
+    __slots__ = ("dtype", "fn", "lanes", "ref")
+
+    def __init__(self, fn: Function, ref: str, dtype: np.dtype, lanes: int = 1) -> None:
+        self.fn, self.ref, self.dtype, self.lanes = fn, ref, dtype, lanes
+
+    @property
+    def _stored(self) -> np.dtype:
+        return U8 if self.dtype.kind == "b" else self.dtype
+
+    def at(self, offset: Vec | int) -> Pointer:
+        offset = self.fn.index(offset)
+        if offset.constant == 0:
+            return self
+        ref = self.fn.emit(f"getelementptr {type_of(self._stored)}, ptr {self.ref}, {offset}")
+        return Pointer(self.fn, ref, self.dtype, offset.lanes)
+
+    def load(self, lanes: int = 1) -> Vec:
+        """`lanes` consecutive items, or one from each address of a vector. Touches nothing else."""
+        stored = self._stored
+        if self.lanes > 1:
+            return pack([address.load() for address in self._each()])
+        text = f"load {type_of(stored, lanes)}, ptr {self.ref}, align {stored.itemsize}"
+        return self.fn.value(text, stored, lanes).to(self.dtype)
+
+    def store(self, value: Vec, streaming: bool = False) -> None:
+        """A streaming store bypasses the caches, and needs an address aligned to the processor's vectors."""
+        if self.lanes > 1:
+            for lane, address in enumerate(self._each()):
+                address.store(value.lane(lane))
+            return
+        stored = value.to(self._stored)
+        hint = f"align {self.fn.cpu.vector_bytes}, !nontemporal !1" if streaming else f"align {stored.dtype.itemsize}"
+        self.fn.do(f"store {stored}, ptr {self.ref}, {hint}")
+
+    def prefetch(self) -> None:
+        self.fn.module.declarations.add("declare void @llvm.prefetch.p0(ptr, i32, i32, i32)")
+        self.fn.do(f"call void @llvm.prefetch.p0(ptr {self.ref}, i32 0, i32 3, i32 1)")
+
+    def _each(self) -> Iterator[Pointer]:
+        for lane in range(self.lanes):
+            yield Pointer(self.fn, self.fn.emit(f"extractelement <{self.lanes} x ptr> {self.ref}, i32 {lane}"), self.dtype)
+
+
+class Variable:
+    """A value that may be assigned inside loops and branches begun after it was made."""
+
+    def __init__(self, value: Vec) -> None:
+        self.value = value
+
+    def set(self, value: Vec) -> None:
+        self.value = value.spread(self.value.lanes)
+
+
+class Function:
+    """An entry point `i32 name(ptr args, i64 part, i64 parts)`: thread `part` of `parts` does its share, returning 0."""
+
+    def __init__(self, module: Module, name: str) -> None:
+        self.module, self.name, self.cpu = module, name, module.cpu
+        self.part, self.parts = Vec(self, "%part", I64, 1), Vec(self, "%parts", I64, 1)
+        self.float_flags = ""
+        self._prologue: list[str] = []
+        self._lines: list[str] = []
+        self._variables: list[Variable] = []
+        self._block = "entry"
+        self._count = 0
+
+    def _fresh(self, prefix: str) -> str:
+        self._count += 1
+        return f"{prefix}{self._count}"
+
+    def do(self, instruction: str) -> None:
+        self._lines.append("  " + instruction)
+
+    def emit(self, instruction: str) -> str:
+        ref = self._fresh("%t")
+        self._lines.append(f"  {ref} = {instruction}")
+        return ref
+
+    def value(self, instruction: str, dtype: np.dtype, lanes: int) -> Vec:
+        return Vec(self, self.emit(instruction), dtype, lanes)
+
+    def const(self, value: Any, dtype: np.dtype, lanes: int = 1) -> Vec:
+        text = _literal(value, dtype)
+        return Vec(self, text if lanes == 1 else f"splat ({type_of(dtype)} {text})", dtype, lanes, value)
+
+    def vector(self, values: Sequence[Any], dtype: np.dtype) -> Vec:
+        if len(values) == 1:
+            return self.const(values[0], dtype)
+        items = ", ".join(f"{type_of(dtype)} {_literal(value, dtype)}" for value in values)
+        return Vec(self, f"<{items}>", dtype, len(values))
+
+    def index(self, value: Vec | int) -> Vec:
+        return value if isinstance(value, Vec) else self.const(value, I64)
+
+    def call(self, name: str, args: Sequence[Vec], dtype: np.dtype, lanes: int) -> Vec:
+        result = type_of(dtype, lanes)
+        self.module.declarations.add(f"declare {result} @{name}({', '.join(arg.type for arg in args)})")
+        return self.value(f"call {result} @{name}({', '.join(map(str, args))})", dtype, lanes)
+
+    def argument(self, position: int, dtype: np.dtype) -> Pointer:
+        slot = self.emit(f"getelementptr ptr, ptr %args, i64 {position}")
+        return Pointer(self, self.emit(f"load ptr, ptr {slot}"), dtype)
+
+    def allocate(self, dtype: np.dtype, count: int) -> Pointer:
+        """Stack memory, private to the thread."""
+        ref = self._fresh("%stack")
+        self._prologue.append(f"  {ref} = alloca [{count * dtype.itemsize} x i8], align 64")
+        return Pointer(self, ref, dtype)
+
+    def table(self, values: Sequence[Any], dtype: np.dtype) -> Pointer:
+        items = ", ".join(f"{type_of(dtype)} {_literal(value, dtype)}" for value in values)
+        tables = self.module.tables
+        return Pointer(self, tables.setdefault(f"[{len(values)} x {type_of(dtype)}] [{items}]", f"@table{len(tables)}"), dtype)
+
+    def variable(self, initial: Vec) -> Variable:
+        self._variables.append(Variable(initial))
+        return self._variables[-1]
+
+    def _begin(self, block: str) -> None:
+        self._block = block
+        self._lines.append(f"{block}:")
+
+    @contextmanager
+    def loop(self, start: Vec | int, stop: Vec | int, step: int = 1) -> Iterator[Vec]:
+        """`for counter in range(start, stop, step)`, with a positive step."""
+        first, limit = self.index(start), self.index(stop)
+        with self.when(first < limit):
+            body, entry = self._fresh("loop"), self._block
+            counter = self.variable(first)
+            carried = [(variable, variable.value, self._fresh("%phi")) for variable in self._variables]
+            self.do(f"br label %{body}")
+            self._begin(body)
+            head = len(self._lines)
+            for variable, before, ref in carried:
+                variable.value = Vec(self, ref, before.dtype, before.lanes)
+            yield counter.value
+            counter.set(counter.value + step)
+            done = self._fresh("done")
+            self.do(f"br {counter.value < limit}, label %{body}, label %{done}")
+            self._lines[head:head] = [
+                f"  {ref} = phi {before.type} [{before.ref}, %{entry}], [{variable.value.ref}, %{self._block}]"
+                for variable, before, ref in carried
+            ]
+            for variable, before, ref in carried:
+                if variable.value.ref == ref:
+                    variable.value = before
+            self._begin(done)
+
+    @contextmanager
+    def when(self, condition: Vec, rare: bool = False) -> Iterator[None]:
+        then, after, entry = self._fresh("then"), self._fresh("after"), self._block
+        before = [variable.value for variable in self._variables]
+        self.do(f"br {condition}, label %{then}, label %{after}" + ", !prof !0" * rare)
+        self._begin(then)
+        yield
+        last = self._block
+        self.do(f"br label %{after}")
+        self._begin(after)
+        del self._variables[len(before) :]
+        for variable, old in zip(self._variables, before):
+            if variable.value is not old:
+                merged = f"phi {old.type} [{old.ref}, %{entry}], [{variable.value.ref}, %{last}]"
+                variable.value = self.value(merged, old.dtype, old.lanes)
+
+    def __str__(self) -> str:
+        head = f"define i32 @{self.name}(ptr %args, i64 %part, i64 %parts) #0 {{"
+        return "\n".join([head, "entry:", *self._prologue, *self._lines, "  ret i32 0", "}"])
+
+
+class Module:
+    def __init__(self, cpu: Cpu) -> None:
+        self.cpu = cpu
+        self.functions: list[Function] = []
+        self.declarations: set[str] = set()
+        self.tables: dict[str, str] = {}
+
+    def function(self) -> Function:
+        self.functions.append(Function(self, f"phase{len(self.functions)}"))
+        return self.functions[-1]
+
+    def __str__(self) -> str:
+        bits = 8 * self.cpu.vector_bytes
+        return "\n".join([
+            *(f"{name} = private constant {table}, align 64" for table, name in self.tables.items()),
+            *map(str, self.functions),
+            *sorted(self.declarations),
+            f'attributes #0 = {{ nounwind "prefer-vector-width"="{bits}" "min-legal-vector-width"="{bits}" }}',
+            '!0 = !{!"branch_weights", i32 1, i32 2000}',
+            "!1 = !{i32 1}",
+        ])  # fmt: skip

@@ -1,0 +1,82 @@
+"""LLVM IR to object code, and object code into this process. All use of LLVM's API is here."""
+
+import functools
+import itertools
+import os
+import threading
+
+import llvmlite.binding as llvm
+
+from jitfuse.codegen.cpu import Cpu
+
+# A JIT keeps some kilobytes of every library that it ever held, so each serves this many and dies with the last.
+_LIBRARIES_PER_JIT = 256
+
+_lock = threading.RLock()
+_library_numbers = itertools.count()
+
+
+def _before_fork() -> None:
+    """A child must not inherit a lock from a thread that it does not have. llvmlite's own has no fork handler."""
+    _lock.acquire()
+    llvm.ffi.lib._lock.__enter__()
+
+
+def _after_fork() -> None:
+    llvm.ffi.lib._lock.__exit__(None, None, None)
+    _lock.release()
+
+
+os.register_at_fork(before=_before_fork, after_in_parent=_after_fork, after_in_child=_after_fork)
+
+
+@functools.cache
+def _machine(cpu: Cpu) -> llvm.TargetMachine:
+    llvm.initialize_all_targets()
+    llvm.initialize_all_asmprinters()
+    features = ",".join(f"+{feature}" for feature in sorted(cpu.features))
+    # The name only tunes: a virtual machine may hide instructions that its processor's name implies.
+    baseline = "x86-64" if cpu.is_x86 else "generic"
+    target = llvm.Target.from_triple(cpu.triple)
+    return target.create_target_machine(cpu=baseline, features=features, opt=2, reloc="pic", codemodel="small")
+
+
+def _generate(ir: str, cpu: Cpu, emit: str) -> bytes | str:
+    ir = ir.replace("attributes #0 = {", f'attributes #0 = {{ "tune-cpu"="{cpu.name}"')
+    with _lock, llvm.create_context() as context:
+        machine = _machine(cpu)
+        header = f'target triple = "{cpu.triple}"\ntarget datalayout = "{machine.target_data}"\n'
+        with llvm.parse_assembly(header + ir, context) as module:
+            module.verify()
+            return getattr(machine, emit)(module)
+
+
+def object_code(ir: str, cpu: Cpu) -> bytes:
+    code = _generate(ir, cpu, "emit_object")
+    assert isinstance(code, bytes)
+    return code
+
+
+def assembly(ir: str, cpu: Cpu) -> str:
+    return str(_generate(ir, cpu, "emit_assembly"))
+
+
+@functools.lru_cache(maxsize=1)
+def _jit(generation: int) -> llvm.LLJIT:
+    return llvm.create_lljit_compiler()
+
+
+class Library:
+    """Loaded machine code, which is freed with this object."""
+
+    def __init__(self, code: bytes, phases: int) -> None:
+        names = [f"phase{phase}" for phase in range(phases)]
+        builder = llvm.JITLibraryBuilder().add_object_img(code).add_current_process()
+        for name in names:
+            builder.export_symbol(name)
+        with _lock:
+            number = next(_library_numbers)
+            jit = _jit(number // _LIBRARIES_PER_JIT)
+            self._tracker = builder.link(jit, f"jitfuse{number}")
+        self._tracker.jit = jit  # which must outlive the tracker
+        self.addresses: list[int] = [self._tracker[name] for name in names]
