@@ -1,0 +1,320 @@
+"""Integer expressions for extents, offsets and addresses.
+
+An expression is a sum of atoms with integer coefficients, in one canonical form, and a constant is a plain `int`.
+Every atom knows its range, so simplifying needs no context.
+"""
+
+from __future__ import annotations
+
+import functools
+import math
+from collections.abc import Callable, Iterable, Mapping
+from typing import Any, TypeAlias
+
+import numpy as np
+
+Index: TypeAlias = "int | Expr"
+Extent: TypeAlias = Any  # an `Index` that is nearly always an int, and that code may treat as one
+
+_UNBOUNDED = 1 << 62
+
+
+class Atom:
+    """What a sum is made of. Its text is its identity."""
+
+    __slots__ = ("high", "low", "text", "variables")
+
+    def __init__(self, text: str, low: int, high: int, variables: frozenset[Var]) -> None:
+        self.text, self.low, self.high, self.variables = text, low, high, variables
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Atom) and self.text == other.text and self.high == other.high
+
+    def __hash__(self) -> int:
+        return hash(self.text)
+
+    def __repr__(self) -> str:
+        return self.text
+
+    @property
+    def index(self) -> Index:
+        return self.low if self.low == self.high else Expr(((self, 1),), 0)
+
+
+class Var(Atom):
+    """A counter in `range(extent)`. With no extent it is a size that is known only when the kernel runs."""
+
+    __slots__ = ("extent",)
+
+    def __init__(self, name: str, extent: Extent = _UNBOUNDED) -> None:
+        self.extent = extent
+        super().__init__(name, 0, max(bounds(extent)[1] - 1, 0), frozenset())
+        self.variables = frozenset([self])
+
+
+class Call(Atom):
+    """One of `OPERATIONS` that does not simplify to a sum."""
+
+    __slots__ = ("left", "name", "right")
+
+    def __init__(self, name: str, left: Index, right: Index, low: int, high: int) -> None:
+        self.name, self.left, self.right = name, left, right
+        super().__init__(f"{name}({left}, {right})", low, high, variables(left) | variables(right))
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Call) and super().__eq__(other) and self.variables == other.variables
+
+    __hash__ = Atom.__hash__
+
+
+class Expr:
+    __slots__ = ("_hash", "constant", "high", "low", "terms", "variables")
+
+    def __init__(self, terms: tuple[tuple[Atom, int], ...], constant: int) -> None:
+        self.terms, self.constant = terms, constant
+        self.low = constant + sum(c * (atom.low if c > 0 else atom.high) for atom, c in terms)
+        self.high = constant + sum(c * (atom.high if c > 0 else atom.low) for atom, c in terms)
+        self.variables: frozenset[Var] = frozenset().union(*(atom.variables for atom, _ in terms))
+        self._hash = hash((terms, constant))
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Expr) and self.constant == other.constant and self.terms == other.terms
+
+    def __hash__(self) -> int:
+        return self._hash
+
+    def __repr__(self) -> str:
+        parts = [atom.text if c == 1 else f"{c}*{atom.text}" for atom, c in self.terms]
+        return " + ".join(parts + [str(self.constant)] * (self.constant != 0)).replace("+ -", "- ")
+
+    def __add__(self, other: Index) -> Index:
+        return weighted_sum([(self, 1), (other, 1)])
+
+    def __sub__(self, other: Index) -> Index:
+        return weighted_sum([(self, 1), (other, -1)])
+
+    def __rsub__(self, other: int) -> Index:
+        return weighted_sum([(other, 1), (self, -1)])
+
+    def __neg__(self) -> Index:
+        return self * -1
+
+    def __mul__(self, other: Index) -> Index:
+        if not isinstance(other, Expr):
+            return weighted_sum([(self, int(other))])
+        products = [(_product(a, b), c * d) for a, c in self.terms for b, d in other.terms]
+        return weighted_sum([*products, (self, other.constant), (other - other.constant, self.constant)])
+
+    __radd__, __rmul__ = __add__, __mul__
+
+    def __floordiv__(self, other: Index) -> Index:
+        return floordiv(self, other)
+
+    def __rfloordiv__(self, other: int) -> Index:
+        return floordiv(other, self)
+
+    def __mod__(self, other: Index) -> Index:
+        return mod(self, other)
+
+    def __rmod__(self, other: int) -> Index:
+        return mod(other, self)
+
+
+def bounds(index: Index) -> tuple[int, int]:
+    return (index.low, index.high) if isinstance(index, Expr) else (index, index)
+
+
+def variables(index: Index) -> frozenset[Var]:
+    return index.variables if isinstance(index, Expr) else frozenset()
+
+
+def offset_of(index: Index) -> int:
+    return index.constant if isinstance(index, Expr) else index
+
+
+def terms_of(index: Index) -> tuple[tuple[Atom, int], ...]:
+    return index.terms if isinstance(index, Expr) else ()
+
+
+def lone_atom(index: Index) -> Atom | None:
+    terms = terms_of(index)
+    return terms[0][0] if len(terms) == 1 and terms[0][1] == 1 and offset_of(index) == 0 else None
+
+
+def _from_terms(terms: Iterable[tuple[Atom, int]], constant: int) -> Index:
+    kept = sorted((term for term in terms if term[1]), key=lambda term: term[0].text)
+    return Expr(tuple(kept), constant) if kept else constant
+
+
+def weighted_sum(parts: Iterable[tuple[Index, int]]) -> Index:
+    coefficients: dict[Atom, int] = {}
+    constant = 0
+    for index, weight in parts:
+        constant += weight * int(offset_of(index))
+        for atom, c in terms_of(index):
+            coefficients[atom] = coefficients.get(atom, 0) + c * weight
+    for atom, c in coefficients.items():  # (x // d) * d + x % d is x
+        if c and isinstance(atom, Call) and atom.name == "mod" and isinstance(atom.right, int):
+            quotient = floordiv(atom.left, atom.right)
+            if all(coefficients.get(part) == c * k * atom.right for part, k in terms_of(quotient)):
+                whole = [(_from_terms(coefficients.items(), constant), 1), (atom.left, c), (quotient, -c * atom.right)]
+                return weighted_sum([*whole, (atom.index, -c)])
+    return _from_terms(coefficients.items(), constant)
+
+
+def dot(indices: Iterable[Index], strides: Iterable[Index]) -> Index:
+    return weighted_sum((i, s) if isinstance(s, int) else (s * i, 1) for i, s in zip(indices, strides, strict=True))
+
+
+def _product(a: Atom, b: Atom) -> Index:
+    a, b = sorted((a, b), key=lambda atom: atom.text)
+    corners = [x * y for x in (a.low, a.high) for y in (b.low, b.high)]
+    return Call("mul", a.index, b.index, min(corners), max(corners)).index
+
+
+def _split(index: Index, divisor: int) -> tuple[Index, Index]:
+    """(q, r) with index == q * divisor + r, and as little in r as its terms allow."""
+    terms = terms_of(index)
+    rest = _from_terms([term for term in terms if term[1] % divisor], offset_of(index))
+    carry = bounds(rest)[0] // divisor
+    return _from_terms([(a, c // divisor) for a, c in terms if c % divisor == 0], carry), rest - carry * divisor
+
+
+def _common_factor(index: Index, divisor: int) -> tuple[int, Index, Index] | None:
+    """(g, q, r) with index == q * g + r and 0 <= r < g, for a g that divides `divisor`."""
+    for factor in sorted({math.gcd(c, divisor) for _, c in terms_of(index)} - {1}, reverse=True):
+        quotient, rest = _split(index, factor)
+        if bounds(rest)[1] < factor:
+            return factor, quotient, rest
+    return None
+
+
+def floordiv(index: Index, divisor: Index) -> Index:
+    """By a positive divisor, rounding down. What is left to divide at run time is never negative."""
+    if isinstance(divisor, Expr):
+        return Call("div", index, divisor, 0, bounds(index)[1]).index
+    quotient, rest = _split(index, divisor)
+    if bounds(rest)[1] < divisor:
+        return quotient
+    if found := _common_factor(rest, divisor):
+        return quotient + floordiv(found[1], divisor // found[0])
+    inner = lone_atom(rest)
+    if isinstance(inner, Call) and isinstance(inner.right, int):
+        if inner.name == "div":
+            return quotient + floordiv(inner.left, inner.right * divisor)
+        if inner.name == "mod" and inner.right % divisor == 0:
+            return quotient + mod(floordiv(inner.left, divisor), inner.right // divisor)
+    return quotient + Call("div", rest, divisor, 0, bounds(rest)[1] // divisor).index
+
+
+def mod(index: Index, divisor: Index) -> Index:
+    if isinstance(divisor, Expr):
+        return Call("mod", index, divisor, 0, divisor.high - 1).index
+    rest = _split(index, divisor)[1]
+    if bounds(rest)[1] < divisor:
+        return rest
+    if found := _common_factor(rest, divisor):
+        return mod(found[1], divisor // found[0]) * found[0] + found[2]
+    inner = lone_atom(rest)
+    if isinstance(inner, Call) and inner.name == "mod" and isinstance(inner.right, int) and inner.right % divisor == 0:
+        return mod(inner.left, divisor)
+    return Call("mod", rest, divisor, 0, divisor - 1).index
+
+
+def minimum(a: Index, b: Index) -> Index:
+    low, high = bounds(a - b)
+    if high <= 0 or low >= 0:
+        return a if high <= 0 else b
+    return Call("min", a, b, *map(min, bounds(a), bounds(b))).index
+
+
+def maximum(a: Index, b: Index) -> Index:
+    low, high = bounds(a - b)
+    if high <= 0 or low >= 0:
+        return b if high <= 0 else a
+    return Call("max", a, b, *map(max, bounds(a), bounds(b))).index
+
+
+def clamp(index: Index, extent: Index) -> Index:
+    return minimum(maximum(index, 0), extent - 1)
+
+
+OPERATIONS: dict[str, Callable[[Any, Any], Index]] = {
+    "div": floordiv, "mod": mod, "min": minimum, "max": maximum, "mul": lambda a, b: a * b,
+}  # fmt: skip
+_ON_ARRAYS = {"div": np.floor_divide, "mod": np.mod, "min": np.minimum, "max": np.maximum, "mul": np.multiply}
+
+
+def map_leaves(index: Index, replace: Callable[[Atom], Index]) -> Index:
+    """`index` with each atom that is not a `Call` replaced, and simplified again."""
+
+    def visit(atom: Atom) -> Index:
+        if isinstance(atom, Call):
+            return OPERATIONS[atom.name](map_leaves(atom.left, replace), map_leaves(atom.right, replace))
+        return replace(atom)
+
+    if not isinstance(index, Expr):
+        return index
+    if atom := lone_atom(index):
+        return visit(atom)
+    return weighted_sum([(index.constant, 1), *((visit(atom), c) for atom, c in index.terms)])
+
+
+def substitute(index: Index, values: Mapping[Any, Index]) -> Index:
+    if variables(index).isdisjoint(values):
+        return index
+    return map_leaves(index, lambda atom: values[atom] if atom in values else atom.index)
+
+
+def atoms_in(index: Index) -> list[Atom]:
+    """Every atom, at any depth."""
+    found = []
+    for atom, _ in terms_of(index):
+        found += [atom, *atoms_in(atom.left), *atoms_in(atom.right)] if isinstance(atom, Call) else [atom]
+    return found
+
+
+def stride(index: Index, var: Var) -> Index | None:
+    """How much `index` grows with each step of `var`, or None if that is not steady."""
+    total: Index = 0
+    for atom, c in terms_of(index):
+        if atom == var:
+            total += c
+        elif var in atom.variables:
+            if not isinstance(atom, Call) or atom.name != "mul":
+                return None
+            inner, factor = (atom.left, atom.right) if var in variables(atom.left) else (atom.right, atom.left)
+            step = None if var in variables(factor) else stride(inner, var)
+            if step is None:
+                return None
+            total += step * factor * c
+    return total
+
+
+def evaluate(index: Index, values: Mapping[Any, Any]) -> Any:
+    """The value of `index`, given integers or integer arrays for its variables."""
+    total: Any = offset_of(index)
+    for atom, c in terms_of(index):
+        if isinstance(atom, Call):
+            total = total + c * _ON_ARRAYS[atom.name](evaluate(atom.left, values), evaluate(atom.right, values))
+        else:
+            total = total + c * values[atom]
+    return total
+
+
+@functools.lru_cache(maxsize=1024)
+def axis_vars(shape: tuple[Extent, ...]) -> tuple[Var, ...]:
+    """The variables in which maps over an array of this shape are written."""
+    return tuple(Var(f"i{axis}", extent) for axis, extent in enumerate(shape))
+
+
+@functools.lru_cache(maxsize=1024)
+def axes(shape: tuple[Extent, ...]) -> tuple[Index, ...]:
+    """The identity map."""
+    return tuple(var.index for var in axis_vars(shape))
+
+
+def compose(mapping: Iterable[Index], shape: tuple[Extent, ...], at: Iterable[Index]) -> tuple[Index, ...]:
+    """A map over `shape`, applied to the index `at`."""
+    values = dict(zip(axis_vars(shape), at, strict=True))
+    return tuple(substitute(index, values) for index in mapping)

@@ -1,0 +1,1 @@
+"""What every room uses: errors, options, counters, limits and frozen arrays."""

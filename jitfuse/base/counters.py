@@ -1,0 +1,10 @@
+_counts = dict.fromkeys(["traces", "kernels_compiled", "kernels_loaded", "primitives_created", "weights_packed"], 0)
+
+
+def count(name: str) -> None:
+    _counts[name] += 1
+
+
+def stats() -> dict[str, int]:
+    """How much compiling this process has done."""
+    return dict(_counts)

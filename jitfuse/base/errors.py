@@ -1,0 +1,36 @@
+from dataclasses import dataclass
+from typing import NamedTuple
+
+
+class Unsupported(Exception):
+    """Something cannot be compiled. Users meet it only under `strict=True`."""
+
+    __module__ = "jitfuse"
+
+
+class CompilerWarning(RuntimeWarning):
+    """The compiler itself failed, and NumPy ran the call."""
+
+    __module__ = "jitfuse"
+
+
+class Source(NamedTuple):
+    """A line of the user's code."""
+
+    file: str
+    line: int
+
+    def __str__(self) -> str:
+        return f"{self.file.rpartition('/')[2]}:{self.line}"
+
+
+@dataclass(frozen=True)
+class Reason:
+    """Why a call is not one plan."""
+
+    what: str
+    source: Source | None = None
+    advice: str = ""
+
+    def __str__(self) -> str:
+        return self.what + (f" ({self.source})" if self.source else "") + (f": {self.advice}" if self.advice else "")

@@ -1,0 +1,155 @@
+"""What each primitive means, in NumPy. Folds constants, peeks at values while tracing, and is the oracle of tests."""
+
+import importlib
+import string
+from collections import Counter
+from collections.abc import Callable, Container, Iterable, Sequence
+from typing import Any
+
+import numpy as np
+
+from jitfuse.codegen import index as ix
+from jitfuse.graph.graph import Graph
+from jitfuse.graph.node import Node, Shape
+
+
+def _grid(shape: Shape) -> dict[ix.Var, np.ndarray]:
+    return dict(zip(ix.axis_vars(shape), np.indices(shape, sparse=True)))
+
+
+def _positions(node: Node, shape: Shape, indices: Sequence[np.ndarray]) -> tuple[np.ndarray, ...]:
+    values = _grid(shape) | {var: np.clip(i, 0, var.high) for var, i in zip(node.attrs.get("picks", ()), indices)}
+    return tuple(np.broadcast_to(ix.evaluate(index, values), shape) for index in node["map"])
+
+
+def _window(array: np.ndarray, mapping: Sequence[ix.Index], shape: Shape) -> np.ndarray | None:
+    """The items that an affine map names, as a view."""
+    address = ix.dot(mapping, array.strides)
+    strides: list[Any] = [ix.stride(address, var) for var in ix.axis_vars(shape)]
+    if None in strides or any(isinstance(atom, ix.Call) for index in mapping for atom in ix.atoms_in(index)):
+        return None
+    corner = array[(*(slice(ix.offset_of(index), None) for index in mapping), ...)]
+    return np.lib.stride_tricks.as_strided(corner.view(f"V{array.itemsize}"), shape, strides).view(array.dtype)
+
+
+def _read(node: Node, source: np.ndarray, *indices: np.ndarray) -> Any:
+    window = None if indices else _window(source, node["map"], node.shape)
+    return source[_positions(node, node.shape, indices)] if window is None else window
+
+
+def _write(node: Node, base: np.ndarray, value: np.ndarray, *indices: np.ndarray) -> Any:
+    result = base.copy()
+    if not indices and (window := _window(result, node["map"], node["region"])) is not None:
+        window[...] = value
+    elif node.op == "copy":
+        result[_positions(node, node["region"], indices)] = value
+    else:
+        getattr(np, node.op).at(result, _positions(node, node["region"], indices), value)
+    return result
+
+
+def _elementwise(node: Node, *args: np.ndarray) -> Any:
+    match node.op:
+        case "copy" | "cast":
+            return args[0].astype(node.dtype)
+        case "bitcast":
+            return args[0].view(node.dtype)
+        case "complex":
+            result = np.empty(node.shape, node.dtype)
+            result.real, result.imag = args
+            return result
+        case "ldexp":
+            return np.ldexp(args[0], np.clip(args[1], -1e4, 1e4).astype(np.int32))
+        case "power" if node.dtype.kind == "i":
+            return np.power(args[0], np.maximum(args[1], 0))
+        case "power":  # a lone exponent would take NumPy's short cuts
+            return np.power(*(np.broadcast_to(arg, node.shape).flatten() for arg in args)).reshape(node.shape)
+        case "erf" | "erfc" | "expit":
+            return getattr(importlib.import_module("scipy.special"), node.op)(*args)
+    return getattr(np, node.op)(*args)
+
+
+def _reduce(node: Node, source: np.ndarray) -> Any:
+    if node.op.startswith("arg"):
+        return getattr(np, node.op)(source, node["axes"][0], keepdims=True)
+    return getattr(np, node.op).reduce(source, node["axes"], node.dtype, keepdims=True)
+
+
+def _contract(node: Node, a: np.ndarray, b: np.ndarray) -> Any:
+    letters = string.ascii_letters[: a.ndim]
+    return np.einsum(f"{letters},{letters}->{letters[: node.ndim]}", a, b, optimize=a.dtype.kind == "f")
+
+
+def _check(node: Node, value: np.ndarray) -> Any:
+    if not node["low"] <= value <= node["high"]:
+        raise node["error"](node["message"].format(value))
+    return value
+
+
+_MEANINGS: dict[str, Callable[..., Any]] = {
+    "constant": lambda node: node["value"],
+    "index": lambda node: ix.evaluate(node["expr"], _grid(node.shape)),
+    "elementwise": _elementwise,
+    "reindex": _read,
+    "gather": _read,
+    "concatenate": lambda node, *parts: np.concatenate(parts, node["axis"]),
+    "reduce": _reduce,
+    "scan": lambda node, source: getattr(np, node.op).accumulate(source, node["axis"], node.dtype),
+    "contract": _contract,
+    "update": _write,
+    "scatter": _write,
+    "check": _check,
+    "item": lambda node, results: results[node["position"]],
+}
+
+
+def evaluate_node(node: Node, args: Sequence[Any]) -> Any:
+    """A read-only array, or for a host call a tuple of arrays."""
+    with np.errstate(all="ignore"):
+        if node.kind == "host":
+            return node["call"](*args)
+        if node.size == 0:
+            return np.empty(node.shape, node.dtype)
+        return np.broadcast_to(np.asarray(_MEANINGS[node.kind](node, *args), node.dtype), node.shape)
+
+
+def pending(nodes: Iterable[Node], known: Container[Node]) -> list[Node]:
+    """The nodes and all that they need beyond `known`, operands first."""
+    found: dict[Node, None] = {}
+    stack = [(node, False) for node in nodes]
+    while stack:
+        node, ready = stack.pop()
+        if ready:
+            found[node] = None
+        elif node not in found and node not in known:
+            stack += [(node, True), *((operand, False) for operand in node.operands)]
+    return list(found)
+
+
+def peek(node: Node, known: dict[Node, Any], keep: Container[Node] = ()) -> Any:
+    """The value of `node`, changing no input. Values on the way that are in `keep` are added to `known`."""
+    order = pending([node], known)
+    uses = Counter(operand for step in order for operand in step.operands)
+    for step in order:
+        known[step] = evaluate_node(step, [known[operand] for operand in step.operands])
+        uses.subtract(step.operands)
+        for operand in set(step.operands):
+            if not uses[operand] and operand not in keep and operand.kind != "input":
+                del known[operand]
+    return known[node]
+
+
+def run(graph: Graph, inputs: Sequence[np.ndarray]) -> list[np.ndarray]:
+    """The graph's outputs. Visible writes reach `inputs`."""
+    values: dict[Node, Any] = {}
+    memory: dict[Node, np.ndarray] = {}
+    for node in graph:
+        if node.kind in ("input", "after"):
+            memory[node] = inputs[node["slot"]] if node.kind == "input" else memory[node.operands[0]]
+            values[node] = memory[node].copy()
+            continue
+        values[node] = evaluate_node(node, [values[operand] for operand in node.operands])
+        if node.attrs.get("visible"):
+            memory[node] = memory[node.operands[0]]
+            memory[node][...] = values[node]
+    return [np.array(values[node]) for node, _ in graph.outputs]

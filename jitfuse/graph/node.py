@@ -1,0 +1,109 @@
+"""The primitives. A node is an immutable array value.
+
+| kind        | operands              | op, attributes        | value                                                     |
+|-------------|-----------------------|-----------------------|-----------------------------------------------------------|
+| input       |                       | slot, strides         | an array, or a Python number, of the call                 |
+| constant    |                       | value                 | an array known while compiling                            |
+| index       |                       | expr                  | an index expression of the item's own position, as int64  |
+| elementwise | any, which broadcast  | one of `ELEMENTWISE`  | no operand is converted: a cast is a node of its own      |
+| reindex     | source                | map                   | `out[i] = source[map(i)]`                                 |
+| gather      | source, *indices      | map, picks            | the same; `picks[k]` in the map stands for `indices[k][i]` |
+| concatenate | any                   | axis                  |                                                           |
+| reduce      | source                | one of `FOLDS`, axes  | keeps the reduced axes, with extent 1                     |
+| scan        | source                | one of `FOLDS`, axis  | inclusive                                                 |
+| contract    | a, b                  | reduced               | `a * b` summed over the last `reduced` axes, which go     |
+| update      | base, value           | map, region, visible  | `base` with `base[map(i)] = value[i]` for i in `region`   |
+| scatter     | base, value, *indices | as update, and picks  | in C order; an op other than "copy" combines with the old |
+| after       | version, write        |                       | the same memory, after a write to an array that overlaps it |
+| check       | a 0-d int64           | low, high, error, message | raises `error(message.format(value))` outside the range |
+| host        | any                   | call                  | `call(*arrays)`, a tuple of arrays that `item` nodes pick |
+| item        | a host or other step  | position              |                                                           |
+
+A pick is clamped to its variable's range, so nothing reads or writes outside an array; a `check` does the raising.
+A visible update or scatter changes the caller's memory. A "copy" with an `order` is stored, in that order of axes.
+Complex values pass only through structural nodes, "copy", "where", "real", "imag" and "complex"; 16-bit floats only
+through structural nodes, "copy", "where", "cast" and "bitcast".
+"""
+
+from __future__ import annotations
+
+import math
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from jitfuse.base.errors import Source
+from jitfuse.codegen.index import Extent
+
+Shape: TypeAlias = tuple[Extent, ...]
+Order: TypeAlias = tuple[int, ...]  # the axes from slowest to fastest in memory
+
+COMPARISONS = frozenset({"equal", "not_equal", "less", "less_equal", "greater", "greater_equal"})
+_FLOAT = """divide sqrt floor ceil trunc rint copysign nextafter ldexp exp exp2 expm1 log log2 log10 log1p sin cos tan
+    arcsin arccos arctan arctan2 sinh cosh tanh arcsinh arccosh arctanh cbrt hypot logaddexp logaddexp2 erf erfc expit"""
+
+# The dtype kinds of the operands that each takes. A name means what NumPy or SciPy means by it, except that
+# "ldexp" takes its exponent as a float, and that an integer "power" treats a negative exponent as zero.
+ELEMENTWISE: dict[str, str] = {
+    **dict.fromkeys(["copy", "where"], "biufcV"),
+    **dict.fromkeys(["cast", "bitcast"], "biufV"),
+    **dict.fromkeys(["real", "imag"], "c"),
+    "complex": "f",
+    **dict.fromkeys([*COMPARISONS, "maximum", "minimum"], "biuf"),
+    **dict.fromkeys(["add", "subtract", "multiply", "negative", "absolute", "power", "fmod"], "iuf"),
+    **dict.fromkeys(["bitwise_and", "bitwise_or", "bitwise_xor", "invert"], "biu"),
+    **dict.fromkeys(["floor_divide", "remainder", "left_shift", "right_shift", "bitwise_count", "gcd"], "iu"),
+    **dict.fromkeys(_FLOAT.split(), "f"),
+}
+
+# "argmax" and "argmin" reduce one axis, give int64, and cannot be scans. No axis that is reduced is empty.
+FOLDS = frozenset({"add", "multiply", "maximum", "minimum", "bitwise_and", "bitwise_or", "bitwise_xor", "argmax", "argmin"})
+
+WRITES = frozenset({"update", "scatter"})
+
+
+class Node:
+    __slots__ = ("attrs", "dtype", "kind", "op", "operands", "shape", "source")
+
+    def __init__(
+        self,
+        kind: str,
+        op: str,
+        operands: tuple[Node, ...],
+        shape: Shape,
+        dtype: np.dtype,
+        attrs: dict[str, Any],
+        source: Source | None,
+    ) -> None:
+        self.kind, self.op, self.operands, self.attrs = kind, op, operands, attrs
+        self.shape, self.dtype, self.source = shape, dtype, source
+
+    def __getitem__(self, attribute: str) -> Any:
+        return self.attrs[attribute]
+
+    def __repr__(self) -> str:
+        return f"<{self.op} {self.dtype}{list(self.shape)}>"
+
+    @property
+    def ndim(self) -> int:
+        return len(self.shape)
+
+    @property
+    def size(self) -> Extent:
+        return math.prod(self.shape)
+
+    @property
+    def is_effect(self) -> bool:
+        """Whether the caller can tell that this ran, and when."""
+        return self.kind in ("check", "host") or self.attrs.get("visible", False)
+
+    @property
+    def viewed(self) -> Node:
+        """The node whose items this one shows."""
+        return self.operands[0].viewed if self.kind == "reindex" else self
+
+    @property
+    def literal(self) -> Any:
+        """The NumPy scalar that every item equals, or None."""
+        node = self.viewed
+        return node["value"][()] if node.kind == "constant" and node.shape == () else None

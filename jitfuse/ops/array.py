@@ -1,0 +1,246 @@
+"""What definitions compute with: arrays with NumPy's strides and aliasing, whose contents are graph nodes."""
+
+from __future__ import annotations
+
+import dataclasses
+import math
+import operator
+from collections.abc import Callable, Iterator, Sequence
+from typing import TYPE_CHECKING, Any, TypeAlias
+
+import numpy as np
+
+from jitfuse.base.errors import Unsupported
+from jitfuse.codegen import index as ix
+from jitfuse.graph import layout
+from jitfuse.graph.graph import broadcast_shapes
+from jitfuse.graph.node import Node, Order, Shape
+from jitfuse.ops.program import Map, Storage, current
+from jitfuse.ops.registry import DEFINITIONS, Attribute, Member, Method, call
+
+Operand: TypeAlias = Any  # an Array, a Weak, or a Python number
+Raw: TypeAlias = Any
+
+
+def compiles(dtype: np.dtype) -> bool:
+    return dtype.isnative and (dtype.char in "?bBhHiIlLqQefdFD" or dtype.name == "bfloat16") and dtype.metadata is None
+
+
+class Weak:
+    """A Python int or float that is a parameter of the plan. Like a literal, it takes the dtype of what it meets."""
+
+    def __init__(self, value: float, node: Node, restrict: Callable[[float, float], None]) -> None:
+        self.type, self.node = type(value), node
+        self._value, self._restrict = value, restrict
+
+    def pin(self) -> Any:
+        """The number itself. The plan then holds for this value only."""
+        self._restrict(self._value, self._value)
+        return self._value
+
+    def within(self, low: int, high: int) -> bool:
+        """Whether the number is in this closed range. The plan then holds only where the answer is the same."""
+        if low <= self._value <= high:
+            self._restrict(low, high)
+            return True
+        self.pin()
+        return False
+
+
+@dataclasses.dataclass(eq=False, repr=False)
+class Array:
+    """A view of a storage. NumPy's functions, operators and methods work on it, through their definitions."""
+
+    storage: Storage
+    shape: Shape
+    map: Map  # from this array's axes to the storage's
+    strides: layout.Strides  # in bytes, as NumPy would have them
+    dtype: np.dtype
+    offset: ix.Extent = 0  # in bytes, from the storage's first item
+    writeable: bool = True
+    is_scalar: bool = False  # a NumPy scalar, not a 0-d array
+    is_view: bool = False  # not the object that the storage was made as
+    part: str = ""  # "real" or "imag" of a complex storage, or "bitcast" for another dtype of the same size
+
+    @property
+    def ndim(self) -> int:
+        return len(self.shape)
+
+    @property
+    def size(self) -> ix.Extent:
+        return math.prod(self.shape)
+
+    @property
+    def itemsize(self) -> int:
+        return self.dtype.itemsize
+
+    @property
+    def node(self) -> Node:
+        """The contents now. Use it at once: it does not follow later writes."""
+        graph = current().graph
+        node = graph.reindex(self.storage.value, self.shape, self.map)
+        return graph.elementwise(self.part, node, dtype=self.dtype) if self.part else node
+
+    def is_contiguous(self, order: str = "C") -> bool:
+        axes = layout.c_order(self.ndim)
+        return layout.is_dense(self.shape, self.strides, axes if order == "C" else axes[::-1], self.itemsize)
+
+    def order_for(self, order: str | None) -> Order:
+        """The memory order that "C", "F", "A" or "K" asks of a copy."""
+        axes = layout.c_order(self.ndim)
+        if order not in ("C", "F", "A", "K", None):
+            raise Unsupported(f"order={order!r}")
+        if order == "C" or (order != "F" and self.is_contiguous()):
+            return axes
+        if order == "F" or self.is_contiguous("F"):
+            return axes[::-1]
+        return axes if order == "A" else layout.order_of(self.strides)
+
+    def viewed(self, shape: Shape, mapping: Sequence[ix.Index], strides: layout.Strides | None = None) -> Array:
+        """The view whose item i is this array's item `mapping(i)`. Only a map that is not affine needs `strides`."""
+        address = ix.dot(mapping, self.strides)
+        origin = dict.fromkeys(ix.axis_vars(shape), 0)
+        if strides is None:
+            strides = tuple(ix.stride(address, var) for var in origin)
+        return dataclasses.replace(
+            self,
+            shape=tuple(shape),
+            map=ix.compose(self.map, self.shape, mapping),
+            strides=strides,
+            offset=self.offset + (0 if 0 in shape else ix.substitute(address, origin)),
+            is_scalar=False,
+            is_view=True,
+        )
+
+    def reindexed(self, shape: Shape, mapping: Sequence[ix.Index], order: Order | None = None) -> Array:
+        """A new array whose item i is this array's item `mapping(i)`."""
+        return new(current().graph.reindex(self.node, tuple(shape), mapping), order)
+
+    def assign(self, value: Array) -> None:
+        """Overwrite the items with those of `value`, which has this dtype and broadcasts to this shape."""
+        assert value.dtype == self.dtype
+        if broadcast_shapes(self.shape, value.shape) != self.shape:
+            raise ValueError("the value does not broadcast to its destination")
+        self.require_writeable()
+        if self.size == 0 or (value.storage, value.map, value.part) == (self.storage, self.map, self.part):
+            return
+        graph, node = current().graph, value.node
+        stored = self.storage.value.dtype
+        if self.part == "bitcast":
+            node = graph.elementwise("bitcast", node, dtype=stored)
+        elif self.part:
+            other = dataclasses.replace(self, part="imag" if self.part == "real" else "real").node
+            node = graph.elementwise("complex", *((node, other) if self.part == "real" else (other, node)), dtype=stored)
+        self.storage.write(self.shape, self.map, node)
+
+    def scatter(self, region: Shape, mapping: Map, picks: dict[ix.Var, Array], value: Array, op: str = "copy") -> None:
+        """`self[mapping(i)] = value[i]` over `region`, or `op` of the two. `picks` gives the map's other variables."""
+        self.require_writeable()
+        if self.part:
+            raise Unsupported("index assignment through a view of another dtype")
+        if 0 not in region:
+            operands = [value.node, *(index.node for index in picks.values())]
+            mapping = ix.compose(self.map, self.shape, mapping)
+            self.storage.scatter(op, operands, map=mapping, region=tuple(region), picks=tuple(picks))
+
+    def require_writeable(self) -> None:
+        if self.is_scalar or not self.writeable:
+            raise ValueError("the destination is read-only")
+        if layout.may_repeat_items(self.shape, self.strides, self.itemsize):
+            raise Unsupported("a write to an array whose items overlap one another")
+
+    def __array_ufunc__(self, ufunc: np.ufunc, method: str, *args: Any, **kwargs: Any) -> Any:
+        return call(ufunc if method == "__call__" else Member(ufunc, method), *args, **kwargs)
+
+    def __array_function__(self, function: Any, types: Any, args: Any, kwargs: Any) -> Any:
+        return call(function, *args, **kwargs)
+
+    def __array__(self, *args: Any, **kwargs: Any) -> np.ndarray:
+        raise TypeError("a definition handed an Array to NumPy itself")
+
+    def __bool__(self) -> bool:
+        raise TypeError("a definition tested an Array")
+
+    def __len__(self) -> int:
+        return self.shape[0]
+
+    def __iter__(self) -> Iterator[Array]:
+        return (self[i] for i in range(len(self)))
+
+    def __getitem__(self, key: Any) -> Array:
+        return call(operator.getitem, self, key)
+
+    def __setitem__(self, key: Any, value: Any) -> None:
+        call(operator.setitem, self, key, value)
+
+    def __getattr__(self, name: str) -> Any:
+        if Attribute(name) in DEFINITIONS:
+            return call(Attribute(name), self)
+        if Method(name) in DEFINITIONS:
+            return lambda *args, **kwargs: call(Method(name), self, *args, **kwargs)
+        raise AttributeError(name)
+
+    def __repr__(self) -> str:
+        return f"Array({self.dtype}{list(self.shape)})"
+
+    if TYPE_CHECKING:
+
+        def _operator(self, other: Any = ...) -> Array: ...
+
+        __add__ = __radd__ = __sub__ = __rsub__ = __mul__ = __rmul__ = __truediv__ = __rtruediv__ = _operator
+        __floordiv__ = __rfloordiv__ = __mod__ = __rmod__ = __pow__ = __rpow__ = __matmul__ = __rmatmul__ = _operator
+        __and__ = __rand__ = __or__ = __ror__ = __xor__ = __lshift__ = __rshift__ = __rlshift__ = _operator
+        __lt__ = __le__ = __gt__ = __ge__ = __neg__ = __abs__ = __invert__ = _operator
+        __eq__: Any
+        __ne__: Any
+
+
+ARITHMETIC = ["add", "sub", "mul", "truediv", "floordiv", "mod", "pow", "matmul", "and", "or", "xor", "lshift", "rshift"]
+RELATIONS = ["lt", "le", "gt", "ge", "eq", "ne"]
+UNARY = ["neg", "pos", "abs", "invert"]
+
+
+def define_operators(cls: type, apply: Callable[..., Any], in_place: bool = True) -> None:
+    """Gives a class Python's operators, each as `apply(operator.<name>, *operands)`."""
+
+    def forward(function: Any) -> Callable[..., Any]:
+        return lambda self, *other: apply(function, self, *other)
+
+    def reflected(function: Any) -> Callable[..., Any]:
+        return lambda self, other: apply(function, other, self)
+
+    for name in [*ARITHMETIC, *RELATIONS, *UNARY, *(f"i{name}" for name in ARITHMETIC if in_place)]:
+        setattr(cls, f"__{name}__", forward(getattr(operator, f"__{name}__")))
+    for name in ARITHMETIC:
+        setattr(cls, f"__r{name}__", reflected(getattr(operator, f"__{name}__")))
+    cls.__divmod__, cls.__rdivmod__ = forward(divmod), reflected(divmod)  # type: ignore[attr-defined]
+
+
+define_operators(Array, call, in_place=False)  # so `+=` in a definition never writes to an argument
+
+
+def new(node: Node, order: Order | None = None, scalar: bool = False) -> Array:
+    """A new array that holds `node`, in C order unless told otherwise. With `scalar`, a 0-d one is a NumPy scalar."""
+    program = current()
+    if not compiles(node.dtype):
+        raise Unsupported(f"dtype {node.dtype} is not compiled")
+    if node.viewed.kind in ("input", "after", "update", "scatter"):  # memory that may change under us
+        node = program.graph.elementwise("copy", node)
+    order = layout.c_order(node.ndim) if order is None else order
+    strides = layout.dense_strides(node.shape, order, node.dtype.itemsize)
+    storage = Storage(program, node, order)
+    return Array(storage, node.shape, ix.axes(node.shape), strides, node.dtype, is_scalar=scalar and not node.shape)
+
+
+def from_caller(slot: int, value: np.ndarray | np.generic) -> Array:
+    """An input of the current program."""
+    array = np.asarray(value)
+    storage = current().input(slot, array)
+    return Array(
+        storage, array.shape, ix.axes(array.shape), array.strides, array.dtype,
+        writeable=array.flags.writeable, is_scalar=array is not value,
+    )  # fmt: skip
+
+
+def result_order(ndim: int, operands: Sequence[Array]) -> Order:
+    return layout.common_order(ndim, [(operand.shape, operand.strides) for operand in operands])

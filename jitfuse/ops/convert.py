@@ -1,0 +1,106 @@
+"""Turns what users pass into what definitions take."""
+
+from __future__ import annotations
+
+import dataclasses
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import numpy as np
+
+from jitfuse.base.errors import Unsupported
+from jitfuse.codegen import index as ix
+from jitfuse.ops import primitives
+from jitfuse.ops.array import Array, Operand, Weak, new
+from jitfuse.ops.program import current
+from jitfuse.ops.registry import CONVERSIONS
+
+
+def is_number(value: Any) -> bool:
+    """Whether it is a Python number, whose dtype gives way to an array's."""
+    return type(value) in (Weak, int, float, complex, bool)
+
+
+def leaves(value: Any) -> Iterator[Any]:
+    if isinstance(value, list | tuple):
+        for item in value:
+            yield from leaves(item)
+    else:
+        yield value
+
+
+def result_type(*operands: Operand) -> np.dtype:
+    return np.result_type(*(x.dtype if type(x) is Array else x.type(1) if type(x) is Weak else x for x in operands))
+
+
+def number_as(number: Operand, dtype: np.dtype) -> Array:
+    """A Python number as a 0-d array. An int that does not fit raises, as in NumPy."""
+    if type(number) is not Weak:
+        with np.errstate(all="ignore"):
+            return primitives.constant(dtype.type(number), dtype)
+    if dtype.kind in "iu" and (number.type is float or not number.within(np.iinfo(dtype).min, np.iinfo(dtype).max)):
+        return number_as(number.pin(), dtype)
+    value = new(number.node)
+    return primitives.cast(value if dtype.kind in "biu" else primitives.cast(value, np.float64), dtype)
+
+
+def as_dtype(operand: Operand, dtype: np.dtype) -> Array:
+    return number_as(operand, dtype) if is_number(operand) else primitives.cast(operand, dtype)
+
+
+def asarray(value: Any, dtype: Any = None) -> Array:
+    """As `np.asarray`, but a NumPy scalar stays one."""
+    if type(value) is Array:
+        return value if dtype is None else primitives.cast(value, dtype)
+    if type(value) is Weak:
+        return number_as(value, np.dtype(value.type if dtype is None else dtype))
+    items = list(leaves(value))
+    if not all(is_number(item) or isinstance(item, Array | np.generic | np.ndarray | range) for item in items):
+        raise Unsupported(f"an array made from {type(value).__name__}")
+    if not any(type(item) in (Array, Weak) for item in items):
+        return dataclasses.replace(primitives.constant(value, dtype), is_scalar=isinstance(value, np.generic))
+    if dtype is None:
+        dtype = np.result_type(*{x.dtype if type(x) is Array else asarray(x).dtype for x in items})
+    elif np.dtype(dtype).kind in "iu" and any(type(x) is Array and x.is_scalar and not np.can_cast(x.dtype, dtype) for x in items):
+        raise Unsupported("a list of scalars converted to an integer type, which NumPy checks one by one")
+    rows = [asarray(item, dtype) for item in value]
+    return primitives.concatenate([row.viewed((1, *row.shape), ix.axes((1, *row.shape))[1:]) for row in rows], 0)
+
+
+def operand(value: Any) -> Operand:
+    return value if is_number(value) else asarray(value)
+
+
+def static(value: Any) -> Any:
+    """A plain value, for a shape, an axis or an option."""
+    if type(value) is Weak:
+        return value.pin()
+    if type(value) is Array:
+        array = current().static(value.node)
+        return array[()] if value.is_scalar else array
+    if type(value) in (list, tuple):
+        return type(value)(map(static, value))
+    if type(value) is slice:
+        return slice(static(value.start), static(value.stop), static(value.step))
+    return value
+
+
+def _arrays(value: Any) -> list[Array]:
+    if not isinstance(value, list | tuple | Array):
+        raise Unsupported(f"a {type(value).__name__} as a sequence of arrays")
+    return [asarray(item) for item in value]
+
+
+def _optional(convert: Callable[[Any], Any]) -> Callable[[Any], Any]:
+    return lambda value: None if value is None else convert(value)
+
+
+CONVERSIONS.update({
+    "Array": asarray,
+    "Array | None": _optional(asarray),
+    "Sequence[Array]": _arrays,
+    "Operand": operand,
+    "Operand | None": _optional(operand),
+    "Raw": lambda value: value,
+    "": static,
+})  # fmt: skip

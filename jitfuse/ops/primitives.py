@@ -1,0 +1,156 @@
+"""The graph's primitives, on arrays. Every definition comes down to these and to the views of `Array`."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from jitfuse.base.errors import Unsupported
+from jitfuse.codegen import index as ix
+from jitfuse.graph import layout
+from jitfuse.graph.graph import broadcast_shapes
+from jitfuse.graph.node import Order, Shape
+from jitfuse.ops.array import Array, compiles, new, result_order
+from jitfuse.ops.program import Map, current
+
+
+def constant(value: Any, dtype: Any = None) -> Array:
+    array = np.asarray(value, dtype)
+    if not compiles(array.dtype):
+        raise Unsupported(f"dtype {array.dtype} is not compiled")
+    return new(current().graph.constant(array), None if array.flags.c_contiguous else layout.order_of(array.strides))
+
+
+def filled(shape: Shape, value: Array, order: Order | None = None) -> Array:
+    if broadcast_shapes(shape, value.shape) != shape or any(extent < 0 for extent in shape):
+        raise ValueError("the value does not broadcast to the shape")
+    return new(current().graph.broadcast(value.node, shape), order)
+
+
+def positions(shape: Shape, expr: ix.Index) -> Array:
+    """An int64 array whose items are `expr`, in the variables `ix.axes(shape)`."""
+    return new(current().graph.add("index", (), shape, np.int64, expr=expr))
+
+
+def elementwise(op: str, *operands: Array, dtype: Any = None) -> Array:
+    """One of `ELEMENTWISE`, with no promotion. A 0-d result is a NumPy scalar, as from a ufunc."""
+    node = current().graph.elementwise(op, *(operand.node for operand in operands), dtype=dtype)
+    return new(node, result_order(node.ndim, operands), scalar=True)
+
+
+def cast(x: Array, dtype: Any) -> Array:
+    """`x` itself if it has this dtype, or else a new array."""
+    dtype = np.dtype(dtype)
+    if x.dtype == dtype:
+        return x
+    if not compiles(dtype):
+        raise Unsupported(f"dtype {dtype} is not compiled")
+    if "c" not in (x.dtype.kind, dtype.kind):
+        return elementwise("cast", x, dtype=dtype)
+    real, imag = parts(x)
+    if dtype.kind == "b":
+        return elementwise("bitwise_or", cast(real, bool), cast(imag, bool))
+    if dtype.kind != "c":
+        raise Unsupported("a cast that discards an imaginary part, of which NumPy warns")
+    return from_parts(cast(real, np.finfo(dtype).dtype), cast(imag, np.finfo(dtype).dtype))
+
+
+def parts(z: Array) -> tuple[Array, Array]:
+    """The real and imaginary parts, as new arrays."""
+    if z.dtype.kind != "c":
+        return z, constant(0, z.dtype)
+    dtype = np.finfo(z.dtype).dtype
+    return elementwise("real", z, dtype=dtype), elementwise("imag", z, dtype=dtype)
+
+
+def from_parts(real: Array, imag: Array) -> Array:
+    return elementwise("complex", real, imag, dtype=np.result_type(real.dtype, np.complex64))
+
+
+def concatenate(pieces: Sequence[Array], axis: int, order: Order | None = None) -> Array:
+    """Of arrays with one dtype, whose other axes agree."""
+    before, after = pieces[0].shape[:axis], pieces[0].shape[axis + 1 :]
+    if any(p.ndim != pieces[0].ndim or (p.shape[:axis], p.shape[axis + 1 :]) != (before, after) for p in pieces):
+        raise ValueError("the shapes of the pieces do not agree")
+    shape = (*before, sum(piece.shape[axis] for piece in pieces), *after)
+    nodes = [piece.node for piece in pieces if piece.shape[axis]] or [pieces[0].node]
+    graph = current().graph
+    return new(nodes[0] if len(nodes) == 1 else graph.add("concatenate", nodes, shape, nodes[0].dtype, axis=axis), order)
+
+
+def reduce(op: str, x: Array, axes: Sequence[int]) -> Array:
+    """One of `FOLDS`, in x's dtype, over axes that are not empty. They stay, with extent 1."""
+    shape = tuple(1 if axis in axes else extent for axis, extent in enumerate(x.shape))
+    dtype = np.int64 if op.startswith("arg") else x.dtype
+    node = current().graph.add("reduce", [x.node], shape, dtype, op, axes=tuple(sorted(axes)))
+    return new(node, result_order(x.ndim, [x]))
+
+
+def scan(op: str, x: Array, axis: int) -> Array:
+    return new(current().graph.add("scan", [x.node], x.shape, x.dtype, op, axis=axis), result_order(x.ndim, [x]))
+
+
+def contract(a: Array, b: Array, reduced: int, name: str = "matmul") -> Array:
+    """`a * b`, of one rank and dtype, summed over the last `reduced` axes."""
+    full = broadcast_shapes(a.shape, b.shape)
+    shape = full[: len(full) - reduced]
+    if 0 in full:
+        return filled(shape, constant(0, a.dtype))
+    return new(current().graph.add("contract", [a.node, b.node], shape, a.dtype, name, reduced=reduced))
+
+
+def pick(number: int, extent: ix.Extent) -> ix.Var:
+    """The variable that stands, in the map of a gather or scatter, for the items of an index array."""
+    return ix.Var(f"pick{number}", extent)
+
+
+def gather(x: Array, shape: Shape, mapping: Map, picks: dict[ix.Var, Array], order: Order | None = None) -> Array:
+    """`out[i] = x[mapping(i)]`. The int64 arrays in `picks` broadcast to `shape`, and are clamped, not checked."""
+    operands = [x.node, *(index.node for index in picks.values())]
+    return new(current().graph.add("gather", operands, shape, x.dtype, map=tuple(mapping), picks=tuple(picks)), order)
+
+
+def check_range(x: Array, low: int, high: int, error: type[Exception], message: str) -> None:
+    """Makes the plan raise `error(message.format(item))` here if an item of an integer array is outside the range."""
+    program, info = current(), np.iinfo(x.dtype)
+    ends = [op for op, needed in (("maximum", info.max > high), ("minimum", info.min < low)) if needed and x.size]
+    varies = ends and not program.is_constant(x.node)
+    if varies:
+        program.before_fallible()
+    for op in ends:
+        end = cast(reduce(op, x, range(x.ndim)), np.int64).reindexed((), [0] * x.ndim).node
+        if not low <= (value := program.peek(end)) <= high:
+            raise error(message.format(value))
+        if varies:
+            program.graph.add("check", [end], (), np.int64, low=low, high=high, error=error, message=message)
+
+
+def host(name: str, call: Callable[..., tuple[Any, ...]], operands: Sequence[Array]) -> list[Array]:
+    """A step that NumPy runs: `call(*arrays)` gives arrays or NumPy scalars, and changes nothing.
+
+    It runs once now, which gives its results' dtypes and shapes, so those must not depend on the operands' values.
+    """
+    program = current()
+    varies = not all(program.is_constant(operand.node) for operand in operands)
+    if varies:
+        program.before_fallible()
+    nodes = [operand.node for operand in operands]
+    with np.errstate(all="ignore"):
+        results = call(*map(program.peek, nodes))
+    if not all(type(r) is np.ndarray or isinstance(r, np.generic) for r in results):
+        raise Unsupported(f"{name} gives something other than arrays")
+    if not all(compiles(result.dtype) for result in results):
+        raise Unsupported(f"{name} gives a dtype that is not compiled")
+    step = program.graph.add("host", nodes, (), bool, name, call=call) if varies else None
+    arrays = []
+    for position, result in enumerate(results):
+        order = layout.c_order(result.ndim) if result.flags.c_contiguous else layout.order_of(result.strides)
+        if step:
+            node = program.graph.add("item", [step], result.shape, result.dtype, position=position, order=order)
+            program.remember(node, np.asarray(result))
+        else:
+            node = program.graph.constant(result)
+        arrays.append(new(node, order, scalar=isinstance(result, np.generic)))
+    return arrays
