@@ -154,7 +154,9 @@ class Vec:
             return self.ne(0)
         wider = dtype.itemsize > self.dtype.itemsize or self.dtype.kind == "b"
         if is_real(self.dtype):
-            opcode = ("fpext" if wider else "fptrunc") if is_real(dtype) else "fptosi" if dtype.kind == "i" else "fptoui"
+            opcode = (
+                ("fpext" if wider else "fptrunc") if is_real(dtype) else "fptosi" if dtype.kind == "i" else "fptoui"
+            )
         elif is_real(dtype):
             opcode = "sitofp" if self.dtype.kind == "i" else "uitofp"
         elif not wider and dtype.itemsize == self.dtype.itemsize:
@@ -184,7 +186,11 @@ class Vec:
             return self.lane(picks[0]) if other is None or picks[0] < self.lanes else other.lane(picks[0] - self.lanes)
         kind = f"<{self.lanes} x {type_of(self.dtype)}>"
         first, second = (
-            "poison" if v is None else v.ref if v.lanes > 1 else self.fn.emit(f"insertelement {kind} poison, {v}, i32 0")
+            "poison"
+            if v is None
+            else v.ref
+            if v.lanes > 1
+            else self.fn.emit(f"insertelement {kind} poison, {v}, i32 0")
             for v in (self, other)
         )
         mask = f"<{len(picks)} x i32> <{', '.join(f'i32 {pick}' for pick in picks)}>"
@@ -291,7 +297,9 @@ class Pointer:
 
     def _each(self) -> Iterator[Pointer]:
         for lane in range(self.lanes):
-            yield Pointer(self.fn, self.fn.emit(f"extractelement <{self.lanes} x ptr> {self.ref}, i32 {lane}"), self.dtype)
+            yield Pointer(
+                self.fn, self.fn.emit(f"extractelement <{self.lanes} x ptr> {self.ref}, i32 {lane}"), self.dtype
+            )
 
 
 class Variable:
@@ -363,7 +371,9 @@ class Function:
     def table(self, values: Sequence[Any], dtype: np.dtype) -> Pointer:
         items = ", ".join(f"{type_of(dtype)} {_literal(value, dtype)}" for value in values)
         tables = self.module.tables
-        return Pointer(self, tables.setdefault(f"[{len(values)} x {type_of(dtype)}] [{items}]", f"@table{len(tables)}"), dtype)
+        return Pointer(
+            self, tables.setdefault(f"[{len(values)} x {type_of(dtype)}] [{items}]", f"@table{len(tables)}"), dtype
+        )
 
     def variable(self, initial: Vec) -> Variable:
         self._variables.append(Variable(initial))

@@ -14,26 +14,31 @@ def evaluated(function, *args):
     program = Program(pin=lambda slot: None, is_guarded=lambda: False)
     with program.active():
         traced = [
-            from_caller(slot, arg) if isinstance(arg, np.ndarray | np.generic)
-            else Weak(arg, program.number(slot, arg), lambda low, high: None) if type(arg) is float
+            from_caller(slot, arg)
+            if isinstance(arg, np.ndarray | np.generic)
+            else Weak(arg, program.number(slot, arg), lambda low, high: None)
+            if type(arg) is float
             else arg
             for slot, arg in enumerate(args)
         ]
         result = function(*traced)
         program.commit()
     arrays = []
+
     def collect(value):
         if isinstance(value, list | tuple):
             for item in value:
                 collect(item)
         elif type(value) is Array:
             arrays.append(value)
+
     collect(result)
     fresh = list({a.storage: None for a in arrays if not isinstance(a.storage, CallersStorage)})
     program.graph.outputs = [Output(storage.value, storage.order) for storage in fresh]
     verify(program.graph)
     values = evaluate.run(program.graph, [np.asarray(a) if isinstance(a, np.generic | float) else a for a in args])
     bases = {s: v.transpose(s.order).copy().transpose(np.argsort(s.order).astype(int)) for s, v in zip(fresh, values)}
+
     def real(value):
         if isinstance(value, list | tuple):
             items = [real(item) for item in value]
@@ -44,9 +49,17 @@ def evaluated(function, *args):
         if not value.is_view:
             return base[()] if value.is_scalar else np.asarray(base)
         base = np.asarray(base)
+
         class View:
             keep = base
-            __array_interface__ = {"data": (base.ctypes.data + value.offset, not value.writeable), "shape": value.shape,
-                                   "strides": value.strides, "typestr": value.dtype.str, "version": 3}
+            __array_interface__ = {
+                "data": (base.ctypes.data + value.offset, not value.writeable),
+                "shape": value.shape,
+                "strides": value.strides,
+                "typestr": value.dtype.str,
+                "version": 3,
+            }
+
         return np.asarray(View())[()] if value.is_scalar else np.asarray(View())
+
     return real(result)

@@ -57,7 +57,9 @@ ELEMENTWISE: dict[str, str] = {
 }
 
 # "argmax" and "argmin" reduce one axis, give int64, and cannot be scans. No axis that is reduced is empty.
-FOLDS = frozenset({"add", "multiply", "maximum", "minimum", "bitwise_and", "bitwise_or", "bitwise_xor", "argmax", "argmin"})
+FOLDS = frozenset(
+    {"add", "multiply", "maximum", "minimum", "bitwise_and", "bitwise_or", "bitwise_xor", "argmax", "argmin"}
+)
 
 WRITES = frozenset({"update", "scatter"})
 

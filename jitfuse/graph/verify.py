@@ -62,7 +62,11 @@ def _faults(node: Node) -> Iterator[str]:
                 yield "its parts do not add up to it"
         case "reduce" | "scan":
             source = operands[0]
-            if node.op not in FOLDS or not _computable(source) or source.dtype.kind not in ELEMENTWISE.get(node.op, "biuf"):
+            if (
+                node.op not in FOLDS
+                or not _computable(source)
+                or source.dtype.kind not in ELEMENTWISE.get(node.op, "biuf")
+            ):
                 yield "it cannot fold this dtype"
             if any(source.shape[axis] == 0 for axis in node.attrs.get("axes", ())):
                 yield "it reduces an empty axis"

@@ -130,7 +130,9 @@ class Array:
             node = graph.elementwise("bitcast", node, dtype=stored)
         elif self.part:
             other = dataclasses.replace(self, part="imag" if self.part == "real" else "real").node
-            node = graph.elementwise("complex", *((node, other) if self.part == "real" else (other, node)), dtype=stored)
+            node = graph.elementwise(
+                "complex", *((node, other) if self.part == "real" else (other, node)), dtype=stored
+            )
         self.storage.write(self.shape, self.map, node)
 
     def scatter(self, region: Shape, mapping: Map, picks: dict[ix.Var, Array], value: Array, op: str = "copy") -> None:
@@ -195,7 +197,21 @@ class Array:
         __ne__: Any
 
 
-ARITHMETIC = ["add", "sub", "mul", "truediv", "floordiv", "mod", "pow", "matmul", "and", "or", "xor", "lshift", "rshift"]
+ARITHMETIC = [
+    "add",
+    "sub",
+    "mul",
+    "truediv",
+    "floordiv",
+    "mod",
+    "pow",
+    "matmul",
+    "and",
+    "or",
+    "xor",
+    "lshift",
+    "rshift",
+]
 RELATIONS = ["lt", "le", "gt", "ge", "eq", "ne"]
 UNARY = ["neg", "pos", "abs", "invert"]
 

@@ -61,7 +61,9 @@ def asarray(value: Any, dtype: Any = None) -> Array:
         return dataclasses.replace(primitives.constant(value, dtype), is_scalar=isinstance(value, np.generic))
     if dtype is None:
         dtype = np.result_type(*{x.dtype if type(x) is Array else asarray(x).dtype for x in items})
-    elif np.dtype(dtype).kind in "iu" and any(type(x) is Array and x.is_scalar and not np.can_cast(x.dtype, dtype) for x in items):
+    elif np.dtype(dtype).kind in "iu" and any(
+        type(x) is Array and x.is_scalar and not np.can_cast(x.dtype, dtype) for x in items
+    ):
         raise Unsupported("a list of scalars converted to an integer type, which NumPy checks one by one")
     rows = [asarray(item, dtype) for item in value]
     return primitives.concatenate([row.viewed((1, *row.shape), ix.axes((1, *row.shape))[1:]) for row in rows], 0)

@@ -77,7 +77,9 @@ def concatenate(pieces: Sequence[Array], axis: int, order: Order | None = None) 
     shape = (*before, sum(piece.shape[axis] for piece in pieces), *after)
     nodes = [piece.node for piece in pieces if piece.shape[axis]] or [pieces[0].node]
     graph = current().graph
-    return new(nodes[0] if len(nodes) == 1 else graph.add("concatenate", nodes, shape, nodes[0].dtype, axis=axis), order)
+    return new(
+        nodes[0] if len(nodes) == 1 else graph.add("concatenate", nodes, shape, nodes[0].dtype, axis=axis), order
+    )
 
 
 def reduce(op: str, x: Array, axes: Sequence[int]) -> Array:

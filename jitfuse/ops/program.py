@@ -58,7 +58,9 @@ class Storage:
             return None
         box = tuple(var.extent if var else 1 for var in along)
         inverse = dict(zip(along, ix.axes(box)))
-        inside = graph.reindex(graph.broadcast(value, region), box, [inverse.get(var, 0) for var in ix.axis_vars(region)])
+        inside = graph.reindex(
+            graph.broadcast(value, region), box, [inverse.get(var, 0) for var in ix.axis_vars(region)]
+        )
         result = graph.elementwise("copy", inside)
         for axis in reversed(self.order):
             parts, end = [], corner[axis] + box[axis]
@@ -146,7 +148,9 @@ class Program:
 
     def number(self, slot: int, value: float) -> Node:
         """An input that is a Python number."""
-        node = self.graph.add("input", (), (), np.float64 if isinstance(value, float) else np.int64, slot=slot, strides=())
+        node = self.graph.add(
+            "input", (), (), np.float64 if isinstance(value, float) else np.int64, slot=slot, strides=()
+        )
         self._known[node] = np.array(value, node.dtype)
         return node
 
