@@ -49,7 +49,8 @@ def fit(curve: Curve, weight: Curve, low: Real, high: Real, terms: int, bits: in
     residual = weights * [curve(x) for x in grid]
     columns = [weights * [x**power for x in grid] for power in range(terms)]
     # Orthonormal from the highest power down: the last vector alone then decides the lowest coefficient.
-    basis, lengths = [], []
+    basis: list[np.ndarray] = []
+    lengths = []
     for column in reversed(columns):
         for unit in basis:
             column = column - unit * mp.fdot(unit, column)
@@ -131,13 +132,19 @@ def tables(bits: int) -> Iterator[tuple[str, list[float], str]]:
         yield table("log", "2 atanh(s) = 2 s + s z P(z)", lambda z: 2 * curve(z), lambda z: weight(z) / 2, 0, z, 7)
         yield table(
             "power_log", "atanh(s) = s + s z (1 / 3 + z P(z))",
-            lambda z: (curve(z) - mp.mpf(1) / 3) / z, lambda z: z * weight(z), 0, z, 8,
+            lambda z: (curve(z) - mp.mpf(1) / 3) / z, lambda z: z * weight(z), 0, z, 7,
         )  # fmt: skip
     yield table("cbrt", "cbrt(m) = P(m)", mp.cbrt, lambda m: 1 / mp.cbrt(m), low, high, 5)
 
     # The quotient by pi is rounded, so the remainder of a large argument may pass the end of its interval.
     end = mp.pi / 2 + (0.02 if single else 1e-5)
-    yield table("sin", "sin(r) = r + r z P(z)", *odd(mp.sin), 0, end**2, 4 if single else 8)
+    terms = 4 if single else 8
+
+    def lifted_sin(x: Real) -> Real:
+        """Most of an ulp too high at the peak. Clamped to 1, it is exact there however the polynomial rounds."""
+        return mp.sin(x) + 0.85 * 2.0**-bits * (2 * x / mp.pi) ** (2 * terms + 1)
+
+    yield table("sin", "sin(r) = r + r z P(z), lifted at the peak", *odd(lifted_sin), 0, end**2, terms)
     yield table("cot", "r cot(r) = 1 + z P(z)", *even(lambda x: x * mp.cot(x)), 0, end**2 / 4, 4 if single else 9)
     yield table("arcsin", "arcsin(s) = s + s z P(z)", *odd(mp.asin), 0, 0.25, 5 if single else 12)
     yield table("arctan", "arctan(q) = q + q z P(z)", *odd(mp.atan), 0, 0.25, 5 if single else 12)
@@ -154,14 +161,14 @@ def tables(bits: int) -> Iterator[tuple[str, list[float], str]]:
     )  # fmt: skip
 
     def scaled_erfc(t: Real) -> Real:
-        u = t + 0.25
+        u = t + 0.5
         x = 3 * u / (1 - u)
         return ((1 + 2 * x) * mp.exp(x * x) * mp.erfc(x) - 1) / u
 
     top = 10.25 if single else 27.5
     yield table(
-        "erfc", "(1 + 2 x) exp(x x) erfc(x) = 1 + u P(u - 1 / 4), with u = x / (x + 3)",
-        scaled_erfc, lambda t: t + 0.25, -0.25, top / (top + 3) - 0.25, 9 if single else 23,
+        "erfc", "(1 + 2 x) exp(x x) erfc(x) = 1 + u P(u - 1 / 2), with u = x / (x + 3)",
+        scaled_erfc, lambda t: t + 0.5, -0.5, top / (top + 3) - 0.5, 10 if single else 23,
     )  # fmt: skip
 
 

@@ -23,7 +23,7 @@ def erfc(x: Vec) -> Vec:
     exponent = -size * size
     # The roundings of the divisor and of the square go into the excess, where they cost nothing.
     lost = fma(size, size, exponent) + (twice - (divisor - 1)) / divisor
-    excess = u * polynomial(u - 0.25, "erfc")
+    excess = u * polynomial(u - 0.5, "erfc")
     excess = fma(-lost, excess + 1, excess)
     rounded, _, r = reduce(exponent)
     growth = expm1_reduced(r)

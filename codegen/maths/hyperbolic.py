@@ -31,8 +31,8 @@ def tanh(x: Vec) -> Vec:
     rounded = fma(size, 2 * LOG2E, rounder)
     r = fma(rounded - rounder, -LN2 / 2, size)  # tanh flattens faster than the error of this constant grows
     q = polynomial(r * r, (1, *form.tables["coth"]))
-    half_power = (raw(rounded) << form.fraction).bits(x.dtype)
-    top = fma(half_power - 0.5, q + r, r)
+    h = (raw(rounded) << form.fraction).bits(x.dtype) - 0.5  # (2**n - 1) / 2
+    top = fma(h, q, fma(h, r, r))
     return with_sign(top / (top + (q - r)), x)
 
 
