@@ -1,5 +1,35 @@
 """NumPy's functions, defined over the graph's few primitives. Importing a family registers its definitions."""
 
-from jitfuse.ops import convert
+from jitfuse.ops import (
+    convert,
+    creation,
+    einsum,
+    indexing,
+    joining,
+    memory,
+    metadata,
+    operators,
+    products,
+    reductions,
+    selecting,
+    statistics,
+    ufuncs,
+    views,
+)
 
-__all__ = ["convert"]
+__all__ = [
+    "convert",
+    "creation",
+    "einsum",
+    "indexing",
+    "joining",
+    "memory",
+    "metadata",
+    "operators",
+    "products",
+    "reductions",
+    "selecting",
+    "statistics",
+    "ufuncs",
+    "views",
+]

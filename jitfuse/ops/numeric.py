@@ -1,0 +1,75 @@
+"""What the numeric families share."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from jitfuse.base.errors import Unsupported
+from jitfuse.graph.node import Order
+from jitfuse.ops import primitives
+from jitfuse.ops.array import Array, Operand, Raw, Weak, new
+
+# NumPy's own, untyped: its stubs do not know that they take an `Array`.
+xp: Any = np
+
+ABSENT: Any = object()  # an argument left out, where None means something
+
+
+def is_half(dtype: np.dtype) -> bool:
+    return dtype.kind in "fV" and dtype.itemsize == 2
+
+
+def is_inexact(x: Array) -> bool:
+    return x.dtype.kind not in "biu"
+
+
+def widened(x: Array) -> Array:
+    """In a dtype that can be computed in: 16-bit floats are only stored."""
+    return primitives.cast(x, np.float32) if is_half(x.dtype) else x
+
+
+def fresh(x: Array, order: Order | None = None, scalar: bool = True) -> Array:
+    """The items of `x` in an array of their own, in C order unless told otherwise."""
+    return new(x.node, order, scalar)
+
+
+def stand_in(x: Operand, value: Any = 1, extent: int = 1) -> Any:
+    """A tiny real value of the same kind, on which NumPy itself can check arguments and choose dtypes."""
+    if type(x) is not Array:
+        return x.type(value) if type(x) is Weak else x
+    array = np.full([min(n, extent) for n in x.shape], value, x.dtype)
+    return array[()] if x.is_scalar else array
+
+
+def destination(out: Raw) -> Array:
+    if type(out) is tuple and len(out) == 1:
+        out = out[0]
+    if type(out) is not Array:
+        raise Unsupported(f"out= of type {type(out).__name__}")
+    out.require_writeable()
+    return out
+
+
+def delivered(result: Array, out: Raw) -> Array:
+    """`result`, or `out` filled with it. Another dtype there can change how NumPy computes, so it is left to NumPy."""
+    if out is None:
+        return result
+    out = destination(out)
+    if (out.shape, out.dtype) != (result.shape, result.dtype):
+        raise Unsupported("out= of another shape or dtype than the result's")
+    out.assign(result)
+    return out
+
+
+def by_numpy(function: Callable[..., Any], *operands: Array, **options: Any) -> Any:
+    """`function(*operands, **options)` as a host step."""
+
+    def run(*arrays: np.ndarray) -> tuple[Any, ...]:
+        result = function(*arrays, **options)
+        return result if isinstance(result, tuple) else (result,)
+
+    results = primitives.host(function.__name__, run, operands)
+    return results[0] if len(results) == 1 else tuple(results)

@@ -1,0 +1,59 @@
+"""Choosing among values item by item."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from jitfuse.base.errors import Unsupported
+from jitfuse.graph.graph import broadcast_shapes
+from jitfuse.ops.array import Array, Operand, Raw, result_order
+from jitfuse.ops.convert import as_dtype, operand, result_type
+from jitfuse.ops.numeric import ABSENT, fresh, stand_in, xp
+from jitfuse.ops.primitives import cast, elementwise
+from jitfuse.ops.registry import Method, implements
+from jitfuse.ops.ufuncs import fits, pinned
+
+
+def _order_of(*operands: Operand) -> tuple[int, ...]:
+    arrays = [x for x in operands if type(x) is Array]
+    return result_order(len(broadcast_shapes(*(x.shape for x in arrays))), arrays)
+
+
+@implements(np.where)
+def where(condition: Array, x: Operand, y: Operand, /) -> Array:
+    dtype = result_type(x, y)
+    if not (fits(x, dtype) and fits(y, dtype)):
+        raise Unsupported(f"np.where with a Python int that does not fit {dtype}")
+    chosen = elementwise("where", cast(condition, bool), as_dtype(x, dtype), as_dtype(y, dtype))
+    return fresh(chosen, _order_of(condition, x, y), scalar=False)
+
+
+@implements(Method("clip"))
+def clip_method(a: Array, /, min: Operand | None = None, max: Operand | None = None, out: Raw = None) -> Array:
+    # A Python int beyond the end of an integer dtype bounds nothing.
+    low = None if min is None or (not fits(min, a.dtype) and pinned(min) < 0) else min
+    high = None if max is None or (not fits(max, a.dtype) and pinned(max) > 0) else max
+    if low is None:
+        return xp.positive(a, out=out) if high is None else xp.minimum(a, high, out=out)
+    if high is None:
+        return xp.maximum(a, low, out=out)
+    dtype = np.clip(stand_in(a), stand_in(low), stand_in(high)).dtype
+    if dtype.kind == "c":
+        raise Unsupported("clipping complex numbers")
+    clipped = xp.minimum(xp.maximum(cast(a, dtype), as_dtype(low, dtype)), as_dtype(high, dtype), out=out)
+    return fresh(clipped, _order_of(a, low, high)) if out is None else clipped
+
+
+@implements(np.clip)
+def clip(
+    a: Array, a_min: Raw = ABSENT, a_max: Raw = ABSENT, out: Raw = None, *, min: Raw = ABSENT, max: Raw = ABSENT
+) -> Array:
+    bounds: list[Any] = [a_min, a_max]
+    if a_min is ABSENT and a_max is ABSENT:
+        bounds = [None if bound is ABSENT else bound for bound in (min, max)]
+    elif a_min is ABSENT or a_max is ABSENT or min is not ABSENT or max is not ABSENT:
+        raise TypeError("clip takes a_min and a_max, or else min and max")
+    low, high = (None if bound is None else operand(bound) for bound in bounds)
+    return clip_method(a, low, high, out)
