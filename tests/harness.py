@@ -1,5 +1,7 @@
 """Runs a function on `Array`s and evaluates the graph with NumPy: definitions alone, with no capture or code."""
 
+import types
+
 import numpy as np
 
 from jitfuse.graph import evaluate
@@ -7,59 +9,87 @@ from jitfuse.graph.graph import Output
 from jitfuse.graph.verify import verify
 from jitfuse.ops.array import Array, Weak, from_caller
 from jitfuse.ops.program import CallersStorage, Program
+from jitfuse.ops.registry import DEFINITIONS, Member, call
 
 
-def evaluated(function, *args):
-    """`function(*args)`, with its views rebuilt from their strides. Python floats are parameters."""
-    program = Program(pin=lambda slot: None, is_guarded=lambda: False)
+class _Routed:
+    """Stands for `np`, or something in it, so that calls which NumPy would not hand to an `Array` reach ours too."""
+
+    def __init__(self, target):
+        self._target = target
+
+    def __getattr__(self, name):
+        if name == "dtype" and isinstance(self._target, type):  # so that it still names a dtype
+            return np.dtype(self._target)
+        value = getattr(self._target, name)
+        if isinstance(value, np.ufunc) or type(value).__hash__ is None:
+            return value
+        is_ours = value in DEFINITIONS or Member(value, "__getitem__") in DEFINITIONS
+        return _Routed(value) if is_ours or isinstance(value, types.ModuleType) else value
+
+    def __call__(self, *args, **kwargs):
+        return call(self._target, *args, **kwargs)
+
+    def __getitem__(self, key):
+        return call(Member(self._target, "__getitem__"), key)
+
+
+def _routed(function):
+    if not isinstance(function, types.FunctionType) or function.__module__.startswith(("numpy", "scipy")):
+        return _Routed(function) if function in DEFINITIONS else function
+    names = function.__globals__ | {"np": _Routed(np)}
+    clone = types.FunctionType(function.__code__, names, None, function.__defaults__, function.__closure__)
+    clone.__kwdefaults__ = function.__kwdefaults__
+    return clone
+
+
+def _mapped(convert, value):
+    if not isinstance(value, list | tuple):
+        return convert(value)
+    items = [_mapped(convert, item) for item in value]
+    return type(value)(*items) if hasattr(value, "_fields") else type(value)(items)
+
+
+def _view(base, array):
+    interface = {
+        "data": (base.ctypes.data + array.offset, not array.writeable),
+        "shape": array.shape,
+        "strides": array.strides,
+        "typestr": f"|V{array.itemsize}",
+        "version": 3,
+    }
+    return np.asarray(types.SimpleNamespace(keep=base, __array_interface__=interface)).view(array.dtype)
+
+
+def traced(function, *args):
+    """The program that `function(*args)` records, and what it returns. Python floats are parameters."""
+    program, inputs = Program(pin=lambda slot: None, is_guarded=lambda: False), {}
     with program.active():
-        traced = [
-            from_caller(slot, arg)
-            if isinstance(arg, np.ndarray | np.generic)
-            else Weak(arg, program.number(slot, arg), lambda low, high: None)
-            if type(arg) is float
-            else arg
-            for slot, arg in enumerate(args)
-        ]
-        result = function(*traced)
+        for slot, arg in enumerate(args):
+            if isinstance(arg, np.ndarray | np.generic) and id(arg) not in inputs:
+                inputs[id(arg)] = from_caller(slot, arg)
+            elif type(arg) is float:
+                inputs[id(arg)] = Weak(arg, program.number(slot, arg), lambda low, high: None)
+        result = _routed(function)(*(inputs.get(id(arg), arg) for arg in args))
         program.commit()
-    arrays = []
+    return program, result
 
-    def collect(value):
-        if isinstance(value, list | tuple):
-            for item in value:
-                collect(item)
-        elif type(value) is Array:
-            arrays.append(value)
 
-    collect(result)
-    fresh = list({a.storage: None for a in arrays if not isinstance(a.storage, CallersStorage)})
+def evaluated(function, *args, then=None):
+    """`function(*args)`, with its views rebuilt from their strides. With `then`, its graph runs on those arguments."""
+    program, result = traced(function, *args)
+    args, arrays = args if then is None else then, {}
+    _mapped(lambda value: type(value) is Array and arrays.setdefault(id(value), value), result)
+    fresh = list({a.storage: None for a in arrays.values() if not isinstance(a.storage, CallersStorage)})
     program.graph.outputs = [Output(storage.value, storage.order) for storage in fresh]
     verify(program.graph)
     values = evaluate.run(program.graph, [np.asarray(a) if isinstance(a, np.generic | float) else a for a in args])
     bases = {s: v.transpose(s.order).copy().transpose(np.argsort(s.order).astype(int)) for s, v in zip(fresh, values)}
 
-    def real(value):
-        if isinstance(value, list | tuple):
-            items = [real(item) for item in value]
-            return type(value)(*items) if hasattr(value, "_fields") else type(value)(items)
-        if type(value) is not Array:
-            return value
-        base = bases[value.storage] if value.storage in bases else args[value.storage.slot]
-        if not value.is_view:
-            return base[()] if value.is_scalar else np.asarray(base)
-        base = np.asarray(base)
+    def real(array):
+        base = np.asarray(bases[array.storage] if array.storage in bases else args[array.storage.slot])
+        value = _view(base, array) if array.is_view else base
+        return value[()] if array.is_scalar else value
 
-        class View:
-            keep = base
-            __array_interface__ = {
-                "data": (base.ctypes.data + value.offset, not value.writeable),
-                "shape": value.shape,
-                "strides": value.strides,
-                "typestr": value.dtype.str,
-                "version": 3,
-            }
-
-        return np.asarray(View())[()] if value.is_scalar else np.asarray(View())
-
-    return real(result)
+    made = {key: real(array) for key, array in arrays.items()}
+    return _mapped(lambda value: made.get(id(value), value), result)

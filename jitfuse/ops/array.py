@@ -127,6 +127,8 @@ class Array:
         graph, node = current().graph, value.node
         stored = self.storage.value.dtype
         if self.part == "bitcast":
+            if stored.kind == "b":  # not every byte is a valid bool
+                raise Unsupported("a write to bools through a view of another dtype")
             node = graph.elementwise("bitcast", node, dtype=stored)
         elif self.part:
             other = dataclasses.replace(self, part="imag" if self.part == "real" else "real").node

@@ -1,0 +1,97 @@
+"""Arrays put side by side."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from jitfuse.base.errors import Unsupported
+from jitfuse.graph.node import Order
+from jitfuse.ops import convert, primitives
+from jitfuse.ops.array import Array, Raw
+from jitfuse.ops.registry import implements
+from jitfuse.ops.views import as_axis, at_least, at_least_3d, expand_dims, ravel
+
+
+def _joint_order(arrays: Sequence[Array]) -> Order:
+    """An axis goes outside another only if every array in which both have several items has it so."""
+    order: list[int] = []
+    for axis in range(arrays[0].ndim):
+        place = len(order)
+        for position, other in reversed(list(enumerate(order))):
+            voters = [x for x in arrays if x.shape[axis] != 1 and x.shape[other] != 1]
+            if any(abs(x.strides[axis]) <= abs(x.strides[other]) for x in voters):
+                break
+            if voters:
+                place = position
+        order.insert(place, axis)
+    return tuple(order)
+
+
+def join(
+    arrays: Sequence[Array], axis: int, out: Array | None = None, dtype: Any = None, casting: Any = "same_kind"
+) -> Array:
+    axis = as_axis(axis, arrays[0].ndim)
+    if out is not None and (dtype is not None or out.is_scalar):
+        raise TypeError("out must be an array, and cannot come with a dtype")
+    dtype = out.dtype if out is not None else convert.result_type(*arrays) if dtype is None else np.dtype(dtype)
+    if not all(np.can_cast(x.dtype, dtype, casting) for x in arrays):
+        raise TypeError("the casting rule forbids this")
+    result = primitives.concatenate([primitives.cast(x, dtype) for x in arrays], axis, _joint_order(arrays))
+    if out is None:
+        return result
+    if out.shape != result.shape:
+        raise ValueError("out has the wrong shape")
+    if any(may_overlap(out, x) for x in arrays):  # NumPy copies one piece after another
+        raise Unsupported("a concatenation into one of its own pieces")
+    out.assign(result)
+    return out
+
+
+def may_overlap(a: Array, b: Array) -> bool:
+    return a.storage is b.storage or b.storage in getattr(a.storage, "overlapping", ())
+
+
+@implements(np.concatenate)
+def concatenate(
+    arrays: Raw, /, axis: Any = 0, out: Raw = None, *, dtype: Any = None, casting: str = "same_kind"
+) -> Array:
+    if not isinstance(arrays, list | tuple | Array) or any(map(convert.is_number, arrays)):
+        raise Unsupported("a concatenation of anything but a sequence of arrays")
+    pieces = [convert.asarray(x) for x in arrays]
+    if axis is None and out is not None:
+        raise Unsupported("a flat concatenation with out")
+    return join(
+        [ravel(x) for x in pieces] if axis is None else pieces, 0 if axis is None else axis, out, dtype, casting
+    )
+
+
+@implements(np.stack)
+def stack(
+    arrays: Sequence[Array], axis: int = 0, out: Raw = None, *, dtype: Any = None, casting: str = "same_kind"
+) -> Array:
+    if len({x.shape for x in arrays}) != 1:
+        raise ValueError("the arrays must have one shape")
+    return join([expand_dims(x, axis) for x in arrays], axis, out, dtype, casting)
+
+
+@implements(np.hstack)
+def hstack(tup: Sequence[Array], *, dtype: Any = None, casting: str = "same_kind") -> Array:
+    return join([at_least(x, 1) for x in tup], 1 if tup[0].ndim > 1 else 0, None, dtype, casting)
+
+
+@implements(np.vstack)
+def vstack(tup: Sequence[Array], *, dtype: Any = None, casting: str = "same_kind") -> Array:
+    return join([at_least(x, 2) for x in tup], 0, None, dtype, casting)
+
+
+@implements(np.dstack)
+def dstack(tup: Sequence[Array]) -> Array:
+    return join([at_least_3d(x) for x in tup], 2)
+
+
+@implements(np.column_stack)
+def column_stack(tup: Sequence[Array]) -> Array:
+    return join([x if x.ndim > 1 else at_least(x, 2).T for x in tup], 1)

@@ -1,0 +1,83 @@
+"""Reads what stands between the brackets of `x[...]`."""
+
+from __future__ import annotations
+
+import operator
+from typing import Any
+
+import numpy as np
+
+from jitfuse.codegen import index as ix
+from jitfuse.ops import convert
+from jitfuse.ops.array import Array, Raw, Weak
+from jitfuse.ops.assignment import is_known
+from jitfuse.ops.views import in_memory
+
+Key = list[Any]  # of None, Ellipsis, slices, ints, and Arrays of integers or bools
+
+
+def _entry(item: Raw) -> Any:
+    if item is None or item is ...:
+        return item
+    if type(item) is slice:
+        return convert.static(item)
+    if not isinstance(item, Array | bool | np.bool_ | np.ndarray | list | tuple | range):
+        return operator.index(item.pin() if type(item) is Weak else item)
+    array = convert.asarray(item)
+    if array.size == 0 and not isinstance(item, Array | np.ndarray):
+        array = convert.asarray(array, np.int64)
+    if array.dtype.kind not in "biu":
+        raise IndexError("an index array must hold integers or bools")
+    if array.is_scalar and array.dtype != bool and is_known(array):
+        return int(convert.static(array))
+    return array
+
+
+def axes_taken(entry: Any) -> int:
+    """How many of the array's axes an entry indexes."""
+    if entry is None or entry is ...:
+        return 0
+    return entry.ndim if type(entry) is Array and entry.dtype == bool else 1
+
+
+def parse(key: Raw, ndim: int) -> Key:
+    """With a slice for every axis that is left whole. An Ellipsis stays, standing for no axes, because it tells."""
+    entries = [_entry(item) for item in (key if isinstance(key, tuple) else [key])]
+    left = ndim - sum(map(axes_taken, entries))
+    dots = [position for position, entry in enumerate(entries) if entry is ...]
+    if left < 0 or len(dots) > 1:
+        raise IndexError("too many indices")
+    position = dots[0] if dots else len(entries)
+    return [*entries[:position], *[slice(None)] * left, *entries[position:]]
+
+
+def is_integer(entry: Any) -> bool:
+    return type(entry) is int or (type(entry) is Array and entry.ndim == 0 and entry.dtype != bool)
+
+
+def wrapped(index: int, extent: int) -> int:
+    if not -extent <= index < extent:
+        raise IndexError("the index is out of bounds")
+    return index + extent if index < 0 else index
+
+
+def sliced(x: Array, key: Key) -> Array:
+    """The view that a key without arrays selects."""
+    shape, strides, axis = [], [], 0
+    starts: list[tuple[int, int, int | None]] = []  # for each axis of x: start, step, and the axis that it becomes
+    for entry in key:
+        if entry is None:
+            shape.append(1)
+            strides.append(0)
+        elif type(entry) is slice:
+            start, stop, step = entry.indices(x.shape[axis])
+            extent = len(range(start, stop, step))
+            starts.append((start, step, len(shape)) if extent else (0, 1, len(shape)))
+            shape.append(extent)
+            strides.append(x.strides[axis] * (step if extent > 1 else 1))
+        elif entry is not ...:
+            starts.append((wrapped(entry, x.shape[axis]), 0, None))
+        axis += axes_taken(entry)
+    at = ix.axes(tuple(shape))
+    mapping = [start if to is None else start + step * at[to] for start, step, to in starts]
+    return in_memory(x).viewed(tuple(shape), mapping, tuple(strides))

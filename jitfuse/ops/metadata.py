@@ -1,0 +1,47 @@
+"""Questions that shapes and dtypes answer, so that no value is needed."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from jitfuse.ops.array import Array, Raw, Weak
+from jitfuse.ops.registry import implements
+
+
+def stand_in(value: Any) -> Any:
+    """A value of the same type, dtype and shape, which takes no memory."""
+    if type(value) is Array:
+        zero = np.zeros((), value.dtype)
+        return zero[()] if value.is_scalar else np.broadcast_to(zero, value.shape)
+    return type(value)(map(stand_in, value)) if type(value) in (list, tuple) else value
+
+
+def _with_any_number(value: Any) -> Any:
+    if type(value) in (list, tuple):
+        return type(value)(map(_with_any_number, value))
+    return value.type(1) if type(value) is Weak else stand_in(value)
+
+
+def _define(function: Any) -> None:
+    @implements(function)
+    def question(*args: Raw, **kwargs: Raw) -> Any:
+        return function(*_with_any_number(args), **{name: _with_any_number(value) for name, value in kwargs.items()})
+
+
+for _function in (
+    np.shape, np.ndim, np.isscalar, np.iterable, np.iscomplexobj, np.isrealobj, np.result_type, np.can_cast,
+    np.common_type,
+):  # fmt: skip
+    _define(_function)
+
+
+@implements(np.size)
+def size(a: Raw, axis: Any = None) -> int:
+    return np.size(_with_any_number(a), axis)
+
+
+@implements(np.isfortran)
+def isfortran(a: Raw) -> bool:
+    return a.is_contiguous("F") and not a.is_contiguous()
