@@ -85,6 +85,9 @@ class Array:
         axes = layout.c_order(self.ndim)
         return layout.is_dense(self.shape, self.strides, axes if order == "C" else axes[::-1], self.itemsize)
 
+    def may_overlap(self, other: Array) -> bool:
+        return self.storage is other.storage or other.storage in getattr(self.storage, "overlapping", ())
+
     def order_for(self, order: str | None) -> Order:
         """The memory order that "C", "F", "A" or "K" asks of a copy."""
         axes = layout.c_order(self.ndim)

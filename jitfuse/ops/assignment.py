@@ -10,21 +10,23 @@ from jitfuse.ops.array import Array, Raw
 from jitfuse.ops.program import current
 from jitfuse.ops.views import arranged
 
+TOO_LARGE = "Python int too large to convert to C long"
 
-def _refuse(condition: Array, error: type[Exception], message: str) -> None:
+
+def refuse(condition: Array, error: type[Exception], message: str) -> None:
+    """Makes the plan raise here if the condition holds."""
     primitives.check_range(primitives.cast(condition, np.uint8), 0, 0, error, message)
 
 
 def _check_fits(scalar: Array, dtype: np.dtype) -> None:
     """A NumPy scalar goes into a signed array by way of a Python int, so it raises where an array would wrap."""
-    too_large = "Python int too large to convert to C long"
     if scalar.dtype.kind == "f":
         wide = primitives.cast(scalar, np.float64)
-        _refuse(wide != wide, ValueError, "cannot convert float NaN to integer")
-        _refuse(abs(wide) == np.inf, OverflowError, "cannot convert float infinity to integer")
-        _refuse((wide >= 2.0**63) | (wide < -(2.0**63)), OverflowError, too_large)
+        refuse(wide != wide, ValueError, "cannot convert float NaN to integer")
+        refuse(abs(wide) == np.inf, OverflowError, "cannot convert float infinity to integer")
+        refuse((wide >= 2.0**63) | (wide < -(2.0**63)), OverflowError, TOO_LARGE)
     elif scalar.dtype == np.uint64:
-        _refuse(scalar >= 2**63, OverflowError, too_large)
+        refuse(scalar >= 2**63, OverflowError, TOO_LARGE)
     elif scalar.dtype.kind not in "iu":
         raise Unsupported(f"a {scalar.dtype} scalar stored in an integer array")
     info, message = np.iinfo(dtype), f"Python integer {{}} out of bounds for {dtype}"

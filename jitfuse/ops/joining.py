@@ -10,9 +10,11 @@ import numpy as np
 from jitfuse.base.errors import Unsupported
 from jitfuse.graph.node import Order
 from jitfuse.ops import convert, primitives
-from jitfuse.ops.array import Array, Raw
+from jitfuse.ops.array import Array, Raw, new
 from jitfuse.ops.registry import implements
 from jitfuse.ops.views import as_axis, at_least, at_least_3d, expand_dims, ravel
+
+_LARGE_BLOCK = 2 * 512 * 512  # above this NumPy fills one array, where otherwise it concatenates level by level
 
 
 def _joint_order(arrays: Sequence[Array]) -> Order:
@@ -44,14 +46,10 @@ def join(
         return result
     if out.shape != result.shape:
         raise ValueError("out has the wrong shape")
-    if any(may_overlap(out, x) for x in arrays):  # NumPy copies one piece after another
+    if any(out.may_overlap(x) for x in arrays):  # NumPy copies one piece after another
         raise Unsupported("a concatenation into one of its own pieces")
     out.assign(result)
     return out
-
-
-def may_overlap(a: Array, b: Array) -> bool:
-    return a.storage is b.storage or b.storage in getattr(a.storage, "overlapping", ())
 
 
 @implements(np.concatenate)
@@ -95,3 +93,36 @@ def dstack(tup: Sequence[Array]) -> Array:
 @implements(np.column_stack)
 def column_stack(tup: Sequence[Array]) -> Array:
     return join([x if x.ndim > 1 else at_least(x, 2).T for x in tup], 1)
+
+
+@implements(np.append)
+def append(arr: Array, values: Array, axis: Any = None) -> Array:
+    return concatenate([arr, values], axis)
+
+
+def _depth(blocks: Raw) -> int:
+    if type(blocks) is tuple:
+        raise TypeError("blocks must be in lists")
+    if type(blocks) is not list:
+        return 0
+    (depth,) = set(map(_depth, blocks))
+    return depth + 1
+
+
+@implements(np.block)
+def block(arrays: Raw) -> Array:
+    depth, leaves = _depth(arrays), [convert.asarray(leaf) for leaf in convert.leaves(arrays)]
+    ndim, dtype, remaining = max(depth, *(leaf.ndim for leaf in leaves)), convert.result_type(*leaves), iter(leaves)
+    is_large = depth * sum(leaf.size for leaf in leaves) > _LARGE_BLOCK
+
+    def joined(blocks: Raw, level: int) -> Array:
+        if level:
+            return join([joined(item, level - 1) for item in blocks], -level)
+        leaf = at_least(next(remaining), ndim)
+        return primitives.cast(leaf, dtype) if is_large else leaf
+
+    result = joined(arrays, depth)
+    if depth and not is_large:
+        return result
+    is_fortran = is_large and all(x.is_contiguous("F") for x in leaves) and not all(x.is_contiguous() for x in leaves)
+    return new(result.node, result.order_for("F" if is_fortran else "C"))
