@@ -1,0 +1,92 @@
+"""The accumulators of a loop's folds."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from jitfuse.codegen.arithmetic import compute
+from jitfuse.codegen.builder import I32, I64, Function, Vec, is_real, where
+from jitfuse.codegen.index import Var, bounds
+from jitfuse.codegen.loops import Fold
+
+
+def identity(op: str, dtype: np.dtype) -> Any:
+    """The value that leaves any other unchanged. For a sum of floats that is -0.0."""
+    if op in ("maximum", "argmax", "minimum", "argmin"):
+        low, high = (0, 1) if dtype.kind == "b" else (-np.inf, np.inf) if is_real(dtype) else _limits(dtype)
+        return dtype.type(low if "max" in op else high)
+    return np.array({"add": -0.0, "multiply": 1, "bitwise_and": -1}.get(op, 0)).astype(dtype)[()]
+
+
+def _limits(dtype: np.dtype) -> tuple[int, int]:
+    return np.iinfo(dtype).min, np.iinfo(dtype).max
+
+
+def _padded(value: Vec, lanes: int, filler: Any) -> Vec:
+    if value.lanes == lanes:
+        return value
+    return value.shuffle([min(lane, value.lanes) for lane in range(lanes)], value.like(filler))
+
+
+class Accumulator:
+    def __init__(self, fn: Function, fold: Fold, lanes: int) -> None:
+        self.fold, self.lanes = fold, lanes
+        self.identity = identity(fold.op, fold.dtype)
+        self.best = fn.variable(fn.const(self.identity, fold.dtype, lanes))
+
+    @property
+    def needs_cascade(self) -> bool:
+        return self.fold.op == "add" and is_real(self.fold.dtype)
+
+    def add(self, value: Vec, turn: Vec) -> None:
+        """`value` may be narrower than the accumulator, in a loop's tail. `turn` is that of its first lane."""
+        value = _padded(value, self.lanes, self.identity)
+        self.best.set(compute(self.fold.op, value.dtype, value, self.best.value))
+
+    def total(self, across_lanes: bool) -> Vec:
+        value = self.best.value
+        while across_lanes and value.lanes > 1:
+            half = (value.lanes + 1) // 2
+            value = _padded(value, 2 * half, self.identity)
+            value = compute(self.fold.op, value.dtype, value.shuffle(range(half)), value.shuffle(range(half, 2 * half)))
+        return value
+
+
+class PositionAccumulator(Accumulator):
+    """For argmax and argmin: the first NaN wins, and otherwise the first of the extremes."""
+
+    def __init__(self, fn: Function, fold: Fold, lanes: int, var: Var, start: Vec) -> None:
+        super().__init__(fn, fold, lanes)
+        self.counter = I32 if fold.dtype.itemsize <= 4 and bounds(var.extent)[1] < 2**31 - lanes else I64
+        self.turn = fn.variable(start.to(self.counter).spread(lanes))
+
+    def _beats(self, a: Vec, b: Vec) -> Vec:
+        if not is_real(a.dtype):
+            return a > b if self.fold.op == "argmax" else a < b
+        return ~(a <= b if self.fold.op == "argmax" else a >= b) & ~b.isnan()
+
+    def add(self, value: Vec, turn: Vec) -> None:
+        value = _padded(value, self.lanes, self.identity)
+        better = self._beats(value, self.best.value)
+        self.best.set(where(better, value, self.best.value))
+        self.turn.set(where(better, turn.to(self.counter), self.turn.value))
+
+    def total(self, across_lanes: bool) -> Vec:
+        value, turn = self.best.value, self.turn.value
+        if across_lanes:
+            turn = turn + turn.fn.vector(range(self.lanes), self.counter)
+        while across_lanes and value.lanes > 1:
+            half = (value.lanes + 1) // 2
+            halves = range(half), range(value.lanes - half, value.lanes)
+            (a, b), (i, j) = ([v.shuffle(lanes) for lanes in halves] for v in (value, turn))
+            second = self._beats(b, a) | (~self._beats(a, b) & (j < i))
+            value, turn = where(second, b, a), where(second, j, i)
+        return turn.to(I64)
+
+
+def accumulator(fn: Function, fold: Fold, lanes: int, var: Var, start: Vec) -> Accumulator:
+    return (
+        PositionAccumulator(fn, fold, lanes, var, start) if fold.op.startswith("arg") else Accumulator(fn, fold, lanes)
+    )

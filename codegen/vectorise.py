@@ -1,0 +1,181 @@
+"""Chooses the loops that run in vectors, by estimating each choice, and the loops that threads share."""
+
+import dataclasses
+import math
+
+from jitfuse.codegen import access
+from jitfuse.codegen import index as ix
+from jitfuse.codegen.costs import cost_of
+from jitfuse.codegen.cpu import Cpu
+from jitfuse.codegen.loops import (
+    PART,
+    PARTS,
+    Body,
+    Compute,
+    Constant,
+    Fold,
+    Load,
+    Loop,
+    Position,
+    Statement,
+    Store,
+    walk,
+)
+
+_MOST_LANES = 64
+_LARGEST_SCRATCH_OF_VECTORS = 128
+_TURNS_ENOUGH_TO_SHARE = 16
+_ASSUMED_SIZE = 4096  # of a symbolic extent
+
+
+def _turns(loop: Loop) -> float:
+    extent = loop.var.extent if isinstance(loop.var.extent, int) else _ASSUMED_SIZE
+    return extent / (loop.share[1] if loop.share and isinstance(loop.share[1], int) else 1)
+
+
+def _varying(loop: Loop) -> tuple[set[str], list[Statement]]:
+    """The names whose values differ from turn to turn, and the statements that would work on vectors."""
+    names, statements = {loop.var.text}, []
+    for statement in walk(loop.body):
+        match statement:
+            case Position(_, index) | Load(_, _, index):
+                inputs = {var.text for var in ix.variables(index)}
+                varies = not names.isdisjoint(inputs) or (isinstance(statement, Load) and statement.buffer.scratch > 0)
+            case Compute(_, _, _, args):
+                varies = not names.isdisjoint(args)
+            case _:
+                varies = isinstance(statement, Fold | Store)
+        if varies:
+            statements.append(statement)
+            names.add(getattr(statement, "name", ""))
+    return names, statements
+
+
+def _itemsize(statement: Statement) -> int:
+    assert not isinstance(statement, Loop)
+    return (statement.buffer if isinstance(statement, Store) else statement).dtype.itemsize
+
+
+def _plain_cost(statement: Statement) -> float:
+    if isinstance(statement, Compute | Fold):
+        return 4 if statement.op.startswith("arg") else cost_of(statement.op, statement.dtype)
+    return 0 if isinstance(statement, Constant) else 1
+
+
+def _access_cost(statement: Load | Store, var: ix.Var, varying: set[str], width: int) -> float:
+    picked = any(v != var and v.text in varying for v in ix.variables(statement.address))
+    stride = None if picked else ix.stride(statement.address, var)
+    if not isinstance(stride, int):
+        return 3.0 * width
+    if abs(stride) <= 1:
+        return 1 + (stride < 0)
+    return 2.0 + abs(stride) / 2 if abs(stride) <= access.WIDEST_SHUFFLED_STRIDE else 1.5 * width
+
+
+def _as_vectors(loop: Loop, cpu: Cpu) -> tuple[Loop, float]:
+    names, varying = _varying(loop)
+    data = [s for s in varying if isinstance(s, Load | Store | Fold) or (isinstance(s, Compute) and s.dtype != "int64")]
+    width = cpu.vector_bytes // max(map(_itemsize, data), default=8)
+    vectors = set(map(id, varying))
+
+    def cost(body: Body) -> float:
+        total = 0.0
+        for statement in body:
+            if isinstance(statement, Loop):
+                total += _turns(statement) * cost(statement.body)
+            elif isinstance(statement, Load | Store) and id(statement) in vectors:
+                total += _access_cost(statement, loop.var, names, width)
+            else:
+                total += _plain_cost(statement)
+        return total
+
+    # Several vectors at once hide latency, until they no longer fit the registers.
+    size = sum(
+        _access_cost(s, loop.var, names, width) if isinstance(s, Load | Store) else _plain_cost(s) for s in varying
+    )
+    accumulators = sum(1 + s.op.startswith("arg") for s in varying if isinstance(s, Fold))
+    room = cpu.registers // 16
+    together = (
+        4 if size <= 24 * room and accumulators <= 2 * room else 2 if size <= 400 and accumulators <= 4 * room else 1
+    )
+    lanes = min(width * together, _MOST_LANES)
+    while lanes > width and lanes > _turns(loop):
+        lanes //= 2
+    lanes = min(lanes, ix.bounds(loop.var.extent)[1])
+    finish = len(loop.folds) * 4 * math.log2(max(lanes, 2))
+    return dataclasses.replace(loop, lanes=lanes), math.ceil(_turns(loop) / width) * cost(loop.body) + finish
+
+
+def vectorise(body: Body, cpu: Cpu) -> tuple[Body, float]:
+    """The body with lanes on its best loops, and its cost."""
+    statements: list[Statement] = []
+    total = 0.0
+    for statement in body:
+        cost = _plain_cost(statement)
+        if isinstance(statement, Loop):
+            inner, cost = vectorise(statement.body, cpu)
+            choices = [(dataclasses.replace(statement, body=inner), (cost + 1) * _turns(statement))]
+            if _may_be_vector(statement):
+                choices.append(_as_vectors(statement, cpu))
+            statement, cost = min(choices, key=lambda choice: choice[1])
+        statements.append(statement)
+        total += cost
+    return tuple(statements), total
+
+
+def _may_be_vector(loop: Loop) -> bool:
+    if loop.ordered or loop.var.extent == 1:
+        return False
+    inner = [statement for statement in walk(loop.body) if isinstance(statement, Loop)]
+    scratch = [s.buffer.scratch for nested in inner for s in nested.body if isinstance(s, Store)]
+    return not any(nested.share for nested in inner) and max(scratch, default=0) <= _LARGEST_SCRATCH_OF_VECTORS
+
+
+def _only_stores(loop: Loop) -> bool:
+    """Whether nothing after the loop needs its results, and its turns can be dealt out."""
+    return not (loop.folds or loop.ordered or any(isinstance(s, Store) and s.buffer.scratch for s in loop.body))
+
+
+def _shared(loop: Loop) -> Loop:
+    inner = [statement for statement in loop.body if isinstance(statement, Loop | Store)]
+    few = _turns(loop) < _TURNS_ENOUGH_TO_SHARE and loop.lanes == 1
+    if few and all(
+        isinstance(s, Loop) and _only_stores(s) and not any(map(_is_ordered, walk(s.body))) and not s.share
+        for s in inner
+    ):
+        return dataclasses.replace(loop, body=tuple(_shared(s) if isinstance(s, Loop) else s for s in loop.body))
+    return dataclasses.replace(loop, share=(PART.index, PARTS.index))
+
+
+def _is_ordered(statement: Statement) -> bool:
+    return isinstance(statement, Loop) and statement.ordered
+
+
+def share(body: Body, in_place: bool) -> Body:
+    """The body with its outer loops dealt out among threads, or as it is if one of them cannot be.
+
+    Every thread repeats a loop that only folds. That is a race if the kernel overwrites what the loop reads.
+    """
+    loops = [statement for statement in body if isinstance(statement, Loop)]
+    storing = [loop for loop in loops if any(isinstance(s, Store) and not s.buffer.scratch for s in walk(loop.body))]
+    if not all(map(_only_stores, storing)) or (in_place and len(storing) < len(loops)):
+        return body
+    shared = {id(loop): _shared(loop) for loop in storing}
+    return tuple(shared.get(id(statement), statement) for statement in body)
+
+
+def stream(body: Body, buffers: set[str], cpu: Cpu, vector: Loop | None = None) -> Body:
+    """Marks the stores to these aligned buffers that write whole cache lines."""
+
+    def marked(statement: Statement) -> Statement:
+        if isinstance(statement, Loop):
+            inner = stream(statement.body, buffers, cpu, statement if statement.lanes > 1 else None)
+            return dataclasses.replace(statement, body=inner)
+        if not isinstance(statement, Store) or not vector or statement.buffer.name not in buffers:
+            return statement
+        rest = statement.address - vector.var.index
+        steps = [vector.lanes, ix.offset_of(rest), *(coefficient for _, coefficient in ix.terms_of(rest))]
+        aligned = all(step * statement.buffer.dtype.itemsize % cpu.vector_bytes == 0 for step in steps)
+        return dataclasses.replace(statement, streaming=aligned and vector.var not in ix.variables(rest))
+
+    return tuple(map(marked, body))

@@ -1,0 +1,1 @@
+"""Groups in, plan out: loop nests, library steps, and the memory that they share."""

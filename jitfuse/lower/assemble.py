@@ -1,0 +1,56 @@
+"""Gives every step's memory a place, and builds the runtime's plan."""
+
+from dataclasses import dataclass
+from typing import Any
+
+from jitfuse import _runtime
+from jitfuse.graph.graph import Graph
+from jitfuse.graph.node import Node
+from jitfuse.lower.memory import lay_out
+from jitfuse.lower.steps import Fixed, Memory, Step, Workspace
+from jitfuse.partition.group import Partition
+
+_WORTH_RELEASING_THE_GIL = 2_000  # cycles
+
+
+@dataclass
+class Plan:
+    native: _runtime.Plan
+    inputs: list[Node]  # in the order in which it takes them
+    graph: Graph
+    partition: Partition
+    steps: list[Step]
+    arena_bytes: int
+
+
+def _nbytes(memory: Memory) -> int:
+    if isinstance(memory, Node):
+        return memory.size * memory.dtype.itemsize
+    return memory.nbytes if isinstance(memory, Workspace) else memory.array.nbytes
+
+
+def assemble(graph: Graph, partition: Partition, steps: list[Step]) -> Plan:
+    layouts = partition.layouts
+    lifetimes: dict[Any, tuple[int, int, int]] = {}
+    for number, step in enumerate(steps):
+        for window in step.windows:
+            first = lifetimes[window.memory][1] if window.memory in lifetimes else number
+            lifetimes[window.memory] = (_nbytes(window.memory), first, number)
+
+    inputs = [memory for memory in lifetimes if isinstance(memory, Node) and memory.kind == "input"]
+    results = [layouts.memory[node] for node, _ in graph.outputs]
+    constants = {
+        memory: memory.array if isinstance(memory, Fixed) else memory["value"]
+        for memory in lifetimes
+        if isinstance(memory, Fixed) or (isinstance(memory, Node) and memory.kind == "constant")
+    }
+    places = {memory: (number, 0) for number, memory in enumerate([*inputs, *results, *constants])}
+    offsets, arena_bytes = lay_out({memory: life for memory, life in lifetimes.items() if memory not in places})
+    places |= {memory: (len(places), offset) for memory, offset in offsets.items()}  # type: ignore[misc]
+
+    result_layouts = [(r.dtype, r.shape, tuple(s * r.dtype.itemsize for s in layouts.strides[r])) for r in results]
+    releases_gil = sum(step.work for step in steps) >= _WORTH_RELEASING_THE_GIL
+    native = _runtime.Plan(len(inputs), result_layouts, list(constants.values()), arena_bytes, releases_gil)
+    for step in steps:
+        step.emit(native, [(places[w.memory][0], places[w.memory][1] + w.offset) for w in step.windows])
+    return Plan(native, inputs, graph, partition, steps, arena_bytes)

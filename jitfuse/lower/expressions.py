@@ -1,0 +1,122 @@
+"""The nodes of a loop group as terms, and its roots as sinks. A complex value is two terms, its `part`s."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from jitfuse.codegen import index as ix
+from jitfuse.codegen.loops import Buffer
+from jitfuse.graph.node import WRITES, Node
+from jitfuse.lower import reductions
+from jitfuse.lower.sinks import Sink
+from jitfuse.lower.terms import Term, Terms
+from jitfuse.partition import sites
+from jitfuse.partition.group import Group, Root
+from jitfuse.partition.layouts import Layouts
+from jitfuse.partition.sites import Site
+
+
+def part_dtype(dtype: np.dtype) -> np.dtype:
+    return np.finfo(dtype).dtype if dtype.kind == "c" else dtype
+
+
+def _parts(node: Node) -> range:
+    return range(2 if node.dtype.kind == "c" else 1)
+
+
+class Expressions:
+    def __init__(self, group: Group, layouts: Layouts, terms: Terms) -> None:
+        self.group, self.layouts, self.terms = group, layouts, terms
+        self.buffers: dict[Node, Buffer] = {}  # by the first version of each
+        self._known: dict[tuple[Node, tuple[ix.Index, ...], int], Term] = {}
+
+    def _place(self, node: Node, index: tuple[ix.Index, ...], part: int) -> tuple[Buffer, ix.Index]:
+        memory = self.layouts.memory[node]
+        buffer = self.buffers.setdefault(memory, Buffer(f"b{len(self.buffers)}", part_dtype(node.dtype)))
+        return buffer, ix.dot(index, self.layouts.strides[node]) * len(_parts(node)) + part
+
+    def term(self, node: Node, site: Site, part: int = 0) -> Term:
+        key = (node, site.index, part)
+        if key not in self._known:
+            self._known[key] = self._term(node, site, part)
+        return self._known[key]
+
+    def _term(self, node: Node, site: Site, part: int) -> Term:
+        terms, dtype = self.terms, part_dtype(node.dtype)
+        if node.kind == "constant" and all(isinstance(index, int) for index in site.index):
+            value = node["value"][site.index]
+            return terms.constant((value.real, value.imag)[part] if node.dtype.kind == "c" else value, dtype)
+        if node not in self.group.nodes or node.kind in WRITES:
+            return terms.load(*self._place(node, site.index, part))
+        match node.kind:
+            case "index":
+                return terms.position(ix.compose([node["expr"]], node.shape, site.index)[0])
+            case "reindex" | "gather":
+                return self.term(node.operands[0], site.at(self._mapped(node, site, node.operands[1:])), part)
+            case "concatenate":
+                return self._choose(list(sites.pieces(node, site)), site.index[node["axis"]], part)
+            case "reduce":
+                loops, inside = sites.reduction_site(node, site, self.layouts)
+                return reductions.fold(terms, node.op, loops, self.term(node.operands[0], inside))
+        return self._elementwise(node, site, part)
+
+    def _operand(self, operand: Node, site: Site, part: int = 0) -> Term:
+        return self.term(operand, sites.broadcast_site(site, operand), part)
+
+    def _elementwise(self, node: Node, site: Site, part: int) -> Term:
+        if node.op in ("copy", "real", "imag"):
+            return self._operand(node.operands[0], site, part if node.op == "copy" else node.op == "imag")
+        if node.op == "complex":
+            return self._operand(node.operands[part], site)
+        args = [self._operand(operand, site, part * (operand.dtype.kind == "c")) for operand in node.operands]
+        return self.terms.compute(node.op, part_dtype(node.dtype), *args)
+
+    def _mapped(self, node: Node, site: Site, indices: tuple[Node, ...]) -> tuple[ix.Index, ...]:
+        picks = [
+            self.terms.pick(self._operand(i, site), var.extent) for i, var in zip(indices, node.attrs.get("picks", ()))
+        ]
+        return sites.mapped(node, node.attrs.get("region", node.shape), site, picks)
+
+    def _choose(self, pieces: list[tuple[Node, ix.Index, Site]], along: ix.Index, part: int) -> Term:
+        if len(pieces) == 1:
+            return self.term(pieces[0][0], pieces[0][2], part)
+        first, second = pieces[: len(pieces) // 2], pieces[len(pieces) // 2 :]
+        return self.terms.choice(
+            along - first[-1][1], lambda: self._choose(first, along, part), lambda: self._choose(second, along, part)
+        )
+
+    def sinks(self, root: Root) -> list[Sink]:
+        node, site = root.node, root.site
+        if root.accumulates:
+            index = tuple(0 if axis in node["axes"] else at for axis, at in enumerate(site.index))
+            reduced = frozenset().union(*(ix.variables(site.index[axis]) for axis in node["axes"]))
+            return [Sink(*self._place(node, index, 0), self.term(node.operands[0], site), site.loops, node.op, reduced)]
+        if node.kind == "scan":
+            return [self._scan(node, site)]
+        if node.kind not in WRITES:
+            return [
+                Sink(*self._place(node, site.index, part), self.term(node, site, part), site.loops)
+                for part in _parts(node)
+            ]
+        index = self._mapped(node, site, node.operands[2:])
+        plain = {atom for at in index for atom, _ in ix.terms_of(at) if len(ix.terms_of(at)) == 1}
+        repeats = frozenset(site.loops).difference(plain) if node.kind == "scatter" else frozenset()
+        if node.kind == "scatter":  # two turns may hit one item unless they differ in an axis that no index depends on
+            repeats = repeats.union(
+                *(atom.variables for at in index for atom in ix.atoms_in(at) if not isinstance(atom, ix.Var))
+            )
+        op = "" if node.op == "copy" else node.op
+        values = [self._operand(node.operands[1], site, part) for part in _parts(node)]
+        return [
+            Sink(*self._place(node, index, part), value, site.loops, op, repeats) for part, value in enumerate(values)
+        ]
+
+    def _scan(self, node: Node, site: Site) -> Sink:
+        (buffer, address), value = self._place(node, site.index, 0), self.term(node.operands[0], site)
+        along = ix.variables(site.index[node["axis"]])
+        if not along:
+            return Sink(buffer, address, value, site.loops)
+        (var,) = along
+        if var == site.loops[-1]:
+            return Sink(buffer, address, self.terms.running(node.op, var, value), site.loops, ordered=along)
+        return Sink(buffer, address, value, site.loops, node.op, along, address - ix.stride(address, var))  # type: ignore[operator]

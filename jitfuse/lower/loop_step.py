@@ -1,0 +1,113 @@
+"""A loop group to a kernel: every stage, in order."""
+
+from __future__ import annotations
+
+import itertools
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from jitfuse.base import counters
+from jitfuse.base.options import Options
+from jitfuse.codegen import cache, emit, vectorise
+from jitfuse.codegen import index as ix
+from jitfuse.codegen.loops import Body, Buffer, Kernel, Load, Loop, Store, is_threaded, walk
+from jitfuse.graph.node import WRITES
+from jitfuse.lower import sinks as nests
+from jitfuse.lower.expressions import Expressions
+from jitfuse.lower.reductions import Reducer
+from jitfuse.lower.schedule import schedule
+from jitfuse.lower.sinks import Sink
+from jitfuse.lower.steps import Memory, Step, Window, Workspace
+from jitfuse.lower.terms import Terms
+from jitfuse.partition.group import Group
+from jitfuse.partition.layouts import Layouts
+from jitfuse.target import machine
+
+_WORTH_THREADS = 12_000  # instructions
+
+
+def _peel_scan(terms: Terms, sink: Sink) -> list[Sink]:
+    """The first turn of a scan along an outer axis has nothing to combine with."""
+    if sink.previous is None:
+        return [sink]
+    (var,) = sink.ordered
+    first, rest = (nests.piece_of(terms, [sink], var, *ends)[0] for ends in ((0, 1), (1, var.extent)))
+    return [replace(first, op="", previous=None), rest]
+
+
+def _phases(group: Group, expressions: Expressions, reducer: Reducer) -> list[list[Sink]]:
+    terms = expressions.terms
+    sinks = [sink for root in reversed(group.roots) for sink in expressions.sinks(root)]
+    reduced = {expressions.buffers[expressions.layouts.memory[root.node]] for root in group.roots if root.accumulates}
+    sinks = nests.merge_loops(terms, nests.divide_loops(terms, sinks))
+    sinks = nests.unroll_short_loops(terms, sinks)
+    sinks = reducer.lower(sinks, lambda sink: sink.buffer in reduced)
+    sinks = [piece for sink in sinks for piece in _peel_scan(terms, sink)]
+    sinks = nests.EdgeSplitter(terms, sinks).split(sinks)
+    once = (ix.Var("once", 1),)  # a loop, so that one thread alone does it
+    return [[replace(sink, loops=sink.loops or once) for sink in phase] for phase in (sinks, reducer.finish) if phase]
+
+
+def _normalised(body: Body, starts: dict[Buffer, int], buffers: dict[Buffer, Buffer]) -> Body:
+    def moved(statement: Any) -> Any:
+        if isinstance(statement, Loop):
+            return replace(statement, body=tuple(map(moved, statement.body)))
+        if isinstance(statement, Load | Store) and not statement.buffer.scratch:
+            return replace(
+                statement, buffer=buffers[statement.buffer], address=statement.address - starts[statement.buffer]
+            )
+        return statement
+
+    return tuple(map(moved, body))
+
+
+def _starts(phases: list[Body]) -> dict[Buffer, int]:
+    """Offsets go into the arguments, so that the same work on another part of an array is the same kernel."""
+    starts: dict[Buffer, int] = {}
+    for statement in itertools.chain.from_iterable(map(walk, phases)):
+        if isinstance(statement, Load | Store) and not statement.buffer.scratch:
+            offset = ix.offset_of(statement.address)
+            starts[statement.buffer] = min(offset, starts.get(statement.buffer, offset))
+    return starts
+
+
+def lower_loop(group: Group, layouts: Layouts, options: Options) -> Step:
+    terms, cpu = Terms(), machine.cpu()
+    expressions = Expressions(group, layouts, terms)
+    memories: dict[Buffer, Memory] = {}
+
+    def temporary(dtype: np.dtype, items: int) -> Buffer:
+        memories[buffer := Buffer(f"partial{len(memories)}", dtype)] = Workspace(items * dtype.itemsize)
+        return buffer
+
+    bodies = [schedule(sinks) for sinks in _phases(group, expressions, Reducer(terms, temporary))]
+    memories |= {buffer: memory for memory, buffer in expressions.buffers.items()}
+    fresh = [root.node for root in group.roots if root.node.kind not in WRITES and not root.accumulates]
+    large = sum(node.size * node.dtype.itemsize for node in fresh) >= machine.streaming_bytes()
+    streamed = {
+        expressions.buffers[node].name for node in fresh if large and node.kind != "scan" and node.size > 1 << 16
+    }
+
+    work = 0.0
+    for number, body in enumerate(bodies):
+        body, cost = vectorise.vectorise(body, cpu)
+        in_place = any(root.node.kind in WRITES for root in group.roots)
+        body = vectorise.share(body, in_place) if cost >= _WORTH_THREADS else body
+        bodies[number], work = vectorise.stream(body, streamed, cpu), work + cost
+
+    starts = _starts(bodies)
+    buffers = {old: Buffer(f"a{number}", old.dtype) for number, old in enumerate(starts)}
+    phases = tuple(_normalised(body, starts, buffers) for body in bodies)
+    kernel = Kernel(tuple(buffers.values()), phases, fastmath=options.fastmath)
+    library, compiled = cache.library(str(kernel), cpu, len(phases), lambda: emit.to_llvm(kernel, cpu))
+    if compiled:
+        counters.count("kernels_compiled")
+
+    def add_to(plan: Any, places: list[tuple[int, int]]) -> None:
+        for address, body in zip(library.addresses, phases):
+            plan.add_kernel(address, places, is_threaded(body), library)
+
+    windows = [Window(memories[buffer], start * buffer.dtype.itemsize) for buffer, start in starts.items()]
+    return Step("loop", group, windows, add_to, work, {"kernel": kernel})

@@ -1,0 +1,32 @@
+"""Lays out the arena: values whose lifetimes do not meet share bytes."""
+
+import bisect
+from collections import defaultdict
+from collections.abc import Mapping
+
+_LINE = 64
+
+
+def lay_out(lifetimes: Mapping[object, tuple[int, int, int]]) -> tuple[dict[object, int], int]:
+    """Given each value's (bytes, first step, last step), gives its offset, and the size of the arena."""
+    born, dying = defaultdict(list), defaultdict(list)
+    for key, (_, first, last) in lifetimes.items():
+        born[first].append(key)
+        dying[last].append(key)
+    offsets: dict[object, int] = {}
+    spans: dict[object, tuple[int, int]] = {}
+    taken: list[tuple[int, int]] = []
+    size = 0
+    for step in sorted({*born, *dying}):
+        for key in sorted(born[step], key=lambda key: -lifetimes[key][0]):
+            nbytes, start = lifetimes[key][0], 0
+            for low, high in taken:
+                if low - start >= max(nbytes, 1):
+                    break
+                start = high
+            offsets[key], spans[key] = start, (start, start + -(-max(nbytes, 1) // _LINE) * _LINE)
+            bisect.insort(taken, spans[key])
+            size = max(size, spans[key][1])
+        for key in dying[step]:
+            taken.pop(bisect.bisect_left(taken, spans[key]))
+    return offsets, size

@@ -1,0 +1,37 @@
+"""The steps that may call into Python: a NumPy function, and raising an exception."""
+
+from typing import Any
+
+import numpy as np
+
+from jitfuse.graph.graph import Graph
+from jitfuse.lower.steps import Step, Window, window_of
+from jitfuse.partition.group import Group
+from jitfuse.partition.layouts import Layouts
+
+
+def lower_check(group: Group, layouts: Layouts) -> Step:
+    (node,) = group.nodes
+
+    def add_to(plan: Any, places: list[tuple[int, int]]) -> None:
+        plan.add_check(places[0], node["low"], node["high"], node["error"], node["message"])
+
+    return Step("check", group, [window_of(node.operands[0], layouts)], add_to)
+
+
+def lower_host(group: Group, graph: Graph, layouts: Layouts) -> Step:
+    (node,) = group.nodes
+    items, call = graph.users(node), node["call"]
+    positions = [item["position"] for item in items]
+    windows: list[Window] = [window_of(value, layouts) for value in (*node.operands, *items)]
+
+    def used_results(*arrays: Any) -> tuple[Any, ...]:
+        with np.errstate(all="ignore"):
+            results = call(*arrays)
+        return tuple(results[position] for position in positions)
+
+    def add_to(plan: Any, places: list[tuple[int, int]]) -> None:
+        placed = [(place, window.layout) for place, window in zip(places, windows)]
+        plan.add_host(used_results, placed[: len(node.operands)], placed[len(node.operands) :])
+
+    return Step("numpy", group, windows, add_to)

@@ -1,0 +1,149 @@
+"""Reductions as folds in registers, as sums in memory, and in chunks that threads can share."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from jitfuse.codegen import index as ix
+from jitfuse.codegen.folds import identity
+from jitfuse.codegen.loops import Buffer
+from jitfuse.lower import sinks as nests
+from jitfuse.lower.sinks import Chunked, Sink
+from jitfuse.lower.terms import BOOL, I64, Substitution, Term, Terms, reachable
+from jitfuse.partition.sites import Short
+
+# The chunks depend on the shapes alone, so results do not depend on the number of threads.
+_MOST_CHUNKS = 64
+_WORK_A_CHUNK = 1 << 16
+_NOWHERE = Buffer("", BOOL)
+
+
+def _unrolled(terms: Terms, op: str, items: Sequence[Term]) -> Term:
+    total = items[0]
+    if not op.startswith("arg"):
+        for item in items[1:]:
+            total = terms.compute(op, item.dtype, total, item)
+        return total
+    position = terms.constant(0, I64)
+    for turn, item in enumerate(items[1:], 1):
+        no_better = terms.compute("less_equal" if op == "argmax" else "greater_equal", BOOL, item, total)
+        stays = terms.compute("bitwise_or", BOOL, no_better, terms.compute("not_equal", BOOL, total, total))
+        total = terms.compute("where", item.dtype, stays, total, item)
+        position = terms.compute("where", I64, stays, position, terms.constant(turn, I64))
+    return position
+
+
+def _fold_one(terms: Terms, op: str, var: ix.Var, term: Term) -> Term:
+    if isinstance(var, Short) or var.extent == 1 and not isinstance(var, Chunked):
+        return _unrolled(terms, op, [Substitution(terms, {var: turn})(term) for turn in range(var.extent)])
+    whole = [Sink(_NOWHERE, 0, term, (var,), op, frozenset([var]))]
+    pieces = [piece[0] for piece in nests.EdgeSplitter(terms, whole).pieces(whole, var)]
+    if len(pieces) == 1:
+        return terms.fold(op, var, term)
+    return _unrolled(terms, op, [terms.fold(op, piece.loops[0], piece.term) for piece in pieces])
+
+
+def fold(terms: Terms, op: str, loops: Sequence[ix.Var], term: Term) -> Term:
+    """The term folded over these loops."""
+    if not loops:
+        return terms.constant(0, I64) if op.startswith("arg") else term
+    nest = [Sink(_NOWHERE, 0, term, tuple(loops), op, frozenset(loops))]
+    if not any(isinstance(var, Chunked) for var in loops) and not all(isinstance(var, Short) for var in loops):
+        nest = nests.merge_loops(terms, nests.divide_loops(terms, nest))
+    term = nest[0].term
+    for var in reversed(nest[0].loops):
+        term = _fold_one(terms, op, var, term)
+    return term
+
+
+def _count(loops: Sequence[ix.Var]) -> int:
+    return math.prod(var.high + 1 for var in loops)
+
+
+def _chunk_count(sinks: Sequence[Sink], outer: ix.Var) -> int:
+    folds = [term for term in reachable(sink.term for sink in sinks) if term.op == "fold"]
+    turns = max(_count(sink.loops) for sink in sinks)
+    work = turns * sum(term.cost for term in reachable(sink.term for sink in sinks))
+    work += sum(_count([*term.free, term.data[1]]) for term in folds)
+    # Enough turns a chunk that its results are small beside its input, and that no chunk of vectors is empty.
+    least_turns = 16 if all(len(sink.loops) > 1 for sink in sinks if outer in sink.ordered) else 256
+    keeps_row = any(sink.op and not sink.ordered.issuperset(sink.loops) for sink in sinks)
+    if any(sink.op.startswith("arg") for sink in sinks):
+        least_turns = 256
+    elif not keeps_row and least_turns == 16:
+        least_turns = 1
+    count = min(_MOST_CHUNKS, work // _WORK_A_CHUNK, (outer.high + 1) // least_turns)
+    return 1 << max(count, 1).bit_length() - 1
+
+
+class Reducer:
+    """Turns sinks that reduce into sinks that store. Chunks leave partial results, which `finish` combines."""
+
+    def __init__(self, terms: Terms, temporary: Callable[[np.dtype, int], Buffer]) -> None:
+        self.terms, self.temporary = terms, temporary
+        self.finish: list[Sink] = []
+
+    def lower(self, sinks: list[Sink], reducing: Callable[[Sink], bool]) -> list[Sink]:
+        outer = next(
+            (sink.loops[0] for sink in sinks if reducing(sink) and sink.ordered.intersection(sink.loops[:1])), None
+        )
+        chunk = None
+        if (
+            outer
+            and not isinstance(outer, Short)
+            and isinstance(outer.extent, int)
+            and (count := _chunk_count(sinks, outer)) > 1
+        ):
+            chunk = ix.Var("chunk", count)
+            stretch = Chunked(f"{outer}c", outer.extent, chunk)
+            sinks = nests.changed(self.terms, sinks, {outer: stretch.index}, {outer: [stretch]})
+        result: list[Sink] = []
+        for sink in sinks:
+            chunked = chunk and sink.loops and isinstance(sink.loops[0], Chunked)
+            parts = (
+                self._partial(sink, chunk)
+                if chunk and reducing(sink) and sink.ordered.intersection(sink.loops[:1])
+                else [sink]
+            )
+            for part in parts:
+                for plain in self._plain(part) if reducing(sink) else [part]:
+                    result.append(replace(plain, loops=(chunk, *plain.loops)) if chunk and chunked else plain)
+        return result
+
+    def _partial(self, sink: Sink, chunk: ix.Var) -> list[Sink]:
+        terms, kept = self.terms, [var for var in sink.loops if var not in sink.ordered]
+        position: ix.Index = 0
+        for var in kept:
+            position = position * var.extent + var.index
+        row = -(-_count(kept) // 16) * 16  # so that no two threads write to one cache line
+        address = chunk.index * row + position
+        partial = self.temporary(sink.buffer.dtype, chunk.extent * row)
+        parts = [replace(sink, buffer=partial, address=address)]
+        if sink.op.startswith("arg"):
+            extremes = self.temporary(sink.term.dtype, chunk.extent * row)
+            parts.append(replace(parts[0], buffer=extremes, op="maximum" if sink.op == "argmax" else "minimum"))
+            best = terms.pick(terms.fold(sink.op, chunk, terms.load(extremes, address)), chunk.extent)
+            total = terms.load(partial, best * row + position)
+        else:
+            total = terms.fold(sink.op, chunk, terms.load(partial, address))
+        self.finish.append(Sink(sink.buffer, sink.address, total, tuple(kept)))
+        return parts
+
+    def _plain(self, sink: Sink) -> list[Sink]:
+        loops, inner = list(sink.loops), list[ix.Var]()
+        while loops and loops[-1] in sink.ordered:
+            inner.insert(0, loops.pop())
+        term = fold(self.terms, sink.op, inner, sink.term)
+        if sink.ordered.isdisjoint(loops):
+            return [Sink(sink.buffer, sink.address, term, tuple(loops))]
+        # Some kept loop lies inside a reduced one, so the totals live in memory, and start there as the identity.
+        first = next(depth for depth, var in enumerate(loops) if var in sink.ordered)
+        copies = {var: ix.Var(f"{var}z", var.extent) for var in loops[first:] if var not in sink.ordered}
+        address = ix.substitute(sink.address, {var: copy.index for var, copy in copies.items()})
+        start = self.terms.constant(identity(sink.op, term.dtype), term.dtype)
+        clear = Sink(sink.buffer, address, start, (*loops[:first], *copies.values()))
+        return [clear, replace(sink, term=term, loops=tuple(loops))]

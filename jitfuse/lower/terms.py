@@ -1,0 +1,158 @@
+"""Scalar expressions over loop variables. Equal terms are one object, and a term knows which loops it depends on.
+
+Every change to a nest (merging loops, unrolling, splitting at an edge) is a substitution of variables in its terms.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from typing import Any
+
+import numpy as np
+
+from jitfuse.codegen import index as ix
+from jitfuse.codegen.costs import cost_of
+from jitfuse.codegen.loops import Buffer
+
+I64, BOOL = np.dtype(np.int64), np.dtype(bool)
+
+
+class Term:
+    """`op` is an elementwise operation, or one of:
+
+    - "constant", whose `data` is the value;
+    - "position", the value of `index`;
+    - "load", from the buffer `data` at `index`;
+    - "choice", the first argument where `index` is negative and else the second;
+    - "fold" and "running", whose `data` is (operation, variable): the total over that loop, or the total so far.
+    """
+
+    __slots__ = ("args", "data", "dtype", "free", "index", "needs", "number", "op")
+
+    def __init__(
+        self, number: int, op: str, dtype: np.dtype, args: tuple[Term, ...], data: Any, index: ix.Index
+    ) -> None:
+        self.number, self.op, self.dtype, self.args, self.data, self.index = number, op, dtype, args, data, index
+        self.needs: tuple[Term, ...] = (*args, *picked(index))
+        self.free: frozenset[ix.Var] = ix.variables(index).union(*(arg.free for arg in args))
+        if op in ("fold", "running"):
+            self.free = (self.free | data[1].variables) - ({data[1]} if op == "fold" else set())
+
+    @property
+    def cost(self) -> int:
+        return 0 if self.op == "constant" else cost_of(self.op, self.dtype)
+
+
+class Pick(ix.Atom):
+    """A term inside an address."""
+
+    __slots__ = ("term",)
+
+    def __init__(self, term: Term, high: int) -> None:
+        super().__init__(f"t{term.number}", 0, high, term.free)
+        self.term = term
+
+
+def picked(index: ix.Index) -> list[Term]:
+    return [atom.term for atom in ix.atoms_in(index) if isinstance(atom, Pick)]
+
+
+def reachable(terms: Iterable[Term], descend: Callable[[Term], bool] = lambda term: True) -> Iterator[Term]:
+    """Each of these terms and all that they need, once. What a term needs is passed over unless `descend(term)`."""
+    stack = list(dict.fromkeys(terms))
+    seen = set(stack)
+    while stack:
+        term = stack.pop()
+        yield term
+        if descend(term):
+            stack += [need for need in dict.fromkeys(term.needs) if need not in seen]
+            seen.update(term.needs)
+
+
+class Terms:
+    """Makes terms. Their numbers rise, so a term comes after all that it needs."""
+
+    def __init__(self) -> None:
+        self._known: dict[Any, Term] = {}
+
+    def _make(
+        self, op: str, dtype: np.dtype, args: tuple[Term, ...] = (), data: Any = None, index: ix.Index = 0
+    ) -> Term:
+        key = (op, dtype, args, data.tobytes() if op == "constant" else data, index)
+        if key not in self._known:
+            self._known[key] = Term(len(self._known), op, dtype, args, data, index)
+        return self._known[key]
+
+    def constant(self, value: Any, dtype: np.dtype) -> Term:
+        return self._make("constant", dtype, data=np.array(value, dtype)[()])
+
+    def position(self, index: ix.Index) -> Term:
+        return self.constant(index, I64) if isinstance(index, int) else self._make("position", I64, index=index)
+
+    def load(self, buffer: Buffer, address: ix.Index) -> Term:
+        return self._make("load", buffer.dtype, data=buffer, index=address)
+
+    def compute(self, op: str, dtype: np.dtype, *args: Term) -> Term:
+        if op == "where" and args[0].op == "constant":
+            return args[1] if args[0].data else args[2]
+        return self._make(op, dtype, args)
+
+    def choice(self, test: ix.Index, negative: Callable[[], Term], otherwise: Callable[[], Term]) -> Term:
+        low, high = ix.bounds(test)
+        if high < 0 or low >= 0:
+            return negative() if high < 0 else otherwise()
+        first = negative()
+        return self._make("choice", first.dtype, (first, otherwise()), index=test)
+
+    def fold(self, op: str, var: ix.Var, term: Term) -> Term:
+        return self._make("fold", I64 if op.startswith("arg") else term.dtype, (term,), (op, var))
+
+    def running(self, op: str, var: ix.Var, term: Term) -> Term:
+        return self._make("running", term.dtype, (term,), (op, var))
+
+    def pick(self, term: Term, extent: ix.Extent) -> ix.Index:
+        """The term as an index into an axis. It is clamped, so whatever the data, no access leaves its array."""
+        if term.op in ("constant", "position"):
+            return ix.clamp(int(term.data) if term.op == "constant" else term.index, extent)
+        last = self.position(extent - 1)
+        inside = self.compute("minimum", I64, self.compute("maximum", I64, term, self.constant(0, I64)), last)
+        return Pick(inside, ix.bounds(extent)[1] - 1).index
+
+
+class Substitution:
+    """Replaces free variables, simplifying on the way."""
+
+    def __init__(self, terms: Terms, values: Mapping[ix.Var, ix.Index]) -> None:
+        self.terms, self.values = terms, values
+        self._done: dict[Term, Term] = {}
+
+    def index(self, index: ix.Index) -> ix.Index:
+        if ix.variables(index).isdisjoint(self.values):
+            return index
+        return ix.map_leaves(index, self._atom)
+
+    def _atom(self, atom: Any) -> ix.Index:
+        return Pick(self(atom.term), atom.high).index if isinstance(atom, Pick) else self.values.get(atom, atom.index)
+
+    def __call__(self, term: Term) -> Term:
+        if term.free.isdisjoint(self.values):
+            return term
+        if term not in self._done:
+            self._done[term] = self._replace(term)
+        return self._done[term]
+
+    def _replace(self, term: Term) -> Term:
+        terms, index = self.terms, self.index(term.index)
+        match term.op:
+            case "position":
+                return terms.position(index)
+            case "load":
+                return terms.load(term.data, index)
+            case "choice":
+                return terms.choice(index, lambda: self(term.args[0]), lambda: self(term.args[1]))
+            case "fold" if term.data[1] in self.values:
+                free = {var: value for var, value in self.values.items() if var != term.data[1]}
+                return terms.fold(*term.data, Substitution(terms, free)(term.args[0]))
+            case "fold" | "running":
+                return getattr(terms, term.op)(*term.data, self(term.args[0]))
+        return terms.compute(term.op, term.dtype, *map(self, term.args))

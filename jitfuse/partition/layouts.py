@@ -1,0 +1,62 @@
+"""The strides, in items, that each value has if it is stored, and so the order in which to loop over it."""
+
+from jitfuse.codegen import index as ix
+from jitfuse.graph import layout
+from jitfuse.graph.graph import Graph
+from jitfuse.graph.layout import Strides
+from jitfuse.graph.node import WRITES, Node, Order, Shape
+
+
+def _steps(address: ix.Index, shape: Shape) -> Strides:
+    """How far the address moves along each axis; where that is uneven, at the first step."""
+    origin = dict.fromkeys(ix.variables(address) - set().union(*map(ix.variables, shape)), 0)
+    start = ix.substitute(address, origin)
+    return tuple(ix.offset_of(ix.substitute(address, origin | {var: 1}) - start) for var in ix.axis_vars(shape))
+
+
+class Layouts:
+    def __init__(self, graph: Graph) -> None:
+        self.strides: dict[Node, Strides] = {}
+        self.memory: dict[Node, Node] = {}
+        for node in graph:
+            self.memory[node] = self.memory[node.operands[0]] if node.kind in (*WRITES, "after") else node
+        wanted = {self.memory[node]: order for node, order in graph.outputs}
+        for node in graph:
+            if node.kind == "input":
+                self.strides[node] = node["strides"]
+            elif self.memory[node] is not node:
+                self.strides[node] = self.strides[self.memory[node]]
+            else:
+                order = wanted.get(node) or node.attrs.get("order") or self._natural_order(node)
+                self.strides[node] = layout.dense_strides(node.shape, order)
+
+    def _seen_through(self, node: Node) -> Strides:
+        """The strides with which a node's items lie in the memory that it shows."""
+        if node.kind != "reindex":
+            return self.strides[node]
+        return _steps(ix.dot(node["map"], self.strides[node.operands[0]]), node.shape)
+
+    def _natural_order(self, node: Node) -> Order:
+        if node.kind == "reindex":
+            return layout.common_order(node.ndim, [(node.shape, self._seen_through(node))])
+        followed = node.operands if node.kind in ("elementwise", "concatenate", "reduce", "scan") else ()
+        return layout.common_order(node.ndim, [(operand.shape, self._seen_through(operand)) for operand in followed])
+
+    def order(self, node: Node) -> Order:
+        """Its axes, slowest first."""
+        return self._natural_order(node) if node.kind == "reindex" else layout.order_of(self.strides[node])
+
+    def region_order(self, write: Node) -> Order:
+        if write.kind == "scatter":
+            return layout.c_order(len(write["region"]))
+        return layout.order_of(_steps(ix.dot(write["map"], self.strides[write]), write["region"]))
+
+    def window(self, node: Node) -> tuple[ix.Extent, Strides] | None:
+        """The offset and strides of a view in the memory that it shows, if it is evenly spaced there."""
+        if node.kind != "reindex":
+            return 0, self.strides[node]
+        address = ix.dot(node["map"], self.strides[node.viewed])
+        strides = tuple(ix.stride(address, var) for var in ix.axis_vars(node.shape))
+        return (
+            None if None in strides else (ix.substitute(address, dict.fromkeys(ix.axis_vars(node.shape), 0)), strides)
+        )

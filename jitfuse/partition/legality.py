@@ -1,0 +1,75 @@
+"""When computing a value inside a group would give a wrong answer, or a kernel too large to compile."""
+
+import bisect
+
+from jitfuse.codegen import index as ix
+from jitfuse.graph.graph import Graph
+from jitfuse.graph.node import WRITES, Node
+from jitfuse.partition import sites
+from jitfuse.partition.group import Group
+from jitfuse.partition.layouts import Layouts
+from jitfuse.partition.sites import Site
+
+LARGEST_GROUP = 400
+DEEPEST_CHAIN = 64
+_MOST_INHERITED = 32
+
+
+class Legality:
+    """Groups are formed from the last node back, so a write has its group before any reader of what it overwrites."""
+
+    def __init__(self, graph: Graph, layouts: Layouts) -> None:
+        self.layouts = layouts
+        self.overwriter: dict[Node, Node] = {}
+        self.placed: dict[Node, tuple[Group, Site]] = {}
+        self.effects: list[int] = []  # the positions of the nodes that can raise
+        # For each node, those in its expression that read memory which a later write changes.
+        self.readers: dict[Node, list[Node]] = {}
+        for position, node in enumerate(graph):
+            if node.kind in WRITES or node.kind == "after":
+                self.overwriter[node.operands[0]] = node if node.kind in WRITES else node.operands[1]
+            elif node.is_effect:
+                self.effects.append(position)
+        for node in graph if self.overwriter else ():
+            read = node.operands[1:] if node.kind in WRITES else node.operands
+            found = [node] if any(operand.viewed in self.overwriter for operand in read) else []
+            for operand in read if node.kind == "elementwise" else ():
+                if operand.kind == "elementwise" and operand.shape == node.shape and graph.dag.out_degree(operand) == 1:
+                    found += self.readers[operand] if operand not in self.overwriter else []
+            self.readers[node] = found[:_MOST_INHERITED]
+
+    def objection(self, node: Node, group: Group, site: Site, depth: int = 0) -> str | None:
+        if len(group.nodes) >= LARGEST_GROUP or depth >= DEEPEST_CHAIN:
+            return "the group is as large as one kernel may be"
+        # Looking through the whole expression stores it once, and not each of its reads.
+        for reader in self.readers.get(node, ()):
+            for version, index in self._reads(reader, site):
+                if version in self.overwriter and self._is_overwritten(version, index, group):
+                    return "it reads memory that is overwritten before it is used"
+        return None
+
+    def may_delay(self, node: Node, position: int, group: Group) -> bool:
+        """A write that the caller can see must not pass anything that can raise."""
+        passed = bisect.bisect(self.effects, group.position) - bisect.bisect(self.effects, position)
+        return not (node.is_effect and passed)
+
+    def _reads(self, node: Node, site: Site) -> list[tuple[Node, tuple[ix.Index, ...]]]:
+        if node.kind == "reindex":
+            return [(node.viewed, sites.mapped(node, node.shape, site, ()))]
+        reads = []
+        for operand, at in sites.operand_sites(node, site, self.layouts):
+            reads += self._reads(operand, at) if operand.kind == "reindex" else [(operand, at.index)]
+        return reads
+
+    def _is_overwritten(self, version: Node, index: tuple[ix.Index, ...], group: Group) -> bool:
+        write = self.overwriter[version]
+        if write not in self.placed:
+            return False
+        writer, site = self.placed[write]
+        if group is not writer:
+            return group.position > writer.position
+        if write.kind == "scatter" or write.operands[0] is not version:
+            return True
+        written = sites.mapped(write, write["region"], site, ())
+        apart = any(a[1] < b[0] or b[1] < a[0] for a, b in zip(map(ix.bounds, index), map(ix.bounds, written)))
+        return index != written and not apart

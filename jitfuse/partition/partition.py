@@ -1,0 +1,183 @@
+"""Forms the groups, from the last node back to the first.
+
+When a node is reached, all its uses are known. It is either computed at each of them, or stored by a group that runs
+no later than any of them. Groups keep one order from the start, so they can never form a cycle.
+"""
+
+from __future__ import annotations
+
+from collections import defaultdict
+
+from jitfuse.base.options import Options
+from jitfuse.graph.graph import Graph
+from jitfuse.graph.node import WRITES, Node
+from jitfuse.partition import sites
+from jitfuse.partition.group import Group, Partition, Refusal, Root
+from jitfuse.partition.layouts import Layouts
+from jitfuse.partition.legality import Legality
+from jitfuse.partition.profit import INLINED, Profit
+from jitfuse.partition.sites import Site
+
+_IN_MEMORY = frozenset({"input", "constant", "after", "item"})
+_LOOPS = INLINED | WRITES | {"reindex", "scan"}
+_RECENT_GROUPS = 8
+_MOST_ROOTS = 16
+
+
+class _Uses:
+    def __init__(self) -> None:
+        self.sites: dict[tuple[Group, Site], int] = {}  # with how deep in its group's expression each lies
+        self.whole: set[Group] = set()  # the groups that need it in memory
+
+    @property
+    def groups(self) -> set[Group]:
+        return self.whole | {group for group, _ in self.sites}
+
+
+class _Partitioner:
+    def __init__(self, graph: Graph, options: Options) -> None:
+        self.layouts = Layouts(graph)
+        self.legality = Legality(graph, self.layouts)
+        self.profit = Profit(graph, self.layouts)
+        self.fuses = options.enabled("fusion")
+        self.outputs = {node for node, _ in graph.outputs}
+        self.uses: dict[Node, _Uses] = defaultdict(_Uses)
+        self.groups: list[Group] = []  # latest first
+        self.refusals: list[Refusal] = []
+
+    def place(self, node: Node, position: int) -> None:
+        uses = self.uses.pop(node, None) or _Uses()
+        is_step = node.kind not in _IN_MEMORY | _LOOPS
+        if not is_step and (node.size == 0 or not (uses.groups or node in self.outputs or node.is_effect)):
+            return
+        if node.kind in _IN_MEMORY:
+            for operand in node.operands:
+                self.uses[operand].whole |= uses.groups
+        elif is_step:
+            self.groups.append(group := Group(position, is_loop=False, nodes={node: None}))
+            for operand in node.operands:
+                self.uses[operand].whole.add(group)
+        elif node.kind == "reindex" and (not uses.whole or self.layouts.window(node)):
+            self.uses[node.operands[0]].whole |= uses.whole
+            self._inline(node, uses)
+        elif self._must_store(node, uses):
+            self._store(node, position, uses)
+        elif reason := self._objection(node, uses):
+            self.refusals.append(Refusal(node, reason))
+            self._store(node, position, uses)
+        else:
+            self._inline(node, uses)
+
+    def _must_store(self, node: Node, uses: _Uses) -> bool:
+        return node.kind not in INLINED or bool(uses.whole) or node in self.outputs or "order" in node.attrs
+
+    def _objection(self, node: Node, uses: _Uses) -> str | None:
+        if not self.fuses and not (node.op == "copy" or "label" in node.attrs and node.kind != "reduce"):
+            return "fusion is disabled"
+        for (group, site), depth in uses.sites.items():
+            if reason := self.legality.objection(node, group, site, depth):
+                return reason
+        return self.profit.objection(node, [site for _, site in uses.sites])
+
+    def _inline(self, node: Node, uses: _Uses) -> None:
+        for (group, site), depth in uses.sites.items():
+            self._compute(node, group, site, depth)
+
+    def _compute(self, node: Node, group: Group, site: Site, depth: int) -> None:
+        group.nodes[node] = None
+        for operand, at in sites.operand_sites(node, site, self.layouts):
+            self._use(operand, group, at, depth + (node.kind != "reindex"))
+
+    def _use(self, node: Node, group: Group, site: Site, depth: int) -> None:
+        known = self.uses[node].sites
+        known[group, site] = max(depth, known.get((group, site), 0))
+
+    def _store(self, node: Node, position: int, uses: _Uses) -> None:
+        first = min(uses.groups, key=lambda group: group.position, default=None)
+        root = self._root_among_uses(node, first, uses) if first else None
+        if first and root:
+            group, depth = first, uses.sites[first, root.site]
+        else:
+            root, depth = self._root(node), 0
+            group = self._companion(root, position, first) or self._new_group(position)
+        group.roots.append(root)
+        group.loops = max(group.loops, root.site.loops, key=len)
+        group.sources |= self.profit.sources_of(node)
+        if root.accumulates:
+            group.nodes[node] = None
+            self._use(node.operands[0], group, root.site, 1)
+        else:
+            self._compute(node, group, root.site, depth)
+        if node.kind in WRITES:
+            self.legality.placed[node] = group, root.site
+            self.uses[node.operands[0]].whole.add(group)
+
+    def _new_group(self, position: int) -> Group:
+        self.groups.append(Group(position, is_loop=True))
+        return self.groups[-1]
+
+    def _root(self, node: Node) -> Root:
+        if node.kind in WRITES:
+            return Root(node, sites.nest(node["region"], self.layouts.region_order(node)))
+        if node.kind != "reduce":
+            return Root(node, sites.nest(node.shape, self.layouts.order(node)))
+        source = node.operands[0]
+        order = self.layouts.order(source)
+        if node.size != 1 and (node.op.startswith("arg") or self.profit.folds_in_registers(node)):
+            return Root(node, sites.nest(node.shape, order))
+        return Root(node, sites.nest(source.shape, order), accumulates=True)
+
+    def _root_among_uses(self, node: Node, group: Group, uses: _Uses) -> Root | None:
+        """If the first group to use the node visits each of its items just once, that group can store them too."""
+        here = [(site, depth) for (user, site), depth in uses.sites.items() if user is group]
+        if node.kind not in INLINED or group in uses.whole or len(here) != 1 or not self._takes_roots(group):
+            return None
+        site, depth = here[0]
+        each_once = sorted(map(str, site.loops)) == sorted(str(i) for i in site.index if i != 0)
+        if not each_once or site.executions != node.size or site.loops != group.loops[: len(site.loops)]:
+            return None
+        if self.legality.objection(node, group, site, depth) or self.profit.objection(node, [site]):
+            return None
+        return Root(node, site)
+
+    def _takes_roots(self, group: Group) -> bool:
+        alone = not group.is_loop or group.roots[0].node.kind in ("scatter", "scan")
+        return self.fuses and not alone and len(group.roots) < _MOST_ROOTS
+
+    def _companion(self, root: Root, position: int, first_user: Group | None) -> Group | None:
+        """A group that runs before any use of the root, over the same loops and some of the same data."""
+        node, loops = root.node, root.site.loops
+        if node.kind in ("scatter", "scan"):
+            return None
+        for group in reversed(self.groups[-_RECENT_GROUPS:]):
+            if first_user and group.position >= first_user.position:
+                break
+            common = min(len(loops), len(group.loops))
+            fits = loops == group.loops or (
+                common and loops[:common] == group.loops[:common] and self._is_row_wise(root, group)
+            )
+            if not (fits and self._takes_roots(group) and self.legality.may_delay(node, position, group)):
+                continue
+            if self.profit.shares_work(node, group.sources, root.site.executions) and not self._conflicts(root, group):
+                return group
+        return None
+
+    def _conflicts(self, root: Root, group: Group) -> bool:
+        if not root.accumulates:
+            return bool(self.legality.objection(root.node, group, root.site))
+        source = root.node.operands[0]  # the site is in this, not in the root
+        return source.viewed in self.legality.overwriter or bool(self.legality.objection(source, group, root.site))
+
+    def _is_row_wise(self, root: Root, group: Group) -> bool:
+        """Nests of different depths share a kernel only as a row and a value for each row."""
+        shorter = [root] if len(root.site.loops) < len(group.loops) else group.roots
+        return not any(other.accumulates or other.node.kind in WRITES for other in shorter) and not any(
+            isinstance(var, sites.Short) for other in shorter for var in other.site.loops
+        )
+
+
+def partition(graph: Graph, options: Options) -> Partition:
+    partitioner = _Partitioner(graph, options)
+    for position, node in reversed(list(enumerate(graph))):
+        partitioner.place(node, position)
+    return Partition(partitioner.groups[::-1], partitioner.refusals[::-1], partitioner.layouts)

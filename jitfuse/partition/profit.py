@@ -1,0 +1,81 @@
+"""When fusing pays: memory traffic saved against work repeated. Costs are in instructions an item."""
+
+import math
+from collections.abc import Sequence
+
+from jitfuse.codegen import index as ix
+from jitfuse.codegen.costs import cost_of
+from jitfuse.graph.graph import Graph
+from jitfuse.graph.node import Node
+from jitfuse.partition.layouts import Layouts
+from jitfuse.partition.sites import Short, Site
+
+_STORING = 6  # a value written to memory, beyond the loads that read it back
+_ONE_MORE_STEP = 500
+_CACHED_BYTES = 256 << 10
+_MOST_STREAMS = 32  # rows that can be read side by side at full speed
+_SMALL_WORK = 20_000  # not worth threads
+
+INLINED = frozenset({"elementwise", "index", "gather", "concatenate", "reduce"})
+
+
+def _size(node: Node) -> int:
+    return math.prod(ix.bounds(extent)[1] for extent in node.shape)
+
+
+class Profit:
+    def __init__(self, graph: Graph, layouts: Layouts) -> None:
+        self.layouts = layouts
+        self.cost: dict[Node, float] = {}  # of one item, with the operands that are likely to be computed for it
+        self.footprint: dict[Node, int] = {}  # the bytes of the largest array behind it
+        self.sources: dict[Node, int] = {}  # a bit for each array behind it
+        for number, node in enumerate(graph):
+            computed = node.kind in INLINED or node.kind == "reindex"
+            self.cost[node] = self._cost(node, graph) if computed else 0 if node.literal is not None else 1
+            behind = [self.footprint[operand] for operand in node.operands]
+            self.footprint[node] = max(behind, default=0) if computed else _size(node) * node.dtype.itemsize
+            self.sources[node] = 0 if computed or _size(node) == 1 else 1 << number
+            for operand in node.operands if computed else ():
+                self.sources[node] |= self.sources[operand]
+
+    def _cost(self, node: Node, graph: Graph) -> float:
+        def of(operand: Node) -> float:
+            shared = graph.dag.out_degree(operand) > 1 or (node.kind != "concatenate" and _size(operand) < _size(node))
+            return 0 if _size(operand) == 1 < _size(node) else min(self.cost[operand], 1 if shared else math.inf)
+
+        costs = [of(operand) for operand in dict.fromkeys(node.operands)]
+        if node.kind == "concatenate":
+            return max(costs)
+        if node.kind == "reduce":
+            return (costs[0] + 1) * _size(node.operands[0]) / max(_size(node), 1)
+        return sum(costs) + (0 if node.kind == "reindex" else cost_of(node.op, node.dtype))
+
+    def folds_in_registers(self, node: Node) -> bool:
+        """Whether a reduction reads memory well enough with its own loops innermost."""
+        source = node.operands[0]
+        reduced = [axis in node["axes"] for axis in self.layouts.order(source) if source.shape[axis] != 1]
+        few_rows = _size(source) <= _MOST_STREAMS * _size(node)
+        return reduced == sorted(reduced) or few_rows or self.footprint[node] <= _CACHED_BYTES
+
+    def objection(self, node: Node, uses: Sequence[Site]) -> str | None:
+        """Why the node is better stored than computed at each of these sites."""
+        cost, executions = self.cost[node], sum(site.executions for site in uses)
+        if node.kind == "reduce":
+            if not self.folds_in_registers(node):
+                return "it reduces an outer axis, so its results are known only after the whole pass"
+            alone = any(all(isinstance(var, Short) for var in site.loops) for site in uses)
+            if alone and cost * _size(node) > _SMALL_WORK:
+                return "its few results need all threads, which must finish before any is used"
+        if cost > 2 and executions * (cost - 1) > _size(node) * (cost + _STORING) + _ONE_MORE_STEP:
+            return f"each item would be computed {executions / _size(node):.3g} times"
+        return None
+
+    def shares_work(self, node: Node, sources: int, turns: float) -> bool:
+        """Whether a value gains from being stored by a group with the same loops, that reads these sources."""
+        return turns <= _ONE_MORE_STEP or bool(self.sources_of(node) & sources)
+
+    def sources_of(self, node: Node) -> int:
+        found = 0
+        for operand in node.operands:
+            found |= self.sources[operand]
+        return found

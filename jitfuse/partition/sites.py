@@ -1,0 +1,134 @@
+"""Where in a loop nest a value is needed, and from that, where its operands are.
+
+A loop's variable is named by its depth and extent. So a reduction along a row runs over the same variable as the
+loop that writes that row, equal work in the two is seen to be equal, and row fusion needs no rule of its own.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+from jitfuse.codegen import index as ix
+from jitfuse.graph.graph import broadcast_index
+from jitfuse.graph.node import WRITES, Node, Order, Shape
+from jitfuse.partition.layouts import Layouts
+
+_LONGEST_SHORT_AXIS = 8
+_MOST_COPIES = 64
+
+
+class Short(ix.Var):
+    """The variable of an innermost axis so short that it is unrolled, with vectors across an outer one."""
+
+
+class Site(NamedTuple):
+    index: tuple[ix.Index, ...]
+    loops: tuple[ix.Var, ...]  # those around it, outermost first, the short ones last
+    share: float = 1.0  # of the turns, in which it is needed at all
+
+    def at(self, index: Sequence[ix.Index]) -> Site:
+        """The site of a value at `index`, hoisted out of the loops that it does not depend on."""
+        used = frozenset().union(*map(ix.variables, index))
+        loops = [var for var in self.loops if var in used or not isinstance(var, Short)]
+        while long := [var for var in loops if not isinstance(var, Short)]:
+            if long[-1] in used:
+                break
+            loops.remove(long[-1])
+        return Site(tuple(index), tuple(loops), self.share)
+
+    @property
+    def executions(self) -> float:
+        return self.share * math.prod(ix.bounds(var.extent)[1] for var in self.loops)
+
+    def nested(self, shape: Shape, axes: Sequence[int]) -> tuple[list[ix.Var], Site]:
+        """New loops over these axes, outermost first, and the site inside them. Other axes keep their index."""
+        long = [var for var in self.loops if not isinstance(var, Short)]
+        short = [var for var in self.loops if isinstance(var, Short)]
+        axes = [axis for axis in axes if shape[axis] != 1]
+        cut, copies = len(axes), math.prod(var.extent for var in short)
+        while (
+            cut
+            and isinstance(n := shape[axes[cut - 1]], int)
+            and n <= _LONGEST_SHORT_AXIS
+            and copies * n <= _MOST_COPIES
+        ):
+            cut, copies = cut - 1, copies * n
+            if not self.index and copies * 2 > _LONGEST_SHORT_AXIS:  # a whole nest is unrolled less than a reduction
+                cut += copies > _LONGEST_SHORT_AXIS
+                break
+        index, added = list(self.index or [0] * len(shape)), []
+        for position, axis in enumerate(axes):
+            if position < cut:
+                long.append(var := ix.Var(f"k{len(long)}_{shape[axis]}", shape[axis]))
+            else:
+                taken = max((int(other.text[1:].partition("_")[0]) + 1 for other in short), default=0)
+                short.append(var := Short(f"u{taken}_{shape[axis]}", shape[axis]))
+            added.append(var)
+            index[axis] = var.index
+        return added, Site(tuple(index), (*long, *short), self.share)
+
+
+def nest(shape: Shape, order: Order) -> Site:
+    """The site inside loops over a whole shape."""
+    return Site((), ()).nested(shape, order)[1]
+
+
+def reduction_site(node: Node, site: Site, layouts: Layouts) -> tuple[list[ix.Var], Site]:
+    source = node.operands[0]
+    return site.nested(source.shape, [axis for axis in layouts.order(source) if axis in node["axes"]])
+
+
+def pieces(node: Node, site: Site) -> Iterator[tuple[Node, ix.Index, Site]]:
+    """The pieces of a concatenation that this site can reach, each with where it ends along the axis."""
+    axis, start = node["axis"], 0
+    along = site.index[axis]
+    low, high = ix.bounds(along)
+    for piece in node.operands:
+        extent = piece.shape[axis]
+        if ix.bounds(along - start)[1] >= 0 and ix.bounds(along - start - extent)[0] < 0:
+            inside = site.at([ix.clamp(along - start, extent) if i == axis else at for i, at in enumerate(site.index)])
+            share = min(1.0, ix.bounds(extent)[1] / (high - low + 1)) if ix.variables(inside.index[axis]) else 1.0
+            yield piece, start + extent, inside._replace(share=site.share * share)
+        start += extent
+
+
+def mapped(node: Node, shape: Shape, site: Site, picks: Sequence[ix.Index]) -> tuple[ix.Index, ...]:
+    """The node's map at this site, given the values of its picks."""
+    values = dict(zip(ix.axis_vars(shape), site.index)) | dict(zip(node.attrs.get("picks", ()), picks))
+    return tuple(ix.substitute(index, values) for index in node["map"])
+
+
+def broadcast_site(site: Site, operand: Node) -> Site:
+    index = broadcast_index(site.index, operand.shape)
+    return site if index == site.index else site.at(index)
+
+
+def _picks(node: Node, site: Site, indices: Sequence[Node]) -> list[ix.Index]:
+    """Stand-ins for values that are known only at run time."""
+    picks = []
+    for var, operand in zip(node.attrs.get("picks", ()), indices):
+        at = broadcast_index(site.index, operand.shape)
+        picks.append(ix.Atom(f"{id(operand)}{at}", 0, var.high, frozenset().union(*map(ix.variables, at))).index)
+    return picks
+
+
+def operand_sites(node: Node, site: Site, layouts: Layouts) -> list[tuple[Node, Site]]:
+    """The operands whose items the node needs at this site. For a write, the site is in its region."""
+    match node.kind:
+        case "elementwise":
+            return [(operand, broadcast_site(site, operand)) for operand in node.operands]
+        case kind if kind in WRITES:
+            return [(operand, broadcast_site(site, operand)) for operand in node.operands[1:]]
+        case "reindex" | "gather":
+            source, *indices = node.operands
+            at = site.at(mapped(node, node.shape, site, _picks(node, site, indices)))
+            return [(source, at), *((operand, broadcast_site(site, operand)) for operand in indices)]
+        case "concatenate":
+            return [(piece, inside) for piece, _, inside in pieces(node, site)]
+        case "reduce":
+            return [(node.operands[0], reduction_site(node, site, layouts)[1])]
+        case "scan":
+            return [(node.operands[0], site)]
+    return []

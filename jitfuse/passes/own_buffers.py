@@ -1,0 +1,76 @@
+"""Makes every write safe to do in place, and gives every output a buffer of its own, by adding copies.
+
+Afterwards a version of a buffer has at most one write, and all its other readers come before that write.
+A copy costs nothing where it fuses into its user.
+"""
+
+from jitfuse.graph.graph import Graph, Output
+from jitfuse.graph.node import WRITES, Node
+
+_NOT_OURS = frozenset({"input", "after", "constant", "reindex"})
+
+
+def _can_own(node: Node) -> bool:
+    return node.kind not in _NOT_OURS and not node.attrs.get("visible")
+
+
+def _last_reads(graph: Graph) -> dict[Node, int]:
+    last = {}
+    for position, node in enumerate(graph):
+        if node.kind not in ("reindex", "after"):
+            last.update((operand.viewed, position) for operand in node.operands)
+    return last | {node.viewed: len(graph) for node, _ in graph.outputs}
+
+
+def own_buffers(graph: Graph) -> Graph:
+    last_read = _last_reads(graph)
+    followers = {node: [] for node in graph if node.is_effect}  # type: dict[Node, list[Node]]
+    for node in graph:
+        if node.kind == "after":
+            followers[node.operands[1]].append(node.operands[0])
+
+    result = Graph()
+    now: dict[Node, Node] = {}
+    snapshots: dict[Node, Node] = {}  # of the caller's memory, for readers that come after a write to it
+
+    def read(node: Node) -> Node:
+        if node.viewed not in snapshots:
+            return now[node]
+        return (
+            result.reindex(snapshots[node.viewed], node.shape, node["map"])
+            if node.kind == "reindex"
+            else snapshots[node]
+        )
+
+    for position, node in enumerate(graph):
+        result.source = node.source
+        operands = [now[operand] if node.kind in ("reindex", "after") else read(operand) for operand in node.operands]
+        if node.kind in WRITES:
+            base = node.operands[0]
+            if node.is_effect:
+                for version in (base, *followers[node]):
+                    if last_read.get(version, 0) > position:
+                        snapshots[version] = result.elementwise("copy", now[version])
+            elif last_read[base.viewed] > position or not _can_own(operands[0]):
+                operands[0] = result.elementwise("copy", operands[0])
+            # What is written may show the very memory that it overwrites. As a copy, it can be stored first.
+            operands[1:] = [
+                o if o.kind == "elementwise" and o is not operands[0] else result.elementwise("copy", o)
+                for o in operands[1:]
+            ]
+        now[node] = result.copy_of(node, operands)
+
+    taken = set()
+    for node, order in graph.outputs:
+        value = read(node)
+        if value in taken or not _can_own(value) or _fixed_order(value, order) != order:
+            value = result.elementwise("copy", value)
+        taken.add(value)
+        result.outputs.append(Output(value, order))
+    return result
+
+
+def _fixed_order(node: Node, default: tuple[int, ...]) -> tuple[int, ...]:
+    while node.kind in WRITES:
+        node = node.operands[0]
+    return node.attrs.get("order", default)

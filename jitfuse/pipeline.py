@@ -1,0 +1,38 @@
+"""Graph in, plan out: every stage, in order."""
+
+from jitfuse.base.options import Options
+from jitfuse.graph.graph import Graph
+from jitfuse.graph.verify import verify
+from jitfuse.lower.assemble import Plan, assemble
+from jitfuse.lower.loop_step import lower_loop
+from jitfuse.lower.python_steps import lower_check, lower_host
+from jitfuse.lower.steps import Step
+from jitfuse.partition.group import Group
+from jitfuse.partition.layouts import Layouts
+from jitfuse.partition.partition import partition
+from jitfuse.passes.common_subexpressions import merge_common_subexpressions
+from jitfuse.passes.dead_code import remove_dead_code
+from jitfuse.passes.expand_contractions import expand_contractions
+from jitfuse.passes.own_buffers import own_buffers
+from jitfuse.passes.simplify import simplify
+
+
+def compile_graph(graph: Graph, options: Options) -> Plan:
+    graph = remove_dead_code(graph)
+    verify(graph)
+    if options.enabled("simplify"):
+        graph = simplify(graph)
+    if options.enabled("common_subexpressions"):
+        graph = merge_common_subexpressions(graph)
+    graph = expand_contractions(graph)
+    graph = remove_dead_code(own_buffers(remove_dead_code(graph)))
+    verify(graph)
+    parts = partition(graph, options)
+    return assemble(graph, parts, [_lower(group, graph, parts.layouts, options) for group in parts.groups])
+
+
+def _lower(group: Group, graph: Graph, layouts: Layouts, options: Options) -> Step:
+    if group.is_loop:
+        return lower_loop(group, layouts, options)
+    (node,) = group.nodes
+    return lower_check(group, layouts) if node.kind == "check" else lower_host(group, graph, layouts)

@@ -1,0 +1,1 @@
+"""What this machine, and its oneDNN, can do exactly and fast."""

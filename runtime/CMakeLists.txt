@@ -1,0 +1,23 @@
+cmake_minimum_required(VERSION 3.18)
+project(jitfuse_runtime LANGUAGES CXX)
+
+set(CMAKE_CXX_STANDARD 17)
+set(CMAKE_CXX_STANDARD_REQUIRED ON)
+option(JITFUSE_WERROR "Treat warnings as errors" OFF)
+
+find_package(Python REQUIRED COMPONENTS Interpreter Development.Module NumPy)
+find_package(pybind11 CONFIG REQUIRED)
+find_package(OpenMP REQUIRED)
+
+function(jitfuse_extension name)
+  pybind11_add_module(${name} NO_EXTRAS ${ARGN})
+  target_compile_options(${name} PRIVATE -Wall -Wextra $<$<BOOL:${JITFUSE_WERROR}>:-Werror>)
+  target_link_libraries(${name} PRIVATE OpenMP::OpenMP_CXX)
+  install(TARGETS ${name} DESTINATION jitfuse)
+endfunction()
+
+jitfuse_extension(_runtime
+  dispatcher.cpp entry.cpp frozen.cpp module.cpp plan.cpp pool.cpp script.cpp threads.cpp tripwire.cpp)
+target_include_directories(_runtime SYSTEM PRIVATE ${Python_NumPy_INCLUDE_DIRS})
+# One translation unit: pybind11 is parsed once, and the path of a hit is inlined.
+set_target_properties(_runtime PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 0)

@@ -1,0 +1,202 @@
+#include "dispatcher.hpp"
+
+#include <structmember.h>
+
+#include <algorithm>
+
+#include "entry.hpp"
+
+namespace jitfuse {
+
+namespace {
+
+struct Cached {
+    PyObject* owner;  // a strong reference
+    const Entry* entry;
+};
+
+struct Dispatcher {
+    PyObject_HEAD
+    vectorcallfunc vectorcall;
+    PyObject *function, *on_miss, *dict, *weak_references;
+    std::vector<Cached>* entries;
+    Py_ssize_t hits;
+};
+
+Dispatcher* as_dispatcher(PyObject* object) { return reinterpret_cast<Dispatcher*>(object); }
+
+// Whether np.errstate asks for nothing but warnings. NumPy makes a new object for each state.
+bool errors_are_quiet() {
+    static PyObject* variable = py::object(py::module_::import("numpy._core.umath").attr("_extobj_contextvar")).release().ptr();
+    static PyObject* known_quiet = nullptr;
+    PyObject* value = nullptr;
+    if (PyContextVar_Get(variable, nullptr, &value)) throw py::error_already_set();
+    py::object state = py::reinterpret_steal<py::object>(value);
+    if (value == known_quiet) return true;
+    for (auto setting : py::dict(py::module_::import("numpy._core.umath").attr("_get_extobj_dict")())) {
+        if (!py::isinstance<py::str>(setting.second)) continue;
+        const auto mode = setting.second.cast<std::string>();
+        if (mode != "ignore" && mode != "warn") return false;
+    }
+    Py_XSETREF(known_quiet, state.release().ptr());
+    return true;
+}
+
+PyObject* search(Dispatcher* self, const Arguments& arguments) {
+    std::vector<Cached>& entries = *self->entries;
+    // Another thread may change the entries whenever Python runs, so each is looked up afresh and held.
+    for (size_t i = 0; i < entries.size(); ++i) {
+        const Cached cached = entries[i];
+        Py_INCREF(cached.owner);
+        std::optional<PyObject*> result;
+        try {
+            result = cached.entry->call(arguments, [&] {
+                ++self->hits;
+                if (i && i < entries.size()) std::rotate(entries.begin(), entries.begin() + i, entries.begin() + i + 1);
+            });
+        } catch (const std::exception&) {  // and not the unwinding of a daemon thread, which has no GIL
+            Py_DECREF(cached.owner);
+            throw;
+        }
+        Py_DECREF(cached.owner);
+        if (result) return *result;
+    }
+    return missing();
+}
+
+PyObject* dispatch(PyObject* callable, PyObject* const* values, size_t flags, PyObject* keywords) {
+    Dispatcher* self = as_dispatcher(callable);
+    const size_t positional = PyVectorcall_NARGS(flags);
+    try {
+        if (errors_are_quiet()) {
+            PyObject* result = search(self, {self->function, values, positional, keywords});
+            if (result != missing()) return result;
+        }
+    } catch (py::error_already_set& error) {
+        error.restore();
+        return nullptr;
+    } catch (const std::bad_alloc&) {
+        return PyErr_NoMemory();
+    } catch (const std::exception& error) {
+        PyErr_SetString(PyExc_RuntimeError, error.what());
+        return nullptr;
+    }
+    return PyObject_Vectorcall(self->on_miss, values, positional, keywords);
+}
+
+// Ending an entry runs Python, so it leaves the list first.
+void shrink(Dispatcher* self, size_t size) {
+    while (self->entries->size() > size) {
+        PyObject* owner = self->entries->back().owner;
+        self->entries->pop_back();
+        Py_DECREF(owner);
+    }
+}
+
+int traverse(PyObject* object, visitproc visit, void* arg) {
+    Dispatcher* self = as_dispatcher(object);
+    Py_VISIT(Py_TYPE(object));
+    Py_VISIT(self->function);
+    Py_VISIT(self->on_miss);
+    Py_VISIT(self->dict);
+    if (self->entries) {
+        for (const Cached& cached : *self->entries) Py_VISIT(cached.owner);
+    }
+    return 0;
+}
+
+int clear(PyObject* object) {
+    Dispatcher* self = as_dispatcher(object);
+    if (self->entries) shrink(self, 0);
+    Py_CLEAR(self->function);
+    Py_CLEAR(self->on_miss);
+    Py_CLEAR(self->dict);
+    return 0;
+}
+
+void deallocate(PyObject* object) {
+    PyTypeObject* type = Py_TYPE(object);
+    PyObject_GC_UnTrack(object);
+    if (as_dispatcher(object)->weak_references) PyObject_ClearWeakRefs(object);
+    clear(object);
+    delete as_dispatcher(object)->entries;
+    type->tp_free(object);
+    Py_DECREF(type);
+}
+
+// It binds as a method exactly if the function that it wraps would.
+PyObject* bind(PyObject* self, PyObject* instance, PyObject*) {
+    const bool binds = instance && instance != Py_None && Py_TYPE(as_dispatcher(self)->function)->tp_descr_get &&
+                       !PyMethod_Check(as_dispatcher(self)->function);
+    return binds ? PyMethod_New(self, instance) : Py_NewRef(self);
+}
+
+PyObject* represent(PyObject* self) { return PyUnicode_FromFormat("<compiled %R>", as_dispatcher(self)->function); }
+
+// Copied and pickled by name, as a function is.
+PyObject* reduce(PyObject* self, PyObject*) { return PyObject_GetAttrString(self, "__qualname__"); }
+
+PyObject* make_type() {
+    static PyMemberDef members[] = {
+        {"__vectorcalloffset__", T_PYSSIZET, offsetof(Dispatcher, vectorcall), READONLY, nullptr},
+        {"__dictoffset__", T_PYSSIZET, offsetof(Dispatcher, dict), READONLY, nullptr},
+        {"__weaklistoffset__", T_PYSSIZET, offsetof(Dispatcher, weak_references), READONLY, nullptr},
+        {"_function", T_OBJECT, offsetof(Dispatcher, function), READONLY, nullptr},
+        {"_hits", T_PYSSIZET, offsetof(Dispatcher, hits), 0, nullptr},
+        {},
+    };
+    static PyGetSetDef properties[] = {{"__dict__", PyObject_GenericGetDict, PyObject_GenericSetDict, nullptr, nullptr}, {}};
+    static PyMethodDef methods[] = {{"__reduce__", reduce, METH_NOARGS, nullptr}, {}};
+    static PyType_Slot slots[] = {
+        {Py_tp_call, reinterpret_cast<void*>(PyVectorcall_Call)},
+        {Py_tp_traverse, reinterpret_cast<void*>(traverse)},
+        {Py_tp_clear, reinterpret_cast<void*>(clear)},
+        {Py_tp_dealloc, reinterpret_cast<void*>(deallocate)},
+        {Py_tp_descr_get, reinterpret_cast<void*>(bind)},
+        {Py_tp_repr, reinterpret_cast<void*>(represent)},
+        {Py_tp_members, members},
+        {Py_tp_getset, properties},
+        {Py_tp_methods, methods},
+        {},
+    };
+    static PyType_Spec spec = {"jitfuse._runtime.Dispatcher", sizeof(Dispatcher), 0,
+                               Py_TPFLAGS_DEFAULT | Py_TPFLAGS_HAVE_GC | Py_TPFLAGS_HAVE_VECTORCALL |
+                                   Py_TPFLAGS_IMMUTABLETYPE | Py_TPFLAGS_DISALLOW_INSTANTIATION,
+                               slots};
+    return checked(PyType_FromSpec(&spec));
+}
+
+}  // namespace
+
+void bind_dispatcher(py::module_& module) {
+    static PyTypeObject* const type = reinterpret_cast<PyTypeObject*>(make_type());
+    module.attr("Dispatcher") = py::handle(reinterpret_cast<PyObject*>(type));
+    static const auto unwrap = [](py::handle object) {
+        if (!Py_IS_TYPE(object.ptr(), type)) throw py::type_error("not a compiled function");
+        return as_dispatcher(object.ptr());
+    };
+    errors_are_quiet();  // its imports must not first run while threads race
+    module.def("errors_are_quiet", errors_are_quiet);
+    module.def("dispatcher", [](py::object function, py::object on_miss) {
+        py::object object = own(type->tp_alloc(type, 0));
+        Dispatcher* self = as_dispatcher(object.ptr());
+        self->vectorcall = dispatch;
+        self->function = function.release().ptr();
+        self->on_miss = on_miss.release().ptr();
+        self->entries = new std::vector<Cached>();
+        return object;
+    });
+    module.def("insert", [](py::handle dispatcher, py::object entry) {
+        std::vector<Cached>& entries = *unwrap(dispatcher)->entries;
+        entries.insert(entries.begin(), {entry.ptr(), entry.cast<const Entry*>()});
+        entry.release();
+    });
+    module.def("shrink", [](py::handle dispatcher, size_t size) { shrink(unwrap(dispatcher), size); });
+    module.def("entries", [](py::handle dispatcher) {
+        std::vector<py::object> owners;
+        for (const Cached& cached : *unwrap(dispatcher)->entries) owners.push_back(py::reinterpret_borrow<py::object>(cached.owner));
+        return owners;
+    });
+}
+
+}  // namespace jitfuse

@@ -1,0 +1,41 @@
+#include "entry.hpp"
+
+namespace jitfuse {
+
+Entry::Entry(size_t positional, const py::tuple& keywords, const py::tuple& guards)
+    : positional_(positional), count_(positional + keywords.size()), capacity_(1 + count_ + guards.size()),
+      keywords_(keywords.ptr()), guards_(guards) {}
+
+void Entry::set_plan(std::shared_ptr<Plan> plan, std::vector<uint32_t> inputs, const py::tuple& result,
+                     uint32_t returned) {
+    if (inputs.size() != plan->input_count()) throw py::value_error("the plan takes another number of inputs");
+    capacity_ += plan->result_count() + 1 + result.size();
+    plan_ = std::move(plan);
+    inputs_ = std::move(inputs);
+    result_.emplace(result);
+    returned_ = returned;
+}
+
+bool Entry::takes(const Arguments& arguments) const {
+    const size_t named = arguments.keywords ? PyTuple_GET_SIZE(arguments.keywords) : 0;
+    if (arguments.positional != positional_ || positional_ + named != count_) return false;
+    for (size_t i = 0; i < named; ++i) {
+        PyObject *given = PyTuple_GET_ITEM(arguments.keywords, i), *expected = PyTuple_GET_ITEM(keywords_, i);
+        if (given != expected && PyUnicode_Compare(given, expected) != 0) return false;
+    }
+    return true;
+}
+
+bool Entry::admits(const Arguments& arguments, Slots& slots) const {
+    slots.borrow(arguments.function);
+    for (size_t i = 0; i < count_; ++i) slots.borrow(arguments.values[i]);
+    return guards_.run(slots);
+}
+
+PyObject* Entry::run_plan(Slots& slots) const {
+    plan_->run(slots, inputs_);
+    if (!result_->run(slots)) throw std::runtime_error("jitfuse could not build the result of a call");
+    return Py_NewRef(slots[returned_]);
+}
+
+}  // namespace jitfuse

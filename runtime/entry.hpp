@@ -1,0 +1,55 @@
+// One line of a function's cache: guards, and what to do when they hold.
+#pragma once
+
+#include <optional>
+
+#include "plan.hpp"
+
+namespace jitfuse {
+
+// A call in the vectorcall convention. Its slots start with the function, then each argument, keywords last.
+struct Arguments {
+    PyObject* function;
+    PyObject* const* values;
+    size_t positional;
+    PyObject* keywords;  // a tuple of names, or null
+};
+
+class Entry {
+public:
+    // Like the constants of its scripts, `keywords` and `target` are borrowed.
+    Entry(size_t positional, const py::tuple& keywords, const py::tuple& guards);
+
+    // The plan's results, and then its arena, follow the guards' slots. `result` builds slot `returned` from them.
+    void set_plan(std::shared_ptr<Plan> plan, std::vector<uint32_t> inputs, const py::tuple& result, uint32_t returned);
+    void set_target(py::handle target) { target_ = target.ptr(); }
+
+    // A new reference to the call's result, or nothing if a guard fails. `on_hit` runs between guards and work.
+    template <typename OnHit>
+    std::optional<PyObject*> call(const Arguments& arguments, OnHit on_hit) const {
+        if (!takes(arguments)) return std::nullopt;
+        {
+            Slots slots(capacity_);
+            if (!admits(arguments, slots)) return std::nullopt;
+            on_hit();
+            if (plan_) return run_plan(slots);
+        }
+        return PyObject_Vectorcall(target_, arguments.values, arguments.positional, arguments.keywords);
+    }
+
+private:
+    bool takes(const Arguments& arguments) const;
+    bool admits(const Arguments& arguments, Slots& slots) const;
+    PyObject* run_plan(Slots& slots) const;
+
+    size_t positional_, count_, capacity_;
+    PyObject* keywords_;
+    Script guards_;
+    PyObject* target_ = Py_None;
+    std::shared_ptr<Plan> plan_;
+    std::vector<uint32_t> inputs_;
+    std::optional<Script> result_;
+    uint32_t returned_ = 0;
+};
+
+}  // namespace jitfuse

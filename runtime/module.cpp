@@ -1,0 +1,52 @@
+// What Python sees of the runtime. jitfuse/_runtime.pyi describes it.
+#include "dispatcher.hpp"
+#include "entry.hpp"
+#include "frozen.hpp"
+#include "pool.hpp"
+#include "tripwire.hpp"
+
+PYBIND11_MODULE(_runtime, module) {
+    using namespace jitfuse;
+    if (_import_array() < 0) throw py::error_already_set();
+    pool::start();
+    make_threads_fork_safe();
+
+    module.attr("MISSING") = py::handle(missing());
+    module.attr("SMALLEST_POOLED_BYTES") = pool::smallest_block;
+    module.def("idle_bytes", pool::idle_bytes);
+    module.def("num_threads", num_threads);
+    module.def("set_num_threads", set_num_threads);
+    bind_dispatcher(module);
+
+    py::class_<Plan, std::shared_ptr<Plan>>(module, "Plan")
+        .def(py::init<size_t, const std::vector<py::tuple>&, std::vector<py::object>, size_t, bool>())
+        .def("add_kernel", &Plan::add_kernel)
+        .def("add_check", &Plan::add_check)
+        .def("add_host", &Plan::add_host)
+        .def("set_timing", &Plan::set_timing)
+        .def("seconds", &Plan::seconds);
+
+    py::class_<Entry>(module, "Entry", py::dynamic_attr())
+        .def(py::init<size_t, const py::tuple&, const py::tuple&>())
+        .def("set_plan", &Entry::set_plan)
+        .def("set_target", &Entry::set_target)
+        .def("call", [](const Entry& entry, py::handle function, const py::tuple& values, const py::tuple& keywords) {
+            const Arguments arguments{function.ptr(), PySequence_Fast_ITEMS(values.ptr()), values.size() - keywords.size(),
+                                      keywords.empty() ? nullptr : keywords.ptr()};
+            const auto result = entry.call(arguments, [] {});
+            return result ? own(*result) : py::reinterpret_borrow<py::object>(missing());
+        });
+
+    py::class_<Frozen> frozen(module, "Frozen", py::buffer_protocol(), py::dynamic_attr());
+    frozen.def(py::init<const py::buffer&>()).def_buffer(&Frozen::buffer);
+    Frozen::type = reinterpret_cast<PyTypeObject*>(frozen.ptr());
+    module.def("frozen_owner", [](py::handle array) {
+        PyObject* owner = Frozen::owner_of(array.ptr());
+        return py::reinterpret_borrow<py::object>(owner ? owner : Py_None);
+    });
+
+    py::class_<Tripwire>(module, "Tripwire")
+        .def(py::init<py::object, py::object, py::object>())
+        .def("arm", &Tripwire::arm)
+        .def("disarm", &Tripwire::disarm);
+}

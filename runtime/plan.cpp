@@ -1,0 +1,183 @@
+#include "plan.hpp"
+
+#include <chrono>
+
+#include "pool.hpp"
+
+namespace jitfuse {
+
+// All that belongs to one run of a plan.
+class Plan::Call {
+public:
+    Call(const Plan& plan, Slots& slots, const std::vector<uint32_t>& inputs)
+        : plan_(plan), slots_(slots), buffers_(inputs.size() + plan.results_.size() + plan.constants_.size() + 1),
+          numbers_(inputs.size()), args_(plan.most_args_) {
+        for (uint32_t slot : inputs) bind_input(slots[slot]);
+        for (const auto& [layout, bytes] : plan.results_) bind_new(pool::new_array(layout, bytes));
+        for (const py::object& constant : plan.constants_) bind_array(constant.ptr());
+        bind_arena();
+    }
+
+    void operator()(const KernelStep& step) {
+        if (plan_.releases_gil_) release_gil();
+        for (size_t i = 0; i < step.args.size(); ++i) args_[i] = address(step.args[i]);
+        const int failure = step.threaded ? run_on_all_threads(step.kernel, args_.data()) : step.kernel(args_.data(), 0, 1);
+        if (!failure) return;
+        take_gil();
+        if (failure == out_of_memory) throw std::bad_alloc();
+        throw std::runtime_error("oneDNN failed to run a step");
+    }
+
+    void operator()(const CheckStep& step) {
+        const int64_t value = *reinterpret_cast<int64_t*>(address(step.value));
+        if (step.low <= value && value <= step.high) return;
+        take_gil();
+        PyErr_SetObject(step.error.ptr(), step.message.format(value).ptr());
+        throw py::error_already_set();
+    }
+
+    void operator()(const HostStep& step) {
+        take_gil();
+        py::tuple operands(step.operands.size());
+        for (size_t i = 0; i < step.operands.size(); ++i) operands[i] = window(step.operands[i], false);
+        // A raw pointer, as the call may give up the GIL and be unwound without it.
+        PyObject* const arguments = operands.release().ptr();
+        slots_.holds_gil = false;
+        PyObject* const returned = PyObject_CallObject(step.call.ptr(), arguments);
+        slots_.holds_gil = true;
+        Py_DECREF(arguments);
+        const py::tuple results = own(returned);
+        for (size_t i = 0; i < step.results.size(); ++i) {
+            py::object destination = window(step.results[i], true);
+            if (PyArray_CopyObject(as_array(destination.ptr()), results[i].ptr())) throw py::error_already_set();
+        }
+    }
+
+    // Not in a destructor: at exit this ends a daemon thread by unwinding it, which there would abort the process.
+    void take_gil() {
+        if (!released_) return;
+        PyEval_RestoreThread(released_);
+        released_ = nullptr;
+        slots_.holds_gil = true;
+    }
+
+private:
+    struct Buffer {
+        char* data;
+        PyObject* owner;  // null for a number
+    };
+    struct alignas(16) Number {
+        char bytes[16];
+    };
+
+    void release_gil() {
+        if (released_) return;
+        slots_.holds_gil = false;
+        released_ = PyEval_SaveThread();
+    }
+
+    void bind_array(PyObject* array) { buffers_[bound_++] = {PyArray_BYTES(as_array(array)), array}; }
+
+    void bind_new(py::object array) {
+        bind_array(array.ptr());
+        slots_.steal(array.release().ptr());
+    }
+
+    void bind_input(PyObject* input) {
+        if (PyArray_CheckExact(input)) return bind_array(input);
+        char* number = numbers_[bound_].bytes;
+        if (PyFloat_Check(input)) {
+            new (number) double(PyFloat_AS_DOUBLE(input));
+        } else if (PyLong_Check(input)) {
+            new (number) int64_t(PyLong_AsLongLong(input));
+        } else {
+            py::object array = own(PyArray_FromScalar(input, nullptr));
+            std::copy_n(PyArray_BYTES(as_array(array.ptr())), PyArray_ITEMSIZE(as_array(array.ptr())), number);
+        }
+        buffers_[bound_++] = {number, nullptr};
+    }
+
+    // The arena takes one slot. Python may keep a view of it after a host step, so then it is an array.
+    void bind_arena() {
+        if (plan_.has_host_steps_) {
+            const size_t bytes = std::max(plan_.arena_bytes_, pool::smallest_block);
+            const py::object byte = own(reinterpret_cast<PyObject*>(PyArray_DescrFromType(NPY_UINT8)));
+            return bind_new(pool::new_array(Layout(py::make_tuple(byte, py::make_tuple(bytes), py::make_tuple(1))), bytes));
+        }
+        slots_.borrow(Py_None);
+        if (plan_.arena_bytes_ > sizeof small_arena_) {
+            arena_.reset(pool::take(plan_.arena_bytes_));
+            if (!arena_) throw std::bad_alloc();
+        }
+        buffers_[bound_++] = {arena_ ? static_cast<char*>(arena_.get()) : small_arena_, nullptr};
+    }
+
+    char* address(Place place) { return buffers_[place.first].data + place.second; }
+
+    py::object window(const std::pair<Place, Layout>& window, bool writeable) {
+        const auto& [place, layout] = window;
+        if (PyObject* owner = buffers_[place.first].owner) return layout.view(address(place), owner, writeable);
+        return own(PyArray_NewCopy(as_array(layout.array(address(place)).ptr()), NPY_CORDER));
+    }
+
+    const Plan& plan_;
+    Slots& slots_;
+    Scratch<Buffer, 64> buffers_;
+    Scratch<Number, 32> numbers_;
+    Scratch<void*, 64> args_;
+    size_t bound_ = 0;
+    pool::Block arena_;
+    PyThreadState* released_ = nullptr;
+    alignas(64) char small_arena_[8192];
+};
+
+Plan::Plan(size_t inputs, const std::vector<py::tuple>& results, std::vector<py::object> constants, size_t arena_bytes,
+           bool releases_gil)
+    : input_count_(inputs), constants_(std::move(constants)), arena_bytes_(arena_bytes), releases_gil_(releases_gil) {
+    for (const py::tuple& spec : results) {
+        Layout layout(spec);
+        size_t bytes = PyDataType_ELSIZE(layout.descr());
+        for (npy_intp extent : layout.shape) bytes *= extent;
+        results_.emplace_back(std::move(layout), bytes);
+    }
+}
+
+void Plan::add_kernel(uintptr_t address, std::vector<Place> args, bool threaded, py::object owner) {
+    most_args_ = std::max(most_args_, args.size());
+    steps_.emplace_back(KernelStep{reinterpret_cast<Kernel>(address), std::move(args), threaded, std::move(owner)});
+}
+
+void Plan::add_check(Place value, int64_t low, int64_t high, py::object error, py::str message) {
+    steps_.emplace_back(CheckStep{value, low, high, std::move(error), std::move(message)});
+}
+
+void Plan::add_host(py::object call, const std::vector<Window>& operands, const std::vector<Window>& results) {
+    HostStep step{std::move(call), {}, {}};
+    for (const auto& [place, layout] : operands) step.operands.emplace_back(place, Layout(layout));
+    for (const auto& [place, layout] : results) step.results.emplace_back(place, Layout(layout));
+    steps_.emplace_back(std::move(step));
+    has_host_steps_ = true;
+}
+
+void Plan::set_timing(bool on) {
+    timing_ = on;
+    if (on) seconds_.assign(steps_.size(), 0);
+}
+
+void Plan::run(Slots& slots, const std::vector<uint32_t>& inputs) {
+    Call call(*this, slots, inputs);
+    if (!timing_) {
+        for (const auto& step : steps_) std::visit(call, step);
+        return call.take_gil();
+    }
+    std::vector<std::chrono::steady_clock::time_point> marks{std::chrono::steady_clock::now()};
+    marks.reserve(steps_.size() + 1);
+    for (const auto& step : steps_) {
+        std::visit(call, step);
+        marks.push_back(std::chrono::steady_clock::now());
+    }
+    call.take_gil();
+    for (size_t i = 0; i < steps_.size(); ++i) seconds_[i] += std::chrono::duration<double>(marks[i + 1] - marks[i]).count();
+}
+
+}  // namespace jitfuse

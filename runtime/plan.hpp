@@ -1,0 +1,62 @@
+// A list of steps over numbered buffers: the inputs, then the results, then the constants, then one arena.
+#pragma once
+
+#include <variant>
+
+#include "script.hpp"
+#include "threads.hpp"
+
+namespace jitfuse {
+
+class Plan {
+public:
+    using Place = std::pair<uint32_t, int64_t>;  // a buffer, and an offset in bytes
+    using Window = std::pair<Place, py::tuple>;  // and the layout of an array there
+
+    Plan(size_t inputs, const std::vector<py::tuple>& results, std::vector<py::object> constants, size_t arena_bytes,
+         bool releases_gil);
+
+    // `owner` keeps the machine code alive.
+    void add_kernel(uintptr_t address, std::vector<Place> args, bool threaded, py::object owner);
+    void add_check(Place value, int64_t low, int64_t high, py::object error, py::str message);
+    void add_host(py::object call, const std::vector<Window>& operands, const std::vector<Window>& results);
+
+    // Reads the inputs from the given slots, and appends the results. Many threads may be in here at once.
+    void run(Slots& slots, const std::vector<uint32_t>& inputs);
+
+    size_t result_count() const { return results_.size(); }
+    size_t input_count() const { return input_count_; }
+
+    // While timing is on, each step's seconds are added up. Setting it starts again from zero.
+    void set_timing(bool on);
+    const std::vector<double>& seconds() const { return seconds_; }
+
+private:
+    struct KernelStep {
+        Kernel kernel;
+        std::vector<Place> args;
+        bool threaded;
+        py::object owner;
+    };
+    struct CheckStep {
+        Place value;
+        int64_t low, high;
+        py::object error;
+        py::str message;
+    };
+    struct HostStep {
+        py::object call;
+        std::vector<std::pair<Place, Layout>> operands, results;
+    };
+    class Call;
+
+    size_t input_count_;
+    std::vector<std::pair<Layout, size_t>> results_;  // with their bytes
+    std::vector<py::object> constants_;
+    size_t arena_bytes_, most_args_ = 0;
+    bool releases_gil_, has_host_steps_ = false, timing_ = false;
+    std::vector<std::variant<KernelStep, CheckStep, HostStep>> steps_;
+    std::vector<double> seconds_;
+};
+
+}  // namespace jitfuse

@@ -1,0 +1,68 @@
+// CPython's, NumPy's and pybind11's headers, and the few helpers that every file needs with them.
+#pragma once
+
+#include <pybind11/pybind11.h>
+#include <pybind11/stl.h>
+
+#define NPY_NO_DEPRECATED_API NPY_2_0_API_VERSION
+#define NPY_TARGET_VERSION NPY_2_0_API_VERSION
+#define PY_ARRAY_UNIQUE_SYMBOL jitfuse_numpy_api
+#include <numpy/arrayobject.h>
+
+#include <memory>
+#include <vector>
+
+namespace jitfuse {
+
+namespace py = pybind11;
+
+inline PyArrayObject* as_array(PyObject* object) { return reinterpret_cast<PyArrayObject*>(object); }
+
+inline PyObject* checked(PyObject* result) {
+    if (!result) throw py::error_already_set();
+    return result;
+}
+
+inline py::object own(PyObject* result) { return py::reinterpret_steal<py::object>(checked(result)); }
+
+// An uninitialised array that lives on the stack unless it is long.
+template <typename T, size_t OnStack>
+class Scratch {
+public:
+    explicit Scratch(size_t size) : heap_(size > OnStack ? new T[size] : nullptr), items_(heap_ ? heap_.get() : stack_) {}
+    Scratch(const Scratch&) = delete;
+    T* data() { return items_; }
+    T& operator[](size_t position) { return items_[position]; }
+
+private:
+    T stack_[OnStack];
+    std::unique_ptr<T[]> heap_;
+    T* items_;
+};
+
+// The dtype, shape and strides of an array. Built from a Python tuple of the three.
+struct Layout {
+    py::object dtype;
+    std::vector<npy_intp> shape, strides;
+
+    Layout() = default;
+    explicit Layout(const py::tuple& spec)
+        : dtype(spec[0]), shape(spec[1].cast<std::vector<npy_intp>>()), strides(spec[2].cast<std::vector<npy_intp>>()) {}
+
+    PyArray_Descr* descr() const { return reinterpret_cast<PyArray_Descr*>(dtype.ptr()); }
+
+    // With no `data`, the array allocates and owns its memory.
+    py::object array(void* data = nullptr, int flags = 0) const {
+        dtype.inc_ref();
+        return own(PyArray_NewFromDescr(&PyArray_Type, descr(), static_cast<int>(shape.size()), shape.data(),
+                                        strides.data(), data, flags, nullptr));
+    }
+
+    py::object view(void* data, py::handle owner, bool writeable) const {
+        py::object result = array(data, writeable ? NPY_ARRAY_WRITEABLE : 0);
+        if (PyArray_SetBaseObject(as_array(result.ptr()), owner.inc_ref().ptr())) throw py::error_already_set();
+        return result;
+    }
+};
+
+}  // namespace jitfuse

@@ -1,0 +1,252 @@
+#include "script.hpp"
+
+#include <algorithm>
+#include <cstring>
+#include <string>
+#include <unordered_map>
+
+#include "frozen.hpp"
+#include "threads.hpp"
+
+namespace jitfuse {
+
+#define JITFUSE_READS(X) \
+    X(constant) X(item) X(element) X(instance_dict) X(type_attribute) X(cell) X(defaults) X(call) X(derived)
+#define JITFUSE_TESTS(X) \
+    X(is) X(same) X(type) X(equal) X(between) X(length) X(keys) X(function) X(array) X(content) X(distinct) X(apart) \
+    X(threads)
+#define JITFUSE_BUILDS(X) X(view) X(scalar) X(tuple) X(list) X(dict)
+#define JITFUSE_OPS(X) JITFUSE_READS(X) JITFUSE_TESTS(X) JITFUSE_BUILDS(X)
+
+#define JITFUSE_ENUMERATOR(name) name,
+enum class Script::Op : uint8_t { JITFUSE_OPS(JITFUSE_ENUMERATOR) };
+
+PyObject* missing() {
+    static PyObject* const sentinel = PyObject_CallNoArgs(reinterpret_cast<PyObject*>(&PyBaseObject_Type));
+    return sentinel;
+}
+
+namespace {
+
+using Instruction = Script::Instruction;
+
+bool same_bits(double a, double b) { return std::memcmp(&a, &b, sizeof a) == 0; }
+
+// By type and bits, so that 1, 1.0 and True differ, as do 0.0 and -0.0, and NaN equals itself.
+bool identical(PyObject* a, PyObject* b) {
+    if (a == b) return true;
+    if (Py_TYPE(a) != Py_TYPE(b)) return false;
+    if (PyFloat_Check(a)) return same_bits(PyFloat_AS_DOUBLE(a), PyFloat_AS_DOUBLE(b));
+    if (PyComplex_Check(a)) {
+        return same_bits(PyComplex_RealAsDouble(a), PyComplex_RealAsDouble(b)) &&
+               same_bits(PyComplex_ImagAsDouble(a), PyComplex_ImagAsDouble(b));
+    }
+    if (PyTuple_Check(a)) {
+        PyObject **left = PySequence_Fast_ITEMS(a), **right = PySequence_Fast_ITEMS(b);
+        return std::equal(left, left + PyTuple_GET_SIZE(a), right, right + PyTuple_GET_SIZE(b), identical);
+    }
+    const int equal = PyObject_RichCompareBool(a, b, Py_EQ);
+    if (equal < 0) PyErr_Clear();
+    return equal > 0;
+}
+
+bool has_keys(PyObject* dict, PyObject* keys) {
+    if (PyDict_GET_SIZE(dict) != PyTuple_GET_SIZE(keys)) return false;
+    PyObject* key;
+    for (Py_ssize_t cursor = 0, position = 0; PyDict_Next(dict, &cursor, &key, nullptr); ++position) {
+        if (!identical(key, PyTuple_GET_ITEM(keys, position))) return false;
+    }
+    return true;
+}
+
+bool is_array_like(PyObject* object, const Instruction& expected) {
+    if (!PyArray_CheckExact(object)) return false;
+    PyArrayObject* array = as_array(object);
+    const Layout& layout = *expected.layout;
+    const size_t ndim = layout.shape.size();
+    if (static_cast<size_t>(PyArray_NDIM(array)) != ndim) return false;
+    for (size_t axis = 0; axis < ndim; ++axis) {
+        if (PyArray_DIM(array, axis) != layout.shape[axis] || PyArray_STRIDE(array, axis) != layout.strides[axis]) {
+            return false;
+        }
+    }
+    PyArray_Descr* dtype = PyArray_DESCR(array);
+    const bool same_dtype = dtype == layout.descr() || (dtype->type_num == layout.descr()->type_num &&
+                                                        PyArray_ISNOTSWAPPED(array) && !PyDataType_METADATA(dtype));
+    return same_dtype && PyArray_ISALIGNED(array) && bool(PyArray_ISWRITEABLE(array)) == expected.flag &&
+           (expected.flag || (Frozen::owner_of(object) != nullptr) == expected.frozen);
+}
+
+bool has_content(PyObject* object, PyObject* bytes) {
+    py::object dense = own(PyArray_FromAny(object, nullptr, 0, 0, NPY_ARRAY_C_CONTIGUOUS, nullptr));
+    return std::memcmp(PyArray_DATA(as_array(dense.ptr())), PyBytes_AS_STRING(bytes), PyBytes_GET_SIZE(bytes)) == 0;
+}
+
+bool all_distinct(Slots& slots, const std::vector<uint32_t>& which) {
+    size_t size = 8;
+    while (size < 3 * which.size()) size *= 2;
+    Scratch<PyObject*, 512> table(size);
+    std::fill_n(table.data(), size, nullptr);
+    for (uint32_t slot : which) {
+        size_t at = (reinterpret_cast<uintptr_t>(slots[slot]) * 0x9E3779B97F4A7C15u >> 40) & (size - 1);
+        for (; table[at]; at = (at + 1) & (size - 1)) {
+            if (table[at] == slots[slot]) return false;
+        }
+        table[at] = slots[slot];
+    }
+    return true;
+}
+
+std::pair<const char*, const char*> span(PyArrayObject* array) {
+    const char *low = PyArray_BYTES(array), *high = low + PyArray_ITEMSIZE(array);
+    for (int axis = 0; axis < PyArray_NDIM(array); ++axis) {
+        const npy_intp reach = (PyArray_DIM(array, axis) - 1) * PyArray_STRIDE(array, axis);
+        (reach < 0 ? low : high) += reach;
+    }
+    return {low, high};
+}
+
+// Whether the first array overlaps none of the others. None is empty.
+bool lies_apart(Slots& slots, const std::vector<uint32_t>& which) {
+    const auto written = span(as_array(slots[which[0]]));
+    return std::all_of(which.begin() + 1, which.end(), [&](uint32_t slot) {
+        const auto other = span(as_array(slots[slot]));
+        return other.second <= written.first || written.second <= other.first;
+    });
+}
+
+// An error in arithmetic is a miss: tracing meets it again, at the user's line.
+bool read(Slots& slots, PyObject* result) {
+    if (result) {
+        slots.steal(result);
+    } else if (PyErr_ExceptionMatches(PyExc_Exception)) {
+        PyErr_Clear();
+    } else {
+        throw py::error_already_set();
+    }
+    return result != nullptr;
+}
+
+bool found(Slots& slots, PyObject* object) {
+    slots.borrow(object ? object : missing());
+    return true;
+}
+
+PyObject* call_with(Slots& slots, PyObject* function, const std::vector<uint32_t>& which) {
+    Scratch<PyObject*, 8> args(which.size());
+    for (size_t i = 0; i < which.size(); ++i) args[i] = slots[which[i]];
+    return PyObject_Vectorcall(function, args.data(), which.size(), nullptr);
+}
+
+PyObject* collect(Slots& slots, PyObject* sequence, const std::vector<uint32_t>& which) {
+    PyObject** items = PySequence_Fast_ITEMS(checked(sequence));
+    for (uint32_t slot : which) *items++ = Py_NewRef(slots[slot]);
+    return sequence;
+}
+
+inline bool execute(const Instruction& in, Slots& slots) {
+    using Op = Script::Op;
+    PyObject* const object = slots[in.first];
+    switch (in.op) {
+        case Op::constant: return found(slots, in.constant);
+        case Op::item: return PyDict_Check(object) && found(slots, PyDict_GetItem(object, in.constant));
+        case Op::element:
+            return (PyTuple_Check(object) || PyList_Check(object)) && in.low < Py_SIZE(object) &&
+                   found(slots, PySequence_Fast_ITEMS(object)[in.low]);
+        case Op::instance_dict: return read(slots, PyObject_GenericGetDict(object, nullptr));
+        case Op::type_attribute:
+            return found(slots, _PyType_Lookup(in.flag ? reinterpret_cast<PyTypeObject*>(object) : Py_TYPE(object),
+                                               in.constant));
+        case Op::cell: return found(slots, PyCell_GET(PyTuple_GET_ITEM(PyFunction_GET_CLOSURE(object), in.low)));
+        case Op::defaults:
+            return found(slots, in.flag ? PyFunction_GET_KW_DEFAULTS(object) : PyFunction_GET_DEFAULTS(object));
+        case Op::call: return read(slots, call_with(slots, in.constant, in.slots));
+        case Op::derived: slots.steal(checked(call_with(slots, in.constant, in.slots))); return true;
+
+        case Op::is: return object == in.constant;
+        case Op::same: return object == slots[in.slots[1]];
+        case Op::type: return reinterpret_cast<PyObject*>(Py_TYPE(object)) == in.constant;
+        case Op::equal: return identical(object, in.constant);
+        case Op::between: {
+            int overflow = 0;
+            const int64_t value = PyLong_AsLongLongAndOverflow(object, &overflow);
+            return !overflow && in.low <= value && value <= in.high;
+        }
+        case Op::length: return (PyDict_Check(object) ? PyDict_GET_SIZE(object) : Py_SIZE(object)) == in.low;
+        case Op::keys: return PyDict_Check(object) && has_keys(object, in.constant);
+        case Op::function:
+            return PyFunction_Check(object) && PyFunction_GET_CODE(object) == PyTuple_GET_ITEM(in.constant, 0) &&
+                   PyFunction_GET_GLOBALS(object) == PyTuple_GET_ITEM(in.constant, 1);
+        case Op::array: return is_array_like(object, in);
+        case Op::content: return has_content(object, in.constant);
+        case Op::distinct: return all_distinct(slots, in.slots);
+        case Op::apart: return lies_apart(slots, in.slots);
+        case Op::threads: return num_threads() == in.low;
+
+        case Op::view: {
+            py::object base = own(PyArray_FromAny(object, nullptr, 0, 0, 0, nullptr));
+            slots.steal(in.layout->view(PyArray_BYTES(as_array(base.ptr())) + in.low, base, in.flag).release().ptr());
+            return true;
+        }
+        case Op::scalar:
+            slots.steal(checked(PyArray_ToScalar(PyArray_DATA(as_array(object)), as_array(object))));
+            return true;
+        case Op::tuple: slots.steal(collect(slots, PyTuple_New(in.slots.size()), in.slots)); return true;
+        case Op::list: slots.steal(collect(slots, PyList_New(in.slots.size()), in.slots)); return true;
+        case Op::dict: {
+            py::dict result;
+            for (size_t i = 0; i < in.slots.size(); i += 2) result[slots[in.slots[i]]] = py::handle(slots[in.slots[i + 1]]);
+            slots.steal(result.release().ptr());
+            return true;
+        }
+    }
+    return false;
+}
+
+Instruction parse(const py::tuple& spec) {
+    using Op = Script::Op;
+#define JITFUSE_NAMED(name) {#name, Op::name},
+    static const std::unordered_map<std::string, Op> ops = {JITFUSE_OPS(JITFUSE_NAMED)};
+    Instruction in;
+    in.op = ops.at(spec[0].cast<std::string>());
+    in.slots = spec[1].cast<std::vector<uint32_t>>();
+    in.first = in.slots.empty() ? 0 : in.slots[0];
+    const py::object constant = spec[2];
+    in.constant = constant.ptr();
+    switch (in.op) {
+        case Op::element: case Op::cell: case Op::length: case Op::threads: in.low = constant.cast<int64_t>(); break;
+        case Op::defaults: in.flag = constant.cast<bool>(); break;
+        case Op::between: std::tie(in.low, in.high) = constant.cast<std::pair<int64_t, int64_t>>(); break;
+        case Op::type_attribute: {  // (name, whether the object is itself the type)
+            const auto parts = constant.cast<py::tuple>();
+            in.constant = parts[0].ptr();
+            in.flag = parts[1].cast<bool>();
+            break;
+        }
+        case Op::array: case Op::view: {  // (layout, writeable, frozen or offset)
+            const auto parts = constant.cast<py::tuple>();
+            in.layout = std::make_unique<Layout>(parts[0]);
+            in.flag = parts[1].cast<bool>();
+            in.low = parts[2].cast<int64_t>();
+            in.frozen = in.low != 0;
+            break;
+        }
+        default: break;
+    }
+    return in;
+}
+
+}  // namespace
+
+Script::Script(const py::tuple& instructions) {
+    for (py::handle spec : instructions) instructions_.push_back(parse(spec.cast<py::tuple>()));
+}
+
+bool Script::run(Slots& slots) const {
+    for (const Instruction& instruction : instructions_) {
+        if (!execute(instruction, slots)) return false;
+    }
+    return true;
+}
+
+}  // namespace jitfuse

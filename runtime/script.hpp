@@ -1,0 +1,58 @@
+// Straight-line programs over Python objects: the guards that run before a plan, and the building of its result.
+#pragma once
+
+#include "python.hpp"
+
+namespace jitfuse {
+
+// The objects of one call, each a strong reference. Reads append to it.
+class Slots {
+public:
+    explicit Slots(size_t capacity) : items_(capacity) {}
+    ~Slots() {
+        while (size_ && holds_gil) Py_DECREF(items_[--size_]);
+    }
+    PyObject* operator[](size_t slot) { return items_[slot]; }
+    size_t size() const { return size_; }
+    void borrow(PyObject* object) { items_[size_++] = Py_NewRef(object); }
+    void steal(PyObject* object) { items_[size_++] = object; }
+
+    // At exit, Python unwinds a daemon thread that asks for the GIL back. Its objects must then be left alone.
+    bool holds_gil = true;
+
+private:
+    Scratch<PyObject*, 256> items_;
+    size_t size_ = 0;
+};
+
+// What a read of an absent key, attribute or cell gives.
+PyObject* missing();
+
+class Script {
+public:
+    // Each instruction is (name, slots, constant). The constants are borrowed, so that the garbage collector sees
+    // them through whoever keeps `instructions`, and they must be kept for as long as the script.
+    explicit Script(const py::tuple& instructions);
+
+    // False if a test fails, or if a read has no answer.
+    bool run(Slots& slots) const;
+    size_t length() const { return instructions_.size(); }
+
+    enum class Op : uint8_t;
+    struct Instruction;
+
+private:
+    std::vector<Instruction> instructions_;
+};
+
+struct Script::Instruction {
+    Op op;
+    bool flag = false, frozen = false;
+    uint32_t first = 0;
+    PyObject* constant = nullptr;
+    int64_t low = 0, high = 0;
+    std::vector<uint32_t> slots;
+    std::unique_ptr<Layout> layout;
+};
+
+}  // namespace jitfuse

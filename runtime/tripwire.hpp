@@ -1,0 +1,25 @@
+// Notices when traced code calls Python code that is not traced. A profile hook in Python would cost ten times more.
+#pragma once
+
+#include "python.hpp"
+
+namespace jitfuse {
+
+class Tripwire {
+public:
+    // Traced frames are those whose globals have the type `scope`. `trip(frame)` runs before the other frame does,
+    // unless that frame's `__package__` is `own_package`.
+    Tripwire(py::object scope, py::object own_package, py::object trip)
+        : scope_(std::move(scope)), own_package_(std::move(own_package)), trip_(std::move(trip)) {}
+
+    void arm();     // for the calling thread
+    void disarm();  // and put its earlier profile hook back
+
+private:
+    static int on_event(PyObject* capsule, PyFrameObject* frame, int event, PyObject*);
+
+    py::object scope_, own_package_, trip_, earlier_argument_;
+    Py_tracefunc earlier_hook_ = nullptr;
+};
+
+}  // namespace jitfuse
