@@ -92,6 +92,7 @@ def einsum(*args: Raw, out: Raw = None, optimize: Any = False, dtype: Any = None
     else:
         terms = [Term(widened(cast(array, sample.dtype)), labels) for array, labels in terms]
         result = _contracted(terms, output, terms[0].array.dtype)
-    if not summed and sample.dtype.kind in "fc" and (out is not None or (len(terms) > 1 and optimize is False)):
+    may_not_sum = not summed or len(terms) > 2
+    if may_not_sum and sample.dtype.kind in "fc" and optimize is False and (out is not None or len(terms) > 1):
         result = result + 0  # NumPy adds each product to a zero, so none is -0.0
     return delivered(fresh(cast(result, sample.dtype), scalar=isinstance(sample, np.generic)), out)

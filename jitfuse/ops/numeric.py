@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -64,12 +65,39 @@ def delivered(result: Array, out: Raw) -> Array:
     return out
 
 
-def by_numpy(function: Callable[..., Any], *operands: Array, **options: Any) -> Any:
-    """`function(*operands, **options)` as a host step."""
+def refuse(condition: Array, error: type[Exception], message: str) -> None:
+    """Makes the plan raise here if the condition holds anywhere."""
+    primitives.check_range(primitives.cast(condition, np.uint8), 0, 0, error, message)
+
+
+def _laid_out(array: np.ndarray, order: Order) -> np.ndarray:
+    """With its axes in this order in memory, which many of NumPy's functions pass on to their results."""
+    turned = array.transpose(order)
+    steps = [abs(stride) for stride, extent in zip(turned.strides, turned.shape) if extent > 1]
+    if 0 not in steps and steps == sorted(steps, reverse=True):
+        return array
+    return turned.copy().transpose(np.argsort(order))
+
+
+def host_step(name: str, function: Callable[..., Any], operands: Sequence[Array]) -> Any:
+    """`function(*operands)` on real arrays, inside the plan. It gives an array, or a tuple or list of them."""
+    forms = [(x.is_scalar, x.order_for("K")) for x in operands]
+    kind: Any = None
 
     def run(*arrays: np.ndarray) -> tuple[Any, ...]:
-        result = function(*arrays, **options)
-        return result if isinstance(result, tuple) else (result,)
+        nonlocal kind
+        arguments = [a[()] if is_scalar else _laid_out(a, order) for a, (is_scalar, order) in zip(arrays, forms)]
+        result = function(*arguments)
+        results = tuple(result) if isinstance(result, tuple | list) else (result,)
+        if kind is None:  # the call while tracing
+            if any(type(r) is np.ndarray and (r is a or np.may_share_memory(r, a)) for r in results for a in arguments):
+                raise Unsupported(f"{name} gives a view of its argument")
+            kind = type(result)
+        return results
 
-    results = primitives.host(function.__name__, run, operands)
-    return results[0] if len(results) == 1 else tuple(results)
+    results = primitives.host(name, run, operands)
+    return getattr(kind, "_make", kind)(results) if issubclass(kind, tuple | list) else results[0]
+
+
+def by_numpy(function: Callable[..., Any], *operands: Array, **options: Any) -> Any:
+    return host_step(function.__name__, partial(function, **options), operands)

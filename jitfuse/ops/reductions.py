@@ -129,7 +129,7 @@ def accumulate(ufunc: Any, /, array: Array, axis: Any = 0, dtype: Any = None, ou
 
 def outer(ufunc: Any, a: Array, b: Array, /, *, out: Raw = None, dtype: Any = None) -> Any:
     shape = (*a.shape, *[1] * b.ndim)
-    return ufunc(a.viewed(shape, ix.axes(shape)[: a.ndim]), b, out=out, dtype=dtype)
+    return ufunc(a.viewed(shape, ix.axes(shape)[: a.ndim]), b, dtype=dtype, **({} if out is None else {"out": out}))
 
 
 for _ufunc in UFUNCS:
@@ -137,7 +137,8 @@ for _ufunc in UFUNCS:
         implements(Member(_ufunc, "outer"))(partial(outer, _ufunc))
     if (_ufunc.nin, _ufunc.nout) == (2, 1):
         implements(Member(_ufunc, "reduce"))(partial(reduce, _ufunc))
-        implements(Member(_ufunc, "accumulate"))(partial(accumulate, _ufunc))
+        if _ufunc is not np.ldexp:  # NumPy has no loop for it
+            implements(Member(_ufunc, "accumulate"))(partial(accumulate, _ufunc))
 
 
 def total(
@@ -200,6 +201,8 @@ def _cumulative(
 ) -> Array:
     if axis is None and x.ndim > 1:
         raise ValueError("an array of several axes needs axis=")
+    if type(axis) is tuple:
+        raise Unsupported("a cumulative sum or product with a tuple as its axis")
     x, along = flattened(x, axis)
     result = accumulate(ufunc, x, along, dtype)
     if include_initial:

@@ -12,8 +12,8 @@ from jitfuse.base.errors import Unsupported
 from jitfuse.ops import reductions
 from jitfuse.ops.array import Array, Raw, result_order
 from jitfuse.ops.convert import asarray
-from jitfuse.ops.numeric import ABSENT, delivered, fresh, is_inexact, stand_in, widened, xp
-from jitfuse.ops.primitives import cast, check_range, filled, parts
+from jitfuse.ops.numeric import ABSENT, delivered, fresh, is_inexact, refuse, stand_in, widened, xp
+from jitfuse.ops.primitives import cast, filled, parts
 from jitfuse.ops.reductions import axes_of, count, without
 from jitfuse.ops.registry import Method, implements
 
@@ -26,10 +26,10 @@ def _checked_axes(a: Array, axis: Any, dtype: Any) -> tuple[int, ...]:
 
 def _items(a: Array, axes: tuple[int, ...], where: Raw, ddof: float = 0) -> Any:
     """What a sum is divided by: a number, or under a mask an array."""
+    if count(a, axes) <= ddof or where is False:
+        raise Unsupported("a mean or variance of too few items, of which NumPy warns")
     if where is not True:
         return xp.maximum(xp.sum(filled(a.shape, asarray(where)), axes, keepdims=True) - ddof, 0)
-    if count(a, axes) <= ddof:
-        raise Unsupported("a mean or variance of too few items, of which NumPy warns")
     return count(a, axes) - ddof
 
 
@@ -100,6 +100,7 @@ def count_nonzero(a: Array, axis: Any = None, *, keepdims: bool = False) -> Arra
 def average(
     a: Array, axis: Any = None, weights: Array | None = None, returned: bool = False, *, keepdims: bool = False
 ) -> Any:
+    axis = tuple(axis) if type(axis) is list else axis
     axes = _checked_axes(a, axis, None)
     if a.size == 0:
         raise Unsupported("an average of no items")
@@ -114,13 +115,11 @@ def average(
             weights = weights.reshape([n if i in axes else 1 for i, n in enumerate(a.shape)])
         dtype = np.result_type(a.dtype, weights.dtype, *([] if is_inexact(a) else [np.float64]))
         scale = xp.sum(weights, axis, dtype, keepdims=keepdims)
-        check_range(cast(scale == 0, np.int8), 0, 0, ZeroDivisionError, "Weights sum to zero, can't be normalized")
+        refuse(scale == 0, ZeroDivisionError, "Weights sum to zero, can't be normalized")
         result = xp.sum(xp.multiply(a, weights, dtype=dtype), axis, keepdims=keepdims) / scale
     if not returned:
         return result
-    return result, fresh(scale, result_order(scale.ndim, [scale])) if scale.shape == result.shape else filled(
-        result.shape, scale
-    )
+    return result, fresh(filled(result.shape, scale), scale.order_for("K") if scale.shape == result.shape else None)
 
 
 def _nan_as(value: float, a: Array) -> Array:
@@ -155,7 +154,7 @@ def _nan_position(
 ) -> Array:
     result = reductions.position_of(op, _nan_as(neutral, a), axis, keepdims=keepdims)
     if is_inexact(a):
-        check_range(cast(xp.all(xp.isnan(a), axis), np.int8), 0, 0, ValueError, "All-NaN slice encountered")
+        refuse(xp.all(xp.isnan(a), axis), ValueError, "All-NaN slice encountered")
     return delivered(result, out)
 
 
@@ -202,3 +201,28 @@ def _nan_spread(
 
 implements(np.nanvar)(partial(_nan_spread, lambda variance: variance))
 implements(np.nanstd)(partial(_nan_spread, np.sqrt))
+
+
+@implements(np.cov)
+def cov(m: Array, y: Array | None = None, rowvar: bool = True, bias: bool = False, ddof: int | None = None) -> Array:
+    tables = [m] if y is None else [m, y]
+    if any(x.ndim not in (1, 2) or x.size == 0 or (x.ndim == 2 and len(x) == 1 and not rowvar) for x in tables):
+        raise Unsupported("the covariance of an array of this shape")
+    dtype = np.result_type(np.float64, *(x.dtype for x in tables))
+    rows = xp.concatenate([cast(x[None] if x.ndim == 1 else x if rowvar else x.T, dtype) for x in tables])
+    if ddof is not None and ddof != int(ddof):
+        raise ValueError("ddof is not whole")
+    freedom = _items(rows, (1,), True, (not bias) if ddof is None else ddof)
+    centred = rows - mean(rows, 1, keepdims=True)
+    return (xp.dot(centred, centred.conj().T) * (1 / freedom)).squeeze()
+
+
+@implements(np.corrcoef)
+def corrcoef(x: Array, y: Array | None = None, rowvar: bool = True) -> Array:
+    covariance = cov(x, y, rowvar)
+    if covariance.dtype.kind == "c":
+        raise Unsupported("the correlation of complex numbers")
+    if not covariance.ndim:
+        return covariance / covariance
+    spread = xp.sqrt(covariance.diagonal())
+    return xp.clip(covariance / spread[:, None] / spread, -1, 1)

@@ -53,7 +53,7 @@ def _takes_root(function: Callable[..., Any], x: Operand, exponent: Operand) -> 
     """Whether the installed NumPy would compute this power with sqrt, were its exponent one half."""
     if type(exponent) is Array and (exponent.size != 1 or exponent.dtype.kind != "f"):
         return False
-    if type(x) is Array and x.dtype.kind != "f":  # has neither -0.0 nor -inf, which tell the two apart
+    if type(x) is Array and x.dtype.kind in "biu":  # has neither -0.0 nor -inf, which tell the two apart
         return False
     half = stand_in(exponent, 0.5) if type(exponent) is Array else 0.5
     with np.errstate(all="ignore"):
@@ -66,10 +66,12 @@ def _loop(ufunc: Any, operands: Sequence[Operand], dtypes: Sequence[np.dtype], s
         return constant(ufunc(*(x.dtype.type(0) if type(x) is Array else pinned(x) for x in operands)))
     if name in ("power", "float_power") and type(operands[0]) is Array and not operands[0].is_scalar:
         operands = [operands[0], pinned(operands[1])]
+    if name.startswith("logical"):  # an int becomes an int64 on its way to a bool
+        operands = [as_dtype(x, np.dtype(np.int64)) if _kind_of(x) is int else x for x in operands]
     arrays = [as_dtype(x, dtype) for x, dtype in zip(operands, dtypes)]
     half = is_half(dtypes[0])
     formula = FORMULAS.get(ufunc, {}).get("f" if half else dtypes[0].kind)
-    if formula is None or (half and name in ("nextafter", "spacing")):
+    if formula is None or (half and name in ("nextafter", "spacing")) or (dtypes[0].kind, name) == ("V", "sign"):
         return by_numpy(ufunc, *arrays)
     if name == "power" and dtypes[0].kind == "f" and _takes_root(spelling, *operands):
         formula = powers.power_or_root
@@ -109,6 +111,8 @@ def apply(
         raise Unsupported(f"{ufunc.__name__} in a dtype that is not compiled")
     if where is not None and ufunc is np.power and dtypes[1].kind == "i":
         raise Unsupported("an integer power with where=")
+    if where is not None and dtypes[-1].kind != "c" and any(x is not None and x.dtype.kind == "c" for x in targets):
+        raise Unsupported("where= with a real result and a complex out=, of which NumPy warns")
     arrays = [x for x in (*operands, *targets, where) if type(x) is Array]
     shape = broadcast_shapes(*(x.shape for x in arrays))
     if any(x is not None and x.shape != shape for x in targets):

@@ -1,0 +1,134 @@
+"""Pure calls that NumPy or SciPy runs as a step of the plan, so that the code around them still fuses.
+
+A function belongs here if the shapes and dtypes of its results follow from those of its data, and from its options.
+"""
+
+from __future__ import annotations
+
+import copy
+import functools
+import inspect
+import operator
+import sys
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from jitfuse.base.errors import Unsupported
+from jitfuse.ops.array import Array, Raw, Weak
+from jitfuse.ops.convert import asarray, is_number, leaves, static
+from jitfuse.ops.numeric import by_numpy, host_step, is_inexact
+from jitfuse.ops.registry import FINDERS, Method, implements
+
+_TRANSFORMS = "fft ifft fft2 ifft2 fftn ifftn rfft irfft rfft2 irfft2 rfftn irfftn hfft ihfft"
+
+# By module: the functions, and those of their parameters that are data. Any other argument is part of the plan.
+_TABLE = {
+    "numpy": (
+        """argpartition argsort i0 isin lexsort median nanmedian nanpercentile nanquantile packbits
+        partition percentile polyfit quantile sort sort_complex unpackbits unwrap""",
+        "a element keys p q test_elements w weights x y",
+    ),
+    "numpy.fft": (f"{_TRANSFORMS} fftshift ifftshift", "a x"),
+    "numpy.linalg": (
+        "cholesky cond det eigh eigvalsh inv matrix_rank pinv qr slogdet solve svd svdvals tensorinv tensorsolve",
+        "A a b x",
+    ),
+    "scipy.fft": (f"{_TRANSFORMS} dct dctn dst dstn idct idctn idst idstn", "x"),
+    "scipy.linalg": (
+        """cholesky circulant det eigh eigvalsh expm hankel inv khatri_rao lu lu_factor pinv pinvh polar qr solve
+        solve_banded solve_triangular solveh_banded svd svdvals toeplitz""",
+        "A a ab b c r",
+    ),
+    "scipy.ndimage": (
+        """affine_transform binary_closing binary_dilation binary_erosion binary_fill_holes binary_opening black_tophat
+        convolve convolve1d correlate correlate1d distance_transform_edt gaussian_filter gaussian_filter1d
+        gaussian_gradient_magnitude gaussian_laplace grey_closing grey_dilation grey_erosion grey_opening laplace
+        map_coordinates maximum_filter maximum_filter1d median_filter minimum_filter minimum_filter1d
+        morphological_gradient percentile_filter prewitt rank_filter rotate shift sobel spline_filter uniform_filter
+        uniform_filter1d white_tophat zoom""",
+        "coordinates cval footprint input mask matrix offset shift sigma structure weights",
+    ),
+    "scipy.signal": (
+        """convolve convolve2d correlate correlate2d detrend fftconvolve filtfilt hilbert lfilter medfilt medfilt2d
+        oaconvolve resample savgol_filter sosfilt sosfiltfilt""",
+        "a b data in1 in2 input sos volume x zi",
+    ),
+}
+
+# The names in each module, for the docs. So is any ufunc of another package, such as those of scipy.special.
+HOSTED: dict[str, list[str]] = {module: sorted(names.split()) for module, (names, _) in _TABLE.items()}
+
+# Arguments that are written to, or that make a result's shape depend on the data.
+_REFUSED = ("out", "overwrite", "distances", "indices", "subset_by_value", "full", "plan")
+
+
+def _is_refused(name: str, value: Any) -> bool:
+    if value is None or value is False or name in ("output_shape", "full_matrices"):
+        return False
+    if name == "output" and isinstance(value, type | np.dtype):
+        return False
+    return name.startswith(_REFUSED) or any(callable(item) for item in leaves(value))
+
+
+def _dtype_depends_on_nan(name: str, a: Array, q: Raw) -> bool:
+    is_narrow = is_inexact(a) and a.dtype != np.float64
+    return is_narrow and not is_number(q) and (name.startswith("nan") or not asarray(q).ndim)
+
+
+def _hosted(function: Any, data: frozenset[str], /, *args: Raw, **kwargs: Raw) -> Any:
+    name, signature = function.__name__, inspect.signature(function)
+    arguments = dict(signature.bind(*args, **kwargs).arguments)
+    operands: dict[str, Array] = {}
+    for key, value in arguments.items():
+        if _is_refused(key, value) or signature.parameters[key].kind is inspect.Parameter.VAR_KEYWORD:
+            raise Unsupported(f"{name} with {key}=")
+        if key in data and any(type(item) in (Array, Weak) for item in leaves(value)):
+            operands[key] = asarray(value)
+    if any(x.size == 0 for x in operands.values()):  # of which many warn
+        raise Unsupported(f"{name} of an empty array")
+    if "q" in arguments and _dtype_depends_on_nan(name, asarray(arguments["a"]), arguments["q"]):
+        raise Unsupported(f"{name} with such a q, where a NaN in the data changes the result's dtype")
+    options = {key: None if key in operands else copy.deepcopy(static(value)) for key, value in arguments.items()}
+    is_number = {key: type(arguments[key]) is Weak for key in operands}
+
+    def run(*arrays: Any) -> Any:
+        given = {key: a.item() if number else a for (key, number), a in zip(is_number.items(), arrays)}
+        bound = inspect.BoundArguments(signature, options | given)
+        return function(*bound.args, **bound.kwargs)
+
+    return host_step(name, run, list(operands.values()))
+
+
+@functools.cache
+def _definition(module: str, function: Any) -> Callable[..., Any]:
+    return functools.partial(_hosted, function, frozenset(_TABLE[module][1].split()))
+
+
+def _find(function: Any) -> Callable[..., Any] | None:
+    """Looks only in modules that the user has imported."""
+    name = getattr(function, "__name__", None)
+    for module, names in HOSTED.items():
+        if name in names and getattr(sys.modules.get(module), name, None) is function:
+            return _definition(module, function)
+    return None
+
+
+FINDERS.append(_find)
+
+
+@implements(Method("argsort"))
+def _argsort(a: Array, /, axis: Any = -1, kind: Any = None, *, stable: Any = None) -> Array:
+    return by_numpy(np.argsort, a, axis=axis, kind=kind, stable=stable)
+
+
+@implements(Method("argpartition"))
+def _argpartition(a: Array, kth: Any, /, axis: Any = -1) -> Array:
+    return by_numpy(np.argpartition, a, kth=kth, axis=axis)
+
+
+@implements(Method("sort"))
+def _sort(a: Array, /, axis: int = -1, kind: Any = None, *, stable: Any = None) -> None:
+    a.require_writeable()
+    a.assign(by_numpy(np.sort, a, axis=operator.index(axis), kind=kind, stable=stable))
