@@ -22,10 +22,18 @@ class _Routed:
         if name == "dtype" and isinstance(self._target, type):  # so that it still names a dtype
             return np.dtype(self._target)
         value = getattr(self._target, name)
-        if isinstance(value, np.ufunc) or type(value).__hash__ is None:
+        if isinstance(self._target, np.ufunc) and callable(value):
+            return _Routed(Member(self._target, name)) if Member(self._target, name) in DEFINITIONS else value
+        if type(value).__hash__ is None:
             return value
         is_ours = value in DEFINITIONS or Member(value, "__getitem__") in DEFINITIONS
         return _Routed(value) if is_ours or isinstance(value, types.ModuleType) else value
+
+    def __eq__(self, other):
+        return self._target == other
+
+    def __hash__(self):
+        return hash(self._target)
 
     def __call__(self, *args, **kwargs):
         return call(self._target, *args, **kwargs)

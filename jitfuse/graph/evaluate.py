@@ -41,10 +41,12 @@ def _write(node: Node, base: np.ndarray, value: np.ndarray, *indices: np.ndarray
     result = base.copy()
     if not indices and (window := _window(result, node["map"], node["region"])) is not None:
         window[...] = value
-    elif node.op == "copy":
-        result[_positions(node, node["region"], indices)] = value
+        return result
+    at = (np.broadcast_to(0, node["region"]), *_positions(node, node["region"], indices))  # a 0-d base has no others
+    if node.op == "copy":
+        result[None][at] = value
     else:
-        getattr(np, node.op).at(result, _positions(node, node["region"], indices), value)
+        getattr(np, node.op).at(result[None], at, value)
     return result
 
 
@@ -77,7 +79,8 @@ def _reduce(node: Node, source: np.ndarray) -> Any:
 
 def _contract(node: Node, a: np.ndarray, b: np.ndarray) -> Any:
     letters = string.ascii_letters[: a.ndim]
-    return np.einsum(f"{letters},{letters}->{letters[: node.ndim]}", a, b, optimize=a.dtype.kind == "f")
+    total = np.einsum(f"{letters},{letters}->{letters[: node.ndim]}", a, b, optimize=a.dtype.kind == "f")
+    return total + 0  # a sum starts from 0.0, even one of a single term
 
 
 def _check(node: Node, value: np.ndarray) -> Any:

@@ -13,7 +13,7 @@ from jitfuse.ops import convert, primitives
 from jitfuse.ops.array import Array, Raw, new
 from jitfuse.ops.assignment import converted, fitted, without_leading_ones
 from jitfuse.ops.registry import Method, implements
-from jitfuse.ops.views import as_shape, at_least, integer, scalar_like
+from jitfuse.ops.views import as_shape, at_least, existing, integer, scalar_like
 
 
 def _copied(x: Array, dtype: Any, order: str | None) -> Array:
@@ -42,7 +42,7 @@ def array(
         dtype = object.dtype if dtype is None else np.dtype(dtype)
         if not copy and _serves(object, dtype, order):
             return at_least(object, integer(ndmin))
-        result = _copied(object, dtype, order)
+        result = _copied(object, dtype, "K" if order == "A" and dtype != object.dtype else order)
     else:
         result = convert.asarray(object) if dtype is None else converted(object, np.dtype(dtype))
         result = new(result.node, result.order_for(order))
@@ -89,12 +89,10 @@ def astype(
     return scalar_like(a, _copied(a, dtype, order))
 
 
-@implements(*([np.astype] if hasattr(np, "astype") else []))
+@implements(np.astype)
 def astype_function(x: Raw, dtype: Any, /, *, copy: bool = True, device: Any = None) -> Array:
     on_cpu(device)
-    if not isinstance(x, Array | np.ndarray | np.generic):
-        raise TypeError("astype takes an array")
-    return astype(convert.asarray(x), dtype, copy=copy)
+    return astype(existing(x), dtype, copy=copy)
 
 
 def _define_scalar_type(kind: type) -> None:
@@ -122,11 +120,12 @@ def _filled(shape: Shape, value: Raw, dtype: Any, order: Order) -> Array:
 def _as_copied(value: Raw, dtype: np.dtype, casting: Any) -> Array:
     """`value` as `np.copyto` converts it. A Python number takes the dtype directly, unless that is of a lower kind."""
     if convert.is_number(value) and convert.result_type(value, dtype) == dtype:
-        if casting in ("no", "equiv"):
+        if casting in ("no", "equiv") or (casting == "safe" and dtype.kind == "V"):
             raise Unsupported(f"a Python number with casting={casting!r}")
         np.can_cast(dtype, dtype, casting)  # refuses an unknown rule
         return convert.number_as(value, dtype)
-    source = convert.asarray(value)
+    source = convert.as_dtype(value, convert.result_type(value, dtype)) if convert.is_number(value) else value
+    source = convert.asarray(source)
     if not np.can_cast(source.dtype, dtype, casting):
         raise TypeError("the casting rule forbids this")
     return converted(source, dtype)

@@ -17,7 +17,7 @@ from jitfuse.ops.assignment import converted, is_known
 from jitfuse.ops.creation import memory_order, on_cpu, zeros
 from jitfuse.ops.joining import join
 from jitfuse.ops.registry import Member, implements
-from jitfuse.ops.views import arranged, as_shape, at_least, broadcast, diagonal, flatten, integer, reshape
+from jitfuse.ops.views import arranged, as_shape, at_least, broadcast, diagonal, existing, flatten, integer, reshape
 
 
 def counting(shape: Shape, axis: int = 0) -> Array:
@@ -98,14 +98,14 @@ for _function in (np.logspace, np.geomspace, np.tril_indices, np.triu_indices):
 
 
 @implements(np.tril_indices_from)
-def tril_indices_from(arr: Array, k: int = 0) -> tuple[Array, ...]:
-    rows, columns = arr.shape
+def tril_indices_from(arr: Raw, k: int = 0) -> tuple[Array, ...]:
+    rows, columns = existing(arr).shape
     return tuple(map(primitives.constant, np.tril_indices(rows, k, columns)))
 
 
 @implements(np.triu_indices_from)
-def triu_indices_from(arr: Array, k: int = 0) -> tuple[Array, ...]:
-    rows, columns = arr.shape
+def triu_indices_from(arr: Raw, k: int = 0) -> tuple[Array, ...]:
+    rows, columns = existing(arr).shape
     return tuple(map(primitives.constant, np.triu_indices(rows, k, columns)))
 
 
@@ -115,7 +115,8 @@ def diag_indices(n: int, ndim: int = 2) -> tuple[Array, ...]:
 
 
 @implements(np.diag_indices_from)
-def diag_indices_from(arr: Array) -> tuple[Array, ...]:
+def diag_indices_from(arr: Raw) -> tuple[Array, ...]:
+    arr = existing(arr)
     if arr.ndim < 2 or len(set(arr.shape)) > 1:
         raise ValueError("the array must be square")
     return diag_indices(len(arr), arr.ndim)
@@ -198,14 +199,14 @@ def _dense(grids: Any) -> Array:
 
 @implements(np.indices)
 def indices(dimensions: Any, dtype: Any = int, sparse: bool = False) -> Any:
-    shape = as_shape(tuple(dimensions))
+    shape, dtype = as_shape(tuple(dimensions)), dtype if sparse else np.dtype(dtype)
     grids = tuple(_on_axis(arange(extent, dtype=dtype), axis, len(shape)) for axis, extent in enumerate(shape))
     return grids if sparse else _dense(grids) if grids else zeros(0, dtype)
 
 
 @implements(Member(np.ogrid, "__getitem__"))
 def ogrid(key: Any, /) -> Any:
-    grids = np.ogrid[key]
+    grids: Any = np.ogrid[key]
     if type(key) is slice:
         return progression(grids)
     return tuple(_on_axis(progression(grid.ravel()), axis, len(key)) for axis, grid in enumerate(grids))
@@ -236,8 +237,8 @@ def ix_(*args: Raw) -> tuple[Array, ...]:
 
 def _pieces(key: Raw) -> list[Array]:
     """What `np.r_` and `np.c_` join, in their common dtype."""
-    items = key if isinstance(key, tuple) else (key,)
-    items = [progression(np.r_[convert.static(x)]) if type(x) is slice else convert.operand(x) for x in items]
+    given = key if isinstance(key, tuple) else (key,)
+    items = [progression(np.r_[convert.static(x)]) if type(x) is slice else convert.operand(x) for x in given]
     dtype = convert.result_type(*items)
     return [convert.as_dtype(item, dtype) for item in items]
 

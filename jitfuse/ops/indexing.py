@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import operator
 from typing import Any
 
@@ -13,12 +14,13 @@ from jitfuse.graph import layout
 from jitfuse.ops import convert, keys, primitives
 from jitfuse.ops.array import Array, Raw, new
 from jitfuse.ops.assignment import converted, fitted, is_known, without_leading_ones
+from jitfuse.ops.creation import memory_order
 from jitfuse.ops.grids import counting
 from jitfuse.ops.program import CallersStorage
 from jitfuse.ops.registry import Member, Method, implements
 from jitfuse.ops.repetition import resize
 from jitfuse.ops.selection import Selection, check_index, from_start, is_mask, select, write_masked
-from jitfuse.ops.views import as_axis, at_least, in_memory, ravel, reshape, unravel, with_item
+from jitfuse.ops.views import as_axis, as_shape, at_least, existing, in_memory, ravel, reshape, unravel, with_item
 
 
 @implements(operator.getitem)
@@ -61,7 +63,7 @@ def _in_range(indices: Array, extent: int, axis: int, mode: str) -> Array:
         return indices
     if mode == "wrap":
         return indices % extent
-    return np.minimum(np.maximum(indices, 0), extent - 1)
+    return indices.clip(0, extent - 1)
 
 
 @implements(np.take, Method("take"))
@@ -72,24 +74,24 @@ def take(a: Array, indices: Array, axis: Any = None, out: Raw = None, mode: str 
     return new(Selection(a, {axis: _in_range(indices, a.shape[axis], axis, mode)}, axis).read().node, scalar=True)
 
 
-def _key_along(arr: Array, indices: Array, axis: int) -> keys.Key:
+def _key_along(arr: Array, indices: Array, axis: int) -> tuple[Array, ...]:
     if indices.dtype.kind not in "iu" or indices.ndim != arr.ndim:
         raise ValueError("the indices must be integers, with as many axes as the array")
     grids = [counting(with_item([1] * arr.ndim, k, extent), k) for k, extent in enumerate(arr.shape)]
-    return list(with_item(grids, as_axis(axis, arr.ndim), indices))
+    return with_item(grids, as_axis(axis, arr.ndim), indices)
 
 
 @implements(np.take_along_axis)
-def take_along_axis(arr: Array, indices: Array, axis: Any = -1) -> Array:
-    arr, axis = (ravel(arr), 0) if axis is None else (arr, axis)
-    return arr[tuple(_key_along(arr, indices, axis))]
+def take_along_axis(arr: Raw, indices: Raw, axis: Any = -1) -> Array:
+    arr, axis = (ravel(existing(arr)), 0) if axis is None else (existing(arr), axis)
+    return arr[_key_along(arr, existing(indices), axis)]
 
 
 @implements(np.put_along_axis)
-def put_along_axis(arr: Array, indices: Array, values: Raw, axis: Any) -> None:
+def put_along_axis(arr: Raw, indices: Raw, values: Raw, axis: Any) -> None:
     if axis is None:
         raise Unsupported("put_along_axis with axis=None")
-    arr[tuple(_key_along(arr, indices, axis))] = values
+    _destination(arr)[_key_along(arr, existing(indices), axis)] = values
 
 
 def _destination(a: Raw) -> Array:
@@ -109,6 +111,8 @@ def _cycled(values: Array, destination: Array, shape: Any) -> Array:
 @implements(np.put)
 def put(a: Raw, ind: Array, v: Raw, mode: str = "raise") -> None:
     a, ind = _destination(a), reshape(ind, -1)
+    if ind.dtype == np.uint64:
+        raise Unsupported("put with uint64 indices")
     if a.size == 0 or ind.may_overlap(a):
         raise Unsupported("put into an empty array, or into its own indices")
     if mode == "raise" and isinstance(a.storage, CallersStorage) and ind.size > 1 and not is_known(ind):
@@ -162,6 +166,21 @@ def extract(condition: Array, arr: Array) -> Array:
     return compress(ravel(condition), arr)
 
 
+@implements(np.unravel_index)
+def unravel_index(indices: Array, shape: Any, order: str = "C") -> tuple[Array, ...]:
+    shape = as_shape(shape)
+    if indices.dtype.kind not in "iu" or indices.dtype == np.uint64 or indices.size == 0 or not shape or 0 in shape:
+        raise Unsupported("unravel_index of anything but integers, or with nothing to index")
+    size = math.prod(shape)
+    primitives.check_range(indices, 0, size - 1, ValueError, f"index {{}} is out of bounds for array with size {size}")
+    flat, steps = primitives.cast(indices, np.intp), layout.dense_strides(shape, memory_order(order, len(shape)))
+    coordinates = [flat // step % extent for step, extent in zip(steps, shape)]
+    if not indices.ndim:
+        return tuple(coordinates)
+    table = primitives.concatenate([coordinate[..., None] for coordinate in coordinates], indices.ndim)
+    return tuple(table[..., axis] for axis in range(len(shape)))  # NumPy's too are the columns of one array
+
+
 _ON_BOOLS = {"add": "bitwise_or", "multiply": "bitwise_and", "logical_or": "bitwise_or", "logical_and": "bitwise_and"}
 
 
@@ -183,11 +202,15 @@ def _operand_at(ufunc: np.ufunc, dtype: np.dtype, b: Raw) -> Array:
 def _define_at(ufunc: np.ufunc) -> None:
     @implements(Member(ufunc, "at"))
     def at(a: Raw, indices: Raw, b: Raw, /) -> None:
+        if type(a) is Array and not a.writeable:
+            raise Unsupported("ufunc.at on a read-only array, which NumPy writes to all the same")
         a, op = _destination(a), ufunc.__name__
         if op.startswith("logical") and (a.dtype != bool or convert.asarray(b).dtype != bool):
             raise Unsupported(f"{op}.at on anything but bools")
         selection = select(a, keys.parse(indices, a.ndim))
         value = _operand_at(ufunc, a.dtype, b)
+        if value.ndim > len(selection.shape):
+            raise Unsupported("ufunc.at with values that have more axes than their destination")
         if op == "subtract":
             op, value = "add", primitives.elementwise("negative", value)
         selection.write(value, _ON_BOOLS.get(op, op) if a.dtype == bool else op)

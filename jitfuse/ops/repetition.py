@@ -22,7 +22,8 @@ _MOST_RUNS = 8  # each becomes a loop of its own
 
 def _runs(x: Array, axis: int, indices: np.ndarray) -> list[Array]:
     """Pieces that join to give the items at constant indices: evenly spaced views, or one gather if there are many."""
-    pieces, start = [], 0
+    pieces: list[Array] = []
+    start = 0
     while start < len(indices):
         if len(pieces) == _MOST_RUNS:
             return [Selection(x, {axis: primitives.constant(indices)}, axis).read()]
@@ -77,6 +78,10 @@ def pad(array: Array, pad_width: Any, mode: Any = "constant", **kwargs: Raw) -> 
 def roll(a: Array, shift: Any, axis: Any = None) -> Array:
     if axis is None:
         return new(reshape(roll(reshape(a, -1), shift, 0), a.shape).node)
+    if a.ndim == 0:
+        raise ValueError("there is no axis to roll")
+    if np.asarray(shift).dtype.kind not in "iu":
+        raise Unsupported("a shift that is not an integer")
     totals, result = [0] * a.ndim, a
     for amount, position in zip(*np.broadcast_arrays(np.array(integers(shift), object), integers(axis))):
         totals[as_axis(position, a.ndim)] += amount
@@ -110,6 +115,8 @@ def tile(A: Array, reps: Any) -> Array:
     reps = as_shape(reps)
     x = at_least(A, len(reps))
     shape = tuple(extent * count for extent, count in zip(x.shape, (1,) * (x.ndim - len(reps)) + reps))
+    if x.size == 0 and any(count != 1 for count in reps):
+        return reshape(x, shape)  # NumPy's is a view too
     mapping = [i % (extent or 1) for i, extent in zip(ix.axes(shape), x.shape)]
     return x.reindexed(shape, mapping, x.order_for("K") if shape == x.shape else None)
 
@@ -158,7 +165,7 @@ def insert(arr: Array, obj: Any, values: Raw, axis: Any = None) -> Array:
     values = broadcast(without_leading_ones(values, arr.ndim), with_item(arr.shape, axis, count))
     sources = np.insert(np.arange(extent), obj, np.arange(extent, extent + count))
     if places.size == 1:
-        cut = int(np.argmax(sources >= extent))
-        pieces = [along(arr, axis, 0, cut), values, along(arr, axis, cut, None)] if count else [arr]
+        cut = int(np.argmax(sources >= extent)) if count else 0
+        pieces = [along(arr, axis, 0, cut), values, along(arr, axis, cut, None)]
         return primitives.concatenate(pieces, axis, arr.order_for("A"))
     return _taken(primitives.concatenate([arr, values], axis), axis, sources, arr.order_for("A"))

@@ -47,10 +47,10 @@ def _formula(index: Array, at: Map) -> ix.Index | None:
     """The item of `index` at `at`, if its items are constants that change steadily along each axis."""
     if not index.size or not is_known(index):
         return None
-    values = np.asarray(convert.static(index))
+    values: Any = np.asarray(convert.static(index))
     first = int(values.flat[0])
     steps = [int(values.take(min(n - 1, 1), axis).flat[0]) - first for axis, n in enumerate(values.shape)]
-    if (values != first + sum(step * i for step, i in zip(steps, np.indices(values.shape, sparse=True)))).any():
+    if np.any(values != first + np.tensordot(np.array(steps, np.int64), np.indices(values.shape), 1)):
         return None
     return first + ix.dot(broadcast_index(at, index.shape), steps)
 
@@ -79,8 +79,8 @@ class Selection:
     @property
     def order(self) -> Order:
         """NumPy puts the index arrays' axes outermost in memory, wherever they stand in the shape."""
-        count = len(self.common)
-        outer = [self.place + axis for axis in result_order(count, list(self.indices.values()))]
+        count, picks_items = len(self.common), all(self.source.shape[axis] == 1 for axis in self.others)
+        outer = [self.place + axis for axis in result_order(count, list(self.indices.values()) if picks_items else [])]
         inner = layout.order_of(tuple(self.source.strides[axis] for axis in self.others))
         return (*outer, *(axis if axis < self.place else axis + count for axis in inner))
 

@@ -17,7 +17,8 @@ from jitfuse.codegen import index as ix
 from jitfuse.graph import layout
 from jitfuse.graph.graph import broadcast_index, broadcast_shapes
 from jitfuse.graph.node import Order, Shape
-from jitfuse.ops.array import Array, new, result_order
+from jitfuse.ops import convert
+from jitfuse.ops.array import Array, Raw, new, result_order
 from jitfuse.ops.program import Map
 from jitfuse.ops.registry import Attribute, Method, implements
 
@@ -25,6 +26,13 @@ from jitfuse.ops.registry import Attribute, Method, implements
 def in_memory(x: Array) -> Array:
     """`x` as an array that can be viewed. A scalar is copied, so that no write reaches it."""
     return new(x.node) if x.is_scalar else x
+
+
+def existing(value: Raw) -> Array:
+    """For the few functions that take an array but not a list."""
+    if not isinstance(value, Array | np.ndarray | np.generic):
+        raise TypeError("an array is required")
+    return convert.asarray(value)
 
 
 def scalar_like(x: Array, result: Array) -> Array:
@@ -77,7 +85,8 @@ def along(x: Array, axis: int, start: int | None, stop: int | None, step: int | 
 
 def _define_rearrangement(function: Any) -> None:
     @implements(function)
-    def rearrange(a: Array, *args: Any, **kwargs: Any) -> Array:
+    def rearrange(a: Raw, *args: Any, **kwargs: Any) -> Array:
+        a = existing(a) if function is np.rollaxis else convert.asarray(a)
         # NumPy rearranges a probe whose strides number its axes, and so does the checking of the arguments too.
         shape = [1 if extent == 1 else 0 for extent in a.shape]
         probe = np.ndarray(shape, np.uint8, bytes(1), strides=range(1, a.ndim + 1))
@@ -252,7 +261,7 @@ def array_split(ary: Array, indices_or_sections: Any, axis: int = 0) -> list[Arr
     axis = as_axis(axis, ary.ndim)
     if np.ndim(indices_or_sections):
         edges = [0, *indices_or_sections, None]
-    elif (count := operator.index(indices_or_sections)) > 0:
+    elif (count := int(indices_or_sections)) > 0:
         each, extra = divmod(ary.shape[axis], count)
         edges = [k * each + min(k, extra) for k in range(count + 1)]
     else:
@@ -262,7 +271,7 @@ def array_split(ary: Array, indices_or_sections: Any, axis: int = 0) -> list[Arr
 
 @implements(np.split)
 def split(ary: Array, indices_or_sections: Any, axis: int = 0) -> list[Array]:
-    if not np.ndim(indices_or_sections) and ary.shape[axis] % operator.index(indices_or_sections):
+    if not np.ndim(indices_or_sections) and ary.shape[axis] % indices_or_sections:
         raise ValueError("the sections are not equal")
     return array_split(ary, indices_or_sections, axis)
 
@@ -285,6 +294,7 @@ def dsplit(ary: Array, indices_or_sections: Any) -> list[Array]:
 
 
 @implements(*([np.unstack] if hasattr(np, "unstack") else []))  # new in NumPy 2.1
-def unstack(x: Array, /, *, axis: int = 0) -> tuple[Array, ...]:
+def unstack(x: Raw, /, *, axis: int = 0) -> tuple[Array, ...]:
+    x = existing(x)
     axis = as_axis(axis, x.ndim)
     return tuple(x[(*[slice(None)] * axis, i)] for i in range(x.shape[axis]))

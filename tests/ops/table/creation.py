@@ -13,6 +13,8 @@ CASES = [
     case(lambda x: (np.asanyarray(x), np.array(x, np.int16, ndmin=3), np.astype(x, bool), np.array(x, copy=False)), V),
     case(lambda s: (np.asarray(s), np.array(s, int), s.copy(), s.astype(int), np.copy(s)), np.float32(2.5)),
     case(lambda x, s: (np.array([x[0], s, 1]), np.array([x, -x], np.float32), np.array([[1, 2]]), np.array(s)), V, 0.1),
+    case(lambda x: np.array(x, int, order="A"), MIXED),
+    case(lambda: np.indices((2,), None)),
     raises(lambda x: np.array([x, x[1:]]), V),
     raises(lambda x: np.array(x, int, copy=False), V),
     raises(lambda x: x.astype(int, casting="safe"), V),
