@@ -1,0 +1,157 @@
+"""What a `contract` node computes: which loops are batch, rows, columns and depth, and where each operand is read."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from jitfuse.codegen import index as ix
+from jitfuse.graph.graph import broadcast_index, broadcast_shapes
+from jitfuse.graph.node import Node, Shape
+
+Loops = tuple[ix.Var, ...]
+
+
+class Factor(NamedTuple):
+    """An operand as `source[map]`. Where the map leaves the source, the operand is padded with zeros."""
+
+    source: Node
+    map: tuple[ix.Index, ...]
+
+    @property
+    def loops(self) -> frozenset[ix.Var]:
+        return frozenset().union(*map(ix.variables, self.map))
+
+    @property
+    def padded_axes(self) -> list[int]:
+        ranges = enumerate(map(ix.bounds, self.map))
+        return [axis for axis, (low, high) in ranges if low < 0 or high >= self.source.shape[axis]]
+
+    def substituted(self, values: Mapping[ix.Var, ix.Index]) -> Factor:
+        return Factor(self.source, tuple(ix.substitute(index, values) for index in self.map))
+
+
+@dataclass(frozen=True)
+class Product:
+    """`out[batch, rows, columns]` is the sum over `depth` of `a[batch, rows, depth] * b[batch, depth, columns]`.
+
+    Each of the four is any number of loops, in the order of the node's axes. None has extent 1.
+    """
+
+    a: Factor
+    b: Factor
+    batch: Loops
+    rows: Loops
+    columns: Loops
+    depth: Loops
+    parts: tuple[Loops, ...]  # the loops that make up each axis of the node, slowest first
+
+    @property
+    def sizes(self) -> tuple[int, int, int, int]:
+        return size(self.batch), size(self.rows), size(self.columns), size(self.depth)
+
+    @property
+    def transposed(self) -> Product:
+        return Product(self.b, self.a, self.batch, self.columns, self.rows, self.depth, self.parts)
+
+
+def size(loops: Iterable[ix.Var]) -> int:
+    return math.prod(loop.extent for loop in loops)
+
+
+def joined(loops: Iterable[ix.Var]) -> ix.Index:
+    """The position of these loops' turn, in C order."""
+    position: ix.Index = 0
+    for loop in loops:
+        position = position * loop.extent + loop.index
+    return position
+
+
+def unjoined(groups: Iterable[Sequence[ix.Var]], positions: Iterable[ix.Index]) -> dict[ix.Var, ix.Index]:
+    """The value of each loop, given the `joined` position of each group."""
+    return {
+        loop: position // size(loops[number + 1 :]) % loop.extent
+        for loops, position in zip(groups, positions, strict=True)
+        for number, loop in enumerate(loops)
+    }
+
+
+def _cut(indices: Iterable[ix.Index]) -> tuple[ix.Var, int] | None:
+    """A loop, and a factor of its extent, at which a division in the indices cuts it."""
+    for index in indices:
+        for atom in ix.atoms_in(index):
+            if isinstance(atom, ix.Call) and atom.name in ("div", "mod") and isinstance(atom.right, int):
+                for loop, coefficient in ix.terms_of(atom.left):
+                    factor = atom.right // math.gcd(atom.right, coefficient)
+                    if isinstance(loop, ix.Var) and 1 < factor < loop.extent and loop.extent % factor == 0:
+                        return loop, factor
+    return None
+
+
+def split_axes(shape: Shape, indices: Sequence[ix.Index]) -> tuple[tuple[Loops, ...], list[ix.Index]]:
+    """Undoes reshapes: cuts each axis into loops, so that the indices divide as little as possible."""
+    parts: list[Loops] = [(ix.Var(f"p{axis}", n),) if n != 1 else () for axis, n in enumerate(shape)]
+    result = list(ix.compose(indices, shape, map(joined, parts)))
+    while cut := _cut(result):
+        loop, factor = cut
+        halves = ix.Var(f"{loop.text}a", loop.extent // factor), ix.Var(f"{loop.text}b", factor)
+        parts = [tuple(new for old in part for new in (halves if old == loop else (old,))) for part in parts]
+        result = [ix.substitute(index, {loop: joined(halves)}) for index in result]
+    return tuple(parts), result
+
+
+def is_plain_copy(node: Node) -> bool:
+    return node.kind == "elementwise" and node.op == "copy" and "order" not in node.attrs
+
+
+def seen_through(node: Node, index: Iterable[ix.Index]) -> Factor:
+    """`node[index]`, in terms of what lies behind views and copies."""
+    index = tuple(index)
+    while node.kind == "reindex" or is_plain_copy(node):
+        index = ix.compose(node["map"], node.shape, index) if node.kind == "reindex" else index
+        node = node.operands[0]
+    return Factor(node, index)
+
+
+def _is_zero(node: Node) -> bool:
+    return bool(seen_through(node, ix.axes(node.shape)).source.literal == 0)
+
+
+def unpadded(factor: Factor) -> Factor:
+    """The same items, read from what a border of zeros surrounds."""
+    source, index = factor
+    inside = [piece for piece in source.operands if not _is_zero(piece)] if source.kind == "concatenate" else []
+    if len(inside) != 1:
+        return factor
+    axis, piece = source["axis"], inside[0]
+    start = sum(other.shape[axis] for other in source.operands[: source.operands.index(piece)])
+    while is_plain_copy(piece):
+        piece = piece.operands[0]
+    return unpadded(Factor(piece, (*index[:axis], index[axis] - start, *index[axis + 1 :])))
+
+
+def analyse(node: Node, operands: Sequence[Node] = ()) -> Product | None:
+    """The product that a `contract` node computes, on `operands` if given. None if an extent is not a number.
+
+    Its factors stay inside their sources; `unpadded` looks further.
+    """
+    operands = operands or node.operands
+    full = broadcast_shapes(*(operand.shape for operand in operands))
+    a, b = (seen_through(operand, broadcast_index(ix.axes(full), operand.shape)) for operand in operands)
+    symbols = (a.loops | b.loops) - set(ix.axis_vars(full))
+    if symbols or not all(isinstance(n, int) for n in (*full, *a.source.shape, *b.source.shape)):
+        return None
+    parts, indices = split_axes(full, [*a.map, *b.map])
+    a, b = Factor(a.source, tuple(indices[: len(a.map)])), Factor(b.source, tuple(indices[len(a.map) :]))
+    kept = [loop for part in parts[: node.ndim] for loop in part]
+    return Product(
+        a,
+        b,
+        batch=tuple(loop for loop in kept if loop in a.loops and loop in b.loops),
+        rows=tuple(loop for loop in kept if loop not in b.loops),
+        columns=tuple(loop for loop in kept if loop in b.loops and loop not in a.loops),
+        depth=tuple(loop for part in parts[node.ndim :] for loop in part),
+        parts=parts[: node.ndim],
+    )
