@@ -48,7 +48,12 @@ def _fold_one(terms: Terms, op: str, var: ix.Var, term: Term) -> Term:
 
 
 def fold(terms: Terms, op: str, loops: Sequence[ix.Var], term: Term) -> Term:
-    """The term folded over these loops."""
+    """The term reduced over these loops. NumPy's sums start from +0.0, so none is -0.0."""
+    total = _folded(terms, op, loops, term)
+    return terms.compute(op, term.dtype, total, terms.constant(0, term.dtype)) if op == "add" and term.dtype.kind == "f" else total
+
+
+def _folded(terms: Terms, op: str, loops: Sequence[ix.Var], term: Term) -> Term:
     if not loops:
         return terms.constant(0, I64) if op.startswith("arg") else term
     nest = [Sink(_NOWHERE, 0, term, tuple(loops), op, frozenset(loops))]
@@ -137,13 +142,13 @@ class Reducer:
         loops, inner = list(sink.loops), list[ix.Var]()
         while loops and loops[-1] in sink.ordered:
             inner.insert(0, loops.pop())
-        term = fold(self.terms, sink.op, inner, sink.term)
         if sink.ordered.isdisjoint(loops):
-            return [Sink(sink.buffer, sink.address, term, tuple(loops))]
+            return [Sink(sink.buffer, sink.address, fold(self.terms, sink.op, inner, sink.term), tuple(loops))]
+        term = _folded(self.terms, sink.op, inner, sink.term)
         # Some kept loop lies inside a reduced one, so the totals live in memory, and start there as the identity.
         first = next(depth for depth, var in enumerate(loops) if var in sink.ordered)
         copies = {var: ix.Var(f"{var}z", var.extent) for var in loops[first:] if var not in sink.ordered}
         address = ix.substitute(sink.address, {var: copy.index for var, copy in copies.items()})
-        start = self.terms.constant(identity(sink.op, term.dtype), term.dtype)
+        start = self.terms.constant(0 if sink.op == "add" else identity(sink.op, term.dtype), term.dtype)
         clear = Sink(sink.buffer, address, start, (*loops[:first], *copies.values()))
         return [clear, replace(sink, term=term, loops=tuple(loops))]

@@ -198,8 +198,7 @@ class Array:
         __floordiv__ = __rfloordiv__ = __mod__ = __rmod__ = __pow__ = __rpow__ = __matmul__ = __rmatmul__ = _operator
         __and__ = __rand__ = __or__ = __ror__ = __xor__ = __lshift__ = __rshift__ = __rlshift__ = _operator
         __lt__ = __le__ = __gt__ = __ge__ = __neg__ = __abs__ = __invert__ = _operator
-        __eq__: Any
-        __ne__: Any
+        __eq__ = __ne__ = _operator  # type: ignore[assignment]
 
 
 ARITHMETIC = [
@@ -222,22 +221,24 @@ UNARY = ["neg", "pos", "abs", "invert"]
 
 
 def define_operators(cls: type, apply: Callable[..., Any], in_place: bool = True) -> None:
-    """Gives a class Python's operators, each as `apply(operator.<name>, *operands)`."""
+    """Gives a class Python's operators, each as `apply(self, operator.<name>, operands)`."""
 
     def forward(function: Any) -> Callable[..., Any]:
-        return lambda self, *other: apply(function, self, *other)
+        return lambda self, *other: apply(self, function, (self, *other))
 
     def reflected(function: Any) -> Callable[..., Any]:
-        return lambda self, other: apply(function, other, self)
+        return lambda self, other: apply(self, function, (other, self))
 
     for name in [*ARITHMETIC, *RELATIONS, *UNARY, *(f"i{name}" for name in ARITHMETIC if in_place)]:
         setattr(cls, f"__{name}__", forward(getattr(operator, f"__{name}__")))
     for name in ARITHMETIC:
         setattr(cls, f"__r{name}__", reflected(getattr(operator, f"__{name}__")))
-    cls.__divmod__, cls.__rdivmod__ = forward(divmod), reflected(divmod)  # type: ignore[attr-defined]
+    for name, method in (("__divmod__", forward(divmod)), ("__rdivmod__", reflected(divmod))):
+        setattr(cls, name, method)
 
 
-define_operators(Array, call, in_place=False)  # so `+=` in a definition never writes to an argument
+# With no in-place forms, `+=` in a definition never writes to an argument.
+define_operators(Array, lambda _, function, operands: call(function, *operands), in_place=False)
 
 
 def new(node: Node, order: Order | None = None, scalar: bool = False) -> Array:
@@ -257,6 +258,7 @@ def from_caller(slot: int, value: np.ndarray | np.generic) -> Array:
     """An input of the current program."""
     array = np.asarray(value)
     storage = current().input(slot, array)
+    storage.is_scalar = array is not value
     return Array(
         storage, array.shape, ix.axes(array.shape), array.strides, array.dtype,
         writeable=array.flags.writeable, is_scalar=array is not value,

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy as copying
 from typing import Any
 
 import numpy as np
@@ -199,3 +200,8 @@ def copyto(dst: Raw, src: Raw, casting: Any = "same_kind", where: Raw = True) ->
             raise Unsupported("a mask that is not of bools")
         value = primitives.elementwise("where", mask, value, dst)
     dst.assign(value)
+
+
+@implements(copying.copy)
+def shallow_copy(x: Array) -> Array:
+    return x if x.is_scalar else x.copy("K")

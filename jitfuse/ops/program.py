@@ -11,6 +11,7 @@ from typing import Any
 
 import numpy as np
 
+from jitfuse import _runtime
 from jitfuse.base.errors import Unsupported
 from jitfuse.codegen import index as ix
 from jitfuse.graph import evaluate, layout
@@ -86,6 +87,7 @@ class CallersStorage(Storage):
         self.overlapping: list[CallersStorage] = []
         self.unwritten: dict[tuple[Shape, Map], None] = {}  # the regions in which `value` is ahead of `memory`
         self.last_write: Node | None = None
+        self.is_scalar = False
 
     def write(self, region: Shape, mapping: Map, value: Node) -> None:
         self._before_write()
@@ -155,8 +157,9 @@ class Program:
         return node
 
     def input(self, slot: int, array: np.ndarray) -> CallersStorage:
+        frozen = {"frozen": True} if _runtime.frozen_owner(array) is not None else {}
         strides = tuple(0 if n == 1 else s // array.itemsize for n, s in zip(array.shape, array.strides))
-        node = self.graph.add("input", (), array.shape, array.dtype, slot=slot, strides=strides)
+        node = self.graph.add("input", (), array.shape, array.dtype, slot=slot, strides=strides, **frozen)
         self._known[node] = array
         storage = CallersStorage(self, node, array)
         for other in self.inputs.values():
@@ -209,7 +212,7 @@ class Program:
         """The node's value, for deciding a shape. The numbers and small integer arrays that it comes from are pinned."""
         inputs = self.depends_on(node)
         for source in inputs:
-            if source["slot"] in self.inputs and (source.dtype.kind not in "iu" or source.size > _LARGEST_PINNED_ARRAY):
+            if source["slot"] in self.inputs and (source.dtype.kind not in ("iu" if source.shape else "iub") or source.size > _LARGEST_PINNED_ARRAY):
                 raise Unsupported("a shape or an option that depends on the data")
         for source in inputs:
             self._pin(source["slot"])

@@ -16,9 +16,6 @@ def expand_contractions(graph: Graph) -> Graph:
         total = new.add(
             "reduce", [product], (*node.shape, *[1] * len(axes)), node.dtype, "add", axes=axes, label=node.op
         )
-        result = new.reindex(total, node.shape, [*ix.axes(node.shape), *[0] * len(axes)])
-        # A sum of negative zeros is -0.0, but a product of matrices starts from +0.0.
-        zero = new.constant(0, node.dtype)
-        return new.elementwise("add", result, zero, label=node.op) if node.dtype.kind == "f" else result
+        return new.reindex(total, node.shape, [*ix.axes(node.shape), *[0] * len(axes)])
 
     return graph.rewritten(expand)

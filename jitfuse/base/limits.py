@@ -1,0 +1,12 @@
+"""Bounds on the compiler's time and memory. Past one, NumPy runs the call, with the reason on record."""
+
+PLANS = 128  # a function; past this the least recently used is evicted
+TRACES = 256  # a function, and one more for every `CALLS_A_TRACE` calls
+CALLS_A_TRACE = 10_000
+GRAPH_NODES = 12_000
+GUARDS = 30_000
+NESTING = 32  # of tuples, lists and dicts in one another
+CALL_DEPTH = 60
+PINNED_VALUES = 16  # of one number or index array that decides a shape or an option
+SEGMENT_OPERATIONS = 20_000  # remembered for a function, over all its paths
+SEGMENT_PLANS = 256  # a function

@@ -1,0 +1,111 @@
+"""What a function's bytecode tells. It is only read, and where it is unclear the answer is the cautious one."""
+
+import dis
+import functools
+from types import CodeType, FrameType
+from typing import Literal
+
+Role = Literal["called", "owner", "tested", "other"]  # of a name: f(...), f.x, isinstance(..., f) or `is f`
+
+_SEES_THE_FRAME = frozenset({"globals", "locals", "vars", "eval", "exec", "dir", "breakpoint"})
+_CALLS = frozenset({"CALL", "CALL_KW", "CALL_FUNCTION_EX", "PRECALL", "KW_NAMES"})
+_LOADS = ("LOAD_GLOBAL", "LOAD_ATTR", "LOAD_METHOD", "LOAD_DEREF", "LOAD_FAST")
+
+
+def _nested(code: CodeType) -> list[CodeType]:
+    return [constant for constant in code.co_consts if isinstance(constant, CodeType)]
+
+
+def _bypass(code: CodeType, outside: frozenset[str]) -> str | None:
+    for instruction in dis.get_instructions(code):
+        name, argument = instruction.opname, instruction.argval
+        if name in ("STORE_GLOBAL", "DELETE_GLOBAL"):
+            return f"assigns the global {argument}"
+        if name in ("STORE_DEREF", "DELETE_DEREF") and argument in outside:
+            return f"assigns the nonlocal {argument}"
+        if name == "LOAD_BUILD_CLASS":
+            return "defines a class"
+        if name == "LOAD_GLOBAL" and argument in _SEES_THE_FRAME:
+            return f"uses {argument}()"
+        if name in ("LOAD_ATTR", "LOAD_METHOD") and argument in ("__globals__", "__closure__", "_getframe", "currentframe"):
+            return f"uses {argument}"
+    return next(filter(None, (_bypass(inner, outside & set(inner.co_freevars)) for inner in _nested(code))), None)
+
+
+@functools.lru_cache(maxsize=2048)
+def bypass(code: CodeType) -> str | None:
+    """How this code would get round the membrane, if it would."""
+    return _bypass(code, frozenset(code.co_freevars))
+
+
+def _span(instruction: dis.Instruction) -> tuple[tuple[int, int], tuple[int, int]] | None:
+    if instruction.positions is None:
+        return None
+    line, last_line, column, last_column = instruction.positions
+    if line is None or last_line is None or column is None or last_column is None:
+        return None
+    return (line, column), (last_line, last_column)
+
+
+def _role(instructions: list[dis.Instruction], at: int) -> Role:
+    """Found from the next larger expression in the source. Its positions mean the same in every version of Python."""
+    span = _span(instructions[at])
+    for position in range(at + 1, min(at + 400, len(instructions)) if span else 0):
+        parent, outer = instructions[position], _span(instructions[position])
+        if not span or not outer or outer == span or not (outer[0] <= span[0] and span[1] <= outer[1]):
+            continue
+        if parent.opname in ("LOAD_ATTR", "LOAD_METHOD"):
+            return "owner" if position == at + 1 else "other"
+        if parent.opname in _CALLS and outer[0] == span[0]:
+            return "called"
+        if parent.opname in _CALLS:
+            callee = [i.argval for i in instructions[:at] if i.opname == "LOAD_GLOBAL" and (_span(i) or outer[1:])[0] == outer[0]]
+            return "tested" if callee in (["isinstance"], ["issubclass"]) else "other"
+        if parent.opname == "BUILD_TUPLE" or parent.argrepr == "|":
+            return "tested" if _role(instructions, position) == "tested" else "other"
+        return "tested" if parent.opname in ("IS_OP", "COMPARE_OP", "MATCH_CLASS") else "other"
+    return "other"
+
+
+@functools.lru_cache(maxsize=512)
+def _instructions(code: CodeType) -> list[dis.Instruction]:
+    return [instruction for instruction in dis.get_instructions(code) if instruction.opname != "EXTENDED_ARG"]
+
+
+@functools.lru_cache(maxsize=4096)
+def role_at(code: CodeType, offset: int, of_result: bool) -> Role:
+    """The role of what the instruction at this offset loads, or of the result of the call there."""
+    instructions = _instructions(code)
+    at = max(position for position, instruction in enumerate(instructions) if instruction.offset <= offset)
+    if instructions[at].opname == "PRECALL":
+        at += 1
+    return _role(instructions, at) if instructions[at].opname.startswith(("CALL",) if of_result else _LOADS) else "other"
+
+
+@functools.lru_cache(maxsize=4096)
+def role_of(code: CodeType, variable: str) -> Role:
+    """The role that a parameter or a cell has wherever it is read."""
+    instructions = _instructions(code)
+    roles = {role_of(inner, variable) for inner in _nested(code) if variable in inner.co_freevars}
+    for at, instruction in enumerate(instructions):
+        if "LOAD_FAST" in instruction.opname or instruction.opname == "LOAD_DEREF":
+            if instruction.argval == variable:
+                roles.add(_role(instructions, at))
+            elif isinstance(instruction.argval, tuple) and variable in instruction.argval:
+                return "other"
+    return "owner" if roles <= {"called", "owner"} else "tested" if roles == {"tested"} else "other"
+
+
+def has_handler(frame: FrameType) -> bool:
+    """Whether an exception raised now would meet an `except`, `finally` or `with` in this frame."""
+    code, offset = frame.f_code, frame.f_lasti
+    if not code.co_exceptiontable:
+        return False
+    entries = dis.Bytecode(code).exception_entries  # type: ignore[attr-defined]
+    for _ in entries:  # Python has handlers of its own, which tidy up and raise again
+        offset = next((entry.target for entry in entries if entry.start <= offset < entry.end), -1)
+        if offset < 0:
+            return False
+        if dis.opname[code.co_code[offset]] == "PUSH_EXC_INFO":
+            return True
+    return False

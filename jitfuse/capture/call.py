@@ -1,0 +1,192 @@
+"""One call of a compiled function that no plan served: capture it, finish it, and say how its like should run."""
+
+from __future__ import annotations
+
+import inspect
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+from jitfuse._runtime import MISSING
+from jitfuse.base import counters
+from jitfuse.base.errors import Reason, Source, Unsupported
+from jitfuse.capture.entries import Entry, Report, Slot, plan_entry
+from jitfuse.capture.history import History
+from jitfuse.capture.number import Number
+from jitfuse.capture.proxy import PROXIES, handler_of
+from jitfuse.capture.recorder import Recorder
+from jitfuse.capture.script import Script
+from jitfuse.capture.trace import Trace
+from jitfuse.capture.tracer import Tracer, is_pending
+
+_STRIKES = 3  # warm calls that did not pay
+
+
+@dataclass
+class Outcome:
+    entry: Entry | None = None  # none, if the call raised before it showed its mode
+    value: Any = None
+    error: BaseException | None = None
+    fault: Exception | None = None
+
+    def result(self) -> Any:
+        error, self.error = self.error, None  # the traceback would otherwise keep itself alive
+        if error is None:
+            return self.value
+        try:
+            raise error
+        finally:
+            del error
+
+
+def _finish(trace: Trace, value: Any) -> Any:
+    """Runs what is left of the tape, and gives the real value."""
+    trace.tripwire.disarm()
+    trace.planning = False
+    try:
+        trace.flush()
+        if not trace.finished:
+            value = trace.membrane.unwrap(value)
+            trace.membrane.sweep()
+        return value
+    finally:
+        trace.end()
+
+
+def _resolver(trace: Trace, recorder: Recorder) -> Callable[[Any], Any]:
+    def resolve(value: Any) -> Any:
+        kind = type(value)
+        if kind is Tracer and is_pending(value):
+            return recorder.values[value._index]
+        if kind is Tracer or kind is Number:
+            return Slot(value._slot)
+        if kind in PROXIES:
+            handler = handler_of(value)
+            return handler.real if handler.slot is None else Slot(handler.slot)
+        return Slot(trace.membrane.slots[id(value)][1]) if id(value) in trace.membrane.slots else value
+
+    return resolve
+
+
+def _plan(trace: Trace, signature: tuple[int, tuple[str, ...]], value: Any) -> Entry | None:
+    segment, options = trace.segment, trace.history.options
+    steps_aside = options.enabled("step_aside") and not options.strict
+    if steps_aside and segment.step.previous is None:
+        trace.go_eager("the function does no array work")
+        return None
+    if len(trace.membrane.changeable) > 1:
+        trace.guards.test("distinct", trace.membrane.changeable)
+    try:
+        recorder = segment.recorder or Recorder(segment, lambda: False)
+        entry = plan_entry(recorder.program, trace.guards, signature, value, _resolver(trace, recorder), options)
+    except Unsupported as error:
+        trace.give_up_plan(str(error))
+        return None
+    except Exception as fault:
+        trace.fail(fault)
+        return None
+    (plan,) = entry.report.plans
+    by_numpy = [next(iter(step.group.nodes)) for step in plan.steps if step.kind == "numpy"]
+    entry.report.reasons = [Reason(f"{node.op} is a NumPy step", node.source) for node in by_numpy]
+    if steps_aside and by_numpy and len(by_numpy) == len(plan.steps):
+        trace.reasons.update(dict.fromkeys(entry.report.reasons))
+        trace.go_eager("NumPy would run every step")
+        return None
+    return entry
+
+
+def _where(function: Any) -> Source | None:
+    code = getattr(inspect.unwrap(function), "__code__", None)
+    return Source(code.co_filename, code.co_firstlineno) if code else None
+
+
+def _fallback(trace: Trace, function: Any, signature: tuple[int, tuple[str, ...]]) -> Entry:
+    reasons = [reason if reason.source else Reason(reason.what, _where(function), reason.advice) for reason in trace.reasons]
+    report = Report("segments", reasons, [plan for entry in trace.used for plan in entry.report.plans])
+    entry = Entry(*signature, trace.guards.loosened(), report)
+    entry.run_python(_Segments(function, trace.history, entry))
+    _judge(trace, entry, function, trace.ledger.pays())
+    return entry
+
+
+def _judge(trace: Trace, entry: Entry, function: Any, pays: bool) -> None:
+    if trace.eager or trace.faults or (trace.history.options.enabled("step_aside") and not pays):
+        if not trace.eager and not trace.faults:
+            entry.report.reasons.append(Reason("too few items an operation to pay for segments", _where(function)))
+        elif not trace.guards.names:
+            entry.report.reasons += trace.reasons
+        entry.report.mode, entry.report.plans = "numpy", []
+        entry.run_python(function)
+
+
+def _is_lazy(function: Any) -> bool:
+    return any(test(function) for test in (inspect.isgeneratorfunction, inspect.iscoroutinefunction, inspect.isasyncgenfunction))
+
+
+def _run_body(trace: Trace, function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    membrane, planning = trace.membrane, trace.planning
+    given = [function, *args, *kwargs.values()]
+    traced = [membrane.wrap(value, slot if planning else None, argument=True) for slot, value in enumerate(given)]
+    if isinstance(function, type) or _is_lazy(function):
+        trace.go_eager("a class" if isinstance(function, type) else "a generator or coroutine function")
+    if trace.eager:
+        trace.finished = True
+        return function(*args, **kwargs)
+    if planning:
+        trace.tripwire.arm()
+    return traced[0](*traced[1 : len(args) + 1], **dict(zip(kwargs, traced[len(args) + 1 :])))
+
+
+def capture(function: Any, history: History, args: tuple[Any, ...], kwargs: dict[str, Any], dry: bool = False) -> Outcome:
+    """Runs the function, once. If `dry`, a call that is one plan is only compiled."""
+    counters.count("traces")
+    signature = len(args), tuple(kwargs)
+    names = [history.name, *(f"argument {position}" for position in range(len(args))), *kwargs]
+    trace, outcome = Trace(history, Script(names), always_compiles=dry), Outcome()
+    try:
+        value = _run_body(trace, function, args, kwargs)
+        trace.tripwire.disarm()
+        if trace.planning and (entry := _plan(trace, signature, value)):
+            outcome.entry = entry
+            outcome.value = None if dry else entry.call(function, (*args, *kwargs.values()), signature[1])
+            if outcome.value is not MISSING:
+                return outcome
+            outcome.entry = None
+            trace.give_up_plan("what the function reads changed while it ran")
+        outcome.value = _finish(trace, value)
+    except BaseException as error:
+        outcome.error = error
+        if outcome.entry:
+            return outcome
+        showed_its_mode = not trace.planning and trace.ledger.flushes + trace.eager > 0
+        _finish(trace, error)
+        if not showed_its_mode:
+            return outcome
+    finally:
+        trace.end()
+    outcome.entry, outcome.fault = _fallback(trace, function, signature), next(iter(trace.faults), None)
+    return outcome
+
+
+class _Segments:
+    """Runs the function again on tracers, with no guards, since Python reads everything afresh."""
+
+    def __init__(self, function: Any, history: History, entry: Entry) -> None:
+        self.function, self.history, self.entry = function, history, entry
+        self.calls = self.strikes = 0
+
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        trace = Trace(self.history, None)
+        try:
+            value = _run_body(trace, self.function, args, kwargs)
+        except BaseException as error:
+            _finish(trace, error)
+            raise
+        value = _finish(trace, value)
+        self.calls += 1
+        if self.calls > 2:  # a tape is compiled when it comes for the second time
+            self.strikes = max(0, self.strikes + (-1 if trace.ledger.pays_as_it_ran() else 1))
+        _judge(trace, self.entry, self.function, self.strikes < _STRIKES)
+        if trace.faults:
+            self.history.report_fault(trace.faults[0])
+        return value

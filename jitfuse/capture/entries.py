@@ -1,0 +1,137 @@
+"""A recorded graph to a cache entry: its plan, the last guards that the plan needs, and the making of its result."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from jitfuse import _runtime, pipeline
+from jitfuse.base import limits
+from jitfuse.base.errors import Reason, Unsupported
+from jitfuse.base.options import Options
+from jitfuse.capture import values
+from jitfuse.capture.script import Instruction, Script
+from jitfuse.graph.graph import Output
+from jitfuse.lower.assemble import Plan
+from jitfuse.ops.array import Array
+from jitfuse.ops.program import CallersStorage, Program, Storage
+
+
+@dataclass
+class Report:
+    """How one kind of call runs."""
+
+    mode: str
+    reasons: list[Reason] = field(default_factory=list)
+    plans: list[Plan] = field(default_factory=list)
+
+
+class Entry(_runtime.Entry):
+    """Keeps alive, where the garbage collector sees it, all that the runtime's entry borrows."""
+
+    def __init__(self, positional: int, keywords: tuple[str, ...], guards: tuple[Instruction, ...], report: Report) -> None:
+        super().__init__(positional, keywords, guards)
+        self.keywords, self.guards, self.report = keywords, guards, report
+        self.result: tuple[Instruction, ...] = ()
+        self.targets: list[Callable[..., Any]] = []
+
+    def run_python(self, target: Callable[..., Any]) -> None:
+        self.targets.append(target)  # another thread may still be inside the earlier one
+        self.set_target(target)
+
+
+@dataclass(frozen=True)
+class Slot:
+    """An object that the guards have read."""
+
+    number: int
+
+
+class _Result:
+    """Describes a result as functions that add to the script, which can run only once the plan's slots are known."""
+
+    def __init__(self, resolve: Callable[[Any], Any]) -> None:
+        self.resolve = resolve
+        self.storages: dict[Storage, int] = {}
+        self._described: dict[int, tuple[Any, Callable[[Script, int], int]]] = {}
+
+    def describe(self, value: Any, depth: int = 0) -> Callable[[Script, int], int]:
+        """A function from the script and the slot of the plan's first result to the value's slot."""
+        value = self.resolve(value)
+        if depth > limits.NESTING:
+            raise Unsupported(f"a result nested more than {limits.NESTING} deep")
+        if id(value) not in self._described:
+            self._described[id(value)] = value, functools.cache(self._describe(value, depth))
+        return self._described[id(value)][1]
+
+    def _describe(self, value: Any, depth: int) -> Callable[[Script, int], int]:
+        kind = type(value)
+        if kind is Slot:
+            return lambda script, first: value.number
+        if kind is Array:
+            return self._array(value)
+        if kind in (tuple, list, dict) or values.is_namedtuple(kind):
+            items = [self.describe(item, depth + 1) for item in (sum(value.items(), ()) if kind is dict else value)]
+            op = kind.__name__ if kind in (list, dict) else "tuple"
+
+            def container(script: Script, first: int) -> int:
+                slot = script.build(op, [item(script, first) for item in items])
+                return slot if kind.__name__ == op else script.build("call", [script.constant(kind), slot], tuple.__new__)
+
+            return container
+        if values.is_inert(value) or issubclass(kind, np.generic | type):
+            return lambda script, first: script.constant(value)
+        raise Unsupported(f"the function returns a {kind.__name__} that it made")
+
+    def _array(self, array: Array) -> Callable[[Script, int], int]:
+        storage = array.storage
+        position = None if isinstance(storage, CallersStorage) else self.storages.setdefault(storage, len(self.storages))
+        view = ((array.dtype, array.shape, array.strides), array.writeable, array.offset)
+
+        def build(script: Script, first: int) -> int:
+            slot = storage.slot if position is None else first + position  # type: ignore[attr-defined]
+            if array.is_view:
+                slot = script.build("view", [slot], view)
+            return script.build("scalar", [slot]) if array.is_scalar and (array.is_view or position is not None) else slot
+
+        return build
+
+
+def _guard_overlap(program: Program, guards: Script) -> None:
+    """A plan that writes holds only while no input overlaps the written one that did not before."""
+    arrays = [s for s in program.inputs.values() if s.array.size and not s.is_scalar]
+    for storage in arrays:
+        others = [other.slot for other in arrays if other is not storage and other not in storage.overlapping]
+        if storage.last_write and others:
+            guards.test("apart", [storage.slot, *others])
+
+
+def plan_entry(
+    program: Program,
+    guards: Script,
+    signature: tuple[int, tuple[str, ...]],
+    result: Any,
+    resolve: Callable[[Any], Any],
+    options: Options,
+) -> Entry:
+    """`resolve` turns each part of `result` that was traced into an `Array` or a `Slot`."""
+    description = _Result(resolve)
+    build = description.describe(result)
+    program.commit()
+    program.graph.outputs = [Output(storage.value, storage.order) for storage in description.storages]
+    plan = pipeline.compile_graph(program.graph, options)
+
+    _guard_overlap(program, guards)
+    if any(step.kind in ("onednn", "reorder") for step in plan.steps):
+        guards.test("threads", [], _runtime.num_threads())
+    inputs = [node["slot"] for node in plan.inputs]
+    entry = Entry(*signature, tuple(guards.instructions), Report("plan", plans=[plan]))
+    script = Script([*guards.names, *["result"] * len(description.storages), "arena"])
+    returned = build(script, len(guards.names))
+    entry.result = tuple(script.instructions)
+    entry.set_plan(plan.native, inputs, entry.result, returned)
+    return entry

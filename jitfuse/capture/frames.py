@@ -1,0 +1,74 @@
+"""The running frames of traced code."""
+
+from __future__ import annotations
+
+import ctypes
+import sys
+from collections.abc import Callable, Iterator
+from types import FrameType
+from typing import TYPE_CHECKING, Any
+
+from jitfuse._runtime import MISSING
+from jitfuse.base.errors import Source
+from jitfuse.capture import bytecode
+
+if TYPE_CHECKING:
+    from jitfuse.capture.membrane import Membrane
+
+
+class Scope(dict[str, Any]):
+    """The globals of a cloned function. Python asks a subclass of dict for each name that it reads."""
+
+    __slots__ = ("builtins", "membrane", "real")
+
+    def __init__(self, membrane: Membrane, real: dict[str, Any], builtins: dict[str, Any]) -> None:
+        # Tracebacks, warnings, imports and debuggers read these without asking.
+        names = ("__name__", "__file__", "__package__", "__spec__", "__loader__")
+        super().__init__({name: real[name] for name in names if name in real}, __builtins__=_BUILTINS)
+        self.membrane, self.real, self.builtins = membrane, real, builtins
+
+    def __getitem__(self, name: str) -> Any:
+        if name == "__builtins__":
+            return self.builtins
+        for namespace in (self.real, self.builtins):
+            if (value := self.membrane.read_global(namespace, name)) is not MISSING:
+                return value
+        raise KeyError(name)
+
+
+def _import(name: str, scope: Any = None, *args: Any) -> Any:
+    return scope.membrane.import_module(name, scope.real, *args)
+
+
+_BUILTINS = {"__import__": _import, "getattr": getattr, "iter": iter, "reversed": reversed}  # those that C code looks up
+
+
+def traced() -> Iterator[FrameType]:
+    """Innermost first."""
+    frame: FrameType | None = sys._getframe(1)
+    while frame:
+        if type(frame.f_globals) is Scope:
+            yield frame
+        frame = frame.f_back
+
+
+def source() -> Source | None:
+    return next((Source(frame.f_code.co_filename, frame.f_lineno or 0) for frame in traced()), None)
+
+
+def has_handler() -> bool:
+    return any(map(bytecode.has_handler, traced()))
+
+
+def role(of_result: bool = False) -> bytecode.Role:
+    """What traced code is about to do with the global or attribute that it is reading, or with a call's result."""
+    return next((bytecode.role_at(frame.f_code, frame.f_lasti, of_result) for frame in traced()), "other")
+
+
+def replace_locals(frame: FrameType, replace: Callable[[Any], Any]) -> None:
+    variables = frame.f_locals
+    for name, value in list(variables.items()):
+        if (new := replace(value)) is not value:
+            variables[name] = new
+    if sys.version_info < (3, 13):
+        ctypes.pythonapi.PyFrame_LocalsToFast(ctypes.py_object(frame), ctypes.c_int(0))

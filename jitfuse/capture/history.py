@@ -1,0 +1,48 @@
+"""What the calls of one compiled function have shown so far."""
+
+from __future__ import annotations
+
+import sys
+import warnings
+from collections import defaultdict
+from typing import Any
+
+from jitfuse.base import limits
+from jitfuse.base.errors import CompilerWarning
+from jitfuse.base.options import Options
+from jitfuse.capture import values
+from jitfuse.capture.tape import Step
+
+
+class History:
+    def __init__(self, name: str, function: Any, options: Options) -> None:
+        self.name, self.options = name, options
+        # Library code is not traced, unless the function is itself part of that library.
+        package = values.package_of(getattr(function, "func", function))
+        self.package = "" if package in ("numpy", "scipy", *sys.stdlib_module_names) else package
+        self.tapes = Step()
+        self.tape_steps = 0
+        self.segment_plans = 0
+        self._first_values: dict[str, Any] = {}
+        self._varying: set[str] = set()
+        self._pinned: dict[str, set[Any]] = defaultdict(set)
+        self._warned = False
+
+    def varies(self, name: str, number: float) -> bool:
+        """Whether the number that is read from this place has ever been another."""
+        if self._first_values.setdefault(name, repr(number)) != repr(number):
+            self._varying.add(name)
+        return name in self._varying
+
+    def may_pin(self, name: str, value: Any) -> bool:
+        """Whether one more plan for one more value is likely to be used again."""
+        seen = self._pinned[name]
+        if len(seen) < limits.PINNED_VALUES:
+            seen.add(value)
+        return value in seen or self.options.strict
+
+    def report_fault(self, fault: Exception) -> None:
+        if not self._warned:
+            self._warned = True
+            message = f"jitfuse failed to compile {self.name}, so NumPy runs it: {fault!r}. strict=True shows where."
+            warnings.warn(message, CompilerWarning, stacklevel=2)

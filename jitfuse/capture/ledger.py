@@ -1,0 +1,27 @@
+"""Whether running in segments beats plain NumPy. It is judged by counts, so the same calls get the same verdict."""
+
+# Nanoseconds, on the high side.
+_A_CALL, _AN_OPERATION, _A_CROSSING, _A_FLUSH, _A_NEW_STEP = 30_000, 2_500, 1_500, 6_000, 250_000
+
+
+class Ledger:
+    __slots__ = ("crossings", "flushes", "gain", "new_steps", "operations", "replays")
+
+    def __init__(self) -> None:
+        self.gain = 0.0  # from the temporaries that were fused away
+        self.operations = self.crossings = self.flushes = 0
+        self.new_steps = self.replays = 0  # which should stop once the function is warm
+
+    @property
+    def overhead(self) -> int:
+        return _A_CALL + self.operations * _AN_OPERATION + self.crossings * _A_CROSSING + self.flushes * _A_FLUSH
+
+    def pays(self) -> bool:
+        return self.gain > self.overhead
+
+    def pays_as_it_ran(self) -> bool:
+        """Counting the work on tapes that had never been seen."""
+        return self.gain > self.overhead + self.new_steps * _A_NEW_STEP and self.replays * 2 <= self.flushes
+
+    def is_hopeless(self) -> bool:
+        return self.overhead > 20_000_000 and not self.pays()

@@ -1,0 +1,116 @@
+"""What traced code holds in place of an object from outside. Every operation goes to the proxy's handler."""
+
+from __future__ import annotations
+
+import operator
+import os
+from collections.abc import Callable, Mapping, MutableMapping, MutableSequence
+from typing import TYPE_CHECKING, Any
+
+from jitfuse.capture.tracer import LOOKS
+from jitfuse.ops.array import ARITHMETIC, RELATIONS, UNARY
+from jitfuse.ops.registry import Method, name_of
+
+if TYPE_CHECKING:
+    from jitfuse.capture.membrane import Membrane
+
+
+def _reflected(function: Callable[[Any, Any], Any]) -> Callable[[Any, Any], Any]:
+    return lambda self, other: function(other, self)
+
+
+# For each special method, the operation that leads to it.
+OPERATIONS: dict[str, Callable[..., Any]] = {
+    **{name: getattr(operator, f"__{name}__") for name in [*ARITHMETIC, *RELATIONS, *UNARY]},
+    **{f"i{name}": getattr(operator, f"__i{name}__") for name in ARITHMETIC},
+    **{f"r{name}": _reflected(getattr(operator, f"__{name}__")) for name in ARITHMETIC},
+    **{name: getattr(operator, name) for name in ("getitem", "setitem", "delitem", "contains")},
+    **LOOKS,
+    "len": len, "iter": iter, "next": next, "reversed": reversed, "round": round, "fspath": os.fspath,
+    "divmod": divmod, "rdivmod": _reflected(divmod), "bytes": bytes, "setattr": setattr, "delattr": delattr, "dir": dir,
+    "enter": Method("__enter__"), "exit": Method("__exit__"),
+}  # fmt: skip
+
+# Python insists on a real value of the right type from these.
+_CONVERSIONS = frozenset({*LOOKS, "len", "contains", "fspath", "bytes", "dir"})
+
+
+class Proxy:
+    """It subclasses nothing, so C code cannot read past it, and it claims the real class, so `isinstance` can."""
+
+    __slots__ = ("_handler",)
+
+    def __getattribute__(self, name: str) -> Any:
+        handler = handler_of(self)
+        return type(handler.real) if name == "__class__" else handler.attribute(name)
+
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        return handler_of(self).call(args, kwargs)
+
+
+handler_of: Callable[[Proxy], Handler] = vars(Proxy)["_handler"].__get__
+_set_handler = vars(Proxy)["_handler"].__set__
+
+
+def _special(name: str) -> Callable[..., Any]:
+    return lambda self, *args: handler_of(self).special(name, args)
+
+
+for _name in OPERATIONS:
+    setattr(Proxy, f"__{_name}__", _special(_name))
+
+
+@MutableSequence.register  # for `match`
+class SequenceProxy(Proxy):
+    __slots__ = ()
+
+
+@MutableMapping.register
+class MappingProxy(Proxy):
+    __slots__ = ()
+
+
+PROXIES = frozenset({Proxy, SequenceProxy, MappingProxy})
+
+
+class Handler:
+    """The default is distrust: whatever is done with the object is an effect. Subclasses know better."""
+
+    proxy_type: type[Proxy] = Proxy
+
+    def __init__(self, membrane: Membrane, real: Any, slot: int | None) -> None:
+        self.membrane, self.trace, self.real, self.slot = membrane, membrane.trace, real, slot
+        self._proxy: Proxy | None = None
+
+    @property
+    def proxy(self) -> Any:
+        if self._proxy is None:
+            self._proxy = self.proxy_type()
+            _set_handler(self._proxy, self)
+        return self._proxy
+
+    def forget(self) -> None:
+        """Cuts the cycle between handler and proxy, which would keep the real object until the next collection."""
+        self._proxy = None
+
+    def guard(self) -> None:
+        """Makes sure that on a later call the object in this slot would get the same treatment."""
+        self.membrane.test("type", self.slot, type(self.real))
+
+    @property
+    def name(self) -> str:
+        return name_of(self.real)
+
+    def attribute(self, name: str) -> Any:
+        return self.trace.effect(f"reading .{name} of a {type(self.real).__name__}", getattr, (self.proxy, name))
+
+    def call(self, args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> Any:
+        return self.trace.effect(f"a call of {self.name}", operator.call, (self.proxy, *args), kwargs)
+
+    def special(self, name: str, args: tuple[Any, ...]) -> Any:
+        what = f"an assignment to .{args[0]}" if name == "setattr" else f"__{name}__"
+        result = self.trace.effect(f"{what} of a {type(self.real).__name__}", OPERATIONS[name], (self.proxy, *args))
+        return self.membrane.copy_out(result) if name in _CONVERSIONS else result
+
+    def escape(self) -> None:
+        """The real object is about to be seen from outside."""

@@ -1,0 +1,141 @@
+"""Builds the graph of a tape, by running each operation's definition."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from jitfuse.base.errors import Unsupported
+from jitfuse.capture import values
+from jitfuse.capture.tape import Ref, Segment, Step, filled
+from jitfuse.capture.tracer import Facts
+from jitfuse.codegen.costs import cost_of
+from jitfuse.ops import convert, primitives, registry
+from jitfuse.ops.array import Array, Weak, from_caller
+from jitfuse.ops.program import Program
+from jitfuse.ops.purity import is_pure
+
+# Nanoseconds that NumPy spends, and a fused loop does not, on each byte of a temporary and each instruction of an item.
+_A_BYTE, _AN_INSTRUCTION = 0.02, 0.04
+
+
+class Recorder:
+    def __init__(self, segment: Segment, has_handler: Callable[[], bool]) -> None:
+        self.segment = segment
+        self.program = Program(self._pin, lambda: self._forget_dead() or has_handler())
+        self.values: list[Any] = []
+        self.positions: dict[int, int] = {}  # of the inputs, by slot
+        self.conditions: list[tuple[int, Any, Any]] = []  # that the current operation has put on the inputs
+        self._inputs = 0
+        self._checked = 0
+        self.tip: Step | None = segment.step  # the last step in the graph, or None after a failure
+        for step in segment.step.tape():
+            self._run(step)
+
+    def _forget_dead(self) -> None:
+        """Before a peek, which keeps the values of all arrays that are still referred to."""
+        segment = self.segment
+        if segment.planning and len(segment.pending) > self._checked:
+            live = {tracer._index for tracer in segment.live()}
+            for number, value in enumerate(self.values):
+                if type(value) is Array and number not in live and not hasattr(value.storage, "slot"):
+                    self.values[number] = None
+            self._checked = len(segment.pending) * 9 // 8
+
+    def _pin(self, slot: int) -> None:
+        position = self.positions[slot]
+        value = self.segment.inputs[position]
+        self.conditions.append((position, value, value) if type(value) in (int, float) else (position, value.tobytes(), None))
+
+    def _add_input(self) -> None:
+        position, segment = self._inputs, self.segment
+        real, slot = segment.inputs[position], segment.slots[position] if segment.planning else position + 1
+        self.positions[slot] = position
+        self._inputs += 1
+        if type(real) in (int, float):
+            self.values.append(Weak(real, self.program.number(slot, real), lambda *ends: self.conditions.append((position, *ends))))
+        else:
+            self.values.append(from_caller(slot, real))
+
+    def _call(self, step: Step) -> Any:
+        args = filled(step.args, self.values.__getitem__)
+        kwargs = {name: filled(value, self.values.__getitem__) for name, value in step.kwargs.items()}
+        operands = [leaf for leaf in convert.leaves([args, list(kwargs.values())]) if type(leaf) in (Array, Weak)]
+        try:
+            result = registry.call(step.function, *args, **kwargs)
+            if operands or type(result) is not Array or not result.is_scalar or not is_pure(step.function):
+                return result
+        except Unsupported:
+            arrays = [operand for operand in operands if type(operand) is Array]
+            if not is_pure(step.function) or not all(self.program.is_constant(array.node) for array in arrays):
+                raise
+        return _folded(step.function, args, kwargs)
+
+    def _run(self, step: Step) -> tuple[Any, list[Facts]]:
+        self.conditions = []
+        self.program.graph.source = step.source
+        with self.program.active():
+            for _ in range(step.inputs):
+                self._add_input()
+            first = len(self.values)
+            known = {id(self.values[n]): n for n in step.operands()}
+            template = self._template(self._call(step), known)
+        return template, [Facts.of(array) for array in self.values[first:]]
+
+    def record(self, step: Step) -> None:
+        """Adds a new operation to the graph, and fills in its step."""
+        size = len(self.program.graph)
+        self.tip = None
+        step.result, step.made = self._run(step)
+        self.tip, step.conditions = step, self.conditions
+        if step.made and len(self.program.graph) > size and not (array := self.values[-1]).is_view:
+            node = array.storage.value
+            work = 3 * cost_of(node.op, node.dtype) - 3 if node.kind == "elementwise" else 0
+            step.gain = array.size * array.itemsize * (_A_BYTE + _AN_INSTRUCTION * work / 8)
+
+    def _template(self, result: Any, known: dict[int, int]) -> Any:
+        if type(result) is Array:
+            if id(result) not in known:
+                known[id(result)] = len(self.values)
+                self.values.append(result)
+            return Ref(known[id(result)])
+        if isinstance(result, list | tuple):
+            return getattr(type(result), "_make", type(result))([self._template(item, known) for item in result])
+        if type(result) is Weak:
+            return result.pin()
+        if not (values.is_inert(result) or isinstance(result, np.generic)):
+            raise Unsupported(f"a result of type {type(result).__name__}")
+        return result
+
+    def static(self, number: int) -> Any:
+        """A value that Python wants, if no more than constants and integer scalars decide it."""
+        array, self.conditions = self.values[number], []
+        with self.program.active():
+            if any(source.shape for source in self.program.depends_on(array.node)):
+                raise Unsupported("it depends on the data")
+            return convert.static(array)
+
+
+def _folded(function: Any, args: list[Any], kwargs: dict[str, Any]) -> Any:
+    """A pure call on constants, worked out now."""
+    args, kwargs = convert.static(args), {name: convert.static(value) for name, value in kwargs.items()}
+    arrays = [leaf for leaf in convert.leaves([args, list(kwargs.values())]) if isinstance(leaf, np.ndarray)]
+    for array in arrays:
+        array.flags.writeable = False
+
+    def traced(result: Any) -> Any:
+        if isinstance(result, list | tuple):
+            return getattr(type(result), "_make", type(result))(list(map(traced, result)))
+        if not isinstance(result, np.ndarray):
+            return result
+        if type(result) is not np.ndarray or not result.flags.writeable or any(np.may_share_memory(result, a) for a in arrays):
+            raise Unsupported(f"{registry.name_of(function)} gives a view or a subclass")
+        return primitives.constant(result)
+
+    try:
+        with np.errstate(all="ignore"):
+            return traced(function(*args, **kwargs))
+    except Exception as error:
+        raise Unsupported(f"{registry.name_of(function)} is not compiled with these arguments") from error

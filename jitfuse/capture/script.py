@@ -1,0 +1,68 @@
+"""Writes the scripts that the runtime runs around a plan. `runtime/script.cpp` has the vocabulary."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from typing import Any
+
+import numpy as np
+
+from jitfuse import _runtime
+
+Instruction = tuple[str, tuple[int, ...], Any]
+
+
+def is_frozen(array: np.ndarray) -> bool:
+    return _runtime.frozen_owner(array) is not None
+
+
+class Script:
+    """Each read fills the next slot. `names` says where each slot's object came from, in the user's terms."""
+
+    def __init__(self, names: Iterable[str]) -> None:
+        self.names = list(names)
+        self.instructions: list[Instruction] = []
+        self._loose: dict[int, Instruction | None] = {}
+        self._done: dict[Any, int] = {}
+
+    def build(self, op: str, slots: Iterable[int], constant: Any = None, name: str = "") -> int:
+        self.instructions.append((op, tuple(slots), constant))
+        self.names.append(name)
+        return len(self.names) - 1
+
+    def read(self, op: str, slots: Iterable[int], constant: Any = None, name: str = "") -> int:
+        """As `build`, but nothing changes while guards run, so a read is done only once."""
+        slots = tuple(slots)
+        key = (op, slots, id(constant) if op in ("constant", "call") else (type(constant), constant))
+        if key not in self._done:
+            self._done[key] = self.build(op, slots, constant, name)
+        return self._done[key]
+
+    def constant(self, value: Any, name: str = "") -> int:
+        return self.read("constant", (), value, name)
+
+    def test(self, op: str, slots: Iterable[int], constant: Any = None) -> bool:
+        """Whether the test is new. Within one call, a slot passes only one test of a kind, but for ranges."""
+        slots = tuple(slots)
+        key = (op, slots, constant if op == "between" else None)
+        if key in self._done:
+            return False
+        self._done[key] = -1
+        self.instructions.append((op, slots, constant))
+        return True
+
+    def pin(self, slot: int, value: Any) -> None:
+        """Tests a number or an array by value. Only a plan needs that, so `loosened` leaves it out."""
+        is_array = isinstance(value, np.ndarray)
+        if self.test("content" if is_array else "equal", [slot], value.tobytes() if is_array else value):
+            self._loose[len(self.instructions) - 1] = None if is_array else ("type", (slot,), type(value))
+
+    def array(self, slot: int, value: np.ndarray | np.generic) -> None:
+        if isinstance(value, np.ndarray):
+            self.test("array", [slot], ((value.dtype, value.shape, value.strides), value.flags.writeable, is_frozen(value)))
+        else:
+            self.test("type", [slot], type(value))
+
+    def loosened(self) -> tuple[Instruction, ...]:
+        """Guards that tell kinds of call apart, for an entry under which Python runs again."""
+        return tuple(filter(None, (self._loose.get(n, instruction) for n, instruction in enumerate(self.instructions))))

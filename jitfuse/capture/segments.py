@@ -1,0 +1,55 @@
+"""Runs a tape at a flush: by a compiled plan if it has come before, and otherwise by NumPy."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any
+
+from jitfuse import _runtime
+from jitfuse.base import limits
+from jitfuse.capture.entries import Entry, plan_entry
+from jitfuse.capture.recorder import Recorder
+from jitfuse.capture.script import Script
+from jitfuse.capture.tape import Segment
+
+if TYPE_CHECKING:
+    from jitfuse.capture.trace import Trace
+
+_MOST_VARIANTS = 4  # of one tape, for inputs that overlap in other ways, or other numbers of threads
+
+
+def _compile(trace: Trace, segment: Segment, inputs: tuple[Any, ...], wanted: Sequence[int]) -> Entry:
+    recorder = Recorder(segment, lambda: True)
+    guards = Script(["function", *["input"] * len(inputs)])
+    for slot, storage in recorder.program.inputs.items():
+        if not storage.is_scalar and not storage.array.flags.writeable:  # the tape does not say if it is frozen
+            guards.array(slot, storage.array)
+    result = tuple(recorder.values[number] for number in wanted)
+    return plan_entry(recorder.program, guards, (len(inputs), ()), result, lambda value: value, trace.history.options)
+
+
+def run(trace: Trace, segment: Segment, wanted: tuple[int, ...]) -> Sequence[Any]:
+    """The wanted values. The tape's writes happen too."""
+    step, history, inputs = segment.step, trace.history, tuple(segment.inputs)
+    if segment.planning:
+        return segment.replay(wanted)
+    entries = step.entries.get(wanted, ())
+    for entry in entries:
+        if (results := entry.call(None, inputs, ())) is not _runtime.MISSING:
+            trace.used[entry] = None
+            return results
+    step.runs += 1
+    worth_it = step.runs > 1 and trace.ledger.pays() or trace.always_compiles
+    if worth_it and len(entries) < _MOST_VARIANTS and history.segment_plans < limits.SEGMENT_PLANS and not trace.faults:
+        try:
+            entry = _compile(trace, segment, inputs, wanted)
+        except Exception as fault:
+            trace.fail(fault)
+        else:
+            history.segment_plans += 1
+            step.entries[wanted] = [*entries, entry]
+            if (results := entry.call(None, inputs, ())) is not _runtime.MISSING:
+                trace.used[entry] = None
+                return results
+    trace.ledger.replays += 1
+    return segment.replay(wanted)

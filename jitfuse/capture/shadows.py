@@ -1,0 +1,107 @@
+"""Stand-ins for the builtins that would see through a tracer or a proxy, or that lose a parameter."""
+
+from __future__ import annotations
+
+import builtins
+import functools
+import operator
+import types
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from jitfuse.capture import frames
+from jitfuse.capture.number import Number, calculate
+from jitfuse.capture.proxy import PROXIES, handler_of
+from jitfuse.capture.tracer import Tracer
+
+if TYPE_CHECKING:
+    from jitfuse.capture.trace import Trace
+
+_NAMES = """abs all any ascii bin chr delattr divmod format getattr hasattr hash hex issubclass iter len max min next oct
+    ord pow repr round setattr sorted sum"""
+
+# These work only through special methods, so traced code may have them as they are.
+TRANSPARENT = frozenset({
+    *(getattr(builtins, name) for name in _NAMES.split()),
+    *(value for value in vars(operator).values() if isinstance(value, types.BuiltinFunctionType)),
+    functools.reduce,
+})  # fmt: skip
+
+
+def real_type(value: Any) -> type:
+    kind = type(value)
+    return value.__class__ if kind in PROXIES or kind is Tracer or kind is Number else kind
+
+
+def _real_classes(classes: Any) -> Any:
+    if type(classes) is tuple:
+        return tuple(map(_real_classes, classes))
+    return handler_of(classes).real if type(classes) in PROXIES else classes
+
+
+def _isinstance(trace: Trace, value: Any, classes: Any, /) -> bool:
+    classes = _real_classes(classes)
+    if type(value) in PROXIES:
+        return isinstance(handler_of(value).real, classes)
+    if type(value) is Tracer:
+        zero = np.zeros((), value.dtype)
+        return isinstance(zero if value.__class__ is np.ndarray else zero[()], classes)
+    return isinstance(value._real if type(value) is Number else value, classes)
+
+
+def _callable(trace: Trace, value: Any, /) -> bool:
+    return callable(handler_of(value).real if type(value) in PROXIES else value)
+
+
+def _type(trace: Trace, *args: Any, **kwargs: Any) -> Any:
+    if len(args) != 1:
+        return trace.effect("making a class", type, args, kwargs)
+    cls = real_type(args[0])
+    return trace.membrane.wrap(cls, trace.membrane.constant(cls), lambda: frames.role(of_result=True))
+
+
+def _super(trace: Trace, *args: Any) -> Any:
+    if not args:
+        frame = next(frames.traced())
+        args = frame.f_locals["__class__"], frame.f_locals[frame.f_code.co_varnames[0]]
+    return trace.membrane.super_of(_real_classes(args[0]), *args[1:])
+
+
+def _converting(kind: type) -> Callable[..., Any]:
+    def convert(trace: Trace, *args: Any, **kwargs: Any) -> Any:
+        if len(args) == 1 and type(args[0]) is Number and not kwargs:
+            return calculate(trace, kind, args)
+        return kind(*args, **kwargs)
+
+    return convert
+
+
+class _QuietErrors:
+    """An `np.errstate` that asks for no more than warnings, which compiled code does not give."""
+
+    def __init__(self, state: np.errstate) -> None:
+        self.state = state
+
+    def __enter__(self) -> None:
+        self.state.__enter__()
+
+    def __exit__(self, *exception: Any) -> None:
+        self.state.__exit__(*exception)
+
+    def __call__(self, function: Any) -> Any:
+        return self.state(function)
+
+
+def _errstate(trace: Trace, **settings: Any) -> Any:
+    if all(type(setting) is str and setting in ("ignore", "warn") for setting in settings.values()):
+        return _QuietErrors(np.errstate(**settings))
+    trace.go_eager("np.errstate asks for more than warnings")
+    return np.errstate(**{name: trace.membrane.unwrap(setting) for name, setting in settings.items()})
+
+
+FUNCTIONS: dict[Any, Callable[..., Any]] = {isinstance: _isinstance, callable: _callable}
+CONSTRUCTORS: dict[Any, Callable[..., Any]] = {
+    type: _type, super: _super, float: _converting(float), int: _converting(int), np.errstate: _errstate,
+}  # fmt: skip

@@ -1,0 +1,254 @@
+"""One call under capture. It moves one way through three states.
+
+1. Planning: nothing has run yet, every read is guarded, and the call may become one plan.
+2. Segments: operations still wait on a tape, which runs whenever Python needs a value or has an effect.
+3. Eager: traced code holds real arrays, so NumPy runs each operation at once.
+
+The body never starts again, and no exception of ours passes through it.
+"""
+
+from __future__ import annotations
+
+import weakref
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from jitfuse import _runtime
+from jitfuse.base import limits
+from jitfuse.base.errors import Reason, Unsupported
+from jitfuse.capture import frames, segments
+from jitfuse.capture.entries import Entry
+from jitfuse.capture.history import History
+from jitfuse.capture.ledger import Ledger
+from jitfuse.capture.membrane import Membrane
+from jitfuse.capture.number import pinned
+from jitfuse.capture.recorder import Recorder
+from jitfuse.capture.script import Script
+from jitfuse.capture.tape import Ref, Segment, Step, filled
+from jitfuse.capture.tracer import Tracer, is_pending, set_real
+from jitfuse.capture.tripwire import Tripwire
+from jitfuse.ops.registry import Method, name_of
+
+_MOST_REASONS = 20
+_MOST_VARIANTS = 16  # of one operation, for the values of the numbers that it looks at
+_LOOKS = {bool: "a branch", int: "int()", float: "float()", str: "text", repr: "text", format: "text"}
+
+
+class Trace:
+    def __init__(self, history: History, guards: Script | None, always_compiles: bool = False) -> None:
+        """With `guards`, it starts by planning."""
+        self.history, self.guards = history, guards or Script(())
+        self.planning, self.eager, self.finished = guards is not None, False, False
+        self.steps_aside = history.options.enabled("step_aside") and not always_compiles
+        self.always_compiles = not self.steps_aside
+        self.reasons: dict[Reason, None] = {}
+        self.faults: list[Exception] = []
+        self.used: dict[Entry, None] = {}  # the plans of its segments
+        self.ledger = Ledger()
+        self.membrane = Membrane(self)
+        self.tripwire = Tripwire(self)
+        self.segment = Segment(Step() if self.planning else history.tapes, self.planning, self.membrane.plain)
+
+    # Leaving a state
+
+    def give_up_plan(self, what: str, advice: str = "") -> None:
+        if not self.finished and len(self.reasons) < _MOST_REASONS and (self.guards.names or self.eager):
+            self.reasons[Reason(what, frames.source(), advice)] = None
+        self.planning = False
+        self.flush()
+
+    def go_eager(self, what: str, advice: str = "") -> None:
+        if not self.eager:
+            self.eager = True
+            self.give_up_plan(what, advice)
+            self.tripwire.disarm()
+            self.membrane.release_frames()
+
+    def end(self) -> None:
+        """Whatever outlives the call forwards to the real thing. Cycles are cut, so that arrays are freed at once."""
+        self.tripwire.disarm()
+        self.finished = True
+        self.planning = False
+        self.segment = Segment(self.history.tapes, False, self.membrane.plain)
+        self.membrane.forget()
+
+    def fail(self, fault: Exception) -> None:
+        self.faults.append(fault)
+        self.reasons[Reason(f"the compiler failed with {fault!r}", frames.source())] = None
+
+    def still_planning(self) -> bool:
+        if self.planning and len(self.guards.instructions) > limits.GUARDS:
+            self.go_eager(f"more than {limits.GUARDS} guards", "pass data as arrays, not as lists of numbers")
+        return self.planning
+
+    def pin(self, slot: int, value: Any) -> None:
+        if self.planning:
+            name = self.guards.names[slot]
+            self.guards.pin(slot, value)
+            if not self.history.may_pin(name, value.tobytes() if isinstance(value, np.ndarray) else repr(value)):
+                self.give_up_plan(f"{name} decides a shape or an option, and keeps changing")
+
+    def flush(self) -> None:
+        """Runs the tape, so that every tracer has its value."""
+        segment = self.segment
+        if segment.step.previous is None and not segment.planning and not segment.count:
+            return
+        self.planning = False
+        self.segment = Segment(self.history.tapes, False, self.membrane.plain)
+        if segment.step.previous is None:
+            return
+        tracers, ledger = [], self.ledger
+        for reference, gain in segment.pending:
+            if (tracer := reference()) is None:
+                ledger.gain += gain
+            else:
+                tracers.append(tracer)
+        ledger.flushes += 1
+        for tracer, value in zip(tracers, segments.run(self, segment, tuple([t._index for t in tracers]))):
+            set_real(tracer, value)
+
+    # What traced code does
+
+    def apply(self, function: Any, args: Sequence[Any], kwargs: Mapping[str, Any] | None = None) -> Any:
+        """A NumPy operation."""
+        if self.eager or self.finished:
+            return self._run_now(function, args, kwargs, None)
+        segment = self.segment
+        first_value, first_input = segment.count, len(segment.inputs)
+        try:
+            parts = [function, tuple(kwargs) if kwargs else ()]
+            for arg in (*args, *kwargs.values()) if kwargs else args:
+                parts.append(arg._index if type(arg) is Tracer and arg._segment is segment else segment.encode(arg))
+            step = segment.step.following.get(key := tuple(parts))
+        except Unsupported as error:
+            step = Step()
+            step.refusal = error.with_traceback(None)
+        if self.segment is not segment:  # reading an argument flushed
+            return self.apply(function, args, kwargs)
+        while step is not None and step.conditions and not step.holds_for(segment.inputs):
+            step = step.variant
+        if step is None:
+            step = self._new_step(key, first_value)
+        if step.refusal is not None:
+            del segment.inputs[first_input:]
+            return self._run_now(function, args, kwargs, step.refusal)
+
+        segment.step = step
+        self.ledger.operations += 1
+        if len(step.made) == 1 and type(step.result) is Ref:
+            result = Tracer(self, step.made[0], segment, segment.count)
+            segment.pending.append((weakref.ref(result), step.gain))
+            segment.count += 1
+        else:
+            result = self._results(step, [args, list(kwargs.values()) if kwargs else []])
+        if segment.planning:
+            self._keep_planning(step)
+        elif not self.ledger.operations & 255:
+            self._check_progress()
+        return result
+
+    def _results(self, step: Step, arguments: list[Any]) -> Any:
+        segment = self.segment
+        tracers = {tracer._index: tracer for tracer in self.membrane.tracers_in(arguments)}
+        for facts in step.made:
+            tracers[segment.count] = tracer = Tracer(self, facts, segment, segment.count)
+            segment.pending.append((weakref.ref(tracer), step.gain / len(step.made)))
+            segment.count += 1
+        # An operation may give back a NumPy scalar that it was given.
+        return filled(step.result, lambda number: tracers[number] if number in tracers else segment.inputs[segment.position(number)])
+
+    def _new_step(self, key: tuple[Any, ...], first_value: int) -> Step:
+        segment = self.segment
+        step = Step(segment.step, key, first_value)
+        step.source, step.variant = frames.source(), segment.step.following.get(key)
+        try:
+            if segment.recorder is None or segment.recorder.tip is not segment.step:
+                # Outside a plan, what can raise is left to NumPy, so that it raises at its own line.
+                segment.recorder = Recorder(segment, frames.has_handler if segment.planning else lambda: True)
+            if step.rank() >= _MOST_VARIANTS:
+                raise Unsupported(f"an option of {name_of(step.function)} keeps changing")
+            segment.recorder.record(step)
+        except Exception as error:
+            step.refusal = error if not isinstance(error, Unsupported) else Unsupported(str(error))
+            if not isinstance(error, Unsupported):
+                return step  # it may depend on the values, so it is not remembered
+            if step.rank() < _MOST_VARIANTS and segment.recorder:
+                step.conditions = segment.recorder.conditions
+        if not segment.planning:
+            self.ledger.new_steps += 1
+            self.history.tape_steps += 1
+            segment.step.following[key] = step
+        return step
+
+    def _keep_planning(self, step: Step) -> None:
+        segment = self.segment
+        self._guard(step.conditions)
+        if segment.recorder and len(segment.recorder.program.graph) + self.ledger.operations // 4 > limits.GRAPH_NODES:
+            self.go_eager(f"a graph of more than {limits.GRAPH_NODES} nodes", "compile the body of the loop instead")
+
+    def _guard(self, conditions: list[tuple[int, Any, Any]]) -> None:
+        segment = self.segment
+        for position, low, high in conditions:
+            if high is None or low is high:
+                self.pin(segment.slots[position], segment.inputs[position])
+            else:
+                self.guards.test("between", [segment.slots[position]], (max(low, -(2**63)), min(high, 2**63 - 1)))
+
+    def _check_progress(self) -> None:
+        if self.history.tape_steps > limits.SEGMENT_OPERATIONS or self.segment.count > limits.GRAPH_NODES:
+            self.go_eager("too many different operations to remember")
+        elif self.steps_aside and self.ledger.is_hopeless():
+            self.go_eager("too few items an operation to pay for segments")
+
+    def _run_now(self, function: Any, args: Sequence[Any], kwargs: Mapping[str, Any] | None, refusal: Exception | None) -> Any:
+        is_limit = isinstance(refusal, Unsupported)
+        if refusal is not None:
+            self.give_up_plan(str(refusal) if is_limit else f"{name_of(function)} raised an exception")
+        result = self.membrane.call_outside(function, args, kwargs or {}, keeps=False, fresh=function == Method("tolist"))
+        if refusal is not None and not is_limit:  # NumPy saw nothing wrong with the call
+            self.fail(refusal)
+        return result
+
+    def look(self, function: Callable[..., Any], tracer: Tracer, *args: Any, foldable: bool = True) -> Any:
+        """Python needs a value."""
+        segment = self.segment
+        if self.planning and foldable and not args:
+            if not is_pending(tracer) and isinstance(tracer._real, np.integer | np.bool_):
+                self.pin(tracer._slot, tracer._real)
+                return function(tracer._real)
+            if is_pending(tracer) and segment.recorder:
+                try:
+                    value = segment.recorder.static(tracer._index)
+                except Unsupported:
+                    pass
+                else:
+                    self._guard(segment.recorder.conditions)
+                    return function(value)
+        if self.planning or self.guards.names:
+            self.give_up_plan(f"{_LOOKS.get(function, 'Python')} needs the value of an array", "np.where needs none" * (function is bool))  # type: ignore[call-overload]
+        else:
+            self.flush()
+        return function(tracer._real, *[self.membrane.copy_out(pinned(arg)) for arg in args])
+
+    def expose(self, function: Callable[[Any], Any], tracer: Tracer) -> Any:
+        """Code that we cannot see wants the memory."""
+        if tracer.__class__ is not np.ndarray:
+            return self.look(function, tracer)
+        self.go_eager("an array was handed to code that is not traced")
+        return function(tracer._real)
+
+    def effect(
+        self, what: str, function: Any, args: Sequence[Any], kwargs: Mapping[str, Any] | None = None, keeps: bool = True
+    ) -> Any:
+        """Anything not known to be pure. Unless it is known not to, it may keep or change its arguments."""
+        self.give_up_plan(what)
+        self.ledger.crossings += 4
+        if self.steps_aside and self.ledger.is_hopeless():
+            self.go_eager("too little array work to pay for segments")
+        try:
+            return self.membrane.call_outside(function, args, kwargs or {}, keeps)
+        finally:
+            if not self.eager and not _runtime.errors_are_quiet():
+                self.go_eager("np.errstate asks for more than warnings")

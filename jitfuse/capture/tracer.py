@@ -1,0 +1,194 @@
+"""What traced code holds in place of an array or a NumPy scalar."""
+
+from __future__ import annotations
+
+import copy
+import functools
+import math
+import operator
+from collections.abc import Callable, Iterator
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import numpy as np
+
+from jitfuse.graph import layout
+from jitfuse.ops.array import Array, define_operators
+from jitfuse.ops.registry import DEFINITIONS, Attribute, Member, Method
+
+if TYPE_CHECKING:
+    from jitfuse.capture.tape import Segment
+    from jitfuse.capture.trace import Trace
+
+
+class Facts(NamedTuple):
+    """All that is known of an array before it is computed."""
+
+    kind: type
+    dtype: np.dtype
+    shape: tuple[int, ...]
+    strides: tuple[int, ...]
+    ndim: int
+    size: int
+    itemsize: int
+    nbytes: int
+    writeable: bool
+
+    @staticmethod
+    def of(a: Array) -> Facts:
+        kind = a.dtype.type if a.is_scalar else np.ndarray
+        writeable = a.writeable and not a.is_scalar
+        return Facts(kind, a.dtype, a.shape, a.strides, a.ndim, a.size, a.itemsize, a.size * a.itemsize, writeable)
+
+
+class Tracer:
+    """Until its segment has run, `_real` is `Facts`. From then on it is the value, to which the tracer forwards.
+
+    It subclasses nothing that C code could read unseen, and its own names start with `_` to stay clear of NumPy's.
+    """
+
+    __slots__ = ("__weakref__", "_index", "_real", "_segment", "_slot", "_trace")
+
+    def __init__(self, trace: Trace, real: Any, segment: Segment | None = None, index: int = -1) -> None:
+        _set_trace(self, trace)
+        set_real(self, real)
+        set_segment(self, segment)
+        set_index(self, index)
+
+    if TYPE_CHECKING:
+        _trace: Trace
+        _real: Any
+        _segment: Segment | None  # the one in which it is value number `_index`
+        _index: int
+        _slot: int  # among the guards, if it came from outside
+
+    @property  # type: ignore[misc]
+    def __class__(self) -> type:
+        real = self._real
+        return real.kind if type(real) is Facts else type(real)
+
+    @property
+    def flags(self) -> Any:
+        return _Flags(self)
+
+    def __getattr__(self, name: str) -> Any:
+        function = _member(self.__class__, name)
+        if type(function) is Method:
+            return lambda *args, **kwargs: self._trace.apply(function, (self, *args), kwargs)
+        if name.startswith("__array_"):  # whoever asks is about to read or write the memory
+            return self._trace.expose(function, self)
+        return self._trace.apply(function, (self,))
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        self._trace.effect(f"an assignment to .{name} of an array", setattr, (self, name, value))
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
+        return self._trace.expose(lambda real: np.array(real, dtype, copy=copy), self)
+
+    def __array_ufunc__(self, ufunc: np.ufunc, method: str, *args: Any, **kwargs: Any) -> Any:
+        return self._trace.apply(ufunc if method == "__call__" else Member(ufunc, method), args, kwargs)
+
+    def __array_function__(self, function: Any, types: Any, args: Any, kwargs: Any) -> Any:
+        return self._trace.apply(function, args, kwargs)
+
+    def __len__(self) -> int:
+        shape = self._real.shape
+        return shape[0] if shape else len(_empty_like(self))
+
+    def __iter__(self) -> Iterator[Any]:
+        if not self._real.shape:
+            return iter(_empty_like(self))
+        return (self[i] for i in range(len(self)))
+
+    def __getitem__(self, key: Any) -> Any:
+        return self._trace.apply(operator.getitem, (self, key))
+
+    def __setitem__(self, key: Any, value: Any) -> None:
+        self._trace.apply(operator.setitem, (self, key, value))
+
+    def __round__(self, digits: Any = None) -> Any:
+        return self._trace.look(round, self) if digits is None else self._trace.apply(round, (self, digits))
+
+    def __copy__(self) -> Any:
+        return self._trace.apply(copy.copy, (self,))
+
+    def __deepcopy__(self, memo: Any) -> Any:
+        return self._trace.apply(copy.copy, (self,))
+
+
+# Assignment is taken, for `x.shape = ...`.
+_set_trace, set_real, set_segment, set_index, set_slot = (
+    vars(Tracer)[name].__set__ for name in ("_trace", "_real", "_segment", "_index", "_slot")
+)
+
+
+def is_pending(tracer: Tracer) -> bool:
+    return type(tracer._real) is Facts
+
+
+def _empty_like(tracer: Tracer) -> Any:
+    """A real 0-d value, for NumPy's own error."""
+    zero = np.zeros((), tracer._real.dtype)
+    return zero if tracer.__class__ is np.ndarray else zero[()]
+
+
+@functools.lru_cache(maxsize=1024)
+def _member(kind: type, name: str) -> Method | Attribute:
+    if not hasattr(kind, name):
+        raise AttributeError(f"'{kind.__module__}.{kind.__name__}' object has no attribute '{name}'")
+    return Method(name) if Attribute(name) not in DEFINITIONS and callable(getattr(kind, name)) else Attribute(name)
+
+
+def looking(function: Callable[..., Any]) -> Callable[..., Any]:
+    return lambda self, *args: self._trace.look(function, self, *args)
+
+
+# Through these, Python needs the value itself.
+LOOKS: dict[str, Callable[..., Any]] = {
+    "bool": bool, "int": int, "float": float, "complex": complex, "index": operator.index, "hash": hash,
+    "floor": math.floor, "ceil": math.ceil, "trunc": math.trunc, "str": str, "repr": repr, "format": format,
+    "reduce_ex": Method("__reduce_ex__"),
+}  # fmt: skip
+
+for _name, _function in {**LOOKS, "contains": operator.contains, "delitem": operator.delitem}.items():
+    setattr(Tracer, f"__{_name}__", looking(_function))
+for _name in ("dtype", "shape", "strides", "ndim", "size", "itemsize", "nbytes"):
+    setattr(Tracer, _name, property(operator.attrgetter(f"_real.{_name}")))
+define_operators(Tracer, lambda self, function, operands: self._trace.apply(function, operands))
+
+
+class _Flags:
+    """`x.flags`. What the strides tell needs no value."""
+
+    __slots__ = ("_tracer",)
+
+    def __init__(self, tracer: Tracer) -> None:
+        object.__setattr__(self, "_tracer", tracer)
+
+    def _flag(self, function: Callable[..., Any], name: str) -> Any:
+        real, flag = self._tracer._real, name.lower()
+        if flag in ("c_contiguous", "contiguous", "c", "f_contiguous", "fortran", "f") and type(real) is Facts:
+            order = layout.c_order(real.ndim)
+            return layout.is_dense(real.shape, real.strides, order[:: 1 if flag[0] == "c" else -1], real.itemsize)
+        if flag in ("writeable", "w") and type(real) is Facts:
+            return real.writeable
+        if flag in ("c_contiguous", "contiguous", "c", "f_contiguous", "fortran", "f", "writeable", "w"):
+            return function(real.flags, name)
+        return self._tracer._trace.look(lambda x: function(x.flags, name), self._tracer, foldable=False)
+
+    def __getattr__(self, name: str) -> Any:
+        return self._flag(getattr, name)
+
+    def __getitem__(self, name: str) -> Any:
+        return self._flag(operator.getitem, name)
+
+    def _change(self, function: Callable[..., Any], name: str, value: Any) -> None:
+        self._tracer._trace.effect("a change to an array's flags", lambda x: function(x.flags, name, value), (self._tracer,))
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        self._change(setattr, name, value)
+
+    def __setitem__(self, name: str, value: Any) -> None:
+        self._change(operator.setitem, name, value)
+
+    def __repr__(self) -> str:
+        return self._tracer._trace.look(lambda x: repr(x.flags), self._tracer, foldable=False)
