@@ -2,10 +2,10 @@ from jitfuse.graph.graph import Graph
 
 
 def remove_dead_code(graph: Graph) -> Graph:
-    """Keeps what the outputs and the effects need."""
+    """Keeps what the outputs and the effects need, and the record of which inputs overlap."""
     live = {node for node, _ in graph.outputs}
     for node in reversed(list(graph)):
-        if node.is_effect or node in live:
+        if node.is_effect or node.kind == "after" or node in live:
             live.update((node, *node.operands))
     result = Graph()
     for node in graph:
