@@ -5,6 +5,9 @@ from jitfuse.graph.graph import Graph
 from jitfuse.graph.verify import verify
 from jitfuse.lower.assemble import Plan, assemble
 from jitfuse.lower.loop_step import lower_loop
+from jitfuse.lower.onednn.operands import final_layouts
+from jitfuse.lower.onednn.select import select_onednn
+from jitfuse.lower.onednn.step import lower_onednn
 from jitfuse.lower.python_steps import lower_check, lower_host
 from jitfuse.lower.steps import Step
 from jitfuse.partition.group import Group
@@ -13,6 +16,7 @@ from jitfuse.partition.partition import partition
 from jitfuse.passes.common_subexpressions import merge_common_subexpressions
 from jitfuse.passes.dead_code import remove_dead_code
 from jitfuse.passes.expand_contractions import expand_contractions
+from jitfuse.passes.frozen_work import hoist_frozen_work
 from jitfuse.passes.own_buffers import own_buffers
 from jitfuse.passes.simplify import simplify
 
@@ -24,8 +28,12 @@ def compile_graph(graph: Graph, options: Options) -> Plan:
         graph = simplify(graph)
     if options.enabled("common_subexpressions"):
         graph = merge_common_subexpressions(graph)
+    graph = hoist_frozen_work(remove_dead_code(graph))
+    if options.enabled("onednn"):
+        graph = hoist_frozen_work(select_onednn(graph, options))  # again, for the packed weights
     graph = expand_contractions(graph)
     graph = remove_dead_code(own_buffers(remove_dead_code(graph)))
+    graph = final_layouts(graph)
     verify(graph)
     parts = partition(graph, options)
     return assemble(graph, parts, [_lower(group, graph, parts.layouts, options) for group in parts.groups])
@@ -35,4 +43,6 @@ def _lower(group: Group, graph: Graph, layouts: Layouts, options: Options) -> St
     if group.is_loop:
         return lower_loop(group, layouts, options)
     (node,) = group.nodes
+    if node.kind == "onednn":
+        return lower_onednn(group, layouts)
     return lower_check(group, layouts) if node.kind == "check" else lower_host(group, graph, layouts)

@@ -1,9 +1,10 @@
-cmake_minimum_required(VERSION 3.18)
+cmake_minimum_required(VERSION 3.21)
 project(jitfuse_runtime LANGUAGES CXX)
 
 set(CMAKE_CXX_STANDARD 17)
 set(CMAKE_CXX_STANDARD_REQUIRED ON)
 option(JITFUSE_WERROR "Treat warnings as errors" OFF)
+option(JITFUSE_ONEDNN "Use oneDNN, if it is found" ON)
 
 find_package(Python REQUIRED COMPONENTS Interpreter Development.Module NumPy)
 find_package(pybind11 CONFIG REQUIRED)
@@ -17,7 +18,24 @@ function(jitfuse_extension name)
 endfunction()
 
 jitfuse_extension(_runtime
-  dispatcher.cpp entry.cpp frozen.cpp module.cpp plan.cpp pool.cpp script.cpp threads.cpp tripwire.cpp)
+  derived.cpp dispatcher.cpp entry.cpp frozen.cpp module.cpp plan.cpp pool.cpp script.cpp threads.cpp tripwire.cpp)
 target_include_directories(_runtime SYSTEM PRIVATE ${Python_NumPy_INCLUDE_DIRS})
 # One translation unit: pybind11 is parsed once, and the path of a hit is inlined.
 set_target_properties(_runtime PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 0)
+
+if(JITFUSE_ONEDNN)
+  include(onednn/find.cmake)
+endif()
+if(ONEDNN_FOUND)
+  message(STATUS "Using oneDNN: ${ONEDNN_LIBRARY}")
+  jitfuse_extension(_onednn onednn/exact.cpp onednn/module.cpp onednn/primitive.cpp onednn/step.cpp)
+  target_include_directories(_onednn SYSTEM PRIVATE ${ONEDNN_INCLUDE_DIR})
+  target_link_libraries(_onednn PRIVATE ${ONEDNN_LIBRARY})
+  target_compile_options(_onednn PRIVATE -ffp-contract=off)
+  set_target_properties(_onednn PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 0)
+  if(NOT wheel_prefixes)  # a wheel's library is loaded by name, from wherever it is installed
+    set_target_properties(_onednn PROPERTIES INSTALL_RPATH_USE_LINK_PATH ON)
+  endif()
+else()
+  message(STATUS "Building without oneDNN: generated code will run every product")
+endif()

@@ -2,6 +2,8 @@
 
 #include <cstring>
 
+#include "derived.hpp"
+
 namespace jitfuse {
 
 Frozen::Frozen(const py::buffer& contents) {
@@ -13,6 +15,8 @@ Frozen::Frozen(const py::buffer& contents) {
     if (!memory_) throw std::bad_alloc();
     std::memcpy(memory_.get(), bytes.ptr, size_);
 }
+
+Frozen::~Frozen() { derived::forget(*this); }
 
 py::buffer_info Frozen::buffer() const { return {static_cast<const uint8_t*>(memory_.get()), size_}; }
 

@@ -8,7 +8,11 @@ namespace jitfuse {
 class Frozen {
 public:
     explicit Frozen(const py::buffer& contents);
+    ~Frozen();
     py::buffer_info buffer() const;
+    size_t size() const { return size_; }
+
+    std::vector<uint64_t> derived;  // the keys of the arrays made from this memory, oldest first
 
     // The owner of this array's memory, or null if it is not frozen.
     static PyObject* owner_of(PyObject* array);

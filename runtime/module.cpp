@@ -1,4 +1,5 @@
 // What Python sees of the runtime. jitfuse/_runtime.pyi describes it.
+#include "derived.hpp"
 #include "dispatcher.hpp"
 #include "entry.hpp"
 #include "frozen.hpp"
@@ -13,6 +14,7 @@ PYBIND11_MODULE(_runtime, module) {
 
     module.attr("MISSING") = py::handle(missing());
     module.attr("SMALLEST_POOLED_BYTES") = pool::smallest_block;
+    module.def("derived_bytes", derived::total_bytes);
     module.def("idle_bytes", pool::idle_bytes);
     module.def("num_threads", num_threads);
     module.def("set_num_threads", set_num_threads);

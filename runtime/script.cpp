@@ -5,6 +5,7 @@
 #include <string>
 #include <unordered_map>
 
+#include "derived.hpp"
 #include "frozen.hpp"
 #include "threads.hpp"
 
@@ -138,6 +139,12 @@ PyObject* call_with(Slots& slots, PyObject* function, const std::vector<uint32_t
     return PyObject_Vectorcall(function, args.data(), which.size(), nullptr);
 }
 
+PyObject* derive(Slots& slots, const Instruction& in) {
+    Scratch<PyObject*, 8> sources(in.slots.size());
+    for (size_t i = 0; i < in.slots.size(); ++i) sources[i] = slots[in.slots[i]];
+    return derived::find_or_make({in.low, in.high}, in.constant, sources.data(), in.slots.size());
+}
+
 PyObject* collect(Slots& slots, PyObject* sequence, const std::vector<uint32_t>& which) {
     PyObject** items = PySequence_Fast_ITEMS(checked(sequence));
     for (uint32_t slot : which) *items++ = Py_NewRef(slots[slot]);
@@ -161,7 +168,7 @@ inline bool execute(const Instruction& in, Slots& slots) {
         case Op::defaults:
             return found(slots, in.flag ? PyFunction_GET_KW_DEFAULTS(object) : PyFunction_GET_DEFAULTS(object));
         case Op::call: return read(slots, call_with(slots, in.constant, in.slots));
-        case Op::derived: slots.steal(checked(call_with(slots, in.constant, in.slots))); return true;
+        case Op::derived: slots.steal(derive(slots, in)); return true;
 
         case Op::is: return object == in.constant;
         case Op::same: return object == slots[in.slots[1]];
@@ -221,6 +228,12 @@ Instruction parse(const py::tuple& spec) {
             const auto parts = constant.cast<py::tuple>();
             in.constant = parts[0].ptr();
             in.flag = parts[1].cast<bool>();
+            break;
+        }
+        case Op::derived: {  // (function, recipe)
+            const auto parts = constant.cast<py::tuple>();
+            in.constant = parts[0].ptr();
+            std::tie(in.low, in.high) = parts[1].cast<derived::Recipe>();
             break;
         }
         case Op::array: case Op::view: {  // (layout, writeable, frozen or offset)

@@ -144,7 +144,9 @@ def _pool(combine: np.ufunc, rank: int, x: Any, *options: Any) -> np.ndarray:
     x = np.asarray(x)
     at, dtype = pooling_geometry(rank, x, *options), mean_dtype(x.dtype) if combine is np.add else x.dtype
     x = x.transpose(at.to_channels_first).astype(working_dtype(dtype), copy=False)
-    first, *others = _shifts(x, at.taps, at.strides, at.padding, at.dilations, 0 if combine is np.add else lowest(dtype))
+    first, *others = _shifts(
+        x, at.taps, at.strides, at.padding, at.dilations, 0 if combine is np.add else lowest(dtype)
+    )
     total = first.copy()
     for items in others:
         combine(total, items, out=total)

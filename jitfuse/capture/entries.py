@@ -16,6 +16,7 @@ from jitfuse.base.options import Options
 from jitfuse.capture import values
 from jitfuse.capture.script import Instruction, Script
 from jitfuse.graph.graph import Output
+from jitfuse.graph.node import Node
 from jitfuse.lower.assemble import Plan
 from jitfuse.ops.array import Array
 from jitfuse.ops.program import CallersStorage, Program, Storage
@@ -33,7 +34,9 @@ class Report:
 class Entry(_runtime.Entry):
     """Keeps alive, where the garbage collector sees it, all that the runtime's entry borrows."""
 
-    def __init__(self, positional: int, keywords: tuple[str, ...], guards: tuple[Instruction, ...], report: Report) -> None:
+    def __init__(
+        self, positional: int, keywords: tuple[str, ...], guards: tuple[Instruction, ...], report: Report
+    ) -> None:
         super().__init__(positional, keywords, guards)
         self.keywords, self.guards, self.report = keywords, guards, report
         self.result: tuple[Instruction, ...] = ()
@@ -80,7 +83,9 @@ class _Result:
 
             def container(script: Script, first: int) -> int:
                 slot = script.build(op, [item(script, first) for item in items])
-                return slot if kind.__name__ == op else script.build("call", [script.constant(kind), slot], tuple.__new__)
+                return (
+                    slot if kind.__name__ == op else script.build("call", [script.constant(kind), slot], tuple.__new__)
+                )
 
             return container
         if values.is_inert(value) or issubclass(kind, np.generic | type):
@@ -89,14 +94,18 @@ class _Result:
 
     def _array(self, array: Array) -> Callable[[Script, int], int]:
         storage = array.storage
-        position = None if isinstance(storage, CallersStorage) else self.storages.setdefault(storage, len(self.storages))
+        position = (
+            None if isinstance(storage, CallersStorage) else self.storages.setdefault(storage, len(self.storages))
+        )
         view = ((array.dtype, array.shape, array.strides), array.writeable, array.offset)
 
         def build(script: Script, first: int) -> int:
             slot = storage.slot if position is None else first + position  # type: ignore[attr-defined]
             if array.is_view:
                 slot = script.build("view", [slot], view)
-            return script.build("scalar", [slot]) if array.is_scalar and (array.is_view or position is not None) else slot
+            return (
+                script.build("scalar", [slot]) if array.is_scalar and (array.is_view or position is not None) else slot
+            )
 
         return build
 
@@ -108,6 +117,15 @@ def _guard_overlap(program: Program, guards: Script) -> None:
         others = [other.slot for other in arrays if other is not storage and other not in storage.overlapping]
         if storage.last_write and others:
             guards.test("apart", [storage.slot, *others])
+
+
+def _slot_of(node: Node, guards: Script) -> int:
+    """An input that is derived from frozen arrays is looked up after the guards, and made if it is not there."""
+    if derivation := node.attrs.get("derived"):
+        return guards.build(
+            "derived", [source["slot"] for source in derivation.sources], (derivation, derivation.recipe)
+        )
+    return node["slot"]
 
 
 def plan_entry(
@@ -128,7 +146,7 @@ def plan_entry(
     _guard_overlap(program, guards)
     if any(step.kind in ("onednn", "reorder") for step in plan.steps):
         guards.test("threads", [], _runtime.num_threads())
-    inputs = [node["slot"] for node in plan.inputs]
+    inputs = [_slot_of(node, guards) for node in plan.inputs]
     entry = Entry(*signature, tuple(guards.instructions), Report("plan", plans=[plan]))
     script = Script([*guards.names, *["result"] * len(description.storages), "arena"])
     returned = build(script, len(guards.names))

@@ -102,14 +102,14 @@ def split_axes(shape: Shape, indices: Sequence[ix.Index]) -> tuple[tuple[Loops, 
     return tuple(parts), result
 
 
-def is_plain_copy(node: Node) -> bool:
-    return node.kind == "elementwise" and node.op == "copy" and "order" not in node.attrs
+def is_copy(node: Node) -> bool:
+    return node.kind == "elementwise" and node.op == "copy"
 
 
 def seen_through(node: Node, index: Iterable[ix.Index]) -> Factor:
     """`node[index]`, in terms of what lies behind views and copies."""
     index = tuple(index)
-    while node.kind == "reindex" or is_plain_copy(node):
+    while node.kind == "reindex" or is_copy(node):
         index = ix.compose(node["map"], node.shape, index) if node.kind == "reindex" else index
         node = node.operands[0]
     return Factor(node, index)
@@ -127,7 +127,7 @@ def unpadded(factor: Factor) -> Factor:
         return factor
     axis, piece = source["axis"], inside[0]
     start = sum(other.shape[axis] for other in source.operands[: source.operands.index(piece)])
-    while is_plain_copy(piece):
+    while is_copy(piece):
         piece = piece.operands[0]
     return unpadded(Factor(piece, (*index[:axis], index[axis] - start, *index[axis + 1 :])))
 

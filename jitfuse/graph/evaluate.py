@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from jitfuse.codegen import index as ix
+from jitfuse.graph import onednn
 from jitfuse.graph.graph import Graph
 from jitfuse.graph.node import Node, Shape
 
@@ -28,7 +29,8 @@ def _window(array: np.ndarray, mapping: Sequence[ix.Index], shape: Shape) -> np.
     strides: list[Any] = [ix.stride(address, var) for var in ix.axis_vars(shape)]
     if None in strides or any(isinstance(atom, ix.Call) for index in mapping for atom in ix.atoms_in(index)):
         return None
-    corner = array[(*(slice(ix.offset_of(index), None) for index in mapping), ...)]
+    starts: Any = (*(slice(ix.offset_of(index), None) for index in mapping), ...)
+    corner = array[starts]
     return np.lib.stride_tricks.as_strided(corner.view(f"V{array.itemsize}"), shape, strides).view(array.dtype)
 
 
@@ -99,6 +101,7 @@ _MEANINGS: dict[str, Callable[..., Any]] = {
     "reduce": _reduce,
     "scan": lambda node, source: getattr(np, node.op).accumulate(source, node["axis"], node.dtype),
     "contract": _contract,
+    "onednn": onednn.meaning,
     "update": _write,
     "scatter": _write,
     "check": _check,

@@ -1,25 +1,24 @@
 """The primitives. A node is an immutable array value.
 
-| kind        | operands              | op, attributes        | value                                                     |
-|-------------|-----------------------|-----------------------|-----------------------------------------------------------|
-| input       |                       | slot, strides         | an array, or a Python number, of the call                 |
-| constant    |                       | value                 | an array known while compiling                            |
-| index       |                       | expr                  | an index expression of the item's own position, as int64  |
-| elementwise | any, which broadcast  | one of `ELEMENTWISE`  | no operand is converted: a cast is a node of its own      |
-| reindex     | source                | map                   | `out[i] = source[map(i)]`                                 |
-| gather      | source, *indices      | map, picks            | the same; `picks[k]` in the map stands for `indices[k][i]` |
-| concatenate | any                   | axis                  |                                                           |
-| reduce      | source                | one of `FOLDS`, axes  | keeps the reduced axes, with extent 1                     |
-| scan        | source                | one of `FOLDS`, axis  | inclusive                                                 |
-| contract    | a, b                  | reduced               | `a * b` summed over the last `reduced` axes, which go     |
-| update      | base, value           | map, region, visible  | `base` with `base[map(i)] = value[i]` for i in `region`   |
-| scatter     | base, value, *indices | as update, and picks  | in C order; an op other than "copy" combines with the old |
-| after       | version, write        |                       | the same memory, after a write to an array that overlaps it |
-| check       | a 0-d int64           | low, high, error, message | raises `error(message.format(value))` outside the range |
-| host        | any                   | call                  | `call(*arrays)`, a tuple of arrays that `item` nodes pick |
-| item        | a host or other step  | position              |                                                           |
+input                          an array, or a Python number, of the call; `slot`, `strides`
+constant                       `value`, known while compiling
+index                          `expr` of the item's own position, as int64
+elementwise(*operands)         one of `ELEMENTWISE`; operands broadcast, and a cast is a node of its own
+reindex(source)                out[i] = source[map(i)]
+gather(source, *indices)       the same, where `picks[k]` in the map stands for indices[k][i]
+concatenate(*pieces)           along `axis`
+reduce(source)                 one of `FOLDS` over `axes`, which stay with extent 1
+scan(source)                   one of `FOLDS` along `axis`, inclusive
+contract(a, b)                 a * b summed over the last `reduced` axes, which go
+update(base, value)            base, with base[map(i)] = value[i] for each i in `region`
+scatter(base, value, *indices) the same with `picks`, in C order; an op other than "copy" combines with the old item
+after(version, write)          the same memory, after a write to an input that overlaps it
+check(value)                   raises error(message.format(value)) unless low <= value <= high
+host(*operands)                call(*arrays), by NumPy
+item(step)                     the result of a host call at `position`
 
 A pick is clamped to its variable's range, so nothing reads or writes outside an array; a `check` does the raising.
+An input with `derived`, and no slot, is made once from `frozen` ones: see `passes/frozen_work.py`.
 A visible update or scatter changes the caller's memory. A "copy" with an `order` is stored, in that order of axes.
 Complex values pass only through structural nodes, "copy", "where", "real", "imag" and "complex"; 16-bit floats only
 through structural nodes, "copy", "where", "cast" and "bitcast".

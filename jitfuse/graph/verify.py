@@ -1,5 +1,6 @@
 """Checks what `graph.node` promises, so that a faulty definition or pass fails here and not in machine code."""
 
+import math
 from collections.abc import Iterator
 
 from jitfuse.codegen import index as ix
@@ -75,6 +76,12 @@ def _faults(node: Node) -> Iterator[str]:
                 yield "its operands do not fit it"
             if not _computable(node) or node.dtype == bool:
                 yield "it cannot multiply this dtype"
+        case "onednn":
+            call = node["call"]
+            if [(t.shape, t.dtype) for t in call.operands] != [(v.shape, v.dtype.name) for v in operands]:
+                yield "its operands are not those of its call"
+            if math.prod(call.result.shape) != node.size or node.dtype != call.result.dtype:
+                yield "it is not the result of its call"
 
 
 def verify(graph: Graph) -> None:

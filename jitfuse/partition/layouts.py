@@ -22,13 +22,17 @@ class Layouts:
             self.memory[node] = self.memory[node.operands[0]] if node.kind in (*WRITES, "after") else node
         wanted = {self.memory[node]: order for node, order in graph.outputs}
         for node in graph:
-            if node.kind == "input":
-                self.strides[node] = node["strides"]
-            elif self.memory[node] is not node:
-                self.strides[node] = self.strides[self.memory[node]]
-            else:
-                order = wanted.get(node) or node.attrs.get("order") or self._natural_order(node)
-                self.strides[node] = layout.dense_strides(node.shape, order)
+            self.add(node, wanted.get(node))
+
+    def add(self, node: Node, wanted: Order | None = None) -> None:
+        """Gives strides to a node whose operands have them."""
+        if node.kind == "input":
+            self.strides[node] = node["strides"]
+        elif node.kind in (*WRITES, "after"):
+            self.strides[node] = self.strides[node.operands[0]]
+        else:
+            order = wanted or node.attrs.get("order") or self._natural_order(node)
+            self.strides[node] = layout.dense_strides(node.shape, order)
 
     def _seen_through(self, node: Node) -> Strides:
         """The strides with which a node's items lie in the memory that it shows."""

@@ -1,0 +1,1 @@
+"""Products to oneDNN steps: `select` makes the nodes, `operands` lays out what they read, `step` builds primitives."""

@@ -1,0 +1,104 @@
+"""Replaces the products that suit oneDNN, each with the chain of its post-ops, by `onednn` nodes."""
+
+from __future__ import annotations
+
+import itertools
+
+from jitfuse.base.options import Options
+from jitfuse.graph import evaluate
+from jitfuse.graph.contraction import Factor, analyse, seen_through
+from jitfuse.graph.graph import Graph, Output
+from jitfuse.graph.node import Node
+from jitfuse.lower.onednn.forms import best_form, oriented
+from jitfuse.lower.onednn.nodes import Fusion, add_node, longest_fusion
+from jitfuse.lower.onednn.operands import dense_operands
+from jitfuse.partition.layouts import Layouts
+from jitfuse.passes.dead_code import remove_dead_code
+from jitfuse.passes.frozen_work import unchanging
+from jitfuse.passes.post_op_chains import chain_of
+from jitfuse.target import onednn, products
+
+_WORTH_PACKING = 16 << 10  # items
+
+
+class _Selector:
+    def __init__(self, graph: Graph, options: Options, blocked: bool) -> None:
+        self.graph, self.options, self.blocked = graph, options, blocked
+        self.result, self.layouts = Graph(), Layouts(Graph())
+        self.unchanging = set(unchanging(graph))
+        self.positions = {node: position for position, node in enumerate(graph)}
+        self.now: dict[Node, Node] = {}
+        self.fused: dict[Node, Fusion] = {}  # for each node of a chain
+
+    def run(self) -> Graph:
+        wanted = dict(self.graph.outputs)
+        for node in self.graph:
+            self.result.source = node.source
+            if node.kind == "contract":
+                self._plan(node)
+            if node not in self.fused:
+                self.now[node] = self.result.copy_of(node, [self.now[operand] for operand in node.operands])
+            elif node is (fusion := self.fused[node]).links[-1].end:
+                self.result.source = fusion.links[0].end.source
+                self.now[node] = add_node(self.result, fusion, self._moved, wanted.get(node), **self._report(fusion))
+            if node in self.unchanging and node in self.now:
+                self.unchanging.add(self.now[node])
+        self.result.outputs = [Output(self.now[node], order) for node, order in self.graph.outputs]
+        return remove_dead_code(self.result)
+
+    def _moved(self, factor: Factor) -> Factor:
+        return seen_through(self.now[factor.source], factor.map)
+
+    def _plan(self, node: Node) -> None:
+        operands = [self.now[operand] for operand in node.operands]
+        if not (product := analyse(node, operands)):
+            return
+        for step in evaluate.pending(operands, self.layouts.strides):
+            self.layouts.add(step)
+        found = oriented(product, self.layouts, self.unchanging)
+        if not (products.suits_onednn(found, node.dtype) and onednn.library()):
+            return
+        if not (form := best_form(found, self.layouts, self.unchanging, self.blocked)):
+            return
+        links = chain_of(self.graph, node, product, self.fused, self.options.fastmath)
+        if not self.options.enabled("post_ops"):
+            links = itertools.takewhile(lambda link: not link.stages, links)
+        if fusion := longest_fusion(form, list(links), self.unchanging, self.options.fastmath):
+            self.fused |= {step: fusion for link in fusion.links for step in link.nodes}
+
+    def _report(self, fusion: Fusion) -> dict[str, tuple[object, ...]]:
+        """What `explain` says of the step."""
+        nodes = sorted((step for link in fusion.links for step in link.nodes), key=self.positions.__getitem__)
+        nodes = [node for node in nodes if node.op not in ("reindex", "copy")]
+        weights, notes = fusion.form.product.b.source, []
+        if weights.kind == "input" and weights not in self.unchanging and weights.size >= _WORTH_PACKING:
+            notes.append("its weights are read afresh on every call; with jitfuse.freeze they would be packed once")
+        following = self.graph.users(fusion.links[-1].end)
+        if following and all(node.kind == "elementwise" for node in following) and self.options.enabled("post_ops"):
+            ops = ", ".join(dict.fromkeys(node.op for node in following))
+            notes.append(f"no exact and fast post-op stands for what follows it alone ({ops})")
+        sources = dict.fromkeys(node.source for node in nodes if node.source)
+        return {"ops": tuple(node.op for node in nodes), "sources": tuple(sources), "notes": tuple(notes)}
+
+
+def _blocks_last(graph: Graph) -> bool:
+    """Whether blocked channels pass straight from one convolution to the next, and are reordered only at the ends."""
+    reordered: set[Node] = set()  # what comes after a result that has left its format
+    for node in graph:
+        is_step = node.kind == "onednn" and node.op != "reorder"
+        if is_step and any(operand in reordered for operand in node.operands) and node["call"].slides:
+            return False
+        reads_step = any(o.viewed.kind == "onednn" and o.viewed.op != "reorder" for o in node.operands)
+        if not is_step and (reordered.intersection(node.operands) or (reads_step and node.kind != "reindex")):
+            reordered.add(node)
+    return True
+
+
+def select_onednn(graph: Graph, options: Options) -> Graph:
+    if not any(node.kind == "contract" and node.dtype == "float32" for node in graph):
+        return graph
+    graph = remove_dead_code(graph)
+    result = dense_operands(_Selector(graph, options, blocked=True).run())
+    if any(node.kind == "onednn" and node["call"].result.is_blocked for node in result) and not _blocks_last(result):
+        result = dense_operands(_Selector(graph, options, blocked=False).run())
+    return result

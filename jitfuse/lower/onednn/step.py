@@ -1,0 +1,79 @@
+"""An `onednn` node to a step that only binds pointers and runs its primitive."""
+
+from __future__ import annotations
+
+import math
+from typing import Any
+
+import numpy as np
+
+from jitfuse.graph import layout
+from jitfuse.graph.onednn import Call, Tensor
+from jitfuse.lower.steps import Fixed, Step, Window, Workspace, window_of
+from jitfuse.partition.group import Group
+from jitfuse.partition.layouts import Layouts
+from jitfuse.target import onednn, post_ops
+
+_MULTIPLY_ADDS_A_CYCLE = 16
+
+
+def _steps(result: Tensor, operand: Tensor) -> list[int]:
+    """How far an operand moves along each of the result's axes in memory. Unless it is like the result, it is plain."""
+    if operand == result:
+        return list(layout.dense_strides(result.shape, layout.c_order(len(result.shape))))
+    strides = list(layout.dense_strides(operand.dims, layout.c_order(len(operand.dims))))
+    steps = []
+    for dim, extent in reversed(result.blocks):
+        steps.append(strides[dim] * (operand.dims[dim] > 1))
+        strides[dim] *= extent
+    return steps[::-1]
+
+
+def _border(call: Call) -> Any:
+    if not call.taps:
+        return None
+    result, channels = call.result, call.result.dims[1]
+    dims = [dim for dim, _ in result.blocks]
+    axes = [
+        (dims.index(dim), call.source.dims[dim], taps, slide.stride, slide.dilation, slide.before)
+        for dim, (taps, slide) in enumerate(zip(call.taps.dims, call.slides), 2)
+    ]
+    steps = _steps(result, Tensor.plain([1, channels, *[1] * len(axes)]))
+    return onednn.library().Border(result.shape, steps, channels, axes)
+
+
+def _native_step(call: Call) -> tuple[Any, int]:
+    """And the bytes of scratchpad that it needs."""
+    library, fast = onednn.library(), onednn.created(call)
+    loses_nan, border = any(post_op.name in post_ops.LOSE_NAN for post_op in call.post_ops), _border(call)
+    if not (loses_nan or border):
+        return library.Step(fast, None, False, None, None), fast.scratchpad_bytes
+    bare = onednn.without_post_ops(call)
+    stages = [(name, a, b, _steps(call.result, operand) if operand else []) for name, a, b, operand in call.post_ops]
+    step = library.Step(fast, bare, loses_nan, library.Epilogue(call.result.shape, stages), border)
+    return step, max(fast.scratchpad_bytes, bare.scratchpad_bytes)
+
+
+def lower_onednn(group: Group, layouts: Layouts) -> Step:
+    (node,) = group.nodes
+    call: Call = node["call"]
+    native, scratchpad = _native_step(call)
+    arrays = [window_of(array, layouts) for array in (node, *node.operands)]
+    for window in arrays[1:]:  # anything else would be read as if it were
+        dtype, shape, strides = window.layout
+        assert layout.is_dense(shape, strides, layout.c_order(len(shape)), dtype.itemsize), "an operand is not dense"
+
+    def add_to(plan: Any, places: list[tuple[int, int]]) -> None:
+        plan.add_kernel(onednn.library().KERNEL, places, False, native)
+
+    depth = math.prod(call.weights.dims) // call.result.dims[1 if call.slides else 2] if call.weights else 1
+    details = {
+        "ops": list(node.attrs.get("ops", ["copy"])),
+        "source": list(node.attrs.get("sources", filter(None, [node.source]))),
+        "implementation": onednn.primitive(call).implementation,
+        "post_ops": [post_op.name for post_op in call.post_ops],
+        "notes": list(node.attrs.get("notes", ())),
+    }
+    windows = [Window(Fixed(np.array([native.address], np.uintp))), Window(Workspace(scratchpad)), *arrays]
+    work = 1000 + node.size * depth / _MULTIPLY_ADDS_A_CYCLE
+    return Step("reorder" if call.kind == "reorder" else "onednn", group, windows, add_to, work, details)

@@ -1,0 +1,114 @@
+"""Takes the work on frozen arrays and constants alone out of the plan, so that it is done once.
+
+Its result comes back as an input with a `derived` attribute, and the runtime keeps it with the frozen arrays.
+"""
+
+from __future__ import annotations
+
+import hashlib
+import struct
+from collections.abc import Iterable
+from typing import Any
+
+import numpy as np
+
+from jitfuse import _runtime
+from jitfuse.base import counters
+from jitfuse.graph import evaluate, layout
+from jitfuse.graph.graph import Graph
+from jitfuse.graph.node import Node, Order
+
+_PURE = frozenset({"index", "elementwise", "reindex", "gather", "concatenate", "reduce", "scan", "contract"})
+
+
+def _stored(value: np.ndarray, order: Order) -> np.ndarray:
+    """A read-only copy that starts on a cache line."""
+    memory = _runtime.Frozen(np.ascontiguousarray(value.transpose(order)).reshape(-1).view(np.uint8))
+    return np.ndarray(
+        value.shape, value.dtype, memory, strides=layout.dense_strides(value.shape, order, value.itemsize)
+    )
+
+
+class Derivation:
+    """How an input is made: `derivation(*arrays)`, of the frozen arrays that the inputs in `sources` stand for."""
+
+    def __init__(self, node: Node, order: Order) -> None:
+        self.node, self.order = node, order
+        numbers: dict[Node, int] = {}
+        sources: dict[Node, None] = {}
+        digest = hashlib.blake2b(repr(order).encode(), digest_size=16)
+        for step in evaluate.pending([node], ()):
+            numbers[step] = len(numbers)
+            attributes: Any = step.attrs
+            if earlier := step.attrs.get("derived"):
+                sources |= dict.fromkeys(earlier.sources)
+                attributes = earlier.recipe, [list(sources).index(source) for source in earlier.sources]
+            elif step.kind == "input":
+                sources[step] = None
+                attributes = step["strides"], list(sources).index(step)
+            elif step.kind == "constant":
+                attributes = hashlib.blake2b(step["value"].tobytes()).digest()
+            operands = [numbers[operand] for operand in step.operands]
+            digest.update(repr((step.kind, step.op, step.dtype, step.shape, attributes, operands)).encode())
+        self.sources = list(sources)
+        self.recipe: tuple[int, int] = struct.unpack(
+            "qq", digest.digest()
+        )  # the same in every plan that does this work
+
+    def _value(self, arrays: dict[Node, np.ndarray]) -> np.ndarray:
+        inputs = [step for step in evaluate.pending([self.node], ()) if step.kind == "input"]
+        known = {step: step["derived"]._value(arrays) if "derived" in step.attrs else arrays[step] for step in inputs}
+        return evaluate.peek(self.node, known)
+
+    def __call__(self, *arrays: np.ndarray) -> np.ndarray:
+        if self.node.attrs.get("packs"):
+            counters.count("weights_packed")
+        return _stored(self._value(dict(zip(self.sources, arrays, strict=True))), self.order)
+
+
+def _nbytes(node: Node) -> int:
+    return node.size * node.dtype.itemsize
+
+
+def unchanging(nodes: Iterable[Node]) -> dict[Node, frozenset[Node]]:
+    """The nodes that only frozen arrays and constants decide, each with the frozen inputs behind it."""
+    found: dict[Node, frozenset[Node]] = {}
+    for node in nodes:
+        if node.kind == "constant" or (node.kind == "input" and node.attrs.get("frozen")):
+            found[node] = frozenset([node] if node.kind == "input" else [])
+        elif node.kind in _PURE and isinstance(node.size, int) and all(operand in found for operand in node.operands):
+            found[node] = frozenset().union(*(found[operand] for operand in node.operands))
+    return found
+
+
+def _is_worth_keeping(node: Node, behind: frozenset[Node]) -> bool:
+    """A value larger than its sources, such as a widening cast, is cheaper to compute than to read."""
+    if node.kind in ("input", "constant", "reindex") or not node.size:
+        return False
+    if "order" in node.attrs:  # it would be stored on every call
+        return True
+    return bool(behind) and node.op != "copy" and _nbytes(node) <= sum(map(_nbytes, behind))
+
+
+def hoist_frozen_work(graph: Graph) -> Graph:
+    behind = unchanging(graph)
+    needed = {node for node, _ in graph.outputs}
+    hoisted = set()
+    for node in reversed(list(graph)):
+        if node in behind and node in needed and _is_worth_keeping(node, behind[node]):
+            hoisted.add(node)
+        elif node in needed or node not in behind:
+            needed.update(node.operands)
+
+    def hoist(new: Graph, node: Node, operands: list[Node]) -> Node | None:
+        if node not in hoisted:
+            return None
+        order = node.attrs.get("order", layout.c_order(node.ndim))
+        if not behind[node] and order == layout.c_order(node.ndim):
+            return new.add("constant", (), node.shape, node.dtype, value=Derivation(node, order)())
+        if not behind[node]:
+            return None
+        strides, derivation = layout.dense_strides(node.shape, order), Derivation(node, order)
+        return new.add("input", (), node.shape, node.dtype, strides=strides, frozen=True, derived=derivation)
+
+    return graph.rewritten(hoist) if hoisted else graph

@@ -1,0 +1,108 @@
+"""Loads oneDNN, asks it what it can do, and keeps its primitives."""
+
+from __future__ import annotations
+
+import contextlib
+import ctypes
+import functools
+import importlib.metadata
+import importlib.util
+import math
+from typing import Any
+
+import numpy as np
+
+from jitfuse.base import counters
+from jitfuse.graph import layout
+from jitfuse.graph.onednn import Call, Tensor
+
+PRIMITIVES = 1024  # past this the least recently used is dropped; plans keep their own alive
+
+
+@functools.cache
+def library() -> Any:
+    """The extension module, or None if jitfuse was built without oneDNN."""
+    if not importlib.util.find_spec("jitfuse._onednn"):
+        return None
+    # The wheel puts the library outside site-packages, where the dynamic loader does not look.
+    with contextlib.suppress(importlib.metadata.PackageNotFoundError, OSError):
+        for file in importlib.metadata.files("onednn-cpu-gomp") or ():
+            if file.name == "libdnnl.so.3":
+                ctypes.CDLL(str(file.locate()))
+    try:
+        return importlib.import_module("jitfuse._onednn")
+    except ImportError:  # the library has been removed since the build
+        return None
+
+
+def _descriptor(tensor: Tensor | None) -> Any:
+    if tensor is None:
+        return None
+    if not tensor.blocks:
+        return library().Desc.any(tensor.dims, tensor.dtype)
+    if tensor.is_blocked:
+        return library().Desc.with_channel_blocks(tensor.dims, tensor.dtype, tensor.shape[-1])
+    strides = layout.dense_strides(tensor.dims, tuple(dim for dim, _ in tensor.blocks))
+    return library().Desc.strided(tensor.dims, tensor.dtype, strides)
+
+
+def _tensor(request: Tensor, descriptor: Any) -> Tensor | None:
+    """The format that oneDNN chose, unless it holds anything but the items and zeros."""
+    if (blocking := descriptor.blocking()) is None:
+        return None
+    padded, strides, *inner = blocking
+    inner_blocks = list(zip(*inner))
+    outer = [n // math.prod(extent for dim, extent in inner_blocks if dim == own) for own, n in enumerate(padded)]
+    order = layout.order_of(strides)
+    tensor = request._replace(blocks=(*((dim, outer[dim]) for dim in order), *inner_blocks))
+    dense = layout.is_dense(tuple(outer), strides, order, math.prod(inner[1]))
+    return tensor if dense and descriptor.nbytes == math.prod(padded) * np.dtype(tensor.dtype).itemsize else None
+
+
+def _describe(call: Call, weights: Any) -> Any:
+    make, result, source = library().Primitive, _descriptor(call.result), _descriptor(call.source)
+    if call.kind == "reorder":
+        return make.reorder(result, source, call.threads)
+    post_ops = [(name, alpha, beta, _descriptor(operand)) for name, alpha, beta, operand in call.post_ops]
+    common = result, source, weights, _descriptor(call.bias), post_ops, call.threads
+    if call.kind == "matmul":
+        return make.matmul(*common)
+    strides, dilations, before, after = zip(*call.slides)
+    return make.convolution(*common, strides, [dilation - 1 for dilation in dilations], before, after)
+
+
+@functools.lru_cache(maxsize=PRIMITIVES)
+def _described(call: Call) -> Any:
+    return _describe(call, _descriptor(call.weights))
+
+
+def primitive(call: Call) -> Any:
+    """The process's one primitive for this call, whose code may not have been made yet. None if oneDNN has none."""
+    if call.kind == "convolution" and call.weights:  # it is asked for the format that it likes
+        call = call._replace(weights=call.weights._replace(blocks=()))
+    return _described(call)
+
+
+def created(call: Call) -> Any:
+    found = primitive(call)
+    if found.create():
+        counters.count("primitives_created")
+    return found
+
+
+def without_post_ops(call: Call) -> Any:
+    """The primitive of the exact route, which reads the same weights. Its code is made when a NaN first needs it."""
+    return _describe(call._replace(post_ops=()), primitive(call).weights)
+
+
+def accepted(call: Call) -> Call | None:
+    """The call with the weights' format filled in, if oneDNN has a fast implementation of it."""
+    found = primitive(call)
+    if found is None or "ref" in found.implementation or "simple" in found.implementation:
+        return None
+    if call.kind != "convolution" or not call.weights:
+        return call
+    if call.post_ops and "gemm" in found.implementation.split(":"):  # it would apply them an item at a time
+        return None
+    weights = _tensor(call.weights, found.weights)
+    return call._replace(weights=weights) if weights else None

@@ -1,0 +1,76 @@
+#include "step.hpp"
+
+#include "../threads.hpp"
+
+#ifdef __x86_64__
+#include <xmmintrin.h>
+#endif
+
+namespace jitfuse {
+
+namespace {
+
+// On x86, the instructions for max and min set the invalid flag on any NaN. Reads and clears this thread's.
+bool take_invalid_flag() {
+#ifdef __x86_64__
+    const unsigned status = _mm_getcsr();
+    if (!(status & _MM_EXCEPT_INVALID)) return false;
+    _mm_setcsr(status & ~_MM_EXCEPT_INVALID);
+#endif
+    return true;
+}
+
+bool take_invalid_flags(int threads) {
+    if (threads == 1) return take_invalid_flag();
+    std::atomic<bool> found{false};
+#pragma omp parallel num_threads(threads)
+    if (take_invalid_flag()) found = true;
+    return found;
+}
+
+}  // namespace
+
+#ifdef __x86_64__
+const bool Step::sees_nan = true;
+#else
+const bool Step::sees_nan = false;
+#endif
+
+Step::Step(std::shared_ptr<Primitive> fast, std::shared_ptr<Primitive> bare, bool loses_nan,
+           std::optional<Epilogue> epilogue, std::optional<Border> border)
+    : fast_(std::move(fast)), bare_(std::move(bare)), loses_nan_(loses_nan), epilogue_(std::move(epilogue)),
+      border_(std::move(border)) {
+    if (!fast_ || ((loses_nan_ || border_) && !(bare_ && epilogue_))) throw std::invalid_argument("no exact route");
+}
+
+bool Step::run_fast(void* const* data) const {
+    if (loses_nan_) take_invalid_flags(fast_->threads());
+    fast_->run(data);
+    return !(loses_nan_ && take_invalid_flags(fast_->threads()));
+}
+
+void Step::run(void* const* data) const {
+    const float* taps = border_ ? static_cast<const float*>(data[fast_->argument_count()]) : nullptr;
+    const bool border_matters = border_ && border_->matters(taps);
+    if (!border_matters && run_fast(data)) return;
+    ++reruns;
+    bare_->run(data);
+    float* result = static_cast<float*>(data[1]);
+    if (border_matters) border_->apply(result, taps);
+    epilogue_->apply(result, data + bare_->argument_count(), bare_->threads());
+}
+
+int Step::kernel(void** args, int64_t, int64_t) noexcept {
+    try {
+        (*static_cast<const Step* const*>(args[0]))->run(args + 1);
+        return 0;
+    } catch (const std::bad_alloc&) {
+        return out_of_memory;
+    } catch (const dnnl::error& error) {
+        return error.status == dnnl_out_of_memory ? out_of_memory : library_error;
+    } catch (...) {
+        return library_error;
+    }
+}
+
+}  // namespace jitfuse
