@@ -313,7 +313,7 @@ class Variable:
 
 
 class Function:
-    """An entry point `i32 name(ptr args, i64 part, i64 parts)`: thread `part` of `parts` does its share, returning 0."""
+    """An entry point `i32 name(ptr args, i64 part, i64 parts)`, in which thread `part` does its share."""
 
     def __init__(self, module: Module, name: str) -> None:
         self.module, self.name, self.cpu = module, name, module.cpu
@@ -424,6 +424,11 @@ class Function:
             if variable.value is not old:
                 merged = f"phi {old.type} [{old.ref}, %{entry}], [{variable.value.ref}, %{last}]"
                 variable.value = self.value(merged, old.dtype, old.lanes)
+
+    def return_if(self, condition: Vec, status: int) -> None:
+        with self.when(condition, rare=True):
+            self.do(f"ret i32 {status}")
+            self._begin(self._fresh("never"))
 
     def __str__(self) -> str:
         head = f"define i32 @{self.name}(ptr %args, i64 %part, i64 %parts) #0 {{"

@@ -228,14 +228,14 @@ class LoopEmitter:
         scope.body(self.loop.body, fold)
 
 
-def _scratch_items(body: Body, lanes: int = 1) -> dict[Buffer, int]:
-    sizes = {}
+def scratch_items(body: Body, lanes: int = 1) -> dict[Buffer, int]:
+    sizes: dict[Buffer, int] = {}
     for statement in body:
         if isinstance(statement, Loop):
             sizes |= {
                 s.buffer: s.buffer.scratch * lanes for s in statement.body if isinstance(s, Store) and s.buffer.scratch
             }
-            sizes |= _scratch_items(statement.body, lanes * statement.lanes)
+            sizes |= scratch_items(statement.body, lanes * statement.lanes)
     return sizes
 
 
@@ -245,7 +245,7 @@ def to_llvm(kernel: Kernel, cpu: Cpu) -> str:
         fn = module.function()
         fn.float_flags = " contract reassoc arcp" if kernel.fastmath else ""
         pointers = {buffer: fn.argument(position, buffer.dtype) for position, buffer in enumerate(kernel.buffers)}
-        pointers |= {buffer: fn.allocate(buffer.dtype, items) for buffer, items in _scratch_items(body).items()}
+        pointers |= {buffer: fn.allocate(buffer.dtype, items) for buffer, items in scratch_items(body).items()}
         values = {"part": fn.part, "parts": fn.parts}
         for position, size in enumerate(kernel.sizes):
             values[size.text] = fn.argument(len(kernel.buffers), I64).at(position).load()

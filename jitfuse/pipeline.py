@@ -4,6 +4,7 @@ from jitfuse.base.options import Options
 from jitfuse.graph.graph import Graph
 from jitfuse.graph.verify import verify
 from jitfuse.lower.assemble import Plan, assemble
+from jitfuse.lower.gemm.step import lower_gemm
 from jitfuse.lower.loop_step import lower_loop
 from jitfuse.lower.onednn.operands import final_layouts
 from jitfuse.lower.onednn.select import select_onednn
@@ -17,13 +18,16 @@ from jitfuse.passes.common_subexpressions import merge_common_subexpressions
 from jitfuse.passes.dead_code import remove_dead_code
 from jitfuse.passes.expand_contractions import expand_contractions
 from jitfuse.passes.frozen_work import hoist_frozen_work
+from jitfuse.passes.gather_convolutions import gather_convolutions
 from jitfuse.passes.own_buffers import own_buffers
+from jitfuse.passes.select_gemm import select_gemm
 from jitfuse.passes.simplify import simplify
 
 
 def compile_graph(graph: Graph, options: Options) -> Plan:
     graph = remove_dead_code(graph)
     verify(graph)
+    graph = gather_convolutions(graph)
     if options.enabled("simplify"):
         graph = simplify(graph)
     if options.enabled("common_subexpressions"):
@@ -31,6 +35,8 @@ def compile_graph(graph: Graph, options: Options) -> Plan:
     graph = hoist_frozen_work(remove_dead_code(graph))
     if options.enabled("onednn"):
         graph = hoist_frozen_work(select_onednn(graph, options))  # again, for the packed weights
+    if options.enabled("gemm"):
+        graph = hoist_frozen_work(select_gemm(graph))
     graph = expand_contractions(graph)
     graph = remove_dead_code(own_buffers(remove_dead_code(graph)))
     graph = final_layouts(graph)
@@ -40,6 +46,8 @@ def compile_graph(graph: Graph, options: Options) -> Plan:
 
 
 def _lower(group: Group, graph: Graph, layouts: Layouts, options: Options) -> Step:
+    if group.product:
+        return lower_gemm(group, layouts, options)
     if group.is_loop:
         return lower_loop(group, layouts, options)
     (node,) = group.nodes

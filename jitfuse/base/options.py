@@ -1,7 +1,7 @@
 from collections.abc import Iterable
 from dataclasses import dataclass
 
-SWITCHES = frozenset({"common_subexpressions", "fusion", "onednn", "post_ops", "simplify", "step_aside"})
+SWITCHES = frozenset({"common_subexpressions", "fusion", "gemm", "onednn", "post_ops", "simplify", "step_aside"})
 
 
 @dataclass(frozen=True)

@@ -57,6 +57,16 @@ class Product:
         return Product(self.b, self.a, self.batch, self.columns, self.rows, self.depth, self.parts)
 
 
+class Nest(NamedTuple):
+    """The loops in which the generated GEMM runs a `contract` node, whose first operand has the rows."""
+
+    batch: Loops
+    rows: Loops
+    columns: Loops
+    depth: Loops
+    position: tuple[ix.Index, ...]  # along each axis of the operands
+
+
 def size(loops: Iterable[ix.Var]) -> int:
     return math.prod(loop.extent for loop in loops)
 

@@ -27,6 +27,7 @@ class Group:
     roots: list[Root] = field(default_factory=list)
     loops: tuple[Var, ...] = ()
     sources: int = 0  # a bit for each array in memory that it reads
+    product: Root | None = None  # the contraction that makes it a GEMM, with its one site in the group
 
 
 class Refusal(NamedTuple):

@@ -15,11 +15,12 @@ from jitfuse.partition import sites
 from jitfuse.partition.group import Group, Partition, Refusal, Root
 from jitfuse.partition.layouts import Layouts
 from jitfuse.partition.legality import Legality
+from jitfuse.partition.products import Followers, is_epilogue
 from jitfuse.partition.profit import INLINED, Profit
 from jitfuse.partition.sites import Site
 
 _IN_MEMORY = frozenset({"input", "constant", "after", "item"})
-_LOOPS = INLINED | WRITES | {"reindex", "scan"}
+_LOOPS = INLINED | WRITES | {"reindex", "scan", "contract"}
 _RECENT_GROUPS = 8
 _MOST_ROOTS = 16
 
@@ -39,6 +40,7 @@ class _Partitioner:
         self.layouts = Layouts(graph)
         self.legality = Legality(graph, self.layouts)
         self.profit = Profit(graph, self.layouts)
+        self.followers = Followers(graph)
         self.fuses = options.enabled("fusion")
         self.outputs = {node for node, _ in graph.outputs}
         self.uses: dict[Node, _Uses] = defaultdict(_Uses)
@@ -60,6 +62,8 @@ class _Partitioner:
         elif node.kind == "reindex" and (not uses.whole or self.layouts.window(node)):
             self.uses[node.operands[0]].whole |= uses.whole
             self._inline(node, uses)
+        elif node.kind == "contract":
+            self._place_product(node, position, uses)
         elif self._must_store(node, uses):
             self._store(node, position, uses)
         elif reason := self._objection(node, uses):
@@ -68,14 +72,26 @@ class _Partitioner:
         else:
             self._inline(node, uses)
 
+    def _place_product(self, node: Node, position: int, uses: _Uses) -> None:
+        """The only group that uses a product becomes its epilogue, if it can."""
+        if len(uses.sites) == 1 and not uses.whole and node not in self.outputs:
+            ((group, site),) = uses.sites
+            if self.fuses and is_epilogue(group, node, site) and not self.legality.objection(node, group, site):
+                group.product = Root(node, site)
+                self._compute(node, group, site, 0)
+                return
+        group, root = self._new_group(position), self._root(node)
+        group.product, group.roots = root, [root]
+        self._compute(node, group, root.site, 0)
+
     def _must_store(self, node: Node, uses: _Uses) -> bool:
         return node.kind not in INLINED or bool(uses.whole) or node in self.outputs or "order" in node.attrs
 
     def _objection(self, node: Node, uses: _Uses) -> str | None:
-        if not self.fuses and not (node.op == "copy" or "label" in node.attrs and node.kind != "reduce"):
+        if not self.fuses and not (node.op == "copy" or ("label" in node.attrs and node.kind != "reduce")):
             return "fusion is disabled"
         for (group, site), depth in uses.sites.items():
-            if reason := self.legality.objection(node, group, site, depth):
+            if reason := self.legality.objection(node, group, site, depth) or self.followers.objection(node, group):
                 return reason
         return self.profit.objection(node, [site for _, site in uses.sites])
 
@@ -141,7 +157,7 @@ class _Partitioner:
         return Root(node, site)
 
     def _takes_roots(self, group: Group) -> bool:
-        alone = not group.is_loop or group.roots[0].node.kind in ("scatter", "scan")
+        alone = not group.is_loop or group.product or group.roots[0].node.kind in ("scatter", "scan")
         return self.fuses and not alone and len(group.roots) < _MOST_ROOTS
 
     def _companion(self, root: Root, position: int, first_user: Group | None) -> Group | None:

@@ -17,6 +17,7 @@ from jitfuse.partition.layouts import Layouts
 
 _LONGEST_SHORT_AXIS = 8
 _MOST_COPIES = 64
+_ITEMS_A_BLOCK = 256
 
 
 class Short(ix.Var):
@@ -24,7 +25,7 @@ class Short(ix.Var):
 
 
 class Site(NamedTuple):
-    index: tuple[ix.Index, ...]
+    index: tuple[ix.Index, ...]  # type: ignore[assignment]
     loops: tuple[ix.Var, ...]  # those around it, outermost first, the short ones last
     share: float = 1.0  # of the turns, in which it is needed at all
 
@@ -114,6 +115,13 @@ def _picks(node: Node, site: Site, indices: Sequence[Node]) -> list[ix.Index]:
     return picks
 
 
+def _packing_site(node: Node, operand: Node) -> Site:
+    """A GEMM reads its operands in loops of its own, once for each block of the other one."""
+    loops = [ix.Var(f"g{axis}", extent) for axis, extent in enumerate(operand.shape)]
+    others = node.size / math.prod(operand.shape[: node.ndim])
+    return Site(tuple(var.index for var in loops), tuple(loops), math.ceil(others / _ITEMS_A_BLOCK))
+
+
 def operand_sites(node: Node, site: Site, layouts: Layouts) -> list[tuple[Node, Site]]:
     """The operands whose items the node needs at this site. For a write, the site is in its region."""
     match node.kind:
@@ -129,6 +137,8 @@ def operand_sites(node: Node, site: Site, layouts: Layouts) -> list[tuple[Node, 
             return [(piece, inside) for piece, _, inside in pieces(node, site)]
         case "reduce":
             return [(node.operands[0], reduction_site(node, site, layouts)[1])]
+        case "contract":
+            return [(operand, _packing_site(node, operand)) for operand in node.operands]
         case "scan":
             return [(node.operands[0], site)]
     return []

@@ -4,10 +4,10 @@ from jitfuse.graph.node import Node
 
 
 def expand_contractions(graph: Graph) -> Graph:
-    """Writes the contractions that no library took as a product and a sum, which fuse like any others."""
+    """Writes the contractions that neither oneDNN nor the GEMM took as a product and a sum, which fuse like any others."""
 
     def expand(new: Graph, node: Node, operands: list[Node]) -> Node | None:
-        if node.kind != "contract":
+        if node.kind != "contract" or "nest" in node.attrs:
             return None
         product = new.elementwise("multiply", *operands, label=node.op)
         if not node["reduced"]:

@@ -1,0 +1,85 @@
+"""A product in blocks, as data. Its text is its key.
+
+A task is one block of the result. For each block of the depth it packs what it cannot read in place, and adds to sums
+of its own; then its epilogue reads those. Only the cut of the depth decides how an item rounds.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import NamedTuple, TypeAlias
+
+from jitfuse.codegen.gemm.tile import Tile
+from jitfuse.codegen.index import Index, Var
+from jitfuse.codegen.loops import Body, Buffer
+
+BATCH = "batch"  # the variable that counts the matrices
+
+# Loop IR for a block of two axes, by its sizes along them.
+Nests: TypeAlias = dict[tuple[int, int], Body]
+
+
+class Cut(NamedTuple):
+    """An axis in blocks: `outer.extent` runs of `block.extent` each, of which the last in a run may be smaller."""
+
+    outer: Var
+    block: Var
+    full: int
+    last: int
+
+    @property
+    def count(self) -> int:
+        return self.outer.extent * self.block.extent
+
+    @property
+    def sizes(self) -> tuple[int, ...]:
+        return tuple(dict.fromkeys((self.full, self.last)))
+
+    def __repr__(self) -> str:
+        return f"{self.outer.extent} x ({self.block.extent - 1} x {self.full} + {self.last})"
+
+
+class Operand(NamedTuple):
+    """Where the tiles find a block of A or B, in items."""
+
+    buffer: Buffer
+    start: Index
+    strip: int  # from one tile's rows or columns to the next one's
+    across: int
+    along: int  # the depth
+    packing: Nests  # by (rows or columns, depth); empty if the block is read in place
+
+
+@dataclass(frozen=True)
+class Gemm:
+    buffers: tuple[Buffer, ...]  # its arguments
+    private: tuple[tuple[Buffer, int], ...]  # with the items that each thread has of each; the sums come first
+    tile: Tile
+    batch: int
+    rows: Cut
+    columns: Cut
+    depth: Cut
+    a: Operand
+    b: Operand
+    pitch: int  # from one row of the sums to the next
+    epilogue: Nests  # by (rows, columns)
+    symmetric: bool  # then only the upper triangle is multiplied
+    fastmath: bool
+
+    @property
+    def tasks(self) -> int:
+        rows = self.rows.count
+        return self.batch * (rows * (rows + 1) // 2 if self.symmetric else rows * self.columns.count)
+
+    def __str__(self) -> str:
+        lines = [
+            f"gemm({', '.join(f'{b.name}: {b.dtype}' for b in self.buffers)})" + " fastmath" * self.fastmath,
+            *(f"private {buffer.name}: {buffer.dtype}[{items}]" for buffer, items in self.private),
+            f"batch {self.batch}, rows {self.rows}, columns {self.columns}, depth {self.depth}",
+            f"{self.tile}, pitch {self.pitch}" + ", symmetric" * self.symmetric,
+            *(f"{o.buffer.name}[{o.start}] steps {o.strip}, {o.across}, {o.along}" for o in (self.a, self.b)),
+        ]
+        for title, nests in (("pack a", self.a.packing), ("pack b", self.b.packing), ("epilogue", self.epilogue)):
+            for sizes, body in nests.items():
+                lines += [f"{title} {sizes}:", *map(str, body)]
+        return "\n".join(lines)

@@ -1,0 +1,1 @@
+"""A group with a product in it, to a generated GEMM."""

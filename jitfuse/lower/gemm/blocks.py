@@ -1,0 +1,75 @@
+"""Cuts the loops of a product into blocks that fit the caches.
+
+A block is a box: one turn of the outer loops, a stretch of one loop, and all of the inner ones. So packing it is an
+ordinary loop nest, with no division in it, however many loops make up the rows, the columns or the depth.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from jitfuse.codegen import index as ix
+from jitfuse.codegen.gemm.kernel import Cut
+from jitfuse.graph.contraction import Loops, joined, size, unjoined
+
+
+class Box(NamedTuple):
+    """A block, or some of it, as loops."""
+
+    loops: Loops
+    values: dict[ix.Var, ix.Index]  # of the product's loops
+    position: ix.Index  # in the block
+
+
+class Blocks(NamedTuple):
+    name: str
+    loops: Loops
+    level: int  # of the loop that is cut
+    turns: int  # of that loop, in a full block
+
+    @property
+    def inner(self) -> Loops:
+        return self.loops[self.level + 1 :]
+
+    @property
+    def cut(self) -> Cut:
+        extent, inner = self.loops[self.level].extent, size(self.inner)
+        count = -(-extent // self.turns)
+        outer, block = ix.Var(f"{self.name}_run", size(self.loops[: self.level])), ix.Var(f"{self.name}_block", count)
+        return Cut(outer, block, self.turns * inner, (extent - (count - 1) * self.turns) * inner)
+
+    def _values(self, items: int | None, within: ix.Index) -> dict[ix.Var, ix.Index]:
+        """Knowing a block's size narrows down which it is, and so which edges of a padded operand it can meet."""
+        cut = self.cut
+        block, last = cut.block.index, cut.block.extent - 1
+        if items is not None and cut.full != cut.last:
+            block = last if items == cut.last else ix.Var(cut.block.text, last).index
+        outer = unjoined([self.loops[: self.level]], [cut.outer.index])
+        return outer | {self.loops[self.level]: block * self.turns + within}
+
+    def box(self, items: int | None = None) -> Box:
+        """The block of this size, or with none, a box that holds any."""
+        extents = [self.turns if items is None else items // size(self.inner), *(loop.extent for loop in self.inner)]
+        first, *inner = loops = tuple(ix.Var(f"{self.name}{n}_{extent}", extent) for n, extent in enumerate(extents))
+        values = self._values(items, first.index) | {old: new.index for old, new in zip(self.inner, inner)}
+        return Box(tuple(loop for loop in loops if loop.extent > 1), values, joined(loops))
+
+    def strips(self, width: int, items: int | None = None) -> Iterator[Box]:
+        """The same, for a block of one loop, as (strip, lane): first its whole strips, then what is left."""
+        whole, left = (-(-self.turns // width), 0) if items is None else divmod(items, width)
+        for first, count, lanes in ((0, whole, width), (whole, 1, left)):
+            if count and lanes:
+                loops = ix.Var(f"{self.name}_strip{first}", count), ix.Var(f"{self.name}_lane{first}", lanes)
+                position = (loops[0].index + first) * width + loops[1].index
+                yield Box(loops, self._values(items, position), position)
+
+
+def blocks_of(name: str, loops: Loops, most: int, multiple: int = 1) -> Blocks:
+    """Nearly equal blocks of about `most` items or fewer. In a single loop, they start at multiples of `multiple`."""
+    level = next(level for level in range(len(loops)) if size(loops[level + 1 :]) <= most)
+    extent, inner = loops[level].extent, size(loops[level + 1 :])
+    unit = multiple if inner == 1 else math.gcd(multiple // math.gcd(multiple, inner), max(most // inner, 1))
+    count = -(-extent // max(most // inner // unit * unit, unit))
+    return Blocks(name, loops, level, min(-(-extent // (count * unit)) * unit, extent))

@@ -1,0 +1,135 @@
+"""The loop nests around the tiles: packing an operand, and the epilogue. Both may hold any fused expression."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Iterable
+from dataclasses import replace
+from typing import NamedTuple
+
+from jitfuse.codegen import index as ix
+from jitfuse.codegen.cpu import Cpu
+from jitfuse.codegen.gemm.kernel import Nests, Operand
+from jitfuse.codegen.gemm.tile import LINE
+from jitfuse.codegen.loops import Body, Buffer
+from jitfuse.codegen.vectorise import vectorise
+from jitfuse.lower import sinks as nests
+from jitfuse.lower.gemm.blocks import Blocks, Box
+from jitfuse.lower.schedule import schedule
+from jitfuse.lower.sinks import Sink
+from jitfuse.lower.terms import Substitution, Term, Terms, picked, reachable
+
+ITEM = ix.Var("item")  # where the epilogue finds its sum
+_FAR = 1 << 40
+
+
+def _distance(address: ix.Index, loop: ix.Var) -> int:
+    """About how far a turn of the loop moves the address. The clamps of padding are looked through."""
+    total = 0
+    for atom, coefficient in ix.terms_of(address):
+        if isinstance(atom, ix.Call) and atom.name in ("min", "max", "mod"):
+            total += abs(coefficient) * _distance(atom.left, loop)
+        elif loop in atom.variables:
+            total += abs(coefficient) if atom == loop else _FAR
+    return total
+
+
+def distance(term: Term, loop: ix.Var) -> int:
+    """The longest step that a turn of the loop takes in any array behind the term."""
+    return max((_distance(t.index, loop) for t in reachable([term]) if t.op == "load"), default=0)
+
+
+def padded(items: int, itemsize: int) -> int:
+    """A length for rows, such that those of a block do not all fall into the same sets of a cache."""
+    line = LINE // itemsize
+    return items if items <= line else (-(-items // line) | 1) * line
+
+
+def _even_step(address: ix.Index, loops: Iterable[ix.Var]) -> int | None:
+    """The step from each item of a box to the next, if it is always the same."""
+    steps, items = set(), 1
+    for loop in reversed(list(loops)):
+        step = ix.stride(address, loop)
+        steps.add(step // items if isinstance(step, int) and step % items == 0 else None)
+        items *= loop.extent
+    return steps.pop() if len(steps) == 1 else None if steps else 0
+
+
+class Side(NamedTuple):
+    """A or B."""
+
+    term: Term  # over the product's loops
+    blocks: Blocks
+    width: int  # of a tile
+    in_vectors: bool
+
+
+class NestMaker:
+    def __init__(self, terms: Terms, depth: Blocks, cpu: Cpu) -> None:
+        self.terms, self.depth, self.cpu = terms, depth, cpu
+
+    def _at(self, term: Term, *boxes: Box) -> Term:
+        return Substitution(self.terms, {loop: at for box in boxes for loop, at in box.values.items()})(term)
+
+    def _body(self, sinks: list[Sink]) -> Body:
+        used = {var for sink in sinks for var in sink.term.free | ix.variables(sink.address)}
+        outside = used.difference(*(sink.loops for sink in sinks))
+        sinks = nests.EdgeSplitter(self.terms, sinks).split(sinks)
+        return vectorise(schedule(sinks, frozenset(outside)), self.cpu)[0]
+
+    def in_place(self, side: Side) -> Operand | None:
+        """The operand where it lies, if a tile can read it there."""
+        layer, simple = self.depth.box(), not side.blocks.inner
+        box = next(side.blocks.strips(side.width)) if simple else side.blocks.box()
+        load = self._at(side.term, box, layer)
+        if load.op != "load" or picked(load.index):
+            return None
+        along, across = _even_step(load.index, layer.loops), _even_step(load.index, box.loops[simple:])
+        if along is None or across is None or (side.in_vectors and across != 1):
+            return None
+        strip = ix.stride(load.index, box.loops[0]) if simple else across * side.width
+        start = ix.substitute(load.index, dict.fromkeys((*box.loops, *layer.loops), 0))
+        return Operand(load.data, start, strip, across, along, {}) if isinstance(strip, int) else None
+
+    def runs_along_depth(self, side: Side) -> bool:
+        """Whether the operand's nearest items are neighbours in depth."""
+        nearest = [(distance(side.term, b.loops[-1]) or _FAR, -b.loops[-1].extent) for b in (self.depth, side.blocks)]
+        return nearest[0] < nearest[1]
+
+    def packed(self, side: Side, buffer: Buffer) -> tuple[Operand, int]:
+        """The operand as a copy in `buffer`, and the items that this needs."""
+        blocks, width, itemsize = side.blocks, side.width, buffer.dtype.itemsize
+        full, deep, lengthwise = blocks.cut.full, self.depth.cut.full, self.runs_along_depth(side)
+        by_rows = lengthwise and not side.in_vectors  # A is read an item at a time, so it need not be transposed
+        in_strips = not by_rows and not blocks.inner
+        if in_strips:
+            strip, across, along = padded(deep * width, itemsize), 1, width
+        else:
+            across, along = (padded(deep, itemsize), 1) if by_rows else (1, padded(full, itemsize))
+            strip = across * width
+
+        def sink(box: Box, layer: Box) -> Sink:
+            address = box.position // width * strip + box.position % width if in_strips else box.position * across
+            outer = len(box.loops) if by_rows else len(box.loops) - 1 if lengthwise else 0
+            loops = (*box.loops[:outer], *layer.loops, *box.loops[outer:])
+            term = self._at(side.term, box, layer)
+            return Sink(buffer, address + layer.position * along, term, tuple(v for v in loops if v.extent > 1))
+
+        packing: Nests = {}
+        for items, depth in itertools.product(blocks.cut.sizes, self.depth.cut.sizes):
+            boxes = blocks.strips(width, items) if in_strips else [blocks.box(items)]
+            sinks = [sink(box, self.depth.box(depth)) for box in boxes]
+            packing[items, depth] = self._body(sinks if in_strips else nests.merge_loops(self.terms, sinks))
+        needed = -(-full // width) * strip if in_strips else max(full * across, deep * along)
+        return Operand(buffer, 0, strip, across, along, packing), needed
+
+    def epilogue(self, sinks: list[Sink], rows: Blocks, columns: Blocks, pitch: int) -> Nests:
+        bodies: Nests = {}
+        for height, width in itertools.product(rows.cut.sizes, columns.cut.sizes):
+            down, along = rows.box(height), columns.box(width)
+            values = down.values | along.values | {ITEM: down.position * pitch + along.position}
+            here = nests.changed(self.terms, sinks, values, {})
+            distances = {loop: -_distance(here[0].address, loop) for loop in (*down.loops, *along.loops)}
+            here = [replace(sink, loops=tuple(sorted(distances, key=distances.__getitem__))) for sink in here]
+            bodies[height, width] = self._body(nests.merge_loops(self.terms, nests.divide_loops(self.terms, here)))
+        return bodies

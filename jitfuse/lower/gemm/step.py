@@ -1,0 +1,82 @@
+"""A group with a product in it to a kernel: every stage, in order."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+from typing import Any
+
+from jitfuse.base import counters
+from jitfuse.base.options import Options
+from jitfuse.codegen import cache
+from jitfuse.codegen import index as ix
+from jitfuse.codegen.gemm import emit
+from jitfuse.codegen.gemm.kernel import BATCH, Gemm
+from jitfuse.codegen.loops import Buffer
+from jitfuse.graph.contraction import Nest, size, unjoined
+from jitfuse.graph.graph import broadcast_index
+from jitfuse.graph.node import Node
+from jitfuse.lower import sinks as nests
+from jitfuse.lower.expressions import Expressions
+from jitfuse.lower.gemm.nests import ITEM
+from jitfuse.lower.gemm.tiling import Problem, tiled
+from jitfuse.lower.steps import Step, Window
+from jitfuse.lower.terms import Term, Terms
+from jitfuse.partition.group import Group
+from jitfuse.partition.layouts import Layouts
+from jitfuse.partition.products import loops_at
+from jitfuse.partition.sites import Site
+from jitfuse.target import machine
+
+
+class _Expressions(Expressions):
+    """The product itself is a load from the sums of the current block."""
+
+    def _term(self, node: Node, site: Site, part: int) -> Term:
+        if self.group.product and node is self.group.product.node:
+            return self.terms.load(Buffer("sums", node.dtype), ITEM.index)
+        return super()._term(node, site, part)
+
+
+def _problem(group: Group, expressions: Expressions) -> Problem:
+    assert group.product is not None
+    node, site, _ = group.product
+    nest: Nest = node["nest"]
+    batch = unjoined([nest.batch], [ix.Var(BATCH, size(nest.batch)).index])
+
+    def factor(operand: Node, unused: tuple[ix.Var, ...]) -> Term:
+        index = [ix.substitute(at, batch | dict.fromkeys(unused, 0)) for at in nest.position]
+        return expressions.term(operand, Site(broadcast_index(index, operand.shape), ()))
+
+    values = loops_at(node, site, [ix.substitute(at, batch) for at in nest.position[: node.ndim]])
+    assert values is not None
+    sinks = [sink for root in reversed(group.roots) for sink in expressions.sinks(root)]
+    sinks = nests.changed(expressions.terms, sinks, values, {})
+    a, b = factor(node.operands[0], nest.columns), factor(node.operands[1], nest.rows)
+    return Problem(a, b, size(nest.batch), nest.rows, nest.columns, nest.depth, sinks)
+
+
+def _notes(gemm: Gemm, node: Node) -> list[str]:
+    packed = [name for name, operand in (("rows", gemm.a), ("columns", gemm.b)) if operand.packing]
+    how = [
+        f"tiles of {gemm.tile.rows} x {gemm.tile.columns}",
+        f"packs its {' and '.join(packed)}" if packed else "packs nothing at run time",
+        *["multiplies one triangle"] * gemm.symmetric,
+    ]
+    return [node["why"], ", ".join(how)]
+
+
+def lower_gemm(group: Group, layouts: Layouts, options: Options) -> Step:
+    assert group.product is not None
+    terms, cpu = Terms(), machine.cpu()
+    expressions = _Expressions(group, layouts, terms)
+    problem = _problem(group, expressions)
+    gemm = replace(tiled(problem, terms, cpu), buffers=tuple(expressions.buffers.values()), fastmath=options.fastmath)
+    library, compiled = cache.library(str(gemm), cpu, 1, lambda: emit.to_llvm(gemm, cpu))
+    if compiled:
+        counters.count("kernels_compiled")
+
+    def add_to(plan: Any, places: list[tuple[int, int]]) -> None:
+        plan.add_kernel(library.addresses[0], places, gemm.tasks > 1 and problem.is_worth_threads(cpu), library)
+
+    details = {"kernel": gemm, "notes": _notes(gemm, group.product.node)}
+    return Step("gemm", group, [Window(memory) for memory in expressions.buffers], add_to, problem.cycles(cpu), details)

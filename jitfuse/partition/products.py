@@ -1,0 +1,55 @@
+"""What shares a step with a generated product: its operands as they are packed, and its users as an epilogue."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from jitfuse.codegen import index as ix
+from jitfuse.graph import layout
+from jitfuse.graph.graph import Graph
+from jitfuse.graph.node import Node
+from jitfuse.partition.group import Group
+from jitfuse.partition.sites import Site
+
+
+def loops_at(node: Node, site: Site, index: Sequence[ix.Index]) -> dict[ix.Var, ix.Index] | None:
+    """The turn of the site's loops in which it is at `index`. None unless it is at each of the node's items once."""
+    strides = layout.dense_strides(node.shape, layout.c_order(node.ndim))
+    position, wanted = ix.dot(site.index, strides), ix.dot(index, strides)
+    steps = dict(ix.terms_of(position))
+    if steps.keys() != set(site.loops) or ix.offset_of(position):
+        return None
+    values, items = {}, 1
+    for loop in sorted(site.loops, key=steps.__getitem__):
+        if steps[loop] != items:
+            return None
+        values[loop], items = wanted // items % loop.extent, items * loop.extent
+    return values if items == node.size else None
+
+
+def is_epilogue(group: Group, node: Node, site: Site) -> bool:
+    """Whether the group, which uses the product at this site alone, can run on one block of it at a time."""
+    if (
+        not group.is_loop
+        or group.product
+        or any(member.kind in ("reduce", "scan", "scatter") for member in group.nodes)
+    ):
+        return False
+    return all(root.site.loops == site.loops for root in group.roots) and bool(loops_at(node, site, site.index))
+
+
+class Followers:
+    """The values that could be the epilogue of a product."""
+
+    def __init__(self, graph: Graph) -> None:
+        self.nodes: set[Node] = set()
+        for node in graph:
+            follows = any(operand in self.nodes and operand.size == node.size for operand in node.operands)
+            if node.kind == "contract" or (follows and node.kind in ("elementwise", "reindex")):
+                self.nodes.add(node)
+
+    def objection(self, node: Node, group: Group) -> str | None:
+        """Why the node is better not computed in a group that already has its product."""
+        if group.product and node.kind == "reduce":
+            return "a product would repeat the reduction for each of its blocks"
+        return "it is the epilogue of one product, and feeds another" if group.product and node in self.nodes else None

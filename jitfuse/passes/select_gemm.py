@@ -1,0 +1,78 @@
+"""Marks the contractions that the generated GEMM runs with their `nest`, and lays out frozen operands for its tiles."""
+
+from __future__ import annotations
+
+from jitfuse.codegen import index as ix
+from jitfuse.codegen.gemm.tile import tile_for
+from jitfuse.graph import layout
+from jitfuse.graph.contraction import Factor, Loops, Nest, Product, analyse, joined, size, unjoined
+from jitfuse.graph.graph import Graph, broadcast_index, broadcast_shapes
+from jitfuse.graph.node import Node, Shape
+from jitfuse.passes.frozen_work import unchanging
+from jitfuse.target import machine
+from jitfuse.target.products import why_gemm
+
+
+def _axes_of(loops: Loops, extents: Shape) -> list[Loops]:
+    """Deals the loops out to the axes that they make up."""
+    left, parts = list(loops), []
+    for extent in extents:
+        count = next(count for count in range(len(left) + 1) if size(left[:count]) == extent)
+        parts.append(tuple(left[:count]))
+        del left[:count]
+    return parts
+
+
+def _in_memory_order(depth: Loops, factor: Factor) -> Loops:
+    source = factor.source
+    strides = source.attrs.get("strides") or layout.dense_strides(source.shape, layout.c_order(source.ndim))
+    address = ix.dot(factor.map, strides)
+    return tuple(sorted(depth, key=lambda loop: -abs(ix.offset_of(ix.stride(address, loop) or 0))))
+
+
+def _packed(graph: Graph, operand: Node, product: Product, parts: list[Loops], depth: Loops) -> Node:
+    """A view, equal to the operand, of a copy that holds each strip of columns in the order in which tiles read it."""
+    *outer, column = product.columns
+    width = tile_for(size(product.columns), operand.dtype, machine.cpu()).columns
+    strip, lane = ix.Var("strip", -(-column.extent // width)), ix.Var("lane", width)
+    loops = (*product.batch, *outer, strip, *depth, lane)
+    shape = tuple(loop.extent for loop in loops)
+    values = dict.fromkeys(product.rows, 0) | dict(zip(loops, ix.axes(shape)))
+    values[column] = ix.minimum(values[strip] * width + values[lane], column.extent - 1)
+    index = broadcast_index([ix.substitute(joined(part), values) for part in parts], operand.shape)
+    order = layout.c_order(len(shape))
+    copy = graph.elementwise("copy", graph.reindex(operand, shape, index), order=order, packs=True)
+    back = unjoined(parts, ix.axes(operand.shape))
+    back |= {strip: back[column] // width, lane: back[column] % width}
+    return graph.reindex(copy, operand.shape, [back[loop] for loop in loops])
+
+
+def select_gemm(graph: Graph) -> Graph:
+    frozen = unchanging(graph)
+
+    def is_worth_packing(operand: Node, product: Product) -> bool:
+        """Not if it would grow, as it does behind a widening cast, nor if its columns are too short for strips."""
+        batch, _, columns, depth = product.sizes
+        held = sum(source.size * source.dtype.itemsize for source in frozen.get(operand, ()))
+        width = tile_for(columns, operand.dtype, machine.cpu()).columns
+        whole_strips = len(product.columns) == 1 or product.columns[-1].extent % width == 0
+        return whole_strips and batch * columns * depth * operand.dtype.itemsize <= held
+
+    def select(new: Graph, node: Node, operands: list[Node]) -> Node | None:
+        product = analyse(node) if node.kind == "contract" else None
+        if product is None or not (why := why_gemm(product, node.dtype, machine.cpu())):
+            return None
+        full = broadcast_shapes(*(operand.shape for operand in operands))
+        parts, old = [*product.parts, *_axes_of(product.depth, full[node.ndim :])], node.operands
+        fastest = next(loop for part in product.parts[::-1] for loop in part[::-1] if loop not in product.batch)
+        if fastest in product.rows:
+            product, operands, old = product.transposed, operands[::-1], old[::-1]
+        packs = is_worth_packing(old[1], product)
+        larger = product.a if packs or size(product.rows) >= size(product.columns) else product.b
+        depth = _in_memory_order(product.depth, larger)
+        if packs:
+            operands = [operands[0], _packed(new, operands[1], product, parts, depth)]
+        nest = Nest(product.batch, product.rows, product.columns, depth, tuple(map(joined, parts)))
+        return new.add("contract", operands, node.shape, node.dtype, node.op, **node.attrs, nest=nest, why=why)
+
+    return graph.rewritten(select) if any(node.kind == "contract" for node in graph) else graph
