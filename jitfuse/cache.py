@@ -59,6 +59,8 @@ class Cache:
 
     def miss(self, /, *args: Any, **kwargs: Any) -> Any:
         self.misses += 1
+        if self._history and self._history.is_running():
+            return self.function(*args, **kwargs)
         if objection := self.objection():
             if self.options.strict:
                 raise Unsupported(f"{self.name} is not one plan: {objection}")

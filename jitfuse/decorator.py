@@ -40,7 +40,9 @@ def compile(
 def compile(
     *, strict: bool = ..., fastmath: bool = ..., disable: Iterable[str] = ...
 ) -> Callable[[Callable[P, R]], Compiled[P, R]]: ...
-def compile(function: Any = ..., /, *, strict: bool = False, fastmath: bool = False, disable: Iterable[str] = ()) -> Any:
+def compile(
+    function: Any = ..., /, *, strict: bool = False, fastmath: bool = False, disable: Iterable[str] = ()
+) -> Any:
     """Compiles a NumPy function on its first call with each kind of argument. It behaves as it did before.
 
     strict: raise `Unsupported` unless the whole call is one plan with no NumPy step.

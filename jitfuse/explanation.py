@@ -25,7 +25,9 @@ _UNSEEN = frozenset({"reindex", "copy", "index"})  # bookkeeping, which the user
 
 def _step(step: Step) -> dict[str, Any]:
     nodes = [node for node in reversed(step.group.nodes) if node.op not in _UNSEEN] or list(step.group.nodes)
-    labels = [node.attrs.get("label") or ("sum" if (node.kind, node.op) == ("reduce", "add") else node.op) for node in nodes]
+    labels = [
+        node.attrs.get("label") or ("sum" if (node.kind, node.op) == ("reduce", "add") else node.op) for node in nodes
+    ]
     details = {name: value for name, value in step.details.items() if name != "kernel"}
     sources = details.pop("source", [node.source for node in nodes])
     return {"kind": step.kind, "ops": labels, "source": list(dict.fromkeys(str(s) for s in sources if s)), **details}
@@ -62,7 +64,9 @@ def _arrays_in(root: Any) -> Iterator[np.ndarray]:
     seen, stack = set(), [root]
     while stack:
         value = stack.pop()
-        if id(value) not in seen and not isinstance(value, type | types.ModuleType | types.FunctionType | _runtime.Dispatcher):
+        if id(value) not in seen and not isinstance(
+            value, type | types.ModuleType | types.FunctionType | _runtime.Dispatcher
+        ):
             seen.add(id(value))
             if type(value) is np.ndarray:
                 yield value
@@ -83,7 +87,9 @@ def _copy_exactly(root: Any) -> Any:
     for start, end, members in blocks:
         memory = np.zeros(end - start, np.uint8)
         for array in members:
-            twin = np.ndarray(array.shape, array.dtype, memory, array.__array_interface__["data"][0] - start, array.strides)
+            twin = np.ndarray(
+                array.shape, array.dtype, memory, array.__array_interface__["data"][0] - start, array.strides
+            )
             twin[...] = array
             twin.flags.writeable = array.flags.writeable
             memo[id(array)] = twin
@@ -100,11 +106,12 @@ def explain(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Expla
     if not callable(function):
         raise TypeError(f"jitfuse.explain takes a function, not {function!r}")
     if isinstance(function, types.MethodType):
-        function, args = function.__func__, (function.__self__, *args)
+        return explain(function.__func__, function.__self__, *args, **kwargs)
     cache = function._cache if type(function) is _runtime.Dispatcher else Cache(function, Options())  # type: ignore[attr-defined]
     if objection := cache.objection():
         return Explanation(cache.name, "numpy", [objection], [])
-    outcome = capture(cache.function, cache.new_history(), *_copy_exactly((args, kwargs)), dry=True)
+    args, kwargs = _copy_exactly((args, kwargs))
+    outcome = capture(cache.function, cache.new_history(), args, kwargs, dry=True)
     outcome.result()
     assert outcome.entry is not None
     report = outcome.entry.report

@@ -5,7 +5,8 @@ import functools
 from types import CodeType, FrameType
 from typing import Literal
 
-Role = Literal["called", "owner", "tested", "other"]  # of a name: f(...), f.x, isinstance(..., f) or `is f`
+# Of a name: f(...), f.x, isinstance(..., f), and `is f` or the like, which reads nothing of it.
+Role = Literal["called", "owner", "instance test", "compared", "other"]
 
 _SEES_THE_FRAME = frozenset({"globals", "locals", "vars", "eval", "exec", "dir", "breakpoint"})
 _CALLS = frozenset({"CALL", "CALL_KW", "CALL_FUNCTION_EX", "PRECALL", "KW_NAMES"})
@@ -27,7 +28,12 @@ def _bypass(code: CodeType, outside: frozenset[str]) -> str | None:
             return "defines a class"
         if name == "LOAD_GLOBAL" and argument in _SEES_THE_FRAME:
             return f"uses {argument}()"
-        if name in ("LOAD_ATTR", "LOAD_METHOD") and argument in ("__globals__", "__closure__", "_getframe", "currentframe"):
+        if name in ("LOAD_ATTR", "LOAD_METHOD") and argument in (
+            "__globals__",
+            "__closure__",
+            "_getframe",
+            "currentframe",
+        ):
             return f"uses {argument}"
     return next(filter(None, (_bypass(inner, outside & set(inner.co_freevars)) for inner in _nested(code))), None)
 
@@ -59,11 +65,15 @@ def _role(instructions: list[dis.Instruction], at: int) -> Role:
         if parent.opname in _CALLS and outer[0] == span[0]:
             return "called"
         if parent.opname in _CALLS:
-            callee = [i.argval for i in instructions[:at] if i.opname == "LOAD_GLOBAL" and (_span(i) or outer[1:])[0] == outer[0]]
-            return "tested" if callee in (["isinstance"], ["issubclass"]) else "other"
+            callee = [
+                i.argval
+                for i in instructions[:at]
+                if i.opname == "LOAD_GLOBAL" and (_span(i) or outer[1:])[0] == outer[0]
+            ]
+            return "instance test" if callee == ["isinstance"] else "compared" if callee == ["issubclass"] else "other"
         if parent.opname == "BUILD_TUPLE" or parent.argrepr == "|":
-            return "tested" if _role(instructions, position) == "tested" else "other"
-        return "tested" if parent.opname in ("IS_OP", "COMPARE_OP", "MATCH_CLASS") else "other"
+            return "other" if _role(instructions, position) in ("called", "owner", "other") else "compared"
+        return "compared" if parent.opname in ("IS_OP", "COMPARE_OP", "MATCH_CLASS") else "other"
     return "other"
 
 
@@ -79,7 +89,9 @@ def role_at(code: CodeType, offset: int, of_result: bool) -> Role:
     at = max(position for position, instruction in enumerate(instructions) if instruction.offset <= offset)
     if instructions[at].opname == "PRECALL":
         at += 1
-    return _role(instructions, at) if instructions[at].opname.startswith(("CALL",) if of_result else _LOADS) else "other"
+    return (
+        _role(instructions, at) if instructions[at].opname.startswith(("CALL",) if of_result else _LOADS) else "other"
+    )
 
 
 @functools.lru_cache(maxsize=4096)
@@ -93,7 +105,9 @@ def role_of(code: CodeType, variable: str) -> Role:
                 roles.add(_role(instructions, at))
             elif isinstance(instruction.argval, tuple) and variable in instruction.argval:
                 return "other"
-    return "owner" if roles <= {"called", "owner"} else "tested" if roles == {"tested"} else "other"
+    if roles and roles <= {"instance test", "compared"}:
+        return "compared"
+    return "owner" if roles <= {"called", "owner", "instance test"} else "other"
 
 
 def has_handler(frame: FrameType) -> bool:

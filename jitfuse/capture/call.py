@@ -5,6 +5,7 @@ from __future__ import annotations
 import inspect
 from collections.abc import Callable
 from dataclasses import dataclass
+from types import FunctionType
 from typing import Any
 
 from jitfuse._runtime import MISSING
@@ -101,7 +102,9 @@ def _where(function: Any) -> Source | None:
 
 
 def _fallback(trace: Trace, function: Any, signature: tuple[int, tuple[str, ...]]) -> Entry:
-    reasons = [reason if reason.source else Reason(reason.what, _where(function), reason.advice) for reason in trace.reasons]
+    reasons = [
+        reason if reason.source else Reason(reason.what, _where(function), reason.advice) for reason in trace.reasons
+    ]
     report = Report("segments", reasons, [plan for entry in trace.used for plan in entry.report.plans])
     entry = Entry(*signature, trace.guards.loosened(), report)
     entry.run_python(_Segments(function, trace.history, entry))
@@ -120,13 +123,20 @@ def _judge(trace: Trace, entry: Entry, function: Any, pays: bool) -> None:
 
 
 def _is_lazy(function: Any) -> bool:
-    return any(test(function) for test in (inspect.isgeneratorfunction, inspect.iscoroutinefunction, inspect.isasyncgenfunction))
+    return any(
+        test(function)
+        for test in (inspect.isgeneratorfunction, inspect.iscoroutinefunction, inspect.isasyncgenfunction)
+    )
 
 
 def _run_body(trace: Trace, function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
     membrane, planning = trace.membrane, trace.planning
     given = [function, *args, *kwargs.values()]
-    traced = [membrane.wrap(value, slot if planning else None, argument=True) for slot, value in enumerate(given)]
+    roles: dict[int, Any] = {1: lambda: "owner"} if type(function) is FunctionType and args else {}  # for `cls`
+    traced = [
+        membrane.wrap(value, slot if planning else None, roles.get(slot, lambda: "other"), argument=True)
+        for slot, value in enumerate(given)
+    ]
     if isinstance(function, type) or _is_lazy(function):
         trace.go_eager("a class" if isinstance(function, type) else "a generator or coroutine function")
     if trace.eager:
@@ -137,7 +147,9 @@ def _run_body(trace: Trace, function: Any, args: tuple[Any, ...], kwargs: dict[s
     return traced[0](*traced[1 : len(args) + 1], **dict(zip(kwargs, traced[len(args) + 1 :])))
 
 
-def capture(function: Any, history: History, args: tuple[Any, ...], kwargs: dict[str, Any], dry: bool = False) -> Outcome:
+def capture(
+    function: Any, history: History, args: tuple[Any, ...], kwargs: dict[str, Any], dry: bool = False
+) -> Outcome:
     """Runs the function, once. If `dry`, a call that is one plan is only compiled."""
     counters.count("traces")
     signature = len(args), tuple(kwargs)
@@ -176,6 +188,8 @@ class _Segments:
         self.calls = self.strikes = 0
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        if self.history.is_running():
+            return self.function(*args, **kwargs)
         trace = Trace(self.history, None)
         try:
             value = _run_body(trace, self.function, args, kwargs)

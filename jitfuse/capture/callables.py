@@ -29,7 +29,7 @@ class _Callable(Handler):
 class Function(_Callable):
     """Guarded by its code and globals, so that a lambda made afresh for each call still hits."""
 
-    _clone: types.FunctionType | None = None
+    _clone: Any = None
 
     def guard(self) -> None:
         self.membrane.test("function", self.slot, (self.real.__code__, self.real.__globals__))
@@ -74,7 +74,9 @@ class Function(_Callable):
             membrane.cell(cell, membrane.read("cell", self.slot, position, name, absolute=True), code, name)
             for position, (name, cell) in enumerate(zip(code.co_freevars, real.__closure__ or ()))
         ]
-        clone = types.FunctionType(code, frames.Scope(membrane, real.__globals__, real.__builtins__), real.__name__, None, tuple(cells))
+        clone = types.FunctionType(
+            code, frames.Scope(membrane, real.__globals__, real.__builtins__), real.__name__, None, tuple(cells)
+        )
         clone.__qualname__ = real.__qualname__
         self._has_defaults = False
         return clone
@@ -88,7 +90,9 @@ class Function(_Callable):
             clone.__defaults__ = membrane.wrap(real.__defaults__, slot)
         if real.__kwdefaults__:
             slot = membrane.read("defaults", self.slot, True, " defaults")
-            clone.__kwdefaults__ = {name: membrane.item(real.__kwdefaults__, slot, name) for name in real.__kwdefaults__}
+            clone.__kwdefaults__ = {
+                name: membrane.item(real.__kwdefaults__, slot, name) for name in real.__kwdefaults__
+            }
 
 
 class Compiled(_Callable):
@@ -100,13 +104,18 @@ class Compiled(_Callable):
     def attribute(self, name: str) -> Any:
         if name not in (*_ATTRIBUTES, "__wrapped__"):
             return super().attribute(name)
-        return self.membrane.item(vars(self.real), self.membrane.read("instance_dict", self.slot, None), name, f".{name}")
+        return self.membrane.item(
+            vars(self.real), self.membrane.read("instance_dict", self.slot, None), name, f".{name}"
+        )
 
 
 class Partial(_Callable):
     def call(self, args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> Any:
         membrane = self.membrane
-        parts = (membrane.wrap(part(self.real), membrane.read("call", self.slot, part), lambda: "called") for part in _PARTIAL_PARTS)
+        parts = (
+            membrane.wrap(part(self.real), membrane.read("call", self.slot, part), lambda: "called")
+            for part in _PARTIAL_PARTS
+        )
         function, first, keywords = parts
         return function(*first, *args, **{**keywords, **kwargs})
 

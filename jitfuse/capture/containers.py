@@ -13,7 +13,9 @@ from jitfuse.capture.number import Number, pinned
 from jitfuse.capture.proxy import OPERATIONS, Handler, MappingProxy, SequenceProxy
 from jitfuse.capture.tracer import Tracer
 
-_READING = frozenset({"eq", "ne", "lt", "le", "gt", "ge", "add", "radd", "mul", "rmul", "or", "ror", "repr", "str", "format"})
+_READING = frozenset(
+    {"eq", "ne", "lt", "le", "gt", "ge", "add", "radd", "mul", "rmul", "or", "ror", "repr", "str", "format"}
+)
 
 
 class _Container(Handler):
@@ -40,7 +42,9 @@ class _Container(Handler):
         if not callable(getattr(self.real, name)):
             return super().attribute(name)
         what = f"{type(self.real).__name__}.{name} on an object from outside"
-        return lambda *args, **kwargs: self.trace.effect(what, getattr(type(self.real), name), (self.proxy, *args), kwargs)
+        return lambda *args, **kwargs: self.trace.effect(
+            what, getattr(type(self.real), name), (self.proxy, *args), kwargs
+        )
 
     def special(self, name: str, args: tuple[Any, ...]) -> Any:
         if name in ("getitem", "len", "bool", "iter", "reversed", "contains"):
@@ -63,7 +67,11 @@ class List(_Container):
             return self._item(key)
         if type(key) is not slice and not hasattr(key, "__index__"):
             return [][key]
-        key = slice(*(None if end is None else operator.index(end) for end in (key.start, key.stop, key.step))) if type(key) is slice else operator.index(key)
+        key = (
+            slice(*(None if end is None else operator.index(end) for end in (key.start, key.stop, key.step)))
+            if type(key) is slice
+            else operator.index(key)
+        )
         if type(key) is int and not -self._len() <= key < len(self.real):
             return self.real[key]
         positions = range(self._len())[key]
@@ -105,7 +113,10 @@ class Dict(_Container):
     def _get(self, key: Any, default: Any = None, /) -> Any:
         key = pinned(key) if type(key) is Number else key
         if type(key) is Tracer or not values.is_inert(key):
-            missing = self.trace.effect("a dict key that is an object", operator.contains, (self.proxy, key), keeps=False) is False
+            missing = (
+                self.trace.effect("a dict key that is an object", operator.contains, (self.proxy, key), keeps=False)
+                is False
+            )
             return default if missing else self.membrane.wrap(self.real[self.membrane.copy_out(key)])
         value = self.membrane.item(self.real, self.slot, key)
         return default if value is MISSING else value
@@ -137,16 +148,20 @@ class Dict(_Container):
         return {key: self._getitem(key) for key in self._iter()}
 
     def _copy(self) -> Any:
-        return self.snapshot() if type(self.real) is dict else self.trace.effect("a copy of a dict", type(self.real).copy, (self.proxy,))
+        return (
+            self.snapshot()
+            if type(self.real) is dict
+            else self.trace.effect("a copy of a dict", type(self.real).copy, (self.proxy,))
+        )
 
     def _keys(self) -> _Keys:
-        return _Keys(self.proxy)  # type: ignore[arg-type]
+        return _Keys(self.proxy)
 
     def _values(self) -> _Values:
-        return _Values(self.proxy)  # type: ignore[arg-type]
+        return _Values(self.proxy)
 
     def _items(self) -> _Items:
-        return _Items(self.proxy)  # type: ignore[arg-type]
+        return _Items(self.proxy)
 
 
 class Set(Handler):
@@ -154,6 +169,8 @@ class Set(Handler):
         if name == "contains" and values.is_inert(key := pinned(args[0])):
             if self.trace.planning and self.slot is not None:
                 guards = self.trace.guards
-                guards.test("is", [guards.read("call", [self.slot, guards.constant(key)], operator.contains)], key in self.real)
+                guards.test(
+                    "is", [guards.read("call", [self.slot, guards.constant(key)], operator.contains)], key in self.real
+                )
             return key in self.real
         return super().special(name, args)

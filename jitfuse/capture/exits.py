@@ -37,13 +37,17 @@ def _rewrite(container: Any, convert: Callable[[Any], Any]) -> None:
     new = [item if type(item) in values.ATOMS else convert(item) for item in old]
     if any(a is not b for a, b in zip(old, new)):
         container.clear()
-        (container.extend if type(container) is list else container.update)(zip(new[::2], new[1::2]) if is_dict else new)
+        (container.extend if type(container) is list else container.update)(
+            zip(new[::2], new[1::2]) if is_dict else new
+        )
 
 
 class Exits:
     def __init__(self, trace: Trace) -> None:
         self.trace = trace
-        self.known: dict[int, tuple[Any, ...]] = {}  # by a real object's id: what traced code holds for it, and its slot
+        self.known: dict[
+            int, tuple[Any, ...]
+        ] = {}  # by a real object's id: what traced code holds for it, and its slot
         self.cells: list[list[Any]] = []  # (copy, original, what the original held, its role)
         self.escaped: dict[int, Any] = {}  # containers made by traced code that the outside may have kept
         self._functions: dict[types.FunctionType, types.FunctionType] = {}
@@ -112,7 +116,11 @@ class Exits:
             return getattr(self.unwrap(value._mapping), containers.VIEWS[kind])()
         if issubclass(kind, BaseException):
             return self._exception(value)
-        if _is_harmless(value) or issubclass(kind, type | np.ndarray) or (kind is types.BuiltinFunctionType and not isinstance(value.__self__, list | dict | set)):
+        if (
+            _is_harmless(value)
+            or issubclass(kind, type | np.ndarray)
+            or (kind is types.BuiltinFunctionType and not isinstance(value.__self__, list | dict | set))
+        ):
             return value
         self.trace.go_eager(f"a {kind.__name__} made inside the function is handed out")
         return self._made_inside(value)
@@ -159,7 +167,9 @@ class Exits:
         if clone not in self._functions:
             originals = {id(copied): real for copied, real, *_ in self.cells}
             cells = tuple(originals.get(id(cell), cell) for cell in clone.__closure__ or ())
-            function = self._functions[clone] = types.FunctionType(clone.__code__, real_globals, clone.__name__, None, cells)
+            function = self._functions[clone] = types.FunctionType(
+                clone.__code__, real_globals, clone.__name__, None, cells
+            )
             function.__qualname__, function.__defaults__ = clone.__qualname__, self.unwrap(clone.__defaults__)
             function.__kwdefaults__ = self.unwrap(clone.__kwdefaults__)
             function.__dict__.update(self.copy_out(vars(clone)))
@@ -177,11 +187,17 @@ class Exits:
                 holder.cell_contents = self.unwrap(holder.cell_contents)
 
     def _watch_escaped(self) -> None:
-        items = [item for holder in self.escaped.values() for item in (holder.values() if type(holder) is dict else holder)]
-        if len(items) > _MOST_WATCHED_ITEMS or not all(_is_harmless(item) or id(item) in self.escaped for item in items):
+        items = [
+            item for holder in self.escaped.values() for item in (holder.values() if type(holder) is dict else holder)
+        ]
+        if len(items) > _MOST_WATCHED_ITEMS or not all(
+            _is_harmless(item) or id(item) in self.escaped for item in items
+        ):
             self.trace.go_eager("a list or dict of arrays is shared with code outside", "pass or store a tuple instead")
 
-    def call_outside(self, function: Any, args: Sequence[Any], kwargs: Mapping[str, Any], keeps: bool, fresh: bool = False) -> Any:
+    def call_outside(
+        self, function: Any, args: Sequence[Any], kwargs: Mapping[str, Any], keeps: bool, fresh: bool = False
+    ) -> Any:
         """A `fresh` result holds only new lists and Python numbers."""
         convert = self.unwrap if keeps else self.copy_out
         real_args = [convert(arg) for arg in args]
@@ -189,7 +205,7 @@ class Exits:
         if self.escaped and not self.trace.eager:
             self.sweep()
         try:
-            result = function(*real_args, **real_kwargs)
+            result = frames.call_from_traced_line(function, real_args, real_kwargs)
         finally:
             if self.escaped and not self.trace.eager:
                 self._watch_escaped()

@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import ast
 import ctypes
+import functools
 import sys
 from collections.abc import Callable, Iterator
-from types import FrameType
+from types import CodeType, FrameType, FunctionType
 from typing import TYPE_CHECKING, Any
 
 from jitfuse._runtime import MISSING
@@ -40,7 +42,12 @@ def _import(name: str, scope: Any = None, *args: Any) -> Any:
     return scope.membrane.import_module(name, scope.real, *args)
 
 
-_BUILTINS = {"__import__": _import, "getattr": getattr, "iter": iter, "reversed": reversed}  # those that C code looks up
+_BUILTINS = {
+    "__import__": _import,
+    "getattr": getattr,
+    "iter": iter,
+    "reversed": reversed,
+}  # those that C code looks up
 
 
 def traced() -> Iterator[FrameType]:
@@ -54,6 +61,23 @@ def traced() -> Iterator[FrameType]:
 
 def source() -> Source | None:
     return next((Source(frame.f_code.co_filename, frame.f_lineno or 0) for frame in traced()), None)
+
+
+@functools.lru_cache(maxsize=1024)
+def _caller_at(file: str, name: str, line: int) -> CodeType:
+    expression = ast.parse("lambda function, args, kwargs: function(*args, **kwargs)", mode="eval")
+    for node in ast.walk(expression):
+        node.lineno = node.end_lineno = line  # type: ignore[attr-defined]
+        node.col_offset = node.end_col_offset = -1  # type: ignore[attr-defined]
+    return compile(expression, file, "eval").co_consts[0].replace(co_name=name, co_qualname=name)
+
+
+def call_from_traced_line(function: Any, args: list[Any], kwargs: dict[str, Any]) -> Any:
+    """Warnings and log records name their caller, which must look like the user's line and not like ours."""
+    for frame in traced():
+        code = _caller_at(frame.f_code.co_filename, frame.f_code.co_name, frame.f_lineno or 1)
+        return FunctionType(code, frame.f_globals.real)(function, args, kwargs)  # type: ignore[attr-defined]
+    return function(*args, **kwargs)
 
 
 def has_handler() -> bool:

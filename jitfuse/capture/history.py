@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import sys
+import threading
 import warnings
 from collections import defaultdict
 from typing import Any
@@ -21,12 +22,17 @@ class History:
         package = values.package_of(getattr(function, "func", function))
         self.package = "" if package in ("numpy", "scipy", *sys.stdlib_module_names) else package
         self.tapes = Step()
+        self.running: set[int] = set()  # the threads that are tracing it
         self.tape_steps = 0
         self.segment_plans = 0
         self._first_values: dict[str, Any] = {}
         self._varying: set[str] = set()
         self._pinned: dict[str, set[Any]] = defaultdict(set)
         self._warned = False
+
+    def is_running(self) -> bool:
+        """Whether this thread is inside a trace of the function. A recursion that was not traced then stays plain."""
+        return threading.get_ident() in self.running
 
     def varies(self, name: str, number: float) -> bool:
         """Whether the number that is read from this place has ever been another."""

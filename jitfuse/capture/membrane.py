@@ -23,7 +23,7 @@ import numpy as np
 from jitfuse import _runtime
 from jitfuse._runtime import MISSING
 from jitfuse.base import limits
-from jitfuse.base.errors import Unsupported
+from jitfuse.base.errors import Source, Unsupported
 from jitfuse.capture import bytecode, callables, containers, frames, objects, shadows, values
 from jitfuse.capture.exits import Exits
 from jitfuse.capture.number import Number
@@ -39,14 +39,25 @@ if TYPE_CHECKING:
 Role = Callable[[], bytecode.Role]
 
 _BY_TYPE: dict[type, type[Handler]] = {
-    list: containers.List, set: containers.Set, _runtime.Dispatcher: callables.Compiled, functools.partial: callables.Partial,
+    list: containers.List, set: containers.Set, 
+    _runtime.Dispatcher: callables.Compiled, functools.partial: callables.Partial,
     **dict.fromkeys([dict, collections.defaultdict, collections.OrderedDict], containers.Dict),
 }  # fmt: skip
-_MATHS = frozenset(value for module in (math, cmath) for value in vars(module).values() if isinstance(value, types.BuiltinFunctionType))
+_MATHS = frozenset(
+    value for module in (math, cmath) for value in vars(module).values() if isinstance(value, types.BuiltinFunctionType)
+)
 _METHOD_PARTS = operator.attrgetter("__func__"), operator.attrgetter("__self__")
 _ARRAY_KIND = operator.attrgetter("dtype", "flags.aligned", "strides")
 _CLASS_NOTES = frozenset({"_abc_impl", "_field_defaults", "_is_protocol"})
-_STATIC = (types.FunctionType, staticmethod, classmethod, property, types.MemberDescriptorType, type(collections.namedtuple("_", "x").x))  # type: ignore[misc]
+_STATIC = (
+    types.FunctionType,
+    staticmethod,
+    classmethod,
+    property,
+    types.MemberDescriptorType,
+    _runtime.Dispatcher,
+    type(vars(Source)["line"]),
+)
 
 
 def _other() -> bytecode.Role:
@@ -54,9 +65,16 @@ def _other() -> bytecode.Role:
 
 
 def _is_numpys(value: Any) -> bool:
-    if type(value).__hash__ is not object.__hash__ and not isinstance(value, types.BuiltinFunctionType):
-        return False
-    return is_pure(value) or definition_of(value) is not None or Member(value, "__getitem__") in DEFINITIONS or is_pure(Member(value, "__getitem__"))
+    kind = type(value)
+    if kind is not types.FunctionType and kind is not types.BuiltinFunctionType:
+        if values.package_of(kind) not in ("numpy", "scipy") or kind.__hash__ is not object.__hash__:
+            return False
+    return (
+        is_pure(value)
+        or definition_of(value) is not None
+        or Member(value, "__getitem__") in DEFINITIONS
+        or is_pure(Member(value, "__getitem__"))
+    )
 
 
 class Membrane(Exits):
@@ -142,7 +160,9 @@ class Membrane(Exits):
 
     # Wrapping
 
-    def wrap(self, value: Any, slot: int | None = None, role: Role = _other, depth: int = 0, argument: bool = False) -> Any:
+    def wrap(
+        self, value: Any, slot: int | None = None, role: Role = _other, depth: int = 0, argument: bool = False
+    ) -> Any:
         kind, trace = type(value), self.trace
         if trace.finished or kind is Tracer or kind is Number or kind in PROXIES:
             return value
@@ -168,7 +188,9 @@ class Membrane(Exits):
             return value
         if kind is types.MethodType:
             self.test("type", slot, kind)
-            function, owner = (self.wrap(part(value), self.read("call", slot, part), lambda: "owner") for part in _METHOD_PARTS)
+            function, owner = (
+                self.wrap(part(value), self.read("call", slot, part), lambda: "owner") for part in _METHOD_PARTS
+            )
             return types.MethodType(function, owner)
         return self._object(value, slot)
 
@@ -222,11 +244,16 @@ class Membrane(Exits):
     def _class(self, cls: type, slot: int | None, role: Role) -> Any:
         self.test("is", slot, cls)
         plain = values.is_plain_class(cls)
-        if plain and cls not in shadows.CONSTRUCTORS and not issubclass(cls, np.generic | np.dtype) and role() != "owner":
+        if (
+            plain
+            and cls not in shadows.CONSTRUCTORS
+            and not issubclass(cls, np.generic | np.dtype)
+            and role() != "owner"
+        ):
             return cls
         if (use := role()) in ("called", "owner"):
             return objects.Class(self, cls, slot).proxy
-        if use != "tested" and not plain:
+        if use == "other" and not plain:
             self.hand_out_class(cls)
         return cls
 
@@ -237,7 +264,7 @@ class Membrane(Exits):
         return value
 
     def hand_out_class(self, cls: type) -> None:
-        """Traced code gets the class itself, and reads it unseen. So all of it is guarded, and its code is watched for."""
+        """Traced code gets the class itself and reads it unseen, so it is guarded whole, and its code watched for."""
         if cls in self.classes:
             return
         self.classes.add(cls)
@@ -251,7 +278,9 @@ class Membrane(Exits):
                 if values.is_inert(value):
                     self.test("equal", self.read("type_attribute", self.constant(base), (name, True)), value)
                 elif not (name.startswith("__") or name in _CLASS_NOTES or isinstance(value, _STATIC)):
-                    return self.trace.go_eager(f"the class {cls.__name__}, whose .{name} can change, is used as a value")
+                    return self.trace.go_eager(
+                        f"the class {cls.__name__}, whose .{name} can change, is used as a value"
+                    )
 
     def _object(self, value: Any, slot: int | None) -> Any:
         kind = type(value)
@@ -259,9 +288,15 @@ class Membrane(Exits):
         if builtin and (value in shadows.TRANSPARENT or value in shadows.FUNCTIONS):
             self.test("is", slot, value)
             return value if value in shadows.TRANSPARENT else self.shadow(value)
-        if kind is types.FunctionType and type(value.__globals__) is frames.Scope and value.__globals__.membrane is self:
+        if (
+            kind is types.FunctionType
+            and type(value.__globals__) is frames.Scope
+            and value.__globals__.membrane is self
+        ):
             return value
-        if isinstance(value, BaseException | str | bytes | int | float | complex | tuple):  # C code must see the real one
+        if isinstance(
+            value, BaseException | str | bytes | int | float | complex | tuple
+        ):  # C code must see the real one
             self.test("type", slot, kind)
             self.trace.go_eager(f"a {kind.__name__} from outside")
             return value

@@ -44,7 +44,7 @@ class _Typed(Handler):
     def _find(self, cls: type, name: str) -> tuple[Any, int | None]:
         slot = self.membrane.read("type_attribute", self.membrane.constant(cls, cls.__name__), (name, True), f".{name}")
         found = lookup(cls, name)
-        if found is MISSING or hasattr(type(found), "__get__") and type(found) is not types.FunctionType:
+        if found is MISSING or (hasattr(type(found), "__get__") and type(found) is not types.FunctionType):
             self.membrane.test("is", slot, found)
         return found, slot
 
@@ -53,7 +53,11 @@ class _Typed(Handler):
         membrane, kind = self.membrane, type(found)
         if kind in (staticmethod, classmethod):
             function = membrane.wrap(found.__func__, membrane.constant(found.__func__))
-            return function if kind is staticmethod else types.MethodType(function, Class(membrane, cls, None).as_argument())
+            return (
+                function
+                if kind is staticmethod
+                else types.MethodType(function, Class(membrane, cls, None).as_argument())
+            )
         if kind is property and instance is not None and found.fget:
             return membrane.wrap(found.fget, membrane.constant(found.fget))(instance)
         if kind.__flags__ & _BINDS_LIKE_A_FUNCTION or membrane.is_compiled_function(found):
@@ -95,7 +99,11 @@ class Instance(_Typed):
             where = None if self.local else membrane.read("instance_dict", self.slot, None)
             if name == "__dict__":
                 return namespace if self.local else membrane.wrap(namespace, where)
-            value = namespace.get(name, MISSING) if self.local else membrane.item(namespace, where, name, f".{name}", frames.role)
+            value = (
+                namespace.get(name, MISSING)
+                if self.local
+                else membrane.item(namespace, where, name, f".{name}", frames.role)
+            )
             if value is not MISSING:
                 return value
         if found is MISSING:
@@ -160,9 +168,15 @@ class Class(_Typed):
     def attribute(self, name: str) -> Any:
         cls = self.real
         if name in ("__name__", "__qualname__", "__module__"):
-            return self.membrane.wrap(getattr(cls, name), self.membrane.read("call", self.slot, operator.attrgetter(name)))
+            return self.membrane.wrap(
+                getattr(cls, name), self.membrane.read("call", self.slot, operator.attrgetter(name))
+            )
         found, slot = self._find(cls, name)
-        value = MISSING if found is MISSING or hasattr(type(lookup(type(cls), name)), "__set__") else self._bound(found, slot, None, cls)
+        value = (
+            MISSING
+            if found is MISSING or hasattr(type(lookup(type(cls), name)), "__set__")
+            else self._bound(found, slot, None, cls)
+        )
         return super().attribute(name) if value is MISSING else value
 
     def call(self, args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> Any:

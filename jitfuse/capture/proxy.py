@@ -8,6 +8,7 @@ from collections.abc import Callable, Mapping, MutableMapping, MutableSequence
 from typing import TYPE_CHECKING, Any
 
 from jitfuse.capture.tracer import LOOKS
+from jitfuse.capture.values import is_library_class
 from jitfuse.ops.array import ARITHMETIC, RELATIONS, UNARY
 from jitfuse.ops.registry import Method, name_of
 
@@ -99,7 +100,7 @@ class Handler:
 
     @property
     def name(self) -> str:
-        return name_of(self.real)
+        return name_of(self.real) if is_library_class(type(self.real)) else f"a {type(self.real).__name__}"
 
     def attribute(self, name: str) -> Any:
         return self.trace.effect(f"reading .{name} of a {type(self.real).__name__}", getattr, (self.proxy, name))

@@ -24,7 +24,8 @@ _A_BYTE, _AN_INSTRUCTION = 0.02, 0.04
 class Recorder:
     def __init__(self, segment: Segment, has_handler: Callable[[], bool]) -> None:
         self.segment = segment
-        self.program = Program(self._pin, lambda: self._forget_dead() or has_handler())
+        self.program = Program(self._pin, self._before_fallible)
+        self._has_handler = has_handler
         self.values: list[Any] = []
         self.positions: dict[int, int] = {}  # of the inputs, by slot
         self.conditions: list[tuple[int, Any, Any]] = []  # that the current operation has put on the inputs
@@ -34,8 +35,8 @@ class Recorder:
         for step in segment.step.tape():
             self._run(step)
 
-    def _forget_dead(self) -> None:
-        """Before a peek, which keeps the values of all arrays that are still referred to."""
+    def _before_fallible(self) -> bool:
+        """A peek follows, which keeps the values of all arrays that are still referred to, so dead ones are let go."""
         segment = self.segment
         if segment.planning and len(segment.pending) > self._checked:
             live = {tracer._index for tracer in segment.live()}
@@ -43,11 +44,14 @@ class Recorder:
                 if type(value) is Array and number not in live and not hasattr(value.storage, "slot"):
                     self.values[number] = None
             self._checked = len(segment.pending) * 9 // 8
+        return self._has_handler()
 
     def _pin(self, slot: int) -> None:
         position = self.positions[slot]
         value = self.segment.inputs[position]
-        self.conditions.append((position, value, value) if type(value) in (int, float) else (position, value.tobytes(), None))
+        self.conditions.append(
+            (position, value, value) if type(value) in (int, float) else (position, value.tobytes(), None)
+        )
 
     def _add_input(self) -> None:
         position, segment = self._inputs, self.segment
@@ -55,7 +59,13 @@ class Recorder:
         self.positions[slot] = position
         self._inputs += 1
         if type(real) in (int, float):
-            self.values.append(Weak(real, self.program.number(slot, real), lambda *ends: self.conditions.append((position, *ends))))
+            self.values.append(
+                Weak(
+                    real,
+                    self.program.number(slot, real),
+                    lambda low, high: self.conditions.append((position, low, high)),
+                )
+            )
         else:
             self.values.append(from_caller(slot, real))
 
@@ -130,7 +140,11 @@ def _folded(function: Any, args: list[Any], kwargs: dict[str, Any]) -> Any:
             return getattr(type(result), "_make", type(result))(list(map(traced, result)))
         if not isinstance(result, np.ndarray):
             return result
-        if type(result) is not np.ndarray or not result.flags.writeable or any(np.may_share_memory(result, a) for a in arrays):
+        if (
+            type(result) is not np.ndarray
+            or not result.flags.writeable
+            or any(np.may_share_memory(result, a) for a in arrays)
+        ):
             raise Unsupported(f"{registry.name_of(function)} gives a view or a subclass")
         return primitives.constant(result)
 

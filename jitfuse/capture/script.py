@@ -59,7 +59,9 @@ class Script:
 
     def array(self, slot: int, value: np.ndarray | np.generic) -> None:
         if isinstance(value, np.ndarray):
-            self.test("array", [slot], ((value.dtype, value.shape, value.strides), value.flags.writeable, is_frozen(value)))
+            self.test(
+                "array", [slot], ((value.dtype, value.shape, value.strides), value.flags.writeable, is_frozen(value))
+            )
         else:
             self.test("type", [slot], type(value))
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
@@ -25,7 +26,10 @@ def _compile(trace: Trace, segment: Segment, inputs: tuple[Any, ...], wanted: Se
         if not storage.is_scalar and not storage.array.flags.writeable:  # the tape does not say if it is frozen
             guards.array(slot, storage.array)
     result = tuple(recorder.values[number] for number in wanted)
-    return plan_entry(recorder.program, guards, (len(inputs), ()), result, lambda value: value, trace.history.options)
+    with contextlib.closing(recorder.program):
+        return plan_entry(
+            recorder.program, guards, (len(inputs), ()), result, lambda value: value, trace.history.options
+        )
 
 
 def run(trace: Trace, segment: Segment, wanted: tuple[int, ...]) -> Sequence[Any]:
@@ -39,7 +43,7 @@ def run(trace: Trace, segment: Segment, wanted: tuple[int, ...]) -> Sequence[Any
             trace.used[entry] = None
             return results
     step.runs += 1
-    worth_it = step.runs > 1 and trace.ledger.pays() or trace.always_compiles
+    worth_it = (step.runs > 1 and trace.ledger.pays()) or trace.always_compiles
     if worth_it and len(entries) < _MOST_VARIANTS and history.segment_plans < limits.SEGMENT_PLANS and not trace.faults:
         try:
             entry = _compile(trace, segment, inputs, wanted)

@@ -19,8 +19,8 @@ from jitfuse.capture.tracer import Tracer
 if TYPE_CHECKING:
     from jitfuse.capture.trace import Trace
 
-_NAMES = """abs all any ascii bin chr delattr divmod format getattr hasattr hash hex issubclass iter len max min next oct
-    ord pow repr round setattr sorted sum"""
+_NAMES = """abs all any ascii bin chr delattr divmod format getattr hasattr hash hex issubclass iter len max min next
+    oct ord pow repr round setattr sorted sum"""
 
 # These work only through special methods, so traced code may have them as they are.
 TRANSPARENT = frozenset({
@@ -94,7 +94,7 @@ class _QuietErrors:
         return self.state(function)
 
 
-def _errstate(trace: Trace, **settings: Any) -> Any:
+def _errstate(trace: Trace, /, **settings: Any) -> Any:
     if all(type(setting) is str and setting in ("ignore", "warn") for setting in settings.values()):
         return _QuietErrors(np.errstate(**settings))
     trace.go_eager("np.errstate asks for more than warnings")

@@ -68,7 +68,8 @@ class Step:
 
     def holds_for(self, inputs: Sequence[Any]) -> bool:
         return all(
-            inputs[at].tobytes() == low if high is None else low <= inputs[at] <= high for at, low, high in self.conditions
+            inputs[at].tobytes() == low if high is None else low <= inputs[at] <= high
+            for at, low, high in self.conditions
         )
 
     def rank(self) -> int:
@@ -102,7 +103,7 @@ def filled(template: Any, value: Callable[[int], Any]) -> Any:
 class Segment:
     """One call's way down the tree."""
 
-    __slots__ = ("count", "inputs", "pending", "planning", "plain", "recorder", "slots", "step")
+    __slots__ = ("count", "inputs", "pending", "plain", "planning", "recorder", "slots", "step")
 
     def __init__(self, root: Step, planning: bool, plain: Callable[[Any], Any]) -> None:
         """While `planning`, only a `Number` is a parameter. After that any number may differ from call to call.
@@ -154,6 +155,12 @@ class Segment:
         if kind in values.ATOMS or values.is_inert(value):
             return LITERAL, kind, value, repr(value) if kind is complex else None
         return self.encode(self.plain(value), depth)
+
+    def close(self) -> None:
+        if self.recorder:
+            self.recorder.program.close()
+        self.recorder = None
+        self.inputs.clear()
 
     def position(self, number: int) -> int:
         """Which of the inputs this value is."""

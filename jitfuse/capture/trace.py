@@ -9,6 +9,7 @@ The body never starts again, and no exception of ours passes through it.
 
 from __future__ import annotations
 
+import threading
 import weakref
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
@@ -46,6 +47,7 @@ class Trace:
         self.reasons: dict[Reason, None] = {}
         self.faults: list[Exception] = []
         self.used: dict[Entry, None] = {}  # the plans of its segments
+        history.running.add(threading.get_ident())
         self.ledger = Ledger()
         self.membrane = Membrane(self)
         self.tripwire = Tripwire(self)
@@ -69,8 +71,10 @@ class Trace:
     def end(self) -> None:
         """Whatever outlives the call forwards to the real thing. Cycles are cut, so that arrays are freed at once."""
         self.tripwire.disarm()
+        self.history.running.discard(threading.get_ident())
         self.finished = True
         self.planning = False
+        self.segment.close()
         self.segment = Segment(self.history.tapes, False, self.membrane.plain)
         self.membrane.forget()
 
@@ -98,7 +102,7 @@ class Trace:
         self.planning = False
         self.segment = Segment(self.history.tapes, False, self.membrane.plain)
         if segment.step.previous is None:
-            return
+            return segment.close()
         tracers, ledger = [], self.ledger
         for reference, gain in segment.pending:
             if (tracer := reference()) is None:
@@ -108,6 +112,7 @@ class Trace:
         ledger.flushes += 1
         for tracer, value in zip(tracers, segments.run(self, segment, tuple([t._index for t in tracers]))):
             set_real(tracer, value)
+        segment.close()
 
     # What traced code does
 
@@ -157,7 +162,10 @@ class Trace:
             segment.pending.append((weakref.ref(tracer), step.gain / len(step.made)))
             segment.count += 1
         # An operation may give back a NumPy scalar that it was given.
-        return filled(step.result, lambda number: tracers[number] if number in tracers else segment.inputs[segment.position(number)])
+        return filled(
+            step.result,
+            lambda number: tracers[number] if number in tracers else segment.inputs[segment.position(number)],
+        )
 
     def _new_step(self, key: tuple[Any, ...], first_value: int) -> Step:
         segment = self.segment
@@ -165,6 +173,8 @@ class Trace:
         step.source, step.variant = frames.source(), segment.step.following.get(key)
         try:
             if segment.recorder is None or segment.recorder.tip is not segment.step:
+                if segment.recorder:
+                    segment.recorder.program.close()
                 # Outside a plan, what can raise is left to NumPy, so that it raises at its own line.
                 segment.recorder = Recorder(segment, frames.has_handler if segment.planning else lambda: True)
             if step.rank() >= _MOST_VARIANTS:
@@ -202,11 +212,15 @@ class Trace:
         elif self.steps_aside and self.ledger.is_hopeless():
             self.go_eager("too few items an operation to pay for segments")
 
-    def _run_now(self, function: Any, args: Sequence[Any], kwargs: Mapping[str, Any] | None, refusal: Exception | None) -> Any:
+    def _run_now(
+        self, function: Any, args: Sequence[Any], kwargs: Mapping[str, Any] | None, refusal: Exception | None
+    ) -> Any:
         is_limit = isinstance(refusal, Unsupported)
         if refusal is not None:
             self.give_up_plan(str(refusal) if is_limit else f"{name_of(function)} raised an exception")
-        result = self.membrane.call_outside(function, args, kwargs or {}, keeps=False, fresh=function == Method("tolist"))
+        result = self.membrane.call_outside(
+            function, args, kwargs or {}, keeps=False, fresh=function == Method("tolist")
+        )
         if refusal is not None and not is_limit:  # NumPy saw nothing wrong with the call
             self.fail(refusal)
         return result
@@ -227,7 +241,10 @@ class Trace:
                     self._guard(segment.recorder.conditions)
                     return function(value)
         if self.planning or self.guards.names:
-            self.give_up_plan(f"{_LOOKS.get(function, 'Python')} needs the value of an array", "np.where needs none" * (function is bool))  # type: ignore[call-overload]
+            self.give_up_plan(
+                f"{_LOOKS.get(function, 'Python')} needs the value of an array",
+                "np.where needs none" * (function is bool),
+            )
         else:
             self.flush()
         return function(tracer._real, *[self.membrane.copy_out(pinned(arg)) for arg in args])

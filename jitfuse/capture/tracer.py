@@ -149,7 +149,8 @@ LOOKS: dict[str, Callable[..., Any]] = {
     "reduce_ex": Method("__reduce_ex__"),
 }  # fmt: skip
 
-for _name, _function in {**LOOKS, "contains": operator.contains, "delitem": operator.delitem}.items():
+_function: Callable[..., Any]
+for _name, _function in (LOOKS | {"contains": operator.contains, "delitem": operator.delitem}).items():
     setattr(Tracer, f"__{_name}__", looking(_function))
 for _name in ("dtype", "shape", "strides", "ndim", "size", "itemsize", "nbytes"):
     setattr(Tracer, _name, property(operator.attrgetter(f"_real.{_name}")))
@@ -182,7 +183,9 @@ class _Flags:
         return self._flag(operator.getitem, name)
 
     def _change(self, function: Callable[..., Any], name: str, value: Any) -> None:
-        self._tracer._trace.effect("a change to an array's flags", lambda x: function(x.flags, name, value), (self._tracer,))
+        self._tracer._trace.effect(
+            "a change to an array's flags", lambda x: function(x.flags, name, value), (self._tracer,)
+        )
 
     def __setattr__(self, name: str, value: Any) -> None:
         self._change(setattr, name, value)

@@ -1,0 +1,164 @@
+"""Which mode a call gets, the reason on record, and the limits."""
+
+import numpy as np
+import pandas as pd
+import pytest
+import scipy.sparse
+import xarray as xr
+from compare import assert_same
+from parity import data, mode, same_behaviour
+
+import jitfuse
+from jitfuse.base import limits
+
+
+def shrink(x):
+    while np.abs(x).max() > 1:
+        x = np.tanh(x * 0.5) * x + np.exp(-x * x) * 0.01
+    return x
+
+
+def test_a_branch_on_large_data_runs_as_compiled_segments():
+    f, x = jitfuse.compile(lambda x: np.exp(x * 2) + 1 if (x * x).sum() > 0 else -x), data(400_000)
+    assert mode(f, x) == "segments"
+    before = jitfuse.stats()
+    assert_same(f.__wrapped__(-x), f(-x), ulps=4)
+    assert jitfuse.stats() == before
+    report = jitfuse.explain(f, x).to_dict()
+    assert [step["kind"] for step in report["steps"]] == ["loop", "loop"]
+    assert "a branch needs the value" in report["reasons"][0] and "test_modes.py:" in report["reasons"][0]
+
+
+def test_small_work_steps_aside_unless_that_is_disabled():
+    x = data(8) / 3
+    assert mode(jitfuse.compile(shrink), x) == "numpy"
+    assert mode(jitfuse.compile(shrink, disable={"step_aside"}), x) == "segments"
+
+
+def test_explain_tells_of_stepping_aside():
+    report = jitfuse.explain(jitfuse.compile(shrink), data(8) / 3).to_dict()
+    assert report["mode"] == "numpy" and "too few items" in report["reasons"][-1]
+
+
+def test_segments_take_changing_numbers_without_compiling_again():
+    f = jitfuse.compile(lambda x, k: x * float(x.sum()) + k, disable={"step_aside"})
+    mode(f, data(5), 1)
+    before = jitfuse.stats()
+    for k in range(2, 40):
+        assert_same(f.__wrapped__(data(5, seed=k), k), f(data(5, seed=k), k))
+    assert jitfuse.stats() == before
+
+
+def test_segments_whose_shapes_never_repeat_step_aside():
+    f = jitfuse.compile(lambda x: np.exp(x[x > 2] * 2 + 1) * 3)
+    for seed in range(8):
+        x = data(400_000, seed=seed)
+        assert_same(f.__wrapped__(x), f(x), ulps=4)
+    assert jitfuse._runtime.entries(f)[0].report.mode == "numpy"
+
+
+def test_a_flag_that_prints_does_not_hide_the_plan(capsys):
+    def step(x, verbose):
+        if verbose:
+            print(x)
+        return x + 1
+
+    f = jitfuse.compile(step)
+    assert [mode(f, data(3), verbose) for verbose in (True, False, True)] == ["numpy", "plan", "numpy"]
+
+
+OTHER_INPUTS = {
+    "masked": (lambda: np.ma.array([1.0, 9.0, 3.0], mask=[0, 1, 0]), ".filled()"),
+    "subclass": (lambda: np.arange(3.0).view(np.recarray), "np.asarray()"),
+    "series": (lambda: pd.Series([1.0, 2.0], index=["a", "b"]), ".to_numpy()"),
+    "frame": (lambda: pd.DataFrame({"a": [1.0, 2.0]}), ".to_numpy()"),
+    "xarray": (lambda: xr.DataArray([1.0, 2.0], dims="t"), ".to_numpy()"),
+    "sparse": (lambda: scipy.sparse.eye_array(3, format="csr"), ".toarray()"),
+    "objects": (lambda: np.array([1, 2**70], object), ".astype()"),
+    "long double": (lambda: np.ones(3, np.longdouble), ".astype()"),
+    "swapped": (lambda: np.ones(3, np.dtype("f8").newbyteorder()), ".astype()"),
+    "unaligned": (lambda: np.zeros(25, np.uint8)[1:].view("f8"), ".copy()"),
+}
+
+
+@pytest.mark.parametrize("kind", OTHER_INPUTS)
+@pytest.mark.parametrize("wrapped", [False, True])
+def test_other_inputs_run_as_before_and_say_what_to_change(kind, wrapped):
+    make, advice = OTHER_INPUTS[kind]
+
+    def plain(w, x):
+        w = w * 2
+        x = x["x"] if wrapped else x
+        return x * w.sum(), np.abs(x).sum()
+
+    f, box = jitfuse.compile(plain), (lambda x: {"x": x}) if wrapped else (lambda x: x)
+    for x in (make(), data(3), make()):
+        want, got = plain(data(2), box(x)), f(data(2), box(x))
+        assert [(type(a), repr(a)) for a in want] == [(type(a), repr(a)) for a in got]
+    assert mode(f, data(2), box(data(3))) == "plan"
+    report = jitfuse.explain(f, data(2), box(make())).to_dict()
+    assert report["mode"] == "numpy" and advice in report["reasons"][0]
+
+
+@same_behaviour
+def test_lists_and_numbers_in_place_of_arrays(jit):
+    f = jit(lambda x, y: np.sum(x) * np.asarray(y) + len(y))
+    return [f(x, y) for x in (data(2), [1, 2], [[1.5, 2]], 3, (1, 2)) for y in ([1.0, 2.0], [1.0, 3.0], data(2))]
+
+
+def test_strict_names_the_line_after_the_body_has_run_once():
+    log = []
+    with pytest.raises(jitfuse.Unsupported, match=r"list.append.*test_modes.py:\d+"):
+        jitfuse.compile(lambda x: log.append(x + 1), strict=True)(data(3))
+    assert_same([data(3) + 1], log)
+
+
+def test_strict_refuses_a_numpy_step():
+    with pytest.raises(jitfuse.Unsupported, match="sort is a NumPy step"):
+        jitfuse.compile(lambda x: np.sort(x * 2) + 1, strict=True)(data(3))
+
+
+def test_a_graph_past_the_limit_is_finished_by_numpy(monkeypatch):
+    def long(x):
+        for _ in range(300):
+            x += 1
+        return x
+
+    monkeypatch.setattr(limits, "GRAPH_NODES", 100)
+    f, before = jitfuse.compile(long), jitfuse.stats()["kernels_compiled"]
+    assert_same(data(3) + 300, f(data(3)))
+    assert mode(f, data(3)) == "numpy" and jitfuse.stats()["kernels_compiled"] == before
+    assert "more than 100 nodes" in jitfuse.explain(f, data(3)).to_dict()["reasons"][0]
+
+
+def test_too_many_guards_and_too_deep_a_nest(monkeypatch):
+    monkeypatch.setattr(limits, "GUARDS", 200)
+    nest = data(3)
+    for _ in range(limits.NESTING + 5):
+        nest = (nest,)
+    cycle = [data(3)]
+    cycle.append(cycle)
+    for function, argument, reason in [
+        (lambda v: np.asarray(v) * 2, list(range(500)), "more than 200 guards"),
+        (lambda v: np.ones(2) + len(v), nest, "nested more than"),
+    ]:
+        f = jitfuse.compile(function)
+        assert_same(function(argument), f(argument))
+        assert reason in jitfuse.explain(f, argument).to_dict()["reasons"][0]
+    assert_same(data(3) * 2, jitfuse.compile(lambda v: v[1][1][0] * 2, strict=True)(cycle))
+
+
+def test_a_number_that_keeps_deciding_a_shape_stops_compiling():
+    f, x = jitfuse.compile(lambda x, n: x[:n] * 2), data(100)
+    for n in range(100):
+        assert_same(x[:n] * 2, f(x, n))
+    assert f.cache_info().misses <= limits.PINNED_VALUES + 3
+
+
+def test_past_the_limit_on_traces_numpy_runs_the_call(monkeypatch):
+    monkeypatch.setattr(limits, "TRACES", 3)
+    f, before = jitfuse.compile(lambda x: x + 1), jitfuse.stats()["traces"]
+    for n in range(1, 9):
+        assert_same(data(n) + 1, f(data(n)))
+    assert jitfuse.stats()["traces"] == before + 3
+    assert "traced 3 times" in jitfuse.explain(f, data(20)).to_dict()["reasons"][0]

@@ -1,0 +1,89 @@
+"""Loop IR straight to machine code."""
+
+import ctypes
+import mmap
+
+import numpy as np
+import pytest
+from compare import assert_same
+
+import jitfuse
+from jitfuse.codegen import cpu, emit, jit
+from jitfuse.codegen.index import Var
+from jitfuse.codegen.loops import PART, PARTS, Buffer, Compute, Fold, Kernel, Load, Loop, Store
+from jitfuse.target import machine
+
+F32 = np.dtype("f4")
+Entry = ctypes.CFUNCTYPE(ctypes.c_int, ctypes.c_void_p, ctypes.c_int64, ctypes.c_int64)
+
+
+def test_one_kernel_runs_at_several_values_of_its_symbolic_extents():
+    rows, columns = Var("rows"), Var("columns")
+    i, j = Var("i", rows.index), Var("j", columns.index)
+    x, squares, sums = (Buffer(name, F32) for name in ("x", "squares", "sums"))
+    address = i.index * columns.index + j.index
+    row = (
+        Load("v", x, address),
+        Compute("w", F32, "multiply", ("v", "v")),
+        Store(squares, address, "w"),
+        Fold("s", F32, "add", "w"),
+    )
+    nest = Loop(i, (Loop(j, row, lanes=8), Store(sums, i.index, "s")), share=(PART.index, PARTS.index))
+    kernel = Kernel((x, squares, sums), ((nest,),), sizes=(rows, columns))
+    library = jit.Library(jit.object_code(emit.to_llvm(kernel, cpu.host()), cpu.host()), 1)
+    for shape in [(3, 5), (7, 67), (2, 20_000)]:
+        data = np.random.default_rng(0).integers(0, 9, shape).astype(F32)
+        arrays = [data, np.zeros(shape, F32), np.zeros(shape[0], F32), np.array(shape)]
+        for part in range(2):
+            Entry(library.addresses[0])((ctypes.c_void_p * 4)(*(a.ctypes.data for a in arrays)), part, 2)
+        assert_same([data * data, (data * data).sum(axis=1)], arrays[1:3])
+
+
+@pytest.fixture
+def fenced():
+    """A page of bytes between two pages that cannot be touched."""
+    page = mmap.PAGESIZE
+    memory = np.frombuffer(mmap.mmap(-1, 3 * page), np.uint8)
+    for start in (0, 2 * page):
+        assert ctypes.CDLL(None).mprotect(ctypes.c_void_p(memory.ctypes.data + start), page, 0) == 0
+    return memory[page : 2 * page]
+
+
+@pytest.mark.parametrize("dtype", ["u1", "i2", "f4", "f8"])
+@pytest.mark.parametrize("step", [1, -1, 2, 3, -4])
+def test_tails_touch_nothing_beyond_the_array(fenced, dtype, step):
+    def double(x):
+        x += x
+        return x.max()
+
+    f, items = jitfuse.compile(double, strict=True), fenced.view(dtype)
+    for count in (3, 37):
+        span = (count - 1) * abs(step) + 1
+        for window in (slice(span), slice(-span, None)):
+            items[:] = 1
+            want = items.copy()
+            assert_same([double(want[window][::step]), want], [f(items[window][::step]), items])
+
+
+def x86_levels():
+    host = cpu.host()
+    avx2 = {"sse2", "sse4.2", "avx", "avx2", "fma"}
+    levels = {
+        "x86-64": {"sse2"},
+        "x86-64-v3": avx2,
+        "x86-64-v4": avx2 | {"avx512f", "avx512vl", "avx512bw", "avx512dq"},
+    }
+    return [cpu.Cpu(host.triple, name, frozenset(needs)) for name, needs in levels.items() if needs <= host.features]
+
+
+@pytest.mark.parametrize("target", [cpu.host(), *x86_levels()], ids=lambda target: target.name)
+def test_each_instruction_set_that_this_processor_runs(monkeypatch, target):
+    def mixed(x, pixels):
+        e = np.exp(x - x.max(axis=1, keepdims=True))
+        grey = (pixels[..., 0] // 3 + pixels[..., 1] * 0.5 + pixels[..., 2]).astype(np.float16)
+        return e / 3, np.floor(x * 7).sum(axis=0), x.argmin(axis=1), grey, np.tanh(x)[:, ::-2]
+
+    monkeypatch.setattr(machine, "cpu", lambda: target)
+    rng = np.random.default_rng(0)
+    args = rng.standard_normal((67, 45), np.float32), rng.integers(0, 256, (9, 35, 3), np.uint8)
+    assert_same(mixed(*args), jitfuse.compile(mixed, strict=True)(*args), ulps=8)
