@@ -117,7 +117,8 @@ def _shifts(x: np.ndarray, taps: Ints, strides: Ints, padding: Any, dilations: I
     x = np.pad(x, [(0, 0), (0, 0), *padding], constant_values=np.array(fill, x.dtype))
     for tap in itertools.product(*map(range, taps)):
         along = zip(tap, taps, dilations, strides, x.shape[2:])
-        yield x[(..., *(slice(i * gap, n - (k - 1 - i) * gap, step) for i, k, gap, step, n in along))]
+        key: Any = (..., *(slice(i * gap, n - (k - 1 - i) * gap, step) for i, k, gap, step, n in along))
+        yield x[key]
 
 
 def correlate(x: np.ndarray, w: np.ndarray, strides: Ints, padding: Any, dilations: Ints) -> np.ndarray:

@@ -6,8 +6,9 @@ Its result comes back as an input with a `derived` attribute, and the runtime ke
 from __future__ import annotations
 
 import hashlib
+import itertools
 import struct
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from typing import Any
 
 import numpy as np
@@ -15,15 +16,18 @@ import numpy as np
 from jitfuse import _runtime
 from jitfuse.base import counters
 from jitfuse.graph import evaluate, layout
-from jitfuse.graph.graph import Graph
+from jitfuse.graph.graph import Graph, Output
 from jitfuse.graph.node import Node, Order
 
 _PURE = frozenset({"index", "elementwise", "reindex", "gather", "concatenate", "reduce", "scan", "contract"})
+_MOST_EVALUATIONS = 16  # work that keeps meeting new arrays, such as the batches of a frozen data set, is compiled
+
+Compiler = Callable[[Graph], Callable[..., np.ndarray]]
 
 
 def _stored(value: np.ndarray, order: Order) -> np.ndarray:
     """A read-only copy that starts on a cache line."""
-    memory = _runtime.Frozen(np.ascontiguousarray(value.transpose(order)).reshape(-1).view(np.uint8))
+    memory: Any = _runtime.Frozen(np.ascontiguousarray(value.transpose(order)).reshape(-1).view(np.uint8))
     return np.ndarray(
         value.shape, value.dtype, memory, strides=layout.dense_strides(value.shape, order, value.itemsize)
     )
@@ -32,8 +36,10 @@ def _stored(value: np.ndarray, order: Order) -> np.ndarray:
 class Derivation:
     """How an input is made: `derivation(*arrays)`, of the frozen arrays that the inputs in `sources` stand for."""
 
-    def __init__(self, node: Node, order: Order) -> None:
-        self.node, self.order = node, order
+    def __init__(self, node: Node, order: Order, compile: Compiler | None = None) -> None:
+        self.node, self.order, self._compile = node, order, compile
+        self._evaluations = itertools.count()
+        self._run: Callable[..., np.ndarray] | None = None
         numbers: dict[Node, int] = {}
         sources: dict[Node, None] = {}
         digest = hashlib.blake2b(repr(order).encode(), digest_size=16)
@@ -55,10 +61,28 @@ class Derivation:
             "qq", digest.digest()
         )  # the same in every plan that does this work
 
+    def _compiled(self, inputs: list[Node]) -> Callable[..., np.ndarray]:
+        assert self._compile
+        work = Graph()
+        for step in evaluate.pending([self.node], ()):
+            work.insert(step)
+        work.outputs = [Output(self.node, self.order)]
+
+        def thaw(new: Graph, node: Node, _: list[Node]) -> Node | None:
+            if node not in inputs:
+                return None
+            return new.add("input", (), node.shape, node.dtype, slot=inputs.index(node), strides=node["strides"])
+
+        return self._compile(work.rewritten(thaw))
+
     def _value(self, arrays: dict[Node, np.ndarray]) -> np.ndarray:
         inputs = [step for step in evaluate.pending([self.node], ()) if step.kind == "input"]
-        known = {step: step["derived"]._value(arrays) if "derived" in step.attrs else arrays[step] for step in inputs}
-        return evaluate.peek(self.node, known)
+        if any("derived" in step.attrs for step in inputs):
+            arrays = arrays | {step: step["derived"]._value(arrays) for step in inputs if "derived" in step.attrs}
+        elif self._compile and next(self._evaluations) >= _MOST_EVALUATIONS:
+            self._run = self._run or self._compiled(inputs)
+            return self._run(*(arrays[step] for step in inputs))
+        return evaluate.peek(self.node, {step: arrays[step] for step in inputs})
 
     def __call__(self, *arrays: np.ndarray) -> np.ndarray:
         if self.node.attrs.get("packs"):
@@ -90,7 +114,7 @@ def _is_worth_keeping(node: Node, behind: frozenset[Node]) -> bool:
     return bool(behind) and node.op != "copy" and _nbytes(node) <= sum(map(_nbytes, behind))
 
 
-def hoist_frozen_work(graph: Graph) -> Graph:
+def hoist_frozen_work(graph: Graph, compile: Compiler | None = None) -> Graph:
     behind = unchanging(graph)
     needed = {node for node, _ in graph.outputs}
     hoisted = set()
@@ -108,7 +132,7 @@ def hoist_frozen_work(graph: Graph) -> Graph:
             return new.add("constant", (), node.shape, node.dtype, value=Derivation(node, order)())
         if not behind[node]:
             return None
-        strides, derivation = layout.dense_strides(node.shape, order), Derivation(node, order)
+        strides, derivation = layout.dense_strides(node.shape, order), Derivation(node, order, compile)
         return new.add("input", (), node.shape, node.dtype, strides=strides, frozen=True, derived=derivation)
 
     return graph.rewritten(hoist) if hoisted else graph

@@ -83,7 +83,7 @@ class _Search:
         if pattern.kind != node.kind:
             return
         if node.kind != "elementwise":
-            attributes = all(np.array_equal(value, node.attrs.get(key)) for key, value in pattern.attrs.items())
+            attributes = all(np.array_equal(value, node.attrs.get(key, ())) for key, value in pattern.attrs.items())
             if attributes and pattern.shape == node.shape and (pattern.op == node.op or node.kind == "contract"):
                 yield from self._each(pattern.operands, node.operands, bound)
             return

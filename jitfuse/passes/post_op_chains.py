@@ -72,7 +72,7 @@ def _following(graph: Graph, link: Link, fastmath: bool) -> Link | None:
                 if value in others or not is_private(graph, value, match.nodes):
                     continue
                 stages = tuple(spelling.stages(*others))
-                if stages and (fastmath or all(post_ops.is_exact(stage.name) for stage in stages)):
+                if stages and (fastmath or all(post_ops.is_exact_and_fast(stage.name, value.size) for stage in stages)):
                     return _computed(link, root, match.nodes, stages)
     return None
 

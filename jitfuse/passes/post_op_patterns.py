@@ -74,6 +74,7 @@ _EXACT: list[tuple[Callable[..., Any], Callable[..., Sequence[Stage]]]] = [
     (lambda x, a: xp.where(x <= 0, a * x, x), _leaky(math.inf)),
     (lambda x: abs(x), _always("absolute")),
     (lambda x: x * x, _always("square")),
+    (lambda x: xp.tanh(x), _always("tanh")),
     (lambda x: -x, lambda: _linear(-1)),
     (lambda x, y: x + y, _plus),
     (lambda x, y: x - y, _arithmetic("subtract", lambda c: _linear(1, -c))),
@@ -103,7 +104,6 @@ _APPROXIMATE: list[tuple[Callable[..., Any], Callable[..., Sequence[Stage]]]] = 
     (lambda x: 0.5 * x * (1 + elementwise("erf", x / math.sqrt(2))), _always("gelu_erf")),
     *((_swish(sigmoid, alpha), _always("swish", alpha)) for sigmoid in _SIGMOIDS for alpha in (1.0, 1.702)),
     *((sigmoid, _always("sigmoid")) for sigmoid in _SIGMOIDS),
-    (lambda x: xp.tanh(x), _always("tanh")),
     (lambda x: x * (x > 0), _always("relu")),
 ]
 

@@ -102,7 +102,7 @@ def accepted(call: Call) -> Call | None:
         return None
     if call.kind != "convolution" or not call.weights:
         return call
-    if call.post_ops and "gemm" in found.implementation.split(":"):  # it would apply them an item at a time
+    if "gemm" in found.implementation.split(":"):  # im2col, several times slower than the generated GEMM
         return None
     weights = _tensor(call.weights, found.weights)
     return call._replace(weights=weights) if weights else None

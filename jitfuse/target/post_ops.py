@@ -7,8 +7,13 @@ MOST = 32  # in one chain
 _EXACT = frozenset({"add", "subtract", "multiply", "divide", "linear", "leaky_relu", "absolute", "square"})
 # These drop a NaN, but on x86 raise a flag as they do. The step then runs again, by an exact route.
 LOSE_NAN = frozenset({"relu", "positive_part", "clip", "maximum", "minimum"})
-# The others are approximations: tanh is off by more than 4 ulp, and sigmoid, swish and GELU round in other places.
+# Sigmoid, swish and GELU are in neither: they round in other places than NumPy's formulas, and underflow sooner.
+
+_MOST_GATHERED = 1024  # items
 
 
-def is_exact(name: str) -> bool:
-    return name in _EXACT or (name in LOSE_NAN and onednn.library().SEES_NAN)
+def is_exact_and_fast(name: str, items: int) -> bool:
+    library = onednn.library()
+    if name == "tanh":  # within 2 ulp, but without AVX-512 it gathers from a table, at ten times the cost of ours
+        return library.SEES_NAN and (library.has_avx512() or items <= _MOST_GATHERED)
+    return name in _EXACT or (name in LOSE_NAN and library.SEES_NAN)

@@ -75,8 +75,10 @@ def _matmul(product: Product, layouts: Layouts, threads: int) -> Form:
     batch, rows, depth, columns = product.batch, product.rows, a.sorted(product.depth), product.columns
     dims = (batch, rows, columns), (batch, rows, depth), (batch, depth, columns)
     transposed = False, a.is_faster(rows, depth[-1:]), b.is_faster(depth, columns[-1:])
-    tensors = (Tensor.plain(_sizes(own), (0, 2, 1) if turned else None) for own, turned in zip(dims, transposed))
-    return Form(Call("matmul", threads, *tensors), product, *dims)
+    result, source, weights = (
+        Tensor.plain(_sizes(own), (0, 2, 1) if turned else None) for own, turned in zip(dims, transposed)
+    )
+    return Form(Call("matmul", threads, result, source, weights), product, *dims)
 
 
 def _image(dims: Dims, block: int) -> Tensor:
@@ -101,7 +103,7 @@ def _convolutions(found: Convolution, layouts: Layouts, threads: int, block: int
         spatial = list(rows[min(map(rows.index, windows)) :])
         while len(spatial) > _MOST_SPATIAL and (plain := _without(spatial, windows)):
             spatial.remove(plain[0])
-        axes = [(loop,) for loop in spatial]
+        axes: list[Loops] = [(loop,) for loop in spatial]
     else:
         axes = [tuple(loop for loop in rows if channels_last or memory.is_faster((loop,), channels))]
     if len(axes) > _MOST_SPATIAL:
@@ -126,6 +128,17 @@ def _without(loops: Iterable[ix.Var], others: Container[ix.Var]) -> Loops:
     return tuple(loop for loop in loops if loop not in others)
 
 
+def _in_bfloat16(form: Form) -> Form | None:
+    """The form that reads both factors as they were before they were widened. It still adds in float32."""
+    call, product = form.call, form.product
+    if not all(x.source.op == "cast" and x.source.operands[0].dtype.name == "bfloat16" for x in (product.a, product.b)):
+        return None
+    assert call.weights
+    a, b = (Factor(x.source.operands[0], x.map) for x in (product.a, product.b))
+    call = call._replace(source=call.source._replace(dtype="bfloat16"), weights=call.weights._replace(dtype="bfloat16"))
+    return form._replace(call=call, product=replace(product, a=a, b=b))
+
+
 def best_form(found: Convolution, layouts: Layouts, unchanging: Container[Node], blocked: bool) -> Form | None:
     """The first that oneDNN can run fast. With `blocked`, channels may be kept in blocks of a vector's width."""
     product = found.product
@@ -139,4 +152,5 @@ def best_form(found: Convolution, layouts: Layouts, unchanging: Container[Node],
         forms += _convolutions(found, layouts, threads, blocked * (16 if onednn.library().has_avx512() else 8))
     if not found.windows:
         forms.append(_matmul(product, layouts, threads))
-    return next((form for form in forms if onednn.accepted(form.call)), None)
+    narrow = filter(None, map(_in_bfloat16, forms if products.multiplies_bfloat16() else ()))
+    return next((form for form in (*narrow, *forms) if onednn.accepted(form.call)), None)

@@ -60,7 +60,8 @@ def _tensor(form: Form, placed: Placed) -> Tensor | None:
 
 def _foldable(form: Form, stages: Sequence[Placed], unchanging: Container[Node], fastmath: bool) -> int:
     """How many of the first stages the bias, and under `fastmath` frozen weights, can take over."""
-    scales = fastmath and form.call.kind == "convolution" and form.product.b.source in unchanging
+    weights = form.product.b.source
+    scales = fastmath and form.call.kind == "convolution" and weights in unchanging and weights.dtype == np.float32
     for count, (stage, factor, dims) in enumerate(stages):
         by_channel = not any(loops for dim, loops in enumerate(dims) if dim != form.channel_dim)
         is_bias = count == 0 and stage.name == "add" and by_channel and dims[form.channel_dim]
@@ -140,14 +141,16 @@ def _weights_and_bias(graph: Graph, fusion: Fusion, now: Callable[[Factor], Fact
     return weights, bias
 
 
-def _taps(graph: Graph, form: Form, weights: Node, tensor: Tensor) -> Node:
-    inputs = weights.ndim - len(form.call.slides) - 1
-    zeros = graph.elementwise("multiply", weights, graph.constant(0, weights.dtype))
-    shape = (*weights.shape[:inputs], 1, *weights.shape[inputs + 1 :])
-    sums = graph.add("reduce", [zeros], shape, weights.dtype, "add", axes=(inputs,))
+def _taps(graph: Graph, packed: Node, weights: Tensor, tensor: Tensor) -> Node:
+    inputs = len(weights.dims) - len(tensor.dims)
+    axes = tuple(axis for axis, (dim, _) in enumerate(weights.blocks) if dim == inputs)
+    packed = packed if packed.dtype == np.float32 else graph.elementwise("cast", packed, dtype=np.float32)
+    zeros = graph.elementwise("multiply", packed, graph.constant(0, np.float32))
+    shape = tuple(1 if axis in axes else extent for axis, extent in enumerate(packed.shape))
+    sums = graph.add("reduce", [zeros], shape, np.float32, "add", axes=axes)
     *taps, channel = ix.axes(tensor.shape)
-    outputs = [channel // shape[1], channel % shape[1]] if inputs == 2 else [channel]
-    return graph.reindex(sums, tensor.shape, [*outputs, 0, *taps])
+    outputs = [channel // weights.dims[1], channel % weights.dims[1]] if inputs == 2 else [channel]
+    return graph.reindex(sums, tensor.shape, weights.index_in_memory([*outputs, 0, *taps]))
 
 
 def _dense_order(shape: tuple[int, ...], address: ix.Index, wanted: Order | None) -> Order | None:
@@ -173,7 +176,8 @@ def add_node(
         if factor and post_op.operand:
             operands.append(_view(graph, now(factor), dims, post_op.operand))
     if call.taps:
-        operands.append(_taps(graph, form, weights, call.taps))
+        operands[1] = graph.elementwise("copy", operands[1], order=layout.c_order(operands[1].ndim), packs=True)
+        operands.append(_taps(graph, operands[1], call.weights, call.taps))
 
     loops, shape = unjoined(form.product.parts, origin), call.result.shape
     index = call.result.index_in_memory([ix.substitute(joined(dim), loops) for dim in form.result])

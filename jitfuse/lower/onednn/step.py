@@ -70,6 +70,8 @@ def lower_onednn(group: Group, layouts: Layouts) -> Step:
     details = {
         "ops": list(node.attrs.get("ops", ["copy"])),
         "source": list(node.attrs.get("sources", filter(None, [node.source]))),
+        "primitive": call.kind,
+        "taps": list(call.weights.dims[-len(call.slides) :]) if call.weights and call.slides else [],
         "implementation": onednn.primitive(call).implementation,
         "post_ops": [post_op.name for post_op in call.post_ops],
         "notes": list(node.attrs.get("notes", ())),
