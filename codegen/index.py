@@ -263,7 +263,7 @@ def map_leaves(index: Index, replace: Callable[[Atom], Index]) -> Index:
 def substitute(index: Index, values: Mapping[Any, Index]) -> Index:
     if variables(index).isdisjoint(values):
         return index
-    return map_leaves(index, lambda atom: values[atom] if atom in values else atom.index)
+    return map_leaves(index, lambda atom: values.get(atom, atom.index))
 
 
 def atoms_in(index: Index) -> list[Atom]:

@@ -17,20 +17,28 @@ from jitfuse.base.options import Options
 from jitfuse.cache import Cache
 
 if TYPE_CHECKING:
+    from jitfuse.graph.node import Node
     from jitfuse.lower.assemble import Plan
     from jitfuse.lower.steps import Step
 
-_UNSEEN = frozenset({"reindex", "copy", "index"})  # bookkeeping, which the user did not write
+_REDUCTIONS = {"add": "sum", "multiply": "prod", "maximum": "max", "minimum": "min", "bitwise_or": "any", "bitwise_and": "all"}
+
+
+def _is_bookkeeping(node: Node) -> bool:
+    """The user did not write it."""
+    converts_a_number = node.op == "cast" and node.shape == ()
+    return node.op in ("reindex", "copy", "index") or converts_a_number or (node.op == "multiply" and "label" in node.attrs)
+
+
+def _label(node: Node) -> str:
+    return node.attrs.get("label") or (_REDUCTIONS.get(node.op, node.op) if node.kind == "reduce" else node.op)
 
 
 def _step(step: Step) -> dict[str, Any]:
-    nodes = [node for node in reversed(step.group.nodes) if node.op not in _UNSEEN] or list(step.group.nodes)
-    labels = [
-        node.attrs.get("label") or ("sum" if (node.kind, node.op) == ("reduce", "add") else node.op) for node in nodes
-    ]
+    nodes = [node for node in reversed(step.group.nodes) if not _is_bookkeeping(node)] or list(step.group.nodes)
     details = {name: value for name, value in step.details.items() if name != "kernel"}
     sources = details.pop("source", [node.source for node in nodes])
-    return {"kind": step.kind, "ops": labels, "source": list(dict.fromkeys(str(s) for s in sources if s)), **details}
+    return {"kind": step.kind, "ops": list(map(_label, nodes)), "source": list(dict.fromkeys(str(s) for s in sources if s)), **details}
 
 
 @dataclass(repr=False)
@@ -46,7 +54,7 @@ class Explanation:
             "mode": self.mode,
             "reasons": [str(reason) for reason in self.reasons],
             "steps": [_step(step) for plan in self.plans for step in plan.steps if step.kind != "check"],
-            "unfused": [{"op": node.op, "source": str(node.source or ""), "reason": why} for node, why in refusals],
+            "unfused": [{"op": _label(node), "source": str(node.source or ""), "reason": why} for node, why in refusals],
         }
 
     def __repr__(self) -> str:

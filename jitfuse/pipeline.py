@@ -20,11 +20,14 @@ from jitfuse.passes.expand_contractions import expand_contractions
 from jitfuse.passes.frozen_work import hoist_frozen_work
 from jitfuse.passes.gather_convolutions import gather_convolutions
 from jitfuse.passes.own_buffers import own_buffers
+from jitfuse.passes.relabel_outputs import relabel_outputs
 from jitfuse.passes.select_gemm import select_gemm
 from jitfuse.passes.simplify import simplify
+from jitfuse.passes.split_depth import split_depth
 
 
 def compile_graph(graph: Graph, options: Options) -> Plan:
+    results = graph.outputs
     graph = remove_dead_code(graph)
     verify(graph)
     graph = gather_convolutions(graph)
@@ -32,17 +35,18 @@ def compile_graph(graph: Graph, options: Options) -> Plan:
         graph = simplify(graph)
     if options.enabled("common_subexpressions"):
         graph = merge_common_subexpressions(graph)
-    graph = hoist_frozen_work(remove_dead_code(graph))
+    graph = hoist_frozen_work(remove_dead_code(graph), lambda work: compile_graph(work, options).first_result)
     if options.enabled("onednn"):
         graph = hoist_frozen_work(select_onednn(graph, options))  # again, for the packed weights
     if options.enabled("gemm"):
-        graph = hoist_frozen_work(select_gemm(graph))
-    graph = expand_contractions(graph)
+        graph = hoist_frozen_work(select_gemm(split_depth(graph)))
+    graph = relabel_outputs(expand_contractions(graph))
     graph = remove_dead_code(own_buffers(remove_dead_code(graph)))
     graph = final_layouts(graph)
     verify(graph)
     parts = partition(graph, options)
-    return assemble(graph, parts, [_lower(group, graph, parts.layouts, options) for group in parts.groups])
+    steps = [_lower(group, graph, parts.layouts, options) for group in parts.groups]
+    return assemble(graph, parts, steps, results)
 
 
 def _lower(group: Group, graph: Graph, layouts: Layouts, options: Options) -> Step:

@@ -28,7 +28,7 @@ PYBIND11_MODULE(_runtime, module) {
         .def("set_timing", &Plan::set_timing)
         .def("seconds", &Plan::seconds);
 
-    py::class_<Entry>(module, "Entry", py::dynamic_attr())
+    py::class_<Entry>(module, "Entry")
         .def(py::init<size_t, const py::tuple&, const py::tuple&>())
         .def("set_plan", &Entry::set_plan)
         .def("set_target", &Entry::set_target)

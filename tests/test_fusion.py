@@ -60,14 +60,14 @@ ONE_KERNEL = {
     "softmax of a layer norm": (lambda x: softmax(layer_norm(x, 1.0) / 8), X),
     "several outputs": (lambda x: (x * 2, x * 2 + 1, x - 1), X),
     "an output and its rows' sums": (lambda x: (x * x, (x * x).sum(axis=1)), X),
-    "several reductions": (lambda x: (x.min(), x.max(), (x * x).sum(), x.sum(axis=0)), X),
+    "several reductions": (lambda x: (x.min(), x.max(), (x * x).sum(), x.sum(axis=0)), data(1024, 128)),
     "updates in place": (adam, X, X + 1, X + 2, X + 3),
     "nearest centre": (lambda p, c: ((p[:, None] - c) ** 2).sum(axis=2).argmin(axis=1), data(500, 8), data(32, 8)),
     "all pairs": (attraction, data(200, 3)),
     "a periodic stencil": (laplacian, X),
     "a padded stencil": (lambda x: np.pad(x, 1)[:-2, 1:-1] + np.pad(x, 1, "edge")[1:-1, 2:], X),
     "zeros that are then filled": (framed, X),
-    "two products of one matrix": (lambda x, w: x.T @ np.abs(x @ w), X, data(128)),
+    "two products of one matrix": (lambda x, w: x.T @ np.abs(x @ w), data(1024, 128), data(128)),
     "a swap": (swap, X, X + 1),
 }
 
@@ -117,8 +117,8 @@ def test_a_stencil_in_place_copies_nothing_between_its_steps():
 def test_each_refusal_has_its_reason():
     report = jitfuse.explain(lambda x: np.exp(x[0]) * x - x.mean(axis=0), data(3000, 100)).to_dict()
     reasons = {item["op"]: item["reason"] for item in report["unfused"]}
-    assert "3e+03 times" in reasons["exp"] or "3000 times" in reasons["exp"]
-    assert "outer axis" in reasons["add"]
+    assert "3,000.0 times" in reasons["exp"]
+    assert "outer axis" in reasons["sum"]
 
 
 def test_groups_form_no_cycle():

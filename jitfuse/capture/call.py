@@ -137,7 +137,7 @@ def _run_body(trace: Trace, function: Any, args: tuple[Any, ...], kwargs: dict[s
         membrane.wrap(value, slot if planning else None, roles.get(slot, lambda: "other"), argument=True)
         for slot, value in enumerate(given)
     ]
-    if isinstance(function, type) or _is_lazy(function):
+    if trace.guards.names and (isinstance(function, type) or _is_lazy(function)):
         trace.go_eager("a class" if isinstance(function, type) else "a generator or coroutine function")
     if trace.eager:
         trace.finished = True

@@ -1,7 +1,7 @@
 """Whether running in segments beats plain NumPy. It is judged by counts, so the same calls get the same verdict."""
 
 # Nanoseconds, on the high side.
-_A_CALL, _AN_OPERATION, _A_CROSSING, _A_FLUSH, _A_NEW_STEP = 30_000, 2_500, 1_500, 6_000, 250_000
+_A_CALL, _AN_OPERATION, _A_CROSSING, _A_FLUSH, _A_NEW_STEP = 120_000, 3_000, 2_000, 10_000, 250_000
 
 
 class Ledger:

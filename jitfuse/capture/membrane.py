@@ -28,7 +28,7 @@ from jitfuse.capture import bytecode, callables, containers, frames, objects, sh
 from jitfuse.capture.exits import Exits
 from jitfuse.capture.number import Number
 from jitfuse.capture.proxy import PROXIES, Handler, handler_of
-from jitfuse.capture.tracer import Tracer, set_slot
+from jitfuse.capture.tracer import Tracer
 from jitfuse.ops.pointwise import Truth
 from jitfuse.ops.purity import is_pure
 from jitfuse.ops.registry import DEFINITIONS, Member, definition_of
@@ -46,6 +46,8 @@ _BY_TYPE: dict[type, type[Handler]] = {
 _MATHS = frozenset(
     value for module in (math, cmath) for value in vars(module).values() if isinstance(value, types.BuiltinFunctionType)
 )
+_COMMON = frozenset({*_BY_TYPE, types.FunctionType, types.BuiltinFunctionType, types.ModuleType, np.ufunc})
+_TRUTHS = {key.function: key for key in DEFINITIONS if isinstance(key, Truth)}
 _METHOD_PARTS = operator.attrgetter("__func__"), operator.attrgetter("__self__")
 _ARRAY_KIND = operator.attrgetter("dtype", "flags.aligned", "strides")
 _CLASS_NOTES = frozenset({"_abc_impl", "_field_defaults", "_is_protocol"})
@@ -66,6 +68,8 @@ def _other() -> bytecode.Role:
 
 def _is_numpys(value: Any) -> bool:
     kind = type(value)
+    if kind is types.FunctionType and values.package_of(value) not in ("numpy", "scipy"):
+        return value in DEFINITIONS
     if kind is not types.FunctionType and kind is not types.BuiltinFunctionType:
         if values.package_of(kind) not in ("numpy", "scipy") or kind.__hash__ is not object.__hash__:
             return False
@@ -173,15 +177,19 @@ class Membrane(Exits):
             return value if slot is None else self._atom(value, slot, argument)
         if known := self.known.get(id(value)):
             traced = known[0]() if type(known[0]) is weakref.ref else known[0]
-            if traced is not None and not (trace.eager and type(traced) is Tracer):
+            if traced is not None and not (trace.eager and (type(traced) is Tracer or value is np)):
                 if slot is not None and known[1] is not None and known[1] != slot:
                     trace.guards.test("same", [known[1], slot])
                 return traced
+        if kind is np.ndarray:
+            return self._array(value, slot)
+        if kind in _COMMON:
+            return self._object(value, slot)
         if issubclass(kind, type):
             return self._class(value, slot, role)
         if kind is tuple or values.is_namedtuple(kind):
             return self._tuple(value, slot, depth)
-        if kind is np.ndarray or issubclass(kind, np.generic) or (kind not in _BY_TYPE and values.is_array_like(kind)):
+        if values.is_array_like(kind):
             return self._array(value, slot)
         if values.is_inert(value):
             self.test("equal" if kind in (range, slice, frozenset) else "is", slot, value)
@@ -234,7 +242,7 @@ class Membrane(Exits):
             return value
         tracer = Tracer(trace, value)
         if slot is not None:
-            set_slot(tracer, slot)
+            tracer._slot = slot
             trace.guards.array(slot, value)
         if type(value) is np.ndarray:
             self.known[id(value)] = (weakref.ref(tracer), None) if slot is None else (tracer, slot)
@@ -336,15 +344,16 @@ class Membrane(Exits):
     # For the tape
 
     def call_numpy(self, function: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
-        if function in (copy.copy, copy.deepcopy):
+        if function in _TRUTHS and not self.trace.eager:
+            return bool(self.trace.apply(_TRUTHS[function], args, kwargs))
+        if function is copy.copy or function is copy.deepcopy:
             if len(args) != 1 or kwargs or type(args[0]) is not Tracer:
                 return self.trace.effect("a copy of an object", function, args, kwargs)
             return args[0].__copy__()
-        scalars = all(type(arg) in values.ATOMS or issubclass(type(arg), np.generic) for arg in args)
-        if scalars and not kwargs and isinstance(function, np.ufunc | type) and function is not np.ndarray:
-            return function(*args)
-        if Truth(function) in DEFINITIONS and not self.trace.eager:
-            return bool(self.trace.apply(Truth(function), args, kwargs))
+        if args and type(args[0]) is not Tracer and not kwargs and isinstance(function, np.ufunc | type):
+            scalars = all(type(arg) in values.ATOMS or issubclass(type(arg), np.generic) for arg in args)
+            if scalars and function is not np.ndarray:
+                return function(*args)
         return self.trace.apply(function, args, kwargs)
 
     def plain(self, value: Any) -> Any:

@@ -79,6 +79,10 @@ def _operate(self: Number, function: Callable[..., Any], operands: tuple[Any, ..
     return function(*map(pinned, operands))
 
 
+def _operator(function: Callable[..., Any], reflected: bool) -> Callable[..., Any]:
+    return lambda *operands: _operate(operands[0], function, operands[:: -1 if reflected else 1])
+
+
 def _looking(function: Callable[..., Any]) -> Callable[..., Any]:
     if function in (bool, int):
         return lambda self: calculate(self._trace, function, (self,), symbolic=False)
@@ -87,4 +91,4 @@ def _looking(function: Callable[..., Any]) -> Callable[..., Any]:
 
 for _name, _function in LOOKS.items():
     setattr(Number, f"__{_name}__", _looking(_function))
-define_operators(Number, _operate, in_place=False)
+define_operators(Number, _operator, in_place=False)

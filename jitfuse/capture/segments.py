@@ -20,7 +20,7 @@ _MOST_VARIANTS = 4  # of one tape, for inputs that overlap in other ways, or oth
 
 
 def _compile(trace: Trace, segment: Segment, inputs: tuple[Any, ...], wanted: Sequence[int]) -> Entry:
-    recorder = Recorder(segment, lambda: True)
+    recorder = Recorder(segment, lambda: False)
     guards = Script(["function", *["input"] * len(inputs)])
     for slot, storage in recorder.program.inputs.items():
         if not storage.is_scalar and not storage.array.flags.writeable:  # the tape does not say if it is frozen
@@ -35,15 +35,16 @@ def _compile(trace: Trace, segment: Segment, inputs: tuple[Any, ...], wanted: Se
 def run(trace: Trace, segment: Segment, wanted: tuple[int, ...]) -> Sequence[Any]:
     """The wanted values. The tape's writes happen too."""
     step, history, inputs = segment.step, trace.history, tuple(segment.inputs)
-    if segment.planning:
+    if segment.planning and not trace.always_compiles:
         return segment.replay(wanted)
+    segment.planning = False
     entries = step.entries.get(wanted, ())
     for entry in entries:
         if (results := entry.call(None, inputs, ())) is not _runtime.MISSING:
             trace.used[entry] = None
             return results
     step.runs += 1
-    worth_it = (step.runs > 1 and trace.ledger.pays()) or trace.always_compiles
+    worth_it = not trace.eager and (trace.always_compiles or (step.runs > 1 and trace.ledger.pays()))
     if worth_it and len(entries) < _MOST_VARIANTS and history.segment_plans < limits.SEGMENT_PLANS and not trace.faults:
         try:
             entry = _compile(trace, segment, inputs, wanted)

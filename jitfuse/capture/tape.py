@@ -19,7 +19,7 @@ from jitfuse.base import limits
 from jitfuse.base.errors import Source, Unsupported
 from jitfuse.capture import values
 from jitfuse.capture.number import Number
-from jitfuse.capture.tracer import Facts, Tracer, is_pending, set_index, set_segment
+from jitfuse.capture.tracer import Facts, Tracer, is_pending
 
 if TYPE_CHECKING:
     from jitfuse.capture.recorder import Recorder
@@ -133,8 +133,7 @@ class Segment:
                 return value._index
             if is_pending(value):  # of another trace, which is waiting for this one
                 value._trace.flush()
-            set_segment(value, self)
-            set_index(value, self.count)
+            value._segment, value._index = self, self.count
             return self._input(value._real, value)
         if kind is Number:
             if self.planning and (type(value._real) is float or abs(value._real) < 2**62):

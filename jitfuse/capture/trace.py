@@ -28,7 +28,7 @@ from jitfuse.capture.number import pinned
 from jitfuse.capture.recorder import Recorder
 from jitfuse.capture.script import Script
 from jitfuse.capture.tape import Ref, Segment, Step, filled
-from jitfuse.capture.tracer import Tracer, is_pending, set_real
+from jitfuse.capture.tracer import Tracer, is_pending
 from jitfuse.capture.tripwire import Tripwire
 from jitfuse.ops.registry import Method, name_of
 
@@ -111,7 +111,7 @@ class Trace:
                 tracers.append(tracer)
         ledger.flushes += 1
         for tracer, value in zip(tracers, segments.run(self, segment, tuple([t._index for t in tracers]))):
-            set_real(tracer, value)
+            tracer._real = value
         segment.close()
 
     # What traced code does

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import copy
-import functools
 import math
 import operator
 from collections.abc import Callable, Iterator
@@ -13,11 +12,14 @@ import numpy as np
 
 from jitfuse.graph import layout
 from jitfuse.ops.array import Array, define_operators
-from jitfuse.ops.registry import DEFINITIONS, Attribute, Member, Method
+from jitfuse.ops.registry import Attribute, Member, Method
 
 if TYPE_CHECKING:
     from jitfuse.capture.tape import Segment
     from jitfuse.capture.trace import Trace
+
+
+_MEMORY_PROTOCOLS = ("__array_interface__", "__array_struct__", "__dlpack__", "__dlpack_device__", "__array_wrap__")
 
 
 class Facts(NamedTuple):
@@ -48,18 +50,15 @@ class Tracer:
 
     __slots__ = ("__weakref__", "_index", "_real", "_segment", "_slot", "_trace")
 
+    _slot: int  # among the guards, if it came from outside
+
     def __init__(self, trace: Trace, real: Any, segment: Segment | None = None, index: int = -1) -> None:
-        _set_trace(self, trace)
-        set_real(self, real)
-        set_segment(self, segment)
-        set_index(self, index)
+        self._trace, self._real = trace, real
+        self._segment, self._index = segment, index  # it is that segment's value of this number
 
     if TYPE_CHECKING:
-        _trace: Trace
-        _real: Any
-        _segment: Segment | None  # the one in which it is value number `_index`
-        _index: int
-        _slot: int  # among the guards, if it came from outside
+
+        def __getattr__(self, name: str) -> Any: ...
 
     @property  # type: ignore[misc]
     def __class__(self) -> type:
@@ -69,17 +68,6 @@ class Tracer:
     @property
     def flags(self) -> Any:
         return _Flags(self)
-
-    def __getattr__(self, name: str) -> Any:
-        function = _member(self.__class__, name)
-        if type(function) is Method:
-            return lambda *args, **kwargs: self._trace.apply(function, (self, *args), kwargs)
-        if name.startswith("__array_"):  # whoever asks is about to read or write the memory
-            return self._trace.expose(function, self)
-        return self._trace.apply(function, (self,))
-
-    def __setattr__(self, name: str, value: Any) -> None:
-        self._trace.effect(f"an assignment to .{name} of an array", setattr, (self, name, value))
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
         return self._trace.expose(lambda real: np.array(real, dtype, copy=copy), self)
@@ -115,12 +103,6 @@ class Tracer:
         return self._trace.apply(copy.copy, (self,))
 
 
-# Assignment is taken, for `x.shape = ...`.
-_set_trace, set_real, set_segment, set_index, set_slot = (
-    vars(Tracer)[name].__set__ for name in ("_trace", "_real", "_segment", "_index", "_slot")
-)
-
-
 def is_pending(tracer: Tracer) -> bool:
     return type(tracer._real) is Facts
 
@@ -131,11 +113,30 @@ def _empty_like(tracer: Tracer) -> Any:
     return zero if tracer.__class__ is np.ndarray else zero[()]
 
 
-@functools.lru_cache(maxsize=1024)
-def _member(kind: type, name: str) -> Method | Attribute:
-    if not hasattr(kind, name):
-        raise AttributeError(f"'{kind.__module__}.{kind.__name__}' object has no attribute '{name}'")
-    return Method(name) if Attribute(name) not in DEFINITIONS and callable(getattr(kind, name)) else Attribute(name)
+def _member(name: str) -> property:
+    """Each of NumPy's names is a property. A `__getattr__` would slow every access to a tracer."""
+    method, attribute = Method(name), Attribute(name)
+
+    def get(self: Tracer) -> Any:
+        found = getattr(self.__class__, name, None)
+        if found is None:
+            return getattr(_empty_like(self), name)
+        if name.startswith("__"):  # whoever asks is about to read or write the memory
+            return self._trace.expose(attribute, self)
+        if callable(found):
+            return lambda *args, **kwargs: self._trace.apply(method, (self, *args), kwargs)
+        return self._trace.apply(attribute, (self,))
+
+    def assign(self: Tracer, value: Any) -> None:
+        self._trace.effect(f"an assignment to .{name} of an array", setattr, (self, name, value))
+
+    return property(operator.attrgetter(f"_real.{name}") if name in Facts._fields else get, assign)
+
+
+def _operator(function: Callable[..., Any], reflected: bool) -> Callable[..., Any]:
+    if reflected:
+        return lambda self, other: self._trace.apply(function, (other, self))
+    return lambda *operands: operands[0]._trace.apply(function, operands)
 
 
 def looking(function: Callable[..., Any]) -> Callable[..., Any]:
@@ -152,9 +153,11 @@ LOOKS: dict[str, Callable[..., Any]] = {
 _function: Callable[..., Any]
 for _name, _function in (LOOKS | {"contains": operator.contains, "delitem": operator.delitem}).items():
     setattr(Tracer, f"__{_name}__", looking(_function))
-for _name in ("dtype", "shape", "strides", "ndim", "size", "itemsize", "nbytes"):
-    setattr(Tracer, _name, property(operator.attrgetter(f"_real.{_name}")))
-define_operators(Tracer, lambda self, function, operands: self._trace.apply(function, operands))
+for _name in {name for kind in (np.ndarray, np.float64, np.int64, np.complex128) for name in dir(kind)}:
+    if not hasattr(Tracer, _name) and (_name[0] != "_" or _name in _MEMORY_PROTOCOLS):
+        setattr(Tracer, _name, _member(_name))
+define_operators(Tracer, _operator)
+Tracer.__name__ = "numpy.ndarray"  # as Python's own errors call it
 
 
 class _Flags:

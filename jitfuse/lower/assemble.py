@@ -4,7 +4,8 @@ from dataclasses import dataclass
 from typing import Any
 
 from jitfuse import _runtime
-from jitfuse.graph.graph import Graph
+from jitfuse.graph.graph import Graph, Output
+from jitfuse.graph.layout import dense_strides
 from jitfuse.graph.node import Node
 from jitfuse.lower.memory import lay_out
 from jitfuse.lower.steps import Fixed, Memory, Step, Workspace
@@ -22,6 +23,12 @@ class Plan:
     steps: list[Step]
     arena_bytes: int
 
+    def first_result(self, *arrays: Any) -> Any:
+        """Runs with no guards, so the arrays, given by slot, must be just as the graph's inputs describe them."""
+        entry = _runtime.Entry(len(arrays), (), ())
+        entry.set_plan(self.native, [1 + node["slot"] for node in self.inputs], (), 1 + len(arrays))
+        return entry.call(None, arrays, ())
+
 
 def _nbytes(memory: Memory) -> int:
     if isinstance(memory, Node):
@@ -29,7 +36,8 @@ def _nbytes(memory: Memory) -> int:
     return memory.nbytes if isinstance(memory, Workspace) else memory.array.nbytes
 
 
-def assemble(graph: Graph, partition: Partition, steps: list[Step]) -> Plan:
+def assemble(graph: Graph, partition: Partition, steps: list[Step], as_returned: list[Output]) -> Plan:
+    """`as_returned` gives each of the graph's outputs the shape and order in which the caller sees its bytes."""
     layouts = partition.layouts
     lifetimes: dict[Any, tuple[int, int, int]] = {}
     for number, step in enumerate(steps):
@@ -44,11 +52,11 @@ def assemble(graph: Graph, partition: Partition, steps: list[Step]) -> Plan:
         for memory in lifetimes
         if isinstance(memory, Fixed) or (isinstance(memory, Node) and memory.kind == "constant")
     }
-    places = {memory: (number, 0) for number, memory in enumerate([*inputs, *results, *constants])}
+    places: dict[Any, tuple[int, int]] = {memory: (number, 0) for number, memory in enumerate([*inputs, *results, *constants])}
     offsets, arena_bytes = lay_out({memory: life for memory, life in lifetimes.items() if memory not in places})
-    places |= {memory: (len(places), offset) for memory, offset in offsets.items()}  # type: ignore[misc]
+    places |= {memory: (len(places), offset) for memory, offset in offsets.items()}
 
-    result_layouts = [(r.dtype, r.shape, tuple(s * r.dtype.itemsize for s in layouts.strides[r])) for r in results]
+    result_layouts = [(r.dtype, r.shape, dense_strides(r.shape, order, r.dtype.itemsize)) for r, order in as_returned]
     releases_gil = sum(step.work for step in steps) >= _WORTH_RELEASING_THE_GIL
     native = _runtime.Plan(len(inputs), result_layouts, list(constants.values()), arena_bytes, releases_gil)
     for step in steps:

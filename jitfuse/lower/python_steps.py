@@ -28,6 +28,12 @@ def lower_host(group: Group, graph: Graph, layouts: Layouts) -> Step:
     def used_results(*arrays: Any) -> tuple[Any, ...]:
         with np.errstate(all="ignore"):
             results = call(*arrays)
+        for item, position in zip(items, positions):  # copying would broadcast or cast it unseen
+            if (results[position].dtype, results[position].shape) != (item.dtype, item.shape):
+                raise RuntimeError(
+                    f"{node.op} ({node.source}) gave {results[position].dtype}{list(results[position].shape)}, but "
+                    f"{item.dtype}{list(item.shape)} when jitfuse traced it; call it outside the compiled function"
+                )
         return tuple(results[position] for position in positions)
 
     def add_to(plan: Any, places: list[tuple[int, int]]) -> None:

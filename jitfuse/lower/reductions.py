@@ -38,7 +38,7 @@ def _unrolled(terms: Terms, op: str, items: Sequence[Term]) -> Term:
 
 
 def _fold_one(terms: Terms, op: str, var: ix.Var, term: Term) -> Term:
-    if isinstance(var, Short) or var.extent == 1 and not isinstance(var, Chunked):
+    if isinstance(var, Short) or (var.extent == 1 and not isinstance(var, Chunked)):
         return _unrolled(terms, op, [Substitution(terms, {var: turn})(term) for turn in range(var.extent)])
     whole = [Sink(_NOWHERE, 0, term, (var,), op, frozenset([var]))]
     pieces = [piece[0] for piece in nests.EdgeSplitter(terms, whole).pieces(whole, var)]
@@ -50,7 +50,11 @@ def _fold_one(terms: Terms, op: str, var: ix.Var, term: Term) -> Term:
 def fold(terms: Terms, op: str, loops: Sequence[ix.Var], term: Term) -> Term:
     """The term reduced over these loops. NumPy's sums start from +0.0, so none is -0.0."""
     total = _folded(terms, op, loops, term)
-    return terms.compute(op, term.dtype, total, terms.constant(0, term.dtype)) if op == "add" and term.dtype.kind == "f" else total
+    return (
+        terms.compute(op, term.dtype, total, terms.constant(0, term.dtype))
+        if op == "add" and term.dtype.kind == "f"
+        else total
+    )
 
 
 def _folded(terms: Terms, op: str, loops: Sequence[ix.Var], term: Term) -> Term:
@@ -106,6 +110,7 @@ class Reducer:
             chunk = ix.Var("chunk", count)
             stretch = Chunked(f"{outer}c", outer.extent, chunk)
             sinks = nests.changed(self.terms, sinks, {outer: stretch.index}, {outer: [stretch]})
+        clears: list[Sink] = []  # before all others: loops run in the order of the first sink of each
         result: list[Sink] = []
         for sink in sinks:
             chunked = chunk and sink.loops and isinstance(sink.loops[0], Chunked)
@@ -115,9 +120,11 @@ class Reducer:
                 else [sink]
             )
             for part in parts:
-                for plain in self._plain(part) if reducing(sink) else [part]:
-                    result.append(replace(plain, loops=(chunk, *plain.loops)) if chunk and chunked else plain)
-        return result
+                plain = self._plain(part) if reducing(sink) else [part]
+                plain = [replace(each, loops=(chunk, *each.loops)) if chunk and chunked else each for each in plain]
+                clears += plain[:-1]
+                result.append(plain[-1])
+        return clears + result
 
     def _partial(self, sink: Sink, chunk: ix.Var) -> list[Sink]:
         terms, kept = self.terms, [var for var in sink.loops if var not in sink.ordered]

@@ -68,7 +68,7 @@ class _Scheduler:
         for sink in deeper:
             key = (last, sink.loops[len(loops)])
             if key not in inner or not inner[key].sinks:
-                inner[key] = inner.pop(key, None) or _Nest(key[1])
+                inner[key] = inner.pop(key, _Nest(key[1]))
             inner[key].sinks.append(sink)
         ordered = sorted(inner, key=lambda key: key[0])
         self._share_rows([inner[key] for key in ordered], bound, names)
@@ -125,12 +125,9 @@ class _Scheduler:
         return costly and self.scratch_bytes + var.extent * term.dtype.itemsize <= _MOST_SCRATCH_BYTES
 
     def _address(self, index: ix.Index, names: dict[Term, str]) -> ix.Index:
-        def plain(atom: ix.Atom) -> ix.Index:
-            return (
-                ix.Var(names[atom.term], atom.high + 1).index
-                if isinstance(atom, Pick)
-                else ix.Var(atom.text, atom.extent).index
-            )  # type: ignore[attr-defined]
+        def plain(atom: Any) -> ix.Index:
+            name, extent = (names[atom.term], atom.high + 1) if isinstance(atom, Pick) else (atom.text, atom.extent)
+            return ix.Var(name, extent).index
 
         return ix.map_leaves(index, plain)
 

@@ -74,6 +74,10 @@ def _indices(sinks: Sequence[Sink], var: ix.Var) -> list[ix.Index]:
     return [index for index in found if var in ix.variables(index)]
 
 
+def _deepest(sinks: Sequence[Sink]) -> tuple[ix.Var, ...]:
+    return max((sink.loops for sink in sinks), key=len)
+
+
 def _is_fixed(sinks: Sequence[Sink], var: ix.Var) -> bool:
     """A scan, or a search for a position, needs its loop as it is."""
     return any(
@@ -84,7 +88,7 @@ def _is_fixed(sinks: Sequence[Sink], var: ix.Var) -> bool:
 
 def divide_loops(terms: Terms, sinks: list[Sink]) -> list[Sink]:
     """After a reshape, one loop may run over several axes of an array. As several loops, it needs no division."""
-    for var in max((sink.loops for sink in sinks), key=len):
+    for var in _deepest(sinks):
         divisors = {
             atom.right
             for index in _indices(sinks, var)
@@ -105,7 +109,7 @@ def divide_loops(terms: Terms, sinks: list[Sink]) -> list[Sink]:
 
 def merge_loops(terms: Terms, sinks: list[Sink]) -> list[Sink]:
     """Two loops become one wherever every array is as evenly spaced across them as along the inner one."""
-    for outer, inner in reversed(list(itertools.pairwise(max((sink.loops for sink in sinks), key=len)))):
+    for outer, inner in reversed(list(itertools.pairwise(_deepest(sinks)))):
         if any((outer in s.loops, outer in s.ordered) != (inner in s.loops, inner in s.ordered) for s in sinks):
             continue
         indices = _indices(sinks, outer) + _indices(sinks, inner)

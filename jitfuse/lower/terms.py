@@ -152,7 +152,7 @@ class Substitution:
                 return terms.choice(index, lambda: self(term.args[0]), lambda: self(term.args[1]))
             case "fold" if term.data[1] in self.values:
                 free = {var: value for var, value in self.values.items() if var != term.data[1]}
-                return terms.fold(*term.data, Substitution(terms, free)(term.args[0]))
+                return terms.fold(term.data[0], term.data[1], Substitution(terms, free)(term.args[0]))
             case "fold" | "running":
                 return getattr(terms, term.op)(*term.data, self(term.args[0]))
         return terms.compute(term.op, term.dtype, *map(self, term.args))

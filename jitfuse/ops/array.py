@@ -220,25 +220,20 @@ RELATIONS = ["lt", "le", "gt", "ge", "eq", "ne"]
 UNARY = ["neg", "pos", "abs", "invert"]
 
 
-def define_operators(cls: type, apply: Callable[..., Any], in_place: bool = True) -> None:
-    """Gives a class Python's operators, each as `apply(self, operator.<name>, operands)`."""
-
-    def forward(function: Any) -> Callable[..., Any]:
-        return lambda self, *other: apply(self, function, (self, *other))
-
-    def reflected(function: Any) -> Callable[..., Any]:
-        return lambda self, other: apply(self, function, (other, self))
-
-    for name in [*ARITHMETIC, *RELATIONS, *UNARY, *(f"i{name}" for name in ARITHMETIC if in_place)]:
-        setattr(cls, f"__{name}__", forward(getattr(operator, f"__{name}__")))
-    for name in ARITHMETIC:
-        setattr(cls, f"__r{name}__", reflected(getattr(operator, f"__{name}__")))
-    for name, method in (("__divmod__", forward(divmod)), ("__rdivmod__", reflected(divmod))):
-        setattr(cls, name, method)
+def define_operators(cls: type, method: Callable[[Any, bool], Callable[..., Any]], in_place: bool = True) -> None:
+    """Gives a class Python's operators. `method(function, reflected)` makes each, from its function in `operator`."""
+    for name in [*ARITHMETIC, *RELATIONS, *UNARY, *(f"i{name}" for name in ARITHMETIC if in_place), "divmod"]:
+        function = getattr(operator, f"__{name}__", divmod)
+        setattr(cls, f"__{name}__", method(function, False))
+        if name in ARITHMETIC or function is divmod:
+            setattr(cls, f"__r{name}__", method(function, True))
 
 
-# With no in-place forms, `+=` in a definition never writes to an argument.
-define_operators(Array, lambda _, function, operands: call(function, *operands), in_place=False)
+def _operator(function: Any, reflected: bool) -> Callable[..., Any]:
+    return lambda *operands: call(function, *operands[:: -1 if reflected else 1])
+
+
+define_operators(Array, _operator, in_place=False)  # so that `+=` in a definition never writes to an argument
 
 
 def new(node: Node, order: Order | None = None, scalar: bool = False) -> Array:

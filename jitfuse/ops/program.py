@@ -157,7 +157,7 @@ class Program:
         return node
 
     def input(self, slot: int, array: np.ndarray) -> CallersStorage:
-        frozen = {"frozen": True} if _runtime.frozen_owner(array) is not None else {}
+        frozen: dict[str, Any] = {"frozen": True} if _runtime.frozen_owner(array) is not None else {}
         strides = tuple(0 if n == 1 else s // array.itemsize for n, s in zip(array.shape, array.strides))
         node = self.graph.add("input", (), array.shape, array.dtype, slot=slot, strides=strides, **frozen)
         self._known[node] = array
@@ -175,6 +175,13 @@ class Program:
     def commit(self) -> None:
         for storage in self.inputs.values():
             storage.commit()
+
+    def close(self) -> None:
+        """Lets go of the caller's arrays now, and not when this object's cycles are collected."""
+        self._known.clear()
+        for storage in self.inputs.values():
+            del storage.array
+        self.inputs.clear()
 
     def before_fallible(self) -> None:
         """Call this before reading the operands of a node that can raise: earlier writes must have happened by then."""
@@ -209,7 +216,7 @@ class Program:
         return True
 
     def static(self, node: Node) -> np.ndarray:
-        """The node's value, for deciding a shape. The numbers and small integer arrays that it comes from are pinned."""
+        """The node's value, for deciding a shape. The numbers and small integer arrays behind it are pinned."""
         inputs = self.depends_on(node)
         for source in inputs:
             if source["slot"] in self.inputs and (source.dtype.kind not in ("iu" if source.shape else "iub") or source.size > _LARGEST_PINNED_ARRAY):

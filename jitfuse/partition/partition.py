@@ -150,7 +150,7 @@ class _Partitioner:
             return None
         site, depth = here[0]
         each_once = sorted(map(str, site.loops)) == sorted(str(i) for i in site.index if i != 0)
-        if not each_once or site.executions != node.size or site.loops != group.loops[: len(site.loops)]:
+        if not each_once or site.executions != node.size or any(a != b for a, b in zip(site.loops, group.loops)):
             return None
         if self.legality.objection(node, group, site, depth) or self.profit.objection(node, [site]):
             return None

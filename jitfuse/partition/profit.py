@@ -67,7 +67,7 @@ class Profit:
             if alone and cost * _size(node) > _SMALL_WORK:
                 return "its few results need all threads, which must finish before any is used"
         if cost > 2 and executions * (cost - 1) > _size(node) * (cost + _STORING) + _ONE_MORE_STEP:
-            return f"each item would be computed {executions / _size(node):.3g} times"
+            return f"each item would be computed {executions / _size(node):,.1f} times"
         return None
 
     def shares_work(self, node: Node, sources: int, turns: float) -> bool:

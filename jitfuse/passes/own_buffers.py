@@ -15,7 +15,7 @@ def _can_own(node: Node) -> bool:
 
 
 def _last_reads(graph: Graph) -> dict[Node, int]:
-    last = {}
+    last: dict[Node, int] = {}
     for position, node in enumerate(graph):
         if node.kind not in ("reindex", "after"):
             last.update((operand.viewed, position) for operand in node.operands)
@@ -24,7 +24,7 @@ def _last_reads(graph: Graph) -> dict[Node, int]:
 
 def own_buffers(graph: Graph) -> Graph:
     last_read = _last_reads(graph)
-    followers = {node: [] for node in graph if node.is_effect}  # type: dict[Node, list[Node]]
+    followers: dict[Node, list[Node]] = {node: [] for node in graph if node.is_effect}
     for node in graph:
         if node.kind == "after":
             followers[node.operands[1]].append(node.operands[0])

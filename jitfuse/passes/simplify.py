@@ -4,7 +4,6 @@ import math
 
 import numpy as np
 
-from jitfuse.codegen import index as ix
 from jitfuse.graph.evaluate import evaluate_node
 from jitfuse.graph.graph import Graph
 from jitfuse.graph.node import Node
@@ -26,28 +25,7 @@ def _folded(graph: Graph, node: Node, operands: list[Node]) -> Node | None:
     return None
 
 
-def _one_piece(graph: Graph, node: Node, source: Node) -> Node | None:
-    """A view that lies inside one piece of a concatenation is a view of that piece."""
-    axis, start = source["axis"], 0
-    low, high = ix.bounds(node["map"][axis])
-    for piece in source.operands:
-        # Not a piece that shows memory: that may have been overwritten since.
-        if start <= low and high < start + piece.shape[axis] and piece.viewed.kind in _COMPUTED:
-            mapping = [index - start if i == axis else index for i, index in enumerate(node["map"])]
-            view = graph.reindex(piece, node.shape, mapping)
-            return (
-                view.kind == "reindex"
-                and view.viewed.kind == "concatenate"
-                and _one_piece(graph, view, view.viewed)
-                or view
-            )
-        start += piece.shape[axis]
-    return None
-
-
 def _cheaper(graph: Graph, node: Node, operands: list[Node]) -> Node | None:
-    if node.kind == "reindex" and operands[0].kind == "concatenate" and node.size:
-        return _one_piece(graph, node, operands[0])
     if node.kind != "elementwise":
         return None
     if node.op == "copy" and "order" not in node.attrs and operands[0].viewed.kind in _COMPUTED | {"constant"}:

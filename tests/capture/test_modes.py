@@ -25,7 +25,7 @@ def test_a_branch_on_large_data_runs_as_compiled_segments():
     assert_same(f.__wrapped__(-x), f(-x), ulps=4)
     assert jitfuse.stats() == before
     report = jitfuse.explain(f, x).to_dict()
-    assert [step["kind"] for step in report["steps"]] == ["loop", "loop"]
+    assert [step["ops"] for step in report["steps"]] == [["multiply", "sum"], ["greater"], ["multiply", "exp", "add"]]
     assert "a branch needs the value" in report["reasons"][0] and "test_modes.py:" in report["reasons"][0]
 
 
