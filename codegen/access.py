@@ -10,6 +10,7 @@ from jitfuse.codegen.loops import Load, Store
 Access = TypeVar("Access", Load, Store)
 
 WIDEST_SHUFFLED_STRIDE = 4
+_SHUFFLE_BYTES = 16
 
 
 def load(first: Pointer, stride: int, lanes: int) -> Vec:
@@ -35,32 +36,64 @@ def store(first: Pointer, stride: int, value: Vec, streaming: bool) -> None:
             first.at(stride * lane).store(value.lane(lane))
 
 
-def interleaved(accesses: Iterable[Access], var: ix.Var) -> list[list[Access]]:
-    """The sets of accesses, such as those of a pixel's channels, that together cover consecutive items, in order."""
-    families: dict[tuple[object, ...], dict[int, Access]] = {}
+def _run_length(stride: int, itemsize: int, lanes: int) -> int:
+    """How many neighbouring accesses at this stride are done together, or 0."""
+    if 1 < stride <= WIDEST_SHUFFLED_STRIDE:
+        return stride
+    side = _SHUFFLE_BYTES // itemsize
+    return side if abs(stride) >= side and lanes % side == 0 else 0
+
+
+def neighbours(accesses: Iterable[Access], var: ix.Var, lanes: int) -> list[list[Access]]:
+    """The sets of accesses to consecutive items, in order: a pixel's channels, or some columns of a transposed tile."""
+    families: dict[tuple[int, object, object], dict[int, Access]] = {}
     for access in accesses:
         stride = ix.stride(access.address, var)
-        if isinstance(stride, int) and 1 < stride <= WIDEST_SHUFFLED_STRIDE and not access.buffer.scratch:
-            key = (stride, access.buffer, ix.terms_of(access.address))
+        if isinstance(stride, int) and abs(stride) > 1 and not access.buffer.scratch:
+            key = (_run_length(stride, access.buffer.dtype.itemsize, lanes), access.buffer, ix.terms_of(access.address))
             families.setdefault(key, {})[ix.offset_of(access.address)] = access
     sets = []
-    for family in families.values():
-        for offset in sorted(family):
-            if offset in family:
-                run = range(offset, offset + ix.offset_of(ix.stride(family[offset].address, var) or 0))
-                if all(at in family for at in run):
-                    sets.append([family.pop(at) for at in run])
+    for (length, _, _), family in families.items():
+        for offset in sorted(family) if length else ():
+            if all(at in family for at in range(offset, offset + length)):
+                sets.append([family.pop(at) for at in range(offset, offset + length)])
     return sets
 
 
-def load_channels(first: Pointer, channels: int, lanes: int) -> list[Vec]:
-    block = first.load(channels * lanes)
-    return [block.shuffle(range(channel, block.lanes, channels)) for channel in range(channels)]
+def _joined(pieces: Sequence[Vec]) -> Vec:
+    """End to end, and padded if their number is no power of two."""
+    while len(pieces) > 1:
+        pieces = [a.shuffle(range(2 * a.lanes), b) for a, b in zip(pieces[::2], [*pieces[1::2], pieces[-1]])]
+    return pieces[0]
 
 
-def store_channels(first: Pointer, channels: Sequence[Vec]) -> None:
-    lanes, pieces = channels[0].lanes, list(channels)
-    while len(pieces) > 2:
-        pairs = zip(pieces[::2], [*pieces[1::2], pieces[-1]])
-        pieces = [a.shuffle(range(2 * a.lanes), b) for a, b in pairs]
-    first.store(pieces[0].shuffle([c * lanes + lane for lane in range(lanes) for c in range(len(channels))], pieces[1]))
+def _transposed(rows: list[Vec]) -> list[Vec]:
+    """Transposes each square of n rows by n lanes. These shuffles stay inside 16 bytes, which is cheap everywhere."""
+    side, half = len(rows), len(rows) // 2
+    lanes = rows[0].lanes
+    low = [start + k // 2 + lanes * (k % 2) for start in range(0, lanes, side) for k in range(side)]
+    for _ in range(side.bit_length() - 1):
+        rows = [a.shuffle([pick + shift for pick in low], b) for a, b in zip(rows, rows[half:]) for shift in (0, half)]
+    return rows
+
+
+def load_neighbours(first: Pointer, stride: int, count: int, lanes: int) -> list[Vec]:
+    if stride == count and count <= WIDEST_SHUFFLED_STRIDE:
+        block = first.load(count * lanes)
+        return [block.shuffle(range(channel, block.lanes, count)) for channel in range(count)]
+    rows = [_joined([first.at(stride * lane).load(count) for lane in range(k, lanes, count)]) for k in range(count)]
+    return _transposed([row if row.lanes == lanes else row.shuffle(range(lanes)) for row in rows])
+
+
+def store_neighbours(first: Pointer, stride: int, values: list[Vec]) -> None:
+    count, lanes = len(values), values[0].lanes
+    if stride == count and count <= WIDEST_SHUFFLED_STRIDE:
+        half = (count + 1) // 2
+        a, b = _joined(values[:half]), _joined([*values[half:], values[-1]][:half])
+        first.store(a.shuffle([channel * lanes + lane for lane in range(lanes) for channel in range(count)], b))
+        return
+    rows = _transposed(values)
+    for lane in range(lanes):
+        first.at(stride * lane).store(
+            rows[lane % count].shuffle(range(lane - lane % count, lane - lane % count + count))
+        )

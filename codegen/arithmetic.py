@@ -6,7 +6,7 @@ from collections.abc import Callable
 import numpy as np
 
 from jitfuse.codegen import maths
-from jitfuse.codegen.builder import F32, F64, I32, U64, Vec, aligned, intrinsic, is_real, where
+from jitfuse.codegen.builder import F32, F64, I32, I64, U64, Vec, aligned, intrinsic, is_real, where
 from jitfuse.codegen.casts import cast
 
 
@@ -24,30 +24,56 @@ def _extreme(beats: Callable[[Vec, Vec], Vec]) -> Callable[[Vec, Vec], Vec]:
     return choose
 
 
-def _truncated_division(a: Vec, b: Vec) -> tuple[Vec, Vec]:
-    """C's quotient and remainder, but both are 0 for a divisor of 0, and the quotient wraps for -1."""
-    signed = a.dtype.kind == "i"
-    if b.constant is not None and b.constant not in (0, -1):
-        quotient = a / b
-        return quotient, a - quotient * b
-    awkward = b.eq(0) | b.eq(-1) if signed else b.eq(0)
-    divisor = where(awkward, 1, b)
-    if a.dtype.itemsize <= 2 or a.dtype == I32:  # exact, and there is no vector division of integers
-        real = F32 if a.dtype.itemsize <= 2 else F64
-        quotient = (a.to(real) / divisor.to(real)).to(I32).to(a.dtype)
-    else:
-        quotient = a / divisor
-    return where(awkward, a * b, quotient), a - quotient * divisor
+def _by_processor(a: Vec, b: Vec) -> Vec:
+    """The floored quotient, a lane at a time."""
+    awkward = b.eq(0) | b.eq(-1) if a.dtype.kind == "i" else b.eq(0)
+    divisor = b if b.constant not in (None, 0, -1) else where(awkward, 1, b)
+    quotient = a / divisor
+    rest = a - quotient * divisor
+    return where(
+        awkward, a * b, quotient - (rest.ne(0) & ((rest ^ b) < 0) if a.dtype.kind == "i" else b.ne(b)).to(a.dtype)
+    )
 
 
-def _floored_division(a: Vec, b: Vec) -> tuple[Vec, Vec]:
+def _through_floats(a: Vec, b: Vec, real: np.dtype) -> Vec:
+    """The floored quotient of a dividend of at most 20 bits in float32, or 49 in float64.
+
+    Half a unit more keeps it far enough from every integer that no rounding matters, so a divisor that is the same
+    in every lane is inverted once. Adding `shift` moves an integer between a float's value and its low bits.
+    """
+    word = I32 if real == F32 else I64
+    shift = a.fn.const(1.5 * 2.0 ** np.finfo(real).nmant, real)
+    dividend = (a.to(word) + shift.bits(word)).bits(real) - shift if a.dtype.itemsize == 8 else a.to(real)
+    divisor = b.to(real)
+    dividend = dividend + where(divisor < 0, divisor.like(-0.5), 0.5)
+    divisor = where(divisor.eq(0), np.inf, divisor)
+    quotient = dividend * (1.0 / divisor) if b.lanes == 1 else dividend / divisor
+    return ((intrinsic("floor", quotient) + shift).bits(word) - shift.bits(word)).to(a.dtype)
+
+
+def _floor_divide(a: Vec, b: Vec) -> Vec:
+    """0 for a divisor of 0. Vectors have no division of integers."""
     if b.constant is not None and b.constant > 0 and int(b.constant).bit_count() == 1:
-        return a >> (int(b.constant).bit_length() - 1), a & (int(b.constant) - 1)
-    quotient, rest = _truncated_division(a, b)
-    if a.dtype.kind == "u":
-        return quotient, rest
-    overshot = rest.ne(0) & ((rest ^ b) < 0)
-    return quotient - overshot.to(a.dtype), where(overshot, rest + b, rest)
+        return a >> (int(b.constant).bit_length() - 1)
+    if a.lanes == b.lanes == 1 or (b.constant is not None and a.dtype.itemsize < 8):
+        return _by_processor(a, b)  # by a constant, LLVM multiplies
+    if a.dtype.itemsize < 8:
+        return _through_floats(a, b, F32 if a.dtype.itemsize <= 2 else F64)
+    quotient = a.fn.variable(_through_floats(a, b, F64))
+    with a.fn.when(((a + (1 << 49) * (a.dtype.kind == "i")).bits(U64) >> 50).ne(0).any(), rare=True):
+        quotient.set(_by_processor(a, b))
+    return quotient.value
+
+
+def _remainder(a: Vec, b: Vec) -> Vec:
+    if b.constant is not None and b.constant > 0 and int(b.constant).bit_count() == 1:
+        return a & (int(b.constant) - 1)
+    return where(b.eq(0), 0, a - _floor_divide(a, b) * b)
+
+
+def _fmod(a: Vec, b: Vec) -> Vec:
+    rest = _remainder(a, b)
+    return where(rest.ne(0) & ((a ^ b) < 0), rest - b, rest) if a.dtype.kind == "i" else rest
 
 
 def _unsigned(x: Vec) -> Vec:
@@ -75,28 +101,10 @@ def _integer_power(a: Vec, n: Vec) -> Vec:
 def _gcd(a: Vec, b: Vec) -> Vec:
     x, y = (a.fn.variable(_unsigned(abs(v))) for v in aligned(a, b))
     with a.fn.loop(0, 12 * a.dtype.itemsize), a.fn.when(y.value.ne(0).any()):  # Euclid takes 1.44 steps a bit
-        rest = _truncated_division(x.value, y.value)[1]
+        rest = _remainder(x.value, y.value)
         x.set(where(y.value.ne(0), y.value, x.value))
         y.set(rest)
     return x.value.bits(a.dtype)
-
-
-def _high_product(a: Vec, b: Vec) -> Vec:
-    """The upper half of the product of two uint64, from 32-bit products, which vectors have."""
-    (a0, a1), (b0, b1) = ((v & 0xFFFFFFFF, v >> 32) for v in (a, b))
-    middle = a1 * b0 + ((a0 * b0) >> 32)
-    return a1 * b1 + (middle >> 32) + ((a0 * b1 + (middle & 0xFFFFFFFF)) >> 32)
-
-
-def _division_magic(divisor: Vec) -> Vec:
-    """floor((2**64 - 1) / divisor), with which `divide_by_magic` needs no division. A divisor of 0 counts as 1."""
-    return divisor.like(-1) / where(divisor.eq(0), 1, divisor)
-
-
-def _divide_by_magic(a: Vec, divisor: Vec, magic: Vec) -> Vec:
-    assert a.dtype == U64
-    estimate = _high_product(a, magic)  # right, or one too small
-    return estimate + (a - estimate * divisor >= divisor).to(U64)
 
 
 _BY_NAME: dict[str, Callable[..., Vec]] = {
@@ -108,15 +116,13 @@ _BY_NAME: dict[str, Callable[..., Vec]] = {
     "maximum": _extreme(operator.gt), "minimum": _extreme(operator.lt),
 }  # fmt: skip
 _ON_INTEGERS: dict[str, Callable[..., Vec]] = {
-    "floor_divide": lambda a, b: _floored_division(a, b)[0],
-    "remainder": lambda a, b: _floored_division(a, b)[1],
-    "fmod": lambda a, b: _truncated_division(a, b)[1],
+    "floor_divide": _floor_divide,
+    "remainder": _remainder,
+    "fmod": _fmod,
     "left_shift": lambda a, n: _shift(a, n, left=True),
     "right_shift": lambda a, n: _shift(a, n, left=False),
     "power": _integer_power,
     "gcd": _gcd,
-    "division_magic": _division_magic,
-    "divide_by_magic": _divide_by_magic,
 }
 _INTRINSICS = {"sqrt", "floor", "ceil", "trunc", "rint", "copysign"}
 
@@ -132,10 +138,8 @@ def compute(op: str, dtype: np.dtype, *args: Vec) -> Vec:
         return _BY_NAME[op](*args)
     if op in _INTRINSICS:
         return intrinsic(op, *args)
-    if not is_real(dtype):
-        return _ON_INTEGERS[op](*args)
     fn, flags = args[0].fn, args[0].fn.float_flags
     fn.float_flags = ""  # these functions depend on how each step rounds
-    result = maths.FUNCTIONS[op](*aligned(*args))
+    result = maths.FUNCTIONS[op](*aligned(*args)) if is_real(dtype) else _ON_INTEGERS[op](*args)
     fn.float_flags = flags
     return result

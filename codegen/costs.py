@@ -15,7 +15,7 @@ _COSTS = {
     "maximum": 2,
     "minimum": 2,
 }
-_INTEGER_COSTS = {"floor_divide": 12, "remainder": 12, "fmod": 12, "power": 60, "gcd": 200, "divide_by_magic": 12}
+_INTEGER_COSTS = {"floor_divide": 12, "remainder": 12, "fmod": 12, "power": 60, "gcd": 200}
 
 
 def cost_of(op: str, dtype: np.dtype) -> int:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+import functools
 import operator
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -10,7 +11,7 @@ from dataclasses import dataclass
 from jitfuse.codegen import access, folds
 from jitfuse.codegen import index as ix
 from jitfuse.codegen.arithmetic import compute
-from jitfuse.codegen.builder import I64, U64, Function, Module, Pointer, Vec, intrinsic, pack
+from jitfuse.codegen.builder import I64, U64, Function, Module, Pointer, Vec, intrinsic, pack, where
 from jitfuse.codegen.cpu import Cpu
 from jitfuse.codegen.loops import Body, Buffer, Compute, Constant, Fold, Kernel, Load, Loop, Position, Store, walk
 
@@ -71,6 +72,9 @@ class Scope:
         offset = ix.offset_of(statement.address)
         return self.pointers[statement.buffer].at(self.index(statement.address - offset, first_lane=True)).at(offset)
 
+    def _start(self, statement: Load | Store) -> tuple[Pointer, int]:
+        return self._first(statement), ix.offset_of(self._stride(statement.address) or 0)
+
     def _lane_addresses(self, statement: Load | Store) -> list[Pointer]:
         assert self.vector_var is not None
         addresses = []
@@ -108,7 +112,7 @@ class Scope:
             assert stride or self.lanes == 1, f"every lane stores to {store}"
             access.store(self._first(store), stride or 1, value, store.streaming and self.lanes == self.full_lanes)
 
-    def _channel_sets(self, body: Body) -> dict[Load | Store, list]:
+    def _neighbours(self, body: Body) -> dict[Load | Store, list]:
         if self.vector_var is None or self.lanes == 1:
             return {}
         known = self.values.keys()
@@ -116,12 +120,12 @@ class Scope:
             s for s in body if isinstance(s, Load | Store) and known >= {v.text for v in ix.variables(s.address)}
         ]
         regular = [s for s in regular if self._stride(s.address) is not None]
-        sets: list[list] = access.interleaved([s for s in regular if isinstance(s, Load)], self.vector_var)
-        sets += access.interleaved([s for s in regular if isinstance(s, Store)], self.vector_var)
+        sets: list[list] = access.neighbours([s for s in regular if isinstance(s, Load)], self.vector_var, self.lanes)
+        sets += access.neighbours([s for s in regular if isinstance(s, Store)], self.vector_var, self.lanes)
         return {member: members for members in sets for member in members}
 
     def body(self, body: Body, fold: Callable[[Fold, Vec], Vec] | None = None) -> None:
-        values, channels = self.values, self._channel_sets(body)
+        values, sets = self.values, self._neighbours(body)
         stored: set[Store] = set()
         for statement in body:
             match statement:
@@ -131,20 +135,19 @@ class Scope:
                     values[name] = self.index(index)
                 case Compute(name, dtype, op, args):
                     values[name] = compute(op, dtype, *(values[arg] for arg in args))
-                case Load(name) if statement not in channels:
+                case Load(name) if statement not in sets:
                     values[name] = self._load(statement)
                 case Load(name) if name not in values:
-                    members = channels[statement]
-                    loaded = access.load_channels(self._first(members[0]), len(members), self.lanes)
+                    members = sets[statement]
+                    loaded = access.load_neighbours(*self._start(members[0]), len(members), self.lanes)
                     values.update(zip((member.name for member in members), loaded))
-                case Store() if statement not in channels:
+                case Store() if statement not in sets:
                     self._store(statement)
                 case Store():
                     stored.add(statement)
-                    if stored.issuperset(members := channels[statement]):
-                        access.store_channels(
-                            self._first(members[0]), [values[s.value].spread(self.lanes) for s in members]
-                        )
+                    if stored.issuperset(members := sets[statement]):
+                        vectors = [values[member.value].spread(self.lanes) for member in members]
+                        access.store_neighbours(*self._start(members[0]), vectors)
                 case Fold(name, _, _, value):
                     assert fold is not None
                     values[name] = fold(statement, values[value].spread(self.lanes))
@@ -194,14 +197,19 @@ class LoopEmitter:
 
     def _whole_turns(self, start: Vec, stop: Vec, depth: int, totals: dict[Fold, folds.Accumulator]) -> None:
         sums = [fold for fold, total in totals.items() if total.needs_cascade]
-        if not depth or not sums:
+        searches = self.is_vector and totals and all(total.can_settle for total in totals.values())
+        searches = searches and not any(isinstance(statement, Store) for statement in walk(self.loop.body))
+        if not depth or not (sums or searches):
             with self.fn.loop(start, stop, self.loop.lanes) as turn:
                 self._turn(turn, self.loop.lanes, totals)
             return
         block = self.loop.lanes * CASCADE**depth
         with self.fn.loop(start, stop, block) as first:
+            end = intrinsic("smin", first + block, stop)
+            if searches:
+                end = where(functools.reduce(operator.and_, (total.settled() for total in totals.values())), first, end)
             partial = {fold: folds.Accumulator(self.fn, fold, self.width) for fold in sums}
-            self._whole_turns(first, intrinsic("smin", first + block, stop), depth - 1, totals | partial)
+            self._whole_turns(first, end, depth - 1, totals | partial)
             for fold in sums:
                 totals[fold].add(partial[fold].best.value, first)
 
@@ -220,7 +228,7 @@ class LoopEmitter:
     def _turn(self, turn: Vec, lanes: int, totals: dict[Fold, folds.Accumulator]) -> None:
         def fold(statement: Fold, value: Vec) -> Vec:
             totals[statement].add(value, turn)
-            return totals[statement].best.value
+            return totals[statement].best.value.to(statement.dtype)
 
         vector = {"vector_var": self.loop.var, "lanes": lanes, "full_lanes": self.loop.lanes} if self.is_vector else {}
         scope = self.scope.inner(**vector)

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from jitfuse.codegen.arithmetic import compute
-from jitfuse.codegen.builder import I32, I64, Function, Vec, is_real, where
+from jitfuse.codegen.builder import I32, I64, U8, Function, Vec, is_real, where
 from jitfuse.codegen.index import Var, bounds
 from jitfuse.codegen.loops import Fold
 
@@ -33,8 +33,17 @@ def _padded(value: Vec, lanes: int, filler: Any) -> Vec:
 class Accumulator:
     def __init__(self, fn: Function, fold: Fold, lanes: int) -> None:
         self.fold, self.lanes = fold, lanes
+        self.dtype = U8 if fold.dtype.kind == "b" else fold.dtype  # LLVM carries wide masks round a loop lane by lane
         self.identity = identity(fold.op, fold.dtype)
-        self.best = fn.variable(fn.const(self.identity, fold.dtype, lanes))
+        self.best = fn.variable(fn.const(self.identity, self.dtype, lanes))
+
+    @property
+    def can_settle(self) -> bool:
+        """Whether one item can decide the total, as in `any`."""
+        return self.fold.dtype.kind == "b" and self.fold.op != "bitwise_xor"
+
+    def settled(self) -> Vec:
+        return self.best.value.ne(self.identity).any()
 
     @property
     def needs_cascade(self) -> bool:
@@ -42,7 +51,7 @@ class Accumulator:
 
     def add(self, value: Vec, turn: Vec) -> None:
         """`value` may be narrower than the accumulator, in a loop's tail. `turn` is that of its first lane."""
-        value = _padded(value, self.lanes, self.identity)
+        value = _padded(value.to(self.dtype), self.lanes, self.identity)
         self.best.set(compute(self.fold.op, value.dtype, value, self.best.value))
 
     def total(self, across_lanes: bool) -> Vec:
@@ -51,7 +60,7 @@ class Accumulator:
             half = (value.lanes + 1) // 2
             value = _padded(value, 2 * half, self.identity)
             value = compute(self.fold.op, value.dtype, value.shuffle(range(half)), value.shuffle(range(half, 2 * half)))
-        return value
+        return value.to(self.fold.dtype)
 
 
 class PositionAccumulator(Accumulator):
@@ -68,7 +77,7 @@ class PositionAccumulator(Accumulator):
         return ~(a <= b if self.fold.op == "argmax" else a >= b) & ~b.isnan()
 
     def add(self, value: Vec, turn: Vec) -> None:
-        value = _padded(value, self.lanes, self.identity)
+        value = _padded(value.to(self.dtype), self.lanes, self.identity)
         better = self._beats(value, self.best.value)
         self.best.set(where(better, value, self.best.value))
         self.turn.set(where(better, turn.to(self.counter), self.turn.value))

@@ -16,6 +16,7 @@ from jitfuse.partition.layouts import Layouts
 from jitfuse.partition.partition import partition
 from jitfuse.passes.common_subexpressions import merge_common_subexpressions
 from jitfuse.passes.dead_code import remove_dead_code
+from jitfuse.passes.delay_checks import delay_checks
 from jitfuse.passes.expand_contractions import expand_contractions
 from jitfuse.passes.frozen_work import hoist_frozen_work
 from jitfuse.passes.gather_convolutions import gather_convolutions
@@ -41,7 +42,7 @@ def compile_graph(graph: Graph, options: Options) -> Plan:
     if options.enabled("gemm"):
         graph = hoist_frozen_work(select_gemm(split_depth(graph)))
     graph = relabel_outputs(expand_contractions(graph))
-    graph = remove_dead_code(own_buffers(remove_dead_code(graph)))
+    graph = remove_dead_code(own_buffers(delay_checks(remove_dead_code(graph))))
     graph = final_layouts(graph)
     verify(graph)
     parts = partition(graph, options)

@@ -52,7 +52,9 @@ def assemble(graph: Graph, partition: Partition, steps: list[Step], as_returned:
         for memory in lifetimes
         if isinstance(memory, Fixed) or (isinstance(memory, Node) and memory.kind == "constant")
     }
-    places: dict[Any, tuple[int, int]] = {memory: (number, 0) for number, memory in enumerate([*inputs, *results, *constants])}
+    places: dict[Any, tuple[int, int]] = {
+        memory: (number, 0) for number, memory in enumerate([*inputs, *results, *constants])
+    }
     offsets, arena_bytes = lay_out({memory: life for memory, life in lifetimes.items() if memory not in places})
     places |= {memory: (len(places), offset) for memory, offset in offsets.items()}
 

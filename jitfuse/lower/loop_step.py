@@ -21,6 +21,7 @@ from jitfuse.lower.schedule import schedule
 from jitfuse.lower.sinks import Sink
 from jitfuse.lower.steps import Memory, Step, Window, Workspace
 from jitfuse.lower.terms import Terms
+from jitfuse.lower.tiling import jam_rows, tile
 from jitfuse.partition.group import Group
 from jitfuse.partition.layouts import Layouts
 from jitfuse.target import machine
@@ -42,7 +43,10 @@ def _phases(group: Group, expressions: Expressions, reducer: Reducer) -> list[li
     sinks = [sink for root in reversed(group.roots) for sink in expressions.sinks(root)]
     reduced = {expressions.buffers[expressions.layouts.memory[root.node]] for root in group.roots if root.accumulates}
     sinks = nests.merge_loops(terms, nests.divide_loops(terms, sinks))
+    if all(root.node.kind not in ("scatter", "scan") for root in group.roots):
+        sinks = jam_rows(terms, sinks)
     sinks = nests.unroll_short_loops(terms, sinks)
+    sinks = tile(terms, sinks)
     sinks = reducer.lower(sinks, lambda sink: sink.buffer in reduced)
     sinks = [piece for sink in sinks for piece in _peel_scan(terms, sink)]
     sinks = nests.EdgeSplitter(terms, sinks).split(sinks)
@@ -95,7 +99,7 @@ def lower_loop(group: Group, layouts: Layouts, options: Options) -> Step:
         body, cost = vectorise.vectorise(body, cpu)
         in_place = any(root.node.kind in WRITES for root in group.roots)
         body = vectorise.share(body, in_place) if cost >= _WORTH_THREADS else body
-        bodies[number], work = vectorise.stream(body, streamed, cpu), work + cost
+        bodies[number], work = vectorise.stream(body, streamed), work + cost
 
     starts = _starts(bodies)
     buffers = {old: Buffer(f"a{number}", old.dtype) for number, old in enumerate(starts)}

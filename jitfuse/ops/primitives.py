@@ -122,7 +122,7 @@ def check_range(x: Array, low: int, high: int, error: type[Exception], message: 
     if varies:
         program.before_fallible()
     for op in ends:
-        end = cast(reduce(op, x, range(x.ndim)), np.int64).reindexed((), [0] * x.ndim).node
+        end = cast(reduce(op, x, range(x.ndim)), np.int64).viewed((), [0] * x.ndim).node
         if not low <= (value := program.peek(end)) <= high:
             raise error(message.format(value))
         if varies:

@@ -1,0 +1,101 @@
+"""Changes the order of a nest's turns, so that what it loads is used again while it is near."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+from jitfuse.codegen import index as ix
+from jitfuse.lower import sinks as nests
+from jitfuse.lower.sinks import Chunked, Sink
+from jitfuse.lower.terms import Terms, reachable
+from jitfuse.partition.sites import Short
+
+_LEAST_SIDE = 16
+_TILE_BYTES = 1024  # of a side: long enough for the prefetchers, short enough for the second cache
+_LIGHT_WORK = 12  # instructions an item, beside which the transposing itself counts
+_ROWS_AT_ONCE = 8
+_LONG_FOLD = 48
+
+
+def _crossing(sinks: list[Sink]) -> tuple[ix.Var, int] | None:
+    """An outer loop along which some array is contiguous that the innermost loop strides over, and its item size."""
+    *outer, inner = sinks[0].loops
+    for term in nests.terms_with(sinks, inner):
+        step = ix.stride(term.index, inner) if term.op == "load" else None
+        if isinstance(step, int) and abs(step) >= _LEAST_SIDE:
+            for var in outer:
+                if ix.stride(term.index, var) in (1, -1) and var.high >= _LEAST_SIDE - 1:
+                    return var, term.dtype.itemsize
+    return None
+
+
+def _chunked(terms: Terms, sinks: list[Sink], var: ix.Var, turns: int) -> tuple[list[Sink], ix.Var]:
+    chunk = ix.Var(f"{var}s", -(-var.extent // turns))
+    stretch = Chunked(f"{var}c", var.extent, chunk)
+    return nests.changed(terms, sinks, {var: stretch.index}, {var: [stretch]}), chunk
+
+
+def tile(terms: Terms, sinks: list[Sink]) -> list[Sink]:
+    """For a nest that reads across the direction in which it writes, as a transpose does."""
+    loops = sinks[0].loops
+    every_term = list(reachable(need for sink in sinks for need in sink.needs))
+    plain = all(sink.loops == loops and not sink.ordered for sink in sinks) and not any(
+        t.op in ("fold", "choice") for t in every_term
+    )
+    if (
+        not plain
+        or len(loops) < 2
+        or not all(isinstance(var.extent, int) for var in loops)
+        or loops[-1].extent < _LEAST_SIDE
+    ):
+        return sinks
+    if not (found := _crossing(sinks)):
+        return sinks
+    (across, itemsize), inner = found, loops[-1]
+    others = [var for var in loops if var not in (across, inner)]
+
+    # Several rows at once let whole vectors be loaded, and transposed in registers.
+    rows = max(_ROWS_AT_ONCE, 16 // itemsize) if sum(term.cost for term in every_term) <= _LIGHT_WORK else 1
+    block, whole = ix.Var(f"{across}b", across.extent // rows), across.extent // rows * rows
+    blocks = [
+        s
+        for row in range(rows)
+        for s in nests.changed(terms, sinks, {across: block.index * rows + row}, {across: [block]})
+    ]
+    blocks, down = _chunked(terms, blocks, block, max(_TILE_BYTES // itemsize // rows, 1))
+    blocks, along = _chunked(terms, blocks, inner, min(_TILE_BYTES // itemsize, 128))
+    tiled = (*others, down, along, blocks[0].loops[loops.index(across)], blocks[0].loops[-1])
+    rest = nests.piece_of(terms, sinks, across, whole, across.extent) if whole < across.extent else []
+    if loops[0] != across:  # the rest must not share its outer loops with the tiles, which come in another order
+        copies = {var: ix.Var(f"{var}r", var.extent) for var in others}
+        rest = nests.changed(terms, rest, {v: c.index for v, c in copies.items()}, {v: [c] for v, c in copies.items()})
+    return [*(replace(sink, loops=tiled) for sink in blocks), *rest]
+
+
+def _shares_across_rows(sinks: list[Sink], row: ix.Var) -> bool:
+    """Whether each turn of `row` loads, or adds to, the same long vector as the last."""
+    if any(row in sink.ordered and sink.loops[-1] not in sink.ordered for sink in sinks):
+        return sinks[0].loops[-1].high >= _LEAST_SIDE - 1
+    folds = [term for term in nests.terms_with(sinks, row) if term.op == "fold" and term.data[1].high >= _LONG_FOLD]
+    shared = (
+        term for fold in folds for term in reachable(fold.args) if term.op == "load" and term.free == {fold.data[1]}
+    )
+    return sinks[0].loops[-1] == row and any(True for _ in shared)
+
+
+def jam_rows(terms: Terms, sinks: list[Sink]) -> list[Sink]:
+    """Light work on several rows at once, so that what they share is loaded or stored once for all of them."""
+    loops = sinks[0].loops
+    if any(sink.loops != loops or sink.previous is not None or sink.op.startswith("arg") for sink in sinks):
+        return sinks
+    every_term = list(reachable(need for sink in sinks for need in sink.needs))
+    per_item = [term for term in every_term if len(term.free) > 1]
+    if any(isinstance(var, Short) for var in loops) or sum(term.cost for term in per_item) > _LIGHT_WORK:
+        return sinks
+    for row in loops[-2:]:
+        rows = next((n for n in (4, 5, 3, 2) if isinstance(row.extent, int) and row.extent % n == 0), 0)
+        if rows and row.extent >= _LEAST_SIDE * rows and _shares_across_rows(sinks, row):
+            block, within = ix.Var(f"{row}b", row.extent // rows), Short(f"{row}w", rows)
+            sinks = nests.changed(terms, sinks, {row: block.index * rows + within.index}, {row: [block, within]})
+            return [replace(sink, loops=(*(var for var in sink.loops if var != within), within)) for sink in sinks]
+    return sinks

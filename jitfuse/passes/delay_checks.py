@@ -1,0 +1,21 @@
+from jitfuse.graph.graph import Graph
+from jitfuse.graph.node import Node
+
+
+def delay_checks(graph: Graph) -> Graph:
+    """Moves each check down to the next effect. What it tests can then be found in the loop that uses the indices.
+
+    That loop is safe before the check, because every index is clamped.
+    """
+    result = Graph()
+    waiting: list[Node] = []
+    for node in [*graph, None]:
+        if node and node.kind == "check":
+            waiting.append(node)
+            continue
+        while waiting and (node is None or node.is_effect):
+            result.insert(waiting.pop(0))
+        if node:
+            result.insert(node)
+    result.outputs = graph.outputs
+    return result
