@@ -4,6 +4,9 @@ import functools
 from dataclasses import dataclass
 
 
+CACHE_LINE = 64
+
+
 @dataclass(frozen=True)
 class Cpu:
     triple: str

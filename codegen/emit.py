@@ -12,8 +12,21 @@ from jitfuse.codegen import access, folds
 from jitfuse.codegen import index as ix
 from jitfuse.codegen.arithmetic import compute
 from jitfuse.codegen.builder import I64, U64, Function, Module, Pointer, Vec, intrinsic, pack, where
-from jitfuse.codegen.cpu import Cpu
-from jitfuse.codegen.loops import Body, Buffer, Compute, Constant, Fold, Kernel, Load, Loop, Position, Store, walk
+from jitfuse.codegen.cpu import CACHE_LINE, Cpu
+from jitfuse.codegen.loops import (
+    Body,
+    Buffer,
+    Compute,
+    Constant,
+    Fold,
+    Kernel,
+    Load,
+    Loop,
+    Position,
+    Prefetch,
+    Store,
+    walk,
+)
 
 # A float sum adds this many terms in a row, then this many of those sums, and so on, as NumPy's pairwise sum would.
 CASCADE = 32
@@ -68,7 +81,7 @@ class Scope:
         varying = any(self.values[var.text].lanes > 1 for var in ix.variables(address) if var.text in self.values)
         return None if varying else ix.stride(address, self.vector_var)
 
-    def _first(self, statement: Load | Store) -> Pointer:
+    def _first(self, statement: Load | Store | Prefetch) -> Pointer:
         offset = ix.offset_of(statement.address)
         return self.pointers[statement.buffer].at(self.index(statement.address - offset, first_lane=True)).at(offset)
 
@@ -151,6 +164,9 @@ class Scope:
                 case Fold(name, _, _, value):
                     assert fold is not None
                     values[name] = fold(statement, values[value].spread(self.lanes))
+                case Prefetch(buffer):
+                    for item in range(0, self.lanes, CACHE_LINE // buffer.dtype.itemsize):
+                        self._first(statement).at(item).prefetch()
                 case Loop():
                     LoopEmitter(self, statement).emit()
 

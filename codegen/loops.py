@@ -96,6 +96,17 @@ class Store:
 
 
 @dataclass(frozen=True)
+class Prefetch:
+    """A hint that items are loaded soon. They need not exist."""
+
+    buffer: Buffer
+    address: Index
+
+    def __str__(self) -> str:
+        return f"prefetch {self.buffer.name}[{self.address}]"
+
+
+@dataclass(frozen=True)
 class Loop:
     var: Var
     body: Body
@@ -113,7 +124,7 @@ class Loop:
         return f"for {self.var} in {self.var.extent}{''.join(notes)}:\n{_indented(self.body)}"
 
 
-Statement: TypeAlias = Constant | Position | Load | Compute | Fold | Store | Loop
+Statement: TypeAlias = Constant | Position | Load | Compute | Fold | Store | Prefetch | Loop
 Body: TypeAlias = tuple[Statement, ...]
 
 

@@ -17,6 +17,7 @@ from jitfuse.codegen.loops import (
     Load,
     Loop,
     Position,
+    Prefetch,
     Statement,
     Store,
     walk,
@@ -25,7 +26,6 @@ from jitfuse.codegen.loops import (
 _MOST_LANES = 64
 _LARGEST_SCRATCH_OF_VECTORS = 128
 _TURNS_ENOUGH_TO_SHARE = 16
-_LONG_ROW, _CACHE_LINE = 8192, 64
 _ASSUMED_SIZE = 4096  # of a symbolic extent
 
 
@@ -53,7 +53,7 @@ def _varying(loop: Loop) -> tuple[set[str], list[Statement]]:
 
 
 def _itemsize(statement: Statement) -> int:
-    assert not isinstance(statement, Loop)
+    assert not isinstance(statement, Loop | Prefetch)
     return (statement.buffer if isinstance(statement, Store) else statement).dtype.itemsize
 
 
@@ -163,22 +163,3 @@ def share(body: Body, in_place: bool) -> Body:
         return body
     shared = {id(loop): _shared(loop) for loop in storing}
     return tuple(shared.get(id(statement), statement) for statement in body)
-
-
-def stream(body: Body, buffers: set[str], vector: Loop | None = None) -> Body:
-    """Marks the stores to these aligned buffers that write whole cache lines."""
-
-    def marked(statement: Statement) -> Statement:
-        if isinstance(statement, Loop):
-            inner = stream(statement.body, buffers, statement if statement.lanes > 1 else None)
-            return dataclasses.replace(statement, body=inner)
-        if not isinstance(statement, Store) or not vector or statement.buffer.name not in buffers:
-            return statement
-        rest = statement.address - vector.var.index
-        steps = [vector.lanes, ix.offset_of(rest), *(coefficient for _, coefficient in ix.terms_of(rest))]
-        aligned = all(step * statement.buffer.dtype.itemsize % _CACHE_LINE == 0 for step in steps)
-        # A line that is written partly past the caches and partly through them is very slow.
-        aligned &= vector.var.extent % vector.lanes == 0 or _turns(vector) >= _LONG_ROW
-        return dataclasses.replace(statement, streaming=aligned and vector.var not in ix.variables(rest))
-
-    return tuple(map(marked, body))

@@ -57,7 +57,6 @@ _STATIC = (
     classmethod,
     property,
     types.MemberDescriptorType,
-    _runtime.Dispatcher,
     type(vars(Source)["line"]),
 )
 
@@ -71,7 +70,7 @@ def _is_numpys(value: Any) -> bool:
     if kind is types.FunctionType and values.package_of(value) not in ("numpy", "scipy"):
         return value in DEFINITIONS
     if kind is not types.FunctionType and kind is not types.BuiltinFunctionType:
-        if values.package_of(kind) not in ("numpy", "scipy") or kind.__hash__ is not object.__hash__:
+        if values.package_of(kind) not in ("numpy", "scipy", "uarray") or kind.__hash__ is not object.__hash__:
             return False
     return (
         is_pure(value)
@@ -168,8 +167,11 @@ class Membrane(Exits):
         self, value: Any, slot: int | None = None, role: Role = _other, depth: int = 0, argument: bool = False
     ) -> Any:
         kind, trace = type(value), self.trace
-        if trace.finished or kind is Tracer or kind is Number or kind in PROXIES:
+        if trace.finished:
             return value
+        if kind is Tracer or kind is Number or kind in PROXIES:
+            owner = handler_of(value).trace if kind in PROXIES else value._trace
+            return value if owner is trace else self.wrap(owner.membrane.unwrap(value), slot, role)
         trace.ledger.crossings += 1
         if slot is not None and not trace.still_planning():
             slot = None
@@ -364,4 +366,6 @@ class Membrane(Exits):
                 return handler.snapshot()
             if isinstance(handler, objects.Class) and values.is_plain_class(handler.real):
                 return handler.real
+        if isinstance(value, np.ndarray):  # traced code could change it unseen
+            self.trace.go_eager("an array that was reached in a way that cannot be traced")
         raise Unsupported(f"a NumPy call on a {shadows.real_type(value).__name__}")

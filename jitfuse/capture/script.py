@@ -41,21 +41,27 @@ class Script:
     def constant(self, value: Any, name: str = "") -> int:
         return self.read("constant", (), value, name)
 
-    def test(self, op: str, slots: Iterable[int], constant: Any = None) -> bool:
-        """Whether the test is new. Within one call, a slot passes only one test of a kind, but for ranges."""
+    def test(self, op: str, slots: Iterable[int], constant: Any = None) -> None:
+        """Within one call, a slot passes only one test of a kind, but for ranges."""
         slots = tuple(slots)
         key = (op, slots, constant if op == "between" else None)
         if key in self._done:
-            return False
+            return
         self._done[key] = -1
+        if op in ("length", "keys", "content", "between"):
+            self._loose[len(self.instructions)] = None
+        elif (
+            op == "equal"
+            and isinstance(constant, np.generic | int | float | complex | str)
+            and type(constant) is not bool
+        ):
+            self._loose[len(self.instructions)] = ("type", slots, type(constant))
         self.instructions.append((op, slots, constant))
-        return True
 
     def pin(self, slot: int, value: Any) -> None:
-        """Tests a number or an array by value. Only a plan needs that, so `loosened` leaves it out."""
+        """Tests a number or an array by value."""
         is_array = isinstance(value, np.ndarray)
-        if self.test("content" if is_array else "equal", [slot], value.tobytes() if is_array else value):
-            self._loose[len(self.instructions) - 1] = None if is_array else ("type", (slot,), type(value))
+        self.test("content" if is_array else "equal", [slot], value.tobytes() if is_array else value)
 
     def array(self, slot: int, value: np.ndarray | np.generic) -> None:
         if isinstance(value, np.ndarray):
@@ -66,5 +72,5 @@ class Script:
             self.test("type", [slot], type(value))
 
     def loosened(self) -> tuple[Instruction, ...]:
-        """Guards that tell kinds of call apart, for an entry under which Python runs again."""
+        """Guards that tell kinds of call apart, for an entry under which Python runs again. Values do not count."""
         return tuple(filter(None, (self._loose.get(n, instruction) for n, instruction in enumerate(self.instructions))))

@@ -10,10 +10,10 @@ import numpy as np
 
 from jitfuse.base import counters
 from jitfuse.base.options import Options
-from jitfuse.codegen import cache, emit, vectorise
+from jitfuse.codegen import cache, emit, hints, vectorise
 from jitfuse.codegen import index as ix
-from jitfuse.codegen.loops import Body, Buffer, Kernel, Load, Loop, Store, is_threaded, walk
-from jitfuse.graph.node import WRITES
+from jitfuse.codegen.loops import Body, Buffer, Kernel, Load, Loop, Prefetch, Store, is_threaded, walk
+from jitfuse.graph.node import WRITES, Node
 from jitfuse.lower import sinks as nests
 from jitfuse.lower.expressions import Expressions
 from jitfuse.lower.reductions import Reducer
@@ -27,6 +27,8 @@ from jitfuse.partition.layouts import Layouts
 from jitfuse.target import machine
 
 _WORTH_THREADS = 12_000  # instructions
+_BEYOND_OWN_CACHES = 2 << 20  # bytes
+_MEMORY_BOUND = 1.5  # instructions a byte written
 
 
 def _peel_scan(terms: Terms, sink: Sink) -> list[Sink]:
@@ -58,7 +60,7 @@ def _normalised(body: Body, starts: dict[Buffer, int], buffers: dict[Buffer, Buf
     def moved(statement: Any) -> Any:
         if isinstance(statement, Loop):
             return replace(statement, body=tuple(map(moved, statement.body)))
-        if isinstance(statement, Load | Store) and not statement.buffer.scratch:
+        if isinstance(statement, Load | Store | Prefetch) and not statement.buffer.scratch:
             return replace(
                 statement, buffer=buffers[statement.buffer], address=statement.address - starts[statement.buffer]
             )
@@ -77,6 +79,15 @@ def _starts(phases: list[Body]) -> dict[Buffer, int]:
     return starts
 
 
+def _hinted(body: Body, cost: float, group: Group, buffers: dict[Node, Buffer]) -> Body:
+    nbytes = {node: node.size * node.dtype.itemsize for node in buffers}
+    fresh = [root.node for root in group.roots if root.node.kind not in (*WRITES, "scan") and not root.accumulates]
+    written = sum(nbytes[node] for node in fresh)
+    if written >= machine.streaming_bytes() and cost < _MEMORY_BOUND * written:
+        body = hints.stream(body, {buffers[node].name for node in fresh if 16 * nbytes[node] >= written})
+    return hints.prefetch(body, {buffers[node].name for node in buffers if nbytes[node] >= _BEYOND_OWN_CACHES})
+
+
 def lower_loop(group: Group, layouts: Layouts, options: Options) -> Step:
     terms, cpu = Terms(), machine.cpu()
     expressions = Expressions(group, layouts, terms)
@@ -88,18 +99,11 @@ def lower_loop(group: Group, layouts: Layouts, options: Options) -> Step:
 
     bodies = [schedule(sinks) for sinks in _phases(group, expressions, Reducer(terms, temporary))]
     memories |= {buffer: memory for memory, buffer in expressions.buffers.items()}
-    fresh = [root.node for root in group.roots if root.node.kind not in WRITES and not root.accumulates]
-    large = sum(node.size * node.dtype.itemsize for node in fresh) >= machine.streaming_bytes()
-    streamed = {
-        expressions.buffers[node].name for node in fresh if large and node.kind != "scan" and node.size > 1 << 16
-    }
-
-    work = 0.0
+    in_place, work = any(root.node.kind in WRITES for root in group.roots), 0.0
     for number, body in enumerate(bodies):
         body, cost = vectorise.vectorise(body, cpu)
-        in_place = any(root.node.kind in WRITES for root in group.roots)
         body = vectorise.share(body, in_place) if cost >= _WORTH_THREADS else body
-        bodies[number], work = vectorise.stream(body, streamed), work + cost
+        bodies[number], work = _hinted(body, cost, group, expressions.buffers), work + cost
 
     starts = _starts(bodies)
     buffers = {old: Buffer(f"a{number}", old.dtype) for number, old in enumerate(starts)}

@@ -1,0 +1,145 @@
+"""Object code on disk, shared by a user's processes. No failure here is an error: the kernel is just compiled.
+
+An entry is a checksum and then the code. It is named by its key, in a subfolder named by the key's first byte. Each
+subfolder has an equal part of the space, so keeping to the limit never means listing the whole cache.
+"""
+
+import contextlib
+import functools
+import hashlib
+import logging
+import os
+import stat
+import sys
+import tempfile
+from collections.abc import Iterable
+from pathlib import Path
+
+import numpy as np
+import platformdirs
+
+from jitfuse.codegen import sources
+from jitfuse.codegen.cpu import Cpu
+
+MOST_BYTES = 256 << 20
+_SUBFOLDERS = 256
+_BLOCK = 4096  # the least that a file takes
+_CHECKSUM_BYTES = 32
+_HEX = "[0-9a-f]"
+_ENTRIES = f"{_HEX * 64}.kernel*"  # with those that a killed process left half written
+
+_log = logging.getLogger("jitfuse")
+
+
+def folder() -> Path:
+    return Path(os.path.expanduser(os.environ.get("JITFUSE_CACHE_DIR") or platformdirs.user_cache_dir("jitfuse")))
+
+
+def name_of(text: str, cpu: Cpu) -> str:
+    """A hash of all that shapes the code for this loop IR."""
+    import llvmlite
+    import llvmlite.binding as llvm
+
+    versions = sources.DIGEST, llvm.llvm_version_info, llvmlite.__version__, np.__version__, sys.version_info[:2]
+    return hashlib.sha256(repr((text, cpu.triple, cpu.name, sorted(cpu.features), versions)).encode()).hexdigest()
+
+
+def _is_private(status: os.stat_result) -> bool:
+    return status.st_uid == os.geteuid() and not status.st_mode & (stat.S_IWGRP | stat.S_IWOTH)
+
+
+def objection(path: Path) -> str | None:
+    """Why this folder is not used. Whoever can write to it could make this process run their code."""
+    try:
+        status = path.stat()
+    except FileNotFoundError:
+        return None
+    except OSError as error:
+        return error.strerror
+    if not stat.S_ISDIR(status.st_mode):
+        return "it is not a folder"
+    return None if _is_private(status) else "other users can write to it"
+
+
+@functools.cache
+def _warn_once(path: Path, why: str) -> None:
+    if path != Path(os.devnull):
+        _log.warning("jitfuse keeps no kernels in %s: %s", path, why)
+
+
+def _path(name: str) -> Path | None:
+    root = folder()
+    for path in (root, root / name[:2]):
+        if why := objection(path):
+            _warn_once(path, why)
+            return None
+    return root / name[:2] / f"{name}.kernel" if sources.DIGEST else None
+
+
+def _checksum(name: str, code: bytes) -> bytes:
+    return hashlib.sha256(name.encode() + code).digest()
+
+
+def load(name: str) -> bytes | None:
+    if not (path := _path(name)):
+        return None
+    try:
+        with open(path, "rb", opener=lambda file, flags: os.open(file, flags | os.O_NOFOLLOW | os.O_NONBLOCK)) as file:
+            status = os.fstat(file.fileno())  # of what was opened, since the path may have changed since
+            if not (stat.S_ISREG(status.st_mode) and _is_private(status)):
+                return None
+            checksum, code = file.read(_CHECKSUM_BYTES), file.read(MOST_BYTES // _SUBFOLDERS)
+    except OSError:
+        return None
+    if checksum != _checksum(name, code):
+        _log.info("%s is damaged, and is rebuilt", path)
+        return None
+    with contextlib.suppress(OSError):
+        os.utime(path)  # the least recently used go first
+    return code
+
+
+def store(name: str, code: bytes) -> None:
+    if not (path := _path(name)) or not sources.are_unchanged():
+        return
+    try:
+        path.parent.parent.mkdir(0o700, parents=True, exist_ok=True)
+        path.parent.mkdir(0o700, exist_ok=True)
+        descriptor, draft = tempfile.mkstemp(prefix=path.name, dir=path.parent)
+        try:
+            with open(descriptor, "wb") as file:
+                file.write(_checksum(name, code) + code)
+            os.replace(draft, path)
+        finally:
+            Path(draft).unlink(missing_ok=True)
+        _trim(path.parent)
+    except OSError as error:
+        _log.info("a kernel was not kept in %s: %s", path.parent, error.strerror)
+
+
+def _statuses(paths: Iterable[Path]) -> dict[Path, os.stat_result]:
+    found = {}
+    for path in paths:
+        with contextlib.suppress(FileNotFoundError):  # another process has just removed it
+            found[path] = path.lstat()
+    return found
+
+
+def _trim(subfolder: Path) -> None:
+    room = MOST_BYTES // _SUBFOLDERS
+    for path, status in sorted(_statuses(subfolder.glob(_ENTRIES)).items(), key=lambda item: -item[1].st_mtime_ns):
+        room -= -(-status.st_size // _BLOCK) * _BLOCK
+        if room < 0:
+            path.unlink(missing_ok=True)
+
+
+def entries() -> dict[Path, int]:
+    """With their sizes. The folder may hold other files too, which are never touched."""
+    return {path: status.st_size for path, status in _statuses(folder().glob(f"{_HEX * 2}/{_ENTRIES}")).items()}
+
+
+def clear() -> int:
+    found = entries()
+    for path in found:
+        path.unlink(missing_ok=True)
+    return len(found)

@@ -1,0 +1,60 @@
+"""Hints for arrays too large for the caches. They change no result."""
+
+import dataclasses
+
+from jitfuse.codegen import index as ix
+from jitfuse.codegen.costs import cost_of
+from jitfuse.codegen.cpu import CACHE_LINE
+from jitfuse.codegen.loops import Body, Compute, Load, Loop, Prefetch, Statement, Store, walk
+
+_LONG_ROW = 8192
+_LONGEST_PREFETCHED_ROW = 32 << 10  # bytes
+
+
+def stream(body: Body, buffers: set[str], vector: Loop | None = None) -> Body:
+    """Marks the stores to these aligned buffers that write whole cache lines."""
+
+    def marked(statement: Statement) -> Statement:
+        if isinstance(statement, Loop):
+            inner = stream(statement.body, buffers, statement if statement.lanes > 1 else None)
+            return dataclasses.replace(statement, body=inner)
+        if not isinstance(statement, Store) or not vector or statement.buffer.name not in buffers:
+            return statement
+        rest = statement.address - vector.var.index
+        steps = [vector.lanes, ix.offset_of(rest), *(coefficient for _, coefficient in ix.terms_of(rest))]
+        aligned = all(step * statement.buffer.dtype.itemsize % CACHE_LINE == 0 for step in steps)
+        # A line that is written partly past the caches and partly through them is very slow.
+        aligned &= vector.var.extent % vector.lanes == 0 or vector.var.high >= _LONG_ROW
+        return dataclasses.replace(statement, streaming=aligned and vector.var not in ix.variables(rest))
+
+    return tuple(map(marked, body))
+
+
+def _work(loop: Loop) -> int:
+    return sum(cost_of(statement.op, statement.dtype) for statement in loop.body if isinstance(statement, Compute))
+
+
+def prefetch(body: Body, buffers: set[str]) -> Body:
+    """Of several passes over a row, only the first waits for memory. The busiest one fetches the next row meanwhile."""
+
+    def hinted(rows: Statement) -> Statement:
+        if not isinstance(rows, Loop) or rows.lanes > 1:
+            return rows
+        passes = [statement for statement in rows.body if isinstance(statement, Loop) and statement.lanes > 1]
+        if len(passes) < 2:
+            return dataclasses.replace(rows, body=prefetch(rows.body, buffers))
+        busiest = max(passes, key=_work)
+        picks = {getattr(statement, "name", "") for statement in walk(rows.body)}
+        hints = {
+            Prefetch(load.buffer, load.address + step): None
+            for loop in passes
+            for load in loop.body
+            if loop.var == busiest.var and isinstance(load, Load) and load.buffer.name in buffers
+            if (step := ix.stride(load.address, rows.var)) and ix.stride(load.address, loop.var) == 1
+            if not any(var.text in picks for var in ix.variables(load.address))
+            if loop.var.high * load.dtype.itemsize < _LONGEST_PREFETCHED_ROW
+        }
+        fetching = dataclasses.replace(busiest, body=(*hints, *busiest.body))
+        return dataclasses.replace(rows, body=tuple(fetching if s is busiest else s for s in rows.body))
+
+    return tuple(map(hinted, body))
