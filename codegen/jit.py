@@ -63,6 +63,8 @@ def assembly(ir: str, cpu: Cpu) -> str:
 
 @functools.lru_cache(maxsize=1)
 def _jit(generation: int) -> llvm.LLJIT:
+    llvm.initialize_native_target()  # code from the disk cache comes here before any is generated
+    llvm.initialize_native_asmprinter()
     return llvm.create_lljit_compiler()
 
 

@@ -140,12 +140,23 @@ def _only_stores(loop: Loop) -> bool:
 def _shared(loop: Loop) -> Loop:
     inner = [statement for statement in loop.body if isinstance(statement, Loop | Store)]
     few = _turns(loop) < _TURNS_ENOUGH_TO_SHARE and loop.lanes == 1
-    if few and all(
-        isinstance(s, Loop) and _only_stores(s) and not any(map(_is_ordered, walk(s.body))) and not s.share
-        for s in inner
+    if (
+        few
+        and not any(map(_is_short_row, inner))
+        and all(
+            isinstance(s, Loop) and _only_stores(s) and not any(map(_is_ordered, walk(s.body))) and not s.share
+            for s in inner
+        )
     ):
         return dataclasses.replace(loop, body=tuple(_shared(s) if isinstance(s, Loop) else s for s in loop.body))
     return dataclasses.replace(loop, share=(PART.index, PARTS.index))
+
+
+def _is_short_row(statement: Statement) -> bool:
+    """Unrolled code outside such a loop may read all that it overwrites, so one thread must do both."""
+    if not isinstance(statement, Loop) or any(isinstance(inner, Loop) for inner in statement.body):
+        return False
+    return _turns(statement) < _TURNS_ENOUGH_TO_SHARE
 
 
 def _is_ordered(statement: Statement) -> bool:

@@ -108,7 +108,10 @@ class Reducer:
             and (count := _chunk_count(sinks, outer)) > 1
         ):
             chunk = ix.Var("chunk", count)
-            stretch = Chunked(f"{outer}c", outer.extent, chunk)
+            # A piece of a loop has other stretches than the whole, so it would overwrite what other chunks still read.
+            summed = reachable(sink.term for sink in sinks if reducing(sink))
+            may_split = {term.data for term in summed if term.op == "load"}.isdisjoint(sink.buffer for sink in sinks)
+            stretch = Chunked(f"{outer}c", outer.extent, chunk, may_split)
             sinks = nests.changed(self.terms, sinks, {outer: stretch.index}, {outer: [stretch]})
         clears: list[Sink] = []  # before all others: loops run in the order of the first sink of each
         result: list[Sink] = []

@@ -86,6 +86,7 @@ class _Scheduler:
 
     def _loop(self, nest: _Nest, loops: tuple[ix.Var, ...], outer_names: dict[Term, str]) -> Loop:
         var, names = nest.var, dict(outer_names)
+        assert var not in loops, f"a loop over {var} inside another would take the outer one's values"
         body = list(self.body(nest, (*loops, var), names))
         for term in nest.folds:
             outer_names[term] = self._name()
@@ -167,3 +168,9 @@ class _Scheduler:
 
 def schedule(sinks: list[Sink], sizes: frozenset[ix.Var] = frozenset()) -> Body:
     return _Scheduler(sizes).body(_Nest(ix.Var("top", 1), sinks), (), {})
+
+
+def schedule_in_turn(parts: Sequence[list[Sink]], sizes: frozenset[ix.Var]) -> list[Body]:
+    """Bodies that can follow one another in one scope. Each may read what those before it store."""
+    scheduler = _Scheduler(sizes)
+    return [scheduler.body(_Nest(ix.Var("top", 1), sinks), (), {}) for sinks in parts]

@@ -36,9 +36,9 @@ class Sink:
 class Chunked(ix.Var):
     """A loop that runs only over the stretch that belongs to the current turn of `chunk`."""
 
-    def __init__(self, name: str, extent: ix.Extent, chunk: ix.Var) -> None:
+    def __init__(self, name: str, extent: ix.Extent, chunk: ix.Var, may_split: bool = True) -> None:
         super().__init__(name, extent)
-        self.chunk = chunk
+        self.chunk, self.may_split = chunk, may_split
         self.variables |= {chunk}
 
 
@@ -80,6 +80,8 @@ def _deepest(sinks: Sequence[Sink]) -> tuple[ix.Var, ...]:
 
 def _is_fixed(sinks: Sequence[Sink], var: ix.Var) -> bool:
     """A scan, or a search for a position, needs its loop as it is."""
+    if isinstance(var, Chunked) and not var.may_split:
+        return True
     return any(
         var in sink.ordered and (sink.previous is not None or sink.op.startswith("arg") or sink.term.op == "running")
         for sink in sinks
@@ -116,6 +118,8 @@ def merge_loops(terms: Terms, sinks: list[Sink]) -> list[Sink]:
         if _is_fixed(sinks, inner) or not all(_is_continuous(index, outer, inner) for index in indices):
             continue
         folds = [term for var in (outer, inner) for term in terms_with(sinks, var) if term.op == "fold"]
+        if folds and isinstance(outer, Short):  # only unrolling lifts those folds out of the longer loops
+            continue
         if all(outer in fold.free and inner in fold.free for fold in folds):
             extent = outer.extent * inner.extent
             both = (Short if isinstance(outer, Short) and extent <= _ALWAYS_UNROLLED else ix.Var)(
@@ -193,5 +197,9 @@ class EdgeSplitter:
             growth = _size([sink for piece in pieces for sink in piece]) - _size(sinks)
             if growth <= self.budget or (choice is not cuts and self.budget > -_SPLIT_BUDGET):
                 self.budget -= growth
-                return pieces
+                if choice is not cuts:
+                    return pieces
+                # The edges of a concatenation inside another show only once the outer ones are gone.
+                depth = sinks[0].loops.index(var)
+                return [part for piece in pieces for part in self.pieces(piece, piece[0].loops[depth])]
         return [sinks]

@@ -185,6 +185,8 @@ def ones_like(
 
 @implements(Method("fill"))
 def fill(a: Array, value: Raw, /) -> None:
+    if a.is_scalar:
+        raise Unsupported("fill on a NumPy scalar")
     a.require_writeable()
     a.assign(fitted(value, a.dtype, 0, is_item=True))
 

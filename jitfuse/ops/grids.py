@@ -124,7 +124,7 @@ def diag_indices_from(arr: Raw) -> tuple[Array, ...]:
 
 def _diagonals(relation: str, rows: Any, columns: Any, k: Any) -> Array:
     """Whether the number of each item's diagonal stands in this relation to k."""
-    shape = as_shape((rows, rows if columns is None else columns))
+    shape = tuple(max(integer(n), 0) for n in (rows, rows if columns is None else columns))
     row, column = ix.axes(shape)
     return primitives.elementwise(
         relation, primitives.positions(shape, column - row), primitives.constant(integer(k), np.int64)

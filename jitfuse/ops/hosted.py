@@ -95,6 +95,8 @@ def _hosted(function: Any, data: frozenset[str], /, *args: Raw, **kwargs: Raw) -
 
     def run(*arrays: Any) -> Any:
         given = {key: a.item() if number else a for (key, number), a in zip(is_number.items(), arrays)}
+        if "sos" in given:  # SciPy changes nothing in it, but refuses one that is read-only
+            given["sos"] = given["sos"].copy()
         bound = inspect.BoundArguments(signature, options | given)
         return function(*bound.args, **bound.kwargs)
 

@@ -7,7 +7,7 @@ loop that writes that row, equal work in the two is seen to be equal, and row fu
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Container, Iterator, Sequence
 from typing import NamedTuple
 
 from jitfuse.codegen import index as ix
@@ -43,7 +43,7 @@ class Site(NamedTuple):
     def executions(self) -> float:
         return self.share * math.prod(ix.bounds(var.extent)[1] for var in self.loops)
 
-    def nested(self, shape: Shape, axes: Sequence[int]) -> tuple[list[ix.Var], Site]:
+    def nested(self, shape: Shape, axes: Sequence[int], ordered: Container[int] = ()) -> tuple[list[ix.Var], Site]:
         """New loops over these axes, outermost first, and the site inside them. Other axes keep their index."""
         long = [var for var in self.loops if not isinstance(var, Short)]
         short = [var for var in self.loops if isinstance(var, Short)]
@@ -51,6 +51,7 @@ class Site(NamedTuple):
         cut, copies = len(axes), math.prod(var.extent for var in short)
         while (
             cut
+            and axes[cut - 1] not in ordered
             and isinstance(n := shape[axes[cut - 1]], int)
             and n <= _LONGEST_SHORT_AXIS
             and copies * n <= _MOST_COPIES
@@ -71,9 +72,21 @@ class Site(NamedTuple):
         return added, Site(tuple(index), (*long, *short), self.share)
 
 
-def nest(shape: Shape, order: Order) -> Site:
+def nest(shape: Shape, order: Order, ordered: Container[int] = ()) -> Site:
     """The site inside loops over a whole shape."""
-    return Site((), ()).nested(shape, order)[1]
+    return Site((), ()).nested(shape, order, ordered)[1]
+
+
+def ordered_axes(node: Node) -> set[int]:
+    """Those along which a scan or a scatter must go in turn. They are never unrolled, so they cannot be `Short`."""
+    if node.kind != "scatter":
+        return {node["axis"]} if node.kind == "scan" else set()
+    region = node["region"]
+    plain = {ix.terms_of(index)[0][0] for index in node["map"] if len(ix.terms_of(index)) == 1}
+    uneven = {var for index in node["map"] for atom in ix.atoms_in(index) for var in atom.variables - {atom}}
+    for indices in node.operands[2:]:
+        uneven.update(*map(ix.variables, broadcast_index(ix.axes(region), indices.shape)))
+    return {axis for axis, var in enumerate(ix.axis_vars(region)) if var in uneven or var not in plain}
 
 
 def reduction_site(node: Node, site: Site, layouts: Layouts) -> tuple[list[ix.Var], Site]:
@@ -113,6 +126,11 @@ def _picks(node: Node, site: Site, indices: Sequence[Node]) -> list[ix.Index]:
         at = broadcast_index(site.index, operand.shape)
         picks.append(ix.Atom(f"{id(operand)}{at}", 0, var.high, frozenset().union(*map(ix.variables, at))).index)
     return picks
+
+
+def is_picked(index: ix.Index) -> bool:
+    """Whether the data decide it."""
+    return any(type(atom) is ix.Atom for atom in ix.atoms_in(index))
 
 
 def _packing_site(node: Node, operand: Node) -> Site:

@@ -1,0 +1,90 @@
+"""One small program for each kind of fault that random programs have found."""
+
+import numpy as np
+import pytest
+import scipy.signal
+from compare import assert_same, cloned
+from ops.cases import data
+
+import jitfuse
+from jitfuse.codegen.loops import Loop, walk
+from jitfuse.ops import primitives
+
+
+def check(function, *args, strict=True):
+    want_args, got_args = cloned(args), cloned(args)
+    compiled = jitfuse.compile(function, strict=strict, disable={"step_aside"})
+    assert_same([function(*want_args), want_args], [compiled(*got_args), got_args])
+
+
+def test_column_totals_are_cleared_before_the_loop_that_they_share():
+    def doubled_and_summed(x):
+        y = x * 2
+        return y, y.sum(0), y.max(0)
+
+    check(doubled_and_summed, data(1031, 67))
+
+
+@pytest.mark.parametrize("shape", [(20, 2, 3), (20, 2, 4)])
+def test_a_total_over_rows_is_not_computed_inside_merged_short_loops(shape):
+    def centre(x):
+        x -= x.sum(0)
+
+    check(lambda x: x - x.sum(0), data(*shape))
+    check(centre, data(*shape))
+
+
+def test_a_total_over_rows_is_not_computed_inside_a_short_scan():
+    check(lambda x: np.cumsum(x - x.sum(0), 1), data(20, 3))
+
+
+def test_a_total_over_rows_is_not_computed_inside_a_short_scatter():
+    def spread(x, y, columns):
+        x[:, :, columns] = y.sum(1, keepdims=True)
+
+    check(spread, data(40, 20, 3), data(40, 20, 3, seed=1), np.array([2, 1, 0]))
+
+
+@pytest.mark.parametrize("shape", [(140_003,), (1031, 130)])
+def test_a_chunk_overwrites_nothing_that_another_has_yet_to_sum(shape):
+    def step(x, y):
+        energy = (x * x).sum()
+        x += np.roll(y, 100, 0)
+        return energy
+
+    check(step, data(*shape), data(*shape, seed=1))
+
+
+def test_threads_do_not_share_a_short_row_that_each_of_them_has_read_whole():
+    def centre(x):
+        x -= x.sum(-1, keepdims=True)
+
+    x = data(16, 16, 16, 16, 7)[1:, 1:, 1:, 1:]
+    check(centre, x)
+    kernels = [step.details["kernel"] for step in jitfuse.explain(centre, x).plans[0].steps]
+    loops = [s for kernel in kernels for body in kernel.phases for s in walk(body) if isinstance(s, Loop)]
+    assert not any(loop.share for loop in loops if loop.var.extent == 7)
+
+
+def test_sosfilt_gets_sections_that_it_could_write_to():
+    sections = np.array([[0.25, 0.5, 0.25, 1, -0.5, 0.25]])
+    check(lambda s, x: scipy.signal.sosfilt(s, x) + 1, sections, data(32), strict=False)
+
+
+def test_odd_calls_that_numpy_accepts_are_no_faults():
+    check(lambda: np.tri(-1))
+    check(lambda x: x[0].fill(1), data(3), strict=False)
+
+
+@pytest.mark.parametrize("change", [lambda x: x[:1], lambda x: x.astype(np.float32)])
+def test_a_numpy_step_whose_result_changes_form_is_refused(monkeypatch, change):
+    host = primitives.host
+
+    def fickle(name, call, operands):
+        return host(name, lambda x: (change(*call(x)),) if x[0] else call(x), operands)
+
+    monkeypatch.setattr(primitives, "host", fickle)
+    compiled = jitfuse.compile(lambda x: np.sort(x) + 1)
+    assert_same(np.ones(4), compiled(np.zeros(4)))
+    with pytest.raises(RuntimeError, match=r"sort .* but float64\[4\] when jitfuse traced it"):
+        compiled(np.ones(4))
