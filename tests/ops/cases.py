@@ -18,11 +18,12 @@ class Case:
     outcome: str = "same"
     ulps: int = 0
     strides: bool = True
+    one_plan: bool = True
 
 
-def case(function, *args, ulps=0, strides=True):
+def case(function, *args, ulps=0, strides=True, one_plan=True):
     """Compiles, and gives NumPy's result. With `strides=False` any memory order will do."""
-    return Case(function, args, "same", ulps, strides)
+    return Case(function, args, "same", ulps, strides, one_plan)
 
 
 def raises(function, *args):

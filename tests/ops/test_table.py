@@ -1,27 +1,67 @@
-"""Every case of every table, against NumPy."""
+"""Every case of every table, against NumPy: its graph as the evaluator runs it, and then as compiled code."""
 
-import importlib
-from pathlib import Path
+import dataclasses
+import warnings
 
+import numpy as np
 import pytest
+from compare import arrays_in, assert_same, cloned
 from harness import evaluated
 from ops.cases import check
+from ops.table import CASES
 
+import jitfuse
+from jitfuse import _runtime
 from jitfuse.ops import registry
 
-WAYS = {"evaluated": evaluated}  # each runs `function(*args)`
 
-CASES = {
-    f"{path.stem}-{number}-line{getattr(getattr(case.function, '__code__', None), 'co_firstlineno', 0)}": case
-    for path in sorted(Path(__file__).with_name("table").glob("*.py"))
-    for number, case in enumerate(getattr(importlib.import_module(f"ops.table.{path.stem}"), "CASES", ()))
-}
+def with_other_data(case):
+    """Halving floats and rotating integers keeps tables sorted, sums exact and indices in range."""
+    args = cloned(case.args)
+    for x in {id(x): x for x in arrays_in(args) if x.flags.writeable}.values():
+        if x.dtype.kind not in "biu":
+            with np.errstate(all="ignore"):
+                for part in (x.real, x.imag) if x.dtype.kind == "c" else (x,):
+                    part[...] = part / 2
+        elif (x.ravel()[1:] < x.ravel()[:-1]).any():
+            x[...] = np.roll(x, 1)
+    halved = [x / 2 if isinstance(x, float | np.floating) else x for x in args]
+    return dataclasses.replace(case, args=tuple(halved))
+
+
+def outcome(function, args):
+    with np.errstate(all="ignore"):
+        try:
+            return function(*cloned(args))
+        except Exception as error:
+            return type(error)
+
+
+def by_evaluator(case):
+    check(case, evaluated)
+
+
+def by_compiler(case):
+    compiled = jitfuse.compile(case.function, disable={"step_aside"})
+    if case.outcome != "same":  # NumPy runs it, and so gives its own result or exception
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore")
+            warnings.simplefilter("error", jitfuse.CompilerWarning)
+            assert_same(outcome(case.function, case.args), outcome(compiled, case.args))
+        return
+    for each in (case, with_other_data(case)):
+        check(each, lambda function, *args: compiled(*args))
+    for entry in _runtime.entries(compiled):
+        assert entry.report.mode == "plan" or not case.one_plan, entry.report.reasons
+
+
+WAYS = {"evaluated": by_evaluator, "compiled": by_compiler}
 
 
 @pytest.mark.parametrize("name", CASES)
 @pytest.mark.parametrize("way", WAYS)
 def test_case(way, name):
-    check(CASES[name], WAYS[way])
+    WAYS[way](CASES[name])
 
 
 def test_every_definition_has_a_case(monkeypatch):

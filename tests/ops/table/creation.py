@@ -1,5 +1,8 @@
+import copy
+
 import numpy as np
 from ops.cases import case, data, raises, unsupported
+from ops.table.numeric_inputs import routed
 
 V, M, T = data(6), data(4, 6), data(2, 3, 4, dtype=np.float32)
 F, MIXED, INTS = np.asfortranarray(T), T.transpose(1, 0, 2), data(5, dtype=np.int8)
@@ -14,6 +17,7 @@ CASES = [
     case(lambda s: (np.asarray(s), np.array(s, int), s.copy(), s.astype(int), np.copy(s)), np.float32(2.5)),
     case(lambda x, s: (np.array([x[0], s, 1]), np.array([x, -x], np.float32), np.array([[1, 2]]), np.array(s)), V, 0.1),
     case(lambda x: np.array(x, int, order="A"), MIXED),
+    *(case(routed(copy.copy), x) for x in (*LAYOUTS, np.float32(2.5))),
     case(lambda: np.indices((2,), None)),
     raises(lambda x: np.array([x, x[1:]]), V),
     raises(lambda x: np.array(x, int, copy=False), V),
@@ -21,7 +25,7 @@ CASES = [
     raises(lambda: np.array([300], np.int8)),
     unsupported(lambda x: x.astype(object), V),
     unsupported(lambda z: z.astype(float), data(3, dtype=complex)),
-    *(case(lambda x, s, t=t: [getattr(np, t)(v) for v in (x[0], x[1:], s, 3)], abs(INTS), 2.5) for t in TYPES),
+    *(case(eval(f"lambda x, s: [np.{t}(v) for v in (x[0], x[1:], s, 3)]"), abs(INTS), 2.5) for t in TYPES),
     case(lambda x: (np.float64(x), np.float64(), np.float32([1, 2])), V),
     raises(lambda: np.uint8(-1)),
     case(lambda: (np.zeros(3), np.zeros((2, 3), np.int8, "F"), np.ones((), bool), np.ones((2, 0), np.complex64))),
@@ -35,6 +39,7 @@ CASES = [
     raises(lambda x: np.full(4, x), V),
     case(lambda x, y, s: (x[::2].fill(s), y.fill(s)), V, INTS, 2.5),
     raises(lambda x: x.fill(300), INTS),
+    unsupported(lambda x: x[0].fill(1), V),
     case(lambda x, y: (np.copyto(x[1:], y), np.copyto(x, 0, where=y > 0)), M, V),
     raises(lambda x, y: np.copyto(x, y[:5]), INTS, V),
     raises(lambda x: np.copyto(x, 0.5), INTS),
@@ -48,6 +53,7 @@ CASES = [
     case(lambda x: (np.linspace(x, 1, 4), np.linspace(0, x[0], 3, axis=-1)), T[0]),
     case(lambda: (np.logspace(0, 2, 7), np.geomspace(1, 9, 4))),
     case(lambda: (np.eye(3), np.eye(2, 4, 1, int, "F"), np.identity(2, bool), np.tri(3), np.tri(2, 4, -1, np.float32))),
+    case(lambda: (np.tri(-1), np.tri(2, -3))),
     case(lambda x, v: (np.tril(x), np.triu(x, 1), np.tril(v, -2), np.triu(x * np.inf)), F, V),
     case(lambda x, v: (np.diag(x, 1), np.diag(v), np.diag(v, 2), np.diag(v, -1), np.diagflat(x[:2, :2])), M, V),
     raises(lambda x: np.diag(x), T),

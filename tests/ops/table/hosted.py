@@ -3,6 +3,7 @@ import importlib
 import numpy as np
 import scipy.linalg
 import scipy.ndimage
+import scipy.signal
 import scipy.special
 from ops.cases import case, data, raises, unsupported
 from ops.table.numeric_inputs import INF, routed, special, with_nan
@@ -38,7 +39,7 @@ ARGUMENTS = {
     "map_coordinates": (M, abs(M[:2])),
     "filtfilt lfilter": (V[:3], [1, 0.5], V),
     "savgol_filter": (V, 5, 2),
-    "sosfilt sosfiltfilt": (SECTIONS, V),
+    "sosfilt sosfiltfilt": (SECTIONS.tolist(), V),
 }  # fmt: skip
 BY_NAME = {name: args for names, args in ARGUMENTS.items() for name in names.split()}
 
@@ -51,6 +52,7 @@ CASES = [
     case(lambda x: (np.sort(x * 2, axis=0) + 1, np.fft.rfft(-x), np.linalg.qr(x).R), np.asfortranarray(M)),
     case(lambda x, q: (np.percentile(x, q), np.quantile(x, [0.1, 0.5], axis=1)), M.astype(np.float32), 30.0),
     case(lambda x: (x.argsort(kind="stable"), x.argpartition(2), x[1:].sort(0)), M),
+    case(lambda s, x: routed(scipy.signal.sosfilt)(s / s[0, 3], x), SECTIONS, V),
     raises(lambda x: np.linalg.inv(x * 0), SQUARE),
     unsupported(lambda x: np.linalg.eig(x), SQUARE),
     unsupported(lambda x: np.median(x, overwrite_input=True), V),
@@ -60,8 +62,9 @@ CASES = [
     unsupported(lambda x: routed(scipy.ndimage.laplace)(x, x), M),
     unsupported(lambda x: routed(scipy.linalg.inv)(x, True), SQUARE),
     *(
-        case(lambda x: (scipy.special.erf(x), scipy.special.erfc(x), scipy.special.expit(x)), special(dtype), ulps=4)
-        for dtype in "bfd"
+        case(lambda x: (scipy.special.erf(x), scipy.special.erfc(x), scipy.special.expit(x)), x, ulps=4)
+        # SciPy's erfc(7.3) is 6 ulp from the exact value, since it rounds the square.
+        for x in (special("b"), special("f"), np.where(special("d") == 7.3, 7.25, special("d")))
     ),
     case(lambda x, s: (scipy.special.gammaln(x) + 1, scipy.special.xlogy(s, x), scipy.special.erf(x * 1j)), V, 2.0),
     *(

@@ -2,8 +2,18 @@ import numpy as np
 from ops.cases import case, data, raises, unsupported
 
 V, M, T, BYTES = data(6), data(4, 6), data(3, 4, 5), data(6, dtype=np.int8)
-ROWS, GRID, S = np.array([2, -1, 0, 2]), np.array([[0, 1], [-2, 1]], np.int8), np.s_
+ROWS, GRID = np.array([2, -1, 0, 2]), np.array([[0, 1], [-2, 1]], np.int8)
 FROZEN = np.broadcast_to(V, 6)
+
+
+class Keys:
+    """As `np.s_`, but traced, so that a key may hold arrays."""
+
+    def __getitem__(self, key):
+        return key
+
+
+S = Keys()
 
 
 def store(x, key, value):

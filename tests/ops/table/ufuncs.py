@@ -48,7 +48,7 @@ CASES = [
     case(lambda x, s: (x * 0.1, x * s, s - x, x > s, x + np.float64(0.1), x * 1j, x + True), V32, 0.1),
     case(lambda x: (x < 300, x == -1, x != 2**70, np.greater(-1, x), x / 300, x + 255), BYTES),
     case(lambda x: (x + x, x * x, ~x, x + 1, x**2, abs(x)), MASK),
-    case(lambda x, s: (x + s, np.sqrt(x), -x, x > 1, routed(np.exp2)(s), routed(np.add)(s, 1)), SCALAR, 3.0),
+    case(lambda x, s: (x + s, np.sqrt(x), -x, x > 1, routed(np.square)(s), routed(np.add)(s, 1)), SCALAR, 3.0),
     case(lambda x: (x + 2048 - 2048, x * 300 / 300), special(np.float16)),
     raises(lambda x: x + 256, BYTES),
     raises(lambda x: x - x, MASK),

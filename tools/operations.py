@@ -1,0 +1,118 @@
+"""Writes docs/operations.md from the registry: `python tools/operations.py`."""
+
+import builtins
+import copy
+import operator
+from collections import defaultdict
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from jitfuse import nn
+from jitfuse.ops import hosted, special
+from jitfuse.ops.pointwise import Truth
+from jitfuse.ops.registry import DEFINITIONS, Attribute, Member, Method
+
+PAGE = Path(__file__).parent.parent / "docs" / "operations.md"
+
+# Listed whichever NumPy is installed, so that the page does not depend on it.
+NEWER = {"cumulative_prod": "2.1", "cumulative_sum": "2.1", "unstack": "2.1", "matvec": "2.2", "vecmat": "2.2"}
+
+_MODULES = {
+    "numpy": np, "numpy.linalg": np.linalg, "numpy.fft": np.fft, "numpy.lib.stride_tricks": np.lib.stride_tricks,
+    "jitfuse.nn": nn, "operator": operator, "builtins": builtins, "copy": copy,
+}  # fmt: skip
+_GRIDS = ("c_", "mgrid", "ogrid", "r_", "s_", "index_exp")
+_UNCOUNTED = ("operator", "ufunc.at")
+
+_TEXT = """\
+# Operations
+
+{count} functions, methods and attributes compile, besides Python's operators and the methods of ufuncs. Another
+{steps} run as NumPy steps. `python tools/operations.py` writes this page from the registry.
+
+- A call that **compiles** becomes part of a generated loop, a matrix product or a view, and fuses with its neighbours.
+- A **NumPy step** is run by NumPy or SciPy inside the plan, and the code around it still fuses. `strict=True` refuses
+  it.
+- Any other call is worked out while tracing if it is pure and its arguments are constants. Otherwise NumPy runs it
+  between two compiled segments.
+
+The dtypes are bool, all integers, float16, bfloat16, float32, float64, complex64 and complex128. A call with an
+argument that its definition does not handle, such as `np.pad(x, 1, "mean")`, goes to NumPy, as does one whose result's
+shape depends on the data, such as `x[x > 0]`. `jitfuse.explain` gives the reason.
+
+## What compiles
+
+| Where | Names |
+|---|---|
+{compiled}
+
+A ufunc of two arguments also compiles as `outer`, `reduce` and `accumulate`. Some of these calls are NumPy steps for
+some arguments: a ufunc with no formula for the dtype, a reduction by a ufunc such as `subtract` whose order matters,
+and the spectral norm. `allclose`, `array_equal` and `array_equiv` give a Python bool, so the call is not one plan.
+
+## NumPy steps
+
+| Where | Names |
+|---|---|
+{hosted}
+
+So is any ufunc of another package, such as the rest of `scipy.special`. jitfuse never imports SciPy itself.
+
+## Adding one
+
+Write a definition in the family's file under `jitfuse/ops/`, add a case to its table under `tests/ops/table/`, and run
+`python tools/operations.py`. A test fails until the definition has a case. Each case runs through the graph's evaluator
+and as compiled code, and the random programs of `tests/differential/` draw on all of them.
+"""
+
+
+def _place(function: Any) -> tuple[str, str] | None:
+    if isinstance(function, Truth):
+        return _place(function.function)
+    if isinstance(function, Method | Attribute):
+        return "ndarray", function.name
+    if isinstance(function, Member) and isinstance(function.owner, np.ufunc):
+        return ("ufunc.at", function.owner.__name__) if function.name == "at" else None
+    if isinstance(function, Member):
+        return "numpy", next(name for name in _GRIDS if getattr(np, name) is function.owner)
+    name = function.__name__
+    return next(where for where, module in _MODULES.items() if getattr(module, name, None) is function), name
+
+
+def tables() -> tuple[dict[str, set[str]], dict[str, set[str]]]:
+    """The names that compile, and those that are NumPy steps, by where they are."""
+    compiled: dict[str, set[str]] = {where: set() for where in ("numpy", "ndarray", *_MODULES)}
+    steps: dict[str, set[str]] = defaultdict(set)
+    for function, definition in DEFINITIONS.items():
+        if place := _place(function):
+            table = steps if getattr(definition, "__module__", "") == hosted.__name__ else compiled
+            table.setdefault(place[0], set()).add(place[1])
+    assert all(name in compiled["numpy"] for name in NEWER if hasattr(np, name))
+    compiled["numpy"].update(NEWER)
+    compiled["scipy.special"] = set(special.COMPILED)
+    for where, names in hosted.HOSTED.items():
+        steps[where].update(set(names) - compiled.get(where, set()))
+    return compiled, steps
+
+
+def _rows(table: dict[str, set[str]]) -> str:
+    def shown(where: str, name: str) -> str:
+        return f"`{name}`" + (f" (NumPy {NEWER[name]})" if where == "numpy" and name in NEWER else "")
+
+    return "\n".join(f"| `{where}` | {', '.join(shown(where, n) for n in sorted(table[where]))} |" for where in table)
+
+
+def page() -> str:
+    compiled, steps = tables()
+    return _TEXT.format(
+        count=sum(len(names) for where, names in compiled.items() if where not in _UNCOUNTED),
+        steps=sum(map(len, steps.values())),
+        compiled=_rows(compiled),
+        hosted=_rows(steps),
+    )
+
+
+if __name__ == "__main__":
+    PAGE.write_text(page())
