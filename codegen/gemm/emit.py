@@ -4,22 +4,42 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
 
-from jitfuse.codegen.builder import BOOL, I32, I64, U8, U64, Function, Module, Pointer, Vec, intrinsic, where
+from jitfuse.codegen.builder import I32, I64, U8, U64, Function, Module, Pointer, Vec, intrinsic, where
 from jitfuse.codegen.cpu import Cpu
 from jitfuse.codegen.emit import Scope, scratch_items
-from jitfuse.codegen.gemm.kernel import BATCH, Cut, Gemm, Nests, Operand
-from jitfuse.codegen.gemm.tile import LINE, Strip, Tile, multiply
+from jitfuse.codegen.gemm.kernel import BATCH, MIRRORED, Cut, Gemm, Nests, Operand
+from jitfuse.codegen.gemm.tile import LINE, Strip, Sums
 
 _MOST_STACK_BYTES = 64 << 10
 _OUT_OF_MEMORY = 1  # as the runtime knows it
-_MIRRORED = 4  # the side of a square that is transposed in registers
+_STEPS_AHEAD, _STRIPS_AHEAD = 8, 2
+_MOST_PREFETCHES = 32
+_WORTH_UNROLLING = 32  # steps in depth
 
 
 def _divmod(number: Vec, divisor: int) -> tuple[Vec, Vec]:
+    fn = number.fn
+    if number.constant is not None:
+        return fn.index(number.constant // divisor), fn.index(number.constant % divisor)
+    if divisor == 1:
+        return number, fn.index(0)
     quotient = (number.bits(U64) / divisor).bits(I64)
     return quotient, number - quotient * divisor
+
+
+def _times(fn: Function, count: Vec, first: Vec | None = None) -> AbstractContextManager[Vec]:
+    """A loop, unless it has just one turn: each costs LLVM milliseconds."""
+    return (
+        nullcontext(fn.index(0))
+        if count.constant == 1 and first is None
+        else fn.loop(0 if first is None else first, count)
+    )
+
+
+def _only_if(condition: Vec | None) -> AbstractContextManager[None]:
+    return nullcontext() if condition is None else condition.fn.when(condition)
 
 
 @contextmanager
@@ -39,7 +59,6 @@ def _private_memory(fn: Function, nbytes: int) -> Iterator[Pointer]:
 class _Emitter:
     def __init__(self, gemm: Gemm, scope: Scope) -> None:
         self.gemm, self.scope, self.fn = gemm, scope, scope.fn
-        self.sums = gemm.private[0][0]
 
     def _enter(self, cut: Cut, number: Vec) -> Vec:
         """Sets the variables of a block, and gives its size."""
@@ -53,76 +72,105 @@ class _Emitter:
         for expected, body in nests.items():
             with ExitStack() as stack:
                 for size, value in zip(sizes, expected):
-                    if size.constant is None:
-                        stack.enter_context(self.fn.when(size.eq(value)))
+                    stack.enter_context(_only_if(size.eq(value) if size.constant is None else None))
                 self.scope.inner().body(body)
 
     def task(self, task: Vec, first_task: Vec) -> None:
         gemm, fn = self.gemm, self.fn
         if gemm.symmetric:
-            pairs = [(row, column) for column in range(gemm.rows.count) for row in range(column + 1)]
-            batch, pair = _divmod(task, len(pairs))
+            side = range(gemm.rows.count)
+            pairs = [(row, column) for column in side for row in range(column)] + list(zip(side, side))
+            pair, batch = _divmod(task, gemm.batch)
             row, column = (fn.table(numbers, I32).at(pair).load().to(I64) for numbers in zip(*pairs))
         else:
             rest, row = _divmod(task, gemm.rows.count)
             batch, column = _divmod(rest, gemm.columns.count)
         self.scope.values[BATCH] = batch
         rows, columns = self._enter(gemm.rows, row), self._enter(gemm.columns, column)
-        with fn.loop(0, gemm.depth.count) as layer:
+        with _times(fn, fn.index(gemm.depth.count)) as layer:
             depth = self._enter(gemm.depth, layer)
             # With one block of depth, the task before has left the same block of B.
-            with fn.when(row.eq(0) | task.eq(first_task) | (gemm.depth.count > 1)):
+            keeps = gemm.b.packing and gemm.depth.count == 1 and gemm.rows.count > 1 and not gemm.symmetric
+            with _only_if(row.eq(0) | task.eq(first_task) if keeps else None):
                 self._run(gemm.b.packing, columns, depth)
             self._run(gemm.a.packing, rows, depth)
-            adds = layer > 0 if gemm.depth.count > 1 else fn.const(False, BOOL)
+            adds = layer > 0 if gemm.depth.count > 1 else None
             self._tiles(rows, columns, depth, adds, row.eq(column) if gemm.symmetric else None)
         if gemm.symmetric:
             self._finish_both(row, column, rows, columns)
         else:
             self._run(gemm.epilogue, rows, columns)
 
-    def _strips(self, cut: Cut, size: Vec, width: int, first: Vec | int = 0) -> Iterator[tuple[Vec, int]]:
-        """Opens a loop over the whole strips of a block, then a branch for each remainder: (its number, its width)."""
+    def _strips(self, cut: Cut, size: Vec, width: int, first: Vec | None = None) -> Iterator[tuple[Vec, int]]:
+        """Opens a loop over a block's whole strips, then a branch for each remainder. Gives a number and a width."""
         whole, left = _divmod(size, width)
         if cut.full >= width:
-            with self.fn.loop(first, whole) as number:
+            with _times(self.fn, whole, first) as number:
                 yield number, width
-        for remainder in sorted({size % width for size in cut.sizes} - {0}):
-            with self.fn.when(left.eq(remainder)):
+        for remainder in sorted({items % width for items in cut.sizes} - {0}):
+            with _only_if(left.eq(remainder) if left.constant is None else None):
                 yield whole, remainder
 
-    def _tiles(self, rows: Vec, columns: Vec, depth: Vec, adds: Vec, on_diagonal: Vec | None) -> None:
+    def _tiles(self, rows: Vec, columns: Vec, depth: Vec, adds: Vec | None, on_diagonal: Vec | None) -> None:
         """A strip of A stays in the first cache while all of B's block streams past it from the second."""
-        gemm, tile, pointers = self.gemm, self.gemm.tile, self.scope.pointers
-        a, b = (pointers[operand.buffer].at(self.scope.index(operand.start)) for operand in (gemm.a, gemm.b))
+        gemm, tile, pitch = self.gemm, self.gemm.tile, self.gemm.sums.pitch
+        a, b, sums = (self.scope.pointers[x.buffer].at(self.scope.index(x.start)) for x in (gemm.a, gemm.b, gemm.sums))
 
         def strip(operand: Operand, block: Pointer, number: Vec) -> Strip:
-            return Strip(block.at(number * operand.strip), operand.across, operand.along)
+            return Strip(block.at(number * operand.strip), operand.offsets, operand.along)
 
         for i, height in self._strips(gemm.rows, rows, tile.rows):
-            first = 0 if on_diagonal is None else where(on_diagonal, _divmod(i * tile.rows, tile.columns)[0], 0)
+            first = None if on_diagonal is None else where(on_diagonal, _divmod(i * tile.rows, tile.columns)[0], 0)
+            left, band = strip(gemm.a, a, i), sums.at(i * (tile.rows * tile.parts * pitch))
             for j, width in self._strips(gemm.columns, columns, tile.columns, first):
-                sums = pointers[self.sums].at(i * (tile.rows * gemm.pitch) + j * tile.columns)
-                shape = Tile(height, width, tile.lanes)
-                unrolled = shape == tile and gemm.depth.full >= 32
-                multiply(shape, strip(gemm.a, a, i), strip(gemm.b, b, j), depth, sums, gemm.pitch, adds, unrolled)
+                shape, corner = tile._replace(rows=height, columns=width), band.at(j * (tile.columns * tile.parts))
+                if shape == tile:
+                    self._prefetch_share(left.first.at(gemm.a.strip), j)
+                self._tile(Sums(shape, left, strip(gemm.b, b, j), corner, pitch), depth, adds)
+
+    def _prefetch_share(self, strip: Pointer, share: Vec) -> None:
+        """The tiles of one strip of A each fetch a stretch of the next, which may be as far away as main memory."""
+        gemm, line = self.gemm, LINE // strip.dtype.itemsize
+        steps = -(-gemm.depth.full // (gemm.columns.full // gemm.tile.columns))
+        lines = {(offset + step * gemm.a.along) // line for offset in gemm.a.offsets for step in range(steps)}
+        if gemm.depth.full >= _WORTH_UNROLLING and len(lines) <= _MOST_PREFETCHES:
+            first = strip.at(share * (steps * gemm.a.along))
+            for number in sorted(lines):
+                first.at(number * line).prefetch()
+
+    def _tile(self, sums: Sums, depth: Vec, adds: Vec | None) -> None:
+        b, sizes = self.gemm.b, self.gemm.depth.sizes
+        if sizes[0] < _WORTH_UNROLLING:  # then the lines that come next belong to later strips
+            sums.multiply(0, depth, ahead=_STRIPS_AHEAD * b.strip if self.gemm.depth.count > 1 else 0)
+        elif sums.tile != self.gemm.tile:
+            sums.multiply(0, depth)
+        else:
+            sums.prefetch()
+            together = next((n for n in (4, 3, 2) if not any(size % n for size in sizes)), None)
+            sums.multiply(0, depth if together else depth & -2, together or 2, _STEPS_AHEAD * b.along)
+            if not together:
+                sums.multiply(depth & -2, depth)
+        if adds is not None:
+            with self.fn.when(adds):
+                sums.add_stored()
+        sums.store()
 
     def _finish_both(self, row: Vec, column: Vec, rows: Vec, columns: Vec) -> None:
         """Runs the epilogue on a block above the diagonal and on its mirror image, or on a diagonal one made whole."""
         gemm, fn, pointers = self.gemm, self.fn, self.scope.pointers
-        sums, side = pointers[self.sums], _MIRRORED
+        sums, pitch, side = pointers[gemm.sums.buffer], gemm.sums.pitch, MIRRORED
         with fn.loop(row.eq(column).to(I64), 2) as turn:
             with fn.when(turn.eq(1)):
-                extent = intrinsic("smax", rows, columns)
+                extent = intrinsic("smax", rows, columns) * gemm.tile.parts
                 with fn.loop(0, extent, side) as i, fn.loop(i, extent, side) as j:
-                    self._mirror(sums.at(i * gemm.pitch + j), sums.at(j * gemm.pitch + i), row.eq(column), i.eq(j))
+                    self._mirror(sums.at(i * pitch + j), sums.at(j * pitch + i), row.eq(column), i.eq(j))
             first = turn.eq(0)
             rows_now = self._enter(gemm.rows, where(first, row, column))
             self._run(gemm.epilogue, rows_now, self._enter(gemm.columns, where(first, column, row)))
 
     def _mirror(self, upper: Pointer, lower: Pointer, only_upper: Vec, same: Vec) -> None:
         """Exchanges two squares, transposed. With `only_upper`, what lay below the diagonal is dropped."""
-        pitch, side = self.gemm.pitch, _MIRRORED
+        pitch, side = self.gemm.sums.pitch, MIRRORED
         above, below = ([square.at(row * pitch).load(side) for row in range(side)] for square in (upper, lower))
         for row, (down, up) in enumerate(zip(_transposed(above), _transposed(below))):
             upper.at(row * pitch).store(where(only_upper, above[row], up))
@@ -136,6 +184,15 @@ def _transposed(rows: list[Vec]) -> list[Vec]:
     return [top.shuffle([half, half + 1, half + 4, half + 5], bottom) for half in (0, 2) for top, bottom in pairs]
 
 
+def _first_task(gemm: Gemm, part: Vec) -> Vec:
+    work = part * gemm.blocks / part.fn.parts
+    if not gemm.symmetric:
+        return work
+    # The tasks above the diagonal come first, and each stands for two blocks.
+    above = gemm.batch * gemm.rows.count * (gemm.rows.count - 1) // 2
+    return where(work < 2 * above, work >> 1, work - above)
+
+
 def to_llvm(gemm: Gemm, cpu: Cpu) -> str:
     module = Module(cpu)
     fn = module.function()
@@ -145,7 +202,7 @@ def to_llvm(gemm: Gemm, cpu: Cpu) -> str:
     rows = sorted((pair for body in bodies for pair in scratch_items(body).items()), key=lambda pair: pair[1])
     pointers |= {buffer: fn.allocate(buffer.dtype, items) for buffer, items in dict(rows).items()}
     sizes = [-(-items * buffer.dtype.itemsize // LINE) * LINE for buffer, items in gemm.private]
-    first, end = ((part * gemm.tasks) / fn.parts for part in (fn.part, fn.part + 1))
+    first, end = _first_task(gemm, fn.part), _first_task(gemm, fn.part + 1)
     with _private_memory(fn, sum(sizes)) as memory:
         for (buffer, _), offset in zip(gemm.private, itertools.accumulate(sizes, initial=0)):
             pointers[buffer] = Pointer(fn, memory.at(offset).ref, buffer.dtype)

@@ -14,6 +14,7 @@ from jitfuse.codegen.index import Index, Var
 from jitfuse.codegen.loops import Body, Buffer
 
 BATCH = "batch"  # the variable that counts the matrices
+MIRRORED = 4  # the sums of a symmetric product are transposed in squares of this side
 
 # Loop IR for a block of two axes, by its sizes along them.
 Nests: TypeAlias = dict[tuple[int, int], Body]
@@ -45,15 +46,23 @@ class Operand(NamedTuple):
     buffer: Buffer
     start: Index
     strip: int  # from one tile's rows or columns to the next one's
-    across: int
+    offsets: tuple[int, ...]  # of each of those, and of each part
     along: int  # the depth
     packing: Nests  # by (rows or columns, depth); empty if the block is read in place
+
+
+class Destination(NamedTuple):
+    """Where a block's sums go: to private memory, or with no epilogue, straight to the result."""
+
+    buffer: Buffer
+    start: Index
+    pitch: int  # from one row to the next
 
 
 @dataclass(frozen=True)
 class Gemm:
     buffers: tuple[Buffer, ...]  # its arguments
-    private: tuple[tuple[Buffer, int], ...]  # with the items that each thread has of each; the sums come first
+    private: tuple[tuple[Buffer, int], ...]  # with the items that each thread has of each
     tile: Tile
     batch: int
     rows: Cut
@@ -61,23 +70,23 @@ class Gemm:
     depth: Cut
     a: Operand
     b: Operand
-    pitch: int  # from one row of the sums to the next
+    sums: Destination
     epilogue: Nests  # by (rows, columns)
     symmetric: bool  # then only the upper triangle is multiplied
     fastmath: bool
 
     @property
-    def tasks(self) -> int:
-        rows = self.rows.count
-        return self.batch * (rows * (rows + 1) // 2 if self.symmetric else rows * self.columns.count)
+    def blocks(self) -> int:
+        return self.batch * self.rows.count * self.columns.count
 
     def __str__(self) -> str:
         lines = [
             f"gemm({', '.join(f'{b.name}: {b.dtype}' for b in self.buffers)})" + " fastmath" * self.fastmath,
             *(f"private {buffer.name}: {buffer.dtype}[{items}]" for buffer, items in self.private),
             f"batch {self.batch}, rows {self.rows}, columns {self.columns}, depth {self.depth}",
-            f"{self.tile}, pitch {self.pitch}" + ", symmetric" * self.symmetric,
-            *(f"{o.buffer.name}[{o.start}] steps {o.strip}, {o.across}, {o.along}" for o in (self.a, self.b)),
+            f"{self.tile}, sums in {self.sums.buffer.name}[{self.sums.start}] pitch {self.sums.pitch}"
+            + ", symmetric" * self.symmetric,
+            *(f"{o.buffer.name}[{o.start}] steps {o.strip}, {o.offsets}, {o.along}" for o in (self.a, self.b)),
         ]
         for title, nests in (("pack a", self.a.packing), ("pack b", self.b.packing), ("epilogue", self.epilogue)):
             for sizes, body in nests.items():

@@ -11,67 +11,76 @@ from jitfuse.codegen.cpu import Cpu
 
 LINE = 64  # bytes
 _MOST_ROWS = 8
-_UNROLLED = 4
-_STEPS_AHEAD = 8
 
 
 class Tile(NamedTuple):
+    """Its rows and columns count items. A complex item is two `parts` along each, so it has four sums."""
+
     rows: int
     columns: int
+    parts: int
     lanes: int
 
+    @property
+    def vectors(self) -> list[tuple[int, int]]:
+        """The start and the lanes of each in a row. The last is cut short, so that nothing is read past an edge."""
+        width = self.columns * self.parts
+        return [(start, min(self.lanes, width - start)) for start in range(0, width, self.lanes)]
 
-def tile_for(columns: int, dtype: np.dtype, cpu: Cpu) -> Tile:
-    """The largest that leaves registers for one row of B and one item of A."""
-    lanes, usual = cpu.vector_bytes // dtype.itemsize, cpu.registers // 8
-    needed = -(-columns // lanes)
-    vectors = needed if needed <= usual + 1 else usual
-    temporaries = (0 if cpu.has_fma else 1) if dtype.kind == "f" else 1 if dtype.itemsize in (2, 4) else 5
-    rows = (cpu.registers - vectors - 1 - temporaries) // vectors
-    return Tile(min(rows, _MOST_ROWS), min(vectors * lanes, columns), lanes)
+
+def tile_for(columns: int, dtype: np.dtype, cpu: Cpu, rows: int = _MOST_ROWS) -> Tile:
+    """The largest that leaves registers for one row of B and one item of A. For few rows it is wider."""
+    parts, items, usual = 1 + (dtype.kind == "c"), cpu.vector_bytes // dtype.itemsize, cpu.registers // 8
+    temporaries = (0 if cpu.has_fma else 1) if dtype.kind in "fc" else 1 if dtype.itemsize in (2, 4) else 5
+    free, needed = cpu.registers - 1 - temporaries, -(-columns // items)
+    vectors = needed if needed <= usual + 1 else min(max(usual, free // (rows * parts + 1)), 2 * usual, needed)
+    height = min(free // vectors - 1, _MOST_ROWS) // parts
+    return Tile(height, min(vectors * items, columns), parts, items * parts)
 
 
 class Strip(NamedTuple):
-    """A tile's rows of A, or its columns of B. Steps are in items."""
+    """A tile's rows of A, or its columns of B."""
 
     first: Pointer
-    across: int
-    along: int  # the depth
+    offsets: tuple[int, ...]  # of each row or column; those of B are consecutive
+    along: int  # the step in depth
 
 
-def multiply(tile: Tile, a: Strip, b: Strip, depth: Vec, sums: Pointer, pitch: int, adds: Vec, unrolled: bool) -> None:
-    """Stores the tile's products in `sums`, or where `adds` holds, adds them to what is there."""
-    fn, dtype = sums.fn, sums.dtype
-    assert b.across == 1
-    vectors = [(start, min(tile.lanes, tile.columns - start)) for start in range(0, tile.columns, tile.lanes)]
-    cells = [(row, start, lanes) for row in range(tile.rows) for start, lanes in vectors]
-    totals = {(row, start): fn.variable(fn.const(0, dtype, lanes)) for row, start, lanes in cells}
-    lines = range(0, tile.columns, LINE // dtype.itemsize)
+class Sums:
+    """The registers of a tile."""
 
-    def steps(first: Vec, count: int) -> None:
-        left, right = a.first.at(first * a.along), b.first.at(first * b.along)
-        for step in range(count):
-            for start in lines if unrolled else ():
-                right.at((step + _STEPS_AHEAD) * b.along + start).prefetch()
-            loaded = {start: right.at(step * b.along + start).load(lanes) for start, lanes in vectors}
-            for row in range(tile.rows):
-                item = left.at(step * a.along + row * a.across).load()
-                for start, _ in vectors:
-                    totals[row, start].set(fma(item, loaded[start], totals[row, start].value))
+    def __init__(self, tile: Tile, a: Strip, b: Strip, destination: Pointer, pitch: int) -> None:
+        self.tile, self.a, self.b, self.fn, dtype = tile, a, b, destination.fn, destination.dtype
+        self.rows = [destination.at(row * pitch) for row in range(tile.rows * tile.parts)]
+        self.totals = [[self.fn.variable(self.fn.const(0, dtype, n)) for _, n in tile.vectors] for _ in self.rows]
+        self.lines = range(0, tile.columns * tile.parts, LINE // dtype.itemsize)
 
-    whole = fn.index(0)
-    if unrolled:
-        for row in range(tile.rows):
-            for start in lines:
-                sums.at(row * pitch + start).prefetch()
-        whole = depth & -_UNROLLED
-        with fn.loop(0, whole, _UNROLLED) as first:
-            steps(first, _UNROLLED)
-    with fn.loop(whole, depth) as first:
-        steps(first, 1)
-    if adds.constant is None:
-        with fn.when(adds):
-            for row, start, lanes in cells:
-                totals[row, start].set(totals[row, start].value + sums.at(row * pitch + start).load(lanes))
-    for row, start, _ in cells:
-        sums.at(row * pitch + start).store(totals[row, start].value)
+    def prefetch(self) -> None:
+        for row in self.rows:
+            for start in self.lines:
+                row.at(start).prefetch()
+
+    def multiply(self, start: Vec | int, stop: Vec, together: int = 1, ahead: int = 0) -> None:
+        """Does `together` steps in a turn, and prefetches B this many items `ahead`."""
+        a, b = self.a, self.b
+        with self.fn.loop(start, stop, together) as first:
+            left, right = a.first.at(first * a.along), b.first.at(first * b.along)
+            for step in range(together):
+                for line in self.lines if ahead else ():
+                    right.at(step * b.along + ahead + line).prefetch()
+                vectors = [right.at(step * b.along + column).load(lanes) for column, lanes in self.tile.vectors]
+                for offset, totals in zip(a.offsets, self.totals):
+                    item = left.at(step * a.along + offset).load()
+                    spread = {lanes: item.spread(lanes) for lanes in dict.fromkeys(v.lanes for v in vectors)}
+                    for vector, total in zip(vectors, totals):
+                        total.set(fma(spread[vector.lanes], vector, total.value))
+
+    def add_stored(self) -> None:
+        for row, totals in zip(self.rows, self.totals):
+            for (column, lanes), total in zip(self.tile.vectors, totals):
+                total.set(total.value + row.at(column).load(lanes))
+
+    def store(self) -> None:
+        for row, totals in zip(self.rows, self.totals):
+            for (column, _), total in zip(self.tile.vectors, totals):
+                row.at(column).store(total.value)

@@ -81,13 +81,14 @@ def _reduce(node: Node, source: np.ndarray) -> Any:
 
 def _contract(node: Node, a: np.ndarray, b: np.ndarray) -> Any:
     letters = string.ascii_letters[: a.ndim]
-    total = np.einsum(f"{letters},{letters}->{letters[: node.ndim]}", a, b, optimize=a.dtype.kind == "f")
+    total = np.einsum(f"{letters},{letters}->{letters[: node.ndim]}", a, b, optimize=a.dtype.kind in "fc")
     return total + 0  # a sum starts from 0.0, even one of a single term
 
 
 def _check(node: Node, value: np.ndarray) -> Any:
-    if not node["low"] <= value <= node["high"]:
-        raise node["error"](node["message"].format(value))
+    for item in np.ravel(value):
+        if not node["low"] <= item <= node["high"]:
+            raise node["error"](node["message"].format(item))
     return value
 
 

@@ -13,15 +13,15 @@ contract(a, b)                 a * b summed over the last `reduced` axes, which 
 update(base, value)            base, with base[map(i)] = value[i] for each i in `region`
 scatter(base, value, *indices) the same with `picks`, in C order; an op other than "copy" combines with the old item
 after(version, write)          the same memory, after a write to an input that overlaps it
-check(value)                   raises error(message.format(value)) unless low <= value <= high
+check(value)                   raises error(message.format(item)) unless low <= item <= high, for a number or a vector
 host(*operands)                call(*arrays), by NumPy
 item(step)                     the result of a host call at `position`
 
 A pick is clamped to its variable's range, so nothing reads or writes outside an array; a `check` does the raising.
 An input with `derived`, and no slot, is made once from `frozen` ones: see `passes/frozen_work.py`.
 A visible update or scatter changes the caller's memory. A "copy" with an `order` is stored, in that order of axes.
-Complex values pass only through structural nodes, "copy", "where", "real", "imag" and "complex"; 16-bit floats only
-through structural nodes, "copy", "where", "cast" and "bitcast".
+Complex values pass only through structural nodes, "copy", "where", "real", "imag", "complex" and contractions; 16-bit
+floats only through structural nodes, "copy", "where", "cast" and "bitcast".
 """
 
 from __future__ import annotations

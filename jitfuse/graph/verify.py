@@ -74,7 +74,7 @@ def _faults(node: Node) -> Iterator[str]:
         case "contract":
             if any(v.ndim != node.ndim + node["reduced"] or v.dtype != node.dtype for v in operands):
                 yield "its operands do not fit it"
-            if not _computable(node) or node.dtype == bool:
+            if not (_computable(node) or node.dtype.kind == "c") or node.dtype == bool:
                 yield "it cannot multiply this dtype"
         case "onednn":
             call = node["call"]

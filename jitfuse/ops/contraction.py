@@ -10,7 +10,7 @@ import numpy as np
 from jitfuse.codegen import index as ix
 from jitfuse.ops.array import Array
 from jitfuse.ops.numeric import widened
-from jitfuse.ops.primitives import cast, contract, from_parts, parts
+from jitfuse.ops.primitives import cast, contract
 
 Labels = Sequence[Hashable]
 
@@ -36,14 +36,11 @@ def product(a: Term, b: Term, kept: Labels, dtype: np.dtype, name: str) -> Array
     summed = [label for label in dict.fromkeys([*a.labels, *b.labels]) if label not in kept]
     labels = [*kept, *summed]
 
-    def real(x: Array, y: Array) -> Array:
+    def summed_product(x: Array, y: Array) -> Array:
         x, y = Term(x, a.labels).along(labels), Term(y, b.labels).along(labels)
         return contract(x, y, len(summed), name) if summed else x * y
 
     x, y = cast(a.array, dtype), cast(b.array, dtype)
-    if dtype.kind == "c":
-        (p, q), (r, s) = parts(x), parts(y)
-        return from_parts(real(p, r) - real(q, s), real(p, s) + real(q, r))
     if dtype.kind == "b":  # a sum of ones cannot round to zero
-        return real(cast(x, np.float32), cast(y, np.float32)) != 0
-    return cast(real(widened(x), widened(y)), dtype)
+        return summed_product(cast(x, np.float32), cast(y, np.float32)) != 0
+    return cast(summed_product(widened(x), widened(y)), dtype)

@@ -1,21 +1,34 @@
+import numpy as np
+
 from jitfuse.codegen import index as ix
 from jitfuse.graph.graph import Graph
 from jitfuse.graph.node import Node
 
 
+def _total(graph: Graph, node: Node, products: Node) -> Node:
+    if not node["reduced"]:
+        return products
+    axes = tuple(range(node.ndim, products.ndim))
+    shape = (*node.shape, *[1] * len(axes))
+    total = graph.add("reduce", [products], shape, products.dtype, "add", axes=axes, label=node.op)
+    return graph.reindex(total, node.shape, [*ix.axes(node.shape), *[0] * len(axes)])
+
+
 def expand_contractions(graph: Graph) -> Graph:
-    """Writes the contractions that neither oneDNN nor the GEMM took as a product and a sum, which fuse like any others."""
+    """Writes the contractions that neither oneDNN nor the GEMM took as a product and a sum, which fuse like others."""
 
     def expand(new: Graph, node: Node, operands: list[Node]) -> Node | None:
+        def apply(op: str, *args: Node) -> Node:
+            return new.elementwise(op, *args, label=node.op)
+
         if node.kind != "contract" or "nest" in node.attrs:
             return None
-        product = new.elementwise("multiply", *operands, label=node.op)
-        if not node["reduced"]:
-            return product
-        axes = tuple(range(node.ndim, product.ndim))
-        total = new.add(
-            "reduce", [product], (*node.shape, *[1] * len(axes)), node.dtype, "add", axes=axes, label=node.op
-        )
-        return new.reindex(total, node.shape, [*ix.axes(node.shape), *[0] * len(axes)])
+        if node.dtype.kind != "c":
+            return _total(new, node, apply("multiply", *operands))
+        dtype = np.finfo(node.dtype).dtype
+        p, q, r, s = (new.elementwise(part, x, dtype=dtype) for x in operands for part in ("real", "imag"))
+        real = apply("subtract", apply("multiply", p, r), apply("multiply", q, s))
+        imaginary = apply("add", apply("multiply", p, s), apply("multiply", q, r))
+        return new.elementwise("complex", _total(new, node, real), _total(new, node, imaginary), dtype=node.dtype)
 
     return graph.rewritten(expand)

@@ -73,6 +73,8 @@ def select_gemm(graph: Graph) -> Graph:
         if packs:
             operands = [operands[0], _packed(new, operands[1], product, parts, depth)]
         nest = Nest(product.batch, product.rows, product.columns, depth, tuple(map(joined, parts)))
-        return new.add("contract", operands, node.shape, node.dtype, node.op, **node.attrs, nest=nest, why=why)
+        return new.add(
+            "contract", operands, node.shape, node.dtype, node.op, **node.attrs, nest=nest, why=why, prepared=packs
+        )
 
     return graph.rewritten(select) if any(node.kind == "contract" for node in graph) else graph

@@ -8,11 +8,14 @@ from jitfuse.graph.convolution import Convolution
 from jitfuse.target import machine
 
 _LEAST_WORK = 512  # multiply-adds: less than this is done in the time that a call of oneDNN takes
-_LEAST_WORK_IN_A_BATCH = 4096  # of each matrix
+_LEAST_WORK_IN_A_BATCH = 1 << 22  # of each matrix: oneDNN starts anew for each, and needs them copied to be dense
+_LEAST_COLUMNS = 5  # fewer leave most of its vectors empty; with one, the product is a reduction, and fuses
 _LEAST_TILED = 64  # multiply-adds in each matrix: fewer are unrolled, in vectors across the batch
 _LEAST_FILTERS = 4  # inputs times outputs: oneDNN's vectors run across channels, ours along the image
 _WORTH_WIDENING = 4  # rows
 _WORTH_THREADS = 1 << 16
+_TINY_MATRIX = 4096  # multiply-adds: packing and partly filled tiles cost as much as they do
+_FIRST_CACHE = 32 << 10
 _MOST_ITEMS = 1 << 29  # some of its kernels keep byte offsets in 32 bits
 
 
@@ -23,6 +26,12 @@ def multiplies_bfloat16() -> bool:
 
 def fits_onednn(items: int) -> bool:
     return items < _MOST_ITEMS
+
+
+def _is_symmetric(product: Product) -> bool:
+    """As `a @ a.T` is, of which the GEMM multiplies only half."""
+    mirrored = product.a.substituted({row: column.index for row, column in zip(product.rows, product.columns)})
+    return mirrored == product.b
 
 
 def suits_onednn(found: Convolution, dtype: np.dtype) -> bool:
@@ -36,8 +45,9 @@ def suits_onednn(found: Convolution, dtype: np.dtype) -> bool:
         return batch * columns * depth // taps >= _LEAST_FILTERS and batch * rows * columns * depth >= _LEAST_WORK
     if found.product.b.source.op == "cast" and rows < _WORTH_WIDENING and not multiplies_bfloat16():
         return False  # a loop reads the narrow weights as they are
-    # A matrix times a vector is a reduction along rows, and fuses with its neighbours.
-    return columns > 1 and rows * columns * depth >= (_LEAST_WORK if batch == 1 else _LEAST_WORK_IN_A_BATCH)
+    if columns < _LEAST_COLUMNS or _is_symmetric(found.product):
+        return False
+    return rows * columns * depth >= (_LEAST_WORK if batch == 1 else _LEAST_WORK_IN_A_BATCH)
 
 
 def why_gemm(product: Product, dtype: np.dtype, cpu: Cpu) -> str | None:
@@ -51,6 +61,15 @@ def why_gemm(product: Product, dtype: np.dtype, cpu: Cpu) -> str | None:
     return f"{shape}: " + (
         "oneDNN is absent or did not take it" if dtype == np.float32 else f"not for oneDNN in {dtype}"
     )
+
+
+def share_worth_gathering(product: Product, dtype: np.dtype, is_tiled: bool, in_vectors: bool) -> float:
+    """The share of a product's items up to which it is cheaper to compute only those that are wanted."""
+    _, rows, columns, depth = product.sizes
+    if is_tiled or rows * columns * depth <= (_TINY_MATRIX if in_vectors else _LEAST_WORK):
+        return 1.0
+    # A dot product loads two numbers for each that it multiplies, where a tile loads next to none.
+    return 0.6 if in_vectors and (rows + columns) * depth * dtype.itemsize <= _FIRST_CACHE else 1 / 32
 
 
 def threads_for(work: int, available: int) -> int:

@@ -122,7 +122,7 @@ def test_a_new_thread_count_makes_a_new_plan():
 
 
 def test_batches_and_transposes_are_read_in_place():
-    steps = checked(lambda q, k: q @ k.transpose(0, 2, 1) * 0.5, whole(3, 20, 16), whole(3, 24, 16))
+    steps = checked(lambda q, k: q @ k.transpose(0, 2, 1) * 0.5, whole(2, 200, 128), whole(2, 180, 128))
     assert len(steps) == len(of_kind("onednn", steps)) == 1
 
 

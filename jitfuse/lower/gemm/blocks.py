@@ -72,4 +72,6 @@ def blocks_of(name: str, loops: Loops, most: int, multiple: int = 1) -> Blocks:
     extent, inner = loops[level].extent, size(loops[level + 1 :])
     unit = multiple if inner == 1 else math.gcd(multiple // math.gcd(multiple, inner), max(most // inner, 1))
     count = -(-extent // max(most // inner // unit * unit, unit))
+    # Equal blocks need one copy of the code around the tiles, not two.
+    count = next((n for n in range(count, count * 5 // 4 + 1) if extent % (n * unit) == 0), count)
     return Blocks(name, loops, level, min(-(-extent // (count * unit)) * unit, extent))

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from jitfuse.codegen import index as ix
 from jitfuse.codegen.cpu import Cpu
-from jitfuse.codegen.gemm.kernel import Nests, Operand
+from jitfuse.codegen.gemm.kernel import Destination, Nests, Operand
 from jitfuse.codegen.gemm.tile import LINE
 from jitfuse.codegen.loops import Body, Buffer
 from jitfuse.codegen.vectorise import vectorise
@@ -19,7 +19,7 @@ from jitfuse.lower.schedule import schedule
 from jitfuse.lower.sinks import Sink
 from jitfuse.lower.terms import Substitution, Term, Terms, picked, reachable
 
-ITEM = ix.Var("item")  # where the epilogue finds its sum
+ITEM, PITCH = ix.Var("item"), ix.Var("pitch")  # where the epilogue finds its sum, and how far on the next row is
 _FAR = 1 << 40
 
 
@@ -58,7 +58,7 @@ def _even_step(address: ix.Index, loops: Iterable[ix.Var]) -> int | None:
 class Side(NamedTuple):
     """A or B."""
 
-    term: Term  # over the product's loops
+    parts: tuple[Term, ...]  # over the product's loops
     blocks: Blocks
     width: int  # of a tile
     in_vectors: bool
@@ -81,25 +81,30 @@ class NestMaker:
         """The operand where it lies, if a tile can read it there."""
         layer, simple = self.depth.box(), not side.blocks.inner
         box = next(side.blocks.strips(side.width)) if simple else side.blocks.box()
-        load = self._at(side.term, box, layer)
-        if load.op != "load" or picked(load.index):
+        load, *others = loads = [self._at(part, box, layer) for part in side.parts]
+        if any(part.op != "load" or part.data != load.data or picked(part.index) for part in loads):
             return None
         along, across = _even_step(load.index, layer.loops), _even_step(load.index, box.loops[simple:])
-        if along is None or across is None or (side.in_vectors and across != 1):
+        if along is None or across is None or any(other.index - load.index != 1 for other in others):
             return None
+        offsets = tuple(item * across + part for item in range(side.width) for part in range(len(loads)))
         strip = ix.stride(load.index, box.loops[0]) if simple else across * side.width
+        if not isinstance(strip, int) or (side.in_vectors and offsets != tuple(range(len(offsets)))):
+            return None
         start = ix.substitute(load.index, dict.fromkeys((*box.loops, *layer.loops), 0))
-        return Operand(load.data, start, strip, across, along, {}) if isinstance(strip, int) else None
+        return Operand(load.data, start, strip, offsets, along, {})
 
-    def runs_along_depth(self, side: Side) -> bool:
+    def _runs_along_depth(self, side: Side) -> bool:
         """Whether the operand's nearest items are neighbours in depth."""
-        nearest = [(distance(side.term, b.loops[-1]) or _FAR, -b.loops[-1].extent) for b in (self.depth, side.blocks)]
-        return nearest[0] < nearest[1]
+        loops = self.depth.loops[-1], side.blocks.loops[-1]
+        deep, wide = ((distance(side.parts[0], loop) or _FAR, -loop.extent) for loop in loops)
+        return deep < wide
 
     def packed(self, side: Side, buffer: Buffer) -> tuple[Operand, int]:
         """The operand as a copy in `buffer`, and the items that this needs."""
-        blocks, width, itemsize = side.blocks, side.width, buffer.dtype.itemsize
-        full, deep, lengthwise = blocks.cut.full, self.depth.cut.full, self.runs_along_depth(side)
+        blocks, parts, itemsize = side.blocks, len(side.parts), buffer.dtype.itemsize
+        width, full, deep = side.width * parts, blocks.cut.full * parts, self.depth.cut.full
+        lengthwise = self._runs_along_depth(side)
         by_rows = lengthwise and not side.in_vectors  # A is read an item at a time, so it need not be transposed
         in_strips = not by_rows and not blocks.inner
         if in_strips:
@@ -108,27 +113,39 @@ class NestMaker:
             across, along = (padded(deep, itemsize), 1) if by_rows else (1, padded(full, itemsize))
             strip = across * width
 
-        def sink(box: Box, layer: Box) -> Sink:
-            address = box.position // width * strip + box.position % width if in_strips else box.position * across
+        def sink(box: Box, layer: Box, part: int) -> Sink:
+            position = box.position * parts + part
+            address = position // width * strip + position % width if in_strips else position * across
             outer = len(box.loops) if by_rows else len(box.loops) - 1 if lengthwise else 0
             loops = (*box.loops[:outer], *layer.loops, *box.loops[outer:])
-            term = self._at(side.term, box, layer)
+            term = self._at(side.parts[part], box, layer)
             return Sink(buffer, address + layer.position * along, term, tuple(v for v in loops if v.extent > 1))
 
         packing: Nests = {}
         for items, depth in itertools.product(blocks.cut.sizes, self.depth.cut.sizes):
-            boxes = blocks.strips(width, items) if in_strips else [blocks.box(items)]
-            sinks = [sink(box, self.depth.box(depth)) for box in boxes]
+            boxes = blocks.strips(side.width, items) if in_strips else [blocks.box(items)]
+            sinks = [sink(box, self.depth.box(depth), part) for box in boxes for part in range(parts)]
             packing[items, depth] = self._body(sinks if in_strips else nests.merge_loops(self.terms, sinks))
         needed = -(-full // width) * strip if in_strips else max(full * across, deep * along)
-        return Operand(buffer, 0, strip, across, along, packing), needed
+        return Operand(buffer, 0, strip, tuple(range(0, width * across, across)), along, packing), needed
 
-    def epilogue(self, sinks: list[Sink], rows: Blocks, columns: Blocks, pitch: int) -> Nests:
+    def result_in_place(self, sinks: list[Sink], rows: Blocks, columns: Blocks) -> Destination | None:
+        """The result itself, if the epilogue would only copy rows of sums to it."""
+        sink, down, along = sinks[0], rows.box(), columns.box()
+        if len(sinks) > 1 or sink.op or sink.term.op != "load" or sink.term.index != ITEM.index:
+            return None
+        address = ix.substitute(sink.address, down.values | along.values)
+        pitch = _even_step(address, down.loops)
+        if pitch is None or abs(pitch) < columns.cut.full or _even_step(address, along.loops) != 1:
+            return None
+        return Destination(sink.buffer, ix.substitute(address, dict.fromkeys((*down.loops, *along.loops), 0)), pitch)
+
+    def epilogue(self, sinks: list[Sink], rows: Blocks, columns: Blocks, pitch: int, parts: int) -> Nests:
         bodies: Nests = {}
         for height, width in itertools.product(rows.cut.sizes, columns.cut.sizes):
             down, along = rows.box(height), columns.box(width)
-            values = down.values | along.values | {ITEM: down.position * pitch + along.position}
-            here = nests.changed(self.terms, sinks, values, {})
+            values = {ITEM: (down.position * pitch + along.position) * parts, PITCH: pitch}
+            here = nests.changed(self.terms, sinks, down.values | along.values | values, {})
             distances = {loop: -_distance(here[0].address, loop) for loop in (*down.loops, *along.loops)}
             here = [replace(sink, loops=tuple(sorted(distances, key=distances.__getitem__))) for sink in here]
             bodies[height, width] = self._body(nests.merge_loops(self.terms, nests.divide_loops(self.terms, here)))

@@ -16,8 +16,8 @@ from jitfuse.graph.contraction import Nest, size, unjoined
 from jitfuse.graph.graph import broadcast_index
 from jitfuse.graph.node import Node
 from jitfuse.lower import sinks as nests
-from jitfuse.lower.expressions import Expressions
-from jitfuse.lower.gemm.nests import ITEM
+from jitfuse.lower.expressions import Expressions, part_dtype
+from jitfuse.lower.gemm.nests import ITEM, PITCH
 from jitfuse.lower.gemm.tiling import Problem, tiled
 from jitfuse.lower.steps import Step, Window
 from jitfuse.lower.terms import Term, Terms
@@ -32,9 +32,14 @@ class _Expressions(Expressions):
     """The product itself is a load from the sums of the current block."""
 
     def _term(self, node: Node, site: Site, part: int) -> Term:
-        if self.group.product and node is self.group.product.node:
-            return self.terms.load(Buffer("sums", node.dtype), ITEM.index)
-        return super()._term(node, site, part)
+        if not self.group.product or node is not self.group.product.node:
+            return super()._term(node, site, part)
+        sums = Buffer("sums", part_dtype(node.dtype))
+        first = self.terms.load(sums, ITEM.index + part)
+        if node.dtype.kind != "c":
+            return first
+        second = self.terms.load(sums, ITEM.index + PITCH.index + 1 - part)  # in the row of A's imaginary part
+        return self.terms.compute("add" if part else "subtract", sums.dtype, first, second)
 
 
 def _problem(group: Group, expressions: Expressions) -> Problem:
@@ -43,16 +48,18 @@ def _problem(group: Group, expressions: Expressions) -> Problem:
     nest: Nest = node["nest"]
     batch = unjoined([nest.batch], [ix.Var(BATCH, size(nest.batch)).index])
 
-    def factor(operand: Node, unused: tuple[ix.Var, ...]) -> Term:
+    def factor(operand: Node, unused: tuple[ix.Var, ...]) -> tuple[Term, ...]:
         index = [ix.substitute(at, batch | dict.fromkeys(unused, 0)) for at in nest.position]
-        return expressions.term(operand, Site(broadcast_index(index, operand.shape), ()))
+        at = Site(broadcast_index(index, operand.shape), ())
+        return tuple(expressions.term(operand, at, part) for part in range(1 + (node.dtype.kind == "c")))
 
     values = loops_at(node, site, [ix.substitute(at, batch) for at in nest.position[: node.ndim]])
     assert values is not None
     sinks = [sink for root in reversed(group.roots) for sink in expressions.sinks(root)]
     sinks = nests.changed(expressions.terms, sinks, values, {})
     a, b = factor(node.operands[0], nest.columns), factor(node.operands[1], nest.rows)
-    return Problem(a, b, size(nest.batch), nest.rows, nest.columns, nest.depth, sinks)
+    rows = nest.rows or (ix.Var("row", 1),)  # of a complex vector
+    return Problem(a, b, node.dtype, size(nest.batch), rows, nest.columns, nest.depth, sinks, node["prepared"])
 
 
 def _notes(gemm: Gemm, node: Node) -> list[str]:
@@ -76,7 +83,7 @@ def lower_gemm(group: Group, layouts: Layouts, options: Options) -> Step:
         counters.count("kernels_compiled")
 
     def add_to(plan: Any, places: list[tuple[int, int]]) -> None:
-        plan.add_kernel(library.addresses[0], places, gemm.tasks > 1 and problem.is_worth_threads(cpu), library)
+        plan.add_kernel(library.addresses[0], places, gemm.blocks > 1 and problem.is_worth_threads(cpu), library)
 
     details = {"kernel": gemm, "notes": _notes(gemm, group.product.node)}
     return Step("gemm", group, [Window(memory) for memory in expressions.buffers], add_to, problem.cycles(cpu), details)

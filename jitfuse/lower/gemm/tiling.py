@@ -5,9 +5,11 @@ from __future__ import annotations
 import math
 from typing import NamedTuple
 
+import numpy as np
+
 from jitfuse.base.threads import get_num_threads
 from jitfuse.codegen.cpu import Cpu
-from jitfuse.codegen.gemm.kernel import Gemm, Operand
+from jitfuse.codegen.gemm.kernel import MIRRORED, Destination, Gemm, Operand
 from jitfuse.codegen.gemm.tile import LINE, Tile, tile_for
 from jitfuse.codegen.loops import Buffer
 from jitfuse.graph.contraction import Loops, size
@@ -17,31 +19,41 @@ from jitfuse.lower.sinks import Sink
 from jitfuse.lower.terms import Substitution, Term, Terms
 
 _DEEPEST = 256  # terms that are added in a row, as in BLAS. It must not depend on the number of threads
+_SHALLOWEST = 16
+_FEW_STRIPS = 4
 _FIRST_CACHE = 32 << 10  # bytes, as are the next three
-_BLOCK_OF_B = 256 << 10
-_SUMS_OF_ONE_LAYER = 48 << 10
-_SUMS_OF_MANY_LAYERS = 512 << 10
+_BLOCK_OF_B = 512 << 10
+_SUMS_OF_ONE_LAYER = 96 << 10
+_SUMS_OF_MANY_LAYERS = 2 << 20
 _WIDEST = 1024
-_SYMMETRIC_SIDE = 192
+_SYMMETRIC_SIDE = 512
 _WORTH_THREADS = 12_000  # cycles
 
 
 class Problem(NamedTuple):
-    a: Term
-    b: Term
+    a: tuple[Term, ...]  # its parts
+    b: tuple[Term, ...]
+    dtype: np.dtype
     batch: int
     rows: Loops
     columns: Loops
     depth: Loops
     sinks: list[Sink]  # the epilogue
+    prepared: bool  # whether B was laid out for the tiles beforehand
 
     @property
     def transposed(self) -> Problem:
         return self._replace(a=self.b, b=self.a, rows=self.columns, columns=self.rows)
 
+    def tile(self, cpu: Cpu) -> Tile:
+        columns = size(self.columns)
+        return (
+            tile_for(columns, self.dtype, cpu) if self.prepared else tile_for(columns, self.dtype, cpu, size(self.rows))
+        )
+
     def cycles(self, cpu: Cpu) -> float:
         items = self.batch * size(self.rows) * size(self.columns)
-        return items * (size(self.depth) / 2 + 2) * self.a.dtype.itemsize / cpu.vector_bytes
+        return items * (size(self.depth) * len(self.a) / 2 + 2) * self.dtype.itemsize / cpu.vector_bytes
 
     def is_worth_threads(self, cpu: Cpu) -> bool:
         return self.cycles(cpu) >= _WORTH_THREADS
@@ -50,13 +62,14 @@ class Problem(NamedTuple):
 def _cost(problem: Problem, terms: Terms, cpu: Cpu) -> float:
     """About the cycles for one matrix, with vectors along its columns."""
     rows, columns, depth = map(size, (problem.rows, problem.columns, problem.depth))
-    tile, last = tile_for(columns, problem.a.dtype, cpu), problem.columns[-1]
-    vectors, height = -(-tile.columns // tile.lanes), min(rows, tile.rows)
-    step = max(height * vectors / 2, (height + vectors) / 2, 4)  # bound by arithmetic, by loads or by latency
-    multiplying = step * depth * max(rows / height, 1) * math.ceil(columns / tile.lanes) / vectors
-    packing = depth * columns * (1 / tile.lanes if distance(problem.b, last) <= 1 else 1)
+    tile, last = problem.tile(cpu), problem.columns[-1]
+    vectors, height, items = len(tile.vectors), min(rows, tile.rows), tile.lanes // tile.parts
+    broadcasts = height * tile.parts
+    step = max(broadcasts * vectors / 2, (broadcasts + vectors) / 2, 4)  # bound by arithmetic, loads or latency
+    multiplying = step * depth * rows / height * math.ceil(columns / items) / vectors
+    packing = depth * columns * tile.parts * (1 / tile.lanes if distance(problem.b[0], last) <= tile.parts else 1)
     stored = terms.load(problem.sinks[0].buffer, problem.sinks[0].address)
-    return multiplying + packing + rows * columns * (distance(stored, last) > 1)
+    return multiplying + packing + rows * columns * tile.parts * (distance(stored, last) > tile.parts)
 
 
 def _is_symmetric(problem: Problem, terms: Terms, tile: Tile) -> bool:
@@ -64,25 +77,28 @@ def _is_symmetric(problem: Problem, terms: Terms, tile: Tile) -> bool:
     if [loop.extent for loop in rows] != [loop.extent for loop in columns]:
         return False
     pays = size(rows) >= 2 * tile.columns and size(problem.depth) >= 32
-    return pays and Substitution(terms, {r: c.index for r, c in zip(rows, columns)})(problem.a) is problem.b
+    mirrored = Substitution(terms, {row: column.index for row, column in zip(rows, columns)})
+    return pays and tuple(map(mirrored, problem.a)) == problem.b
 
 
-def _cut(problem: Problem, tile: Tile, depth: Blocks, symmetric: bool, threads: int) -> tuple[Blocks, Blocks]:
+def _cut(
+    problem: Problem, tile: Tile, depth: Blocks, symmetric: bool, packs_a: bool, threads: int
+) -> tuple[Blocks, Blocks]:
     """The largest blocks of rows and columns that fit the caches and give each thread about the same work."""
-    itemsize = problem.a.dtype.itemsize
-    width = min(size(problem.columns), _WIDEST, _BLOCK_OF_B // (itemsize * depth.cut.full))
+    itemsize = problem.dtype.itemsize
+    # A is packed anew for each block of columns, which costs more than reading B from the next cache.
+    width = min(size(problem.columns), _WIDEST, _BLOCK_OF_B * (1 + packs_a) // (itemsize * depth.cut.full))
     # Sums that are added to again and again should be many, since B is packed anew for each block of them.
     room = _SUMS_OF_ONE_LAYER if depth.cut.count == 1 else _SUMS_OF_MANY_LAYERS
-    height = min(size(problem.rows), max(room // (itemsize * width), tile.rows))
+    height = min(size(problem.rows), max(room // (itemsize * tile.parts * width), tile.rows))
     if symmetric:
-        height = width = min(size(problem.rows), _SYMMETRIC_SIDE)
+        height = width = min(size(problem.rows), _SYMMETRIC_SIDE // tile.parts)
     while True:
         rows = blocks_of("m", problem.rows, height + tile.rows - 1, tile.rows)
         columns = blocks_of("n", problem.columns, width + tile.columns - 1, tile.columns)
         if symmetric:
             rows = columns._replace(name="m", loops=problem.rows)
         tasks = problem.batch * rows.cut.count * columns.cut.count
-        tasks = (tasks + problem.batch * rows.cut.count) // 2 if symmetric else tasks
         if tasks >= 0.92 * threads * -(-tasks // threads):
             return rows, columns
         if width > 4 * tile.columns and (symmetric or 4 * width >= height):
@@ -93,33 +109,52 @@ def _cut(problem: Problem, tile: Tile, depth: Blocks, symmetric: bool, threads: 
             return rows, columns
 
 
-def _reads_well(operand: Operand, side: Side, depth: int) -> bool:
+def _reads_well(operand: Operand, depth: int) -> bool:
     """Whether a tile loses nothing by reading the operand where it lies."""
     itemsize = operand.buffer.dtype.itemsize
     step = abs(operand.along) * itemsize
-    return step <= max(LINE // 4, side.width * itemsize) or step * depth <= _FIRST_CACHE
+    return step <= max(LINE // 4, len(operand.offsets) * itemsize) or step * depth <= _FIRST_CACHE
+
+
+def _streaming(problem: Problem, tile: Tile, terms: Terms, cpu: Cpu) -> Blocks | None:
+    """With few rows, packing B would cost as much as using it. It is read in place, a few whole rows at a time."""
+    # Adding d terms in a row and then K / d of those sums bounds the error as well for this d as for `_DEEPEST`.
+    depth = blocks_of("k", problem.depth, max(_SHALLOWEST, -(-size(problem.depth) // _DEEPEST)))
+    if size(problem.rows) > _FEW_STRIPS * tile.rows or depth.cut.full > 2 * _SHALLOWEST:
+        return None
+    columns = blocks_of("n", problem.columns, _WIDEST, tile.columns)
+    operand = NestMaker(terms, depth, cpu).in_place(Side(problem.b, columns, tile.columns, in_vectors=True))
+    return depth if operand and not _reads_well(operand, min(size(problem.depth), _DEEPEST)) else None
 
 
 def tiled(problem: Problem, terms: Terms, cpu: Cpu) -> Gemm:
     """The kernel, still without its arguments."""
-    if _cost(problem.transposed, terms, cpu) < 0.9 * _cost(problem, terms, cpu):
+    if not problem.prepared and _cost(problem.transposed, terms, cpu) < 0.9 * _cost(problem, terms, cpu):
         problem = problem.transposed
-    dtype = problem.a.dtype
-    tile, depth = tile_for(size(problem.columns), dtype, cpu), blocks_of("k", problem.depth, _DEEPEST)
-    symmetric = _is_symmetric(problem, terms, tile)
-    rows, columns = _cut(problem, tile, depth, symmetric, get_num_threads() if problem.is_worth_threads(cpu) else 1)
+    dtype, tile = problem.a[0].dtype, problem.tile(cpu)
+    streaming, symmetric = _streaming(problem, tile, terms, cpu), _is_symmetric(problem, terms, tile)
+    depth = streaming or blocks_of("k", problem.depth, _DEEPEST)
+    maker, private, operands = NestMaker(terms, depth, cpu), [], []
 
-    # A symmetric block is transposed in squares of four.
-    height, width = (-(-blocks.cut.full // 4) * 4 if symmetric else blocks.cut.full for blocks in (rows, columns))
-    maker, pitch = NestMaker(terms, depth, cpu), padded(width, dtype.itemsize)
-    private, operands = [(Buffer("sums", dtype), height * pitch)], []
-    for side in Side(problem.a, rows, tile.rows, False), Side(problem.b, columns, tile.columns, True):
+    def in_place(side: Side) -> Operand | None:
         operand = maker.in_place(side)
-        if operand is None or not _reads_well(operand, side, depth.cut.full):
+        return operand if operand and (streaming or _reads_well(operand, depth.cut.full)) else None
+
+    packs_a = not in_place(Side(problem.a, blocks_of("m", problem.rows, tile.rows), tile.rows, False))
+    threads = get_num_threads() if problem.is_worth_threads(cpu) else 1
+    rows, columns = _cut(problem, tile, depth, symmetric, packs_a, threads)
+    for side in Side(problem.a, rows, tile.rows, False), Side(problem.b, columns, tile.columns, True):
+        if (operand := in_place(side)) is None:
             operand, items = maker.packed(side, Buffer(f"packed_{side.blocks.name}", dtype))
             private.append((operand.buffer, items))
         operands.append(operand)
-    a, b = operands
-    epilogue = maker.epilogue(problem.sinks, rows, columns, pitch)
-    cuts = rows.cut, columns.cut, depth.cut
-    return Gemm((), tuple(private), tile, problem.batch, *cuts, a, b, pitch, epilogue, symmetric, fastmath=False)
+
+    sums, epilogue = None if symmetric else maker.result_in_place(problem.sinks, rows, columns), {}
+    if sums is None:
+        unit = MIRRORED if symmetric else 1
+        height, width = (-(-blocks.cut.full * tile.parts // unit) * unit for blocks in (rows, columns))
+        sums = Destination(Buffer("sums", dtype), 0, padded(width, dtype.itemsize))
+        private.append((sums.buffer, height * sums.pitch))
+        epilogue = maker.epilogue(problem.sinks, rows, columns, sums.pitch, tile.parts)
+    (a, b), cuts = operands, (rows.cut, columns.cut, depth.cut)
+    return Gemm((), tuple(private), tile, problem.batch, *cuts, a, b, sums, epilogue, symmetric, fastmath=False)

@@ -1,0 +1,71 @@
+"""Cuts a product with a small result and a long depth, such as a covariance, into a batch that threads can share.
+
+The cut depends on the shapes alone, so results do not depend on the number of threads.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+
+import numpy as np
+
+from jitfuse.codegen import index as ix
+from jitfuse.graph.contraction import analyse
+from jitfuse.graph.graph import Graph, broadcast_index, broadcast_shapes
+from jitfuse.graph.node import Node, Shape
+from jitfuse.target import machine
+from jitfuse.target.products import why_gemm
+
+_PIECES = 16
+_LARGEST_RESULT = 128 * 128
+_LEAST_DEPTH = 512 * _PIECES
+
+
+def _contract(graph: Graph, node: Node, operands: Sequence[Node], shape: Shape, index: Sequence[ix.Index]) -> Node:
+    """The node's product over `shape`, with its operands read at `index`."""
+    views = []
+    for operand in operands:
+        at = broadcast_index(index, operand.shape)
+        used = frozenset().union(*map(ix.variables, at))
+        views.append(graph.reindex(operand, tuple(v.extent if v in used else 1 for v in ix.axis_vars(shape)), at))
+    return graph.add("contract", views, shape[: -node["reduced"]], node.dtype, node.op, **node.attrs)
+
+
+def _by_parts(graph: Graph, function: Callable[..., Node], *values: Node) -> Node:
+    dtype = values[0].dtype
+    if dtype.kind != "c":
+        return function(*values)
+    parts = ([graph.elementwise(op, x, dtype=np.finfo(dtype).dtype) for x in values] for op in ("real", "imag"))
+    return graph.elementwise("complex", *(function(*part) for part in parts), dtype=dtype)
+
+
+def _summed(graph: Graph, node: Node, pieces: Node) -> Node:
+    def total(part: Node) -> Node:
+        reduced = graph.add("reduce", [part], (1, *node.shape), part.dtype, "add", axes=(0,), label=node.op)
+        return graph.reindex(reduced, node.shape, [0, *ix.axes(node.shape)])
+
+    return _by_parts(graph, total, pieces)
+
+
+def split_depth(graph: Graph) -> Graph:
+    def split(new: Graph, node: Node, operands: list[Node]) -> Node | None:
+        product = analyse(node) if node.kind == "contract" else None
+        if product is None or node.size > _LARGEST_RESULT or not why_gemm(product, node.dtype, machine.cpu()):
+            return None
+        depth, *inner = broadcast_shapes(*(operand.shape for operand in operands))[node.ndim :]
+        if product.sizes[3] < _LEAST_DEPTH or product.depth[0].extent != depth or depth < _PIECES:
+            return None
+        length, left = divmod(depth, _PIECES)
+        shape = (_PIECES, *node.shape, length, *inner)
+        piece, *index = ix.axes(shape)
+        index[node.ndim] += piece * length
+        whole = _summed(new, node, _contract(new, node, operands, shape, index))
+        if not left:
+            return whole
+        shape = (*node.shape, left, *inner)
+        index = list(ix.axes(shape))
+        index[node.ndim] += depth - left
+        rest = _contract(new, node, operands, shape, index)
+        return _by_parts(new, lambda a, b: new.elementwise("add", a, b, label=node.op), whole, rest)
+
+    return graph.rewritten(split) if any(node.kind == "contract" for node in graph) else graph
