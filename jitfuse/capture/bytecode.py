@@ -87,6 +87,8 @@ def role_at(code: CodeType, offset: int, of_result: bool) -> Role:
     """The role of what the instruction at this offset loads, or of the result of the call there."""
     instructions = _instructions(code)
     at = max(position for position, instruction in enumerate(instructions) if instruction.offset <= offset)
+    if instructions[at].opname == "MATCH_CLASS":  # which asks its subject for `__class__`
+        return "compared"
     if instructions[at].opname == "PRECALL":
         at += 1
     return (

@@ -47,8 +47,8 @@ def _finish(trace: Trace, value: Any) -> Any:
     try:
         trace.flush()
         if not trace.finished:
-            value = trace.membrane.unwrap(value)
-            trace.membrane.sweep()
+            value = trace.exits.unwrap(value)
+            trace.exits.sweep()
         return value
     finally:
         trace.end()
@@ -64,7 +64,7 @@ def _resolver(trace: Trace, recorder: Recorder) -> Callable[[Any], Any]:
         if kind in PROXIES:
             handler = handler_of(value)
             return handler.real if handler.slot is None else Slot(handler.slot)
-        return Slot(trace.membrane.slots[id(value)][1]) if id(value) in trace.membrane.slots else value
+        return Slot(trace.membrane.tuple_slots[id(value)][1]) if id(value) in trace.membrane.tuple_slots else value
 
     return resolve
 
@@ -106,7 +106,8 @@ def _fallback(trace: Trace, function: Any, signature: tuple[int, tuple[str, ...]
         reason if reason.source else Reason(reason.what, _where(function), reason.advice) for reason in trace.reasons
     ]
     report = Report("segments", reasons, [plan for entry in trace.used for plan in entry.report.plans])
-    entry = Entry(*signature, trace.guards.loosened(), report)
+    entry = Entry(*signature, trace.guards.loosened(trace.history.has_settled), report)
+    entry.names = trace.guards.names
     entry.run_python(_Segments(function, trace.history, entry))
     _judge(trace, entry, function, trace.ledger.pays())
     return entry
@@ -116,7 +117,7 @@ def _judge(trace: Trace, entry: Entry, function: Any, pays: bool) -> None:
     if trace.eager or trace.faults or (trace.history.options.enabled("step_aside") and not pays):
         if not trace.eager and not trace.faults:
             entry.report.reasons.append(Reason("too few items an operation to pay for segments", _where(function)))
-        elif not trace.guards.names:
+        elif not trace.is_first:
             entry.report.reasons += trace.reasons
         entry.report.mode, entry.report.plans = "numpy", []
         entry.run_python(function)
@@ -137,7 +138,7 @@ def _run_body(trace: Trace, function: Any, args: tuple[Any, ...], kwargs: dict[s
         membrane.wrap(value, slot if planning else None, roles.get(slot, lambda: "other"), argument=True)
         for slot, value in enumerate(given)
     ]
-    if trace.guards.names and (isinstance(function, type) or _is_lazy(function)):
+    if trace.is_first and (isinstance(function, type) or _is_lazy(function)):
         trace.go_eager("a class" if isinstance(function, type) else "a generator or coroutine function")
     if trace.eager:
         trace.finished = True
@@ -170,7 +171,7 @@ def capture(
         outcome.error = error
         if outcome.entry:
             return outcome
-        showed_its_mode = not trace.planning and trace.ledger.flushes + trace.eager > 0
+        showed_its_mode = trace.ledger.flushes > 0 and not trace.eager
         _finish(trace, error)
         if not showed_its_mode:
             return outcome

@@ -11,6 +11,7 @@ from jitfuse._runtime import MISSING
 from jitfuse.base import limits
 from jitfuse.capture import bytecode, frames, values
 from jitfuse.capture.number import Number, calculate, is_number
+from jitfuse.capture.numpy_calls import call_numpy
 from jitfuse.capture.proxy import Handler
 from jitfuse.ops.registry import Member
 
@@ -121,20 +122,19 @@ class Partial(_Callable):
 
 
 class _Known(_Callable):
-    def guard(self) -> None:
-        self.membrane.test("is", self.slot, self.real)
+    is_guarded_by_identity = True
 
 
 class NumPy(_Known):
     """A function or ufunc that may be compiled or folded, or an object such as `np.mgrid`."""
 
     def call(self, args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> Any:
-        return self.membrane.call_numpy(self.real, args, kwargs)
+        return call_numpy(self.trace, self.real, args, kwargs)
 
     def attribute(self, name: str) -> Any:
         value = getattr(self.real, name)
         if callable(value) and not name.startswith("_"):
-            return lambda *args, **kwargs: self.membrane.call_numpy(Member(self.real, name), args, kwargs)
+            return lambda *args, **kwargs: call_numpy(self.trace, Member(self.real, name), args, kwargs)
         return value if values.is_inert(value) else super().attribute(name)
 
     def special(self, name: str, args: tuple[Any, ...]) -> Any:

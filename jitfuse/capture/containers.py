@@ -117,7 +117,7 @@ class Dict(_Container):
                 self.trace.effect("a dict key that is an object", operator.contains, (self.proxy, key), keeps=False)
                 is False
             )
-            return default if missing else self.membrane.wrap(self.real[self.membrane.copy_out(key)])
+            return default if missing else self.membrane.wrap(self.real[self.trace.exits.copy_out(key)])
         value = self.membrane.item(self.real, self.slot, key)
         return default if value is MISSING else value
 
@@ -126,7 +126,7 @@ class Dict(_Container):
             return value
         if type(self.real) is collections.defaultdict:
             return Handler.special(self, "getitem", (key,))
-        raise KeyError(self.membrane.copy_out(key))
+        raise KeyError(self.trace.exits.copy_out(key))
 
     def _contains(self, key: Any) -> bool:
         return self._get(key, MISSING) is not MISSING

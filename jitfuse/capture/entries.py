@@ -39,6 +39,7 @@ class Entry(_runtime.Entry):
     ) -> None:
         super().__init__(positional, keywords, guards)
         self.keywords, self.guards, self.report = keywords, guards, report
+        self.names: list[str] = []  # of the guards' slots
         self.result: tuple[Instruction, ...] = ()
         self.targets: list[Callable[..., Any]] = []
 
@@ -148,6 +149,7 @@ def plan_entry(
         guards.test("threads", [], _runtime.num_threads())
     inputs = [_slot_of(node, guards) for node in plan.inputs]
     entry = Entry(*signature, tuple(guards.instructions), Report("plan", plans=[plan]))
+    entry.names = guards.names
     script = Script([*guards.names, *["result"] * len(description.storages), "arena"])
     returned = build(script, len(guards.names))
     entry.result = tuple(script.instructions)

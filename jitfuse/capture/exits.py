@@ -6,16 +6,16 @@ Traced code then holds real arrays, and could change them unseen: from there on 
 
 from __future__ import annotations
 
-import contextlib
 import functools
 import types
-import weakref
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from jitfuse._runtime import MISSING
 from jitfuse.capture import containers, frames, values
+from jitfuse.capture.cells import contents
 from jitfuse.capture.number import Number
 from jitfuse.capture.proxy import PROXIES, handler_of
 from jitfuse.capture.tracer import Tracer, is_pending
@@ -45,19 +45,9 @@ def _rewrite(container: Any, convert: Callable[[Any], Any]) -> None:
 class Exits:
     def __init__(self, trace: Trace) -> None:
         self.trace = trace
-        self.known: dict[
-            int, tuple[Any, ...]
-        ] = {}  # by a real object's id: what traced code holds for it, and its slot
-        self.cells: list[list[Any]] = []  # (copy, original, what the original held, its role)
         self.escaped: dict[int, Any] = {}  # containers made by traced code that the outside may have kept
         self._functions: dict[types.FunctionType, types.FunctionType] = {}
         self._visiting: set[int] = set()
-
-    def wrap(self, value: Any) -> Any:
-        raise NotImplementedError
-
-    def refresh_cells(self) -> None:
-        raise NotImplementedError
 
     def tracers_in(self, value: Any) -> Iterator[Tracer]:
         if type(value) is Tracer:
@@ -70,8 +60,8 @@ class Exits:
         if type(value) is Tracer:
             if is_pending(value):
                 value._trace.flush()
-            if type(value._real) is np.ndarray and type(self.known.get(id(value._real), [None])[0]) is not Tracer:
-                self.known[id(value._real)] = weakref.ref(value), None
+            if type(value._real) is np.ndarray and not self.trace.finished:
+                self.trace.membrane.remember(value._real, value)
         return value._real
 
     def copy_out(self, value: Any) -> Any:
@@ -107,7 +97,7 @@ class Exits:
         if kind in (list, dict, set):
             if id(value) not in self.escaped:
                 self.escaped[id(value)] = value
-                self.known[id(value)] = value, None
+                self.trace.membrane.remember(value, value)
                 _rewrite(value, self.unwrap)
             return value
         if kind is types.MethodType:
@@ -165,15 +155,15 @@ class Exits:
 
     def _function(self, clone: types.FunctionType, real_globals: dict[str, Any]) -> types.FunctionType:
         if clone not in self._functions:
-            originals = {id(copied): real for copied, real, *_ in self.cells}
-            cells = tuple(originals.get(id(cell), cell) for cell in clone.__closure__ or ())
+            original = self.trace.membrane.cells.original
+            cells = tuple(original(cell) or cell for cell in clone.__closure__ or ())
             function = self._functions[clone] = types.FunctionType(
                 clone.__code__, real_globals, clone.__name__, None, cells
             )
             function.__qualname__, function.__defaults__ = clone.__qualname__, self.unwrap(clone.__defaults__)
             function.__kwdefaults__ = self.unwrap(clone.__kwdefaults__)
             function.__dict__.update(self.copy_out(vars(clone)))
-            self.escaped.update((id(cell), cell) for cell in clone.__closure__ or () if id(cell) not in originals)
+            self.escaped.update((id(cell), cell) for cell in clone.__closure__ or () if not original(cell))
             self.sweep()
         return self._functions[clone]
 
@@ -182,9 +172,8 @@ class Exits:
         for holder in list(self.escaped.values()):
             if type(holder) is not types.CellType:
                 _rewrite(holder, self.unwrap)
-                continue
-            with contextlib.suppress(ValueError):  # an empty cell
-                holder.cell_contents = self.unwrap(holder.cell_contents)
+            elif (value := contents(holder)) is not MISSING:
+                holder.cell_contents = self.unwrap(value)
 
     def _watch_escaped(self) -> None:
         items = [
@@ -209,8 +198,8 @@ class Exits:
         finally:
             if self.escaped and not self.trace.eager:
                 self._watch_escaped()
-            self.refresh_cells()
-        return result if fresh else self.wrap(result)
+            self.trace.membrane.cells.refresh()
+        return result if fresh else self.trace.membrane.wrap(result)
 
     def _released(self, value: Any) -> Any:
         kind = type(value)
@@ -225,7 +214,7 @@ class Exits:
         """Gives the running frames real arrays, so that they go on at NumPy's own speed."""
         visiting, self._visiting = self._visiting, set()
         for frame in frames.traced():
-            if frame.f_globals.membrane is self:  # type: ignore[attr-defined]
+            if frame.f_globals.membrane is self.trace.membrane:  # type: ignore[attr-defined]
                 frames.replace_locals(frame, self._released)
         self._visiting = visiting
 

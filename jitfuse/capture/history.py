@@ -14,6 +14,8 @@ from jitfuse.base.options import Options
 from jitfuse.capture import values
 from jitfuse.capture.tape import Step
 
+_VALUES_OF_AN_OPTION = 3
+
 
 class History:
     def __init__(self, name: str, function: Any, options: Options) -> None:
@@ -27,7 +29,7 @@ class History:
         self.segment_plans = 0
         self._first_values: dict[str, Any] = {}
         self._varying: set[str] = set()
-        self._pinned: dict[str, set[Any]] = defaultdict(set)
+        self._seen: dict[str, set[Any]] = defaultdict(set)
         self._warned = False
 
     def is_running(self) -> bool:
@@ -40,12 +42,19 @@ class History:
             self._varying.add(name)
         return name in self._varying
 
+    def _is_among_first(self, name: str, value: Any, count: int) -> bool:
+        seen = self._seen[name]
+        if len(seen) < count:
+            seen.add(value)
+        return value in seen
+
     def may_pin(self, name: str, value: Any) -> bool:
         """Whether one more plan for one more value is likely to be used again."""
-        seen = self._pinned[name]
-        if len(seen) < limits.PINNED_VALUES:
-            seen.add(value)
-        return value in seen or self.options.strict
+        return self._is_among_first(name, value, limits.PINNED_VALUES) or self.options.strict
+
+    def has_settled(self, name: str, value: Any) -> bool:
+        """Whether it has had so few values that it is an option, and not data."""
+        return self._is_among_first(name, repr(value), _VALUES_OF_AN_OPTION)
 
     def report_fault(self, fault: Exception) -> None:
         if not self._warned:

@@ -7,8 +7,9 @@ import types
 from collections.abc import Mapping
 from typing import Any
 
-from jitfuse._runtime import MISSING
+from jitfuse._runtime import MISSING, Dispatcher
 from jitfuse.capture import frames, values
+from jitfuse.capture.numpy_calls import call_numpy
 from jitfuse.capture.proxy import Handler
 from jitfuse.capture.shadows import CONSTRUCTORS
 from jitfuse.ops.array import ARITHMETIC, RELATIONS
@@ -24,9 +25,12 @@ def lookup(cls: type, name: str) -> Any:
     return next((vars(base)[name] for base in cls.__mro__ if name in vars(base)), MISSING)
 
 
+def _is_compiled_function(value: Any) -> bool:
+    return type(value) is Dispatcher and type(value._function) is types.FunctionType
+
+
 class Module(Handler):
-    def guard(self) -> None:
-        self.membrane.test("is", self.slot, self.real)
+    is_guarded_by_identity = True
 
     def attribute(self, name: str) -> Any:
         namespace = vars(self.real)
@@ -60,7 +64,7 @@ class _Typed(Handler):
             )
         if kind is property and instance is not None and found.fget:
             return membrane.wrap(found.fget, membrane.constant(found.fget))(instance)
-        if kind.__flags__ & _BINDS_LIKE_A_FUNCTION or membrane.is_compiled_function(found):
+        if kind.__flags__ & _BINDS_LIKE_A_FUNCTION or _is_compiled_function(found):
             function = membrane.wrap(found, slot)
             return function if instance is None else types.MethodType(function, instance)
         return MISSING if hasattr(kind, "__get__") else membrane.wrap(found, slot, frames.role)
@@ -114,7 +118,7 @@ class Instance(_Typed):
     def _method(self, name: str) -> tuple[Any, Any]:
         """A special method as it is stored, and bound if it is written in Python."""
         found, slot = self._find(type(self.real), f"__{name}__")
-        in_python = type(found) is types.FunctionType or self.membrane.is_compiled_function(found)
+        in_python = type(found) is types.FunctionType or _is_compiled_function(found)
         return found, self._bound(found, slot, self.proxy, type(self.real)) if in_python else None
 
     def call(self, args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> Any:
@@ -125,7 +129,7 @@ class Instance(_Typed):
         found, method = self._method(name)
         if method:
             result = method(*args)
-            return self.membrane.copy_out(result) if name in ("bool", "float", "int", "index") else result
+            return self.trace.exits.copy_out(result) if name in ("bool", "float", "int", "index") else result
         inherited = found is vars(object).get(f"__{name}__", MISSING)
         if name == "setattr" and inherited:
             return self._store(*args)
@@ -151,14 +155,13 @@ class Instance(_Typed):
         if self.local:
             self.local = False
             namespace = vars(self.real)
-            namespace.update({name: self.membrane.unwrap(value) for name, value in namespace.items()})
+            namespace.update({name: self.trace.exits.unwrap(value) for name, value in namespace.items()})
 
 
 class Class(_Typed):
     """Given only to code that calls the class or reads an attribute of it. Elsewhere a proxy would not do."""
 
-    def guard(self) -> None:
-        self.membrane.test("is", self.slot, self.real)
+    is_guarded_by_identity = True
 
     def as_argument(self) -> Any:
         """For `cls`: the clone that gets it decides whether it can stay a proxy."""
@@ -184,13 +187,13 @@ class Class(_Typed):
         if cls in CONSTRUCTORS:
             return CONSTRUCTORS[cls](self.trace, *args, **kwargs)
         if is_pure(cls) or definition_of(cls):
-            return membrane.call_numpy(cls, args, kwargs)
+            return call_numpy(self.trace, cls, args, kwargs)
         if values.is_plain_class(cls):
             return cls(*args, **kwargs)
         if type(cls).__call__ is type.__call__:
             new = self._find(cls, "__new__")[0]
             if values.is_namedtuple(cls) and str(cls.__new__.__module__).startswith("namedtuple_"):
-                membrane.hand_out_class(cls)
+                membrane.hand_out(cls)
                 return cls(*args, **kwargs)
             if self._can_be_local(cls, new):
                 return self._instantiate(args, kwargs)
@@ -237,4 +240,4 @@ class Super(_Typed):
         return super().attribute(name)
 
     def escape(self) -> None:
-        self.membrane.unwrap(self.instance)
+        self.trace.exits.unwrap(self.instance)

@@ -4,9 +4,11 @@ from __future__ import annotations
 
 import operator
 import os
+import sys
 from collections.abc import Callable, Mapping, MutableMapping, MutableSequence
 from typing import TYPE_CHECKING, Any
 
+from jitfuse.capture import frames
 from jitfuse.capture.tracer import LOOKS
 from jitfuse.capture.values import is_library_class
 from jitfuse.ops.array import ARITHMETIC, RELATIONS, UNARY
@@ -43,7 +45,11 @@ class Proxy:
 
     def __getattribute__(self, name: str) -> Any:
         handler = handler_of(self)
-        return type(handler.real) if name == "__class__" else handler.attribute(name)
+        if name != "__class__":
+            return handler.attribute(name)
+        cls, membrane = type(handler.real), handler.membrane
+        asked_by_traced_code = type(sys._getframe(1).f_globals) is frames.Scope
+        return membrane.wrap(cls, membrane.constant(cls), frames.role) if asked_by_traced_code else cls
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         return handler_of(self).call(args, kwargs)
@@ -78,6 +84,7 @@ class Handler:
     """The default is distrust: whatever is done with the object is an effect. Subclasses know better."""
 
     proxy_type: type[Proxy] = Proxy
+    is_guarded_by_identity = False
 
     def __init__(self, membrane: Membrane, real: Any, slot: int | None) -> None:
         self.membrane, self.trace, self.real, self.slot = membrane, membrane.trace, real, slot
@@ -96,7 +103,10 @@ class Handler:
 
     def guard(self) -> None:
         """Makes sure that on a later call the object in this slot would get the same treatment."""
-        self.membrane.test("type", self.slot, type(self.real))
+        if self.is_guarded_by_identity:
+            self.membrane.test("is", self.slot, self.real)
+        else:
+            self.membrane.test("type", self.slot, type(self.real))
 
     @property
     def name(self) -> str:
@@ -111,7 +121,7 @@ class Handler:
     def special(self, name: str, args: tuple[Any, ...]) -> Any:
         what = f"an assignment to .{args[0]}" if name == "setattr" else f"__{name}__"
         result = self.trace.effect(f"{what} of a {type(self.real).__name__}", OPERATIONS[name], (self.proxy, *args))
-        return self.membrane.copy_out(result) if name in _CONVERSIONS else result
+        return self.trace.exits.copy_out(result) if name in _CONVERSIONS else result
 
     def escape(self) -> None:
         """The real object is about to be seen from outside."""

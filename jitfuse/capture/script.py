@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from typing import Any
 
 import numpy as np
@@ -10,6 +10,8 @@ import numpy as np
 from jitfuse import _runtime
 
 Instruction = tuple[str, tuple[int, ...], Any]
+
+_VALUE_TESTS = ("equal", "content", "length", "keys")
 
 
 def is_frozen(array: np.ndarray) -> bool:
@@ -22,7 +24,6 @@ class Script:
     def __init__(self, names: Iterable[str]) -> None:
         self.names = list(names)
         self.instructions: list[Instruction] = []
-        self._loose: dict[int, Instruction | None] = {}
         self._done: dict[Any, int] = {}
 
     def build(self, op: str, slots: Iterable[int], constant: Any = None, name: str = "") -> int:
@@ -48,14 +49,6 @@ class Script:
         if key in self._done:
             return
         self._done[key] = -1
-        if op in ("length", "keys", "content", "between"):
-            self._loose[len(self.instructions)] = None
-        elif (
-            op == "equal"
-            and isinstance(constant, np.generic | int | float | complex | str)
-            and type(constant) is not bool
-        ):
-            self._loose[len(self.instructions)] = ("type", slots, type(constant))
         self.instructions.append((op, slots, constant))
 
     def pin(self, slot: int, value: Any) -> None:
@@ -71,6 +64,13 @@ class Script:
         else:
             self.test("type", [slot], type(value))
 
-    def loosened(self) -> tuple[Instruction, ...]:
-        """Guards that tell kinds of call apart, for an entry under which Python runs again. Values do not count."""
-        return tuple(filter(None, (self._loose.get(n, instruction) for n, instruction in enumerate(self.instructions))))
+    def loosened(self, has_settled: Callable[[str, Any], bool]) -> tuple[Instruction, ...]:
+        """The guards for an entry under which Python runs again. They only tell kinds of call apart, and prove nothing,
+        so a test of a value that keeps changing goes."""
+        kept = []
+        for op, slots, constant in self.instructions:
+            if op not in _VALUE_TESTS or has_settled(f"{op} {self.names[slots[0]]}", constant):
+                kept.append((op, slots, constant))
+            elif op == "equal":
+                kept.append(("type", slots, type(constant)))
+        return tuple(kept)

@@ -98,7 +98,7 @@ def _errstate(trace: Trace, /, **settings: Any) -> Any:
     if all(type(setting) is str and setting in ("ignore", "warn") for setting in settings.values()):
         return _QuietErrors(np.errstate(**settings))
     trace.go_eager("np.errstate asks for more than warnings")
-    return np.errstate(**{name: trace.membrane.unwrap(setting) for name, setting in settings.items()})
+    return np.errstate(**{name: trace.exits.unwrap(setting) for name, setting in settings.items()})
 
 
 FUNCTIONS: dict[Any, Callable[..., Any]] = {isinstance: _isinstance, callable: _callable}

@@ -21,6 +21,7 @@ from jitfuse.base import limits
 from jitfuse.base.errors import Reason, Unsupported
 from jitfuse.capture import frames, segments
 from jitfuse.capture.entries import Entry
+from jitfuse.capture.exits import Exits
 from jitfuse.capture.history import History
 from jitfuse.capture.ledger import Ledger
 from jitfuse.capture.membrane import Membrane
@@ -41,6 +42,7 @@ class Trace:
     def __init__(self, history: History, guards: Script | None, always_compiles: bool = False) -> None:
         """With `guards`, it starts by planning."""
         self.history, self.guards = history, guards or Script(())
+        self.is_first = guards is not None  # of its kind of call, and so the one that records reasons
         self.planning, self.eager, self.finished = guards is not None, False, False
         self.steps_aside = history.options.enabled("step_aside") and not always_compiles
         self.always_compiles = not self.steps_aside
@@ -49,14 +51,14 @@ class Trace:
         self.used: dict[Entry, None] = {}  # the plans of its segments
         history.running.add(threading.get_ident())
         self.ledger = Ledger()
-        self.membrane = Membrane(self)
+        self.membrane, self.exits = Membrane(self), Exits(self)
         self.tripwire = Tripwire(self)
         self.segment = Segment(Step() if self.planning else history.tapes, self.planning, self.membrane.plain)
 
     # Leaving a state
 
     def give_up_plan(self, what: str, advice: str = "") -> None:
-        if not self.finished and len(self.reasons) < _MOST_REASONS and (self.guards.names or self.eager):
+        if not self.finished and len(self.reasons) < _MOST_REASONS and (self.is_first or self.eager):
             self.reasons[Reason(what, frames.source(), advice)] = None
         self.planning = False
         self.flush()
@@ -66,7 +68,7 @@ class Trace:
             self.eager = True
             self.give_up_plan(what, advice)
             self.tripwire.disarm()
-            self.membrane.release_frames()
+            self.exits.release_frames()
 
     def end(self) -> None:
         """Whatever outlives the call forwards to the real thing. Cycles are cut, so that arrays are freed at once."""
@@ -77,6 +79,7 @@ class Trace:
         self.segment.close()
         self.segment = Segment(self.history.tapes, False, self.membrane.plain)
         self.membrane.forget()
+        self.exits.escaped.clear()
 
     def fail(self, fault: Exception) -> None:
         self.faults.append(fault)
@@ -92,7 +95,7 @@ class Trace:
             name = self.guards.names[slot]
             self.guards.pin(slot, value)
             if not self.history.may_pin(name, value.tobytes() if isinstance(value, np.ndarray) else repr(value)):
-                self.give_up_plan(f"{name} decides a shape or an option, and keeps changing")
+                self.give_up_plan(f"{name} is compiled in by value, and keeps changing")
 
     def flush(self) -> None:
         """Runs the tape, so that every tracer has its value."""
@@ -156,7 +159,7 @@ class Trace:
 
     def _results(self, step: Step, arguments: list[Any]) -> Any:
         segment = self.segment
-        tracers = {tracer._index: tracer for tracer in self.membrane.tracers_in(arguments)}
+        tracers = {tracer._index: tracer for tracer in self.exits.tracers_in(arguments)}
         for facts in step.made:
             tracers[segment.count] = tracer = Tracer(self, facts, segment, segment.count)
             segment.pending.append((weakref.ref(tracer), step.gain / len(step.made)))
@@ -218,9 +221,7 @@ class Trace:
         is_limit = isinstance(refusal, Unsupported)
         if refusal is not None:
             self.give_up_plan(str(refusal) if is_limit else f"{name_of(function)} raised an exception")
-        result = self.membrane.call_outside(
-            function, args, kwargs or {}, keeps=False, fresh=function == Method("tolist")
-        )
+        result = self.exits.call_outside(function, args, kwargs or {}, keeps=False, fresh=function == Method("tolist"))
         if refusal is not None and not is_limit:  # NumPy saw nothing wrong with the call
             self.fail(refusal)
         return result
@@ -240,14 +241,14 @@ class Trace:
                 else:
                     self._guard(segment.recorder.conditions)
                     return function(value)
-        if self.planning or self.guards.names:
+        if self.is_first:
             self.give_up_plan(
                 f"{_LOOKS.get(function, 'Python')} needs the value of an array",
                 "np.where needs none" * (function is bool),
             )
         else:
             self.flush()
-        return function(tracer._real, *[self.membrane.copy_out(pinned(arg)) for arg in args])
+        return function(tracer._real, *[self.exits.copy_out(pinned(arg)) for arg in args])
 
     def expose(self, function: Callable[[Any], Any], tracer: Tracer) -> Any:
         """Code that we cannot see wants the memory."""
@@ -265,7 +266,7 @@ class Trace:
         if self.steps_aside and self.ledger.is_hopeless():
             self.go_eager("too little array work to pay for segments")
         try:
-            return self.membrane.call_outside(function, args, kwargs or {}, keeps)
+            return self.exits.call_outside(function, args, kwargs or {}, keeps)
         finally:
             if not self.eager and not _runtime.errors_are_quiet():
                 self.go_eager("np.errstate asks for more than warnings")

@@ -150,8 +150,9 @@ LOOKS: dict[str, Callable[..., Any]] = {
     "reduce_ex": Method("__reduce_ex__"),
 }  # fmt: skip
 
-_function: Callable[..., Any]
-for _name, _function in (LOOKS | {"contains": operator.contains, "delitem": operator.delitem}).items():
+_ON_ITEMS: dict[str, Callable[..., Any]] = {"contains": operator.contains, "delitem": operator.delitem}
+
+for _name, _function in (LOOKS | _ON_ITEMS).items():
     setattr(Tracer, f"__{_name}__", looking(_function))
 for _name in {name for kind in (np.ndarray, np.float64, np.int64, np.complex128) for name in dir(kind)}:
     if not hasattr(Tracer, _name) and (_name[0] != "_" or _name in _MEMORY_PROTOCOLS):

@@ -48,4 +48,4 @@ class Tripwire:
         module = str(frame.f_globals.get("__name__"))
         if module not in _TRUSTED and not module.startswith("namedtuple_") and not _is_collecting():
             self._trace.go_eager(f"{frame.f_code.co_qualname} was reached in a way that cannot be traced")
-            self._trace.membrane.release_frame(frame)
+            self._trace.exits.release_frame(frame)

@@ -42,7 +42,8 @@ def test_explain_tells_of_stepping_aside():
 
 def test_segments_take_changing_numbers_without_compiling_again():
     f = jitfuse.compile(lambda x, k: x * float(x.sum()) + k, disable={"step_aside"})
-    mode(f, data(5), 1)
+    for k in (0, 1):
+        mode(f, data(5), k)
     before = jitfuse.stats()
     for k in range(2, 40):
         assert_same(f.__wrapped__(data(5, seed=k), k), f(data(5, seed=k), k))
@@ -57,14 +58,15 @@ def test_segments_whose_shapes_never_repeat_step_aside():
     assert jitfuse._runtime.entries(f)[0].report.mode == "numpy"
 
 
-def test_a_flag_that_prints_does_not_hide_the_plan(capsys):
+@pytest.mark.parametrize(("on", "off"), [(True, False), (1, 0), ("debug", "")])
+def test_a_flag_that_prints_does_not_hide_the_plan(capsys, on, off):
     def step(x, verbose):
         if verbose:
             print(x)
         return x + 1
 
     f = jitfuse.compile(step)
-    assert [mode(f, data(3), verbose) for verbose in (True, False, True)] == ["numpy", "plan", "numpy"]
+    assert [mode(f, data(3), verbose) for verbose in (on, off, on)] == ["numpy", "plan", "numpy"]
 
 
 OTHER_INPUTS = {
@@ -152,7 +154,7 @@ def test_a_number_that_keeps_deciding_a_shape_stops_compiling():
     f, x = jitfuse.compile(lambda x, n: x[:n] * 2), data(100)
     for n in range(100):
         assert_same(x[:n] * 2, f(x, n))
-    assert f.cache_info().misses <= limits.PINNED_VALUES + 3
+    assert f.cache_info().misses == limits.PINNED_VALUES + 4  # the last four are traced, and not compiled
 
 
 def test_past_the_limit_on_traces_numpy_runs_the_call(monkeypatch):

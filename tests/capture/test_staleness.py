@@ -243,3 +243,17 @@ def test_overlap_between_an_argument_and_a_global(jit):
         TABLE = base[start : start + 6]
         seen.append((thrice(f, base[:6]), base))
     return seen
+
+
+@one_plan
+def test_a_class_attribute_read_through_the_instance(jit):
+    class Layer:
+        table = data(4)
+
+        def apply(self, x):
+            return x * self.__class__.table + type(self).table
+
+    f, x = jit(Layer().apply), data(4, seed=1)
+    before = f(x)
+    Layer.table = data(4, seed=2)
+    return before, f(x)

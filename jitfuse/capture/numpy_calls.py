@@ -1,0 +1,33 @@
+"""A call of one of NumPy's functions or scalar types. Nearly all go to the tape."""
+
+from __future__ import annotations
+
+import copy
+from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from jitfuse.capture import values
+from jitfuse.capture.tracer import Tracer
+from jitfuse.ops.pointwise import Truth
+from jitfuse.ops.registry import DEFINITIONS
+
+if TYPE_CHECKING:
+    from jitfuse.capture.trace import Trace
+
+_TRUTHS = {key.function: key for key in DEFINITIONS if isinstance(key, Truth)}
+
+
+def call_numpy(trace: Trace, function: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
+    if function in _TRUTHS and not trace.eager:
+        return bool(trace.apply(_TRUTHS[function], args, kwargs))
+    if function is copy.copy or function is copy.deepcopy:
+        if len(args) != 1 or kwargs or type(args[0]) is not Tracer:
+            return trace.effect("a copy of an object", function, args, kwargs)
+        return args[0].__copy__()
+    if args and type(args[0]) is not Tracer and not kwargs and isinstance(function, np.ufunc | type):
+        scalars = all(type(arg) in values.ATOMS or issubclass(type(arg), np.generic) for arg in args)
+        if scalars and function is not np.ndarray:
+            return function(*args)
+    return trace.apply(function, args, kwargs)
