@@ -33,8 +33,9 @@ if(ONEDNN_FOUND)
   target_link_libraries(_onednn PRIVATE ${ONEDNN_LIBRARY})
   target_compile_options(_onednn PRIVATE -ffp-contract=off)
   set_target_properties(_onednn PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 0)
-  if(NOT wheel_prefixes)  # a wheel's library is loaded by name, from wherever it is installed
-    set_target_properties(_onednn PROPERTIES INSTALL_RPATH_USE_LINK_PATH ON)
+  if(NOT ONEDNN_FROM_WHEEL)  # jitfuse/target/onednn.py then loads this library, and not the wheel's
+    file(WRITE ${CMAKE_BINARY_DIR}/_onednn.path "${ONEDNN_LIBRARY}")
+    install(FILES ${CMAKE_BINARY_DIR}/_onednn.path DESTINATION jitfuse)
   endif()
 else()
   message(STATUS "Building without oneDNN: generated code will run every product")

@@ -35,7 +35,7 @@ void make_room(Frozen& owner) {
     constexpr size_t always_kept = 16, most_kept = 1024, most_copies = 8;
     size_t bytes = 0;
     for (uint64_t key : owner.derived) bytes += items.at(key).bytes();
-    while (owner.derived.size() >= always_kept && (bytes > most_copies * owner.size() || owner.derived.size() >= most_kept)) {
+    while (owner.derived.size() >= (bytes > most_copies * owner.size() ? always_kept : most_kept)) {
         bytes -= items.at(owner.derived.front()).bytes();
         erase(owner.derived.front());
     }
@@ -64,11 +64,14 @@ PyObject* make(uint64_t key, Recipe recipe, PyObject* function, PyObject* const*
 
 PyObject* find_or_make(Recipe recipe, PyObject* function, PyObject* const* sources, size_t count) {
     uint64_t key = recipe.first;
-    for (size_t i = 0; i < count; ++i) key = (key ^ reinterpret_cast<uintptr_t>(address_of(sources[i]))) * 0x9E3779B97F4A7C15u;
+    for (size_t i = 0; i < count; ++i) {
+        key = (key ^ reinterpret_cast<uintptr_t>(address_of(sources[i]))) * 0x9E3779B97F4A7C15u;
+    }
     if (const auto found = items.find(key); found != items.end()) {
         const Item& item = found->second;
         const auto is_at = [](void* address, PyObject* source) { return address == address_of(source); };
-        if (item.recipe == recipe && std::equal(item.addresses.begin(), item.addresses.end(), sources, sources + count, is_at)) {
+        if (item.recipe == recipe &&
+            std::equal(item.addresses.begin(), item.addresses.end(), sources, sources + count, is_at)) {
             return Py_NewRef(item.array.ptr());
         }
     }

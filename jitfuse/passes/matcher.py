@@ -19,7 +19,7 @@ from jitfuse.ops.program import Program
 from jitfuse.passes.simplify import simplify
 
 # The operation that gives the same with its two operands exchanged.
-_EXCHANGED = {
+EXCHANGED = {
     **{op: op for op in ("add", "multiply", "maximum", "minimum", "equal", "not_equal")},
     **{op: op for op in ("bitwise_and", "bitwise_or", "bitwise_xor")},
     **{"less": "greater", "greater": "less", "less_equal": "greater_equal", "greater_equal": "less_equal"},
@@ -97,7 +97,7 @@ class _Search:
                     return
         if pattern.op == node.op:
             yield from self._each(pattern.operands, node.operands, bound)
-        if _EXCHANGED.get(pattern.op) == node.op:
+        if EXCHANGED.get(pattern.op) == node.op:
             yield from self._each(pattern.operands, node.operands[::-1], bound)
 
     def _each(self, patterns: Sequence[Node], nodes: Sequence[Node], bound: Bound) -> Iterator[Bound]:
@@ -164,16 +164,16 @@ def is_private(graph: Graph, node: Node, users: frozenset[Node]) -> bool:
 
 
 def matches(
-    graph: Graph, pattern: Pattern, root: Node, given: Mapping[int, Node] | None = None, loose: bool = False
+    graph: Graph, pattern: Pattern, root: Node, given: Mapping[int, Node] | None = None, loose: bool = False, shared: bool = False
 ) -> Iterator[Match]:
     """The ways in which the pattern computes `root`, with no intermediate that is used elsewhere.
 
     `given` fixes arguments by position. With `loose`, sums and products match however they are bracketed, and
-    constants to four digits.
+    constants to four digits. With `shared`, intermediates may be used elsewhere.
     """
     fixed = {pattern.parameters[position]: node for position, node in (given or {}).items()}
     for bound in _Search(loose).one(pattern.root, root, fixed):
         arguments = tuple(bound[parameter] for parameter in pattern.parameters)
         nodes = _between(root, arguments)
-        if all(is_private(graph, node, nodes) for node in nodes - {root}):
+        if shared or all(is_private(graph, node, nodes) for node in nodes - {root}):
             yield Match(root, arguments, nodes)

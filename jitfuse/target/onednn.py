@@ -2,36 +2,44 @@
 
 from __future__ import annotations
 
-import contextlib
 import ctypes
 import functools
 import importlib.metadata
 import importlib.util
+import logging
 import math
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from jitfuse.base import counters
+from jitfuse.base.stages import stage
 from jitfuse.graph import layout
 from jitfuse.graph.onednn import Call, Tensor
 
 PRIMITIVES = 1024  # past this the least recently used is dropped; plans keep their own alive
 
 
+def _library_files(extension: Path) -> list[str]:
+    """The dynamic loader would not look there: the wheel, for one, puts the library outside site-packages."""
+    if (recorded := extension.with_name("_onednn.path")).exists():
+        return [recorded.read_text()]
+    files = importlib.metadata.files("onednn-cpu-gomp") or ()
+    return [str(file.locate()) for file in files if file.name == "libdnnl.so.3"]
+
+
 @functools.cache
 def library() -> Any:
     """The extension module, or None if jitfuse was built without oneDNN."""
-    if not importlib.util.find_spec("jitfuse._onednn"):
+    if not (spec := importlib.util.find_spec("jitfuse._onednn")):
         return None
-    # The wheel puts the library outside site-packages, where the dynamic loader does not look.
-    with contextlib.suppress(importlib.metadata.PackageNotFoundError, OSError):
-        for file in importlib.metadata.files("onednn-cpu-gomp") or ():
-            if file.name == "libdnnl.so.3":
-                ctypes.CDLL(str(file.locate()))
     try:
-        return importlib.import_module("jitfuse._onednn")
-    except ImportError:  # the library has been removed since the build
+        for file in _library_files(Path(spec.origin or "")):
+            ctypes.CDLL(file)
+        return importlib.import_module(spec.name)
+    except (ImportError, OSError) as error:
+        logging.getLogger("jitfuse").warning("oneDNN did not load, so generated code will run every product: %s", error)
         return None
 
 
@@ -59,6 +67,7 @@ def _tensor(request: Tensor, descriptor: Any) -> Tensor | None:
     return tensor if dense and descriptor.nbytes == math.prod(padded) * np.dtype(tensor.dtype).itemsize else None
 
 
+@stage("oneDNN")
 def _describe(call: Call, weights: Any) -> Any:
     make, result, source = library().Primitive, _descriptor(call.result), _descriptor(call.source)
     if call.kind == "reorder":
@@ -83,6 +92,7 @@ def primitive(call: Call) -> Any:
     return _described(call)
 
 
+@stage("oneDNN")
 def created(call: Call) -> Any:
     found = primitive(call)
     if found.create():

@@ -58,7 +58,9 @@ Epilogue::RowFunction function_named(const std::string& name) {
 }  // namespace
 
 Epilogue::Epilogue(Steps shape, const std::vector<Spec>& post_ops) : shape_(std::move(shape)) {
-    for (const auto& [name, alpha, beta, steps] : post_ops) stages_.push_back({function_named(name), alpha, beta, steps});
+    for (const auto& [name, alpha, beta, steps] : post_ops) {
+        stages_.push_back({function_named(name), alpha, beta, steps});
+    }
 }
 
 void Epilogue::apply(float* result, void* const* operands, int threads) const {

@@ -1,4 +1,4 @@
-# Sets ONEDNN_FOUND, ONEDNN_INCLUDE_DIR and ONEDNN_LIBRARY for a oneDNN 3 that threads with OpenMP.
+# Sets ONEDNN_FOUND, ONEDNN_FROM_WHEEL, ONEDNN_INCLUDE_DIR and ONEDNN_LIBRARY for a oneDNN 3 that threads with OpenMP.
 
 # Intel's wheels install beside site-packages, which in pip's isolated build is not under the interpreter's prefix.
 execute_process(
@@ -20,5 +20,11 @@ if(ONEDNN_INCLUDE_DIR AND ONEDNN_LIBRARY)
     REGEX "define DNNL_CPU_THREADING_RUNTIME +DNNL_RUNTIME_OMP")
   if(major AND openmp)
     set(ONEDNN_FOUND TRUE)
+    file(REAL_PATH "${ONEDNN_LIBRARY}" library)
+    cmake_path(GET library PARENT_PATH folder)
+    cmake_path(GET folder PARENT_PATH prefix)
+    if(prefix IN_LIST wheel_prefixes)
+      set(ONEDNN_FROM_WHEEL TRUE)
+    endif()
   endif()
 endif()

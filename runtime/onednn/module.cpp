@@ -43,7 +43,8 @@ PYBIND11_MODULE(_onednn, module) {
     });
 
     py::class_<Desc>(module, "Desc", py::module_local())
-        .def_static("any", [](const Dims& dims, const std::string& type) { return Desc(dims, type_named(type), Tag::any); })
+        .def_static("any",
+                    [](const Dims& dims, const std::string& type) { return Desc(dims, type_named(type), Tag::any); })
         .def_static("strided", [](const Dims& dims, const std::string& type, const Dims& strides) {
             return Desc(dims, type_named(type), strides);
         })

@@ -43,10 +43,15 @@ Step::Step(std::shared_ptr<Primitive> fast, std::shared_ptr<Primitive> bare, boo
     if (!fast_ || ((loses_nan_ || border_) && !(bare_ && epilogue_))) throw std::invalid_argument("no exact route");
 }
 
+// Clearing the other threads' flags first costs a barrier, so that starts only once one has been found set.
 bool Step::run_fast(void* const* data) const {
-    if (loses_nan_) take_invalid_flags(fast_->threads());
+    const int threads = fast_->threads();
+    const bool clears_all = threads == 1 || has_seen_flag_.load(std::memory_order_relaxed);
+    if (loses_nan_) take_invalid_flags(clears_all ? threads : 1);
     fast_->run(data);
-    return !(loses_nan_ && take_invalid_flags(fast_->threads()));
+    if (!(loses_nan_ && take_invalid_flags(threads))) return true;
+    has_seen_flag_ = true;
+    return !clears_all && run_fast(data);
 }
 
 void Step::run(void* const* data) const {

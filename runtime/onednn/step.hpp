@@ -25,6 +25,7 @@ private:
 
     std::shared_ptr<Primitive> fast_, bare_;
     bool loses_nan_;
+    mutable std::atomic<bool> has_seen_flag_{false};
     std::optional<Epilogue> epilogue_;
     std::optional<Border> border_;
 };

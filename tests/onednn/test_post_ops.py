@@ -55,10 +55,10 @@ SPECIAL = [0, 1e-45, 1e-38, 1e-20, 1e-6, 1e-3, 0.3, 1, 5.9, 6, 9.1, 88.5, 200, 3
 @pytest.mark.parametrize(("names", "activation"), EXACT)
 def test_exact_on_special_values(names, activation, kept):
     """Each row of the product holds one value, and with no NaN among them the fast route is what is tested."""
-    w = np.zeros((2, N), np.float32)
+    w = np.zeros((8, N), np.float32)
     w[0] = 1
     for values in (SPECIAL[:-2], SPECIAL):
-        x = np.array([[sign * value, 0] for value in values for sign in (1, -1)], np.float32)
+        x = np.array([[sign * value, *[0] * 7] for value in values for sign in (1, -1)], np.float32)
         steps = checked(lambda x, w: activation(x @ w), x, kept(w), ulps=4 * (names == ["tanh"]))
         assert post_ops(steps) == [names] and len(steps) == 1
 
@@ -149,6 +149,11 @@ def test_two_products_share_one_addition():
     assert sorted(post_ops(steps)) == [[], ["add", "relu"]]
 
 
+def test_an_operand_may_be_the_reshaped_end_of_another_chain():
+    steps = checked(lambda x, v, w: (x @ v).reshape(4, 5, N) + (x @ w).reshape(4, 5, N), X, whole(K, N, seed=1), W)
+    assert sorted(post_ops(steps)) == [[], ["add"]]
+
+
 def test_a_long_chain_goes_on_in_a_loop():
     def function(x, w):
         y = x @ w
@@ -192,6 +197,16 @@ def test_only_a_nan_causes_a_rerun(threads):
             assert onednn.library().reruns() - reruns == (row is not None)
     finally:
         jitfuse.set_num_threads(before)
+
+
+def test_a_nan_in_earlier_work_causes_no_rerun():
+    f, noise = jitfuse.compile(lambda x, w: np.maximum(x @ w, 0), strict=True), np.full(1 << 18, np.inf, np.float32)
+    x, w, reruns = whole(64, 64), whole(64, 64, seed=1), onednn.library().reruns()
+    invalid = jitfuse.compile(lambda a: a - a, strict=True)
+    for _ in range(3):
+        invalid(noise)
+        assert_same(f.__wrapped__(x, w), f(x, w))
+    assert onednn.library().reruns() == reruns
 
 
 def test_fastmath_folds_batch_norm_into_frozen_weights():

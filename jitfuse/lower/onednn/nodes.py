@@ -41,14 +41,15 @@ def _placed(form: Form, link: Link, stage: Stage) -> Placed | None:
     """Every fast kernel takes an operand that is one number, one for each channel, or as large as the result."""
     if stage.operand is None:
         return Placed(stage)
-    factor = seen_through(stage.operand, broadcast_index(link.at, stage.operand.shape))
-    varying = {dim for dim, loops in enumerate(form.result) if factor.loops.intersection(loops)}
+    factor = Factor(stage.operand, broadcast_index(link.at, stage.operand.shape))
+    used = seen_through(*factor).loops
+    varying = {dim for dim, loops in enumerate(form.result) if used.intersection(loops)}
     is_column = form.call.kind == "matmul" and varying == {1} and not form.result[0]
     if varying <= {form.channel_dim} or is_column:
         return Placed(stage, factor, [loops if dim in varying else () for dim, loops in enumerate(form.result)])
-    is_whole = all(factor.loops.issuperset(loops) for loops in form.result)
+    is_whole = all(used.issuperset(loops) for loops in form.result)
     # Spreading an operand out costs about as much as a loop that applies it.
-    return Placed(stage, factor, form.result) if is_whole or factor.loops == set(form.product.rows) else None
+    return Placed(stage, factor, form.result) if is_whole or used == set(form.product.rows) else None
 
 
 def _tensor(form: Form, placed: Placed) -> Tensor | None:
