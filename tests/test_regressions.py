@@ -66,6 +66,13 @@ def test_threads_do_not_share_a_short_row_that_each_of_them_has_read_whole():
     assert not any(loop.share for loop in loops if loop.var.extent == 7)
 
 
+def test_an_empty_array_passes_on_no_memory_order():
+    def total(x):
+        return np.diff(x.T[..., None], axis=2).sum(2)
+
+    assert jitfuse.compile(total, strict=True)(data(12, 2)).strides == total(data(12, 2)).strides
+
+
 def test_sosfilt_gets_sections_that_it_could_write_to():
     sections = np.array([[0.25, 0.5, 0.25, 1, -0.5, 0.25]])
     check(lambda s, x: scipy.signal.sosfilt(s, x) + 1, sections, data(32), strict=False)

@@ -244,7 +244,7 @@ def new(node: Node, order: Order | None = None, scalar: bool = False) -> Array:
     if node.viewed.kind in ("input", "after", "update", "scatter"):  # memory that may change under us
         node = program.graph.elementwise("copy", node)
     order = layout.c_order(node.ndim) if order is None else order
-    strides = layout.dense_strides(node.shape, order, node.dtype.itemsize)
+    strides = layout.dense_strides(node.shape, order, node.dtype.itemsize * (0 not in node.shape))  # as NumPy's
     storage = Storage(program, node, order)
     return Array(storage, node.shape, ix.axes(node.shape), strides, node.dtype, is_scalar=scalar and not node.shape)
 

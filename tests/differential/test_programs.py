@@ -16,12 +16,13 @@ from hypothesis import strategies
 
 from jitfuse.partition.legality import Legality
 
+MOST_FAILURES = 5  # a long run goes on after one, to show others
 PROGRAMS = int(os.environ.get("JITFUSE_PROGRAMS", 250))
 SEED = int(os.environ.get("JITFUSE_SEED", secrets.randbits(32) if "JITFUSE_PROGRAMS" in os.environ else 0))
 
 
 def test_random_programs(capsys):
-    modes = collections.Counter()
+    modes, failures = collections.Counter(), []
 
     @hypothesis.seed(SEED)
     @hypothesis.settings(
@@ -33,12 +34,15 @@ def test_random_programs(capsys):
     )
     @hypothesis.given(strategies.binary(min_size=8, max_size=8).map(int.from_bytes))
     def run(seed):
+        if len(failures) >= MOST_FAILURES:
+            return
         program = generated(seed)
         try:
             modes.update(compare(program))
         except AssertionError as error:
             program = shrunk(program)
-            pytest.fail(f"program {seed}: {difference(program) or error}\n{program}", pytrace=False)
+            failures.append(f"program {seed}: {difference(program) or error}\n{program}")
+            say(failures[-1])
 
     def say(text):
         if "JITFUSE_PROGRAMS" in os.environ:
@@ -48,6 +52,8 @@ def test_random_programs(capsys):
     say(f"JITFUSE_PROGRAMS={PROGRAMS} JITFUSE_SEED={SEED}")
     run()
     say(f"calls compared: {dict(modes)}")
+    if failures:
+        pytest.fail("\n".join(failures), pytrace=False)
     if PROGRAMS >= 100:  # the comparison has not become empty
         assert modes["plan"] > 0.6 * CALLS * PROGRAMS
         assert modes["segments"] > 0.05 * CALLS * PROGRAMS
