@@ -2,9 +2,19 @@
 #include "derived.hpp"
 #include "dispatcher.hpp"
 #include "entry.hpp"
+#include "exporter.hpp"
 #include "frozen.hpp"
 #include "pool.hpp"
 #include "tripwire.hpp"
+
+// threadpoolctl knows this library by this symbol.
+extern "C" PYBIND11_EXPORT int jitfuse_num_threads() { return jitfuse::num_threads(); }
+
+static jitfuse::Arguments arguments_of(pybind11::handle function, const pybind11::tuple& values,
+                                       const pybind11::tuple& keywords) {
+    return {function.ptr(), PySequence_Fast_ITEMS(values.ptr()), values.size() - keywords.size(),
+            keywords.empty() ? nullptr : keywords.ptr()};
+}
 
 PYBIND11_MODULE(_runtime, module) {
     using namespace jitfuse;
@@ -18,6 +28,7 @@ PYBIND11_MODULE(_runtime, module) {
     module.def("idle_bytes", pool::idle_bytes);
     module.def("num_threads", num_threads);
     module.def("set_num_threads", set_num_threads);
+    module.attr("Exporter") = make_exporter_type();
     bind_dispatcher(module);
 
     py::class_<Plan, std::shared_ptr<Plan>>(module, "Plan")
@@ -25,6 +36,8 @@ PYBIND11_MODULE(_runtime, module) {
         .def("add_kernel", &Plan::add_kernel)
         .def("add_check", &Plan::add_check)
         .def("add_host", &Plan::add_host)
+        .def("step_count", &Plan::step_count)
+        .def("timed_runs", &Plan::timed_runs)
         .def("set_timing", &Plan::set_timing)
         .def("seconds", &Plan::seconds);
 
@@ -32,10 +45,11 @@ PYBIND11_MODULE(_runtime, module) {
         .def(py::init<size_t, const py::tuple&, const py::tuple&>())
         .def("set_plan", &Entry::set_plan)
         .def("set_target", &Entry::set_target)
+        .def("failed_guard", [](const Entry& entry, py::handle function, const py::tuple& values, const py::tuple& keywords) {
+            return entry.failed_guard(arguments_of(function, values, keywords));
+        })
         .def("call", [](const Entry& entry, py::handle function, const py::tuple& values, const py::tuple& keywords) {
-            const Arguments arguments{function.ptr(), PySequence_Fast_ITEMS(values.ptr()), values.size() - keywords.size(),
-                                      keywords.empty() ? nullptr : keywords.ptr()};
-            const auto result = entry.call(arguments, [] {});
+            const auto result = entry.call(arguments_of(function, values, keywords), [] {});
             return result ? own(*result) : py::reinterpret_borrow<py::object>(missing());
         });
 

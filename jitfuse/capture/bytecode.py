@@ -2,6 +2,7 @@
 
 import dis
 import functools
+import itertools
 from types import CodeType, FrameType
 from typing import Literal
 
@@ -60,7 +61,7 @@ def _role(instructions: list[dis.Instruction], at: int) -> Role:
         parent, outer = instructions[position], _span(instructions[position])
         if not span or not outer or outer == span or not (outer[0] <= span[0] and span[1] <= outer[1]):
             continue
-        if parent.opname in ("LOAD_ATTR", "LOAD_METHOD"):
+        if parent.opname in ("LOAD_ATTR", "LOAD_METHOD", "STORE_ATTR"):
             return "owner" if position == at + 1 else "other"
         if parent.opname in _CALLS and outer[0] == span[0]:
             return "called"
@@ -110,6 +111,18 @@ def role_of(code: CodeType, variable: str) -> Role:
     if roles and roles <= {"instance test", "compared"}:
         return "compared"
     return "owner" if roles <= {"called", "owner", "instance test"} else "other"
+
+
+def is_in_place(code: CodeType, offset: int) -> bool:
+    return any(i.offset == offset and i.opname == "BINARY_OP" and i.argrepr.endswith("=") for i in _instructions(code))
+
+
+@functools.lru_cache(maxsize=2048)
+def compares_identity(code: CodeType) -> bool:
+    """Whether it uses `is` on something other than a literal."""
+    pairs = itertools.pairwise(_instructions(code))
+    found = any(test.opname == "IS_OP" and operand.opname != "LOAD_CONST" for operand, test in pairs)
+    return found or any(map(compares_identity, _nested(code)))
 
 
 def has_handler(frame: FrameType) -> bool:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import inspect
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -11,6 +12,8 @@ from typing import Any
 from jitfuse._runtime import MISSING
 from jitfuse.base import counters
 from jitfuse.base.errors import Reason, Source, Unsupported
+from jitfuse.base.rules import RuleError
+from jitfuse.capture import bytecode
 from jitfuse.capture.entries import Entry, Report, Slot, plan_entry
 from jitfuse.capture.history import History
 from jitfuse.capture.number import Number
@@ -75,14 +78,16 @@ def _plan(trace: Trace, signature: tuple[int, tuple[str, ...]], value: Any) -> E
     if steps_aside and segment.step.previous is None:
         trace.go_eager("the function does no array work")
         return None
-    if len(trace.membrane.changeable) > 1:
-        trace.guards.test("distinct", trace.membrane.changeable)
+    if len(distinct := trace.membrane.distinct_slots()) > 1:
+        trace.guards.test("distinct", distinct)
     try:
         recorder = segment.recorder or Recorder(segment, lambda: False)
         entry = plan_entry(recorder.program, trace.guards, signature, value, _resolver(trace, recorder), options)
     except Unsupported as error:
         trace.give_up_plan(str(error))
         return None
+    except RuleError:
+        raise
     except Exception as fault:
         trace.fail(fault)
         return None
@@ -133,9 +138,15 @@ def _is_lazy(function: Any) -> bool:
 def _run_body(trace: Trace, function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
     membrane, planning = trace.membrane, trace.planning
     given = [function, *args, *kwargs.values()]
-    roles: dict[int, Any] = {1: lambda: "owner"} if type(function) is FunctionType and args else {}  # for `cls`
+    code = function.__code__ if type(function) is FunctionType else None
+    membrane.compares_identity = planning and code is not None and bytecode.compares_identity(code)
+    names = dict(enumerate(code.co_varnames[: min(code.co_argcount, len(args))], 1)) if code else {}
+
+    def role(slot: int) -> bytecode.Role:
+        return bytecode.role_of(code, names[slot]) if slot in names else "other"
+
     traced = [
-        membrane.wrap(value, slot if planning else None, roles.get(slot, lambda: "other"), argument=True)
+        membrane.wrap(value, slot if planning else None, functools.partial(role, slot), argument=True)
         for slot, value in enumerate(given)
     ]
     if trace.is_first and (isinstance(function, type) or _is_lazy(function)):

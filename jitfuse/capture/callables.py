@@ -71,6 +71,7 @@ class Function(_Callable):
 
     def _cloned(self) -> types.FunctionType:
         real, membrane, code = self.real, self.membrane, self.real.__code__
+        membrane.compares_identity |= self.trace.planning and bytecode.compares_identity(code)
         cells = [
             membrane.cell(cell, membrane.read("cell", self.slot, position, name, absolute=True), code, name)
             for position, (name, cell) in enumerate(zip(code.co_freevars, real.__closure__ or ()))

@@ -90,20 +90,26 @@ class List(_Container):
         return item in self._iter()
 
 
-class _Keys(KeysView):
+class _View:
+    _mapping: Any
+
     def __reversed__(self) -> Iterator[Any]:
-        return reversed(list(self))
+        return reversed(list(self))  # type: ignore[call-overload]
+
+    def __repr__(self) -> str:
+        return repr(getattr(dict(self._mapping), VIEWS[type(self)])())
 
 
-class _Values(ValuesView):
-    __reversed__ = _Keys.__reversed__
+class _Keys(_View, KeysView): ...
 
 
-class _Items(ItemsView):
-    __reversed__ = _Keys.__reversed__
+class _Values(_View, ValuesView): ...
 
 
-VIEWS = {_Keys: "keys", _Values: "values", _Items: "items"}
+class _Items(_View, ItemsView): ...
+
+
+VIEWS: dict[type, str] = {_Keys: "keys", _Values: "values", _Items: "items"}
 
 
 class Dict(_Container):
@@ -173,4 +179,7 @@ class Set(Handler):
                     "is", [guards.read("call", [self.slot, guards.constant(key)], operator.contains)], key in self.real
                 )
             return key in self.real
+        if name in ("ror", "rand", "rsub", "rxor") and values.is_inert(members := frozenset(self.real)):
+            self.membrane.test("equal", self.membrane.read("call", self.slot, frozenset), members)
+            return OPERATIONS[name](set(members), *args)
         return super().special(name, args)

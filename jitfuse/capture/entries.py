@@ -14,6 +14,7 @@ from jitfuse.base import limits
 from jitfuse.base.errors import Reason, Unsupported
 from jitfuse.base.options import Options
 from jitfuse.capture import values
+from jitfuse.capture.rule_state import guard_rules
 from jitfuse.capture.script import Instruction, Script
 from jitfuse.graph.graph import Output
 from jitfuse.graph.node import Node
@@ -145,6 +146,7 @@ def plan_entry(
     plan = pipeline.compile_graph(program.graph, options)
 
     _guard_overlap(program, guards)
+    guard_rules(options.rules, guards)
     if any(step.kind in ("onednn", "reorder") for step in plan.steps):
         guards.test("threads", [], _runtime.num_threads())
     inputs = [_slot_of(node, guards) for node in plan.inputs]

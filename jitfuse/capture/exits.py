@@ -6,6 +6,7 @@ Traced code then holds real arrays, and could change them unseen: from there on 
 
 from __future__ import annotations
 
+import collections
 import functools
 import types
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -17,13 +18,14 @@ from jitfuse._runtime import MISSING
 from jitfuse.capture import containers, frames, values
 from jitfuse.capture.cells import contents
 from jitfuse.capture.number import Number
-from jitfuse.capture.proxy import PROXIES, handler_of
+from jitfuse.capture.proxy import PROXIES, Handler, handler_of
 from jitfuse.capture.tracer import Tracer, is_pending
 
 if TYPE_CHECKING:
     from jitfuse.capture.trace import Trace
 
 _MOST_WATCHED_ITEMS = 2_000
+_TRACED = frozenset({Tracer, Number, list, tuple, dict, *PROXIES})
 
 
 def _is_harmless(value: Any) -> bool:
@@ -48,6 +50,7 @@ class Exits:
         self.escaped: dict[int, Any] = {}  # containers made by traced code that the outside may have kept
         self._functions: dict[types.FunctionType, types.FunctionType] = {}
         self._visiting: set[int] = set()
+        self._escaping: collections.deque[Handler] = collections.deque()
 
     def tracers_in(self, value: Any) -> Iterator[Tracer]:
         if type(value) is Tracer:
@@ -89,9 +92,7 @@ class Exits:
         if kind is Tracer or kind is Number:
             return self._real(value)
         if kind in PROXIES:
-            handler = handler_of(value)
-            handler.escape()
-            return handler.real
+            return self._escaped(handler_of(value))
         if issubclass(kind, tuple) or kind is slice:
             return self._rebuilt(value, self.unwrap)
         if kind in (list, dict, set):
@@ -114,6 +115,17 @@ class Exits:
             return value
         self.trace.go_eager(f"a {kind.__name__} made inside the function is handed out")
         return self._made_inside(value)
+
+    def _escaped(self, handler: Handler) -> Any:
+        """One after another, since a chain of objects may be longer than the stack is deep."""
+        is_outermost = not self._escaping
+        self._escaping.append(handler)
+        while is_outermost and self._escaping:
+            try:
+                self._escaping[0].escape()
+            finally:
+                self._escaping.popleft()
+        return handler.real
 
     def _exception(self, error: BaseException) -> BaseException:
         if id(error) not in self.escaped:
@@ -168,7 +180,16 @@ class Exits:
         return self._functions[clone]
 
     def sweep(self) -> None:
-        """Traced code may have put tracers into what escaped earlier."""
+        """Traced code may have put tracers into what escaped earlier, or onto a class."""
+        for cls in list(self.trace.membrane.handed_out):
+            for name, value in list(vars(cls).items()):
+                if (
+                    type(value) in _TRACED
+                    and not name.startswith("__")
+                    and name != "_field_defaults"
+                    and (real := self.unwrap(value)) is not value
+                ):
+                    setattr(cls, name, real)
         for holder in list(self.escaped.values()):
             if type(holder) is not types.CellType:
                 _rewrite(holder, self.unwrap)
@@ -191,7 +212,7 @@ class Exits:
         convert = self.unwrap if keeps else self.copy_out
         real_args = [convert(arg) for arg in args]
         real_kwargs = {name: convert(value) for name, value in kwargs.items()}
-        if self.escaped and not self.trace.eager:
+        if not self.trace.eager:
             self.sweep()
         try:
             result = frames.call_from_traced_line(function, real_args, real_kwargs)

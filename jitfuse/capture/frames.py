@@ -5,6 +5,7 @@ from __future__ import annotations
 import ast
 import ctypes
 import functools
+import operator
 import sys
 from collections.abc import Callable, Iterator
 from types import CodeType, FrameType, FunctionType
@@ -87,6 +88,13 @@ def has_handler() -> bool:
 def role(of_result: bool = False) -> bytecode.Role:
     """What traced code is about to do with the global or attribute that it is reading, or with a call's result."""
     return next((bytecode.role_at(frame.f_code, frame.f_lasti, of_result) for frame in traced()), "other")
+
+
+def as_written(function: Callable[..., Any], left: Any) -> Callable[..., Any]:
+    """For `items += other`, Python asks a stand-in's reflected operator before it lets the list change itself."""
+    frame = next(traced(), None) if type(left) in (list, set, dict) else None
+    in_place = frame is not None and bytecode.is_in_place(frame.f_code, frame.f_lasti)
+    return getattr(operator, f"i{function.__name__.rstrip('_')}", function) if in_place else function
 
 
 def replace_locals(frame: FrameType, replace: Callable[[Any], Any]) -> None:

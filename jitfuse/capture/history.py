@@ -11,6 +11,7 @@ from typing import Any
 from jitfuse.base import limits
 from jitfuse.base.errors import CompilerWarning
 from jitfuse.base.options import Options
+from jitfuse.base.rules import RuleError
 from jitfuse.capture import values
 from jitfuse.capture.tape import Step
 
@@ -57,6 +58,8 @@ class History:
         return self._is_among_first(name, repr(value), _VALUES_OF_AN_OPTION)
 
     def report_fault(self, fault: Exception) -> None:
+        if isinstance(fault, RuleError):  # found in a segment, and held back so as not to pass through the user's code
+            raise fault
         if not self._warned:
             self._warned = True
             message = f"jitfuse failed to compile {self.name}, so NumPy runs it: {fault!r}. strict=True shows where."

@@ -6,6 +6,7 @@ A `slot` is where the guards hold an object. It is None once the call cannot be 
 from __future__ import annotations
 
 import builtins
+import enum
 import functools
 import math
 import operator
@@ -32,6 +33,7 @@ if TYPE_CHECKING:
 Role = Callable[[], bytecode.Role]  # asked only for a class, as it reads bytecode
 
 _COMMON = frozenset({*handlers.BY_TYPE, types.FunctionType, types.BuiltinFunctionType, np.ufunc})
+_SCALARS = frozenset(np.dtype(code).type for code in "?bBhHiIlLqQefdFD")
 _READ_BY_C = (BaseException, str, bytes, int, float, complex, tuple)  # for whose subclasses no proxy will do
 _METHOD_PARTS = operator.attrgetter("__func__"), operator.attrgetter("__self__")
 _ARRAY_KIND = operator.attrgetter("dtype", "flags.aligned", "strides")
@@ -47,9 +49,10 @@ class Membrane:
         self.cells = Cells()
         self.depth = 0  # of calls of clones
         self.handed_out: set[type] = set()
-        self.changeable: list[int] = []  # the slots of objects that `is` could tell apart
+        self._changeable: list[int] = []
         self.tuple_slots: dict[int, tuple[Any, int]] = {}  # by the id of a tuple as traced code holds it
-        self._numbers: dict[int, Number] = {}
+        self.compares_identity = False
+        self._immutables: dict[int, list[tuple[Any, int, Any]]] = {}  # as `_known`, for each place that it came from
         # By the id of a real object: what traced code holds for it (weakly, for a tracer outside a plan), its slot,
         # and what else keeps that id taken.
         self._known: dict[int, tuple[Any, int | None, Any]] = {}
@@ -59,7 +62,7 @@ class Membrane:
             if type(traced) in PROXIES:
                 handler_of(traced).forget()
         self.cells.release()
-        for held in (self._known, self.tuple_slots, self._numbers):
+        for held in (self._known, self.tuple_slots, self._immutables):
             held.clear()
 
     def remember(self, real: Any, traced: Any, slot: int | None = None) -> None:
@@ -83,6 +86,10 @@ class Membrane:
     def test(self, op: str, slot: int | None, constant: Any) -> None:
         if slot is not None and self.trace.planning:
             self.trace.guards.test(op, [slot], constant)
+
+    def _same(self, first: int | None, slot: int | None) -> None:
+        if first is not None and slot is not None and first != slot:
+            self.trace.guards.test("same", [first, slot])
 
     # Reads
 
@@ -126,15 +133,14 @@ class Membrane:
         trace.ledger.crossings += 1
         if slot is not None and not trace.still_planning():
             slot = None
-        if kind in values.ATOMS:
-            return value if slot is None else self._atom(value, slot, argument)
+        if kind in values.ATOMS or kind in _SCALARS:
+            return value if slot is None else self._immutable(value, slot, depth, argument)
         if trace.eager and (kind is np.ndarray or value is np or value is math):
             return value
         if known := self._known.get(id(value)):
             traced = known[0]() if type(known[0]) is weakref.ref else known[0]
             if traced is not None:
-                if slot is not None and known[1] is not None and known[1] != slot:
-                    trace.guards.test("same", [known[1], slot])
+                self._same(known[1], slot)
                 return traced
         if kind in _COMMON:
             return self._object(value, slot)
@@ -143,11 +149,13 @@ class Membrane:
         if issubclass(kind, type):
             return classes.wrap_class(self, value, slot, role)
         if kind is tuple or values.is_namedtuple(kind):
-            return self._tuple(value, slot, depth)
+            return self._tuple(value, slot, depth) if slot is None else self._immutable(value, slot, depth, argument)
         if kind is types.MethodType:
             return self._method(value, slot)
         if values.is_inert(value):
             self.test("equal" if kind in (range, slice, frozenset) else "is", slot, value)
+            if isinstance(value, enum.Enum):
+                classes.guard_member(self, value)
         elif issubclass(kind, _READ_BY_C):
             self.test("type", slot, kind)
             trace.go_eager(f"a {kind.__name__} from outside")
@@ -155,13 +163,31 @@ class Membrane:
             return self._object(value, slot)
         return value
 
+    def _immutable(self, value: Any, slot: int, depth: int, argument: bool) -> Any:
+        """Which numbers and tuples are one object counts only for code that asks, as `fill is np.nan` does."""
+        self.compares_identity |= type(value) is float and value != value  # `in` finds a NaN by identity
+        for traced, first, _ in self._immutables.get(id(value), ()):
+            if first == slot or self.compares_identity:
+                self._same(first, slot)
+                return traced
+        if isinstance(value, tuple):
+            traced = self._tuple(value, slot, depth)
+        else:
+            traced = self._array(value, slot) if type(value) in _SCALARS else self._atom(value, slot, argument)
+        self._immutables.setdefault(id(value), []).append((traced, slot, value))
+        return traced
+
+    def distinct_slots(self) -> list[int]:
+        """Of the objects that traced code could tell apart by `is`."""
+        return self._changeable + [wrapped[0][1] for wrapped in self._immutables.values() if self.compares_identity]
+
     def _atom(self, value: Any, slot: int, argument: bool) -> Any:
         trace, kind = self.trace, type(value)
         if (argument and kind is float) or (
             kind in (int, float) and trace.history.varies(trace.guards.names[slot], value)
         ):
             trace.guards.test("type", [slot], kind)
-            return self._numbers.setdefault(slot, Number(trace, value, slot))
+            return Number(trace, value, slot)
         trace.pin(slot, value)
         return value
 
@@ -185,8 +211,6 @@ class Membrane:
         traced = value if all(map(operator.is_, items, value)) else tuple.__new__(kind, items)
         if slot is not None and value:
             self.tuple_slots.setdefault(id(traced), (traced, slot))
-            if traced is not value:
-                self.remember(value, traced, slot)
         return traced
 
     def _array(self, value: Any, slot: int | None) -> Any:
@@ -205,7 +229,7 @@ class Membrane:
             trace.guards.array(slot, value)
         if type(value) is np.ndarray:
             self.remember(value, tracer, slot)
-            self.changeable += [] if slot is None else [slot]
+            self._changeable += [] if slot is None else [slot]
         return tracer
 
     def _object(self, value: Any, slot: int | None) -> Any:
@@ -220,7 +244,7 @@ class Membrane:
             return value
         handler.guard()
         if slot is not None and not handler.is_guarded_by_identity:
-            self.changeable.append(slot)
+            self._changeable.append(slot)
         return self.adopt(handler)
 
     def adopt(self, handler: Handler) -> Any:

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from jitfuse.capture import frames
 from jitfuse.capture.tracer import LOOKS, Tracer
 from jitfuse.ops.array import define_operators
 from jitfuse.ops.registry import Member
@@ -52,7 +53,12 @@ def pinned(value: Any) -> Any:
 
 def calculate(trace: Trace, function: Callable[..., Any], args: Sequence[Any], symbolic: bool = True) -> Any:
     """A pure C function of numbers. A comparison is guarded by its outcome, and not by its operands."""
-    result = function(*(arg._real if type(arg) is Number else arg for arg in args))
+    try:
+        result = function(*(arg._real if type(arg) is Number else arg for arg in args))
+    except Exception:  # which traced code may catch, and then goes another way for these values alone
+        for arg in args:
+            pinned(arg)
+        raise
     if not trace.still_planning():
         return result
     script = trace.guards
@@ -71,12 +77,12 @@ def calculate(trace: Trace, function: Callable[..., Any], args: Sequence[Any], s
 
 def _operate(self: Number, function: Callable[..., Any], operands: tuple[Any, ...]) -> Any:
     if all(map(is_number, operands)):
-        return calculate(self._trace, function, operands)
+        return calculate(self._trace, pow if len(operands) == 3 else function, operands)
     if any(type(operand) is Tracer or isinstance(operand, np.generic) for operand in operands):
         return self._trace.apply(function, operands)
     if function.__name__ in ("eq", "ne") and any(type(operand) in (str, type(None)) for operand in operands):
         return NotImplemented
-    return function(*map(pinned, operands))
+    return frames.as_written(function, operands[0])(*map(pinned, operands))
 
 
 def _operator(function: Callable[..., Any], reflected: bool) -> Callable[..., Any]:
@@ -92,3 +98,4 @@ def _looking(function: Callable[..., Any]) -> Callable[..., Any]:
 for _name, _function in LOOKS.items():
     setattr(Number, f"__{_name}__", _looking(_function))
 define_operators(Number, _operator, in_place=False)
+Number.__name__ = "number"  # as Python's own errors call it

@@ -10,7 +10,7 @@ from typing import Any
 from jitfuse._runtime import MISSING, Dispatcher
 from jitfuse.capture import frames, values
 from jitfuse.capture.numpy_calls import call_numpy
-from jitfuse.capture.proxy import Handler
+from jitfuse.capture.proxy import Handler, Proxy, handler_of
 from jitfuse.capture.shadows import CONSTRUCTORS
 from jitfuse.ops.array import ARITHMETIC, RELATIONS
 from jitfuse.ops.purity import is_pure
@@ -126,6 +126,20 @@ class Instance(_Typed):
         return method(*args, **kwargs) if method else super().call(args, kwargs)
 
     def special(self, name: str, args: tuple[Any, ...]) -> Any:
+        other = handler_of(args[0]) if name in ARITHMETIC and type(args[0]) is Proxy else None
+        if not isinstance(other, Instance) or type(other.real) is type(self.real):
+            return self._special(name, args)
+        # Python sees one type on both sides, so it tries no reflected operator itself.
+        attempts = [(self, name, other), (other, f"r{name}", self)]
+        mine, theirs = (lookup(type(side.real), f"__r{name}__") for side in (self, other))
+        for side, method, operand in attempts[
+            :: -1 if isinstance(other.real, type(self.real)) and mine is not theirs else 1
+        ]:
+            if (result := side._special(method, (operand.proxy,))) is not NotImplemented:
+                break
+        return result
+
+    def _special(self, name: str, args: tuple[Any, ...]) -> Any:
         found, method = self._method(name)
         if method:
             result = method(*args)

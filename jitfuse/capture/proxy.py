@@ -19,7 +19,7 @@ if TYPE_CHECKING:
 
 
 def _reflected(function: Callable[[Any, Any], Any]) -> Callable[[Any, Any], Any]:
-    return lambda self, other: function(other, self)
+    return lambda self, other: frames.as_written(function, other)(other, self)
 
 
 # For each special method, the operation that leads to it.
@@ -30,12 +30,12 @@ OPERATIONS: dict[str, Callable[..., Any]] = {
     **{name: getattr(operator, name) for name in ("getitem", "setitem", "delitem", "contains")},
     **LOOKS,
     "len": len, "iter": iter, "next": next, "reversed": reversed, "round": round, "fspath": os.fspath,
-    "divmod": divmod, "rdivmod": _reflected(divmod), "bytes": bytes, "setattr": setattr, "delattr": delattr, "dir": dir,
+    "divmod": divmod, "rdivmod": _reflected(divmod), "setattr": setattr, "delattr": delattr, "dir": dir,
     "enter": Method("__enter__"), "exit": Method("__exit__"),
 }  # fmt: skip
 
 # Python insists on a real value of the right type from these.
-_CONVERSIONS = frozenset({*LOOKS, "len", "contains", "fspath", "bytes", "dir"})
+_CONVERSIONS = frozenset({*LOOKS, "len", "contains", "fspath", "dir"})
 
 
 class Proxy:

@@ -96,5 +96,5 @@ def _is_closed(function: Any) -> bool:
 def guard_rules(rules: Sequence[Rule], guards: Script) -> None:
     if functions := [function for rule in rules for function in rule.functions.values() if not _is_closed(function)]:
         then = _state(functions, (), set())
-        unchanged = guards.read("call", [], lambda: _state(functions, (), set()) == then, "what a rule reads")
+        unchanged = guards.read("call", [0], lambda _: _state(functions, (), set()) == then, "what a rule reads")
         guards.test("is", [unchanged], True)

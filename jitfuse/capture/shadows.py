@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import builtins
 import functools
+import itertools
 import operator
 import types
 from collections.abc import Callable
@@ -15,11 +16,12 @@ from jitfuse.capture import frames
 from jitfuse.capture.number import Number, calculate
 from jitfuse.capture.proxy import PROXIES, handler_of
 from jitfuse.capture.tracer import Tracer
+from jitfuse.ops.convert import leaves
 
 if TYPE_CHECKING:
     from jitfuse.capture.trace import Trace
 
-_NAMES = """abs all any ascii bin chr delattr divmod format getattr hasattr hash hex issubclass iter len max min next
+_NAMES = """abs all any ascii bin chr delattr divmod format getattr hash hex issubclass iter len max min next
     oct ord pow repr round setattr sorted sum"""
 
 # These work only through special methods, so traced code may have them as they are.
@@ -41,18 +43,27 @@ def _real_classes(classes: Any) -> Any:
     return handler_of(classes).real if type(classes) in PROXIES else classes
 
 
-def _isinstance(trace: Trace, value: Any, classes: Any, /) -> bool:
-    classes = _real_classes(classes)
-    if type(value) in PROXIES:
-        return isinstance(handler_of(value).real, classes)
+def _look_alike(value: Any) -> Any:
+    """A real object of the type that this stands for."""
     if type(value) is Tracer:
         zero = np.zeros((), value.dtype)
-        return isinstance(zero if value.__class__ is np.ndarray else zero[()], classes)
-    return isinstance(value._real if type(value) is Number else value, classes)
+        return zero if value.__class__ is np.ndarray else zero[()]
+    return handler_of(value).real if type(value) in PROXIES else value._real if type(value) is Number else value
+
+
+def _isinstance(trace: Trace, value: Any, classes: Any, /) -> bool:
+    classes = _real_classes(classes)
+    if type(value) in PROXIES and any(getattr(cls, "_is_protocol", False) for cls in leaves(classes)):
+        return trace.effect("a test against a protocol", isinstance, (value, classes), keeps=False)
+    return isinstance(_look_alike(value), classes)
+
+
+def _hasattr(trace: Trace, value: Any, name: str, /) -> bool:
+    return hasattr(value if type(value) in PROXIES else _look_alike(value), name)
 
 
 def _callable(trace: Trace, value: Any, /) -> bool:
-    return callable(handler_of(value).real if type(value) in PROXIES else value)
+    return callable(_look_alike(value))
 
 
 def _type(trace: Trace, *args: Any, **kwargs: Any) -> Any:
@@ -101,7 +112,12 @@ def _errstate(trace: Trace, /, **settings: Any) -> Any:
     return np.errstate(**{name: trace.exits.unwrap(setting) for name, setting in settings.items()})
 
 
-FUNCTIONS: dict[Any, Callable[..., Any]] = {isinstance: _isinstance, callable: _callable}
+def _ndindex(trace: Trace, *shape: Any) -> Any:
+    return itertools.product(*map(range, shape[0] if len(shape) == 1 and isinstance(shape[0], tuple) else shape))
+
+
+FUNCTIONS: dict[Any, Callable[..., Any]] = {isinstance: _isinstance, hasattr: _hasattr, callable: _callable}
 CONSTRUCTORS: dict[Any, Callable[..., Any]] = {
     type: _type, super: _super, float: _converting(float), int: _converting(int), np.errstate: _errstate,
+    np.ndindex: _ndindex,
 }  # fmt: skip

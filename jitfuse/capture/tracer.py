@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
+from jitfuse._runtime import Exporter
 from jitfuse.graph import layout
 from jitfuse.ops.array import Array, define_operators
 from jitfuse.ops.registry import Attribute, Member, Method
@@ -42,10 +43,10 @@ class Facts(NamedTuple):
         return Facts(kind, a.dtype, a.shape, a.strides, a.ndim, a.size, a.itemsize, a.size * a.itemsize, writeable)
 
 
-class Tracer:
+class Tracer(Exporter):
     """Until its segment has run, `_real` is `Facts`. From then on it is the value, to which the tracer forwards.
 
-    It subclasses nothing that C code could read unseen, and its own names start with `_` to stay clear of NumPy's.
+    C code cannot read it unseen, and its own names start with `_` to stay clear of NumPy's.
     """
 
     __slots__ = ("__weakref__", "_index", "_real", "_segment", "_slot", "_trace")
@@ -71,6 +72,13 @@ class Tracer:
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
         return self._trace.expose(lambda real: np.array(real, dtype, copy=copy), self)
+
+    def _exported(self) -> Any:
+        return self._trace.expose(lambda real: real, self)
+
+    def __array_namespace__(self, **options: Any) -> Any:
+        membrane = self._trace.membrane
+        return membrane.wrap(np.empty(0).__array_namespace__(**options), membrane.constant(np, "numpy"))
 
     def __array_ufunc__(self, ufunc: np.ufunc, method: str, *args: Any, **kwargs: Any) -> Any:
         return self._trace.apply(ufunc if method == "__call__" else Member(ufunc, method), args, kwargs)
@@ -147,7 +155,7 @@ def looking(function: Callable[..., Any]) -> Callable[..., Any]:
 LOOKS: dict[str, Callable[..., Any]] = {
     "bool": bool, "int": int, "float": float, "complex": complex, "index": operator.index, "hash": hash,
     "floor": math.floor, "ceil": math.ceil, "trunc": math.trunc, "str": str, "repr": repr, "format": format,
-    "reduce_ex": Method("__reduce_ex__"),
+    "bytes": bytes, "reduce_ex": Method("__reduce_ex__"),
 }  # fmt: skip
 
 _ON_ITEMS: dict[str, Callable[..., Any]] = {"contains": operator.contains, "delitem": operator.delitem}

@@ -14,9 +14,9 @@ if TYPE_CHECKING:
 
 # These compute from their arguments alone, or are ours.
 _TRUSTED = frozenset({
-    "abc", "collections.abc", "_collections_abc", "enum", "typing", "jitfuse.ops.array", "jitfuse.ops.registry",
-    "numpy._core._dtype", "numpy._core._internal", "numpy._core.getlimits", "numpy._core.arrayprint", "weakref",
-    "_weakrefset",
+    "abc", "collections", "collections.abc", "_collections_abc", "enum", "typing", "weakref", "_weakrefset",
+    "numpy._core._dtype", "numpy._core._internal", "numpy._core.getlimits", "numpy._core.arrayprint",
+    "jitfuse.ops.array", "jitfuse.ops.registry",
 })  # fmt: skip
 
 

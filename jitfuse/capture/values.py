@@ -25,8 +25,6 @@ def is_inert(value: Any) -> bool:
         return all(map(is_inert, value))
     if kind is slice:
         return is_inert((value.start, value.stop, value.step))
-    if issubclass(kind, enum.Enum):
-        return is_inert(tuple(v for name, v in vars(value).items() if name != "__objclass__"))
     return issubclass(kind, _DESCRIPTIONS) or (issubclass(kind, type) and is_plain_class(value))
 
 
@@ -37,7 +35,9 @@ def is_plain_class(cls: type) -> bool:
         return cls not in (type, super, memoryview, bytearray) and not issubclass(cls, types.ModuleType)
     if module in ("itertools", "operator") or cls is functools.partial:
         return True
-    return cls in (np.ndarray, np.ufunc) or issubclass(cls, np.generic | np.dtype | BaseException | enum.Enum)
+    if issubclass(cls, BaseException):
+        return is_library_class(cls)
+    return cls in (np.ndarray, np.ufunc) or issubclass(cls, np.generic | np.dtype | enum.Enum)
 
 
 def is_namedtuple(cls: type) -> bool:

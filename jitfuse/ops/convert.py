@@ -11,7 +11,7 @@ import numpy as np
 from jitfuse.base.errors import Unsupported
 from jitfuse.codegen import index as ix
 from jitfuse.ops import primitives
-from jitfuse.ops.array import Array, Operand, Weak, new
+from jitfuse.ops.array import Array, Operand, Weak, compiles, new
 from jitfuse.ops.program import current
 from jitfuse.ops.registry import CONVERSIONS
 
@@ -87,6 +87,12 @@ def static(value: Any) -> Any:
     return value
 
 
+def _dtype(value: Any) -> Any:
+    if value is not None and not compiles(dtype := np.dtype(static(value))):
+        raise Unsupported(f"dtype {dtype} is not compiled")
+    return static(value)
+
+
 def _arrays(value: Any) -> list[Array]:
     if not isinstance(value, list | tuple | Array):
         raise Unsupported(f"a {type(value).__name__} as a sequence of arrays")
@@ -104,5 +110,6 @@ CONVERSIONS.update({
     "Operand": operand,
     "Operand | None": _optional(operand),
     "Raw": lambda value: value,
+    "dtype": _dtype,  # by the parameter's name
     "": static,
 })  # fmt: skip

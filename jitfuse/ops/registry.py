@@ -94,7 +94,7 @@ def _parameters(definition: Callable[..., Any]) -> tuple[inspect.Signature, dict
     conversions = {}
     for name, parameter in signature.parameters.items():
         assert isinstance(parameter.annotation, str), f"{definition} needs `from __future__ import annotations`"
-        conversions[name] = CONVERSIONS.get(parameter.annotation, CONVERSIONS[""])
+        conversions[name] = CONVERSIONS.get(parameter.annotation) or CONVERSIONS["dtype" if name == "dtype" else ""]
     return signature, conversions
 
 

@@ -292,7 +292,7 @@ def test_warnings_and_logs_name_the_users_line(jit):
 @same_behaviour
 def test_code_that_sees_its_frame(jit):
     def by_eval(x):
-        y = x + 1  # noqa: F841
+        y = x + 1
         return eval("y * 2"), sorted(locals())
 
     def by_class(x):
