@@ -164,7 +164,12 @@ def is_private(graph: Graph, node: Node, users: frozenset[Node]) -> bool:
 
 
 def matches(
-    graph: Graph, pattern: Pattern, root: Node, given: Mapping[int, Node] | None = None, loose: bool = False, shared: bool = False
+    graph: Graph,
+    pattern: Pattern,
+    root: Node,
+    given: Mapping[int, Node] | None = None,
+    loose: bool = False,
+    shared: bool = False,
 ) -> Iterator[Match]:
     """The ways in which the pattern computes `root`, with no intermediate that is used elsewhere.
 

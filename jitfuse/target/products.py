@@ -1,5 +1,7 @@
 """Which products go to oneDNN, and which of the rest to the generated GEMM. What is left runs as loops."""
 
+from typing import Literal
+
 import numpy as np
 
 from jitfuse.codegen.cpu import Cpu
@@ -8,11 +10,15 @@ from jitfuse.graph.convolution import Convolution
 from jitfuse.target import machine
 
 _LEAST_WORK = 512  # multiply-adds: less than this is done in the time that a call of oneDNN takes
+_LEAST_WORK_IN_A_ROW = 1 << 14  # generated code starts a microsecond sooner, and takes in the work on its operands
+_LEAST_WORK_IN_A_MATRIX = 1 << 18
 _LEAST_WORK_IN_A_BATCH = 1 << 22  # of each matrix: oneDNN starts anew for each, and needs them copied to be dense
 _LEAST_COLUMNS = 5  # fewer leave most of its vectors empty; with one, the product is a reduction, and fuses
 _LEAST_TILED = 64  # multiply-adds in each matrix: fewer are unrolled, in vectors across the batch
 _LEAST_FILTERS = 4  # inputs times outputs: oneDNN's vectors run across channels, ours along the image
 _WORTH_WIDENING = 4  # rows
+_WORTH_REPACKING = 32  # rows
+_CACHED_WEIGHTS = 1 << 18  # items
 _WORTH_THREADS = 1 << 16
 _TINY_MATRIX = 4096  # multiply-adds: packing and partly filled tiles cost as much as they do
 _FIRST_CACHE = 32 << 10
@@ -47,7 +53,23 @@ def suits_onednn(found: Convolution, dtype: np.dtype) -> bool:
         return False  # a loop reads the narrow weights as they are
     if columns < _LEAST_COLUMNS or _is_symmetric(found.product):
         return False
-    return rows * columns * depth >= (_LEAST_WORK if batch == 1 else _LEAST_WORK_IN_A_BATCH)
+    least = _LEAST_WORK_IN_A_BATCH if batch > 1 else _LEAST_WORK_IN_A_MATRIX if rows > 1 else _LEAST_WORK_IN_A_ROW
+    if batch == 1 and rows > 1 and found.product.a.source.kind == "input":  # there is no such work to take in
+        least = _TINY_MATRIX
+    return rows * columns * depth >= least
+
+
+def weights_policy(product: Product, frozen: bool, implementation: str) -> Literal["in place", "packed", "generated"]:
+    """How to read a matrix of weights, given the implementation of oneDNN's matmul that would read it in place."""
+    _, rows, columns, depth = product.sizes
+    if not implementation.startswith("gemm"):
+        return "packed" if frozen else "in place"
+    # Before AVX-512 that is an older kernel, a third slower. Only for one row does it stream large weights better.
+    if frozen:
+        return "packed" if rows > 1 or depth * columns <= _CACHED_WEIGHTS else "in place"
+    if depth * columns > 4 * _CACHED_WEIGHTS and 1 < rows < 8 * _WORTH_REPACKING:
+        return "generated"  # which packs a piece at a time, and so reads them from memory only once
+    return "packed" if rows >= _WORTH_REPACKING else "in place"
 
 
 def why_gemm(product: Product, dtype: np.dtype, cpu: Cpu) -> str | None:

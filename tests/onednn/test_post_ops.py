@@ -60,7 +60,7 @@ def test_exact_on_special_values(names, activation, kept):
     for values in (SPECIAL[:-2], SPECIAL):
         x = np.array([[sign * value, *[0] * 7] for value in values for sign in (1, -1)], np.float32)
         steps = checked(lambda x, w: activation(x @ w), x, kept(w), ulps=4 * (names == ["tanh"]))
-        assert post_ops(steps) == [names] and len(steps) == 1
+        assert post_ops(steps) == [names] and steps[-1]["kind"] == "onednn"
 
 
 def test_tanh_is_within_two_ulp():

@@ -48,6 +48,15 @@ def test_ordinary_weights_are_read_afresh(function, x, w):
         assert ("freeze" in str(jitfuse.explain(f, x, weights))) == advised
 
 
+@pytest.mark.parametrize(("rows", "side"), [(1, 600), (8, 1100), (40, 100), (260, 1100)])
+def test_each_way_to_read_weights_sees_them_change(rows, side):
+    f, x, w = jitfuse.compile(linear, strict=True), whole(rows, side), whole(side, side)
+    for _ in range(2):
+        w[side // 2] += 1
+        counted(f, x, w)
+        counted(f, x, freeze(w))
+
+
 def test_views_and_partners_of_one_frozen_array_stay_apart():
     f = jitfuse.compile(lambda x, w, extra: x @ (w + extra), strict=True)
     x, stack, extras = whole(8, 96), freeze(whole(3, 96, 96)), freeze([whole(96, 96, seed=s) for s in range(2)])

@@ -139,18 +139,29 @@ def _in_bfloat16(form: Form) -> Form | None:
     return form._replace(call=call, product=replace(product, a=a, b=b))
 
 
+def _weights_policy(matmul: Form, layouts: Layouts, frozen: bool) -> str:
+    """To pack is to run it as a 1x1 convolution, which alone takes packed weights on every instruction set."""
+    product, source = matmul.product, _Memory(matmul.product.a, layouts)
+    if product.batch:
+        grouped = source.is_faster(product.batch, product.rows) or len(product.rows) > 1
+        return "packed" if frozen and grouped else "in place"
+    if not frozen and source.is_faster(product.rows, product.depth):
+        return "in place"
+    in_place = onednn.primitive(matmul.call)
+    return products.weights_policy(product, frozen, in_place.implementation if in_place else "")
+
+
 def best_form(found: Convolution, layouts: Layouts, unchanging: Container[Node], blocked: bool) -> Form | None:
     """The first that oneDNN can run fast. With `blocked`, channels may be kept in blocks of a vector's width."""
     product = found.product
     threads = products.threads_for(
         size(product.batch + product.rows + product.columns + product.depth), get_num_threads()
     )
-    forms: list[Form] = []
-    # Only as a 1x1 convolution does a product get packed weights on every instruction set.
-    grouped = _Memory(product.a, layouts).is_faster(product.batch, product.rows) or len(product.rows) > 1
-    if found.windows or (product.b.source in unchanging and (not product.batch or grouped)):
-        forms += _convolutions(found, layouts, threads, blocked * (16 if onednn.library().has_avx512() else 8))
-    if not found.windows:
-        forms.append(_matmul(product, layouts, threads))
+    forms = [] if found.windows else [_matmul(product, layouts, threads)]
+    policy = _weights_policy(forms[0], layouts, product.b.source in unchanging) if forms else "packed"
+    if policy == "generated":
+        return None
+    if policy == "packed":
+        forms[:0] = _convolutions(found, layouts, threads, blocked * (16 if onednn.library().has_avx512() else 8))
     narrow = filter(None, map(_in_bfloat16, forms if products.multiplies_bfloat16() else ()))
     return next((form for form in (*narrow, *forms) if onednn.accepted(form.call)), None)
