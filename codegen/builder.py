@@ -387,7 +387,8 @@ class Function:
     def loop(self, start: Vec | int, stop: Vec | int, step: int = 1) -> Iterator[Vec]:
         """`for counter in range(start, stop, step)`, with a positive step."""
         first, limit = self.index(start), self.index(stop)
-        with self.when(first < limit):
+        runs = first.constant is not None and limit.constant is not None and first.constant < limit.constant
+        with self._always() if runs else self.when(first < limit):  # no optimiser would remove the test
             body, entry = self._fresh("loop"), self._block
             counter = self.variable(first)
             carried = [(variable, variable.value, self._fresh("%phi")) for variable in self._variables]
@@ -408,6 +409,12 @@ class Function:
                 if variable.value.ref == ref:
                     variable.value = before
             self._begin(done)
+
+    @contextmanager
+    def _always(self) -> Iterator[None]:
+        count = len(self._variables)
+        yield
+        del self._variables[count:]
 
     @contextmanager
     def when(self, condition: Vec, rare: bool = False) -> Iterator[None]:

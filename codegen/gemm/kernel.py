@@ -20,7 +20,8 @@ MIRRORED = 4  # the sums of a symmetric product are transposed in squares of thi
 Nests: TypeAlias = dict[tuple[int, int], Body]
 
 
-class Cut(NamedTuple):
+@dataclass(frozen=True, repr=False)
+class Cut:
     """An axis in blocks: `outer.extent` runs of `block.extent` each, of which the last in a run may be smaller."""
 
     outer: Var

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 
 from jitfuse.codegen import index as ix
 from jitfuse.graph import layout
+from jitfuse.graph.contraction import joined, split_axes
 from jitfuse.graph.graph import Graph
 from jitfuse.graph.node import Node
 from jitfuse.partition.group import Group
@@ -15,16 +16,22 @@ from jitfuse.partition.sites import Site
 def loops_at(node: Node, site: Site, index: Sequence[ix.Index]) -> dict[ix.Var, ix.Index] | None:
     """The turn of the site's loops in which it is at `index`. None unless it is at each of the node's items once."""
     strides = layout.dense_strides(node.shape, layout.c_order(node.ndim))
+    shape = tuple(loop.extent for loop in site.loops)
     position, wanted = ix.dot(site.index, strides), ix.dot(index, strides)
-    steps = dict(ix.terms_of(position))
-    if steps.keys() != set(site.loops) or ix.offset_of(position):
+    if ix.variables(position) != set(site.loops) or not all(isinstance(extent, int) for extent in shape):
+        return None
+    # After a reshape, one of the site's loops may run over several of the node's axes.
+    parts, (position,) = split_axes(shape, [ix.substitute(position, dict(zip(site.loops, ix.axes(shape))))])
+    steps, loops = dict(ix.terms_of(position)), [loop for part in parts for loop in part]
+    if steps.keys() != set(loops) or ix.offset_of(position):
         return None
     values, items = {}, 1
-    for loop in sorted(site.loops, key=steps.__getitem__):
+    for loop in sorted(loops, key=steps.__getitem__):
         if steps[loop] != items:
             return None
         values[loop], items = wanted // items % loop.extent, items * loop.extent
-    return values if items == node.size else None
+    turns = {loop: ix.substitute(joined(part), values) for loop, part in zip(site.loops, parts)}
+    return turns if items == node.size else None
 
 
 def is_epilogue(group: Group, node: Node, site: Site) -> bool:

@@ -30,7 +30,8 @@ def steps(function, *args):
 
 def check(function, *args, kinds=("gemm",)):
     """Also compares what the call leaves in its arguments."""
-    assert [step["kind"] for step in steps(function, *args)] == list(kinds) if kinds else True
+    if kinds:
+        assert [step["kind"] for step in steps(function, *args)] == list(kinds)
     copies = [arg.copy() for arg in args]
     want, got = function(*copies), compiled(function)(*args)
     results = zip(got, want) if isinstance(want, tuple) else [(got, want)]
@@ -99,6 +100,7 @@ FUSED = {
     "other dtype": lambda a, b, r: (a @ b > r).astype(np.int8),
     "transposed result": lambda a, b, r: np.ascontiguousarray((a @ b + r).T),
     "reshaped result": lambda a, b, r: (a @ b).reshape(5, 10, 4, 9).transpose(2, 0, 3, 1) + 1,
+    "merged heads": lambda a, b, r: (a @ b).reshape(5, 10, 36).transpose(1, 0, 2).reshape(10, 180) + 1,
     "flat result": lambda a, b, r: (a @ b).ravel() + r.ravel(),
     "two results": lambda a, b, r: (y := a @ b + r, y * y),
     "position": lambda a, b, r: np.tril(a @ b),
@@ -119,6 +121,7 @@ APART = {
     "also returned": (lambda a, b: (y := a @ b, y + 1), ["gemm", "loop"]),
     "used at two places": (lambda a, b: (y := a @ b) + y.T, ["gemm", "loop"]),
     "broadcast": (lambda a, b: a @ b + a[:3, :1, None], ["gemm", "loop"]),
+    "permuted": (lambda a, b: (a @ b).ravel()[np.arange(1600) * 7 % 1600] + 1, ["gemm", "loop"]),
     "reduced": (lambda a, b: (a @ b).max(axis=1), ["gemm", "loop"]),
     "beside a reduction": (lambda a, b: a @ b + a.sum(axis=0), ["loop", "gemm"]),
     "two products": (lambda a, b: a @ b + b @ a, ["gemm", "gemm"]),
@@ -205,6 +208,20 @@ def test_complex(left, right):
     a, b = data(*left, dtype=complex), data(*right, dtype=complex)
     check(matmul, a, jitfuse.freeze(b), kinds=None)
     check(lambda a, b: a.conj() @ b + 1j, np.asfortranarray(a), b, kinds=None)
+
+
+def test_float32_without_gain_from_onednn():
+    a = data(64, 64, dtype=np.float32)
+    for function in (
+        lambda a: a @ a.T,
+        lambda a: a @ a[:, :3],
+        lambda a: a.reshape(16, 16, 16) @ a.reshape(16, 16, 16),
+    ):
+        assert [step["kind"] for step in jitfuse.explain(function, a).to_dict()["steps"]] == ["gemm"]
+
+
+def test_work_on_frozen_operands_alone():
+    check(lambda x, v, w: x @ (v @ w), data(20, 30), *jitfuse.freeze([data(30, 40), data(40, 25)]))
 
 
 def test_switch():

@@ -5,9 +5,7 @@ from __future__ import annotations
 from dataclasses import replace
 from typing import Any
 
-from jitfuse.base import counters
 from jitfuse.base.options import Options
-from jitfuse.codegen import cache
 from jitfuse.codegen import index as ix
 from jitfuse.codegen.gemm import emit
 from jitfuse.codegen.gemm.kernel import BATCH, Gemm
@@ -19,6 +17,7 @@ from jitfuse.lower import sinks as nests
 from jitfuse.lower.expressions import Expressions, part_dtype
 from jitfuse.lower.gemm.nests import ITEM, PITCH
 from jitfuse.lower.gemm.tiling import Problem, tiled
+from jitfuse.lower.machine_code import machine_code
 from jitfuse.lower.steps import Step, Window
 from jitfuse.lower.terms import Term, Terms
 from jitfuse.partition.group import Group
@@ -78,9 +77,7 @@ def lower_gemm(group: Group, layouts: Layouts, options: Options) -> Step:
     expressions = _Expressions(group, layouts, terms)
     problem = _problem(group, expressions)
     gemm = replace(tiled(problem, terms, cpu), buffers=tuple(expressions.buffers.values()), fastmath=options.fastmath)
-    library, compiled = cache.library(str(gemm), cpu, 1, lambda: emit.to_llvm(gemm, cpu))
-    if compiled:
-        counters.count("kernels_compiled")
+    library = machine_code(str(gemm), cpu, 1, lambda: emit.to_llvm(gemm, cpu))
 
     def add_to(plan: Any, places: list[tuple[int, int]]) -> None:
         plan.add_kernel(library.addresses[0], places, gemm.blocks > 1 and problem.is_worth_threads(cpu), library)

@@ -19,8 +19,8 @@ from jitfuse.lower.sinks import Sink
 from jitfuse.lower.terms import Substitution, Term, Terms
 
 _DEEPEST = 256  # terms that are added in a row, as in BLAS. It must not depend on the number of threads
-_SHALLOWEST = 16
-_FEW_STRIPS = 4
+_SHALLOWEST = 16  # rows of B that are streamed side by side
+_FEW_STRIPS = 4  # of A, up to which B is streamed
 _FIRST_CACHE = 32 << 10  # bytes, as are the next three
 _BLOCK_OF_B = 512 << 10
 _SUMS_OF_ONE_LAYER = 96 << 10
