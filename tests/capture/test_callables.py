@@ -211,6 +211,9 @@ def test_a_notebook_cell_is_run_again(tmp_path):
 
 @pytest.mark.parametrize("flags", [[], ["-X", "no_debug_ranges"]])
 def test_a_function_with_no_source_text(flags, tmp_path):
-    program = "import numpy as np, jitfuse; print(jitfuse.compile(lambda x: (x * np.float32(2)).sum(), strict=True)(np.ones(3)))"
+    program = """if True:
+        import numpy as np, jitfuse
+        print(jitfuse.compile(lambda x: (x * np.float32(2)).sum(), strict=True)(np.ones(3)))
+    """
     command = [sys.executable, "-B", *flags, "-c", program]
     assert subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, check=True).stdout == "6.0\n"

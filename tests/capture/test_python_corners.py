@@ -211,7 +211,7 @@ def test_identity_of_a_function_on_a_class(jit):
 @same_behaviour
 def test_an_enum_of_lists(jit):
     class E(enum.Enum):
-        A = [1.0, 2.0]
+        A = [1.0, 2.0]  # noqa: RUF012
 
     return jit(lambda x, e: (x * 2, E(e.value) is e, e in list(E), [k is e for k in E]))(X, E.A)
 
@@ -315,4 +315,4 @@ def test_dict_views_as_text(jit):
 def test_identity_of_tuples(jit):
     D = (1.0, 2.0)
     f = jit(lambda x, a: (x * a[0], a is D))
-    return f(X, tuple([1.0, 2.0])), f(X, D)
+    return f(X, (*D,)), f(X, D)
