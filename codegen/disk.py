@@ -21,7 +21,7 @@ import platformdirs
 from jitfuse.codegen import sources
 from jitfuse.codegen.cpu import Cpu
 
-MOST_BYTES = 256 << 20
+MOST_BYTES = 256_000_000
 _SUBFOLDERS = 256
 _BLOCK = 4096  # the least that a file takes
 _CHECKSUM_BYTES = 32

@@ -1,6 +1,8 @@
 """A compiler for unmodified NumPy functions."""
 
+import importlib
 import pkgutil
+from typing import TYPE_CHECKING
 
 # Run from a checkout, this folder hides the installed package, which holds the extensions and `codegen`.
 __path__ = pkgutil.extend_path(__path__, __name__)
@@ -9,18 +11,39 @@ from jitfuse import nn
 from jitfuse.base.counters import stats
 from jitfuse.base.errors import CompilerWarning, Unsupported
 from jitfuse.base.frozen import freeze
+from jitfuse.base.rules import Rule
 from jitfuse.base.threads import get_num_threads, set_num_threads
 from jitfuse.decorator import compile
-from jitfuse.explanation import explain
+
+# These bring in the whole compiler, so they load on first use.
+_LAZY = {"explain": "explanation", "profile": "profiling", "Profile": "profiling"}
+
+if TYPE_CHECKING:
+    from jitfuse.explanation import explain
+    from jitfuse.profiling import Profile, profile
+else:
+
+    def __getattr__(name):
+        if name not in _LAZY:
+            raise AttributeError(f"module 'jitfuse' has no attribute {name!r}")
+        globals()[name] = getattr(importlib.import_module(f"jitfuse.{_LAZY[name]}"), name)
+        return globals()[name]
+
+    def __dir__():
+        return sorted({*globals(), *_LAZY})
+
 
 __all__ = [
     "CompilerWarning",
+    "Profile",
+    "Rule",
     "Unsupported",
     "compile",
     "explain",
     "freeze",
     "get_num_threads",
     "nn",
+    "profile",
     "set_num_threads",
     "stats",
 ]

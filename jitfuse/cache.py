@@ -2,20 +2,26 @@
 
 from __future__ import annotations
 
-import logging
+import functools
 import os
+import time
+import types
+from collections import deque
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from jitfuse import _runtime
 from jitfuse.base import limits
 from jitfuse.base.errors import Reason, Unsupported
+from jitfuse.base.log import log
 from jitfuse.base.options import Options
 
 if TYPE_CHECKING:
     from jitfuse.capture.history import History
 
-_log = logging.getLogger("jitfuse")
+_KEPT_RECOMPILES = 10
+
+watchers: list[Callable[[Cache], None]] = []  # each is told of every function that is compiled
 
 
 class CacheInfo(NamedTuple):
@@ -29,10 +35,20 @@ class Cache:
     def __init__(self, function: Callable[..., Any], options: Options) -> None:
         self.function, self.options = function, options
         self.name = getattr(function, "__qualname__", type(function).__name__)
-        self.misses = self.traces = 0
-        self._history: History | None = None
+        self.misses = self.traces = self.recompile_count = 0
+        self.tracing_seconds = 0.0  # with compiling, and with the call that was traced
+        self.recompiles: deque[str] = deque(maxlen=_KEPT_RECOMPILES)  # the causes of the latest
+        self.last_objection: Reason | None = None
+        self.history: History | None = None
         self.disabled = os.environ.get("JITFUSE_DISABLE", "0") not in ("", "0")
         self.dispatcher = _runtime.dispatcher(function, function if self.disabled else self.miss)
+
+    @functools.cached_property
+    def twin(self) -> types.FunctionType:
+        """Pickles find it here by name."""
+        from jitfuse.pickling import twin_of
+
+        return twin_of(self.function, self.dispatcher)
 
     def new_history(self) -> History:
         from jitfuse.capture.history import History  # with networkx, which takes longer to import than NumPy
@@ -44,8 +60,9 @@ class Cache:
 
     def clear(self) -> None:
         _runtime.shrink(self.dispatcher, 0)
-        self._history = None
-        self.dispatcher._hits = self.misses = self.traces = 0
+        self.history = None
+        self.dispatcher._hits = self.misses = self.traces = self.recompile_count = 0
+        self.recompiles.clear()
 
     def objection(self) -> Reason | None:
         """Why a call that misses now would not even be traced."""
@@ -59,22 +76,32 @@ class Cache:
 
     def miss(self, /, *args: Any, **kwargs: Any) -> Any:
         self.misses += 1
-        if self._history and self._history.is_running():
+        if self.history and self.history.is_running():
             return self.function(*args, **kwargs)
         if objection := self.objection():
+            if objection != self.last_objection:
+                log.info("%s runs in numpy mode: %s", self.name, objection)
+            self.last_objection = objection
             if self.options.strict:
                 raise Unsupported(f"{self.name} is not one plan: {objection}")
             return self.function(*args, **kwargs)
 
+        start = time.perf_counter()
         from jitfuse.capture.call import capture
+        from jitfuse.recompiles import cause
 
+        if why := cause(self.function, _runtime.entries(self.dispatcher), args, kwargs):
+            log.info("%s is recompiled because %s", self.name, why)
+            self.recompiles.append(why)
+            self.recompile_count += 1
         self.traces += 1
-        history = self._history = self._history or self.new_history()
+        history = self.history = self.history or self.new_history()
         outcome = capture(self.function, history, args, kwargs)
+        self.tracing_seconds += time.perf_counter() - start
         if outcome.entry:
             report = outcome.entry.report
             reasons = "; ".join(map(str, report.reasons))
-            _log.info("%s runs in %s mode%s", self.name, report.mode, reasons and f": {reasons}")
+            log.info("%s runs in %s mode%s", self.name, report.mode, reasons and f": {reasons}")
             if not (self.options.strict and (report.reasons or report.mode != "plan")):
                 _runtime.insert(self.dispatcher, outcome.entry)
                 _runtime.shrink(self.dispatcher, limits.PLANS)
@@ -83,3 +110,12 @@ class Cache:
         if outcome.fault and not self.options.strict:
             history.report_fault(outcome.fault)
         return outcome.result()
+
+
+def cache_of(function: Any, args: tuple[Any, ...]) -> tuple[Cache, tuple[Any, ...]]:
+    """The cache behind a compiled function or a new one for a plain one, and the arguments with a method's `self`."""
+    if not callable(function):
+        raise TypeError(f"a function is needed, not {function!r}")
+    if isinstance(function, types.MethodType):
+        return cache_of(function.__func__, (function.__self__, *args))
+    return vars(function)["_cache"] if type(function) is _runtime.Dispatcher else Cache(function, Options()), args

@@ -3,6 +3,7 @@
 #include <structmember.h>
 
 #include <algorithm>
+#include <chrono>
 
 #include "entry.hpp"
 
@@ -20,7 +21,8 @@ struct Dispatcher {
     vectorcallfunc vectorcall;
     PyObject *function, *on_miss, *dict, *weak_references;
     std::vector<Cached>* entries;
-    Py_ssize_t hits;
+    Py_ssize_t hits, timed_calls;
+    double seconds;
 };
 
 Dispatcher* as_dispatcher(PyObject* object) { return reinterpret_cast<Dispatcher*>(object); }
@@ -84,6 +86,15 @@ PyObject* dispatch(PyObject* callable, PyObject* const* values, size_t flags, Py
     return PyObject_Vectorcall(self->on_miss, values, positional, keywords);
 }
 
+// Takes the place of `dispatch` in a profiled program, so that no other pays for it.
+PyObject* timed_dispatch(PyObject* callable, PyObject* const* values, size_t flags, PyObject* keywords) {
+    const auto start = std::chrono::steady_clock::now();
+    PyObject* result = dispatch(callable, values, flags, keywords);
+    as_dispatcher(callable)->seconds += std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count();
+    ++as_dispatcher(callable)->timed_calls;
+    return result;
+}
+
 // Ending an entry runs Python, so it leaves the list first.
 void shrink(Dispatcher* self, size_t size) {
     while (self->entries->size() > size) {
@@ -133,8 +144,13 @@ PyObject* bind(PyObject* self, PyObject* instance, PyObject*) {
 
 PyObject* represent(PyObject* self) { return PyUnicode_FromFormat("<compiled %R>", as_dispatcher(self)->function); }
 
-// Copied and pickled by name, as a function is.
-PyObject* reduce(PyObject* self, PyObject*) { return PyObject_GetAttrString(self, "__qualname__"); }
+// A copy of a function is that function.
+PyObject* itself(PyObject* self, PyObject*) { return Py_NewRef(self); }
+
+PyObject* reduce(PyObject* self, PyObject* protocol) {
+    const auto pickling = py::reinterpret_steal<py::object>(PyImport_ImportModule("jitfuse.pickling"));
+    return pickling ? PyObject_CallMethod(pickling.ptr(), "reduce", "OO", self, protocol) : nullptr;
+}
 
 PyObject* make_type() {
     static PyMemberDef members[] = {
@@ -143,10 +159,17 @@ PyObject* make_type() {
         {"__weaklistoffset__", T_PYSSIZET, offsetof(Dispatcher, weak_references), READONLY, nullptr},
         {"_function", T_OBJECT, offsetof(Dispatcher, function), READONLY, nullptr},
         {"_hits", T_PYSSIZET, offsetof(Dispatcher, hits), 0, nullptr},
+        {"_timed_calls", T_PYSSIZET, offsetof(Dispatcher, timed_calls), READONLY, nullptr},
+        {"_seconds", T_DOUBLE, offsetof(Dispatcher, seconds), READONLY, nullptr},
         {},
     };
     static PyGetSetDef properties[] = {{"__dict__", PyObject_GenericGetDict, PyObject_GenericSetDict, nullptr, nullptr}, {}};
-    static PyMethodDef methods[] = {{"__reduce__", reduce, METH_NOARGS, nullptr}, {}};
+    static PyMethodDef methods[] = {
+        {"__copy__", itself, METH_NOARGS, nullptr},
+        {"__deepcopy__", itself, METH_O, nullptr},
+        {"__reduce_ex__", reduce, METH_O, nullptr},
+        {},
+    };
     static PyType_Slot slots[] = {
         {Py_tp_call, reinterpret_cast<void*>(PyVectorcall_Call)},
         {Py_tp_traverse, reinterpret_cast<void*>(traverse)},
@@ -191,6 +214,7 @@ void bind_dispatcher(py::module_& module) {
         entries.insert(entries.begin(), {entry.ptr(), entry.cast<const Entry*>()});
         entry.release();
     });
+    module.def("time_calls", [](py::handle dispatcher) { unwrap(dispatcher)->vectorcall = timed_dispatch; });
     module.def("shrink", [](py::handle dispatcher, size_t size) { shrink(unwrap(dispatcher), size); });
     module.def("entries", [](py::handle dispatcher) {
         std::vector<py::object> owners;

@@ -32,6 +32,17 @@ bool Entry::admits(const Arguments& arguments, Slots& slots) const {
     return guards_.run(slots);
 }
 
+std::pair<ptrdiff_t, py::list> Entry::failed_guard(const Arguments& arguments) const {
+    py::list objects;
+    if (!takes(arguments)) return {-1, objects};
+    Slots slots(capacity_);
+    slots.borrow(arguments.function);
+    for (size_t i = 0; i < count_; ++i) slots.borrow(arguments.values[i]);
+    const size_t position = guards_.first_failure(slots);
+    for (size_t i = 0; i < slots.size(); ++i) objects.append(py::handle(slots[i]));
+    return {position, objects};
+}
+
 PyObject* Entry::run_plan(Slots& slots) const {
     plan_->run(slots, inputs_);
     if (!result_->run(slots)) throw std::runtime_error("jitfuse could not build the result of a call");

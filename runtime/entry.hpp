@@ -37,6 +37,9 @@ public:
         return PyObject_Vectorcall(target_, arguments.values, arguments.positional, arguments.keywords);
     }
 
+    // Why `call` would miss: the failing guard's position and the slots so far. -1 stands for another signature.
+    std::pair<ptrdiff_t, py::list> failed_guard(const Arguments& arguments) const;
+
 private:
     bool takes(const Arguments& arguments) const;
     bool admits(const Arguments& arguments, Slots& slots) const;

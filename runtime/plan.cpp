@@ -29,11 +29,14 @@ public:
     }
 
     void operator()(const CheckStep& step) {
-        const int64_t value = *reinterpret_cast<int64_t*>(address(step.value));
-        if (step.low <= value && value <= step.high) return;
-        take_gil();
-        PyErr_SetObject(step.error.ptr(), step.message.format(value).ptr());
-        throw py::error_already_set();
+        const char* item = address(step.first);
+        for (int64_t left = step.count; left; --left, item += step.step) {
+            const int64_t value = step.is_wide ? *reinterpret_cast<const int64_t*>(item) : *reinterpret_cast<const int32_t*>(item);
+            if (step.low <= value && value <= step.high) continue;
+            take_gil();
+            PyErr_SetObject(step.error.ptr(), step.message.format(value).ptr());
+            throw py::error_already_set();
+        }
     }
 
     void operator()(const HostStep& step) {
@@ -147,8 +150,11 @@ void Plan::add_kernel(uintptr_t address, std::vector<Place> args, bool threaded,
     steps_.emplace_back(KernelStep{reinterpret_cast<Kernel>(address), std::move(args), threaded, std::move(owner)});
 }
 
-void Plan::add_check(Place value, int64_t low, int64_t high, py::object error, py::str message) {
-    steps_.emplace_back(CheckStep{value, low, high, std::move(error), std::move(message)});
+void Plan::add_check(const Window& items, int64_t low, int64_t high, py::object error, py::str message) {
+    const Layout layout(items.second);
+    const bool is_wide = PyDataType_ELSIZE(layout.descr()) == 8, is_single = layout.shape.empty();
+    const int64_t count = is_single ? 1 : layout.shape[0], step = is_single ? 0 : layout.strides[0];
+    steps_.emplace_back(CheckStep{items.first, is_wide, count, step, low, high, std::move(error), std::move(message)});
 }
 
 void Plan::add_host(py::object call, const std::vector<Window>& operands, const std::vector<Window>& results) {
@@ -161,7 +167,9 @@ void Plan::add_host(py::object call, const std::vector<Window>& operands, const 
 
 void Plan::set_timing(bool on) {
     timing_ = on;
-    if (on) seconds_.assign(steps_.size(), 0);
+    if (!on) return;
+    seconds_.assign(steps_.size(), 0);
+    timed_runs_ = 0;
 }
 
 void Plan::run(Slots& slots, const std::vector<uint32_t>& inputs) {
@@ -177,6 +185,7 @@ void Plan::run(Slots& slots, const std::vector<uint32_t>& inputs) {
         marks.push_back(std::chrono::steady_clock::now());
     }
     call.take_gil();
+    ++timed_runs_;
     for (size_t i = 0; i < steps_.size(); ++i) seconds_[i] += std::chrono::duration<double>(marks[i + 1] - marks[i]).count();
 }
 

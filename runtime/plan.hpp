@@ -18,17 +18,20 @@ public:
 
     // `owner` keeps the machine code alive.
     void add_kernel(uintptr_t address, std::vector<Place> args, bool threaded, py::object owner);
-    void add_check(Place value, int64_t low, int64_t high, py::object error, py::str message);
+    // Tests each item of a vector of 4-byte or 8-byte integers.
+    void add_check(const Window& items, int64_t low, int64_t high, py::object error, py::str message);
     void add_host(py::object call, const std::vector<Window>& operands, const std::vector<Window>& results);
 
     // Reads the inputs from the given slots, and appends the results. Many threads may be in here at once.
     void run(Slots& slots, const std::vector<uint32_t>& inputs);
 
     size_t result_count() const { return results_.size(); }
+    size_t step_count() const { return steps_.size(); }
     size_t input_count() const { return input_count_; }
 
     // While timing is on, each step's seconds are added up. Setting it starts again from zero.
     void set_timing(bool on);
+    size_t timed_runs() const { return timed_runs_; }
     const std::vector<double>& seconds() const { return seconds_; }
 
 private:
@@ -39,8 +42,9 @@ private:
         py::object owner;
     };
     struct CheckStep {
-        Place value;
-        int64_t low, high;
+        Place first;
+        bool is_wide;
+        int64_t count, step, low, high;
         py::object error;
         py::str message;
     };
@@ -53,7 +57,7 @@ private:
     size_t input_count_;
     std::vector<std::pair<Layout, size_t>> results_;  // with their bytes
     std::vector<py::object> constants_;
-    size_t arena_bytes_, most_args_ = 0;
+    size_t arena_bytes_, most_args_ = 0, timed_runs_ = 0;
     bool releases_gil_, has_host_steps_ = false, timing_ = false;
     std::vector<std::variant<KernelStep, CheckStep, HostStep>> steps_;
     std::vector<double> seconds_;

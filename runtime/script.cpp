@@ -151,7 +151,7 @@ PyObject* collect(Slots& slots, PyObject* sequence, const std::vector<uint32_t>&
     return sequence;
 }
 
-inline bool execute(const Instruction& in, Slots& slots) {
+[[gnu::always_inline]] inline bool execute(const Instruction& in, Slots& slots) {
     using Op = Script::Op;
     PyObject* const object = slots[in.first];
     switch (in.op) {
@@ -253,6 +253,12 @@ Instruction parse(const py::tuple& spec) {
 
 Script::Script(const py::tuple& instructions) {
     for (py::handle spec : instructions) instructions_.push_back(parse(spec.cast<py::tuple>()));
+}
+
+size_t Script::first_failure(Slots& slots) const {
+    size_t position = 0;
+    while (position < instructions_.size() && execute(instructions_[position], slots)) ++position;
+    return position;
 }
 
 bool Script::run(Slots& slots) const {

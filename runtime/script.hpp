@@ -36,6 +36,8 @@ public:
 
     // False if a test fails, or if a read has no answer.
     bool run(Slots& slots) const;
+    // As `run`, but gives the position of the instruction that failed, or `length()`.
+    size_t first_failure(Slots& slots) const;
     size_t length() const { return instructions_.size(); }
 
     enum class Op : uint8_t;

@@ -1,3 +1,5 @@
+import itertools
+import os
 import warnings
 
 import pytest
@@ -10,3 +12,17 @@ def compiler_faults_fail():
     with warnings.catch_warnings():
         warnings.simplefilter("error", jitfuse.CompilerWarning)
         yield
+
+
+@pytest.fixture(autouse=True, scope="session")
+def kernel_folders(tmp_path_factory):
+    root = tmp_path_factory.mktemp("kernels")
+    os.environ["JITFUSE_CACHE_DIR"] = str(root / "fixtures")
+    return (root / str(number) for number in itertools.count())
+
+
+@pytest.fixture(autouse=True)
+def kernel_folder(kernel_folders):
+    """Each test starts with an empty disk cache, so its counts hold, and a fault that it plants reaches no other."""
+    os.environ["JITFUSE_CACHE_DIR"] = str(folder := next(kernel_folders))
+    return folder

@@ -5,6 +5,8 @@ import operator
 import os
 from pathlib import Path
 
+import threadpoolctl
+
 from jitfuse import _runtime
 
 _MOST_THREADS = 1024
@@ -46,4 +48,21 @@ def default_count(cgroups: Path = Path("/sys/fs/cgroup")) -> int:
     return math.ceil(min(cpus, _quota(cgroups), _MOST_THREADS))
 
 
+class _Controller(threadpoolctl.LibController):
+    """OpenMP's own count belongs to one thread and is not the one that we use, so threadpoolctl is given ours."""
+
+    user_api, internal_api = "openmp", "jitfuse"
+    filename_prefixes, check_symbols = ("_runtime.",), ("jitfuse_num_threads",)
+
+    def get_num_threads(self) -> int:
+        return get_num_threads()
+
+    def set_num_threads(self, num_threads: int) -> None:
+        set_num_threads(max(1, min(num_threads, _MOST_THREADS)))
+
+    def get_version(self) -> None:
+        return None
+
+
 set_num_threads(default_count())
+threadpoolctl.register(_Controller)

@@ -1,9 +1,10 @@
 """Gives every step's memory a place, and builds the runtime's plan."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 from jitfuse import _runtime
+from jitfuse.base.rules import Verdict
 from jitfuse.graph.graph import Graph, Output
 from jitfuse.graph.layout import dense_strides
 from jitfuse.graph.node import Node
@@ -22,6 +23,7 @@ class Plan:
     partition: Partition
     steps: list[Step]
     arena_bytes: int
+    verdicts: list[Verdict] = field(default_factory=list)  # on the user's rules
 
     def first_result(self, *arrays: Any) -> Any:
         """Runs with no guards, so the arrays, given by slot, must be just as the graph's inputs describe them."""
@@ -62,5 +64,7 @@ def assemble(graph: Graph, partition: Partition, steps: list[Step], as_returned:
     releases_gil = sum(step.work for step in steps) >= _WORTH_RELEASING_THE_GIL
     native = _runtime.Plan(len(inputs), result_layouts, list(constants.values()), arena_bytes, releases_gil)
     for step in steps:
+        first = native.step_count()
         step.emit(native, [(places[w.memory][0], places[w.memory][1] + w.offset) for w in step.windows])
+        step.native = range(first, native.step_count())
     return Plan(native, inputs, graph, partition, steps, arena_bytes)

@@ -58,3 +58,4 @@ class Step:
     emit: Callable[[Any, list[tuple[int, int]]], None]
     work: float = 0  # about as many cycles as it takes
     details: dict[str, Any] = field(default_factory=dict)  # for `explain`
+    native: range = range(0)  # the runtime's steps that `emit` added, for `profile`

@@ -1,0 +1,33 @@
+"""The machine and the libraries, for `jitfuse info` and for saved profiles."""
+
+import importlib.metadata
+import platform
+
+import numpy as np
+
+from jitfuse import _runtime
+from jitfuse.target import machine, onednn
+
+
+def _own_version() -> str:
+    try:
+        return importlib.metadata.version("jitfuse")
+    except importlib.metadata.PackageNotFoundError:
+        return "not installed"
+
+
+def describe() -> dict[str, str]:
+    import llvmlite
+    import llvmlite.binding as llvm
+
+    cpu, library = machine.cpu(), onednn.library()
+    return {
+        "cpu": f"{cpu.name}, {8 * cpu.vector_bytes}-bit vectors" + ", FMA" * cpu.has_fma,
+        "threads": str(_runtime.num_threads()),
+        "system": cpu.triple,
+        "jitfuse": _own_version(),
+        "python": platform.python_version(),
+        "numpy": np.__version__,
+        "llvm": f"{'.'.join(map(str, llvm.llvm_version_info))} (llvmlite {llvmlite.__version__})",
+        "onednn": ".".join(map(str, library.VERSION)) if library else "none",
+    }

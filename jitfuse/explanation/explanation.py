@@ -1,0 +1,91 @@
+"""What `explain` returns."""
+
+from __future__ import annotations
+
+import linecache
+import os
+from dataclasses import dataclass, field
+from typing import Any
+
+from jitfuse.base.errors import Reason
+from jitfuse.codegen import emit
+from jitfuse.codegen.gemm import emit as emit_gemm
+from jitfuse.codegen.gemm.kernel import Gemm
+from jitfuse.explanation import drawing, pages
+from jitfuse.explanation.promotions import promotions
+from jitfuse.explanation.steps import describe, label, shown_steps
+from jitfuse.lower.assemble import Plan
+from jitfuse.target import machine
+
+
+@dataclass(repr=False)
+class Explanation:
+    """Print it, or show it in a notebook. Steps are numbered from 1."""
+
+    name: str
+    mode: str
+    reasons: list[Reason]
+    plans: list[Plan]
+    recompiles: list[str] = field(default_factory=list)
+    would_recompile: str | None = None
+
+    def to_dict(self) -> dict[str, Any]:
+        refusals = [refusal for plan in self.plans for refusal in plan.partition.refusals]
+        widened = dict.fromkeys(reason for plan in self.plans for reason in promotions(plan.graph))
+        return {
+            "name": self.name,
+            "mode": self.mode,
+            "reasons": [str(reason) for reason in self.reasons],
+            "steps": [describe(step) for step in shown_steps(self.plans)],
+            "unfused": [{"op": label(node), "source": str(node.source or ""), "reason": why} for node, why in refusals],
+            "rules": [
+                {"name": name, "source": str(source or ""), "fired": not refusal, "reason": refusal}
+                for plan in self.plans
+                for name, source, refusal in plan.verdicts
+            ],
+            "promotions": [str(reason) for reason in widened],
+            "recompiles": self.recompiles,
+            "would_recompile": self.would_recompile,
+            "lines": self._lines(),
+        }
+
+    def _lines(self) -> dict[str, str]:
+        """The text of each line that is named, where Python still has it."""
+        nodes = [node for plan in self.plans for node in plan.graph]
+        sources = [reason.source for reason in self.reasons]
+        sources += [source for node in nodes for source in (node.source, *node.attrs.get("sources", ()))]
+        return {str(s): text for s in dict.fromkeys(sources) if s and (text := linecache.getline(*s).strip())}
+
+    def __repr__(self) -> str:
+        return pages.text(self.to_dict())
+
+    def _repr_html_(self) -> str:
+        return pages.html(self.to_dict())
+
+    def _kernel(self, number: int) -> Any:
+        steps = shown_steps(self.plans)
+        if not 1 <= number <= len(steps):
+            raise IndexError(f"there is no step {number}: {self.name} has {len(steps)}, numbered from 1")
+        if "kernel" not in (step := steps[number - 1]).details:
+            raise ValueError(f"step {number} is of kind {step.kind!r}, which has no generated code")
+        return step.details["kernel"]
+
+    def loop_ir(self, step: int) -> str:
+        return str(self._kernel(step))
+
+    def llvm_ir(self, step: int) -> str:
+        kernel = self._kernel(step)
+        return emit_gemm.to_llvm(kernel, machine.cpu()) if type(kernel) is Gemm else emit.to_llvm(kernel, machine.cpu())
+
+    def assembly(self, step: int) -> str:
+        from jitfuse.codegen import jit
+
+        return jit.assembly(self.llvm_ir(step), machine.cpu())
+
+    def to_dot(self) -> str:
+        """The graph for Graphviz, with a coloured cluster for each step."""
+        return drawing.dot(self.name, self.plans)
+
+    def draw(self, path: str | os.PathLike[str] | None = None) -> Any:
+        """A matplotlib figure of the graph with a colour for each step, also saved to `path` if that is given."""
+        return drawing.draw(self.name, self.plans, path)

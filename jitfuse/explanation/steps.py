@@ -1,0 +1,37 @@
+"""Steps and nodes in the user's terms."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from typing import Any
+
+from jitfuse.graph.node import Node
+from jitfuse.lower.assemble import Plan
+from jitfuse.lower.steps import Step
+
+_REDUCTIONS = {
+    "add": "sum", "multiply": "prod", "maximum": "max", "minimum": "min", "bitwise_or": "any", "bitwise_and": "all",
+}  # fmt: skip
+
+
+def is_bookkeeping(node: Node) -> bool:
+    """The user did not write it."""
+    converts_a_number = node.op == "cast" and node.shape == ()
+    is_part_of_a_product = node.op == "multiply" and "label" in node.attrs
+    return node.op in ("reindex", "copy", "index") or converts_a_number or is_part_of_a_product
+
+
+def label(node: Node) -> str:
+    return node.attrs.get("label") or (_REDUCTIONS.get(node.op, node.op) if node.kind == "reduce" else node.op)
+
+
+def shown_steps(plans: Iterable[Plan]) -> list[Step]:
+    return [step for plan in plans for step in plan.steps if step.kind != "check"]
+
+
+def describe(step: Step) -> dict[str, Any]:
+    nodes = [node for node in step.group.members if not is_bookkeeping(node)] or list(step.group.nodes)
+    details = {name: value for name, value in step.details.items() if name != "kernel"}
+    sources = details.pop("source", [node.source for node in nodes])
+    lines = list(dict.fromkeys(str(source) for source in sources if source))
+    return {"kind": step.kind, "ops": list(map(label, nodes)), "source": lines, **details}

@@ -1,0 +1,59 @@
+"""The bytes that a step must move and the arithmetic that it must do, counted from the graph."""
+
+from __future__ import annotations
+
+import math
+from collections import Counter
+
+from jitfuse.graph.contraction import size
+from jitfuse.graph.graph import broadcast_shapes
+from jitfuse.graph.node import WRITES, Node
+from jitfuse.lower.steps import Step
+
+_NO_ARITHMETIC = frozenset({"copy", "where", "cast", "bitcast", "real", "imag", "complex"})
+
+
+def _items_written(node: Node) -> int:
+    return math.prod(node["region"]) if node.kind in WRITES else node.size
+
+
+def bytes_moved(step: Step) -> int:
+    """Each item counts once, however often it is read."""
+    if layouts := [window.layout for window in step.windows if window.layout]:
+        return sum(
+            dtype.itemsize * math.prod(n for n, s in zip(shape, strides) if s) for dtype, shape, strides in layouts
+        )
+    read: Counter[Node] = Counter()
+    for node in step.group.nodes:
+        for operand in node.operands[node.kind in WRITES :]:
+            if operand not in step.group.nodes or operand.kind in ("input", "constant"):
+                read[operand.viewed] += node.size if node.kind in ("reindex", "gather") else operand.size
+    written = sum(_items_written(root.node) * root.node.dtype.itemsize for root in step.group.roots)
+    return written + sum(min(items, node.size) * node.dtype.itemsize for node, items in read.items() if node.shape)
+
+
+def _flops(node: Node) -> int:
+    if node.kind == "onednn":
+        call = node["call"]
+        if not call.weights or call.kind == "reorder":
+            return 0
+        depth = math.prod(call.weights.dims) // call.result.dims[1] if call.slides else call.source.dims[-1]
+        return math.prod(call.result.dims) * (2 * depth + len(call.post_ops))
+    if node.dtype.kind not in "fc":
+        return 0
+    if node.kind == "contract":
+        nest = node.attrs.get("nest")
+        items = math.prod(map(size, nest[:4]) if nest else broadcast_shapes(*(x.shape for x in node.operands)))
+        return items * (8 if node.dtype.kind == "c" else 2)
+    if node.kind in ("reduce", "scan"):
+        return node.operands[0].size
+    return node.size if node.kind == "elementwise" and node.op not in _NO_ARITHMETIC else 0
+
+
+def flops(step: Step) -> int:
+    """A function such as `exp` counts as one. A NumPy step's arithmetic is unknown, and counts as none."""
+    return sum(map(_flops, step.group.nodes))
+
+
+def is_float64(step: Step) -> bool:
+    return max(step.group.nodes, key=_flops).dtype.name in ("float64", "complex128")

@@ -1,0 +1,22 @@
+"""Every Python sample in the README and the docs runs. The samples of a page share their names, in order."""
+
+import re
+import sys
+import types
+from pathlib import Path
+
+import pytest
+
+ROOT = Path(__file__).parent.parent
+SAMPLE = re.compile(r"^```python\n(.*?)^```", re.MULTILINE | re.DOTALL)
+PAGES = [page for page in (ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))) if SAMPLE.search(page.read_text())]
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_the_samples_run(page, tmp_path, monkeypatch):
+    module, text = types.ModuleType("page"), page.read_text()
+    monkeypatch.setitem(sys.modules, module.__name__, module)  # where pickle and dataclasses look for it
+    monkeypatch.chdir(tmp_path)
+    for sample in SAMPLE.finditer(text):
+        above = "\n" * text.count("\n", 0, sample.start(1))  # so a traceback names the page's own line
+        exec(compile(above + sample[1], str(page), "exec"), vars(module))

@@ -1,0 +1,32 @@
+import os
+import subprocess
+import sys
+
+import pytest
+
+
+@pytest.fixture
+def python(tmp_path):
+    """Runs another interpreter in a temporary folder."""
+
+    def run(*args, status=0, **environment):
+        command, environment = [sys.executable, *map(str, args)], os.environ | environment
+        done = subprocess.run(command, env=environment, cwd=tmp_path, capture_output=True, text=True, timeout=600)
+        assert done.returncode == status, done.stderr
+        return done
+
+    return run
+
+
+@pytest.fixture
+def hostile():
+    """A function whose name, file and source line would all be markup, if they were not kept as text."""
+    import linecache
+
+    import numpy as np
+
+    file, text = '<i>"a&b$^$\\.py', 'def f(x):\n    return np.exp(x) + 1  # <script>"</td>\n'
+    linecache.cache[file] = len(text), None, text.splitlines(True), file
+    exec(compile(text, file, "exec"), scope := {"np": np})
+    scope["f"].__qualname__ = '<b>$\\frac$"&lt;'
+    return scope["f"]
