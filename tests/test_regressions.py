@@ -25,6 +25,14 @@ def test_column_totals_are_cleared_before_the_loop_that_they_share():
     check(doubled_and_summed, data(1031, 67))
 
 
+def test_totals_over_two_different_axes_are_each_cleared_in_time():
+    x = data(40, 41, 67)
+    check(lambda x: (x.max(1), x.sum(0)), x)
+    check(lambda x: (x.sum(0), x.max(1)), x)
+    check(lambda x: (x.max(2), x.sum(1)), data(2, 40, 41, 67))
+    check(lambda x: (x.sum(1), x.max(2)), data(2, 40, 41, 67))
+
+
 @pytest.mark.parametrize("shape", [(20, 2, 3), (20, 2, 4)])
 def test_a_total_over_rows_is_not_computed_inside_merged_short_loops(shape):
     def centre(x):

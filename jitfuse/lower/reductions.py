@@ -113,7 +113,7 @@ class Reducer:
             may_split = {term.data for term in summed if term.op == "load"}.isdisjoint(sink.buffer for sink in sinks)
             stretch = Chunked(f"{outer}c", outer.extent, chunk, may_split)
             sinks = nests.changed(self.terms, sinks, {outer: stretch.index}, {outer: [stretch]})
-        clears: list[Sink] = []  # before all others: loops run in the order of the first sink of each
+        clears: list[Sink] = []  # first, and outermost first: loops run in the order of the first sink of each
         result: list[Sink] = []
         for sink in sinks:
             chunked = chunk and sink.loops and isinstance(sink.loops[0], Chunked)
@@ -127,7 +127,8 @@ class Reducer:
                 plain = [replace(each, loops=(chunk, *each.loops)) if chunk and chunked else each for each in plain]
                 clears += plain[:-1]
                 result.append(plain[-1])
-        return clears + result
+        shared = {var for sink in result for var in sink.loops}
+        return sorted(clears, key=lambda clear: len(shared.intersection(clear.loops))) + result
 
     def _partial(self, sink: Sink, chunk: ix.Var) -> list[Sink]:
         terms, kept = self.terms, [var for var in sink.loops if var not in sink.ordered]

@@ -5,6 +5,7 @@ printed, and `JITFUSE_SEED` repeats such a run.
 """
 
 import collections
+import itertools
 import os
 import secrets
 
@@ -22,7 +23,7 @@ SEED = int(os.environ.get("JITFUSE_SEED", secrets.randbits(32) if "JITFUSE_PROGR
 
 
 def test_random_programs(capsys):
-    modes, failures = collections.Counter(), []
+    modes, failures, counter = collections.Counter(), [], itertools.count()
 
     @hypothesis.seed(SEED)
     @hypothesis.settings(
@@ -36,6 +37,8 @@ def test_random_programs(capsys):
     def run(seed):
         if len(failures) >= MOST_FAILURES:
             return
+        if (done := next(counter)) and done % 250 == 0:
+            say(f"{done} programs, {len(failures)} differences")
         program = generated(seed)
         try:
             modes.update(compare(program))
