@@ -56,10 +56,9 @@ class _Arguments:
 
 def _plans(cache: Cache) -> Iterator[Plan]:
     """Those that warm calls may run, about in the order in which they first did."""
-    report = _runtime.entries(cache.dispatcher)[0].report
-    if report.mode == "plan":
-        yield from report.plans
-    steps = [cache.history.tapes] if report.mode == "segments" and cache.history else []
+    reports = [entry.report for entry in reversed(_runtime.entries(cache.dispatcher))]
+    yield from (plan for report in reports if report.mode == "plan" for plan in report.plans)
+    steps = [cache.history.tapes] if cache.history else []
     while steps:
         step = steps.pop()
         yield from (plan for entries in step.entries.values() for entry in entries for plan in entry.report.plans)
@@ -136,10 +135,10 @@ def measure(
     reset = arguments.resetter()
     with kernels.cold():
         stages, ran = ({}, False) if cache.objection() else _compile_stages(cache, _Arguments(args, kwargs))
-        for _ in range(_WARM_CALLS if ran else 2):
+        for _ in range(_WARM_CALLS if ran else 3):
             next(samples(compiled, 0, reset))
     entries = _runtime.entries(cache.dispatcher)
-    clock = StepClock(list(_plans(cache)) if entries else [])
+    clock = StepClock(list(_plans(cache)))
 
     kinds = {step.kind for plan in clock.plans for step in plan.steps}
     pause = min(_SPINNING, seconds / 5) if kinds - {"loop", "check"} and _runtime.num_threads() > 1 else 0

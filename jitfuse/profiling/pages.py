@@ -13,7 +13,7 @@ _ALIGNMENTS = "><>>>>>>><"
 OTHER = {"plan": "guards, allocation", "segments": "Python, NumPy", "numpy": "NumPy"}
 
 
-def title(step: StepRecord, most: int = 5) -> str:
+def title(step: StepRecord, most: int = 4) -> str:
     return f"{step.kind}: {summary(step.ops, most)}"
 
 
@@ -48,6 +48,10 @@ def speedup(call: CallRecord) -> str:
     return f"{digits(call.speedup)}x ({digits(low)} to {digits(high)})"
 
 
+def hardware(call: CallRecord) -> str:
+    return f"{call.machine.get('cpu')}, threads: {call.machine.get('threads')}"
+
+
 def _totals(call: CallRecord) -> dict[str, str]:
     stages = ", ".join(f"{name} {duration(seconds)}" for name, seconds in call.compile_stages.items())
     calls = call.break_even_calls
@@ -60,7 +64,7 @@ def _totals(call: CallRecord) -> dict[str, str]:
         "peak memory": f"{size(call.peak_bytes)}, NumPy {size(call.numpy_peak_bytes)}",
         "compiling": f"{duration(call.compile_seconds)}: {stages}" if stages else "none",
         "repaid": "never" if calls is None else f"after {calls:,} call{'s' * (calls != 1)}",
-        "machine": f"{call.machine.get('cpu')}, threads: {call.machine.get('threads')}",
+        "machine": hardware(call),
     }
 
 

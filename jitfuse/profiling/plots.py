@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from jitfuse.display import colour, digits, duration, figure
-from jitfuse.profiling.pages import OTHER, speedup, title, where
+from jitfuse.profiling.pages import OTHER, hardware, speedup, title, where
 from jitfuse.profiling.records import CallRecord, File
 
 _MOST_BARS = 20
@@ -31,13 +31,14 @@ def _whole_call(axes: Any, call: CallRecord) -> None:
 def steps(call: CallRecord, path: File | None) -> Any:
     slowest = sorted(enumerate(call.steps, 1), key=lambda item: -item[1].seconds)
     shown, left_out = sorted(slowest[:_MOST_BARS], key=lambda item: item[0]), slowest[_MOST_BARS:]
-    bars = [(f"{number}. {title(step, 4)}\n{where(step)}", step.seconds, colour(number)) for number, step in shown]
+    bars = [(f"{number}. {title(step)}\n{where(step)}", step.seconds, colour(number)) for number, step in shown]
     bars += [(f"{len(left_out)} more steps", sum(step.seconds for _, step in left_out), _GREY)] * bool(left_out)
     labels, times, colours = zip(*bars, (OTHER[call.mode], call.other_seconds, _GREY))
     rows, height = range(len(labels)), 0.45 * len(labels) + 0.3
 
     with figure((9.5, height + 1.9), path) as canvas:
         canvas.suptitle(f"{call.name}({call.arguments})", fontweight="bold")
+        canvas.supxlabel(hardware(call), x=0.99, ha="right", size=8, color="0.4")
         panels = canvas.subplot_mosaic("aa;bc", height_ratios=[0.75, height], width_ratios=[3, 2])
         _whole_call(panels["a"], call)
 

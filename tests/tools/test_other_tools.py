@@ -121,8 +121,10 @@ if __name__ == "__main__":
         with multiprocessing.get_context(method).Pool(1) as pool:
             assert np.array_equal(want, pool.map(decorated, xs))
             assert np.array_equal(np.array(xs) * 3, pool.map(wrapped, xs))
-    for backend in ("loky", "threading"):
-        assert np.array_equal(want, joblib.Parallel(2, backend=backend)(joblib.delayed(decorated)(x) for x in xs))
+    for options in ({"max_nbytes": None}, {"backend": "threading"}):
+        assert np.array_equal(want, joblib.Parallel(2, **options)(joblib.delayed(decorated)(x) for x in xs))
+    mapped = joblib.Parallel(2)(joblib.delayed(wrapped)(x) for x in xs)  # large arrays then arrive as memmaps
+    assert np.array_equal(np.array(xs) * 3, mapped)
 """
     (tmp_path / "main.py").write_text(MODULE + main)
     python("main.py")

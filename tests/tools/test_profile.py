@@ -133,6 +133,21 @@ def test_a_segment_that_runs_several_times_a_call_counts_each():
     assert sum(step.flops for step in result.steps) == 3 * 2000
 
 
+def test_a_method_is_profiled_on_a_copy_of_its_object():
+    class Model:
+        def __init__(self):
+            self.w = data(100)
+
+        @jitfuse.compile
+        def train(self, x):
+            self.w -= x * self.w
+
+    model = Model()
+    result = quick(model.train, data(100))
+    assert result.arguments == "Model, float64[100]" and result.steps and not result.difference
+    assert_same(data(100), model.w)
+
+
 def test_a_call_that_numpy_runs_has_its_reason_and_no_steps(tmp_path):
     with np.errstate(all="raise"):
         result = quick(lambda x: x + 1, data(3))
