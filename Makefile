@@ -26,7 +26,7 @@ fuzz: $(VENV)/dev
 	JITFUSE_PROGRAMS=$(PROGRAMS) $(BIN)/pytest -q tests/differential
 
 bench: $(VENV)/installed
-	for name in sizes memory overhead compile_time; do $(BIN)/python bench/$$name.py || exit; done
+	for name in sizes memory overhead compile_time ranking; do $(BIN)/python bench/$$name.py || exit; done
 
 clean:
 	rm -rf $(VENV) build dist

@@ -270,6 +270,8 @@ def to_llvm(kernel: Kernel, cpu: Cpu) -> str:
         fn.float_flags = " contract reassoc arcp" if kernel.fastmath else ""
         pointers = {buffer: fn.argument(position, buffer.dtype) for position, buffer in enumerate(kernel.buffers)}
         pointers |= {buffer: fn.allocate(buffer.dtype, items) for buffer, items in scratch_items(body).items()}
+        private = dict.fromkeys(s.buffer for s in walk(body) if isinstance(s, Store) and s.buffer.private)
+        pointers |= {buffer: fn.allocate(buffer.dtype, buffer.private) for buffer in private}
         values = {"part": fn.part, "parts": fn.parts}
         for position, size in enumerate(kernel.sizes):
             values[size.text] = fn.argument(len(kernel.buffers), I64).at(position).load()

@@ -23,6 +23,11 @@ class Buffer:
     name: str
     dtype: np.dtype
     scratch: int = 0  # if not 0, the buffer is no argument, but this many items private to the thread
+    private: int = 0  # the same, but plain memory: where vectors run across rows, each lane has its own scratch
+
+    @property
+    def is_argument(self) -> bool:
+        return not (self.scratch or self.private)
 
 
 @dataclass(frozen=True)
@@ -154,9 +159,9 @@ class Kernel:
 
     def __str__(self) -> str:
         scratch = {
-            s.buffer: None for body in self.phases for s in walk(body) if isinstance(s, Store) and s.buffer.scratch
+            s.buffer: None for body in self.phases for s in walk(body) if isinstance(s, Store) and not s.buffer.is_argument
         }
         parameters = [*(f"{b.name}: {b.dtype}" for b in self.buffers), *map(str, self.sizes)]
         lines = [f"kernel({', '.join(parameters)})" + " fastmath" * self.fastmath]
-        lines += [f"scratch {b.name}: {b.dtype}[{b.scratch}]" for b in scratch]
+        lines += [f"scratch {b.name}: {b.dtype}[{b.scratch or b.private}]" for b in scratch]
         return "\n".join(lines + [f"phase {number}:\n{_indented(body)}" for number, body in enumerate(self.phases)])

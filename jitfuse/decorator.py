@@ -5,7 +5,8 @@ from collections.abc import Callable, Iterable
 from typing import Any, ParamSpec, Protocol, TypeVar, overload
 
 from jitfuse.base.options import Options, checked_options
-from jitfuse.cache import Cache, CacheInfo
+from jitfuse.base.rules import Rule
+from jitfuse.cache import Cache, CacheInfo, watchers
 
 P = ParamSpec("P")
 R = TypeVar("R", covariant=True)
@@ -29,25 +30,40 @@ def _compiled(function: Any, options: Options) -> Any:
     wrapper: Any = cache.dispatcher
     functools.update_wrapper(wrapper, function, updated=("__dict__",) if hasattr(function, "__name__") else ())
     wrapper.cache_info, wrapper.cache_clear, wrapper._cache = cache.info, cache.clear, cache
+    for watcher in watchers:
+        watcher(cache)
     return wrapper
 
 
 @overload
 def compile(
-    function: Callable[P, R], /, *, strict: bool = ..., fastmath: bool = ..., disable: Iterable[str] = ...
+    function: Callable[P, R],
+    /,
+    *,
+    strict: bool = ...,
+    fastmath: bool = ...,
+    disable: Iterable[str] = ...,
+    rules: Iterable[Rule] = ...,
 ) -> Compiled[P, R]: ...
 @overload
 def compile(
-    *, strict: bool = ..., fastmath: bool = ..., disable: Iterable[str] = ...
+    *, strict: bool = ..., fastmath: bool = ..., disable: Iterable[str] = ..., rules: Iterable[Rule] = ...
 ) -> Callable[[Callable[P, R]], Compiled[P, R]]: ...
 def compile(
-    function: Any = ..., /, *, strict: bool = False, fastmath: bool = False, disable: Iterable[str] = ()
+    function: Any = ...,
+    /,
+    *,
+    strict: bool = False,
+    fastmath: bool = False,
+    disable: Iterable[str] = (),
+    rules: Iterable[Rule] = (),
 ) -> Any:
     """Compiles a NumPy function on its first call with each kind of argument. It behaves as it did before.
 
     strict: raise `Unsupported` unless the whole call is one plan with no NumPy step.
     fastmath: allow fused multiply-adds, reassociation and inexact post-ops.
-    disable: names of passes to switch off, such as "fusion" or "step_aside".
+    disable: names of passes or rules to switch off, such as "fusion" or "step_aside".
+    rules: rewrites of your own, each a `Rule`.
     """
-    options = checked_options(strict, fastmath, disable)
+    options = checked_options(strict, fastmath, disable, rules)
     return functools.partial(_compiled, options=options) if function is ... else _compiled(function, options)

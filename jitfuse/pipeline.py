@@ -1,6 +1,11 @@
 """Graph in, plan out: every stage, in order."""
 
+from collections.abc import Callable
+from dataclasses import replace
+from typing import Any
+
 from jitfuse.base.options import Options
+from jitfuse.base.stages import stage
 from jitfuse.graph.graph import Graph
 from jitfuse.graph.verify import verify
 from jitfuse.lower.assemble import Plan, assemble
@@ -14,12 +19,15 @@ from jitfuse.lower.steps import Step
 from jitfuse.partition.group import Group
 from jitfuse.partition.layouts import Layouts
 from jitfuse.partition.partition import partition
+from jitfuse.passes.apply_rules import apply_rules
 from jitfuse.passes.common_subexpressions import merge_common_subexpressions
 from jitfuse.passes.dead_code import remove_dead_code
 from jitfuse.passes.delay_checks import delay_checks
+from jitfuse.passes.direct_checks import direct_checks
 from jitfuse.passes.expand_contractions import expand_contractions
 from jitfuse.passes.frozen_work import hoist_frozen_work
 from jitfuse.passes.gather_convolutions import gather_convolutions
+from jitfuse.passes.gathered_products import gather_before_products
 from jitfuse.passes.own_buffers import own_buffers
 from jitfuse.passes.relabel_outputs import relabel_outputs
 from jitfuse.passes.select_gemm import select_gemm
@@ -27,29 +35,39 @@ from jitfuse.passes.simplify import simplify
 from jitfuse.passes.split_depth import split_depth
 
 
+@stage("passes")
 def compile_graph(graph: Graph, options: Options) -> Plan:
+    def optional(switch: str, rewrite: Callable[[Graph], Graph], graph: Graph) -> Graph:
+        return rewrite(graph) if options.enabled(switch) else graph
+
+    def compile_once(work: Graph) -> Callable[..., Any]:
+        return compile_graph(work, replace(options, rules=())).first_result
+
     results = graph.outputs
     graph = remove_dead_code(graph)
     verify(graph)
-    graph = gather_convolutions(graph)
-    if options.enabled("simplify"):
-        graph = simplify(graph)
-    if options.enabled("common_subexpressions"):
-        graph = merge_common_subexpressions(graph)
-    graph = hoist_frozen_work(remove_dead_code(graph), lambda work: compile_graph(work, options).first_result)
+    graph, verdicts = apply_rules(graph, options.rules)
+    graph = optional("convolutions", gather_convolutions, graph)
+    graph = optional("simplify", simplify, graph)
+    graph = remove_dead_code(optional("common_subexpressions", merge_common_subexpressions, graph))
+    graph = optional("frozen_work", lambda graph: hoist_frozen_work(graph, compile_once), graph)
+    if options.enabled("fusion"):
+        graph = optional("gathered_products", gather_before_products, graph)
     if options.enabled("onednn"):
         graph = hoist_frozen_work(select_onednn(graph, options))  # again, for the packed weights
     if options.enabled("gemm"):
-        graph = hoist_frozen_work(select_gemm(split_depth(graph)))
-    graph = relabel_outputs(expand_contractions(graph))
+        graph = hoist_frozen_work(select_gemm(optional("split_depth", split_depth, graph)))
+    graph = optional("relabel_outputs", relabel_outputs, expand_contractions(graph))
+    graph = optional("direct_checks", direct_checks, graph)
     graph = remove_dead_code(own_buffers(delay_checks(remove_dead_code(graph))))
     graph = final_layouts(graph)
     verify(graph)
     parts = partition(graph, options)
     steps = [_lower(group, graph, parts.layouts, options) for group in parts.groups]
-    return assemble(graph, parts, steps, results)
+    return replace(assemble(graph, parts, steps, results), verdicts=verdicts)
 
 
+@stage("lowering")
 def _lower(group: Group, graph: Graph, layouts: Layouts, options: Options) -> Step:
     if group.product:
         return lower_gemm(group, layouts, options)

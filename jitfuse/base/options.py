@@ -1,7 +1,26 @@
 from collections.abc import Iterable
 from dataclasses import dataclass
 
-SWITCHES = frozenset({"common_subexpressions", "fusion", "gemm", "onednn", "post_ops", "simplify", "step_aside"})
+from jitfuse.base.rules import Rule
+
+SWITCHES = frozenset(
+    {
+        "common_subexpressions",
+        "convolutions",
+        "direct_checks",
+        "frozen_work",
+        "fusion",
+        "gathered_products",
+        "gemm",
+        "onednn",
+        "post_ops",
+        "relabel_outputs",
+        "simplify",
+        "split_depth",
+        "step_aside",
+        "tables",
+    }
+)
 
 
 @dataclass(frozen=True)
@@ -9,19 +28,30 @@ class Options:
     strict: bool = False
     fastmath: bool = False
     disable: frozenset[str] = frozenset()
+    rules: tuple[Rule, ...] = ()  # those that are not disabled
 
     def enabled(self, switch: str) -> bool:
         assert switch in SWITCHES, switch
         return switch not in self.disable
 
 
-def checked_options(strict: bool, fastmath: bool, disable: Iterable[str]) -> Options:
+def _checked_rules(rules: Iterable[Rule]) -> tuple[Rule, ...]:
+    rules = list(rules) if isinstance(rules, Iterable) else rules
+    if not isinstance(rules, list) or not all(isinstance(rule, Rule) for rule in rules):
+        raise TypeError(f"rules must be a list of jitfuse.Rule, not {rules!r}")
+    if clashes := [rule.name for rule in rules if rule.name in SWITCHES]:
+        raise ValueError(f"rule {clashes[0]!r} has the name of a pass; give it another with name=")
+    return tuple(rules)
+
+
+def checked_options(strict: bool, fastmath: bool, disable: Iterable[str], rules: Iterable[Rule] = ()) -> Options:
     for name, value in (("strict", strict), ("fastmath", fastmath)):
         if not isinstance(value, bool):
             raise TypeError(f"{name} must be True or False, not {value!r}")
     if isinstance(disable, str) or not isinstance(disable, Iterable):
         raise TypeError(f"disable must be a set of names, such as {{'fusion'}}, not {disable!r}")
-    names = frozenset(disable)
-    if unknown := sorted(map(repr, names - SWITCHES)):
-        raise ValueError(f"disable holds {', '.join(unknown)}; the names are {', '.join(sorted(SWITCHES))}")
-    return Options(strict, fastmath, names)
+    names, rules = frozenset(disable), _checked_rules(rules)
+    known = SWITCHES | {rule.name for rule in rules}
+    if unknown := sorted(map(repr, names - known)):
+        raise ValueError(f"disable holds {', '.join(unknown)}; the names are {', '.join(sorted(known))}")
+    return Options(strict, fastmath, names, tuple(rule for rule in rules if rule.name not in names))

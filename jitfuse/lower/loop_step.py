@@ -8,18 +8,19 @@ from typing import Any
 
 import numpy as np
 
-from jitfuse.base import counters
 from jitfuse.base.options import Options
-from jitfuse.codegen import cache, emit, hints, vectorise
+from jitfuse.codegen import emit, hints, vectorise
 from jitfuse.codegen import index as ix
 from jitfuse.codegen.loops import Body, Buffer, Kernel, Load, Loop, Prefetch, Store, is_threaded, walk
 from jitfuse.graph.node import WRITES, Node
 from jitfuse.lower import sinks as nests
 from jitfuse.lower.expressions import Expressions
+from jitfuse.lower.machine_code import machine_code
 from jitfuse.lower.reductions import Reducer
 from jitfuse.lower.schedule import schedule
 from jitfuse.lower.sinks import Sink
 from jitfuse.lower.steps import Memory, Step, Window, Workspace
+from jitfuse.lower.tables import Tables
 from jitfuse.lower.terms import Terms
 from jitfuse.lower.tiling import jam_rows, tile
 from jitfuse.partition.group import Group
@@ -60,7 +61,7 @@ def _normalised(body: Body, starts: dict[Buffer, int], buffers: dict[Buffer, Buf
     def moved(statement: Any) -> Any:
         if isinstance(statement, Loop):
             return replace(statement, body=tuple(map(moved, statement.body)))
-        if isinstance(statement, Load | Store | Prefetch) and not statement.buffer.scratch:
+        if isinstance(statement, Load | Store | Prefetch) and statement.buffer.is_argument:
             return replace(
                 statement, buffer=buffers[statement.buffer], address=statement.address - starts[statement.buffer]
             )
@@ -73,7 +74,7 @@ def _starts(phases: list[Body]) -> dict[Buffer, int]:
     """Offsets go into the arguments, so that the same work on another part of an array is the same kernel."""
     starts: dict[Buffer, int] = {}
     for statement in itertools.chain.from_iterable(map(walk, phases)):
-        if isinstance(statement, Load | Store) and not statement.buffer.scratch:
+        if isinstance(statement, Load | Store) and statement.buffer.is_argument:
             offset = ix.offset_of(statement.address)
             starts[statement.buffer] = min(offset, starts.get(statement.buffer, offset))
     return starts
@@ -88,30 +89,38 @@ def _hinted(body: Body, cost: float, group: Group, buffers: dict[Node, Buffer]) 
     return hints.prefetch(body, {buffers[node].name for node in buffers if nbytes[node] >= _BEYOND_OWN_CACHES})
 
 
-def lower_loop(group: Group, layouts: Layouts, options: Options) -> Step:
+def _bodies(group: Group, layouts: Layouts) -> tuple[list[Body], float, dict[Buffer, Memory]]:
+    """The phases, their cost, and the memory behind each buffer."""
     terms, cpu = Terms(), machine.cpu()
-    expressions = Expressions(group, layouts, terms)
+    tables = Tables(group, layouts, terms, cpu)
     memories: dict[Buffer, Memory] = {}
 
     def temporary(dtype: np.dtype, items: int) -> Buffer:
         memories[buffer := Buffer(f"partial{len(memories)}", dtype)] = Workspace(items * dtype.itemsize)
         return buffer
 
-    bodies = [schedule(sinks) for sinks in _phases(group, expressions, Reducer(terms, temporary))]
-    memories |= {buffer: memory for memory, buffer in expressions.buffers.items()}
-    in_place, work = any(root.node.kind in WRITES for root in group.roots), 0.0
-    for number, body in enumerate(bodies):
-        body, cost = vectorise.vectorise(body, cpu)
+    def finished(sinks: list[Sink]) -> tuple[Body, float]:
+        body, cost = vectorise.vectorise(schedule(sinks), cpu)
+        in_place = any(root.node.kind in WRITES for root in group.roots)
         body = vectorise.share(body, in_place) if cost >= _WORTH_THREADS else body
-        bodies[number], work = _hinted(body, cost, group, expressions.buffers), work + cost
+        return _hinted(body, cost, group, tables.buffers), cost
 
+    if group.row:
+        phases = [tables.by_rows(_WORTH_THREADS)]
+    else:
+        phases = list(map(finished, _phases(group, tables.expressions(group), Reducer(terms, temporary))))
+    (prologue, work), bodies = tables.prologue(), [body for body, _ in phases]
+    memories |= {buffer: memory for memory, buffer in tables.buffers.items()}
+    return [prologue + bodies[0], *bodies[1:]], work + sum(cost for _, cost in phases), memories
+
+
+def lower_loop(group: Group, layouts: Layouts, options: Options) -> Step:
+    bodies, work, memories = _bodies(group, layouts)
     starts = _starts(bodies)
     buffers = {old: Buffer(f"a{number}", old.dtype) for number, old in enumerate(starts)}
     phases = tuple(_normalised(body, starts, buffers) for body in bodies)
     kernel = Kernel(tuple(buffers.values()), phases, fastmath=options.fastmath)
-    library, compiled = cache.library(str(kernel), cpu, len(phases), lambda: emit.to_llvm(kernel, cpu))
-    if compiled:
-        counters.count("kernels_compiled")
+    library = machine_code(str(kernel), machine.cpu(), len(phases), lambda: emit.to_llvm(kernel, machine.cpu()))
 
     def add_to(plan: Any, places: list[tuple[int, int]]) -> None:
         for address, body in zip(library.addresses, phases):

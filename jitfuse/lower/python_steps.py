@@ -12,11 +12,12 @@ from jitfuse.partition.layouts import Layouts
 
 def lower_check(group: Group, layouts: Layouts) -> Step:
     (node,) = group.nodes
+    items = window_of(node.operands[0], layouts)
 
     def add_to(plan: Any, places: list[tuple[int, int]]) -> None:
-        plan.add_check(places[0], node["low"], node["high"], node["error"], node["message"])
+        plan.add_check((places[0], items.layout), node["low"], node["high"], node["error"], node["message"])
 
-    return Step("check", group, [window_of(node.operands[0], layouts)], add_to)
+    return Step("check", group, [items], add_to)
 
 
 def lower_host(group: Group, graph: Graph, layouts: Layouts) -> Step:

@@ -8,6 +8,7 @@ from __future__ import annotations
 import itertools
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from typing import Any
 
 from jitfuse.codegen import index as ix
 from jitfuse.codegen.loops import Body, Buffer, Compute, Constant, Fold, Load, Loop, Position, Statement, Store
@@ -168,9 +169,3 @@ class _Scheduler:
 
 def schedule(sinks: list[Sink], sizes: frozenset[ix.Var] = frozenset()) -> Body:
     return _Scheduler(sizes).body(_Nest(ix.Var("top", 1), sinks), (), {})
-
-
-def schedule_in_turn(parts: Sequence[list[Sink]], sizes: frozenset[ix.Var]) -> list[Body]:
-    """Bodies that can follow one another in one scope. Each may read what those before it store."""
-    scheduler = _Scheduler(sizes)
-    return [scheduler.body(_Nest(ix.Var("top", 1), sinks), (), {}) for sinks in parts]

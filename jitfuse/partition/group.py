@@ -17,6 +17,13 @@ class Root(NamedTuple):
     accumulates: bool = False
 
 
+class Table(NamedTuple):
+    """A group whose one root is made on the stack of the step that reads it, whole or a row at a time."""
+
+    group: Group
+    by_rows: bool
+
+
 @dataclass(eq=False)
 class Group:
     """One step. A loop group computes its `nodes` in one nest; any other is a single node that a library runs."""
@@ -28,6 +35,14 @@ class Group:
     loops: tuple[Var, ...] = ()
     sources: int = 0  # a bit for each array in memory that it reads
     product: Root | None = None  # the contraction that makes it a GEMM, with its one site in the group
+    tables: list[Table] = field(default_factory=list)
+    row: Var | None = None  # the loop for each turn of which the tables make a row
+    folded: set[Var] = field(default_factory=set)  # the loops of its reductions, whose names others may share
+
+    @property
+    def members(self) -> list[Node]:
+        """All that the step computes, earliest first."""
+        return [*(node for table in self.tables for node in table.group.members), *reversed(self.nodes)]
 
 
 class Refusal(NamedTuple):

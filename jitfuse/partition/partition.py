@@ -9,6 +9,7 @@ from __future__ import annotations
 from collections import defaultdict
 
 from jitfuse.base.options import Options
+from jitfuse.base.stages import stage
 from jitfuse.graph.graph import Graph
 from jitfuse.graph.node import WRITES, Node
 from jitfuse.partition import sites
@@ -18,6 +19,7 @@ from jitfuse.partition.legality import Legality
 from jitfuse.partition.products import Followers, is_epilogue
 from jitfuse.partition.profit import INLINED, Profit
 from jitfuse.partition.sites import Site
+from jitfuse.partition.tables import merge_tables
 
 _IN_MEMORY = frozenset({"input", "constant", "after", "item"})
 _LOOPS = INLINED | WRITES | {"reindex", "scan", "contract"}
@@ -46,6 +48,7 @@ class _Partitioner:
         self.uses: dict[Node, _Uses] = defaultdict(_Uses)
         self.groups: list[Group] = []  # latest first
         self.refusals: list[Refusal] = []
+        self.stored_for: dict[Node, list[tuple[Group, Site]]] = {}  # the uses of the refused values
 
     def place(self, node: Node, position: int) -> None:
         uses = self.uses.pop(node, None) or _Uses()
@@ -68,6 +71,7 @@ class _Partitioner:
             self._store(node, position, uses)
         elif reason := self._objection(node, uses):
             self.refusals.append(Refusal(node, reason))
+            self.stored_for[node] = list(uses.sites)
             self._store(node, position, uses)
         else:
             self._inline(node, uses)
@@ -101,6 +105,8 @@ class _Partitioner:
 
     def _compute(self, node: Node, group: Group, site: Site, depth: int) -> None:
         group.nodes[node] = None
+        if node.kind == "reduce":
+            group.folded.update(sites.reduction_site(node, site, self.layouts)[0])
         for operand, at in sites.operand_sites(node, site, self.layouts):
             self._use(operand, group, at, depth + (node.kind != "reindex"))
 
@@ -134,9 +140,9 @@ class _Partitioner:
 
     def _root(self, node: Node) -> Root:
         if node.kind in WRITES:
-            return Root(node, sites.nest(node["region"], self.layouts.region_order(node)))
+            return Root(node, sites.nest(node["region"], self.layouts.region_order(node), sites.ordered_axes(node)))
         if node.kind != "reduce":
-            return Root(node, sites.nest(node.shape, self.layouts.order(node)))
+            return Root(node, sites.nest(node.shape, self.layouts.order(node), sites.ordered_axes(node)))
         source = node.operands[0]
         order = self.layouts.order(source)
         if node.size != 1 and (node.op.startswith("arg") or self.profit.folds_in_registers(node)):
@@ -192,8 +198,13 @@ class _Partitioner:
         )
 
 
+@stage("partition")
 def partition(graph: Graph, options: Options) -> Partition:
     partitioner = _Partitioner(graph, options)
     for position, node in reversed(list(enumerate(graph))):
         partitioner.place(node, position)
-    return Partition(partitioner.groups[::-1], partitioner.refusals[::-1], partitioner.layouts)
+    groups = partitioner.groups[::-1]
+    if partitioner.fuses and options.enabled("tables"):
+        groups = merge_tables(groups, partitioner.stored_for, partitioner.layouts)
+    on_stack = {table.group.roots[0].node for group in groups for table in group.tables}
+    return Partition(groups, [r for r in partitioner.refusals[::-1] if r.node not in on_stack], partitioner.layouts)

@@ -8,7 +8,7 @@ from jitfuse.codegen.costs import cost_of
 from jitfuse.graph.graph import Graph
 from jitfuse.graph.node import Node
 from jitfuse.partition.layouts import Layouts
-from jitfuse.partition.sites import Short, Site
+from jitfuse.partition.sites import Short, Site, is_picked
 
 _STORING = 6  # a value written to memory, beyond the loads that read it back
 _ONE_MORE_STEP = 500
@@ -34,6 +34,10 @@ class Profit:
             self.cost[node] = self._cost(node, graph) if computed else 0 if node.literal is not None else 1
             behind = [self.footprint[operand] for operand in node.operands]
             self.footprint[node] = max(behind, default=0) if computed else _size(node) * node.dtype.itemsize
+            if node.kind == "gather" and node.ndim > 2:  # a bag of rows: the rest of their table is not touched
+                self.footprint[node] = min(
+                    self.footprint[node], _size(node) // max(node.shape[0], 1) * node.dtype.itemsize
+                )
             self.sources[node] = 0 if computed or _size(node) == 1 else 1 << number
             for operand in node.operands if computed else ():
                 self.sources[node] |= self.sources[operand]
@@ -66,6 +70,10 @@ class Profit:
             alone = any(all(isinstance(var, Short) for var in site.loops) for site in uses)
             if alone and cost * _size(node) > _SMALL_WORK:
                 return "its few results need all threads, which must finish before any is used"
+        # If the data decide which piece holds an item, all are read, an item at a time.
+        chosen = node.kind == "concatenate" and any(is_picked(site.index[node["axis"]]) for site in uses)
+        if chosen and executions * len(node.operands) > _size(node):
+            return "each item would be chosen from among all the pieces"
         if cost > 2 and executions * (cost - 1) > _size(node) * (cost + _STORING) + _ONE_MORE_STEP:
             return f"each item would be computed {executions / _size(node):,.1f} times"
         return None

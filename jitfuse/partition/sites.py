@@ -103,7 +103,8 @@ def pieces(node: Node, site: Site) -> Iterator[tuple[Node, ix.Index, Site]]:
         extent = piece.shape[axis]
         if ix.bounds(along - start)[1] >= 0 and ix.bounds(along - start - extent)[0] < 0:
             inside = site.at([ix.clamp(along - start, extent) if i == axis else at for i, at in enumerate(site.index)])
-            share = min(1.0, ix.bounds(extent)[1] / (high - low + 1)) if ix.variables(inside.index[axis]) else 1.0
+            is_hoisted = not ix.variables(inside.index[axis]) and ix.variables(along).isdisjoint(inside.loops)
+            share = 1.0 if is_hoisted else min(1.0, ix.bounds(extent)[1] / (high - low + 1))
             yield piece, start + extent, inside._replace(share=site.share * share)
         start += extent
 
