@@ -56,13 +56,13 @@ def _span(instruction: dis.Instruction) -> tuple[tuple[int, int], tuple[int, int
 
 def _role(instructions: list[dis.Instruction], at: int) -> Role:
     """Found from the next larger expression in the source. Its positions mean the same in every version of Python."""
+    if instructions[at + 1].opname in ("LOAD_ATTR", "LOAD_METHOD", "STORE_ATTR"):
+        return "owner"
     span = _span(instructions[at])
     for position in range(at + 1, min(at + 400, len(instructions)) if span else 0):
         parent, outer = instructions[position], _span(instructions[position])
         if not span or not outer or outer == span or not (outer[0] <= span[0] and span[1] <= outer[1]):
             continue
-        if parent.opname in ("LOAD_ATTR", "LOAD_METHOD", "STORE_ATTR"):
-            return "owner" if position == at + 1 else "other"
         if parent.opname in _CALLS and outer[0] == span[0]:
             return "called"
         if parent.opname in _CALLS:
@@ -100,14 +100,18 @@ def role_at(code: CodeType, offset: int, of_result: bool) -> Role:
 @functools.lru_cache(maxsize=4096)
 def role_of(code: CodeType, variable: str) -> Role:
     """The role that a parameter or a cell has wherever it is read."""
+    if variable == "__class__":  # which is there for super()
+        return "owner"
     instructions = _instructions(code)
     roles = {role_of(inner, variable) for inner in _nested(code) if variable in inner.co_freevars}
     for at, instruction in enumerate(instructions):
         if "LOAD_FAST" in instruction.opname or instruction.opname == "LOAD_DEREF":
-            if instruction.argval == variable:
-                roles.add(_role(instructions, at))
-            elif isinstance(instruction.argval, tuple) and variable in instruction.argval:
+            loaded = instruction.argval if isinstance(instruction.argval, tuple) else (instruction.argval,)
+            if variable in loaded[:-1]:  # one of two loads in one instruction, whose place in the source is lost
                 return "other"
+            if variable == loaded[-1]:
+                role = _role(instructions, at)
+                roles.add(role if len(loaded) == 1 or role == "owner" else "other")
     if roles and roles <= {"instance test", "compared"}:
         return "compared"
     return "owner" if roles <= {"called", "owner", "instance test"} else "other"

@@ -22,7 +22,7 @@ _CODE = (types.FunctionType, property, types.MemberDescriptorType, _TUPLE_FIELD)
 
 def wrap_class(membrane: Membrane, cls: type, slot: int | None, role: Role) -> Any:
     membrane.test("is", slot, cls)
-    use, plain = role(), values.is_plain_class(cls)
+    use, plain = "called" if cls is super else role(), values.is_plain_class(cls)
     is_recorded = cls in shadows.CONSTRUCTORS or issubclass(cls, np.generic | np.dtype)
     if issubclass(cls, enum.Enum):
         for member in cls.__members__.values():

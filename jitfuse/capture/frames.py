@@ -36,7 +36,7 @@ class Scope(dict[str, Any]):
         for namespace in (self.real, self.builtins):
             if (value := self.membrane.read_global(namespace, name)) is not MISSING:
                 return value
-        raise KeyError(name)
+        return super().__getitem__(name)  # a debugger may have put it here
 
 
 def _import(name: str, scope: Any = None, *args: Any) -> Any:
