@@ -38,7 +38,7 @@ def cases():
             yield f"{name} a.T@a", work, lambda a: a.T @ a, [(k, m)]
 
 
-def best_seconds(functions, args, budget):
+def best_seconds(functions, args, budget, clock):
     """The functions take turns, so that all meet the same noise."""
     repeats, best = 1, [np.inf] * len(functions)
     for function in functions:
@@ -46,10 +46,10 @@ def best_seconds(functions, args, budget):
     end, rounds = time.perf_counter() + budget, 0
     while rounds < 5 or time.perf_counter() < end:
         for number, function in enumerate(functions):
-            start = time.perf_counter()
+            start = clock()
             for _ in range(repeats):
                 function(*args)
-            best[number] = min(best[number], (time.perf_counter() - start) / repeats)
+            best[number] = min(best[number], (clock() - start) / repeats)
         repeats, rounds = max(1, int(2e-4 / max(best))), rounds + 1
     return best
 
@@ -60,7 +60,9 @@ def main():
     parser.add_argument("--dtypes", default="float64,float32,complex128")
     parser.add_argument("--routes", action="store_true", help="also time without oneDNN, and without the GEMM too")
     parser.add_argument("--seconds", type=float, default=0.2, help="to spend on each case")
+    parser.add_argument("--cpu-time", action="store_true", help="for one thread on a busy machine")
     options = parser.parse_args()
+    clock = time.thread_time if options.cpu_time else time.perf_counter
     for dtype in options.dtypes.split(","):
         for name, work, function, shapes in cases():
             if options.words and not any(word in name for word in options.words):
@@ -68,7 +70,7 @@ def main():
             args = [random(shape, dtype) for shape in shapes]
             routes = list(ROUTES)[: 2 + (work <= MOST_WORK_FOR_LOOPS) if options.routes else 1]
             compiled = [jitfuse.compile(function, strict=True, disable=ROUTES[route]) for route in routes]
-            plain, *ours = best_seconds([function, *compiled], args, options.seconds)
+            plain, *ours = best_seconds([function, *compiled], args, options.seconds, clock)
             kinds = "+".join(sorted({step["kind"] for step in jitfuse.explain(compiled[0], *args).to_dict()["steps"]}))
             ratios = "  ".join(f"{route} {plain / seconds:5.2f}x" for route, seconds in zip(routes, ours))
             print(f"{dtype:10} {name:22} NumPy {plain * 1e6:9.1f} us  {kinds:11} {ratios}", flush=True)

@@ -76,8 +76,7 @@ def why_gemm(product: Product, dtype: np.dtype, cpu: Cpu) -> str | None:
     """The reason that `explain` gives, or None if a product and a sum do better. bench/products.py times both."""
     batch, rows, columns, depth = product.sizes
     fills_a_vector = max(rows, columns) * dtype.itemsize >= cpu.vector_bytes
-    least_side = min(rows, columns) if dtype.kind != "c" else max(rows, columns)  # a complex vector is two real ones
-    if least_side == 1 or depth == 1 or rows * columns * depth < (_LEAST_TILED if fills_a_vector else _LEAST_WORK):
+    if min(rows, columns, depth) == 1 or rows * columns * depth < (_LEAST_TILED if fills_a_vector else _LEAST_WORK):
         return None
     shape = f"{batch} times " * (batch > 1) + f"{rows} x {depth} by {depth} x {columns}"
     return f"{shape}: " + (

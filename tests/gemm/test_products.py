@@ -107,6 +107,7 @@ FUSED = {
     "gather": lambda a, b, r: a @ b + r.ravel()[np.arange(36) * 7],
     "cast operands": lambda a, b, r: a.astype(np.int16) @ b.astype(np.float32).astype(float),
     "computed operands": lambda a, b, r: (a - 1) @ np.abs(b),
+    "gathered operands": lambda a, b, r: a[np.arange(50) ** 2 % 50] @ b[:, np.arange(36) ** 2 % 36],
     "joined operands": lambda a, b, r: np.hstack([a, r]) @ np.vstack([b, r[:36]]),
     "rolled operands": lambda a, b, r: np.roll(a, 3, axis=0) @ np.roll(b, 5, axis=0),
 }

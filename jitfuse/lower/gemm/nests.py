@@ -11,7 +11,7 @@ from jitfuse.codegen import index as ix
 from jitfuse.codegen.cpu import Cpu
 from jitfuse.codegen.gemm.kernel import Destination, Nests, Operand
 from jitfuse.codegen.gemm.tile import LINE
-from jitfuse.codegen.loops import Body, Buffer
+from jitfuse.codegen.loops import Body, Buffer, Load, Loop, Prefetch
 from jitfuse.codegen.vectorise import vectorise
 from jitfuse.lower import sinks as nests
 from jitfuse.lower.gemm.blocks import Blocks, Box
@@ -20,6 +20,7 @@ from jitfuse.lower.sinks import Sink
 from jitfuse.lower.terms import Substitution, Term, Terms, picked, reachable
 
 ITEM, PITCH = ix.Var("item"), ix.Var("pitch")  # where the epilogue finds its sum, and how far on the next row is
+_ROWS_AHEAD = 4
 _FAR = 1 << 40
 
 
@@ -53,6 +54,13 @@ def _even_step(address: ix.Index, loops: Iterable[ix.Var]) -> int | None:
         steps.add(step // items if isinstance(step, int) and step % items == 0 else None)
         items *= loop.extent
     return steps.pop() if len(steps) == 1 else None if steps else 0
+
+
+def _prefetching(body: Body, ahead: int) -> Body:
+    """The processor does not foresee the jump from one short row to the next."""
+    loads = {s.buffer: s.address + ahead for s in body if isinstance(s, Load) and not s.buffer.scratch}
+    inner = (replace(s, body=_prefetching(s.body, ahead)) if isinstance(s, Loop) else s for s in body)
+    return (*inner, *itertools.starmap(Prefetch, loads.items()))
 
 
 class Side(NamedTuple):
@@ -127,6 +135,10 @@ class NestMaker:
             sinks = [sink(box, self.depth.box(depth), part) for box in boxes for part in range(parts)]
             packing[items, depth] = self._body(sinks if in_strips else nests.merge_loops(self.terms, sinks))
         needed = -(-full // width) * strip if in_strips else max(full * across, deep * along)
+        gathers = any(picked(term.index) for term in reachable(side.parts))
+        jump = distance(side.parts[0], self.depth.loops[-1])
+        if in_strips and not lengthwise and not gathers and jump < _FAR:
+            packing = {sizes: _prefetching(body, _ROWS_AHEAD * jump) for sizes, body in packing.items()}
         return Operand(buffer, 0, strip, tuple(range(0, width * across, across)), along, packing), needed
 
     def result_in_place(self, sinks: list[Sink], rows: Blocks, columns: Blocks) -> Destination | None:

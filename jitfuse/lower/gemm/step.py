@@ -57,8 +57,7 @@ def _problem(group: Group, expressions: Expressions) -> Problem:
     sinks = [sink for root in reversed(group.roots) for sink in expressions.sinks(root)]
     sinks = nests.changed(expressions.terms, sinks, values, {})
     a, b = factor(node.operands[0], nest.columns), factor(node.operands[1], nest.rows)
-    rows = nest.rows or (ix.Var("row", 1),)  # of a complex vector
-    return Problem(a, b, node.dtype, size(nest.batch), rows, nest.columns, nest.depth, sinks, node["prepared"])
+    return Problem(a, b, node.dtype, size(nest.batch), nest.rows, nest.columns, nest.depth, sinks, node["prepared"])
 
 
 def _notes(gemm: Gemm, node: Node) -> list[str]:

@@ -133,7 +133,7 @@ def tiled(problem: Problem, terms: Terms, cpu: Cpu) -> Gemm:
         problem = problem.transposed
     dtype, tile = problem.a[0].dtype, problem.tile(cpu)
     streaming, symmetric = _streaming(problem, tile, terms, cpu), _is_symmetric(problem, terms, tile)
-    depth = streaming or blocks_of("k", problem.depth, _DEEPEST)
+    depth = streaming or blocks_of("k", problem.depth, _DEEPEST // tile.parts)
     maker, private, operands = NestMaker(terms, depth, cpu), [], []
 
     def in_place(side: Side) -> Operand | None:
