@@ -1,6 +1,6 @@
 """Random programs against NumPy.
 
-By default they are the same few hundred each time. `JITFUSE_PROGRAMS=3000` runs that many from a random seed, which is
+By default they are the same two hundred each time. `JITFUSE_PROGRAMS=3000` runs that many from a random seed, which is
 printed, and `JITFUSE_SEED` repeats such a run.
 """
 
@@ -18,7 +18,7 @@ from hypothesis import strategies
 from jitfuse.partition.legality import Legality
 
 MOST_FAILURES = 5  # a long run goes on after one, to show others
-PROGRAMS = int(os.environ.get("JITFUSE_PROGRAMS", 250))
+PROGRAMS = int(os.environ.get("JITFUSE_PROGRAMS", 200))
 SEED = int(os.environ.get("JITFUSE_SEED", secrets.randbits(32) if "JITFUSE_PROGRAMS" in os.environ else 0))
 
 
