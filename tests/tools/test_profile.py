@@ -140,7 +140,7 @@ def test_a_method_is_profiled_on_a_copy_of_its_object():
 
         @jitfuse.compile
         def train(self, x):
-            self.w -= x * self.w
+            self.w[:] -= x * self.w
 
     model = Model()
     result = quick(model.train, data(100))
