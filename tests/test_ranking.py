@@ -173,6 +173,16 @@ def test_interactions_are_one_step_that_computes_only_the_pairs(function, batch,
     assert multiplications(kernel.phases[0]) == batch * len(pairs) * width
 
 
+@pytest.mark.parametrize("batch", [1, 2, 20])
+def test_interactions_of_embeddings_are_one_step(batch):
+    def function(table, ids, pairs, x):
+        z = np.concatenate([x[:, None], table[ids]], axis=1)
+        return (z @ z.mT).reshape(len(z), -1).take(pairs, axis=1)
+
+    ids = np.random.default_rng(0).integers(-5000, 5000, (batch, 8))
+    assert_one_step(function, whole(5000, 32), ids, *embedded(batch, 9, 32)[:2])
+
+
 def test_pairs_are_data():
     compiled, (pairs, *vectors) = jitfuse.compile(pairs_by_take, strict=True), embedded(20, 9, 32)
     for pairs[3] in 5, -81, 80, 81, -82, 0:

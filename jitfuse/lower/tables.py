@@ -6,8 +6,8 @@ from dataclasses import replace
 
 from jitfuse.codegen import index as ix
 from jitfuse.codegen import vectorise
-from jitfuse.codegen.cpu import Cpu
-from jitfuse.codegen.loops import PART, PARTS, Body, Buffer, Loop
+from jitfuse.codegen.cpu import CACHE_LINE, Cpu
+from jitfuse.codegen.loops import PART, PARTS, Body, Buffer, Loop, Prefetch, Store
 from jitfuse.graph.node import Node
 from jitfuse.lower import sinks as nests
 from jitfuse.lower.expressions import Expressions, part_dtype
@@ -18,6 +18,8 @@ from jitfuse.partition.group import Group
 from jitfuse.partition.layouts import Layouts
 
 _MOST_ADDRESSES = 4096  # that are worked out beforehand
+_FAR_BYTES = 256 << 10  # of an array whose rows are unlikely to be near when they are picked
+_ROWS_AHEAD = 2
 _ONCE = ix.Var("once", 1)
 
 
@@ -60,6 +62,17 @@ class _SameForEachRow(Substitution):
         return bool(picks) and atom.variables == {self.var} and atom.low >= 0 and not reads_a_row
 
 
+def _as_hints(body: Body) -> Body:
+    return tuple(
+        replace(s, body=_as_hints(s.body))
+        if isinstance(s, Loop)
+        else Prefetch(s.buffer, s.address)
+        if isinstance(s, Store)
+        else s
+        for s in body
+    )
+
+
 class Tables:
     def __init__(self, group: Group, layouts: Layouts, terms: Terms, cpu: Cpu) -> None:
         self.group, self.layouts, self.terms, self.cpu = group, layouts, terms, cpu
@@ -89,6 +102,23 @@ class Tables:
         done = [vectorise.vectorise(schedule(sinks, frozenset([self.row])), self.cpu) for sinks in parts if sinks]
         return tuple(Loop(_ONCE, body) for body, _ in done), sum(cost for _, cost in done)
 
+    def _fetching_ahead(self, sinks: list[Sink]) -> Body:
+        """Asks for the embeddings of a later row. The processor cannot guess them, and would wait for each row's."""
+        terms, row = self.terms, self.row
+        far = {buffer for node, buffer in self.buffers.items() if node.size * node.dtype.itemsize >= _FAR_BYTES}
+        lines: list[Sink] = []
+        for sink in (sink for sink in sinks if sink.loops):
+            inner = sink.loops[-1]
+            for load in (term for term in reachable([sink.term]) if term.op == "load" and term.data in far):
+                by_data = any(row in pick.free for pick in picked(load.index))
+                if by_data and load.free <= {row, *sink.loops} and ix.stride(load.index, inner) == 1:
+                    items = CACHE_LINE // load.dtype.itemsize
+                    line = ix.Var(f"{inner}l", -(-inner.extent // items))
+                    later = {row: ix.minimum(row.index + _ROWS_AHEAD, row.extent - 1), inner: line.index * items}
+                    touch = Sink(load.data, load.index, terms.constant(0, load.dtype), sink.loops)
+                    lines += nests.changed(terms, [touch], later, {inner: [line]})
+        return (Loop(_ONCE, _as_hints(schedule(lines, frozenset([row])))),) if lines else ()
+
     def by_rows(self, worth_threads: float) -> tuple[Body, float]:
         """The loop that makes a row of each table and then one of the group's own, and its cost."""
         makers = [maker for maker, by_rows in self.group.tables if by_rows]
@@ -98,7 +128,7 @@ class Tables:
             looked_up = _SameForEachRow(self, var)
             own = [replace(sink, term=looked_up(sink.term)) if var in sink.loops else sink for sink in own]
         body, cost = self._in_turn([*parts, own])
-        cost *= self.row.extent
+        body, cost = self._fetching_ahead([sink for part in parts for sink in part]) + body, cost * self.row.extent
         return (Loop(self.row, body, share=(PART.index, PARTS.index) if cost >= worth_threads else None),), cost
 
     def prologue(self) -> tuple[Body, float]:
