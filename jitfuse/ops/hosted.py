@@ -78,7 +78,10 @@ def _dtype_depends_on_nan(name: str, a: Array, q: Raw) -> bool:
 
 
 def _hosted(function: Any, data: frozenset[str], /, *args: Raw, **kwargs: Raw) -> Any:
-    name, signature = function.__name__, inspect.signature(function)
+    try:
+        name, signature = function.__name__, inspect.signature(function)
+    except ValueError:  # NumPy's C functions have had signatures only since 2.4
+        raise Unsupported(f"{function.__name__} is not compiled") from None
     arguments = dict(signature.bind(*args, **kwargs).arguments)
     operands: dict[str, Array] = {}
     for key, value in arguments.items():
