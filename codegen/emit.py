@@ -199,9 +199,8 @@ class LoopEmitter:
             return index(0), index(loop.var.extent)
         units = index((loop.var.extent + loop.lanes - 1) // loop.lanes)
         part, parts = map(index, loop.share)
-        return _INDEX_CALLS["div"](part * units, parts) * loop.lanes, _INDEX_CALLS["div"](
-            (part + 1) * units, parts
-        ) * loop.lanes
+        start, stop = (_INDEX_CALLS["div"](k * units, parts) * loop.lanes for k in (part, part + 1))
+        return start, stop
 
     def _cascade_depth(self) -> int:
         loop = self.loop
@@ -224,7 +223,7 @@ class LoopEmitter:
             end = intrinsic("smin", first + block, stop)
             if searches:
                 end = where(functools.reduce(operator.and_, (total.settled() for total in totals.values())), first, end)
-            partial = {fold: folds.Accumulator(self.fn, fold, self.width) for fold in sums}
+            partial = {fold: totals[fold].partial(depth == 1) for fold in sums}
             self._whole_turns(first, end, depth - 1, totals | partial)
             for fold in sums:
                 totals[fold].add(partial[fold].best.value, first)

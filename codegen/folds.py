@@ -49,6 +49,10 @@ class Accumulator:
     def needs_cascade(self) -> bool:
         return self.fold.op == "add" and is_real(self.fold.dtype)
 
+    def partial(self, is_innermost: bool) -> Accumulator:
+        """One for a block of the cascade."""
+        return Accumulator(self.best.value.fn, self.fold, self.lanes)
+
     def add(self, value: Vec, turn: Vec) -> None:
         """`value` may be narrower than the accumulator, in a loop's tail. `turn` is that of its first lane."""
         value = _padded(value.to(self.dtype), self.lanes, self.identity)
@@ -61,6 +65,21 @@ class Accumulator:
             value = _padded(value, 2 * half, self.identity)
             value = compute(self.fold.op, value.dtype, value.shuffle(range(half)), value.shuffle(range(half, 2 * half)))
         return value.to(self.fold.dtype)
+
+
+class Counter(Accumulator):
+    """For "count", the number of bools that are true. Within a block of the cascade, a byte a lane holds it."""
+
+    needs_cascade = True
+
+    def __init__(self, fn: Function, fold: Fold, lanes: int, dtype: np.dtype) -> None:
+        super().__init__(fn, Fold(fold.name, dtype, "add", fold.value), lanes)
+
+    def partial(self, is_innermost: bool) -> Accumulator:
+        return Counter(self.best.value.fn, self.fold, self.lanes, U8 if is_innermost else self.dtype)
+
+    def total(self, across_lanes: bool) -> Vec:
+        return super().total(across_lanes).to(I64)
 
 
 class PositionAccumulator(Accumulator):
@@ -96,6 +115,8 @@ class PositionAccumulator(Accumulator):
 
 
 def accumulator(fn: Function, fold: Fold, lanes: int, var: Var, start: Vec) -> Accumulator:
+    if fold.op == "count":
+        return Counter(fn, fold, lanes, I32 if bounds(var.extent)[1] < 2**31 else I64)
     return (
         PositionAccumulator(fn, fold, lanes, var, start) if fold.op.startswith("arg") else Accumulator(fn, fold, lanes)
     )

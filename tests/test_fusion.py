@@ -160,3 +160,15 @@ def test_large_results_reuse_their_memory_and_are_never_shared():
     again = f(x * 2)
     assert again.ctypes.data == address and again.flags.owndata and again.base is None
     assert_same(x + 1, kept)
+
+
+@pytest.mark.parametrize("shape", [(5,), (1_000_003,), (3, 70_001), (70_001, 40)])
+def test_counts_pass_through_bytes_without_overflow(shape):
+    mask = np.ones(shape, bool)
+    mask.flat[::977] = False
+    plan_of(lambda m: (np.count_nonzero(m), m.sum(axis=-1), m.sum(axis=0)), mask)
+
+
+def test_einsum_takes_the_cheap_pair_first():
+    plan = plan_of(lambda a, b, c: np.einsum("ij,jk,kl->il", a, b, c), data(60, 60), data(60, 60, seed=1), data(60, 4))
+    assert [node.shape for node in plan.graph if node.kind == "contract"] == [(60, 4), (60, 4)]

@@ -105,7 +105,9 @@ class Terms:
         return self._make("choice", first.dtype, (first, otherwise()), index=test)
 
     def fold(self, op: str, var: ix.Var, term: Term) -> Term:
-        return self._make("fold", I64 if op.startswith("arg") else term.dtype, (term,), (op, var))
+        if op == "add" and term.op == "cast" and (term.args[0].dtype, term.dtype) == (BOOL, I64):
+            op, term = "count", term.args[0]
+        return self._make("fold", I64 if op in ("argmax", "argmin", "count") else term.dtype, (term,), (op, var))
 
     def running(self, op: str, var: ix.Var, term: Term) -> Term:
         return self._make("running", term.dtype, (term,), (op, var))

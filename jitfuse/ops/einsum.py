@@ -53,7 +53,7 @@ def _parse(subscripts: str, arrays: Sequence[Array]) -> tuple[list[Term], Labels
 
 
 def _contracted(terms: list[Term], output: Labels, dtype: np.dtype) -> Array:
-    """Takes first the pair whose product is smallest beside the pair itself."""
+    """Takes first the pair whose product is smallest beside the pair itself, and of those the cheapest."""
     extents = {label: n for term in terms for label, n in term.extents.items() if n != 1}
     while len(terms) > 2:
         uses = Counter(label for labels in (output, *(term.extents for term in terms)) for label in labels)
@@ -62,8 +62,9 @@ def _contracted(terms: list[Term], output: Labels, dtype: np.dtype) -> Array:
             own = Counter([*terms[i].extents, *terms[j].extents])
             kept = [label for label in own if uses[label] > own[label]]
             size = math.prod(extents.get(label, 1) for label in kept)
-            choices.append((size - terms[i].array.size - terms[j].array.size, i, j, kept))
-        _, i, j, kept = min(choices)
+            work = math.prod(extents.get(label, 1) for label in own)
+            choices.append((size - terms[i].array.size - terms[j].array.size, work, i, j, kept))
+        *_, i, j, kept = min(choices)
         pair = Term(product(terms[i], terms[j], kept, dtype, "einsum"), kept)
         terms = [pair, *(term for k, term in enumerate(terms) if k not in (i, j))]
     return product(terms[0], terms[1], output, dtype, "einsum")

@@ -27,7 +27,7 @@ _TRANSFORMS = "fft ifft fft2 ifft2 fftn ifftn rfft irfft rfft2 irfft2 rfftn irff
 _TABLE = {
     "numpy": (
         """argpartition argsort i0 isin lexsort median nanmedian nanpercentile nanquantile packbits
-        partition percentile polyfit quantile sort sort_complex unpackbits unwrap""",
+        partition percentile polyfit quantile sort sort_complex unpackbits unwrap vander""",
         "a element keys p q test_elements w weights x y",
     ),
     "numpy.fft": (f"{_TRANSFORMS} fftshift ifftshift", "a x"),

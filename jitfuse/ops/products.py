@@ -229,9 +229,16 @@ def _overhang(mode: str, a: Array, v: Array) -> tuple[int, int]:
     return {"full": (m - 1, m - 1), "same": (m // 2, (m - 1) // 2), "valid": (0, 0)}[mode]
 
 
+def _is_mostly_overhang(items: int, a: Array, v: Array) -> bool:
+    """There our loops mask the taps that NumPy skips, and take several times as long."""
+    return items > 64 and 16 * items > abs(a.size - v.size)
+
+
 @implements(np.convolve)
 def convolve(a: Array, v: Array, mode: str = "full") -> Array:
     before, after = _overhang(mode, a, v)
+    if _is_mostly_overhang(before + after, a, v):
+        return by_numpy(np.convolve, a, v, mode=mode)
     signal, kernel = (v, a) if v.size > a.size else (a, v)
     return _slid("convolve", signal, kernel[::-1], before, after)
 
@@ -239,6 +246,8 @@ def convolve(a: Array, v: Array, mode: str = "full") -> Array:
 @implements(np.correlate)
 def correlate(a: Array, v: Array, mode: str = "valid") -> Array:
     before, after = _overhang(mode, a, v)
+    if _is_mostly_overhang(before + after, a, v):
+        return by_numpy(np.correlate, a, v, mode=mode)
     if v.size > a.size:
         return fresh(_slid("correlate", _conjugated(v), a, before, after)[::-1])
     return _slid("correlate", a, _conjugated(v), before, after)

@@ -186,7 +186,7 @@ class Program:
     def before_fallible(self) -> None:
         """Call this before reading the operands of a node that can raise: earlier writes must have happened by then."""
         if self._is_guarded():
-            raise Unsupported("an operation that can raise, inside a try or with block")
+            raise Unsupported("an operation that can raise, in a try or with block or in a later segment")
         self.commit()
         self.fallible += 1
 
@@ -219,7 +219,9 @@ class Program:
         """The node's value, for deciding a shape. The numbers and small integer arrays behind it are pinned."""
         inputs = self.depends_on(node)
         for source in inputs:
-            if source["slot"] in self.inputs and (source.dtype.kind not in ("iu" if source.shape else "iub") or source.size > _LARGEST_PINNED_ARRAY):
+            if source["slot"] in self.inputs and (
+                source.dtype.kind not in ("iu" if source.shape else "iub") or source.size > _LARGEST_PINNED_ARRAY
+            ):
                 raise Unsupported("a shape or an option that depends on the data")
         for source in inputs:
             self._pin(source["slot"])

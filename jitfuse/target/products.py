@@ -59,15 +59,22 @@ def suits_onednn(found: Convolution, dtype: np.dtype) -> bool:
     return rows * columns * depth >= least
 
 
-def weights_policy(product: Product, frozen: bool, implementation: str) -> Literal["in place", "packed", "generated"]:
-    """How to read a matrix of weights, given the implementation of oneDNN's matmul that would read it in place."""
+def weights_policy(
+    product: Product, frozen: bool, transposed: bool, implementation: str
+) -> Literal["in place", "packed", "generated"]:
+    """How to read a matrix of weights, given the implementation of oneDNN's matmul that would read it in place.
+
+    `transposed` says that the other factor is stored column by column.
+    """
     _, rows, columns, depth = product.sizes
     if not implementation.startswith("gemm"):
         return "packed" if frozen else "in place"
     # Before AVX-512 that is an older kernel, a third slower. Only for one row does it stream large weights better.
     if frozen:
         return "packed" if rows > 1 or depth * columns <= _CACHED_WEIGHTS else "in place"
-    if depth * columns > 4 * _CACHED_WEIGHTS and 1 < rows < 8 * _WORTH_REPACKING:
+    if transposed:  # generated code transposes as it packs; a pointwise convolution has rows on several axes
+        return "generated" if len(product.rows) == 1 and depth * columns >= _CACHED_WEIGHTS // 16 else "in place"
+    if depth * columns > 2 * _CACHED_WEIGHTS and 1 < rows < 8 * _WORTH_REPACKING:
         return "generated"  # which packs a piece at a time, and so reads them from memory only once
     return "packed" if rows >= _WORTH_REPACKING else "in place"
 

@@ -145,10 +145,9 @@ def _weights_policy(matmul: Form, layouts: Layouts, frozen: bool) -> str:
     if product.batch:
         grouped = source.is_faster(product.batch, product.rows) or len(product.rows) > 1
         return "packed" if frozen and grouped else "in place"
-    if not frozen and source.is_faster(product.rows, product.depth):
-        return "in place"
     in_place = onednn.primitive(matmul.call)
-    return products.weights_policy(product, frozen, in_place.implementation if in_place else "")
+    transposed = source.is_faster(product.rows, product.depth)
+    return products.weights_policy(product, frozen, transposed, in_place.implementation if in_place else "")
 
 
 def best_form(found: Convolution, layouts: Layouts, unchanging: Container[Node], blocked: bool) -> Form | None:
