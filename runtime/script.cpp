@@ -31,6 +31,8 @@ namespace {
 
 using Instruction = Script::Instruction;
 
+constexpr Py_ssize_t farthest_remembered = 2048;  // finding a position is a search
+
 bool same_bits(double a, double b) { return std::memcmp(&a, &b, sizeof a) == 0; }
 
 // By type and bits, so that 1, 1.0 and True differ, as do 0.0 and -0.0, and NaN equals itself.
@@ -133,6 +135,23 @@ bool found(Slots& slots, PyObject* object) {
     return true;
 }
 
+// An entry is usually where it was before, and looking there takes a fraction of the time of hashing.
+PyObject* item_of(PyObject* dict, const Instruction& in) {
+    PyObject *key, *value;
+    Py_ssize_t cursor = in.position;
+    if (in.key && PyDict_Next(dict, &cursor, &key, &value) && key == in.key.ptr()) return value;
+    if (in.position < 0 && PyUnicode_CheckExact(in.constant)) {
+        for (in.position = cursor = 0; in.position < farthest_remembered && PyDict_Next(dict, &cursor, &key, &value);) {
+            if (PyUnicode_CheckExact(key) && identical(key, in.constant)) {
+                in.key = py::reinterpret_borrow<py::object>(key);
+                break;
+            }
+            in.position = cursor;
+        }
+    }
+    return PyDict_GetItem(dict, in.constant);
+}
+
 PyObject* call_with(Slots& slots, PyObject* function, const std::vector<uint32_t>& which) {
     Scratch<PyObject*, 8> args(which.size());
     for (size_t i = 0; i < which.size(); ++i) args[i] = slots[which[i]];
@@ -156,7 +175,7 @@ PyObject* collect(Slots& slots, PyObject* sequence, const std::vector<uint32_t>&
     PyObject* const object = slots[in.first];
     switch (in.op) {
         case Op::constant: return found(slots, in.constant);
-        case Op::item: return PyDict_Check(object) && found(slots, PyDict_GetItem(object, in.constant));
+        case Op::item: return PyDict_Check(object) && found(slots, item_of(object, in));
         case Op::element:
             return (PyTuple_Check(object) || PyList_Check(object)) && in.low < Py_SIZE(object) &&
                    found(slots, PySequence_Fast_ITEMS(object)[in.low]);

@@ -55,6 +55,9 @@ struct Script::Instruction {
     int64_t low = 0, high = 0;
     std::vector<uint32_t> slots;
     std::unique_ptr<Layout> layout;
+    // Of an item: where in its dict it was first found, and that dict's own copy of the key. The GIL guards both.
+    mutable Py_ssize_t position = -1;
+    mutable py::object key;
 };
 
 }  // namespace jitfuse

@@ -280,6 +280,22 @@ def test_ids_are_checked_as_they_were_when_used():
     assert_same(*results)
 
 
+def test_weights_are_found_wherever_they_move_in_their_dict():
+    compiled, weights = jitfuse.compile(lambda p: p["a"] - p["b"], strict=True), {"a": whole(3), "b": whole(3) + 1}
+    for change in (
+        lambda: None,
+        lambda: weights.update(a=weights.pop("a") * 2),
+        lambda: weights.update({f"w{number}": number for number in range(50)}),
+        lambda: weights.update(b=whole(3) + 5),
+    ):
+        change()
+        assert_same([weights["a"] - weights["b"]] * 2, [compiled(weights), compiled(weights)])
+    assert compiled.cache_info().misses == 1
+    del weights["b"]
+    with pytest.raises(KeyError):
+        compiled(weights)
+
+
 def test_a_hit_allocates_only_its_result():
     def model(weights, pairs, *vectors):
         return np.maximum(pairs_by_take(pairs, *vectors) @ weights["w1"], 0) @ weights["w2"]
