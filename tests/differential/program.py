@@ -25,7 +25,7 @@ _MINIATURE = {
     "partition.profit._MOST_STREAMS": 3,
     "partition.profit._ONE_MORE_STEP": 5,
     "partition.profit._SMALL_WORK": 200,
-    "target.machine.streaming_bytes": lambda: 1 << 16,
+    "target.machine.streaming_bytes": lambda: 16 * _runtime.SMALLEST_POOLED_BYTES,  # only the pool aligns results
 }
 _VARIABLE = re.compile(r"\b[av]\d+\b")
 
