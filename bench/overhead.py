@@ -60,7 +60,16 @@ def spectrum(x: np.ndarray) -> np.ndarray:
     return np.fft.rfft(x - 0.5)
 
 
-FUNCTIONS: list[Callable[..., Any]] = [newton, validated, masked_mean, Smoother(), noisy, scalar_loop, spectrum, np.unique]
+FUNCTIONS: list[Callable[..., Any]] = [
+    newton,
+    validated,
+    masked_mean,
+    Smoother(),
+    noisy,
+    scalar_loop,
+    spectrum,
+    np.unique,
+]
 
 
 def warmed(function: Callable[..., Any], x: np.ndarray, **options: Any) -> Callable[[], Any]:

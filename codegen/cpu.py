@@ -3,7 +3,6 @@
 import functools
 from dataclasses import dataclass
 
-
 CACHE_LINE = 64
 
 

@@ -159,7 +159,10 @@ class Kernel:
 
     def __str__(self) -> str:
         scratch = {
-            s.buffer: None for body in self.phases for s in walk(body) if isinstance(s, Store) and not s.buffer.is_argument
+            s.buffer: None
+            for body in self.phases
+            for s in walk(body)
+            if isinstance(s, Store) and not s.buffer.is_argument
         }
         parameters = [*(f"{b.name}: {b.dtype}" for b in self.buffers), *map(str, self.sizes)]
         lines = [f"kernel({', '.join(parameters)})" + " fastmath" * self.fastmath]

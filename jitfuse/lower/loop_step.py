@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from jitfuse import _runtime
 from jitfuse.base.options import Options
 from jitfuse.codegen import emit, hints, vectorise
 from jitfuse.codegen import index as ix
@@ -85,7 +86,8 @@ def _hinted(body: Body, cost: float, group: Group, buffers: dict[Node, Buffer]) 
     fresh = [root.node for root in group.roots if root.node.kind not in (*WRITES, "scan") and not root.accumulates]
     written = sum(nbytes[node] for node in fresh)
     if written >= machine.streaming_bytes() and cost < _MEMORY_BOUND * written:
-        body = hints.stream(body, {buffers[node].name for node in fresh if 16 * nbytes[node] >= written})
+        least = max(written // 16, _runtime.SMALLEST_POOLED_BYTES)  # only the pool aligns a result
+        body = hints.stream(body, {buffers[node].name for node in fresh if nbytes[node] >= least})
     return hints.prefetch(body, {buffers[node].name for node in buffers if nbytes[node] >= _BEYOND_OWN_CACHES})
 
 

@@ -10,7 +10,10 @@ def _behind(output: Output) -> Output:
     strides = layout.dense_strides(node.shape, order)
     address = ix.dot(ix.axes(node.shape), strides)
     steps = dict(zip(ix.axes(node.shape), strides))
-    for candidate in (layout.order_of(tuple(steps.get(index, 0) for index in node["map"])), layout.c_order(source.ndim)):
+    for candidate in (
+        layout.order_of(tuple(steps.get(index, 0) for index in node["map"])),
+        layout.c_order(source.ndim),
+    ):
         if ix.dot(node["map"], layout.dense_strides(source.shape, candidate)) == address:
             return Output(source, candidate)
     return output
