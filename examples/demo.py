@@ -59,12 +59,10 @@ def main() -> None:
     ]
     for function, *args in calls:
         compiled = jitfuse.compile(function, strict=True)
-        difference = np.abs(compiled(*args) - function(*args)).max()
+        gap = np.abs(compiled(*args) - function(*args)).max()
         plain, fast = milliseconds(function, *args), milliseconds(compiled, *args)
         print(jitfuse.explain(compiled, *args))
-        print(
-            f"  {fast:.2f} ms against NumPy's {plain:.2f} ms ({plain / fast:.1f}x); largest difference {difference:.1e}\n"
-        )
+        print(f"  {fast:.2f} ms against NumPy's {plain:.2f} ms ({plain / fast:.1f}x); largest difference {gap:.1e}\n")
 
 
 if __name__ == "__main__":

@@ -150,8 +150,8 @@ def test_the_thread_count_follows_the_environment(monkeypatch, tmp_path):
 
 
 def test_importing_loads_nothing_heavy():
-    program = "import sys, jitfuse, jitfuse.nn; print([m for m in ('networkx', 'llvmlite', 'jitfuse._onednn') if m in sys.modules])"
-    assert run_python(program) == "[]"
+    loaded = run_python("import sys, jitfuse, jitfuse.nn; print(*sys.modules)").split()
+    assert {"networkx", "llvmlite", "jitfuse._onednn"}.isdisjoint(loaded)
 
 
 def test_the_environment_can_disable_compiling():

@@ -38,8 +38,9 @@ Shape: TypeAlias = tuple[Extent, ...]
 Order: TypeAlias = tuple[int, ...]  # the axes from slowest to fastest in memory
 
 COMPARISONS = frozenset({"equal", "not_equal", "less", "less_equal", "greater", "greater_equal"})
-_FLOAT = """divide sqrt floor ceil trunc rint copysign nextafter ldexp exp exp2 expm1 log log2 log10 log1p sin cos tan
-    arcsin arccos arctan arctan2 sinh cosh tanh arcsinh arccosh arctanh cbrt hypot logaddexp logaddexp2 erf erfc expit"""
+_FLOAT = """divide sqrt floor ceil trunc rint copysign nextafter ldexp exp exp2 expm1 log log2 log10 log1p
+    sin cos tan arcsin arccos arctan arctan2 sinh cosh tanh arcsinh arccosh arctanh cbrt hypot logaddexp logaddexp2
+    erf erfc expit"""
 
 # The dtype kinds of the operands that each takes. A name means what NumPy or SciPy means by it, except that
 # "ldexp" takes its exponent as a float, and that an integer "power" treats a negative exponent as zero.
