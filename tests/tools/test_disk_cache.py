@@ -52,6 +52,8 @@ def test_processes_fill_the_cache_at_once_and_the_next_compiles_nothing(python, 
 def test_an_edit_to_the_generator_is_never_served_old_code(python, tmp_path):
     copy = shutil.copytree(Path(sources.__file__).parent, tmp_path / "edited/codegen")
     prologue = f"import jitfuse; jitfuse.__path__.insert(0, {str(copy.parent)!r})\n"
+    # An editable install has a finder of its own, which would not look there.
+    prologue += "import sys, importlib.machinery as m; sys.meta_path.insert(0, m.PathFinder)\n"
     edit = f"import jitfuse.codegen; open({str(copy / 'maths/common.py')!r}, 'a').write('#')\n"
     python("-c", prologue + edit + PROGRAM)
     assert not disk.entries()  # it could not tell which version it ran

@@ -25,7 +25,7 @@ ARGUMENTS = {
     "polyfit": (V, V[::-1], 2),
     "solve solve_triangular tensorsolve": (SQUARE, V[:6]),
     "tensorinv": (SQUARE, 1),
-    "circulant hankel toeplitz": (V,),
+    "circulant hankel toeplitz vander": (V,),
     "khatri_rao": (M, M),
     "solve_banded": ((1, 1), SQUARE[:3], V[:6]),
     "solveh_banded": (np.array([[0, 1, 1], [4, 4, 4.0]]), V[:3]),
