@@ -12,7 +12,7 @@ import jitfuse
 
 MOST_MICROSECONDS_AN_OPERATION = 5
 MOST_SLOWDOWN = 1.1  # of a function that takes over 20 microseconds
-TURNS, OPERATIONS_A_TURN = 20, 12
+TURNS, OPERATIONS_A_TURN = 20, 11
 
 
 def newton(x: np.ndarray) -> np.ndarray:
@@ -37,11 +37,11 @@ def masked_mean(x: np.ndarray) -> Any:
 
 class Smoother:
     def __init__(self) -> None:
-        self.mean: Any = 0.0
+        self.means: dict[int, Any] = {}
 
     def __call__(self, x: np.ndarray) -> np.ndarray:
-        self.mean = 0.9 * self.mean + 0.1 * x
-        return x - self.mean
+        self.means[x.size] = 0.9 * self.means.get(x.size, 0.0) + 0.1 * x
+        return x - self.means[x.size]
 
 
 def noisy(x: np.ndarray, rng: np.random.Generator = np.random.default_rng(0)) -> np.ndarray:  # noqa: B008
@@ -85,7 +85,7 @@ def main() -> int:
     plain, hit = seconds_a_call([lambda: x * x + x, warmed(lambda x: x * x + x, x)])
     print(f"a tiny call: {hit * 1e6:.2f} us (NumPy {plain * 1e6:.2f} us)")
 
-    (in_segments,) = seconds_a_call([warmed(newton, x, disable={"step_aside"})])
+    (in_segments,) = seconds_a_call([warmed(newton, x, disable={"step_aside"})], seconds=2, rounds=20)
     each = in_segments * 1e6 / (TURNS * OPERATIONS_A_TURN)
     print(f"segments: {each:.2f} us an operation, with a flush every {OPERATIONS_A_TURN}\n")
 
@@ -96,7 +96,7 @@ def main() -> int:
         line = f"{getattr(function, '__name__', 'smoother'):26}"
         for size in sizes:
             x = rng.random(size)
-            plain, compiled = seconds_a_call([functools.partial(function, x), warmed(function, x)], rounds=5)
+            plain, compiled = seconds_a_call([functools.partial(function, x), warmed(function, x)], rounds=10)
             worst = max(worst, compiled / plain if plain > 20e-6 else 0)
             line += f"{compiled / plain:6.2f} of {plain * 1e6:5.0f} us"[-18:].rjust(18)
         print(line, flush=True)

@@ -5,7 +5,6 @@ With a file name, it instead draws the profile that the README shows.
 
 import functools
 import sys
-import time
 from typing import Any
 
 import numpy as np
@@ -49,11 +48,11 @@ def calls() -> list[tuple[Any, ...]]:
 def main() -> bool:
     passed = True
     for function, *args in calls():
-        steps = sum(step.seconds for step in jitfuse.profile(function, *args).steps)
-        compiled = functools.partial(jitfuse.compile(function), *args)
-        compiled()
-        time.sleep(0.2)  # until the BLAS's threads stop spinning
-        (call,) = seconds_a_call([compiled])
+        compiled, rounds = functools.partial(jitfuse.compile(function), *args), []
+        for _ in range(5):  # in turns, and the middle one counts, since a shared machine's speed drifts
+            steps = sum(step.seconds for step in jitfuse.profile(function, *args).steps)
+            rounds.append((steps, *seconds_a_call([compiled], seconds=0.15, rounds=1)))
+        steps, call = sorted(rounds, key=lambda times: times[0] / times[1])[2]
         passed &= abs(steps / call - 1) <= 0.1
         print(
             f"{function.__name__:<12} steps {1e3 * steps:7.2f} ms  call {1e3 * call:7.2f} ms  {steps / call - 1:+.1%}"

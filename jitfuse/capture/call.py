@@ -16,6 +16,7 @@ from jitfuse.base.rules import RuleError
 from jitfuse.capture import bytecode
 from jitfuse.capture.entries import Entry, Report, Slot, plan_entry
 from jitfuse.capture.history import History
+from jitfuse.capture.ledger import pays_for_copies
 from jitfuse.capture.number import Number
 from jitfuse.capture.proxy import PROXIES, handler_of
 from jitfuse.capture.recorder import Recorder
@@ -94,9 +95,11 @@ def _plan(trace: Trace, signature: tuple[int, tuple[str, ...]], value: Any) -> E
     (plan,) = entry.report.plans
     by_numpy = [next(iter(step.group.nodes)) for step in plan.steps if step.kind == "numpy"]
     entry.report.reasons = [Reason(f"{node.op} is a NumPy step", node.source) for node in by_numpy]
-    if steps_aside and by_numpy and len(by_numpy) == len(plan.steps):
+    copied = sum(node.size * node.dtype.itemsize for node in plan.graph if node.kind == "item")
+    gain = sum(gain for tracer, gain in segment.pending if tracer() is None)
+    if steps_aside and by_numpy and (len(by_numpy) == len(plan.steps) or not pays_for_copies(gain, copied)):
         trace.reasons.update(dict.fromkeys(entry.report.reasons))
-        trace.go_eager("NumPy would run every step")
+        trace.go_eager("too little fuses around the NumPy steps")
         return None
     return entry
 

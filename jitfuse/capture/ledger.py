@@ -1,7 +1,13 @@
-"""Whether running in segments beats plain NumPy. It is judged by counts, so the same calls get the same verdict."""
+"""Whether compiled code beats plain NumPy. It is judged by counts, so the same calls get the same verdict."""
 
 # Nanoseconds, on the high side.
 _A_CALL, _AN_OPERATION, _A_CROSSING, _A_FLUSH, _A_NEW_STEP = 120_000, 3_000, 2_000, 10_000, 250_000
+_A_COPIED_BYTE, _TOO_LITTLE_TO_MIND = 0.1, 2_000
+
+
+def pays_for_copies(gain: float, copied_bytes: int) -> bool:
+    """Whether fusion makes up for copying the results of a plan's NumPy steps into the plan's memory."""
+    return gain + _TOO_LITTLE_TO_MIND > copied_bytes * _A_COPIED_BYTE
 
 
 class Ledger:

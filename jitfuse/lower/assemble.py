@@ -12,7 +12,7 @@ from jitfuse.lower.memory import lay_out
 from jitfuse.lower.steps import Fixed, Memory, Step, Workspace
 from jitfuse.partition.group import Partition
 
-_WORTH_RELEASING_THE_GIL = 2_000  # cycles
+_WORTH_RELEASING_THE_GIL = 8_000  # cycles
 
 
 @dataclass

@@ -26,16 +26,18 @@ def lower_host(group: Group, graph: Graph, layouts: Layouts) -> Step:
     positions = [item["position"] for item in items]
     windows: list[Window] = [window_of(value, layouts) for value in (*node.operands, *items)]
 
+    quietly = np.errstate(all="ignore")(call)
+
     def used_results(*arrays: Any) -> tuple[Any, ...]:
-        with np.errstate(all="ignore"):
-            results = call(*arrays)
-        for item, position in zip(items, positions):  # copying would broadcast or cast it unseen
-            if (results[position].dtype, results[position].shape) != (item.dtype, item.shape):
+        results = quietly(*arrays)
+        used = tuple([results[position] for position in positions])
+        for item, result in zip(items, used):  # copying would broadcast or cast it unseen
+            if result.shape != item.shape or result.dtype != item.dtype:
                 raise RuntimeError(
-                    f"{node.op} ({node.source}) gave {results[position].dtype}{list(results[position].shape)}, but "
+                    f"{node.op} ({node.source}) gave {result.dtype}{list(result.shape)}, but "
                     f"{item.dtype}{list(item.shape)} when jitfuse traced it; call it outside the compiled function"
                 )
-        return tuple(results[position] for position in positions)
+        return used
 
     def add_to(plan: Any, places: list[tuple[int, int]]) -> None:
         placed = [(place, window.layout) for place, window in zip(places, windows)]

@@ -94,14 +94,23 @@ def _hosted(function: Any, data: frozenset[str], /, *args: Raw, **kwargs: Raw) -
     if "q" in arguments and _dtype_depends_on_nan(name, asarray(arguments["a"]), arguments["q"]):
         raise Unsupported(f"{name} with such a q, where a NaN in the data changes the result's dtype")
     options = {key: None if key in operands else copy.deepcopy(static(value)) for key, value in arguments.items()}
-    is_number = {key: type(arguments[key]) is Weak for key in operands}
+    bound = inspect.BoundArguments(signature, options)
+    first, named = bound.args, bound.kwargs
+    positions = {key: at for at, key in enumerate(options) if at < len(first)}
+    # SciPy changes nothing in `sos`, but refuses one that is read-only.
+    converters: dict[str, Any] = {
+        key: np.ndarray.item if type(arguments[key]) is Weak else np.copy if key == "sos" else None for key in operands
+    }
 
     def run(*arrays: Any) -> Any:
-        given = {key: a.item() if number else a for (key, number), a in zip(is_number.items(), arrays)}
-        if "sos" in given:  # SciPy changes nothing in it, but refuses one that is read-only
-            given["sos"] = given["sos"].copy()
-        bound = inspect.BoundArguments(signature, options | given)
-        return function(*bound.args, **bound.kwargs)
+        args, kwargs = list(first), named.copy()
+        for (key, convert), array in zip(converters.items(), arrays):
+            value = convert(np.asarray(array)) if convert else array
+            if key in positions:
+                args[positions[key]] = value
+            else:
+                kwargs[key] = value
+        return function(*args, **kwargs)
 
     return host_step(name, run, list(operands.values()))
 

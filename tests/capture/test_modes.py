@@ -164,3 +164,9 @@ def test_past_the_limit_on_traces_numpy_runs_the_call(monkeypatch):
         assert_same(data(n) + 1, f(data(n)))
     assert jitfuse.stats()["traces"] == before + 3
     assert "traced 3 times" in jitfuse.explain(f, data(20)).to_dict()["reasons"][0]
+
+
+def test_a_large_numpy_step_needs_fused_work_around_it():
+    x = data(100_000)
+    assert mode(jitfuse.compile(lambda x: np.fft.rfft(x - 0.5)), x) == "numpy"
+    assert mode(jitfuse.compile(lambda x: np.sort(np.exp(x * x) / 3 + 1) * 2), x) == "plan"
