@@ -96,7 +96,9 @@ def main() -> int:
         line = f"{getattr(function, '__name__', 'smoother'):26}"
         for size in sizes:
             x = rng.random(size)
-            plain, compiled = seconds_a_call([functools.partial(function, x), warmed(function, x)], rounds=10)
+            calls = [functools.partial(function, x), warmed(function, x)]
+            pairs = [seconds_a_call(calls, seconds=0.003, rounds=1) for _ in range(41 if size < 1e5 else 9)]
+            plain, compiled = sorted(pairs, key=lambda pair: pair[1] / pair[0])[len(pairs) // 2]
             worst = max(worst, compiled / plain if plain > 20e-6 else 0)
             line += f"{compiled / plain:6.2f} of {plain * 1e6:5.0f} us"[-18:].rjust(18)
         print(line, flush=True)
