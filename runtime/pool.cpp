@@ -2,6 +2,7 @@
 
 #include <pthread.h>
 #include <sys/mman.h>
+#include <unistd.h>
 
 #include <algorithm>
 #include <cstring>
@@ -13,6 +14,9 @@ namespace jitfuse::pool {
 namespace {
 
 constexpr size_t page = 4096, huge_page = size_t{2} << 20;
+
+// A sixteenth of the machine's memory, up to a gibibyte.
+const size_t most_idle_bytes = std::min(size_t{1} << 30, size_t(sysconf(_SC_PHYS_PAGES)) * sysconf(_SC_PAGESIZE) / 16);
 
 // Lies just before the memory that is handed out. Idle blocks form a list, newest first.
 struct Header {

@@ -6,7 +6,6 @@
 namespace jitfuse::pool {
 
 constexpr size_t smallest_block = size_t{64} << 10;
-constexpr size_t most_idle_bytes = size_t{256} << 20;
 
 void* take(size_t bytes) noexcept;  // aligned to a page, or null
 void give_back(void* block) noexcept;
