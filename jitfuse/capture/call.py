@@ -16,7 +16,7 @@ from jitfuse.base.rules import RuleError
 from jitfuse.capture import bytecode
 from jitfuse.capture.entries import Entry, Report, Slot, plan_entry
 from jitfuse.capture.history import History
-from jitfuse.capture.ledger import pays_for_copies
+from jitfuse.capture.ledger import pays_for_numpy_steps
 from jitfuse.capture.number import Number
 from jitfuse.capture.proxy import PROXIES, handler_of
 from jitfuse.capture.recorder import Recorder
@@ -97,7 +97,8 @@ def _plan(trace: Trace, signature: tuple[int, tuple[str, ...]], value: Any) -> E
     entry.report.reasons = [Reason(f"{node.op} is a NumPy step", node.source) for node in by_numpy]
     copied = sum(node.size * node.dtype.itemsize for node in plan.graph if node.kind == "item")
     gain = sum(gain for tracer, gain in segment.pending if tracer() is None)
-    if steps_aside and by_numpy and (len(by_numpy) == len(plan.steps) or not pays_for_copies(gain, copied)):
+    pays = pays_for_numpy_steps(gain, trace.ledger.operations, len(by_numpy), copied)
+    if steps_aside and by_numpy and (len(by_numpy) == len(plan.steps) or not pays):
         trace.reasons.update(dict.fromkeys(entry.report.reasons))
         trace.go_eager("too little fuses around the NumPy steps")
         return None

@@ -2,12 +2,14 @@
 
 # Nanoseconds, on the high side.
 _A_CALL, _AN_OPERATION, _A_CROSSING, _A_FLUSH, _A_NEW_STEP = 120_000, 3_000, 2_000, 10_000, 250_000
-_A_COPIED_BYTE, _TOO_LITTLE_TO_MIND = 0.1, 2_000
+_A_NUMPY_STEP, _A_COPIED_BYTE, _A_SMALL_NUMPY_CALL = 20_000, 0.1, 1_000
+_TINY_RESULTS = 2048  # bytes: such a call is over in microseconds either way
 
 
-def pays_for_copies(gain: float, copied_bytes: int) -> bool:
-    """Whether fusion makes up for copying the results of a plan's NumPy steps into the plan's memory."""
-    return gain + _TOO_LITTLE_TO_MIND > copied_bytes * _A_COPIED_BYTE
+def pays_for_numpy_steps(gain: float, operations: int, steps: int, copied_bytes: int) -> bool:
+    """Whether fusion makes up for calling a plan's NumPy steps, and copying their results into the plan's memory."""
+    cost = steps * _A_NUMPY_STEP + copied_bytes * _A_COPIED_BYTE
+    return copied_bytes <= _TINY_RESULTS or gain + operations * _A_SMALL_NUMPY_CALL > cost
 
 
 class Ledger:
