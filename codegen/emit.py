@@ -273,7 +273,7 @@ def to_llvm(kernel: Kernel, cpu: Cpu) -> str:
         pointers |= {buffer: fn.allocate(buffer.dtype, buffer.private) for buffer in private}
         values = {"part": fn.part, "parts": fn.parts}
         for position, size in enumerate(kernel.sizes):
-            values[size.text] = fn.argument(len(kernel.buffers), I64).at(position).load()
+            values[size.text] = fn.argument(len(kernel.buffers) + position, I64).load()
         Scope(fn, pointers, values).body(body)
         if any(isinstance(statement, Store) and statement.streaming for statement in walk(body)):
             fn.do("fence seq_cst")

@@ -2,14 +2,19 @@
 
 An expression is a sum of atoms with integer coefficients, in one canonical form, and a constant is a plain `int`.
 Every atom knows its range, so simplifying needs no context.
+
+An expression of `Symbol`s alone is a size. While a `Judge` is active, sizes compare as the ints that they stand for,
+so code written for ints is right for them too. With no judge, `==` compares forms, and `<` only what ranges decide.
 """
 
 from __future__ import annotations
 
 import functools
 import math
-from collections.abc import Callable, Iterable, Mapping
-from typing import Any, TypeAlias
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import contextmanager
+from contextvars import ContextVar
+from typing import Any, Protocol, TypeAlias
 
 import numpy as np
 
@@ -17,6 +22,26 @@ Index: TypeAlias = "int | Expr"
 Extent: TypeAlias = Any  # an `Index` that is nearly always an int, and that code may treat as one
 
 _UNBOUNDED = 1 << 62
+
+
+class Judge(Protocol):
+    """Answers questions about sizes from the values that they have now, and notes what it has answered."""
+
+    def is_negative(self, size: Index) -> bool: ...
+
+    def pin(self, size: Index) -> int: ...
+
+
+_judge: ContextVar[Judge | None] = ContextVar("judge", default=None)
+
+
+@contextmanager
+def judged_by(judge: Judge | None) -> Iterator[None]:
+    token = _judge.set(judge)
+    try:
+        yield
+    finally:
+        _judge.reset(token)
 
 
 class Atom:
@@ -51,6 +76,31 @@ class Var(Atom):
         super().__init__(name, 0, max(bounds(extent)[1] - 1, 0), frozenset())
         self.variables = frozenset([self])
 
+    def __eq__(self, other: object) -> bool:
+        return self is other or (
+            isinstance(other, Var) and self.text == other.text and same_form(self.extent, other.extent)
+        )
+
+    __hash__ = Atom.__hash__
+
+
+class Symbol(Var):
+    """An integer in `range(low, limit)` that is fixed while a kernel runs: a repeat's counter, or a size of the call.
+
+    One with a `slot` is the Python int that the guards hold there.
+    """
+
+    __slots__ = ("slot",)
+
+    def __init__(self, name: str, limit: int, low: int = 0, slot: int | None = None) -> None:
+        super().__init__(name, limit)
+        self.low, self.slot = low, slot
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Symbol) and super().__eq__(other) and (self.low, self.slot) == (other.low, other.slot)
+
+    __hash__ = Atom.__hash__
+
 
 class Call(Atom):
     """One of `OPERATIONS` that does not simplify to a sum."""
@@ -69,6 +119,7 @@ class Call(Atom):
 
 class Expr:
     __slots__ = ("_hash", "constant", "high", "low", "terms", "variables")
+    __array_priority__ = 1.0  # so that a NumPy integer leaves arithmetic to this class
 
     def __init__(self, terms: tuple[tuple[Atom, int], ...], constant: int) -> None:
         self.terms, self.constant = terms, constant
@@ -78,7 +129,34 @@ class Expr:
         self._hash = hash((terms, constant))
 
     def __eq__(self, other: object) -> bool:
-        return isinstance(other, Expr) and self.constant == other.constant and self.terms == other.terms
+        if same_form(self, other):
+            return True
+        if not (_judge.get() and is_size(self) and is_size(other)):
+            return False
+        return not (self > other or self < other)  # type: ignore[operator]
+
+    def __lt__(self, other: Index) -> bool:
+        return _is_negative(self - other)
+
+    def __gt__(self, other: Index) -> bool:
+        return _is_negative(other - self)
+
+    def __le__(self, other: Index) -> bool:
+        return not self > other
+
+    def __ge__(self, other: Index) -> bool:
+        return not self < other
+
+    def __bool__(self) -> bool:
+        return self != 0
+
+    def __abs__(self) -> Index:
+        return -self if self < 0 else self
+
+    def __index__(self) -> int:
+        if not ((judge := _judge.get()) and is_size(self)):
+            raise TypeError(f"{self} is not known until the plan runs")
+        return judge.pin(self)
 
     def __hash__(self) -> int:
         return self._hash
@@ -118,6 +196,35 @@ class Expr:
 
     def __rmod__(self, other: int) -> Index:
         return mod(other, self)
+
+
+def same_form(a: Any, b: Any) -> bool:
+    """Of indices, or tuples of them. It asks no judge, so it may miss that two are equal."""
+    if isinstance(a, Expr) or isinstance(b, Expr):
+        return type(a) is type(b) and a.constant == b.constant and a.terms == b.terms
+    if type(a) is tuple and type(b) is tuple:
+        return len(a) == len(b) and all(map(same_form, a, b))
+    return bool(a == b)
+
+
+def is_size(index: Any) -> bool:
+    if isinstance(index, Expr):
+        return all(isinstance(var, Symbol) for var in index.variables)
+    return isinstance(index, int | np.integer)
+
+
+def symbols(index: Index) -> frozenset[Symbol]:
+    """Those in it, and in the extents of its variables."""
+    return frozenset().union(*({var} if isinstance(var, Symbol) else symbols(var.extent) for var in variables(index)))
+
+
+def _is_negative(index: Index) -> bool:
+    low, high = bounds(index)
+    if high < 0 or low >= 0:
+        return high < 0
+    if not ((judge := _judge.get()) and is_size(index)):
+        raise TypeError(f"the sign of {index} is not known until the plan runs")
+    return judge.is_negative(index)
 
 
 def bounds(index: Index) -> tuple[int, int]:

@@ -150,7 +150,7 @@ def is_threaded(body: Body) -> bool:
 
 @dataclass(frozen=True)
 class Kernel:
-    """Its arguments are the buffers and then, if it has `sizes`, an int64 array of them. Its text is its key."""
+    """Its arguments are the buffers, and then the address of an int64 for each of `sizes`. Its text is its key."""
 
     buffers: tuple[Buffer, ...]
     phases: tuple[Body, ...]  # each is an entry point, and starts when all threads have finished the one before

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from jitfuse.codegen import index as ix
-from jitfuse.graph import onednn
+from jitfuse.graph import onednn, symbols
 from jitfuse.graph.graph import Graph
 from jitfuse.graph.node import Node, Shape
 
@@ -111,10 +111,12 @@ _MEANINGS: dict[str, Callable[..., Any]] = {
 
 
 def evaluate_node(node: Node, args: Sequence[Any]) -> Any:
-    """A read-only array, or for a host call a tuple of arrays."""
+    """A read-only array, or for a host call or a repeat a tuple of arrays."""
     with np.errstate(all="ignore"):
         if node.kind == "host":
             return node["call"](*args)
+        if node.kind == "repeat":
+            return _repeat(node, list(args), {})
         if node.size == 0:
             return np.empty(node.shape, node.dtype)
         return np.broadcast_to(np.asarray(_MEANINGS[node.kind](node, *args), node.dtype), node.shape)
@@ -146,17 +148,39 @@ def peek(node: Node, known: dict[Node, Any], keep: Container[Node] = ()) -> Any:
     return known[node]
 
 
-def run(graph: Graph, inputs: Sequence[np.ndarray]) -> list[np.ndarray]:
-    """The graph's outputs. Visible writes reach `inputs`."""
+def _repeat(node: Node, values: list[Any], memories: dict[int, np.ndarray]) -> tuple[np.ndarray, ...]:
+    carried = len(node["body"].outputs)
+    for turn in range(node["count"]):
+        values[:carried] = _run(symbols.bind(node["body"], {node["counter"]: turn}), values, memories)
+    return tuple(values[:carried])
+
+
+def _run(graph: Graph, given: Sequence[np.ndarray], memories: dict[int, np.ndarray]) -> list[np.ndarray]:
+    """`memories` holds the caller's array behind some of the given values."""
     values: dict[Node, Any] = {}
-    memory: dict[Node, np.ndarray] = {}
+    memory: dict[Node, Any] = {}
     for node in graph:
-        if node.kind in ("input", "after"):
-            memory[node] = inputs[node["slot"]] if node.kind == "input" else memory[node.operands[0]]
-            values[node] = memory[node].copy()
-            continue
-        values[node] = evaluate_node(node, [values[operand] for operand in node.operands])
-        if node.attrs.get("visible"):
+        args = [values[operand] for operand in node.operands]
+        if node.kind in ("input", "parameter"):
+            place = node["slot" if node.kind == "input" else "position"]
+            memory[node], values[node] = memories.get(place), np.array(given[place])
+        elif node.kind == "after":
             memory[node] = memory[node.operands[0]]
-            memory[node][...] = values[node]
+            values[node] = memory[node].copy()
+        elif node.kind == "repeat":
+            memory[node] = {position: memory.get(node.operands[position]) for position in node["memories"]}
+            values[node] = _repeat(node, args, memory[node])
+        else:
+            values[node] = evaluate_node(node, args)
+        if node.attrs.get("visible"):
+            behind = memory[node.operands[0]]
+            memory[node] = behind[node["position"]] if node.kind == "item" else behind
+            if memory[node] is not None:
+                memory[node][...] = values[node]
     return [np.array(values[node]) for node, _ in graph.outputs]
+
+
+def run(graph: Graph, inputs: Sequence[Any]) -> list[np.ndarray]:
+    """The graph's outputs, given what each slot holds. Visible writes reach `inputs`."""
+    numbers = {symbol: int(inputs[symbol.slot]) for symbol in symbols.free_symbols(graph) if symbol.slot is not None}
+    return _run(symbols.bind(graph, numbers), inputs, dict(enumerate(inputs)))

@@ -7,7 +7,7 @@ import networkx as nx
 import numpy as np
 
 from jitfuse.base.errors import Source
-from jitfuse.codegen.index import Index, axes, compose
+from jitfuse.codegen.index import Index, axes, compose, same_form
 from jitfuse.graph.node import COMPARISONS, Node, Order, Shape
 
 
@@ -74,7 +74,7 @@ class Graph:
         mapping = tuple(mapping)
         if source.kind == "reindex":
             source, mapping = source.operands[0], compose(source["map"], source.shape, mapping)
-        if shape == source.shape and mapping == axes(shape):
+        if same_form(shape, source.shape) and same_form(mapping, axes(shape)):
             return source
         return self.add("reindex", [source], shape, source.dtype, map=mapping)
 

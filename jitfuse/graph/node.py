@@ -15,7 +15,14 @@ scatter(base, value, *indices) the same with `picks`, in C order; an op other th
 after(version, write)          the same memory, after a write to an input that overlaps it
 check(value)                   raises error(message.format(item)) unless low <= item <= high, for a number or a vector
 host(*operands)                call(*arrays), by NumPy
-item(step)                     the result of a host call at `position`
+repeat(*operands)              runs the graph `body` `count` times, with the symbol `counter` counting from 0
+parameter                      in a body, the repeat's operand at `position`
+item(step)                     the result of a host call or a repeat at `position`
+
+A repeat carries its first `len(body.outputs)` operands: after the first turn, parameter k is output k of the turn
+before, and item k is output k of the last turn. Their shapes do not depend on the counter, and `count` is at least 1.
+Where operand k is the caller's memory, it is in `memories`: the body changes it only by visible writes, output k is
+the last of those, and item k is `visible`. Any extent, map or count may hold symbols.
 
 A pick is clamped to its variable's range, so nothing reads or writes outside an array; a `check` does the raising.
 An input with `derived`, and no slot, is made once from `frozen` ones: see `passes/frozen_work.py`.
@@ -97,6 +104,8 @@ class Node:
     @property
     def is_effect(self) -> bool:
         """Whether the caller can tell that this ran, and when."""
+        if self.kind == "repeat":
+            return any(node.is_effect for node in self["body"])
         return self.kind in ("check", "host") or self.attrs.get("visible", False)
 
     @property

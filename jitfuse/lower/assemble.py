@@ -5,6 +5,7 @@ from typing import Any
 
 from jitfuse import _runtime
 from jitfuse.base.rules import Verdict
+from jitfuse.codegen.index import Symbol
 from jitfuse.graph.graph import Graph, Output
 from jitfuse.graph.layout import dense_strides
 from jitfuse.graph.node import Node
@@ -35,6 +36,8 @@ class Plan:
 def _nbytes(memory: Memory) -> int:
     if isinstance(memory, Node):
         return memory.size * memory.dtype.itemsize
+    if isinstance(memory, Symbol):
+        return 8
     return memory.nbytes if isinstance(memory, Workspace) else memory.array.nbytes
 
 

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
+from jitfuse.codegen.index import Symbol
 from jitfuse.graph.node import Node
 from jitfuse.partition.group import Group
 from jitfuse.partition.layouts import Layouts
@@ -27,7 +28,8 @@ class Fixed:
     array: np.ndarray
 
 
-Memory: TypeAlias = Node | Workspace | Fixed  # a node stands for its buffer, and is the first version of that
+# A node stands for its buffer, and is the first version of that. A symbol stands for an int64 that holds its value.
+Memory: TypeAlias = Node | Workspace | Fixed | Symbol
 
 
 class Window(NamedTuple):

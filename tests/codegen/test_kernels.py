@@ -33,9 +33,9 @@ def test_one_kernel_runs_at_several_values_of_its_symbolic_extents():
     library = jit.Library(jit.object_code(emit.to_llvm(kernel, cpu.host()), cpu.host()), 1)
     for shape in [(3, 5), (7, 67), (2, 20_000)]:
         data = np.random.default_rng(0).integers(0, 9, shape).astype(F32)
-        arrays = [data, np.zeros(shape, F32), np.zeros(shape[0], F32), np.array(shape)]
+        arrays = [data, np.zeros(shape, F32), np.zeros(shape[0], F32), *map(np.array, shape)]
         for part in range(2):
-            Entry(library.addresses[0])((ctypes.c_void_p * 4)(*(a.ctypes.data for a in arrays)), part, 2)
+            Entry(library.addresses[0])((ctypes.c_void_p * 5)(*(a.ctypes.data for a in arrays)), part, 2)
         assert_same([data * data, (data * data).sum(axis=1)], arrays[1:3])
 
 
