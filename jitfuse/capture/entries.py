@@ -20,6 +20,7 @@ from jitfuse.graph.graph import Output
 from jitfuse.graph.node import Node
 from jitfuse.lower.assemble import Plan
 from jitfuse.ops.array import Array
+from jitfuse.ops.masked import Masked
 from jitfuse.ops.program import CallersStorage, Program, Storage
 
 
@@ -79,6 +80,10 @@ class _Result:
             return lambda script, first: value.number
         if kind is Array:
             return self._array(value)
+        if kind is Masked:
+            function, arrays = value.recipe()
+            parts = [self.describe(array, depth) for array in arrays]
+            return lambda script, first: script.build("call", [part(script, first) for part in parts], function)
         if kind in (tuple, list, dict) or values.is_namedtuple(kind):
             items = [self.describe(item, depth + 1) for item in (sum(value.items(), ()) if kind is dict else value)]
             op = kind.__name__ if kind in (list, dict) else "tuple"

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import operator
 from collections.abc import Callable
 from typing import Any
 
@@ -12,13 +13,15 @@ from jitfuse.capture import values
 from jitfuse.capture.tape import Ref, Segment, Step, filled
 from jitfuse.capture.tracer import Facts
 from jitfuse.codegen.costs import cost_of
-from jitfuse.ops import convert, primitives, registry
+from jitfuse.ops import convert, masked, primitives, registry
 from jitfuse.ops.array import Array, Weak, from_caller
+from jitfuse.ops.masked import Masked
 from jitfuse.ops.program import Program
 from jitfuse.ops.purity import is_pure
 
 # Nanoseconds that NumPy spends, and a fused loop does not, on each byte of a temporary and each instruction of an item.
 _A_BYTE, _AN_INSTRUCTION = 0.02, 0.04
+_A_MASKED_ITEM = 0.5  # and on each item of a mask that it reads through
 
 
 class Recorder:
@@ -41,7 +44,8 @@ class Recorder:
         if segment.planning and len(segment.pending) > self._checked:
             live = {tracer._index for tracer in segment.live()}
             for number, value in enumerate(self.values):
-                if type(value) is Array and number not in live and not hasattr(value.storage, "slot"):
+                is_ours = type(value) is Masked or (type(value) is Array and not hasattr(value.storage, "slot"))
+                if is_ours and number not in live:
                     self.values[number] = None
             self._checked = len(segment.pending) * 9 // 8
         return self._has_handler()
@@ -72,6 +76,8 @@ class Recorder:
     def _call(self, step: Step) -> Any:
         args = filled(step.args, self.values.__getitem__)
         kwargs = {name: filled(value, self.values.__getitem__) for name, value in step.kwargs.items()}
+        if masked.concerns(step.function, args, kwargs):
+            return masked.call(step.function, args, kwargs)
         operands = [leaf for leaf in convert.leaves([args, list(kwargs.values())]) if type(leaf) in (Array, Weak)]
         try:
             result = registry.call(step.function, *args, **kwargs)
@@ -100,13 +106,11 @@ class Recorder:
         self.tip = None
         step.result, step.made = self._run(step)
         self.tip, step.conditions = step, self.conditions
-        if step.made and len(self.program.graph) > size and not (array := self.values[-1]).is_view:
-            node = array.storage.value
-            work = 3 * cost_of(node.op, node.dtype) - 3 if node.kind == "elementwise" else 0
-            step.gain = array.size * array.itemsize * (_A_BYTE + _AN_INSTRUCTION * work / 8)
+        if step.made and len(self.program.graph) > size:
+            step.gain = _gain(step, self.values[-1])
 
     def _template(self, result: Any, known: dict[int, int]) -> Any:
-        if type(result) is Array:
+        if type(result) in (Array, Masked):
             if id(result) not in known:
                 known[id(result)] = len(self.values)
                 self.values.append(result)
@@ -123,9 +127,19 @@ class Recorder:
         """A value that Python wants, if no more than constants and integer scalars decide it."""
         array, self.conditions = self.values[number], []
         with self.program.active():
-            if any(source.shape for source in self.program.depends_on(array.node)):
+            if type(array) is Masked or any(source.shape for source in self.program.depends_on(array.node)):
                 raise Unsupported("it depends on the data")
             return convert.static(array)
+
+
+def _gain(step: Step, made: Array | Masked) -> float:
+    if isinstance(made, Masked):
+        return _gain(step, made.dense) + made.mask.size * _A_MASKED_ITEM * (step.function is operator.getitem)
+    if made.is_view:
+        return 0.0
+    node = made.storage.value
+    work = 3 * cost_of(node.op, node.dtype) - 3 if node.kind == "elementwise" else 0
+    return made.size * made.itemsize * (_A_BYTE + _AN_INSTRUCTION * work / 8)
 
 
 def _folded(function: Any, args: list[Any], kwargs: dict[str, Any]) -> Any:

@@ -35,7 +35,10 @@ from jitfuse.ops.registry import Method, name_of
 
 _MOST_REASONS = 20
 _MOST_VARIANTS = 16  # of one operation, for the values of the numbers that it looks at
-_LOOKS = {bool: "a branch", int: "int()", float: "float()", str: "text", repr: "text", format: "text"}
+_LOOKS = {
+    bool: "a branch", int: "int()", float: "float()", str: "text", repr: "text", format: "text",
+    len: "the length of what a mask selects",
+}  # fmt: skip
 
 
 class Trace:

@@ -13,6 +13,7 @@ import numpy as np
 from jitfuse._runtime import Exporter
 from jitfuse.graph import layout
 from jitfuse.ops.array import Array, define_operators
+from jitfuse.ops.masked import Masked
 from jitfuse.ops.registry import Attribute, Member, Method
 
 if TYPE_CHECKING:
@@ -21,10 +22,11 @@ if TYPE_CHECKING:
 
 
 _MEMORY_PROTOCOLS = ("__array_interface__", "__array_struct__", "__dlpack__", "__dlpack_device__", "__array_wrap__")
+_SIZES = ("shape", "strides", "size", "nbytes")
 
 
 class Facts(NamedTuple):
-    """All that is known of an array before it is computed."""
+    """All that is known of an array before it is computed. What a mask selects has None for each of `_SIZES`."""
 
     kind: type
     dtype: np.dtype
@@ -37,7 +39,10 @@ class Facts(NamedTuple):
     writeable: bool
 
     @staticmethod
-    def of(a: Array) -> Facts:
+    def of(a: Array | Masked) -> Facts:
+        if isinstance(a, Masked):
+            unknown: dict[str, Any] = dict.fromkeys(_SIZES)
+            return Facts.of(a.dense)._replace(ndim=a.ndim, **unknown)
         kind = a.dtype.type if a.is_scalar else np.ndarray
         writeable = a.writeable and not a.is_scalar
         return Facts(kind, a.dtype, a.shape, a.strides, a.ndim, a.size, a.itemsize, a.size * a.itemsize, writeable)
@@ -87,11 +92,11 @@ class Tracer(Exporter):
         return self._trace.apply(function, args, kwargs)
 
     def __len__(self) -> int:
-        shape = self._real.shape
+        shape = self.shape
         return shape[0] if shape else len(_empty_like(self))
 
     def __iter__(self) -> Iterator[Any]:
-        if not self._real.shape:
+        if not self._real.ndim:
             return iter(_empty_like(self))
         return (self[i] for i in range(len(self)))
 
@@ -135,9 +140,17 @@ def _member(name: str) -> property:
             return lambda *args, **kwargs: self._trace.apply(method, (self, *args), kwargs)
         return self._trace.apply(attribute, (self,))
 
+    def size(self: Tracer) -> Any:
+        if (known := getattr(self._real, name)) is not None:
+            return known
+        self._trace.look(len, self, foldable=False)
+        return getattr(self._real, name)
+
     def assign(self: Tracer, value: Any) -> None:
         self._trace.effect(f"an assignment to .{name} of an array", setattr, (self, name, value))
 
+    if name in _SIZES:
+        return property(size, assign)
     return property(operator.attrgetter(f"_real.{name}") if name in Facts._fields else get, assign)
 
 
@@ -178,10 +191,11 @@ class _Flags:
         object.__setattr__(self, "_tracer", tracer)
 
     def _flag(self, function: Callable[..., Any], name: str) -> Any:
+        shape = self._tracer.shape  # first, since it may flush
         real, flag = self._tracer._real, name.lower()
         if flag in ("c_contiguous", "contiguous", "c", "f_contiguous", "fortran", "f") and type(real) is Facts:
             order = layout.c_order(real.ndim)
-            return layout.is_dense(real.shape, real.strides, order[:: 1 if flag[0] == "c" else -1], real.itemsize)
+            return layout.is_dense(shape, real.strides, order[:: 1 if flag[0] == "c" else -1], real.itemsize)
         if flag in ("writeable", "w") and type(real) is Facts:
             return real.writeable
         if flag in ("c_contiguous", "contiguous", "c", "f_contiguous", "fortran", "f", "writeable", "w"):
