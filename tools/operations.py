@@ -40,7 +40,7 @@ _TEXT = """\
 
 The dtypes are bool, all integers, float16, bfloat16, float32, float64, complex64 and complex128. A call with an
 argument that its definition does not handle, such as `np.pad(x, 1, "mean")`, goes to NumPy, as does one whose result's
-shape depends on the data, such as `x[x > 0]`. `jitfuse.explain` gives the reason.
+shape depends on the data, such as `np.unique(x)`. `jitfuse.explain` gives the reason.
 
 ## What compiles
 
@@ -51,6 +51,25 @@ shape depends on the data, such as `x[x > 0]`. `jitfuse.explain` gives the reaso
 A ufunc of two arguments also compiles as `outer`, `reduce` and `accumulate`. Some of these calls are NumPy steps for
 some arguments: a ufunc with no formula for the dtype, a reduction by a ufunc such as `subtract` whose order matters,
 and the spectral norm. `allclose`, `array_equal` and `array_equiv` give a Python bool, so the call is not one plan.
+
+## Masks
+
+`a[m]` has a length that depends on the data, so it is not made until it is needed. Work on it is done on all of `a`,
+and the mask then chooses what is stored or reduced. Items outside the mask cannot raise, nor reach a result.
+
+| With `a[m]`, `p[m]`, `p[m, 0]` or `image[m]`, of one or two axes | Becomes |
+|---|---|
+| ufuncs, operators, `where`, `clip`, `round`, `astype`, `copy`, `isclose`, `zeros_like` and the like | dense work |
+| `x[:, 0]`, `x[:, None]`, `x.real`, and the reductions below with `axis=1` | dense work |
+| `a[m] = ...`, `a[m] += ...` | a select |
+| `sum`, `prod`, `mean`, `var`, `std`, `max`, `min`, `ptp`, `any`, `all` | a masked reduction |
+| `count_nonzero`, `nansum`, `linalg.norm` | a reduction with zeros outside the mask |
+| returning it | NumPy's `dense[m]`, after the plan |
+| anything else, such as `len`, `.shape`, `x[0]`, `np.sort` or `p[:, m]` | NumPy, between two segments |
+
+The other operands may be scalars, a single row, or selections under the same mask. Two masks are the same if they are
+one expression of the same values, as in `a[a > 0] = np.log(a[a > 0])`. The cost does not fall with the number of items
+selected: for a costly function of very few, `np.flatnonzero(m)` as the index does less work.
 
 ## NumPy steps
 

@@ -23,6 +23,10 @@ def is_mask(entry: Any) -> bool:
     return type(entry) is Array and entry.dtype == bool
 
 
+def depends_on_data(mask: Array) -> bool:
+    return mask.size != 0 and not is_known(mask)
+
+
 def check_index(index: Array, extent: int, axis: int) -> None:
     if index.dtype == np.uint64:  # an array of these is read as signed, but a single one as a Python int
         if not index.ndim:
@@ -129,12 +133,12 @@ class Selection:
         return not backwards and [axis for axis in result_order(len(self.common), arrays) if axis in long] == long
 
 
-def _located(x: Array, key: keys.Key) -> tuple[Array, list[tuple[Array, int, int]], int]:
+def located(x: Array, key: keys.Key) -> tuple[Array, list[tuple[Array, int, int]], int]:
     """The view that the rest of the key selects; each array, with its first axis there and in `x`; and their place."""
     plain: keys.Key = []
     arrays, axis, viewed_axis, places = [], 0, 0, {}
     for position, entry in enumerate(key):
-        if type(entry) in (Array, int):
+        if type(entry) in (Array, int, ix.Expr):
             places[position] = viewed_axis
         if type(entry) is Array:
             taken = keys.axes_taken(entry)
@@ -153,13 +157,13 @@ def _located(x: Array, key: keys.Key) -> tuple[Array, list[tuple[Array, int, int
 
 def select(x: Array, key: keys.Key) -> Selection:
     """What a key with arrays selects. It adds the checks of the indices, so call it before reading other operands."""
-    view, arrays, place = _located(x, key)
+    view, arrays, place = located(x, key)
     indices: dict[int, Array] = {}
     for array, first, _ in arrays:
         if not is_mask(array):
             indices[first] = array
-        elif is_known(array):
-            found = np.atleast_1d(convert.static(array)).nonzero()
+        elif not depends_on_data(array):
+            found = np.atleast_1d(convert.static(array) if array.size else np.zeros(array.shape)).nonzero()
             indices.update(enumerate((primitives.constant(index.copy()) for index in found), first))
         else:
             raise Unsupported("indexing with a mask, which gives a length that depends on the data")
@@ -173,21 +177,30 @@ def select(x: Array, key: keys.Key) -> Selection:
 
 def write_masked(x: Array, key: keys.Key, value: Array) -> bool:
     """Does `x[key] = value` as a select, if the key's only array is a mask and all its items get the same value."""
-    view, arrays, place = _located(x, key)
+    view, arrays, place = located(x, key)
     if len(arrays) != 1 or not is_mask(arrays[0][0]):
         return False
     mask, first, _ = arrays[0]
     if len(key) == 1 and value.ndim > 1:
         raise TypeError("a value assigned through a mask must be a scalar or a vector")
-    if mask.may_overlap(view) and (mask.storage, mask.map) != (view.storage, view.map):
-        raise Unsupported("a write through a mask that is part of the same array")  # NumPy reads it as it writes
-    mask = at_least(mask, 1)
-    ndim = view.ndim - mask.ndim + 1
+    require_apart(view, mask)
+    spanned = mask.ndim or 1
+    ndim = view.ndim - spanned + 1
     value = at_least(without_leading_ones(value, ndim), ndim)
     if value.shape[place] != 1:
         return False
     rest = [axis for axis in range(ndim) if axis != place]
-    value = arranged(value, [*rest[:first], *[None] * mask.ndim, *rest[first:]])
-    mask = arranged(mask, [*range(mask.ndim), *[None] * (len(rest) - first)])
-    view.assign(primitives.elementwise("where", mask, value, view))
+    value = arranged(value, [*rest[:first], *[None] * spanned, *rest[first:]])
+    write_where(view, mask, value, first)
     return True
+
+
+def require_apart(view: Array, mask: Array) -> None:
+    if mask.may_overlap(view) and (mask.storage, mask.map) != (view.storage, view.map):
+        raise Unsupported("a write through a mask that is part of the same array")  # NumPy reads it as it writes
+
+
+def write_where(view: Array, mask: Array, value: Array, first: int = 0) -> None:
+    """Assigns `value` where the mask holds. The mask's axes are those of `view` from `first` on."""
+    mask = arranged(mask, [*range(mask.ndim), *[None] * (view.ndim - mask.ndim - first)])
+    view.assign(primitives.elementwise("where", mask, value, view))
