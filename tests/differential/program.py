@@ -121,7 +121,7 @@ def _by_numpy(program, names):
     return [names[name] for name in program.results]
 
 
-def _outcome(function, *args):
+def outcome(function, *args):
     with np.errstate(all="ignore"), warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always")
         try:
@@ -139,10 +139,10 @@ def _compare_call(program, compiled, number):
     ours, theirs = Data(number), Data(number)
     names = theirs.scope(program.arguments)
     want_args = [names[name] for name in program.parameters]
-    want = _outcome(_by_numpy, program, names)
+    want = outcome(_by_numpy, program, names)
     names = ours.scope(program.arguments)
     got_args = [names[name] for name in program.parameters]
-    got = _outcome(compiled, *got_args)
+    got = outcome(compiled, *got_args)
     if isinstance(want, Exception) or isinstance(got, Exception):
         assert type(want) is type(got), f"expected {want!r:.200}, got {got!r:.200}"
     else:
@@ -155,7 +155,7 @@ def _compare_call(program, compiled, number):
 
 
 @contextlib.contextmanager
-def _machine(miniature):
+def machine(miniature):
     """Three threads share work unevenly. In miniature, small arrays get the threads and chunks of large ones."""
     threads = jitfuse.get_num_threads()
     with contextlib.ExitStack() as stack:
@@ -173,7 +173,7 @@ def compare(program):
     compiled = jitfuse.compile(names["program"], disable={"step_aside", *program.disable})
     for number in range(2 * CALLS):
         try:
-            with _machine(program.miniature):
+            with machine(program.miniature):
                 _compare_call(program, compiled, number)
         except Ambiguous:
             continue

@@ -1,0 +1,82 @@
+"""Programs that select by masks which depend on the data."""
+
+from differential.writer import Writer
+
+_DTYPES = ["float32", "float64", "int8", "int32", "int64", "uint8", "bool", "float16"]
+
+
+class _Under:
+    """Selections under one mask, which is either named or written out each time."""
+
+    def __init__(self, g):
+        self.g, self.shape = g, g.one_of("n", "n", "nm")
+        x, given = g.variable(self.shape), "chosen" if self.shape == "n" else "cells"
+        self.mask = g.one_of(
+            given, given, f"~{given}", f"{x} > 0", f"{x} > c", f"{x} < 2.5", f"{x} > 8", f"({x} > -3) & {given}",
+            f"{x} != {g.variable(self.shape)}", f"np.isfinite({x})",
+        )  # fmt: skip
+        self.lines = []
+        if g.chance(0.5):
+            self.lines, self.mask = [f"mask = {self.mask}"], "mask"
+        self.has_rows = self.shape == "n" and g.chance(0.35)
+
+    def target(self):
+        g, mask = self.g, self.mask
+        if self.has_rows:
+            return f"{g.variable('nm')}[{mask}{g.one_of('', '', ', :', ', ::-1', ', ...')}]"
+        if self.shape == "n" and g.chance(0.25):
+            return f"{g.variable('nm')}[{mask}, {g.index('m')}]"
+        return f"{g.variable(self.shape)}[{mask}]"
+
+    def operand(self):
+        g = self.g
+        if self.has_rows:
+            column = g.variable("n") + g.one_of(f"[{self.mask}, None]", f"[{self.mask}][:, None]")
+            return g.one_of(self.target, self.target, g.variable("m"), column, g.number)
+        return g.one_of(self.target, self.target, self.target, g.number, lambda: g.atom(""))
+
+    def value(self):
+        g, x, y = self.g, self.target(), self.operand()
+        narrowed = f"np.clip(np.nan_to_num({x}), 0, 9).astype({g.one_of(*_DTYPES)!r})"
+        quotient = g.one_of(f"{y} / {x}", f"np.sqrt({x})") if g.is_float else g.one_of(f"{y} // {x}", f"2 ** {x}")
+        return g.one_of(x, *[lambda: g.mixed(x, y)] * 4, f"abs({x})", f"-{x}", f"{x} ** 2", narrowed, quotient)
+
+    def folded(self):
+        g = self.g
+        x, axis = self.value(), g.one_of("", "axis=0", "axis=1", "0, keepdims=True") if self.has_rows else ""
+        small = f"np.sign(({x}) * 1.0)"
+        return g.one_of(
+            g.folded(x, axis), g.folded(x, axis), f"{small}.mean({axis})", f"np.min(abs({x}), {axis})",
+            f"(({x}) > 1).{g.one_of('any', 'all')}({axis})", f"np.sum({small}, {axis})", f"np.count_nonzero({x})",
+            f"abs({x}).max(initial=2)", f"np.nansum({small})",
+        ).replace(", )", ")")  # fmt: skip
+
+
+def masked(g):
+    """A few statements under one mask."""
+    under = _Under(g)
+    lines = under.lines
+    for _ in range(g.one_of(1, 1, 2)):
+        between = g.one_of(f"{g.variable(under.shape)} += 1", f"{under.target()} = 3", "chosen[::2] = False")
+        use = g.one_of(
+            "len(taken)", "taken.shape", "taken[:2]", "np.sort(abs(taken), axis=0)", "[item for item in taken]",
+            *["taken"] * 3, *[g.folded("taken")] * 3,
+        )  # fmt: skip
+        lines += g.one_of(
+            *[lambda: [f"{under.target()} = {under.value()}"]] * 3,
+            *[lambda: [f"{under.target()} {g.one_of(*'+-')}= {under.operand()}"]] * 2,
+            *[lambda: [g.result(under.folded())]] * 3,
+            lambda: [g.result(under.value())],
+            lambda between=between, use=use: [f"taken = {under.value()}", between, g.result(use)],
+            lambda between=between: [f"taken = {under.target()}", between, "taken *= 2", f"{under.target()} = taken"],
+        )
+    return lines
+
+
+def generated(rng):
+    g = Writer(rng)
+    body = [line for _ in range(g.one_of(1, 1, 2, 3)) for line in masked(g)]
+    if g.chance(0.25):
+        body.insert(rng.randint(0, len(body)), "if (a > 0).sum() % 2: k += 1")
+    sizes = g.one_of(0, 1, 2, 5, 9, 17, 40, 40, 130, 1031), g.one_of(1, 2, 3, 3, 8, 33)
+    return g.script(body, [(*sizes, count) for count in (3, 3, 4, 7)], special=g.chance(0.5))

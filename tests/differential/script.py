@@ -1,0 +1,147 @@
+"""A program with control flow, as a script that compares it with NumPy. What a test runs is what a failure prints."""
+
+import collections
+import dataclasses
+import re
+
+import numpy as np
+from compare import assert_same, assert_same_memory
+from differential.program import machine, outcome
+
+import jitfuse
+from jitfuse import _runtime
+
+INDENT = "    "
+
+
+class Values:
+    """The arrays of one call: small whole numbers, and if they are `special` a few NaNs and infinities."""
+
+    def __init__(self, seed, dtype, special):
+        self.rng, self.dtype, self.special, self.memory = np.random.default_rng(seed), dtype, special, []
+
+    def __call__(self, *shape):
+        x = self.rng.integers(-9, 10, shape).astype(self.dtype)
+        if self.special and x.size:
+            x.flat[self.rng.integers(x.size, size=2)] = self.rng.choice([np.nan, np.inf, -np.inf], 2)
+        self.memory.append(x)
+        return x
+
+    def mask(self, *shape):
+        return self.rng.random(shape) < self.rng.choice([0, 0.1, 0.5, 0.5, 0.5, 1])
+
+    def indices(self, n):
+        """Now and then, one is out of range."""
+        x = self.rng.integers(-n, n or 1, n)
+        if n and self.rng.random() < 0.15:
+            x[self.rng.integers(n)] = n
+        return x
+
+
+def _mode(compiled):
+    entries = _runtime.entries(compiled)
+    if not entries:
+        return "raised"
+    rolled = any(node.kind == "repeat" for plan in entries[0].report.plans for node in plan.graph)
+    return entries[0].report.mode + ", rolled" * rolled
+
+
+def compare(program, arguments, calls, dtype, special=False, disable=(), miniature=False):
+    """One compiled function serves all the calls. Counts how they ran."""
+    compiled, modes = jitfuse.compile(program, disable=set(disable)), collections.Counter()
+    for seed, sizes in enumerate(calls):
+        theirs, ours = Values(seed, dtype, special), Values(seed, dtype, special)
+        want_args, got_args = arguments(theirs, *sizes), arguments(ours, *sizes)
+        want = outcome(program, *want_args)
+        try:
+            with machine(miniature):
+                got = outcome(compiled, *got_args)
+            if isinstance(want, Exception) or isinstance(got, Exception):
+                assert type(want) is type(got), f"expected {want!r:.200}, got {got!r:.200}"
+            else:
+                assert_same(want, got)
+                assert_same_memory([want_args, want], [got_args, got])
+            assert_same(want_args, got_args, at="arguments")
+            assert_same(theirs.memory, ours.memory, at="the memory around the arguments")
+        except AssertionError as error:
+            raise AssertionError(f"call {seed}, of sizes {sizes}: {error}") from error
+        modes["raised" if isinstance(want, Exception) else _mode(compiled)] += 1
+    return modes
+
+
+def names_in(lines):
+    return set(re.findall(r"(?<![.\w])[A-Za-z_]\w*", "\n".join(lines)))
+
+
+def indented(lines):
+    return [INDENT + line for line in lines]
+
+
+def _needed(definitions, lines):
+    """Those of the assignments that the lines use, or that those use."""
+    used, kept = names_in(lines), []
+    for name, value in reversed(definitions.items()):
+        if name in used:
+            kept.insert(0, f"{name} = {value}")
+            used |= names_in([value])
+    return kept
+
+
+@dataclasses.dataclass(frozen=True)
+class Script:
+    arguments: dict[str, str]  # in terms of `values` and of each call's n, m and count; only those in use are passed
+    variables: dict[str, str]  # the first values of the locals
+    helpers: tuple[str, ...]
+    body: tuple[str, ...]
+    results: tuple[str, ...]
+    calls: tuple[tuple[int, int, int], ...]
+    options: dict[str, object]
+
+    def __str__(self):
+        body = [*self.body, f"return [{', '.join(self.results)}]"]
+        body = [*_needed(self.variables, body), *body]
+        given = ", ".join(name for name in self.arguments if name in names_in(body))
+        made = [line for line in _needed(self.arguments, [given]) if len(set(line.split(" = "))) > 1]
+        options = "".join(f", {name}={value!r}" for name, value in self.options.items() if value)
+        return "\n".join([
+            "import numpy as np", "from differential.script import compare  # with PYTHONPATH=tests", *self.helpers,
+            f"def program({given}):", *indented(body),
+            "def arguments(values, n, m, count):", *indented([*made, f"return [{given}]"]),
+            f"modes = compare(program, arguments, {list(self.calls)}{options})",
+        ])  # fmt: skip
+
+    def run(self):
+        exec(str(self), names := {})
+        return names["modes"]
+
+    def difference(self):
+        try:
+            self.run()
+        except AssertionError as error:
+            return str(error)
+        except SyntaxError:  # shrinking left an `else` or a `break` on its own
+            pass
+        return None
+
+    def _smaller(self):
+        for field in ("calls", "body", "helpers", "results"):
+            items = getattr(self, field)
+            for at in reversed(range(len(items))):
+                end = _end_of_block(items, at) if field in ("body", "helpers") else at + 1
+                yield dataclasses.replace(self, **{field: items[:at] + items[end:]})
+                if inside := tuple(line.removeprefix(INDENT) for line in items[at + 1 : end]):
+                    yield dataclasses.replace(self, **{field: items[:at] + inside + items[end:]})
+        for name in ("miniature", "special", "disable"):
+            if self.options.get(name):
+                yield dataclasses.replace(self, options=self.options | {name: None})
+
+    def shrunk(self):
+        script = self
+        while smaller := next(filter(Script.difference, script._smaller()), None):
+            script = smaller
+        return script
+
+
+def _end_of_block(lines, at):
+    depths = [len(line) - len(line.lstrip()) for line in lines]
+    return next((end for end in range(at + 1, len(lines)) if depths[end] <= depths[at]), len(lines))
