@@ -1,7 +1,7 @@
 """Writes LLVM IR as text: typed vectors with Python's operators, and structured control flow.
 
-The IR leaves here in SSA form with its invariants hoisted, so it goes to LLVM's code generator with no
-optimiser in between. That halves compile time, and nothing can reorder floating-point arithmetic.
+The IR leaves here in SSA form with its invariants hoisted, so a kernel goes to LLVM's code generator with no
+optimiser in between. That halves compile time.
 """
 
 from __future__ import annotations
@@ -217,12 +217,14 @@ def where(condition: Vec, yes: Operand, no: Operand) -> Vec:
     return a.fn.value(f"select {condition}, {a.spread(lanes)}, {b.spread(lanes)}", a.dtype, lanes)
 
 
+def _suffix(v: Vec) -> str:
+    return (f"v{v.lanes}" if v.lanes > 1 else "") + ("f" if is_real(v.dtype) else "i") + str(8 * v.dtype.itemsize)
+
+
 def intrinsic(name: str, *operands: Operand) -> Vec:
     """`llvm.<name>` on operands of one type, such as sqrt, floor, copysign or smin."""
     args = aligned(*operands)
-    dtype, lanes = args[0].dtype, args[0].lanes
-    suffix = (f"v{lanes}" if lanes > 1 else "") + ("f" if is_real(dtype) else "i") + str(8 * dtype.itemsize)
-    return args[0].fn.call(f"llvm.{name}.{suffix}", args, dtype, lanes)
+    return args[0].fn.call(f"llvm.{name}.{_suffix(args[0])}", args, args[0].dtype, args[0].lanes)
 
 
 def fma(a: Operand, b: Operand, c: Operand) -> Vec:
@@ -290,6 +292,23 @@ class Pointer:
         stored = value.to(self._stored)
         hint = f"align {self.fn.cpu.vector_bytes}, !nontemporal !1" if streaming else f"align {stored.dtype.itemsize}"
         self.fn.do(f"store {stored}, ptr {self.ref}, {hint}")
+
+    def load_where(self, mask: Vec) -> Vec:
+        """Zero in the other lanes, whose items need not exist."""
+        zero = self.fn.const(0, self._stored, mask.lanes)
+        return self.fn.value(self._masked("load", zero, mask), self._stored, mask.lanes).to(self.dtype)
+
+    def store_where(self, mask: Vec, value: Vec) -> None:
+        self.fn.do(self._masked("store", value.to(self._stored), mask))
+
+    def _masked(self, access: str, value: Vec, mask: Vec) -> str:
+        args = [f"ptr {self.ref}", "i32 1", str(mask)]
+        result, args = (value.type, [*args, str(value)]) if access == "load" else ("void", [str(value), *args])
+        types = ["ptr", "i32", mask.type]
+        types = [*types, value.type] if access == "load" else [value.type, *types]
+        name = f"@llvm.masked.{access}.{_suffix(value)}.p0"
+        self.fn.module.declarations.add(f"declare {result} {name}({', '.join(types)})")
+        return f"call {result} {name}({', '.join(args)})"
 
     def prefetch(self) -> None:
         self.fn.module.declarations.add("declare void @llvm.prefetch.p0(ptr, i32, i32, i32)")
@@ -432,14 +451,19 @@ class Function:
                 merged = f"phi {old.type} [{old.ref}, %{entry}], [{variable.value.ref}, %{last}]"
                 variable.value = self.value(merged, old.dtype, old.lanes)
 
+    def leave(self, status: int) -> None:
+        self.do(f"ret i32 {status}")
+        self._begin(self._fresh("never"))
+
     def return_if(self, condition: Vec, status: int) -> None:
         with self.when(condition, rare=True):
-            self.do(f"ret i32 {status}")
-            self._begin(self._fresh("never"))
+            self.leave(status)
+
+    def _definition(self, head: str) -> str:
+        return "\n".join([f"define {head} #0 {{", "entry:", *self._prologue, *self._lines, "  ret i32 0", "}"])
 
     def __str__(self) -> str:
-        head = f"define i32 @{self.name}(ptr %args, i64 %part, i64 %parts) #0 {{"
-        return "\n".join([head, "entry:", *self._prologue, *self._lines, "  ret i32 0", "}"])
+        return self._definition(f"i32 @{self.name}(ptr %args, i64 %part, i64 %parts)")
 
 
 class Module:
@@ -449,9 +473,10 @@ class Module:
         self.declarations: set[str] = set()
         self.tables: dict[str, str] = {}
 
-    def function(self) -> Function:
-        self.functions.append(Function(self, f"phase{len(self.functions)}"))
-        return self.functions[-1]
+    def function(self, fastmath: bool = False, kind: type[Function] = Function) -> Function:
+        self.functions.append(fn := kind(self, f"phase{len(self.functions)}"))
+        fn.float_flags = " contract reassoc arcp" if fastmath else ""
+        return fn
 
     def __str__(self) -> str:
         bits = 8 * self.cpu.vector_bytes

@@ -5,13 +5,14 @@ from __future__ import annotations
 import dataclasses
 import functools
 import operator
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from contextlib import nullcontext
 from dataclasses import dataclass
 
 from jitfuse.codegen import access, folds
 from jitfuse.codegen import index as ix
 from jitfuse.codegen.arithmetic import compute
-from jitfuse.codegen.builder import I64, U64, Function, Module, Pointer, Vec, intrinsic, pack, where
+from jitfuse.codegen.builder import I32, I64, U64, Function, Module, Pointer, Vec, intrinsic, pack, where
 from jitfuse.codegen.cpu import CACHE_LINE, Cpu
 from jitfuse.codegen.loops import (
     Body,
@@ -51,6 +52,12 @@ class Scope:
     vector_var: ix.Var | None = None
     lanes: int = 1
     full_lanes: int = 1  # of the vector loop, which has fewer in its tail
+    active: Vec | None = None  # how many of the lanes are turns of the loop, if that is known only when it runs
+
+    @property
+    def mask(self) -> Vec:
+        assert self.active is not None
+        return self.fn.vector(range(self.lanes), I32) < self.active.to(I32)
 
     def inner(self, **changes: object) -> Scope:
         return dataclasses.replace(self, values=dict(self.values), **changes)  # type: ignore[arg-type]
@@ -92,11 +99,12 @@ class Scope:
         assert self.vector_var is not None
         addresses = []
         for lane in range(self.lanes):
-            scope = self.inner(vector_var=None, lanes=1)
+            scope = self.inner(vector_var=None, lanes=1, active=None)
+            turn = lane if self.active is None else intrinsic("smin", self.active - 1, lane)
             for var in ix.variables(statement.address):
                 if var.text in self.values:
                     value = self.values[var.text]
-                    scope.values[var.text] = value + lane if var == self.vector_var else value.lane(lane)
+                    scope.values[var.text] = value + turn if var == self.vector_var else value.lane(lane)
             addresses.append(scope._first(statement))
         return addresses
 
@@ -110,7 +118,9 @@ class Scope:
         if row := self._scratch_row(load):
             return row.load(self.lanes)
         stride = self._stride(load.address)
-        if not isinstance(stride, int):
+        if self.active is not None and stride == 1:
+            return self._first(load).load_where(self.mask)
+        if not isinstance(stride, int) or (stride and self.active is not None):
             return pack([address.load() for address in self._lane_addresses(load)])
         return access.load(self._first(load), stride, self.lanes) if stride else self._first(load).load()
 
@@ -118,15 +128,18 @@ class Scope:
         value, stride = self.values[store.value].spread(self.lanes), self._stride(store.address)
         if row := self._scratch_row(store):
             row.store(value)
-        elif not isinstance(stride, int):
+        elif self.active is not None and stride == 1:
+            self._first(store).store_where(self.mask, value)
+        elif not isinstance(stride, int) or self.active is not None:
             for lane, address in enumerate(self._lane_addresses(store)):
-                address.store(value.lane(lane))
+                with nullcontext() if self.active is None else self.fn.when(self.active > lane):
+                    address.store(value.lane(lane))
         else:
             assert stride or self.lanes == 1, f"every lane stores to {store}"
             access.store(self._first(store), stride or 1, value, store.streaming and self.lanes == self.full_lanes)
 
     def _neighbours(self, body: Body) -> dict[Load | Store, list]:
-        if self.vector_var is None or self.lanes == 1:
+        if self.vector_var is None or self.lanes == 1 or self.active is not None:
             return {}
         known = self.values.keys()
         regular = [
@@ -237,16 +250,17 @@ class LoopEmitter:
             if isinstance(left, int):
                 self._turn(first, left, totals)
             else:
-                with self.fn.loop(first, self.scope.index(self.loop.var.extent)) as turn:
-                    self._turn(turn, 1, totals)
+                self._turn(first, self.loop.lanes, totals, self.scope.index(left))
 
-    def _turn(self, turn: Vec, lanes: int, totals: dict[Fold, folds.Accumulator]) -> None:
+    def _turn(self, turn: Vec, lanes: int, totals: dict[Fold, folds.Accumulator], active: Vec | None = None) -> None:
         def fold(statement: Fold, value: Vec) -> Vec:
+            if active is not None:
+                value = where(scope.mask, value, folds.identity(statement.op, value.dtype))
             totals[statement].add(value, turn)
             return totals[statement].best.value.to(statement.dtype)
 
-        vector = {"vector_var": self.loop.var, "lanes": lanes, "full_lanes": self.loop.lanes} if self.is_vector else {}
-        scope = self.scope.inner(**vector)
+        vector = {"vector_var": self.loop.var, "lanes": lanes, "full_lanes": self.loop.lanes, "active": active}
+        scope = self.scope.inner(**vector if self.is_vector else {})
         scope.values[self.loop.var.text] = turn
         scope.body(self.loop.body, fold)
 
@@ -262,19 +276,25 @@ def scratch_items(body: Body, lanes: int = 1) -> dict[Buffer, int]:
     return sizes
 
 
+def load_sizes(fn: Function, sizes: Sequence[ix.Var], first_argument: int) -> dict[str, Vec]:
+    return {size.text: fn.argument(position, I64).load() for position, size in enumerate(sizes, first_argument)}
+
+
+def run_phase(fn: Function, body: Body, arguments: dict[Buffer, Pointer], values: dict[str, Vec]) -> None:
+    pointers = arguments | {buffer: fn.allocate(buffer.dtype, items) for buffer, items in scratch_items(body).items()}
+    private = dict.fromkeys(s.buffer for s in walk(body) if isinstance(s, Store) and s.buffer.private)
+    pointers |= {buffer: fn.allocate(buffer.dtype, buffer.private) for buffer in private}
+    Scope(fn, pointers, dict(values)).body(body)
+    if any(isinstance(statement, Store) and statement.streaming for statement in walk(body)):
+        fn.do("fence seq_cst")
+
+
 def to_llvm(kernel: Kernel, cpu: Cpu) -> str:
     module = Module(cpu)
     for body in kernel.phases:
-        fn = module.function()
-        fn.float_flags = " contract reassoc arcp" if kernel.fastmath else ""
+        fn = module.function(kernel.fastmath)
         pointers = {buffer: fn.argument(position, buffer.dtype) for position, buffer in enumerate(kernel.buffers)}
-        pointers |= {buffer: fn.allocate(buffer.dtype, items) for buffer, items in scratch_items(body).items()}
-        private = dict.fromkeys(s.buffer for s in walk(body) if isinstance(s, Store) and s.buffer.private)
-        pointers |= {buffer: fn.allocate(buffer.dtype, buffer.private) for buffer in private}
-        values = {"part": fn.part, "parts": fn.parts}
-        for position, size in enumerate(kernel.sizes):
-            values[size.text] = fn.argument(len(kernel.buffers) + position, I64).load()
-        Scope(fn, pointers, values).body(body)
-        if any(isinstance(statement, Store) and statement.streaming for statement in walk(body)):
-            fn.do("fence seq_cst")
+        run_phase(
+            fn, body, pointers, {"part": fn.part, "parts": fn.parts} | load_sizes(fn, kernel.sizes, len(pointers))
+        )
     return str(module)

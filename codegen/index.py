@@ -11,6 +11,7 @@ from __future__ import annotations
 
 import functools
 import math
+import operator
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from contextvars import ContextVar
@@ -179,7 +180,7 @@ class Expr:
 
     def __mul__(self, other: Index) -> Index:
         if not isinstance(other, Expr):
-            return weighted_sum([(self, int(other))])
+            return weighted_sum([(self, operator.index(other))]) if hasattr(other, "__index__") else NotImplemented
         products = [(_product(a, b), c * d) for a, c in self.terms for b, d in other.terms]
         return weighted_sum([*products, (self, other.constant), (other - other.constant, self.constant)])
 
@@ -231,6 +232,10 @@ def bounds(index: Index) -> tuple[int, int]:
     return (index.low, index.high) if isinstance(index, Expr) else (index, index)
 
 
+def most(index: Index) -> int:
+    return bounds(index)[1]
+
+
 def variables(index: Index) -> frozenset[Var]:
     return index.variables if isinstance(index, Expr) else frozenset()
 
@@ -257,7 +262,7 @@ def weighted_sum(parts: Iterable[tuple[Index, int]]) -> Index:
     coefficients: dict[Atom, int] = {}
     constant = 0
     for index, weight in parts:
-        constant += weight * int(offset_of(index))
+        constant += weight * operator.index(offset_of(index))
         for atom, c in terms_of(index):
             coefficients[atom] = coefficients.get(atom, 0) + c * weight
     for atom, c in coefficients.items():  # (x // d) * d + x % d is x
@@ -371,6 +376,20 @@ def substitute(index: Index, values: Mapping[Any, Index]) -> Index:
     if variables(index).isdisjoint(values):
         return index
     return map_leaves(index, lambda atom: values.get(atom, atom.index))
+
+
+def typical(index: Index) -> Index:
+    """With each symbol in the middle of its range. It is for estimates."""
+    return substitute(index, {symbol: (symbol.low + symbol.high + 1) // 2 for symbol in symbols(index)})
+
+
+def loop_variables(index: Index) -> frozenset[Var]:
+    return frozenset(var for var in variables(index) if not isinstance(var, Symbol))
+
+
+def gap(a: Index, b: Index) -> tuple[int, int]:
+    """The bounds of `a - b`, when each has loop variables of its own and they share only the symbols."""
+    return bounds(a - substitute(b, {var: Var(f"{var}'", var.extent).index for var in loop_variables(b)}))
 
 
 def atoms_in(index: Index) -> list[Atom]:

@@ -8,6 +8,7 @@ import threading
 import llvmlite.binding as llvm
 
 from jitfuse.codegen.cpu import Cpu
+from jitfuse.codegen.nest import OPTIMISED
 
 # A JIT keeps some kilobytes of every library that it ever held, so each serves this many and dies with the last.
 _LIBRARIES_PER_JIT = 256
@@ -41,6 +42,14 @@ def _machine(cpu: Cpu) -> llvm.TargetMachine:
     return target.create_target_machine(cpu=baseline, features=features, opt=2, reloc="pic", codemodel="small")
 
 
+def _optimise(module: llvm.ModuleRef, machine: llvm.TargetMachine) -> None:
+    with llvm.create_pipeline_tuning_options(speed_level=2) as options:
+        options.loop_unrolling = options.loop_interleaving = options.slp_vectorization = False
+        options.loop_vectorization = True
+        with llvm.create_pass_builder(machine, options) as builder, builder.getModulePassManager() as passes:
+            passes.run(module, builder)
+
+
 def _generate(ir: str, cpu: Cpu, emit: str) -> bytes | str:
     ir = ir.replace("attributes #0 = {", f'attributes #0 = {{ "tune-cpu"="{cpu.name}"')
     with _lock, llvm.create_context() as context:
@@ -48,6 +57,8 @@ def _generate(ir: str, cpu: Cpu, emit: str) -> bytes | str:
         header = f'target triple = "{cpu.triple}"\ntarget datalayout = "{machine.target_data}"\n'
         with llvm.parse_assembly(header + ir, context) as module:
             module.verify()
+            if OPTIMISED in ir:
+                _optimise(module, machine)
             return getattr(machine, emit)(module)
 
 

@@ -6,13 +6,14 @@ variable of the same name. Addresses count items.
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+import itertools
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from typing import Any, TypeAlias
 
 import numpy as np
 
-from jitfuse.codegen.index import Index, Var
+from jitfuse.codegen.index import Index, Symbol, Var, symbols
 
 # In a loop's `share`, these are the running thread's number and the number of threads.
 PART, PARTS = Var("part"), Var("parts")
@@ -144,6 +145,22 @@ def walk(body: Body) -> Iterator[Statement]:
             yield from walk(statement.body)
 
 
+def sizes_in(*bodies: Body) -> tuple[Symbol, ...]:
+    found: set[Symbol] = set()
+    for statement in itertools.chain.from_iterable(map(walk, bodies)):
+        match statement:
+            case Position(_, index) | Load(_, _, index) | Store(_, index) | Prefetch(_, index):
+                found |= symbols(index)
+            case Loop(var):
+                found |= symbols(var.extent)
+    return tuple(sorted(found, key=str))
+
+
+def describe_sizes(sizes: Iterable[Var]) -> list[str]:
+    """Code may depend on their ranges."""
+    return [f"{size.low} <= {size} <= {size.high}" for size in sizes]
+
+
 def is_threaded(body: Body) -> bool:
     return any(isinstance(loop, Loop) and loop.share and loop.share[0] == PART.index for loop in walk(body))
 
@@ -164,7 +181,7 @@ class Kernel:
             for s in walk(body)
             if isinstance(s, Store) and not s.buffer.is_argument
         }
-        parameters = [*(f"{b.name}: {b.dtype}" for b in self.buffers), *map(str, self.sizes)]
+        parameters = [*(f"{b.name}: {b.dtype}" for b in self.buffers), *describe_sizes(self.sizes)]
         lines = [f"kernel({', '.join(parameters)})" + " fastmath" * self.fastmath]
         lines += [f"scratch {b.name}: {b.dtype}[{b.scratch or b.private}]" for b in scratch]
         return "\n".join(lines + [f"phase {number}:\n{_indented(body)}" for number, body in enumerate(self.phases)])

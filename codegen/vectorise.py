@@ -26,11 +26,11 @@ from jitfuse.codegen.loops import (
 _MOST_LANES = 64
 _LARGEST_SCRATCH_OF_VECTORS = 128
 _TURNS_ENOUGH_TO_SHARE = 16
-_ASSUMED_SIZE = 4096  # of a symbolic extent
+_LONG_LOOP = 128
 
 
 def _turns(loop: Loop) -> float:
-    extent = loop.var.extent if isinstance(loop.var.extent, int) else _ASSUMED_SIZE
+    extent = loop.var.extent if isinstance(loop.var.extent, int) else loop.var.high // 2 + 1
     return extent / (loop.share[1] if loop.share and isinstance(loop.share[1], int) else 1)
 
 
@@ -102,7 +102,10 @@ def _as_vectors(loop: Loop, cpu: Cpu) -> tuple[Loop, float]:
     lanes = min(width * together, _MOST_LANES)
     while lanes > width and lanes > _turns(loop):
         lanes //= 2
-    lanes = min(lanes, ix.bounds(loop.var.extent)[1])
+    if isinstance(loop.var.extent, int):
+        lanes = min(lanes, loop.var.extent)
+    elif lanes > width:  # the last turn does the work of all its lanes, however few are left
+        lanes = max(width, lanes // (2 if _turns(loop) >= _LONG_LOOP else 4))
     finish = len(loop.folds) * 4 * math.log2(max(lanes, 2))
     return dataclasses.replace(loop, lanes=lanes), math.ceil(_turns(loop) / width) * cost(loop.body) + finish
 

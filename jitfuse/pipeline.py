@@ -15,7 +15,8 @@ from jitfuse.lower.onednn.operands import final_layouts
 from jitfuse.lower.onednn.select import select_onednn
 from jitfuse.lower.onednn.step import lower_onednn
 from jitfuse.lower.python_steps import lower_check, lower_host
-from jitfuse.lower.steps import Step
+from jitfuse.lower.repeat.step import lower_repeat
+from jitfuse.lower.steps import Lowered, Step
 from jitfuse.partition.group import Group
 from jitfuse.partition.layouts import Layouts
 from jitfuse.partition.partition import partition
@@ -28,8 +29,10 @@ from jitfuse.passes.expand_contractions import expand_contractions
 from jitfuse.passes.frozen_work import hoist_frozen_work
 from jitfuse.passes.gather_convolutions import gather_convolutions
 from jitfuse.passes.gathered_products import gather_before_products
+from jitfuse.passes.independent_turns import run_independent_turns_at_once
 from jitfuse.passes.own_buffers import own_buffers
 from jitfuse.passes.relabel_outputs import relabel_outputs
+from jitfuse.passes.repeats import hoist_invariants
 from jitfuse.passes.select_gemm import select_gemm
 from jitfuse.passes.simplify import simplify
 from jitfuse.passes.split_depth import split_depth
@@ -37,13 +40,24 @@ from jitfuse.passes.split_depth import split_depth
 
 @stage("passes")
 def compile_graph(graph: Graph, options: Options) -> Plan:
+    return assemble(_lower_graph(_loosen_repeats(remove_dead_code(graph), options), options), graph.outputs)
+
+
+def _loosen_repeats(graph: Graph, options: Options) -> Graph:
+    """From the innermost out."""
+    graph = hoist_invariants(graph, lambda body: _loosen_repeats(body, options))
+    return run_independent_turns_at_once(graph) if options.enabled("independent_turns") else graph
+
+
+def _lower_graph(graph: Graph, options: Options) -> Lowered:
+    """The graph of a call, or the body of a repeat."""
+
     def optional(switch: str, rewrite: Callable[[Graph], Graph], graph: Graph) -> Graph:
         return rewrite(graph) if options.enabled(switch) else graph
 
     def compile_once(work: Graph) -> Callable[..., Any]:
         return compile_graph(work, replace(options, rules=())).first_result
 
-    results = graph.outputs
     graph = remove_dead_code(graph)
     verify(graph)
     graph, verdicts = apply_rules(graph, options.rules)
@@ -64,7 +78,7 @@ def compile_graph(graph: Graph, options: Options) -> Plan:
     verify(graph)
     parts = partition(graph, options)
     steps = [_lower(group, graph, parts.layouts, options) for group in parts.groups]
-    return replace(assemble(graph, parts, steps, results), verdicts=verdicts)
+    return Lowered(graph, parts, steps, verdicts)
 
 
 @stage("lowering")
@@ -74,6 +88,8 @@ def _lower(group: Group, graph: Graph, layouts: Layouts, options: Options) -> St
     if group.is_loop:
         return lower_loop(group, layouts, options)
     (node,) = group.nodes
+    if node.kind == "repeat":
+        return lower_repeat(group, layouts, options, lambda body: _lower_graph(body, options))
     if node.kind == "onednn":
         return lower_onednn(group, layouts)
     return lower_check(group, layouts) if node.kind == "check" else lower_host(group, graph, layouts)

@@ -1,21 +1,51 @@
 #include "plan.hpp"
 
+#include <algorithm>
 #include <chrono>
 
 #include "pool.hpp"
 
 namespace jitfuse {
 
+using Clock = std::chrono::steady_clock;
+
 // All that belongs to one run of a plan.
 class Plan::Call {
 public:
     Call(const Plan& plan, Slots& slots, const std::vector<uint32_t>& inputs)
-        : plan_(plan), slots_(slots), buffers_(inputs.size() + plan.results_.size() + plan.constants_.size() + 1),
-          numbers_(inputs.size()), args_(plan.most_args_) {
+        : plan_(plan), slots_(slots), buffers_(plan.buffer_count_), numbers_(inputs.size()), args_(plan.most_args_) {
         for (uint32_t slot : inputs) bind_input(slots[slot]);
-        for (const auto& [layout, bytes] : plan.results_) bind_new(pool::new_array(layout, bytes));
+        for (const Layout& layout : plan.results_) {
+            bind_new(layout.late.empty() ? pool::new_array(layout)
+                                         : pool::new_array(layout.resolved([&](size_t k) { return slots[inputs[k]]; })));
+        }
         for (const py::object& constant : plan.constants_) bind_array(constant.ptr());
         bind_arena();
+    }
+
+    size_t position() const { return next_; }
+    void step() { std::visit(*this, plan_.steps_[next_++]); }
+
+    void operator()(const RepeatStep& repeat) {
+        const size_t first = next_;
+        const int64_t count = integer(repeat.count);
+        for (const Cycle& cycle : repeat.cycles) {
+            Buffer* buffer = &buffers_[cycle.first];
+            for (Place home : cycle.homes) *buffer++ = {address(home), buffers_[home.first].owner};
+        }
+        for (int64_t turn = 0, until_look = repeat.turns_a_look; turn < count; turn += repeat.stride) {
+            integer(repeat.counter) = turn;
+            for (next_ = first; next_ < repeat.end;) step();
+            for (const Cycle& cycle : repeat.cycles) {
+                Buffer* const buffers = &buffers_[cycle.first];
+                for (size_t i = 1; i < cycle.homes.size(); ++i) std::swap(buffers[0], buffers[i]);
+            }
+            if (--until_look) continue;
+            until_look = repeat.turns_a_look;
+            look_for_signals();
+        }
+        next_ = repeat.end;
+        for (const Cycle& cycle : repeat.cycles) send_home(cycle);
     }
 
     void operator()(const KernelStep& step) {
@@ -79,6 +109,26 @@ private:
         released_ = PyEval_SaveThread();
     }
 
+    // Taking the GIL may mean a wait of some milliseconds, so it is done only now and then.
+    void look_for_signals() {
+        const Clock::time_point now = Clock::now();
+        if (last_look_ == Clock::time_point{}) last_look_ = now;
+        if (now - last_look_ < std::chrono::milliseconds(100)) return;
+        last_look_ = now;
+        take_gil();
+        if (PyErr_CheckSignals()) throw py::error_already_set();
+    }
+
+    void send_home(const Cycle& cycle) {
+        Buffer *const first = &buffers_[cycle.first], *const last = first + cycle.homes.size();
+        for (Buffer* buffer = first; buffer != last; ++buffer) {
+            char* const home = address(cycle.homes[buffer - first]);
+            if (buffer->data == home) continue;
+            std::swap_ranges(home, home + integer(cycle.bytes), buffer->data);
+            std::swap(*buffer, *std::find_if(buffer, last, [&](const Buffer& other) { return other.data == home; }));
+        }
+    }
+
     void bind_array(PyObject* array) { buffers_[bound_++] = {PyArray_BYTES(as_array(array)), array}; }
 
     void bind_new(py::object array) {
@@ -105,7 +155,7 @@ private:
         if (plan_.has_host_steps_) {
             const size_t bytes = std::max(plan_.arena_bytes_, pool::smallest_block);
             const py::object byte = own(reinterpret_cast<PyObject*>(PyArray_DescrFromType(NPY_UINT8)));
-            return bind_new(pool::new_array(Layout(py::make_tuple(byte, py::make_tuple(bytes), py::make_tuple(1))), bytes));
+            return bind_new(pool::new_array(Layout(py::make_tuple(byte, py::make_tuple(bytes), py::make_tuple(1)))));
         }
         slots_.borrow(Py_None);
         if (plan_.arena_bytes_ > sizeof small_arena_) {
@@ -116,6 +166,7 @@ private:
     }
 
     char* address(Place place) { return buffers_[place.first].data + place.second; }
+    int64_t& integer(Place place) { return *reinterpret_cast<int64_t*>(address(place)); }
 
     py::object window(const std::pair<Place, Layout>& window, bool writeable) {
         const auto& [place, layout] = window;
@@ -128,7 +179,8 @@ private:
     Scratch<Buffer, 64> buffers_;
     Scratch<Number, 32> numbers_;
     Scratch<void*, 64> args_;
-    size_t bound_ = 0;
+    size_t bound_ = 0, next_ = 0;
+    Clock::time_point last_look_;
     pool::Block arena_;
     PyThreadState* released_ = nullptr;
     alignas(64) char small_arena_[8192];
@@ -136,14 +188,9 @@ private:
 
 Plan::Plan(size_t inputs, const std::vector<py::tuple>& results, std::vector<py::object> constants, size_t arena_bytes,
            bool releases_gil)
-    : input_count_(inputs), constants_(std::move(constants)), arena_bytes_(arena_bytes), releases_gil_(releases_gil) {
-    for (const py::tuple& spec : results) {
-        Layout layout(spec);
-        size_t bytes = PyDataType_ELSIZE(layout.descr());
-        for (npy_intp extent : layout.shape) bytes *= extent;
-        results_.emplace_back(std::move(layout), bytes);
-    }
-}
+    : input_count_(inputs), buffer_count_(inputs + results.size() + constants.size() + 1),
+      results_(results.begin(), results.end()), constants_(std::move(constants)), arena_bytes_(arena_bytes),
+      releases_gil_(releases_gil) {}
 
 void Plan::add_kernel(uintptr_t address, std::vector<Place> args, bool threaded, py::object owner) {
     most_args_ = std::max(most_args_, args.size());
@@ -165,6 +212,20 @@ void Plan::add_host(py::object call, const std::vector<Window>& operands, const 
     has_host_steps_ = true;
 }
 
+size_t Plan::begin_repeat(Place count, Place counter, int64_t stride, int64_t turns_a_look) {
+    steps_.emplace_back(RepeatStep{count, counter, stride, turns_a_look, {}, 0});
+    return steps_.size() - 1;
+}
+
+std::vector<uint32_t> Plan::add_cycle(size_t repeat, const std::vector<Place>& homes, Place bytes) {
+    std::get<RepeatStep>(steps_.at(repeat)).cycles.push_back({static_cast<uint32_t>(buffer_count_), homes, bytes});
+    std::vector<uint32_t> numbers(homes.size());
+    for (uint32_t& number : numbers) number = static_cast<uint32_t>(buffer_count_++);
+    return numbers;
+}
+
+void Plan::end_repeat(size_t repeat) { std::get<RepeatStep>(steps_.at(repeat)).end = steps_.size(); }
+
 void Plan::set_timing(bool on) {
     timing_ = on;
     if (!on) return;
@@ -175,18 +236,20 @@ void Plan::set_timing(bool on) {
 void Plan::run(Slots& slots, const std::vector<uint32_t>& inputs) {
     Call call(*this, slots, inputs);
     if (!timing_) {
-        for (const auto& step : steps_) std::visit(call, step);
+        while (call.position() < steps_.size()) call.step();
         return call.take_gil();
     }
-    std::vector<std::chrono::steady_clock::time_point> marks{std::chrono::steady_clock::now()};
-    marks.reserve(steps_.size() + 1);
-    for (const auto& step : steps_) {
-        std::visit(call, step);
-        marks.push_back(std::chrono::steady_clock::now());
+    std::vector<double> seconds(steps_.size());
+    for (Clock::time_point start = Clock::now(); call.position() < steps_.size();) {
+        double& spent = seconds[call.position()];
+        call.step();
+        const Clock::time_point end = Clock::now();
+        spent = std::chrono::duration<double>(end - start).count();
+        start = end;
     }
     call.take_gil();
     ++timed_runs_;
-    for (size_t i = 0; i < steps_.size(); ++i) seconds_[i] += std::chrono::duration<double>(marks[i + 1] - marks[i]).count();
+    for (size_t i = 0; i < steps_.size(); ++i) seconds_[i] += seconds[i];
 }
 
 }  // namespace jitfuse

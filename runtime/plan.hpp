@@ -1,4 +1,5 @@
-// A list of steps over numbered buffers: the inputs, then the results, then the constants, then one arena.
+// A list of steps over numbered buffers: the inputs, then the results, then the constants, then one arena, and then
+// those that trade places in a repeat. A late size in a result's layout is the input of that number.
 #pragma once
 
 #include <variant>
@@ -22,6 +23,14 @@ public:
     void add_check(const Window& items, int64_t low, int64_t high, py::object error, py::str message);
     void add_host(py::object call, const std::vector<Window>& operands, const std::vector<Window>& results);
 
+    // A repeat owns the steps that are added before it ends, and runs them with an int64 counter in
+    // `range(0, count, stride)`. It looks out for Ctrl-C once in `turns_a_look` turns.
+    size_t begin_repeat(Place count, Place counter, int64_t stride, int64_t turns_a_look);
+    // After each turn, each of these buffers takes the place of the next, and the last that of the first. Gives the
+    // numbers by which the repeat's steps know them. When the repeat ends, their contents go back to these places.
+    std::vector<uint32_t> add_cycle(size_t repeat, const std::vector<Place>& homes, Place bytes);
+    void end_repeat(size_t repeat);
+
     // Reads the inputs from the given slots, and appends the results. Many threads may be in here at once.
     void run(Slots& slots, const std::vector<uint32_t>& inputs);
 
@@ -29,7 +38,8 @@ public:
     size_t step_count() const { return steps_.size(); }
     size_t input_count() const { return input_count_; }
 
-    // While timing is on, each step's seconds are added up. Setting it starts again from zero.
+    // While timing is on, each step's seconds are added up, a repeat's with those of its steps.
+    // Setting it starts again from zero.
     void set_timing(bool on);
     size_t timed_runs() const { return timed_runs_; }
     const std::vector<double>& seconds() const { return seconds_; }
@@ -52,14 +62,25 @@ private:
         py::object call;
         std::vector<std::pair<Place, Layout>> operands, results;
     };
+    struct Cycle {
+        uint32_t first;  // of its buffers
+        std::vector<Place> homes;
+        Place bytes;
+    };
+    struct RepeatStep {
+        Place count, counter;
+        int64_t stride, turns_a_look;
+        std::vector<Cycle> cycles;
+        size_t end;  // of its steps
+    };
     class Call;
 
-    size_t input_count_;
-    std::vector<std::pair<Layout, size_t>> results_;  // with their bytes
+    size_t input_count_, buffer_count_;
+    std::vector<Layout> results_;
     std::vector<py::object> constants_;
     size_t arena_bytes_, most_args_ = 0, timed_runs_ = 0;
     bool releases_gil_, has_host_steps_ = false, timing_ = false;
-    std::vector<std::variant<KernelStep, CheckStep, HostStep>> steps_;
+    std::vector<std::variant<KernelStep, CheckStep, HostStep, RepeatStep>> steps_;
     std::vector<double> seconds_;
 };
 

@@ -123,8 +123,8 @@ void start() {
     pthread_atfork([] { mutex.lock(); }, [] { mutex.unlock(); }, [] { mutex.unlock(); });
 }
 
-py::object new_array(const Layout& layout, size_t bytes) {
-    if (bytes < smallest_block) return layout.array();
+py::object new_array(const Layout& layout) {
+    if (layout.bytes() < smallest_block) return layout.array();
     struct Installed {
         py::object previous = own(PyDataMem_SetHandler(handler_capsule));
         ~Installed() { Py_XDECREF(PyDataMem_SetHandler(previous.ptr())); }

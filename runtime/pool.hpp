@@ -13,7 +13,7 @@ size_t idle_bytes();
 void start();
 
 // An ordinary array that owns its memory. From `smallest_block` bytes up, that memory is the pool's.
-py::object new_array(const Layout& layout, size_t bytes);
+py::object new_array(const Layout& layout);
 
 struct GiveBack {
     void operator()(void* block) const { give_back(block); }

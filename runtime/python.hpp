@@ -41,13 +41,38 @@ private:
 };
 
 // The dtype, shape and strides of an array. Built from a Python tuple of the three.
+// A size that differs from call to call is given as `(k,)`, and is the call's k-th object.
 struct Layout {
     py::object dtype;
     std::vector<npy_intp> shape, strides;
+    std::vector<size_t> late;  // the positions of such sizes, counting on from the shape into the strides
 
     Layout() = default;
-    explicit Layout(const py::tuple& spec)
-        : dtype(spec[0]), shape(spec[1].cast<std::vector<npy_intp>>()), strides(spec[2].cast<std::vector<npy_intp>>()) {}
+    explicit Layout(const py::tuple& spec) : dtype(spec[0]) {
+        for (auto [sizes, given] : {std::pair{&shape, spec[1]}, std::pair{&strides, spec[2]}}) {
+            for (py::handle size : given) {
+                const bool is_late = py::isinstance<py::tuple>(size);
+                if (is_late) late.push_back(shape.size() + strides.size());
+                sizes->push_back(is_late ? size.cast<py::tuple>()[0].cast<npy_intp>() : size.cast<npy_intp>());
+            }
+        }
+    }
+
+    template <typename ObjectAt>
+    Layout resolved(ObjectAt object_at) const {
+        Layout result = *this;
+        for (size_t position : late) {
+            npy_intp& size = position < shape.size() ? result.shape[position] : result.strides[position - shape.size()];
+            size = PyLong_AsSsize_t(object_at(size));
+        }
+        return result;
+    }
+
+    size_t bytes() const {
+        size_t total = PyDataType_ELSIZE(descr());
+        for (npy_intp extent : shape) total *= extent;
+        return total;
+    }
 
     PyArray_Descr* descr() const { return reinterpret_cast<PyArray_Descr*>(dtype.ptr()); }
 

@@ -12,7 +12,8 @@
 namespace jitfuse {
 
 #define JITFUSE_READS(X) \
-    X(constant) X(item) X(element) X(instance_dict) X(type_attribute) X(cell) X(defaults) X(call) X(derived)
+    X(constant) X(item) X(element) X(instance_dict) X(type_attribute) X(cell) X(defaults) X(call) X(derived) \
+    X(extent)
 #define JITFUSE_TESTS(X) \
     X(is) X(same) X(type) X(equal) X(between) X(length) X(keys) X(function) X(array) X(content) X(distinct) X(apart) \
     X(threads)
@@ -62,10 +63,13 @@ bool has_keys(PyObject* dict, PyObject* keys) {
     return true;
 }
 
-bool is_array_like(PyObject* object, const Instruction& expected) {
+Layout resolved(const Instruction& in, Slots& slots) {
+    return in.layout->resolved([&](size_t slot) { return slots[slot]; });
+}
+
+bool is_array_like(PyObject* object, const Layout& layout, const Instruction& expected) {
     if (!PyArray_CheckExact(object)) return false;
     PyArrayObject* array = as_array(object);
-    const Layout& layout = *expected.layout;
     const size_t ndim = layout.shape.size();
     if (static_cast<size_t>(PyArray_NDIM(array)) != ndim) return false;
     for (size_t axis = 0; axis < ndim; ++axis) {
@@ -188,6 +192,9 @@ PyObject* collect(Slots& slots, PyObject* sequence, const std::vector<uint32_t>&
             return found(slots, in.flag ? PyFunction_GET_KW_DEFAULTS(object) : PyFunction_GET_DEFAULTS(object));
         case Op::call: return read(slots, call_with(slots, in.constant, in.slots));
         case Op::derived: slots.steal(derive(slots, in)); return true;
+        case Op::extent:
+            return PyArray_CheckExact(object) && in.low < PyArray_NDIM(as_array(object)) &&
+                   read(slots, PyLong_FromSsize_t(PyArray_DIM(as_array(object), in.low)));
 
         case Op::is: return object == in.constant;
         case Op::same: return object == slots[in.slots[1]];
@@ -203,15 +210,21 @@ PyObject* collect(Slots& slots, PyObject* sequence, const std::vector<uint32_t>&
         case Op::function:
             return PyFunction_Check(object) && PyFunction_GET_CODE(object) == PyTuple_GET_ITEM(in.constant, 0) &&
                    PyFunction_GET_GLOBALS(object) == PyTuple_GET_ITEM(in.constant, 1);
-        case Op::array: return is_array_like(object, in);
+        case Op::array:
+            return in.layout->late.empty() ? is_array_like(object, *in.layout, in)
+                                           : is_array_like(object, resolved(in, slots), in);
         case Op::content: return has_content(object, in.constant);
         case Op::distinct: return all_distinct(slots, in.slots);
         case Op::apart: return lies_apart(slots, in.slots);
         case Op::threads: return num_threads() == in.low;
 
-        case Op::view: {
+        case Op::view: {  // a second slot holds more of the offset
             py::object base = own(PyArray_FromAny(object, nullptr, 0, 0, 0, nullptr));
-            slots.steal(in.layout->view(PyArray_BYTES(as_array(base.ptr())) + in.low, base, in.flag).release().ptr());
+            char* const first = PyArray_BYTES(as_array(base.ptr())) + in.low +
+                                (in.slots.size() > 1 ? PyLong_AsSsize_t(slots[in.slots[1]]) : 0);
+            py::object view = in.layout->late.empty() ? in.layout->view(first, base, in.flag)
+                                                      : resolved(in, slots).view(first, base, in.flag);
+            slots.steal(view.release().ptr());
             return true;
         }
         case Op::scalar:
@@ -240,7 +253,9 @@ Instruction parse(const py::tuple& spec) {
     const py::object constant = spec[2];
     in.constant = constant.ptr();
     switch (in.op) {
-        case Op::element: case Op::cell: case Op::length: case Op::threads: in.low = constant.cast<int64_t>(); break;
+        case Op::element: case Op::cell: case Op::length: case Op::threads: case Op::extent:
+            in.low = constant.cast<int64_t>();
+            break;
         case Op::defaults: in.flag = constant.cast<bool>(); break;
         case Op::between: std::tie(in.low, in.high) = constant.cast<std::pair<int64_t, int64_t>>(); break;
         case Op::type_attribute: {  // (name, whether the object is itself the type)

@@ -8,7 +8,7 @@ from contextlib import AbstractContextManager, ExitStack, contextmanager, nullco
 
 from jitfuse.codegen.builder import I32, I64, U8, U64, Function, Module, Pointer, Vec, intrinsic, where
 from jitfuse.codegen.cpu import Cpu
-from jitfuse.codegen.emit import Scope, scratch_items
+from jitfuse.codegen.emit import Scope, load_sizes, scratch_items
 from jitfuse.codegen.gemm.kernel import BATCH, MIRRORED, Cut, Gemm, Nests, Operand
 from jitfuse.codegen.gemm.tile import LINE, Strip, Sums
 
@@ -195,11 +195,9 @@ def _first_task(gemm: Gemm, part: Vec) -> Vec:
 
 def to_llvm(gemm: Gemm, cpu: Cpu) -> str:
     module = Module(cpu)
-    fn = module.function()
-    fn.float_flags = " contract reassoc arcp" if gemm.fastmath else ""
+    fn = module.function(gemm.fastmath)
     pointers = {buffer: fn.argument(position, buffer.dtype) for position, buffer in enumerate(gemm.buffers)}
-    bodies = (*gemm.a.packing.values(), *gemm.b.packing.values(), *gemm.epilogue.values())
-    rows = sorted((pair for body in bodies for pair in scratch_items(body).items()), key=lambda pair: pair[1])
+    rows = sorted((pair for body in gemm.bodies for pair in scratch_items(body).items()), key=lambda pair: pair[1])
     pointers |= {buffer: fn.allocate(buffer.dtype, items) for buffer, items in dict(rows).items()}
     sizes = [-(-items * buffer.dtype.itemsize // LINE) * LINE for buffer, items in gemm.private]
     first, end = _first_task(gemm, fn.part), _first_task(gemm, fn.part + 1)
@@ -207,5 +205,5 @@ def to_llvm(gemm: Gemm, cpu: Cpu) -> str:
         for (buffer, _), offset in zip(gemm.private, itertools.accumulate(sizes, initial=0)):
             pointers[buffer] = Pointer(fn, memory.at(offset).ref, buffer.dtype)
         with fn.loop(first, end) as task:
-            _Emitter(gemm, Scope(fn, pointers, {})).task(task, first)
+            _Emitter(gemm, Scope(fn, pointers, load_sizes(fn, gemm.sizes, len(gemm.buffers)))).task(task, first)
     return str(module)

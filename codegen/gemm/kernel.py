@@ -10,8 +10,8 @@ from dataclasses import dataclass
 from typing import NamedTuple, TypeAlias
 
 from jitfuse.codegen.gemm.tile import Tile
-from jitfuse.codegen.index import Index, Var
-from jitfuse.codegen.loops import Body, Buffer
+from jitfuse.codegen.index import Index, Symbol, Var
+from jitfuse.codegen.loops import Body, Buffer, Position, describe_sizes, sizes_in
 
 BATCH = "batch"  # the variable that counts the matrices
 MIRRORED = 4  # the sums of a symmetric product are transposed in squares of this side
@@ -80,9 +80,19 @@ class Gemm:
     def blocks(self) -> int:
         return self.batch * self.rows.count * self.columns.count
 
+    @property
+    def bodies(self) -> tuple[Body, ...]:
+        return *self.a.packing.values(), *self.b.packing.values(), *self.epilogue.values()
+
+    @property
+    def sizes(self) -> tuple[Symbol, ...]:
+        """The symbols in its addresses. Its last arguments hold them."""
+        return sizes_in(*self.bodies, tuple(Position("", x.start) for x in (self.a, self.b, self.sums)))
+
     def __str__(self) -> str:
+        parameters = [*(f"{b.name}: {b.dtype}" for b in self.buffers), *describe_sizes(self.sizes)]
         lines = [
-            f"gemm({', '.join(f'{b.name}: {b.dtype}' for b in self.buffers)})" + " fastmath" * self.fastmath,
+            f"gemm({', '.join(parameters)})" + " fastmath" * self.fastmath,
             *(f"private {buffer.name}: {buffer.dtype}[{items}]" for buffer, items in self.private),
             f"batch {self.batch}, rows {self.rows}, columns {self.columns}, depth {self.depth}",
             f"{self.tile}, sums in {self.sums.buffer.name}[{self.sums.start}] pitch {self.sums.pitch}"

@@ -12,6 +12,8 @@ SWITCHES = frozenset(
         "fusion",
         "gathered_products",
         "gemm",
+        "independent_turns",
+        "nests",
         "onednn",
         "post_ops",
         "relabel_outputs",

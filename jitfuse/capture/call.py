@@ -23,6 +23,7 @@ from jitfuse.capture.recorder import Recorder
 from jitfuse.capture.script import Script
 from jitfuse.capture.trace import Trace
 from jitfuse.capture.tracer import Tracer, is_pending
+from jitfuse.lower.steps import nbytes_of
 
 _STRIKES = 3  # warm calls that did not pay
 
@@ -82,7 +83,8 @@ def _plan(trace: Trace, signature: tuple[int, tuple[str, ...]], value: Any) -> E
     if len(distinct := trace.membrane.distinct_slots()) > 1:
         trace.guards.test("distinct", distinct)
     try:
-        recorder = segment.recorder or Recorder(segment, lambda: False)
+        recorder = trace.recorder()
+        recorder.abandon_trials()
         entry = plan_entry(recorder.program, trace.guards, signature, value, _resolver(trace, recorder), options)
     except Unsupported as error:
         trace.give_up_plan(str(error))
@@ -92,13 +94,16 @@ def _plan(trace: Trace, signature: tuple[int, tuple[str, ...]], value: Any) -> E
     except Exception as fault:
         trace.fail(fault)
         return None
+    if not trace.still_planning():
+        return None
     (plan,) = entry.report.plans
-    by_numpy = [next(iter(step.group.nodes)) for step in plan.steps if step.kind == "numpy"]
+    by_numpy = [next(iter(step.group.nodes)) for step in plan.all_steps if step.kind == "numpy"]
     entry.report.reasons = [Reason(f"{node.op} is a NumPy step", node.source) for node in by_numpy]
-    copied = sum(node.size * node.dtype.itemsize for node in plan.graph if node.kind == "item")
+    results = [node for part in plan.with_bodies() for node in part.graph if node.kind == "item" and not node.replaced]
+    copied = sum(map(nbytes_of, results))
     gain = sum(gain for tracer, gain in segment.pending if tracer() is None)
     pays = pays_for_numpy_steps(gain, trace.ledger.operations, len(by_numpy), copied)
-    if steps_aside and by_numpy and (len(by_numpy) == len(plan.steps) or not pays):
+    if steps_aside and by_numpy and (len(by_numpy) == len(plan.all_steps) or not pays):
         trace.reasons.update(dict.fromkeys(entry.report.reasons))
         trace.go_eager("too little fuses around the NumPy steps")
         return None
@@ -174,7 +179,7 @@ def capture(
     try:
         value = _run_body(trace, function, args, kwargs)
         trace.tripwire.disarm()
-        if trace.planning and (entry := _plan(trace, signature, value)):
+        if trace.still_planning() and (entry := _plan(trace, signature, value)):
             outcome.entry = entry
             outcome.value = None if dry else entry.call(function, (*args, *kwargs.values()), signature[1])
             if outcome.value is not MISSING:

@@ -10,10 +10,10 @@ from typing import Any
 from jitfuse._runtime import MISSING
 from jitfuse.base import limits
 from jitfuse.capture import bytecode, frames, values
-from jitfuse.capture.number import Number, calculate, is_number
+from jitfuse.capture.number import Number, calculate, is_arithmetic, is_number
 from jitfuse.capture.numpy_calls import call_numpy
 from jitfuse.capture.proxy import Handler
-from jitfuse.ops.registry import Member
+from jitfuse.ops.registry import DEFINITIONS, Member
 
 _ATTRIBUTES = {name: operator.attrgetter(name) for name in ("__name__", "__qualname__", "__doc__", "__module__")}
 _PARTIAL_PARTS = [operator.attrgetter(name) for name in ("func", "args", "keywords")]
@@ -150,6 +150,8 @@ class Maths(_Known):
     def call(self, args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> Any:
         if not kwargs and Number in map(type, args) and all(map(is_number, args)):
             return calculate(self.trace, self.real, args)
+        if not kwargs and self.real in DEFINITIONS and is_arithmetic(self.trace, args):
+            return self.trace.apply(self.real, args)
         return self.real(*args, **kwargs)
 
 

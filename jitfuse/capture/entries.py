@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable
+import operator
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -16,9 +17,12 @@ from jitfuse.base.options import Options
 from jitfuse.capture import values
 from jitfuse.capture.rule_state import guard_rules
 from jitfuse.capture.script import Instruction, Script
-from jitfuse.graph.graph import Output
+from jitfuse.graph import evaluate
+from jitfuse.graph.graph import Graph, Output
+from jitfuse.graph.layout import dense_strides
 from jitfuse.graph.node import Node
 from jitfuse.lower.assemble import Plan
+from jitfuse.lower.steps import Size
 from jitfuse.ops.array import Array
 from jitfuse.ops.masked import Masked
 from jitfuse.ops.program import CallersStorage, Program, Storage
@@ -104,15 +108,16 @@ class _Result:
         position = (
             None if isinstance(storage, CallersStorage) else self.storages.setdefault(storage, len(self.storages))
         )
-        view = ((array.dtype, array.shape, array.strides), array.writeable, array.offset)
+        shape, strides = (tuple(map(operator.index, sizes)) for sizes in (array.shape, array.strides))
+        view = ((array.dtype, shape, strides), array.writeable, operator.index(array.offset))
 
         def build(script: Script, first: int) -> int:
             slot = storage.slot if position is None else first + position  # type: ignore[attr-defined]
             if array.is_view:
                 slot = script.build("view", [slot], view)
-            return (
-                script.build("scalar", [slot]) if array.is_scalar and (array.is_view or position is not None) else slot
-            )
+            if array.is_scalar and (array.is_view or position is not None):
+                slot = script.build("scalar", [slot])
+            return script.build("call", [slot], float) if array.is_python else slot
 
         return build
 
@@ -126,13 +131,37 @@ def _guard_overlap(program: Program, guards: Script) -> None:
             guards.test("apart", [storage.slot, *others])
 
 
-def _slot_of(node: Node, guards: Script) -> int:
+def _slot_of(node: Node | Size, guards: Script) -> int:
     """An input that is derived from frozen arrays is looked up after the guards, and made if it is not there."""
+    if isinstance(node, Size):
+        return guards.size(node.index)
     if derivation := node.attrs.get("derived"):
         return guards.build(
             "derived", [source["slot"] for source in derivation.sources], (derivation, derivation.recipe)
         )
     return node["slot"]
+
+
+def _finished(program: Program, description: _Result, result: Any) -> tuple[Graph, Callable[[Script, int], int]]:
+    with program.active():
+        build = description.describe(result)
+    program.commit()
+    program.graph.outputs = [Output(storage.value, storage.order) for storage in description.storages]
+    return program.sizes.settle(program.graph) if program.sizes else program.graph, build
+
+
+def evaluated(program: Program, given: Sequence[Any], result: Any) -> Any:
+    """The result by the graph's evaluator, given what each slot holds. It is the way out of a compiler fault."""
+    graph, build = _finished(program, _Result(lambda value: value), result)
+    objects = list(given)
+    for value, (_, order) in zip(evaluate.run(graph, given), graph.outputs):
+        objects.append(np.ndarray(value.shape, value.dtype, strides=dense_strides(value.shape, order, value.itemsize)))
+        objects[-1][...] = value
+    entry, script = Entry(len(objects) - 1, (), (), Report("numpy")), Script([""] * (len(objects) + 1))
+    returned = build(script, len(given))
+    entry.result = tuple(script.instructions)
+    entry.set_plan(_runtime.Plan(0, [], [], 0, False), [], entry.result, returned)
+    return entry.call(None, tuple(objects[1:]), ())
 
 
 def plan_entry(
@@ -145,14 +174,11 @@ def plan_entry(
 ) -> Entry:
     """`resolve` turns each part of `result` that was traced into an `Array` or a `Slot`."""
     description = _Result(resolve)
-    build = description.describe(result)
-    program.commit()
-    program.graph.outputs = [Output(storage.value, storage.order) for storage in description.storages]
-    plan = pipeline.compile_graph(program.graph, options)
-
+    graph, build = _finished(program, description, result)
+    plan = pipeline.compile_graph(graph, options)
     _guard_overlap(program, guards)
     guard_rules(options.rules, guards)
-    if any(step.kind in ("onednn", "reorder") for step in plan.steps):
+    if any(step.kind in ("onednn", "reorder") for step in plan.all_steps):
         guards.test("threads", [], _runtime.num_threads())
     inputs = [_slot_of(node, guards) for node in plan.inputs]
     entry = Entry(*signature, tuple(guards.instructions), Report("plan", plans=[plan]))

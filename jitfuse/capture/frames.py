@@ -97,10 +97,26 @@ def as_written(function: Callable[..., Any], left: Any) -> Callable[..., Any]:
     return getattr(operator, f"i{function.__name__.rstrip('_')}", function) if in_place else function
 
 
-def replace_locals(frame: FrameType, replace: Callable[[Any], Any]) -> None:
-    variables = frame.f_locals
-    for name, value in list(variables.items()):
-        if (new := replace(value)) is not value:
-            variables[name] = new
+def variables(frame: FrameType) -> dict[str, Any]:
+    found = dict(live := frame.f_locals)
+    if sys.version_info < (3, 13):  # that is a copy too, which would keep its values alive
+        live.clear()
+    return found
+
+
+def _write_back(frame: FrameType) -> None:
     if sys.version_info < (3, 13):
         ctypes.pythonapi.PyFrame_LocalsToFast(ctypes.py_object(frame), ctypes.c_int(0))
+
+
+def assign(frame: FrameType, name: str, value: Any) -> None:
+    frame.f_locals[name] = value
+    _write_back(frame)
+
+
+def replace_locals(frame: FrameType, replace: Callable[[Any], Any]) -> None:
+    live = frame.f_locals
+    for name, value in list(live.items()):
+        if (new := replace(value)) is not value:
+            live[name] = new
+    _write_back(frame)

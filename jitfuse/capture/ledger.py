@@ -4,6 +4,7 @@
 _A_CALL, _AN_OPERATION, _A_CROSSING, _A_FLUSH, _A_NEW_STEP = 120_000, 3_000, 2_000, 10_000, 250_000
 _A_NUMPY_STEP, _A_COPIED_BYTE, _A_SMALL_NUMPY_CALL = 20_000, 0.1, 1_000
 _TINY_RESULTS = 2048  # bytes: such a call is over in microseconds either way
+_MOST_UNROLLED_SCALARS, _OPERATIONS_A_LINE = 400, 12
 
 
 def pays_for_numpy_steps(gain: float, operations: int, steps: int, copied_bytes: int) -> bool:
@@ -12,13 +13,33 @@ def pays_for_numpy_steps(gain: float, operations: int, steps: int, copied_bytes:
     return copied_bytes <= _TINY_RESULTS or gain + operations * _A_SMALL_NUMPY_CALL > cost
 
 
+class Unrolled:
+    """The operations that have been planned since a loop was last rolled."""
+
+    __slots__ = ("arrays", "lines", "scalars")
+
+    def __init__(self) -> None:
+        self.clear()
+
+    def clear(self) -> None:
+        self.lines: set[object] = set()
+        self.arrays = self.scalars = 0
+
+    def is_too_long_with(self, line: object, is_scalar: bool) -> bool:
+        """Whether they look like a loop over scalars, which would take seconds to compile turn by turn."""
+        self.lines.add(line)
+        self.scalars, self.arrays = self.scalars + is_scalar, self.arrays + (not is_scalar)
+        return self.scalars > _MOST_UNROLLED_SCALARS + _OPERATIONS_A_LINE * len(self.lines) + 4 * self.arrays
+
+
 class Ledger:
-    __slots__ = ("crossings", "flushes", "gain", "new_steps", "operations", "replays")
+    __slots__ = ("crossings", "flushes", "gain", "new_steps", "operations", "replays", "unrolled")
 
     def __init__(self) -> None:
         self.gain = 0.0  # from the temporaries that were fused away
         self.operations = self.crossings = self.flushes = 0
         self.new_steps = self.replays = 0  # which should stop once the function is warm
+        self.unrolled = Unrolled()
 
     @property
     def overhead(self) -> int:

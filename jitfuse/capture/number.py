@@ -1,32 +1,53 @@
-"""What traced code holds in place of a Python int or float that is a parameter of the plan."""
+"""What traced code holds in place of a Python int or float that is a parameter of the plan, or a size."""
 
 from __future__ import annotations
 
+import math
+import operator
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from jitfuse.capture import frames
+from jitfuse.capture import frames, size
 from jitfuse.capture.tracer import LOOKS, Tracer
+from jitfuse.codegen import index as ix
 from jitfuse.ops.array import define_operators
-from jitfuse.ops.registry import Member
+from jitfuse.ops.registry import DEFINITIONS, Member
 
 if TYPE_CHECKING:
     from jitfuse.capture.trace import Trace
 
 
+# To compare a float with an int, how to round it if it is on the left, and if it is on the right.
+_ROUNDINGS: dict[Any, Any] = {
+    operator.lt: (math.floor, math.ceil), operator.ge: (math.floor, math.ceil),
+    operator.gt: (math.ceil, math.floor), operator.le: (math.ceil, math.floor),
+}  # fmt: skip
+
+
 class Number:
-    """Arithmetic on it is done now, and again with the guards of each later call."""
+    """Arithmetic on it is done now, and again with the guards of each later call.
 
-    __slots__ = ("_real", "_slot", "_trace")
+    One with a `_size` is that expression of symbols, and reaches the guards only if something needs its slot.
+    """
 
-    def __init__(self, trace: Trace, real: float, slot: int) -> None:
-        self._trace, self._real, self._slot = trace, real, slot
+    __slots__ = ("_given", "_place", "_size", "_trace")
+
+    def __init__(self, trace: Trace, real: float, slot: int, size: ix.Index | None = None) -> None:
+        self._trace, self._given, self._place, self._size = trace, real, slot, size
+
+    @property
+    def _real(self) -> Any:
+        return self._given if self._size is None else self._trace.symbols.value(self._size)
+
+    @property
+    def _slot(self) -> int:
+        return self._place if self._size is None else self._trace.symbols.slot_of(self._size)
 
     @property  # type: ignore[misc]
     def __class__(self) -> type:
-        return type(self._real)
+        return type(self._given)
 
     def __getattr__(self, name: str) -> Any:
         getattr(type(self._real), name)
@@ -43,23 +64,82 @@ def is_number(value: Any) -> bool:
     return type(value) in (Number, int, float, bool, complex)
 
 
+def is_arithmetic(trace: Trace, args: Sequence[Any]) -> bool:
+    """Whether these are scalars, of which the plan will compute at least one."""
+    scalars = all(is_number(arg) or (type(arg) is Tracer and arg.__class__ is not np.ndarray) for arg in args)
+    return scalars and trace.planning and Tracer in map(type, args)
+
+
 def pinned(value: Any) -> Any:
     """The value itself, which the plan then needs to stay the same."""
     if type(value) is not Number:
         return value
+    if value._size is not None:
+        return value._trace.symbols.pin(value._size)
     value._trace.pin(value._slot, value._real)
     return value._real
 
 
-def calculate(trace: Trace, function: Callable[..., Any], args: Sequence[Any], symbolic: bool = True) -> Any:
+def symbolic(value: Any) -> ix.Index | None:
+    """The expression of a number that is a size."""
+    is_size = type(value) is Number and value._size is not None
+    return value._trace.symbols.settled(value._size) if is_size else None
+
+
+def size_of(value: Any) -> ix.Index:
+    """Of any int. One that the guards hold becomes a parameter."""
+    if type(value) is not Number:
+        return int(value)
+    if not value._trace.planning:
+        return int(value._real)
+    found = symbolic(value)
+    return value._trace.symbols.parameter(value._slot, value._real) if found is None else found
+
+
+def number_for(trace: Trace, index: Any) -> Any:
+    """What traced code holds for a size, or for a tuple of them."""
+    if type(index) is tuple:
+        return tuple(number_for(trace, item) for item in index)
+    if type(index) is not ix.Expr:
+        return index
+    index = trace.symbols.settled(index) if trace.planning else trace.symbols.value(index)
+    return Number(trace, 0, -1, index) if isinstance(index, ix.Expr) else index
+
+
+def _is_finite(trace: Trace, value: Any) -> bool:
+    return calculate(trace, math.isfinite, [value])
+
+
+def _with_sizes(trace: Trace, function: Callable[..., Any], args: Sequence[Any]) -> Any:
+    """NotImplemented if the guards had better calculate it."""
+    counts = [(found := symbolic(arg)) is not None and trace.symbols.has_counter(found) for arg in args]
+    if (
+        function in _ROUNDINGS
+        and any(counts)
+        and (other := args[counts[0]]).__class__ is float
+        and _is_finite(trace, other)
+    ):
+        whole = calculate(trace, _ROUNDINGS[function][counts[0]], [other])  # i < 2.5 is i < 3
+        args = (args[0], whole) if counts[0] else (whole, args[1])
+    if all(arg.__class__ in (int, bool) for arg in args):
+        result = size.calculate(trace.symbols, function, list(map(size_of, args)))
+        if result is not NotImplemented:
+            return number_for(trace, result)
+    return trace.apply(function, args) if any(counts) and function in DEFINITIONS else NotImplemented
+
+
+def calculate(trace: Trace, function: Callable[..., Any], args: Sequence[Any], stays_traced: bool = True) -> Any:
     """A pure C function of numbers. A comparison is guarded by its outcome, and not by its operands."""
+    has_size = trace.planning and any(symbolic(arg) is not None for arg in args)
+    if has_size and (result := _with_sizes(trace, function, args)) is not NotImplemented:
+        return result
     try:
         result = function(*(arg._real if type(arg) is Number else arg for arg in args))
     except Exception:  # which traced code may catch, and then goes another way for these values alone
         for arg in args:
             pinned(arg)
         raise
-    if not trace.still_planning():
+    if not trace.still_planning() or Number not in map(type, args):
         return result
     script = trace.guards
     slots = [arg._slot if type(arg) is Number else script.constant(arg, repr(arg)) for arg in args]
@@ -67,7 +147,7 @@ def calculate(trace: Trace, function: Callable[..., Any], args: Sequence[Any], s
     slot = script.read("call", slots, function, name[:200])
     if type(result) is bool:
         script.test("is", [slot], result)
-    elif symbolic and type(result) in (int, float):
+    elif stays_traced and type(result) in (int, float):
         script.test("type", [slot], type(result))
         return Number(trace, result, slot)
     else:
@@ -91,7 +171,7 @@ def _operator(function: Callable[..., Any], reflected: bool) -> Callable[..., An
 
 def _looking(function: Callable[..., Any]) -> Callable[..., Any]:
     if function in (bool, int):
-        return lambda self: calculate(self._trace, function, (self,), symbolic=False)
+        return lambda self: calculate(self._trace, function, (self,), stays_traced=False)
     return lambda self, *args: function(pinned(self), *args)
 
 

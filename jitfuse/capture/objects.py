@@ -73,8 +73,6 @@ class _Typed(Handler):
 class Instance(_Typed):
     """A `local` one was made by traced code. Until it escapes it may hold tracers, and changing it is no effect."""
 
-    local = False
-
     def attribute(self, name: str) -> Any:
         cls = type(self.real)
         if self._find(cls, "__getattribute__")[0] not in _PLAIN_LOOKUP:

@@ -85,6 +85,7 @@ class Handler:
 
     proxy_type: type[Proxy] = Proxy
     is_guarded_by_identity = False
+    local = False  # made by traced code
 
     def __init__(self, membrane: Membrane, real: Any, slot: int | None) -> None:
         self.membrane, self.trace, self.real, self.slot = membrane, membrane.trace, real, slot

@@ -3,21 +3,27 @@
 from __future__ import annotations
 
 import operator
-from collections.abc import Callable
-from typing import Any
+from collections.abc import Callable, Iterable, Iterator
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from jitfuse.base.errors import Unsupported
 from jitfuse.capture import values
+from jitfuse.capture.symbols import Symbols
 from jitfuse.capture.tape import Ref, Segment, Step, filled
 from jitfuse.capture.tracer import Facts
+from jitfuse.codegen import index as ix
 from jitfuse.codegen.costs import cost_of
+from jitfuse.graph import symbols as in_graph
 from jitfuse.ops import convert, masked, primitives, registry
 from jitfuse.ops.array import Array, Weak, from_caller
 from jitfuse.ops.masked import Masked
 from jitfuse.ops.program import Program
 from jitfuse.ops.purity import is_pure
+
+if TYPE_CHECKING:
+    from jitfuse.capture.trial import Trial
 
 # Nanoseconds that NumPy spends, and a fused loop does not, on each byte of a temporary and each instruction of an item.
 _A_BYTE, _AN_INSTRUCTION = 0.02, 0.04
@@ -25,9 +31,14 @@ _A_MASKED_ITEM = 0.5  # and on each item of a mask that it reads through
 
 
 class Recorder:
-    def __init__(self, segment: Segment, has_handler: Callable[[], bool]) -> None:
-        self.segment = segment
-        self.program = Program(self._pin, self._before_fallible)
+    def __init__(
+        self, segment: Segment, has_handler: Callable[[], bool], symbols: Symbols | None = None, **options: Any
+    ) -> None:
+        """Only a call that is being planned has `symbols`. The options are the program's."""
+        self.segment, self.symbols = segment, symbols
+        self.program = Program(self._pin, self._before_fallible, symbols, **options)
+        self.trials: list[Trial] = []  # the turns of loops that are open, outermost first
+        self.given: dict[int, Any] = {}  # the inputs, by slot
         self._has_handler = has_handler
         self.values: list[Any] = []
         self.positions: dict[int, int] = {}  # of the inputs, by slot
@@ -37,6 +48,23 @@ class Recorder:
         self.tip: Step | None = segment.step  # the last step in the graph, or None after a failure
         for step in segment.step.tape():
             self._run(step)
+
+    def close(self) -> None:
+        for trial in self.trials:
+            trial.is_open = False
+        self.trials.clear()
+        self.given.clear()
+        self.program.close()
+
+    def abandon_trials(self) -> None:
+        if self.trials:
+            self.trials[0].abandon()
+
+    def bind_values(self, first: int, values: in_graph.Values) -> None:
+        """Gives symbols values in the arrays from that one on."""
+        for array in _arrays(self.values[first:]):
+            view = array.shape, array.map, array.strides, array.offset
+            array.shape, array.map, array.strides, array.offset = in_graph.bound(view, values)
 
     def _before_fallible(self) -> bool:
         """A peek follows, which keeps the values of all arrays that are still referred to, so dead ones are let go."""
@@ -57,35 +85,84 @@ class Recorder:
             (position, value, value) if type(value) in (int, float) else (position, value.tobytes(), None)
         )
 
+    def _weak(self, slot: int, real: Any) -> Weak:
+        def pin() -> Any:
+            self._pin(slot)
+            return real
+
+        def within(low: int, high: int) -> bool:
+            if low <= real <= high:
+                self.conditions.append((self.positions[slot], low, high))
+            else:
+                pin()
+            return low <= real <= high
+
+        return Weak(type(real), self.program.number(slot, real), pin, within)
+
     def _add_input(self) -> None:
         position, segment = self._inputs, self.segment
         real, slot = segment.inputs[position], segment.slots[position] if segment.planning else position + 1
-        self.positions[slot] = position
         self._inputs += 1
-        if type(real) in (int, float):
-            self.values.append(
-                Weak(
-                    real,
-                    self.program.number(slot, real),
-                    lambda low, high: self.conditions.append((position, low, high)),
-                )
-            )
+        if isinstance(slot, ix.Expr):
+            return self.values.append(slot)
+        self.positions[slot], self.given[slot] = position, real
+        self.values.append(self._weak(slot, real) if type(real) in (int, float) else from_caller(slot, real))
+
+    def _operand(self, number: int) -> Any:
+        value = self.values[number]
+        return self.symbols.settled(value) if self.symbols and type(value) is ix.Expr else convert.weak(value)
+
+    def _define(self, step: Step) -> Any:
+        """A definition that cannot take symbols gets values in their place."""
+        while self.symbols and self.symbols.values:
+            storages = [array.storage for array in _arrays(self.values[number] for number in step.operands())]
+            for storage in storages if self.trials else ():
+                self.trials[-1].turn.enter(storage)
+            try:
+                with self.program.attempt(storages):
+                    return self._call(step)
+            except Exception:
+                if not self._pin_some(step, self.symbols):
+                    raise
+        return self._call(step)
+
+    def _pin_some(self, step: Step, symbols: Symbols) -> bool:
+        """First those of the operation's numbers, then the counters, then those in its arrays' shapes."""
+        operands = [self.values[number] for number in step.operands()]
+        sizes = [symbols.settled(size) for size in operands if type(size) is ix.Expr]
+        if free := set(in_graph.symbols_in(tuple(sizes))):
+            symbols.pin(sum(symbol.index for symbol in free))
+        elif self.trials:
+            self.trials[-1].abandon()
+        elif free := set(
+            in_graph.symbols_in(tuple((a.shape, a.map, a.storage.value.shape) for a in _arrays(operands)))
+        ):
+            values = {symbol: symbols.pin(symbol.index) for symbol in free}
+            self.program.rebind(0, values)
+            self.bind_values(0, values)
         else:
-            self.values.append(from_caller(slot, real))
+            return False
+        return True
 
     def _call(self, step: Step) -> Any:
-        args = filled(step.args, self.values.__getitem__)
-        kwargs = {name: filled(value, self.values.__getitem__) for name, value in step.kwargs.items()}
+        args = filled(step.args, self._operand)
+        kwargs = {name: filled(value, self._operand) for name, value in step.kwargs.items()}
         if masked.concerns(step.function, args, kwargs):
             return masked.call(step.function, args, kwargs)
-        operands = [leaf for leaf in convert.leaves([args, list(kwargs.values())]) if type(leaf) in (Array, Weak)]
+        leaves = convert.leaves([args, list(kwargs.values())])
+        operands = [leaf for leaf in leaves if type(leaf) in (Array, Weak, ix.Expr)]
         try:
             result = registry.call(step.function, *args, **kwargs)
             if operands or type(result) is not Array or not result.is_scalar or not is_pure(step.function):
                 return result
         except Unsupported:
             arrays = [operand for operand in operands if type(operand) is Array]
-            if not is_pure(step.function) or not all(self.program.is_constant(array.node) for array in arrays):
+            is_foldable = is_pure(step.function) or (operands and not kwargs and all(map(convert.is_number, args)))
+            if (
+                not is_foldable
+                or ix.Expr in map(type, operands)
+                or not all(self.program.is_constant(a.node) for a in arrays)
+            ):
                 raise
         return _folded(step.function, args, kwargs)
 
@@ -97,7 +174,7 @@ class Recorder:
                 self._add_input()
             first = len(self.values)
             known = {id(self.values[n]): n for n in step.operands()}
-            template = self._template(self._call(step), known)
+            template = self._template(self._define(step), known)
         return template, [Facts.of(array) for array in self.values[first:]]
 
     def record(self, step: Step) -> None:
@@ -107,7 +184,7 @@ class Recorder:
         step.result, step.made = self._run(step)
         self.tip, step.conditions = step, self.conditions
         if step.made and len(self.program.graph) > size:
-            step.gain = _gain(step, self.values[-1])
+            step.gain = _gain(step, self.values[-1], self.symbols.value if self.symbols else int)
 
     def _template(self, result: Any, known: dict[int, int]) -> Any:
         if type(result) in (Array, Masked):
@@ -119,7 +196,7 @@ class Recorder:
             return getattr(type(result), "_make", type(result))([self._template(item, known) for item in result])
         if type(result) is Weak:
             return result.pin()
-        if not (values.is_inert(result) or isinstance(result, np.generic)):
+        if not (values.is_inert(result) or isinstance(result, np.generic | ix.Expr)):
             raise Unsupported(f"a result of type {type(result).__name__}")
         return result
 
@@ -132,14 +209,21 @@ class Recorder:
             return convert.static(array)
 
 
-def _gain(step: Step, made: Array | Masked) -> float:
+def _arrays(values: Iterable[Any]) -> Iterator[Array]:
+    for value in values:
+        yield from value.arrays if type(value) is Masked else [value] * (type(value) is Array)
+
+
+def _gain(step: Step, made: Array | Masked, value: Callable[[Any], int]) -> float:
     if isinstance(made, Masked):
-        return _gain(step, made.dense) + made.mask.size * _A_MASKED_ITEM * (step.function is operator.getitem)
+        return _gain(step, made.dense, value) + value(made.mask.size) * _A_MASKED_ITEM * (
+            step.function is operator.getitem
+        )
     if made.is_view:
         return 0.0
     node = made.storage.value
     work = 3 * cost_of(node.op, node.dtype) - 3 if node.kind == "elementwise" else 0
-    return made.size * made.itemsize * (_A_BYTE + _AN_INSTRUCTION * work / 8)
+    return value(made.size) * made.itemsize * (_A_BYTE + _AN_INSTRUCTION * work / 8)
 
 
 def _folded(function: Any, args: list[Any], kwargs: dict[str, Any]) -> Any:

@@ -2,15 +2,19 @@
 
 from __future__ import annotations
 
+import functools
+import operator
 from collections.abc import Callable, Iterable
 from typing import Any
 
 import numpy as np
 
 from jitfuse import _runtime
+from jitfuse.codegen import index as ix
 
 Instruction = tuple[str, tuple[int, ...], Any]
 
+_ON_INTS: dict[str, Any] = {"div": operator.floordiv, "mod": operator.mod, "min": min, "max": max, "mul": operator.mul}
 _VALUE_TESTS = ("equal", "content", "length", "keys")
 
 
@@ -41,6 +45,26 @@ class Script:
 
     def constant(self, value: Any, name: str = "") -> int:
         return self.read("constant", (), value, name)
+
+    def calculate(self, function: Callable[..., Any], *slots: int) -> int:
+        name = f"{function.__name__}({', '.join(self.names[slot] for slot in slots)})"
+        return self.read("call", slots, function, name[:200])
+
+    def size(self, size: ix.Index) -> int:
+        """The slot of an expression of symbols that have slots."""
+        if not isinstance(size, ix.Expr):
+            return self.constant(size, repr(size))
+        slots = [self.size(size.constant)] if size.constant else []
+        for atom, weight in size.terms:
+            if isinstance(atom, ix.Call):
+                slot = self.calculate(_ON_INTS[atom.name], self.size(atom.left), self.size(atom.right))
+            else:
+                slot = atom.slot  # type: ignore[attr-defined]
+            slots.append(slot if weight == 1 else self.calculate(operator.mul, slot, self.size(weight)))
+        return functools.reduce(functools.partial(self.calculate, operator.add), slots)
+
+    def layout(self, dtype: np.dtype, shape: Iterable[ix.Index], strides: Iterable[ix.Index]) -> tuple[Any, ...]:
+        return dtype, *(tuple((self.size(n),) if isinstance(n, ix.Expr) else n for n in ns) for ns in (shape, strides))
 
     def test(self, op: str, slots: Iterable[int], constant: Any = None) -> None:
         """Within one call, a slot passes only one test of a kind, but for ranges."""

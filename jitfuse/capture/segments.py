@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 from jitfuse import _runtime
 from jitfuse.base import limits
+from jitfuse.capture import rolled
 from jitfuse.capture.entries import Entry, plan_entry
 from jitfuse.capture.recorder import Recorder
 from jitfuse.capture.script import Script
@@ -26,7 +27,7 @@ def _compile(trace: Trace, segment: Segment, inputs: tuple[Any, ...], wanted: Se
         if not storage.is_scalar and not storage.array.flags.writeable:  # the tape does not say if it is frozen
             guards.array(slot, storage.array)
     result = tuple(recorder.values[number] for number in wanted)
-    with contextlib.closing(recorder.program):
+    with contextlib.closing(recorder):
         return plan_entry(
             recorder.program, guards, (len(inputs), ()), result, lambda value: value, trace.history.options
         )
@@ -35,6 +36,8 @@ def _compile(trace: Trace, segment: Segment, inputs: tuple[Any, ...], wanted: Se
 def run(trace: Trace, segment: Segment, wanted: tuple[int, ...]) -> Sequence[Any]:
     """The wanted values. The tape's writes happen too."""
     step, history, inputs = segment.step, trace.history, tuple(segment.inputs)
+    if segment.repeats and segment.recorder:
+        return rolled.flush(trace, segment.recorder, wanted)
     if segment.planning and not trace.always_compiles:
         return segment.replay(wanted)
     segment.planning = False

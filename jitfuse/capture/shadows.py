@@ -12,16 +12,16 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from jitfuse.capture import frames
-from jitfuse.capture.number import Number, calculate
+from jitfuse.capture import frames, iterables
+from jitfuse.capture.number import Number, calculate, is_arithmetic
 from jitfuse.capture.proxy import PROXIES, handler_of
-from jitfuse.capture.tracer import Tracer
+from jitfuse.capture.tracer import Tracer, look_alike
 from jitfuse.ops.convert import leaves
 
 if TYPE_CHECKING:
     from jitfuse.capture.trace import Trace
 
-_NAMES = """abs all any ascii bin chr delattr divmod format getattr hash hex issubclass iter len max min next
+_NAMES = """abs all any ascii bin chr delattr divmod format getattr hash hex issubclass iter max min next
     oct ord pow repr round setattr sorted sum"""
 
 # These work only through special methods, so traced code may have them as they are.
@@ -46,8 +46,7 @@ def _real_classes(classes: Any) -> Any:
 def _look_alike(value: Any) -> Any:
     """A real object of the type that this stands for."""
     if type(value) is Tracer:
-        zero = np.zeros((), value.dtype)
-        return zero if value.__class__ is np.ndarray else zero[()]
+        return look_alike(value)
     return handler_of(value).real if type(value) in PROXIES else value._real if type(value) is Number else value
 
 
@@ -60,6 +59,11 @@ def _isinstance(trace: Trace, value: Any, classes: Any, /) -> bool:
 
 def _hasattr(trace: Trace, value: Any, name: str, /) -> bool:
     return hasattr(value if type(value) in PROXIES else _look_alike(value), name)
+
+
+def _len(trace: Trace, value: Any, /) -> Any:
+    """`len` itself would insist on a real int."""
+    return value.__len__() if type(value) is Tracer else len(value)
 
 
 def _callable(trace: Trace, value: Any, /) -> bool:
@@ -84,6 +88,8 @@ def _converting(kind: type) -> Callable[..., Any]:
     def convert(trace: Trace, *args: Any, **kwargs: Any) -> Any:
         if len(args) == 1 and type(args[0]) is Number and not kwargs:
             return calculate(trace, kind, args)
+        if kind is float and not kwargs and is_arithmetic(trace, args):
+            return trace.apply(float, args)
         return kind(*args, **kwargs)
 
     return convert
@@ -116,8 +122,8 @@ def _ndindex(trace: Trace, *shape: Any) -> Any:
     return itertools.product(*map(range, shape[0] if len(shape) == 1 and isinstance(shape[0], tuple) else shape))
 
 
-FUNCTIONS: dict[Any, Callable[..., Any]] = {isinstance: _isinstance, hasattr: _hasattr, callable: _callable}
+FUNCTIONS: dict[Any, Callable[..., Any]] = {isinstance: _isinstance, hasattr: _hasattr, callable: _callable, len: _len}
 CONSTRUCTORS: dict[Any, Callable[..., Any]] = {
     type: _type, super: _super, float: _converting(float), int: _converting(int), np.errstate: _errstate,
-    np.ndindex: _ndindex,
+    np.ndindex: _ndindex, **iterables.CONSTRUCTORS,
 }  # fmt: skip

@@ -18,7 +18,7 @@ import numpy as np
 from jitfuse.base import limits
 from jitfuse.base.errors import Source, Unsupported
 from jitfuse.capture import values
-from jitfuse.capture.number import Number
+from jitfuse.capture.number import Number, pinned, symbolic
 from jitfuse.capture.tracer import Facts, Tracer, is_pending
 
 if TYPE_CHECKING:
@@ -103,7 +103,7 @@ def filled(template: Any, value: Callable[[int], Any]) -> Any:
 class Segment:
     """One call's way down the tree."""
 
-    __slots__ = ("count", "inputs", "pending", "plain", "planning", "recorder", "slots", "step")
+    __slots__ = ("count", "inputs", "pending", "plain", "planning", "recorder", "repeats", "slots", "step")
 
     def __init__(self, root: Step, planning: bool, plain: Callable[[Any], Any]) -> None:
         """While `planning`, only a `Number` is a parameter. After that any number may differ from call to call.
@@ -113,7 +113,8 @@ class Segment:
         self.step, self.planning, self.plain = root, planning, plain
         self.count = 0
         self.inputs: list[Any] = []
-        self.slots: list[int] = []  # of the inputs, while planning
+        self.slots: list[Any] = []  # of the inputs, while planning; for a size, its expression
+        self.repeats = 0  # with any, the tape lacks the turns that they stand for, so only the graph can run
         self.pending: list[tuple[weakref.ref[Tracer], float]] = []  # each with its step's gain
         self.recorder: Recorder | None = None
 
@@ -121,7 +122,7 @@ class Segment:
         self.inputs.append(real)
         self.count += 1
         if self.planning:
-            self.slots.append(origin._slot)
+            self.slots.append(origin._slot if (size := symbolic(origin)) is None else size)
         if type(real) is np.ndarray:
             return INPUT, real.dtype, real.shape, real.strides, real.flags.writeable
         return INPUT, type(real)
@@ -135,11 +136,13 @@ class Segment:
                 value._trace.flush()
             value._segment, value._index = self, self.count
             return self._input(value._real, value)
+        if kind is Number and isinstance(settled := symbolic(value), int):
+            value, kind = settled, int
         if kind is Number:
             if self.planning and (type(value._real) is float or abs(value._real) < 2**62):
                 return self._input(value._real, value)
-            value._trace.pin(value._slot, value._real)
-            value, kind = value._real, type(value._real)
+            value = pinned(value)
+            kind = type(value)
         if kind is float or (kind is int and not depth and abs(value) < 2**62):
             if not self.planning and value and value == value:  # zeros and NaN cannot be told by a range
                 return self._input(value, None)
@@ -155,9 +158,19 @@ class Segment:
             return LITERAL, kind, value, repr(value) if kind is complex else None
         return self.encode(self.plain(value), depth)
 
+    def rolled_since(self, first: int, is_carried: Callable[[Tracer], bool]) -> None:
+        """The operations from that one on have become a repeat. Only dead variables hold their other results."""
+        self.repeats += 1
+        pending, self.pending = self.pending[first:], self.pending[:first]
+        for reference, gain in pending:
+            if (tracer := reference()) is None or is_carried(tracer):
+                self.pending.append((reference, gain))
+            else:
+                tracer._real = tracer._segment = None
+
     def close(self) -> None:
         if self.recorder:
-            self.recorder.program.close()
+            self.recorder.close()
         self.recorder = None
         self.inputs.clear()
 

@@ -9,9 +9,11 @@ The body never starts again, and no exception of ours passes through it.
 
 from __future__ import annotations
 
+import functools
 import threading
 import weakref
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from types import FrameType
 from typing import Any
 
 import numpy as np
@@ -19,15 +21,16 @@ import numpy as np
 from jitfuse import _runtime
 from jitfuse.base import limits
 from jitfuse.base.errors import Reason, Unsupported
-from jitfuse.capture import frames, segments
+from jitfuse.capture import frames, iterables, rolled, segments
 from jitfuse.capture.entries import Entry
 from jitfuse.capture.exits import Exits
 from jitfuse.capture.history import History
 from jitfuse.capture.ledger import Ledger
 from jitfuse.capture.membrane import Membrane
-from jitfuse.capture.number import pinned
+from jitfuse.capture.number import number_for, pinned
 from jitfuse.capture.recorder import Recorder
 from jitfuse.capture.script import Script
+from jitfuse.capture.symbols import Symbols
 from jitfuse.capture.tape import Ref, Segment, Step, filled
 from jitfuse.capture.tracer import Tracer, is_pending
 from jitfuse.capture.tripwire import Tripwire
@@ -53,7 +56,7 @@ class Trace:
         self.faults: list[Exception] = []
         self.used: dict[Entry, None] = {}  # the plans of its segments
         history.running.add(threading.get_ident())
-        self.ledger = Ledger()
+        self.ledger, self.symbols = Ledger(), Symbols(self.guards, history.may_pin)
         self.membrane, self.exits = Membrane(self), Exits(self)
         self.tripwire = Tripwire(self)
         self.segment = Segment(Step() if self.planning else history.tapes, self.planning, self.membrane.plain)
@@ -78,7 +81,7 @@ class Trace:
         self.tripwire.disarm()
         self.history.running.discard(threading.get_ident())
         self.finished = True
-        self.planning = False
+        self.planning = self.symbols.is_guarding = False
         self.segment.close()
         self.segment = Segment(self.history.tapes, False, self.membrane.plain)
         self.membrane.forget()
@@ -91,6 +94,8 @@ class Trace:
     def still_planning(self) -> bool:
         if self.planning and len(self.guards.instructions) > limits.GUARDS:
             self.go_eager(f"more than {limits.GUARDS} guards", "pass data as arrays, not as lists of numbers")
+        if self.planning and self.symbols.keeps_changing:
+            self.give_up_plan(f"{self.symbols.keeps_changing[0]} is compiled in by value, and keeps changing")
         return self.planning
 
     def pin(self, slot: int, value: Any) -> None:
@@ -105,7 +110,7 @@ class Trace:
         segment = self.segment
         if segment.step.previous is None and not segment.planning and not segment.count:
             return
-        self.planning = False
+        self.planning = self.symbols.is_guarding = False
         self.segment = Segment(self.history.tapes, False, self.membrane.plain)
         if segment.step.previous is None:
             return segment.close()
@@ -169,23 +174,33 @@ class Trace:
             segment.count += 1
         # An operation may give back a NumPy scalar that it was given.
         return filled(
-            step.result,
+            self.traced_size(step.result),
             lambda number: tracers[number] if number in tracers else segment.inputs[segment.position(number)],
         )
+
+    def recorder(self) -> Recorder:
+        """Of the tape so far."""
+        segment = self.segment
+        if segment.recorder and segment.recorder.tip is not segment.step:
+            segment.recorder.close()
+        elif segment.recorder:
+            return segment.recorder
+        if segment.planning:
+            run_repeat = functools.partial(rolled.peek, self)
+            segment.recorder = Recorder(segment, frames.has_handler, self.symbols, run_repeat=run_repeat)
+        else:  # what can raise is left to NumPy, so that it raises at its own line
+            segment.recorder = Recorder(segment, lambda: True)
+        return segment.recorder
 
     def _new_step(self, key: tuple[Any, ...], first_value: int) -> Step:
         segment = self.segment
         step = Step(segment.step, key, first_value)
         step.source, step.variant = frames.source(), segment.step.following.get(key)
         try:
-            if segment.recorder is None or segment.recorder.tip is not segment.step:
-                if segment.recorder:
-                    segment.recorder.program.close()
-                # Outside a plan, what can raise is left to NumPy, so that it raises at its own line.
-                segment.recorder = Recorder(segment, frames.has_handler if segment.planning else lambda: True)
+            recorder = self.recorder()
             if step.rank() >= _MOST_VARIANTS:
                 raise Unsupported(f"an option of {name_of(step.function)} keeps changing")
-            segment.recorder.record(step)
+            recorder.record(step)
         except Exception as error:
             step.refusal = error if not isinstance(error, Unsupported) else Unsupported(str(error))
             if not isinstance(error, Unsupported):
@@ -203,6 +218,11 @@ class Trace:
         self._guard(step.conditions)
         if segment.recorder and len(segment.recorder.program.graph) + self.ledger.operations // 4 > limits.GRAPH_NODES:
             self.go_eager(f"a graph of more than {limits.GRAPH_NODES} nodes", "compile the body of the loop instead")
+        elif self.steps_aside and self.ledger.unrolled.is_too_long_with(
+            step.source, not any(made.ndim for made in step.made)
+        ):
+            self.go_eager("a long loop over scalars that cannot be rolled")
+        self.still_planning()
 
     def _guard(self, conditions: list[tuple[int, Any, Any]]) -> None:
         segment = self.segment
@@ -228,6 +248,12 @@ class Trace:
         if refusal is not None and not is_limit:  # NumPy saw nothing wrong with the call
             self.fail(refusal)
         return result
+
+    def traced_size(self, size: Any) -> Any:
+        return number_for(self, size) if self.symbols.values else size
+
+    def rows(self, tracer: Tracer, frame: FrameType) -> Iterator[Any]:
+        return iterables.rows(tracer).iterated_by(frame)
 
     def look(self, function: Callable[..., Any], tracer: Tracer, *args: Any, foldable: bool = True) -> Any:
         """Python needs a value."""

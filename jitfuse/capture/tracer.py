@@ -5,6 +5,7 @@ from __future__ import annotations
 import copy
 import math
 import operator
+import sys
 from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -43,7 +44,7 @@ class Facts(NamedTuple):
         if isinstance(a, Masked):
             unknown: dict[str, Any] = dict.fromkeys(_SIZES)
             return Facts.of(a.dense)._replace(ndim=a.ndim, **unknown)
-        kind = a.dtype.type if a.is_scalar else np.ndarray
+        kind = float if a.is_python else a.dtype.type if a.is_scalar else np.ndarray
         writeable = a.writeable and not a.is_scalar
         return Facts(kind, a.dtype, a.shape, a.strides, a.ndim, a.size, a.itemsize, a.size * a.itemsize, writeable)
 
@@ -92,13 +93,13 @@ class Tracer(Exporter):
         return self._trace.apply(function, args, kwargs)
 
     def __len__(self) -> int:
-        shape = self.shape
-        return shape[0] if shape else len(_empty_like(self))
+        shape = self.shape if self.__class__ is np.ndarray else ()
+        return shape[0] if shape else len(look_alike(self))
 
     def __iter__(self) -> Iterator[Any]:
-        if not self._real.ndim:
-            return iter(_empty_like(self))
-        return (self[i] for i in range(len(self)))
+        if self.__class__ is not np.ndarray or not self._real.ndim:
+            return iter(look_alike(self))
+        return self._trace.rows(self, sys._getframe(1))
 
     def __getitem__(self, key: Any) -> Any:
         return self._trace.apply(operator.getitem, (self, key))
@@ -120,8 +121,10 @@ def is_pending(tracer: Tracer) -> bool:
     return type(tracer._real) is Facts
 
 
-def _empty_like(tracer: Tracer) -> Any:
-    """A real 0-d value, for NumPy's own error."""
+def look_alike(tracer: Tracer) -> Any:
+    """A real value of its type, with no axes."""
+    if tracer.__class__ is float:
+        return 0.0
     zero = np.zeros((), tracer._real.dtype)
     return zero if tracer.__class__ is np.ndarray else zero[()]
 
@@ -133,7 +136,7 @@ def _member(name: str) -> property:
     def get(self: Tracer) -> Any:
         found = getattr(self.__class__, name, None)
         if found is None:
-            return getattr(_empty_like(self), name)
+            return getattr(look_alike(self), name)
         if name.startswith("__"):  # whoever asks is about to read or write the memory
             return self._trace.expose(attribute, self)
         if callable(found):
@@ -142,7 +145,7 @@ def _member(name: str) -> property:
 
     def size(self: Tracer) -> Any:
         if (known := getattr(self._real, name)) is not None:
-            return known
+            return self._trace.traced_size(known)
         self._trace.look(len, self, foldable=False)
         return getattr(self._real, name)
 
@@ -195,7 +198,7 @@ class _Flags:
         real, flag = self._tracer._real, name.lower()
         if flag in ("c_contiguous", "contiguous", "c", "f_contiguous", "fortran", "f") and type(real) is Facts:
             order = layout.c_order(real.ndim)
-            return layout.is_dense(shape, real.strides, order[:: 1 if flag[0] == "c" else -1], real.itemsize)
+            return layout.is_dense(shape, self._tracer.strides, order[:: 1 if flag[0] == "c" else -1], real.itemsize)
         if flag in ("writeable", "w") and type(real) is Facts:
             return real.writeable
         if flag in ("c_contiguous", "contiguous", "c", "f_contiguous", "fortran", "f", "writeable", "w"):

@@ -135,15 +135,20 @@ def pending(nodes: Iterable[Node], known: Container[Node]) -> list[Node]:
     return list(found)
 
 
-def peek(node: Node, known: dict[Node, Any], keep: Container[Node] = ()) -> Any:
+def peek(
+    node: Node,
+    known: dict[Node, Any],
+    keep: Container[Node] = (),
+    evaluate: Callable[[Node, Sequence[Any]], Any] = evaluate_node,
+) -> Any:
     """The value of `node`, changing no input. Values on the way that are in `keep` are added to `known`."""
     order = pending([node], known)
     uses = Counter(operand for step in order for operand in step.operands)
     for step in order:
-        known[step] = evaluate_node(step, [known[operand] for operand in step.operands])
+        known[step] = evaluate(step, [known[operand] for operand in step.operands])
         uses.subtract(step.operands)
         for operand in set(step.operands):
-            if not uses[operand] and operand not in keep and operand.kind != "input":
+            if not uses[operand] and operand not in keep and operand.kind not in ("input", "repeat"):
                 del known[operand]
     return known[node]
 

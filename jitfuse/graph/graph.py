@@ -51,6 +51,15 @@ class Graph:
     def users(self, node: Node) -> list[Node]:
         return list(self.dag.successors(node))
 
+    def since(self, start: int) -> list[Node]:
+        """The nodes that were added after there were this many."""
+        return list(self.dag)[start:]
+
+    def cut(self, start: int) -> list[Node]:
+        """Takes those nodes out."""
+        self.dag.remove_nodes_from(nodes := self.since(start))
+        return nodes
+
     def insert(self, node: Node) -> Node:
         self.dag.add_node(node)
         for operand in node.operands:

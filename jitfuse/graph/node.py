@@ -24,6 +24,7 @@ before, and item k is output k of the last turn. Their shapes do not depend on t
 Where operand k is the caller's memory, it is in `memories`: the body changes it only by visible writes, output k is
 the last of those, and item k is `visible`. Any extent, map or count may hold symbols.
 
+When a body is compiled, its parameters become inputs. One that is `owned` may be overwritten, and has an `order`.
 A pick is clamped to its variable's range, so nothing reads or writes outside an array; a `check` does the raising.
 An input with `derived`, and no slot, is made once from `frozen` ones: see `passes/frozen_work.py`.
 A visible update or scatter changes the caller's memory. A "copy" with an `order` is stored, in that order of axes.
@@ -39,7 +40,7 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from jitfuse.base.errors import Source
-from jitfuse.codegen.index import Extent
+from jitfuse.codegen.index import Extent, most
 
 Shape: TypeAlias = tuple[Extent, ...]
 Order: TypeAlias = tuple[int, ...]  # the axes from slowest to fastest in memory
@@ -69,6 +70,7 @@ FOLDS = frozenset(
 )
 
 WRITES = frozenset({"update", "scatter"})
+PURE = frozenset({"index", "elementwise", "reindex", "gather", "concatenate", "reduce", "scan", "contract"})
 
 
 class Node:
@@ -100,6 +102,23 @@ class Node:
     @property
     def size(self) -> Extent:
         return math.prod(self.shape)
+
+    @property
+    def most_items(self) -> int:
+        """Its size, whatever values its symbols have."""
+        return math.prod(max(most(extent), 0) for extent in self.shape)
+
+    @property
+    def replaced(self) -> Node | None:
+        """The version of a buffer that this one takes the place of."""
+        if self.kind == "item" and self.operands[0].kind == "repeat":
+            return self.operands[0].operands[self["position"]]
+        return self.operands[0] if self.kind in WRITES or self.kind == "after" else None
+
+    @property
+    def carried(self) -> tuple[Node, ...]:
+        """The operands that a repeat changes."""
+        return self.operands[: len(self["body"].outputs)] if self.kind == "repeat" else ()
 
     @property
     def is_effect(self) -> bool:

@@ -16,6 +16,9 @@ def show(graph: Graph) -> str:
     lines = []
     for node, name in names.items():
         title = node.op if node.kind in (node.op, "elementwise") else f"{node.kind}.{node.op}"
-        args = [names[operand] for operand in node.operands] + [f"{k}={_attribute(v)}" for k, v in node.attrs.items()]
+        attrs = dict(node.attrs)
+        body = attrs.pop("body", None)
+        args = [names[operand] for operand in node.operands] + [f"{k}={_attribute(v)}" for k, v in attrs.items()]
         lines.append(f"{name}: {node.dtype}{list(node.shape)} = {title}({', '.join(args)})")
+        lines += ["    " + line for line in show(body).splitlines()] if body else []
     return "\n".join([*lines, f"return {', '.join(names[node] for node, _ in graph.outputs)}"])

@@ -29,6 +29,10 @@ def free_symbols(nodes: Iterable[Node]) -> set[ix.Symbol]:
     return found
 
 
+def is_concrete(*nodes: Node) -> bool:
+    return not free_symbols(nodes)
+
+
 def bound(value: Any, values: Values) -> Any:
     """An index, a variable, or tuples of them, with `values` for some symbols."""
     if isinstance(value, tuple):

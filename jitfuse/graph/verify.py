@@ -24,12 +24,13 @@ def _map_faults(node: Node, shape: Shape, indices: tuple[Node, ...]) -> Iterator
         yield "each pick needs an int64 operand"
     if broadcast_shapes(shape, *(index.shape for index in indices)) != shape:
         yield "its indices do not broadcast to it"
-    allowed = {*ix.axis_vars(shape), *picks}.union(*map(ix.variables, (*shape, *source.shape)))
+    allowed = {*ix.axis_vars(shape), *picks}
     for index, extent in zip(node["map"], source.shape):
-        if not ix.variables(index) <= allowed:
+        if not ix.loop_variables(index) <= allowed:
             yield f"{index} has a stray variable"
         low, high = ix.bounds(index)
-        if 0 not in shape and isinstance(extent, int) and not 0 <= low <= high < extent:
+        # With symbols, it is the guards and a repeat's count that keep it inside.
+        if 0 not in shape and isinstance(extent, int) and not ix.symbols(index) and not 0 <= low <= high < extent:
             yield f"{index} may leave an axis of {extent}"
 
 
@@ -76,6 +77,10 @@ def _faults(node: Node) -> Iterator[str]:
                 yield "its operands do not fit it"
             if not (_computable(node) or node.dtype.kind == "c") or node.dtype == bool:
                 yield "it cannot multiply this dtype"
+        case "repeat":
+            for operand, (output, _) in zip(operands, node["body"].outputs):
+                if (operand.shape, operand.dtype) != (output.shape, output.dtype):
+                    yield "what it carries changes its shape or its dtype"
         case "onednn":
             call = node["call"]
             if [(t.shape, t.dtype) for t in call.operands] != [(v.shape, v.dtype.name) for v in operands]:

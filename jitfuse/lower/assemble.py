@@ -1,30 +1,25 @@
 """Gives every step's memory a place, and builds the runtime's plan."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
+
 from jitfuse import _runtime
-from jitfuse.base.rules import Verdict
-from jitfuse.codegen.index import Symbol
-from jitfuse.graph.graph import Graph, Output
+from jitfuse.graph.graph import Output
 from jitfuse.graph.layout import dense_strides
 from jitfuse.graph.node import Node
 from jitfuse.lower.memory import lay_out
-from jitfuse.lower.steps import Fixed, Memory, Step, Workspace
-from jitfuse.partition.group import Partition
+from jitfuse.lower.steps import Fixed, Lowered, Memory, Place, Size
 
 _WORTH_RELEASING_THE_GIL = 8_000  # cycles
 
 
 @dataclass
-class Plan:
+class Plan(Lowered):
     native: _runtime.Plan
-    inputs: list[Node]  # in the order in which it takes them
-    graph: Graph
-    partition: Partition
-    steps: list[Step]
+    inputs: list[Any]  # the nodes and sizes, in the order in which it takes them
     arena_bytes: int
-    verdicts: list[Verdict] = field(default_factory=list)  # on the user's rules
 
     def first_result(self, *arrays: Any) -> Any:
         """Runs with no guards, so the arrays, given by slot, must be just as the graph's inputs describe them."""
@@ -33,41 +28,37 @@ class Plan:
         return entry.call(None, arrays, ())
 
 
-def _nbytes(memory: Memory) -> int:
+def _contents(memory: Memory) -> np.ndarray | None:
+    if isinstance(memory, Size):
+        return np.array(memory.index, np.int64) if isinstance(memory.index, int) else None
     if isinstance(memory, Node):
-        return memory.size * memory.dtype.itemsize
-    if isinstance(memory, Symbol):
-        return 8
-    return memory.nbytes if isinstance(memory, Workspace) else memory.array.nbytes
+        return memory["value"] if memory.kind == "constant" else None
+    return memory.array if isinstance(memory, Fixed) else None
 
 
-def assemble(graph: Graph, partition: Partition, steps: list[Step], as_returned: list[Output]) -> Plan:
+def _is_input(memory: Memory) -> bool:
+    return memory.is_given if isinstance(memory, Size) else isinstance(memory, Node) and memory.kind == "input"
+
+
+def assemble(lowered: Lowered, as_returned: list[Output]) -> Plan:
     """`as_returned` gives each of the graph's outputs the shape and order in which the caller sees its bytes."""
-    layouts = partition.layouts
-    lifetimes: dict[Any, tuple[int, int, int]] = {}
-    for number, step in enumerate(steps):
-        for window in step.windows:
-            first = lifetimes[window.memory][1] if window.memory in lifetimes else number
-            lifetimes[window.memory] = (_nbytes(window.memory), first, number)
+    lifetimes = lowered.lifetimes()
+    constants = {memory: array for memory in lifetimes if (array := _contents(memory)) is not None}
+    inputs = {
+        memory: number for number, memory in enumerate(m for m in lifetimes if _is_input(m) and m not in constants)
+    }
 
-    inputs = [memory for memory in lifetimes if isinstance(memory, Node) and memory.kind == "input"]
-    results = [layouts.memory[node] for node, _ in graph.outputs]
-    constants = {
-        memory: memory.array if isinstance(memory, Fixed) else memory["value"]
-        for memory in lifetimes
-        if isinstance(memory, Fixed) or (isinstance(memory, Node) and memory.kind == "constant")
-    }
-    places: dict[Any, tuple[int, int]] = {
-        memory: (number, 0) for number, memory in enumerate([*inputs, *results, *constants])
-    }
+    def sizes(indices: tuple[Any, ...]) -> tuple[Any, ...]:
+        return tuple(n if isinstance(n, int) else (inputs.setdefault(Size(n), len(inputs)),) for n in indices)
+
+    layouts = [(r.dtype, sizes(r.shape), sizes(dense_strides(r.shape, o, r.dtype.itemsize))) for r, o in as_returned]
+    results = [lowered.partition.layouts.memory[node] for node, _ in lowered.graph.outputs]
+    places: dict[Memory, Place] = {memory: (number, 0) for number, memory in enumerate([*inputs, *results, *constants])}
     offsets, arena_bytes = lay_out({memory: life for memory, life in lifetimes.items() if memory not in places})
     places |= {memory: (len(places), offset) for memory, offset in offsets.items()}
 
-    result_layouts = [(r.dtype, r.shape, dense_strides(r.shape, order, r.dtype.itemsize)) for r, order in as_returned]
-    releases_gil = sum(step.work for step in steps) >= _WORTH_RELEASING_THE_GIL
-    native = _runtime.Plan(len(inputs), result_layouts, list(constants.values()), arena_bytes, releases_gil)
-    for step in steps:
-        first = native.step_count()
-        step.emit(native, [(places[w.memory][0], places[w.memory][1] + w.offset) for w in step.windows])
-        step.native = range(first, native.step_count())
-    return Plan(native, inputs, graph, partition, steps, arena_bytes)
+    releases_gil = sum(step.work for step in lowered.steps) >= _WORTH_RELEASING_THE_GIL
+    native = _runtime.Plan(len(inputs), layouts, list(constants.values()), arena_bytes, releases_gil)
+    for step in lowered.steps:
+        step.emit_at(native, places)
+    return Plan(**vars(lowered), native=native, inputs=list(inputs), arena_bytes=arena_bytes)

@@ -102,9 +102,8 @@ class Expressions:
         plain = {atom for at in index for atom, _ in ix.terms_of(at) if len(ix.terms_of(at)) == 1}
         repeats = frozenset(site.loops).difference(plain) if node.kind == "scatter" else frozenset()
         if node.kind == "scatter":  # two turns may hit one item unless they differ in an axis that no index depends on
-            repeats = repeats.union(
-                *(atom.variables for at in index for atom in ix.atoms_in(at) if not isinstance(atom, ix.Var))
-            )
+            uneven = (atom for at in index for atom in ix.atoms_in(at) if not isinstance(atom, ix.Var))
+            repeats = repeats.union(*(atom.variables for atom in uneven))
         op = "" if node.op == "copy" else node.op
         values = [self._operand(node.operands[1], site, part) for part in _parts(node)]
         return [
@@ -113,7 +112,7 @@ class Expressions:
 
     def _scan(self, node: Node, site: Site) -> Sink:
         (buffer, address), value = self._place(node, site.index, 0), self.term(node.operands[0], site)
-        along = ix.variables(site.index[node["axis"]])
+        along = ix.loop_variables(site.index[node["axis"]])
         if not along:
             return Sink(buffer, address, value, site.loops)
         (var,) = along

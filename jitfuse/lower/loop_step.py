@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import itertools
 from dataclasses import replace
 from typing import Any
@@ -12,15 +13,16 @@ from jitfuse import _runtime
 from jitfuse.base.options import Options
 from jitfuse.codegen import emit, hints, vectorise
 from jitfuse.codegen import index as ix
-from jitfuse.codegen.loops import Body, Buffer, Kernel, Load, Loop, Prefetch, Store, is_threaded, walk
+from jitfuse.codegen.loops import Body, Buffer, Kernel, Load, Loop, Prefetch, Store, is_threaded, sizes_in, walk
 from jitfuse.graph.node import WRITES, Node
+from jitfuse.graph.symbols import is_concrete
 from jitfuse.lower import sinks as nests
 from jitfuse.lower.expressions import Expressions
 from jitfuse.lower.machine_code import machine_code
 from jitfuse.lower.reductions import Reducer
 from jitfuse.lower.schedule import schedule
 from jitfuse.lower.sinks import Sink
-from jitfuse.lower.steps import Memory, Step, Window, Workspace
+from jitfuse.lower.steps import Memory, Place, Size, Step, Window, Workspace, nbytes_of
 from jitfuse.lower.tables import Tables
 from jitfuse.lower.terms import Terms
 from jitfuse.lower.tiling import jam_rows, tile
@@ -82,10 +84,10 @@ def _starts(phases: list[Body]) -> dict[Buffer, int]:
 
 
 def _hinted(body: Body, cost: float, group: Group, buffers: dict[Node, Buffer]) -> Body:
-    nbytes = {node: node.size * node.dtype.itemsize for node in buffers}
+    nbytes = {node: nbytes_of(node) for node in buffers}
     fresh = [root.node for root in group.roots if root.node.kind not in (*WRITES, "scan") and not root.accumulates]
     written = sum(nbytes[node] for node in fresh)
-    if written >= machine.streaming_bytes() and cost < _MEMORY_BOUND * written:
+    if written >= machine.streaming_bytes() and is_concrete(*fresh) and cost < _MEMORY_BOUND * written:
         least = max(written // 16, _runtime.SMALLEST_POOLED_BYTES)  # only the pool aligns a result
         body = hints.stream(body, {buffers[node].name for node in fresh if nbytes[node] >= least})
     return hints.prefetch(body, {buffers[node].name for node in buffers if nbytes[node] >= _BEYOND_OWN_CACHES})
@@ -121,12 +123,14 @@ def lower_loop(group: Group, layouts: Layouts, options: Options) -> Step:
     starts = _starts(bodies)
     buffers = {old: Buffer(f"a{number}", old.dtype) for number, old in enumerate(starts)}
     phases = tuple(_normalised(body, starts, buffers) for body in bodies)
-    kernel = Kernel(tuple(buffers.values()), phases, fastmath=options.fastmath)
-    library = machine_code(str(kernel), machine.cpu(), len(phases), lambda: emit.to_llvm(kernel, machine.cpu()))
-
-    def add_to(plan: Any, places: list[tuple[int, int]]) -> None:
-        for address, body in zip(library.addresses, phases):
-            plan.add_kernel(address, places, is_threaded(body), library)
-
+    kernel = Kernel(tuple(buffers.values()), phases, sizes_in(*phases), options.fastmath)
     windows = [Window(memories[buffer], start * buffer.dtype.itemsize) for buffer, start in starts.items()]
-    return Step("loop", group, windows, add_to, work, {"kernel": kernel})
+    windows += [Window(Size(size.index)) for size in kernel.sizes]
+    return Step("loop", group, windows, functools.partial(add_kernel, kernel), work, {"kernel": kernel})
+
+
+def add_kernel(kernel: Kernel, plan: Any, places: list[Place]) -> None:
+    """Only now is it compiled, as a repeat may take the kernel into one of its own."""
+    library = machine_code(str(kernel), machine.cpu(), len(kernel.phases), lambda: emit.to_llvm(kernel, machine.cpu()))
+    for address, body in zip(library.addresses, kernel.phases):
+        plan.add_kernel(address, places, is_threaded(body), library)

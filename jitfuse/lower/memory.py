@@ -4,17 +4,19 @@ import bisect
 from collections import defaultdict
 from collections.abc import Mapping
 
+from jitfuse.lower.steps import Memory
+
 _LINE = 64
 
 
-def lay_out(lifetimes: Mapping[object, tuple[int, int, int]]) -> tuple[dict[object, int], int]:
+def lay_out(lifetimes: Mapping[Memory, tuple[int, int, int]]) -> tuple[dict[Memory, int], int]:
     """Given each value's (bytes, first step, last step), gives its offset, and the size of the arena."""
     born, dying = defaultdict(list), defaultdict(list)
     for key, (_, first, last) in lifetimes.items():
         born[first].append(key)
         dying[last].append(key)
-    offsets: dict[object, int] = {}
-    spans: dict[object, tuple[int, int]] = {}
+    offsets: dict[Memory, int] = {}
+    spans: dict[Memory, tuple[int, int]] = {}
     taken: list[tuple[int, int]] = []
     size = 0
     for step in sorted({*born, *dying}):

@@ -100,7 +100,7 @@ class _Scheduler:
         computed_by: dict[Term, _Nest] = {}
         for nest in nests:
             var, inside = nest.var, bound | {nest.var}
-            if not isinstance(var.extent, int) or isinstance(var, Chunked):
+            if isinstance(var, Chunked):
                 continue
 
             def descend(term: Term, nest: _Nest = nest) -> bool:
@@ -110,8 +110,8 @@ class _Scheduler:
                 if first is None or first is nest or not self._is_worth_keeping(term, nest.var, first):
                     return True
                 if term not in first.keeps:
-                    first.keeps[term] = Buffer(f"row{next(self.numbers)}", term.dtype, nest.var.extent)
-                    self.scratch_bytes += nest.var.extent * term.dtype.itemsize
+                    first.keeps[term] = Buffer(f"row{next(self.numbers)}", term.dtype, nest.var.high + 1)
+                    self.scratch_bytes += (nest.var.high + 1) * term.dtype.itemsize
                 nest.takes[term] = first.keeps[term]
                 return False
 
@@ -124,10 +124,12 @@ class _Scheduler:
             return True
         work = [t for t in reachable([term], lambda t: var in t.free and t not in first.keeps) if var in t.free]
         costly = any(t.op == "fold" for t in work) or sum(t.cost for t in work) >= _WORTH_KEEPING
-        return costly and self.scratch_bytes + var.extent * term.dtype.itemsize <= _MOST_SCRATCH_BYTES
+        return costly and self.scratch_bytes + (var.high + 1) * term.dtype.itemsize <= _MOST_SCRATCH_BYTES
 
     def _address(self, index: ix.Index, names: dict[Term, str]) -> ix.Index:
         def plain(atom: Any) -> ix.Index:
+            if isinstance(atom, ix.Symbol):
+                return atom.index
             name, extent = (names[atom.term], atom.high + 1) if isinstance(atom, Pick) else (atom.text, atom.extent)
             return ix.Var(name, extent).index
 

@@ -2,15 +2,17 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
-from jitfuse.codegen.index import Symbol
+from jitfuse.base.rules import Verdict
+from jitfuse.codegen import index as ix
+from jitfuse.graph.graph import Graph
 from jitfuse.graph.node import Node
-from jitfuse.partition.group import Group
+from jitfuse.partition.group import Group, Partition
 from jitfuse.partition.layouts import Layouts
 
 
@@ -28,8 +30,30 @@ class Fixed:
     array: np.ndarray
 
 
-# A node stands for its buffer, and is the first version of that. A symbol stands for an int64 that holds its value.
-Memory: TypeAlias = Node | Workspace | Fixed | Symbol
+@dataclass(frozen=True)
+class Size:
+    """An int64 that holds a repeat's counter, or a value that the sizes of the call decide."""
+
+    index: ix.Index
+
+    @property
+    def is_given(self) -> bool:
+        return all(symbol.slot is not None for symbol in ix.symbols(self.index))
+
+
+# A node stands for its buffer, and is the first version of that.
+Memory: TypeAlias = Node | Workspace | Fixed | Size
+Place: TypeAlias = tuple[int, int]  # a buffer's number, and an offset
+
+
+def is_temporary(memory: Memory) -> bool:
+    return isinstance(memory, Workspace) or (isinstance(memory, Node) and memory.kind not in ("input", "constant"))
+
+
+def nbytes_of(memory: Memory) -> int:
+    if isinstance(memory, Node):
+        return memory.most_items * memory.dtype.itemsize
+    return 8 if isinstance(memory, Size) else memory.nbytes if isinstance(memory, Workspace) else memory.array.nbytes
 
 
 class Window(NamedTuple):
@@ -57,7 +81,46 @@ class Step:
     group: Group
     windows: Sequence[Window]
     # Adds the step to a runtime plan, given for each window its (buffer number, offset).
-    emit: Callable[[Any, list[tuple[int, int]]], None]
+    emit: Callable[[Any, list[Place]], None]
     work: float = 0  # about as many cycles as it takes
     details: dict[str, Any] = field(default_factory=dict)  # for `explain`
     native: range = range(0)  # the runtime's steps that `emit` added, for `profile`
+    body: Body | None = None  # of a repeat
+
+    def emit_at(self, plan: Any, places: Mapping[Memory, Place]) -> None:
+        first = plan.step_count()
+        self.emit(plan, [(places[w.memory][0], places[w.memory][1] + w.offset) for w in self.windows])
+        self.native = range(first, plan.step_count())
+
+
+@dataclass
+class Lowered:
+    graph: Graph
+    partition: Partition
+    steps: list[Step]
+    verdicts: list[Verdict]  # on the user's rules
+
+    def with_bodies(self) -> Iterator[Lowered]:
+        yield self
+        for step in self.steps:
+            yield from step.body.turn.with_bodies() if step.body else ()
+
+    @property
+    def all_steps(self) -> list[Step]:
+        return [step for lowered in self.with_bodies() for step in lowered.steps]
+
+    def lifetimes(self) -> dict[Memory, tuple[int, int, int]]:
+        """The bytes, the first step and the last step of each memory."""
+        found: dict[Memory, tuple[int, int, int]] = {}
+        for number, step in enumerate(self.steps):
+            for memory, _, _ in step.windows:
+                found[memory] = nbytes_of(memory), found[memory][1] if memory in found else number, number
+        return found
+
+
+class Body(NamedTuple):
+    """What a repeat runs."""
+
+    turn: Lowered
+    outside: dict[Memory, Memory]  # for each parameter, the memory around the repeat that it is
+    cycles: list[list[Node]]  # after a turn, each memory takes the place of the next, and the last that of the first

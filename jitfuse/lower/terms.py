@@ -34,7 +34,7 @@ class Term:
     ) -> None:
         self.number, self.op, self.dtype, self.args, self.data, self.index = number, op, dtype, args, data, index
         self.needs: tuple[Term, ...] = (*args, *picked(index))
-        self.free: frozenset[ix.Var] = ix.variables(index).union(*(arg.free for arg in args))
+        self.free: frozenset[ix.Var] = ix.loop_variables(index).union(*(arg.free for arg in args))
         if op in ("fold", "running"):
             self.free = (self.free | data[1].variables) - ({data[1]} if op == "fold" else set())
 

@@ -22,29 +22,22 @@ Operand: TypeAlias = Any  # an Array, a Weak, or a Python number
 Raw: TypeAlias = Any
 
 
+_CHANGING_MEMORY = ("input", "after", "update", "scatter", "parameter")
+
+
 def compiles(dtype: np.dtype) -> bool:
     return dtype.isnative and (dtype.char in "?bBhHiIlLqQefdFD" or dtype.name == "bfloat16") and dtype.metadata is None
 
 
+@dataclasses.dataclass(eq=False)
 class Weak:
-    """A Python int or float that is a parameter of the plan. Like a literal, it takes the dtype of what it meets."""
+    """A Python int or float that is not a constant of the plan. Like a literal, it takes the dtype of what it meets."""
 
-    def __init__(self, value: float, node: Node, restrict: Callable[[float, float], None]) -> None:
-        self.type, self.node = type(value), node
-        self._value, self._restrict = value, restrict
-
-    def pin(self) -> Any:
-        """The number itself. The plan then holds for this value only."""
-        self._restrict(self._value, self._value)
-        return self._value
-
-    def within(self, low: int, high: int) -> bool:
-        """Whether the number is in this closed range. The plan then holds only where the answer is the same."""
-        if low <= self._value <= high:
-            self._restrict(low, high)
-            return True
-        self.pin()
-        return False
+    type: Any
+    node: Node
+    pin: Callable[[], Any]  # gives the number itself, and the plan then holds for this value only
+    # Whether an int is in a closed range. The plan then holds only where the answer is the same.
+    within: Callable[[int, int], bool]
 
 
 @dataclasses.dataclass(eq=False, repr=False)
@@ -60,6 +53,7 @@ class Array:
     writeable: bool = True
     is_scalar: bool = False  # a NumPy scalar, not a 0-d array
     is_view: bool = False  # not the object that the storage was made as
+    is_python: bool = False  # a Python float, which definitions get as a `Weak`
     part: str = ""  # "real" or "imag" of a complex storage, or "bitcast" for another dtype of the same size
 
     @property
@@ -125,7 +119,7 @@ class Array:
         if broadcast_shapes(self.shape, value.shape) != self.shape:
             raise ValueError("the value does not broadcast to its destination")
         self.require_writeable()
-        if self.size == 0 or (value.storage, value.map, value.part) == (self.storage, self.map, self.part):
+        if self.size == 0 or ix.same_form((value.storage, value.map, value.part), (self.storage, self.map, self.part)):
             return
         graph, node = current().graph, value.node
         stored = self.storage.value.dtype
@@ -241,12 +235,16 @@ def new(node: Node, order: Order | None = None, scalar: bool = False) -> Array:
     program = current()
     if not compiles(node.dtype):
         raise Unsupported(f"dtype {node.dtype} is not compiled")
-    if node.viewed.kind in ("input", "after", "update", "scatter"):  # memory that may change under us
+    if node.viewed.kind in _CHANGING_MEMORY or node.viewed.is_effect:
         node = program.graph.elementwise("copy", node)
     order = layout.c_order(node.ndim) if order is None else order
     strides = layout.dense_strides(node.shape, order, node.dtype.itemsize * (0 not in node.shape))  # as NumPy's
     storage = Storage(program, node, order)
     return Array(storage, node.shape, ix.axes(node.shape), strides, node.dtype, is_scalar=scalar and not node.shape)
+
+
+def as_python(number: Array) -> Array:
+    return dataclasses.replace(new(number.node, scalar=True), is_python=True)
 
 
 def from_caller(slot: int, value: np.ndarray | np.generic) -> Array:

@@ -18,7 +18,17 @@ from jitfuse.ops.registry import CONVERSIONS
 
 def is_number(value: Any) -> bool:
     """Whether it is a Python number, whose dtype gives way to an array's."""
-    return type(value) in (Weak, int, float, complex, bool)
+    return type(value) in (Weak, int, float, complex, bool, ix.Expr)
+
+
+def weak(value: Any) -> Any:
+    """A size, or a Python float of the plan, as an operand. Anything else stays as it is."""
+    if type(value) is ix.Expr:
+        node = current().graph.add("index", (), (), np.int64, expr=value)
+        return Weak(int, node, value.__index__, lambda low, high: low <= value <= high)
+    if type(value) is Array and value.is_python:
+        return Weak(float, value.node, lambda: static(value), lambda low, high: False)
+    return value
 
 
 def leaves(value: Any) -> Iterator[Any]:
@@ -30,12 +40,14 @@ def leaves(value: Any) -> Iterator[Any]:
 
 
 def result_type(*operands: Operand) -> np.dtype:
-    return np.result_type(*(x.dtype if type(x) is Array else x.type(1) if type(x) is Weak else x for x in operands))
+    return np.result_type(
+        *(x.dtype if type(x) is Array else x.type(1) if type(x) is Weak else x for x in map(weak, operands))
+    )
 
 
 def number_as(number: Operand, dtype: np.dtype) -> Array:
     """A Python number as a 0-d array. An int that does not fit raises, as in NumPy."""
-    if type(number) is not Weak:
+    if type(number := weak(number)) is not Weak:
         with np.errstate(all="ignore"):
             return primitives.constant(dtype.type(number), dtype)
     if dtype.kind in "iu" and (number.type is float or not number.within(np.iinfo(dtype).min, np.iinfo(dtype).max)):
@@ -52,12 +64,12 @@ def asarray(value: Any, dtype: Any = None) -> Array:
     """As `np.asarray`, but a NumPy scalar stays one."""
     if type(value) is Array:
         return value if dtype is None else primitives.cast(value, dtype)
-    if type(value) is Weak:
+    if type(value := weak(value)) is Weak:
         return number_as(value, np.dtype(value.type if dtype is None else dtype))
     items = list(leaves(value))
     if not all(is_number(item) or isinstance(item, Array | np.generic | np.ndarray | range) for item in items):
         raise Unsupported(f"an array made from {type(value).__name__}")
-    if not any(type(item) in (Array, Weak) for item in items):
+    if not any(type(item) in (Array, Weak, ix.Expr) for item in items):
         return dataclasses.replace(primitives.constant(value, dtype), is_scalar=isinstance(value, np.generic))
     if dtype is None:
         dtype = np.result_type(*{x.dtype if type(x) is Array else asarray(x).dtype for x in items})
@@ -70,16 +82,16 @@ def asarray(value: Any, dtype: Any = None) -> Array:
 
 
 def operand(value: Any) -> Operand:
-    return value if is_number(value) else asarray(value)
+    return weak(value) if is_number(value) else asarray(value)
 
 
 def static(value: Any) -> Any:
-    """A plain value, for a shape, an axis or an option."""
+    """A plain value, for a shape, an axis or an option. A size stays one."""
     if type(value) is Weak:
         return value.pin()
     if type(value) is Array:
         array = current().static(value.node)
-        return array[()] if value.is_scalar else array
+        return array.item() if value.is_python else array[()] if value.is_scalar else array
     if type(value) in (list, tuple):
         return type(value)(map(static, value))
     if type(value) is slice:

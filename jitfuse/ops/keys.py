@@ -13,11 +13,11 @@ from jitfuse.ops.array import Array, Raw, Weak
 from jitfuse.ops.assignment import is_known
 from jitfuse.ops.views import in_memory
 
-Key = list[Any]  # of None, Ellipsis, slices, ints, and Arrays of integers or bools
+Key = list[Any]  # of None, Ellipsis, slices, ints or sizes, and Arrays of integers or bools
 
 
 def _entry(item: Raw) -> Any:
-    if item is None or item is ...:
+    if item is None or item is ... or type(item) is ix.Expr:
         return item
     if type(item) is slice:
         return convert.static(item)
@@ -52,13 +52,31 @@ def parse(key: Raw, ndim: int) -> Key:
 
 
 def is_integer(entry: Any) -> bool:
-    return type(entry) is int or (type(entry) is Array and entry.ndim == 0 and entry.dtype != bool)
+    return type(entry) in (int, ix.Expr) or (type(entry) is Array and entry.ndim == 0 and entry.dtype != bool)
 
 
 def wrapped(index: int, extent: int) -> int:
     if not -extent <= index < extent:
         raise IndexError("the index is out of bounds")
     return index + extent if index < 0 else index
+
+
+def _span(entry: slice, extent: ix.Extent) -> tuple[ix.Extent, ix.Extent, int]:
+    """The first item, the number of items and the step. It asks as little as it can of sizes."""
+    step = range(0, 0, 1 if entry.step is None else entry.step).step
+    low, high = (0, extent) if step > 0 else (-1, extent - 1)
+
+    def clamped(end: Any, default: ix.Extent) -> ix.Extent:
+        if end is None:
+            return default
+        end = end if type(end) is ix.Expr else operator.index(end)
+        if end < 0:
+            return end + extent if end + extent >= low else low
+        return end if end <= high else high
+
+    start, stop = clamped(entry.start, low if step > 0 else high), clamped(entry.stop, high if step > 0 else low)
+    reach = stop - start if step > 0 else start - stop
+    return (start, (reach - 1) // abs(step) + 1, step) if reach > 0 else (0, 0, 1)
 
 
 def sliced(x: Array, key: Key) -> Array:
@@ -70,11 +88,10 @@ def sliced(x: Array, key: Key) -> Array:
             shape.append(1)
             strides.append(0)
         elif type(entry) is slice:
-            start, stop, step = entry.indices(x.shape[axis])
-            extent = len(range(start, stop, step))
-            starts.append((start, step, len(shape)) if extent else (0, 1, len(shape)))
+            start, extent, step = _span(entry, x.shape[axis])
+            starts.append((start, step, len(shape)))
             shape.append(extent)
-            strides.append(x.strides[axis] * (step if extent > 1 else 1))
+            strides.append(x.strides[axis] * (step if step == 1 or extent > 1 else 1))
         elif entry is not ...:
             starts.append((wrapped(entry, x.shape[axis]), 0, None))
         axis += axes_taken(entry)

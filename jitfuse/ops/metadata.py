@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from jitfuse.ops.array import Array, Raw, Weak
+from jitfuse.ops.convert import weak
 from jitfuse.ops.registry import implements
 
 
@@ -21,7 +22,7 @@ def stand_in(value: Any) -> Any:
 def _with_any_number(value: Any) -> Any:
     if type(value) in (list, tuple):
         return type(value)(map(_with_any_number, value))
-    return value.type(1) if type(value) is Weak else stand_in(value)
+    return value.type(1) if type(value := weak(value)) is Weak else stand_in(value)
 
 
 def _define(function: Any) -> None:

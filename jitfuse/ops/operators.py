@@ -9,8 +9,9 @@ from typing import Any
 import numpy as np
 
 from jitfuse.base.errors import Unsupported
+from jitfuse.ops import python_numbers
 from jitfuse.ops.array import Array, Operand, Raw
-from jitfuse.ops.convert import operand, static
+from jitfuse.ops.convert import is_number, operand, static
 from jitfuse.ops.numeric import stand_in
 from jitfuse.ops.primitives import cast
 from jitfuse.ops.registry import Method, implements
@@ -49,7 +50,7 @@ def _is_array(x: Operand) -> bool:
 def _operate(ufunc: Any, left: Raw, right: Raw, out: Array | None = None) -> Any:
     a, b = operand(left), operand(right)
     if type(a) is not Array and type(b) is not Array:
-        raise Unsupported("an operator on Python numbers alone")
+        return python_numbers.operate(ufunc, a, b)
     sequences = [isinstance(x, list | tuple | range) for x in (left, right)]
     if any(sequences) and not _is_array(b if sequences[0] else a):
         raise Unsupported("an operator on a scalar and a Python sequence")
@@ -73,6 +74,8 @@ def _in_place(ufunc: Any, left: Raw, right: Raw, /) -> Any:
 
 
 def _unary(ufunc: Any, x: Raw, /) -> Array:
+    if is_number(x):
+        return python_numbers.operate(ufunc, operand(x))
     if not isinstance(x, Array | np.generic | np.ndarray):
         raise Unsupported(f"an operator on a {type(x).__name__}")
     return apply(ufunc, ufunc, x)

@@ -117,13 +117,15 @@ def gather(x: Array, shape: Shape, mapping: Map, picks: dict[ix.Var, Array], ord
 def check_range(x: Array, low: int, high: int, error: type[Exception], message: str) -> None:
     """Makes the plan raise `error(message.format(item))` here if an item of an integer array is outside the range."""
     program, info = current(), np.iinfo(x.dtype)
+    if ix.Expr in (type(low), type(high)):
+        raise Unsupported("an index array into an axis whose length is symbolic")
     ends = [op for op, needed in (("maximum", info.max > high), ("minimum", info.min < low)) if needed and x.size]
     varies = ends and not program.is_constant(x.node)
     if varies:
         program.before_fallible()
     for op in ends:
         end = cast(reduce(op, x, range(x.ndim)), np.int64).viewed((), [0] * x.ndim).node
-        if not low <= (value := program.peek(end)) <= high:
+        if program.is_quick_to_peek(end) and not low <= (value := program.peek(end)) <= high:
             raise error(message.format(value))
         if varies:
             program.graph.add("check", [end], (), np.int64, low=low, high=high, error=error, message=message)
@@ -135,11 +137,13 @@ def host(name: str, call: Callable[..., tuple[Any, ...]], operands: Sequence[Arr
     It runs once now, which gives its results' dtypes and shapes, so those must not depend on the operands' values.
     """
     program = current()
+    if any(type(extent) is ix.Expr for operand in operands for extent in operand.shape):
+        raise Unsupported(f"{name} of an array whose shape is symbolic")
     varies = not all(program.is_constant(operand.node) for operand in operands)
     if varies:
         program.before_fallible()
     nodes = [operand.node for operand in operands]
-    with np.errstate(all="ignore"):
+    with np.errstate(all="ignore"), ix.judged_by(None):  # a size among its options is of no use to it later
         results = call(*map(program.peek, nodes))
     if not all(type(r) is np.ndarray or isinstance(r, np.generic) for r in results):
         raise Unsupported(f"{name} gives something other than arrays")

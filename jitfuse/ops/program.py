@@ -3,18 +3,19 @@
 from __future__ import annotations
 
 import contextvars
+import copy
 import math
 import weakref
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Container, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from typing import Any
+from typing import Any, Protocol
 
 import numpy as np
 
 from jitfuse import _runtime
 from jitfuse.base.errors import Unsupported
 from jitfuse.codegen import index as ix
-from jitfuse.graph import evaluate, layout
+from jitfuse.graph import evaluate, layout, symbols
 from jitfuse.graph.graph import Graph
 from jitfuse.graph.node import Node, Order, Shape
 
@@ -25,6 +26,17 @@ current = _current.get
 
 _LARGEST_PINNED_ARRAY = 4096
 _LEAST_REBUILT_SHARE = 0.6
+_REMEMBERED = ("input", "host", "repeat", "item")
+
+
+class Sizes(ix.Judge, Protocol):
+    """Knows the symbols of the call being traced."""
+
+    values: dict[ix.Symbol, int]
+
+    def value(self, size: ix.Index) -> int: ...
+
+    def settle(self, graph: Graph) -> Graph: ...
 
 
 class Storage:
@@ -32,7 +44,15 @@ class Storage:
 
     def __init__(self, program: Program, value: Node, order: Order) -> None:
         self.program, self.value, self.order = program, value, order
+        self.number, program.storage_count = program.storage_count, program.storage_count + 1
         program.storages.add(self)
+
+    def restart(self, value: Node) -> None:
+        """The same buffer, as another node."""
+        self.value = value
+
+    def follow_rewrite(self, now: Mapping[Node, Node], values: symbols.Values) -> None:
+        self.value = now.get(self.value, self.value)
 
     def write(self, region: Shape, mapping: Map, value: Node) -> None:
         """`self[mapping(i)] = value[i]` for each i in `region`."""
@@ -51,6 +71,9 @@ class Storage:
         Unlike an update, that fuses with its neighbours, and a stencil that reads the old contents needs no copy.
         """
         graph, old = self.program.graph, self.value
+        if any(symbols.symbols_in((region, mapping, old.shape))):
+            is_whole = ix.same_form((region, mapping), (old.shape, ix.axes(old.shape)))
+            return graph.elementwise("copy", graph.broadcast(value, region)) if is_whole else None
         if math.prod(region) < _LEAST_REBUILT_SHARE * old.size:
             return None
         corner = [ix.offset_of(index) for index in mapping]
@@ -89,6 +112,16 @@ class CallersStorage(Storage):
         self.last_write: Node | None = None
         self.is_scalar = False
 
+    def restart(self, value: Node) -> None:
+        assert not self.unwritten
+        self.value = self.memory = value
+
+    def follow_rewrite(self, now: Mapping[Node, Node], values: symbols.Values) -> None:
+        super().follow_rewrite(now, values)
+        self.memory = now.get(self.memory, self.memory)
+        self.last_write = self.last_write and now.get(self.last_write, self.last_write)
+        self.unwritten = dict.fromkeys(symbols.bound(region, values) for region in self.unwritten)
+
     def write(self, region: Shape, mapping: Map, value: Node) -> None:
         self._before_write()
         if not self.overlapping and (self.unwritten or self._rebuilt(region, mapping, value)):
@@ -104,7 +137,7 @@ class CallersStorage(Storage):
 
     def commit(self) -> None:
         value, regions, self.unwritten = self.value, self.unwritten, {}
-        if any(math.prod(region) == value.size for region, _ in regions):
+        if any(ix.same_form(math.prod(region), value.size) for region, _ in regions):
             regions = {(value.shape, ix.axes(value.shape)): None}
         for region, mapping in regions:
             part = self.program.graph.reindex(value, region, mapping)
@@ -128,25 +161,65 @@ class CallersStorage(Storage):
 
 
 class Program:
-    def __init__(self, pin: Callable[[int], None], is_guarded: Callable[[], bool]) -> None:
+    def __init__(
+        self,
+        pin: Callable[[int], None],
+        is_guarded: Callable[[], bool],
+        sizes: Sizes | None = None,
+        run_repeat: Callable[[Node, Sequence[Any]], Any] = evaluate.evaluate_node,
+    ) -> None:
         """`pin(slot)` makes the plan hold only for this call's value of an input, or raises `Unsupported`.
 
         `is_guarded()` says whether the user's code would catch an exception raised now.
         """
-        self.graph = Graph()
+        self.graph, self.sizes = Graph(), sizes
         self.storages: weakref.WeakSet[Storage] = weakref.WeakSet()
+        self.storage_count = 0
         self.inputs: dict[int, CallersStorage] = {}
         self.fallible = 0  # how many nodes can raise
-        self._pin, self._is_guarded = pin, is_guarded
+        self.looked_at: set[Node] = set()  # the parameters of turns that were taken for constants
+        self._pin, self._is_guarded, self._run_repeat = pin, is_guarded, run_repeat
         self._known: dict[Node, Any] = {}
 
     @contextmanager
     def active(self) -> Iterator[None]:
         token = _current.set(self)
         try:
-            yield
+            with ix.judged_by(self.sizes):
+                yield
         finally:
             _current.reset(token)
+
+    @property
+    def has_symbols(self) -> bool:
+        return bool(self.sizes and self.sizes.values)
+
+    def rebind(self, start: int, values: symbols.Values, dropped: Container[Node] = ()) -> None:
+        """Gives symbols values in the nodes from `start` on. Each that is dropped gives way to its operand."""
+        graph, now = self.graph, dict[Node, Node]()
+        for node in graph.cut(start):
+            graph.source, operands = node.source, [now.get(operand, operand) for operand in node.operands]
+            now[node] = operands[0] if node in dropped else symbols.bind_node(graph, node, operands, values)
+            if node in self._known:
+                self._known[now[node]] = self._known[node]
+        for storage in self.storages:
+            storage.follow_rewrite(now, values)
+
+    @contextmanager
+    def attempt(self, operands: Iterable[Storage]) -> Iterator[None]:
+        """If the body raises, it has added no node and written nothing."""
+        size, changed = (
+            len(self.graph),
+            [*operands, *(storage for storage in self.inputs.values() if storage.unwritten)],
+        )
+        saved = {s: {k: copy.copy(v) if type(v) is dict else v for k, v in vars(s).items()} for s in changed}
+        try:
+            yield
+        except Exception:
+            self.graph.cut(size)
+            for storage, state in saved.items():
+                vars(storage).update(state)
+            raise
 
     def number(self, slot: int, value: float) -> Node:
         """An input that is a Python number."""
@@ -195,8 +268,22 @@ class Program:
         if any(step.kind == "after" for step in evaluate.pending([node], self._known)):
             raise Unsupported("an operation that can raise, after a write to overlapping arrays")
         live = {storage.value for storage in self.storages}
-        self._known = {k: v for k, v in self._known.items() if k in live or k.kind in ("input", "host", "item")}
-        return evaluate.peek(node, self._known, live)
+        self._known = {k: v for k, v in self._known.items() if k in live or k.kind in _REMEMBERED}
+        with ix.judged_by(None):
+            return evaluate.peek(node, self._known, live, self._evaluate)
+
+    def _evaluate(self, node: Node, args: Sequence[Any]) -> Any:
+        if node.kind == "parameter":
+            return args[0]
+        if self.sizes and (free := symbols.free_symbols([node])):
+            values = {symbol: self.sizes.value(symbol.index) for symbol in free}
+            operands = [Node("input", "", (), symbols.bound(o.shape, values), o.dtype, {}, None) for o in node.operands]
+            if (node := symbols.bind_node(Graph(), node, operands, values)) in operands:
+                return args[0]
+        return (self._run_repeat if node.kind == "repeat" else evaluate.evaluate_node)(node, args)
+
+    def is_quick_to_peek(self, node: Node) -> bool:
+        return all(step.kind != "repeat" for step in evaluate.pending([node], self._known))
 
     def remember(self, node: Node, value: Any) -> None:
         self._known[node] = value
@@ -209,10 +296,13 @@ class Program:
         seen, stack = {node}, [node]
         while stack:
             step = stack.pop()
-            if step.kind == "input":
+            if step.kind in ("input", "repeat") or step.attrs.get("changes"):
                 return False
             stack += set(step.operands) - seen
             seen.update(step.operands)
+        if self.has_symbols and symbols.free_symbols(seen):
+            return False
+        self.looked_at.update(step for step in seen if step.kind == "parameter")
         return True
 
     def static(self, node: Node) -> np.ndarray:
@@ -225,4 +315,9 @@ class Program:
                 raise Unsupported("a shape or an option that depends on the data")
         for source in inputs:
             self._pin(source["slot"])
+        if self.sizes and self.has_symbols:
+            behind = evaluate.pending([node], ())
+            self.looked_at.update(step for step in behind if step.kind == "parameter")
+            for symbol in symbols.free_symbols(behind):
+                self.sizes.pin(symbol.index)
         return np.array(self.peek(node))

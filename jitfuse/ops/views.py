@@ -58,7 +58,7 @@ def integers(value: Any) -> Shape:
 
 def as_shape(value: Any) -> Shape:
     shape = integers(value)
-    if any(ix.bounds(extent)[0] < 0 for extent in shape) or len(shape) > 64:
+    if any(extent < 0 for extent in shape) or len(shape) > 64:
         raise ValueError("not a shape")
     return shape
 

@@ -4,22 +4,23 @@ from jitfuse.codegen import index as ix
 from jitfuse.graph import layout
 from jitfuse.graph.graph import Graph
 from jitfuse.graph.layout import Strides
-from jitfuse.graph.node import WRITES, Node, Order, Shape
+from jitfuse.graph.node import Node, Order, Shape
 
 
 def _steps(address: ix.Index, shape: Shape) -> Strides:
-    """How far the address moves along each axis; where that is uneven, at the first step."""
-    origin = dict.fromkeys(ix.variables(address) - set().union(*map(ix.variables, shape)), 0)
+    """About how far the address moves along each axis; where that is uneven, at the first step."""
+    origin = dict.fromkeys(ix.loop_variables(address), 0)
     start = ix.substitute(address, origin)
-    return tuple(ix.offset_of(ix.substitute(address, origin | {var: 1}) - start) for var in ix.axis_vars(shape))
+    return tuple(ix.typical(ix.substitute(address, origin | {var: 1}) - start) for var in ix.axis_vars(shape))
 
 
 class Layouts:
     def __init__(self, graph: Graph) -> None:
         self.strides: dict[Node, Strides] = {}
         self.memory: dict[Node, Node] = {}
+        self._orders: dict[Node, Order] = {}
         for node in graph:
-            self.memory[node] = self.memory[node.operands[0]] if node.kind in (*WRITES, "after") else node
+            self.memory[node] = self.memory[node.replaced] if node.replaced else node
         wanted = {self.memory[node]: order for node, order in graph.outputs}
         for node in graph:
             self.add(node, wanted.get(node))
@@ -28,16 +29,17 @@ class Layouts:
         """Gives strides to a node whose operands have them."""
         if node.kind == "input":
             self.strides[node] = node["strides"]
-        elif node.kind in (*WRITES, "after"):
-            self.strides[node] = self.strides[node.operands[0]]
+            self._orders[node] = node.attrs.get("order") or layout.order_of(tuple(map(ix.typical, node["strides"])))
+        elif node.replaced:
+            self.strides[node], self._orders[node] = self.strides[node.replaced], self._orders[node.replaced]
         else:
-            order = wanted or node.attrs.get("order") or self._natural_order(node)
-            self.strides[node] = layout.dense_strides(node.shape, order)
+            self._orders[node] = wanted or node.attrs.get("order") or self._natural_order(node)
+            self.strides[node] = layout.dense_strides(node.shape, self._orders[node])
 
     def _seen_through(self, node: Node) -> Strides:
         """The strides with which a node's items lie in the memory that it shows."""
         if node.kind != "reindex":
-            return self.strides[node]
+            return tuple(map(ix.typical, self.strides[node]))
         return _steps(ix.dot(node["map"], self.strides[node.operands[0]]), node.shape)
 
     def _natural_order(self, node: Node) -> Order:
@@ -48,19 +50,19 @@ class Layouts:
 
     def order(self, node: Node) -> Order:
         """Its axes, slowest first."""
-        return self._natural_order(node) if node.kind == "reindex" else layout.order_of(self.strides[node])
+        return self._natural_order(node) if node.kind == "reindex" else self._orders[node]
 
     def region_order(self, write: Node) -> Order:
         if write.kind == "scatter":
             return layout.c_order(len(write["region"]))
         return layout.order_of(_steps(ix.dot(write["map"], self.strides[write]), write["region"]))
 
-    def window(self, node: Node) -> tuple[ix.Extent, Strides] | None:
+    def window(self, node: Node, symbolic: bool = False) -> tuple[ix.Extent, Strides] | None:
         """The offset and strides of a view in the memory that it shows, if it is evenly spaced there."""
         if node.kind != "reindex":
             return 0, self.strides[node]
         address = ix.dot(node["map"], self.strides[node.viewed])
         strides = tuple(ix.stride(address, var) for var in ix.axis_vars(node.shape))
-        return (
-            None if None in strides else (ix.substitute(address, dict.fromkeys(ix.axis_vars(node.shape), 0)), strides)
-        )
+        if None in strides or (ix.symbols(address) and not symbolic):
+            return None
+        return ix.substitute(address, dict.fromkeys(ix.axis_vars(node.shape), 0)), strides

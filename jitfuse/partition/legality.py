@@ -30,6 +30,7 @@ class Legality:
                 self.overwriter[node.operands[0]] = node if node.kind in WRITES else node.operands[1]
             elif node.is_effect:
                 self.effects.append(position)
+            self.overwriter |= dict.fromkeys(node.carried, node)
         for node in graph if self.overwriter else ():
             read = node.operands[1:] if node.kind in WRITES else node.operands
             found = [node] if any(operand.viewed in self.overwriter for operand in read) else []
@@ -71,5 +72,5 @@ class Legality:
         if write.kind == "scatter" or write.operands[0] is not version:
             return True
         written = sites.mapped(write, write["region"], site, ())
-        apart = any(a[1] < b[0] or b[1] < a[0] for a, b in zip(map(ix.bounds, index), map(ix.bounds, written)))
+        apart = any(low > 0 or high < 0 for low, high in map(ix.gap, index, written))
         return index != written and not apart

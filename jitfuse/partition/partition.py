@@ -60,6 +60,7 @@ class _Partitioner:
                 self.uses[operand].whole |= uses.groups
         elif is_step:
             self.groups.append(group := Group(position, is_loop=False, nodes={node: None}))
+            self.legality.placed[node] = group, Site((), ())
             for operand in node.operands:
                 self.uses[operand].whole.add(group)
         elif node.kind == "reindex" and (not uses.whole or self.layouts.window(node)):
@@ -156,7 +157,7 @@ class _Partitioner:
             return None
         site, depth = here[0]
         each_once = sorted(map(str, site.loops)) == sorted(str(i) for i in site.index if i != 0)
-        if not each_once or site.executions != node.size or any(a != b for a, b in zip(site.loops, group.loops)):
+        if not each_once or site.executions != node.most_items or any(a != b for a, b in zip(site.loops, group.loops)):
             return None
         if self.legality.objection(node, group, site, depth) or self.profit.objection(node, [site]):
             return None

@@ -19,10 +19,6 @@ _SMALL_WORK = 20_000  # not worth threads
 INLINED = frozenset({"elementwise", "index", "gather", "concatenate", "reduce"})
 
 
-def _size(node: Node) -> int:
-    return math.prod(ix.bounds(extent)[1] for extent in node.shape)
-
-
 class Profit:
     def __init__(self, graph: Graph, layouts: Layouts) -> None:
         self.layouts = layouts
@@ -33,32 +29,36 @@ class Profit:
             computed = node.kind in INLINED or node.kind == "reindex"
             self.cost[node] = self._cost(node, graph) if computed else 0 if node.literal is not None else 1
             behind = [self.footprint[operand] for operand in node.operands]
-            self.footprint[node] = max(behind, default=0) if computed else _size(node) * node.dtype.itemsize
+            self.footprint[node] = max(behind, default=0) if computed else node.most_items * node.dtype.itemsize
             if node.kind == "gather" and node.ndim > 2:  # a bag of rows: the rest of their table is not touched
                 self.footprint[node] = min(
-                    self.footprint[node], _size(node) // max(node.shape[0], 1) * node.dtype.itemsize
+                    self.footprint[node], node.most_items // max(ix.most(node.shape[0]), 1) * node.dtype.itemsize
                 )
-            self.sources[node] = 0 if computed or _size(node) == 1 else 1 << number
+            self.sources[node] = 0 if computed or node.most_items == 1 else 1 << number
             for operand in node.operands if computed else ():
                 self.sources[node] |= self.sources[operand]
 
     def _cost(self, node: Node, graph: Graph) -> float:
         def of(operand: Node) -> float:
-            shared = graph.dag.out_degree(operand) > 1 or (node.kind != "concatenate" and _size(operand) < _size(node))
-            return 0 if _size(operand) == 1 < _size(node) else min(self.cost[operand], 1 if shared else math.inf)
+            shared = graph.dag.out_degree(operand) > 1 or (
+                node.kind != "concatenate" and operand.most_items < node.most_items
+            )
+            return (
+                0 if operand.most_items == 1 < node.most_items else min(self.cost[operand], 1 if shared else math.inf)
+            )
 
         costs = [of(operand) for operand in dict.fromkeys(node.operands)]
         if node.kind == "concatenate":
             return max(costs)
         if node.kind == "reduce":
-            return (costs[0] + 1) * _size(node.operands[0]) / max(_size(node), 1)
+            return (costs[0] + 1) * node.operands[0].most_items / max(node.most_items, 1)
         return sum(costs) + (0 if node.kind == "reindex" else cost_of(node.op, node.dtype))
 
     def folds_in_registers(self, node: Node) -> bool:
         """Whether a reduction reads memory well enough with its own loops innermost."""
         source = node.operands[0]
         reduced = [axis in node["axes"] for axis in self.layouts.order(source) if source.shape[axis] != 1]
-        few_rows = _size(source) <= _MOST_STREAMS * _size(node)
+        few_rows = source.most_items <= _MOST_STREAMS * node.most_items
         return reduced == sorted(reduced) or few_rows or self.footprint[node] <= _CACHED_BYTES
 
     def objection(self, node: Node, uses: Sequence[Site]) -> str | None:
@@ -68,14 +68,14 @@ class Profit:
             if not self.folds_in_registers(node):
                 return "it reduces an outer axis, so its results are known only after the whole pass"
             alone = any(all(isinstance(var, Short) for var in site.loops) for site in uses)
-            if alone and cost * _size(node) > _SMALL_WORK:
+            if alone and cost * node.most_items > _SMALL_WORK:
                 return "its few results need all threads, which must finish before any is used"
         # If the data decide which piece holds an item, all are read, an item at a time.
         chosen = node.kind == "concatenate" and any(is_picked(site.index[node["axis"]]) for site in uses)
-        if chosen and executions * len(node.operands) > _size(node):
+        if chosen and executions * len(node.operands) > node.most_items:
             return "each item would be chosen from among all the pieces"
-        if cost > 2 and executions * (cost - 1) > _size(node) * (cost + _STORING) + _ONE_MORE_STEP:
-            return f"each item would be computed {executions / _size(node):,.1f} times"
+        if cost > 2 and executions * (cost - 1) > node.most_items * (cost + _STORING) + _ONE_MORE_STEP:
+            return f"each item would be computed {executions / node.most_items:,.1f} times"
         return None
 
     def shares_work(self, node: Node, sources: int, turns: float) -> bool:

@@ -1,11 +1,9 @@
 from collections.abc import Hashable
 
 from jitfuse.graph.graph import Graph
-from jitfuse.graph.node import Node
+from jitfuse.graph.node import PURE, Node
 
-_MERGED = frozenset(
-    {"constant", "index", "elementwise", "reindex", "gather", "concatenate", "reduce", "scan", "contract"}
-)
+_MERGED = PURE | {"constant"}
 _COMMUTATIVE = frozenset({"add", "multiply", "bitwise_and", "bitwise_or", "bitwise_xor", "equal", "not_equal"})
 
 

@@ -17,9 +17,9 @@ from jitfuse import _runtime
 from jitfuse.base import counters
 from jitfuse.graph import evaluate, layout
 from jitfuse.graph.graph import Graph, Output
-from jitfuse.graph.node import Node, Order
+from jitfuse.graph.node import PURE, Node, Order
+from jitfuse.graph.symbols import is_concrete
 
-_PURE = frozenset({"index", "elementwise", "reindex", "gather", "concatenate", "reduce", "scan", "contract"})
 _MOST_EVALUATIONS = 16  # work that keeps meeting new arrays, such as the batches of a frozen data set, is compiled
 
 Compiler = Callable[[Graph], Callable[..., np.ndarray]]
@@ -98,9 +98,9 @@ def unchanging(nodes: Iterable[Node]) -> dict[Node, frozenset[Node]]:
     """The nodes that only frozen arrays and constants decide, each with the frozen inputs behind it."""
     found: dict[Node, frozenset[Node]] = {}
     for node in nodes:
-        if node.kind == "constant" or (node.kind == "input" and node.attrs.get("frozen")):
+        if node.kind == "constant" or (node.kind == "input" and node.attrs.get("frozen") and is_concrete(node)):
             found[node] = frozenset([node] if node.kind == "input" else [])
-        elif node.kind in _PURE and isinstance(node.size, int) and all(operand in found for operand in node.operands):
+        elif node.kind in PURE and all(operand in found for operand in node.operands) and is_concrete(node):
             found[node] = frozenset().union(*(found[operand] for operand in node.operands))
     return found
 

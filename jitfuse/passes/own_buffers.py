@@ -1,8 +1,10 @@
-"""Makes every write safe to do in place, and gives every output a buffer of its own, by adding copies.
+"""Makes every write and repeat safe to do in place, and gives every output a buffer of its own, by adding copies.
 
 Afterwards a version of a buffer has at most one write, and all its other readers come before that write.
 A copy costs nothing where it fuses into its user.
 """
+
+from collections import Counter, defaultdict
 
 from jitfuse.graph.graph import Graph, Output
 from jitfuse.graph.node import WRITES, Node
@@ -11,7 +13,7 @@ _NOT_OURS = frozenset({"input", "after", "constant", "reindex"})
 
 
 def _can_own(node: Node) -> bool:
-    return node.kind not in _NOT_OURS and not node.attrs.get("visible")
+    return node.attrs.get("owned") or (node.kind not in _NOT_OURS and not node.attrs.get("visible"))
 
 
 def _last_reads(graph: Graph) -> dict[Node, int]:
@@ -24,7 +26,7 @@ def _last_reads(graph: Graph) -> dict[Node, int]:
 
 def own_buffers(graph: Graph) -> Graph:
     last_read = _last_reads(graph)
-    followers: dict[Node, list[Node]] = {node: [] for node in graph if node.is_effect}
+    followers: dict[Node, list[Node]] = defaultdict(list)
     for node in graph:
         if node.kind == "after":
             followers[node.operands[1]].append(node.operands[0])
@@ -58,6 +60,18 @@ def own_buffers(graph: Graph) -> Graph:
                 o if o.kind == "elementwise" and o is not operands[0] else result.elementwise("copy", o)
                 for o in operands[1:]
             ]
+        shown = Counter(operand.viewed for operand in node.operands) if node.carried else {}
+        shared = {base for base in node.carried if last_read[base.viewed] > position or shown[base.viewed] > 1}
+        memories = {place: node.operands[place] for place in node.attrs.get("memories", ())}
+        snapshots |= {base: result.elementwise("copy", now[base]) for base in memories.values() if base in shared}
+        for place, operand in enumerate(node.operands if node.carried else ()):
+            operands[place] = now[operand] if place in memories else read(operand)
+            if (
+                place < len(node.carried)
+                and place not in memories
+                and (operand in shared or not _can_own(operands[place]))
+            ):
+                operands[place] = result.elementwise("copy", operands[place])
         now[node] = result.copy_of(node, operands)
 
     taken = set()
@@ -71,6 +85,6 @@ def own_buffers(graph: Graph) -> Graph:
 
 
 def _fixed_order(node: Node, default: tuple[int, ...]) -> tuple[int, ...]:
-    while node.kind in WRITES:
-        node = node.operands[0]
+    while node.replaced:
+        node = node.replaced
     return node.attrs.get("order", default)

@@ -6,9 +6,10 @@ import numpy as np
 
 from jitfuse.graph.evaluate import evaluate_node
 from jitfuse.graph.graph import Graph
-from jitfuse.graph.node import Node
+from jitfuse.graph.node import PURE, Node
+from jitfuse.graph.symbols import is_concrete
 
-_COMPUTED = frozenset({"elementwise", "index", "gather", "concatenate", "reduce", "scan", "contract"})
+_COMPUTED = PURE - {"reindex"}
 _LARGEST_FOLDED = 256
 
 
@@ -19,7 +20,8 @@ def _folded(graph: Graph, node: Node, operands: list[Node]) -> Node | None:
         scalar = Node(node.kind, node.op, node.operands, (), node.dtype, node.attrs, node.source)
         value = evaluate_node(scalar, [np.asarray(operand.literal) for operand in operands])
         return graph.broadcast(graph.constant(value), node.shape)
-    if node.size <= _LARGEST_FOLDED and all(operand.viewed.kind == "constant" for operand in operands):
+    is_known = all(operand.viewed.kind == "constant" for operand in operands) and is_concrete(node, *operands)
+    if is_known and node.size <= _LARGEST_FOLDED:
         values = [o["value"] if o.kind == "constant" else evaluate_node(o, [o.viewed["value"]]) for o in operands]
         return graph.constant(evaluate_node(node, values))
     return None

@@ -18,7 +18,7 @@ from jitfuse.lower.expressions import Expressions, part_dtype
 from jitfuse.lower.gemm.nests import ITEM, PITCH
 from jitfuse.lower.gemm.tiling import Problem, tiled
 from jitfuse.lower.machine_code import machine_code
-from jitfuse.lower.steps import Step, Window
+from jitfuse.lower.steps import Size, Step, Window
 from jitfuse.lower.terms import Term, Terms
 from jitfuse.partition.group import Group
 from jitfuse.partition.layouts import Layouts
@@ -82,4 +82,5 @@ def lower_gemm(group: Group, layouts: Layouts, options: Options) -> Step:
         plan.add_kernel(library.addresses[0], places, gemm.blocks > 1 and problem.is_worth_threads(cpu), library)
 
     details = {"kernel": gemm, "notes": _notes(gemm, group.product.node)}
-    return Step("gemm", group, [Window(memory) for memory in expressions.buffers], add_to, problem.cycles(cpu), details)
+    windows = [Window(memory) for memory in (*expressions.buffers, *(Size(size.index) for size in gemm.sizes))]
+    return Step("gemm", group, windows, add_to, problem.cycles(cpu), details)

@@ -1,0 +1,132 @@
+"""What bytecode tells of a `for` statement. It is only read, and where it is unclear a variable counts as needed."""
+
+import dis
+import functools
+import inspect
+from types import CodeType
+from typing import NamedTuple
+
+_ENDS_A_PATH = ("RETURN_VALUE", "RETURN_CONST", "RAISE_VARARGS", "RERAISE", "JUMP_FORWARD", "JUMP_BACKWARD")
+_COLLECTS = ("LIST_APPEND", "SET_ADD", "MAP_ADD")
+_SUSPENDS = inspect.CO_GENERATOR | inspect.CO_COROUTINE | inspect.CO_ASYNC_GENERATOR
+
+
+class Variables(NamedTuple):
+    """At the head of a loop."""
+
+    carried: frozenset[str]  # a turn may read them before it assigns them
+    kept: frozenset[str]  # only code after the loop may
+
+
+@functools.lru_cache(maxsize=256)
+def _flow(code: CodeType) -> tuple[list[dis.Instruction], list[list[int]]]:
+    """The instructions, and for each the positions of those that can run next."""
+    instructions = list(dis.get_instructions(code))
+    position = {instruction.offset: at for at, instruction in enumerate(instructions)}
+    handlers = dis.Bytecode(code).exception_entries  # type: ignore[attr-defined]
+    following = []
+    for at, instruction in enumerate(instructions):
+        targets = [entry.target for entry in handlers if entry.start <= instruction.offset < entry.end]
+        targets += [instruction.argval] if instruction.opcode in dis.hasjrel else []
+        goes_on = not instruction.opname.startswith(_ENDS_A_PATH) and at + 1 < len(instructions)
+        following.append([position[target] for target in targets] + [at + 1] * goes_on)
+    return instructions, following
+
+
+def _before(instruction: dis.Instruction, needed: frozenset[str]) -> frozenset[str]:
+    if instruction.opcode not in dis.haslocal and "_FAST" not in instruction.opname:
+        return needed
+    names = instruction.argval if isinstance(instruction.argval, tuple) else (instruction.argval,)
+    stores = instruction.opname.count("STORE_FAST")  # an instruction that does both stores first
+    return needed.union(names[stores:]).difference(names[:stores])
+
+
+def _needed(code: CodeType, head: int, among: set[int]) -> frozenset[str]:
+    """The variables that some path from `head`, through these instructions, reads before it assigns them."""
+    instructions, following = _flow(code)
+    needed = dict.fromkeys(sorted(among, reverse=True), frozenset[str]())
+    changed = True
+    while changed:
+        changed = False
+        for at, known in needed.items():
+            after = frozenset[str]().union(*(needed.get(later, ()) for later in following[at]))
+            needed[at] = _before(instructions[at], after)
+            changed |= needed[at] != known
+    return needed[head]
+
+
+def _turn(code: CodeType, entry: int, head: int) -> set[int]:
+    """The instructions from which the head can be reached without entering the loop anew."""
+    following, found, size = _flow(code)[1], {head}, 0
+    while size < len(found):
+        size = len(found)
+        found.update(at for at in reversed(range(len(following))) if at != entry and found.intersection(following[at]))
+    return found
+
+
+def _head(instructions: list[dis.Instruction], at: int) -> int | None:
+    """The FOR_ITER that takes the iterator which this instruction makes."""
+    head = next((k for k in range(at + 1, len(instructions)) if instructions[k].opname != "EXTENDED_ARG"), at)
+    return head if (instructions[at].opname, instructions[head].opname) == ("GET_ITER", "FOR_ITER") else None
+
+
+def _is_comprehension(instructions: list[dis.Instruction], head: int) -> bool:
+    """Whether its turns add to a collection that lies on the stack below its iterator."""
+    ends = []
+    for instruction in instructions[head:]:
+        ends = [end for end in ends if end > instruction.offset]
+        ends += [instruction.argval] if instruction.opname == "FOR_ITER" else []
+        if instruction.offset >= instructions[head].argval:
+            break
+        if instruction.opname in _COLLECTS and (instruction.arg or 0) > len(ends):
+            return True
+    return False
+
+
+def _position(instructions: list[dis.Instruction], offset: int) -> int:
+    return max(at for at, instruction in enumerate(instructions) if instruction.offset <= offset)
+
+
+@functools.lru_cache(maxsize=1024)
+def loop_at(code: CodeType, offset: int) -> Variables | None:
+    """Of the `for` statement that asks for its iterator at this offset, if it is one that can be rolled."""
+    instructions = _flow(code)[0]
+    entry = _position(instructions, offset)
+    head = _head(instructions, entry)
+    if head is None or code.co_flags & _SUSPENDS or _is_comprehension(instructions, head):
+        return None
+    # Inner functions read cells, and super() reads the first argument, with no instruction here.
+    unseen = {*code.co_cellvars, *code.co_freevars, *code.co_varnames[: "__class__" in code.co_freevars]}
+    carried = _needed(code, head, _turn(code, entry, head)) | unseen
+    return Variables(carried, _needed(code, head, set(range(len(instructions)))) - carried)
+
+
+def _start(instruction: dis.Instruction) -> object:
+    return instruction.positions and (instruction.positions.lineno, instruction.positions.col_offset)
+
+
+@functools.lru_cache(maxsize=1024)
+def wrappers_at(code: CodeType, offset: int) -> tuple[str, ...] | None:
+    """If the result of the call at this offset goes to a `for` statement: the globals called on it on the way."""
+    instructions = _flow(code)[0]
+    at = _position(instructions, offset)
+    at += instructions[at].opname == "PRECALL"
+    if not instructions[at].opname.startswith("CALL"):
+        return None
+    above = 0  # how many values lie on top of the result
+    for later, instruction in enumerate(instructions[at + 1 :], at + 1):
+        if _head(instructions, later) is not None and not above:
+            return () if loop_at(code, instruction.offset) else None
+        if instruction.opcode in dis.hasjrel:
+            return None
+        above += dis.stack_effect(instruction.opcode, instruction.arg)
+        if above < 0 and instruction.opname in ("PRECALL", "CALL", "CALL_KW"):
+            callees = [
+                i.argval for i in instructions[:at] if i.opname == "LOAD_GLOBAL" and _start(i) == _start(instruction)
+            ]
+            further = wrappers_at(code, instruction.offset)
+            return None if further is None or len(callees) != 1 else (*callees, *further)
+        takes_the_top = not above and not instruction.opname.startswith(("EXTENDED_ARG", "KW_NAMES", "NOP"))
+        if above < 0 or takes_the_top:
+            return None
+    return None

@@ -1,0 +1,62 @@
+"""Runs a graph that holds repeats while its call is still being traced. The tape lacks their turns, and cannot."""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from jitfuse.base.errors import Unsupported
+from jitfuse.capture import entries
+from jitfuse.capture.script import Script
+from jitfuse.capture.symbols import with_tight_counters
+from jitfuse.graph import evaluate
+from jitfuse.graph.node import Node
+from jitfuse.ops.array import from_caller, new
+from jitfuse.ops.program import Program
+
+if TYPE_CHECKING:
+    from jitfuse.capture.recorder import Recorder
+    from jitfuse.capture.trace import Trace
+
+_QUICKER_THAN_COMPILING = 1_000  # evaluations of a node
+
+
+def _run(trace: Trace, program: Program, given: Sequence[Any], result: Any) -> Any:
+    guards, signature = Script([""] * len(given)), (len(given) - 1, ())
+    try:
+        entry = entries.plan_entry(program, guards, signature, result, lambda value: value, trace.history.options)
+    except Exception as fault:
+        if not isinstance(fault, Unsupported):
+            trace.fail(fault)
+        return entries.evaluated(program, given, result)
+    trace.used[entry] = None
+    return entry.call(None, tuple(given[1:]), ())
+
+
+def flush(trace: Trace, recorder: Recorder, wanted: Sequence[int]) -> Sequence[Any]:
+    recorder.abandon_trials()
+    for symbol in trace.symbols.values:
+        trace.symbols.pin(symbol.index)
+    given = [recorder.given.get(slot) for slot in range(max(recorder.given, default=0) + 1)]
+    return _run(trace, recorder.program, given, tuple(recorder.values[number] for number in wanted))
+
+
+def peek(trace: Trace, repeat: Node, args: Sequence[Any]) -> Any:
+    """The results of a repeat with no free symbols."""
+    body = repeat["body"]
+    if repeat["count"] * len(body) <= _QUICKER_THAN_COMPILING and all(node.kind != "repeat" for node in body):
+        return evaluate.evaluate_node(repeat, args)
+    given, program = [None, *(np.array(arg) for arg in args)], Program(lambda slot: None, lambda: False)
+    with contextlib.closing(program):
+        with program.active():
+            graph = program.graph
+            step = graph.copy_of(repeat, [from_caller(slot, array).node for slot, array in enumerate(given) if slot])
+            for position, (output, _) in enumerate(body.outputs):
+                visible = position in repeat["memories"]
+                graph.add("item", [step], output.shape, output.dtype, position=position, visible=visible)
+            program.graph = with_tight_counters(graph, {})
+            results = tuple(new(node) for node in list(program.graph) if node.kind == "item")
+        return _run(trace, program, given, results)

@@ -1,0 +1,40 @@
+"""Compiles a repeat's body as a graph of its own, over the memory that the repeat's operands have."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+
+from jitfuse.graph.graph import Graph, Output
+from jitfuse.graph.node import Node
+from jitfuse.lower.steps import Body, Lowered, Memory
+from jitfuse.partition.layouts import Layouts
+
+
+def _cycles(moves: dict[Node, Node]) -> list[list[Node]]:
+    """One that starts with a buffer that the turn made ends with the buffer that the next turn can use for it."""
+    cycles = []
+    for start in sorted(moves, key=lambda memory: memory in moves.values()):
+        cycle = [start]
+        while cycle[-1] in moves and (following := moves.pop(cycle[-1])) is not start:
+            cycle.append(following)
+        cycles += [cycle] * (len(cycle) > 1)
+    return cycles
+
+
+def lower_body(repeat: Node, layouts: Layouts, lower_graph: Callable[[Graph], Lowered]) -> Body:
+    owned = [position for position in range(len(repeat.carried)) if position not in repeat["memories"]]
+    inputs = []
+    for position, operand in enumerate(repeat.operands):
+        attrs = {"strides": layouts.strides[operand], "order": layouts.order(operand), "owned": position in owned}
+        own = Node("input", "input", (), operand.shape, operand.dtype, attrs, operand.source)
+        inputs.append(operand if operand.attrs.get("frozen") else own)  # frozen weights are packed once
+
+    def given(new: Graph, node: Node, _: list[Node]) -> Node | None:
+        return new.insert(inputs[node["position"]]) if node.kind == "parameter" else None
+
+    graph = repeat["body"].rewritten(given)
+    graph.outputs = [Output(graph.outputs[position].node, inputs[position]["order"]) for position in owned]
+    turn = lower_graph(graph)
+    results = [turn.partition.layouts.memory[node] for node, _ in turn.graph.outputs]
+    outside: dict[Memory, Memory] = {node: layouts.memory[operand] for node, operand in zip(inputs, repeat.operands)}
+    return Body(turn, outside, _cycles({result: inputs[position] for result, position in zip(results, owned)}))

@@ -1,0 +1,123 @@
+"""Python's own arithmetic, on floats that are known only in mid-plan. Where Python would raise, a check does."""
+
+from __future__ import annotations
+
+import math
+import operator
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from jitfuse.base.errors import Unsupported
+from jitfuse.ops import convert
+from jitfuse.ops.array import Array, Raw, Weak, as_python
+from jitfuse.ops.numeric import refuse, xp
+from jitfuse.ops.program import current
+from jitfuse.ops.registry import Method, call, implements
+
+_FLOAT = np.dtype(np.float64)
+_EXACT_INTS = 2**53
+_DIVISIONS = {
+    np.divide: operator.truediv, np.floor_divide: operator.floordiv, np.remainder: operator.mod,
+}  # fmt: skip
+# By their names in `math`. Those of the second set raise OverflowError where the others raise ValueError.
+_FUNCTIONS = {
+    "sqrt": np.sqrt, "sin": np.sin, "cos": np.cos, "tan": np.tan, "asin": np.arcsin, "acos": np.arccos,
+    "log": np.log, "log2": np.log2, "log10": np.log10, "log1p": np.log1p, "acosh": np.arccosh, "atanh": np.arctanh,
+}  # fmt: skip
+_OVERFLOWING = {"exp": np.exp, "exp2": np.exp2, "expm1": np.expm1, "sinh": np.sinh, "cosh": np.cosh}
+_NEVER_RAISING = {
+    "atan": np.arctan, "tanh": np.tanh, "asinh": np.arcsinh, "cbrt": np.cbrt, "fabs": np.fabs, "atan2": np.arctan2,
+    "copysign": np.copysign, "hypot": np.hypot,
+}  # fmt: skip
+
+
+def _real(x: Raw) -> Array:
+    """As `float(x)`."""
+    x = convert.weak(x)
+    if type(x) is Array and not x.ndim and x.dtype.kind in "biuf":
+        return convert.asarray(x, _FLOAT)
+    if type(x) is Weak and x.type is int and not x.within(-_EXACT_INTS, _EXACT_INTS):
+        x = x.pin()
+    if type(x) in (Weak, float, bool) or (type(x) is int and abs(x) <= _EXACT_INTS):
+        return convert.number_as(x, _FLOAT)
+    raise Unsupported("Python arithmetic on something other than a real number")
+
+
+def _message(function: Any, *args: Any) -> str:
+    """Python's own words for the error, which differ between its versions."""
+    try:
+        function(*args)
+    except ArithmeticError as error:
+        return str(error).replace("{", "{{")
+    raise AssertionError(function)
+
+
+def _refuse(condition: Array, error: type[Exception], message: str) -> None:
+    if not current().is_constant(condition.node) or convert.static(condition):
+        refuse(condition, error, message)
+
+
+def _power(base: Raw, exponent: Raw) -> Array:
+    if not (type(base) in (int, float) and base > 0) and not (type(exponent) is int and exponent >= 0):
+        raise Unsupported("a power of a Python float that may be complex or divide by zero")
+    x, y = _real(base), _real(exponent)
+    result = xp.power(x, y)
+    _refuse(xp.isinf(result) & xp.isfinite(x) & xp.isfinite(y), OverflowError, _message(pow, 1e300, 2))
+    return result
+
+
+def operate(ufunc: Any, *operands: Raw) -> Any:
+    """An operator on Python numbers alone."""
+    kinds = [x.type if type(x) is Weak else type(x) for x in operands]
+    if float not in kinds and ufunc is not np.divide:
+        raise Unsupported("an operator on Python numbers alone")
+    if ufunc is np.power:
+        return as_python(_power(*operands))
+    reals = list(map(_real, operands))
+    if ufunc in _DIVISIONS:
+        _refuse(reals[1] == 0, ZeroDivisionError, _message(_DIVISIONS[ufunc], kinds[0](1), kinds[1](0)))
+    elif ufunc not in (np.add, np.subtract, np.multiply, np.negative, np.positive, np.absolute):
+        raise Unsupported(f"Python needs the value of a float, for {ufunc.__name__}")
+    return as_python(call(ufunc, *reals))
+
+
+def carried(number: Any) -> Any:
+    """The same number, as a value of the plan that a loop can change."""
+    return number
+
+
+@implements(carried)
+def _carried(number: Raw, /) -> Array:
+    return convert.asarray(number) if isinstance(number, np.generic) else as_python(_real(number))
+
+
+@implements(float)
+def _float(x: Raw, /) -> Array:
+    return as_python(_real(x))
+
+
+@implements(Method("item"))
+def _item(x: Array, /) -> Array:
+    if x.size != 1 or x.dtype.kind != "f":
+        raise Unsupported("Python needs the value of an array")
+    return as_python(_real(x.reshape(())))
+
+
+def _maths(name: str, ufunc: Any, /, *args: Raw) -> Array:
+    if len(args) != ufunc.nin:
+        raise Unsupported(f"math.{name} with these arguments")
+    reals = list(map(_real, args))
+    result = call(ufunc, *reals)
+    if name not in _NEVER_RAISING:
+        (x,) = reals
+        fails = (xp.isnan(result) & ~xp.isnan(x)) | (xp.isinf(result) & xp.isfinite(x))
+        _refuse(
+            fails, *((OverflowError, "math range error") if name in _OVERFLOWING else (ValueError, "math domain error"))
+        )
+    return as_python(result)
+
+
+for _name, _ufunc in (_FUNCTIONS | _OVERFLOWING | _NEVER_RAISING).items():
+    implements(getattr(math, _name))(partial(_maths, _name, _ufunc))

@@ -1,0 +1,89 @@
+"""One turn of a loop, traced on trial. Its nodes either become the body of a repeat, or stay where they are."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+
+from jitfuse.codegen import index as ix
+from jitfuse.graph.graph import Graph, Output
+from jitfuse.graph.node import Node
+from jitfuse.ops.program import CallersStorage, Program, Storage
+
+
+class Turn:
+    """What the turn finds in an older storage is a parameter, whose operand is the value that it has in this turn."""
+
+    def __init__(self, program: Program, outer: Turn | None, changes: Callable[[Storage], bool]) -> None:
+        """`changes` says which storages are expected to. The others may pass for constants."""
+        program.commit()
+        self.program, self._outer, self._changes = program, outer, changes
+        self.start, self._first_storage = len(program.graph), program.storage_count
+        self.parameters: dict[Storage, Node] = {}
+
+    def made(self, storage: Storage) -> bool:
+        return storage.number >= self._first_storage and not isinstance(storage, CallersStorage)
+
+    def enter(self, storage: Storage) -> None:
+        """Call this before the turn uses a storage."""
+        if storage not in self.parameters and not self.made(storage):
+            if self._outer:
+                self._outer.enter(storage)
+            old = storage.value
+            node = self.program.graph.add("parameter", [old], old.shape, old.dtype, changes=self._changes(storage))
+            self.parameters[storage] = node
+            storage.restart(node)
+
+    @property
+    def written(self) -> list[Storage]:
+        return [storage for storage, parameter in self.parameters.items() if storage.value is not parameter]
+
+    def can_roll(self, carried: Sequence[tuple[Storage, Storage]]) -> bool:
+        looked_at = any(self.parameters.get(old) in self.program.looked_at for old, _ in carried)
+        return not looked_at and all(node.kind != "after" for node in self.program.graph.since(self.start))
+
+    def keep(self, counter: ix.Symbol) -> None:
+        """As the one turn that it was."""
+        self.program.rebind(self.start, {counter: 0}, set(self.parameters.values()))
+
+    def roll(self, counter: ix.Symbol, count: ix.Index, limit: int, carried: Sequence[tuple[Storage, Storage]]) -> None:
+        """Each pair is a storage as the turn found it, and the one that the next turn finds in its place.
+
+        `limit` bounds the count, and stays on the node until `capture.symbols` narrows the counter to it.
+        """
+        graph, body = self.program.graph, Graph()
+        for pair in carried:
+            for storage in pair:
+                self.enter(storage)
+        own = set(self.parameters.values())
+        operands = [self.parameters[old].operands[0] for old, _ in carried]
+        inside = {
+            self.parameters[old]: body.add("parameter", (), node.shape, node.dtype, position=position)
+            for position, ((old, _), node) in enumerate(zip(carried, operands))
+        }
+
+        def within(node: Node) -> Node:
+            if node not in inside and node in own:
+                return within(node.operands[0])
+            if node not in inside:
+                inside[node] = body.add("parameter", (), node.shape, node.dtype, position=len(operands))
+                operands.append(node)
+            return inside[node]
+
+        for node in graph.cut(self.start):
+            body.source = node.source
+            if node.kind not in ("input", "parameter"):
+                inside[node] = body.copy_of(node, [within(operand) for operand in node.operands])
+            elif node not in own:  # of the call, or of a turn around this one
+                graph.insert(node)
+        body.outputs = [Output(within(new.value), new.order) for _, new in carried]
+        memories = tuple(position for position, (_, new) in enumerate(carried) if isinstance(new, CallersStorage))
+        repeat = graph.add(
+            "repeat", operands, (), bool, body=body, count=count, counter=counter, memories=memories, limit=limit
+        )
+        for storage, parameter in self.parameters.items():
+            storage.restart(parameter.operands[0])
+        for position, (_, new) in enumerate(carried):
+            visible = {"visible": True} if position in memories else {}
+            new.restart(graph.add("item", [repeat], new.value.shape, new.value.dtype, position=position, **visible))
+            if isinstance(new, CallersStorage):
+                new.last_write = new.value
