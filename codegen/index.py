@@ -12,6 +12,7 @@ from __future__ import annotations
 import functools
 import math
 import operator
+from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from contextvars import ContextVar
@@ -25,10 +26,16 @@ Extent: TypeAlias = Any  # an `Index` that is nearly always an int, and that cod
 _UNBOUNDED = 1 << 62
 
 
+class Unknown(TypeError):
+    """A question that only the values of some symbols would answer."""
+
+
 class Judge(Protocol):
     """Answers questions about sizes from the values that they have now, and notes what it has answered."""
 
     def is_negative(self, size: Index) -> bool: ...
+
+    def is_zero(self, size: Index) -> bool: ...
 
     def pin(self, size: Index) -> int: ...
 
@@ -94,13 +101,14 @@ class Symbol(Var):
     __slots__ = ("slot",)
 
     def __init__(self, name: str, limit: int, low: int = 0, slot: int | None = None) -> None:
-        super().__init__(name, limit)
-        self.low, self.slot = low, slot
+        self.text, self.low, self.high, self.extent, self.slot = name, low, max(limit - 1, 0), limit, slot
+        self.variables = frozenset([self])
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, Symbol) and super().__eq__(other) and (self.low, self.slot) == (other.low, other.slot)
 
-    __hash__ = Atom.__hash__
+    def __hash__(self) -> int:
+        return hash((self.text, self.low, self.high, self.slot))
 
 
 class Call(Atom):
@@ -127,14 +135,13 @@ class Expr:
         self.low = constant + sum(c * (atom.low if c > 0 else atom.high) for atom, c in terms)
         self.high = constant + sum(c * (atom.high if c > 0 else atom.low) for atom, c in terms)
         self.variables: frozenset[Var] = frozenset().union(*(atom.variables for atom, _ in terms))
-        self._hash = hash((terms, constant))
+        self._hash = hash((terms, constant, self.variables))
 
     def __eq__(self, other: object) -> bool:
         if same_form(self, other):
             return True
-        if not (_judge.get() and is_size(self) and is_size(other)):
-            return False
-        return not (self > other or self < other)  # type: ignore[operator]
+        judge = _judge.get()
+        return bool(judge and is_size(self) and is_size(other) and judge.is_zero(self - other))  # type: ignore[operator]
 
     def __lt__(self, other: Index) -> bool:
         return _is_negative(self - other)
@@ -156,7 +163,7 @@ class Expr:
 
     def __index__(self) -> int:
         if not ((judge := _judge.get()) and is_size(self)):
-            raise TypeError(f"{self} is not known until the plan runs")
+            raise Unknown(f"{self} is not known until the plan runs")
         return judge.pin(self)
 
     def __hash__(self) -> int:
@@ -181,7 +188,7 @@ class Expr:
     def __mul__(self, other: Index) -> Index:
         if not isinstance(other, Expr):
             return weighted_sum([(self, operator.index(other))]) if hasattr(other, "__index__") else NotImplemented
-        products = [(_product(a, b), c * d) for a, c in self.terms for b, d in other.terms]
+        products = [(_monomial(_factors(a) + _factors(b)), c * d) for a, c in self.terms for b, d in other.terms]
         return weighted_sum([*products, (self, other.constant), (other - other.constant, self.constant)])
 
     __radd__, __rmul__ = __add__, __mul__
@@ -224,12 +231,35 @@ def _is_negative(index: Index) -> bool:
     if high < 0 or low >= 0:
         return high < 0
     if not ((judge := _judge.get()) and is_size(index)):
-        raise TypeError(f"the sign of {index} is not known until the plan runs")
+        raise Unknown(f"the sign of {index} is not known until the plan runs")
     return judge.is_negative(index)
 
 
 def bounds(index: Index) -> tuple[int, int]:
     return (index.low, index.high) if isinstance(index, Expr) else (index, index)
+
+
+def span(index: Index) -> tuple[Index, Index]:
+    """Its least and greatest value, with each loop variable that moves it steadily at one end of its extent."""
+    least = greatest = index
+    for var in sorted(loop_variables(index), key=str):
+        least, greatest = _at_end(least, var, -1), _at_end(greatest, var, 1)
+    return least, greatest
+
+
+def _at_end(index: Index, var: Var, direction: int) -> Index:
+    step = stride(index, var)
+    low, high = (-1, 1) if step is None else bounds(step * direction)
+    return index if low < 0 < high else substitute(index, {var: var.extent - 1 if low >= 0 else 0})
+
+
+def tight_bounds(index: Index) -> tuple[int, int]:
+    """As `bounds`, but it knows that `i < n` in a loop of n turns."""
+    low, high = bounds(index)
+    if not any(isinstance(var.extent, Expr) for var in variables(index)):
+        return low, high
+    least, greatest = span(index)
+    return max(low, bounds(least)[0]), min(high, bounds(greatest)[1])
 
 
 def most(index: Index) -> int:
@@ -271,17 +301,61 @@ def weighted_sum(parts: Iterable[tuple[Index, int]]) -> Index:
             if all(coefficients.get(part) == c * k * atom.right for part, k in terms_of(quotient)):
                 whole = [(_from_terms(coefficients.items(), constant), 1), (atom.left, c), (quotient, -c * atom.right)]
                 return weighted_sum([*whole, (atom.index, -c)])
+        elif c and isinstance(atom, Call) and len(coefficients) > 1 and (change := _rejoining(atom, c, coefficients)):
+            return weighted_sum([(_from_terms(coefficients.items(), constant), 1), *change])
     return _from_terms(coefficients.items(), constant)
+
+
+def _rejoining(atom: Call, c: int, coefficients: dict[Atom, int]) -> list[tuple[Index, int]]:
+    """The same where the divisor, or a factor of both terms, is a symbol. Gives what to add."""
+    factors = _factors(atom)
+    for position, factor in enumerate(factors):
+        if isinstance(factor, Call) and factor.name == "mod":
+            scale = _monomial(factors[:position] + factors[position + 1 :]) * c
+            multiple = floordiv(factor.left, factor.right) * factor.right * scale
+            if terms_of(multiple) and all(coefficients.get(part) == k for part, k in terms_of(multiple)):
+                return [(factor.left * scale, 1), (multiple, -1), (atom.index, -c)]
+    return []
 
 
 def dot(indices: Iterable[Index], strides: Iterable[Index]) -> Index:
     return weighted_sum((i, s) if isinstance(s, int) else (s * i, 1) for i, s in zip(indices, strides, strict=True))
 
 
-def _product(a: Atom, b: Atom) -> Index:
-    a, b = sorted((a, b), key=lambda atom: atom.text)
-    corners = [x * y for x in (a.low, a.high) for y in (b.low, b.high)]
-    return Call("mul", a.index, b.index, min(corners), max(corners)).index
+def _factors(atom: Atom) -> list[Atom]:
+    if not isinstance(atom, Call) or atom.name != "mul":
+        return [atom]
+    return [factor for side in (atom.left, atom.right) for factor in _factors(terms_of(side)[0][0])]
+
+
+def _monomial(factors: Iterable[Atom]) -> Index:
+    """Symbols come first, so that their product is worked out outside the loops."""
+    product: Index = 1
+    for atom in sorted(factors, key=lambda atom: (not is_size(atom.index), atom.text)):
+        corners = [x * y for x in bounds(product) for y in (atom.low, atom.high)]
+        product = (
+            atom.index if same_form(product, 1) else Call("mul", product, atom.index, min(corners), max(corners)).index
+        )
+    return product
+
+
+def _divided(index: Index, divisor: Expr) -> tuple[Index, Index]:
+    """(q, r) with index == q * divisor + r, by long division of polynomials. It is (0, index) if r may be negative."""
+    lead, weight = max(divisor.terms, key=lambda term: len(_factors(term[0])))
+    wanted, quotient, rest = Counter(_factors(lead)), 0, index
+    while True:
+        found = [(a, c) for a, c in terms_of(rest) if c % weight == 0 and wanted <= Counter(_factors(a))]
+        if not found:
+            return (quotient, rest) if tight_bounds(rest)[0] >= 0 else (0, index)
+        atom, c = max(found, key=lambda term: len(_factors(term[0])))
+        part = _monomial((Counter(_factors(atom)) - wanted).elements()) * (c // weight)
+        quotient, rest = quotient + part, rest - divisor * part  # type: ignore[assignment]
+
+
+def _is_below(index: Index, limit: Index) -> bool:
+    atom = lone_atom(index)
+    is_remainder = isinstance(atom, Call) and atom.name == "mod" and same_form(atom.right, limit)
+    return is_remainder or same_form(index, 0) or tight_bounds(index - limit)[1] < 0
 
 
 def _split(index: Index, divisor: int) -> tuple[Index, Index]:
@@ -304,24 +378,30 @@ def _common_factor(index: Index, divisor: int) -> tuple[int, Index, Index] | Non
 def floordiv(index: Index, divisor: Index) -> Index:
     """By a positive divisor, rounding down. What is left to divide at run time is never negative."""
     if isinstance(divisor, Expr):
-        return Call("div", index, divisor, 0, bounds(index)[1]).index
+        quotient, rest = _divided(index, divisor)
+        if _is_below(rest, divisor):
+            return quotient
+        if isinstance(inner := lone_atom(rest), Call) and inner.name == "div":
+            return quotient + floordiv(inner.left, divisor * inner.right)
+        return quotient + Call("div", rest, divisor, 0, most(rest) // max(divisor.low, 1)).index
     quotient, rest = _split(index, divisor)
     if bounds(rest)[1] < divisor:
         return quotient
     if found := _common_factor(rest, divisor):
         return quotient + floordiv(found[1], divisor // found[0])
     inner = lone_atom(rest)
-    if isinstance(inner, Call) and isinstance(inner.right, int):
+    if isinstance(inner, Call):
         if inner.name == "div":
             return quotient + floordiv(inner.left, inner.right * divisor)
-        if inner.name == "mod" and inner.right % divisor == 0:
+        if inner.name == "mod" and isinstance(inner.right, int) and inner.right % divisor == 0:
             return quotient + mod(floordiv(inner.left, divisor), inner.right // divisor)
     return quotient + Call("div", rest, divisor, 0, bounds(rest)[1] // divisor).index
 
 
 def mod(index: Index, divisor: Index) -> Index:
     if isinstance(divisor, Expr):
-        return Call("mod", index, divisor, 0, divisor.high - 1).index
+        rest = _divided(index, divisor)[1]
+        return rest if _is_below(rest, divisor) else Call("mod", rest, divisor, 0, divisor.high - 1).index
     rest = _split(index, divisor)[1]
     if bounds(rest)[1] < divisor:
         return rest
@@ -334,14 +414,14 @@ def mod(index: Index, divisor: Index) -> Index:
 
 
 def minimum(a: Index, b: Index) -> Index:
-    low, high = bounds(a - b)
+    low, high = tight_bounds(a - b)
     if high <= 0 or low >= 0:
         return a if high <= 0 else b
     return Call("min", a, b, *map(min, bounds(a), bounds(b))).index
 
 
 def maximum(a: Index, b: Index) -> Index:
-    low, high = bounds(a - b)
+    low, high = tight_bounds(a - b)
     if high <= 0 or low >= 0:
         return b if high <= 0 else a
     return Call("max", a, b, *map(max, bounds(a), bounds(b))).index
@@ -381,6 +461,10 @@ def substitute(index: Index, values: Mapping[Any, Index]) -> Index:
 def typical(index: Index) -> Index:
     """With each symbol in the middle of its range. It is for estimates."""
     return substitute(index, {symbol: (symbol.low + symbol.high + 1) // 2 for symbol in symbols(index)})
+
+
+def estimate(size: Index) -> int:
+    return most(typical(size))
 
 
 def loop_variables(index: Index) -> frozenset[Var]:

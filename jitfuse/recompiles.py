@@ -14,6 +14,7 @@ from jitfuse import _runtime
 _RECENT = 8  # entries that a call is compared with
 _CHANGES = {
     "same": "is no longer the same object as {other}",
+    "extent": "is no longer an array with as many axes",
     "keys": "has other keys",
     "function": "is another function",
     "content": "decides a shape or an index, and has other values",
@@ -73,11 +74,20 @@ def _by_parameter(text: str, function: Any) -> str:
     return re.sub(r"\bargument (\d+)", lambda m: names[int(m[1])] if int(m[1]) < len(names) else m[0], text)
 
 
+def _guard(entry: Any, position: int, objects: list[Any]) -> tuple[str, tuple[int, ...], Any]:
+    """With the sizes that this call gives to a layout."""
+    op, slots, expected = entry.guards[position]
+    if op == "array":
+        (dtype, *sizes), *flags = expected
+        expected = (dtype, *(tuple(objects[n[0]] if type(n) is tuple else n for n in ns) for ns in sizes)), *flags
+    return op, slots, expected
+
+
 def _likeness(failure: tuple[Any, int, list[Any]]) -> tuple[int, ...]:
     """How many guards held, and how much of the next."""
     entry, position, objects = failure
     if position >= 0:
-        op, slots, expected = entry.guards[position]
+        op, slots, expected = _guard(entry, position, objects)
         if op == "array" and type(array := objects[slots[0]]) is np.ndarray:
             return (
                 position,
@@ -97,7 +107,7 @@ def cause(function: Any, entries: Sequence[Any], args: tuple[Any, ...], kwargs: 
     entry, position, objects = max(failures, key=_likeness)
     if position < 0:
         return f"the call is the first with {len(args)} positional arguments and the keywords {list(keywords)}"
-    op, slots, expected = entry.guards[position]
+    op, slots, expected = _guard(entry, position, objects)
     if op == "threads":
         return f"the number of threads is {_runtime.num_threads()}, and was {expected}"
     names = [entry.names[slot] or "a value that the function worked out" for slot in slots] or ["a value"]

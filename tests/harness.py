@@ -77,7 +77,7 @@ def traced(function, *args):
             if isinstance(arg, np.ndarray | np.generic) and id(arg) not in inputs:
                 inputs[id(arg)] = from_caller(slot, arg)
             elif type(arg) is float:
-                inputs[id(arg)] = Weak(arg, program.number(slot, arg), lambda low, high: None)
+                inputs[id(arg)] = Weak(float, program.number(slot, arg), lambda arg=arg: arg, lambda low, high: None)
         result = _routed(function)(*(inputs.get(id(arg), arg) for arg in args))
         program.commit()
     return program, result

@@ -5,11 +5,13 @@ from __future__ import annotations
 import itertools
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
+from typing import Any
 
+from jitfuse.codegen import index as ix
 from jitfuse.codegen.builder import I32, I64, U8, U64, Function, Module, Pointer, Vec, intrinsic, where
 from jitfuse.codegen.cpu import Cpu
 from jitfuse.codegen.emit import Scope, load_sizes, scratch_items
-from jitfuse.codegen.gemm.kernel import BATCH, MIRRORED, Cut, Gemm, Nests, Operand
+from jitfuse.codegen.gemm.kernel import BATCH, MIRRORED, Cut, Gemm, Nests, OpenCut, Operand
 from jitfuse.codegen.gemm.tile import LINE, Strip, Sums
 
 _MOST_STACK_BYTES = 64 << 10
@@ -19,8 +21,12 @@ _MOST_PREFETCHES = 32
 _WORTH_UNROLLING = 32  # steps in depth
 
 
-def _divmod(number: Vec, divisor: int) -> tuple[Vec, Vec]:
+def _divmod(number: Vec, divisor: Any) -> tuple[Vec, Vec]:
     fn = number.fn
+    if isinstance(divisor, Vec) and divisor.constant is None:
+        quotient = (number.bits(U64) / divisor.bits(U64)).bits(I64)
+        return quotient, number - quotient * divisor
+    divisor = divisor.constant if isinstance(divisor, Vec) else divisor
     if number.constant is not None:
         return fn.index(number.constant // divisor), fn.index(number.constant % divisor)
     if divisor == 1:
@@ -63,7 +69,13 @@ class _Emitter:
     def _enter(self, cut: Cut, number: Vec) -> Vec:
         """Sets the variables of a block, and gives its size."""
         values = self.scope.values
-        values[cut.outer.text], values[cut.block.text] = _divmod(number, cut.block.extent)
+        values[cut.outer.text], values[cut.block.text] = _divmod(number, count := self.scope.index(cut.block.extent))
+        if isinstance(cut, OpenCut):
+            extent = self.scope.index(cut.extent)
+            units = _divmod(extent + (cut.unit - 1), cut.unit)[0]
+            start, end = (_divmod((values[cut.block.text] + k) * units, count)[0] * cut.unit for k in (0, 1))
+            values[cut.start.text], values[cut.turns.text] = start, intrinsic("smin", end, extent) - start
+            return values[cut.turns.text] * cut.inner
         if cut.full == cut.last:
             return self.fn.index(cut.full)
         return where(values[cut.block.text].eq(cut.block.extent - 1), self.fn.index(cut.last), cut.full)
@@ -72,8 +84,26 @@ class _Emitter:
         for expected, body in nests.items():
             with ExitStack() as stack:
                 for size, value in zip(sizes, expected):
-                    stack.enter_context(_only_if(size.eq(value) if size.constant is None else None))
+                    stack.enter_context(
+                        _only_if(size.eq(value) if size.constant is None and type(value) is int else None)
+                    )
                 self.scope.inner().body(body)
+
+    def _pack(self, operand: Operand, cut: Cut, width: int, size: Vec, depth: Vec) -> None:
+        """What overhangs is zero, as stray bits could be subnormal numbers, which are slow."""
+        if isinstance(cut, OpenCut):
+            fn, (whole, left), offsets = self.fn, _divmod(size, width), operand.offsets
+            last, zero = (
+                self.scope.pointers[operand.buffer].at(whole * operand.strip),
+                fn.const(0, operand.buffer.dtype),
+            )
+            with fn.when(left > 0), fn.loop(0, depth) as step:
+                if offsets == tuple(range(len(offsets))):
+                    last.at(step * operand.along).store(zero.spread(len(offsets)))
+                else:
+                    for offset in offsets[1:]:
+                        last.at(step * operand.along + offset).store(zero)
+        self._run(operand.packing, size, depth)
 
     def task(self, task: Vec, first_task: Vec) -> None:
         gemm, fn = self.gemm, self.fn
@@ -83,18 +113,18 @@ class _Emitter:
             pair, batch = _divmod(task, gemm.batch)
             row, column = (fn.table(numbers, I32).at(pair).load().to(I64) for numbers in zip(*pairs))
         else:
-            rest, row = _divmod(task, gemm.rows.count)
-            batch, column = _divmod(rest, gemm.columns.count)
+            rest, row = _divmod(task, self.scope.index(gemm.rows.count))
+            batch, column = _divmod(rest, self.scope.index(gemm.columns.count))
         self.scope.values[BATCH] = batch
         rows, columns = self._enter(gemm.rows, row), self._enter(gemm.columns, column)
-        with _times(fn, fn.index(gemm.depth.count)) as layer:
+        with _times(fn, self.scope.index(gemm.depth.count)) as layer:
             depth = self._enter(gemm.depth, layer)
             # With one block of depth, the task before has left the same block of B.
-            keeps = gemm.b.packing and gemm.depth.count == 1 and gemm.rows.count > 1 and not gemm.symmetric
+            keeps = gemm.b.packing and gemm.depth.count == 1 and gemm.rows.count != 1 and not gemm.symmetric
             with _only_if(row.eq(0) | task.eq(first_task) if keeps else None):
-                self._run(gemm.b.packing, columns, depth)
-            self._run(gemm.a.packing, rows, depth)
-            adds = layer > 0 if gemm.depth.count > 1 else None
+                self._pack(gemm.b, gemm.columns, gemm.tile.columns, columns, depth)
+            self._pack(gemm.a, gemm.rows, gemm.tile.rows, rows, depth)
+            adds = layer > 0 if gemm.depth.count != 1 else None
             self._tiles(rows, columns, depth, adds, row.eq(column) if gemm.symmetric else None)
         if gemm.symmetric:
             self._finish_both(row, column, rows, columns)
@@ -103,11 +133,12 @@ class _Emitter:
 
     def _strips(self, cut: Cut, size: Vec, width: int, first: Vec | None = None) -> Iterator[tuple[Vec, int]]:
         """Opens a loop over a block's whole strips, then a branch for each remainder. Gives a number and a width."""
-        whole, left = _divmod(size, width)
-        if cut.full >= width:
+        is_open = isinstance(cut, OpenCut)
+        whole, left = _divmod(size + (width - 1) if is_open else size, width)
+        if is_open or cut.full >= width:
             with _times(self.fn, whole, first) as number:
                 yield number, width
-        for remainder in sorted({items % width for items in cut.sizes} - {0}):
+        for remainder in () if is_open else sorted({items % width for items in cut.sizes} - {0}):
             with _only_if(left.eq(remainder) if left.constant is None else None):
                 yield whole, remainder
 
@@ -131,7 +162,7 @@ class _Emitter:
     def _prefetch_share(self, strip: Pointer, share: Vec) -> None:
         """The tiles of one strip of A each fetch a stretch of the next, which may be as far away as main memory."""
         gemm, line = self.gemm, LINE // strip.dtype.itemsize
-        steps = -(-gemm.depth.full // (gemm.columns.full // gemm.tile.columns))
+        steps = -(-gemm.depth.full // max(gemm.columns.full // gemm.tile.columns, 1))
         lines = {(offset + step * gemm.a.along) // line for offset in gemm.a.offsets for step in range(steps)}
         if gemm.depth.full >= _WORTH_UNROLLING and len(lines) <= _MOST_PREFETCHES:
             first = strip.at(share * (steps * gemm.a.along))
@@ -140,13 +171,13 @@ class _Emitter:
 
     def _tile(self, sums: Sums, depth: Vec, adds: Vec | None) -> None:
         b, sizes = self.gemm.b, self.gemm.depth.sizes
-        if sizes[0] < _WORTH_UNROLLING:  # then the lines that come next belong to later strips
-            sums.multiply(0, depth, ahead=_STRIPS_AHEAD * b.strip if self.gemm.depth.count > 1 else 0)
+        if ix.most(sizes[0]) < _WORTH_UNROLLING:  # then the lines that come next belong to later strips
+            sums.multiply(0, depth, ahead=_STRIPS_AHEAD * b.strip if self.gemm.depth.count != 1 else 0)
         elif sums.tile != self.gemm.tile:
             sums.multiply(0, depth)
         else:
             sums.prefetch()
-            together = next((n for n in (4, 3, 2) if not any(size % n for size in sizes)), None)
+            together = next((n for n in (4, 3, 2) if all(size % n == 0 for size in sizes)), None)
             sums.multiply(0, depth if together else depth & -2, together or 2, _STEPS_AHEAD * b.along)
             if not together:
                 sums.multiply(depth & -2, depth)
@@ -184,8 +215,8 @@ def _transposed(rows: list[Vec]) -> list[Vec]:
     return [top.shuffle([half, half + 1, half + 4, half + 5], bottom) for half in (0, 2) for top, bottom in pairs]
 
 
-def _first_task(gemm: Gemm, part: Vec) -> Vec:
-    work = part * gemm.blocks / part.fn.parts
+def _first_task(gemm: Gemm, part: Vec, blocks: Vec) -> Vec:
+    work = part * blocks / part.fn.parts
     if not gemm.symmetric:
         return work
     # The tasks above the diagonal come first, and each stands for two blocks.
@@ -200,10 +231,11 @@ def to_llvm(gemm: Gemm, cpu: Cpu) -> str:
     rows = sorted((pair for body in gemm.bodies for pair in scratch_items(body).items()), key=lambda pair: pair[1])
     pointers |= {buffer: fn.allocate(buffer.dtype, items) for buffer, items in dict(rows).items()}
     sizes = [-(-items * buffer.dtype.itemsize // LINE) * LINE for buffer, items in gemm.private]
-    first, end = _first_task(gemm, fn.part), _first_task(gemm, fn.part + 1)
+    scope = Scope(fn, pointers, load_sizes(fn, gemm.sizes, len(gemm.buffers)))
+    first, end = (_first_task(gemm, part, scope.index(gemm.blocks)) for part in (fn.part, fn.part + 1))
     with _private_memory(fn, sum(sizes)) as memory:
         for (buffer, _), offset in zip(gemm.private, itertools.accumulate(sizes, initial=0)):
             pointers[buffer] = Pointer(fn, memory.at(offset).ref, buffer.dtype)
         with fn.loop(first, end) as task:
-            _Emitter(gemm, Scope(fn, pointers, load_sizes(fn, gemm.sizes, len(gemm.buffers)))).task(task, first)
+            _Emitter(gemm, scope).task(task, first)
     return str(module)

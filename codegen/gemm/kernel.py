@@ -10,14 +10,14 @@ from dataclasses import dataclass
 from typing import NamedTuple, TypeAlias
 
 from jitfuse.codegen.gemm.tile import Tile
-from jitfuse.codegen.index import Index, Symbol, Var
+from jitfuse.codegen.index import Extent, Index, Symbol, Var
 from jitfuse.codegen.loops import Body, Buffer, Position, describe_sizes, sizes_in
 
 BATCH = "batch"  # the variable that counts the matrices
 MIRRORED = 4  # the sums of a symmetric product are transposed in squares of this side
 
 # Loop IR for a block of two axes, by its sizes along them.
-Nests: TypeAlias = dict[tuple[int, int], Body]
+Nests: TypeAlias = dict[tuple[Extent, Extent], Body]
 
 
 @dataclass(frozen=True, repr=False)
@@ -30,15 +30,37 @@ class Cut:
     last: int
 
     @property
-    def count(self) -> int:
+    def count(self) -> Extent:
         return self.outer.extent * self.block.extent
 
     @property
-    def sizes(self) -> tuple[int, ...]:
+    def sizes(self) -> tuple[Extent, ...]:
         return tuple(dict.fromkeys((self.full, self.last)))
 
     def __repr__(self) -> str:
         return f"{self.outer.extent} x ({self.block.extent - 1} x {self.full} + {self.last})"
+
+
+@dataclass(frozen=True, repr=False)
+class OpenCut(Cut):
+    """The loop that is cut has a symbolic extent. Its blocks are nearly equal, and none has more than `full` items.
+
+    Tiles overhang its end, so they work only on packed operands and private sums.
+    """
+
+    extent: Index
+    unit: int  # a block starts at a multiple of this
+    inner: int  # items in each turn of the loop
+    start: Symbol  # of the current block, in turns
+    turns: Symbol
+
+    @property
+    def sizes(self) -> tuple[Extent, ...]:
+        return (self.turns.index * self.inner,)
+
+    def __repr__(self) -> str:
+        blocks = f"{self.extent} in {self.block.extent} blocks of {self.unit}s, at most {self.turns.high}"
+        return f"{self.outer.extent} x ({blocks}) x {self.inner}"
 
 
 class Operand(NamedTuple):
@@ -65,7 +87,7 @@ class Gemm:
     buffers: tuple[Buffer, ...]  # its arguments
     private: tuple[tuple[Buffer, int], ...]  # with the items that each thread has of each
     tile: Tile
-    batch: int
+    batch: Extent
     rows: Cut
     columns: Cut
     depth: Cut
@@ -77,7 +99,7 @@ class Gemm:
     fastmath: bool
 
     @property
-    def blocks(self) -> int:
+    def blocks(self) -> Extent:
         return self.batch * self.rows.count * self.columns.count
 
     @property
@@ -87,7 +109,12 @@ class Gemm:
     @property
     def sizes(self) -> tuple[Symbol, ...]:
         """The symbols in its addresses. Its last arguments hold them."""
-        return sizes_in(*self.bodies, tuple(Position("", x.start) for x in (self.a, self.b, self.sums)))
+        cuts = self.rows, self.columns, self.depth
+        open_cuts = [cut for cut in cuts if isinstance(cut, OpenCut)]
+        indices = [self.a.start, self.b.start, self.sums.start, self.batch]
+        indices += [*(cut.count for cut in cuts), *(cut.extent for cut in open_cuts)]
+        own = {symbol for cut in open_cuts for symbol in (cut.start, cut.turns)}
+        return tuple(s for s in sizes_in(*self.bodies, tuple(Position("", at) for at in indices)) if s not in own)
 
     def __str__(self) -> str:
         parameters = [*(f"{b.name}: {b.dtype}" for b in self.buffers), *describe_sizes(self.sizes)]

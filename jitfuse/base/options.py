@@ -20,6 +20,7 @@ SWITCHES = frozenset(
         "simplify",
         "split_depth",
         "step_aside",
+        "symbolic_sizes",
         "tables",
     }
 )

@@ -3,10 +3,9 @@
 from __future__ import annotations
 
 import functools
-import operator
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
@@ -17,6 +16,9 @@ from jitfuse.base.options import Options
 from jitfuse.capture import values
 from jitfuse.capture.rule_state import guard_rules
 from jitfuse.capture.script import Instruction, Script
+from jitfuse.capture.settling import settle
+from jitfuse.capture.symbols import Symbols
+from jitfuse.codegen import index as ix
 from jitfuse.graph import evaluate
 from jitfuse.graph.graph import Graph, Output
 from jitfuse.graph.layout import dense_strides
@@ -64,8 +66,9 @@ class Slot:
 class _Result:
     """Describes a result as functions that add to the script, which can run only once the plan's slots are known."""
 
-    def __init__(self, resolve: Callable[[Any], Any]) -> None:
+    def __init__(self, program: Program, resolve: Callable[[Any], Any]) -> None:
         self.resolve = resolve
+        self._settled = program.sizes.settled if program.sizes else lambda size: size
         self.storages: dict[Storage, int] = {}
         self._described: dict[int, tuple[Any, Callable[[Script, int], int]]] = {}
 
@@ -108,13 +111,14 @@ class _Result:
         position = (
             None if isinstance(storage, CallersStorage) else self.storages.setdefault(storage, len(self.storages))
         )
-        shape, strides = (tuple(map(operator.index, sizes)) for sizes in (array.shape, array.strides))
-        view = ((array.dtype, shape, strides), array.writeable, operator.index(array.offset))
 
         def build(script: Script, first: int) -> int:
             slot = storage.slot if position is None else first + position  # type: ignore[attr-defined]
             if array.is_view:
-                slot = script.build("view", [slot], view)
+                layout = script.layout(array.dtype, map(self._settled, array.shape), map(self._settled, array.strides))
+                offset = self._settled(array.offset)
+                late = [script.size(offset - ix.offset_of(offset))] if isinstance(offset, ix.Expr) else []
+                slot = script.build("view", [slot, *late], (layout, array.writeable, ix.offset_of(offset)))
             if array.is_scalar and (array.is_view or position is not None):
                 slot = script.build("scalar", [slot])
             return script.build("call", [slot], float) if array.is_python else slot
@@ -147,12 +151,25 @@ def _finished(program: Program, description: _Result, result: Any) -> tuple[Grap
         build = description.describe(result)
     program.commit()
     program.graph.outputs = [Output(storage.value, storage.order) for storage in description.storages]
-    return program.sizes.settle(program.graph) if program.sizes else program.graph, build
+    return program.graph, build
+
+
+def _compiled(graph: Graph, symbols: Symbols | None, options: Options) -> Plan:
+    """A pass that needs the value of a size gets a plan for that value alone."""
+    try:
+        return pipeline.compile_graph(settle(symbols, graph), options)
+    except ix.Unknown:
+        if not symbols or not (free := symbols.ranges.keys() - symbols.fixed.keys()):
+            raise
+    for symbol in free:
+        symbols.pin(symbol.index)
+    return pipeline.compile_graph(settle(symbols, graph), options)
 
 
 def evaluated(program: Program, given: Sequence[Any], result: Any) -> Any:
     """The result by the graph's evaluator, given what each slot holds. It is the way out of a compiler fault."""
-    graph, build = _finished(program, _Result(lambda value: value), result)
+    graph, build = _finished(program, _Result(program, lambda value: value), result)
+    graph = settle(cast(Symbols | None, program.sizes), graph)
     objects = list(given)
     for value, (_, order) in zip(evaluate.run(graph, given), graph.outputs):
         objects.append(np.ndarray(value.shape, value.dtype, strides=dense_strides(value.shape, order, value.itemsize)))
@@ -173,9 +190,9 @@ def plan_entry(
     options: Options,
 ) -> Entry:
     """`resolve` turns each part of `result` that was traced into an `Array` or a `Slot`."""
-    description = _Result(resolve)
+    description = _Result(program, resolve)
     graph, build = _finished(program, description, result)
-    plan = pipeline.compile_graph(graph, options)
+    plan = _compiled(graph, cast(Symbols | None, program.sizes), options)
     _guard_overlap(program, guards)
     guard_rules(options.rules, guards)
     if any(step.kind in ("onednn", "reorder") for step in plan.all_steps):

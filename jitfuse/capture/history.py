@@ -16,6 +16,7 @@ from jitfuse.capture import values
 from jitfuse.capture.tape import Step
 
 _VALUES_OF_AN_OPTION = 3
+_SIZES_OF_THEIR_OWN, _SIZES_OF_A_SWEEP = 4, 8
 
 
 class History:
@@ -31,6 +32,8 @@ class History:
         self._first_values: dict[str, Any] = {}
         self._varying: set[str] = set()
         self._seen: dict[str, set[Any]] = defaultdict(set)
+        self._sizes: dict[str, set[int]] = defaultdict(set)
+        self._changing: set[str] = set()
         self._warned = False
 
     def is_running(self) -> bool:
@@ -42,6 +45,16 @@ class History:
         if self._first_values.setdefault(name, repr(number)) != repr(number):
             self._varying.add(name)
         return name in self._varying
+
+    def keeps_changing(self, name: str, size: int) -> bool:
+        """Whether a size had better be a symbol. Those that lie far apart share no plan, and so wait longer."""
+        seen = self._sizes[name]
+        if name not in self._changing and size not in seen and self.options.enabled("symbolic_sizes"):
+            is_near = any(other < 2 * size and size < 2 * other for other in seen)
+            if len(seen) >= (_SIZES_OF_THEIR_OWN if is_near else _SIZES_OF_A_SWEEP):
+                self._changing.add(name)
+            seen.add(size)
+        return name in self._changing
 
     def _is_among_first(self, name: str, value: Any, count: int) -> bool:
         seen = self._seen[name]

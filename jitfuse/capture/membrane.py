@@ -21,10 +21,11 @@ import numpy as np
 from jitfuse._runtime import MISSING
 from jitfuse.base import limits
 from jitfuse.base.errors import Unsupported
-from jitfuse.capture import bytecode, callables, classes, containers, frames, handlers, objects, shadows, values
+from jitfuse.capture import bytecode, callables, classes, containers, frames, handlers, objects, shadows, shapes, values
 from jitfuse.capture.cells import Cells, contents
 from jitfuse.capture.number import Number
 from jitfuse.capture.proxy import PROXIES, Handler, handler_of
+from jitfuse.capture.symbols import LARGEST_PARAMETER
 from jitfuse.capture.tracer import Tracer
 
 if TYPE_CHECKING:
@@ -183,11 +184,11 @@ class Membrane:
 
     def _atom(self, value: Any, slot: int, argument: bool) -> Any:
         trace, kind = self.trace, type(value)
-        if (argument and kind is float) or (
-            kind in (int, float) and trace.history.varies(trace.guards.names[slot], value)
-        ):
+        name = trace.guards.names[slot]
+        is_size = kind is int and 0 <= value <= LARGEST_PARAMETER and trace.history.keeps_changing(name, value)
+        if (argument and kind is float) or (kind in (int, float) and trace.history.varies(name, value)):
             trace.guards.test("type", [slot], kind)
-            return Number(trace, value, slot)
+            return Number(trace, value, slot, trace.symbols.parameter(slot, value) if is_size else None)
         trace.pin(slot, value)
         return value
 
@@ -226,7 +227,7 @@ class Membrane:
         tracer = Tracer(trace, value)
         if slot is not None:
             tracer._slot = slot
-            trace.guards.array(slot, value)
+            shapes.guard_layout(trace.symbols, trace.history, slot, value)
         if type(value) is np.ndarray:
             self.remember(value, tracer, slot)
             self._changeable += [] if slot is None else [slot]

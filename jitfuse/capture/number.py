@@ -143,8 +143,7 @@ def calculate(trace: Trace, function: Callable[..., Any], args: Sequence[Any], s
         return result
     script = trace.guards
     slots = [arg._slot if type(arg) is Number else script.constant(arg, repr(arg)) for arg in args]
-    name = f"{function.__name__}({', '.join(script.names[slot] for slot in slots)})"
-    slot = script.read("call", slots, function, name[:200])
+    slot = script.calculate(function, *slots)
     if type(result) is bool:
         script.test("is", [slot], result)
     elif stays_traced and type(result) in (int, float):

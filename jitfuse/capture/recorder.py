@@ -44,7 +44,7 @@ class Recorder:
         self.positions: dict[int, int] = {}  # of the inputs, by slot
         self.conditions: list[tuple[int, Any, Any]] = []  # that the current operation has put on the inputs
         self._inputs = 0
-        self._checked = 0
+        self._checked = self._followed = 0
         self.tip: Step | None = segment.step  # the last step in the graph, or None after a failure
         for step in segment.step.tape():
             self._run(step)
@@ -106,7 +106,8 @@ class Recorder:
         if isinstance(slot, ix.Expr):
             return self.values.append(slot)
         self.positions[slot], self.given[slot] = position, real
-        self.values.append(self._weak(slot, real) if type(real) in (int, float) else from_caller(slot, real))
+        layout = self.symbols.layout_of(slot) if self.symbols else None
+        self.values.append(self._weak(slot, real) if type(real) in (int, float) else from_caller(slot, real, layout))
 
     def _operand(self, number: int) -> Any:
         value = self.values[number]
@@ -114,35 +115,48 @@ class Recorder:
 
     def _define(self, step: Step) -> Any:
         """A definition that cannot take symbols gets values in their place."""
-        while self.symbols and self.symbols.values:
+        while (symbols := self.symbols) and symbols.values:
+            self._follow_parameters(symbols)
             storages = [array.storage for array in _arrays(self.values[number] for number in step.operands())]
             for storage in storages if self.trials else ():
                 self.trials[-1].turn.enter(storage)
             try:
                 with self.program.attempt(storages):
-                    return self._call(step)
+                    result = self._call(step)
+                    if self._is_behind(symbols):
+                        raise ix.Unknown("a size has two forms")
+                    return result
             except Exception:
-                if not self._pin_some(step, self.symbols):
+                if not self._is_behind(symbols) and not self._pin_some(step, symbols):
                     raise
         return self._call(step)
+
+    def _is_behind(self, symbols: Symbols) -> bool:
+        return len(symbols.fixed_parameters) > self._followed
+
+    def _follow_parameters(self, symbols: Symbols) -> None:
+        """Sizes that are known to be equal must have one form, as maps are composed by the forms of extents."""
+        if self._is_behind(symbols):
+            values = symbols.fixed_parameters
+            self._followed, views = len(values), tuple((a.shape, a.map, a.strides) for a in _arrays(self.values))
+            if not in_graph.free_symbols(self.program.graph).union(in_graph.symbols_in(views)).isdisjoint(values):
+                self.abandon_trials()
+                self.program.rebind(0, values)
+                self.bind_values(0, values)
 
     def _pin_some(self, step: Step, symbols: Symbols) -> bool:
         """First those of the operation's numbers, then the counters, then those in its arrays' shapes."""
         operands = [self.values[number] for number in step.operands()]
-        sizes = [symbols.settled(size) for size in operands if type(size) is ix.Expr]
-        if free := set(in_graph.symbols_in(tuple(sizes))):
-            symbols.pin(sum(symbol.index for symbol in free))
-        elif self.trials:
+        sizes = tuple(symbols.settled(size) for size in operands if type(size) is ix.Expr)
+        shapes = tuple((a.shape, a.map, a.strides, a.storage.value.shape) for a in _arrays(operands))
+        free = set(in_graph.symbols_in(sizes))
+        if not free and self.trials:
             self.trials[-1].abandon()
-        elif free := set(
-            in_graph.symbols_in(tuple((a.shape, a.map, a.storage.value.shape) for a in _arrays(operands)))
-        ):
-            values = {symbol: symbols.pin(symbol.index) for symbol in free}
-            self.program.rebind(0, values)
-            self.bind_values(0, values)
-        else:
-            return False
-        return True
+            return True
+        free = (free or set(in_graph.symbols_in(shapes))) - symbols.fixed.keys()
+        for symbol in free:
+            symbols.pin(symbol.index)
+        return bool(free)
 
     def _call(self, step: Step) -> Any:
         args = filled(step.args, self._operand)

@@ -11,7 +11,7 @@ import numpy as np
 from jitfuse.base.errors import Unsupported
 from jitfuse.capture import entries
 from jitfuse.capture.script import Script
-from jitfuse.capture.symbols import with_tight_counters
+from jitfuse.capture.settling import with_tight_counters
 from jitfuse.graph import evaluate
 from jitfuse.graph.node import Node
 from jitfuse.ops.array import from_caller, new

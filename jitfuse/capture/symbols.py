@@ -6,18 +6,16 @@ on a loop's counter limits how many turns the traced turn can stand for. One on 
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from typing import Any
 
 from jitfuse.capture.script import Script
 from jitfuse.codegen import index as ix
-from jitfuse.graph import symbols as in_graph
-from jitfuse.graph.graph import Graph
-from jitfuse.graph.node import Node
+from jitfuse.graph.layout import Strides
+from jitfuse.graph.node import Shape
 
 LARGEST_PARAMETER = 1 << 40
 _INT64 = 2**63 - 1
-_HUGE = 1 << 32  # as the bound of an extent
 
 
 class Symbols:
@@ -27,7 +25,10 @@ class Symbols:
         self.fixed: dict[ix.Symbol, ix.Index] = {}  # what those that are no longer free have become
         self.predicates: dict[ix.Symbol, list[ix.Index]] = {}  # by the counter of each open turn, outermost first
         self.keeps_changing: list[str] = []  # the parameters that have been pinned to too many values
+        self.ranges: dict[ix.Symbol, tuple[int, int]] = {}  # of the parameters, as far as the guards ensure them
+        self.layouts: dict[int, tuple[Shape, Strides]] = {}  # of the arrays whose extents hold symbols, by slot
         self.is_guarding = True
+        self._extents: dict[int, ix.Symbol] = {}  # by value
         self._counters = 0
 
     # Making them
@@ -37,10 +38,26 @@ class Symbols:
         if not 0 <= value <= LARGEST_PARAMETER:
             self._pin_slot(slot, value)
             return value
-        symbol = ix.Symbol(f"n{slot}", LARGEST_PARAMETER + 1, slot=slot)
-        self.guards.test("between", [slot], (0, LARGEST_PARAMETER))
-        self.values[symbol] = value
+        return self._added(ix.Symbol(f"int{slot}", LARGEST_PARAMETER + 1, slot=slot), value)
+
+    def extent(self, slot: int, axis: int, value: int) -> ix.Index:
+        """Of the array in this slot. Extents that are equal now are taken to be equal on every call."""
+        if value not in self._extents:
+            place = self.guards.read("extent", [slot], axis, f"{self.guards.names[slot]}.shape[{axis}]")
+            self._extents[value] = ix.Symbol(f"n{len(self._extents)}", LARGEST_PARAMETER + 1, 2, place)
+        return self._added(self._extents[value], value)
+
+    def _added(self, symbol: ix.Symbol, value: int) -> ix.Index:
+        if symbol not in self.values:
+            self.values[symbol], self.ranges[symbol] = value, (symbol.low, symbol.high)
+            self.guards.test("between", [self.guards.size(symbol.index)], self.ranges[symbol])
         return self.settled(symbol.index)
+
+    def layout_of(self, slot: int) -> tuple[Shape, Strides] | None:
+        if slot not in self.layouts:
+            return None
+        shape, strides = self.layouts[slot]
+        return tuple(map(self.settled, shape)), tuple(map(self.settled, strides))
 
     def counter(self, limit: int) -> ix.Symbol:
         """It counts the turns from the one that is about to be traced."""
@@ -62,6 +79,18 @@ class Symbols:
             size = ix.substitute(size, self.fixed)
         return size
 
+    @property
+    def fixed_parameters(self) -> dict[ix.Symbol, ix.Index]:
+        return {symbol: self.settled(symbol.index) for symbol in self.fixed if symbol.slot is not None}
+
+    def narrowed(self, symbol: ix.Symbol) -> ix.Index:
+        """A parameter as a symbol that knows its range."""
+        low, high = self.ranges[symbol]
+        return ix.Symbol(symbol.text, high + 1, low, symbol.slot).index
+
+    def _bounds(self, size: ix.Index) -> tuple[int, int]:
+        return ix.bounds(ix.substitute(size, {s: self.narrowed(s) for s in ix.symbols(size) if s in self.ranges}))
+
     def value(self, size: ix.Index) -> int:
         """With nothing assumed, so nothing compiled may depend on it."""
         return int(ix.substitute(self.settled(size), self.values))
@@ -74,15 +103,40 @@ class Symbols:
         self._require(self.settled(-size - 1 if negative else size))
         return negative
 
+    def is_zero(self, size: ix.Index) -> bool:
+        size = self.settled(size)
+        low, high = self._bounds(size)
+        if self.value(size) == 0 and not self.has_counter(size):
+            self._solve(size)
+        elif self.has_counter(size) or low >= 0 or high <= 0:
+            return not (self.is_negative(size) or self.is_negative(-size))
+        elif self.is_guarding:
+            self.guards.test("is", [self.guards.calculate(bool, self.slot_of(size))], True)
+        return self.value(size) == 0
+
     def pin(self, size: ix.Index) -> int:
         for symbol in ix.symbols(self.settled(size)):
             self.fixed[symbol] = self.values[symbol]
             if symbol.slot is not None:
-                self._pin_slot(symbol.slot, self.values[symbol])
+                self._pin_slot(symbol.slot, self.values[symbol], is_extent=symbol.low > 0)
         return self.value(size)
 
+    def _solve(self, size: ix.Index) -> None:
+        """It is zero, so one of its parameters follows from the others. An extent is kept rather than an int."""
+        candidates = [
+            symbol for symbol in ix.symbols(size) if isinstance(step := ix.stride(size, symbol), int) and abs(step) == 1
+        ]
+        if not candidates or len(ix.symbols(size)) == 1:
+            self.pin(size)
+            return
+        symbol = max(candidates, key=lambda symbol: (-symbol.low, symbol.slot))
+        if self.is_guarding:
+            self.guards.test("equal", [self.slot_of(size)], 0)
+        self.fixed[symbol] = symbol.index - size * ix.stride(size, symbol)  # type: ignore[operator]
+        self._require(self.fixed[symbol] - self.ranges[symbol][0])
+
     def _require(self, size: ix.Index) -> None:
-        if ix.bounds(size)[0] >= 0 or not self.is_guarding:
+        if self._bounds(size)[0] >= 0 or not self.is_guarding:
             return
         for counter in reversed(self.predicates):
             if counter in ix.variables(size):
@@ -91,16 +145,18 @@ class Symbols:
         if others or not isinstance(atom, ix.Symbol):
             return self.guards.test("between", [self.slot_of(size)], (0, _INT64))
         rest = ix.offset_of(size)
-        self.guards.test(
-            "between", [self.slot_of(atom.index)], (-(rest // step), _INT64) if step > 0 else (0, rest // -step)
-        )
+        self.confine(atom, *((-(rest // step), _INT64) if step > 0 else (0, rest // -step)))
+
+    def confine(self, symbol: ix.Symbol, low: int, high: int) -> None:
+        self.ranges[symbol] = max(low, self.ranges[symbol][0]), min(high, self.ranges[symbol][1])
+        self.guards.test("between", [self.guards.size(symbol.index)], self.ranges[symbol])
 
     # Guards
 
-    def _pin_slot(self, slot: int, value: int) -> None:
+    def _pin_slot(self, slot: int, value: int, is_extent: bool = False) -> None:
         if self.is_guarding:
             self.guards.pin(slot, value)
-            if not self._may_pin(self.guards.names[slot], repr(value)):
+            if not is_extent and not self._may_pin(self.guards.names[slot], repr(value)):
                 self.keeps_changing.append(self.guards.names[slot])
 
     def slot_of(self, size: ix.Index) -> int:
@@ -108,42 +164,3 @@ class Symbols:
         for counter in ix.symbols(self.settled(size)).intersection(self.predicates):
             self.pin(counter.index)
         return self.guards.size(self.settled(size))
-
-    # The finished graph
-
-    def settle(self, graph: Graph) -> Graph:
-        """The graph to compile. A parameter on which the size of some memory depends is pinned."""
-        while self.values:
-            settled = with_tight_counters(graph, {s: v for s, v in self.fixed.items() if s.slot is not None})
-            if not (sizing := set(_sizing_parameters(settled))):
-                return settled
-            for symbol in sizing:
-                self.pin(symbol.index)
-        return graph
-
-
-def with_tight_counters(graph: Graph, values: in_graph.Values, depth: int = 0) -> Graph:
-    """Counters are named by their depth, so that equal loops are equal kernels."""
-
-    def rewrite(new: Graph, node: Node, operands: list[Node]) -> Node:
-        if node.kind != "repeat":
-            return in_graph.bind_node(new, node, operands, values)
-        count = in_graph.bound(node["count"], values)
-        counter = ix.Symbol(f"t{depth}", min(ix.bounds(count)[1], node["limit"]))
-        body = with_tight_counters(node["body"], {**values, node["counter"]: counter.index}, depth + 1)
-        return new.add("repeat", operands, (), bool, body=body, count=count, counter=counter, memories=node["memories"])
-
-    return graph.rewritten(rewrite)
-
-
-def _extents(graph: Graph) -> Iterator[ix.Index]:
-    for node in graph:
-        yield from _extents(node["body"]) if node.kind == "repeat" else (*node.shape, *node.attrs.get("region", ()))
-
-
-def _sizing_parameters(graph: Graph) -> Iterator[ix.Symbol]:
-    extents = [extent for extent in _extents(graph) if isinstance(extent, ix.Expr)]
-    found = {symbol for extent in extents for symbol in ix.symbols(extent)}
-    if any(extent.high > _HUGE for extent in extents):  # by way of a count
-        found |= in_graph.free_symbols(node for node in graph if node.kind == "repeat")
-    return (symbol for symbol in found if symbol.slot is not None)

@@ -10,6 +10,7 @@ The body never starts again, and no exception of ours passes through it.
 from __future__ import annotations
 
 import functools
+import math
 import threading
 import weakref
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -32,7 +33,7 @@ from jitfuse.capture.recorder import Recorder
 from jitfuse.capture.script import Script
 from jitfuse.capture.symbols import Symbols
 from jitfuse.capture.tape import Ref, Segment, Step, filled
-from jitfuse.capture.tracer import Tracer, is_pending
+from jitfuse.capture.tracer import Facts, Tracer, is_pending
 from jitfuse.capture.tripwire import Tripwire
 from jitfuse.ops.registry import Method, name_of
 
@@ -248,6 +249,14 @@ class Trace:
         if refusal is not None and not is_limit:  # NumPy saw nothing wrong with the call
             self.fail(refusal)
         return result
+
+    def facts(self, tracer: Tracer) -> Any:
+        """What tells its sizes."""
+        real = tracer._real
+        if self.planning and type(real) is np.ndarray and (layout := self.symbols.layouts.get(tracer._slot)):
+            size = math.prod(layout[0])
+            return Facts(np.ndarray, real.dtype, *layout, real.ndim, size, real.itemsize, size * real.itemsize, True)
+        return real
 
     def traced_size(self, size: Any) -> Any:
         return number_for(self, size) if self.symbols.values else size

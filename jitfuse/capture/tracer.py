@@ -57,10 +57,9 @@ class Tracer(Exporter):
 
     __slots__ = ("__weakref__", "_index", "_real", "_segment", "_slot", "_trace")
 
-    _slot: int  # among the guards, if it came from outside
-
     def __init__(self, trace: Trace, real: Any, segment: Segment | None = None, index: int = -1) -> None:
         self._trace, self._real = trace, real
+        self._slot = -1  # among the guards, if it came from outside
         self._segment, self._index = segment, index  # it is that segment's value of this number
 
     if TYPE_CHECKING:
@@ -144,7 +143,7 @@ def _member(name: str) -> property:
         return self._trace.apply(attribute, (self,))
 
     def size(self: Tracer) -> Any:
-        if (known := getattr(self._real, name)) is not None:
+        if (known := getattr(self._trace.facts(self), name)) is not None:
             return self._trace.traced_size(known)
         self._trace.look(len, self, foldable=False)
         return getattr(self._real, name)

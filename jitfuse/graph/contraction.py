@@ -10,6 +10,7 @@ from typing import NamedTuple
 from jitfuse.codegen import index as ix
 from jitfuse.graph.graph import broadcast_index, broadcast_shapes
 from jitfuse.graph.node import Node, Shape
+from jitfuse.graph.symbols import symbols_in
 
 Loops = tuple[ix.Var, ...]
 
@@ -22,7 +23,7 @@ class Factor(NamedTuple):
 
     @property
     def loops(self) -> frozenset[ix.Var]:
-        return frozenset().union(*map(ix.variables, self.map))
+        return frozenset().union(*map(ix.loop_variables, self.map))
 
     @property
     def padded_axes(self) -> list[int]:
@@ -50,7 +51,13 @@ class Product:
 
     @property
     def sizes(self) -> tuple[int, int, int, int]:
-        return size(self.batch), size(self.rows), size(self.columns), size(self.depth)
+        """Where one holds a symbol, an estimate."""
+        return typical_size(self.batch), typical_size(self.rows), typical_size(self.columns), typical_size(self.depth)
+
+    @property
+    def is_concrete(self) -> bool:
+        loops = (*self.batch, *self.rows, *self.columns, *self.depth)
+        return not any(symbols_in((loops, self.a.map, self.b.map, self.a.source.shape, self.b.source.shape)))
 
     @property
     def transposed(self) -> Product:
@@ -67,8 +74,12 @@ class Nest(NamedTuple):
     position: tuple[ix.Index, ...]  # along each axis of the operands
 
 
-def size(loops: Iterable[ix.Var]) -> int:
+def size(loops: Iterable[ix.Var]) -> ix.Extent:
     return math.prod(loop.extent for loop in loops)
+
+
+def typical_size(loops: Iterable[ix.Var]) -> int:
+    return ix.estimate(size(loops))
 
 
 def joined(loops: Iterable[ix.Var]) -> ix.Index:
@@ -83,6 +94,8 @@ def unjoined(groups: Iterable[Sequence[ix.Var]], positions: Iterable[ix.Index]) 
     """The value of each loop, given the `joined` position of each group."""
     return {
         loop: position // size(loops[number + 1 :]) % loop.extent
+        if number or isinstance(size(loops), int)
+        else position // size(loops[1:])
         for loops, position in zip(groups, positions, strict=True)
         for number, loop in enumerate(loops)
     }
@@ -95,7 +108,7 @@ def _cut(indices: Iterable[ix.Index]) -> tuple[ix.Var, int] | None:
             if isinstance(atom, ix.Call) and atom.name in ("div", "mod") and isinstance(atom.right, int):
                 for loop, coefficient in ix.terms_of(atom.left):
                     factor = atom.right // math.gcd(atom.right, coefficient)
-                    if isinstance(loop, ix.Var) and 1 < factor < loop.extent and loop.extent % factor == 0:
+                    if type(loop) is ix.Var and 1 < factor <= loop.high and loop.extent % factor == 0:
                         return loop, factor
     return None
 
@@ -142,17 +155,14 @@ def unpadded(factor: Factor) -> Factor:
     return unpadded(Factor(piece, (*index[:axis], index[axis] - start, *index[axis + 1 :])))
 
 
-def analyse(node: Node, operands: Sequence[Node] = ()) -> Product | None:
-    """The product that a `contract` node computes, on `operands` if given. None if an extent is not a number.
+def analyse(node: Node, operands: Sequence[Node] = ()) -> Product:
+    """The product that a `contract` node computes, on `operands` if given.
 
     Its factors stay inside their sources; `unpadded` looks further.
     """
     operands = operands or node.operands
     full = broadcast_shapes(*(operand.shape for operand in operands))
     a, b = (seen_through(operand, broadcast_index(ix.axes(full), operand.shape)) for operand in operands)
-    symbols = (a.loops | b.loops) - set(ix.axis_vars(full))
-    if symbols or not all(isinstance(n, int) for n in (*full, *a.source.shape, *b.source.shape)):
-        return None
     parts, indices = split_axes(full, [*a.map, *b.map])
     a, b = Factor(a.source, tuple(indices[: len(a.map)])), Factor(b.source, tuple(indices[len(a.map) :]))
     kept = [loop for part in parts[: node.ndim] for loop in part]

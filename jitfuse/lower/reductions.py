@@ -85,7 +85,7 @@ def _chunk_count(sinks: Sequence[Sink], outer: ix.Var) -> int:
         least_turns = 256
     elif not keeps_row and least_turns == 16:
         least_turns = 1
-    count = min(_MOST_CHUNKS, work // _WORK_A_CHUNK, (outer.high + 1) // least_turns)
+    count = min(_MOST_CHUNKS, work // _WORK_A_CHUNK, ix.bounds(outer.extent)[0] // least_turns)
     return 1 << max(count, 1).bit_length() - 1
 
 
@@ -101,12 +101,7 @@ class Reducer:
             (sink.loops[0] for sink in sinks if reducing(sink) and sink.ordered.intersection(sink.loops[:1])), None
         )
         chunk = None
-        if (
-            outer
-            and not isinstance(outer, Short)
-            and isinstance(outer.extent, int)
-            and (count := _chunk_count(sinks, outer)) > 1
-        ):
+        if outer and not isinstance(outer, Short) and (count := _chunk_count(sinks, outer)) > 1:
             chunk = ix.Var("chunk", count)
             # A piece of a loop has other stretches than the whole, so it would overwrite what other chunks still read.
             summed = reachable(sink.term for sink in sinks if reducing(sink))

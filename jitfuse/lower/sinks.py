@@ -151,18 +151,23 @@ def unroll_short_loops(terms: Terms, sinks: list[Sink]) -> list[Sink]:
     return sinks
 
 
-def edges(sinks: Sequence[Sink], var: ix.Var) -> list[int]:
+def edges(sinks: Sequence[Sink], var: ix.Var) -> list[ix.Extent]:
     """The turns at which a choice starts or stops depending on `var`, with the loop's own ends."""
-    found = {0, var.extent}
+    found: set[ix.Index] = set()
     for term in terms_with(sinks, var):
         step = ix.stride(term.index, var) if term.op == "choice" else None
         if isinstance(step, int) and step:
-            for rest in ix.bounds(term.index - step * var.index):
-                found.add(-(rest // step) if step > 0 else rest // -step + 1)
-    return sorted(edge for edge in found if 0 <= edge <= var.extent)
+            rest = term.index - step * var.index
+            for end in filter(ix.is_size, ix.span(rest)) if ix.symbols(rest) else ix.bounds(rest):
+                found.add(-(end // step) if step > 0 else end // -step + 1)
+    cuts: list[ix.Index] = [0]
+    for edge in sorted(found, key=lambda edge: (ix.estimate(edge), str(edge))):
+        if ix.bounds(edge - cuts[-1])[0] > 0 and ix.bounds(var.extent - edge)[0] > 0:  # no stretch is ever empty
+            cuts.append(edge)
+    return [*cuts, var.extent]
 
 
-def piece_of(terms: Terms, sinks: Sequence[Sink], var: ix.Var, start: int, stop: int) -> list[Sink]:
+def piece_of(terms: Terms, sinks: Sequence[Sink], var: ix.Var, start: ix.Index, stop: ix.Index) -> list[Sink]:
     name = f"{var}f{start}t{stop}"
     piece = Chunked(name, stop - start, var.chunk) if isinstance(var, Chunked) else ix.Var(name, stop - start)
     return changed(terms, sinks, {var: piece.index + start}, {var: [piece]})
@@ -188,11 +193,11 @@ class EdgeSplitter:
         return result
 
     def pieces(self, sinks: list[Sink], var: ix.Var) -> list[list[Sink]]:
-        cuts = edges(sinks, var) if isinstance(var.extent, int) and not _is_fixed(sinks, var) else []
+        cuts = edges(sinks, var) if not _is_fixed(sinks, var) else []
         if len(cuts) <= 2:
             return [sinks]
-        interior = max(itertools.pairwise(cuts), key=lambda ends: ends[1] - ends[0])
-        for choice in ([cuts] if len(cuts) <= _MOST_PIECES else []) + [sorted({0, *interior, var.extent})]:
+        interior = max(itertools.pairwise(cuts), key=lambda ends: ix.estimate(ends[1] - ends[0]))
+        for choice in ([cuts] if len(cuts) <= _MOST_PIECES else []) + [list(dict.fromkeys([0, *interior, var.extent]))]:
             pieces = [piece_of(self.terms, sinks, var, start, stop) for start, stop in itertools.pairwise(choice)]
             growth = _size([sink for piece in pieces for sink in piece]) - _size(sinks)
             if growth <= self.budget or (choice is not cuts and self.budget > -_SPLIT_BUDGET):

@@ -105,7 +105,7 @@ class Tables:
     def _fetching_ahead(self, sinks: list[Sink]) -> Body:
         """Asks for the embeddings of a later row. The processor cannot guess them, and would wait for each row's."""
         terms, row = self.terms, self.row
-        far = {buffer for node, buffer in self.buffers.items() if node.size * node.dtype.itemsize >= _FAR_BYTES}
+        far = {buffer for node, buffer in self.buffers.items() if node.most_items * node.dtype.itemsize >= _FAR_BYTES}
         lines: list[Sink] = []
         for sink in (sink for sink in sinks if sink.loops):
             inner = sink.loops[-1]

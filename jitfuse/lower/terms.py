@@ -98,7 +98,7 @@ class Terms:
         return self._make(op, dtype, args)
 
     def choice(self, test: ix.Index, negative: Callable[[], Term], otherwise: Callable[[], Term]) -> Term:
-        low, high = ix.bounds(test)
+        low, high = ix.tight_bounds(test)
         if high < 0 or low >= 0:
             return negative() if high < 0 else otherwise()
         first = negative()

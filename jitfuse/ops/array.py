@@ -247,13 +247,14 @@ def as_python(number: Array) -> Array:
     return dataclasses.replace(new(number.node, scalar=True), is_python=True)
 
 
-def from_caller(slot: int, value: np.ndarray | np.generic) -> Array:
-    """An input of the current program."""
+def from_caller(slot: int, value: np.ndarray | np.generic, sizes: tuple[Shape, layout.Strides] | None = None) -> Array:
+    """An input of the current program. `sizes` gives its shape and strides, if they hold symbols."""
     array = np.asarray(value)
-    storage = current().input(slot, array)
+    shape, strides = sizes or (array.shape, array.strides)
+    storage = current().input(slot, array, shape, strides)
     storage.is_scalar = array is not value
     return Array(
-        storage, array.shape, ix.axes(array.shape), array.strides, array.dtype,
+        storage, shape, ix.axes(shape), strides, array.dtype,
         writeable=array.flags.writeable, is_scalar=array is not value,
     )  # fmt: skip
 

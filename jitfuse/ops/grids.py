@@ -46,7 +46,17 @@ def progression(values: np.ndarray) -> Array:
 
 @implements(np.arange)
 def arange(*args: Any, **kwargs: Any) -> Array:
-    return progression(np.arange(*args, **kwargs))
+    if ix.Expr not in map(type, args[:2]):
+        return progression(np.arange(*args, **kwargs))
+    start, stop = (0, args[0]) if len(args) == 1 else map(integer, args[:2])
+    step = operator.index(args[2]) if len(args) == 3 else 1
+    dtype = np.arange(0, 0, step, **kwargs).dtype
+    is_exact = dtype == np.int64 or (dtype.char in "ifd" and abs(start) < 2**23 and abs(stop) < 2**23)
+    if len(args) > 3 or not is_exact or any(type(arg) not in (int, ix.Expr) for arg in args):
+        raise Unsupported("arange of a symbolic size, with these arguments")
+    reach = stop - start if step > 0 else start - stop
+    shape = ((reach - 1) // abs(step) + 1 if reach > 0 else 0,)
+    return primitives.cast(primitives.positions(shape, start + step * ix.axes(shape)[0]), dtype)
 
 
 @implements(np.linspace)
@@ -127,7 +137,7 @@ def _diagonals(relation: str, rows: Any, columns: Any, k: Any) -> Array:
     shape = tuple(max(integer(n), 0) for n in (rows, rows if columns is None else columns))
     row, column = ix.axes(shape)
     return primitives.elementwise(
-        relation, primitives.positions(shape, column - row), primitives.constant(integer(k), np.int64)
+        relation, primitives.positions(shape, column - row), convert.asarray(integer(k), np.int64)
     )
 
 

@@ -11,6 +11,7 @@ from numpy.lib.array_utils import normalize_axis_tuple
 from jitfuse.base.errors import Unsupported
 from jitfuse.codegen import index as ix
 from jitfuse.graph import layout
+from jitfuse.graph.symbols import symbols_in
 from jitfuse.ops import convert, primitives
 from jitfuse.ops.array import Array, Operand, compiles, new
 from jitfuse.ops.program import CallersStorage
@@ -47,6 +48,8 @@ def as_strided(x: Array, shape: Any = None, strides: Any = None, subok: bool = F
     storage, whole = x.storage, x.storage.value
     if x.part or x.dtype.kind == "V" or any(stride % x.itemsize for stride in strides):
         raise Unsupported("as_strided on parts of items")
+    if any(symbols_in((whole.shape, shape, strides, x.offset))):
+        raise Unsupported("as_strided with a symbolic size")
     if isinstance(storage, CallersStorage) and not layout.is_dense(
         whole.shape, storage.array.strides, storage.order, x.itemsize
     ):

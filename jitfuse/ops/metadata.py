@@ -25,14 +25,20 @@ def _with_any_number(value: Any) -> Any:
     return value.type(1) if type(value := weak(value)) is Weak else stand_in(value)
 
 
+def _of_any_shape(value: Any) -> Any:
+    if type(value) is Array and value.ndim:
+        return np.zeros((1,) * value.ndim, value.dtype)
+    return _with_any_number(value)
+
+
 def _define(function: Any) -> None:
     @implements(function)
     def question(*args: Raw, **kwargs: Raw) -> Any:
-        return function(*_with_any_number(args), **{name: _with_any_number(value) for name, value in kwargs.items()})
+        return function(*map(_of_any_shape, args), **{name: _of_any_shape(value) for name, value in kwargs.items()})
 
 
 for _function in (
-    np.shape, np.ndim, np.isscalar, np.iterable, np.iscomplexobj, np.isrealobj, np.result_type, np.can_cast,
+    np.isscalar, np.iterable, np.iscomplexobj, np.isrealobj, np.result_type, np.can_cast,
     np.common_type,
 ):  # fmt: skip
     _define(_function)
@@ -40,7 +46,17 @@ for _function in (
 
 @implements(np.size)
 def size(a: Raw, axis: Any = None) -> int:
-    return np.size(_with_any_number(a), axis)
+    return a.size if type(a) is Array and axis is None else np.size(_with_any_number(a), axis)
+
+
+@implements(np.shape)
+def shape(a: Raw) -> Any:
+    return a.shape if type(a) is Array else np.shape(_with_any_number(a))
+
+
+@implements(np.ndim)
+def ndim(a: Raw) -> int:
+    return len(shape(a))
 
 
 @implements(np.isfortran)

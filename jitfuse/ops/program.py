@@ -36,7 +36,7 @@ class Sizes(ix.Judge, Protocol):
 
     def value(self, size: ix.Index) -> int: ...
 
-    def settle(self, graph: Graph) -> Graph: ...
+    def settled(self, size: ix.Index) -> ix.Index: ...
 
 
 class Storage:
@@ -103,10 +103,10 @@ class Storage:
 class CallersStorage(Storage):
     """The memory of an input. Writes gather in `value`, and reach `memory` only when someone could see them."""
 
-    def __init__(self, program: Program, node: Node, array: np.ndarray) -> None:
-        super().__init__(program, node, layout.order_of(array.strides))
+    def __init__(self, program: Program, node: Node, array: np.ndarray, strides: layout.Strides) -> None:
+        super().__init__(program, node, layout.order_of(strides))
         self.slot: int = node["slot"]
-        self.array, self.memory = array, node
+        self.array, self.memory, self._input = array, node, node
         self.overlapping: list[CallersStorage] = []
         self.unwritten: dict[tuple[Shape, Map], None] = {}  # the regions in which `value` is ahead of `memory`
         self.last_write: Node | None = None
@@ -149,7 +149,7 @@ class CallersStorage(Storage):
         self.value = self.memory = self.program.graph.add("after", [old, write], old.shape, old.dtype, slot=self.slot)
 
     def _before_write(self) -> None:
-        if layout.may_repeat_items(self.array.shape, self.array.strides, self.array.itemsize):
+        if layout.may_repeat_items(self._input.shape, self._input["strides"], 1):
             raise Unsupported("a write to an array whose items overlap one another")
 
     def _write_memory(self, kind: str, op: str, operands: Sequence[Node], **attrs: Any) -> None:
@@ -229,12 +229,12 @@ class Program:
         self._known[node] = np.array(value, node.dtype)
         return node
 
-    def input(self, slot: int, array: np.ndarray) -> CallersStorage:
+    def input(self, slot: int, array: np.ndarray, shape: Shape, strides: layout.Strides) -> CallersStorage:
         frozen: dict[str, Any] = {"frozen": True} if _runtime.frozen_owner(array) is not None else {}
-        strides = tuple(0 if n == 1 else s // array.itemsize for n, s in zip(array.shape, array.strides))
-        node = self.graph.add("input", (), array.shape, array.dtype, slot=slot, strides=strides, **frozen)
+        steps = tuple(0 if n == 1 else s // array.itemsize for n, s in zip(shape, strides))
+        node = self.graph.add("input", (), shape, array.dtype, slot=slot, strides=steps, **frozen)
         self._known[node] = array
-        storage = CallersStorage(self, node, array)
+        storage = CallersStorage(self, node, array, strides)
         for other in self.inputs.values():
             if np.may_share_memory(array, other.array):
                 other.commit()

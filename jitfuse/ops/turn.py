@@ -48,7 +48,7 @@ class Turn:
     def roll(self, counter: ix.Symbol, count: ix.Index, limit: int, carried: Sequence[tuple[Storage, Storage]]) -> None:
         """Each pair is a storage as the turn found it, and the one that the next turn finds in its place.
 
-        `limit` bounds the count, and stays on the node until `capture.symbols` narrows the counter to it.
+        `limit` bounds the count, and stays on the node until `capture.settling` narrows the counter to it.
         """
         graph, body = self.program.graph, Graph()
         for pair in carried:

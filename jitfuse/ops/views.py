@@ -141,7 +141,9 @@ def unravel(position: ix.Index, shape: Shape, order: Order) -> Map:
     """The index of the item that comes at this position when the axes vary in this order."""
     if 0 in shape:
         return (0,) * len(shape)
-    return tuple(position // step % extent for extent, step in zip(shape, layout.dense_strides(shape, order)))
+    quotients = [position // step for step in layout.dense_strides(shape, order)]
+    slowest = next((axis for axis in order if shape[axis] != 1), None) if ix.symbols(position) else None
+    return tuple(q if axis == slowest else q % shape[axis] for axis, q in enumerate(quotients))
 
 
 def _reshape_map(old: Shape, shape: Shape, order: str) -> Map:
@@ -152,7 +154,7 @@ def _reshape_map(old: Shape, shape: Shape, order: str) -> Map:
 
 def _resolved(shape: Shape, size: ix.Extent) -> Shape:
     """With its one unknown extent worked out."""
-    unknown = [axis for axis, extent in enumerate(shape) if ix.bounds(extent)[0] < 0]
+    unknown = [axis for axis, extent in enumerate(shape) if extent < 0]
     if unknown:
         shape = with_item(shape, unknown[0], size // math.prod(with_item(shape, unknown[0], 1)))
     if math.prod(as_shape(shape)) != size:

@@ -15,10 +15,16 @@ from jitfuse.partition.sites import Site
 
 def loops_at(node: Node, site: Site, index: Sequence[ix.Index]) -> dict[ix.Var, ix.Index] | None:
     """The turn of the site's loops in which it is at `index`. None unless it is at each of the node's items once."""
+    if not all(isinstance(extent, int) for extent in (*node.shape, *(loop.extent for loop in site.loops))):
+        along = {ix.lone_atom(at): (axis, n) for axis, (at, n) in enumerate(zip(site.index, node.shape)) if n != 1}
+        if along.keys() != set(site.loops) or len(along) != sum(n != 1 for n in node.shape):
+            return None
+        is_whole = all(loop.extent == along[loop][1] for loop in site.loops)
+        return {loop: index[along[loop][0]] for loop in site.loops} if is_whole else None
     strides = layout.dense_strides(node.shape, layout.c_order(node.ndim))
     shape = tuple(loop.extent for loop in site.loops)
     position, wanted = ix.dot(site.index, strides), ix.dot(index, strides)
-    if ix.variables(position) != set(site.loops) or not all(isinstance(extent, int) for extent in shape):
+    if ix.variables(position) != set(site.loops):
         return None
     # After a reshape, one of the site's loops may run over several of the node's axes.
     parts, (position,) = split_axes(shape, [ix.substitute(position, dict(zip(site.loops, ix.axes(shape))))])

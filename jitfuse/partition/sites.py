@@ -101,7 +101,7 @@ def pieces(node: Node, site: Site) -> Iterator[tuple[Node, ix.Index, Site]]:
     low, high = ix.bounds(along)
     for piece in node.operands:
         extent = piece.shape[axis]
-        if ix.bounds(along - start)[1] >= 0 and ix.bounds(along - start - extent)[0] < 0:
+        if ix.tight_bounds(along - start)[1] >= 0 and ix.tight_bounds(along - start - extent)[0] < 0:
             inside = site.at([ix.clamp(along - start, extent) if i == axis else at for i, at in enumerate(site.index)])
             is_hoisted = not ix.variables(inside.index[axis]) and ix.variables(along).isdisjoint(inside.loops)
             share = 1.0 if is_hoisted else min(1.0, ix.bounds(extent)[1] / (high - low + 1))
@@ -137,7 +137,7 @@ def is_picked(index: ix.Index) -> bool:
 def _packing_site(node: Node, operand: Node) -> Site:
     """A GEMM reads its operands in loops of its own, once for each block of the other one."""
     loops = [ix.Var(f"g{axis}", extent) for axis, extent in enumerate(operand.shape)]
-    others = node.size / math.prod(operand.shape[: node.ndim])
+    others = node.most_items / math.prod(map(ix.most, operand.shape[: node.ndim]))
     return Site(tuple(var.index for var in loops), tuple(loops), math.ceil(others / _ITEMS_A_BLOCK))
 
 

@@ -107,7 +107,7 @@ def _contraction(graph: Graph, root: Node, terms: Sequence[_Term], now: dict[Nod
         graph.reindex(now[first.b.source], full, maps[cut:]),
     )
     node = graph.add("contract", operands, root.shape, root.dtype, first.name, reduced=len(full) - root.ndim)
-    found = (product := analyse(node)) and as_convolution(product)
+    found = (product := analyse(node)).is_concrete and as_convolution(product)
     return node if found and (first.name != "convolution" or size(found.product.columns) >= _LEAST_FILTERS) else None
 
 

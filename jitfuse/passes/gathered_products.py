@@ -34,7 +34,7 @@ def _gathered(graph: Graph, operand: Node, at: list[ix.Index], full: Shape, pick
 
 def _moved(graph: Graph, gather: Node, source: Node, indices: list[Node]) -> Node | None:
     contract = source.viewed
-    if not (product := analyse(contract)) or not isinstance(gather.size, int):
+    if not (product := analyse(contract)).is_concrete or not isinstance(gather.size, int):
         return None
     depth = broadcast_shapes(*(operand.shape for operand in contract.operands))[contract.ndim :]
     full = (*gather.shape, *depth)

@@ -27,7 +27,9 @@ def _in_memory_order(depth: Loops, factor: Factor) -> Loops:
     source = factor.source
     strides = source.attrs.get("strides") or layout.dense_strides(source.shape, layout.c_order(source.ndim))
     address = ix.dot(factor.map, strides)
-    return tuple(sorted(depth, key=lambda loop: -abs(ix.offset_of(ix.stride(address, loop) or 0))))
+    return tuple(
+        sorted(depth, key=lambda loop: -abs(ix.estimate(step) if (step := ix.stride(address, loop)) is not None else 0))
+    )
 
 
 def _packed(graph: Graph, operand: Node, product: Product, parts: list[Loops], depth: Loops) -> Node:
@@ -52,8 +54,10 @@ def select_gemm(graph: Graph) -> Graph:
 
     def is_worth_packing(operand: Node, product: Product) -> bool:
         """Not if it would grow, as it does behind a widening cast, nor if its columns are too short for strips."""
+        if operand not in frozen:
+            return False
         batch, _, columns, depth = product.sizes
-        held = sum(source.size * source.dtype.itemsize for source in frozen.get(operand, ()))
+        held = sum(source.size * source.dtype.itemsize for source in frozen[operand])
         width = tile_for(columns, operand.dtype, machine.cpu()).columns
         whole_strips = len(product.columns) == 1 or product.columns[-1].extent % width == 0
         return whole_strips and batch * columns * depth * operand.dtype.itemsize <= held
@@ -68,7 +72,7 @@ def select_gemm(graph: Graph) -> Graph:
         if fastest in product.rows:
             product, operands, old = product.transposed, operands[::-1], old[::-1]
         packs = is_worth_packing(old[1], product)
-        larger = product.a if packs or size(product.rows) >= size(product.columns) else product.b
+        larger = product.a if packs or product.sizes[1] >= product.sizes[2] else product.b
         depth = _in_memory_order(product.depth, larger)
         if packs:
             operands = [operands[0], _packed(new, operands[1], product, parts, depth)]

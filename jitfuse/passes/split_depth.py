@@ -50,7 +50,9 @@ def _summed(graph: Graph, node: Node, pieces: Node) -> Node:
 def split_depth(graph: Graph) -> Graph:
     def split(new: Graph, node: Node, operands: list[Node]) -> Node | None:
         product = analyse(node) if node.kind == "contract" else None
-        if product is None or node.size > _LARGEST_RESULT or not why_gemm(product, node.dtype, machine.cpu()):
+        if product is None or not product.is_concrete:
+            return None
+        if node.size > _LARGEST_RESULT or not why_gemm(product, node.dtype, machine.cpu()):
             return None
         depth, *inner = broadcast_shapes(*(operand.shape for operand in operands))[node.ndim :]
         if product.sizes[3] < _LEAST_DEPTH or product.depth[0].extent != depth or depth < _PIECES:

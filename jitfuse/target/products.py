@@ -85,6 +85,8 @@ def why_gemm(product: Product, dtype: np.dtype, cpu: Cpu) -> str | None:
     fills_a_vector = max(rows, columns) * dtype.itemsize >= cpu.vector_bytes
     if min(rows, columns, depth) == 1 or rows * columns * depth < (_LEAST_TILED if fills_a_vector else _LEAST_WORK):
         return None
+    if not product.is_concrete:
+        return "a size or an offset of the product is known only when it runs"
     shape = f"{batch} times " * (batch > 1) + f"{rows} x {depth} by {depth} x {columns}"
     return f"{shape}: " + (
         "oneDNN is absent or did not take it" if dtype == np.float32 else f"not for oneDNN in {dtype}"

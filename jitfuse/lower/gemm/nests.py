@@ -87,6 +87,8 @@ class NestMaker:
 
     def in_place(self, side: Side) -> Operand | None:
         """The operand where it lies, if a tile can read it there."""
+        if side.blocks.is_open:
+            return None
         layer, simple = self.depth.box(), not side.blocks.inner
         box = next(side.blocks.strips(side.width)) if simple else side.blocks.box()
         load, *others = loads = [self._at(part, box, layer) for part in side.parts]
@@ -105,13 +107,13 @@ class NestMaker:
     def _runs_along_depth(self, side: Side) -> bool:
         """Whether the operand's nearest items are neighbours in depth."""
         loops = self.depth.loops[-1], side.blocks.loops[-1]
-        deep, wide = ((distance(side.parts[0], loop) or _FAR, -loop.extent) for loop in loops)
+        deep, wide = ((distance(side.parts[0], loop) or _FAR, -loop.high) for loop in loops)
         return deep < wide
 
     def packed(self, side: Side, buffer: Buffer) -> tuple[Operand, int]:
         """The operand as a copy in `buffer`, and the items that this needs."""
         blocks, parts, itemsize = side.blocks, len(side.parts), buffer.dtype.itemsize
-        width, full, deep = side.width * parts, blocks.cut.full * parts, self.depth.cut.full
+        width, full, deep = side.width * parts, blocks.room(side.width) * parts, self.depth.cut.full
         lengthwise = self._runs_along_depth(side)
         by_rows = lengthwise and not side.in_vectors  # A is read an item at a time, so it need not be transposed
         in_strips = not by_rows and not blocks.inner
@@ -127,7 +129,7 @@ class NestMaker:
             outer = len(box.loops) if by_rows else len(box.loops) - 1 if lengthwise else 0
             loops = (*box.loops[:outer], *layer.loops, *box.loops[outer:])
             term = self._at(side.parts[part], box, layer)
-            return Sink(buffer, address + layer.position * along, term, tuple(v for v in loops if v.extent > 1))
+            return Sink(buffer, address + layer.position * along, term, tuple(v for v in loops if v.extent != 1))
 
         packing: Nests = {}
         for items, depth in itertools.product(blocks.cut.sizes, self.depth.cut.sizes):
@@ -144,6 +146,8 @@ class NestMaker:
     def result_in_place(self, sinks: list[Sink], rows: Blocks, columns: Blocks) -> Destination | None:
         """The result itself, if the epilogue would only copy rows of sums to it."""
         sink, down, along = sinks[0], rows.box(), columns.box()
+        if rows.is_open or columns.is_open:
+            return None
         if len(sinks) > 1 or sink.op or sink.term.op != "load" or sink.term.index != ITEM.index:
             return None
         address = ix.substitute(sink.address, down.values | along.values)

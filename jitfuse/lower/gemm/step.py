@@ -79,7 +79,7 @@ def lower_gemm(group: Group, layouts: Layouts, options: Options) -> Step:
     library = machine_code(str(gemm), cpu, 1, lambda: emit.to_llvm(gemm, cpu))
 
     def add_to(plan: Any, places: list[tuple[int, int]]) -> None:
-        plan.add_kernel(library.addresses[0], places, gemm.blocks > 1 and problem.is_worth_threads(cpu), library)
+        plan.add_kernel(library.addresses[0], places, gemm.blocks != 1 and problem.is_worth_threads(cpu), library)
 
     details = {"kernel": gemm, "notes": _notes(gemm, group.product.node)}
     windows = [Window(memory) for memory in (*expressions.buffers, *(Size(size.index) for size in gemm.sizes))]

@@ -8,11 +8,12 @@ from typing import NamedTuple
 import numpy as np
 
 from jitfuse.base.threads import get_num_threads
+from jitfuse.codegen import index as ix
 from jitfuse.codegen.cpu import Cpu
 from jitfuse.codegen.gemm.kernel import MIRRORED, Destination, Gemm, Operand
 from jitfuse.codegen.gemm.tile import LINE, Tile, tile_for
 from jitfuse.codegen.loops import Buffer
-from jitfuse.graph.contraction import Loops, size
+from jitfuse.graph.contraction import Loops, size, typical_size
 from jitfuse.lower.gemm.blocks import Blocks, blocks_of
 from jitfuse.lower.gemm.nests import NestMaker, Side, distance, padded
 from jitfuse.lower.sinks import Sink
@@ -34,7 +35,7 @@ class Problem(NamedTuple):
     a: tuple[Term, ...]  # its parts
     b: tuple[Term, ...]
     dtype: np.dtype
-    batch: int
+    batch: ix.Extent
     rows: Loops
     columns: Loops
     depth: Loops
@@ -45,15 +46,22 @@ class Problem(NamedTuple):
     def transposed(self) -> Problem:
         return self._replace(a=self.b, b=self.a, rows=self.columns, columns=self.rows)
 
+    @property
+    def is_concrete(self) -> bool:
+        return isinstance(self.batch * size((*self.rows, *self.columns, *self.depth)), int)
+
     def tile(self, cpu: Cpu) -> Tile:
         columns = size(self.columns)
+        columns = columns if isinstance(columns, int) else -(-columns.high // LINE) * LINE
         return (
-            tile_for(columns, self.dtype, cpu) if self.prepared else tile_for(columns, self.dtype, cpu, size(self.rows))
+            tile_for(columns, self.dtype, cpu)
+            if self.prepared
+            else tile_for(columns, self.dtype, cpu, typical_size(self.rows))
         )
 
     def cycles(self, cpu: Cpu) -> float:
-        items = self.batch * size(self.rows) * size(self.columns)
-        return items * (size(self.depth) * len(self.a) / 2 + 2) * self.dtype.itemsize / cpu.vector_bytes
+        items = ix.estimate(self.batch) * typical_size(self.rows) * typical_size(self.columns)
+        return items * (typical_size(self.depth) * len(self.a) / 2 + 2) * self.dtype.itemsize / cpu.vector_bytes
 
     def is_worth_threads(self, cpu: Cpu) -> bool:
         return self.cycles(cpu) >= _WORTH_THREADS
@@ -61,7 +69,7 @@ class Problem(NamedTuple):
 
 def _cost(problem: Problem, terms: Terms, cpu: Cpu) -> float:
     """About the cycles for one matrix, with vectors along its columns."""
-    rows, columns, depth = map(size, (problem.rows, problem.columns, problem.depth))
+    rows, columns, depth = map(typical_size, (problem.rows, problem.columns, problem.depth))
     tile, last = problem.tile(cpu), problem.columns[-1]
     vectors, height, items = len(tile.vectors), min(rows, tile.rows), tile.lanes // tile.parts
     broadcasts = height * tile.parts
@@ -74,9 +82,9 @@ def _cost(problem: Problem, terms: Terms, cpu: Cpu) -> float:
 
 def _is_symmetric(problem: Problem, terms: Terms, tile: Tile) -> bool:
     rows, columns = problem.rows, problem.columns
-    if [loop.extent for loop in rows] != [loop.extent for loop in columns]:
+    if not problem.is_concrete or [loop.extent for loop in rows] != [loop.extent for loop in columns]:
         return False
-    pays = size(rows) >= 2 * tile.columns and size(problem.depth) >= 32
+    pays = typical_size(rows) >= 2 * tile.columns and typical_size(problem.depth) >= 32
     mirrored = Substitution(terms, {row: column.index for row, column in zip(rows, columns)})
     return pays and tuple(map(mirrored, problem.a)) == problem.b
 
@@ -87,12 +95,20 @@ def _cut(
     """The largest blocks of rows and columns that fit the caches and give each thread about the same work."""
     itemsize = problem.dtype.itemsize
     # A is packed anew for each block of columns, which costs more than reading B from the next cache.
-    width = min(size(problem.columns), _WIDEST, _BLOCK_OF_B * (1 + packs_a) // (itemsize * depth.cut.full))
+    width = min(ix.most(size(problem.columns)), _WIDEST, _BLOCK_OF_B * (1 + packs_a) // (itemsize * depth.cut.full))
     # Sums that are added to again and again should be many, since B is packed anew for each block of them.
     room = _SUMS_OF_ONE_LAYER if depth.cut.count == 1 else _SUMS_OF_MANY_LAYERS
-    height = min(size(problem.rows), max(room // (itemsize * tile.parts * width), tile.rows))
+    height = min(ix.most(size(problem.rows)), max(room // (itemsize * tile.parts * width), tile.rows))
+    if not problem.is_concrete:
+        batch, down, across = problem.batch, typical_size(problem.rows), typical_size(problem.columns)
+        spread = 1 if batch % threads == 0 or ix.bounds(batch)[0] >= 4 * threads else threads
+        by_columns = across >= max(down, 2 * threads * tile.columns)
+        return (
+            blocks_of("m", problem.rows, height + tile.rows - 1, tile.rows, 1 if by_columns else spread),
+            blocks_of("n", problem.columns, width + tile.columns - 1, tile.columns, spread if by_columns else 1),
+        )
     if symmetric:
-        height = width = min(size(problem.rows), _SYMMETRIC_SIDE // tile.parts)
+        height = width = min(typical_size(problem.rows), _SYMMETRIC_SIDE // tile.parts)
     while True:
         rows = blocks_of("m", problem.rows, height + tile.rows - 1, tile.rows)
         columns = blocks_of("n", problem.columns, width + tile.columns - 1, tile.columns)
@@ -118,13 +134,15 @@ def _reads_well(operand: Operand, depth: int) -> bool:
 
 def _streaming(problem: Problem, tile: Tile, terms: Terms, cpu: Cpu) -> Blocks | None:
     """With few rows, packing B would cost as much as using it. It is read in place, a few whole rows at a time."""
+    if not isinstance(size(problem.depth), int):
+        return None
     # Adding d terms in a row and then K / d of those sums bounds the error as well for this d as for `_DEEPEST`.
-    depth = blocks_of("k", problem.depth, max(_SHALLOWEST, -(-size(problem.depth) // _DEEPEST)))
-    if size(problem.rows) > _FEW_STRIPS * tile.rows or depth.cut.full > 2 * _SHALLOWEST:
+    depth = blocks_of("k", problem.depth, max(_SHALLOWEST, -(-typical_size(problem.depth) // _DEEPEST)))
+    if typical_size(problem.rows) > _FEW_STRIPS * tile.rows or depth.cut.full > 2 * _SHALLOWEST:
         return None
     columns = blocks_of("n", problem.columns, _WIDEST, tile.columns)
     operand = NestMaker(terms, depth, cpu).in_place(Side(problem.b, columns, tile.columns, in_vectors=True))
-    return depth if operand and not _reads_well(operand, min(size(problem.depth), _DEEPEST)) else None
+    return depth if operand and not _reads_well(operand, min(typical_size(problem.depth), _DEEPEST)) else None
 
 
 def tiled(problem: Problem, terms: Terms, cpu: Cpu) -> Gemm:
@@ -152,7 +170,9 @@ def tiled(problem: Problem, terms: Terms, cpu: Cpu) -> Gemm:
     sums, epilogue = None if symmetric else maker.result_in_place(problem.sinks, rows, columns), {}
     if sums is None:
         unit = MIRRORED if symmetric else 1
-        height, width = (-(-blocks.cut.full * tile.parts // unit) * unit for blocks in (rows, columns))
+        height, width = (
+            -(-room * tile.parts // unit) * unit for room in (rows.room(tile.rows), columns.room(tile.columns))
+        )
         sums = Destination(Buffer("sums", dtype), 0, padded(width, dtype.itemsize))
         private.append((sums.buffer, height * sums.pitch))
         epilogue = maker.epilogue(problem.sinks, rows, columns, sums.pitch, tile.parts)

@@ -51,7 +51,7 @@ class _Selector:
 
     def _plan(self, node: Node) -> None:
         operands = [self.now[operand] for operand in node.operands]
-        if not (product := analyse(node, operands)):
+        if not (product := analyse(node, operands)).is_concrete:
             return
         for step in evaluate.pending(operands, self.layouts.strides):
             self.layouts.add(step)
