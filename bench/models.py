@@ -35,8 +35,11 @@ def sample(model):
 def in_numpy(model, decorate):
     example, x = EXAMPLES[model], sample(model)
     p = example.load()
-    rest = (np.arange(PROMPT), gpt2.empty_memory(p, PROMPT)) if model == "gpt2" else ()
-    return functools.partial(decorate(example.forward), p, x, *rest)
+    forward = functools.partial(decorate(example.forward), p, x)
+    if model != "gpt2":
+        return forward
+    memory = gpt2.empty_memory(p)
+    return lambda: forward(memory)[0]
 
 
 def in_torch(model):

@@ -45,7 +45,7 @@ def _machine(cpu: Cpu) -> llvm.TargetMachine:
 def _optimise(module: llvm.ModuleRef, machine: llvm.TargetMachine) -> None:
     with llvm.create_pipeline_tuning_options(speed_level=2) as options:
         options.loop_unrolling = options.loop_interleaving = options.slp_vectorization = False
-        options.loop_vectorization = True
+        options.loop_vectorization = False  # that of LLVM 22 reorders the stores of `x[(10 - i) % 6] = y[i]`
         with llvm.create_pass_builder(machine, options) as builder, builder.getModulePassManager() as passes:
             passes.run(module, builder)
 

@@ -52,6 +52,7 @@ class Check(NamedTuple):
     low: int
     high: int
     report: At
+    more: tuple[Copy, ...]  # of the report
 
 
 class Turns(NamedTuple):
@@ -123,10 +124,11 @@ class _Emitter:
                     fn.module.declarations.add(f"declare void {name}(ptr, ptr, i64, i1)")
                     to, start = self._pointer(destination).ref, self._pointer(source).ref
                     fn.do(f"call void {name}(ptr {to}, ptr {start}, i64 {nbytes}, i1 false)")
-                case Check(item, dtype, low, high, report):
+                case Check(item, dtype, low, high, report, more):
                     value = self._pointer(item, dtype).load().to(I64)
                     with fn.when((value < low) | (value > high), rare=True):
                         self._pointer(report, I64).store(value)
+                        self.body(more, sizes)
                         fn.leave(0)
                 case Turns(counter, first, end, inner):
                     with fn.loop(scope.index(first), scope.index(end)) as turn:

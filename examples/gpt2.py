@@ -29,36 +29,37 @@ def gelu(x: np.ndarray) -> np.ndarray:
     return 0.5 * x * (1 + np.tanh(0.7978845608028654 * (x + 0.044715 * x * x * x)))
 
 
-def attend(qkv: np.ndarray, positions: np.ndarray, keys: np.ndarray, values: np.ndarray) -> np.ndarray:
-    queries, keys[positions], values[positions] = np.split(qkv, 3, axis=-1)
+def attend(queries: np.ndarray, keys: np.ndarray, values: np.ndarray) -> np.ndarray:
     q, k, v = (a.reshape(len(a), -1, HEAD_SIZE).transpose(1, 0, 2) for a in (queries, keys, values))
-    scores = np.where(np.arange(len(keys)) <= positions[:, None], q @ k.transpose(0, 2, 1) / HEAD_SIZE**0.5, -np.inf)
+    is_earlier = np.tri(len(queries), len(keys), len(keys) - len(queries), dtype=bool)
+    scores = np.where(is_earlier, q @ k.transpose(0, 2, 1) / HEAD_SIZE**0.5, -np.inf)
     odds = np.exp(scores - scores.max(axis=-1, keepdims=True))
     return (odds / odds.sum(axis=-1, keepdims=True) @ v).transpose(1, 0, 2).reshape(queries.shape)
 
 
-def forward(p: Weights, tokens: np.ndarray, positions: np.ndarray, memory: Memory) -> np.ndarray:
-    """The logits of the next token. The memory has a fixed length, so every step after the prompt is the same plan."""
-    x = p["wte.weight"][tokens] + p["wpe.weight"][positions]
-    for layer, (keys, values) in enumerate(memory):
-        qkv = linear(p, layer_norm(p, x, f"h.{layer}.ln_1"), f"h.{layer}.attn.c_attn")
-        x = x + linear(p, attend(qkv, positions, keys, values), f"h.{layer}.attn.c_proj")
+def forward(p: Weights, tokens: np.ndarray, memory: Memory) -> tuple[np.ndarray, Memory]:
+    """The logits of the next token, and the memory with these tokens in it. Its length soon becomes a symbol."""
+    x, longer = p["wte.weight"][tokens] + p["wpe.weight"][len(memory[0][0]) + np.arange(len(tokens))], []
+    for layer, earlier in enumerate(memory):
+        q, *new = np.split(linear(p, layer_norm(p, x, f"h.{layer}.ln_1"), f"h.{layer}.attn.c_attn"), 3, axis=-1)
+        keys, values = (np.concatenate(pair) for pair in zip(earlier, new))
+        longer.append((keys, values))
+        x = x + linear(p, attend(q, keys, values), f"h.{layer}.attn.c_proj")
         hidden = gelu(linear(p, layer_norm(p, x, f"h.{layer}.ln_2"), f"h.{layer}.mlp.c_fc"))
         x = x + linear(p, hidden, f"h.{layer}.mlp.c_proj")
-    return p["wte.weight"] @ layer_norm(p, x[-1], "ln_f")
+    return p["wte.weight"] @ layer_norm(p, x[-1], "ln_f"), longer
 
 
-def empty_memory(p: Weights, length: int) -> Memory:
-    shape, layers = (length, p["wte.weight"].shape[1]), sum(name.endswith("ln_1.weight") for name in p)
+def empty_memory(p: Weights) -> Memory:
+    shape, layers = (0, p["wte.weight"].shape[1]), sum(name.endswith("ln_1.weight") for name in p)
     return [(np.zeros(shape, np.float32), np.zeros(shape, np.float32)) for _ in range(layers)]
 
 
-def generate(run: Callable[..., np.ndarray], p: Weights, prompt: list[int], count: int) -> list[int]:
+def generate(run: Callable[..., tuple[np.ndarray, Memory]], p: Weights, prompt: list[int], count: int) -> list[int]:
     """The prompt and then, `count` times, the likeliest token."""
-    tokens, seen, memory = list(prompt), 0, empty_memory(p, len(prompt) + count)
+    tokens, memory = list(prompt), empty_memory(p)
     for _ in range(count):
-        logits = run(p, np.array(tokens[seen:]), np.arange(seen, len(tokens)), memory)
-        seen = len(tokens)
+        logits, memory = run(p, np.array(tokens[len(memory[0][0]) :]), memory)
         tokens.append(int(logits.argmax()))
     return tokens
 

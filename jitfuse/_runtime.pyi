@@ -30,7 +30,14 @@ class Plan:
     ) -> None: ...
     def add_kernel(self, address: int, args: Sequence[_Place], threaded: bool, owner: object, /) -> None: ...
     def add_check(
-        self, items: tuple[_Place, Any], low: int, high: int, error: type[Exception], message: str, /
+        self,
+        items: tuple[_Place, Any],
+        low: int,
+        high: int,
+        error: type[Exception],
+        message: str,
+        /,
+        sizes: Sequence[tuple[int, int]],
     ) -> None: ...
     def add_host(
         self,

@@ -36,6 +36,7 @@ from jitfuse.passes.repeats import hoist_invariants
 from jitfuse.passes.select_gemm import select_gemm
 from jitfuse.passes.simplify import simplify
 from jitfuse.passes.split_depth import split_depth
+from jitfuse.passes.unroll import unroll_elementwise_repeats
 
 
 @stage("passes")
@@ -46,7 +47,8 @@ def compile_graph(graph: Graph, options: Options) -> Plan:
 def _loosen_repeats(graph: Graph, options: Options) -> Graph:
     """From the innermost out."""
     graph = hoist_invariants(graph, lambda body: _loosen_repeats(body, options))
-    return run_independent_turns_at_once(graph) if options.enabled("independent_turns") else graph
+    graph = run_independent_turns_at_once(graph) if options.enabled("independent_turns") else graph
+    return unroll_elementwise_repeats(graph) if options.enabled("fusion") else graph
 
 
 def _lower_graph(graph: Graph, options: Options) -> Lowered:

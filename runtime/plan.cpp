@@ -64,7 +64,9 @@ public:
             const int64_t value = step.is_wide ? *reinterpret_cast<const int64_t*>(item) : *reinterpret_cast<const int32_t*>(item);
             if (step.low <= value && value <= step.high) continue;
             take_gil();
-            PyErr_SetObject(step.error.ptr(), step.message.format(value).ptr());
+            py::list sizes;
+            for (Place size : step.sizes) sizes.append(integer(size));
+            PyErr_SetObject(step.error.ptr(), step.message.attr("format")(value, *sizes).ptr());
             throw py::error_already_set();
         }
     }
@@ -197,11 +199,13 @@ void Plan::add_kernel(uintptr_t address, std::vector<Place> args, bool threaded,
     steps_.emplace_back(KernelStep{reinterpret_cast<Kernel>(address), std::move(args), threaded, std::move(owner)});
 }
 
-void Plan::add_check(const Window& items, int64_t low, int64_t high, py::object error, py::str message) {
+void Plan::add_check(const Window& items, int64_t low, int64_t high, py::object error, py::str message,
+                     std::vector<Place> sizes) {
     const Layout layout(items.second);
     const bool is_wide = PyDataType_ELSIZE(layout.descr()) == 8, is_single = layout.shape.empty();
     const int64_t count = is_single ? 1 : layout.shape[0], step = is_single ? 0 : layout.strides[0];
-    steps_.emplace_back(CheckStep{items.first, is_wide, count, step, low, high, std::move(error), std::move(message)});
+    steps_.emplace_back(
+        CheckStep{items.first, is_wide, count, step, low, high, std::move(error), std::move(message), std::move(sizes)});
 }
 
 void Plan::add_host(py::object call, const std::vector<Window>& operands, const std::vector<Window>& results) {

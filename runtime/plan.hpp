@@ -19,8 +19,9 @@ public:
 
     // `owner` keeps the machine code alive.
     void add_kernel(uintptr_t address, std::vector<Place> args, bool threaded, py::object owner);
-    // Tests each item of a vector of 4-byte or 8-byte integers.
-    void add_check(const Window& items, int64_t low, int64_t high, py::object error, py::str message);
+    // Tests each item of a vector of 4-byte or 8-byte integers. The message takes the item, and the int64 `sizes`.
+    void add_check(const Window& items, int64_t low, int64_t high, py::object error, py::str message,
+                   std::vector<Place> sizes);
     void add_host(py::object call, const std::vector<Window>& operands, const std::vector<Window>& results);
 
     // A repeat owns the steps that are added before it ends, and runs them with an int64 counter in
@@ -57,6 +58,7 @@ private:
         int64_t count, step, low, high;
         py::object error;
         py::str message;
+        std::vector<Place> sizes;
     };
     struct HostStep {
         py::object call;

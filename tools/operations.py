@@ -2,6 +2,7 @@
 
 import builtins
 import copy
+import math
 import operator
 from collections import defaultdict
 from pathlib import Path
@@ -10,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from jitfuse import nn
-from jitfuse.ops import hosted, special
+from jitfuse.ops import hosted, python_numbers, special
 from jitfuse.ops.pointwise import Truth
 from jitfuse.ops.registry import DEFINITIONS, Attribute, Member, Method
 
@@ -21,7 +22,7 @@ NEWER = {"cumulative_prod": "2.1", "cumulative_sum": "2.1", "unstack": "2.1", "m
 
 _MODULES = {
     "numpy": np, "numpy.linalg": np.linalg, "numpy.fft": np.fft, "numpy.lib.stride_tricks": np.lib.stride_tricks,
-    "jitfuse.nn": nn, "operator": operator, "builtins": builtins, "copy": copy,
+    "jitfuse.nn": nn, "operator": operator, "builtins": builtins, "copy": copy, "math": math,
 }  # fmt: skip
 _GRIDS = ("c_", "mgrid", "ogrid", "r_", "s_", "index_exp")
 _UNCOUNTED = ("operator", "ufunc.at")
@@ -88,6 +89,8 @@ and as compiled code, and the random programs of `tests/differential/` draw on a
 
 
 def _place(function: Any) -> tuple[str, str] | None:
+    if function is python_numbers.carried:
+        return None
     if isinstance(function, Truth):
         return _place(function.function)
     if isinstance(function, Method | Attribute):

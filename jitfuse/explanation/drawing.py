@@ -9,7 +9,7 @@ from typing import Any
 
 import networkx as nx
 
-from jitfuse.display import colour, figure
+from jitfuse.display import colour, figure, summary
 from jitfuse.explanation.steps import describe, is_bookkeeping, label, shown_steps
 from jitfuse.graph.node import Node
 from jitfuse.lower.assemble import Plan
@@ -37,7 +37,9 @@ def _picture(plans: Sequence[Plan]) -> nx.DiGraph:
             if node in stored or not (is_bookkeeping(node) or node.kind in ("input", "constant")):
                 sources = [origin for operand in node.operands for origin in origins(operand)]
                 made[node] = add(
-                    node, number, " ".join(describe(step)["ops"]) if node.kind == "onednn" else label(node)
+                    node,
+                    number,
+                    summary(describe(step)["ops"], 8) if node.kind in ("onednn", "repeat") else label(node),
                 )
                 picture.add_edges_from((source, made[node]) for source in sources)
     return picture

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from jitfuse.base.errors import Reason
-from jitfuse.codegen import emit
+from jitfuse.codegen import emit, nest
 from jitfuse.codegen.gemm import emit as emit_gemm
 from jitfuse.codegen.gemm.kernel import Gemm
 from jitfuse.explanation import drawing, pages
@@ -30,8 +30,9 @@ class Explanation:
     would_recompile: str | None = None
 
     def to_dict(self) -> dict[str, Any]:
-        refusals = [refusal for plan in self.plans for refusal in plan.partition.refusals]
-        widened = dict.fromkeys(reason for plan in self.plans for reason in promotions(plan.graph))
+        parts = [part for plan in self.plans for part in plan.with_bodies()]
+        refusals = [refusal for plan in parts for refusal in plan.partition.refusals]
+        widened = dict.fromkeys(reason for plan in parts for reason in promotions(plan.graph))
         return {
             "name": self.name,
             "mode": self.mode,
@@ -40,7 +41,7 @@ class Explanation:
             "unfused": [{"op": label(node), "source": str(node.source or ""), "reason": why} for node, why in refusals],
             "rules": [
                 {"name": name, "source": str(source or ""), "fired": not refusal, "reason": refusal}
-                for plan in self.plans
+                for plan in parts
                 for name, source, refusal in plan.verdicts
             ],
             "promotions": [str(reason) for reason in widened],
@@ -51,7 +52,7 @@ class Explanation:
 
     def _lines(self) -> dict[str, str]:
         """The text of each line that is named, where Python still has it."""
-        nodes = [node for plan in self.plans for node in plan.graph]
+        nodes = [node for plan in self.plans for part in plan.with_bodies() for node in part.graph]
         sources = [reason.source for reason in self.reasons]
         sources += [source for node in nodes for source in (node.source, *node.attrs.get("sources", ()))]
         return {str(s): text for s in dict.fromkeys(sources) if s and (text := linecache.getline(*s).strip())}
@@ -75,7 +76,8 @@ class Explanation:
 
     def llvm_ir(self, step: int) -> str:
         kernel = self._kernel(step)
-        return emit_gemm.to_llvm(kernel, machine.cpu()) if type(kernel) is Gemm else emit.to_llvm(kernel, machine.cpu())
+        emitters: dict[type, Any] = {Gemm: emit_gemm, nest.Nest: nest}
+        return emitters.get(type(kernel), emit).to_llvm(kernel, machine.cpu())
 
     def assembly(self, step: int) -> str:
         from jitfuse.codegen import jit

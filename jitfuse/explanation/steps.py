@@ -6,8 +6,7 @@ from collections.abc import Iterable
 from typing import Any
 
 from jitfuse.graph.node import Node
-from jitfuse.lower.assemble import Plan
-from jitfuse.lower.steps import Step
+from jitfuse.lower.steps import Body, Lowered, Step
 
 _REDUCTIONS = {
     "add": "sum", "multiply": "prod", "maximum": "max", "minimum": "min", "bitwise_or": "any", "bitwise_and": "all",
@@ -25,11 +24,26 @@ def label(node: Node) -> str:
     return node.attrs.get("label") or (_REDUCTIONS.get(node.op, node.op) if node.kind == "reduce" else node.op)
 
 
-def shown_steps(plans: Iterable[Plan]) -> list[Step]:
+def shown_steps(plans: Iterable[Lowered]) -> list[Step]:
     return [step for plan in plans for step in plan.steps if step.kind != "check"]
 
 
+def _describe_repeat(step: Step, body: Body) -> dict[str, Any]:
+    (node,), inner = step.group.nodes, list(map(describe, shown_steps([body.turn])))
+    turns = f"{node['count']} turns" if isinstance(node["count"], int) else "turns counted when it runs"
+    how = "as one generated function" if "kernel" in step.details else f"of {len(inner)} step" + "s" * (len(inner) != 1)
+    return {
+        "kind": step.kind,
+        "ops": [op for each in inner for op in each["ops"]],
+        "source": list(dict.fromkeys(line for each in inner for line in each["source"])),
+        "notes": [f"{turns}, {how}"],
+        "steps": inner,
+    }
+
+
 def describe(step: Step) -> dict[str, Any]:
+    if step.body:
+        return _describe_repeat(step, step.body)
     nodes = [node for node in step.group.members if not is_bookkeeping(node)] or list(step.group.nodes)
     details = {name: value for name, value in step.details.items() if name != "kernel"}
     sources = details.pop("source", [node.source for node in nodes])

@@ -85,10 +85,10 @@ def _contract(node: Node, a: np.ndarray, b: np.ndarray) -> Any:
     return total + 0  # a sum starts from 0.0, even one of a single term
 
 
-def _check(node: Node, value: np.ndarray) -> Any:
+def _check(node: Node, value: np.ndarray, *size: np.ndarray) -> Any:
     for item in np.ravel(value):
         if not node["low"] <= item <= node["high"]:
-            raise node["error"](node["message"].format(item))
+            raise node["error"](node["message"].format(item, *size))
     return value
 
 

@@ -13,7 +13,7 @@ contract(a, b)                 a * b summed over the last `reduced` axes, which 
 update(base, value)            base, with base[map(i)] = value[i] for each i in `region`
 scatter(base, value, *indices) the same with `picks`, in C order; an op other than "copy" combines with the old item
 after(version, write)          the same memory, after a write to an input that overlaps it
-check(value)                   raises error(message.format(item)) unless low <= item <= high, for a number or a vector
+check(value, *size)            raises error(message.format(item, *size)) unless low <= item <= high for each item
 host(*operands)                call(*arrays), by NumPy
 repeat(*operands)              runs the graph `body` `count` times, with the symbol `counter` counting from 0
 parameter                      in a body, the repeat's operand at `position`

@@ -12,12 +12,14 @@ from jitfuse.partition.layouts import Layouts
 
 def lower_check(group: Group, layouts: Layouts) -> Step:
     (node,) = group.nodes
-    items = window_of(node.operands[0], layouts)
+    windows = [window_of(operand, layouts) for operand in node.operands]
 
     def add_to(plan: Any, places: list[tuple[int, int]]) -> None:
-        plan.add_check((places[0], items.layout), node["low"], node["high"], node["error"], node["message"])
+        plan.add_check(
+            (places[0], windows[0].layout), node["low"], node["high"], node["error"], node["message"], places[1:]
+        )
 
-    return Step("check", group, [items], add_to)
+    return Step("check", group, windows, add_to)
 
 
 def lower_host(group: Group, graph: Graph, layouts: Layouts) -> Step:

@@ -172,7 +172,7 @@ def unravel_index(indices: Array, shape: Any, order: str = "C") -> tuple[Array, 
     if indices.dtype.kind not in "iu" or indices.dtype == np.uint64 or indices.size == 0 or not shape or 0 in shape:
         raise Unsupported("unravel_index of anything but integers, or with nothing to index")
     size = math.prod(shape)
-    primitives.check_range(indices, 0, size - 1, ValueError, f"index {{}} is out of bounds for array with size {size}")
+    primitives.check_within(indices, 0, size, ValueError, "index {} is out of bounds for array with size {}")
     flat, steps = primitives.cast(indices, np.intp), layout.dense_strides(shape, memory_order(order, len(shape)))
     coordinates = [flat // step % extent for step, extent in zip(steps, shape)]
     if not indices.ndim:

@@ -37,11 +37,11 @@ def convolve(
     at = nn.convolution_geometry(rank, x, w, bias, stride, padding, dilation, groups, layout)
     dtype, positions, taps = nn.product_dtype(x.dtype, w.dtype), "xyz"[:rank], "ijk"[:rank]
     windows = _windows(widened(cast(x, dtype)), at, 0)
-    windows = windows.reshape(len(x), groups, w.shape[1], *windows.shape[2:])
+    windows = windows.reshape(x.shape[0], groups, w.shape[1], *windows.shape[2:])
     filters = widened(cast(w, dtype)).reshape(groups, len(w) // groups, *w.shape[1:])
     terms = Term(windows, f"ngc{positions}{taps}"), Term(filters, f"goc{taps}")
     y = product(*terms, f"ngo{positions}", windows.dtype, f"conv{rank}d")
-    y = cast(y.reshape(len(x), len(w), *y.shape[3:]), dtype)
+    y = cast(y.reshape(x.shape[0], len(w), *y.shape[3:]), dtype)
     y = y if bias is None else y + bias.reshape(len(w), *[1] * rank)
     return fresh(y.transpose(at.to_callers_layout))
 

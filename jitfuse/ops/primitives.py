@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import operator
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -114,11 +115,32 @@ def gather(x: Array, shape: Shape, mapping: Map, picks: dict[ix.Var, Array], ord
     return new(current().graph.add("gather", operands, shape, x.dtype, map=tuple(mapping), picks=tuple(picks)), order)
 
 
+def check_within(x: Array, first: ix.Index, extent: ix.Index, error: type[Exception], message: str) -> None:
+    """As `check_range` from `first` to `extent - 1`. The message takes the item and then the extent."""
+    if not isinstance(extent, ix.Expr) or extent == 0:
+        size = operator.index(extent)
+        return check_range(x, operator.index(first), size - 1, error, message.format("{}", size))
+    program, node = current(), x.node
+    if node.viewed.kind == "index" and x.dtype == np.int64:  # as from `arange(n)`
+        least, greatest = ix.span(node.viewed["expr"])
+        if ix.is_size(least + greatest) and first <= least and greatest < extent:
+            return
+    if x.size:
+        program.before_fallible()
+        wide, limit = cast(x, np.int64), positions((), extent)
+        is_inside = (wide >= positions((), first)) & (wide < limit)
+        # Zero is never outside.
+        strays = elementwise("where", is_inside, constant(0, np.int64), wide)
+        for op in ("maximum", "minimum"):
+            end = reduce(op, strays, range(x.ndim)).viewed((), [0] * x.ndim).node
+            if program.is_quick_to_peek(end) and (value := program.peek(end)):
+                raise error(message.format(value, extent))
+            program.graph.add("check", [end, limit.node], (), np.int64, low=0, high=0, error=error, message=message)
+
+
 def check_range(x: Array, low: int, high: int, error: type[Exception], message: str) -> None:
     """Makes the plan raise `error(message.format(item))` here if an item of an integer array is outside the range."""
     program, info = current(), np.iinfo(x.dtype)
-    if ix.Expr in (type(low), type(high)):
-        raise Unsupported("an index array into an axis whose length is symbolic")
     ends = [op for op, needed in (("maximum", info.max > high), ("minimum", info.min < low)) if needed and x.size]
     varies = ends and not program.is_constant(x.node)
     if varies:

@@ -205,7 +205,7 @@ def matrix_power(a: Array, n: int) -> Array:
 
 def _slid(name: str, signal: Array, kernel: Array, before: int, after: int) -> Array:
     """The dot products of `kernel` with each stretch of `signal`, and with some that hang over its ends."""
-    dtype, n, m = np.dot(stand_in(signal), stand_in(kernel)).dtype, len(signal), len(kernel)
+    dtype, n, m = np.dot(stand_in(signal), stand_in(kernel)).dtype, signal.size, kernel.size
     signal, kernel = cast(signal, dtype), cast(kernel, dtype)
 
     def stretch(start: int, length: int) -> Array:

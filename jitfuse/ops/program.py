@@ -194,7 +194,7 @@ class Program:
     def has_symbols(self) -> bool:
         return bool(self.sizes and self.sizes.values)
 
-    def rebind(self, start: int, values: symbols.Values, dropped: Container[Node] = ()) -> None:
+    def rebind(self, start: int, values: symbols.Values, dropped: Container[Node] = ()) -> dict[Node, Node]:
         """Gives symbols values in the nodes from `start` on. Each that is dropped gives way to its operand."""
         graph, now = self.graph, dict[Node, Node]()
         for node in graph.cut(start):
@@ -204,6 +204,7 @@ class Program:
                 self._known[now[node]] = self._known[node]
         for storage in self.storages:
             storage.follow_rewrite(now, values)
+        return now
 
     @contextmanager
     def attempt(self, operands: Iterable[Storage]) -> Iterator[None]:

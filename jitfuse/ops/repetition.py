@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import operator
 from typing import Any
 
 import numpy as np
@@ -80,13 +81,14 @@ def roll(a: Array, shift: Any, axis: Any = None) -> Array:
         return new(reshape(roll(reshape(a, -1), shift, 0), a.shape).node)
     if a.ndim == 0:
         raise ValueError("there is no axis to roll")
-    if np.asarray(shift).dtype.kind not in "iu":
+    if convert.asarray(shift).dtype.kind not in "iu":
         raise Unsupported("a shift that is not an integer")
     totals, result = [0] * a.ndim, a
     for amount, position in zip(*np.broadcast_arrays(np.array(integers(shift), object), integers(axis))):
         totals[as_axis(position, a.ndim)] += amount
     for position, (total, extent) in enumerate(zip(totals, a.shape)):
-        if cut := -total % (extent or 1):
+        is_near = -extent < total < extent  # then no symbol needs dividing
+        if cut := (extent - total if total > 0 else -total) if is_near else -total % (operator.index(extent) or 1):
             result = primitives.concatenate(
                 [along(result, position, cut, None), along(result, position, 0, cut)], position
             )

@@ -32,17 +32,18 @@ def check_index(index: Array, extent: int, axis: int) -> None:
         if not index.ndim:
             refuse(index >= 2**63, OverflowError, TOO_LARGE)
         index = primitives.cast(index, np.int64)
-    message = f"index {{}} is out of bounds for axis {axis} with size {extent}"
-    primitives.check_range(index, -extent, extent - 1, IndexError, message)
+    message = f"index {{}} is out of bounds for axis {axis} with size {{}}"
+    primitives.check_within(index, -extent, extent, IndexError, message)
 
 
 def from_start(index: Array, extent: int) -> Array:
     """As int64, with the indices that count from the end made positive."""
     wide = primitives.cast(index, np.int64)
-    if is_known(index):
+    if is_known(index) and (isinstance(extent, int) or (convert.static(wide) >= 0).all()):
         values = convert.static(wide)
         return wide if (values >= 0).all() else primitives.constant(np.where(values < 0, values + extent, values))
-    if index.dtype.kind != "i" and index.itemsize < 8:
+    formula = index.node.viewed.attrs.get("expr")
+    if (index.dtype.kind != "i" and index.itemsize < 8) or (formula is not None and ix.bounds(formula)[0] >= 0):
         return wide
     return primitives.elementwise("where", wide < 0, wide + extent, wide)
 

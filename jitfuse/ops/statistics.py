@@ -106,7 +106,7 @@ def average(
         raise Unsupported("an average of no items")
     if weights is None:
         result = mean(a, axis, keepdims=keepdims)
-        scale = asarray(result.dtype.type(count(a, axes)))
+        scale = asarray(count(a, axes), result.dtype)
     else:
         if weights.shape != a.shape:
             if axis is None or weights.shape != tuple(a.shape[i] for i in axes):

@@ -43,7 +43,10 @@ class Turn:
 
     def keep(self, counter: ix.Symbol) -> None:
         """As the one turn that it was."""
-        self.program.rebind(self.start, {counter: 0}, set(self.parameters.values()))
+        now, turn = self.program.rebind(self.start, {counter: 0}, set(self.parameters.values())), self._outer
+        while turn:
+            turn.parameters = {storage: now.get(node, node) for storage, node in turn.parameters.items()}
+            turn = turn._outer
 
     def roll(self, counter: ix.Symbol, count: ix.Index, limit: int, carried: Sequence[tuple[Storage, Storage]]) -> None:
         """Each pair is a storage as the turn found it, and the one that the next turn finds in its place.

@@ -39,7 +39,7 @@ def direct_checks(graph: Graph) -> Graph:
     made: dict[tuple[object, ...], Node] = {}
 
     def rewrite(new: Graph, node: Node, operands: list[Node]) -> Node | None:
-        if node.kind != "check" or not (items := _folded(operands[0])):
+        if node.kind != "check" or len(operands) > 1 or not (items := _folded(operands[0])):
             return None
         key = (items, *node.attrs.values())  # one pass over the items tests both ends
         if key not in made and (run := _as_run(new, items)):

@@ -64,13 +64,10 @@ def own_buffers(graph: Graph) -> Graph:
         shared = {base for base in node.carried if last_read[base.viewed] > position or shown[base.viewed] > 1}
         memories = {place: node.operands[place] for place in node.attrs.get("memories", ())}
         snapshots |= {base: result.elementwise("copy", now[base]) for base in memories.values() if base in shared}
-        for place, operand in enumerate(node.operands if node.carried else ()):
+        for place, operand in enumerate(node.operands if node.kind == "repeat" else ()):
             operands[place] = now[operand] if place in memories else read(operand)
-            if (
-                place < len(node.carried)
-                and place not in memories
-                and (operand in shared or not _can_own(operands[place]))
-            ):
+            is_owned = place < len(node.carried) and place not in memories
+            if operands[place].kind == "reindex" or (is_owned and (operand in shared or not _can_own(operands[place]))):
                 operands[place] = result.elementwise("copy", operands[place])
         now[node] = result.copy_of(node, operands)
 

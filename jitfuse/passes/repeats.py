@@ -46,7 +46,7 @@ def _is_worth_hoisting(node: Node) -> bool:
     return node.op != "copy" and 1 < node.most_items <= largest
 
 
-def _inlined(graph: Graph, body: Graph, operands: list[Node]) -> Results:
+def inlined(graph: Graph, body: Graph, operands: list[Node]) -> Results:
     now: dict[Node, Node] = {}
     for node in body:
         graph.source, args = node.source, [now[operand] for operand in node.operands]
@@ -99,7 +99,7 @@ def hoist_invariants(graph: Graph, inner: Callable[[Graph], Graph]) -> Graph:
 
     def hoist(new: Graph, repeat: Node, operands: list[Node]) -> Results:
         if not repeat["counter"].high:
-            return _inlined(new, inner(repeat["body"]), operands)
+            return inlined(new, inner(repeat["body"]), operands)
         wanted = {*repeat["memories"], *(item["position"] for item in graph.users(repeat))}
         return _hoisted(new, repeat, inner(repeat["body"]), operands, wanted)
 

@@ -102,7 +102,7 @@ def _peak_bytes(call: Callable[[], Any], reset: Callable[[], None] | None) -> in
 
 def _unseen_bytes(plans: Sequence[Plan]) -> int:
     """An arena is a NumPy array only if a NumPy step may keep a view of it."""
-    return max((plan.arena_bytes for plan in plans if all(step.kind != "numpy" for step in plan.steps)), default=0)
+    return max((plan.arena_bytes for plan in plans if all(step.kind != "numpy" for step in plan.all_steps)), default=0)
 
 
 def _step_records(clock: StepClock) -> Iterator[StepRecord]:
@@ -140,8 +140,8 @@ def measure(
     entries = _runtime.entries(cache.dispatcher)
     clock = StepClock(list(_plans(cache)))
 
-    kinds = {step.kind for plan in clock.plans for step in plan.steps}
-    pause = min(_SPINNING, seconds / 5) if kinds - {"loop", "check"} and _runtime.num_threads() > 1 else 0
+    kinds = {step.kind for plan in clock.plans for step in plan.all_steps}
+    pause = min(_SPINNING, seconds / 5) if kinds - {"loop", "check", "repeat"} and _runtime.num_threads() > 1 else 0
     share, rounds, numpy_rounds = seconds / (3 * _ROUNDS), [], []
     for number in range(_ROUNDS):  # they take turns, so that a noisy spell hits both
         progress((1 + number) / (2 + _ROUNDS), f"timing {cache.name}, round {number + 1} of {_ROUNDS}")
@@ -155,7 +155,7 @@ def measure(
 
     progress((1 + _ROUNDS) / (2 + _ROUNDS), "comparing results, and measuring the machine")
     mode, reasons = (entries[0].report.mode, entries[0].report.reasons) if entries else ("numpy", [cache.objection()])
-    advice = [str(reason) for plan in clock.plans for reason in promotions(plan.graph)]
+    advice = [str(reason) for plan in clock.plans for part in plan.with_bodies() for reason in promotions(part.graph)]
     advice += [f"calls recompile: {cause}" for cause in cache.recompiles]
     if (load := os.getloadavg()[0]) > (os.cpu_count() or 1) + 1:
         advice.append(f"the machine is busy, with a load of {load:.0f}, so these times are too long")

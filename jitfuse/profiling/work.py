@@ -4,21 +4,34 @@ from __future__ import annotations
 
 import math
 from collections import Counter
+from collections.abc import Callable
 
+from jitfuse.codegen import index as ix
 from jitfuse.graph.contraction import size
 from jitfuse.graph.graph import broadcast_shapes
 from jitfuse.graph.node import WRITES, Node
-from jitfuse.lower.steps import Step
+from jitfuse.lower.steps import Body, Step
 
 _NO_ARITHMETIC = frozenset({"copy", "where", "cast", "bitcast", "real", "imag", "complex"})
 
 
 def _items_written(node: Node) -> int:
-    return math.prod(node["region"]) if node.kind in WRITES else node.size
+    return ix.estimate(math.prod(node["region"] if node.kind in WRITES else node.shape))
+
+
+def _items(node: Node) -> int:
+    return ix.estimate(node.size)
+
+
+def _over_turns(step: Step, body: Body, count: Callable[[Step], int]) -> int:
+    (repeat,) = step.group.nodes
+    return ix.estimate(repeat["count"]) * sum(map(count, body.turn.steps))
 
 
 def bytes_moved(step: Step) -> int:
     """Each item counts once, however often it is read."""
+    if step.body:
+        return _over_turns(step, step.body, bytes_moved)
     if layouts := [window.layout for window in step.windows if window.layout]:
         return sum(
             dtype.itemsize * math.prod(n for n, s in zip(shape, strides) if s) for dtype, shape, strides in layouts
@@ -27,9 +40,9 @@ def bytes_moved(step: Step) -> int:
     for node in step.group.nodes:
         for operand in node.operands[node.kind in WRITES :]:
             if operand not in step.group.nodes or operand.kind in ("input", "constant"):
-                read[operand.viewed] += node.size if node.kind in ("reindex", "gather") else operand.size
+                read[operand.viewed] += _items(node if node.kind in ("reindex", "gather") else operand)
     written = sum(_items_written(root.node) * root.node.dtype.itemsize for root in step.group.roots)
-    return written + sum(min(items, node.size) * node.dtype.itemsize for node, items in read.items() if node.shape)
+    return written + sum(min(items, _items(node)) * node.dtype.itemsize for node, items in read.items() if node.shape)
 
 
 def _flops(node: Node) -> int:
@@ -44,16 +57,18 @@ def _flops(node: Node) -> int:
     if node.kind == "contract":
         nest = node.attrs.get("nest")
         items = math.prod(map(size, nest[:4]) if nest else broadcast_shapes(*(x.shape for x in node.operands)))
-        return items * (8 if node.dtype.kind == "c" else 2)
+        return ix.estimate(items) * (8 if node.dtype.kind == "c" else 2)
     if node.kind in ("reduce", "scan"):
-        return node.operands[0].size
-    return node.size if node.kind == "elementwise" and node.op not in _NO_ARITHMETIC else 0
+        return _items(node.operands[0])
+    return _items(node) if node.kind == "elementwise" and node.op not in _NO_ARITHMETIC else 0
 
 
 def flops(step: Step) -> int:
     """A function such as `exp` counts as one. A NumPy step's arithmetic is unknown, and counts as none."""
-    return sum(map(_flops, step.group.nodes))
+    return _over_turns(step, step.body, flops) if step.body else sum(map(_flops, step.group.nodes))
 
 
 def is_float64(step: Step) -> bool:
+    if step.body and step.body.turn.steps:
+        return is_float64(max(step.body.turn.steps, key=flops))
     return max(step.group.nodes, key=_flops).dtype.name in ("float64", "complex128")

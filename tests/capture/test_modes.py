@@ -51,7 +51,7 @@ def test_segments_take_changing_numbers_without_compiling_again():
 
 
 def test_segments_whose_shapes_never_repeat_step_aside():
-    f = jitfuse.compile(lambda x: np.exp(x[x > 2] * 2 + 1) * 3)
+    f = jitfuse.compile(lambda x: np.exp(x[x > 2][1:] * 2 + 1) * 3)
     for seed in range(8):
         x = data(400_000, seed=seed)
         assert_same(f.__wrapped__(x), f(x), ulps=4)
@@ -122,8 +122,8 @@ def test_strict_refuses_a_numpy_step():
 
 def test_a_graph_past_the_limit_is_finished_by_numpy(monkeypatch):
     def long(x):
-        for _ in range(300):
-            x += 1
+        for step in [1] * 300:
+            x += step
         return x
 
     monkeypatch.setattr(limits, "GRAPH_NODES", 100)

@@ -119,7 +119,7 @@ class Script:
             self.run()
         except AssertionError as error:
             return str(error)
-        except SyntaxError:  # shrinking left an `else` or a `break` on its own
+        except (SyntaxError, NameError):  # shrinking left an `else` or a `break` on its own, or took a definition
             pass
         return None
 

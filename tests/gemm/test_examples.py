@@ -28,14 +28,14 @@ def save(folder, shapes):
 def test_gpt2_gives_the_same_tokens(example, tmp_path):
     layers = {"attn.c_attn": (64, 192), "attn.c_proj": (64, 64), "mlp.c_fc": (64, 8), "mlp.c_proj": (8, 64)}
     layers = {f"h.0.{name}": shape for name, shape in (layers | {"ln_1": (64,), "ln_2": (64,)}).items()}
-    shapes = {"wte.weight": (50, 64), "wpe.weight": (16, 64)}
+    shapes = {"wte.weight": (50, 64), "wpe.weight": (32, 64)}
     for name, shape in (layers | {"ln_f": (64,)}).items():
         shapes |= {f"{name}.weight": shape, f"{name}.bias": shape[-1:]}
     save(tmp_path, shapes)
     gpt2 = example("gpt2")
     weights, compiled = gpt2.load(tmp_path), jitfuse.compile(gpt2.forward, strict=True)
-    assert gpt2.generate(compiled, weights, [7], 9) == gpt2.generate(gpt2.forward, weights, [7], 9)
-    assert compiled.cache_info().misses == 1
+    assert gpt2.generate(compiled, weights, [7, 3], 29) == gpt2.generate(gpt2.forward, weights, [7, 3], 29)
+    assert compiled.cache_info().misses == 5
 
 
 def test_bad_input_ends_with_its_cause(example, tmp_path):

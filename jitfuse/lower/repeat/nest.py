@@ -50,7 +50,7 @@ class _Builder:
         self.arguments: dict[Memory, At] = {}
         self.stack: list[int] = []
         self.sizes: dict[ix.Symbol, None] = {}
-        self.checks: list[tuple[Node, At]] = []
+        self.checks: list[tuple[Node, At]] = []  # each with the cells for its item and for the size in its message
 
     def argument(self, memory: Memory) -> At:
         return self.arguments.setdefault(memory, At(len(self.arguments)))
@@ -72,8 +72,9 @@ class _Builder:
             yield from self.repeat(node, step.body, outside, 0, node["count"])
         elif step.kind == "check":
             (node,) = step.group.nodes
-            self.checks.append((node, self.argument(Workspace(8))))
-            yield Check(at(step.windows[0]), node.operands[0].dtype, node["low"], node["high"], self.checks[-1][1])
+            self.checks.append((node, cell := self.argument(Workspace(16))))
+            sizes = tuple(Copy(At(cell.number, 8), at(window), 8) for window in step.windows[1:])
+            yield Check(at(step.windows[0]), node.operands[0].dtype, node["low"], node["high"], cell, sizes)
         else:
             kernel = step.details["kernel"]
             self.sizes |= dict.fromkeys(kernel.sizes)
@@ -124,8 +125,9 @@ def lower_nest(group: Group, body: Body, work: float, options: Options) -> Step:
             repeat = plan.begin_repeat(counting.emit(plan, places), counter, stretch, 1)
         plan.add_kernel(library.addresses[0], [places[memory] for memory in arguments], False, library)
         for check, cell in builder.checks:
-            item = places[arguments[cell.number]], (_I64, (), ())
-            plan.add_check(item, check["low"], check["high"], check["error"], check["message"])
+            buffer, offset = places[arguments[cell.number]]
+            item, sizes = ((buffer, offset), (_I64, (), ())), [(buffer, offset + 8) for _ in check.operands[1:]]
+            plan.add_check(item, check["low"], check["high"], check["error"], check["message"], sizes)
         if is_long:
             plan.end_repeat(repeat)
 
