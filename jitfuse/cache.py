@@ -94,9 +94,9 @@ class Cache:
             log.info("%s is recompiled because %s", self.name, why)
             self.recompiles.append(why)
             self.recompile_count += 1
-        self.traces += 1
         history = self.history = self.history or self.new_history()
         outcome = capture(self.function, history, args, kwargs)
+        self.traces += outcome.entry is not None  # a call that raises is traced each time, and leaves nothing
         self.tracing_seconds += time.perf_counter() - start
         if outcome.entry:
             report = outcome.entry.report

@@ -14,7 +14,7 @@ from jitfuse.lower.loop_step import lower_loop
 from jitfuse.lower.onednn.operands import final_layouts
 from jitfuse.lower.onednn.select import select_onednn
 from jitfuse.lower.onednn.step import lower_onednn
-from jitfuse.lower.python_steps import lower_check, lower_host
+from jitfuse.lower.python_steps import lower_check, lower_host, lower_mark
 from jitfuse.lower.repeat.step import lower_repeat
 from jitfuse.lower.steps import Lowered, Step
 from jitfuse.partition.group import Group
@@ -94,4 +94,6 @@ def _lower(group: Group, graph: Graph, layouts: Layouts, options: Options) -> St
         return lower_repeat(group, layouts, options, lambda body: _lower_graph(body, options))
     if node.kind == "onednn":
         return lower_onednn(group, layouts)
+    if node.kind == "mark":
+        return lower_mark(group)
     return lower_check(group, layouts) if node.kind == "check" else lower_host(group, graph, layouts)

@@ -54,7 +54,8 @@ PyObject* search(Dispatcher* self, const Arguments& arguments) {
         try {
             result = cached.entry->call(arguments, [&] {
                 ++self->hits;
-                if (i && i < entries.size()) std::rotate(entries.begin(), entries.begin() + i, entries.begin() + i + 1);
+                if (!i || i >= entries.size() || cached.entry->is_last_resort) return;
+                std::rotate(entries.begin(), entries.begin() + i, entries.begin() + i + 1);
             });
         } catch (const std::exception&) {  // and not the unwinding of a daemon thread, which has no GIL
             Py_DECREF(cached.owner);
@@ -211,7 +212,8 @@ void bind_dispatcher(py::module_& module) {
     });
     module.def("insert", [](py::handle dispatcher, py::object entry) {
         std::vector<Cached>& entries = *unwrap(dispatcher)->entries;
-        entries.insert(entries.begin(), {entry.ptr(), entry.cast<const Entry*>()});
+        const Entry* const native = entry.cast<const Entry*>();
+        entries.insert(native->is_last_resort ? entries.end() : entries.begin(), {entry.ptr(), native});
         entry.release();
     });
     module.def("time_calls", [](py::handle dispatcher) { unwrap(dispatcher)->vectorcall = timed_dispatch; });

@@ -1,5 +1,7 @@
 #include "entry.hpp"
 
+#include <algorithm>
+
 namespace jitfuse {
 
 Entry::Entry(size_t positional, const py::tuple& keywords, const py::tuple& guards)
@@ -14,6 +16,12 @@ void Entry::set_plan(std::shared_ptr<Plan> plan, std::vector<uint32_t> inputs, c
     inputs_ = std::move(inputs);
     result_.emplace(result);
     returned_ = returned;
+}
+
+void Entry::add_failure(const py::tuple& stores) {
+    capacity_ += stores.size() - std::min(stores.size(), longest_failure_);
+    longest_failure_ = std::max(longest_failure_, stores.size());
+    failures_.emplace_back(stores);
 }
 
 bool Entry::takes(const Arguments& arguments) const {
@@ -43,8 +51,14 @@ std::pair<ptrdiff_t, py::list> Entry::failed_guard(const Arguments& arguments) c
     return {position, objects};
 }
 
-PyObject* Entry::run_plan(Slots& slots) const {
-    plan_->run(slots, inputs_);
+std::optional<PyObject*> Entry::run_plan(Slots& slots) const {
+    size_t marks = 0;
+    try {
+        if (!plan_->run(slots, inputs_, marks)) return std::nullopt;
+    } catch (const std::exception&) {
+        if (marks) failures_.at(marks - 1).run(slots);
+        throw;
+    }
     if (!result_->run(slots)) throw std::runtime_error("jitfuse could not build the result of a call");
     return Py_NewRef(slots[returned_]);
 }

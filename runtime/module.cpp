@@ -36,6 +36,7 @@ PYBIND11_MODULE(_runtime, module) {
         .def("add_kernel", &Plan::add_kernel)
         .def("add_check", &Plan::add_check)
         .def("add_host", &Plan::add_host)
+        .def("add_mark", &Plan::add_mark)
         .def("begin_repeat", &Plan::begin_repeat)
         .def("add_cycle", &Plan::add_cycle)
         .def("end_repeat", &Plan::end_repeat)
@@ -47,6 +48,8 @@ PYBIND11_MODULE(_runtime, module) {
     py::class_<Entry>(module, "Entry")
         .def(py::init<size_t, const py::tuple&, const py::tuple&>())
         .def("set_plan", &Entry::set_plan)
+        .def("add_failure", &Entry::add_failure)
+        .def_readwrite("is_last_resort", &Entry::is_last_resort)
         .def("set_target", &Entry::set_target)
         .def("failed_guard", [](const Entry& entry, py::handle function, const py::tuple& values, const py::tuple& keywords) {
             return entry.failed_guard(arguments_of(function, values, keywords));

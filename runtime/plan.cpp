@@ -12,18 +12,20 @@ using Clock = std::chrono::steady_clock;
 // All that belongs to one run of a plan.
 class Plan::Call {
 public:
-    Call(const Plan& plan, Slots& slots, const std::vector<uint32_t>& inputs)
-        : plan_(plan), slots_(slots), buffers_(plan.buffer_count_), numbers_(inputs.size()), args_(plan.most_args_) {
+    Call(const Plan& plan, Slots& slots, const std::vector<uint32_t>& inputs, size_t& marks)
+        : plan_(plan), slots_(slots), marks_(marks), buffers_(plan.buffer_count_), numbers_(inputs.size()),
+          args_(plan.most_args_) {
+        const auto size_at = [&](size_t input) { return PyLong_AsSsize_t(slots[inputs[input]]); };
         for (uint32_t slot : inputs) bind_input(slots[slot]);
         for (const Layout& layout : plan.results_) {
-            bind_new(layout.late.empty() ? pool::new_array(layout)
-                                         : pool::new_array(layout.resolved([&](size_t k) { return slots[inputs[k]]; })));
+            bind_new(layout.late.empty() ? pool::new_array(layout) : pool::new_array(layout.resolved(size_at)));
         }
         for (const py::object& constant : plan.constants_) bind_array(constant.ptr());
         bind_arena();
     }
 
     size_t position() const { return next_; }
+    bool has_missed() const { return has_missed_; }
     void step() { std::visit(*this, plan_.steps_[next_++]); }
 
     void operator()(const RepeatStep& repeat) {
@@ -63,6 +65,10 @@ public:
         for (int64_t left = step.count; left; --left, item += step.step) {
             const int64_t value = step.is_wide ? *reinterpret_cast<const int64_t*>(item) : *reinterpret_cast<const int32_t*>(item);
             if (step.low <= value && value <= step.high) continue;
+            if ((has_missed_ = step.error.is_none())) {
+                next_ = plan_.steps_.size();
+                return;
+            }
             take_gil();
             py::list sizes;
             for (Place size : step.sizes) sizes.append(integer(size));
@@ -71,20 +77,24 @@ public:
         }
     }
 
+    void operator()(const MarkStep&) { ++marks_; }
+
     void operator()(const HostStep& step) {
         take_gil();
-        py::tuple operands(step.operands.size());
-        for (size_t i = 0; i < step.operands.size(); ++i) operands[i] = window(step.operands[i], false);
+        py::tuple operands(step.operands.size() + (step.fills ? step.results.size() : 0));
+        for (size_t i = 0; i < operands.size(); ++i) {
+            const bool is_result = i >= step.operands.size();
+            operands[i] = window(step, is_result ? step.results[i - step.operands.size()] : step.operands[i], is_result);
+        }
         // A raw pointer, as the call may give up the GIL and be unwound without it.
         PyObject* const arguments = operands.release().ptr();
         slots_.holds_gil = false;
         PyObject* const returned = PyObject_CallObject(step.call.ptr(), arguments);
         slots_.holds_gil = true;
         Py_DECREF(arguments);
-        const py::tuple results = own(returned);
-        for (size_t i = 0; i < step.results.size(); ++i) {
-            py::object destination = window(step.results[i], true);
-            if (PyArray_CopyObject(as_array(destination.ptr()), results[i].ptr())) throw py::error_already_set();
+        const py::object results = own(returned);
+        for (size_t i = 0; i < step.results.size() && !step.fills; ++i) {
+            receive(step, step.results[i], PyTuple_Check(returned) ? checked(PyTuple_GetItem(returned, i)) : returned);
         }
     }
 
@@ -145,6 +155,8 @@ private:
             new (number) double(PyFloat_AS_DOUBLE(input));
         } else if (PyLong_Check(input)) {
             new (number) int64_t(PyLong_AsLongLong(input));
+        } else if (!PyArray_IsScalar(input, Generic)) {
+            new (number) PyObject*(input);
         } else {
             py::object array = own(PyArray_FromScalar(input, nullptr));
             std::copy_n(PyArray_BYTES(as_array(array.ptr())), PyArray_ITEMSIZE(as_array(array.ptr())), number);
@@ -170,14 +182,34 @@ private:
     char* address(Place place) { return buffers_[place.first].data + place.second; }
     int64_t& integer(Place place) { return *reinterpret_cast<int64_t*>(address(place)); }
 
-    py::object window(const std::pair<Place, Layout>& window, bool writeable) {
-        const auto& [place, layout] = window;
-        if (PyObject* owner = buffers_[place.first].owner) return layout.view(address(place), owner, writeable);
-        return own(PyArray_NewCopy(as_array(layout.array(address(place)).ptr()), NPY_CORDER));
+    py::object window(const HostStep& step, const std::pair<Place, Layout>& window, bool writeable) {
+        const Place place = window.first;
+        if (window.second.descr()->type_num == NPY_OBJECT) {
+            return py::reinterpret_borrow<py::object>(*reinterpret_cast<PyObject**>(address(place)));
+        }
+        const auto array = [&](const Layout& layout) {
+            if (PyObject* owner = buffers_[place.first].owner) return layout.view(address(place), owner, writeable);
+            return own(PyArray_NewCopy(as_array(layout.array(address(place)).ptr()), NPY_CORDER));
+        };
+        if (window.second.late.empty()) return array(window.second);
+        return array(window.second.resolved([&](size_t k) { return integer(step.sizes[k]); }));
+    }
+
+    void receive(const HostStep& step, const std::pair<Place, Layout>& result, PyObject* value) {
+        const auto& [place, layout] = result;
+        if (!PyArray_Check(value) && layout.shape.empty()) {
+            if (PyArray_Pack(layout.descr(), address(place), value)) throw py::error_already_set();
+        } else if (layout.late.empty() && layout.describes(value)) {  // and so is dense
+            std::copy_n(PyArray_BYTES(as_array(value)), layout.bytes(), address(place));
+        } else if (PyArray_CopyObject(as_array(window(step, result, true).ptr()), value)) {
+            throw py::error_already_set();
+        }
     }
 
     const Plan& plan_;
     Slots& slots_;
+    size_t& marks_;
+    bool has_missed_ = false;
     Scratch<Buffer, 64> buffers_;
     Scratch<Number, 32> numbers_;
     Scratch<void*, 64> args_;
@@ -202,14 +234,16 @@ void Plan::add_kernel(uintptr_t address, std::vector<Place> args, bool threaded,
 void Plan::add_check(const Window& items, int64_t low, int64_t high, py::object error, py::str message,
                      std::vector<Place> sizes) {
     const Layout layout(items.second);
+    has_late_guards_ |= error.is_none();
     const bool is_wide = PyDataType_ELSIZE(layout.descr()) == 8, is_single = layout.shape.empty();
     const int64_t count = is_single ? 1 : layout.shape[0], step = is_single ? 0 : layout.strides[0];
     steps_.emplace_back(
         CheckStep{items.first, is_wide, count, step, low, high, std::move(error), std::move(message), std::move(sizes)});
 }
 
-void Plan::add_host(py::object call, const std::vector<Window>& operands, const std::vector<Window>& results) {
-    HostStep step{std::move(call), {}, {}};
+void Plan::add_host(py::object call, const std::vector<Window>& operands, const std::vector<Window>& results,
+                    std::vector<Place> sizes, bool fills) {
+    HostStep step{std::move(call), {}, {}, std::move(sizes), fills};
     for (const auto& [place, layout] : operands) step.operands.emplace_back(place, Layout(layout));
     for (const auto& [place, layout] : results) step.results.emplace_back(place, Layout(layout));
     steps_.emplace_back(std::move(step));
@@ -237,11 +271,12 @@ void Plan::set_timing(bool on) {
     timed_runs_ = 0;
 }
 
-void Plan::run(Slots& slots, const std::vector<uint32_t>& inputs) {
-    Call call(*this, slots, inputs);
+bool Plan::run(Slots& slots, const std::vector<uint32_t>& inputs, size_t& marks) {
+    Call call(*this, slots, inputs, marks);
     if (!timing_) {
         while (call.position() < steps_.size()) call.step();
-        return call.take_gil();
+        call.take_gil();
+        return !call.has_missed();
     }
     std::vector<double> seconds(steps_.size());
     for (Clock::time_point start = Clock::now(); call.position() < steps_.size();) {
@@ -252,8 +287,10 @@ void Plan::run(Slots& slots, const std::vector<uint32_t>& inputs) {
         start = end;
     }
     call.take_gil();
+    if (call.has_missed()) return false;
     ++timed_runs_;
     for (size_t i = 0; i < steps_.size(); ++i) seconds_[i] += seconds[i];
+    return true;
 }
 
 }  // namespace jitfuse

@@ -20,9 +20,15 @@ public:
     // `owner` keeps the machine code alive.
     void add_kernel(uintptr_t address, std::vector<Place> args, bool threaded, py::object owner);
     // Tests each item of a vector of 4-byte or 8-byte integers. The message takes the item, and the int64 `sizes`.
+    // If the error is None, the check is a late guard, and a call that fails it is a miss.
     void add_check(const Window& items, int64_t low, int64_t high, py::object error, py::str message,
                    std::vector<Place> sizes);
-    void add_host(py::object call, const std::vector<Window>& operands, const std::vector<Window>& results);
+    // `call(*operands)` gives a tuple of the results, or a lone one. If it `fills`, it takes them as more arguments.
+    // An operand of dtype object arrives as that object. Late sizes in the layouts are among `sizes`.
+    void add_host(py::object call, const std::vector<Window>& operands, const std::vector<Window>& results,
+                  std::vector<Place> sizes, bool fills);
+    // A call that fails tells how many of these it has passed.
+    void add_mark() { steps_.emplace_back(MarkStep{}); }
 
     // A repeat owns the steps that are added before it ends, and runs them with an int64 counter in
     // `range(0, count, stride)`. It looks out for Ctrl-C once in `turns_a_look` turns.
@@ -33,7 +39,10 @@ public:
     void end_repeat(size_t repeat);
 
     // Reads the inputs from the given slots, and appends the results. Many threads may be in here at once.
-    void run(Slots& slots, const std::vector<uint32_t>& inputs);
+    // False if a late guard fails.
+    bool run(Slots& slots, const std::vector<uint32_t>& inputs, size_t& marks);
+
+    bool has_late_guards() const { return has_late_guards_; }
 
     size_t result_count() const { return results_.size(); }
     size_t step_count() const { return steps_.size(); }
@@ -63,7 +72,10 @@ private:
     struct HostStep {
         py::object call;
         std::vector<std::pair<Place, Layout>> operands, results;
+        std::vector<Place> sizes;
+        bool fills;
     };
+    struct MarkStep {};
     struct Cycle {
         uint32_t first;  // of its buffers
         std::vector<Place> homes;
@@ -81,8 +93,8 @@ private:
     std::vector<Layout> results_;
     std::vector<py::object> constants_;
     size_t arena_bytes_, most_args_ = 0, timed_runs_ = 0;
-    bool releases_gil_, has_host_steps_ = false, timing_ = false;
-    std::vector<std::variant<KernelStep, CheckStep, HostStep, RepeatStep>> steps_;
+    bool releases_gil_, has_host_steps_ = false, has_late_guards_ = false, timing_ = false;
+    std::vector<std::variant<KernelStep, CheckStep, HostStep, MarkStep, RepeatStep>> steps_;
     std::vector<double> seconds_;
 };
 

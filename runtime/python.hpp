@@ -41,7 +41,7 @@ private:
 };
 
 // The dtype, shape and strides of an array. Built from a Python tuple of the three.
-// A size that differs from call to call is given as `(k,)`, and is the call's k-th object.
+// A size that differs from call to call is given as `(k,)`, and is the k-th of some list of sizes.
 struct Layout {
     py::object dtype;
     std::vector<npy_intp> shape, strides;
@@ -58,14 +58,26 @@ struct Layout {
         }
     }
 
-    template <typename ObjectAt>
-    Layout resolved(ObjectAt object_at) const {
+    template <typename SizeAt>
+    Layout resolved(SizeAt size_at) const {
         Layout result = *this;
         for (size_t position : late) {
             npy_intp& size = position < shape.size() ? result.shape[position] : result.strides[position - shape.size()];
-            size = PyLong_AsSsize_t(object_at(size));
+            size = size_at(size);
         }
         return result;
+    }
+
+    bool describes(PyObject* object) const {
+        if (!PyArray_CheckExact(object)) return false;
+        PyArrayObject* const other = as_array(object);
+        if (static_cast<size_t>(PyArray_NDIM(other)) != shape.size()) return false;
+        for (size_t axis = 0; axis < shape.size(); ++axis) {
+            if (PyArray_DIM(other, axis) != shape[axis] || PyArray_STRIDE(other, axis) != strides[axis]) return false;
+        }
+        PyArray_Descr* const its = PyArray_DESCR(other);
+        const bool is_plain = PyArray_ISNOTSWAPPED(other) && !PyDataType_METADATA(its);
+        return (its == descr() || (its->type_num == descr()->type_num && is_plain)) && PyArray_ISALIGNED(other);
     }
 
     size_t bytes() const {

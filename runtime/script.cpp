@@ -7,6 +7,7 @@
 
 #include "derived.hpp"
 #include "frozen.hpp"
+#include "pool.hpp"
 #include "threads.hpp"
 
 namespace jitfuse {
@@ -17,7 +18,7 @@ namespace jitfuse {
 #define JITFUSE_TESTS(X) \
     X(is) X(same) X(type) X(equal) X(between) X(length) X(keys) X(function) X(array) X(content) X(distinct) X(apart) \
     X(threads)
-#define JITFUSE_BUILDS(X) X(view) X(scalar) X(tuple) X(list) X(dict)
+#define JITFUSE_BUILDS(X) X(empty) X(view) X(scalar) X(tuple) X(list) X(dict)
 #define JITFUSE_OPS(X) JITFUSE_READS(X) JITFUSE_TESTS(X) JITFUSE_BUILDS(X)
 
 #define JITFUSE_ENUMERATOR(name) name,
@@ -64,23 +65,11 @@ bool has_keys(PyObject* dict, PyObject* keys) {
 }
 
 Layout resolved(const Instruction& in, Slots& slots) {
-    return in.layout->resolved([&](size_t slot) { return slots[slot]; });
+    return in.layout->resolved([&](size_t slot) { return PyLong_AsSsize_t(slots[slot]); });
 }
 
 bool is_array_like(PyObject* object, const Layout& layout, const Instruction& expected) {
-    if (!PyArray_CheckExact(object)) return false;
-    PyArrayObject* array = as_array(object);
-    const size_t ndim = layout.shape.size();
-    if (static_cast<size_t>(PyArray_NDIM(array)) != ndim) return false;
-    for (size_t axis = 0; axis < ndim; ++axis) {
-        if (PyArray_DIM(array, axis) != layout.shape[axis] || PyArray_STRIDE(array, axis) != layout.strides[axis]) {
-            return false;
-        }
-    }
-    PyArray_Descr* dtype = PyArray_DESCR(array);
-    const bool same_dtype = dtype == layout.descr() || (dtype->type_num == layout.descr()->type_num &&
-                                                        PyArray_ISNOTSWAPPED(array) && !PyDataType_METADATA(dtype));
-    return same_dtype && PyArray_ISALIGNED(array) && bool(PyArray_ISWRITEABLE(array)) == expected.flag &&
+    return layout.describes(object) && bool(PyArray_ISWRITEABLE(as_array(object))) == expected.flag &&
            (expected.flag || (Frozen::owner_of(object) != nullptr) == expected.frozen);
 }
 
@@ -180,9 +169,11 @@ PyObject* collect(Slots& slots, PyObject* sequence, const std::vector<uint32_t>&
     switch (in.op) {
         case Op::constant: return found(slots, in.constant);
         case Op::item: return PyDict_Check(object) && found(slots, item_of(object, in));
-        case Op::element:
-            return (PyTuple_Check(object) || PyList_Check(object)) && in.low < Py_SIZE(object) &&
-                   found(slots, PySequence_Fast_ITEMS(object)[in.low]);
+        case Op::element: {
+            if (!PyTuple_Check(object) && !PyList_Check(object)) return false;
+            const Py_ssize_t position = in.low < 0 ? in.low + Py_SIZE(object) : in.low;
+            return 0 <= position && position < Py_SIZE(object) && found(slots, PySequence_Fast_ITEMS(object)[position]);
+        }
         case Op::instance_dict: return read(slots, PyObject_GenericGetDict(object, nullptr));
         case Op::type_attribute:
             return found(slots, _PyType_Lookup(in.flag ? reinterpret_cast<PyTypeObject*>(object) : Py_TYPE(object),
@@ -218,6 +209,7 @@ PyObject* collect(Slots& slots, PyObject* sequence, const std::vector<uint32_t>&
         case Op::apart: return lies_apart(slots, in.slots);
         case Op::threads: return num_threads() == in.low;
 
+        case Op::empty: slots.steal(pool::new_array(resolved(in, slots)).release().ptr()); return true;
         case Op::view: {  // a second slot holds more of the offset
             py::object base = own(PyArray_FromAny(object, nullptr, 0, 0, 0, nullptr));
             char* const first = PyArray_BYTES(as_array(base.ptr())) + in.low +
@@ -270,6 +262,7 @@ Instruction parse(const py::tuple& spec) {
             std::tie(in.low, in.high) = parts[1].cast<derived::Recipe>();
             break;
         }
+        case Op::empty: in.layout = std::make_unique<Layout>(constant.cast<py::tuple>()); break;
         case Op::array: case Op::view: {  // (layout, writeable, frozen or offset)
             const auto parts = constant.cast<py::tuple>();
             in.layout = std::make_unique<Layout>(parts[0]);

@@ -8,5 +8,7 @@ GUARDS = 30_000
 NESTING = 32  # of tuples, lists and dicts in one another
 CALL_DEPTH = 60
 PINNED_VALUES = 16  # of one number or index array that decides a shape or an option
+OUTCOMES = 8  # plans of a function that test the data
+LATE_GUARDS = 32  # a plan
 SEGMENT_OPERATIONS = 20_000  # remembered for a function, over all its paths
 SEGMENT_PLANS = 256  # a function

@@ -13,6 +13,7 @@ SWITCHES = frozenset(
         "gathered_products",
         "gemm",
         "independent_turns",
+        "late_guards",
         "nests",
         "onednn",
         "post_ops",

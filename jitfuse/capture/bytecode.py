@@ -142,3 +142,28 @@ def has_handler(frame: FrameType) -> bool:
         if dis.opname[code.co_code[offset]] == "PUSH_EXC_INFO":
             return True
     return False
+
+
+@functools.lru_cache(maxsize=512)
+def assigned_names(code: CodeType) -> frozenset[object]:
+    """The attributes, and the constant keys, that it assigns."""
+    instructions = _instructions(code)
+    keys = [
+        first.argval
+        for first, second in itertools.pairwise(instructions)
+        if first.opname == "LOAD_CONST" and type(first.argval) is str
+        if second.opname == "STORE_SUBSCR" or (second.opname, second.arg) == ("COPY", 2)
+    ]
+    return frozenset([*keys, *(i.argval for i in instructions if i.opname == "STORE_ATTR")])
+
+
+@functools.lru_cache(maxsize=4096)
+def is_in_loop(code: CodeType, offset: int) -> bool:
+    """The first test of a `while` lies just before its loop, and on the same line as its last."""
+    instructions = _instructions(code)
+    here = next(i for i in reversed(instructions) if i.offset <= offset)
+    spans = [
+        (i.argval, i.offset) for i in instructions if "JUMP_BACKWARD" in i.opname and "NO_INTERRUPT" not in i.opname
+    ]
+    inside = [i for i in instructions if any(first <= i.offset <= last for first, last in spans)]
+    return any(i is here or (_span(i) and _span(i) == _span(here)) for i in inside)

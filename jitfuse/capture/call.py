@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import functools
 import inspect
-from collections.abc import Callable
 from dataclasses import dataclass
 from types import FunctionType
 from typing import Any
@@ -14,15 +13,13 @@ from jitfuse.base import counters
 from jitfuse.base.errors import Reason, Source, Unsupported
 from jitfuse.base.rules import RuleError
 from jitfuse.capture import bytecode
-from jitfuse.capture.entries import Entry, Report, Slot, plan_entry
+from jitfuse.capture.entries import Entry, Report, plan_entry
 from jitfuse.capture.history import History
+from jitfuse.capture.journal import resolver
 from jitfuse.capture.ledger import pays_for_numpy_steps
-from jitfuse.capture.number import Number
-from jitfuse.capture.proxy import PROXIES, handler_of
-from jitfuse.capture.recorder import Recorder
+from jitfuse.capture.results import Description
 from jitfuse.capture.script import Script
 from jitfuse.capture.trace import Trace
-from jitfuse.capture.tracer import Tracer, is_pending
 from jitfuse.lower.steps import nbytes_of
 
 _STRIKES = 3  # warm calls that did not pay
@@ -59,33 +56,19 @@ def _finish(trace: Trace, value: Any) -> Any:
         trace.end()
 
 
-def _resolver(trace: Trace, recorder: Recorder) -> Callable[[Any], Any]:
-    def resolve(value: Any) -> Any:
-        kind = type(value)
-        if kind is Tracer and is_pending(value):
-            return recorder.values[value._index]
-        if kind is Tracer or kind is Number:
-            return Slot(value._slot)
-        if kind in PROXIES:
-            handler = handler_of(value)
-            return handler.real if handler.slot is None else Slot(handler.slot)
-        return Slot(trace.membrane.tuple_slots[id(value)][1]) if id(value) in trace.membrane.tuple_slots else value
-
-    return resolve
-
-
 def _plan(trace: Trace, signature: tuple[int, tuple[str, ...]], value: Any) -> Entry | None:
     segment, options = trace.segment, trace.history.options
     steps_aside = options.enabled("step_aside") and not options.strict
     if steps_aside and segment.step.previous is None:
         trace.go_eager("the function does no array work")
         return None
-    if len(distinct := trace.membrane.distinct_slots()) > 1:
-        trace.guards.test("distinct", distinct)
+    trace.membrane.guard_identities()
     try:
         recorder = trace.recorder()
         recorder.abandon_trials()
-        entry = plan_entry(recorder.program, trace.guards, signature, value, _resolver(trace, recorder), options)
+        description = Description(recorder.program, resolver(trace, recorder))
+        build, failures = description.of(value, trace.journal.stores.values()), trace.journal.failures
+        entry = plan_entry(recorder.program, trace.guards, signature, description, build, options, failures)
     except Unsupported as error:
         trace.give_up_plan(str(error))
         return None
@@ -99,7 +82,12 @@ def _plan(trace: Trace, signature: tuple[int, tuple[str, ...]], value: Any) -> E
     (plan,) = entry.report.plans
     by_numpy = [next(iter(step.group.nodes)) for step in plan.all_steps if step.kind == "numpy"]
     entry.report.reasons = [Reason(f"{node.op} is a NumPy step", node.source) for node in by_numpy]
-    results = [node for part in plan.with_bodies() for node in part.graph if node.kind == "item" and not node.replaced]
+    results = [
+        node
+        for part in plan.with_bodies()
+        for node in part.graph
+        if node.kind == "item" and node.operands[0] in by_numpy
+    ]
     copied = sum(map(nbytes_of, results))
     gain = sum(gain for tracer, gain in segment.pending if tracer() is None)
     pays = pays_for_numpy_steps(gain, trace.ledger.operations, len(by_numpy), copied)
@@ -121,7 +109,7 @@ def _fallback(trace: Trace, function: Any, signature: tuple[int, tuple[str, ...]
     ]
     report = Report("segments", reasons, [plan for entry in trace.used for plan in entry.report.plans])
     entry = Entry(*signature, trace.guards.loosened(trace.history.has_settled), report)
-    entry.names = trace.guards.names
+    entry.names, entry.is_last_resort = trace.guards.names, trace.late_guards > 0 and trace.history.branching_plans > 0
     entry.run_python(_Segments(function, trace.history, entry))
     _judge(trace, entry, function, trace.ledger.pays())
     return entry
@@ -183,6 +171,7 @@ def capture(
             outcome.entry = entry
             outcome.value = None if dry else entry.call(function, (*args, *kwargs.values()), signature[1])
             if outcome.value is not MISSING:
+                history.branching_plans += trace.late_guards > 0
                 return outcome
             outcome.entry = None
             trace.give_up_plan("what the function reads changed while it ran")
@@ -191,7 +180,7 @@ def capture(
         outcome.error = error
         if outcome.entry:
             return outcome
-        showed_its_mode = trace.ledger.flushes > 0 and not trace.eager
+        showed_its_mode = trace.ledger.flushes > 0 and not trace.eager and not trace.late_guards
         _finish(trace, error)
         if not showed_its_mode:
             return outcome

@@ -1,14 +1,16 @@
-"""Lists and dicts from outside. Reading is guarded item by item, and changing is an effect."""
+"""Lists and dicts from outside. Reads are guarded, stores go to the journal, and other changes are effects."""
 
 from __future__ import annotations
 
 import collections
+import functools
 import operator
 from collections.abc import ItemsView, Iterator, KeysView, ValuesView
 from typing import Any
 
 from jitfuse._runtime import MISSING
 from jitfuse.capture import values
+from jitfuse.capture.journal import APPENDED
 from jitfuse.capture.number import Number, pinned
 from jitfuse.capture.proxy import OPERATIONS, Handler, MappingProxy, SequenceProxy
 from jitfuse.capture.tracer import Tracer
@@ -27,12 +29,39 @@ class _Container(Handler):
     def snapshot(self) -> Any:
         raise NotImplementedError
 
+    def _added(self) -> int:
+        """How many new items wait in the journal."""
+        raise NotImplementedError
+
     def _len(self) -> int:
+        added = self._added()
         self.membrane.test("length", self.slot, len(self.real))
-        return len(self.real)
+        return len(self.real) + added
+
+    def length(self) -> Any:
+        """A number, so that a growing history needs no new plans."""
+        trace, added = self.trace, self._added()
+        if self.slot is None or not trace.planning:
+            return self._len()
+        slot = trace.guards.calculate(len, self.slot)
+        return (
+            Number(trace, len(self.real), slot) + added
+            if trace.history.varies(trace.guards.names[slot], len(self.real))
+            else self._len()
+        )
 
     def _bool(self) -> bool:
-        return bool(self._len())
+        if not self._added():
+            self.membrane.test("is", self.membrane.read("call", self.slot, bool, " is not empty"), bool(self.real))
+        return bool(self._added() or self.real)
+
+    def _setitem(self, key: Any, value: Any) -> bool:
+        """Whether the journal took it."""
+        raise NotImplementedError
+
+    def _change(self, name: str, *args: Any, **kwargs: Any) -> Any:
+        what = f"{type(self.real).__name__}.{name} on an object from outside"
+        return self.trace.effect(what, getattr(type(self.real), name), (self.proxy, *args), kwargs)
 
     def attribute(self, name: str) -> Any:
         if name in self.methods:
@@ -41,12 +70,11 @@ class _Container(Handler):
             return getattr(self.snapshot(), name)
         if not callable(getattr(self.real, name)):
             return super().attribute(name)
-        what = f"{type(self.real).__name__}.{name} on an object from outside"
-        return lambda *args, **kwargs: self.trace.effect(
-            what, getattr(type(self.real), name), (self.proxy, *args), kwargs
-        )
+        return functools.partial(self._change, name)
 
     def special(self, name: str, args: tuple[Any, ...]) -> Any:
+        if name == "setitem" and self._setitem(*args):
+            return None
         if name in ("getitem", "len", "bool", "iter", "reversed", "contains"):
             return getattr(self, f"_{name}")(*args)
         return OPERATIONS[name](self.snapshot(), *args) if name in _READING else super().special(name, args)
@@ -56,7 +84,33 @@ class List(_Container):
     proxy_type = SequenceProxy
     copied_methods = ("copy", "count", "index")
 
+    methods = ("append",)
+
+    @property
+    def _appended(self) -> tuple[Any, ...]:
+        return () if (items := self.trace.journal.find(self.real, APPENDED)) is MISSING else items
+
+    def _added(self) -> int:
+        return len(self._appended)
+
+    def _append(self, *args: Any) -> None:
+        if len(args) != 1 or not self.trace.journal.store(self.real, self.slot, APPENDED, self._appended + args):
+            self._change("append", *args)
+
+    def _setitem(self, key: Any, value: Any) -> bool:
+        if not self.trace.planning or key.__class__ is not int or type(key) is Tracer:
+            return False
+        position = pinned(key) + (self._len() if key < 0 else 0)
+        if not 0 <= position < len(self.real):
+            return False
+        self.membrane.read("element", self.slot, position, f"[{position}]")  # which fails if it is not there
+        return self.trace.journal.store(self.real, self.slot, position, value, ("element", f"[{position}]"))
+
     def _item(self, position: int) -> Any:
+        if position >= len(self.real):
+            return self._appended[position - len(self.real)]
+        if (value := self.trace.journal.find(self.real, position)) is not MISSING:
+            return value
         return self.membrane.element(self.real, self.slot, position)
 
     def snapshot(self) -> list[Any]:
@@ -65,6 +119,14 @@ class List(_Container):
     def _getitem(self, key: Any) -> Any:
         if type(key) is int and 0 <= key < len(self.real):
             return self._item(key)
+        if type(key) is int and 0 < -key <= self._added():
+            return self._appended[key]
+        if (
+            type(key) is int
+            and 0 < -key - self._added() <= len(self.real)
+            and {APPENDED} >= set(self.trace.journal.keys_of(self.real))
+        ):
+            return self.membrane.element(self.real, self.slot, key + self._added())
         if type(key) is not slice and not hasattr(key, "__index__"):
             return [][key]
         key = (
@@ -72,8 +134,8 @@ class List(_Container):
             if type(key) is slice
             else operator.index(key)
         )
-        if type(key) is int and not -self._len() <= key < len(self.real):
-            return self.real[key]
+        if type(key) is int and not -self._len() <= key < self._len():
+            return [][key]
         positions = range(self._len())[key]
         return self._item(positions) if isinstance(positions, int) else [self._item(position) for position in positions]
 
@@ -84,7 +146,7 @@ class List(_Container):
             position += 1
 
     def _reversed(self) -> Iterator[Any]:
-        return (self._item(position) for position in reversed(range(self._len())) if position < len(self.real))
+        return (self._item(position) for position in reversed(range(self._len())) if position < self._len())
 
     def _contains(self, item: Any) -> bool:
         return item in self._iter()
@@ -116,6 +178,26 @@ class Dict(_Container):
     proxy_type = MappingProxy
     methods = ("get", "keys", "values", "items", "copy")
 
+    @property
+    def _new_keys(self) -> list[Any]:
+        self.membrane.note_dict(self.real, self.slot)
+        stored = self.trace.journal.keys_of(self.real)
+        for key in stored:
+            if self.slot is not None and self.trace.planning:
+                guards = self.trace.guards
+                guards.test(
+                    "is", [guards.calculate(operator.contains, self.slot, guards.constant(key))], key in self.real
+                )
+        return [key for key in stored if key not in self.real]
+
+    def _added(self) -> int:
+        return len(self._new_keys)
+
+    def _setitem(self, key: Any, value: Any) -> bool:
+        key = pinned(key) if type(key) is Number else key
+        is_plain = type(key) in (str, int, bool, bytes) or (type(key) is tuple and {*map(type, key)} <= {str, int})
+        return is_plain and self.membrane.store_item(self.real, self.slot, key, value)
+
     def _get(self, key: Any, default: Any = None, /) -> Any:
         key = pinned(key) if type(key) is Number else key
         if type(key) is Tracer or not values.is_inert(key):
@@ -145,7 +227,14 @@ class Dict(_Container):
             self.membrane.test("equal", self.membrane.read("call", self.slot, tuple), keys)
         else:
             self.membrane.test("keys", self.slot, keys)
-        return (key if type(key) is str else self.membrane.wrap(key) for key in self.real)
+        return self._in_order(self._new_keys)
+
+    def _in_order(self, new: list[Any]) -> Iterator[Any]:
+        count = len(self.real) + len(new)
+        for key in (*self.real, *new) if new else self.real:
+            yield key if type(key) is str else self.membrane.wrap(key)
+            if len(self.real) + self._added() != count:
+                raise RuntimeError("dictionary changed size during iteration")
 
     def _reversed(self) -> Iterator[Any]:
         return reversed(list(self._iter()))

@@ -85,6 +85,14 @@ def has_handler() -> bool:
     return any(map(bytecode.has_handler, traced()))
 
 
+def is_in_loop() -> bool:
+    return any(bytecode.is_in_loop(frame.f_code, frame.f_lasti) for frame in traced())
+
+
+def assigns(name: object) -> bool:
+    return type(name) is str and any(name in bytecode.assigned_names(frame.f_code) for frame in traced())
+
+
 def role(of_result: bool = False) -> bytecode.Role:
     """What traced code is about to do with the global or attribute that it is reading, or with a call's result."""
     return next((bytecode.role_at(frame.f_code, frame.f_lasti, of_result) for frame in traced()), "other")

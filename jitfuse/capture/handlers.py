@@ -9,7 +9,7 @@ import types
 from typing import Any
 
 from jitfuse import _runtime
-from jitfuse.capture import callables, containers, objects, values
+from jitfuse.capture import callables, containers, generators, objects, values
 from jitfuse.capture.proxy import Handler
 from jitfuse.ops.purity import is_pure
 from jitfuse.ops.registry import DEFINITIONS, Member, definition_of
@@ -50,6 +50,8 @@ def handler_for(value: Any) -> type[Handler]:
         return objects.Module
     if kind is types.BuiltinFunctionType and value in _BUILTINS:
         return _BUILTINS[value]
+    if handler := generators.handler_for(value):
+        return handler
     if _is_numpys(value):
         return callables.NumPy
     return callables.Function if kind is types.FunctionType else objects.Instance

@@ -28,7 +28,7 @@ class History:
         self.tapes = Step()
         self.running: set[int] = set()  # the threads that are tracing it
         self.tape_steps = 0
-        self.segment_plans = 0
+        self.segment_plans = self.branching_plans = 0
         self._first_values: dict[str, Any] = {}
         self._varying: set[str] = set()
         self._seen: dict[str, set[Any]] = defaultdict(set)
@@ -45,6 +45,13 @@ class History:
         if self._first_values.setdefault(name, repr(number)) != repr(number):
             self._varying.add(name)
         return name in self._varying
+
+    def expect_to_vary(self, name: str) -> None:
+        self._varying.add(name)
+
+    def may_branch(self) -> bool:
+        """Whether to make one more plan with late guards. A call may have to start each before it finds its own."""
+        return self.options.enabled("late_guards") and (self.branching_plans < limits.OUTCOMES or self.options.strict)
 
     def keeps_changing(self, name: str, size: int) -> bool:
         """Whether a size had better be a symbol. Those that lie far apart share no plan, and so wait longer."""

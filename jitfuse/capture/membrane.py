@@ -21,11 +21,24 @@ import numpy as np
 from jitfuse._runtime import MISSING
 from jitfuse.base import limits
 from jitfuse.base.errors import Unsupported
-from jitfuse.capture import bytecode, callables, classes, containers, frames, handlers, objects, shadows, shapes, values
+from jitfuse.capture import (
+    bytecode,
+    callables,
+    classes,
+    containers,
+    frames,
+    generators,
+    handlers,
+    objects,
+    shadows,
+    shapes,
+    values,
+)
 from jitfuse.capture.cells import Cells, contents
 from jitfuse.capture.number import Number
 from jitfuse.capture.proxy import PROXIES, Handler, handler_of
 from jitfuse.capture.symbols import LARGEST_PARAMETER
+from jitfuse.capture.tape import Given
 from jitfuse.capture.tracer import Tracer
 
 if TYPE_CHECKING:
@@ -51,7 +64,8 @@ class Membrane:
         self.depth = 0  # of calls of clones
         self.handed_out: set[type] = set()
         self._changeable: list[int] = []
-        self.tuple_slots: dict[int, tuple[Any, int]] = {}  # by the id of a tuple as traced code holds it
+        self._dicts: dict[int, dict[int, None]] = {}  # the slots of each that was read or stored to, by its id
+        self.tuple_slots: dict[int, tuple[Any, int, Any]] = {}  # by the id of a tuple as traced code holds it
         self.compares_identity = False
         self._immutables: dict[int, list[tuple[Any, int, Any]]] = {}  # as `_known`, for each place that it came from
         # By the id of a real object: what traced code holds for it (weakly, for a tracer outside a plan), its slot,
@@ -95,12 +109,30 @@ class Membrane:
     # Reads
 
     def item(self, mapping: dict[Any, Any], slot: int | None, key: Any, suffix: str = "", role: Role = _other) -> Any:
+        self.note_dict(mapping, slot)
+        if (value := self.trace.journal.find(mapping, key)) is not MISSING:
+            return self.in_role(value, role)
         value = dict.get(mapping, key, MISSING)
         where = self.read("item", slot, key, suffix or f"[{key!r}]") if slot is not None else None
         if value is MISSING:
             self.test("is", where, MISSING)
             return value
-        return self.wrap(value, where, role)
+        return self.field(value, where, key, role)
+
+    def field(self, value: Any, slot: int | None, name: Any, role: Role) -> Any:
+        """A number that the running code is going to assign, as `self.t += 1` does, is a parameter from the start."""
+        if slot is not None and type(value) in (int, float) and frames.assigns(name):
+            self.trace.history.expect_to_vary(self.trace.guards.names[slot])
+        return self.wrap(value, slot, role)
+
+    def store_item(self, mapping: dict[Any, Any], slot: int | None, key: Any, value: Any, suffix: str = "") -> bool:
+        """Whether the journal took it."""
+        self.note_dict(mapping, slot)
+        return self.trace.journal.store(mapping, slot, key, value, ("item", suffix or f"[{key!r}]"))
+
+    def note_dict(self, mapping: dict[Any, Any], slot: int | None) -> None:
+        if slot is not None:
+            self._dicts.setdefault(id(mapping), {})[slot] = None
 
     def element(self, sequence: Sequence[Any], slot: int | None, position: int, depth: int = 0) -> Any:
         return self.wrap(sequence[position], self.read("element", slot, position, f"[{position}]"), depth=depth)
@@ -178,9 +210,17 @@ class Membrane:
         self._immutables.setdefault(id(value), []).append((traced, slot, value))
         return traced
 
-    def distinct_slots(self) -> list[int]:
-        """Of the objects that traced code could tell apart by `is`."""
-        return self._changeable + [wrapped[0][1] for wrapped in self._immutables.values() if self.compares_identity]
+    def guard_identities(self) -> None:
+        """Of the objects that traced code could tell apart by `is`, or by a store to one of them."""
+        groups = [self._changeable + [wrapped[0][1] for wrapped in self._immutables.values() if self.compares_identity]]
+        if self.trace.journal.stores:
+            groups.append([min(slots) for slots in self._dicts.values()])
+            for slots in self._dicts.values():
+                for slot in slots:
+                    self._same(min(slots), slot)
+        for slots in groups:
+            if len(slots) > 1:
+                self.trace.guards.test("distinct", slots)
 
     def _atom(self, value: Any, slot: int, argument: bool) -> Any:
         trace, kind = self.trace, type(value)
@@ -194,6 +234,10 @@ class Membrane:
 
     def _method(self, method: types.MethodType, slot: int | None) -> types.MethodType:
         self.test("type", slot, types.MethodType)
+        if generators.is_draw(method):
+            function, owner = (self.read("call", slot, part) for part in _METHOD_PARTS)
+            self.test("is", function, method.__func__)
+            return getattr(self.wrap(method.__self__, owner), method.__name__)
         function, owner = (
             self.wrap(part(method), self.read("call", slot, part), lambda: "owner") for part in _METHOD_PARTS
         )
@@ -211,7 +255,7 @@ class Membrane:
         items = [self.element(value, slot, position, depth + 1) for position in range(len(value))]
         traced = value if all(map(operator.is_, items, value)) else tuple.__new__(kind, items)
         if slot is not None and value:
-            self.tuple_slots.setdefault(id(traced), (traced, slot))
+            self.tuple_slots.setdefault(id(traced), (traced, slot, value))
         return traced
 
     def _array(self, value: Any, slot: int | None) -> Any:
@@ -272,6 +316,8 @@ class Membrane:
             handler = handler_of(value)
             if isinstance(handler, containers.List):
                 return handler.snapshot()
+            if isinstance(handler, generators.RandomGenerator) and handler.slot is not None:
+                return Given(handler.real, handler.slot)
             if isinstance(handler, objects.Class) and values.is_plain_class(handler.real):
                 return handler.real
         elif issubclass(type(value), np.ndarray):  # traced code could change it unseen

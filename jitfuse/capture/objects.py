@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
+import functools
 import operator
 import types
 from collections.abc import Mapping
 from typing import Any
 
 from jitfuse._runtime import MISSING, Dispatcher
-from jitfuse.capture import frames, values
+from jitfuse.capture import frames, generators, values
 from jitfuse.capture.numpy_calls import call_numpy
 from jitfuse.capture.proxy import Handler, Proxy, handler_of
 from jitfuse.capture.shadows import CONSTRUCTORS
@@ -23,6 +24,12 @@ _PLAIN_LOOKUP = (object.__getattribute__, types.SimpleNamespace.__getattribute__
 
 def lookup(cls: type, name: str) -> Any:
     return next((vars(base)[name] for base in cls.__mro__ if name in vars(base)), MISSING)
+
+
+@functools.lru_cache(maxsize=256)
+def _reader(descriptor: Any) -> Any:
+    """The same object each time, so that a slot is read once."""
+    return descriptor.__get__
 
 
 def _is_compiled_function(value: Any) -> bool:
@@ -90,12 +97,16 @@ class Instance(_Typed):
         found, slot = self._find(cls, name)
         overrides = hasattr(type(found), "__set__") or hasattr(type(found), "__delete__")
         if type(found) is types.MemberDescriptorType and not values.is_library_class(found.__objclass__):
+            if (value := self.trace.journal.find(self.real, found)) is not MISSING:
+                return membrane.in_role(value, frames.role)
             try:
                 value = found.__get__(self.real)
             except AttributeError:
                 self.trace.give_up_plan(f"the slot {name} is empty")
                 raise
-            return membrane.wrap(value, membrane.read("call", self.slot, found.__get__, f".{name}"), frames.role)
+            return membrane.field(
+                value, membrane.read("call", self.slot, _reader(found), f".{name}"), name, frames.role
+            )
         if cls.__dictoffset__ and (name == "__dict__" or not overrides):
             namespace = object.__getattribute__(self.real, "__dict__")
             where = None if self.local else membrane.read("instance_dict", self.slot, None)
@@ -143,7 +154,7 @@ class Instance(_Typed):
             result = method(*args)
             return self.trace.exits.copy_out(result) if name in ("bool", "float", "int", "index") else result
         inherited = found is vars(object).get(f"__{name}__", MISSING)
-        if name == "setattr" and inherited:
+        if name == "setattr" and (inherited or found is vars(types.SimpleNamespace).get("__setattr__")):
             return self._store(*args)
         if name == "ne" and inherited:
             equal = self.special("eq", args)
@@ -155,13 +166,26 @@ class Instance(_Typed):
         return super().special(name, args)
 
     def _store(self, name: str, value: Any) -> None:
-        found = self._find(type(self.real), name)[0]
+        (found, slot), membrane = self._find(type(self.real), name), self.membrane
         if type(found) is property and found.fset:
             self.membrane.wrap(found.fset, self.membrane.constant(found.fset))(self.proxy, value)
         elif self.local and not hasattr(type(found), "__set__"):
             vars(self.real)[name] = value
-        else:
+        elif type(found) is types.MemberDescriptorType and not values.is_library_class(found.__objclass__):
+            if not self.trace.journal.store(self.real, self.slot, found, value):
+                super().special("setattr", (name, value))
+        elif (
+            hasattr(type(found), "__set__") or hasattr(type(found), "__delete__") or not type(self.real).__dictoffset__
+        ):
             super().special("setattr", (name, value))
+        else:
+            membrane.test("type", slot, type(found))
+            namespace, where = (
+                object.__getattribute__(self.real, "__dict__"),
+                membrane.read("instance_dict", self.slot, None),
+            )
+            if not membrane.store_item(namespace, where, name, value, f".{name}"):
+                super().special("setattr", (name, value))
 
     def escape(self) -> None:
         if self.local:
@@ -198,6 +222,8 @@ class Class(_Typed):
         cls, membrane = self.real, self.membrane
         if cls in CONSTRUCTORS:
             return CONSTRUCTORS[cls](self.trace, *args, **kwargs)
+        if cls is generators.RandomState:
+            return generators.seeded(self.trace, cls, *args, **kwargs)
         if is_pure(cls) or definition_of(cls):
             return call_numpy(self.trace, cls, args, kwargs)
         if values.is_plain_class(cls):

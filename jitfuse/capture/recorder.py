@@ -8,21 +8,24 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from jitfuse.base.errors import Unsupported
+from jitfuse.base.errors import Source, Unsupported
 from jitfuse.capture import values
 from jitfuse.capture.symbols import Symbols
 from jitfuse.capture.tape import Ref, Segment, Step, filled
 from jitfuse.capture.tracer import Facts
 from jitfuse.codegen import index as ix
 from jitfuse.codegen.costs import cost_of
+from jitfuse.graph import layout
 from jitfuse.graph import symbols as in_graph
 from jitfuse.ops import convert, masked, primitives, registry
 from jitfuse.ops.array import Array, Weak, from_caller
+from jitfuse.ops.draws import Generator
 from jitfuse.ops.masked import Masked
-from jitfuse.ops.program import Program
+from jitfuse.ops.program import Program, Storage
 from jitfuse.ops.purity import is_pure
 
 if TYPE_CHECKING:
+    from jitfuse.capture.journal import Journal
     from jitfuse.capture.trial import Trial
 
 # Nanoseconds that NumPy spends, and a fused loop does not, on each byte of a temporary and each instruction of an item.
@@ -30,12 +33,21 @@ _A_BYTE, _AN_INSTRUCTION = 0.02, 0.04
 _A_MASKED_ITEM = 0.5  # and on each item of a mask that it reads through
 
 
+class _Unsealed(Exception):
+    """An operation can raise, and stores are waiting."""
+
+
 class Recorder:
     def __init__(
-        self, segment: Segment, has_handler: Callable[[], bool], symbols: Symbols | None = None, **options: Any
+        self,
+        segment: Segment,
+        has_handler: Callable[[], bool],
+        symbols: Symbols | None = None,
+        journal: Journal | None = None,
+        **options: Any,
     ) -> None:
-        """Only a call that is being planned has `symbols`. The options are the program's."""
-        self.segment, self.symbols = segment, symbols
+        """Only a call that is being planned has `symbols` and a `journal`. The options are the program's."""
+        self.segment, self.symbols, self._journal = segment, symbols, journal
         self.program = Program(self._pin, self._before_fallible, symbols, **options)
         self.trials: list[Trial] = []  # the turns of loops that are open, outermost first
         self.given: dict[int, Any] = {}  # the inputs, by slot
@@ -69,6 +81,8 @@ class Recorder:
     def _before_fallible(self) -> bool:
         """A peek follows, which keeps the values of all arrays that are still referred to, so dead ones are let go."""
         segment = self.segment
+        if self._journal and not self._journal.is_sealed:
+            raise _Unsealed
         if segment.planning and len(segment.pending) > self._checked:
             live = {tracer._index for tracer in segment.live()}
             for number, value in enumerate(self.values):
@@ -106,8 +120,10 @@ class Recorder:
         if isinstance(slot, ix.Expr):
             return self.values.append(slot)
         self.positions[slot], self.given[slot] = position, real
-        layout = self.symbols.layout_of(slot) if self.symbols else None
-        self.values.append(self._weak(slot, real) if type(real) in (int, float) else from_caller(slot, real, layout))
+        if not isinstance(real, int | float | np.ndarray | np.generic):
+            return self.values.append(Generator(self.program.generator(slot, real)))
+        sizes = self.symbols.layout_of(slot) if self.symbols else None
+        self.values.append(self._weak(slot, real) if type(real) in (int, float) else from_caller(slot, real, sizes))
 
     def _operand(self, number: int) -> Any:
         value = self.values[number]
@@ -115,7 +131,7 @@ class Recorder:
 
     def _define(self, step: Step) -> Any:
         """A definition that cannot take symbols gets values in their place."""
-        while (symbols := self.symbols) and symbols.values:
+        while (symbols := self.symbols) and (symbols.values or (self._journal and self._journal.stores)):
             self._follow_parameters(symbols)
             storages = [array.storage for array in _arrays(self.values[number] for number in step.operands())]
             for storage in storages if self.trials else ():
@@ -126,6 +142,9 @@ class Recorder:
                     if self._is_behind(symbols):
                         raise ix.Unknown("a size has two forms")
                     return result
+            except _Unsealed:
+                assert self._journal
+                self._journal.seal(self)
             except Exception:
                 if not self._is_behind(symbols) and not self._pin_some(step, symbols):
                     raise
@@ -213,6 +232,34 @@ class Recorder:
         if not (values.is_inert(result) or isinstance(result, np.generic | ix.Expr)):
             raise Unsupported(f"a result of type {type(result).__name__}")
         return result
+
+    def write_out(self, storage: Storage) -> None:
+        """Moves it into an array that each call makes before its plan runs, where writes show as in the caller's."""
+        assert self.symbols
+        node, settled, guards = storage.value, self.symbols.settled, self.symbols.guards
+        shape = tuple(map(settled, node.shape))
+        strides = layout.dense_strides(shape, storage.order, node.dtype.itemsize * (0 not in shape))
+        slot = guards.make("empty", (), guards.layout(node.dtype, shape, strides))
+        now = [tuple(map(self.symbols.value, sizes)) for sizes in (shape, strides)]
+        self.given[slot] = np.ndarray(now[0], node.dtype, strides=now[1])
+        made = self.program.input(slot, self.given[slot], shape, strides)
+        made.is_made, made.order = True, storage.order
+        if 0 not in shape:
+            made.write(shape, ix.axes(shape), node)
+        for array in _arrays(self.values):
+            array.storage = made if array.storage is storage else array.storage
+
+    def late_guard(self, number: int, source: Source | None) -> bool:
+        """The truth of a value now. The plan holds only where it is the same."""
+        array, program = self.values[number], self.program
+        program.graph.source = source
+        with program.active():
+            if type(array) is Masked or array.size != 1:
+                raise Unsupported("it has no one truth")
+            truth = primitives.cast(primitives.cast(array, bool), np.int64).viewed((), [0] * array.ndim).node
+            outcome = int(program.peek(truth))
+            program.graph.add("check", [truth], (), np.int64, low=outcome, high=outcome, error=None, message="")
+        return bool(outcome)
 
     def static(self, number: int) -> Any:
         """A value that Python wants, if no more than constants and integer scalars decide it."""

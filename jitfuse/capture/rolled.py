@@ -10,6 +10,7 @@ import numpy as np
 
 from jitfuse.base.errors import Unsupported
 from jitfuse.capture import entries
+from jitfuse.capture.results import Builder, Description
 from jitfuse.capture.script import Script
 from jitfuse.capture.settling import with_tight_counters
 from jitfuse.graph import evaluate
@@ -24,10 +25,11 @@ if TYPE_CHECKING:
 _QUICKER_THAN_COMPILING = 1_000  # evaluations of a node
 
 
-def _run(trace: Trace, program: Program, given: Sequence[Any], result: Any) -> Any:
+def _run(trace: Trace, program: Program, given: Sequence[Any], result: Any, failures: Sequence[Builder] = ()) -> Any:
     guards, signature = Script([""] * len(given)), (len(given) - 1, ())
     try:
-        entry = entries.plan_entry(program, guards, signature, result, lambda value: value, trace.history.options)
+        build = (description := Description(program)).of(result)
+        entry = entries.plan_entry(program, guards, signature, description, build, trace.history.options, failures)
     except Exception as fault:
         if not isinstance(fault, Unsupported):
             trace.fail(fault)
@@ -40,8 +42,11 @@ def flush(trace: Trace, recorder: Recorder, wanted: Sequence[int]) -> Sequence[A
     recorder.abandon_trials()
     for symbol in trace.symbols.values:
         trace.symbols.pin(symbol.index)
+    graph = recorder.program.graph
+    graph.dag.remove_nodes_from([node for node in graph if node.kind == "check" and not node["error"]])  # they held
     given = [recorder.given.get(slot) for slot in range(max(recorder.given, default=0) + 1)]
-    return _run(trace, recorder.program, given, tuple(recorder.values[number] for number in wanted))
+    result = tuple(recorder.values[number] for number in wanted)
+    return _run(trace, recorder.program, given, result, trace.journal.failures)
 
 
 def peek(trace: Trace, repeat: Node, args: Sequence[Any]) -> Any:

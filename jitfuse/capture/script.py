@@ -29,6 +29,7 @@ class Script:
         self.names = list(names)
         self.instructions: list[Instruction] = []
         self._done: dict[Any, int] = {}
+        self._made: set[int] = set()  # positions of instructions
 
     def build(self, op: str, slots: Iterable[int], constant: Any = None, name: str = "") -> int:
         self.instructions.append((op, tuple(slots), constant))
@@ -42,6 +43,11 @@ class Script:
         if key not in self._done:
             self._done[key] = self.build(op, slots, constant, name)
         return self._done[key]
+
+    def make(self, op: str, slots: Iterable[int], constant: Any) -> int:
+        """A new object for each call, which only the plan needs."""
+        self._made.add(len(self.instructions))
+        return self.build(op, slots, constant)
 
     def constant(self, value: Any, name: str = "") -> int:
         return self.read("constant", (), value, name)
@@ -91,9 +97,11 @@ class Script:
     def loosened(self, has_settled: Callable[[str, Any], bool]) -> tuple[Instruction, ...]:
         """The guards for an entry under which Python runs again. They only tell kinds of call apart, and prove nothing,
         so a test of a value that keeps changing goes."""
-        kept = []
-        for op, slots, constant in self.instructions:
-            if op not in _VALUE_TESTS or has_settled(f"{op} {self.names[slots[0]]}", constant):
+        kept: list[Instruction] = []
+        for position, (op, slots, constant) in enumerate(self.instructions):
+            if position in self._made:
+                kept.append(("constant", (), None))
+            elif op not in _VALUE_TESTS or has_settled(f"{op} {self.names[slots[0]]}", constant):
                 kept.append((op, slots, constant))
             elif op == "equal":
                 kept.append(("type", slots, type(constant)))

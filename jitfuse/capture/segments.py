@@ -11,6 +11,7 @@ from jitfuse.base import limits
 from jitfuse.capture import rolled
 from jitfuse.capture.entries import Entry, plan_entry
 from jitfuse.capture.recorder import Recorder
+from jitfuse.capture.results import Description
 from jitfuse.capture.script import Script
 from jitfuse.capture.tape import Segment
 
@@ -28,9 +29,8 @@ def _compile(trace: Trace, segment: Segment, inputs: tuple[Any, ...], wanted: Se
             guards.array(slot, storage.array)
     result = tuple(recorder.values[number] for number in wanted)
     with contextlib.closing(recorder):
-        return plan_entry(
-            recorder.program, guards, (len(inputs), ()), result, lambda value: value, trace.history.options
-        )
+        build = (description := Description(recorder.program)).of(result)
+        return plan_entry(recorder.program, guards, (len(inputs), ()), description, build, trace.history.options)
 
 
 def run(trace: Trace, segment: Segment, wanted: tuple[int, ...]) -> Sequence[Any]:

@@ -63,6 +63,8 @@ def _hasattr(trace: Trace, value: Any, name: str, /) -> bool:
 
 def _len(trace: Trace, value: Any, /) -> Any:
     """`len` itself would insist on a real int."""
+    if type(value) in PROXIES and hasattr(handler := handler_of(value), "length"):
+        return handler.length()
     return value.__len__() if type(value) is Tracer else len(value)
 
 

@@ -11,6 +11,7 @@ from __future__ import annotations
 
 import weakref
 from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
@@ -29,6 +30,14 @@ INPUT, LITERAL, SEQUENCE = "input", "literal", "sequence"
 
 class Ref(NamedTuple):
     number: int
+
+
+@dataclass(frozen=True)
+class Given:
+    """An object that an operation takes as it is, from a slot of the guards."""
+
+    real: Any
+    _slot: int
 
 
 class Step:
@@ -156,7 +165,12 @@ class Segment:
             return (LITERAL, kind, value, value.tobytes()) if self.planning else self._input(value, None)
         if kind in values.ATOMS or values.is_inert(value):
             return LITERAL, kind, value, repr(value) if kind is complex else None
-        return self.encode(self.plain(value), depth)
+        plain = self.plain(value)
+        if type(plain) is not Given:
+            return self.encode(plain, depth)
+        if not self.planning:
+            raise Unsupported("a generator as an argument")
+        return self._input(plain.real, plain)
 
     def rolled_since(self, first: int, is_carried: Callable[[Tracer], bool]) -> None:
         """The operations from that one on have become a repeat. Only dead variables hold their other results."""

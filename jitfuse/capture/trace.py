@@ -26,6 +26,7 @@ from jitfuse.capture import frames, iterables, rolled, segments
 from jitfuse.capture.entries import Entry
 from jitfuse.capture.exits import Exits
 from jitfuse.capture.history import History
+from jitfuse.capture.journal import Journal
 from jitfuse.capture.ledger import Ledger
 from jitfuse.capture.membrane import Membrane
 from jitfuse.capture.number import number_for, pinned
@@ -58,7 +59,8 @@ class Trace:
         self.used: dict[Entry, None] = {}  # the plans of its segments
         history.running.add(threading.get_ident())
         self.ledger, self.symbols = Ledger(), Symbols(self.guards, history.may_pin)
-        self.membrane, self.exits = Membrane(self), Exits(self)
+        self.membrane, self.exits, self.journal = Membrane(self), Exits(self), Journal(self)
+        self.late_guards = 0
         self.tripwire = Tripwire(self)
         self.segment = Segment(Step() if self.planning else history.tapes, self.planning, self.membrane.plain)
 
@@ -86,6 +88,8 @@ class Trace:
         self.segment.close()
         self.segment = Segment(self.history.tapes, False, self.membrane.plain)
         self.membrane.forget()
+        self.journal.take()
+        self.journal.failures.clear()
         self.exits.escaped.clear()
 
     def fail(self, fault: Exception) -> None:
@@ -107,7 +111,13 @@ class Trace:
                 self.give_up_plan(f"{name} is compiled in by value, and keeps changing")
 
     def flush(self) -> None:
-        """Runs the tape, so that every tracer has its value."""
+        """Runs the tape, so that every tracer has its value, and makes the stores that were waiting."""
+        stores = self.journal.take() if self.journal.stores else None
+        self._run_tape()
+        if stores:
+            self.journal.make(stores)
+
+    def _run_tape(self) -> None:
         segment = self.segment
         if segment.step.previous is None and not segment.planning and not segment.count:
             return
@@ -164,7 +174,7 @@ class Trace:
             self._keep_planning(step)
         elif not self.ledger.operations & 255:
             self._check_progress()
-        return result
+        return self.look(bool, result) if step.made and step.made[0].kind is bool else result
 
     def _results(self, step: Step, arguments: list[Any]) -> Any:
         segment = self.segment
@@ -188,7 +198,7 @@ class Trace:
             return segment.recorder
         if segment.planning:
             run_repeat = functools.partial(rolled.peek, self)
-            segment.recorder = Recorder(segment, frames.has_handler, self.symbols, run_repeat=run_repeat)
+            segment.recorder = Recorder(segment, frames.has_handler, self.symbols, self.journal, run_repeat=run_repeat)
         else:  # what can raise is left to NumPy, so that it raises at its own line
             segment.recorder = Recorder(segment, lambda: True)
         return segment.recorder
@@ -275,10 +285,13 @@ class Trace:
                 try:
                     value = segment.recorder.static(tracer._index)
                 except Unsupported:
-                    pass
+                    if function is bool and (outcome := self._late_guard(segment.recorder, tracer)) is not None:
+                        return outcome
                 else:
                     self._guard(segment.recorder.conditions)
                     return function(value)
+            elif function is bool and not is_pending(tracer) and self.facts(tracer).size == 1:  # an argument itself
+                return self.look(bool, self.apply(np.not_equal, (tracer, 0)))
         if self.is_first:
             self.give_up_plan(
                 f"{_LOOKS.get(function, 'Python')} needs the value of an array",
@@ -287,6 +300,18 @@ class Trace:
         else:
             self.flush()
         return function(tracer._real, *[self.exits.copy_out(pinned(arg)) for arg in args])
+
+    def _late_guard(self, recorder: Recorder, condition: Tracer) -> bool | None:
+        """The outcome of a test of the data, if the plan can make the same test before it has changed anything."""
+        is_room = self.late_guards < limits.LATE_GUARDS and self.history.may_branch()
+        if not is_room or recorder.program.changes or frames.is_in_loop():
+            return None
+        try:
+            outcome = recorder.late_guard(condition._index, frames.source())
+        except (Unsupported, ArithmeticError, LookupError, ValueError):  # a repeat may raise, as it will in the flush
+            return None
+        self.late_guards += 1
+        return outcome
 
     def expose(self, function: Callable[[Any], Any], tracer: Tracer) -> Any:
         """Code that we cannot see wants the memory."""

@@ -44,7 +44,7 @@ class Facts(NamedTuple):
         if isinstance(a, Masked):
             unknown: dict[str, Any] = dict.fromkeys(_SIZES)
             return Facts.of(a.dense)._replace(ndim=a.ndim, **unknown)
-        kind = float if a.is_python else a.dtype.type if a.is_scalar else np.ndarray
+        kind = a.scalar_type if a.is_scalar else np.ndarray
         writeable = a.writeable and not a.is_scalar
         return Facts(kind, a.dtype, a.shape, a.strides, a.ndim, a.size, a.itemsize, a.size * a.itemsize, writeable)
 
@@ -122,8 +122,8 @@ def is_pending(tracer: Tracer) -> bool:
 
 def look_alike(tracer: Tracer) -> Any:
     """A real value of its type, with no axes."""
-    if tracer.__class__ is float:
-        return 0.0
+    if tracer.__class__ in (bool, int, float):
+        return tracer.__class__()
     zero = np.zeros((), tracer._real.dtype)
     return zero if tracer.__class__ is np.ndarray else zero[()]
 

@@ -43,6 +43,7 @@ class Loop:
     written: set[Storage] = field(default_factory=set)
     steps: dict[Path, ix.Index | None] = field(default_factory=dict)  # of changing ints, and None for other numbers
     period: int = 1  # a factor that would make the last trial's turn longer, and like the next
+    has_begun: bool = False
     objection: str = "as its turns differ"
 
     def made(self, storage: Storage) -> bool:
@@ -61,6 +62,9 @@ class Trial:
     def __init__(self, trace: Trace, loop: Loop, most_turns: int) -> None:
         """Raises `Unsupported`, before it has begun, if the frame cannot be read."""
         self.trace, self.loop = trace, loop
+        if not loop.has_begun and not trace.recorder().trials:
+            trace.journal.seal(trace.recorder())  # for Ctrl-C
+        loop.has_begun = True
         self.before = self._snapshot()
         self._kept = {name: self._locals.get(name, MISSING) for name in loop.variables.kept}
         self.counter = trace.symbols.counter(most_turns)
@@ -80,6 +84,7 @@ class Trial:
         frame = self.loop.frame
         for name in sorted(self.loop.variables.carried):
             yield name, self._locals.get(name, MISSING), functools.partial(frames.assign, frame, name)
+        yield from self.trace.journal.roots()
         yield from ((cls, cls, None) for cls in self.trace.membrane.handed_out)
 
     def _snapshot(self) -> Snapshot:
@@ -175,6 +180,10 @@ class Trial:
             return None
         if counter in symbols.fixed or not self.turn.can_roll(carried):
             loop.objection = "as it needs the value of its counter or of what it changes"
+            return None
+        journal = self.trace.journal
+        if journal.is_behind(self.recorder) or (self.turn.has_effects and not journal.is_sealed):
+            loop.objection = "as it stores to an object, and also writes to arrays from outside, draws or can raise"
             return None
         if 1 < loop.period <= symbols.value(most) // 2:
             return None

@@ -25,7 +25,7 @@ def label(node: Node) -> str:
 
 
 def shown_steps(plans: Iterable[Lowered]) -> list[Step]:
-    return [step for plan in plans for step in plan.steps if step.kind != "check"]
+    return [step for plan in plans for step in plan.steps if step.kind not in ("check", "mark")]
 
 
 def _describe_repeat(step: Step, body: Body) -> dict[str, Any]:

@@ -106,6 +106,7 @@ _MEANINGS: dict[str, Callable[..., Any]] = {
     "update": _write,
     "scatter": _write,
     "check": _check,
+    "mark": lambda node: False,
     "item": lambda node, results: results[node["position"]],
 }
 
@@ -114,7 +115,8 @@ def evaluate_node(node: Node, args: Sequence[Any]) -> Any:
     """A read-only array, or for a host call or a repeat a tuple of arrays."""
     with np.errstate(all="ignore"):
         if node.kind == "host":
-            return node["call"](*args)
+            results = node["call"](*(arg[()] if arg.dtype == object else arg for arg in args))
+            return results if type(results) is tuple else (results,)
         if node.kind == "repeat":
             return _repeat(node, list(args), {})
         if node.size == 0:

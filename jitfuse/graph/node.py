@@ -14,7 +14,8 @@ update(base, value)            base, with base[map(i)] = value[i] for each i in 
 scatter(base, value, *indices) the same with `picks`, in C order; an op other than "copy" combines with the old item
 after(version, write)          the same memory, after a write to an input that overlaps it
 check(value, *size)            raises error(message.format(item, *size)) unless low <= item <= high for each item
-host(*operands)                call(*arrays), by NumPy
+host(*operands)                call(*arrays), by NumPy; one that `draws` has a generator, of dtype object, first
+mark                           a call that fails after this has made the stores to objects that came before it
 repeat(*operands)              runs the graph `body` `count` times, with the symbol `counter` counting from 0
 parameter                      in a body, the repeat's operand at `position`
 item(step)                     the result of a host call or a repeat at `position`
@@ -25,6 +26,7 @@ Where operand k is the caller's memory, it is in `memories`: the body changes it
 the last of those, and item k is `visible`. Any extent, map or count may hold symbols.
 
 When a body is compiled, its parameters become inputs. One that is `owned` may be overwritten, and has an `order`.
+A check whose error is None is a late guard: where it fails, the plan does not hold.
 A pick is clamped to its variable's range, so nothing reads or writes outside an array; a `check` does the raising.
 An input with `derived`, and no slot, is made once from `frozen` ones: see `passes/frozen_work.py`.
 A visible update or scatter changes the caller's memory. A "copy" with an `order` is stored, in that order of axes.
@@ -125,7 +127,7 @@ class Node:
         """Whether the caller can tell that this ran, and when."""
         if self.kind == "repeat":
             return any(node.is_effect for node in self["body"])
-        return self.kind in ("check", "host") or self.attrs.get("visible", False)
+        return self.kind in ("check", "host", "mark") or self.attrs.get("visible", False)
 
     @property
     def viewed(self) -> Node:

@@ -57,7 +57,9 @@ def assemble(lowered: Lowered, as_returned: list[Output]) -> Plan:
     offsets, arena_bytes = lay_out({memory: life for memory, life in lifetimes.items() if memory not in places})
     places |= {memory: (len(places), offset) for memory, offset in offsets.items()}
 
-    releases_gil = sum(step.work for step in lowered.steps) >= _WORTH_RELEASING_THE_GIL
+    releases_gil = (
+        sum(step.work for step in lowered.steps if step.kind not in ("numpy", "draw")) >= _WORTH_RELEASING_THE_GIL
+    )
     native = _runtime.Plan(len(inputs), layouts, list(constants.values()), arena_bytes, releases_gil)
     for step in lowered.steps:
         step.emit_at(native, places)

@@ -1,34 +1,38 @@
-"""The steps that may call into Python: a NumPy function, and raising an exception."""
+"""The steps that may call into Python: a NumPy function, a draw, and raising an exception."""
 
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
+from jitfuse.codegen import index as ix
 from jitfuse.graph.graph import Graph
-from jitfuse.lower.steps import Step, Window, window_of
+from jitfuse.graph.node import Node
+from jitfuse.lower.steps import Place, Size, Step, Window, nbytes_of, window_of
 from jitfuse.partition.group import Group
 from jitfuse.partition.layouts import Layouts
+
+_WORTH_FILLING = 16 << 10  # bytes
+_A_CALL = 2_000  # cycles
+
+
+def lower_mark(group: Group) -> Step:
+    return Step("mark", group, [], lambda plan, places: plan.add_mark())
 
 
 def lower_check(group: Group, layouts: Layouts) -> Step:
     (node,) = group.nodes
     windows = [window_of(operand, layouts) for operand in node.operands]
 
-    def add_to(plan: Any, places: list[tuple[int, int]]) -> None:
-        plan.add_check(
-            (places[0], windows[0].layout), node["low"], node["high"], node["error"], node["message"], places[1:]
-        )
+    def add_to(plan: Any, places: list[Place]) -> None:
+        items = places[0], windows[0].layout
+        plan.add_check(items, node["low"], node["high"], node["error"], node["message"], places[1:])
 
     return Step("check", group, windows, add_to)
 
 
-def lower_host(group: Group, graph: Graph, layouts: Layouts) -> Step:
-    (node,) = group.nodes
-    items, call = graph.users(node), node["call"]
-    positions = [item["position"] for item in items]
-    windows: list[Window] = [window_of(value, layouts) for value in (*node.operands, *items)]
-
-    quietly = np.errstate(all="ignore")(call)
+def _used_results(node: Node, items: list[Node]) -> Callable[..., tuple[Any, ...]]:
+    positions, quietly = [item["position"] for item in items], np.errstate(all="ignore")(node["call"])
 
     def used_results(*arrays: Any) -> tuple[Any, ...]:
         results = quietly(*arrays)
@@ -41,8 +45,25 @@ def lower_host(group: Group, graph: Graph, layouts: Layouts) -> Step:
                 )
         return used
 
-    def add_to(plan: Any, places: list[tuple[int, int]]) -> None:
-        placed = [(place, window.layout) for place, window in zip(places, windows)]
-        plan.add_host(used_results, placed[: len(node.operands)], placed[len(node.operands) :])
+    return used_results
 
-    return Step("numpy", group, windows, add_to)
+
+def lower_host(group: Group, graph: Graph, layouts: Layouts) -> Step:
+    (node,) = group.nodes
+    items, draws = graph.users(node), node.attrs.get("draws", False)
+    fills = bool(node.attrs.get("fill") and items and nbytes_of(items[0]) >= _WORTH_FILLING)
+    call = node["fill"] if fills else node["call"] if draws else _used_results(node, items)
+    windows = [window_of(value, layouts) for value in (*node.operands, *items)]
+    sizes: dict[ix.Index, int] = {}
+
+    def late(extents: tuple[ix.Index, ...]) -> tuple[Any, ...]:
+        return tuple(n if isinstance(n, int) else (sizes.setdefault(n, len(sizes)),) for n in extents)
+
+    forms = [(dtype, late(shape), late(strides)) for dtype, shape, strides in (window.layout for window in windows)]
+
+    def add_to(plan: Any, places: list[Place]) -> None:
+        placed, count = list(zip(places, forms)), len(node.operands)
+        plan.add_host(call, placed[:count], placed[count:], places[len(forms) :], fills)
+
+    work = _A_CALL + sum(map(nbytes_of, items))
+    return Step("draw" if draws else "numpy", group, [*windows, *(Window(Size(n)) for n in sizes)], add_to, work)

@@ -38,6 +38,7 @@ class Weak:
     pin: Callable[[], Any]  # gives the number itself, and the plan then holds for this value only
     # Whether an int is in a closed range. The plan then holds only where the answer is the same.
     within: Callable[[int, int], bool]
+    is_late: bool = False  # known only in mid-plan
 
 
 @dataclasses.dataclass(eq=False, repr=False)
@@ -53,7 +54,7 @@ class Array:
     writeable: bool = True
     is_scalar: bool = False  # a NumPy scalar, not a 0-d array
     is_view: bool = False  # not the object that the storage was made as
-    is_python: bool = False  # a Python float, which definitions get as a `Weak`
+    is_python: bool = False  # a Python number, which definitions get as a `Weak`
     part: str = ""  # "real" or "imag" of a complex storage, or "bitcast" for another dtype of the same size
 
     @property
@@ -74,6 +75,10 @@ class Array:
         graph = current().graph
         node = graph.reindex(self.storage.value, self.shape, self.map)
         return graph.elementwise(self.part, node, dtype=self.dtype) if self.part else node
+
+    @property
+    def scalar_type(self) -> type:
+        return {"b": bool, "i": int, "f": float}[self.dtype.kind] if self.is_python else self.dtype.type
 
     def is_contiguous(self, order: str = "C") -> bool:
         axes = layout.c_order(self.ndim)

@@ -22,12 +22,19 @@ def is_number(value: Any) -> bool:
 
 
 def weak(value: Any) -> Any:
-    """A size, or a Python float of the plan, as an operand. Anything else stays as it is."""
+    """A size, or a Python number of the plan, as an operand. Anything else stays as it is."""
     if type(value) is ix.Expr:
         node = current().graph.add("index", (), (), np.int64, expr=value)
         return Weak(int, node, value.__index__, lambda low, high: low <= value <= high)
     if type(value) is Array and value.is_python:
-        return Weak(float, value.node, lambda: static(value), lambda low, high: False)
+        is_int = value.scalar_type is int
+        return Weak(
+            value.scalar_type,
+            value.node,
+            lambda: static(value),
+            lambda low, high: is_int and low < -(2**62) < 2**62 < high,
+            True,
+        )
     return value
 
 

@@ -9,7 +9,7 @@ import numpy as np
 
 from jitfuse.codegen import index as ix
 from jitfuse.ops import convert
-from jitfuse.ops.array import Array, Raw, Weak
+from jitfuse.ops.array import Array, Raw, Weak, new
 from jitfuse.ops.assignment import is_known
 from jitfuse.ops.views import in_memory
 
@@ -21,6 +21,8 @@ def _entry(item: Raw) -> Any:
         return item
     if type(item) is slice:
         return convert.static(item)
+    if type(item) is Weak and item.is_late and item.type is int:
+        item = new(item.node, scalar=True)
     if not isinstance(item, Array | bool | np.bool_ | np.ndarray | list | tuple | range):
         return operator.index(item.pin() if type(item) is Weak else item)
     array = convert.asarray(item)

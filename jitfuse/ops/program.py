@@ -111,6 +111,7 @@ class CallersStorage(Storage):
         self.unwritten: dict[tuple[Shape, Map], None] = {}  # the regions in which `value` is ahead of `memory`
         self.last_write: Node | None = None
         self.is_scalar = False
+        self.is_made = False  # by the plan itself, for an array that is stored to an object before something can raise
 
     def restart(self, value: Node) -> None:
         assert not self.unwritten
@@ -149,6 +150,7 @@ class CallersStorage(Storage):
         self.value = self.memory = self.program.graph.add("after", [old, write], old.shape, old.dtype, slot=self.slot)
 
     def _before_write(self) -> None:
+        self.program.changes += not self.is_made
         if layout.may_repeat_items(self._input.shape, self._input["strides"], 1):
             raise Unsupported("a write to an array whose items overlap one another")
 
@@ -177,6 +179,9 @@ class Program:
         self.storage_count = 0
         self.inputs: dict[int, CallersStorage] = {}
         self.fallible = 0  # how many nodes can raise
+        self.changes = 0  # how many writes and draws the caller could see
+        self.generators: dict[Any, Any] = {}  # a memo of the copies from which tracing draws
+        self.guesses_draws = False  # as those copies have missed the turns of a repeat
         self.looked_at: set[Node] = set()  # the parameters of turns that were taken for constants
         self._pin, self._is_guarded, self._run_repeat = pin, is_guarded, run_repeat
         self._known: dict[Node, Any] = {}
@@ -209,6 +214,7 @@ class Program:
     @contextmanager
     def attempt(self, operands: Iterable[Storage]) -> Iterator[None]:
         """If the body raises, it has added no node and written nothing."""
+        changes = self.changes
         size, changed = (
             len(self.graph),
             [*operands, *(storage for storage in self.inputs.values() if storage.unwritten)],
@@ -218,6 +224,7 @@ class Program:
             yield
         except Exception:
             self.graph.cut(size)
+            self.changes = changes
             for storage, state in saved.items():
                 vars(storage).update(state)
             raise
@@ -228,6 +235,11 @@ class Program:
             "input", (), (), np.float64 if isinstance(value, float) else np.int64, slot=slot, strides=()
         )
         self._known[node] = np.array(value, node.dtype)
+        return node
+
+    def generator(self, slot: int, generator: Any) -> Node:
+        node = self.graph.add("input", (), (), object, slot=slot, strides=())
+        self._known[node] = np.array(copy.deepcopy(generator, self.generators), object)
         return node
 
     def input(self, slot: int, array: np.ndarray, shape: Shape, strides: layout.Strides) -> CallersStorage:
@@ -253,6 +265,7 @@ class Program:
     def close(self) -> None:
         """Lets go of the caller's arrays now, and not when this object's cycles are collected."""
         self._known.clear()
+        self.generators.clear()
         for storage in self.inputs.values():
             del storage.array
         self.inputs.clear()
@@ -284,7 +297,7 @@ class Program:
         return (self._run_repeat if node.kind == "repeat" else evaluate.evaluate_node)(node, args)
 
     def is_quick_to_peek(self, node: Node) -> bool:
-        return all(step.kind != "repeat" for step in evaluate.pending([node], self._known))
+        return not self.guesses_draws and all(step.kind != "repeat" for step in evaluate.pending([node], self._known))
 
     def remember(self, node: Node, value: Any) -> None:
         self._known[node] = value
@@ -310,9 +323,9 @@ class Program:
         """The node's value, for deciding a shape. The numbers and small integer arrays behind it are pinned."""
         inputs = self.depends_on(node)
         for source in inputs:
-            if source["slot"] in self.inputs and (
-                source.dtype.kind not in ("iu" if source.shape else "iub") or source.size > _LARGEST_PINNED_ARRAY
-            ):
+            storage = self.inputs.get(source["slot"])
+            is_small = source.dtype.kind in ("iu" if source.shape else "iub") and source.size <= _LARGEST_PINNED_ARRAY
+            if source.dtype == object or (storage and (storage.is_made or not is_small)):
                 raise Unsupported("a shape or an option that depends on the data")
         for source in inputs:
             self._pin(source["slot"])

@@ -1,4 +1,4 @@
-"""Python's own arithmetic, on floats that are known only in mid-plan. Where Python would raise, a check does."""
+"""Python's own arithmetic, on numbers that are known only in mid-plan. Where Python would raise, a check does."""
 
 from __future__ import annotations
 
@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from jitfuse.base.errors import Unsupported
+from jitfuse.graph.node import COMPARISONS
 from jitfuse.ops import convert
 from jitfuse.ops.array import Array, Raw, Weak, as_python
 from jitfuse.ops.numeric import refuse, xp
@@ -29,7 +30,7 @@ _FUNCTIONS = {
 _OVERFLOWING = {"exp": np.exp, "exp2": np.exp2, "expm1": np.expm1, "sinh": np.sinh, "cosh": np.cosh}
 _NEVER_RAISING = {
     "atan": np.arctan, "tanh": np.tanh, "asinh": np.arcsinh, "cbrt": np.cbrt, "fabs": np.fabs, "atan2": np.arctan2,
-    "copysign": np.copysign, "hypot": np.hypot,
+    "copysign": np.copysign, "hypot": np.hypot, "isnan": np.isnan, "isinf": np.isinf, "isfinite": np.isfinite,
 }  # fmt: skip
 
 
@@ -38,7 +39,7 @@ def _real(x: Raw) -> Array:
     x = convert.weak(x)
     if type(x) is Array and not x.ndim and x.dtype.kind in "biuf":
         return convert.asarray(x, _FLOAT)
-    if type(x) is Weak and x.type is int and not x.within(-_EXACT_INTS, _EXACT_INTS):
+    if type(x) is Weak and x.type is int and not x.is_late and not x.within(-_EXACT_INTS, _EXACT_INTS):
         x = x.pin()
     if type(x) in (Weak, float, bool) or (type(x) is int and abs(x) <= _EXACT_INTS):
         return convert.number_as(x, _FLOAT)
@@ -71,14 +72,19 @@ def _power(base: Raw, exponent: Raw) -> Array:
 def operate(ufunc: Any, *operands: Raw) -> Any:
     """An operator on Python numbers alone."""
     kinds = [x.type if type(x) is Weak else type(x) for x in operands]
-    if float not in kinds and ufunc is not np.divide:
+    is_late_int = any(type(x) is Weak and x.is_late and x.type is int for x in operands)  # which a float may not hold
+    if ufunc.__name__ in COMPARISONS and set(kinds) == {int}:
+        return as_python(call(ufunc, *(convert.number_as(x, np.dtype(np.int64)) for x in operands)))
+    if (float not in kinds and (is_late_int or ufunc is not np.divide)) or (
+        is_late_int and ufunc.__name__ in COMPARISONS
+    ):
         raise Unsupported("an operator on Python numbers alone")
     if ufunc is np.power:
         return as_python(_power(*operands))
     reals = list(map(_real, operands))
     if ufunc in _DIVISIONS:
         _refuse(reals[1] == 0, ZeroDivisionError, _message(_DIVISIONS[ufunc], kinds[0](1), kinds[1](0)))
-    elif ufunc not in (np.add, np.subtract, np.multiply, np.negative, np.positive, np.absolute):
+    elif ufunc.__name__ not in {"add", "subtract", "multiply", "negative", "positive", "absolute", *COMPARISONS}:
         raise Unsupported(f"Python needs the value of a float, for {ufunc.__name__}")
     return as_python(call(ufunc, *reals))
 
@@ -100,9 +106,9 @@ def _float(x: Raw, /) -> Array:
 
 @implements(Method("item"))
 def _item(x: Array, /) -> Array:
-    if x.size != 1 or x.dtype.kind != "f":
+    if x.size != 1 or x.dtype.kind not in "bf":
         raise Unsupported("Python needs the value of an array")
-    return as_python(_real(x.reshape(())))
+    return as_python(x.reshape(()) if x.dtype == bool else _real(x.reshape(())))
 
 
 def _maths(name: str, ufunc: Any, /, *args: Raw) -> Array:

@@ -37,6 +37,10 @@ class Turn:
     def written(self) -> list[Storage]:
         return [storage for storage, parameter in self.parameters.items() if storage.value is not parameter]
 
+    @property
+    def has_effects(self) -> bool:
+        return any(node.is_effect for node in self.program.graph.since(self.start))
+
     def can_roll(self, carried: Sequence[tuple[Storage, Storage]]) -> bool:
         looked_at = any(self.parameters.get(old) in self.program.looked_at for old, _ in carried)
         return not looked_at and all(node.kind != "after" for node in self.program.graph.since(self.start))
@@ -83,6 +87,7 @@ class Turn:
         repeat = graph.add(
             "repeat", operands, (), bool, body=body, count=count, counter=counter, memories=memories, limit=limit
         )
+        self.program.guesses_draws |= any(operand.dtype == object for operand in operands)
         for storage, parameter in self.parameters.items():
             storage.restart(parameter.operands[0])
         for position, (_, new) in enumerate(carried):

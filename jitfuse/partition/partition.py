@@ -6,6 +6,7 @@ no later than any of them. Groups keep one order from the start, so they can nev
 
 from __future__ import annotations
 
+import math
 from collections import defaultdict
 
 from jitfuse.base.options import Options
@@ -157,7 +158,8 @@ class _Partitioner:
             return None
         site, depth = here[0]
         each_once = sorted(map(str, site.loops)) == sorted(str(i) for i in site.index if i != 0)
-        if not each_once or site.executions != node.most_items or any(a != b for a, b in zip(site.loops, group.loops)):
+        is_whole = site.share == 1 and math.prod(var.extent for var in site.loops) == node.size
+        if not each_once or not is_whole or any(a != b for a, b in zip(site.loops, group.loops)):
             return None
         if self.legality.objection(node, group, site, depth) or self.profit.objection(node, [site]):
             return None

@@ -5,12 +5,12 @@ from jitfuse.graph.node import Node
 def delay_checks(graph: Graph) -> Graph:
     """Moves each check down to the next effect. What it tests can then be found in the loop that uses the indices.
 
-    That loop is safe before the check, because every index is clamped.
+    That loop is safe before the check, because every index is clamped. A late guard stays, to spare a miss the work.
     """
     result = Graph()
     waiting: list[Node] = []
     for node in [*graph, None]:
-        if node and node.kind == "check":
+        if node and node.kind == "check" and node["error"]:
             waiting.append(node)
             continue
         while waiting and (node is None or node.is_effect):

@@ -102,7 +102,10 @@ def _peak_bytes(call: Callable[[], Any], reset: Callable[[], None] | None) -> in
 
 def _unseen_bytes(plans: Sequence[Plan]) -> int:
     """An arena is a NumPy array only if a NumPy step may keep a view of it."""
-    return max((plan.arena_bytes for plan in plans if all(step.kind != "numpy" for step in plan.all_steps)), default=0)
+    return max(
+        (plan.arena_bytes for plan in plans if all(step.kind not in ("numpy", "draw") for step in plan.all_steps)),
+        default=0,
+    )
 
 
 def _step_records(clock: StepClock) -> Iterator[StepRecord]:
@@ -141,7 +144,11 @@ def measure(
     clock = StepClock(list(_plans(cache)))
 
     kinds = {step.kind for plan in clock.plans for step in plan.all_steps}
-    pause = min(_SPINNING, seconds / 5) if kinds - {"loop", "check", "repeat"} and _runtime.num_threads() > 1 else 0
+    pause = (
+        min(_SPINNING, seconds / 5)
+        if kinds - {"loop", "check", "mark", "repeat", "draw"} and _runtime.num_threads() > 1
+        else 0
+    )
     share, rounds, numpy_rounds = seconds / (3 * _ROUNDS), [], []
     for number in range(_ROUNDS):  # they take turns, so that a noisy spell hits both
         progress((1 + number) / (2 + _ROUNDS), f"timing {cache.name}, round {number + 1} of {_ROUNDS}")

@@ -34,7 +34,8 @@ def bytes_moved(step: Step) -> int:
         return _over_turns(step, step.body, bytes_moved)
     if layouts := [window.layout for window in step.windows if window.layout]:
         return sum(
-            dtype.itemsize * math.prod(n for n, s in zip(shape, strides) if s) for dtype, shape, strides in layouts
+            dtype.itemsize * ix.estimate(math.prod(n for n, s in zip(shape, strides) if s))
+            for dtype, shape, strides in layouts
         )
     read: Counter[Node] = Counter()
     for node in step.group.nodes:

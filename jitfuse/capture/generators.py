@@ -1,0 +1,79 @@
+"""NumPy's random generators. While a call is planned, a draw goes to the tape."""
+
+from __future__ import annotations
+
+import functools
+import types
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, Any
+
+from numpy.random import Generator, RandomState, default_rng
+
+from jitfuse.capture.number import Number
+from jitfuse.capture.proxy import Handler
+from jitfuse.ops import draws
+
+if TYPE_CHECKING:
+    from jitfuse.capture.trace import Trace
+
+TYPES = (Generator, RandomState)
+
+
+class _Method(Handler):
+    generator: RandomGenerator
+
+    def call(self, args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> Any:
+        if not self.trace.planning or self.generator.slot is None:
+            return super().call(args, kwargs)
+        return self.trace.apply(draws.Draw(self.real.__name__), (self.generator.proxy, *args), kwargs)
+
+
+class RandomGenerator(Handler):
+    @functools.cached_property
+    def _methods(self) -> dict[str, _Method]:
+        return {}
+
+    def attribute(self, name: str) -> Any:
+        if name not in draws.NAMES or not hasattr(self.real, name):
+            return super().attribute(name)
+        if name not in self._methods:
+            self._methods[name] = _Method(self.membrane, getattr(self.real, name), None)
+            self._methods[name].generator = self
+        return self._methods[name].proxy
+
+    def forget(self) -> None:
+        super().forget()
+        self._methods.clear()
+
+
+def is_draw(method: types.MethodType) -> bool:
+    """As the functions of `np.random` are."""
+    kind, name = type(method.__self__), getattr(method.__func__, "__name__", "")
+    return kind in TYPES and name in draws.NAMES and getattr(kind, name, None) is method.__func__
+
+
+def seeded(trace: Trace, make: Any, /, *args: Any, **kwargs: Any) -> Any:
+    """A generator that traced code makes is made anew with the guards of each call."""
+    seeds = [*args, *kwargs.values()]
+    seed = seeds[0] if seeds else None
+    is_plain = seed is None or (type(seed) in (int, Number) and seed.__class__ is int and 0 <= seed < 2**32)
+    if not (is_plain and trace.planning and len(seeds) <= 1 and kwargs.keys() <= {"seed"}):
+        return trace.effect(f"a call of {make.__name__}", make, args, kwargs)
+    if trace.recorder().trials:  # each turn would need its own
+        trace.recorder().abandon_trials()
+    slot = seed._slot if type(seed) is Number else trace.guards.constant(seed)
+    real = make(seed._real if type(seed) is Number else seed)
+    return trace.membrane.adopt(RandomGenerator(trace.membrane, real, trace.guards.make("call", [slot], make)))
+
+
+class Seeding(Handler):
+    """`np.random.default_rng`"""
+
+    is_guarded_by_identity = True
+
+    def call(self, args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> Any:
+        return seeded(self.trace, self.real, *args, **kwargs)
+
+
+def handler_for(value: Any) -> type[Handler] | None:
+    return RandomGenerator if type(value) in TYPES else Seeding if value is default_rng else None

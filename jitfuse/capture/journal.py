@@ -1,0 +1,152 @@
+"""The stores to outside objects that a call has made while it is planned. They wait here, and later reads see them.
+
+A plan makes them once its steps have run. Before anything that can raise, they are sealed: their arrays are written
+out, and a mark in the plan tells a call that fails later which stores to make.
+"""
+
+from __future__ import annotations
+
+import functools
+import operator
+import types
+from collections.abc import Callable, Iterator
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from jitfuse._runtime import MISSING
+from jitfuse.base import limits
+from jitfuse.base.errors import Unsupported
+from jitfuse.capture import values
+from jitfuse.capture.number import Number
+from jitfuse.capture.proxy import PROXIES, handler_of
+from jitfuse.capture.results import Builder, Description, Slot, Store
+from jitfuse.capture.tracer import Tracer, is_pending
+
+if TYPE_CHECKING:
+    from jitfuse.capture.recorder import Recorder
+    from jitfuse.capture.trace import Trace
+
+APPENDED = object()  # the key under which a list has a tuple of its new items
+
+
+def _parts(value: Any, depth: int = 0) -> Iterator[Any]:
+    """The value and all that it holds. Raises `Unsupported` unless a plan could make the same."""
+    kind = type(value)
+    yield value
+    if depth > limits.NESTING // 2:
+        raise Unsupported("too deep")
+    if kind in PROXIES and handler_of(value).local:
+        yield from _parts(vars(handler_of(value).real), depth + 1)
+    elif kind in (tuple, list, dict) or values.is_namedtuple(kind):
+        for item in (*value, *value.values()) if kind is dict else value:
+            yield from _parts(item, depth + 1)
+    elif kind in PROXIES:
+        if handler_of(value).slot is None:
+            raise Unsupported("an object that no guard holds")
+    elif not (kind in (Tracer, Number) or values.is_inert(value) or issubclass(kind, np.generic | type)):
+        raise Unsupported(f"a {kind.__name__}")
+
+
+def resolver(trace: Trace, recorder: Recorder) -> Callable[[Any], Any]:
+    """For a `Description` of what traced code holds."""
+
+    def resolve(value: Any) -> Any:
+        kind = type(value)
+        if kind is Tracer and is_pending(value):
+            return recorder.values[value._index]
+        if kind is Tracer or kind is Number:
+            return Slot(value._slot, value._real)
+        if kind in PROXIES:
+            handler = handler_of(value)
+            return (
+                handler if handler.local else handler.real if handler.slot is None else Slot(handler.slot, handler.real)
+            )
+        known = trace.membrane.tuple_slots.get(id(value))
+        return Slot(known[1], known[2]) if known else value
+
+    return resolve
+
+
+class Journal:
+    def __init__(self, trace: Trace) -> None:
+        self._trace = trace
+        self.stores: dict[tuple[int, Any], Store] = {}  # by the id of the owner, and the key
+        self.failures: list[Builder] = []  # for each seal
+        self._sealed: list[Any] = []  # the parts of the stores, as the last seal found them
+        self._changes = 0  # of the program, by then
+
+    def find(self, owner: Any, key: Any) -> Any:
+        return self.stores[id(owner), key].value if self.stores and (id(owner), key) in self.stores else MISSING
+
+    def keys_of(self, owner: Any) -> list[Any]:
+        return [key for place, key in self.stores if place == id(owner)]
+
+    def store(self, owner: Any, slot: int | None, key: Any, value: Any, read: tuple[str, str] | None = None) -> bool:
+        """Whether the store can wait. The key is that of an item, a slot's descriptor, or `APPENDED`.
+
+        `read` is how the guards would read the item. Putting back the array that is there, as `+=` does, is no store.
+        """
+        trace, place = self._trace, (id(owner), key)
+        try:
+            list(_parts(value))
+        except Unsupported:
+            return False
+        if slot is None or not trace.still_planning():
+            return False
+        is_outside = type(value) is Tracer and not is_pending(value) and place not in self.stores
+        if read and is_outside and trace.membrane.read(read[0], slot, key, read[1]) == value._slot:
+            return True
+        if place in self.stores:
+            self._replace(place, value)
+        elif key is APPENDED:
+            self.stores[place] = Store(list.extend, Slot(slot, owner), (), value)
+        elif type(key) is types.MemberDescriptorType:
+            self.stores[place] = Store(key.__set__, Slot(slot, owner), (), value)
+        else:
+            self.stores[place] = Store(operator.setitem, Slot(slot, owner), (key,), value)
+        return True
+
+    def _replace(self, place: tuple[int, Any], value: Any) -> None:
+        self.stores[place] = self.stores[place]._replace(value=value)
+
+    def roots(self) -> Iterator[tuple[Any, Any, Callable[[Any], None]]]:
+        """To a loop, what waits here is like its variables."""
+        return ((place, s.value, functools.partial(self._replace, place)) for place, s in list(self.stores.items()))
+
+    def _all_parts(self) -> list[Any]:
+        return [part for store in self.stores.values() for part in _parts(store.value)]
+
+    @property
+    def is_sealed(self) -> bool:
+        parts = self._all_parts()
+        return len(parts) == len(self._sealed) and all(map(operator.is_, parts, self._sealed))
+
+    def is_behind(self, recorder: Recorder) -> bool:
+        """Whether a write or a draw may have come after a store that a failure would not make."""
+        return not self.is_sealed and recorder.program.changes > self._changes
+
+    def seal(self, recorder: Recorder) -> None:
+        program, resolve = recorder.program, resolver(self._trace, recorder)
+        self._changes = program.changes
+        if self.is_sealed:
+            return
+        recorder.abandon_trials()
+        (unwritten := Description(program, resolve)).of(None, self.stores.values())
+        with program.active():
+            for storage in unwritten.storages:
+                recorder.write_out(storage)
+            program.commit()
+            program.graph.add("mark", (), (), bool)
+        self.failures.append((description := Description(program, resolve)).of(None, self.stores.values()))
+        recorder.given |= description.given
+        self._sealed = self._all_parts()
+
+    def take(self) -> list[Store]:
+        stores, self.stores, self._sealed = list(self.stores.values()), {}, []
+        return stores
+
+    def make(self, stores: list[Store]) -> None:
+        """For real, once the tape has run."""
+        for function, owner, key, value in stores:
+            self._trace.exits.call_outside(functools.partial(function, owner.real, *key), [value], {}, keeps=True)
