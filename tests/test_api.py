@@ -103,7 +103,7 @@ def test_fastmath_stays_close():
 def test_explain_leaves_its_arguments_untouched():
     def step(x, log):
         x += 1
-        log.append(x)
+        log.insert(0, x)
 
     x, log = data(3), []
     assert jitfuse.explain(lambda x: x.fill(0), x).to_dict()["mode"] == "plan"

@@ -1,4 +1,4 @@
-"""The scientific examples, on small problems."""
+"""The examples that need no weights, on small problems."""
 
 import importlib
 from pathlib import Path
@@ -30,7 +30,23 @@ def test_nbody_is_one_plan_and_keeps_its_energy(example):
     assert np.ptp(got[2]) < 1e-6
 
 
-@pytest.mark.parametrize("name", ["cavity_flow", "nbody"])
+def test_a_training_step_is_one_plan_and_learns_as_numpy_does(example):
+    module = example("train_network")
+    plain = module.Network.train.__wrapped__
+    train, theirs, ours = jitfuse.compile(plain, strict=True), module.Network(16, 3), module.Network(16, 3)
+    for x, labels in module.spirals(200, 32, 3):
+        plain(theirs, x, labels)
+        train(ours, x, labels)
+    np.testing.assert_allclose(ours.losses, theirs.losses, rtol=1e-3)  # float32 products round in another order
+    assert np.mean(ours.losses[-20:]) < 0.5 * ours.losses[0] and train.cache_info().misses <= 2
+
+
+def test_monte_carlo_is_one_plan_and_follows_numpys_paths(example):
+    plain, args = example("monte_carlo").asian_call.__wrapped__, (100.0, 95.0, 1.0, 50, 300, 3)
+    np.testing.assert_allclose(jitfuse.compile(plain, strict=True)(*args), plain(*args), rtol=1e-13)
+
+
+@pytest.mark.parametrize("name", ["cavity_flow", "nbody", "train_network", "monte_carlo"])
 def test_main_checks_and_times(example, name, capsys):
     example(name).main(8, 1)
     assert "against NumPy's" in capsys.readouterr().out

@@ -51,7 +51,8 @@ shape depends on the data, such as `np.unique(x)`. `jitfuse.explain` gives the r
 
 A ufunc of two arguments also compiles as `outer`, `reduce` and `accumulate`. Some of these calls are NumPy steps for
 some arguments: a ufunc with no formula for the dtype, a reduction by a ufunc such as `subtract` whose order matters,
-and the spectral norm. `allclose`, `array_equal` and `array_equiv` give a Python bool, so the call is not one plan.
+and the spectral norm. `allclose`, `array_equal` and `array_equiv` give a Python bool, and so are
+[tests of the data](state.md).
 
 ## Masks
 

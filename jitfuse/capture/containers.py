@@ -11,7 +11,7 @@ from typing import Any
 from jitfuse._runtime import MISSING
 from jitfuse.capture import values
 from jitfuse.capture.journal import APPENDED
-from jitfuse.capture.number import Number, pinned
+from jitfuse.capture.number import Number, calculate, pinned
 from jitfuse.capture.proxy import OPERATIONS, Handler, MappingProxy, SequenceProxy
 from jitfuse.capture.tracer import Tracer
 
@@ -44,11 +44,9 @@ class _Container(Handler):
         if self.slot is None or not trace.planning:
             return self._len()
         slot = trace.guards.calculate(len, self.slot)
-        return (
-            Number(trace, len(self.real), slot) + added
-            if trace.history.varies(trace.guards.names[slot], len(self.real))
-            else self._len()
-        )
+        if not trace.history.varies(trace.guards.names[slot], len(self.real)):
+            return self._len()
+        return calculate(trace, operator.add, (Number(trace, len(self.real), slot), added))
 
     def _bool(self) -> bool:
         if not self._added():

@@ -7,7 +7,7 @@ import types
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
-from numpy.random import Generator, RandomState, default_rng
+from numpy.random import MT19937, Generator, RandomState, default_rng, get_bit_generator, mtrand
 
 from jitfuse.capture.number import Number
 from jitfuse.capture.proxy import Handler
@@ -75,5 +75,20 @@ class Seeding(Handler):
         return seeded(self.trace, self.real, *args, **kwargs)
 
 
+class GlobalSeed(Handler):
+    """`np.random.seed`, which is the global generator's own method unless that has been given other bits."""
+
+    is_guarded_by_identity = True
+
+    def call(self, args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> Any:
+        if not self.trace.planning or type(get_bit_generator()) is not MT19937:
+            return super().call(args, kwargs)
+        guards, generator = self.trace.guards, mtrand._rand
+        guards.test("type", [guards.calculate(get_bit_generator)], MT19937)
+        return self.membrane.wrap(generator, guards.constant(generator, "np.random")).seed(*args, **kwargs)
+
+
 def handler_for(value: Any) -> type[Handler] | None:
-    return RandomGenerator if type(value) in TYPES else Seeding if value is default_rng else None
+    if type(value) in TYPES:
+        return RandomGenerator
+    return Seeding if value is default_rng else GlobalSeed if value is mtrand.seed else None

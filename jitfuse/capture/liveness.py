@@ -72,7 +72,7 @@ def _head(instructions: list[dis.Instruction], at: int) -> int | None:
 
 def _is_comprehension(instructions: list[dis.Instruction], head: int) -> bool:
     """Whether its turns add to a collection that lies on the stack below its iterator."""
-    ends = []
+    ends: list[int] = []
     for instruction in instructions[head:]:
         ends = [end for end in ends if end > instruction.offset]
         ends += [instruction.argval] if instruction.opname == "FOR_ITER" else []

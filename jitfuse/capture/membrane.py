@@ -218,9 +218,9 @@ class Membrane:
             for slots in self._dicts.values():
                 for slot in slots:
                     self._same(min(slots), slot)
-        for slots in groups:
-            if len(slots) > 1:
-                self.trace.guards.test("distinct", slots)
+        for group in groups:
+            if len(group) > 1:
+                self.trace.guards.test("distinct", group)
 
     def _atom(self, value: Any, slot: int, argument: bool) -> Any:
         trace, kind = self.trace, type(value)

@@ -120,10 +120,11 @@ class Recorder:
         if isinstance(slot, ix.Expr):
             return self.values.append(slot)
         self.positions[slot], self.given[slot] = position, real
-        if not isinstance(real, int | float | np.ndarray | np.generic):
+        if type(real) in (int, float):
+            return self.values.append(self._weak(slot, real))
+        if not isinstance(real, np.ndarray | np.generic):
             return self.values.append(Generator(self.program.generator(slot, real)))
-        sizes = self.symbols.layout_of(slot) if self.symbols else None
-        self.values.append(self._weak(slot, real) if type(real) in (int, float) else from_caller(slot, real, sizes))
+        self.values.append(from_caller(slot, real, self.symbols.layout_of(slot) if self.symbols else None))
 
     def _operand(self, number: int) -> Any:
         value = self.values[number]

@@ -90,7 +90,8 @@ class Description:
         if kind is Array:
             return self._array(value)
         if kind is Masked:
-            return self._call(*value.recipe(), depth)
+            function, arrays = value.recipe()
+            return self._call(function, arrays, depth)
         if issubclass(kind, Handler):
             return self._call(_instance, (type(value.real), vars(value.real)), depth)
         if kind in (tuple, list, dict):

@@ -54,7 +54,8 @@ def peek(trace: Trace, repeat: Node, args: Sequence[Any]) -> Any:
     body = repeat["body"]
     if repeat["count"] * len(body) <= _QUICKER_THAN_COMPILING and all(node.kind != "repeat" for node in body):
         return evaluate.evaluate_node(repeat, args)
-    given, program = [None, *(np.array(arg) for arg in args)], Program(lambda slot: None, lambda: False)
+    given: list[Any] = [None, *(np.array(arg) for arg in args)]
+    program = Program(lambda slot: None, lambda: False)
     with contextlib.closing(program):
         with program.active():
             graph = program.graph

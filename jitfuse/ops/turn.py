@@ -91,7 +91,9 @@ class Turn:
         for storage, parameter in self.parameters.items():
             storage.restart(parameter.operands[0])
         for position, (_, new) in enumerate(carried):
-            visible = {"visible": True} if position in memories else {}
-            new.restart(graph.add("item", [repeat], new.value.shape, new.value.dtype, position=position, **visible))
+            visible = position in memories
+            new.restart(
+                graph.add("item", [repeat], new.value.shape, new.value.dtype, position=position, visible=visible)
+            )
             if isinstance(new, CallersStorage):
                 new.last_write = new.value

@@ -87,7 +87,7 @@ def _hoisted(graph: Graph, repeat: Node, body: Graph, operands: list[Node], want
     result.outputs = [Output(now(node), order) for node, order in pruned.outputs]
     memories = tuple(map(carried.index, repeat["memories"]))
     graph.source = repeat.source
-    step = graph.add("repeat", given, (), bool, **repeat.attrs | {"body": result, "memories": memories})
+    step = graph.add("repeat", given, (), bool, body=result, count=repeat["count"], counter=counter, memories=memories)
     return {
         old: graph.add("item", [step], node.shape, node.dtype, position=new, visible=new in memories)
         for new, (old, node) in enumerate(zip(carried, given))

@@ -19,7 +19,8 @@ def shrink(x):
 
 
 def test_a_branch_on_large_data_runs_as_compiled_segments():
-    f, x = jitfuse.compile(lambda x: np.exp(x * 2) + 1 if (x * x).sum() > 0 else -x), data(400_000)
+    f = jitfuse.compile(lambda x: np.exp(x * 2) + 1 if (x * x).sum() > 0 else -x, disable={"late_guards"})
+    x = data(400_000)
     assert mode(f, x) == "segments"
     before = jitfuse.stats()
     assert_same(f.__wrapped__(-x), f(-x), ulps=4)
@@ -110,8 +111,8 @@ def test_lists_and_numbers_in_place_of_arrays(jit):
 
 def test_strict_names_the_line_after_the_body_has_run_once():
     log = []
-    with pytest.raises(jitfuse.Unsupported, match=r"list.append.*test_modes.py:\d+"):
-        jitfuse.compile(lambda x: log.append(x + 1), strict=True)(data(3))
+    with pytest.raises(jitfuse.Unsupported, match=r"list.insert.*test_modes.py:\d+"):
+        jitfuse.compile(lambda x: log.insert(0, x + 1), strict=True)(data(3))
     assert_same([data(3) + 1], log)
 
 
@@ -151,9 +152,9 @@ def test_too_many_guards_and_too_deep_a_nest(monkeypatch):
 
 
 def test_a_number_that_keeps_deciding_a_shape_stops_compiling():
-    f, x = jitfuse.compile(lambda x, n: x[:n] * 2), data(100)
-    for n in range(100):
-        assert_same(x[:n] * 2, f(x, n))
+    f, x = jitfuse.compile(lambda x, n: x[::n] * 2), data(100)
+    for n in range(1, 100):
+        assert_same(x[::n] * 2, f(x, n))
     assert f.cache_info().misses == limits.PINNED_VALUES + 4  # the last four are traced, and not compiled
 
 

@@ -14,6 +14,26 @@ from jitfuse import _runtime
 INDENT = "    "
 
 
+class Box:
+    def __init__(self, **attributes):
+        vars(self).update(attributes)
+
+
+@dataclasses.dataclass(slots=True)
+class Slots:
+    a: object
+    t: object
+
+
+def _state(argument):
+    """What can be compared of it."""
+    if isinstance(argument, np.random.Generator | np.random.RandomState):
+        return argument.random()
+    if isinstance(argument, Slots):
+        return [argument.a, argument.t]
+    return vars(argument) if isinstance(argument, Box) else argument
+
+
 class Values:
     """The arrays of one call: small whole numbers, and if they are `special` a few NaNs and infinities."""
 
@@ -26,6 +46,18 @@ class Values:
             x.flat[self.rng.integers(x.size, size=2)] = self.rng.choice([np.nan, np.inf, -np.inf], 2)
         self.memory.append(x)
         return x
+
+    def box(self, **attributes):
+        return Box(**attributes)
+
+    def slots(self, a, t):
+        return Slots(a, t)
+
+    def generator(self):
+        return np.random.default_rng(self.rng.integers(100))
+
+    def random_state(self):
+        return np.random.RandomState(self.rng.integers(100))
 
     def mask(self, *shape):
         return self.rng.random(shape) < self.rng.choice([0, 0.1, 0.5, 0.5, 0.5, 1])
@@ -56,8 +88,10 @@ def compare(program, arguments, calls, dtype, special=False, disable=(), miniatu
         try:
             with machine(miniature):
                 got = outcome(compiled, *got_args)
+            want_args, got_args = (list(map(_state, args)) for args in (want_args, got_args))
             if isinstance(want, Exception) or isinstance(got, Exception):
                 assert type(want) is type(got), f"expected {want!r:.200}, got {got!r:.200}"
+                assert_same_memory(want_args, got_args)
             else:
                 assert_same(want, got)
                 assert_same_memory([want_args, want], [got_args, got])

@@ -1,4 +1,4 @@
-"""Random programs with masks, with loops, and with streams of sizes, against NumPy.
+"""Random programs with masks, loops, streams of sizes and state, against NumPy.
 
 `JITFUSE_PROGRAMS=300 JITFUSE_SEED=7 pytest tests/differential -k loops` runs that many of one family.
 """
@@ -9,11 +9,11 @@ import random
 import secrets
 
 import pytest
-from differential import loops, masks, streams
+from differential import loops, masks, state, streams
 
 from jitfuse.ops import masked
 
-FAMILIES = {"masks": (masks, 30), "loops": (loops, 15), "streams": (streams, 10)}
+FAMILIES = {"masks": (masks, 30), "loops": (loops, 15), "streams": (streams, 10), "state": (state, 20)}
 IS_LONG = "JITFUSE_PROGRAMS" in os.environ
 MOST_FAILURES = 5
 SEED = int(os.environ.get("JITFUSE_SEED", secrets.randbits(32) if IS_LONG else 0))

@@ -114,7 +114,7 @@ class Writer:
     def value(self, shape):
         return self.mixed(self.atom(shape), self.atom(self.one_of(shape, shape, shape[-1:] * (shape == "nm"))))
 
-    def script(self, body, calls, special=False):
+    def script(self, body, calls, special=False, more=None):
         def laid_out(*sizes):
             plain = f"values({', '.join(sizes)})"
             other = f"values({', '.join(sizes[::-1])}).T" if sizes[1:] else f"values(2 * {sizes[0]})[::2]"
@@ -124,7 +124,7 @@ class Writer:
             "a": laid_out("n"), "b": self.one_of(*[laid_out("n")] * 12, "a", "a[::-1]"), "w": laid_out("m"),
             "p": laid_out("n", "m"), "q": laid_out("n", "m"), "order": "values.indices(n)", "chosen": "values.mask(n)",
             "cells": "values.mask(n, m)", "c": self.one_of("2", "count % 5", "n / 4" if self.is_float else "3"),
-            "count": "count",
+            "count": "count", **(more or {}),
         }  # fmt: skip
         variables = {
             "n": self.one_of("len(a)", "a.shape[0]", "a.size", "len(p)"), "m": self.one_of("len(w)", "p.shape[1]"),

@@ -198,7 +198,9 @@ def test_a_selection_passes_through_segments():
         b[b > 0.5] = b[b > 0.5] * 2 + a[b > 0.5]
         return early, b[b > 0].sum()
 
-    (entry,) = _runtime.entries(check(function, list(arguments(function))[:1] * 3, disable={"step_aside"}))
+    (entry,) = _runtime.entries(
+        check(function, list(arguments(function))[:1] * 3, disable={"step_aside", "late_guards"})
+    )
     assert [reason.what for reason in entry.report.reasons] == ["a branch needs the value of an array"]
     assert len(entry.report.plans) == 2
 

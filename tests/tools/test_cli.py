@@ -18,7 +18,9 @@ def double(x):
 
 @jitfuse.compile
 def branchy(x):
-    return x if x.sum() > 0 else -x
+    while x.sum() > 0:
+        x = x - 1
+    return x
 
 @jitfuse.compile
 def unused(x): ...

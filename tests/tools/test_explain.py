@@ -30,7 +30,7 @@ def test_the_text_has_steps_source_lines_and_what_was_stored():
 
 
 def test_the_text_says_why_a_call_is_not_one_plan_and_what_to_do():
-    text = str(jitfuse.explain(lambda x: np.exp(x) if x.sum() > 0 else x, data(500_000)))
+    text = str(jitfuse.explain(lambda x: [np.exp(y) if y.sum() > 0 else y for y in (x, -x)], data(500_000)))
     assert re.search(r"because: a branch .*\(test_explain.py:\d+\): np.where", text)
 
 

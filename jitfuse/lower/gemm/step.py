@@ -82,5 +82,5 @@ def lower_gemm(group: Group, layouts: Layouts, options: Options) -> Step:
         plan.add_kernel(library.addresses[0], places, gemm.blocks != 1 and problem.is_worth_threads(cpu), library)
 
     details = {"kernel": gemm, "notes": _notes(gemm, group.product.node)}
-    windows = [Window(memory) for memory in (*expressions.buffers, *(Size(size.index) for size in gemm.sizes))]
+    windows = [*map(Window, expressions.buffers), *(Window(Size(size.index)) for size in gemm.sizes)]
     return Step("gemm", group, windows, add_to, problem.cycles(cpu), details)

@@ -30,7 +30,8 @@ def _in_turn(group: Group, body: Body, work: float) -> Step:
     (node,), steps = group.nodes, body.turn.steps
     counter, counting = Size(node["counter"].index), Counting(node["count"])
     lifetimes = body.turn.lifetimes()
-    lifetimes |= {m: (nbytes_of(m), 0, len(steps)) for m in (counter, *(m for cycle in body.cycles for m in cycle))}
+    lasting: list[Memory] = [counter, *(memory for cycle in body.cycles for memory in cycle)]
+    lifetimes |= {memory: (nbytes_of(memory), 0, len(steps)) for memory in lasting}
     offsets, nbytes = lay_out({m: life for m, life in lifetimes.items() if m == counter or is_temporary(m)})
     sizes = [_bytes_of(cycle[0]) for cycle in body.cycles]
     shared = list(dict.fromkeys([*(m for m in lifetimes if m not in offsets), *sizes, *counting.memories]))

@@ -1,0 +1,175 @@
+"""Python loops become repeats, whatever their length, and behave as written."""
+
+import math
+import signal
+
+import numpy as np
+import pytest
+from compare import assert_same
+from parity import attempt, data, mode, one_plan, steps
+
+import jitfuse
+
+
+def logistic(x, turns):
+    for _ in range(turns):
+        x = 2.9 * x * (1 - x)
+    return x
+
+
+def test_a_long_loop_is_one_generated_function_of_one_turn():
+    (*_, step) = steps(logistic, data(8) / 8, 1_000_000)
+    assert (step["kind"], step["ops"]) == ("repeat", ["multiply", "subtract", "multiply"])
+    assert "one generated function" in step["notes"][0]
+    assert_same(logistic(data(8) / 8, 20_000), jitfuse.compile(logistic, strict=True)(data(8) / 8, 20_000))
+
+
+def test_a_stream_of_trip_counts_makes_few_plans():
+    f = jitfuse.compile(logistic, strict=True)
+    for turns in [*range(40), 1000, 77, 5000]:
+        assert_same(logistic(data(4) / 8, turns), f(data(4) / 8, turns))
+    assert f.cache_info().misses <= 5
+
+
+def test_elementwise_turns_on_large_arrays_share_a_pass():
+    assert [step["kind"] for step in steps(logistic, data(5000), 15)] == ["loop"]
+    x = data(5000) / 8
+    assert steps(logistic, x, 1003)[1]["ops"].count("subtract") == 20
+    assert_same(logistic(x, 1003), jitfuse.compile(logistic, strict=True)(x, 1003))
+
+
+def test_independent_turns_are_one_loop():
+    def scaled(a, w):
+        out = np.empty_like(a)
+        for i in range(len(a)):
+            for j in range(a.shape[1]):
+                out[i, j] = a[i, j] * w[j] + i
+        return out
+
+    assert "repeat" not in [step["kind"] for step in steps(scaled, data(50, 40), data(40))]
+    assert_same(scaled(data(50, 40), data(40)), jitfuse.compile(scaled, strict=True)(data(50, 40), data(40)))
+
+
+@one_plan
+def test_triangular_bounds_and_slices_that_follow_the_counter(jit):
+    def eliminate(a):
+        a = a.copy()
+        for k in range(len(a)):
+            for i in range(k + 1, len(a)):
+                a[i, k:] -= np.sign(a[i, k]) * np.sign(a[k, k:])
+        return a
+
+    return [jit(eliminate)(data(n, n)) for n in (3, 30)]
+
+
+@one_plan
+def test_carried_scalars_and_branches_on_the_counter(jit):
+    def drive(x, dt):
+        t, k = 0.0, 0
+        for i in reversed(range(0, 600, 2)):
+            t, k = t + dt, k + 1
+            x = x * 0.5 + math.sqrt(t) if i % 10 else x - t
+            if k == 130:
+                x = -x
+        return x, t, k
+
+    f = jit(drive)
+    return [f(data(5), 0.25), f(data(5), 0.1)]
+
+
+@one_plan
+def test_an_index_that_runs_off_the_end_raises_at_its_turn(jit):
+    def direct(x):
+        for i in range(1000):
+            x[i] = i
+
+    def indirect(x, order):
+        for i in range(1000):
+            x[order[i]] += x[i // 2] + 1
+
+    f, order, results = jit(indirect), np.arange(1000) % 700, [attempt(jit(direct), x := np.zeros(700)), x]
+    for stray in (5, 700):
+        order[700] = stray
+        results += [attempt(f, x := np.zeros(700), order), x]
+    return results
+
+
+@one_plan
+def test_the_last_of_two_turns_that_write_an_item_wins(jit):
+    def fold(out, z):
+        for _ in range(12):
+            for i in range(10, -1, -1):
+                out[(2 * i + 1) % 12] = np.where(z[i, (2 * i + 1) % 12] > 1, z[i, 0] - 1, 1.0)[()]
+
+    jit(fold)(out := np.zeros(12), data(12, 12))
+    return out
+
+
+@one_plan
+def test_a_repeat_reads_an_item_of_an_array_made_before_it(jit):
+    def spread(out, a, order):
+        for k, item in enumerate(a * 2):
+            for i in range(k, 20):
+                out[order[i]] = item + i
+
+    jit(spread)(out := np.zeros(20), data(3), np.arange(20)[::-1].copy())
+    return out
+
+
+@one_plan
+def test_nested_turns_write_to_overlapping_arguments(jit):
+    def both(a, b):
+        for i in range(6):
+            for j in range(i + 1, 6):
+                a[i] = a[-1 - j] + 1
+                b[j:] = a[j] * 2
+
+    jit(both)(a := data(6), a[::-1])
+    return a
+
+
+def test_a_scalar_loop_that_branches_on_its_data_goes_to_numpy():
+    def peaks(x):
+        count = 0
+        for i in range(1, len(x)):
+            if x[i] > x[i - 1]:
+                count += 1
+        return count
+
+    f, before = jitfuse.compile(peaks), jitfuse.stats()["kernels_compiled"]
+    assert (f(data(20_000)), mode(f, data(20_000))) == (peaks(data(20_000)), "numpy")
+    assert jitfuse.stats()["kernels_compiled"] == before
+
+
+@pytest.mark.parametrize("items", [8, 100_000])
+def test_a_signal_stops_a_loop_with_the_stores_before_it_made(items):
+    def endless(notes, x, turns):
+        notes["before"] = x + 1
+        x = logistic(x, turns)
+        notes["after"] = x
+
+    f, x = jitfuse.compile(endless, strict=True), data(items) / 8
+    for turns in (50, 60):
+        f({}, x, turns)
+    previous = signal.signal(signal.SIGALRM, signal.default_int_handler)
+    try:
+        signal.setitimer(signal.ITIMER_REAL, 0.05)
+        with pytest.raises(KeyboardInterrupt):
+            f(notes := {}, x, 10**12)
+    finally:
+        signal.signal(signal.SIGALRM, previous)
+    assert_same({"before": x + 1}, notes)
+
+
+def test_explain_and_profile_look_inside_a_repeat():
+    def power(a, v):
+        for _ in range(50):
+            v = a @ v
+            v = v / np.abs(v).max()
+        return v
+
+    explanation = jitfuse.explain(power, data(300, 300), data(300))
+    (step,) = (step for step in explanation.to_dict()["steps"] if step["kind"] == "repeat")
+    assert {"matmul", "max", "divide"} <= set(step["ops"]) and step["steps"] and "repeat" in explanation.to_dot()
+    assert "define" in jitfuse.explain(logistic, data(8), 500).llvm_ir(2)
+    assert "repeat" in str(jitfuse.profile(power, data(300, 300), data(300)))
