@@ -7,7 +7,7 @@ import types
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
-from numpy.random import MT19937, Generator, RandomState, default_rng, get_bit_generator, mtrand
+from numpy.random import MT19937, Generator, RandomState, default_rng, mtrand
 
 from jitfuse.capture.number import Number
 from jitfuse.capture.proxy import Handler
@@ -81,10 +81,10 @@ class GlobalSeed(Handler):
     is_guarded_by_identity = True
 
     def call(self, args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> Any:
-        if not self.trace.planning or type(get_bit_generator()) is not MT19937:
+        if not self.trace.planning or type(mtrand.get_bit_generator()) is not MT19937:
             return super().call(args, kwargs)
         guards, generator = self.trace.guards, mtrand._rand
-        guards.test("type", [guards.calculate(get_bit_generator)], MT19937)
+        guards.test("type", [guards.calculate(mtrand.get_bit_generator)], MT19937)
         return self.membrane.wrap(generator, guards.constant(generator, "np.random")).seed(*args, **kwargs)
 
 
