@@ -1,0 +1,1 @@
+"""NumPy programs from eight fields, written with no compiler in mind."""
