@@ -3,13 +3,41 @@
 #include <omp.h>
 #include <pthread.h>
 
+#include <algorithm>
 #include <atomic>
+#include <chrono>
 
 namespace jitfuse {
 
 namespace {
+
 std::atomic<int> thread_count{1};
-}
+
+int64_t nanoseconds() { return std::chrono::nanoseconds(std::chrono::steady_clock::now().time_since_epoch()).count(); }
+
+// While something else has the cores, a region waits milliseconds for a thread that is not running. So each caller
+// keeps count of what regions have lost against one thread, and works alone for a while when that adds up.
+class Contention {
+public:
+    bool works_alone(int64_t now) const { return now < alone_until_; }
+
+    void note(int64_t now, int64_t lost) {
+        debt_ = std::max<int64_t>(debt_ + std::min(lost, most_at_once), 0);
+        if (debt_ < most_debt) return;
+        const bool goes_on = now - alone_until_ < pause_;
+        pause_ = goes_on ? std::min(2 * pause_, longest_pause) : shortest_pause;
+        alone_until_ = now + pause_;
+        debt_ = most_debt - most_at_once;
+    }
+
+private:
+    // One hiccup of the machine is not contention.
+    static constexpr int64_t most_at_once = 2'000'000, most_debt = 3 * most_at_once;
+    static constexpr int64_t shortest_pause = 40'000'000, longest_pause = 640'000'000;
+    int64_t debt_ = 0, pause_ = shortest_pause, alone_until_ = 0;
+};
+
+}  // namespace
 
 int num_threads() { return thread_count.load(std::memory_order_relaxed); }
 
@@ -18,9 +46,21 @@ void set_num_threads(int count) { thread_count = count; }
 int run_on_all_threads(Kernel kernel, void** args) {
     const int count = num_threads();
     if (count == 1) return kernel(args, 0, 1);
+    thread_local Contention contention;
+    const int64_t start = nanoseconds();
+    if (contention.works_alone(start)) return kernel(args, 0, 1);
     std::atomic<int> failure{0};
+    int64_t shares[2] = {0, INT64_MAX};  // the times of the first two threads, of which one may have been held up
 #pragma omp parallel num_threads(count)
-    if (int status = kernel(args, omp_get_thread_num(), omp_get_num_threads())) failure = status;
+    {
+        const int part = omp_get_thread_num();
+        const int64_t began = nanoseconds();
+        if (int status = kernel(args, part, omp_get_num_threads())) failure = status;
+        if (part < 2) shares[part] = nanoseconds() - began;
+    }
+    const int64_t end = nanoseconds(), lost = end - start - count * std::min(shares[0], shares[1]);
+    const bool was_held_up = lost > 500'000;
+    contention.note(end, was_held_up ? lost : -(end - start) / 8);
     return failure;
 }
 
