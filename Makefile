@@ -1,16 +1,18 @@
 PYTHON ?= python3
 PROGRAMS ?= 3000
-VENV := .venv
+VENV ?= .venv
 BIN := $(VENV)/bin
 RUNTIME := pyproject.toml $(wildcard runtime/* runtime/*/*)
+PEERS := build/peers
 
-.PHONY: demo test lint typecheck fuzz bench clean
+.PHONY: demo test lint typecheck fuzz bench strain clean \
+	test-python test-numpy test-x86-64 test-without-onednn test-onednn test-sanitized test-aarch64
 
 demo: $(VENV)/installed
 	$(BIN)/python examples/demo.py
 
 test: $(VENV)/dev
-	$(BIN)/pytest -q -n auto --maxprocesses 4
+	$(PRELOAD) $(BIN)/pytest -q -n auto --maxprocesses 4 $(TESTS)
 
 lint: $(VENV)/dev
 	$(BIN)/ruff check .
@@ -20,13 +22,43 @@ lint: $(VENV)/dev
 typecheck: $(VENV)/dev
 	rm -rf build/typecheck && mkdir -p build/typecheck
 	cp -r jitfuse build/typecheck/ && cp -r codegen build/typecheck/jitfuse/
-	cd build/typecheck && ../../$(BIN)/mypy --config-file ../../pyproject.toml --cache-dir ../mypy jitfuse
+	cd build/typecheck && $(abspath $(BIN))/mypy --config-file ../../pyproject.toml --cache-dir ../mypy jitfuse
 
 fuzz: $(VENV)/dev
 	JITFUSE_PROGRAMS=$(PROGRAMS) $(BIN)/pytest -q tests/differential
 
-bench: $(VENV)/installed
-	for name in sizes memory overhead compile_time ranking; do $(BIN)/python bench/$$name.py || exit; done
+bench: $(PEERS)/peers
+	$(PEERS)/bin/python bench/peers.py --chart build/peers.png --json build/peers.json
+	for name in sizes memory overhead compile_time ranking; do $(PEERS)/bin/python bench/$$name.py || exit; done
+
+strain: $(PEERS)/peers test-sanitized
+	$(PEERS)/bin/python bench/strain.py
+
+# Each of these has an environment of its own under build/.
+
+test-python:  # PYTHON=python3.14
+	$(MAKE) test VENV=build/$(shell $(PYTHON) -c "import sys; print(sys.implementation.cache_tag)")
+
+test-numpy:  # NUMPY=2.2
+	$(MAKE) test VENV=build/numpy-$(NUMPY) PACKAGES="numpy==$(NUMPY).*"
+
+test-without-onednn:
+	$(MAKE) test VENV=build/without-onednn CMAKE="-C cmake.define.JITFUSE_ONEDNN=OFF"
+
+test-onednn:  # ONEDNN=the prefix of a oneDNN 3 that threads with OpenMP
+	$(MAKE) test VENV=build/onednn CMAKE="-C cmake.define.CMAKE_PREFIX_PATH=$(ONEDNN)"
+
+test-sanitized:
+	$(MAKE) test VENV=build/sanitized CMAKE="-C cmake.define.JITFUSE_SANITIZE=ON" \
+		TESTS="tests/capture tests/onednn/test_weights.py tests/test_api.py tests/test_regressions.py" \
+		PRELOAD="ASAN_OPTIONS=detect_leaks=0:allocator_may_return_null=1 PYTHONMALLOC=malloc \
+		LD_PRELOAD='$$($(CXX) -print-file-name=libasan.so) $$($(CXX) -print-file-name=libstdc++.so)'"
+
+test-x86-64:  # LEVEL=x86-64, x86-64-v3 or x86-64-v4
+	$(MAKE) test TESTS="--cpu $(LEVEL) tests/ops tests/codegen tests/differential tests/capture/test_loops.py"
+
+test-aarch64:
+	tools/test_aarch64.sh
 
 clean:
 	rm -rf $(VENV) build dist
@@ -36,10 +68,17 @@ $(BIN)/pip:
 
 # An editable install: only a change to the C++ or to the dependencies needs another.
 $(VENV)/installed: $(RUNTIME) | $(BIN)/pip
-	$(BIN)/pip install -q -e . -C cmake.define.JITFUSE_WERROR=$(if $(CI),ON,OFF)
+	$(BIN)/pip install -q -e . $(PACKAGES) -C cmake.define.JITFUSE_WERROR=$(if $(CI),ON,OFF) $(CMAKE)
 	touch $@
 
 $(VENV)/dev: pyproject.toml | $(VENV)/installed
 	$(BIN)/python -c "import tomllib; print(*tomllib.load(open('pyproject.toml', 'rb'))['dependency-groups']['dev'], sep='\n')" > $@.txt
-	$(BIN)/pip install -q -r $@.txt
+	$(BIN)/pip install -q -r $@.txt $(PACKAGES)
+	touch $@
+
+# OpenVINO goes in without its telemetry package.
+$(PEERS)/peers: $(RUNTIME)
+	$(MAKE) $(PEERS)/installed VENV=$(PEERS) \
+		PACKAGES="torch==2.13.0 jax numba onnx onnxruntime onnxscript scikit-learn matplotlib"
+	$(PEERS)/bin/pip install -q --no-deps openvino
 	touch $@

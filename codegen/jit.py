@@ -14,6 +14,7 @@ from jitfuse.codegen.nest import OPTIMISED
 _LIBRARIES_PER_JIT = 256
 
 _lock = threading.RLock()
+_forking: list[bool] = []
 _library_numbers = itertools.count()
 
 
@@ -21,11 +22,13 @@ def _before_fork() -> None:
     """A child must not inherit a lock from a thread that it does not have. llvmlite's own has no fork handler."""
     _lock.acquire()
     llvm.ffi.lib._lock.__enter__()
+    _forking.append(True)
 
 
 def _after_fork() -> None:
-    llvm.ffi.lib._lock.__exit__(None, None, None)
-    _lock.release()
+    if _forking and _forking.pop():  # this module may have loaded while the fork was waiting
+        llvm.ffi.lib._lock.__exit__(None, None, None)
+        _lock.release()
 
 
 os.register_at_fork(before=_before_fork, after_in_parent=_after_fork, after_in_child=_after_fork)

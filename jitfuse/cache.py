@@ -13,6 +13,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 from jitfuse import _runtime
 from jitfuse.base import limits
 from jitfuse.base.errors import Reason, Unsupported
+from jitfuse.base.loading import LOADING
 from jitfuse.base.log import log
 from jitfuse.base.options import Options
 
@@ -87,8 +88,9 @@ class Cache:
             return self.function(*args, **kwargs)
 
         start = time.perf_counter()
-        from jitfuse.capture.call import capture
-        from jitfuse.recompiles import cause
+        with LOADING:
+            from jitfuse.capture.call import capture
+            from jitfuse.recompiles import cause
 
         if why := cause(self.function, _runtime.entries(self.dispatcher), args, kwargs):
             log.info("%s is recompiled because %s", self.name, why)

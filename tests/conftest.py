@@ -3,8 +3,23 @@ import os
 import warnings
 
 import pytest
+from processors import X86_LEVELS
 
 import jitfuse
+from jitfuse.codegen import cpu
+from jitfuse.target import machine
+
+
+def pytest_addoption(parser):
+    parser.addoption("--cpu", choices=X86_LEVELS, help="generate code for this level, and not for the host")
+
+
+def pytest_configure(config):
+    if level := config.getoption("--cpu"):
+        if not X86_LEVELS[level] <= cpu.host().features:
+            raise pytest.UsageError(f"this processor cannot run {level}")
+        target = cpu.Cpu(cpu.host().triple, level, frozenset(X86_LEVELS[level]))
+        machine.cpu = lambda: target
 
 
 @pytest.fixture(autouse=True)

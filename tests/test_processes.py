@@ -115,3 +115,15 @@ def test_a_failed_allocation_raises_and_the_next_call_works():
     with pytest.raises(MemoryError):
         f(np.broadcast_to(np.ones(1), (1 << 25, 1)))
     assert_same(np.full((3, 3), 2.0), f(np.ones((3, 1))))
+
+
+def test_a_child_forked_while_another_thread_loads_the_compiler():
+    program = """
+import os, sys, threading, numpy as np, jitfuse
+threading.Thread(target=jitfuse.compile(lambda x: x + 1), args=[np.ones(3)]).start()
+while "jitfuse.capture.call" not in sys.modules: pass
+if not (child := os.fork()):
+    os._exit(int(jitfuse.compile(lambda x: x * 2, strict=True)(np.ones(3))[0]))
+assert os.waitstatus_to_exitcode(os.waitpid(child, 0)[1]) == 2
+"""
+    subprocess.run([sys.executable, "-c", program], check=True, timeout=60)

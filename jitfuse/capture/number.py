@@ -66,7 +66,10 @@ def is_number(value: Any) -> bool:
 
 def is_arithmetic(trace: Trace, args: Sequence[Any]) -> bool:
     """Whether these are scalars, of which the plan will compute at least one."""
-    scalars = all(is_number(arg) or (type(arg) is Tracer and arg.__class__ is not np.ndarray) for arg in args)
+    scalars = all(
+        is_number(arg) or (type(arg) is Tracer and arg.__class__ is not np.ndarray) or issubclass(type(arg), np.number)
+        for arg in args
+    )
     return scalars and trace.planning and Tracer in map(type, args)
 
 

@@ -17,9 +17,10 @@ from jitfuse.codegen import index as ix
 from jitfuse.codegen.costs import cost_of
 from jitfuse.graph import layout
 from jitfuse.graph import symbols as in_graph
-from jitfuse.ops import convert, masked, primitives, registry
+from jitfuse.ops import convert, either, masked, primitives, registry
 from jitfuse.ops.array import Array, Weak, from_caller
 from jitfuse.ops.draws import Generator
+from jitfuse.ops.either import Either
 from jitfuse.ops.masked import Masked
 from jitfuse.ops.program import Program, Storage
 from jitfuse.ops.purity import is_pure
@@ -31,6 +32,7 @@ if TYPE_CHECKING:
 # Nanoseconds that NumPy spends, and a fused loop does not, on each byte of a temporary and each instruction of an item.
 _A_BYTE, _AN_INSTRUCTION = 0.02, 0.04
 _A_MASKED_ITEM = 0.5  # and on each item of a mask that it reads through
+_COMPOUND = (Either, Masked)  # values that are made of several arrays
 
 
 class _Unsealed(Exception):
@@ -86,7 +88,7 @@ class Recorder:
         if segment.planning and len(segment.pending) > self._checked:
             live = {tracer._index for tracer in segment.live()}
             for number, value in enumerate(self.values):
-                is_ours = type(value) is Masked or (type(value) is Array and not hasattr(value.storage, "slot"))
+                is_ours = type(value) in _COMPOUND or (type(value) is Array and not hasattr(value.storage, "slot"))
                 if is_ours and number not in live:
                     self.values[number] = None
             self._checked = len(segment.pending) * 9 // 8
@@ -181,8 +183,9 @@ class Recorder:
     def _call(self, step: Step) -> Any:
         args = filled(step.args, self._operand)
         kwargs = {name: filled(value, self._operand) for name, value in step.kwargs.items()}
-        if masked.concerns(step.function, args, kwargs):
-            return masked.call(step.function, args, kwargs)
+        for family in (either, masked):
+            if family.concerns(step.function, args, kwargs):
+                return family.call(step.function, args, kwargs)
         leaves = convert.leaves([args, list(kwargs.values())])
         operands = [leaf for leaf in leaves if type(leaf) in (Array, Weak, ix.Expr)]
         try:
@@ -221,7 +224,7 @@ class Recorder:
             step.gain = _gain(step, self.values[-1], self.symbols.value if self.symbols else int)
 
     def _template(self, result: Any, known: dict[int, int]) -> Any:
-        if type(result) in (Array, Masked):
+        if type(result) in (Array, *_COMPOUND):
             if id(result) not in known:
                 known[id(result)] = len(self.values)
                 self.values.append(result)
@@ -255,6 +258,7 @@ class Recorder:
         array, program = self.values[number], self.program
         program.graph.source = source
         with program.active():
+            array = array.value if type(array) is Either else array
             if type(array) is Masked or array.size != 1:
                 raise Unsupported("it has no one truth")
             truth = primitives.cast(primitives.cast(array, bool), np.int64).viewed((), [0] * array.ndim).node
@@ -266,17 +270,19 @@ class Recorder:
         """A value that Python wants, if no more than constants and integer scalars decide it."""
         array, self.conditions = self.values[number], []
         with self.program.active():
-            if type(array) is Masked or any(source.shape for source in self.program.depends_on(array.node)):
+            if type(array) in _COMPOUND or any(source.shape for source in self.program.depends_on(array.node)):
                 raise Unsupported("it depends on the data")
             return convert.static(array)
 
 
 def _arrays(values: Iterable[Any]) -> Iterator[Array]:
     for value in values:
-        yield from value.arrays if type(value) is Masked else [value] * (type(value) is Array)
+        yield from value.arrays if type(value) in _COMPOUND else [value] * (type(value) is Array)
 
 
-def _gain(step: Step, made: Array | Masked, value: Callable[[Any], int]) -> float:
+def _gain(step: Step, made: Array | Masked | Either, value: Callable[[Any], int]) -> float:
+    if isinstance(made, Either):
+        return 0.0
     if isinstance(made, Masked):
         return _gain(step, made.dense, value) + value(made.mask.size) * _A_MASKED_ITEM * (
             step.function is operator.getitem

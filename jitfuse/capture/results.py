@@ -16,6 +16,7 @@ from jitfuse.capture.proxy import Handler
 from jitfuse.capture.script import Script
 from jitfuse.codegen import index as ix
 from jitfuse.ops.array import Array
+from jitfuse.ops.either import Either
 from jitfuse.ops.masked import Masked
 from jitfuse.ops.program import CallersStorage, Program, Storage
 
@@ -89,7 +90,7 @@ class Description:
             return lambda script, first: value.number
         if kind is Array:
             return self._array(value)
-        if kind is Masked:
+        if kind in (Either, Masked):
             function, arrays = value.recipe()
             return self._call(function, arrays, depth)
         if issubclass(kind, Handler):

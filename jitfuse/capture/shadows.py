@@ -15,13 +15,13 @@ import numpy as np
 from jitfuse.capture import frames, iterables
 from jitfuse.capture.number import Number, calculate, is_arithmetic
 from jitfuse.capture.proxy import PROXIES, handler_of
-from jitfuse.capture.tracer import Tracer, look_alike
+from jitfuse.capture.tracer import Tracer, look_alike, type_of
 from jitfuse.ops.convert import leaves
 
 if TYPE_CHECKING:
     from jitfuse.capture.trace import Trace
 
-_NAMES = """abs all any ascii bin chr delattr divmod format getattr hash hex issubclass iter max min next
+_NAMES = """abs all any ascii bin chr delattr divmod format getattr hash hex issubclass iter next
     oct ord pow repr round setattr sorted sum"""
 
 # These work only through special methods, so traced code may have them as they are.
@@ -34,7 +34,7 @@ TRANSPARENT = frozenset({
 
 def real_type(value: Any) -> type:
     kind = type(value)
-    return value.__class__ if kind in PROXIES or kind is Tracer or kind is Number else kind
+    return type_of(value) if kind is Tracer else value.__class__ if kind in PROXIES or kind is Number else kind
 
 
 def _real_classes(classes: Any) -> Any:
@@ -68,6 +68,18 @@ def _len(trace: Trace, value: Any, /) -> Any:
     return value.__len__() if type(value) is Tracer else len(value)
 
 
+def _extreme(function: Any) -> Callable[..., Any]:
+    def choose(trace: Trace, /, *args: Any, **kwargs: Any) -> Any:
+        """Among numbers of several types, a late guard is better, as it decides the type too."""
+        numbers = args[0] if len(args) == 1 and type(args[0]) in (list, tuple) else args
+        is_select = len(numbers) > 1 and not kwargs and is_arithmetic(trace, numbers)
+        if is_select and (len({number.__class__ for number in numbers}) == 1 or not trace.may_branch()):
+            return trace.apply(function, tuple(numbers))
+        return function(*args, **kwargs)
+
+    return choose
+
+
 def _callable(trace: Trace, value: Any, /) -> bool:
     return callable(_look_alike(value))
 
@@ -90,7 +102,8 @@ def _converting(kind: type) -> Callable[..., Any]:
     def convert(trace: Trace, *args: Any, **kwargs: Any) -> Any:
         if len(args) == 1 and type(args[0]) is Number and not kwargs:
             return calculate(trace, kind, args)
-        if kind is float and not kwargs and is_arithmetic(trace, args):
+        is_item = len(args) == 1 and type(args[0]) is Tracer and trace.planning and not args[0].ndim
+        if kind is float and is_item and not kwargs:
             return trace.apply(float, args)
         return kind(*args, **kwargs)
 
@@ -124,7 +137,14 @@ def _ndindex(trace: Trace, *shape: Any) -> Any:
     return itertools.product(*map(range, shape[0] if len(shape) == 1 and isinstance(shape[0], tuple) else shape))
 
 
-FUNCTIONS: dict[Any, Callable[..., Any]] = {isinstance: _isinstance, hasattr: _hasattr, callable: _callable, len: _len}
+FUNCTIONS: dict[Any, Callable[..., Any]] = {
+    isinstance: _isinstance,
+    hasattr: _hasattr,
+    callable: _callable,
+    len: _len,
+    min: _extreme(min),
+    max: _extreme(max),
+}
 CONSTRUCTORS: dict[Any, Callable[..., Any]] = {
     type: _type, super: _super, float: _converting(float), int: _converting(int), np.errstate: _errstate,
     np.ndindex: _ndindex, **iterables.CONSTRUCTORS,

@@ -19,6 +19,7 @@ from jitfuse.capture.number import Number
 from jitfuse.capture.proxy import PROXIES, handler_of
 from jitfuse.capture.tracer import Tracer, is_pending
 from jitfuse.ops.array import Array
+from jitfuse.ops.either import Either
 from jitfuse.ops.program import Storage
 
 if TYPE_CHECKING:
@@ -83,12 +84,17 @@ class Snapshot:
             self.outside.append(id(tracer))
             return "outside"
         array = segment.recorder.values[tracer._index] if segment.recorder and tracer._segment is segment else None
+        if type(array) is Either:
+            return array.kind, *map(self._array, array.arrays)
         if type(array) is not Array:
             raise Unsupported("a value whose shape is not known")
+        return tracer.__class__, self._array(array)
+
+    def _array(self, array: Array) -> Any:
         storage = array.storage
         place = self.storages.setdefault(storage, len(self.storages))
         view = array.shape, array.map, array.strides, array.offset, array.writeable, array.is_view, array.part
-        return place, tracer.__class__, array.dtype, view, storage.value.shape, storage.value.dtype, storage.order
+        return place, array.dtype, view, storage.value.shape, storage.value.dtype, storage.order
 
     def _parts(self, value: Any) -> Iterator[tuple[Any, Any, Setter | None]]:
         kind = type(value)

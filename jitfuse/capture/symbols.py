@@ -29,6 +29,7 @@ class Symbols:
         self.layouts: dict[int, tuple[Shape, Strides]] = {}  # of the arrays whose extents hold symbols, by slot
         self.is_guarding = True
         self._extents: dict[int, ix.Symbol] = {}  # by value
+        self._of_shapes: set[ix.Symbol] = set()  # and not of int arguments
         self._counters = 0
 
     # Making them
@@ -45,6 +46,7 @@ class Symbols:
         if value not in self._extents:
             place = self.guards.read("extent", [slot], axis, f"{self.guards.names[slot]}.shape[{axis}]")
             self._extents[value] = ix.Symbol(f"n{len(self._extents)}", LARGEST_PARAMETER + 1, 2, place)
+        self._of_shapes.add(self._extents[value])
         return self._added(self._extents[value], value)
 
     def _added(self, symbol: ix.Symbol, value: int) -> ix.Index:
@@ -118,22 +120,40 @@ class Symbols:
         for symbol in ix.symbols(self.settled(size)):
             self.fixed[symbol] = self.values[symbol]
             if symbol.slot is not None:
-                self._pin_slot(symbol.slot, self.values[symbol], is_extent=symbol.low > 0)
+                self._pin_slot(symbol.slot, self.values[symbol], is_extent=symbol in self._of_shapes)
         return self.value(size)
 
     def _solve(self, size: ix.Index) -> None:
         """It is zero, so one of its parameters follows from the others. An extent is kept rather than an int."""
+        for atom in ix.atoms_in(size):
+            divisor = atom.right if isinstance(atom, ix.Call) and atom.name in ("div", "mod") else None
+            symbol, *others = ix.symbols(atom.index)
+            if isinstance(divisor, int) and not others and self.values[symbol] >= 2 * divisor:
+                self._divide(symbol, divisor)
+                self.is_zero(size)
+                return
         candidates = [
             symbol for symbol in ix.symbols(size) if isinstance(step := ix.stride(size, symbol), int) and abs(step) == 1
         ]
         if not candidates or len(ix.symbols(size)) == 1:
             self.pin(size)
             return
-        symbol = max(candidates, key=lambda symbol: (-symbol.low, symbol.slot))
+        symbol = max(candidates, key=lambda symbol: (symbol not in self._of_shapes, symbol.slot))
         if self.is_guarding:
             self.guards.test("equal", [self.slot_of(size)], 0)
         self.fixed[symbol] = symbol.index - size * ix.stride(size, symbol)  # type: ignore[operator]
         self._require(self.fixed[symbol] - self.ranges[symbol][0])
+
+    def _divide(self, symbol: ix.Symbol, divisor: int) -> None:
+        """Writes a parameter in terms of its quotient, with the remainder that it has now."""
+        (quotient, rest), (low, high) = divmod(self.values[symbol], divisor), self.ranges[symbol]
+        if self.is_guarding:
+            self.guards.test("equal", [self.guards.size(symbol.index % divisor)], rest)
+        slot = self.guards.size(symbol.index // divisor)
+        part = ix.Symbol(f"{symbol.text}q", (high - rest) // divisor + 1, -((rest - low) // divisor), slot)
+        self._added(part, quotient)
+        self._of_shapes.update([part] * (symbol in self._of_shapes))
+        self.fixed[symbol] = part.index * divisor + rest
 
     def _require(self, size: ix.Index) -> None:
         if self._bounds(size)[0] >= 0 or not self.is_guarding:

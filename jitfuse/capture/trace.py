@@ -238,6 +238,8 @@ class Trace:
     def _guard(self, conditions: list[tuple[int, Any, Any]]) -> None:
         segment = self.segment
         for position, low, high in conditions:
+            if not self.planning:  # a value that keeps changing has ended the segment
+                return
             if high is None or low is high:
                 self.pin(segment.slots[position], segment.inputs[position])
             else:
@@ -301,10 +303,14 @@ class Trace:
             self.flush()
         return function(tracer._real, *[self.exits.copy_out(pinned(arg)) for arg in args])
 
+    def may_branch(self) -> bool:
+        """Whether a test of the data here would be a late guard."""
+        is_room = self.late_guards < limits.LATE_GUARDS and self.history.may_branch()
+        return is_room and not self.recorder().program.changes and not frames.is_in_loop()
+
     def _late_guard(self, recorder: Recorder, condition: Tracer) -> bool | None:
         """The outcome of a test of the data, if the plan can make the same test before it has changed anything."""
-        is_room = self.late_guards < limits.LATE_GUARDS and self.history.may_branch()
-        if not is_room or recorder.program.changes or frames.is_in_loop():
+        if not self.may_branch():
             return None
         try:
             outcome = recorder.late_guard(condition._index, frames.source())

@@ -14,6 +14,7 @@ import numpy as np
 from jitfuse._runtime import Exporter
 from jitfuse.graph import layout
 from jitfuse.ops.array import Array, define_operators
+from jitfuse.ops.either import Either
 from jitfuse.ops.masked import Masked
 from jitfuse.ops.registry import Attribute, Member, Method
 
@@ -38,9 +39,12 @@ class Facts(NamedTuple):
     itemsize: int
     nbytes: int
     writeable: bool
+    may_be_python: bool = False  # as the data decide
 
     @staticmethod
-    def of(a: Array | Masked) -> Facts:
+    def of(a: Array | Masked | Either) -> Facts:
+        if isinstance(a, Either):
+            return Facts.of(a.value)._replace(may_be_python=True)
         if isinstance(a, Masked):
             unknown: dict[str, Any] = dict.fromkeys(_SIZES)
             return Facts.of(a.dense)._replace(ndim=a.ndim, **unknown)
@@ -120,9 +124,16 @@ def is_pending(tracer: Tracer) -> bool:
     return type(tracer._real) is Facts
 
 
+def type_of(tracer: Tracer) -> type:
+    """For traced code that asks."""
+    if is_pending(tracer) and tracer._real.may_be_python:
+        tracer._trace.give_up_plan("Python needs the type of the result of min or max")
+    return tracer.__class__
+
+
 def look_alike(tracer: Tracer) -> Any:
     """A real value of its type, with no axes."""
-    if tracer.__class__ in (bool, int, float):
+    if type_of(tracer) in (bool, int, float):
         return tracer.__class__()
     zero = np.zeros((), tracer._real.dtype)
     return zero if tracer.__class__ is np.ndarray else zero[()]

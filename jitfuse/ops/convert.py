@@ -103,6 +103,8 @@ def static(value: Any) -> Any:
         return type(value)(map(static, value))
     if type(value) is slice:
         return slice(static(value.start), static(value.stop), static(value.step))
+    if hasattr(type(value), "recipe"):
+        raise Unsupported("a shape or an option that depends on the data")
     return value
 
 

@@ -264,7 +264,7 @@ def array_split(ary: Array, indices_or_sections: Any, axis: int = 0) -> list[Arr
     if np.ndim(indices_or_sections):
         edges = [0, *indices_or_sections, None]
     elif (count := int(indices_or_sections)) > 0:
-        each, extra = divmod(ary.shape[axis], count)
+        each, extra = ary.shape[axis] // count, ary.shape[axis] % count
         edges = [k * each + min(k, extra) for k in range(count + 1)]
     else:
         raise ValueError("the number of sections must be positive")

@@ -1,8 +1,15 @@
+import functools
+import importlib
+
+from jitfuse.base.loading import LOADING
 from jitfuse.codegen.cpu import Cpu, host
 
 
+@functools.cache
 def cpu() -> Cpu:
-    return host()
+    with LOADING:
+        importlib.import_module("jitfuse.codegen.jit")
+        return host()
 
 
 def streaming_bytes() -> int:

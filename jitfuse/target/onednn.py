@@ -14,6 +14,7 @@ from typing import Any
 import numpy as np
 
 from jitfuse.base import counters
+from jitfuse.base.loading import LOADING
 from jitfuse.base.stages import stage
 from jitfuse.graph import layout
 from jitfuse.graph.onednn import Call, Tensor
@@ -37,7 +38,8 @@ def library() -> Any:
     try:
         for file in _library_files(Path(spec.origin or "")):
             ctypes.CDLL(file)
-        return importlib.import_module(spec.name)
+        with LOADING:
+            return importlib.import_module(spec.name)
     except (ImportError, OSError) as error:
         logging.getLogger("jitfuse").warning("oneDNN did not load, so generated code will run every product: %s", error)
         return None

@@ -6,7 +6,7 @@ import signal
 import numpy as np
 import pytest
 from compare import assert_same
-from parity import attempt, data, mode, one_plan, steps
+from parity import attempt, data, mode, one_plan, same_behaviour, steps
 
 import jitfuse
 
@@ -173,3 +173,44 @@ def test_explain_and_profile_look_inside_a_repeat():
     assert {"matmul", "max", "divide"} <= set(step["ops"]) and step["steps"] and "repeat" in explanation.to_dot()
     assert "define" in jitfuse.explain(logistic, data(8), 500).llvm_ir(2)
     assert "repeat" in str(jitfuse.profile(power, data(300, 300), data(300)))
+
+
+@one_plan
+def test_min_and_max_of_scalars_keep_their_types(jit):
+    def align(score):
+        table, best, worst = np.zeros((len(score) + 1, len(score) + 1), score.dtype), 0, 2
+        for i in range(1, len(table)):
+            for j in range(1, len(table)):
+                table[i, j] = max(
+                    0, table[i - 1, j - 1] + score[i - 1, j - 1], table[i - 1, j] - 1, table[i, j - 1] - 1
+                )
+                best, worst = max(best, table[i, j]), min([worst, table[i, j]])
+        return table, best, worst
+
+    def clamp(x):
+        level, out = 0.0, np.empty_like(x)
+        for i in range(len(x)):
+            level = min(max(level * 0.5 + x[i], -1.0) - 0.25, 1.0) * 2
+            out[i] = x[i] * level
+        return out, level
+
+    f, g, scores = jit(align), jit(clamp), [(data(20, 20) * 4 - shift).astype(t) for t in "ldf" for shift in (9, 20)]
+    return [[f(score) for score in scores], [g(data(50) - shift) for shift in (0, 2, 9, np.nan)]]
+
+
+@same_behaviour
+def test_other_uses_of_a_max_whose_type_depends_on_the_data(jit):
+    def uses(x, narrow):
+        results = []
+        for i in range(2):
+            top = max(x[i], 0.0)
+            results += [narrow * top, type(max(x[i], 0)).__name__, attempt(lambda top=top: 1 / top), x[: max(i, 1)]]
+        return results
+
+    return [jit(uses)(np.array([first, 2.0]), data(3, dtype=np.float32)) for first in (-1.0, 1.0)]
+
+
+@same_behaviour
+def test_slice_bounds_from_an_array_that_keeps_changing(jit):
+    f = jit(lambda x, ends: np.array([x[ends[i] : ends[i + 1]].sum() for i in range(2)]))
+    return [f(data(50), np.array([0, k, 50])) for k in range(25)]

@@ -108,3 +108,8 @@ def test_a_definition_with_every_extent_symbolic(name, monkeypatch):
     monkeypatch.setattr(History, "varies", lambda self, place, value: ".strides" in place or varies(self, place, value))
     compiled = jitfuse.compile(CASES[name].function, disable={"step_aside"})
     check(CASES[name], lambda function, *args: compiled(*args))
+
+
+def test_a_reshape_that_divides_a_size():
+    served(lambda x: x.reshape(-1, 4).sum(0), lambda n: [data(4 * n)], range(8, 30), most_traces=5)
+    served(lambda x: [part + 1 for part in np.array_split(x, 3)], lambda n: [data(n)], range(40, 70), most_traces=7)

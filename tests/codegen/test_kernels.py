@@ -6,6 +6,7 @@ import mmap
 import numpy as np
 import pytest
 from compare import assert_same
+from processors import X86_LEVELS
 
 import jitfuse
 from jitfuse.codegen import cpu, emit, jit
@@ -67,13 +68,9 @@ def test_tails_touch_nothing_beyond_the_array(fenced, dtype, step):
 
 def x86_levels():
     host = cpu.host()
-    avx2 = {"sse2", "sse4.2", "avx", "avx2", "fma"}
-    levels = {
-        "x86-64": {"sse2"},
-        "x86-64-v3": avx2,
-        "x86-64-v4": avx2 | {"avx512f", "avx512vl", "avx512bw", "avx512dq"},
-    }
-    return [cpu.Cpu(host.triple, name, frozenset(needs)) for name, needs in levels.items() if needs <= host.features]
+    return [
+        cpu.Cpu(host.triple, name, frozenset(needs)) for name, needs in X86_LEVELS.items() if needs <= host.features
+    ]
 
 
 @pytest.mark.parametrize("target", [cpu.host(), *x86_levels()], ids=lambda target: target.name)

@@ -61,7 +61,13 @@ def _rotation(g):
 
 
 def _scalar(g):
-    return [g.one_of(f"s = {g.mixed('s', g.atom(''))}", f"s += {g.atom('')}")]
+    return [
+        g.one_of(
+            f"s = {g.mixed('s', g.atom(''))}",
+            f"s += {g.atom('')}",
+            f"s = {g.one_of('min', 'max')}({g.atom('')}, {g.atom('')})",
+        )
+    ]
 
 
 def _number(g):

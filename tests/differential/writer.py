@@ -81,6 +81,7 @@ class Writer:
         return self.one_of(
             *[lambda: f"{a}[{self.index('n')}]"] * 4, *[lambda: f"{p}[{self.index('n')}, {self.index('m')}]"] * 2,
             lambda: f"{self.variable('m')}[{self.index('m')}]", self.variable(""), self.variable(""), self.number,
+            lambda: f"{self.one_of('min', 'max')}({a}[{self.index('n')}], {self.one_of('0', 's', self.number)})",
             lambda: self.folded(self.variable(self.one_of("n", "m"))),
             self.one_of(f"{self.summable(f'{a}[{part}]')}.sum()", self.product(f"{a}[{part}]", f"{b}[{part}]")),
         )  # fmt: skip

@@ -23,3 +23,4 @@ CASES = [
     case(lambda x: x[1:2].item(), data(3, dtype=np.float32)),
     case(lambda x: x * routed(python_numbers.carried)(x.sum()), data(3)),
 ]
+CASES += [case(lambda x, f=f: routed(f)(x[0], x[1], x[2]), data(3, dtype=t)) for f in (min, max) for t in "fdi"]

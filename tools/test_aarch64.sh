@@ -1,0 +1,20 @@
+#!/usr/bin/env bash
+# Runs tests on an emulated aarch64, without oneDNN. Needs qemu-aarch64, aarch64-linux-gnu-g++ and micromamba.
+set -euo pipefail
+cd "$(dirname "$0")/.."
+root=$PWD/build/aarch64
+site=$root/lib/python3.11/site-packages
+
+[ -d "$root" ] || CONDA_OVERRIDE_GLIBC=2.28 micromamba create -qy -p "$root" -c conda-forge --platform linux-aarch64 python=3.11
+python3 -m pip install -q --upgrade --target "$site" --python-version 3.11 --only-binary :all: \
+    --platform manylinux_2_28_aarch64 --platform manylinux_2_27_aarch64 --platform manylinux2014_aarch64 \
+    numpy llvmlite networkx platformdirs threadpoolctl pybind11 pytest hypothesis scipy ml_dtypes mpmath
+
+rm -rf "$site/jitfuse"
+cp -r jitfuse "$site/" && cp -r codegen "$site/jitfuse/"
+printf '#include "%s"\n' runtime/*.cpp | aarch64-linux-gnu-g++ -x c++ - -std=c++17 -O2 -shared -fPIC -fopenmp \
+    -fvisibility=hidden -I. -I"$root/include/python3.11" -I"$site/pybind11/include" -I"$site/numpy/_core/include" \
+    -o "$site/jitfuse/_runtime.so"
+
+qemu-aarch64 -cpu neoverse-n1 -L /usr/aarch64-linux-gnu "$root/bin/python3.11" -P -m pytest -q \
+    ${TESTS:-tests/codegen/test_kernels.py tests/test_fusion.py tests/capture/test_sizes.py tests/capture/test_state.py}
