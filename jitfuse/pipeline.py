@@ -37,6 +37,7 @@ from jitfuse.passes.select_gemm import select_gemm
 from jitfuse.passes.simplify import simplify
 from jitfuse.passes.split_depth import split_depth
 from jitfuse.passes.unroll import unroll_elementwise_repeats
+from jitfuse.passes.unused_fills import skip_unused_fills
 
 
 @stage("passes")
@@ -66,6 +67,7 @@ def _lower_graph(graph: Graph, options: Options) -> Lowered:
     graph = optional("convolutions", gather_convolutions, graph)
     graph = optional("simplify", simplify, graph)
     graph = remove_dead_code(optional("common_subexpressions", merge_common_subexpressions, graph))
+    graph = remove_dead_code(optional("simplify", skip_unused_fills, graph))
     graph = optional("frozen_work", lambda graph: hoist_frozen_work(graph, compile_once), graph)
     if options.enabled("fusion"):
         graph = optional("gathered_products", gather_before_products, graph)

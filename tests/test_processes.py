@@ -1,6 +1,8 @@
 """Threads, forks and exits."""
 
 import multiprocessing
+import subprocess
+import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
 

@@ -94,6 +94,7 @@ def _check(node: Node, value: np.ndarray, *size: np.ndarray) -> Any:
 
 _MEANINGS: dict[str, Callable[..., Any]] = {
     "constant": lambda node: node["value"],
+    "empty": lambda node: 0,
     "index": lambda node: ix.evaluate(node["expr"], _grid(node.shape)),
     "elementwise": _elementwise,
     "reindex": _read,

@@ -2,6 +2,7 @@
 
 input                          an array, or a Python number, of the call; `slot`, `strides`
 constant                       `value`, known while compiling
+empty                          memory whose items are all written before they are read
 index                          `expr` of the item's own position, as int64
 elementwise(*operands)         one of `ELEMENTWISE`; operands broadcast, and a cast is a node of its own
 reindex(source)                out[i] = source[map(i)]

@@ -75,7 +75,7 @@ def _parts(x: Any, dtype: np.dtype) -> tuple[Array, Array]:
 
 def _extreme(is_better: Any, /, *args: Raw) -> Any:
     numbers = [x if type(x) is Either else convert.operand(x) for x in args]
-    typed = [x.value if type(x) is Either else x for x in numbers if type(x) in (Array, Either)]
+    typed = [_value(x) for x in numbers if type(x) in (Array, Either)]
     kinds = set(map(_python_type, numbers)) - {None}
     dtype = typed[0].dtype if typed else np.dtype(np.float64 if float in kinds else np.int64)
     if len(kinds) > 1 or dtype.kind not in "iuf":

@@ -22,7 +22,7 @@ from jitfuse.partition.profit import INLINED, Profit
 from jitfuse.partition.sites import Site
 from jitfuse.partition.tables import merge_tables
 
-_IN_MEMORY = frozenset({"input", "constant", "after", "item"})
+_IN_MEMORY = frozenset({"input", "constant", "empty", "after", "item"})
 _LOOPS = INLINED | WRITES | {"reindex", "scan", "contract"}
 _RECENT_GROUPS = 8
 _MOST_ROOTS = 16

@@ -214,3 +214,21 @@ def test_other_uses_of_a_max_whose_type_depends_on_the_data(jit):
 def test_slice_bounds_from_an_array_that_keeps_changing(jit):
     f = jit(lambda x, ends: np.array([x[ends[i] : ends[i + 1]].sum() for i in range(2)]))
     return [f(data(50), np.array([0, k, 50])) for k in range(25)]
+
+
+@pytest.mark.parametrize(("behind", "is_filled"), [(1, False), (2, False), (0, True), (-1, True)])
+@pytest.mark.parametrize("step", [1, -1])
+def test_rows_that_a_loop_writes_first_are_not_filled(step, behind, is_filled):
+    first, end = (2, 2997) if step > 0 else (2996, 1)
+
+    def running(x):
+        out = np.full(x.shape, 3.0)
+        out[1] = x[0]
+        for i in range(first, end, step):
+            out[i] = out[i - behind * step] * 0.5 - out[i - step] * 0.25 + x[i]
+        return out
+
+    x = data(3000, 4)
+    (plan,) = jitfuse.explain(running, x).plans
+    assert any(node.kind == "empty" for node in plan.graph) != is_filled
+    assert_same(running(x), jitfuse.compile(running, strict=True)(x))
