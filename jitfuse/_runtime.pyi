@@ -45,6 +45,7 @@ class Plan:
         operands: Sequence[tuple[_Place, _Layout]],
         results: Sequence[tuple[_Place, _Layout]],
         sizes: Sequence[_Place],
+        unboxes: bool,
         fills: bool,
         /,
     ) -> None: ...

@@ -182,11 +182,17 @@ private:
     char* address(Place place) { return buffers_[place.first].data + place.second; }
     int64_t& integer(Place place) { return *reinterpret_cast<int64_t*>(address(place)); }
 
+    static py::object item(const Layout& layout, char* data) {
+        switch (layout.descr()->type_num) {
+            case NPY_OBJECT: return py::reinterpret_borrow<py::object>(*reinterpret_cast<PyObject**>(data));
+            case NPY_DOUBLE: return py::float_(*reinterpret_cast<double*>(data));
+            default: return own(PyArray_GETITEM(as_array(layout.array(data).ptr()), data));
+        }
+    }
+
     py::object window(const HostStep& step, const std::pair<Place, Layout>& window, bool writeable) {
         const Place place = window.first;
-        if (window.second.descr()->type_num == NPY_OBJECT) {
-            return py::reinterpret_borrow<py::object>(*reinterpret_cast<PyObject**>(address(place)));
-        }
+        if (step.unboxes && !writeable && window.second.shape.empty()) return item(window.second, address(place));
         const auto array = [&](const Layout& layout) {
             if (PyObject* owner = buffers_[place.first].owner) return layout.view(address(place), owner, writeable);
             return own(PyArray_NewCopy(as_array(layout.array(address(place)).ptr()), NPY_CORDER));
@@ -242,8 +248,8 @@ void Plan::add_check(const Window& items, int64_t low, int64_t high, py::object 
 }
 
 void Plan::add_host(py::object call, const std::vector<Window>& operands, const std::vector<Window>& results,
-                    std::vector<Place> sizes, bool fills) {
-    HostStep step{std::move(call), {}, {}, std::move(sizes), fills};
+                    std::vector<Place> sizes, bool unboxes, bool fills) {
+    HostStep step{std::move(call), {}, {}, std::move(sizes), unboxes, fills};
     for (const auto& [place, layout] : operands) step.operands.emplace_back(place, Layout(layout));
     for (const auto& [place, layout] : results) step.results.emplace_back(place, Layout(layout));
     steps_.emplace_back(std::move(step));

@@ -24,9 +24,9 @@ public:
     void add_check(const Window& items, int64_t low, int64_t high, py::object error, py::str message,
                    std::vector<Place> sizes);
     // `call(*operands)` gives a tuple of the results, or a lone one. If it `fills`, it takes them as more arguments.
-    // An operand of dtype object arrives as that object. Late sizes in the layouts are among `sizes`.
+    // If it `unboxes`, an operand with no axes arrives as its item. Late sizes in the layouts are among `sizes`.
     void add_host(py::object call, const std::vector<Window>& operands, const std::vector<Window>& results,
-                  std::vector<Place> sizes, bool fills);
+                  std::vector<Place> sizes, bool unboxes, bool fills);
     // A call that fails tells how many of these it has passed.
     void add_mark() { steps_.emplace_back(MarkStep{}); }
 
@@ -73,7 +73,7 @@ private:
         py::object call;
         std::vector<std::pair<Place, Layout>> operands, results;
         std::vector<Place> sizes;
-        bool fills;
+        bool unboxes, fills;
     };
     struct MarkStep {};
     struct Cycle {

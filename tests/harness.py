@@ -97,7 +97,7 @@ def evaluated(function, *args, then=None):
     def real(array):
         base = np.asarray(bases[array.storage] if array.storage in bases else args[array.storage.slot])
         value = _view(base, array) if array.is_view else base
-        return float(value) if array.is_python else value[()] if array.is_scalar else value
+        return value.item() if array.is_python else value[()] if array.is_scalar else value
 
     made = {key: real(array) for key, array in arrays.items()}
     return _mapped(lambda value: made.get(id(value), value), result)

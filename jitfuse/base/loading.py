@@ -1,5 +1,6 @@
 """Large modules load on the first miss that needs them."""
 
+import logging  # noqa: F401  first, so that a fork takes its lock, which imports need, after this one
 import os
 import threading
 

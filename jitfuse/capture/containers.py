@@ -35,8 +35,12 @@ class _Container(Handler):
 
     def _len(self) -> int:
         added = self._added()
+        length, trace = len(self.real) + added, self.trace
         self.membrane.test("length", self.slot, len(self.real))
-        return len(self.real) + added
+        name = f"the length of {trace.guards.names[self.slot]}" if self.slot is not None and trace.planning else None
+        if name and not trace.history.may_pin(name, len(self.real)):
+            trace.give_up_plan(f"{name} is compiled in, and keeps changing")
+        return length
 
     def length(self) -> Any:
         """A number, so that a growing history needs no new plans."""
@@ -95,9 +99,19 @@ class List(_Container):
         if len(args) != 1 or not self.trace.journal.store(self.real, self.slot, APPENDED, self._appended + args):
             self._change("append", *args)
 
+    def special(self, name: str, args: tuple[Any, ...]) -> Any:
+        extends = name == "iadd" and type(args[0]) in (list, tuple)
+        if extends and self.trace.journal.store(self.real, self.slot, APPENDED, (*self._appended, *args[0])):
+            return self.proxy
+        return super().special(name, args)
+
     def _setitem(self, key: Any, value: Any) -> bool:
         if not self.trace.planning or key.__class__ is not int or type(key) is Tracer:
             return False
+        if type(key) is int and 0 < -key <= self._added():
+            items = list(self._appended)
+            items[key] = value
+            return self.trace.journal.store(self.real, self.slot, APPENDED, tuple(items))
         position = pinned(key) + (self._len() if key < 0 else 0)
         if not 0 <= position < len(self.real):
             return False
@@ -125,6 +139,9 @@ class List(_Container):
             and {APPENDED} >= set(self.trace.journal.keys_of(self.real))
         ):
             return self.membrane.element(self.real, self.slot, key + self._added())
+        is_tail = type(key) is slice and type(key.start) is int and key.stop is None and key.step is None
+        if is_tail and 0 < -key.start <= len(self.real) + self._added():  # of any length from that one up
+            return [self._getitem(position) for position in range(key.start, 0)]
         if type(key) is not slice and not hasattr(key, "__index__"):
             return [][key]
         key = (

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 from numpy.random import MT19937, Generator, RandomState, default_rng, mtrand
 
 from jitfuse.capture.number import Number
-from jitfuse.capture.proxy import Handler
+from jitfuse.capture.proxy import Handler, Proxy, handler_of
 from jitfuse.ops import draws
 
 if TYPE_CHECKING:
@@ -72,6 +72,8 @@ class Seeding(Handler):
     is_guarded_by_identity = True
 
     def call(self, args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> Any:
+        if len(args) == 1 and not kwargs and type(args[0]) is Proxy and type(handler_of(args[0]).real) is Generator:
+            return args[0]
         return seeded(self.trace, self.real, *args, **kwargs)
 
 

@@ -197,7 +197,7 @@ class Recorder:
             is_foldable = is_pure(step.function) or (operands and not kwargs and all(map(convert.is_number, args)))
             if (
                 not is_foldable
-                or ix.Expr in map(type, operands)
+                or any(type(operand) is ix.Expr or getattr(operand, "is_late", False) for operand in operands)
                 or not all(self.program.is_constant(a.node) for a in arrays)
             ):
                 raise
@@ -266,11 +266,15 @@ class Recorder:
             program.graph.add("check", [truth], (), np.int64, low=outcome, high=outcome, error=None, message="")
         return bool(outcome)
 
+    def depends_on_data(self, number: int) -> bool:
+        array = self.values[number]
+        return type(array) in _COMPOUND or any(source.shape for source in self.program.depends_on(array.storage.value))
+
     def static(self, number: int) -> Any:
         """A value that Python wants, if no more than constants and integer scalars decide it."""
         array, self.conditions = self.values[number], []
         with self.program.active():
-            if type(array) in _COMPOUND or any(source.shape for source in self.program.depends_on(array.node)):
+            if self.depends_on_data(number):
                 raise Unsupported("it depends on the data")
             return convert.static(array)
 

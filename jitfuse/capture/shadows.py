@@ -103,8 +103,8 @@ def _converting(kind: type) -> Callable[..., Any]:
         if len(args) == 1 and type(args[0]) is Number and not kwargs:
             return calculate(trace, kind, args)
         is_item = len(args) == 1 and type(args[0]) is Tracer and trace.planning and not args[0].ndim
-        if kind is float and is_item and not kwargs:
-            return trace.apply(float, args)
+        if is_item and not kwargs and (kind is float or trace.is_data(args[0])):
+            return trace.apply(kind, args)
         return kind(*args, **kwargs)
 
     return convert

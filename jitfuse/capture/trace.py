@@ -303,6 +303,10 @@ class Trace:
             self.flush()
         return function(tracer._real, *[self.exits.copy_out(pinned(arg)) for arg in args])
 
+    def is_data(self, tracer: Tracer) -> bool:
+        """Whether it is computed from arrays, so that no guard could know its value."""
+        return is_pending(tracer) and self.recorder().depends_on_data(tracer._index)
+
     def may_branch(self) -> bool:
         """Whether a test of the data here would be a late guard."""
         is_room = self.late_guards < limits.LATE_GUARDS and self.history.may_branch()

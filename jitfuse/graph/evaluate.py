@@ -116,7 +116,7 @@ def evaluate_node(node: Node, args: Sequence[Any]) -> Any:
     """A read-only array, or for a host call or a repeat a tuple of arrays."""
     with np.errstate(all="ignore"):
         if node.kind == "host":
-            results = node["call"](*(arg[()] if arg.dtype == object else arg for arg in args))
+            results = node["call"](*(arg.item() if node.attrs.get("draws") and not arg.ndim else arg for arg in args))
             return results if type(results) is tuple else (results,)
         if node.kind == "repeat":
             return _repeat(node, list(args), {})

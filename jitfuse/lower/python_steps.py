@@ -63,7 +63,7 @@ def lower_host(group: Group, graph: Graph, layouts: Layouts) -> Step:
 
     def add_to(plan: Any, places: list[Place]) -> None:
         placed, count = list(zip(places, forms)), len(node.operands)
-        plan.add_host(call, placed[:count], placed[count:], places[len(forms) :], fills)
+        plan.add_host(call, placed[:count], placed[count:], places[len(forms) :], draws, fills)
 
     work = _A_CALL + sum(map(nbytes_of, items))
     return Step("draw" if draws else "numpy", group, [*windows, *(Window(Size(n)) for n in sizes)], add_to, work)

@@ -10,7 +10,7 @@ import functools
 import operator
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -64,19 +64,30 @@ class Generator:
     node: Node
 
 
+class _Operand(NamedTuple):
+    position: int
+
+
+def _filled(template: Any, operands: tuple[Any, ...]) -> Any:
+    if type(template) is _Operand:
+        return operands[template.position]
+    return tuple([_filled(item, operands) for item in template]) if type(template) is tuple else template
+
+
 class _Arguments:
     """Those that the plan computes are its step's operands. The others are part of the step."""
 
     def __init__(self, name: str, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
         self.operands: list[Array] = []
         self.size: Any = None
-        at = _SIZE_AT.get(name, len(args))
-        roles = ["data"] * at + ["size"] + (["option", "data"] if name == "choice" else [])
-        if name in (*_BY_EXTENTS, "permutation", "shuffle"):
-            roles = ["size"] * len(args) if name in _BY_EXTENTS else ["data" if type(args[0]) is Array else "size"]
+        roles = ["data"] * _SIZE_AT.get(name, len(args)) + ["size"] + (["option", "data"] if name == "choice" else [])
+        if name in _BY_EXTENTS:
+            roles = ["size"] * len(args)
+        elif name in ("permutation", "shuffle"):
+            roles = ["size" if convert.is_number(args[0]) or getattr(args[0], "is_scalar", False) else "data"]
         if "out" in kwargs or (name in _FILLING and len(args) > 2):
             raise Unsupported(f"{name} with out=")
-        self.args = [self._taken(value, role) for value, role in zip(args, roles + ["option"] * len(args))]
+        self.args = tuple(self._taken(value, role) for value, role in zip(args, roles + ["option"] * len(args)))
         self.kwargs = {
             key: self._taken(value, "size" if key == "size" else "option" if key in _OPTIONS else "data")
             for key, value in kwargs.items()
@@ -84,37 +95,32 @@ class _Arguments:
         if name in _BY_EXTENTS:
             self.size = convert.static(args)
 
-    def _taken(self, value: Raw, role: str) -> Callable[[tuple[Any, ...]], Any]:
-        """A function from the step's operands to the argument."""
+    def _taken(self, value: Raw, role: str) -> Any:
         value = value if role == "data" else convert.static(value)
         self.size = value if role == "size" else self.size
         if not any(type(item) in (Array, Weak, ix.Expr) for item in convert.leaves(value)):
-            fixed = copy.deepcopy(value)
-            return lambda operands: fixed
+            return copy.deepcopy(value)
         if role == "option":
             raise Unsupported("an option of a draw that is symbolic")
         if role == "size" and isinstance(value, list | tuple):
-            parts = [self._taken(item, "data") for item in value]
-            return lambda operands: tuple([part(operands) for part in parts])
-        position, array = len(self.operands), convert.asarray(value)
-        self.operands.append(array)
-        if convert.is_number(value):
-            return lambda operands: operands[position].item()
-        return (lambda operands: operands[position][()]) if array.is_scalar else operator.itemgetter(position)
+            return tuple(self._taken(item, "data") for item in value)
+        self.operands.append(convert.asarray(value))
+        return _Operand(len(self.operands) - 1)
 
-    def call(self, name: str) -> Callable[..., Any]:
-        args, kwargs = self.args, self.kwargs
-        if not self.operands:
-            return operator.methodcaller(name, *(arg(()) for arg in args), **{k: arg(()) for k, arg in kwargs.items()})
-
-        def draw(generator: Any, *operands: Any) -> Any:
-            first = [arg(operands) for arg in args]
-            if name == "shuffle":  # in place, where a step only reads
-                first[0] = first[0].copy()
-            result = getattr(generator, name)(*first, **{key: arg(operands) for key, arg in kwargs.items()})
-            return first[0] if name == "shuffle" else result
-
-        return draw
+    def call(self, name: str, kind: type) -> Callable[..., Any]:
+        """Of the generator and the operands, of which one with no axes comes as a Python number."""
+        args, kwargs, method = self.args, self.kwargs, getattr(kind, name)
+        leading = tuple(map(_Operand, range(len(self.operands))))
+        if not leading:
+            return operator.methodcaller(name, *args, **kwargs)
+        if name == "shuffle":
+            return lambda generator, items: (method(generator, own := items.copy(), *args[1:], **kwargs), own)[1]
+        if all(type(arg) is _Operand for arg in args[: len(leading)]) and args[: len(leading)] == leading:
+            rest = args[len(leading) :]
+            return lambda *operands: method(*operands, *rest, **kwargs)
+        return lambda generator, *operands: method(
+            generator, *_filled(args, operands), **{key: _filled(value, operands) for key, value in kwargs.items()}
+        )
 
     def shape(self, name: str, drawn: Shape) -> Shape:
         """Of the result, given the one that it has in this call."""
@@ -122,10 +128,16 @@ class _Arguments:
         size = tuple(self.size) if isinstance(self.size, list | tuple) else (self.size,)
         if not (free := set(symbols_in((size, *shapes)))):
             return drawn
-        if any(symbol.slot is None for symbol in free) or (name in _OF_ROWS and any(symbols_in(tuple(shapes)))):
+        is_pick = (
+            name == "choice"
+            and all(len(shape) <= 1 for shape in shapes)
+            and np.ndim(self.args[0] if self.args else self.kwargs["a"]) <= 1
+        )
+        adds_axes = name in _OF_ROWS and not is_pick and (name == "choice" or any(symbols_in(tuple(shapes))))
+        if adds_axes or any(symbol.slot is None for symbol in free):
             raise Unsupported(f"{name} of a symbolic shape")
         if self.size is None:
-            return broadcast_shapes(*shapes)
+            return () if is_pick else broadcast_shapes(*shapes)
         if any(type(extent) not in (int, ix.Expr) for extent in size):
             raise Unsupported(f"{name} of a symbolic shape")
         return (*size, *drawn[len(size) :])
@@ -139,26 +151,26 @@ def _draw(name: str, generator: Raw, /, *args: Raw, **kwargs: Raw) -> Any:
     program = current()
     if name == "shuffle" and not (args and type(args[0]) is Array and args[0].writeable and args[0].size):
         raise Unsupported("a shuffle of anything but an array")
-    if name == "permutation" and (not args or not (type(args[0]) is Array or convert.is_number(args[0]))):
-        raise Unsupported("a permutation of a sequence")
+    if name == "permutation" and not args:
+        raise Unsupported("a permutation with its argument by name")
     arguments = _Arguments(name, args, kwargs)
-    if (
-        any(operand.is_scalar and operand.dtype.kind in "iu" for operand in arguments.operands)
-        and name == "permutation"
-    ):
-        convert.static(args[0])  # it decides the shape
     arguments.shape(name, ())  # if this refuses, the copy has not been drawn from
     if arguments.operands:
         program.before_fallible()
-    nodes, call = [generator.node, *(operand.node for operand in arguments.operands)], arguments.call(name)
-    stand_in, *values = map(program.peek, nodes)
+    nodes = [generator.node, *(operand.node for operand in arguments.operands)]
+    stand_in, *values = (value if value.ndim else value.item() for value in map(program.peek, nodes))
+    call = arguments.call(name, type(stand_in))
     with ix.judged_by(None):
-        result = call(stand_in[()], *values)
+        result = call(stand_in, *values)
     attrs: dict[str, Any] = {"call": call, "draws": True}
-    if name in _FILLING and isinstance(stand_in[()], np.random.Generator) and not arguments.operands:
+    if name in _FILLING and isinstance(stand_in, np.random.Generator) and not arguments.operands:
         attrs["fill"] = functools.partial(_fill, name, {key: kwargs[key] for key in kwargs.keys() & {"method"}})
     array = np.asarray(0 if result is None else result)
-    if not compiles(array.dtype) or type(result) is complex or (array.dtype.kind == "u" and type(result) is int):
+    if (
+        not compiles(array.dtype)
+        or type(result) in (bool, complex)
+        or (array.dtype.kind == "u" and type(result) is int)
+    ):
         raise Unsupported(f"{name} gives a dtype that is not compiled")
     program.changes += 1
     step = program.graph.add("host", nodes, (), bool, name, **attrs)
@@ -170,7 +182,7 @@ def _draw(name: str, generator: Raw, /, *args: Raw, **kwargs: Raw) -> Any:
     if name == "shuffle":
         return args[0].assign(new(node))
     drawn = new(node, order, scalar=not isinstance(result, np.ndarray))
-    return as_python(drawn) if type(result) in (bool, int, float) else drawn
+    return as_python(drawn) if type(result) in (int, float) else drawn
 
 
 @functools.cache

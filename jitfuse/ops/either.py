@@ -116,7 +116,7 @@ def concerns(function: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> b
 def call(function: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
     """As `registry.call`, for the calls that `concerns` picks."""
     plain = list(map(_value, args))
-    if function is float or getattr(function, "__module__", "") == "math":
+    if function in (int, float) or getattr(function, "__module__", "") == "math":
         return registry.call(function, *plain)
     if function in (operator.getitem, operator.setitem) and type(args[0]) is Array:
         key, stored = args[1] if type(args[1]) is tuple else (args[1],), [x for x in args[2:] if type(x) is Either]

@@ -10,15 +10,15 @@ from typing import Any
 import numpy as np
 
 from jitfuse.base.errors import Unsupported
-from jitfuse.graph.node import COMPARISONS
+from jitfuse.graph.node import COMPARISONS, Node
 from jitfuse.ops import convert
-from jitfuse.ops.array import Array, Raw, Weak, as_python
+from jitfuse.ops.array import Array, Raw, Weak, as_python, new
 from jitfuse.ops.numeric import refuse, xp
 from jitfuse.ops.program import current
 from jitfuse.ops.registry import Method, call, implements
 
 _FLOAT = np.dtype(np.float64)
-_EXACT_INTS = 2**53
+_EXACT_INTS, _LARGEST_COUNT = 2**53, 2**44
 _DIVISIONS = {
     np.divide: operator.truediv, np.floor_divide: operator.floordiv, np.remainder: operator.mod,
 }  # fmt: skip
@@ -69,16 +69,46 @@ def _power(base: Raw, exponent: Raw) -> Array:
     return result
 
 
+def _magnitude(node: Node) -> int:
+    """A bound on the items of an integer value."""
+    whole = 1 if node.dtype == bool else int(np.iinfo(node.dtype).max) + 1
+    if "magnitude" in node.attrs or node.op.startswith("arg"):
+        return node.attrs.get("magnitude") or node.operands[0].most_items
+    if node.kind == "reindex" or (node.op in ("copy", "cast") and node.operands[0].dtype.kind in "biu"):
+        inner = _magnitude(node.operands[0]) if node.kind in ("reindex", "elementwise") else whole
+        return whole if node.dtype.kind == "u" else min(whole, inner)
+    if node.kind == "reduce" and node.op == "add":
+        return min(whole, _magnitude(node.operands[0]) * node.operands[0].most_items)
+    return whole
+
+
+def _on_ints(ufunc: Any, *operands: Raw) -> Array:
+    """Where bounds show that int64 holds the result, as they do for counts."""
+    bounds = []
+    for x in operands:
+        if type(x) is Weak and not x.is_late and not x.within(-_LARGEST_COUNT, _LARGEST_COUNT):
+            raise Unsupported("a Python int that may leave int64")
+        bounds.append(abs(x) if type(x) is not Weak else _magnitude(x.node) if x.is_late else _LARGEST_COUNT)
+    bound = math.prod(bounds) if ufunc is np.multiply else sum(bounds)
+    if bound >= 2**62 or ufunc not in (np.add, np.subtract, np.multiply, np.negative, np.absolute):
+        raise Unsupported(f"Python needs the value of an int, for {ufunc.__name__}")
+    result = call(ufunc, *(convert.number_as(x, np.dtype(np.int64)) for x in operands))
+    return as_python(new(current().graph.elementwise("copy", result.node, magnitude=max(bound, 1))))
+
+
 def operate(ufunc: Any, *operands: Raw) -> Any:
     """An operator on Python numbers alone."""
     kinds = [x.type if type(x) is Weak else type(x) for x in operands]
-    is_late_int = any(type(x) is Weak and x.is_late and x.type is int for x in operands)  # which a float may not hold
-    if ufunc.__name__ in COMPARISONS and set(kinds) == {int}:
+    late_ints = [x for x in operands if type(x) is Weak and x.is_late and x.type is int]
+    compares = ufunc.__name__ in COMPARISONS
+    if compares and set(kinds) == {int}:
         return as_python(call(ufunc, *(convert.number_as(x, np.dtype(np.int64)) for x in operands)))
-    if (float not in kinds and (is_late_int or ufunc is not np.divide)) or (
-        is_late_int and ufunc.__name__ in COMPARISONS
-    ):
+    if late_ints and set(kinds) == {int} and ufunc is not np.divide:
+        return _on_ints(ufunc, *operands)
+    if float not in kinds and ufunc is not np.divide:
         raise Unsupported("an operator on Python numbers alone")
+    if (compares or float not in kinds) and any(_magnitude(x.node) > _EXACT_INTS for x in late_ints):
+        raise Unsupported(f"Python needs the value of an int, for {ufunc.__name__}")
     if ufunc is np.power:
         return as_python(_power(*operands))
     reals = list(map(_real, operands))
@@ -104,8 +134,18 @@ def _float(x: Raw, /) -> Array:
     return as_python(_real(x))
 
 
+@implements(int)
+def _int(x: Array, /) -> Array:
+    """Only of a count or the like. Any other int is likely to decide a shape, or to need its value soon."""
+    if x.ndim or x.dtype.kind not in "biu" or _magnitude(x.node) > _EXACT_INTS:
+        raise Unsupported("int() needs the value of an array")
+    return as_python(convert.asarray(x, np.int64))
+
+
 @implements(Method("item"))
 def _item(x: Array, /) -> Array:
+    if x.size == 1 and x.dtype.kind in "iu":
+        return _int(x.reshape(()))
     if x.size != 1 or x.dtype.kind not in "bf":
         raise Unsupported("Python needs the value of an array")
     return as_python(x.reshape(()) if x.dtype == bool else _real(x.reshape(())))

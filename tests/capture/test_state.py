@@ -268,3 +268,31 @@ def test_many_outcomes_stop_making_plans():
     for x in np.random.default_rng(0).standard_normal((100, 4)):
         assert_same(signs(x), f(x))
     assert f.cache_info().currsize == 9
+
+
+@same_behaviour
+def test_a_choice_along_an_axis_of_a_changing_size(jit):
+    f, rng = jit(lambda x, n, rng: rng.choice(x, size=n, axis=1)), np.random.default_rng(0)
+    return [f(data(1, 16), n, rng) for n in range(2, 10)]
+
+
+def test_counts_and_the_tail_of_a_growing_list_need_few_plans():
+    def step(box, x):
+        box.hits += int((x > 2).sum()) * 2 - x.argmax().item()
+        box.losses += [x.mean()]
+        box.losses[-1] += 1
+        return np.mean(box.losses[-3:]) + box.hits / 8, box.rng.choice(x, size=len(x))
+
+    f = jitfuse.compile(step, strict=True)
+    theirs, ours = (SimpleNamespace(hits=0, losses=[], rng=np.random.default_rng(0)) for _ in range(2))
+    for n in range(40, 80):
+        assert_same(step(theirs, data(n)), f(ours, data(n)), ulps=2)
+    assert_same([theirs.hits, theirs.losses], [ours.hits, ours.losses])
+    assert f.cache_info().misses == 5
+
+
+def test_reading_all_of_a_growing_list_stops_compiling():
+    f, items = jitfuse.compile(lambda items, x: (items.append(x.sum()), np.array(items) * 2)[1]), []
+    for _ in range(60):
+        assert_same(np.full(len(items) + 1, data(3).sum() * 2), f(items, data(3)))
+    assert f.cache_info().misses < 25

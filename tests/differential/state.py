@@ -43,6 +43,7 @@ def _store(g):
         f"{place} = {g.value('n')}", f"{place} = {g.mixed(source, x)}", f"{place} = {x}", f"{place} = {source}",
         f"{place} = {x}[::-1]", f"{place} += {source}", f"{place}[{g.index('n')}] = {g.atom('')}", f"{x} = {source}",
         f"{x} = {g.mixed(x, source)}", f"{place}, {source} = {source}, {place}", f"{number} += 1", f"k = int({number})",
+        f"{number} += int(({x} > 0).sum())", "last = log[-2:]", f"log += [{x}]", "log[-1] = 1",
         f"{number} = {number} * 2 % 7", f"log.append({g.one_of(x, source, g.atom(''), number, f'({x}, 1)')})",
         f"box.new = {g.one_of(f'[{x}, {source}]', g.folded(x), 'None')}", f"notes['new'] = {g.value('m')}",
         "k = len(log) + len(notes)", "last = log[-1] if log else None", "last = list(notes)",

@@ -50,6 +50,7 @@ def check(case, run):
     want_args, got_args = cloned(case.args), cloned(case.args)
     with np.errstate(all="ignore"), warnings.catch_warnings():
         warnings.simplefilter("ignore" if case.outcome == "unsupported" else "error")
+        warnings.filterwarnings("ignore", "numpy.fix is deprecated")  # from NumPy 2.5
         if case.outcome == "raises":
             for attempt in (lambda: case.function(*want_args), lambda: run(case.function, *got_args)):
                 with pytest.raises(Exception):  # noqa: B017  NumPy runs the call again, and raises its own

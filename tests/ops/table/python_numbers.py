@@ -5,6 +5,7 @@ from ops.cases import case, data, raises
 from ops.table.numeric_inputs import routed
 
 from jitfuse.ops import python_numbers
+from jitfuse.ops.array import Array
 
 UNARY = "sqrt sin cos tan asin acos log log2 log10 log1p atanh exp exp2 expm1 sinh cosh atan tanh asinh cbrt fabs"
 
@@ -13,13 +14,22 @@ def of_a_sum(function, *more):
     return lambda x: routed(function)(x.sum(), *more)
 
 
+def as_float(x):
+    return routed(float)(x) if type(x) is Array else float(x)
+
+
+def as_int(x):
+    return routed(int)(x) if type(x) is Array else int(x)
+
+
 CASES = [
     *(case(of_a_sum(getattr(math, name)), np.array([0.25, 0.5]), ulps=4) for name in UNARY.split()),
     case(of_a_sum(math.acosh), np.array([2.0, 3.0]), ulps=4),
     *(case(of_a_sum(function, -1.5), data(3), ulps=4) for function in (math.atan2, math.copysign, math.hypot)),
     raises(of_a_sum(math.sqrt), np.array([-1.0])),
     raises(of_a_sum(math.exp), np.array([1e4])),
-    *(case(of_a_sum(float), data(4, dtype=dtype)) for dtype in "fdi"),
+    *(case(lambda x: as_float(x.sum()), data(4, dtype=dtype)) for dtype in "fdi"),
+    case(lambda x: (as_int((x > 0).sum()), as_int(x.argmax())), data(9)),
     case(lambda x: x[1:2].item(), data(3, dtype=np.float32)),
     case(lambda x: x * routed(python_numbers.carried)(x.sum()), data(3)),
 ]
