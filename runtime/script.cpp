@@ -46,6 +46,7 @@ bool identical(PyObject* a, PyObject* b) {
         return same_bits(PyComplex_RealAsDouble(a), PyComplex_RealAsDouble(b)) &&
                same_bits(PyComplex_ImagAsDouble(a), PyComplex_ImagAsDouble(b));
     }
+    if (PyArray_IsScalar(a, Float) || PyArray_IsScalar(a, Half)) return same_bits(PyFloat_AsDouble(a), PyFloat_AsDouble(b));
     if (PyTuple_Check(a)) {
         PyObject **left = PySequence_Fast_ITEMS(a), **right = PySequence_Fast_ITEMS(b);
         return std::equal(left, left + PyTuple_GET_SIZE(a), right, right + PyTuple_GET_SIZE(b), identical);

@@ -60,6 +60,13 @@ _TABLE = {
 # The names in each module, for the docs. So is any ufunc of another package, such as those of scipy.special.
 HOSTED: dict[str, list[str]] = {module: sorted(names.split()) for module, (names, _) in _TABLE.items()}
 
+# NumPy's C functions have had signatures only since 2.4.
+_PARAMETERS: dict[Any, Callable[..., None]] = {
+    np.lexsort: lambda keys, axis=-1: None,
+    np.packbits: lambda a, /, axis=None, bitorder="big": None,
+    np.unpackbits: lambda a, /, axis=None, count=None, bitorder="big": None,
+}
+
 # Arguments that are written to, or that make a result's shape depend on the data.
 _REFUSED = ("out", "overwrite", "distances", "indices", "subset_by_value", "full", "plan")
 
@@ -78,10 +85,7 @@ def _dtype_depends_on_nan(name: str, a: Array, q: Raw) -> bool:
 
 
 def _hosted(function: Any, data: frozenset[str], /, *args: Raw, **kwargs: Raw) -> Any:
-    try:
-        name, signature = function.__name__, inspect.signature(function)
-    except ValueError:  # NumPy's C functions have had signatures only since 2.4
-        raise Unsupported(f"{function.__name__} is not compiled") from None
+    name, signature = function.__name__, inspect.signature(_PARAMETERS.get(function, function))
     arguments = dict(signature.bind(*args, **kwargs).arguments)
     operands: dict[str, Array] = {}
     for key, value in arguments.items():

@@ -11,9 +11,10 @@ import numpy as np
 from jitfuse.base.errors import Unsupported
 from jitfuse.ops import python_numbers
 from jitfuse.ops.array import Array, Operand, Raw
-from jitfuse.ops.convert import is_number, operand, static
+from jitfuse.ops.convert import is_number, operand
 from jitfuse.ops.numeric import stand_in
 from jitfuse.ops.primitives import cast
+from jitfuse.ops.program import current
 from jitfuse.ops.registry import Method, implements
 from jitfuse.ops.ufuncs import FORMULAS, apply, pinned
 
@@ -39,7 +40,8 @@ def _short_cut(x: Array, exponent: Operand) -> tuple[Any, np.dtype]:
     if type(exponent) is Array:
         if exponent.ndim or (spy ** stand_in(exponent, 2))[0] is np.power:
             return np.power, x.dtype
-        exponent = static(exponent)
+        value = current().static(exponent.node, with_floats=True)
+        exponent = value[()] if exponent.is_scalar else value
     return spy ** pinned(exponent)
 
 

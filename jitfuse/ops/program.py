@@ -319,12 +319,15 @@ class Program:
         self.looked_at.update(step for step in seen if step.kind == "parameter")
         return True
 
-    def static(self, node: Node) -> np.ndarray:
-        """The node's value, for deciding a shape. The numbers and small integer arrays behind it are pinned."""
+    def static(self, node: Node, with_floats: bool = False) -> np.ndarray:
+        """The node's value, for deciding a shape. The numbers and small integer arrays behind it are pinned,
+        and so, if asked, are NumPy's float scalars.
+        """
         inputs = self.depends_on(node)
         for source in inputs:
             storage = self.inputs.get(source["slot"])
             is_small = source.dtype.kind in ("iu" if source.shape else "iub") and source.size <= _LARGEST_PINNED_ARRAY
+            is_small |= with_floats and storage is not None and storage.is_scalar
             if source.dtype == object or (storage and (storage.is_made or not is_small)):
                 raise Unsupported("a shape or an option that depends on the data")
         for source in inputs:

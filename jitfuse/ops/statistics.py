@@ -10,7 +10,7 @@ import numpy as np
 
 from jitfuse.base.errors import Unsupported
 from jitfuse.ops import reductions
-from jitfuse.ops.array import Array, Raw, result_order
+from jitfuse.ops.array import Array, Raw, as_python, result_order
 from jitfuse.ops.convert import asarray
 from jitfuse.ops.numeric import ABSENT, delivered, fresh, is_inexact, refuse, stand_in, widened, xp
 from jitfuse.ops.primitives import cast, filled, parts
@@ -91,9 +91,9 @@ def ptp(a: Array, axis: Any = None, out: Raw = None, keepdims: bool = False) -> 
 
 @implements(np.count_nonzero)
 def count_nonzero(a: Array, axis: Any = None, *, keepdims: bool = False) -> Array:
-    if type(np.count_nonzero(stand_in(a), axis, keepdims=keepdims)) is int:  # before NumPy 2.3
-        raise Unsupported("np.count_nonzero of a whole array, which gives a Python int")
-    return xp.sum(cast(a, bool), axis, keepdims=keepdims)
+    is_python = type(np.count_nonzero(stand_in(a), axis, keepdims=keepdims)) is int  # before NumPy 2.3
+    total = xp.sum(cast(a, bool), axis, keepdims=keepdims)
+    return as_python(total) if is_python else total
 
 
 @implements(np.average)

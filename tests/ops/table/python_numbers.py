@@ -34,3 +34,6 @@ CASES = [
     case(lambda x: x * routed(python_numbers.carried)(x.sum()), data(3)),
 ]
 CASES += [case(lambda x, f=f: routed(f)(x[0], x[1], x[2]), data(3, dtype=t)) for f in (min, max) for t in "fdi"]
+CASES += [
+    case(of_a_sum(test), np.array([x])) for test in (math.isnan, math.isinf, math.isfinite) for x in (1.0, np.inf)
+]
