@@ -46,7 +46,7 @@ test-without-onednn:
 	$(MAKE) test VENV=build/without-onednn CMAKE="-C cmake.define.JITFUSE_ONEDNN=OFF"
 
 test-onednn:  # ONEDNN=the prefix of a oneDNN 3 that threads with OpenMP
-	$(MAKE) test VENV=build/onednn CMAKE="-C cmake.define.CMAKE_PREFIX_PATH=$(ONEDNN)"
+	CMAKE_PREFIX_PATH=$(ONEDNN) $(MAKE) test VENV=build/onednn
 
 test-sanitized:
 	$(MAKE) test VENV=build/sanitized CMAKE="-C cmake.define.JITFUSE_SANITIZE=ON" \

@@ -58,8 +58,12 @@ def _parts(x: Any, dtype: np.dtype) -> tuple[Array, Array]:
         value, is_python = x.arrays if type(x) is Either else (x, primitives.constant(False))
         is_exact = value.is_scalar and value.dtype == dtype
     elif type(x) is Weak:
-        wide = dtype == (np.float64 if x.type is float else np.int64)
-        is_exact = wide or (x.type is int and dtype == np.float64 and not x.is_late and x.within(-(2**53), 2**53))
+        is_exact = dtype == (np.float64 if x.type is float else np.int64)
+        if not is_exact and not x.is_late:
+            most = 2 ** np.finfo(dtype).nmant if dtype.kind == "f" else np.iinfo(dtype).max
+            if x.type is float or not x.within(0 if dtype.kind == "u" else -most, most):
+                return _parts(x.pin(), dtype)
+            is_exact = True
     elif dtype.kind == "f":
         is_exact = type(x) in (int, float) and (
             math.isinf(x) or (abs(x) <= np.finfo(dtype).max and float(dtype.type(x)) == x)

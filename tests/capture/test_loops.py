@@ -232,3 +232,14 @@ def test_rows_that_a_loop_writes_first_are_not_filled(step, behind, is_filled):
     (plan,) = jitfuse.explain(running, x).plans
     assert any(node.kind == "empty" for node in plan.graph) != is_filled
     assert_same(running(x), jitfuse.compile(running, strict=True)(x))
+
+
+@same_behaviour
+def test_min_of_a_narrow_float_and_the_counter(jit):
+    def capped(x):
+        for i in range(12):
+            x[i] = min(x[i], i)
+        print(x)
+
+    jit(capped)(x := data(12, dtype=np.float32))
+    return x
