@@ -156,7 +156,7 @@ def test_writes():
     check(descend, data(150, 300), data(300, 300))
 
 
-@pytest.mark.parametrize("shape", [(27, 40), (203, 300), (401, 33), (3, 50, 40)])
+@pytest.mark.parametrize("shape", [(67, 40), (203, 300), (401, 33), (3, 70, 40)])
 @pytest.mark.parametrize(("dtype", "count"), [(np.float64, 1), (np.complex64, 3)])
 def test_product_with_own_transpose(shape, dtype, count, threads):
     threads(count)
@@ -166,7 +166,8 @@ def test_product_with_own_transpose(shape, dtype, count, threads):
 
     args = data(*shape, dtype=dtype), data(shape[-2], shape[-2], dtype=dtype)
     check(gram, *args)
-    assert "one triangle" in steps(gram, *args)[0]["notes"][1]
+    assert "one triangle" in steps(gram, *args)[0]["notes"][1]  # it takes two tiles' width, which is up to 64
+    check(gram, data(27, 40, dtype=dtype), data(27, 27, dtype=dtype))
 
 
 @pytest.mark.parametrize("prepare", [lambda w: w, jitfuse.freeze], ids=["plain", "frozen"])

@@ -70,7 +70,7 @@ CASES = [
     *(binary(name, INTS) for name in ("neg", "pos", "abs", "invert")),
     binary("itruediv", V32, V),
     binary("iadd", SCALAR, V),
-    binary("ipow", special("f"), 0.5),
+    binary("ipow", special("f"), 1.0),  # then halved, to a square root: NumPy's other powers vary with the processor
     case(lambda x, z: (divmod(x, 0.75), divmod(7, x), x.conj(), z.conjugate()), V, Z),
     raises(routed(operator.iadd), INTS, 0.5),
     unsupported(lambda n: n * [1, 2], np.int64(2)),
