@@ -69,6 +69,9 @@ def measure(name, engine, variant):
     figures["peak"] = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024
     if engine == "jitfuse":
         figures["mode"] = sys.modules["jitfuse"].explain(function, *own).mode
+        if figures["mode"] == "numpy":  # a ratio near 1 needs turns in one process, since the machine's speed drifts
+            both = [functools.partial(each, *given) for each in (compiled, function)]
+            figures["seconds"], figures["plain"] = seconds_a_call(both, seconds=3, rounds=15)
     importlib.reload(sys.modules[function.__module__])  # the engine may have changed its globals
     function, own = cases()[name][1](np.random.default_rng(0))
     want = _arrays(function(*own), own)
@@ -99,8 +102,9 @@ def _row(name, engines, limit):
 
 def _gains(row):
     """Over NumPy, and over the best of the others, NumPy among them."""
-    ours, others = row["jitfuse"].get("seconds", np.inf), [run for engine, run in row.items() if engine != "jitfuse"]
-    return row["numpy"]["seconds"] / ours, min(run.get("seconds", np.inf) for run in others) / ours
+    seconds = {engine: run.get("seconds", np.inf) for engine, run in row.items()}
+    ours, seconds["numpy"] = seconds.pop("jitfuse"), row["jitfuse"].get("plain", seconds["numpy"])
+    return seconds["numpy"] / ours, min(seconds.values()) / ours
 
 
 def _cell(run):
