@@ -53,4 +53,6 @@ class Ledger:
         return self.gain > self.overhead + self.new_steps * _A_NEW_STEP and self.replays * 2 <= self.flushes
 
     def is_hopeless(self) -> bool:
-        return self.overhead > 20_000_000 and not self.pays()
+        # Gains are only counted at a flush, so a long stretch of new steps may yet pay.
+        has_traced_long = self.flushes >= 16 and self.new_steps * _A_NEW_STEP > 150_000_000
+        return (self.overhead > 20_000_000 or has_traced_long) and not self.pays()

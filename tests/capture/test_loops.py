@@ -9,6 +9,7 @@ from compare import assert_same
 from parity import attempt, data, mode, one_plan, same_behaviour, steps
 
 import jitfuse
+from jitfuse.capture.recorder import Recorder
 
 
 def logistic(x, turns):
@@ -139,6 +140,21 @@ def test_a_scalar_loop_that_branches_on_its_data_goes_to_numpy():
     f, before = jitfuse.compile(peaks), jitfuse.stats()["kernels_compiled"]
     assert (f(data(20_000)), mode(f, data(20_000))) == (peaks(data(20_000)), "numpy")
     assert jitfuse.stats()["kernels_compiled"] == before
+
+
+def test_a_scalar_loop_whose_tapes_never_repeat_is_not_traced_for_long(monkeypatch):
+    def deposit(x, mesh):
+        for i in range(len(x)):
+            cell = int(x[i])
+            for k in range(9):
+                mesh[(cell + k) % 500] += x[i] * k
+
+    recorded, record = [], Recorder.record
+    monkeypatch.setattr(Recorder, "record", lambda self, step: recorded.append(step) or record(self, step))
+    x, want, got = np.arange(400.0), np.zeros(500), np.zeros(500)
+    deposit(x, want)
+    jitfuse.compile(deposit)(x, got)
+    assert (got == want).all() and len(recorded) < 1000
 
 
 @pytest.mark.parametrize("items", [8, 100_000])
