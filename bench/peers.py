@@ -11,7 +11,7 @@ import importlib
 import json
 import os
 import pkgutil
-import resource
+import re
 import statistics
 import subprocess
 import sys
@@ -52,6 +52,11 @@ def _agree(want, got):
     return np.allclose(got, want, tolerance, tolerance * np.abs(want[np.isfinite(want)]).max(initial=0), equal_nan=True)
 
 
+def _peak_bytes():
+    """Not getrusage's figure, which a child inherits."""
+    return int(re.search(r"VmHWM:\s*(\d+)", Path("/proc/self/status").read_text())[1]) * 1024
+
+
 def measure(name, engine, variant):
     function, args = cases()[name][1](np.random.default_rng(0))
     own = copy.deepcopy(args)
@@ -66,7 +71,7 @@ def measure(name, engine, variant):
     for _ in range(3):
         compiled(*given)
     (figures["seconds"],) = seconds_a_call([functools.partial(compiled, *given)], seconds=0.45)
-    figures["peak"] = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024
+    figures["peak"] = _peak_bytes()
     if engine == "jitfuse":
         figures["mode"] = sys.modules["jitfuse"].explain(function, *own).mode
         if figures["mode"] == "numpy":  # a ratio near 1 needs turns in one process, since the machine's speed drifts
