@@ -17,6 +17,7 @@ import subprocess
 import sys
 import tempfile
 import time
+import timeit
 from pathlib import Path
 
 import numpy as np
@@ -57,6 +58,12 @@ def _peak_bytes():
     return int(re.search(r"VmHWM:\s*(\d+)", Path("/proc/self/status").read_text())[1]) * 1024
 
 
+def _ratio_by_turns(first, second, args):
+    """A ratio near 1 needs neighbouring calls, since the machine's speed drifts."""
+    timers = [timeit.Timer(functools.partial(function, *args)) for function in (first, second)]
+    return statistics.median(timers[0].timeit(1) / timers[1].timeit(1) for _ in range(51))
+
+
 def measure(name, engine, variant):
     function, args = cases()[name][1](np.random.default_rng(0))
     own = copy.deepcopy(args)
@@ -74,9 +81,8 @@ def measure(name, engine, variant):
     figures["peak"] = _peak_bytes()
     if engine == "jitfuse":
         figures["mode"] = sys.modules["jitfuse"].explain(function, *own).mode
-        if figures["mode"] == "numpy":  # a ratio near 1 needs turns in one process, since the machine's speed drifts
-            both = [functools.partial(each, *given) for each in (compiled, function)]
-            figures["seconds"], figures["plain"] = seconds_a_call(both, seconds=3, rounds=15)
+        if figures["mode"] == "numpy":
+            figures["plain"] = figures["seconds"] * _ratio_by_turns(function, compiled, given)
     importlib.reload(sys.modules[function.__module__])  # the engine may have changed its globals
     function, own = cases()[name][1](np.random.default_rng(0))
     want = _arrays(function(*own), own)
