@@ -5,6 +5,7 @@
 #include "exporter.hpp"
 #include "frozen.hpp"
 #include "pool.hpp"
+#include "translated/loop.hpp"
 #include "tripwire.hpp"
 
 // threadpoolctl knows this library by this symbol.
@@ -30,6 +31,7 @@ PYBIND11_MODULE(_runtime, module) {
     module.def("set_num_threads", set_num_threads);
     module.attr("Exporter") = make_exporter_type();
     bind_dispatcher(module);
+    translated::bind_loop(module);
 
     py::class_<Plan, std::shared_ptr<Plan>>(module, "Plan")
         .def(py::init<size_t, const std::vector<py::tuple>&, std::vector<py::object>, size_t, bool>())

@@ -23,6 +23,7 @@ SWITCHES = frozenset(
         "step_aside",
         "symbolic_sizes",
         "tables",
+        "translation",
     }
 )
 

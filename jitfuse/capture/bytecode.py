@@ -157,6 +157,10 @@ def assigned_names(code: CodeType) -> frozenset[object]:
     return frozenset([*keys, *(i.argval for i in instructions if i.opname == "STORE_ATTR")])
 
 
+def has_loop(code: CodeType) -> bool:
+    return any("JUMP_BACKWARD" in i.opname for i in _instructions(code)) or any(map(has_loop, _nested(code)))
+
+
 @functools.lru_cache(maxsize=4096)
 def is_in_loop(code: CodeType, offset: int) -> bool:
     """The first test of a `while` lies just before its loop, and on the same line as its last."""

@@ -15,6 +15,7 @@ from jitfuse.base.rules import RuleError
 from jitfuse.capture import bytecode
 from jitfuse.capture.entries import Entry, Report, plan_entry
 from jitfuse.capture.history import History
+from jitfuse.capture.hooked import run_plain
 from jitfuse.capture.journal import resolver
 from jitfuse.capture.ledger import pays_for_numpy_steps
 from jitfuse.capture.results import Description
@@ -23,6 +24,7 @@ from jitfuse.capture.trace import Trace
 from jitfuse.lower.steps import nbytes_of
 
 _STRIKES = 3  # warm calls that did not pay
+_MANY_OPERATIONS = 100  # enough to try the loops that were traced
 
 
 @dataclass
@@ -108,6 +110,7 @@ def _fallback(trace: Trace, function: Any, signature: tuple[int, tuple[str, ...]
         reason if reason.source else Reason(reason.what, _where(function), reason.advice) for reason in trace.reasons
     ]
     report = Report("segments", reasons, [plan for entry in trace.used for plan in entry.report.plans])
+    report.loops = list(trace.loops)
     entry = Entry(*signature, trace.guards.loosened(trace.history.has_settled), report)
     entry.names, entry.is_last_resort = trace.guards.names, trace.late_guards > 0 and trace.history.branching_plans > 0
     entry.run_python(_Segments(function, trace.history, entry))
@@ -122,7 +125,9 @@ def _judge(trace: Trace, entry: Entry, function: Any, pays: bool) -> None:
         elif not trace.is_first:
             entry.report.reasons += trace.reasons
         entry.report.mode, entry.report.plans = "numpy", []
-        entry.run_python(function)
+        is_busy = trace.ledger.operations > _MANY_OPERATIONS
+        sites = {site: callers for site, callers in trace.loops.items() if site.runs or (is_busy and not site.reason)}
+        run_plain(function, trace.history.loops, {} if trace.faults else sites, entry.run_python)
 
 
 def _is_lazy(function: Any) -> bool:

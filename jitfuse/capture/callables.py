@@ -30,7 +30,7 @@ class _Callable(Handler):
 class Function(_Callable):
     """Guarded by its code and globals, so that a lambda made afresh for each call still hits."""
 
-    _clone: Any = None
+    _code: types.CodeType | None = None  # that the clone was made from
 
     def guard(self) -> None:
         self.membrane.test("function", self.slot, (self.real.__code__, self.real.__globals__))
@@ -56,8 +56,8 @@ class Function(_Callable):
         membrane, code = self.membrane, self.real.__code__
         if objection := self.objection():
             return self.trace.effect(objection, operator.call, (self.proxy, *args), kwargs)
-        if self._clone is None or self._clone.__code__ is not code:
-            self._clone = self._cloned()
+        if self._code is not code:
+            self._clone, self._code = self._cloned(), code
         if not self.trace.planning or not self._has_defaults:
             self._wrap_defaults(self._clone)
         if args and code.co_argcount:
@@ -76,6 +76,8 @@ class Function(_Callable):
             membrane.cell(cell, membrane.read("cell", self.slot, position, name, absolute=True), code, name)
             for position, (name, cell) in enumerate(zip(code.co_freevars, real.__closure__ or ()))
         ]
+        history = self.trace.history
+        code = history.loops.for_tracing(real) if history.translates else code
         clone = types.FunctionType(
             code, frames.Scope(membrane, real.__globals__, real.__builtins__), real.__name__, None, tuple(cells)
         )

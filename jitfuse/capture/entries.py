@@ -24,6 +24,7 @@ from jitfuse.graph.node import Node
 from jitfuse.lower.assemble import Plan
 from jitfuse.lower.steps import Size
 from jitfuse.ops.program import Program
+from jitfuse.translate.site import Site
 
 
 @dataclass
@@ -33,6 +34,7 @@ class Report:
     mode: str
     reasons: list[Reason] = field(default_factory=list)
     plans: list[Plan] = field(default_factory=list)
+    loops: list[Site] = field(default_factory=list)  # that were offered for translation
 
 
 class Entry(_runtime.Entry):

@@ -122,6 +122,13 @@ def assign(frame: FrameType, name: str, value: Any) -> None:
     _write_back(frame)
 
 
+def assign_all(frame: FrameType, values: dict[str, Any]) -> None:
+    (live := frame.f_locals).update(values)
+    _write_back(frame)
+    if sys.version_info < (3, 13):
+        live.clear()
+
+
 def replace_locals(frame: FrameType, replace: Callable[[Any], Any]) -> None:
     live = frame.f_locals
     for name, value in list(live.items()):

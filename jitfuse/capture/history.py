@@ -13,6 +13,7 @@ from jitfuse.base.errors import CompilerWarning
 from jitfuse.base.options import Options
 from jitfuse.base.rules import RuleError
 from jitfuse.capture import values
+from jitfuse.capture.hooks import Loops
 from jitfuse.capture.tape import Step
 
 _VALUES_OF_AN_OPTION = 3
@@ -27,6 +28,8 @@ class History:
         self.package = "" if package in ("numpy", "scipy", *sys.stdlib_module_names) else package
         self.tapes = Step()
         self.running: set[int] = set()  # the threads that are tracing it
+        self.loops = Loops(self.report_fault)
+        self.translates = options.enabled("translation") and options.enabled("step_aside") and not options.strict
         self.tape_steps = 0
         self.segment_plans = self.branching_plans = 0
         self._first_values: dict[str, Any] = {}

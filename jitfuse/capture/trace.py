@@ -21,7 +21,7 @@ import numpy as np
 
 from jitfuse import _runtime
 from jitfuse.base import limits
-from jitfuse.base.errors import Reason, Unsupported
+from jitfuse.base.errors import Reason, Source, Unsupported
 from jitfuse.capture import frames, iterables, rolled, segments
 from jitfuse.capture.entries import Entry
 from jitfuse.capture.exits import Exits
@@ -37,6 +37,7 @@ from jitfuse.capture.tape import Ref, Segment, Step, filled
 from jitfuse.capture.tracer import Facts, Tracer, is_pending
 from jitfuse.capture.tripwire import Tripwire
 from jitfuse.ops.registry import Method, name_of
+from jitfuse.translate.site import Site
 
 _MOST_REASONS = 20
 _MOST_VARIANTS = 16  # of one operation, for the values of the numbers that it looks at
@@ -57,6 +58,7 @@ class Trace:
         self.reasons: dict[Reason, None] = {}
         self.faults: list[Exception] = []
         self.used: dict[Entry, None] = {}  # the plans of its segments
+        self.loops: dict[Site, set[Source]] = {}  # that it came to, with the lines of the calls on the way
         history.running.add(threading.get_ident())
         self.ledger, self.symbols = Ledger(), Symbols(self.guards, history.may_pin)
         self.membrane, self.exits, self.journal = Membrane(self), Exits(self), Journal(self)

@@ -27,4 +27,4 @@ def explain(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Expla
     outcome.result()
     assert outcome.entry is not None
     report = outcome.entry.report
-    return Explanation(cache.name, report.mode, report.reasons, report.plans, causes, would_miss)
+    return Explanation(cache.name, report.mode, report.reasons, report.plans, causes, would_miss, report.loops)

@@ -16,6 +16,7 @@ from jitfuse.explanation.promotions import promotions
 from jitfuse.explanation.steps import describe, label, shown_steps
 from jitfuse.lower.assemble import Plan
 from jitfuse.target import machine
+from jitfuse.translate.site import Site
 
 
 @dataclass(repr=False)
@@ -28,6 +29,7 @@ class Explanation:
     plans: list[Plan]
     recompiles: list[str] = field(default_factory=list)
     would_recompile: str | None = None
+    loops: list[Site] = field(default_factory=list)
 
     def to_dict(self) -> dict[str, Any]:
         parts = [part for plan in self.plans for part in plan.with_bodies()]
@@ -43,6 +45,11 @@ class Explanation:
                 {"name": name, "source": str(source or ""), "fired": not refusal, "reason": refusal}
                 for plan in parts
                 for name, source, refusal in plan.verdicts
+            ],
+            "loops": [
+                {"source": str(loop.source), "translated": loop.runs > 0, "reason": str(loop.reason or "")}
+                for loop in self.loops
+                if loop.runs or loop.reason
             ],
             "promotions": [str(reason) for reason in widened],
             "recompiles": self.recompiles,

@@ -15,7 +15,10 @@ def _remarks(report: dict[str, Any]) -> dict[str, list[str]]:
     """The sections after the steps."""
     unfused = [f"{item['op']} ({item['source']}): {item['reason']}" for item in report["unfused"]]
     rules = [(rule["name"] + f" ({rule['source']})" * bool(rule["source"]), rule["reason"]) for rule in report["rules"]]
+    loops = report["loops"]
     sections = {
+        "Loops translated from their source": [loop["source"] for loop in loops if loop["translated"]],
+        "Loops not translated": [f"{loop['source']}: {loop['reason']}" for loop in loops if not loop["translated"]],
         "Rules that fired": [rule for rule, refusal in rules if not refusal],
         "Rules that were refused": [f"{rule}: {refusal}" for rule, refusal in rules if refusal],
         "Stored, not fused": list(dict.fromkeys(unfused)),

@@ -116,7 +116,7 @@ def statement(g):
     return g.rng.choices(list(weights), [pair[is_indexed] for pair in weights.values()])[0](g)
 
 
-def _header(g):
+def header(g):
     """The line that opens a loop, with its counter and the items that it names."""
     i, extent = f"i{g.depth}", g.one_of("n", "n", "m" if g.counters else "n")
     x, row = f"x{g.depth}", f"row{g.depth}"
@@ -150,7 +150,7 @@ def _header(g):
 
 
 @contextlib.contextmanager
-def _inside(g, counter, items):
+def inside(g, counter, items):
     before = g.counters, g.items, g.depth
     g.counters, g.items, g.depth = g.counters + [counter] * bool(counter), g.items + items, g.depth + 1
     yield
@@ -173,12 +173,12 @@ def _in_helper(g, lines):
 
 def loop(g, nests):
     """With up to this many more inside it."""
-    header, counter, items = _header(g)
-    lines = [header]
+    first, counter, items = header(g)
+    lines = [first]
     if g.chance(0.06):
         turn, test = f"i{g.depth}", g.one_of(f"abs({g.variable('n')}).max() > 2", f"{g.atom('')} != 4", "t < 2")
         lines, counter, items = [f"{turn} = 0", f"while ({turn} := {turn} + 1) < 9 and {test}:"], Counter(turn), []
-    with _inside(g, counter, items):
+    with inside(g, counter, items):
         parts = [statement(g) for _ in range(g.one_of(0, 1, 1) if nests else g.one_of(1, 1, 2, 2, 3))]
         if nests:
             parts.insert(g.rng.randint(0, len(parts)), loop(g, nests - 1))

@@ -2,6 +2,7 @@
 
 import collections
 import dataclasses
+import linecache
 import re
 
 import numpy as np
@@ -12,6 +13,7 @@ import jitfuse
 from jitfuse import _runtime
 
 INDENT = "    "
+_FILE = "<script>"
 
 
 class Box:
@@ -75,7 +77,8 @@ def _mode(compiled):
     if not entries:
         return "raised"
     rolled = any(node.kind == "repeat" for plan in entries[0].report.plans for node in plan.graph)
-    return entries[0].report.mode + ", rolled" * rolled
+    translated = any(loop.runs for loop in entries[0].report.loops)
+    return entries[0].report.mode + ", rolled" * rolled + ", translated" * translated
 
 
 def compare(program, arguments, calls, dtype, special=False, disable=(), miniature=False):
@@ -145,7 +148,10 @@ class Script:
         ])  # fmt: skip
 
     def run(self):
-        exec(str(self), names := {})
+        """Loops are translated from their source, which `linecache` has to find."""
+        text = str(self)
+        linecache.cache[_FILE] = len(text), None, text.splitlines(keepends=True), _FILE
+        exec(compile(text, _FILE, "exec"), names := {})
         return names["modes"]
 
     def difference(self):

@@ -1,4 +1,4 @@
-"""Random programs with masks, loops, streams of sizes and state, against NumPy.
+"""Random programs with masks, loops, branches, streams of sizes and state, against NumPy.
 
 `JITFUSE_PROGRAMS=300 JITFUSE_SEED=7 pytest tests/differential -k loops` runs that many of one family.
 """
@@ -9,11 +9,14 @@ import random
 import secrets
 
 import pytest
-from differential import loops, masks, state, streams
+from differential import branches, loops, masks, state, streams
 
 from jitfuse.ops import masked
 
-FAMILIES = {"masks": (masks, 30), "loops": (loops, 15), "streams": (streams, 10), "state": (state, 20)}
+FAMILIES = {
+    "masks": (masks, 30), "loops": (loops, 15), "branches": (branches, 30), "streams": (streams, 10),
+    "state": (state, 20),
+}  # fmt: skip
 IS_LONG = "JITFUSE_PROGRAMS" in os.environ
 MOST_FAILURES = 5
 SEED = int(os.environ.get("JITFUSE_SEED", secrets.randbits(32) if IS_LONG else 0))
@@ -43,7 +46,8 @@ def test_family(name, capsys):
     if failures:
         pytest.fail("\n\n".join(failures), pytrace=False)
     if count >= FAMILIES[name][1]:  # the comparison has not become empty
-        assert modes["plan"] + modes["plan, rolled"] > 0.4 * modes.total()
+        compiled = sum(calls for mode, calls in modes.items() if mode.startswith("plan") or "translated" in mode)
+        assert compiled > 0.4 * modes.total()
 
 
 def test_a_planted_fault_is_found_and_printed_as_a_short_script(monkeypatch):

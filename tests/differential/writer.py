@@ -115,7 +115,7 @@ class Writer:
     def value(self, shape):
         return self.mixed(self.atom(shape), self.atom(self.one_of(shape, shape, shape[-1:] * (shape == "nm"))))
 
-    def script(self, body, calls, special=False, more=None):
+    def script(self, body, calls, special=False, more=None, locals=None):
         def laid_out(*sizes):
             plain = f"values({', '.join(sizes)})"
             other = f"values({', '.join(sizes[::-1])}).T" if sizes[1:] else f"values(2 * {sizes[0]})[::2]"
@@ -133,6 +133,7 @@ class Writer:
             "r": self.one_of("w.copy()", "np.zeros(m, w.dtype)"), "z": self.one_of("p.copy()", "np.zeros_like(p)"),
             "s": self.one_of("0.0" if self.is_float else "0", f"np.{self.dtype}(1)"), "t": "0.25", "k": "1",
             **dict.fromkeys(["last", *self.made], "None"), **dict.fromkeys(["i0", "i1", "i2"], "-1"),
+            **(locals or {}),
         }  # fmt: skip
         used = [name for name in ("a", "b", "p", *variables) if name in names_in(body)]
         odds = {"a": 0.2, "b": 0.2, "p": 0.2, "n": 0.1, "m": 0.1, "i0": 0.2, "i1": 0.2, "i2": 0.2}
