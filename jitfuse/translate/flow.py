@@ -17,7 +17,7 @@ import numpy as np
 from jitfuse.base import limits
 from jitfuse.base.errors import Reason, Source, Unsupported
 from jitfuse.codegen import builder
-from jitfuse.codegen.builder import I64, Function, Module, Pointer, Vec
+from jitfuse.codegen.builder import I64, Function, Module, Pointer, Variable, Vec
 from jitfuse.translate import kinds, values
 from jitfuse.translate.kinds import Type
 from jitfuse.translate.outside import Itself, Outside
@@ -54,6 +54,21 @@ def _joined(first: Types | None, second: Types) -> Types:
         return dict(second)
     pairs = {name: (first.get(name, kinds.NOTHING), second.get(name, kinds.NOTHING)) for name in first | second}
     return {name: a if a == b else kinds.join(a, b) for name, (a, b) in pairs.items()}
+
+
+class _InMemory(Variable):
+    """Holds across jumps, which the builder's own variables do not."""
+
+    def __init__(self, slot: Pointer, initial: Vec) -> None:
+        self._slot = slot
+        self.set(initial)
+
+    @property
+    def value(self) -> Vec:  # type: ignore[override]
+        return self._slot.load()
+
+    def set(self, value: Vec) -> None:
+        self._slot.store(value)
 
 
 class Flow(Function):
@@ -206,14 +221,14 @@ class Flow(Function):
     @contextmanager
     def attempt(self, failures: list[Unsupported]) -> Iterator[None]:
         """If its body cannot be translated, the function backs out when it gets there."""
-        lines, variables = len(self._lines), len(self._variables)
+        lines = len(self._lines)
         state = self._block, self.premise, self.computed, self.likelihood, self.source
         try:
             yield
         except Unsupported as failure:
             failure.__dict__.setdefault("source", self.source)
             failures.append(failure)
-            del self._lines[lines:], self._variables[variables:]
+            del self._lines[lines:]
             self._block, self.premise, self.computed, self.likelihood, self.source = state
             self.finish(self.index(self.status(str(failure))))
 
@@ -230,6 +245,9 @@ class Flow(Function):
             stored = builder.type_of(slot._stored)
             self._prologue += [f"  {slot.ref} = alloca {stored}", f"  store {stored} zeroinitializer, ptr {slot.ref}"]
         return self._slots[variable, name]
+
+    def variable(self, initial: Vec) -> Variable:
+        return _InMemory(self.slot(self.fresh_name(), dtype=initial.dtype), initial)
 
     def type_of(self, variable: str) -> Type:
         assert self.types is not None

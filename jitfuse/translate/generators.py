@@ -19,7 +19,7 @@ _pointer_in = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_char
 @functools.cache
 def _address_of(name: str) -> int:
     """Zero if this NumPy does not export it."""
-    library = ctypes.CDLL(np.random._generator.__file__)  # type: ignore[attr-defined]
+    library = ctypes.CDLL(np.random._generator.__file__)
     return ctypes.cast(getattr(library, name, 0), ctypes.c_void_p).value or 0
 
 
