@@ -1,1 +1,1 @@
-"""NumPy programs from eight fields, written with no compiler in mind."""
+"""NumPy programs from fifteen fields, written with no compiler in mind."""

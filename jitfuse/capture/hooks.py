@@ -74,7 +74,7 @@ class Hook:
             return False
         trace = frame.f_globals.membrane.trace if type(frame.f_globals) is frames.Scope else None
         if trace is None:
-            outcome = self._attempt(site, frame, None, loops.report_fault)
+            outcome = self._attempt(site, frame, lambda: _scope(frame), loops.report_fault)
         elif self._is_wanted_in(trace, site, frame):
             outcome = self._in_trace(trace, site, frame)
         else:
@@ -103,10 +103,10 @@ class Hook:
         return None
 
     def _attempt(
-        self, site: Site, frame: FrameType, convert: Callable[[Any], Any] | None, fail: Callable[[Exception], None]
+        self, site: Site, frame: FrameType, scope_now: Callable[[], Scope], fail: Callable[[Exception], None]
     ) -> Outcome | None:
-        found = self._translation(site, frame, _scope(frame, convert), fail, load=True)
-        return found and site.run(found, lambda: _scope(frame, convert))
+        found = self._translation(site, frame, scope_now(), fail, load=True)
+        return found and site.run(found, scope_now)
 
     def _is_wanted_in(self, trace: Trace, site: Site, frame: FrameType) -> bool:
         """Tracing makes better code of any loop that it can follow, and a refusal must cost it no flush."""
@@ -130,9 +130,13 @@ class Hook:
         def traced(value: Any) -> Any:
             return real(value) if type(value) is list else value if value is MISSING else trace.membrane.wrap(value)
 
+        def scope_now() -> Scope:
+            trace.membrane.cells.refresh()
+            return _scope(frame, real)
+
         trace.give_up_plan("a branch in a loop needs the value of an array") if trace.planning else trace.flush()
         trace.ledger.crossings += 8
-        outcome = self._attempt(site, frame, real, trace.fail)
+        outcome = self._attempt(site, frame, scope_now, trace.fail)
         if outcome is None or outcome.variables is None:
             return outcome
         variables = {name: traced(value) for name, value in outcome.variables.items()}

@@ -6,7 +6,7 @@ import textwrap
 from html import escape
 from typing import Any
 
-from jitfuse.display import MODES, colour, html_list, html_table, summary
+from jitfuse.display import MODES, TRANSLATED, colour, html_list, html_table, summary
 
 _MOST_OPS, _MOST_LINES = 40, 8  # of one step
 
@@ -29,6 +29,10 @@ def _remarks(report: dict[str, Any]) -> dict[str, list[str]]:
     return {title: items for title, items in sections.items() if items}
 
 
+def _mode(report: dict[str, Any]) -> str:
+    return MODES[report["mode"]] + TRANSLATED * any(loop["translated"] for loop in report["loops"])
+
+
 def _notes(step: dict[str, Any]) -> list[str]:
     notes = list(step.get("notes", ()))
     if "implementation" in step:
@@ -43,7 +47,7 @@ def _lines(step: dict[str, Any], report: dict[str, Any]) -> list[str]:
 
 
 def text(report: dict[str, Any]) -> str:
-    lines = [f"{report['name']}: {MODES[report['mode']]}", *(f"  because: {reason}" for reason in report["reasons"])]
+    lines = [f"{report['name']}: {_mode(report)}", *(f"  because: {reason}" for reason in report["reasons"])]
     for number, step in enumerate(report["steps"], 1):
         head = f"{number:>3}. {step['kind']:<7} "
         margin = " " * len(head)
@@ -65,7 +69,7 @@ def html(report: dict[str, Any]) -> str:
         for number, step in enumerate(report["steps"], 1)
     ]
     parts = [
-        f"<p><b>{escape(report['name'])}</b>: {MODES[report['mode']]}</p>",
+        f"<p><b>{escape(report['name'])}</b>: {_mode(report)}</p>",
         html_list("Because", report["reasons"]),
         html_table(["step", "kind", "operations", "source"], rows),
         *(html_list(title, items) for title, items in _remarks(report).items()),

@@ -88,7 +88,8 @@ class CallRecord:
     def break_even_calls(self) -> int | None:
         """The calls that save as much time as compiling took. None, if they save none."""
         saved = self.numpy_seconds - self.seconds
-        return math.ceil(self.compile_seconds / saved) if saved > 0 and self.mode != "numpy" else None
+        is_compiled = self.mode != "numpy" or self.compile_stages.get("LLVM", 0) > 0
+        return math.ceil(self.compile_seconds / saved) if saved > 0 and is_compiled else None
 
     @property
     def other_seconds(self) -> float:

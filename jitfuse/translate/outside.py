@@ -90,12 +90,20 @@ def entry(mapping: dict[Any, Any], key: Any) -> Any:
     return mapping.get(key, MISSING)
 
 
+def _in_class(cls: type, name: str) -> Any:
+    return next((vars(base)[name] for base in cls.__mro__ if name in vars(base)), MISSING)
+
+
 def attribute(owner: Any, name: str) -> Any:
     """Only one whose reading runs no code."""
     cls = type(owner)
     if cls is types.ModuleType:
         return vars(owner).get(name, MISSING)
-    found = next((vars(base)[name] for base in cls.__mro__ if name in vars(base)), None)
+    if cls is type:
+        found = _in_class(owner, name)
+        runs_code = hasattr(type(found), "__get__") and type(found) not in (types.FunctionType, staticmethod)
+        return MISSING if found is MISSING or runs_code or hasattr(type, name) else getattr(owner, name)
+    found = _in_class(cls, name)
     if cls.__getattribute__ not in _PLAIN_LOOK_UPS or (
         hasattr(type(found), "__get__") and type(found) not in _PLAIN_DESCRIPTORS
     ):

@@ -1,0 +1,289 @@
+"""Loops that branch on their data. They are no plan, so `strict` cannot vouch for them: each test counts their runs."""
+
+import _thread
+import gc
+import importlib.util
+import math
+import threading
+import weakref
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import pytest
+from compare import assert_same, cloned
+from parity import attempt, data
+
+import jitfuse
+from jitfuse.translate import statements
+
+X = data(2000)
+
+
+def runs(compiled):
+    sites = {site for entry in jitfuse._runtime.entries(compiled) for site in entry.report.loops}
+    return sum(site.runs for site in sites)
+
+
+def check(function, *args, translated=True):
+    compiled = jitfuse.compile(function)
+    for _ in range(3):
+        theirs, ours = cloned(args), cloned(args)
+        assert_same(attempt(function, *theirs), attempt(compiled, *ours))
+        assert_same(theirs, ours)
+    assert (runs(compiled) >= 3) if translated else not runs(compiled)
+    return compiled
+
+
+def peaks(x):
+    count, highest = 0, 0
+    for i in range(1, len(x) - 1):
+        if x[i - 1] < x[i] > x[i + 1]:
+            count += 1
+            highest = max(highest, x[i])
+    return count, highest, i
+
+
+@pytest.mark.parametrize("x", [X, X.astype(np.float32), (4 * X).astype(np.uint8), X[::-2], np.zeros(2000)])
+def test_variables_leave_with_the_types_that_python_gives_them(x):
+    assert list(map(type, check(peaks, x)(x))) == list(map(type, peaks(x)))
+
+
+def test_while_break_continue_else_and_return():
+    def search(x, wanted):
+        i = 0
+        while i < len(x) - 1:
+            i += 1
+            if x[i] < 1:
+                continue
+            if i > 1500 and x[i] == wanted:
+                return "found", i
+            if i > 1900 and wanted > 5:
+                break
+        else:
+            return "ended", i
+        return "left", i
+
+    for wanted in (2.0, 0.3, 7.0):
+        compiled = jitfuse.compile(search)
+        assert [compiled(X, wanted) for _ in range(3)] == 3 * [search(X, wanted)]
+    check(search, X, 7.0)
+
+
+def test_lists_tuples_and_helpers():
+    def rises(low, high, by=1.0):
+        return high - low > by
+
+    def stack_of(x):
+        stack, spans = [], []
+        for i, value in enumerate(x):
+            while stack and rises(stack[-1][1], value):
+                spans.append(i - stack.pop()[0])
+            stack.append((i, value))
+        return stack, np.array(spans)
+
+    check(stack_of, X)
+
+
+def test_small_arrays_inside_a_turn():
+    def nearest(points, centres):
+        labels = np.zeros(len(points), int)
+        for i, point in enumerate(points):
+            distances = ((centres - point) ** 2).sum(axis=1)
+            if distances.min() < 2:
+                labels[i] = np.argmin(distances) + 1
+        return labels
+
+    check(nearest, data(500, 3), data(4, 3))
+
+
+@pytest.mark.parametrize("source", [np.random.default_rng, np.random.RandomState])
+def test_draws_are_numpys_and_leave_the_generator_where_it_would(source):
+    def metropolis(rng, count):
+        chain, x = np.empty(count), 0.0
+        for i in range(count):
+            proposal = x + rng.normal(0, 0.5)
+            if rng.uniform() < math.exp(x * x - proposal * proposal):
+                x = proposal
+            chain[i] = x
+        return chain
+
+    compiled, theirs, ours = jitfuse.compile(metropolis), source(1), source(1)
+    for _ in range(3):
+        assert_same(metropolis(theirs, 3000), compiled(ours, 3000))
+        assert theirs.normal() == ours.normal()
+    assert runs(compiled) >= 2
+
+
+def test_an_error_comes_at_its_turn_with_each_earlier_write_done_once():
+    def tally(keys, counts):
+        for key in keys:
+            if key >= 0:
+                counts[key] += 1
+
+    keys = (4 * X).astype(int)
+    compiled = check(tally, keys, np.zeros(17))
+    keys[1500], theirs, ours = 17, np.zeros(17), np.zeros(17)
+    assert attempt(tally, keys, theirs) == attempt(compiled, keys, ours) == "raised IndexError"
+    assert_same(theirs, ours)
+
+
+def test_an_int_that_outgrows_64_bits_is_still_exact():
+    def grow(x, factor):
+        total = 1
+        for value in x:
+            if value > 3.9:
+                total *= factor
+        return total
+
+    compiled = check(grow, X, 1)
+    assert compiled(X, 3) == grow(X, 3) > 2**64
+
+
+def test_a_read_only_array_is_not_written():
+    def clamp(x):
+        for i in range(len(x)):
+            if x[i] > 2:
+                x[i] = 2
+
+    compiled, x = check(clamp, X), X.copy()
+    x.flags.writeable = False
+    assert attempt(compiled, x) == "raised ValueError"
+    assert_same(X, x)
+
+
+def test_arguments_that_overlap():
+    def spread(source, target):
+        for i in range(len(source)):
+            if source[i] > target[i]:
+                target[i] = source[i] - 0.25
+
+    compiled, theirs, ours = check(spread, X[:-1].copy(), X[1:].copy()), X.copy(), X.copy()
+    spread(theirs[:-1], theirs[1:])
+    compiled(ours[:-1], ours[1:])
+    assert_same(theirs, ours)
+
+
+def test_cells_attributes_and_helpers_are_read_afresh():
+    class Settings:
+        level = 2.0
+
+    def count(x):
+        total = 0
+        for value in x:
+            if test(value, Settings.level):
+                total += step
+        return total
+
+    def above(a, b):
+        return a > b
+
+    def below(a, b):
+        return a < b
+
+    test, step = above, 1
+    compiled = check(count, X)
+    for change in ((above, 1, 3.0), (above, 0.5, 3.0), (below, 0.5, 3), (below, np.float32(2), 1.0)):
+        test, step, Settings.level = change
+        assert_same(count(X), compiled(X))
+
+
+def _imported(path, text):
+    path.write_text(text)
+    spec = importlib.util.spec_from_file_location(path.stem, path)
+    spec.loader.exec_module(module := importlib.util.module_from_spec(spec))
+    return module
+
+
+COUNT = "def count(x):\n    n = 0\n    for value in x:\n        if value > 2:\n            n += 1\n    return n\n"
+
+
+@pytest.mark.parametrize("later", [COUNT.replace("> 2", "> 3"), "def count(", ""])
+def test_source_that_is_not_the_running_code_is_not_used(tmp_path, later):
+    check(_imported(tmp_path / "kept.py", COUNT).count, X)
+    count = _imported(tmp_path / "edited.py", COUNT).count
+    (tmp_path / "edited.py").write_text(later)
+    check(count, X, translated=False)
+
+
+def test_explain_names_each_loop_and_why_one_is_left():
+    def histogram(x):
+        seen = {}
+        for value in x:
+            if value > 1:
+                seen[value] = seen.get(value, 0) + 1
+        return len(seen)
+
+    explanation = jitfuse.explain(peaks, X)
+    assert [loop["translated"] for loop in explanation.to_dict()["loops"]] == [True]
+    assert "translated loops" in str(explanation).splitlines()[0]
+    (loop,) = jitfuse.explain(histogram, X).to_dict()["loops"]
+    assert not loop["translated"] and "test_translation.py:" in loop["reason"]
+
+
+def test_it_can_be_switched_off_and_is_not_strict():
+    compiled = jitfuse.compile(peaks, disable={"translation"})
+    assert compiled(X) == peaks(X) and not runs(compiled)
+    with pytest.raises(jitfuse.Unsupported):
+        jitfuse.compile(peaks, strict=True)(X)
+
+
+def test_a_fault_of_the_translator_warns_once(monkeypatch):
+    monkeypatch.setattr(statements, "run", lambda *args: 1 / 0)
+    compiled = jitfuse.compile(peaks)
+    with pytest.warns(jitfuse.CompilerWarning) as caught:
+        assert [compiled(X) for _ in range(3)] == 3 * [peaks(X)]
+    assert len(caught) == 1
+
+
+def wait_for(flag):
+    turns = 0
+    while flag[0] < 1:
+        turns += 1
+        if flag[0] < 0 and turns > 1000:
+            break
+    return turns
+
+
+def test_ctrl_c_and_other_threads_get_in():
+    compiled = check(wait_for, np.array([-1.0]))
+    threading.Timer(0.05, _thread.interrupt_main).start()
+    with pytest.raises(KeyboardInterrupt):
+        compiled(np.zeros(1))
+    flag = np.zeros(1)
+    threading.Timer(0.05, flag.fill, [1]).start()
+    assert compiled(flag) > 0
+
+
+def test_a_variable_that_another_thread_rebinds_ends_the_loop():
+    def spin(x):
+        turns = 0
+        while x[0] < limit and turns < most:
+            turns += 1
+        return turns
+
+    def stop():
+        nonlocal limit
+        limit = 0.0
+
+    limit, most = 9.0, 1000
+    compiled, most = check(spin, X), 2**62
+    threading.Timer(0.05, stop).start()
+    assert compiled(X) < most
+
+
+def test_threads_share_a_translation():
+    compiled, inputs = check(peaks, X), [data(2000, seed=seed) for seed in range(16)]
+    with ThreadPoolExecutor(4) as pool:
+        assert list(pool.map(compiled, inputs)) == list(map(peaks, inputs))
+
+
+def test_nothing_of_a_call_or_a_function_is_kept():
+    compiled, x = jitfuse.compile(peaks), X.copy()
+    compiled(x), compiled(x)
+    array, function = weakref.ref(x), weakref.ref(compiled)
+    del x
+    gc.collect()
+    assert array() is None
+    del compiled
+    gc.collect()
+    assert function() is None
