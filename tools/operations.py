@@ -14,6 +14,7 @@ from jitfuse import nn
 from jitfuse.ops import hosted, python_numbers, special
 from jitfuse.ops.pointwise import Truth
 from jitfuse.ops.registry import DEFINITIONS, Attribute, Member, Method
+from jitfuse.ops.tables import rows
 
 PAGE = Path(__file__).parent.parent / "docs" / "operations.md"
 
@@ -51,8 +52,8 @@ shape depends on the data, such as `np.unique(x)`. `jitfuse.explain` gives the r
 
 A ufunc of two arguments also compiles as `outer`, `reduce` and `accumulate`. Some of these calls are NumPy steps for
 some arguments: a ufunc with no formula for the dtype, a reduction by a ufunc such as `subtract` whose order matters,
-and the spectral norm. `allclose`, `array_equal` and `array_equiv` give a Python bool, and so are
-[tests of the data](state.md).
+the spectral norm, and a median of more than 25 items. `allclose`, `array_equal` and `array_equiv` give a Python
+bool, and so are [tests of the data](what-compiles.md#late-guards).
 
 ## Masks
 
@@ -80,17 +81,11 @@ selected: for a costly function of very few, `np.flatnonzero(m)` as the index do
 {hosted}
 
 So is any ufunc of another package, such as the rest of `scipy.special`. jitfuse never imports SciPy itself.
-
-## Adding one
-
-Write a definition in the family's file under `jitfuse/ops/`, add a case to its table under `tests/ops/table/`, and run
-`python tools/operations.py`. A test fails until the definition has a case. Each case runs through the graph's evaluator
-and as compiled code, and the random programs of `tests/differential/` draw on all of them.
 """
 
 
 def _place(function: Any) -> tuple[str, str] | None:
-    if function is python_numbers.carried:
+    if function in (python_numbers.carried, rows):
         return None
     if isinstance(function, Truth):
         return _place(function.function)

@@ -4,6 +4,7 @@ PLANS = 128  # a function; past this the least recently used is evicted
 TRACES = 256  # a function, and one more for every `CALLS_A_TRACE` calls
 CALLS_A_TRACE = 10_000
 GRAPH_NODES = 12_000
+APPENDED_ITEMS = 5_000  # by one rolled loop
 GUARDS = 30_000
 NESTING = 32  # of tuples, lists and dicts in one another
 CALL_DEPTH = 60

@@ -125,7 +125,7 @@ def _judge(trace: Trace, entry: Entry, function: Any, pays: bool) -> None:
         elif not trace.is_first:
             entry.report.reasons += trace.reasons
         entry.report.mode, entry.report.plans = "numpy", []
-        is_busy = trace.ledger.operations > _MANY_OPERATIONS
+        is_busy = trace.ledger.operations > _MANY_OPERATIONS or trace.ledger.has_rolled
         sites = {site: callers for site, callers in trace.loops.items() if site.runs or (is_busy and not site.reason)}
         run_plain(function, trace.history.loops, {} if trace.faults else sites, entry.run_python)
 

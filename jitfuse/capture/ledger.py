@@ -33,13 +33,17 @@ class Unrolled:
 
 
 class Ledger:
-    __slots__ = ("crossings", "flushes", "gain", "new_steps", "operations", "replays", "unrolled")
+    __slots__ = ("crossings", "flushes", "gain", "has_rolled", "new_steps", "operations", "replays", "unrolled")
 
     def __init__(self) -> None:
         self.gain = 0.0  # from the temporaries that were fused away
         self.operations = self.crossings = self.flushes = 0
         self.new_steps = self.replays = 0  # which should stop once the function is warm
-        self.unrolled = Unrolled()
+        self.unrolled, self.has_rolled = Unrolled(), False
+
+    def rolled(self) -> None:
+        self.unrolled.clear()
+        self.has_rolled = True
 
     @property
     def overhead(self) -> int:

@@ -16,6 +16,7 @@ class Variables(NamedTuple):
 
     carried: frozenset[str]  # a turn may read them before it assigns them
     kept: frozenset[str]  # only code after the loop may
+    appended: frozenset[str]  # carried, and a turn does nothing with them but call `append`
 
 
 @functools.lru_cache(maxsize=256)
@@ -64,6 +65,18 @@ def _turn(code: CodeType, entry: int, head: int) -> set[int]:
     return found
 
 
+def _only_appended(code: CodeType, turn: set[int]) -> set[str]:
+    instructions, uses = _flow(code)[0], dict[bool, set[str]]({True: set(), False: set()})
+    for at in turn:
+        if "_FAST" in (instruction := instructions[at]).opname:
+            *others, last = instruction.argval if isinstance(instruction.argval, tuple) else (instruction.argval,)
+            then = instructions[at + 1]
+            loads = instruction.opname.removesuffix("_BORROW").removesuffix("_CHECK").endswith("LOAD_FAST")
+            uses[loads and then.opname in ("LOAD_METHOD", "LOAD_ATTR") and then.argval == "append"].add(last)
+            uses[False].update(others)
+    return uses[True] - uses[False]
+
+
 def _head(instructions: list[dis.Instruction], at: int) -> int | None:
     """The FOR_ITER that takes the iterator which this instruction makes."""
     head = next((k for k in range(at + 1, len(instructions)) if instructions[k].opname != "EXTENDED_ARG"), at)
@@ -97,8 +110,9 @@ def loop_at(code: CodeType, offset: int) -> Variables | None:
         return None
     # Inner functions read cells, and super() reads the first argument, with no instruction here.
     unseen = {*code.co_cellvars, *code.co_freevars, *code.co_varnames[: "__class__" in code.co_freevars]}
-    carried = _needed(code, head, _turn(code, entry, head)) | unseen
-    return Variables(carried, _needed(code, head, set(range(len(instructions)))) - carried)
+    carried = _needed(code, head, turn := _turn(code, entry, head)) | unseen
+    kept = _needed(code, head, set(range(len(instructions)))) - carried
+    return Variables(carried, kept, frozenset(_only_appended(code, turn) - unseen))
 
 
 def _start(instruction: dis.Instruction) -> object:

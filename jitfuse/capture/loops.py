@@ -14,14 +14,14 @@ from jitfuse.base import limits
 from jitfuse.base.errors import Unsupported
 from jitfuse.capture.liveness import Variables
 from jitfuse.capture.tracer import Tracer
-from jitfuse.capture.trial import Loop, Trial
+from jitfuse.capture.trial import FEW_NODES, Loop, Trial
 from jitfuse.codegen import index as ix
 
 if TYPE_CHECKING:
     from jitfuse.capture.trace import Trace
 
 # Unrolled, so few turns fuse with one another.
-_FEW_TURNS, _FEW_NODES = 8, 400
+_FEW_TURNS = 8
 # The turns in each trial, while none succeeds or shows a period. State that alternates needs two trials of a length.
 _PERIODS = (1, 1, 1, 1, 2, 2, 3, 3, 4, 4)
 _OPERATIONS_A_SEGMENT = 64
@@ -68,7 +68,7 @@ class _Turns:
 
     def _is_better_unrolled(self) -> bool:
         left = self.left
-        is_light = isinstance(left, int) and left * self.turn_nodes <= _FEW_NODES and not self.holds_repeat
+        is_light = isinstance(left, int) and left * self.turn_nodes <= FEW_NODES and not self.holds_repeat
         return ix.same_form(left, 1) or (is_light and self.is_short)
 
     def _node_count(self) -> int:

@@ -54,8 +54,8 @@ class Snapshot:
         for name, value, replace in roots:
             self._visit(value, (name,), replace)
 
-    def holds(self, tracer: Tracer) -> bool:
-        return id(tracer) in self._seen
+    def holds(self, value: object) -> bool:
+        return id(value) in self._seen
 
     def _visit(self, value: Any, path: Path, replace: Setter | None) -> None:
         kind, form = type(value), self.form

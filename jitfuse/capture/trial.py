@@ -9,6 +9,7 @@ from __future__ import annotations
 import functools
 import itertools
 import math
+import operator
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from types import FrameType
@@ -19,6 +20,7 @@ import numpy as np
 from jitfuse._runtime import MISSING
 from jitfuse.base.errors import Unsupported
 from jitfuse.capture import frames, horizon, values
+from jitfuse.capture.appends import Appends
 from jitfuse.capture.liveness import Variables
 from jitfuse.capture.number import Number, number_for, size_of, symbolic
 from jitfuse.capture.snapshot import Path, Setter, Snapshot
@@ -30,6 +32,8 @@ from jitfuse.ops.turn import Turn
 
 if TYPE_CHECKING:
     from jitfuse.capture.trace import Trace
+
+FEW_NODES = 400  # of all the turns of a loop
 
 
 @dataclass
@@ -66,6 +70,7 @@ class Trial:
             trace.journal.seal(trace.recorder())  # for Ctrl-C
         loop.has_begun = True
         self.before = self._snapshot()
+        self._appends = Appends(trace, [self._locals[name] for name in self._appended()])
         self._kept = {name: self._locals.get(name, MISSING) for name in loop.variables.kept}
         self.counter = trace.symbols.counter(most_turns)
         self._loosen_numbers()
@@ -80,9 +85,12 @@ class Trial:
         self.recorder.trials.append(self)
         self.is_open = True
 
+    def _appended(self) -> list[str]:
+        return [name for name in sorted(self.loop.variables.appended) if type(self._locals.get(name)) is list]
+
     def _roots(self) -> Iterator[tuple[Any, Any, Setter | None]]:
         frame = self.loop.frame
-        for name in sorted(self.loop.variables.carried):
+        for name in sorted(self.loop.variables.carried.difference(self._appended())):
             yield name, self._locals.get(name, MISSING), functools.partial(frames.assign, frame, name)
         yield from self.trace.journal.roots()
         yield from ((cls, cls, None) for cls in self.trace.membrane.handed_out)
@@ -111,7 +119,7 @@ class Trial:
         self.is_open = False
         self.trace.symbols.close(self.counter, last)
         self._locals = self._kept = {}  # or a flush would keep their values
-        del self.before
+        del self.before, self._appends
 
     def abandon(self) -> None:
         """The turn stays as it is. So do those that are on trial inside it."""
@@ -181,7 +189,11 @@ class Trial:
         if counter in symbols.fixed or not self.turn.can_roll(carried):
             loop.objection = "as it needs the value of its counter or of what it changes"
             return None
-        journal = self.trace.journal
+        journal, appends = self.trace.journal, self._appends
+        moves = {old: new for old, new in carried if old is not new}
+        if not appends.can_roll(self.turn, moves, (self.before, after)):
+            loop.objection = "as it appends what is also held elsewhere, or is not an array or a number"
+            return None
         if journal.is_behind(self.recorder) or (self.turn.has_effects and not journal.is_sealed):
             loop.objection = "as it stores to an object, and also writes to arrays from outside, draws or can raise"
             return None
@@ -193,11 +205,28 @@ class Trial:
             count -= needs_last_turn
             if count < (2 if isinstance(count, int) else 1):
                 return 0
-        self.turn.roll(counter, count, limit, carried)
-        self.trace.segment.rolled_since(self._first_pending, after.holds)
-        self.trace.ledger.unrolled.clear()
+        if appends and not self._make_tables(count, most):
+            return None
+        carried += [(table, table) for table in appends.fill(self.turn, counter)]
+        self.turn.roll(counter, count, operator.index(count) if appends else limit, carried)
+        self.trace.segment.rolled_since(
+            self._first_pending, lambda tracer: after.holds(tracer) or appends.holds(tracer)
+        )
+        self.trace.ledger.rolled()
         self._end(count - 1)
+        if appends:
+            appends.extend(counter, operator.index(count))
         return count
+
+    def _make_tables(self, count: ix.Index, most: ix.Index) -> bool:
+        """Not for few turns, which fuse with what reads the list if they are written out."""
+        if not isinstance(count, int):  # a list has one length
+            self.trace.symbols.pin(most), self.trace.symbols.pin(count)
+            return False
+        if count * (len(self.recorder.program.graph) - self.turn.start) <= FEW_NODES:
+            return False
+        self._appends.make_tables(count)
+        return self.is_open
 
 
 def _period(moves: dict[Any, Any]) -> int:

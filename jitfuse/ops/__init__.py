@@ -13,6 +13,7 @@ from jitfuse.ops import (
     indexing,
     joining,
     layers,
+    medians,
     memory,
     metadata,
     operators,
@@ -24,6 +25,7 @@ from jitfuse.ops import (
     selecting,
     special,
     statistics,
+    tables,
     ufuncs,
     views,
 )
@@ -41,6 +43,7 @@ __all__ = [
     "indexing",
     "joining",
     "layers",
+    "medians",
     "memory",
     "metadata",
     "operators",
@@ -52,6 +55,7 @@ __all__ = [
     "selecting",
     "special",
     "statistics",
+    "tables",
     "ufuncs",
     "views",
 ]

@@ -84,6 +84,10 @@ def asarray(value: Any, dtype: Any = None) -> Array:
         type(x) is Array and x.is_scalar and not np.can_cast(x.dtype, dtype) for x in items
     ):
         raise Unsupported("a list of scalars converted to an integer type, which NumPy checks one by one")
+    widths = {len(item) if isinstance(item, list | tuple) else 0 for item in value}
+    if len(widths) == 1 and 0 < widths.pop() * primitives.SHORTEST_RUN <= len(value):  # a column may be one run
+        columns = [asarray(column, dtype) for column in zip(*value)]
+        return primitives.concatenate([column[:, None] for column in columns], 1)
     rows = [asarray(item, dtype) for item in value]
     return primitives.concatenate([row.viewed((1, *row.shape), ix.axes((1, *row.shape))[1:]) for row in rows], 0)
 

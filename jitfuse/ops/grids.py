@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import operator
 from typing import Any
 
@@ -12,11 +13,12 @@ from jitfuse.codegen import index as ix
 from jitfuse.graph.graph import broadcast_shapes
 from jitfuse.graph.node import Shape
 from jitfuse.ops import convert, primitives
-from jitfuse.ops.array import Array, Operand, Raw, new
+from jitfuse.ops.array import Array, Operand, Raw, Weak, new
 from jitfuse.ops.assignment import converted, is_known
 from jitfuse.ops.creation import memory_order, on_cpu, zeros
 from jitfuse.ops.joining import join
-from jitfuse.ops.registry import Member, implements
+from jitfuse.ops.numeric import stand_in
+from jitfuse.ops.registry import Member, call, implements
 from jitfuse.ops.views import arranged, as_shape, at_least, broadcast, diagonal, existing, flatten, integer, reshape
 
 
@@ -105,6 +107,19 @@ def _define_constant(function: Any) -> None:
 
 for _function in (np.logspace, np.geomspace, np.tril_indices, np.triu_indices):
     _define_constant(_function)
+
+
+def _frequencies(function: Any, n: int, d: Raw = 1.0) -> Array:
+    if not isinstance(n := convert.static(n), int | np.integer) or n < 1 or np.ndim(stand_in(d)):
+        raise Unsupported(f"{function.__name__} with these arguments")
+    cycles = primitives.constant(np.rint(function(n) * n).astype(int))
+    if type(d) not in (Array, Weak):
+        return cycles * (1.0 / (n * d))
+    return cycles * convert.weak(call(operator.truediv, 1.0, convert.weak(call(operator.mul, n, d))))
+
+
+for _spacing in (np.fft.fftfreq, np.fft.rfftfreq):
+    implements(_spacing)(functools.partial(_frequencies, _spacing))
 
 
 @implements(np.tril_indices_from)

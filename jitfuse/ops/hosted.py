@@ -26,7 +26,7 @@ _TRANSFORMS = "fft ifft fft2 ifft2 fftn ifftn rfft irfft rfft2 irfft2 rfftn irff
 # By module: the functions, and those of their parameters that are data. Any other argument is part of the plan.
 _TABLE = {
     "numpy": (
-        """argpartition argsort i0 isin lexsort median nanmedian nanpercentile nanquantile packbits
+        """argpartition argsort i0 isin lexsort nanmedian nanpercentile nanquantile packbits
         partition percentile polyfit quantile sort sort_complex unpackbits unwrap vander""",
         "a element keys p q test_elements w weights x y",
     ),

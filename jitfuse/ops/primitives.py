@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import operator
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -12,9 +12,11 @@ from jitfuse.base.errors import Unsupported
 from jitfuse.codegen import index as ix
 from jitfuse.graph import layout
 from jitfuse.graph.graph import broadcast_shapes
-from jitfuse.graph.node import Order, Shape
+from jitfuse.graph.node import Node, Order, Shape
 from jitfuse.ops.array import Array, compiles, new, result_order
 from jitfuse.ops.program import Map, current
+
+SHORTEST_RUN = 12
 
 
 def constant(value: Any, dtype: Any = None) -> Array:
@@ -70,13 +72,41 @@ def from_parts(real: Array, imag: Array) -> Array:
     return elementwise("complex", real, imag, dtype=np.result_type(real.dtype, np.complex64))
 
 
+def _step(first: Array, second: Array) -> tuple[int, ...] | None:
+    """How far the second lies from the first in their storage, if it is otherwise the same view."""
+    if first.storage is not second.storage or first.part or second.part or not ix.same_form(first.shape, second.shape):
+        return None
+    step: tuple[Any, ...] = tuple(after - before for before, after in zip(first.map, second.map))
+    return step if all(type(n) is int for n in (*step, *first.shape)) else None
+
+
+def _runs(pieces: Sequence[Array], axis: int) -> Iterator[Node]:
+    """The nodes of the pieces. Many at even steps in one storage, as the rows of a table are, make one."""
+    start = 0
+    while start < len(pieces):
+        first, end = pieces[start], start + 1
+        step = _step(first, pieces[end]) if len(pieces) - start >= SHORTEST_RUN else None
+        while step is not None and end < len(pieces) and _step(pieces[end - 1], pieces[end]) == step:
+            end += 1
+        if step is None or end - start < SHORTEST_RUN:
+            yield first.node
+            start += 1
+            continue
+        extent = first.shape[axis]
+        index = list(ix.axes(shape := (*first.shape[:axis], extent * (end - start), *first.shape[axis + 1 :])))
+        piece, index[axis] = index[axis] // extent, index[axis] % extent
+        mapping = [at + piece * by for at, by in zip(ix.compose(first.map, first.shape, index), step)]
+        yield current().graph.reindex(first.storage.value, shape, mapping)
+        start = end
+
+
 def concatenate(pieces: Sequence[Array], axis: int, order: Order | None = None) -> Array:
     """Of arrays with one dtype, whose other axes agree."""
     before, after = pieces[0].shape[:axis], pieces[0].shape[axis + 1 :]
     if any(p.ndim != pieces[0].ndim or (p.shape[:axis], p.shape[axis + 1 :]) != (before, after) for p in pieces):
         raise ValueError("the shapes of the pieces do not agree")
     shape = (*before, sum(piece.shape[axis] for piece in pieces), *after)
-    nodes = [piece.node for piece in pieces if piece.shape[axis]] or [pieces[0].node]
+    nodes = list(_runs([piece for piece in pieces if piece.shape[axis]], axis)) or [pieces[0].node]
     graph = current().graph
     return new(
         nodes[0] if len(nodes) == 1 else graph.add("concatenate", nodes, shape, nodes[0].dtype, axis=axis), order

@@ -77,6 +77,10 @@ def _magnitude(node: Node) -> int:
     if node.kind == "reindex" or (node.op in ("copy", "cast") and node.operands[0].dtype.kind in "biu"):
         inner = _magnitude(node.operands[0]) if node.kind in ("reindex", "elementwise") else whole
         return whole if node.dtype.kind == "u" else min(whole, inner)
+    if node.kind == "elementwise" and node.op in ("floor_divide", "remainder"):
+        return _magnitude(node.operands[node.op == "remainder"])
+    if node.kind == "constant":
+        return max(abs(int(node["value"].min(initial=0))), int(node["value"].max(initial=1)))
     if node.kind == "reduce" and node.op == "add":
         return min(whole, _magnitude(node.operands[0]) * node.operands[0].most_items)
     return whole

@@ -5,8 +5,10 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 
 from jitfuse.codegen import index as ix
+from jitfuse.graph import evaluate
 from jitfuse.graph.graph import Graph, Output
 from jitfuse.graph.node import Node
+from jitfuse.ops.array import Array
 from jitfuse.ops.program import CallersStorage, Program, Storage
 
 
@@ -19,6 +21,7 @@ class Turn:
         self.program, self._outer, self._changes = program, outer, changes
         self.start, self._first_storage = len(program.graph), program.storage_count
         self.parameters: dict[Storage, Node] = {}
+        self._before_first: set[Node] = set()  # made in the turn, but not part of its body
 
     def made(self, storage: Storage) -> bool:
         return storage.number >= self._first_storage and not isinstance(storage, CallersStorage)
@@ -32,6 +35,17 @@ class Turn:
             node = self.program.graph.add("parameter", [old], old.shape, old.dtype, changes=self._changes(storage))
             self.parameters[storage] = node
             storage.restart(node)
+
+    def collect(self, table: Storage, counter: ix.Symbol, items: Sequence[Array]) -> None:
+        """Writes the items to this turn's rows of a new table, which all turns share. The turn must then be rolled."""
+        blank, graph = table.value, self.program.graph
+        self._before_first.update(evaluate.pending([blank], ()))
+        self.parameters[table] = graph.add("parameter", [blank], blank.shape, blank.dtype, changes=True)
+        table.restart(self.parameters[table])
+        with self.program.active():
+            for place, item in enumerate(items):
+                self.enter(item.storage)
+                table.write(item.shape, (len(items) * counter.index + place, *ix.axes(item.shape)), item.node)
 
     @property
     def written(self) -> list[Storage]:
@@ -78,7 +92,7 @@ class Turn:
 
         for node in graph.cut(self.start):
             body.source = node.source
-            if node.kind not in ("input", "parameter"):
+            if node.kind not in ("input", "parameter") and node not in self._before_first:
                 inside[node] = body.copy_of(node, [within(operand) for operand in node.operands])
             elif node not in own:  # of the call, or of a turn around this one
                 graph.insert(node)

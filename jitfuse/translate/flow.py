@@ -227,7 +227,7 @@ class Flow(Function):
             yield
         except Unsupported as failure:
             failure.__dict__.setdefault("source", self.source)
-            failures.append(failure)
+            failures.append(failure.with_traceback(None))  # whose frames would keep the user's objects alive
             del self._lines[lines:]
             self._block, self.premise, self.computed, self.likelihood, self.source = state
             self.finish(self.index(self.status(str(failure))))

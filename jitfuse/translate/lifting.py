@@ -3,7 +3,8 @@
     if not hook.run():
         for ...
 
-A loop that holds a `return` gets one more branch, for a hook that gives `(value,)`.
+A loop that holds a `return` gets one more branch, for a hook that gives `(value,)`. Python evaluates any call in
+a loop's head before the hook, so that it need not be one that translates.
 """
 
 from __future__ import annotations
@@ -13,11 +14,13 @@ import copy
 import warnings
 from collections.abc import Callable, Container
 from types import CodeType
-from typing import Any
+from typing import Any, TypeGuard
 
 from jitfuse.translate.source import Definition, Original
 
 _OUTCOME = ".outcome"  # no name of the user's is spelt so
+
+_ITERATORS = ("range", "enumerate", "zip", "reversed")
 
 HookFor = Callable[[ast.For | ast.While, ast.FunctionDef, bool], object]  # the last: whether it is in another loop
 
@@ -30,6 +33,46 @@ def _is_only_called(inner: ast.FunctionDef, outer: ast.FunctionDef) -> bool:
     return not inner.decorator_list and not suspends and all(id(use) in callees for use in uses)
 
 
+def _is_iterator(node: ast.AST) -> TypeGuard[ast.Call]:
+    return isinstance(node, ast.Call) and getattr(node.func, "id", "") in _ITERATORS
+
+
+def _calls(node: ast.AST) -> bool:
+    callees = (call.func for call in ast.walk(node) if isinstance(call, ast.Call))
+    return any(getattr(callee, "id", "") not in (*_ITERATORS, "len") for callee in callees)
+
+
+def split_head(head: ast.expr, use: Callable[[str], ast.expr]) -> tuple[dict[str, ast.expr], ast.expr]:
+    """The parts to evaluate first, in order and by the hidden names that they get; and the head, which uses those."""
+    parts: dict[str, ast.expr] = {}
+
+    def named(node: ast.expr) -> ast.expr:
+        parts[name := f".head {head.lineno} {head.col_offset} {len(parts)}"] = node
+        return ast.copy_location(use(name), node)
+
+    def split(node: ast.expr) -> ast.expr:
+        if not _is_iterator(node) or any(isinstance(arg, ast.Starred) for arg in node.args):
+            return named(node) if _calls(node) and not isinstance(node, ast.GeneratorExp) else node
+        new, last = copy.copy(node), max((at for at, arg in enumerate(node.args) if _calls(arg)), default=0)
+        if any(map(_is_iterator, node.args[:last])):  # tracing rolls only one that goes straight to the loop
+            return node
+        new.args = [named(arg) if at < last else split(arg) for at, arg in enumerate(node.args)]
+        return new
+
+    return parts, split(head)
+
+
+def _cleared(name: str) -> ast.expr:
+    return ast.NamedExpr(ast.Name(name, ast.Store()), ast.Constant(None))
+
+
+def _taken(name: str) -> ast.expr:
+    """So that the loop alone holds it."""
+    return ast.Subscript(
+        ast.Tuple([ast.Name(name, ast.Load()), _cleared(name)], ast.Load()), ast.Constant(0), ast.Load()
+    )
+
+
 class _Lifter:
     def __init__(self, hook_for: HookFor, relay: object, lines: Container[int]) -> None:
         self.hook_for, self.relay, self.lines = hook_for, relay, lines
@@ -39,14 +82,18 @@ class _Lifter:
         self.constants[key := f"\0jitfuse {len(self.constants)}"] = owner
         return ast.Call(ast.Attribute(ast.Constant(key), name, ast.Load()), list(args), [])
 
-    def _hooked(self, loop: ast.stmt, hook: object, returns: bool) -> ast.stmt:
-        outcome, orelse = self._method(hook, "run"), []
+    def _hooked(self, loop: ast.stmt, hook: object, parts: dict[str, ast.expr], returns: bool) -> ast.stmt:
+        outcome = self._method(hook, "run")
+        orelse: list[ast.stmt] = [ast.Expr(_cleared(name)) for name in parts]
+        if parts:
+            first = [ast.NamedExpr(ast.Name(name, ast.Store()), part) for name, part in parts.items()]
+            outcome = ast.Subscript(ast.Tuple([*first, outcome], ast.Load()), ast.Constant(-1), ast.Load())
         if returns:
             outcome = ast.NamedExpr(ast.Name(_OUTCOME, ast.Store()), outcome)
             test = ast.Compare(ast.Name(_OUTCOME, ast.Load()), [ast.IsNot()], [ast.Constant(True)])
             result = ast.Subscript(ast.Name(_OUTCOME, ast.Load()), ast.Constant(0), ast.Load())
-            orelse = [ast.If(test, [ast.Return(result)], [])]
-        statement = ast.If(ast.UnaryOp(ast.Not(), outcome), [loop], list(orelse))
+            orelse += [ast.If(test, [ast.Return(result)], [])]
+        statement = ast.If(ast.UnaryOp(ast.Not(), outcome), [loop], orelse)
         statement.lineno = statement.end_lineno = loop.lineno
         statement.col_offset = statement.end_col_offset = loop.col_offset
         return statement
@@ -66,7 +113,12 @@ class _Lifter:
         for name, child in ast.iter_fields(node):
             setattr(new, name, self.lifted(child, function, in_loop or is_loop))
         if isinstance(node, ast.For | ast.While) and (hook := self.hook_for(node, function, in_loop)):
-            return self._hooked(new, hook, any(isinstance(part, ast.Return) for part in ast.walk(node)))
+            parts = dict[str, ast.expr]()
+            if isinstance(node, ast.For):
+                parts, head = split_head(node.iter, _taken)
+                new.iter, *values = self.lifted([head, *parts.values()], function, in_loop)
+                parts = dict(zip(parts, values))
+            return self._hooked(new, hook, parts, any(isinstance(part, ast.Return) for part in ast.walk(node)))
         if isinstance(node, ast.Call) and any(n in self.lines for n in range(node.lineno, (node.end_lineno or 0) + 1)):
             new.func = ast.copy_location(self._method(self.relay, "lift", new.func), node.func)
         return new

@@ -65,10 +65,15 @@ def append(flow: Flow, items: List, value: Value) -> None:
     store(flow, items, end, value)
 
 
-def pop(flow: Flow, items: List, position: Vec) -> Value:
-    value, last = load(flow, items, position), length(flow, items) - 1
-    to, start, end = (flow.address_of(_box(flow, items, at)) for at in (position, position + 1, last + 1))
-    with flow.when(position < last):
+def remove(flow: Flow, items: List, position: Vec, count: Vec) -> None:
+    old = length(flow, items)
+    to, start, end = (flow.address_of(_box(flow, items, at)) for at in (position, position + count, old))
+    with flow.when(position + count < old):
         flow.call("memmove", [to, start, end - start], to.dtype, 1)
-    resize(flow, items, last)
+    resize(flow, items, old - count)
+
+
+def pop(flow: Flow, items: List, position: Vec) -> Value:
+    value = load(flow, items, position)
+    remove(flow, items, position, flow.index(1))
     return value

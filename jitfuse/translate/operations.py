@@ -166,6 +166,20 @@ def set_item(flow: Flow, container: Value, key: Value, value: Value) -> None:
     split(flow, put, container, key, value)
 
 
+def delete_item(flow: Flow, container: Value, key: Value) -> None:
+    def delete(container: Value, key: Value) -> Value:
+        if not isinstance(container, List) or (isinstance(key, Slice) and key.step != NONE):
+            raise Unsupported("`del` of anything but a list's item, or a run of its items")
+        if isinstance(key, Slice):
+            first, _, count = indexing.span(flow, key, lists.length(flow, container))
+        else:
+            first, count = _list_position(flow, container, key), flow.index(1)
+        lists.remove(flow, container, first, count)
+        return NONE
+
+    split(flow, delete, container, key)
+
+
 def _array_attribute(flow: Flow, array: Value, name: str) -> Value:
     match name:
         case "shape":

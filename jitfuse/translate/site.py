@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ast
+import copy
 import functools
 from collections.abc import Callable
 from types import CodeType
@@ -11,7 +12,7 @@ from typing import TYPE_CHECKING, Any
 from jitfuse.base import limits
 from jitfuse.base.errors import Reason, Source
 from jitfuse.base.loading import LOADING
-from jitfuse.translate import outside
+from jitfuse.translate import lifting, outside
 from jitfuse.translate.outside import Scope
 
 if TYPE_CHECKING:
@@ -49,6 +50,12 @@ class Site:
                 return True
         return False
 
+    def _as_lifted(self) -> ast.For | ast.While:
+        loop = copy.copy(self.loop)
+        if isinstance(loop, ast.For):
+            loop.iter = lifting.split_head(loop.iter, lambda name: ast.Name(name, ast.Load()))[1]
+        return loop
+
     @property
     def has_lost(self) -> bool:
         return self._balance < 0 or self._pause > _SHORTEST_PAUSE
@@ -65,7 +72,7 @@ class Site:
             with LOADING:
                 from jitfuse.translate.translation import Translation
             needed = _names_read(self._function, None if self._is_inner else self.loop)
-            found = Translation(self.loop, code, {*needed, *code.co_cellvars, *code.co_freevars}, scope)
+            found = Translation(self._as_lifted(), code, {*needed, *code.co_cellvars, *code.co_freevars}, scope)
             self._translations.insert(0, found)
             objects = outside.objects_at(found.paths, scope)
         self.reason = found.refusal or self.reason

@@ -47,6 +47,8 @@ class _Statements:
                 self._assign([target], expression)
             case ast.AugAssign():
                 self._update(node)
+            case ast.Delete(targets=[ast.Subscript(value=container, slice=key)]):
+                operations.delete_item(flow, settled(flow, expressions.value(container)), expressions.value(key))
             case ast.If():
                 self._if(node)
             case ast.For():

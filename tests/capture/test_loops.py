@@ -260,3 +260,64 @@ def test_min_of_a_narrow_float_and_the_counter(jit):
 
     jit(capped)(x := data(12, dtype=np.float32))
     return x
+
+
+def recorded(x, turns):
+    states, energies, marks, t = [x], [], [], 0.0
+    for turn in range(turns):
+        x = 2.9 * x * (1 - x)
+        t += 0.25
+        states.append(x)
+        energies.append(float(x[0] * x[1]))
+        if turn % 10 == 0:
+            marks.append((turn, t, [x[2], x + 1]))
+    x *= 2
+    return np.array(states), energies, marks, states[-1] is x
+
+
+def test_a_loop_that_appends_to_lists_is_rolled():
+    x, compiled = data(8) / 8, jitfuse.compile(recorded, strict=True)
+    for turns in (700, 700, 300, 5):
+        assert_same(recorded(x, turns), compiled(x, turns))
+    assert len(steps(recorded, x, 700)) < 60
+
+
+@same_behaviour
+def test_appended_arrays_that_later_turns_change(jit):
+    def same_buffer(x):
+        x, log = x.copy(), []
+        for _ in range(300):
+            x += 1
+            log.append(x)
+        return np.array(log)
+
+    def changed_a_turn_later(x):
+        x, log = x.copy(), []
+        for _ in range(300):
+            x += 1
+            x = x * 0.5
+            log.append(x)
+        return np.array(log)
+
+    def read_back(x):
+        log = [x]
+        for _ in range(300):
+            log.append(log[-1] * 0.5 + len(log))
+        return np.array(log)
+
+    def through_an_alias(x):
+        log = alias = [x]
+        for _ in range(300):
+            log.append(alias[-1] + 1)
+        return np.array(log)
+
+    def in_two_lists(x):
+        before, after = [], []
+        for _ in range(300):
+            before.append(x)
+            x = x + 1
+            after.append(x)
+        before[100] *= 0
+        return np.array(after)
+
+    return [jit(f)(data(4)) for f in (same_buffer, changed_a_turn_later, read_back, through_an_alias, in_two_lists)]

@@ -84,6 +84,66 @@ def test_lists_tuples_and_helpers():
     check(stack_of, X)
 
 
+def test_items_deleted_from_a_list():
+    def thinned(x):
+        kept = []
+        for value in x:
+            kept.append(value)
+            if len(kept) > 3 and kept[-2] > value:
+                del kept[-3:-1]
+            elif len(kept) > 9:
+                del kept[2]
+            del kept[5:2]
+        return kept
+
+    check(thinned, X)
+
+
+def test_python_evaluates_the_calls_in_a_loops_head_once():
+    def ordered(x, calls):
+        calls[0] += 1
+        return np.argsort(x, kind="stable")
+
+    def records(x, calls):
+        count, best = 0, 0.0
+        for rank, (value, at) in enumerate(zip(x, ordered(x, calls)[::-1])):
+            if value * at > best:
+                count, best = count + rank, value * at
+        return count
+
+    check(records, X, np.zeros(1))
+
+
+def test_a_generator_in_a_loops_head_is_closed_when_the_loop_is_left():
+    def items(log):
+        try:
+            yield from X
+        finally:
+            log.append("closed")
+
+    def first_high(x, log):
+        for value in items(log):
+            if value > x[1]:
+                break
+        log.append("after")
+        return peaks(x)
+
+    compiled, log = jitfuse.compile(first_high), []
+    assert [compiled(X, log) for _ in range(3)] == 3 * [peaks(X)] and runs(compiled) >= 3
+    assert log == 3 * ["closed", "after"]
+
+
+def test_a_loop_that_would_roll_is_translated_if_the_call_is_no_plan():
+    def smooth(x):
+        out = np.zeros(len(x))
+        for i in range(1, len(x)):
+            out[i] = 0.5 * out[i - 1] + x[i]
+        return f"{out[-1]}"
+
+    compiled = jitfuse.compile(smooth)
+    assert [compiled(X) for _ in range(4)] == 4 * [smooth(X)] and runs(compiled) >= 3
+
+
 def test_small_arrays_inside_a_turn():
     def nearest(points, centres):
         labels = np.zeros(len(points), int)

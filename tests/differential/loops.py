@@ -7,7 +7,7 @@ from differential.script import indented, names_in
 from differential.writer import SHAPES, Counter, Writer
 
 _TRIPS = [0, 1, 2, 3, 6, 9, 12, 17, 24, 33, 40, 101, 300]
-_NUMBERS = ["k", "t", "c", "n", "m", "count", "order", "chosen", "cells", "last"]
+_NUMBERS = ["k", "t", "c", "n", "m", "count", "order", "chosen", "cells", "last", "log", "notes"]
 
 
 def _update(g, target, shape):
@@ -83,6 +83,13 @@ def _remembered(g):
     return [f"last = {g.one_of(g.value(shape), g.atom(shape))}"]
 
 
+def _appended(g):
+    shape, i = g.one_of("", "n", "m"), counter.name if (counter := g.counter()) else "2"
+    x = g.variable(shape) if shape else g.one_of("s", "t")
+    item = g.one_of(x, x, g.value(shape), g.atom(shape), f"{x} * 2", f"({i}, {x} + 1)", f"[k, {x}]")
+    return [f"{g.one_of('log', 'log', 'notes')}.append({item})"]
+
+
 def _scattered(g):
     a = g.variable("n")
     return [
@@ -112,6 +119,7 @@ def statement(g):
     weights = {
         _item: (1, 8), _row: (1, 4), _stretch: (1, 3), _whole: (6, 1), _stencil: (4, 0.3), _rotation: (3, 0.3),
         _scalar: (1, 3), _number: (3, 2), _remembered: (1, 1), _scattered: (1, 0.2), _branch: (3, 3), masked: (1, 0.2),
+        _appended: (4, 3),
     }  # fmt: skip
     return g.rng.choices(list(weights), [pair[is_indexed] for pair in weights.values()])[0](g)
 

@@ -133,7 +133,7 @@ class Writer:
             "r": self.one_of("w.copy()", "np.zeros(m, w.dtype)"), "z": self.one_of("p.copy()", "np.zeros_like(p)"),
             "s": self.one_of("0.0" if self.is_float else "0", f"np.{self.dtype}(1)"), "t": "0.25", "k": "1",
             **dict.fromkeys(["last", *self.made], "None"), **dict.fromkeys(["i0", "i1", "i2"], "-1"),
-            **(locals or {}),
+            "log": "[]", "notes": self.one_of("[]", "[]", "[a + 1]"), **(locals or {}),
         }  # fmt: skip
         used = [name for name in ("a", "b", "p", *variables) if name in names_in(body)]
         odds = {"a": 0.2, "b": 0.2, "p": 0.2, "n": 0.1, "m": 0.1, "i0": 0.2, "i1": 0.2, "i2": 0.2}

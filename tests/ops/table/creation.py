@@ -50,6 +50,9 @@ CASES = [
         lambda a, b: (np.linspace(a, b), np.linspace(a, b, 7, False, True), np.linspace(0, 9, 5, dtype=int)), 0.1, 3.3
     ),
     case(lambda: (np.linspace(1, 2, 1, retstep=True), np.linspace(1, 2, 0), np.linspace(0, 1e-323, 9))),
+    case(lambda x, d: (np.fft.fftfreq(7), np.fft.fftfreq(6, x[0] + 9), np.fft.rfftfreq(9, d=d)), data(3), 0.3),
+    case(lambda x: np.fft.rfftfreq(7, x[0] + 9.1), data(3, dtype=np.float32)),
+    raises(lambda d: np.fft.fftfreq(4, d), 0.0),
     case(lambda x: (np.linspace(x, 1, 4), np.linspace(0, x[0], 3, axis=-1)), T[0]),
     case(lambda: (np.logspace(0, 2, 7), np.geomspace(1, 9, 4))),
     case(lambda: (np.eye(3), np.eye(2, 4, 1, int, "F"), np.identity(2, bool), np.tri(3), np.tri(2, 4, -1, np.float32))),

@@ -53,6 +53,14 @@ CASES = [
     case(lambda x, q: (np.percentile(x, q), np.quantile(x, [0.1, 0.5], axis=1)), M.astype(np.float32), 30.0),
     case(lambda x: (x.argsort(kind="stable"), x.argpartition(2), x[1:].sort(0)), M),
     case(lambda s, x: routed(scipy.signal.sosfilt)(s / s[0, 3], x), SECTIONS, V),
+    case(lambda x: (np.median(x), np.median(x + 1j, 0), np.median(x > 0, 1, keepdims=True)), M),
+    *(
+        case(
+            lambda x: (np.median(x, 0), np.median(x, -1, keepdims=True), np.median(x, (0, 1)), np.median(x, (2, 0))), x
+        )
+        for x in (data(5, 4, 3), with_nan(data(2, 3, 4)).T, data(3, 2, 4, 2, dtype=np.int8).transpose(1, 3, 0, 2))
+    ),
+    *(case(lambda x: np.median(x, 1), data(40, n, dtype=dtype)) for n, dtype in zip((1, 7, 16, 25, 26), "eBfdd")),
     raises(lambda x: np.linalg.inv(x * 0), SQUARE),
     unsupported(lambda x: np.linalg.eig(x), SQUARE),
     unsupported(lambda x: np.median(x, overwrite_input=True), V),

@@ -34,6 +34,8 @@ CASES = [
         case(lambda x: (np.roll(x, 7), np.roll(x, -1, 1), np.roll(x, (1, 2), (0, 1)), np.roll(x, 4, 0)), x)
         for x in (M, F)
     ),
+    case(lambda x: (np.stack([x[0], *x[::-2], x[1]], 1), np.concatenate([*x, *[x[3]] * 13])), data(30, 3)),
+    case(lambda x: np.hstack([x[i : i + 4, ::2].T for i in range(20)]), data(30, 3)),
     case(lambda x: (np.fft.fftshift(x), np.fft.ifftshift(x[1:], 0)), M),
     case(lambda x: (np.tile(x, 2), np.tile(x, (2, 1, 3)), np.tile(x, 1), np.tile(x, 0)), F),
     case(

@@ -4,7 +4,7 @@ import numpy as np
 from ops.cases import case, data, raises
 from ops.table.numeric_inputs import routed
 
-from jitfuse.ops import python_numbers
+from jitfuse.ops import python_numbers, tables
 from jitfuse.ops.array import Array
 
 UNARY = "sqrt sin cos tan asin acos log log2 log10 log1p atanh exp exp2 expm1 sinh cosh atan tanh asinh cbrt fabs"
@@ -31,6 +31,8 @@ CASES = [
     *(case(lambda x: as_float(x.sum()), data(4, dtype=dtype)) for dtype in "fdi"),
     case(lambda x: (as_int((x > 0).sum()), as_int(x.argmax())), data(9)),
     case(lambda x: x[1:2].item(), data(3, dtype=np.float32)),
+    case(lambda x: (routed(tables.rows)(x + 1, False), routed(tables.rows)(x[0] + 1, True)), data(3, 2)),
+    case(lambda x: tuple(as_int(at) for at in np.unravel_index(x.argmax(), x.shape)), data(3, 4)),
     case(lambda x: x * routed(python_numbers.carried)(x.sum()), data(3)),
 ]
 CASES += [case(lambda x, f=f: routed(f)(x[0], x[1], x[2]), data(3, dtype=t)) for f in (min, max) for t in "fdi"]
