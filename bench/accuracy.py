@@ -1,4 +1,4 @@
-"""Measures the worst error and the speed of each vector maths function, and prints the table of docs/accuracy.md."""
+"""Measures the worst error and the speed of each vector maths function, and prints a table for docs/differences.md."""
 
 import argparse
 import sys

@@ -20,3 +20,15 @@ def test_the_samples_run(page, tmp_path, monkeypatch):
     for sample in SAMPLE.finditer(text):
         above = "\n" * text.count("\n", 0, sample.start(1))  # so a traceback names the page's own line
         exec(compile(above + sample[1], str(page), "exec"), vars(module))
+
+
+def test_links_lead_to_files_and_headings():
+    for page in (ROOT / "README.md", *ROOT.glob("docs/*.md")):
+        for file, anchor in re.findall(r"\]\(([\w./-]*)(?:#([\w-]+))?\)", page.read_text()):
+            target = page.parent / file if file else page
+            assert target.exists(), (page.name, file)
+            if anchor:
+                headings = re.findall(r"^#+ (.*)", target.read_text(), re.MULTILINE)
+                assert anchor in [re.sub(r"[^\w -]", "", text).lower().replace(" ", "-") for text in headings], (
+                    page.name
+                )

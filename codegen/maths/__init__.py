@@ -1,4 +1,4 @@
-"""Transcendental functions as inline vector code, in float32 and float64. See docs/accuracy.md.
+"""Transcendental functions as inline vector code, in float32 and float64. See docs/differences.md.
 
 A lane's result depends on neither its neighbours nor the lane count. Special values take a side path that is still
 vector code; only arguments that real data hardly holds go to the C library, a lane at a time.
