@@ -9,11 +9,11 @@ _EXACT = frozenset({"add", "subtract", "multiply", "divide", "linear", "leaky_re
 LOSE_NAN = frozenset({"relu", "positive_part", "clip", "maximum", "minimum"})
 # Sigmoid, swish and GELU are in neither: they round in other places than NumPy's formulas, and underflow sooner.
 
-_MOST_GATHERED = 1024  # items
+_MOST_TANH = 1024  # items; beyond them a generated loop repays its own step
 
 
 def is_exact_and_fast(name: str, items: int) -> bool:
     library = onednn.library()
-    if name == "tanh":  # within 2 ulp, but without AVX-512 it gathers from a table, at ten times the cost of ours
-        return library.SEES_NAN and (library.has_avx512() or items <= _MOST_GATHERED)
+    if name == "tanh":  # within 2 ulp, but it costs three times ours with AVX-512, and ten times without
+        return library.SEES_NAN and items <= _MOST_TANH
     return name in _EXACT or (name in LOSE_NAN and library.SEES_NAN)

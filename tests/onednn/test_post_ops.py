@@ -63,6 +63,12 @@ def test_exact_on_special_values(names, activation, kept):
         assert post_ops(steps) == [names] and steps[-1]["kind"] == "onednn"
 
 
+def test_tanh_of_a_large_result_is_left_to_a_generated_loop():
+    x, w = np.linspace(-1, 1, 1 << 16, dtype=np.float32).reshape(-1, 16), np.eye(16, dtype=np.float32)
+    steps = checked(lambda x, w: np.tanh(x @ w), x, w, ulps=4)
+    assert post_ops(steps) == [[]] and steps[-1]["kind"] == "loop"
+
+
 def test_tanh_is_within_two_ulp():
     x = np.geomspace(1e-38, 20, 1 << 16, dtype=np.float32).reshape(-1, 16)
     want = np.tanh(x.astype(np.float64)).astype(np.float32)
