@@ -453,7 +453,7 @@ def map_leaves(index: Index, replace: Callable[[Atom], Index]) -> Index:
 
 
 def substitute(index: Index, values: Mapping[Any, Index]) -> Index:
-    if variables(index).isdisjoint(values):
+    if values.keys().isdisjoint(variables(index)):  # this way round, it goes over the smaller
         return index
     return map_leaves(index, lambda atom: values.get(atom, atom.index))
 

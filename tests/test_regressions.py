@@ -7,6 +7,7 @@ from compare import assert_same, cloned
 from ops.cases import data
 
 import jitfuse
+from jitfuse.capture import exits
 from jitfuse.codegen.loops import Loop, walk
 from jitfuse.ops import primitives
 
@@ -103,3 +104,44 @@ def test_a_numpy_step_whose_result_changes_form_is_refused(monkeypatch, change):
     assert_same(np.ones(4), compiled(np.zeros(4)))
     with pytest.raises(RuntimeError, match=r"sort .* but float64\[4\] when jitfuse traced it"):
         compiled(np.ones(4))
+
+
+def running_minimum(x, axis):
+    return np.minimum.accumulate(x, axis)
+
+
+@pytest.mark.parametrize("dtype", [np.float16, np.float64])
+@pytest.mark.parametrize("function", [np.nansum, np.nanvar, np.nanmax, np.nanmedian, np.count_nonzero, running_minimum])
+def test_results_from_a_broadcast_array_have_numpys_memory_order(function, dtype):
+    compiled = jitfuse.compile(lambda x, axis: function(x, axis=axis), disable={"step_aside"})
+    for shape in [(3, 1, 4), (1, 5, 4), (3, 5, 1)]:
+        whole = np.broadcast_to(np.ones(shape, dtype), (3, 5, 4))
+        for x, axis in [(whole, 0), (whole, 2), (whole.T, 0), (whole.T, 2)]:
+            assert jitfuse.explain(compiled, x, axis).mode == "plan"
+            assert compiled(x, axis).strides == function(x, axis=axis).strides
+
+
+def test_median_takes_a_list_of_axes():
+    check(lambda x: np.median(x, axis=[1]), data(50, 3))
+
+
+def test_branches_on_the_items_of_a_list_do_not_miss_for_ever():
+    def positives(items):
+        return [item for item in items if item > 0]
+
+    compiled = jitfuse.compile(positives)
+    for seed in range(30):
+        items = np.random.default_rng(seed).normal(size=100).tolist()
+        assert compiled(items) == positives(items)
+    assert compiled.cache_info().misses <= 3
+
+
+def test_lists_that_are_handed_out_on_every_turn_end_the_tracing(monkeypatch):
+    def noisy(x, rng):
+        return sum(rng.choice(2, p=[0.3, 0.7]) for value in x if value > 0)
+
+    rewrite, rewrites = exits._rewrite, []
+    monkeypatch.setattr(exits, "_rewrite", lambda *args: rewrites.append(rewrite(*args)))
+    x = data(3000)
+    assert jitfuse.compile(noisy)(x, np.random.default_rng(0)) == noisy(x, np.random.default_rng(0))
+    assert 0 < len(rewrites) < 20_000

@@ -112,7 +112,8 @@ def _fallback(trace: Trace, function: Any, signature: tuple[int, tuple[str, ...]
     report = Report("segments", reasons, [plan for entry in trace.used for plan in entry.report.plans])
     report.loops = list(trace.loops)
     entry = Entry(*signature, trace.guards.loosened(trace.history.has_settled), report)
-    entry.names, entry.is_last_resort = trace.guards.names, trace.late_guards > 0 and trace.history.branching_plans > 0
+    covers_plans = trace.guards.branches_on_data or (trace.late_guards > 0 and trace.history.branching_plans > 0)
+    entry.names, entry.is_last_resort = trace.guards.names, covers_plans
     entry.run_python(_Segments(function, trace.history, entry))
     _judge(trace, entry, function, trace.ledger.pays())
     return entry

@@ -96,12 +96,12 @@ class List(_Container):
         return len(self._appended)
 
     def _append(self, *args: Any) -> None:
-        if len(args) != 1 or not self.trace.journal.store(self.real, self.slot, APPENDED, self._appended + args):
+        if len(args) != 1 or not self.trace.journal.append(self.real, self.slot, args):
             self._change("append", *args)
 
     def special(self, name: str, args: tuple[Any, ...]) -> Any:
         extends = name == "iadd" and type(args[0]) in (list, tuple)
-        if extends and self.trace.journal.store(self.real, self.slot, APPENDED, (*self._appended, *args[0])):
+        if extends and self.trace.journal.append(self.real, self.slot, tuple(args[0])):
             return self.proxy
         return super().special(name, args)
 

@@ -213,6 +213,7 @@ class Exits:
         real_args = [convert(arg) for arg in args]
         real_kwargs = {name: convert(value) for name, value in kwargs.items()}
         if not self.trace.eager:
+            self.trace.ledger.crossings += len(self.escaped)
             self.sweep()
         try:
             result = frames.call_from_traced_line(function, real_args, real_kwargs)

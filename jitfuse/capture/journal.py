@@ -48,6 +48,14 @@ def _parts(value: Any, depth: int = 0) -> Iterator[Any]:
         raise Unsupported(f"a {kind.__name__}")
 
 
+def _can_be_made(value: Any) -> bool:
+    try:
+        list(_parts(value))
+    except Unsupported:
+        return False
+    return True
+
+
 def resolver(trace: Trace, recorder: Recorder) -> Callable[[Any], Any]:
     """For a `Description` of what traced code holds."""
 
@@ -88,11 +96,7 @@ class Journal:
         `read` is how the guards would read the item. Putting back the array that is there, as `+=` does, is no store.
         """
         trace, place = self._trace, (id(owner), key)
-        try:
-            list(_parts(value))
-        except Unsupported:
-            return False
-        if slot is None or not trace.still_planning():
+        if not _can_be_made(value) or slot is None or not trace.still_planning():
             return False
         is_outside = type(value) is Tracer and not is_pending(value) and place not in self.stores
         if read and is_outside and trace.membrane.read(read[0], slot, key, read[1]) == value._slot:
@@ -106,6 +110,13 @@ class Journal:
         else:
             self.stores[place] = Store(operator.setitem, Slot(slot, owner), (key,), value)
         return True
+
+    def append(self, owner: list[Any], slot: int | None, items: tuple[Any, ...]) -> bool:
+        """As `store`, but it looks only at the new items."""
+        earlier = self.find(owner, APPENDED)
+        if (can_wait := self.store(owner, slot, APPENDED, items)) and earlier is not MISSING:
+            self._replace((id(owner), APPENDED), earlier + items)
+        return can_wait
 
     def _replace(self, place: tuple[int, Any], value: Any) -> None:
         self.stores[place] = self.stores[place]._replace(value=value)

@@ -148,7 +148,8 @@ def calculate(trace: Trace, function: Callable[..., Any], args: Sequence[Any], s
     slots = [arg._slot if type(arg) is Number else script.constant(arg, repr(arg)) for arg in args]
     slot = script.calculate(function, *slots)
     if type(result) is bool:
-        script.test("is", [slot], result)
+        if script.branch(slot, result):
+            trace.count_unrolled(frames.source(), is_scalar=True)
     elif stays_traced and type(result) in (int, float):
         script.test("type", [slot], type(result))
         return Number(trace, result, slot)

@@ -16,6 +16,7 @@ Instruction = tuple[str, tuple[int, ...], Any]
 
 _ON_INTS: dict[str, Any] = {"div": operator.floordiv, "mod": operator.mod, "min": min, "max": max, "mul": operator.mul}
 _VALUE_TESTS = ("equal", "content", "length", "keys")
+_MOST_BRANCHES = 16  # on options; any more are on data
 
 
 def is_frozen(array: np.ndarray) -> bool:
@@ -30,6 +31,7 @@ class Script:
         self.instructions: list[Instruction] = []
         self._done: dict[Any, int] = {}
         self._made: set[int] = set()  # positions of instructions
+        self._branches: list[int] = []  # the same
 
     def build(self, op: str, slots: Iterable[int], constant: Any = None, name: str = "") -> int:
         self.instructions.append((op, tuple(slots), constant))
@@ -81,6 +83,18 @@ class Script:
         self._done[key] = -1
         self.instructions.append((op, slots, constant))
 
+    def branch(self, slot: int, outcome: bool) -> bool:
+        """Tests the outcome of a comparison of Python numbers. False if that was tested before."""
+        position = len(self.instructions)
+        self.test("is", [slot], outcome)
+        if is_new := len(self.instructions) > position:
+            self._branches.append(position)
+        return is_new
+
+    @property
+    def branches_on_data(self) -> bool:
+        return len(self._branches) > _MOST_BRANCHES
+
     def pin(self, slot: int, value: Any) -> None:
         """Tests a number or an array by value."""
         is_array = isinstance(value, np.ndarray)
@@ -96,9 +110,10 @@ class Script:
 
     def loosened(self, has_settled: Callable[[str, Any], bool]) -> tuple[Instruction, ...]:
         """The guards for an entry under which Python runs again. They only tell kinds of call apart, and prove nothing,
-        so a test of a value that keeps changing goes."""
+        so a test of a value that keeps changing goes, and so does all that follows a branch on data."""
         kept: list[Instruction] = []
-        for position, (op, slots, constant) in enumerate(self.instructions):
+        end = self._branches[0] if self.branches_on_data else None
+        for position, (op, slots, constant) in enumerate(self.instructions[:end]):
             if position in self._made:
                 kept.append(("constant", (), None))
             elif op not in _VALUE_TESTS or has_settled(f"{op} {self.names[slots[0]]}", constant):

@@ -77,7 +77,7 @@ class Symbols:
     # Questions
 
     def settled(self, size: ix.Index) -> ix.Index:
-        while not ix.variables(size).isdisjoint(self.fixed):
+        while not self.fixed.keys().isdisjoint(ix.variables(size)):
             size = ix.substitute(size, self.fixed)
         return size
 

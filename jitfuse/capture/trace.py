@@ -53,8 +53,8 @@ class Trace:
         self.history, self.guards = history, guards or Script(())
         self.is_first = guards is not None  # of its kind of call, and so the one that records reasons
         self.planning, self.eager, self.finished = guards is not None, False, False
-        self.steps_aside = history.options.enabled("step_aside") and not always_compiles
-        self.always_compiles = not self.steps_aside
+        self.steps_aside = history.options.enabled("step_aside")
+        self.always_compiles = always_compiles or not self.steps_aside
         self.reasons: dict[Reason, None] = {}
         self.faults: list[Exception] = []
         self.used: dict[Entry, None] = {}  # the plans of its segments
@@ -231,11 +231,13 @@ class Trace:
         self._guard(step.conditions)
         if segment.recorder and len(segment.recorder.program.graph) + self.ledger.operations // 4 > limits.GRAPH_NODES:
             self.go_eager(f"a graph of more than {limits.GRAPH_NODES} nodes", "compile the body of the loop instead")
-        elif self.steps_aside and self.ledger.unrolled.is_too_long_with(
-            step.source, not any(made.ndim for made in step.made)
-        ):
-            self.go_eager("a long loop over scalars that cannot be rolled")
+        else:
+            self.count_unrolled(step.source, is_scalar=not any(made.ndim for made in step.made))
         self.still_planning()
+
+    def count_unrolled(self, source: Source | None, is_scalar: bool) -> None:
+        if self.steps_aside and self.ledger.unrolled.is_too_long_with(source, is_scalar):
+            self.go_eager("a long loop over scalars that cannot be rolled")
 
     def _guard(self, conditions: list[tuple[int, Any, Any]]) -> None:
         segment = self.segment

@@ -27,7 +27,7 @@ def _exchanges(count: int) -> Iterator[tuple[int, int]]:
 
 @implements(np.median)
 def median(a: Array, axis: Any = None, *, keepdims: bool = False) -> Array:
-    axes = axes_of(a, axis)
+    axes = axes_of(a, tuple(axis) if type(axis) is list else axis)
     count = math.prod(a.shape[k] for k in axes)
     is_few = isinstance(count, int) and 0 < count <= _MOST_ITEMS and 0 < len(axes) < a.ndim
     if not is_few or a.dtype.kind not in "iuf" or a.size == 0:

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from jitfuse.base.errors import Unsupported
+from jitfuse.codegen import index as ix
 from jitfuse.graph.node import Order
 from jitfuse.ops import primitives
 from jitfuse.ops.array import Array, Operand, Raw, Weak, new
@@ -70,8 +71,11 @@ def refuse(condition: Array, error: type[Exception], message: str) -> None:
     primitives.check_range(primitives.cast(condition, np.uint8), 0, 0, error, message)
 
 
-def _laid_out(array: np.ndarray, order: Order) -> np.ndarray:
+def _laid_out(array: np.ndarray, order: Order, repeated: Sequence[int] = ()) -> np.ndarray:
     """With its axes in this order in memory, which many of NumPy's functions pass on to their results."""
+    if repeated:
+        once = array[tuple(slice(1 if axis in repeated else None) for axis in range(array.ndim))]
+        return np.broadcast_to(_laid_out(once, order), array.shape)
     turned = array.transpose(order)
     steps = [abs(stride) for stride, extent in zip(turned.strides, turned.shape) if extent > 1]
     if 0 not in steps and steps == sorted(steps, reverse=True):
@@ -79,14 +83,19 @@ def _laid_out(array: np.ndarray, order: Order) -> np.ndarray:
     return turned.copy().transpose(np.argsort(order))
 
 
+def _repeated_axes(x: Array) -> list[int]:
+    steps = enumerate(zip(x.shape, x.strides))
+    return [axis for axis, (extent, step) in steps if ix.same_form(step, 0) and ix.bounds(extent)[0] > 1 and x.size]
+
+
 def host_step(name: str, function: Callable[..., Any], operands: Sequence[Array]) -> Any:
     """`function(*operands)` on real arrays, inside the plan. It gives an array, or a tuple or list of them."""
-    forms = [(x.is_scalar, x.order_for("K")) for x in operands]
+    forms = [(x.is_scalar, x.order_for("K"), _repeated_axes(x)) for x in operands]
     kind: Any = None
 
     def run(*arrays: np.ndarray) -> tuple[Any, ...]:
         nonlocal kind
-        arguments = [a[()] if is_scalar else _laid_out(a, order) for a, (is_scalar, order) in zip(arrays, forms)]
+        arguments = [a[()] if is_scalar else _laid_out(a, *form) for a, (is_scalar, *form) in zip(arrays, forms)]
         result = function(*arguments)
         results = tuple(result) if isinstance(result, tuple | list) else (result,)
         if kind is None:  # the call while tracing

@@ -92,7 +92,7 @@ def ptp(a: Array, axis: Any = None, out: Raw = None, keepdims: bool = False) -> 
 @implements(np.count_nonzero)
 def count_nonzero(a: Array, axis: Any = None, *, keepdims: bool = False) -> Array:
     is_python = type(np.count_nonzero(stand_in(a), axis, keepdims=keepdims)) is int  # before NumPy 2.3
-    total = xp.sum(cast(a, bool), axis, keepdims=keepdims)
+    total = xp.sum(a.astype(bool, copy=False), axis, keepdims=keepdims)
     return as_python(total) if is_python else total
 
 
@@ -125,7 +125,9 @@ def average(
 def _nan_as(value: float, a: Array) -> Array:
     if a.dtype.kind == "V":
         raise Unsupported(f"skipping NaN in {a.dtype}")
-    return xp.where(xp.isnan(a), value, a) if is_inexact(a) else a
+    if not is_inexact(a):
+        return a
+    return fresh(xp.where(xp.isnan(a), value, a), a.order_for("K"), a.is_scalar)  # NumPy works on a copy
 
 
 def _skipping(function: Any, neutral: float, /, a: Array, *args: Raw, **kwargs: Raw) -> Array:
@@ -143,7 +145,8 @@ def _nan_extreme(
 ) -> Array:
     if a.dtype.kind == "c":
         raise Unsupported("the extremes of complex numbers, skipping NaN")
-    result = reductions.extreme(ufunc, _nan_as(neutral, a), axis, None, keepdims, ABSENT)
+    items = fresh(_nan_as(neutral, a), result_order(a.ndim, [a]))  # here NumPy makes no copy
+    result = reductions.extreme(ufunc, items, axis, None, keepdims, ABSENT)
     if is_inexact(a):
         result = xp.where(xp.all(xp.isnan(a), axis, keepdims=keepdims), np.nan, result)
     return delivered(fresh(result, result_order(result.ndim, [result])), out)
@@ -167,7 +170,7 @@ implements(np.nanargmin)(partial(_nan_position, "argmin", np.inf))
 def _present(a: Array, axis: Any, dtype: Any, ddof: float = 0) -> Array:
     """Where the items are not NaN."""
     _items(a, _checked_axes(a, axis, dtype), True, ddof)
-    return _nan_as(0, a) == a
+    return fresh(_nan_as(0, a) == a, a.order_for("K"))
 
 
 @implements(np.nanmean)
@@ -196,7 +199,7 @@ def _nan_spread(
     variance = xp.where(
         items > 0, _shared(xp.sum(squared_magnitude(centred), axes, dtype, keepdims=True), items), np.nan
     )
-    return delivered(without(finish(variance), axes, keepdims, a), out)
+    return delivered(without(finish(variance), axes, keepdims, present), out)
 
 
 implements(np.nanvar)(partial(_nan_spread, lambda variance: variance))

@@ -28,7 +28,7 @@ def follow(flow: Flow, step: outside.Step, start: int, key: Any) -> Value:
     found, fingerprint = flow.outside.objects[number], flow.outside.fingerprint(number)
     match fingerprint:
         case Itself() if found is MISSING:
-            raise Unsupported(f"{key} is missing, or is computed when it is read")
+            raise Unsupported(f"reading {key}, which is a method of a library, a property, or missing")
         case Itself():
             return Known(flow.outside.constant(found))
         case ListPrint():

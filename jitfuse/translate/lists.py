@@ -65,6 +65,12 @@ def append(flow: Flow, items: List, value: Value) -> None:
     store(flow, items, end, value)
 
 
+def copy_to(flow: Flow, items: List, source: List, first: Vec, step: Vec, count: Vec) -> None:
+    """Appends that many items of a list, which may be the same one."""
+    with flow.loop(0, count) as at:
+        append(flow, items, load(flow, source, first + step * at))
+
+
 def remove(flow: Flow, items: List, position: Vec, count: Vec) -> None:
     old = length(flow, items)
     to, start, end = (flow.address_of(_box(flow, items, at)) for at in (position, position + count, old))

@@ -123,12 +123,18 @@ def _key(flow: Flow, value: Value) -> str:
 
 
 def _list_position(flow: Flow, items: List, key: Value) -> Vec:
+    if isinstance(key, Slice):
+        raise Unsupported("a store to a slice of a list")
     return indexing.position(flow, numbers.integer(flow, key), lists.length(flow, items))
 
 
 def _get_item(flow: Flow, container: Value, key: Value) -> Value:
     if values.is_array(container):
         return indexing.get(flow, container, key)
+    if isinstance(container, List) and isinstance(key, Slice):
+        span = indexing.span(flow, key, lists.length(flow, container))
+        lists.copy_to(flow, made := lists.new(flow), container, *span)
+        return made
     if isinstance(container, List):
         return lists.load(flow, container, _list_position(flow, container, key))
     if isinstance(container, Known) and type(flow.sample(container)) is dict:

@@ -347,3 +347,36 @@ def test_nothing_of_a_call_or_a_function_is_kept():
     del compiled
     gc.collect()
     assert function() is None
+
+
+def test_slices_of_lists_are_copies_and_a_list_can_extend_itself():
+    def recent(x):
+        window, totals = [], []
+        for value in x:
+            if value > 0:
+                window.extend((value, -1))
+            window = window[-5:]
+            doubled = window[::-2]
+            doubled.extend(doubled)
+            doubled.extend(window[1:][:2])
+            totals.extend([len(window), len(doubled)])
+            totals.extend(each * 2 for each in doubled[1:4])
+        return window, totals
+
+    check(recent, X)
+
+
+def test_a_long_loop_on_python_numbers_stops_being_traced():
+    def escape_times(n):
+        times = np.zeros((n, n), np.uint8)
+        for i in range(n):
+            for j in range(n):
+                c, z = complex(i / n * 3 - 2, j / n * 2 - 1), 0
+                for k in range(40):
+                    z = z * z + c
+                    times[i, j] = k
+                    if abs(z) > 2:
+                        break
+        return times
+
+    assert jitfuse.explain(check(escape_times, 40), 40).mode == "numpy"

@@ -267,6 +267,15 @@ def _append(flow: Flow, items: List, item: Value, /) -> Value:
     return NONE
 
 
+@translates(Method(list, "extend"))
+def _extend(flow: Flow, items: List, iterable: Value, /) -> Value:
+    if isinstance(iterable, List):
+        lists.copy_to(flow, items, iterable, flow.index(0), flow.index(1), lists.length(flow, iterable))
+    else:
+        iteration.for_each(flow, flow.place, iterable, lambda item: _append(flow, items, item))
+    return NONE
+
+
 @translates(Method(list, "pop"))
 def _pop(flow: Flow, items: List, index: Value = None, /) -> Value:
     position = flow.index(-1) if index is None else numbers.integer(flow, index)
