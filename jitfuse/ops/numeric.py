@@ -90,12 +90,12 @@ def _repeated_axes(x: Array) -> list[int]:
 
 def host_step(name: str, function: Callable[..., Any], operands: Sequence[Array]) -> Any:
     """`function(*operands)` on real arrays, inside the plan. It gives an array, or a tuple or list of them."""
-    forms = [(x.is_scalar, x.order_for("K"), _repeated_axes(x)) for x in operands]
+    forms = [(x.is_scalar, (x.order_for("K"), _repeated_axes(x))) for x in operands]
     kind: Any = None
 
     def run(*arrays: np.ndarray) -> tuple[Any, ...]:
         nonlocal kind
-        arguments = [a[()] if is_scalar else _laid_out(a, *form) for a, (is_scalar, *form) in zip(arrays, forms)]
+        arguments = [a[()] if is_scalar else _laid_out(a, *form) for a, (is_scalar, form) in zip(arrays, forms)]
         result = function(*arguments)
         results = tuple(result) if isinstance(result, tuple | list) else (result,)
         if kind is None:  # the call while tracing
