@@ -4,8 +4,8 @@ from collections.abc import Iterable, Sequence
 from typing import TypeVar
 
 from jitfuse.codegen import index as ix
-from jitfuse.codegen.builder import Pointer, Vec, pack
-from jitfuse.codegen.loops import Load, Store
+from jitfuse.codegen.builder import U32, Pointer, Vec, pack
+from jitfuse.codegen.loops import Body, Compute, Load, Store, walk
 
 Access = TypeVar("Access", Load, Store)
 
@@ -77,8 +77,27 @@ def _transposed(rows: list[Vec]) -> list[Vec]:
     return rows
 
 
-def load_neighbours(first: Pointer, stride: int, count: int, lanes: int) -> list[Vec]:
+def are_widened_bytes(loads: Sequence[Load], body: Body) -> bool:
+    """Whether these bytes are only cast to four bytes or more, as an image's are before arithmetic."""
+    names = {load.name for load in loads}
+    uses = [s for s in walk(body) if isinstance(s, Compute) and not names.isdisjoint(s.args)]
+    return loads[0].dtype == "uint8" and bool(uses) and all(s.op == "cast" and s.dtype.itemsize >= 4 for s in uses)
+
+
+def _load_channels_as_words(first: Pointer, count: int, lanes: int) -> list[Vec]:
+    """With four pixels to each 16 bytes, one shuffle both picks a channel and widens it. LLVM drops the narrowing."""
+    starts = [min(pixel * count, count * lanes - _SHUFFLE_BYTES) for pixel in range(0, lanes, 4)]
+    block = _joined([first.at(start).load(_SHUFFLE_BYTES) for start in starts])
+    pixels = [lane // 4 * _SHUFFLE_BYTES + lane * count - starts[lane // 4] for lane in range(lanes)]
+    zeros, padding = block.like(0).spread(block.lanes), [block.lanes] * 3
+    channels = (block.shuffle([pick for at in pixels for pick in (at + k, *padding)], zeros) for k in range(count))
+    return [block.fn.value(f"bitcast {words} to <{lanes} x i32>", U32, lanes).to(block.dtype) for words in channels]
+
+
+def load_neighbours(first: Pointer, stride: int, count: int, lanes: int, widened_bytes: bool) -> list[Vec]:
     if stride == count and count <= WIDEST_SHUFFLED_STRIDE:
+        if widened_bytes and lanes % 8 == 0:
+            return _load_channels_as_words(first, count, lanes)
         block = first.load(count * lanes)
         return [block.shuffle(range(channel, block.lanes, count)) for channel in range(count)]
     rows = [_joined([first.at(stride * lane).load(count) for lane in range(k, lanes, count)]) for k in range(count)]

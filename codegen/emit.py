@@ -165,7 +165,8 @@ class Scope:
                     values[name] = self._load(statement)
                 case Load(name) if name not in values:
                     members = sets[statement]
-                    loaded = access.load_neighbours(*self._start(members[0]), len(members), self.lanes)
+                    widened = access.are_widened_bytes(members, body)
+                    loaded = access.load_neighbours(*self._start(members[0]), len(members), self.lanes, widened)
                     values.update(zip((member.name for member in members), loaded))
                 case Store() if statement not in sets:
                     self._store(statement)

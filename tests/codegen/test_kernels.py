@@ -84,3 +84,16 @@ def test_each_instruction_set_that_this_processor_runs(monkeypatch, target):
     rng = np.random.default_rng(0)
     args = rng.standard_normal((67, 45), np.float32), rng.integers(0, 256, (9, 35, 3), np.uint8)
     assert_same(mixed(*args), jitfuse.compile(mixed, strict=True)(*args), ulps=8)
+
+
+@pytest.mark.parametrize("target", [cpu.host(), *x86_levels()], ids=lambda target: target.name)
+@pytest.mark.parametrize("channels", [2, 3, 4])
+@pytest.mark.parametrize("dtype", ["i4", "f4", "f8"])
+def test_channels_of_bytes_that_are_widened(monkeypatch, target, channels, dtype):
+    def weighted(pixels):
+        return sum((3**k * pixels[:, k].astype(dtype) for k in range(channels)), start=1)
+
+    monkeypatch.setattr(machine, "cpu", lambda: target)
+    for count in (8, 24, 333):
+        pixels = np.random.default_rng(count).integers(0, 256, (count, channels), np.uint8)
+        assert_same(weighted(pixels), jitfuse.compile(weighted, strict=True)(pixels))
