@@ -4,6 +4,7 @@ import _thread
 import gc
 import importlib.util
 import math
+import signal
 import threading
 import weakref
 from concurrent.futures import ThreadPoolExecutor
@@ -304,7 +305,15 @@ def wait_for(flag):
     return turns
 
 
-def test_ctrl_c_and_other_threads_get_in():
+@pytest.fixture
+def ctrl_c_is_heard():
+    """A shell starts a background job with SIGINT ignored."""
+    before = signal.signal(signal.SIGINT, signal.default_int_handler)
+    yield
+    signal.signal(signal.SIGINT, before)
+
+
+def test_ctrl_c_and_other_threads_get_in(ctrl_c_is_heard):
     compiled = check(wait_for, np.array([-1.0]))
     threading.Timer(0.05, _thread.interrupt_main).start()
     with pytest.raises(KeyboardInterrupt):

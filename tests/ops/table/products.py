@@ -60,5 +60,5 @@ CASES = [
     *(slid(a, v, mode) for a, v in ((LONG, V), (V, LONG), (Z[0], V[:3])) for mode in ("full", "same", "valid")),
     slid(abs(LONG) + 1, np.array([1, INF, 2]), "full"),
     case(lambda a, v: (np.cross(a, v), np.cross(a.T, a.T + 1, axis=0), np.linalg.cross(v, a)), M.T, V[:3]),
-    unsupported(lambda a: np.cross(a, a), V[:2]),
+    (unsupported if np.lib.NumpyVersion(np.__version__) < "2.5.0" else raises)(lambda a: np.cross(a, a), V[:2]),
 ]
