@@ -12,9 +12,11 @@ python3 -m pip install -q --upgrade --target "$site" --python-version 3.11 --onl
 
 rm -rf "$site/jitfuse"
 cp -r jitfuse "$site/" && cp -r codegen "$site/jitfuse/"
-printf '#include "%s"\n' runtime/*.cpp | aarch64-linux-gnu-g++ -x c++ - -std=c++17 -O2 -shared -fPIC -fopenmp \
+find runtime -path runtime/onednn -prune -o -name '*.cpp' -printf '#include "%p"\n' | sort |
+    aarch64-linux-gnu-g++ -x c++ - -std=c++17 -O2 -shared -fPIC -fopenmp \
     -fvisibility=hidden -I. -I"$root/include/python3.11" -I"$site/pybind11/include" -I"$site/numpy/_core/include" \
     -o "$site/jitfuse/_runtime.so"
 
 qemu-aarch64 -cpu neoverse-n1 -L /usr/aarch64-linux-gnu "$root/bin/python3.11" -P -m pytest -q \
-    ${TESTS:-tests/codegen/test_kernels.py tests/test_fusion.py tests/capture/test_sizes.py tests/capture/test_state.py}
+    ${TESTS:-tests/codegen/test_kernels.py tests/test_fusion.py tests/capture/test_sizes.py tests/capture/test_state.py \
+    tests/capture/test_translation.py}
