@@ -20,6 +20,9 @@ U8, U16, U32, U64, F32, F64 = map(np.dtype, ("u1", "u2", "u4", "u8", "f4", "f8")
 
 Operand: TypeAlias = "Vec | int | float"
 
+# Each has one right answer, so LLVM may fold or rewrite it freely. Its `pow`, `exp` and the like do not.
+_EXACT_INTRINSICS = {"ceil", "copysign", "ctpop", "fabs", "floor", "fma", "rint", "smax", "smin", "sqrt", "trunc"}
+
 
 def is_real(dtype: np.dtype) -> bool:
     """Whether the processor computes in this float type. 16-bit floats are carried as their bits."""
@@ -222,7 +225,8 @@ def _suffix(v: Vec) -> str:
 
 
 def intrinsic(name: str, *operands: Operand) -> Vec:
-    """`llvm.<name>` on operands of one type, such as sqrt, floor, copysign or smin."""
+    """Call `llvm.<name>` on operands of one type."""
+    assert name in _EXACT_INTRINSICS, name
     args = aligned(*operands)
     return args[0].fn.call(f"llvm.{name}.{_suffix(args[0])}", args, args[0].dtype, args[0].lanes)
 
@@ -252,7 +256,7 @@ def libm(name: str, *operands: Vec) -> Vec:
         slot.store(arg)
     with fn.loop(0, lanes) as lane:
         items = [slot.at(lane).load() for slot in slots]
-        slots[0].at(lane).store(fn.call(name + "f" * (dtype == F32), items, dtype, 1))
+        slots[0].at(lane).store(fn.call_libm(name, *items))
     return slots[0].load(lanes)
 
 
@@ -372,10 +376,26 @@ class Function:
     def index(self, value: Vec | int) -> Vec:
         return value if isinstance(value, Vec) else self.const(value, I64)
 
-    def call(self, name: str, args: Sequence[Vec], dtype: np.dtype, lanes: int) -> Vec:
-        result = type_of(dtype, lanes)
-        self.module.declarations.add(f"declare {result} @{name}({', '.join(arg.type for arg in args)})")
+    def call(self, name: str, args: Sequence[Vec], dtype: np.dtype, lanes: int, attributes: str = "") -> Vec:
+        result, parameters = type_of(dtype, lanes), ", ".join(arg.type for arg in args)
+        self.module.declarations.add(f"declare {result} @{name}({parameters}) {attributes}".rstrip())
         return self.value(f"call {result} @{name}({', '.join(map(str, args))})", dtype, lanes)
+
+    def call_libm(self, name: str, *args: Vec) -> Vec:
+        """Call the C library's maths function on scalars. `name` is that of the float64 version.
+
+        LLVM may move the call, but not replace it: it would turn `pow(8.0, x)` into the far less exact `exp2(3 * x)`.
+        """
+        name += "f" if args[0].dtype == F32 else ""
+        return self.call(name, args, args[0].dtype, 1, "nobuiltin nounwind willreturn memory(none)")
+
+    def fence_streaming_stores(self) -> None:
+        """Make earlier streaming stores visible before any later store. On x86, LLVM's `fence` does not promise it."""
+        if self.cpu.is_x86:
+            self.module.declarations.add("declare void @llvm.x86.sse.sfence()")
+            self.do("call void @llvm.x86.sse.sfence()")
+        else:
+            self.do("fence seq_cst")
 
     def argument(self, position: int, dtype: np.dtype) -> Pointer:
         slot = self.emit(f"getelementptr ptr, ptr %args, i64 {position}")

@@ -287,7 +287,7 @@ def run_phase(fn: Function, body: Body, arguments: dict[Buffer, Pointer], values
     pointers |= {buffer: fn.allocate(buffer.dtype, buffer.private) for buffer in private}
     Scope(fn, pointers, dict(values)).body(body)
     if any(isinstance(statement, Store) and statement.streaming for statement in walk(body)):
-        fn.do("fence seq_cst")
+        fn.fence_streaming_stores()
 
 
 def to_llvm(kernel: Kernel, cpu: Cpu) -> str:

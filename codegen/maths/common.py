@@ -123,7 +123,7 @@ def or_libm(result: Vec, unusual: Vec, name: str, *operands: Vec) -> Vec:
             slot.store(value)
         with fn.loop(0, result.lanes) as lane, fn.when(wanted.at(lane).load().ne(0)):
             items = [slot.at(lane).load() for slot in inputs]
-            answers.at(lane).store(fn.call(name + "f" * (result.dtype == F32), items, result.dtype, 1))
+            answers.at(lane).store(fn.call_libm(name, *items))
         return answers.load(result.lanes)
 
     return patched(result, unusual, repair)

@@ -59,16 +59,16 @@ def _joined(first: Types | None, second: Types) -> Types:
 class _InMemory(Variable):
     """Holds across jumps, which the builder's own variables do not."""
 
-    def __init__(self, slot: Pointer, initial: Vec) -> None:
-        self._slot = slot
+    def __init__(self, initial: Vec) -> None:
+        self._slot, self._lanes = initial.fn.allocate(initial.dtype, initial.lanes), initial.lanes
         self.set(initial)
 
     @property
     def value(self) -> Vec:  # type: ignore[override]
-        return self._slot.load()
+        return self._slot.load(self._lanes)
 
     def set(self, value: Vec) -> None:
-        self._slot.store(value)
+        self._slot.store(value.spread(self._lanes))
 
 
 class Flow(Function):
@@ -247,7 +247,7 @@ class Flow(Function):
         return self._slots[variable, name]
 
     def variable(self, initial: Vec) -> Variable:
-        return _InMemory(self.slot(self.fresh_name(), dtype=initial.dtype), initial)
+        return _InMemory(initial)
 
     def type_of(self, variable: str) -> Type:
         assert self.types is not None

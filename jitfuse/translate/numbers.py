@@ -70,7 +70,7 @@ def is_true(number: Number) -> Vec:
 
 def by_c(flow: Flow, name: str, *args: Vec) -> Vec:
     """The C library's function, which Python calls too. It may raise for a result that is not finite."""
-    result = flow.call(name, args, F64, 1)
+    result = flow.call_libm(name, *args)
     flow.back_out_if(~(abs(result) < np.inf) & ~(args[0].isnan() | args[-1].isnan()))
     return result
 

@@ -25,11 +25,11 @@ def runs(compiled):
     return sum(site.runs for site in sites)
 
 
-def check(function, *args, translated=True):
+def check(function, *args, translated=True, ulps=0):
     compiled = jitfuse.compile(function)
     for _ in range(3):
         theirs, ours = cloned(args), cloned(args)
-        assert_same(attempt(function, *theirs), attempt(compiled, *ours))
+        assert_same(attempt(function, *theirs), attempt(compiled, *ours), ulps)
         assert_same(theirs, ours)
     assert (runs(compiled) >= 3) if translated else not runs(compiled)
     return compiled
@@ -155,6 +155,45 @@ def test_small_arrays_inside_a_turn():
         return labels
 
     check(nearest, data(500, 3), data(4, 3))
+
+
+@pytest.mark.parametrize("dtype", ["f4", "f8"])
+@pytest.mark.parametrize("function", [np.exp, np.log, np.sin, np.cosh, np.tan])
+def test_maths_of_rows_that_fill_vectors(function, dtype):
+    def of_rows(x):
+        out = np.zeros_like(x)
+        for i in range(len(x)):
+            if x[i, 0] > 1:
+                out[i] = function(x[i])
+        return out
+
+    check(of_rows, data(50, 19, dtype=dtype), ulps=8)
+
+
+@pytest.mark.parametrize("dtype", ["f4", "f8", "i8"])
+def test_remainders_and_powers_of_rows_that_fill_vectors(dtype):
+    def of_rows(x):
+        out = np.zeros((3, *x.shape), x.dtype)
+        for i in range(len(x)):
+            if x[i, 0] > 4:
+                out[0, i], out[1, i], out[2, i] = x[i] % 3, x[i] // x[0], 2 ** x[i]
+        return out
+
+    check(of_rows, (4 * data(50, 19)).astype(dtype))
+
+
+def test_calls_of_the_c_library_with_a_constant_give_pythons_bits():
+    def powers(x):
+        out = np.zeros((len(x), 8))
+        for i in range(len(x)):
+            y = float(x[i])
+            if x[i] > -1e9:
+                out[i, 0], out[i, 1], out[i, 2] = 8.0**y, math.pow(0.125, y), 10.0**y
+                out[i, 3], out[i, 4], out[i, 5] = math.pow(abs(y), 0.5), math.pow(y, -1), math.pow(abs(y), 1 / 3)
+                out[i, 6], out[i, 7] = math.pow(math.exp(y), 0.3), math.log(math.exp(y / 1e9))
+        return out
+
+    check(powers, np.random.default_rng(0).uniform(-300, 300, 2000))
 
 
 @pytest.mark.parametrize("source", [np.random.default_rng, np.random.RandomState])

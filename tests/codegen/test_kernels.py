@@ -40,6 +40,20 @@ def test_one_kernel_runs_at_several_values_of_its_symbolic_extents():
         assert_same([data * data, (data * data).sum(axis=1)], arrays[1:3])
 
 
+@pytest.mark.parametrize(
+    ("target", "fence"),
+    [
+        (cpu.Cpu("x86_64-unknown-linux-gnu", "x86-64", frozenset({"sse2"})), "sfence"),
+        (cpu.Cpu("aarch64-unknown-linux-gnu", "generic", frozenset({"neon"})), "dmb"),
+    ],
+)
+@pytest.mark.parametrize("streaming", [False, True])
+def test_streaming_stores_are_followed_by_a_fence(target, fence, streaming):
+    x, y, i = Buffer("x", F32), Buffer("y", F32), Var("i", 4096)
+    copy = Loop(i, (Load("v", x, i.index), Store(y, i.index, "v", streaming)), lanes=8)
+    assert (fence in jit.assembly(emit.to_llvm(Kernel((x, y), ((copy,),)), target), target)) == streaming
+
+
 @pytest.fixture
 def fenced():
     """A page of bytes between two pages that cannot be touched."""
@@ -97,3 +111,17 @@ def test_channels_of_bytes_that_are_widened(monkeypatch, target, channels, dtype
     for count in (8, 24, 333):
         pixels = np.random.default_rng(count).integers(0, 256, (count, channels), np.uint8)
         assert_same(weighted(pixels), jitfuse.compile(weighted, strict=True)(pixels))
+
+
+@pytest.mark.parametrize("target", [cpu.host(), *x86_levels()], ids=lambda target: target.name)
+def test_the_optimiser_leaves_the_power_in_a_light_repeat_exact(monkeypatch, target):
+    def powers(x):
+        out, y = np.zeros(len(x)), np.float64(0)
+        for i in range(len(x)):
+            y = 0.5 * y + x[i]
+            out[i] = 8.0**y
+        return out
+
+    monkeypatch.setattr(machine, "cpu", lambda: target)
+    x = np.random.default_rng(0).uniform(-150, 150, 500)
+    assert_same(powers(x), jitfuse.compile(powers, strict=True)(x), ulps=4)

@@ -66,7 +66,7 @@ def _legacy_normal(flow: Flow, generator: Known) -> Vec:
             x, y = (2.0 * _by_numpy(flow, generator, "standard_uniform") - 1.0 for _ in range(2))
             square = x * x + y * y
             stop_if((square < 1.0) & square.ne(0))
-        factor = intrinsic("sqrt", -2.0 * flow.call("log", [square], F64, 1) / square)
+        factor = intrinsic("sqrt", -2.0 * flow.call_libm("log", square) / square)
         spare.at(1).store(factor * x)
         result.set(factor * y)
     return result.value
@@ -116,7 +116,7 @@ def _exponential(flow: Flow, generator: Known, /, scale: Value = None, size: Val
     mean = _parameter(flow, scale, 1.0, least=0)
 
     def by_inversion() -> Vec:
-        return mean * -flow.call("log", [1.0 - _by_numpy(flow, generator, "standard_uniform")], F64, 1)
+        return mean * -flow.call_libm("log", 1.0 - _by_numpy(flow, generator, "standard_uniform"))
 
     draw = by_inversion if _is_legacy(flow, generator) else partial(_by_numpy, flow, generator, "exponential", mean)
     return _drawn(flow, size, float, draw)
