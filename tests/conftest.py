@@ -6,6 +6,7 @@ import pytest
 from processors import X86_LEVELS
 
 import jitfuse
+from jitfuse import cache
 from jitfuse.codegen import cpu
 from jitfuse.target import machine
 
@@ -15,11 +16,26 @@ def pytest_addoption(parser):
 
 
 def pytest_configure(config):
+    config.addinivalue_line("markers", "untraced: passes a function to jitfuse.compile, and means it not to be traced")
     if level := config.getoption("--cpu"):
         if not X86_LEVELS[level] <= cpu.host().features:
             raise pytest.UsageError(f"this processor cannot run {level}")
         target = cpu.Cpu(cpu.host().triple, level, frozenset(X86_LEVELS[level]))
         machine.cpu = lambda: target
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_call(item):
+    """Fail a test that compiles a function and never traces one, since it has compared NumPy with itself."""
+    names, traces = [], jitfuse.stats()["traces"]
+    cache.watchers.append(watch := lambda compiled: names.append(compiled.name))
+    try:
+        result = yield
+    finally:
+        cache.watchers.remove(watch)
+    if names and jitfuse.stats()["traces"] == traces and not item.get_closest_marker("untraced"):
+        pytest.fail(f"{names[0]} was compiled, but nothing was traced; if that is meant, mark the test `untraced`")
+    return result
 
 
 @pytest.fixture(autouse=True)

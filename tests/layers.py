@@ -2,6 +2,7 @@
 
 import numpy as np
 from compare import assert_same
+from modes import assert_ran
 
 import jitfuse
 
@@ -32,6 +33,7 @@ def checked(function, *args, want=None, ulps=0, **options):
         want = function(*args) if want is None else want
         for _ in range(2):
             assert_same(want, compiled(*args), ulps)
+    assert_ran(compiled, "plan")
     steps = jitfuse.explain(compiled, *args).to_dict()["steps"]
     assert not any("ref" in step.get("implementation", "") for step in steps)
     return steps

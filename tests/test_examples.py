@@ -48,5 +48,7 @@ def test_monte_carlo_is_one_plan_and_follows_numpys_paths(example):
 
 @pytest.mark.parametrize("name", ["cavity_flow", "nbody", "train_network", "monte_carlo"])
 def test_main_checks_and_times(example, name, capsys):
-    example(name).main(8, 1)
+    module, traces = example(name), jitfuse.stats()["traces"]
+    module.main(8, 1)
+    assert jitfuse.stats()["traces"] > traces
     assert "against NumPy's" in capsys.readouterr().out

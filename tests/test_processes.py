@@ -67,7 +67,7 @@ def test_a_large_call_releases_the_gil():
         worker.start()
         stop = True
         worker.join()
-        print(len(calls) < 500)
+        print(len(calls) < 500 and f.cache_info().hits == len(calls))
     """
     assert run_python(program) == "True"
 
@@ -105,6 +105,7 @@ def test_the_interpreter_exits_while_a_daemon_thread_is_inside_a_call():
         import threading, time, numpy as np, jitfuse
         f, x = jitfuse.compile(lambda x: np.exp(x) + 1, strict=True), np.zeros(500_000)
         f(x)
+        assert f.cache_info().currsize == 1
         threading.Thread(target=lambda: [f(x) is None for _ in iter(int, 1)], daemon=True).start()
         time.sleep(0.05)
         print("done")
@@ -122,8 +123,9 @@ def test_a_failed_allocation_raises_and_the_next_call_works():
 def test_a_child_forked_while_another_thread_loads_the_compiler():
     program = """
 import os, sys, threading, numpy as np, jitfuse
-threading.Thread(target=jitfuse.compile(lambda x: x + 1), args=[np.ones(3)]).start()
-while "jitfuse.capture.call" not in sys.modules: pass
+(loader := threading.Thread(target=jitfuse.compile(lambda x: x + 1), args=[np.ones(3)])).start()
+while "jitfuse.capture.call" not in sys.modules and loader.is_alive(): pass
+assert "jitfuse.capture.call" in sys.modules
 if not (child := os.fork()):
     os._exit(int(jitfuse.compile(lambda x: x * 2, strict=True)(np.ones(3))[0]))
 assert os.waitstatus_to_exitcode(os.waitpid(child, 0)[1]) == 2

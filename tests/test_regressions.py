@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 import scipy.signal
 from compare import assert_same, cloned
+from modes import assert_ran
 from ops.cases import data
 
 import jitfuse
@@ -12,10 +13,11 @@ from jitfuse.codegen.loops import Loop, walk
 from jitfuse.ops import primitives
 
 
-def check(function, *args, strict=True):
+def check(function, *args, strict=True, mode="plan"):
     want_args, got_args = cloned(args), cloned(args)
     compiled = jitfuse.compile(function, strict=strict, disable={"step_aside"})
     assert_same([function(*want_args), want_args], [compiled(*got_args), got_args])
+    assert_ran(compiled, mode)
 
 
 def test_column_totals_are_cleared_before_the_loop_that_they_share():
@@ -89,7 +91,7 @@ def test_sosfilt_gets_sections_that_it_could_write_to():
 
 def test_odd_calls_that_numpy_accepts_are_no_faults():
     check(lambda: np.tri(-1))
-    check(lambda x: x[0].fill(1), data(3), strict=False)
+    check(lambda x: x[0].fill(1), data(3), strict=False, mode="segments")
 
 
 @pytest.mark.parametrize("change", [lambda x: x[:1], lambda x: x.astype(np.float32)])
@@ -133,7 +135,7 @@ def test_branches_on_the_items_of_a_list_do_not_miss_for_ever():
     for seed in range(30):
         items = np.random.default_rng(seed).normal(size=100).tolist()
         assert compiled(items) == positives(items)
-    assert compiled.cache_info().misses <= 3
+    assert 0 < compiled.cache_info().misses <= 3
 
 
 def test_lists_that_are_handed_out_on_every_turn_end_the_tracing(monkeypatch):

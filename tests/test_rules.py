@@ -6,6 +6,7 @@ import types
 import numpy as np
 import pytest
 from compare import assert_same
+from modes import assert_ran
 from parity import data
 
 import jitfuse
@@ -210,10 +211,11 @@ def test_a_plan_follows_what_its_rules_read(monkeypatch):
 
 def test_rules_apply_in_segments():
     def function(x, y):
-        return float(difference(x, y).sum())
+        return round(difference(x, y).sum() * 16) / 16
 
     f = jitfuse.compile(function, rules=[SQUARES], disable={"step_aside"})
     assert [f(X, Y) for _ in range(4)][-1] == (X + Y).sum()
+    assert_ran(f, "segments")
 
 
 def adds_in_place(a, b):

@@ -17,7 +17,7 @@ import numpy as np
 import pytest
 from compare import assert_same
 from IPython.core.interactiveshell import InteractiveShell
-from parity import attempt, data, one_plan, same_behaviour, thrice
+from parity import attempt, data, one_plan, runs_as, thrice
 
 import jitfuse
 
@@ -93,14 +93,14 @@ def test_stacked_decorators(jit):
     return [thrice(f, data(3)) for f in (jit(doubled(affine)), doubled(jit(affine)), jit(jit(affine)))]
 
 
-@same_behaviour
+@runs_as("plan")
 def test_ways_of_passing_arguments(jit):
     f, x = jit(affine), data(3)
     good = [f(x), f(x, 3.0), f(x=x, b=2.0), f(b=2.0, x=x), f(x, w=2.0), f(x, b=2.0)]
     return good, attempt(f), attempt(f, x, c=1), attempt(f, x, 1, 2)
 
 
-@same_behaviour
+@runs_as("numpy", because="generator or coroutine")
 def test_lazy_functions(jit):
     def halves(x):
         sent = yield x / 2
@@ -116,7 +116,7 @@ def test_lazy_functions(jit):
     return first, generator.send(3), asyncio.run(jit(later)(x))
 
 
-@same_behaviour
+@runs_as("segments")
 def test_deep_recursion(jit):
     @jit
     def descend(x, n):
@@ -125,6 +125,7 @@ def test_deep_recursion(jit):
     return descend(data(3), 200), descend(data(3), 200)
 
 
+@pytest.mark.untraced
 def test_name_docstring_and_signature_survive():
     f = jitfuse.compile(affine)
     assert (f.__name__, f.__doc__, f.__module__, f.__wrapped__) == ("affine", affine.__doc__, __name__, affine)
@@ -214,6 +215,7 @@ def test_a_function_with_no_source_text(flags, tmp_path):
     program = """if True:
         import numpy as np, jitfuse
         print(jitfuse.compile(lambda x: (x * np.float32(2)).sum(), strict=True)(np.ones(3)))
+        assert jitfuse.stats()["traces"] == 1
     """
     command = [sys.executable, "-B", *flags, "-c", program]
     assert subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, check=True).stdout == "6.0\n"

@@ -16,7 +16,7 @@ from typing import NamedTuple
 
 import numpy as np
 import scipy.optimize
-from parity import attempt, data, one_plan, same_behaviour, thrice
+from parity import attempt, data, one_plan, runs_as, thrice
 
 import jitfuse
 
@@ -28,7 +28,7 @@ class Box:
         self.__dict__.update(fields)
 
 
-@same_behaviour
+@runs_as("segments")
 def test_writes_prints_and_draws_keep_their_order(jit):
     rng, text = np.random.default_rng(0), io.StringIO()
 
@@ -42,7 +42,7 @@ def test_writes_prints_and_draws_keep_their_order(jit):
     return [f(x, t) for t in (0.5, 0.25, 0.75)], x, text.getvalue()
 
 
-@same_behaviour
+@runs_as("segments")
 def test_a_helper_that_assigns_a_global(jit):
     global COUNT
     COUNT = 0
@@ -59,7 +59,7 @@ def test_a_helper_that_assigns_a_global(jit):
     return thrice(jit(step), data(3)), COUNT
 
 
-@same_behaviour
+@runs_as("segments")
 def test_a_cell_rebound_in_mid_call(jit):
     w = data(3)
 
@@ -75,7 +75,7 @@ def test_a_cell_rebound_in_mid_call(jit):
     return thrice(jit(step), data(3, seed=1))
 
 
-@same_behaviour
+@runs_as("plan")
 def test_outside_code_changes_an_array_that_has_pending_reads(jit):
     def step(x):
         before = x * 2
@@ -85,7 +85,7 @@ def test_outside_code_changes_an_array_that_has_pending_reads(jit):
     return thrice(jit(step), data(9))
 
 
-@same_behaviour
+@runs_as("plan")
 def test_stores_keep_identity(jit):
     def step(box, x):
         y = x + 1
@@ -97,7 +97,7 @@ def test_stores_keep_identity(jit):
     return thrice(jit(step), box, data(4)), vars(box), box.pair[1] is box.y, np.shares_memory(box.view, box.y)
 
 
-@same_behaviour
+@runs_as("plan")
 def test_a_list_that_is_stored_and_then_grows(jit):
     def step(box, x):
         box.items = items = []
@@ -111,7 +111,7 @@ def test_a_list_that_is_stored_and_then_grows(jit):
     return thrice(jit(step), box, data(4)), vars(box)
 
 
-@same_behaviour
+@runs_as("segments")
 def test_containers_from_outside_are_changed(jit):
     def step(items, table, x):
         items.append(x * 2)
@@ -128,7 +128,7 @@ def test_containers_from_outside_are_changed(jit):
     return thrice(jit(step), items, table, data(3)), items, table
 
 
-@same_behaviour
+@runs_as("numpy", because="is handed out")
 def test_a_closure_is_returned(jit):
     gain = 2.0
 
@@ -141,7 +141,7 @@ def test_a_closure_is_returned(jit):
     return [g(data(3, seed=1)) for g in made]
 
 
-@same_behaviour
+@runs_as("numpy", because="is handed out")
 def test_a_callback_goes_to_a_library(jit):
     def root(x):
         target = (x * 2).sum()
@@ -150,7 +150,7 @@ def test_a_callback_goes_to_a_library(jit):
     return thrice(jit(root), data(3))
 
 
-@same_behaviour
+@runs_as("numpy", because="is handed out")
 def test_iterators_are_returned(jit):
     def halves(x):
         for k in range(2):
@@ -160,7 +160,7 @@ def test_iterators_are_returned(jit):
     return [[list(part) for part in result] for result in thrice(f, data(2))]
 
 
-@same_behaviour
+@runs_as("numpy", because="shared with code outside")
 def test_objects_are_made_and_returned(jit):
     @dataclasses.dataclass
     class State:
@@ -200,7 +200,7 @@ def test_objects_that_stay_inside(jit):
     return [(type(pair).__name__, tuple(pair), flag) for pair, flag in thrice(jit(step), data(3))]
 
 
-@same_behaviour
+@runs_as("raised")
 def test_an_exception_carries_real_arrays(jit):
     def step(x):
         x += 1
@@ -215,7 +215,7 @@ def test_an_exception_carries_real_arrays(jit):
     return seen, x
 
 
-@same_behaviour
+@runs_as("numpy", because="memoryview")
 def test_libraries_get_real_values(jit):
     def step(x, t):
         y = x * t
@@ -225,7 +225,7 @@ def test_libraries_get_real_values(jit):
     return [jit(step)(data(3), t) for t in (0.5, 1.5)]
 
 
-@same_behaviour
+@runs_as("numpy", because="flatiter")
 def test_memory_is_reached_in_other_ways(jit):
     def step(x):
         y = x + 1
@@ -240,7 +240,7 @@ def test_memory_is_reached_in_other_ways(jit):
     return thrice(jit(step), data(4))
 
 
-@same_behaviour
+@runs_as("segments")
 def test_context_managers(jit):
     log, lock = [], threading.Lock()
 
@@ -258,7 +258,7 @@ def test_context_managers(jit):
     return thrice(jit(step), data(3)), log
 
 
-@same_behaviour
+@runs_as("numpy", because="Thread")
 def test_threads_started_inside(jit):
     def step(x):
         y, out = x + 1, []
@@ -270,7 +270,7 @@ def test_threads_started_inside(jit):
     return thrice(jit(step), data(3))
 
 
-@same_behaviour
+@runs_as("segments")
 def test_warnings_and_logs_name_the_users_line(jit):
     logger, records = logging.getLogger("test_effects"), []
     handler = logging.Handler()
@@ -283,13 +283,13 @@ def test_warnings_and_logs_name_the_users_line(jit):
 
     logger.addHandler(handler)
     with warnings.catch_warnings(record=True) as caught:
-        warnings.simplefilter("always")
+        warnings.simplefilter("always", UserWarning)
         thrice(jit(step), data(3))
     logger.removeHandler(handler)
     return [(warning.filename, warning.lineno) for warning in caught], records
 
 
-@same_behaviour
+@runs_as("python", "segments")
 def test_code_that_sees_its_frame(jit):
     def by_eval(x):
         y = x + 1
@@ -329,6 +329,7 @@ def test_nothing_keeps_a_users_array_alive():
         for f in (
             jitfuse.compile(lambda box, x: x * box.w, strict=True),
             jitfuse.compile(branching, disable={"step_aside"}),
+            jitfuse.compile(branching, disable={"step_aside", "late_guards"}),
         ):
             for _ in range(3):
                 box, x = Box(w=data(4)), data(4)

@@ -6,7 +6,7 @@ import warnings
 import numpy as np
 import pytest
 from compare import assert_same
-from parity import attempt, data, one_plan, same_behaviour
+from parity import attempt, data, one_plan, runs_as
 
 import jitfuse
 from jitfuse import pipeline
@@ -55,7 +55,7 @@ def test_a_stage_fails_in_mid_call(monkeypatch, owner, name, function):
     _break(monkeypatch, owner, name)
     runs = []
     with warnings.catch_warnings(record=True) as caught:
-        warnings.simplefilter("always")
+        warnings.simplefilter("always", jitfuse.CompilerWarning)
         for f in (function, jitfuse.compile(function, disable={"step_aside"})):
             arrays, log = [data(5), data(5), data(7)], []
             runs.append(([f(x, log) for x in arrays], arrays, log))
@@ -112,7 +112,7 @@ def test_an_index_out_of_range_on_a_cached_call(jit):
     return [(attempt(f, x, out, np.array([0, i])), x.base.copy(), out.base.copy()) for i in (1, 4, -4, -5, 2**62, 3)]
 
 
-@same_behaviour
+@runs_as("plan")
 def test_an_error_is_not_caught_by_a_later_handler(jit):
     def step(x, i):
         y = x[i]
@@ -125,7 +125,7 @@ def test_an_error_is_not_caught_by_a_later_handler(jit):
     return [attempt(f, data(4), np.array([i])) for i in (9, 1, 2, 9, 1)]
 
 
-@same_behaviour
+@runs_as("plan")
 def test_a_bad_call_does_not_spoil_the_good_ones(jit):
     f = jit(lambda x, i: x[i] * 2)
     return [attempt(f, data(4), np.array([i])) for i in (9, 1, 9, 1)]

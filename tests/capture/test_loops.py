@@ -6,7 +6,7 @@ import signal
 import numpy as np
 import pytest
 from compare import assert_same
-from parity import attempt, data, mode, one_plan, same_behaviour, steps
+from parity import attempt, data, mode, one_plan, runs_as, steps
 
 import jitfuse
 from jitfuse.capture.recorder import Recorder
@@ -154,8 +154,8 @@ def test_a_scalar_loop_whose_tapes_never_repeat_is_not_traced_for_long(monkeypat
     monkeypatch.setattr(Recorder, "record", lambda self, step: recorded.append(step) or record(self, step))
     x, want, got = np.arange(400.0), np.zeros(500), np.zeros(500)
     deposit(x, want)
-    jitfuse.compile(deposit)(x, got)
-    assert (got == want).all() and len(recorded) < 1000
+    jitfuse.compile(deposit, disable={"translation"})(x, got)
+    assert (got == want).all() and 0 < len(recorded) < 1000
 
 
 @pytest.mark.parametrize("items", [8, 100_000])
@@ -215,7 +215,7 @@ def test_min_and_max_of_scalars_keep_their_types(jit):
     return [[f(score) for score in scores], [g(data(50) - shift) for shift in (0, 2, 9, np.nan)]]
 
 
-@same_behaviour
+@runs_as("segments")
 def test_other_uses_of_a_max_whose_type_depends_on_the_data(jit):
     def uses(x, narrow):
         results = []
@@ -227,7 +227,7 @@ def test_other_uses_of_a_max_whose_type_depends_on_the_data(jit):
     return [jit(uses)(np.array([first, 2.0]), data(3, dtype=np.float32)) for first in (-1.0, 1.0)]
 
 
-@same_behaviour
+@runs_as("plan", "segments")
 def test_slice_bounds_from_an_array_that_keeps_changing(jit):
     f = jit(lambda x, ends: np.array([x[ends[i] : ends[i + 1]].sum() for i in range(2)]))
     return [f(data(50), np.array([0, k, 50])) for k in range(25)]
@@ -251,7 +251,7 @@ def test_rows_that_a_loop_writes_first_are_not_filled(step, behind, is_filled):
     assert_same(running(x), jitfuse.compile(running, strict=True)(x))
 
 
-@same_behaviour
+@runs_as("segments")
 def test_min_of_a_narrow_float_and_the_counter(jit):
     def capped(x):
         for i in range(12):
@@ -282,7 +282,7 @@ def test_a_loop_that_appends_to_lists_is_rolled():
     assert len(steps(recorded, x, 700)) < 60
 
 
-@same_behaviour
+@runs_as("plan")
 def test_appended_arrays_that_later_turns_change(jit):
     def same_buffer(x):
         x, log = x.copy(), []

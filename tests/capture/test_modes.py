@@ -6,7 +6,8 @@ import pytest
 import scipy.sparse
 import xarray as xr
 from compare import assert_same
-from parity import data, mode, same_behaviour
+from modes import assert_ran
+from parity import data, mode, runs_as
 
 import jitfuse
 from jitfuse.base import limits
@@ -32,8 +33,10 @@ def test_a_branch_on_large_data_runs_as_compiled_segments():
 
 def test_small_work_steps_aside_unless_that_is_disabled():
     x = data(8) / 3
-    assert mode(jitfuse.compile(shrink), x) == "numpy"
-    assert mode(jitfuse.compile(shrink, disable={"step_aside"}), x) == "segments"
+    mode(f := jitfuse.compile(shrink, disable={"translation"}), x)
+    assert_ran(f, "numpy", because="too few items")
+    mode(f := jitfuse.compile(shrink, disable={"step_aside", "translation"}), x)
+    assert_ran(f, "segments")
 
 
 def test_explain_tells_of_stepping_aside():
@@ -42,13 +45,14 @@ def test_explain_tells_of_stepping_aside():
 
 
 def test_segments_take_changing_numbers_without_compiling_again():
-    f = jitfuse.compile(lambda x, k: x * float(x.sum()) + k, disable={"step_aside"})
+    f = jitfuse.compile(lambda x, k: x * round(x.sum()) + k, disable={"step_aside"})
     for k in (0, 1):
         mode(f, data(5), k)
     before = jitfuse.stats()
     for k in range(2, 40):
         assert_same(f.__wrapped__(data(5, seed=k), k), f(data(5, seed=k), k))
     assert jitfuse.stats() == before
+    assert_ran(f, "segments")
 
 
 def test_segments_whose_shapes_never_repeat_step_aside():
@@ -103,7 +107,7 @@ def test_other_inputs_run_as_before_and_say_what_to_change(kind, wrapped):
     assert report["mode"] == "numpy" and advice in report["reasons"][0]
 
 
-@same_behaviour
+@runs_as("plan")
 def test_lists_and_numbers_in_place_of_arrays(jit):
     f = jit(lambda x, y: np.sum(x) * np.asarray(y) + len(y))
     return [f(x, y) for x in (data(2), [1, 2], [[1.5, 2]], 3, (1, 2)) for y in ([1.0, 2.0], [1.0, 3.0], data(2))]

@@ -6,12 +6,12 @@ import types
 import typing
 
 import numpy as np
-from parity import same_behaviour
+from parity import runs_as
 
 X = np.array([1.0, 2.0])
 
 
-@same_behaviour
+@runs_as("plan")
 def test_an_error_of_python_arithmetic_is_caught(jit):
     @jit
     def f(x, a):
@@ -32,7 +32,7 @@ def test_an_error_of_python_arithmetic_is_caught(jit):
     return [f(X, a) for a in (0.0, 2.0)], [g(X, a) for a in (-1.0, 1.0)]
 
 
-@same_behaviour
+@runs_as("numpy", because="list.append")
 def test_stores_through_the_instances_class(jit):
     class M:
         n, log = (0, [])
@@ -49,7 +49,7 @@ def test_stores_through_the_instances_class(jit):
     return M.n, [type(v) for v in M.log]
 
 
-@same_behaviour
+@runs_as("plan")
 def test_a_local_list_is_extended_by_one_from_outside(jit):
     params = [X, X]
 
@@ -65,7 +65,7 @@ def test_a_local_list_is_extended_by_one_from_outside(jit):
     return f(X)
 
 
-@same_behaviour
+@runs_as("plan")
 def test_other_operators_in_place(jit):
     S = {"a"}
 
@@ -84,7 +84,7 @@ def test_other_operators_in_place(jit):
     return f(X), [g(X, n) for n in (1, 2, 3)]
 
 
-@same_behaviour
+@runs_as("plan")
 def test_identity_of_numbers(jit):
     f = jit(lambda x, fill: x if fill is np.nan else x + fill)
     g = jit(lambda x, hi=np.inf: x + 1 if hi is np.inf else np.minimum(x, hi))
@@ -95,7 +95,7 @@ def test_identity_of_numbers(jit):
     return f(X, np.nan), g(X, np.inf), h(X, np.True_), i(X, np.nan), [j(X, n) for n in (1, 2, -1)]
 
 
-@same_behaviour
+@runs_as("plan")
 def test_a_reflected_operator_between_objects(jit):
     class Field:
         def __init__(self, a):
@@ -114,7 +114,7 @@ def test_a_reflected_operator_between_objects(jit):
     return jit(lambda x: Field(x) * Unit(2.0))(X)
 
 
-@same_behaviour
+@runs_as("plan")
 def test_a_subclass_reflects_first(jit):
     class B:
         def __add__(self, other):
@@ -128,7 +128,7 @@ def test_a_subclass_reflects_first(jit):
     return jit(lambda x: x * (b + c))(X)
 
 
-@same_behaviour
+@runs_as("plan")
 def test_a_scalar_or_a_sequence(jit):
     @jit
     def f(x, sigma):
@@ -138,24 +138,24 @@ def test_a_scalar_or_a_sequence(jit):
     return f(X, np.float64(2))
 
 
-@same_behaviour
+@runs_as("plan")
 def test_attributes_of_scalars(jit):
     return jit(
         lambda x, a: (x * a, hasattr(x.sum(), "__len__"), hasattr(a, "__index__"), hasattr(a, "__array_ufunc__"))
     )(X, 0.5)
 
 
-@same_behaviour
+@runs_as("segments")
 def test_bytes_of_an_array(jit):
     return jit(lambda x: bytes((x > 0).astype(np.int32)))(X)
 
 
-@same_behaviour
+@runs_as("numpy", because="code that is not traced")
 def test_arrays_as_buffers(jit):
     return jit(lambda x: b"".join([x * 2, x]))(X)
 
 
-@same_behaviour
+@runs_as("segments")
 def test_a_store_to_a_class_argument(jit):
     class State:
         last = None
@@ -169,7 +169,7 @@ def test_a_store_to_a_class_argument(jit):
     return State.last
 
 
-@same_behaviour
+@runs_as("numpy", "plan", because="Kind.read")
 def test_untraced_code_on_a_later_branch(jit):
     W, kept = np.zeros(2), []
 
@@ -189,7 +189,7 @@ def test_untraced_code_on_a_later_branch(jit):
     return f(-X), f(X), [type(v) for v in kept]
 
 
-@same_behaviour
+@runs_as("plan")
 def test_a_static_method_is_replaced(jit):
     class Cfg:
         act = staticmethod(np.tanh)
@@ -200,7 +200,7 @@ def test_a_static_method_is_replaced(jit):
     return a.round(6), f(X, Cfg).round(6)
 
 
-@same_behaviour
+@runs_as("plan")
 def test_identity_of_a_function_on_a_class(jit):
     class Cfg:
         act = staticmethod(np.tanh)
@@ -208,7 +208,7 @@ def test_identity_of_a_function_on_a_class(jit):
     return jit(lambda x, c: x * (c.act is np.tanh))(X, Cfg)
 
 
-@same_behaviour
+@runs_as("numpy", because="can change")
 def test_an_enum_of_lists(jit):
     class E(enum.Enum):
         A = [1.0, 2.0]  # noqa: RUF012
@@ -216,7 +216,7 @@ def test_an_enum_of_lists(jit):
     return jit(lambda x, e: (x * 2, E(e.value) is e, e in list(E), [k is e for k in E]))(X, E.A)
 
 
-@same_behaviour
+@runs_as("plan")
 def test_an_attribute_of_an_enum_member_changes(jit):
     class E(enum.Enum):
         A = 1
@@ -230,7 +230,7 @@ def test_an_attribute_of_an_enum_member_changes(jit):
     return a, f(X)
 
 
-@same_behaviour
+@runs_as("numpy", because="can change")
 def test_a_default_of_a_namedtuple_changes(jit):
     Z = np.zeros(2)
 
@@ -244,7 +244,7 @@ def test_a_default_of_a_namedtuple_changes(jit):
     return a, f(X)
 
 
-@same_behaviour
+@runs_as("plan")
 def test_an_attribute_of_an_exception_class_changes(jit):
     class E(Exception):
         limit = 1.0
@@ -255,7 +255,7 @@ def test_an_attribute_of_an_exception_class_changes(jit):
     return a, f(X, E)
 
 
-@same_behaviour
+@runs_as("segments")
 def test_an_object_comes_to_meet_a_protocol(jit):
     @typing.runtime_checkable
     class P(typing.Protocol):
@@ -268,28 +268,28 @@ def test_an_object_comes_to_meet_a_protocol(jit):
     return a, f(X)
 
 
-@same_behaviour
+@runs_as("plan")
 def test_the_array_namespace(jit):
     return jit(lambda x: x.__array_namespace__().abs(x))(X)
 
 
-@same_behaviour
+@runs_as("plan")
 def test_pow_with_a_modulus(jit):
     f = jit(lambda x, n: x * pow(n, 2, 5))
     return f(X, 2), f(X, 3)
 
 
-@same_behaviour
+@runs_as("numpy", because="an array of dtype")
 def test_a_record_dtype_made_inside(jit):
     return jit(lambda x: (x * 2, np.zeros(2, [("a", "f8")])["a"]))(X)
 
 
-@same_behaviour
+@runs_as("python")
 def test_a_sum_as_objects(jit):
     return jit(lambda x: np.sum(x, dtype=object))(X)
 
 
-@same_behaviour
+@runs_as("segments")
 def test_a_long_chain_of_objects_is_returned(jit):
     class Node:
         def __init__(self, parent):
@@ -305,13 +305,13 @@ def test_a_long_chain_of_objects_is_returned(jit):
     return f(X)[1]
 
 
-@same_behaviour
+@runs_as("plan")
 def test_dict_views_as_text(jit):
     P = {"a": 1}
     return jit(lambda x: (x * 2, f"{P.keys()} {P.values()} {P.items()}"))(X)
 
 
-@same_behaviour
+@runs_as("plan")
 def test_identity_of_tuples(jit):
     D = (1.0, 2.0)
     f = jit(lambda x, a: (x * a[0], a is D))

@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 from compare import assert_same, assert_same_memory
+from modes import assert_ran
 from ops.cases import check
 from ops.table import CASES
 from parity import attempt, data, one_plan
@@ -18,6 +19,7 @@ def served(function, arguments, sizes, most_traces, ulps=0):
         assert_same(want, got, ulps, f"at size {n}")
         assert_same_memory([want], [got])
     assert f.cache_info().misses <= most_traces
+    assert_ran(f, "plan")
     return f
 
 
@@ -108,6 +110,7 @@ def test_a_definition_with_every_extent_symbolic(name, monkeypatch):
     monkeypatch.setattr(History, "varies", lambda self, place, value: ".strides" in place or varies(self, place, value))
     compiled = jitfuse.compile(CASES[name].function, disable={"step_aside"})
     check(CASES[name], lambda function, *args: compiled(*args))
+    assert_ran(compiled, "plan")
 
 
 def test_a_reshape_that_divides_a_size():

@@ -8,7 +8,7 @@ import math
 import types
 
 import numpy as np
-from parity import attempt, data, one_plan, same_behaviour, thrice
+from parity import attempt, data, one_plan, runs_as, thrice
 
 SCALE = TABLE = None
 
@@ -132,7 +132,7 @@ def test_class_changes_after_tracing(jit):
     return seen
 
 
-@same_behaviour
+@runs_as("numpy", because="is used as a value")
 def test_class_used_as_a_value(jit):
     class Settings:
         gain = 2.0
@@ -202,7 +202,7 @@ def test_python_arithmetic_on_parameters(jit):
     return [f(x, dt, n) for dt, n in [(0.25, 1), (0.5, 2), (0.45, 3), (0.125, 2**70), (0.25, 4)]]
 
 
-@same_behaviour
+@runs_as("plan")
 def test_integer_parameter_leaves_a_dtype(jit):
     f, g = jit(lambda x, n: x + n), jit(lambda x, n: x < n)
     x = np.arange(4, dtype=np.int8)

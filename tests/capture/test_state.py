@@ -8,7 +8,8 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 from compare import assert_same
-from parity import attempt, data, mode, one_plan, same_behaviour, steps
+from modes import assert_ran
+from parity import attempt, data, mode, one_plan, runs_as, steps
 
 import jitfuse
 from jitfuse.ops import draws
@@ -92,7 +93,7 @@ def test_a_dict_that_is_the_attributes_of_another_argument(jit):
     return [f(box, {}), f(box, {}), f(box, vars(box)), f(box, vars(box)), f(box, {})]
 
 
-@same_behaviour
+@runs_as("raised")
 def test_a_new_key_during_iteration_raises(jit):
     def grow(notes):
         for key in notes:
@@ -119,7 +120,7 @@ def test_a_failure_leaves_exactly_what_came_before_it(jit):
     return [results, x, rng.random()]
 
 
-@one_plan
+@runs_as("raised")
 def test_a_first_call_that_fails_in_a_repeat_makes_the_stores_before_it(jit):
     def step(box, x, order):
         box.before = x * 2
@@ -257,7 +258,9 @@ def test_a_test_after_a_write_or_in_a_loop_is_a_flush():
             x = x / 2
         return x + 1
 
-    assert [mode(jitfuse.compile(f, disable={"step_aside"}), data(3)) for f in (after, inside)] == ["segments"] * 2
+    for function in (after, inside):
+        mode(f := jitfuse.compile(function, disable={"step_aside", "translation"}), data(3))
+        assert_ran(f, "segments")
 
 
 def test_many_outcomes_stop_making_plans():
@@ -270,7 +273,7 @@ def test_many_outcomes_stop_making_plans():
     assert f.cache_info().currsize == 9
 
 
-@same_behaviour
+@runs_as("plan")
 def test_a_choice_along_an_axis_of_a_changing_size(jit):
     f, rng = jit(lambda x, n, rng: rng.choice(x, size=n, axis=1)), np.random.default_rng(0)
     return [f(data(1, 16), n, rng) for n in range(2, 10)]

@@ -12,6 +12,7 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 import pytest
 from compare import assert_same, cloned
+from modes import modes_of, native_loop_runs
 from parity import attempt, data
 
 import jitfuse
@@ -20,18 +21,13 @@ from jitfuse.translate import statements
 X = data(2000)
 
 
-def runs(compiled):
-    sites = {site for entry in jitfuse._runtime.entries(compiled) for site in entry.report.loops}
-    return sum(site.runs for site in sites)
-
-
 def check(function, *args, translated=True, ulps=0):
     compiled = jitfuse.compile(function)
     for _ in range(3):
         theirs, ours = cloned(args), cloned(args)
         assert_same(attempt(function, *theirs), attempt(compiled, *ours), ulps)
         assert_same(theirs, ours)
-    assert (runs(compiled) >= 3) if translated else not runs(compiled)
+    assert (native_loop_runs(compiled) >= 3) if translated else modes_of(compiled) == {"numpy"}
     return compiled
 
 
@@ -130,7 +126,7 @@ def test_a_generator_in_a_loops_head_is_closed_when_the_loop_is_left():
         return peaks(x)
 
     compiled, log = jitfuse.compile(first_high), []
-    assert [compiled(X, log) for _ in range(3)] == 3 * [peaks(X)] and runs(compiled) >= 3
+    assert [compiled(X, log) for _ in range(3)] == 3 * [peaks(X)] and native_loop_runs(compiled) >= 3
     assert log == 3 * ["closed", "after"]
 
 
@@ -142,7 +138,7 @@ def test_a_loop_that_would_roll_is_translated_if_the_call_is_no_plan():
         return f"{out[-1]}"
 
     compiled = jitfuse.compile(smooth)
-    assert [compiled(X) for _ in range(4)] == 4 * [smooth(X)] and runs(compiled) >= 3
+    assert [compiled(X) for _ in range(4)] == 4 * [smooth(X)] and native_loop_runs(compiled) >= 3
 
 
 def test_small_arrays_inside_a_turn():
@@ -211,7 +207,7 @@ def test_draws_are_numpys_and_leave_the_generator_where_it_would(source):
     for _ in range(3):
         assert_same(metropolis(theirs, 3000), compiled(ours, 3000))
         assert theirs.normal() == ours.normal()
-    assert runs(compiled) >= 2
+    assert native_loop_runs(compiled) >= 2
 
 
 def test_an_error_comes_at_its_turn_with_each_earlier_write_done_once():
@@ -322,7 +318,7 @@ def test_explain_names_each_loop_and_why_one_is_left():
 
 def test_it_can_be_switched_off_and_is_not_strict():
     compiled = jitfuse.compile(peaks, disable={"translation"})
-    assert compiled(X) == peaks(X) and not runs(compiled)
+    assert compiled(X) == peaks(X) and not native_loop_runs(compiled)
     with pytest.raises(jitfuse.Unsupported):
         jitfuse.compile(peaks, strict=True)(X)
 
@@ -330,7 +326,7 @@ def test_it_can_be_switched_off_and_is_not_strict():
 def test_a_fault_of_the_translator_warns_once(monkeypatch):
     monkeypatch.setattr(statements, "run", lambda *args: 1 / 0)
     compiled = jitfuse.compile(peaks)
-    with pytest.warns(jitfuse.CompilerWarning) as caught:
+    with np.errstate(all="ignore"), pytest.warns(jitfuse.CompilerWarning) as caught:
         assert [compiled(X) for _ in range(3)] == 3 * [peaks(X)]
     assert len(caught) == 1
 
@@ -388,6 +384,7 @@ def test_threads_share_a_translation():
 def test_nothing_of_a_call_or_a_function_is_kept():
     compiled, x = jitfuse.compile(peaks), X.copy()
     compiled(x), compiled(x)
+    assert native_loop_runs(compiled) == 2
     array, function = weakref.ref(x), weakref.ref(compiled)
     del x
     gc.collect()

@@ -18,12 +18,11 @@ class Case:
     outcome: str = "same"
     ulps: int = 0
     strides: bool = True
-    one_plan: bool = True
 
 
-def case(function, *args, ulps=0, strides=True, one_plan=True):
+def case(function, *args, ulps=0, strides=True):
     """Compiles, and gives NumPy's result. With `strides=False` any memory order will do."""
-    return Case(function, args, "same", ulps, strides, one_plan)
+    return Case(function, args, "same", ulps, strides)
 
 
 def raises(function, *args):

@@ -6,6 +6,7 @@ import warnings
 import numpy as np
 import pytest
 from compare import assert_same, assert_same_memory, cloned
+from modes import assert_ran
 from ops.cases import data
 
 import jitfuse
@@ -33,7 +34,7 @@ def arguments(function, dtype=np.float64):
         yield [values[name] for name in inspect.signature(function).parameters]
 
 
-def check(function, calls, ulps=0, **options):
+def check(function, calls, ulps=0, modes=("plan",), **options):
     compiled = jitfuse.compile(function, **options)
     for args in calls:
         want_args, got_args = cloned(args), cloned(args)
@@ -41,6 +42,7 @@ def check(function, calls, ulps=0, **options):
         assert_same(want, got, ulps)
         assert_same(want_args, got_args, ulps, "arguments")
         assert_same_memory([want_args, want], [got_args, got])
+    assert_ran(compiled, *modes)
     return compiled
 
 
@@ -187,7 +189,8 @@ BY_NUMPY = {
 
 @pytest.mark.parametrize("name", BY_NUMPY)
 def test_what_needs_the_length_is_left_to_numpy(name):
-    check(BY_NUMPY[name], arguments(BY_NUMPY[name]), disable={"step_aside"})
+    modes = ["raised" if name == "a column that is not there" else "segments"]
+    check(BY_NUMPY[name], arguments(BY_NUMPY[name]), modes=modes, disable={"step_aside"})
 
 
 def test_a_selection_passes_through_segments():
@@ -199,7 +202,7 @@ def test_a_selection_passes_through_segments():
         return early, b[b > 0].sum()
 
     (entry,) = _runtime.entries(
-        check(function, list(arguments(function))[:1] * 3, disable={"step_aside", "late_guards"})
+        check(function, list(arguments(function))[:1] * 3, modes=["segments"], disable={"step_aside", "late_guards"})
     )
     assert [reason.what for reason in entry.report.reasons] == ["a branch needs the value of an array"]
     assert len(entry.report.plans) == 2
@@ -213,5 +216,6 @@ def test_numbers_that_only_happen_to_be_equal_do_not_make_masks_equal():
     check(
         function,
         [(a, s, t) for s, t in [(1.0, 1.0), (2.0, 2.0), (3.0, 3.0), (3.0, 6.5), (2.0, 4.0)]],
+        modes=["plan", "segments"],
         disable={"step_aside"},
     )

@@ -7,11 +7,11 @@ import numpy as np
 import pytest
 from compare import arrays_in, assert_same, cloned
 from harness import evaluated
+from modes import assert_ran, modes_of
 from ops.cases import check
 from ops.table import CASES
 
 import jitfuse
-from jitfuse import _runtime
 from jitfuse.ops import registry
 
 
@@ -48,11 +48,11 @@ def by_compiler(case):
             warnings.simplefilter("ignore")
             warnings.simplefilter("error", jitfuse.CompilerWarning)
             assert_same(outcome(case.function, case.args), outcome(compiled, case.args))
+        assert modes_of(compiled), "nothing was traced"
         return
     for each in (case, with_other_data(case)):
         check(each, lambda function, *args: compiled(*args))
-    for entry in _runtime.entries(compiled):
-        assert entry.report.mode == "plan" or not case.one_plan, entry.report.reasons
+    assert_ran(compiled, "plan")
 
 
 WAYS = {"evaluated": by_evaluator, "compiled": by_compiler}

@@ -66,6 +66,7 @@ def test_a_function_compiled_by_a_call_keeps_its_options_and_attributes(module):
     assert_same(data(3) * 3, loaded(data(3)))
 
 
+@pytest.mark.untraced
 def test_a_copy_is_the_function_itself():
     f = jitfuse.compile(lambda x: x)
     assert copy.copy(f) is f and copy.deepcopy([f])[0] is f
@@ -117,6 +118,7 @@ if __name__ == "__main__":
     xs = [np.arange(200_000.0) + n for n in range(3)]
     jitfuse.set_num_threads(2)
     want = [decorated(x) for x in xs]  # so OpenMP's threads exist before the fork
+    assert decorated.cache_info().hits == 2
     for method in ("fork", "spawn"):
         with multiprocessing.get_context(method).Pool(1) as pool:
             assert np.array_equal(want, pool.map(decorated, xs))
