@@ -61,20 +61,23 @@ def _lower_graph(graph: Graph, options: Options) -> Lowered:
     def compile_once(work: Graph) -> Callable[..., Any]:
         return compile_graph(work, replace(options, rules=())).first_result
 
+    def pack_once(graph: Graph) -> Graph:
+        return hoist_frozen_work(graph, packing_only=not options.enabled("frozen_work"))
+
     graph = remove_dead_code(graph)
     verify(graph)
     graph, verdicts = apply_rules(graph, options.rules)
     graph = optional("convolutions", gather_convolutions, graph)
     graph = optional("simplify", simplify, graph)
     graph = remove_dead_code(optional("common_subexpressions", merge_common_subexpressions, graph))
-    graph = remove_dead_code(optional("simplify", skip_unused_fills, graph))
+    graph = remove_dead_code(optional("unused_fills", skip_unused_fills, graph))
     graph = optional("frozen_work", lambda graph: hoist_frozen_work(graph, compile_once), graph)
     if options.enabled("fusion"):
         graph = optional("gathered_products", gather_before_products, graph)
     if options.enabled("onednn"):
-        graph = hoist_frozen_work(select_onednn(graph, options))  # again, for the packed weights
+        graph = pack_once(select_onednn(graph, options))
     if options.enabled("gemm"):
-        graph = hoist_frozen_work(select_gemm(optional("split_depth", split_depth, graph)))
+        graph = pack_once(select_gemm(optional("split_depth", split_depth, graph)))
     graph = optional("relabel_outputs", relabel_outputs, expand_contractions(graph))
     graph = optional("direct_checks", direct_checks, graph)
     graph = remove_dead_code(own_buffers(delay_checks(remove_dead_code(graph))))

@@ -93,6 +93,22 @@ def test_fusion_can_be_disabled():
     assert [step["ops"] for step in steps(lambda x: np.exp(x) + 1, data(9), disable={"fusion"})] == [["exp"], ["add"]]
 
 
+@pytest.mark.parametrize("others", [(), ("onednn",), ("gemm",), ("onednn", "gemm")])
+def test_frozen_work_depends_on_its_own_switch_alone(others):
+    def ops(disable):
+        (step,) = steps(lambda x, w: x + np.exp(w), data(9), jitfuse.freeze(data(9)), disable=disable)
+        return step["ops"]
+
+    assert (ops({*others}), ops({"frozen_work", *others})) == (["add"], ["exp", "add"])
+
+
+def test_weights_are_packed_once_without_frozen_work():
+    f = jitfuse.compile(lambda x, w: x @ w, strict=True, disable={"frozen_work"})
+    x, w, packed = data(64, 96), jitfuse.freeze(data(96, 80)), jitfuse.stats()["weights_packed"]
+    assert_same([x @ w] * 3, [f(x, w) for _ in range(3)])
+    assert jitfuse.stats()["weights_packed"] == packed + 1
+
+
 def test_fastmath_stays_close():
     x = np.linspace(1, 2, 99)
     np.testing.assert_allclose(

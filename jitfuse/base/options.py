@@ -24,6 +24,7 @@ SWITCHES = frozenset(
         "symbolic_sizes",
         "tables",
         "translation",
+        "unused_fills",
     }
 )
 

@@ -29,7 +29,7 @@ class History:
         self.tapes = Step()
         self.running: set[int] = set()  # the threads that are tracing it
         self.loops = Loops(self.report_fault)
-        self.translates = options.enabled("translation") and options.enabled("step_aside") and not options.strict
+        self.translates = options.enabled("translation") and not options.strict
         self.tape_steps = 0
         self.segment_plans = self.branching_plans = 0
         self._first_values: dict[str, Any] = {}

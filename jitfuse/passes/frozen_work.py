@@ -114,12 +114,14 @@ def _is_worth_keeping(node: Node, behind: frozenset[Node]) -> bool:
     return bool(behind) and node.op != "copy" and _nbytes(node) <= sum(map(_nbytes, behind))
 
 
-def hoist_frozen_work(graph: Graph, compile: Compiler | None = None) -> Graph:
+def hoist_frozen_work(graph: Graph, compile: Compiler | None = None, packing_only: bool = False) -> Graph:
+    """With `packing_only`, hoist nothing but the copies that lay operands out for a product."""
     behind = unchanging(graph)
     needed = {node for node, _ in graph.outputs}
     hoisted = set()
     for node in reversed(list(graph)):
-        if node in behind and node in needed and _is_worth_keeping(node, behind[node]):
+        is_candidate = node in behind and node in needed and (not packing_only or "order" in node.attrs)
+        if is_candidate and _is_worth_keeping(node, behind[node]):
             hoisted.add(node)
         elif node in needed or node not in behind:
             needed.update(node.operands)

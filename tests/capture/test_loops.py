@@ -251,6 +251,20 @@ def test_rows_that_a_loop_writes_first_are_not_filled(step, behind, is_filled):
     assert_same(running(x), jitfuse.compile(running, strict=True)(x))
 
 
+def test_unused_fills_has_a_switch_of_its_own():
+    def running(x):
+        out = np.zeros(x.shape)
+        for i in range(1, 3000):
+            out[i] = out[i - 1] * 0.5 + x[i]
+        return out
+
+    def is_filled(switch):
+        (plan,) = jitfuse.explain(jitfuse.compile(running, disable={switch}), data(3000, 4)).plans
+        return not any(node.kind == "empty" for node in plan.graph)
+
+    assert is_filled("unused_fills") and not is_filled("simplify")
+
+
 @runs_as("segments")
 def test_min_of_a_narrow_float_and_the_counter(jit):
     def capped(x):

@@ -6,7 +6,7 @@ import pytest
 import scipy.sparse
 import xarray as xr
 from compare import assert_same
-from modes import assert_ran
+from modes import assert_ran, modes_of
 from parity import data, mode, runs_as
 
 import jitfuse
@@ -37,6 +37,12 @@ def test_small_work_steps_aside_unless_that_is_disabled():
     assert_ran(f, "numpy", because="too few items")
     mode(f := jitfuse.compile(shrink, disable={"step_aside", "translation"}), x)
     assert_ran(f, "segments")
+
+
+def test_loops_are_translated_whether_or_not_small_work_steps_aside():
+    for disable in ((), {"step_aside"}):
+        mode(f := jitfuse.compile(shrink, disable=disable), data(8) / 3)
+        assert "translated" in modes_of(f)
 
 
 def test_explain_tells_of_stepping_aside():
