@@ -4,6 +4,7 @@ import dataclasses
 
 from differential import loops
 from differential.script import indented
+from differential.sizes import around_edges
 from differential.writer import Writer
 
 _TYPES = ["float64", "float32", "int64", "int32", "int8", "uint8", "uint64", "bool_"]
@@ -104,7 +105,7 @@ def generated(rng):
         "other": f"values(n).astype(np.{g.one_of(*_TYPES)})", "rng": "values.generator()",
         "legacy": "values.random_state()", "box": "values.box(a=values(n), t=1.5)",
     }  # fmt: skip
-    calls = [(g.one_of(1, 5, 12, 40), g.one_of(1, 3, 9), g.one_of(3, 12, 40)) for _ in range(2)]
+    calls = [(g.one_of(1, 5, 12, 40), rng.choice(around_edges(1, 33)), g.one_of(3, 12, 40)) for _ in range(2)]
     script = g.script(body, calls * 3, more=more, locals=_VARIABLES | _LISTS)
     options = script.options | {"disable": [], "miniature": False}
     return dataclasses.replace(script, helpers=(*_HELPERS, *script.helpers), options=options)

@@ -5,14 +5,15 @@ import warnings
 
 import numpy as np
 from differential.program import Data, Statement
+from differential.sizes import around_edges
 
 DTYPES = ["float64"] * 5 + ["float32"] * 5 + ["int64", "int32", "uint8"] * 2
 DTYPES += ["bool", "int8", "int16", "uint16", "uint32", "uint64", "float16", "complex64", "complex128"]
 
 _SHORT = [2, 3, 4, 5, 6, 7, 8, 9]
-_MIDDLING = [12, 16, 17, 24, 31, 32, 33, 64, 67, 100, 130]
-_LONG = [256, 515, 1024, 1031, 4100]
-_VERY_LONG = [20_011, 65_536, 140_003]
+_MIDDLING = [*around_edges(10, 130), 67, 100]
+_LONG = [*around_edges(131, 8193), 1031]
+_VERY_LONG = [*around_edges(8194, 270_000), 140_003]
 
 # What makes any real array meet a condition.
 _WHOLE = "np.rint(np.clip(np.nan_to_num({}), -2, 2)) + 0"

@@ -4,6 +4,7 @@ import contextlib
 
 from differential.masks import masked
 from differential.script import indented, names_in
+from differential.sizes import around_edges
 from differential.writer import SHAPES, Counter, Writer
 
 _TRIPS = [0, 1, 2, 3, 6, 9, 12, 17, 24, 33, 40, 101, 300]
@@ -202,7 +203,7 @@ def generated(rng):
     body += loop(g, nests)
     body += g.one_of(list, list, list, lambda: statement(g), lambda: loop(g, 0))
     trips = _TRIPS[: (len(_TRIPS), 8, 6)[nests]]
-    n, m = rng.choice(trips[3:]), g.one_of(1, 3, 3, 4, 9, 12)
+    n, m = rng.choice(trips[3:]), g.one_of(1, 3, 3, 4, *[rng.choice(around_edges(5, 65 if nests < 2 else 17))] * 4)
     counts = [rng.choice(trips[4:]), *rng.choices(trips, k=g.one_of(1, 3))]
     calls = [(n, m, count) for count in counts]
     return g.script(body, calls + [(rng.choice(trips), m, counts[0])] * g.chance(0.3))

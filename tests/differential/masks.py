@@ -1,5 +1,6 @@
 """Programs that select by masks which depend on the data."""
 
+from differential.sizes import around_edges
 from differential.writer import Writer
 
 _DTYPES = ["float32", "float64", "int8", "int32", "int64", "uint8", "bool", "float16"]
@@ -78,5 +79,6 @@ def generated(rng):
     body = [line for _ in range(g.one_of(1, 1, 2, 3)) for line in masked(g)]
     if g.chance(0.25):
         body.insert(rng.randint(0, len(body)), "if (a > 0).sum() % 2: k += 1")
-    sizes = g.one_of(0, 1, 2, 5, 9, 17, 40, 40, 130, 1031), g.one_of(1, 2, 3, 3, 8, 33)
+    n, m = (rng.choice(around_edges(4, most)) for most in (2049, 65))
+    sizes = g.one_of(0, 1, 2, 5, 40, n, n, n, n, n), g.one_of(1, 2, 3, 3, m, m)
     return g.script(body, [(*sizes, count) for count in (3, 3, 4, 7)], special=g.chance(0.5))

@@ -106,6 +106,13 @@ def compare(program, arguments, calls, dtype, special=False, disable=(), miniatu
     return modes
 
 
+def run_source(text, names):
+    """Run a module and return its globals. Loops are translated from their source, which `linecache` has to find."""
+    linecache.cache[_FILE] = len(text), None, text.splitlines(keepends=True), _FILE
+    exec(compile(text, _FILE, "exec"), names := dict(names))
+    return names
+
+
 def names_in(lines):
     return set(re.findall(r"(?<![.\w])[A-Za-z_]\w*", "\n".join(lines)))
 
@@ -148,11 +155,7 @@ class Script:
         ])  # fmt: skip
 
     def run(self):
-        """Loops are translated from their source, which `linecache` has to find."""
-        text = str(self)
-        linecache.cache[_FILE] = len(text), None, text.splitlines(keepends=True), _FILE
-        exec(compile(text, _FILE, "exec"), names := {})
-        return names["modes"]
+        return run_source(str(self), {})["modes"]
 
     def difference(self):
         try:

@@ -2,6 +2,7 @@
 
 from differential.loops import loop, statement
 from differential.script import indented
+from differential.sizes import around_edges
 from differential.writer import Writer
 
 # Each holds an array of n items, and may be another of them.
@@ -74,7 +75,7 @@ def generated(rng):
         body += _test(g)
     for _ in range(rng.randint(1, 6)):
         body += rng.choices([_any, _turns, lambda g: loop(g, 0)], [12, 3, 1])[0](g)
-    n, m, growth = rng.choice([3, 6, 17, 40]), g.one_of(1, 3, 9), g.chance(0.2)
+    n, m, growth = rng.choice([3, 6, 17, 40]), rng.choice(around_edges(1, 17)), g.chance(0.2)
     calls = [(n + number * growth, m, rng.choice([1, 2, 5, 12, 30])) for number in range(rng.randint(3, 7))]
     other = g.one_of("box", "values.box(a=values(n), t=1)", "box if count % 2 else values.box(a=values(n), t=1)")
     notes = g.one_of(*[_ARGUMENTS["notes"]] * 3, "vars(box)")

@@ -3,9 +3,10 @@
 from differential.loops import loop, statement
 from differential.masks import masked
 from differential.script import indented
+from differential.sizes import around_edges
 from differential.writer import Writer
 
-_SIZES = [2, 3, 4, 5, 6, 7, 8, 9, 11, 15, 16, 17, 23, 31, 32, 33, 48, 64, 65, 100, 130, 257]
+_SIZES = around_edges(2, 257)
 
 
 def _sized(g):

@@ -1,4 +1,4 @@
-"""Random programs with masks, loops, branches, streams of sizes and state, against NumPy.
+"""Random programs with masks, loops, branches, rows, streams of sizes and state, against NumPy.
 
 `JITFUSE_PROGRAMS=300 JITFUSE_SEED=7 pytest tests/differential -k loops` runs that many of one family.
 """
@@ -9,14 +9,21 @@ import random
 import secrets
 
 import pytest
-from differential import branches, loops, masks, state, streams
+from differential import branches, loops, masks, rows, state, streams
 
+from jitfuse.codegen.builder import I64, where
 from jitfuse.ops import masked
+from jitfuse.translate import flow
 
+# Each has its number of programs, and the way in which at least this share of its calls must run.
 FAMILIES = {
-    "masks": (masks, 30), "loops": (loops, 15), "branches": (branches, 30), "streams": (streams, 10),
-    "state": (state, 20),
-}  # fmt: skip
+    "masks": (masks, 30, "plan", 0.4),
+    "loops": (loops, 15, "rolled", 0.2),
+    "branches": (branches, 30, "translated", 0.4),
+    "rows": (rows, 20, "translated", 0.7),
+    "streams": (streams, 10, "plan", 0.4),
+    "state": (state, 20, "plan", 0.4),
+}
 IS_LONG = "JITFUSE_PROGRAMS" in os.environ
 MOST_FAILURES = 5
 SEED = int(os.environ.get("JITFUSE_SEED", secrets.randbits(32) if IS_LONG else 0))
@@ -29,8 +36,8 @@ def test_family(name, capsys):
             with capsys.disabled():
                 print(f"\n{text}", flush=True)
 
-    family, count = FAMILIES[name]
-    count, modes, failures = int(os.environ.get("JITFUSE_PROGRAMS", count)), collections.Counter(), []
+    family, usual_count, meant, share = FAMILIES[name]
+    count, modes, failures = int(os.environ.get("JITFUSE_PROGRAMS", usual_count)), collections.Counter(), []
     say(f"{name}: JITFUSE_PROGRAMS={count} JITFUSE_SEED={SEED}")
     for number in range(count):
         script = family.generated(random.Random(f"{SEED} {number}"))
@@ -45,9 +52,10 @@ def test_family(name, capsys):
     say(f"calls compared: {dict(modes)}")
     if failures:
         pytest.fail("\n\n".join(failures), pytrace=False)
-    if count >= FAMILIES[name][1]:  # the comparison has not become empty
+    if count >= usual_count:  # the comparison has not become empty
         compiled = sum(calls for mode, calls in modes.items() if mode.startswith("plan") or "translated" in mode)
         assert compiled > 0.4 * modes.total()
+        assert sum(calls for mode, calls in modes.items() if meant in mode) > share * modes.total(), modes
 
 
 def test_a_planted_fault_is_found_and_printed_as_a_short_script(monkeypatch):
@@ -58,3 +66,12 @@ def test_a_planted_fault_is_found_and_printed_as_a_short_script(monkeypatch):
     assert len(short.body) < len(script.body)
     with pytest.raises(AssertionError, match="call"):
         exec(str(short), {})
+
+
+def test_a_variable_that_keeps_one_lane_of_a_vector_is_found(monkeypatch):
+    def first_lane_only(variable, value):
+        store(variable, where(value.fn.vector(range(value.lanes), I64).eq(0), value, 0))
+
+    store = flow._InMemory.set
+    monkeypatch.setattr(flow._InMemory, "set", first_lane_only)
+    assert any(rows.generated(random.Random(f"0 {number}")).difference() for number in range(FAMILIES["rows"][1]))

@@ -138,7 +138,8 @@ class Writer:
         used = [name for name in ("a", "b", "p", *variables) if name in names_in(body)]
         odds = {"a": 0.2, "b": 0.2, "p": 0.2, "n": 0.1, "m": 0.1, "i0": 0.2, "i1": 0.2, "i2": 0.2}
         results = tuple(name for name in used if name in self.made or self.chance(odds.get(name, 0.85)))
-        disable = self.one_of([], ["step_aside"], ["step_aside"], ["step_aside"], ["step_aside", "fusion"])
+        in_segments = ["step_aside", "translation"]
+        disable = self.one_of([], ["step_aside"], in_segments, in_segments, [*in_segments, "fusion"])
         options = {"dtype": self.dtype, "special": special and self.is_float, "disable": disable}
         options["miniature"] = self.chance(0.3)
         return Script(arguments, variables, tuple(self.helpers), tuple(body), results, tuple(calls), options)
