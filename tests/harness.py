@@ -12,40 +12,40 @@ from jitfuse.ops.program import CallersStorage, Program
 from jitfuse.ops.registry import DEFINITIONS, Member, call
 
 
-class _Routed:
+class Routed:
     """Stands for `np`, or something in it, so that calls which NumPy would not hand to an `Array` reach ours too."""
 
     def __init__(self, target):
-        self._target = target
+        self.target = target
 
     def __getattr__(self, name):
-        if name == "dtype" and isinstance(self._target, type):  # so that it still names a dtype
-            return np.dtype(self._target)
-        value = getattr(self._target, name)
-        if isinstance(self._target, np.ufunc) and callable(value):
-            return _Routed(Member(self._target, name)) if Member(self._target, name) in DEFINITIONS else value
+        if name == "dtype" and isinstance(self.target, type):  # so that it still names a dtype
+            return np.dtype(self.target)
+        value = getattr(self.target, name)
+        if isinstance(self.target, np.ufunc) and callable(value):
+            return Routed(Member(self.target, name)) if Member(self.target, name) in DEFINITIONS else value
         if type(value).__hash__ is None:
             return value
         is_ours = value in DEFINITIONS or Member(value, "__getitem__") in DEFINITIONS
-        return _Routed(value) if is_ours or isinstance(value, types.ModuleType) else value
+        return Routed(value) if is_ours or isinstance(value, types.ModuleType) else value
 
     def __eq__(self, other):
-        return self._target == other
+        return self.target == other
 
     def __hash__(self):
-        return hash(self._target)
+        return hash(self.target)
 
     def __call__(self, *args, **kwargs):
-        return call(self._target, *args, **kwargs)
+        return call(self.target, *args, **kwargs)
 
     def __getitem__(self, key):
-        return call(Member(self._target, "__getitem__"), key)
+        return call(Member(self.target, "__getitem__"), key)
 
 
 def _routed(function):
     if not isinstance(function, types.FunctionType) or function.__module__.startswith(("numpy", "scipy")):
-        return _Routed(function) if function in DEFINITIONS else function
-    names = function.__globals__ | {"np": _Routed(np)}
+        return Routed(function) if function in DEFINITIONS else function
+    names = function.__globals__ | {"np": Routed(np)}
     clone = types.FunctionType(function.__code__, names, None, function.__defaults__, function.__closure__)
     clone.__kwdefaults__ = function.__kwdefaults__
     return clone

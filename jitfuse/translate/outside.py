@@ -158,7 +158,7 @@ def fingerprint(value: Any) -> Any:
     if cls is np.ndarray or cls is Sketch:
         return _array_print(value)
     if cls is types.FunctionType:
-        return Itself(cls, value) if value.__module__ and value.__module__.startswith("numpy.") else value.__code__
+        return Itself(cls, value) if str(value.__module__).partition(".")[0] == "numpy" else value.__code__
     if cls is list:
         return _list_print(value)
     if issubclass(cls, tuple):

@@ -19,6 +19,8 @@ CASES = [
     case(lambda x: np.array(x, int, order="A"), MIXED),
     *(case(routed(copy.copy), x) for x in (*LAYOUTS, np.float32(2.5))),
     case(lambda: np.indices((2,), None)),
+    case(lambda x: (np.ones(3), np.full(3, 2.5), np.ones_like(x), np.zeros_like(x), np.full_like(x, 7)), V),
+    case(lambda x: x.astype(np.float32), V),
     raises(lambda x: np.array([x, x[1:]]), V),
     raises(lambda x: np.array(x, int, copy=False), V),
     raises(lambda x: x.astype(int, casting="safe"), V),

@@ -25,6 +25,7 @@ def slid(a, v, mode):
 
 
 CASES = [
+    case(lambda x, y: (np.outer(x, y), np.cross(x, y)), data(3), data(3, seed=1)),
     *(case(lambda a, b: (a @ b, np.dot(a, b)), data(*p), data(*q, seed=1)) for p, q in SHAPES),
     *(case(lambda a: (a @ a.T, a.dot(a[0])), data(3, 4, dtype=dtype)) for dtype in [*"?bLefF", BFLOAT16]),
     case(lambda a, b: (np.matmul(a, b, dtype=np.float32), np.linalg.matmul(a, b), np.matmul(a, b, out=a)), M, S),

@@ -43,6 +43,7 @@ CASES = [
     case(lambda x, m: (x.sum(1, where=m), x.max(where=m, initial=-INF), x.mean(1, where=m), x.var(where=m)), M, MASK),
     case(lambda x, s: (x.sum(initial=s), x.min(0, initial=s), x.var(1, mean=x.mean(1, keepdims=True))), M, 0.5),
     case(lambda x, out: (x.sum(0, out=out), x.cumsum(1, out=x)), M, V),
+    case(lambda x: (np.cumsum(x), x.cumsum(), x.prod(), np.linalg.norm(x)), V),
     case(lambda x: (x.var(), x.std()), V + 2.0**30),
     case(lambda x, w: np.average(x, 1, w, returned=True), M, abs(V) + 1),
     case(lambda x, y: (np.cov(x), np.cov(x, rowvar=False, bias=True), np.cov(x[0], y), np.cov(y)), M, V, ulps=4),
