@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import copy
+import functools
 import gc
+import operator
 import types
 from collections.abc import Iterator
 from typing import Any
@@ -11,8 +13,15 @@ from typing import Any
 import numpy as np
 
 from jitfuse import _runtime
+from jitfuse.base.flags import is_writeable
+from jitfuse.base.walks import Visit, Walk
 
 _SHARED = (type, types.FunctionType, types.BuiltinFunctionType, _runtime.Dispatcher)  # `deepcopy` leaves these alone
+_HEAP_TYPE = 1 << 9
+_CUSTOM_COPYING = frozenset({
+    "__deepcopy__", "__reduce__", "__reduce_ex__", "__getstate__", "__setstate__", "__new__", "__slots__",
+    "__getattr__", "__getattribute__",
+})  # fmt: skip
 
 
 def _reachable(root: Any) -> Iterator[Any]:
@@ -28,6 +37,33 @@ def _reachable(root: Any) -> Iterator[Any]:
 
 def arrays_in(root: Any) -> list[np.ndarray]:
     return [value for value in _reachable(root) if type(value) is np.ndarray]
+
+
+def _is_plain_instance(value: Any) -> bool:
+    """Return whether a copy is no more than a new object of the same class with a copy of the same `__dict__`."""
+    bases = type(value).__mro__[:-1]
+    is_pythons = all(base.__flags__ & _HEAP_TYPE and _CUSTOM_COPYING.isdisjoint(vars(base)) for base in bases)
+    return is_pythons and hasattr(value, "__dict__")
+
+
+def _copied(value: Any, walk: Walk, memo: dict[int, Any]) -> Visit:
+    """Copy as `copy.deepcopy` does. That recurses, so it gets only the objects that say how they are copied."""
+    kind = type(value)
+    if id(value) in memo or isinstance(value, _SHARED):
+        return memo.get(id(value), value)
+    if kind is dict or _is_plain_instance(value):
+        memo[id(value)] = made = {} if kind is dict else object.__new__(kind)
+        namespace = made if kind is dict else vars(made)
+        for key, item in (value if kind is dict else vars(value)).items():
+            namespace[(yield key)] = yield item
+        return made
+    if kind is list or kind is tuple:
+        items = memo.setdefault(id(value), []) if kind is list else []
+        for item in value:
+            items.append((yield item))
+        is_same = kind is tuple and all(map(operator.is_, items, value))
+        return items if kind is list else memo.setdefault(id(value), value if is_same else tuple(items))
+    return copy.deepcopy(value, memo)
 
 
 def copy_exactly(root: Any) -> Any:
@@ -47,9 +83,9 @@ def copy_exactly(root: Any) -> Any:
         for array in members:
             twin = np.ndarray(array.shape, array.dtype, memory, array.ctypes.data + shift, array.strides)
             twin[...] = array
-            twin.flags.writeable = array.flags.writeable
+            twin.flags.writeable = is_writeable(array)
             memo[id(array)] = twin
     try:
-        return copy.deepcopy(root, memo)
+        return Walk(functools.partial(_copied, memo=memo))(root)
     except (TypeError, copy.Error) as error:
         raise TypeError(f"the call is tried on copies of its arguments, and one cannot be copied: {error}") from error

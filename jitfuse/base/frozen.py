@@ -1,8 +1,10 @@
+import copy
 from typing import Any, TypeVar
 
 import numpy as np
 
 from jitfuse import _runtime
+from jitfuse.base.walks import Visit, Walk
 
 T = TypeVar("T")
 
@@ -17,24 +19,25 @@ def _frozen_array(array: np.ndarray) -> np.ndarray:
     return np.ndarray(dense.shape, dense.dtype, owner, strides=dense.strides)
 
 
+def _frozen(value: Any, walk: Walk) -> Visit:
+    if isinstance(value, np.ndarray):
+        return _frozen_array(value)
+    if isinstance(value, dict):
+        copied = walk.note(value, value.copy())
+        for key, item in value.items():
+            copied[key] = yield item
+        return copied
+    if not isinstance(value, list | tuple):
+        return value
+    items = walk.note(value, copy.copy(value)) if isinstance(value, list) else list(value)
+    for position, item in enumerate(value):
+        items[position] = yield item
+    return items if isinstance(value, list) else getattr(value, "_make", type(value))(items)
+
+
 def freeze(tree: T) -> T:
     """Copies of the arrays in `tree`, also inside dicts, lists and tuples, that can never be made writeable.
 
     Compiled functions do the work that depends on frozen arrays alone, such as packing weights, just once.
     """
-    copies: dict[int, np.ndarray] = {}
-
-    def visit(value: Any) -> Any:
-        if isinstance(value, np.ndarray):
-            if id(value) not in copies:
-                copies[id(value)] = _frozen_array(value)
-            return copies[id(value)]
-        if isinstance(value, dict):
-            result = value.copy()
-            result.update((key, visit(item)) for key, item in value.items())
-            return result
-        if isinstance(value, list | tuple):
-            return getattr(value, "_make", type(value))(map(visit, value))
-        return value
-
-    return visit(tree)
+    return Walk(_frozen)(tree)

@@ -51,35 +51,46 @@ class _Same:
         return isinstance(other, _Same) and self.value is other.value
 
 
-def _state(value: Any, names: tuple[str, ...], seen: set[Any]) -> Any:
-    """Something that is equal as long as code that uses these attribute names sees the same in `value`."""
-    if value is None or isinstance(value, int | float | complex | str | bytes | np.generic):
-        return type(value), repr(value)
-    if type(value) is np.ndarray:
-        return value.dtype, value.shape, _Same(value) if is_frozen(value) else value.tobytes()
-    if (id(value), names) in seen:
-        return _Same(value)
-    seen.add((id(value), names))
-    parts: list[Any] = []
+def _parts(value: Any, names: tuple[str, ...]) -> tuple[list[Any], tuple[str, ...]]:
+    """Return what code that uses these attribute names can see in an object, and the names that apply below it."""
     if type(value) is types.FunctionType:
-        if _is_users(value):
-            parts, names = [value.__code__, *_reads(value)], tuple(dict.fromkeys(names + _names(value.__code__)))
-    elif isinstance(value, dict | list | tuple | set):
-        parts = [*value, *value.values()] if isinstance(value, dict) else [*value]
-    elif isinstance(value, functools.partial):
-        parts = [value.func, value.args, value.keywords]
-    elif isinstance(value, types.MethodType):
-        parts, names = [value.__func__, value.__self__], names + _names(value.__func__.__code__)
-        return [_state(part, names, seen) for part in parts]
-    elif type(value) is _runtime.Dispatcher:
-        parts = [value._function]
-    elif isinstance(value, type | types.ModuleType):
+        if not _is_users(value):
+            return [], names
+        return [value.__code__, *_reads(value)], tuple(dict.fromkeys(names + _names(value.__code__)))
+    if isinstance(value, dict | list | tuple | set):
+        return [*value, *value.values()] if isinstance(value, dict) else [*value], names
+    if isinstance(value, functools.partial):
+        return [value.func, value.args, value.keywords], names
+    if isinstance(value, types.MethodType):
+        return [value.__func__, value.__self__], tuple(dict.fromkeys(names + _names(value.__func__.__code__)))
+    if type(value) is _runtime.Dispatcher:
+        return [value._function], names
+    if isinstance(value, type | types.ModuleType):
         owners = filter(_is_users, getattr(value, "__mro__", [value]))
-        parts = [vars(owner).get(name) for owner in owners for name in (*names, "__call__")]
-    else:
-        slots = [name for name in names if isinstance(getattr(type(value), name, None), types.MemberDescriptorType)]
-        parts = [type(value), *getattr(value, "__dict__", {}).values(), *(getattr(value, n, None) for n in slots)]
-    return _Same(value), [_state(part, names, seen) for part in parts]
+        return [vars(owner).get(name) for owner in owners for name in (*names, "__call__")], names
+    slots = [name for name in names if isinstance(getattr(type(value), name, None), types.MemberDescriptorType)]
+    return [type(value), *getattr(value, "__dict__", {}).values(), *(getattr(value, n, None) for n in slots)], names
+
+
+def _state(root: Any) -> list[Any]:
+    """Return a flat list that is equal for as long as the functions in `root` see the same."""
+    state: list[Any] = []
+    waiting: list[tuple[Any, tuple[str, ...]]] = [(root, ())]
+    seen: dict[Any, Any] = {}  # with the objects, which keep their ids taken
+    while waiting:
+        value, names = waiting.pop()
+        if value is None or isinstance(value, int | float | complex | str | bytes | np.generic):
+            state.append((type(value), repr(value)))
+        elif type(value) is np.ndarray:
+            state.append((value.dtype, value.shape, _Same(value) if is_frozen(value) else value.tobytes()))
+        elif (id(value), names) in seen:
+            state.append(_Same(value))
+        else:
+            seen[id(value), names] = value
+            parts, names = _parts(value, names)
+            state.append((None if isinstance(value, types.MethodType) else _Same(value), len(parts)))
+            waiting += [(part, names) for part in parts]
+    return state
 
 
 def _is_closed(function: Any) -> bool:
@@ -95,6 +106,6 @@ def _is_closed(function: Any) -> bool:
 
 def guard_rules(rules: Sequence[Rule], guards: Script) -> None:
     if functions := [function for rule in rules for function in rule.functions.values() if not _is_closed(function)]:
-        then = _state(functions, (), set())
-        unchanged = guards.read("call", [0], lambda _: _state(functions, (), set()) == then, "what a rule reads")
+        then = _state(functions)
+        unchanged = guards.read("call", [0], lambda _: _state(functions) == then, "what a rule reads")
         guards.test("is", [unchanged], True)
