@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 from jitfuse import _runtime
 from jitfuse.base import limits
+from jitfuse.base.callers import call_as_user
 from jitfuse.base.errors import Reason, Unsupported
 from jitfuse.base.loading import LOADING
 from jitfuse.base.log import log
@@ -85,7 +86,7 @@ class Cache:
             self.last_objection = objection
             if self.options.strict:
                 raise Unsupported(f"{self.name} is not one plan: {objection}")
-            return self.function(*args, **kwargs)
+            return call_as_user(self.function, args, kwargs)
 
         start = time.perf_counter()
         with LOADING:

@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from jitfuse import _runtime
+from jitfuse.base.flags import is_writeable
 
 _RECENT = 8  # entries that a call is compared with
 _CHANGES = {
@@ -45,9 +46,7 @@ def _array_change(value: Any, layout: tuple[Any, ...], writeable: bool, frozen: 
         return f"is {_show(value)}, and was {dtype}{list(shape)}"
     if value.strides != strides:
         return f"has strides {value.strides}, and had {strides}"
-    now = (
-        "frozen" if _runtime.frozen_owner(value) is not None else "writeable" if value.flags.writeable else "read-only"
-    )
+    now = "frozen" if _runtime.frozen_owner(value) is not None else "writeable" if is_writeable(value) else "read-only"
     before = "frozen" if frozen else "writeable" if writeable else "read-only"
     return f"is {now}, and was {before}" if now != before else "is not aligned, or its dtype has metadata"
 

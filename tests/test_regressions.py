@@ -8,7 +8,7 @@ from modes import assert_ran
 from ops.cases import data
 
 import jitfuse
-from jitfuse.capture import exits
+from jitfuse.capture import holders
 from jitfuse.codegen.loops import Loop, walk
 from jitfuse.ops import primitives
 
@@ -142,8 +142,8 @@ def test_lists_that_are_handed_out_on_every_turn_end_the_tracing(monkeypatch):
     def noisy(x, rng):
         return sum(rng.choice(2, p=[0.3, 0.7]) for value in x if value > 0)
 
-    rewrite, rewrites = exits._rewrite, []
-    monkeypatch.setattr(exits, "_rewrite", lambda *args: rewrites.append(rewrite(*args)))
+    rewrite, rewrites = holders.rewrite, []
+    monkeypatch.setattr(holders, "rewrite", lambda holder: rewrites.append(None) or rewrite(holder))
     x = data(3000)
     assert jitfuse.compile(noisy)(x, np.random.default_rng(0)) == noisy(x, np.random.default_rng(0))
     assert 0 < len(rewrites) < 20_000

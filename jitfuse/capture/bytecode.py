@@ -14,7 +14,7 @@ _CALLS = frozenset({"CALL", "CALL_KW", "CALL_FUNCTION_EX", "PRECALL", "KW_NAMES"
 _LOADS = ("LOAD_GLOBAL", "LOAD_ATTR", "LOAD_METHOD", "LOAD_DEREF", "LOAD_FAST")
 
 
-def _nested(code: CodeType) -> list[CodeType]:
+def nested(code: CodeType) -> list[CodeType]:
     return [constant for constant in code.co_consts if isinstance(constant, CodeType)]
 
 
@@ -36,7 +36,7 @@ def _bypass(code: CodeType, outside: frozenset[str]) -> str | None:
             "currentframe",
         ):
             return f"uses {argument}"
-    return next(filter(None, (_bypass(inner, outside & set(inner.co_freevars)) for inner in _nested(code))), None)
+    return next(filter(None, (_bypass(inner, outside & set(inner.co_freevars)) for inner in nested(code))), None)
 
 
 @functools.lru_cache(maxsize=2048)
@@ -45,7 +45,7 @@ def bypass(code: CodeType) -> str | None:
     return _bypass(code, frozenset(code.co_freevars))
 
 
-def _span(instruction: dis.Instruction) -> tuple[tuple[int, int], tuple[int, int]] | None:
+def span_of(instruction: dis.Instruction) -> tuple[tuple[int, int], tuple[int, int]] | None:
     if instruction.positions is None:
         return None
     line, last_line, column, last_column = instruction.positions
@@ -58,9 +58,9 @@ def _role(instructions: list[dis.Instruction], at: int) -> Role:
     """Found from the next larger expression in the source. Its positions mean the same in every version of Python."""
     if instructions[at + 1].opname in ("LOAD_ATTR", "LOAD_METHOD", "STORE_ATTR"):
         return "owner"
-    span = _span(instructions[at])
+    span = span_of(instructions[at])
     for position in range(at + 1, min(at + 400, len(instructions)) if span else 0):
-        parent, outer = instructions[position], _span(instructions[position])
+        parent, outer = instructions[position], span_of(instructions[position])
         if not span or not outer or outer == span or not (outer[0] <= span[0] and span[1] <= outer[1]):
             continue
         if parent.opname in _CALLS and outer[0] == span[0]:
@@ -69,7 +69,7 @@ def _role(instructions: list[dis.Instruction], at: int) -> Role:
             callee = [
                 i.argval
                 for i in instructions[:at]
-                if i.opname == "LOAD_GLOBAL" and (_span(i) or outer[1:])[0] == outer[0]
+                if i.opname == "LOAD_GLOBAL" and (span_of(i) or outer[1:])[0] == outer[0]
             ]
             return "instance test" if callee == ["isinstance"] else "compared" if callee == ["issubclass"] else "other"
         if parent.opname == "BUILD_TUPLE" or parent.argrepr == "|":
@@ -79,14 +79,14 @@ def _role(instructions: list[dis.Instruction], at: int) -> Role:
 
 
 @functools.lru_cache(maxsize=512)
-def _instructions(code: CodeType) -> list[dis.Instruction]:
+def instructions_of(code: CodeType) -> list[dis.Instruction]:
     return [instruction for instruction in dis.get_instructions(code) if instruction.opname != "EXTENDED_ARG"]
 
 
 @functools.lru_cache(maxsize=4096)
 def role_at(code: CodeType, offset: int, of_result: bool) -> Role:
     """The role of what the instruction at this offset loads, or of the result of the call there."""
-    instructions = _instructions(code)
+    instructions = instructions_of(code)
     at = max(position for position, instruction in enumerate(instructions) if instruction.offset <= offset)
     if instructions[at].opname == "MATCH_CLASS":  # which asks its subject for `__class__`
         return "compared"
@@ -102,8 +102,8 @@ def role_of(code: CodeType, variable: str) -> Role:
     """The role that a parameter or a cell has wherever it is read."""
     if variable == "__class__":  # which is there for super()
         return "owner"
-    instructions = _instructions(code)
-    roles = {role_of(inner, variable) for inner in _nested(code) if variable in inner.co_freevars}
+    instructions = instructions_of(code)
+    roles = {role_of(inner, variable) for inner in nested(code) if variable in inner.co_freevars}
     for at, instruction in enumerate(instructions):
         if "LOAD_FAST" in instruction.opname or instruction.opname == "LOAD_DEREF":
             loaded = instruction.argval if isinstance(instruction.argval, tuple) else (instruction.argval,)
@@ -118,15 +118,17 @@ def role_of(code: CodeType, variable: str) -> Role:
 
 
 def is_in_place(code: CodeType, offset: int) -> bool:
-    return any(i.offset == offset and i.opname == "BINARY_OP" and i.argrepr.endswith("=") for i in _instructions(code))
+    return any(
+        i.offset == offset and i.opname == "BINARY_OP" and i.argrepr.endswith("=") for i in instructions_of(code)
+    )
 
 
 @functools.lru_cache(maxsize=2048)
 def compares_identity(code: CodeType) -> bool:
     """Whether it uses `is` on something other than a literal."""
-    pairs = itertools.pairwise(_instructions(code))
+    pairs = itertools.pairwise(instructions_of(code))
     found = any(test.opname == "IS_OP" and operand.opname != "LOAD_CONST" for operand, test in pairs)
-    return found or any(map(compares_identity, _nested(code)))
+    return found or any(map(compares_identity, nested(code)))
 
 
 def has_handler(frame: FrameType) -> bool:
@@ -147,7 +149,7 @@ def has_handler(frame: FrameType) -> bool:
 @functools.lru_cache(maxsize=512)
 def assigned_names(code: CodeType) -> frozenset[object]:
     """The attributes, and the constant keys, that it assigns."""
-    instructions = _instructions(code)
+    instructions = instructions_of(code)
     keys = [
         first.argval
         for first, second in itertools.pairwise(instructions)
@@ -158,16 +160,16 @@ def assigned_names(code: CodeType) -> frozenset[object]:
 
 
 def has_loop(code: CodeType) -> bool:
-    return any("JUMP_BACKWARD" in i.opname for i in _instructions(code)) or any(map(has_loop, _nested(code)))
+    return any("JUMP_BACKWARD" in i.opname for i in instructions_of(code)) or any(map(has_loop, nested(code)))
 
 
 @functools.lru_cache(maxsize=4096)
 def is_in_loop(code: CodeType, offset: int) -> bool:
     """The first test of a `while` lies just before its loop, and on the same line as its last."""
-    instructions = _instructions(code)
+    instructions = instructions_of(code)
     here = next(i for i in reversed(instructions) if i.offset <= offset)
     spans = [
         (i.argval, i.offset) for i in instructions if "JUMP_BACKWARD" in i.opname and "NO_INTERRUPT" not in i.opname
     ]
     inside = [i for i in instructions if any(first <= i.offset <= last for first, last in spans)]
-    return any(i is here or (_span(i) and _span(i) == _span(here)) for i in inside)
+    return any(i is here or (span_of(i) and span_of(i) == span_of(here)) for i in inside)

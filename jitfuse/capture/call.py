@@ -10,6 +10,7 @@ from typing import Any
 
 from jitfuse._runtime import MISSING
 from jitfuse.base import counters
+from jitfuse.base.callers import call_as_user
 from jitfuse.base.errors import Reason, Source, Unsupported
 from jitfuse.base.rules import RuleError
 from jitfuse.capture import bytecode
@@ -156,7 +157,7 @@ def _run_body(trace: Trace, function: Any, args: tuple[Any, ...], kwargs: dict[s
         trace.go_eager("a class" if isinstance(function, type) else "a generator or coroutine function")
     if trace.eager:
         trace.finished = True
-        return function(*args, **kwargs)
+        return call_as_user(function, args, kwargs)
     if planning:
         trace.tripwire.arm()
     return traced[0](*traced[1 : len(args) + 1], **dict(zip(kwargs, traced[len(args) + 1 :])))

@@ -9,7 +9,7 @@ from typing import Any
 
 from jitfuse._runtime import MISSING
 from jitfuse.base import limits
-from jitfuse.capture import bytecode, frames, values
+from jitfuse.capture import bytecode, shadows, values
 from jitfuse.capture.number import Number, calculate, is_arithmetic, is_number
 from jitfuse.capture.numpy_calls import call_numpy
 from jitfuse.capture.proxy import Handler
@@ -60,7 +60,9 @@ class Function(_Callable):
             self._clone, self._code = self._cloned(), code
         if not self.trace.planning or not self._has_defaults:
             self._wrap_defaults(self._clone)
-        if args and code.co_argcount:
+        if self.trace.eager:
+            args, kwargs = membrane.release.arguments(code, args, kwargs)
+        elif args and code.co_argcount:
             args = (membrane.in_role(args[0], lambda: bytecode.role_of(code, code.co_varnames[0])), *args[1:])
         self.trace.ledger.crossings += 1
         membrane.depth += 1
@@ -71,16 +73,14 @@ class Function(_Callable):
 
     def _cloned(self) -> types.FunctionType:
         real, membrane, code = self.real, self.membrane, self.real.__code__
-        membrane.compares_identity |= self.trace.planning and bytecode.compares_identity(code)
+        membrane.compares_identity |= bytecode.compares_identity(code)
         cells = [
             membrane.cell(cell, membrane.read("cell", self.slot, position, name, absolute=True), code, name)
             for position, (name, cell) in enumerate(zip(code.co_freevars, real.__closure__ or ()))
         ]
         history = self.trace.history
         code = history.loops.for_tracing(real) if history.translates else code
-        clone = types.FunctionType(
-            code, frames.Scope(membrane, real.__globals__, real.__builtins__), real.__name__, None, tuple(cells)
-        )
+        clone = types.FunctionType(code, membrane.scope(real), real.__name__, None, tuple(cells))
         clone.__qualname__ = real.__qualname__
         self._has_defaults = False
         return clone
@@ -97,6 +97,8 @@ class Function(_Callable):
             clone.__kwdefaults__ = {
                 name: membrane.item(real.__kwdefaults__, slot, name) for name in real.__kwdefaults__
             }
+        if self.trace.eager:
+            clone.__defaults__, clone.__kwdefaults__ = real.__defaults__, real.__kwdefaults__
 
 
 class Compiled(_Callable):
@@ -126,6 +128,21 @@ class Partial(_Callable):
 
 class _Known(_Callable):
     is_guarded_by_identity = True
+    leads_to_users_code = False
+
+    def attribute(self, name: str) -> Any:
+        value = getattr(self.real, name)
+        return value if values.is_inert(value) else super().attribute(name)
+
+    def special(self, name: str, args: tuple[Any, ...]) -> Any:
+        return hash(self.real) if name == "hash" else super().special(name, args)
+
+
+class Shadowed(_Known):
+    """A builtin function, such as `len`, that has a shadow."""
+
+    def call(self, args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> Any:
+        return shadows.FUNCTIONS[self.real](self.trace, *args, **kwargs)
 
 
 class NumPy(_Known):
@@ -135,15 +152,16 @@ class NumPy(_Known):
         return call_numpy(self.trace, self.real, args, kwargs)
 
     def attribute(self, name: str) -> Any:
-        value = getattr(self.real, name)
-        if callable(value) and not name.startswith("_"):
-            return lambda *args, **kwargs: call_numpy(self.trace, Member(self.real, name), args, kwargs)
-        return value if values.is_inert(value) else super().attribute(name)
+        is_method = not name.startswith("_") and callable(getattr(self.real, name))
+        return self.bound(name) if is_method else super().attribute(name)
+
+    def call_method(self, name: str, args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> Any:
+        return call_numpy(self.trace, Member(self.real, name), args, kwargs)
 
     def special(self, name: str, args: tuple[Any, ...]) -> Any:
         if name == "getitem":
             return self.trace.apply(Member(self.real, "__getitem__"), args)
-        return hash(self.real) if name == "hash" else super().special(name, args)
+        return super().special(name, args)
 
 
 class Maths(_Known):
@@ -159,6 +177,8 @@ class Maths(_Known):
 
 class Reader(_Known):
     """An effect, such as `print`, that neither keeps nor changes its arguments."""
+
+    leads_to_users_code = True  # through `__str__`, after which cells must be brought up to date
 
     def call(self, args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> Any:
         return self.trace.effect(f"a call of {self.name}", self.real, args, kwargs, keeps=False)

@@ -3,9 +3,12 @@
 from __future__ import annotations
 
 import contextlib
+import functools
+import linecache
+import re
 from collections.abc import Callable
 from dataclasses import dataclass
-from types import CellType
+from types import CellType, CodeType
 from typing import Any
 
 from jitfuse._runtime import MISSING
@@ -17,11 +20,19 @@ def contents(cell: CellType) -> Any:
     return MISSING
 
 
+@functools.lru_cache(maxsize=1024)
+def may_be_rebound(code: CodeType, name: str) -> bool:
+    """Return whether another function may assign this free variable. Only one in the same file could."""
+    text = "".join(linecache.getlines(code.co_filename)).replace("\\\n", " ")
+    return name != "__class__" and (not text or re.search(rf"\bnonlocal\b.*\b{re.escape(name)}\b", text) is not None)
+
+
 @dataclass
 class _Copy:
     cell: CellType
     original: CellType
     wrap: Callable[[Any, int | None], Any]
+    variable: tuple[CodeType, str]
     seen: Any = MISSING
 
     def update(self, slot: int | None) -> None:
@@ -37,8 +48,10 @@ class Cells:
     def __init__(self) -> None:
         self._copies: dict[int, _Copy] = {}  # by the id of the copy, since cells compare by their contents
 
-    def copy(self, original: CellType, slot: int | None, wrap: Callable[[Any, int | None], Any]) -> CellType:
-        made = _Copy(CellType(), original, wrap)
+    def copy(
+        self, original: CellType, slot: int | None, wrap: Callable[[Any, int | None], Any], code: CodeType, name: str
+    ) -> CellType:
+        made = _Copy(CellType(), original, wrap, (code, name))
         self._copies[id(made.cell)] = made
         made.update(slot)
         return made.cell
@@ -49,6 +62,15 @@ class Cells:
     def refresh(self) -> None:
         for made in list(self._copies.values()):
             made.update(None)
+
+    def rewrap(self) -> None:
+        """Wrap each value anew, now that the call is eager."""
+        for made in list(self._copies.values()):
+            if made.seen is not MISSING:
+                made.cell.cell_contents = made.wrap(made.seen, None)
+
+    def may_be_rebound(self) -> bool:
+        return any(may_be_rebound(*made.variable) for made in self._copies.values())
 
     def release(self) -> None:
         """For a generator or a closure that outlives the call."""

@@ -3,16 +3,16 @@
 from __future__ import annotations
 
 import collections
-import functools
 import operator
-from collections.abc import ItemsView, Iterator, KeysView, ValuesView
+from collections.abc import Callable, ItemsView, Iterator, KeysView, Mapping, ValuesView
 from typing import Any
 
 from jitfuse._runtime import MISSING
 from jitfuse.capture import values
+from jitfuse.capture.facades import Cursor, Facade
 from jitfuse.capture.journal import APPENDED
 from jitfuse.capture.number import Number, calculate, pinned
-from jitfuse.capture.proxy import OPERATIONS, Handler, MappingProxy, SequenceProxy
+from jitfuse.capture.proxy import OPERATIONS, Handler, MappingProxy, SequenceProxy, handler_of
 from jitfuse.capture.tracer import Tracer
 
 _READING = frozenset(
@@ -61,18 +61,24 @@ class _Container(Handler):
         """Whether the journal took it."""
         raise NotImplementedError
 
-    def _change(self, name: str, *args: Any, **kwargs: Any) -> Any:
+    def _change(self, name: str, /, *args: Any, **kwargs: Any) -> Any:
         what = f"{type(self.real).__name__}.{name} on an object from outside"
         return self.trace.effect(what, getattr(type(self.real), name), (self.proxy, *args), kwargs)
 
     def attribute(self, name: str) -> Any:
+        is_method = callable(getattr(self.real, name)) and hasattr(getattr(type(self.real), name, None), "__objclass__")
+        return self.bound(name) if is_method else super().attribute(name)
+
+    def call_method(self, name: str, args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> Any:
         if name in self.methods:
-            return getattr(self, f"_{name}")
+            return getattr(self, f"_{name}")(*args, **kwargs)
         if name in self.copied_methods:
-            return getattr(self.snapshot(), name)
-        if not callable(getattr(self.real, name)):
-            return super().attribute(name)
-        return functools.partial(self._change, name)
+            return getattr(self.snapshot(), name)(*args, **kwargs)
+        return self._change(name, *args, **kwargs)
+
+    def _made(self, container: Any) -> Any:
+        """Return a new container of items as traced code gets it."""
+        return self.membrane.release.everywhere(container) if self.trace.eager else container
 
     def special(self, name: str, args: tuple[Any, ...]) -> Any:
         if name == "setitem" and self._setitem(*args):
@@ -126,7 +132,7 @@ class List(_Container):
         return self.membrane.element(self.real, self.slot, position)
 
     def snapshot(self) -> list[Any]:
-        return list(self._iter())
+        return self._made(list(self._in_order()))
 
     def _getitem(self, key: Any) -> Any:
         if type(key) is int and 0 <= key < len(self.real):
@@ -141,7 +147,7 @@ class List(_Container):
             return self.membrane.element(self.real, self.slot, key + self._added())
         is_tail = type(key) is slice and type(key.start) is int and key.stop is None and key.step is None
         if is_tail and 0 < -key.start <= len(self.real) + self._added():  # of any length from that one up
-            return [self._getitem(position) for position in range(key.start, 0)]
+            return self._made([self._getitem(position) for position in range(key.start, 0)])
         if type(key) is not slice and not hasattr(key, "__index__"):
             return [][key]
         key = (
@@ -152,41 +158,85 @@ class List(_Container):
         if type(key) is int and not -self._len() <= key < self._len():
             return [][key]
         positions = range(self._len())[key]
-        return self._item(positions) if isinstance(positions, int) else [self._item(position) for position in positions]
+        return self._item(positions) if isinstance(positions, int) else self._made(list(map(self._item, positions)))
 
     def _iter(self) -> Iterator[Any]:
+        return Cursor(self.trace, self.proxy, self._in_order(), type(iter([])), iter)
+
+    def _in_order(self) -> Iterator[Any]:
         position = 0
         while position < self._len():
             yield self._item(position)
             position += 1
 
     def _reversed(self) -> Iterator[Any]:
-        return (self._item(position) for position in reversed(range(self._len())) if position < self._len())
+        length = self._len()
+
+        def real_iterator(real: list[Any]) -> Iterator[Any]:
+            (iterator := reversed(real)).__setstate__(length - 1)
+            return iterator
+
+        items = (self._item(position) for position in reversed(range(length)) if position < self._len())
+        return Cursor(self.trace, self.proxy, items, type(reversed([])), real_iterator)
 
     def _contains(self, item: Any) -> bool:
         return item in self._iter()
 
 
-class _View:
+class _View(Facade):
     _mapping: Any
+    _name: str  # of the dict's method
+
+    @property
+    def _owner(self) -> Any:
+        return self._mapping
+
+    def _of(self, real: Any) -> Any:
+        return getattr(real, self._name)()
+
+    @property  # type: ignore[misc]
+    def __class__(self) -> type:
+        return type(self._of(handler_of(self._mapping).real))
+
+    def _item(self, key: Any) -> Any:
+        raise NotImplementedError
+
+    def _cursor(self, start: Callable[[Any], Iterator[Any]]) -> Cursor:
+        handler: Any = handler_of(self._mapping)
+        keys = handler._keys_in_order() if start is iter else reversed(list(handler._keys_in_order()))
+        kind = type(start(self._of(handler.real)))
+        return Cursor(handler.trace, self._mapping, map(self._item, keys), kind, lambda real: start(self._of(real)))
+
+    def __iter__(self) -> Iterator[Any]:
+        return self._cursor(iter)
 
     def __reversed__(self) -> Iterator[Any]:
-        return reversed(list(self))  # type: ignore[call-overload]
+        return self._cursor(reversed)
 
     def __repr__(self) -> str:
-        return repr(getattr(dict(self._mapping), VIEWS[type(self)])())
+        return repr(self._of(dict(self._mapping)))
 
 
-class _Keys(_View, KeysView): ...
+class _Keys(_View, KeysView):
+    _name = "keys"
+
+    def _item(self, key: Any) -> Any:
+        return key
 
 
-class _Values(_View, ValuesView): ...
+class _Values(_View, ValuesView):
+    _name = "values"
+
+    def _item(self, key: Any) -> Any:
+        return self._mapping[key]
 
 
-class _Items(_View, ItemsView): ...
+class _Items(_View, ItemsView):
+    _name = "items"
 
-
-VIEWS: dict[type, str] = {_Keys: "keys", _Values: "values", _Items: "items"}
+    def _item(self, key: Any) -> Any:
+        handler: Any = handler_of(self._mapping)
+        return handler._made((key, self._mapping[key]))
 
 
 class Dict(_Container):
@@ -235,6 +285,9 @@ class Dict(_Container):
         return self._get(key, MISSING) is not MISSING
 
     def _iter(self) -> Iterator[Any]:
+        return iter(self._keys())
+
+    def _keys_in_order(self) -> Iterator[Any]:
         keys = tuple(self.real)
         if self.trace.planning and not values.is_inert(keys):
             self.trace.give_up_plan("a dict whose keys are objects")
@@ -252,10 +305,10 @@ class Dict(_Container):
                 raise RuntimeError("dictionary changed size during iteration")
 
     def _reversed(self) -> Iterator[Any]:
-        return reversed(list(self._iter()))
+        return reversed(self._keys())
 
     def snapshot(self) -> dict[Any, Any]:
-        return {key: self._getitem(key) for key in self._iter()}
+        return self._made({key: self._getitem(key) for key in self._keys_in_order()})
 
     def _copy(self) -> Any:
         return (

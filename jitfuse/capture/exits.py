@@ -1,4 +1,4 @@
-"""The way out. Code outside gets real objects, never a tracer or a proxy.
+"""The way out. Code outside gets real objects, never a stand-in.
 
 A list, dict or closure that traced code made must stay the same object, so its contents are replaced where they are.
 Traced code then holds real arrays, and could change them unseen: from there on nothing is deferred.
@@ -6,19 +6,22 @@ Traced code then holds real arrays, and could change them unseen: from there on 
 
 from __future__ import annotations
 
-import collections
+import contextlib
 import functools
+import operator
 import types
-from collections.abc import Callable, Iterator, Mapping, Sequence
+import warnings
+from collections.abc import Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from jitfuse._runtime import MISSING
-from jitfuse.capture import containers, frames, values
-from jitfuse.capture.cells import contents
+from jitfuse.base.callers import call_as_user
+from jitfuse.base.walks import Visit, Walk
+from jitfuse.capture import frames, holders, values
+from jitfuse.capture.facades import Cursor, Facade
 from jitfuse.capture.number import Number
-from jitfuse.capture.proxy import PROXIES, Handler, handler_of
+from jitfuse.capture.proxy import PROXIES, handler_of
 from jitfuse.capture.tracer import Tracer, is_pending
 
 if TYPE_CHECKING:
@@ -26,22 +29,16 @@ if TYPE_CHECKING:
 
 _MOST_WATCHED_ITEMS = 2_000
 _TRACED = frozenset({Tracer, Number, list, tuple, dict, *PROXIES})
+_STATELESS = frozenset({zip, map, filter, operator.itemgetter, operator.methodcaller})  # so a copy does as well
 
 
 def _is_harmless(value: Any) -> bool:
     return values.is_inert(value) or issubclass(type(value), np.generic)
 
 
-def _rewrite(container: Any, convert: Callable[[Any], Any]) -> None:
-    """Replaces the contents of a list, dict or set, in place, if any of them converts to another object."""
-    is_dict = type(container) is dict
-    old = [part for pair in container.items() for part in pair] if is_dict else list(container)
-    new = [item if type(item) in values.ATOMS else convert(item) for item in old]
-    if any(a is not b for a, b in zip(old, new)):
-        container.clear()
-        (container.extend if type(container) is list else container.update)(
-            zip(new[::2], new[1::2]) if is_dict else new
-        )
+def _looks_up_the_stack(function: Any, args: Sequence[Any]) -> bool:
+    """Return whether a call may name the caller of its caller, as a warning with a `stacklevel` does."""
+    return function is operator.call and (type(args[0]) is not types.BuiltinFunctionType or args[0] is warnings.warn)
 
 
 class Exits:
@@ -49,17 +46,16 @@ class Exits:
         self.trace = trace
         self.escaped: dict[int, Any] = {}  # containers made by traced code that the outside may have kept
         self._functions: dict[types.FunctionType, types.FunctionType] = {}
-        self._visiting: set[int] = set()
-        self._escaping: collections.deque[Handler] = collections.deque()
 
     def tracers_in(self, value: Any) -> Iterator[Tracer]:
+        """Yield the tracers among an operation's arguments, whose depth the tape has bounded."""
         if type(value) is Tracer:
             yield value
         elif type(value) in (list, tuple):
             for item in value:
                 yield from self.tracers_in(item)
 
-    def _real(self, value: Any) -> Any:
+    def value_of(self, value: Tracer | Number) -> Any:
         if type(value) is Tracer:
             if is_pending(value):
                 value._trace.flush()
@@ -68,88 +64,89 @@ class Exits:
         return value._real
 
     def copy_out(self, value: Any) -> Any:
-        """For code that only reads: containers are copied, so nothing escapes."""
+        """Return the real value for code that only reads it. Containers are copied, so nothing escapes."""
         kind = type(value)
-        if kind is Tracer or kind is Number:
-            return self._real(value)
-        if kind in (list, dict) and id(value) not in self._visiting and id(value) not in self.escaped:
-            self._visiting.add(id(value))
-            _rewrite(result := value.copy(), self.copy_out)
-            self._visiting.remove(id(value))
-            return result
-        return self._rebuilt(value, self.copy_out) if kind in (tuple, slice) else self.unwrap(value)
+        if kind is list or kind is tuple or kind is dict or kind is slice:
+            return Walk(self._copied)(value)
+        return self.value_of(value) if kind is Tracer else self.unwrap(value)
 
-    def _rebuilt(self, value: Any, convert: Callable[[Any], Any]) -> Any:
-        if type(value) is slice:
-            return slice(*map(convert, (value.start, value.stop, value.step)))
-        items = [convert(item) for item in value]
-        return value if all(a is b for a, b in zip(items, value)) else tuple.__new__(type(value), items)
+    def _copied(self, value: Any, walk: Walk) -> Visit:
+        kind = type(value)
+        if kind in (list, dict) and id(value) not in self.escaped:
+            return (yield from holders.rewrite(walk.note(value, value.copy())))
+        return (yield from holders.rebuild(value)) if kind in (tuple, slice) else self.unwrap(value)
 
     def unwrap(self, value: Any) -> Any:
+        """Return the real value for code that may keep it."""
         kind = type(value)
-        if kind in values.ATOMS:
+        if kind in values.ATOMS or kind is np.ndarray:
             return value
         if kind is Tracer or kind is Number:
-            return self._real(value)
+            return self.value_of(value)
+        if kind in PROXIES and not (handler := handler_of(value)).holds_stand_ins:
+            return handler.real
+        return Walk(self._unwrapped)(value)
+
+    def _unwrapped(self, value: Any, walk: Walk) -> Visit:
+        kind = type(value)
+        if kind is Tracer or kind is Number:
+            return self.value_of(value)
         if kind in PROXIES:
-            return self._escaped(handler_of(value))
-        if issubclass(kind, tuple) or kind is slice:
-            return self._rebuilt(value, self.unwrap)
+            return (yield from handler_of(value).escape())
+        if holders.is_immutable(kind):
+            return (yield from holders.rebuild(value))
         if kind in (list, dict, set):
             if id(value) not in self.escaped:
                 self.escaped[id(value)] = value
                 self.trace.membrane.remember(value, value)
-                _rewrite(value, self.unwrap)
+                yield from holders.rewrite(value)
             return value
-        if kind is types.MethodType:
-            return types.MethodType(self.unwrap(value.__func__), self.unwrap(value.__self__))
-        if kind in containers.VIEWS:
-            return getattr(self.unwrap(value._mapping), containers.VIEWS[kind])()
+        if issubclass(kind, Facade) and kind is not Cursor:
+            return value._of((yield value._owner))
         if issubclass(kind, BaseException):
-            return self._exception(value)
-        if (
-            _is_harmless(value)
-            or issubclass(kind, type | np.ndarray)
-            or (kind is types.BuiltinFunctionType and not isinstance(value.__self__, list | dict | set))
-        ):
+            return (yield from self._exception(value))
+        if _is_harmless(value) or issubclass(kind, type | np.ndarray):
             return value
-        self.trace.go_eager(f"a {kind.__name__} made inside the function is handed out")
-        return self._made_inside(value)
+        if kind in holders.BOUND_BY_C and type(value.__self__) not in (list, dict, set):
+            return value
+        self.trace.go_eager(f"a {value.__class__.__name__} made inside the function is handed out")
+        return (yield from self._made_inside(value, walk))
 
-    def _escaped(self, handler: Handler) -> Any:
-        """One after another, since a chain of objects may be longer than the stack is deep."""
-        is_outermost = not self._escaping
-        self._escaping.append(handler)
-        while is_outermost and self._escaping:
-            try:
-                self._escaping[0].escape()
-            finally:
-                self._escaping.popleft()
-        return handler.real
-
-    def _exception(self, error: BaseException) -> BaseException:
+    def _exception(self, error: BaseException) -> Visit:
         if id(error) not in self.escaped:
             self.escaped[id(error)] = vars(error)
-            error.args = self.unwrap(error.args)
-            _rewrite(vars(error), self.unwrap)
-            self.unwrap((error.__cause__, error.__context__))
+            error.args = yield error.args
+            yield from holders.rewrite(vars(error))
+            for field in (field for base in type(error).__mro__ for field in vars(base).values()):
+                with contextlib.suppress(AttributeError):  # an empty field, or one that is read-only
+                    if type(field) is types.MemberDescriptorType and (old := field.__get__(error)) is not None:
+                        field.__set__(error, (yield old))
+            yield error.__cause__, error.__context__
         return error
 
-    def _made_inside(self, value: Any) -> Any:
+    def _made_inside(self, value: Any, walk: Walk) -> Visit:
         kind = type(value)
+        if kind is Cursor:
+            return value._of((yield value._owner))
         if kind is types.FunctionType and type(value.__globals__) is frames.Scope:
-            return self._function(value, value.__globals__.real)
-        if kind is functools.partial:
-            return functools.partial(self.unwrap(value.func), *self.unwrap(value.args), **self.copy_out(value.keywords))
+            return (yield from self._function(value, value.__globals__.real))
         if kind is types.GeneratorType:
-            if value.gi_frame and type(value.gi_frame.f_globals) is frames.Scope:
-                return self._relay(value)
-        elif isinstance(value, Iterator) and kind.__module__ in ("builtins", "itertools"):
-            return map(self.unwrap, value)
-        elif kind.__name__ in ("dict_keys", "dict_values", "dict_items"):
-            return getattr(self.copy_out(dict(value.mapping)), kind.__name__[5:])()
+            return self._relay(value) if value.gi_frame and type(value.gi_frame.f_globals) is frames.Scope else value
+        if kind is functools.partial:
+            yield from holders.rewrite(walk.note(value, value))
+        elif kind in holders.DICT_VIEWS or kind in holders.BOUND_BY_C:
+            yield from holders.converted(holders.sources(value))
+        elif kind in _STATELESS:
+            make, parts, *state = value.__reduce__()
+            if new := (yield from holders.converted((make, *parts))):
+                value = new[0](*new[1:])
+                for setting in state:
+                    value.__setstate__(setting)
+        elif holders.is_builtin_iterator(kind):
+            if (yield from holders.converted(holders.sources(value))):
+                return map(self.unwrap, value)
         elif not values.is_library_class(kind) and hasattr(value, "__dict__"):
-            self.unwrap(vars(value))
+            yield vars(value)
         return value
 
     def _relay(self, generator: Any) -> Any:
@@ -165,18 +162,21 @@ class Exits:
             except BaseException as error:
                 resume, argument = generator.throw, error
 
-    def _function(self, clone: types.FunctionType, real_globals: dict[str, Any]) -> types.FunctionType:
+    def _function(self, clone: types.FunctionType, real_globals: dict[str, Any]) -> Visit:
         if clone not in self._functions:
             original = self.trace.membrane.cells.original
             cells = tuple(original(cell) or cell for cell in clone.__closure__ or ())
             function = self._functions[clone] = types.FunctionType(
                 clone.__code__, real_globals, clone.__name__, None, cells
             )
-            function.__qualname__, function.__defaults__ = clone.__qualname__, self.unwrap(clone.__defaults__)
-            function.__kwdefaults__ = self.unwrap(clone.__kwdefaults__)
-            function.__dict__.update(self.copy_out(vars(clone)))
-            self.escaped.update((id(cell), cell) for cell in clone.__closure__ or () if not original(cell))
-            self.sweep()
+            function.__qualname__, function.__doc__ = clone.__qualname__, clone.__doc__
+            function.__module__ = clone.__module__
+            function.__defaults__, function.__kwdefaults__ = (yield clone.__defaults__), (yield clone.__kwdefaults__)
+            function.__dict__ = yield vars(clone)
+            for cell in clone.__closure__ or ():
+                if not original(cell):
+                    self.escaped[id(cell)] = cell
+                    yield from holders.rewrite(cell)
         return self._functions[clone]
 
     def sweep(self) -> None:
@@ -190,11 +190,14 @@ class Exits:
                     and (real := self.unwrap(value)) is not value
                 ):
                     setattr(cls, name, real)
+        if self.escaped:
+            Walk(self._swept)(self.escaped)
+
+    def _swept(self, value: Any, walk: Walk) -> Visit:
+        if value is not self.escaped:
+            return (yield from self._unwrapped(value, walk))
         for holder in list(self.escaped.values()):
-            if type(holder) is not types.CellType:
-                _rewrite(holder, self.unwrap)
-            elif (value := contents(holder)) is not MISSING:
-                holder.cell_contents = self.unwrap(value)
+            yield from holders.rewrite(holder)
 
     def _watch_escaped(self) -> None:
         items = [
@@ -215,31 +218,11 @@ class Exits:
         if not self.trace.eager:
             self.trace.ledger.crossings += len(self.escaped)
             self.sweep()
+        call = call_as_user if _looks_up_the_stack(function, real_args) else frames.call_from_traced_line
         try:
-            result = frames.call_from_traced_line(function, real_args, real_kwargs)
+            result = call(function, real_args, real_kwargs)
         finally:
             if self.escaped and not self.trace.eager:
                 self._watch_escaped()
             self.trace.membrane.cells.refresh()
         return result if fresh else self.trace.membrane.wrap(result)
-
-    def _released(self, value: Any) -> Any:
-        kind = type(value)
-        if kind is Tracer or kind is Number:
-            return self._real(value)
-        if kind in (list, dict) and id(value) not in self._visiting:
-            self._visiting.add(id(value))
-            _rewrite(value, self._released)
-        return self._rebuilt(value, self._released) if kind is tuple else value
-
-    def release_frames(self) -> None:
-        """Gives the running frames real arrays, so that they go on at NumPy's own speed."""
-        visiting, self._visiting = self._visiting, set()
-        for frame in frames.traced():
-            if frame.f_globals.membrane is self.trace.membrane:  # type: ignore[attr-defined]
-                frames.replace_locals(frame, self._released)
-        self._visiting = visiting
-
-    def release_frame(self, frame: types.FrameType) -> None:
-        """For a frame of code that is not traced, and that was called with tracers."""
-        frames.replace_locals(frame, self.unwrap)

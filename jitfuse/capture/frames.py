@@ -2,21 +2,22 @@
 
 from __future__ import annotations
 
-import ast
 import ctypes
-import functools
 import operator
 import sys
-from collections.abc import Callable, Iterator
-from types import CodeType, FrameType, FunctionType
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from types import FrameType
 from typing import TYPE_CHECKING, Any
 
 from jitfuse._runtime import MISSING
+from jitfuse.base.callers import caller_like
 from jitfuse.base.errors import Source
-from jitfuse.capture import bytecode
+from jitfuse.capture import bytecode, uses
 
 if TYPE_CHECKING:
     from jitfuse.capture.membrane import Membrane
+
+_SHOWN_WARNINGS = "__warningregistry__"
 
 
 class Scope(dict[str, Any]):
@@ -26,21 +27,28 @@ class Scope(dict[str, Any]):
 
     def __init__(self, membrane: Membrane, real: dict[str, Any], builtins: dict[str, Any]) -> None:
         # Tracebacks, warnings, imports and debuggers read these without asking.
-        names = ("__name__", "__file__", "__package__", "__spec__", "__loader__")
+        names = ("__name__", "__file__", "__package__", "__spec__", "__loader__", _SHOWN_WARNINGS)
         super().__init__({name: real[name] for name in names if name in real}, __builtins__=_BUILTINS)
         self.membrane, self.real, self.builtins = membrane, real, builtins
 
     def __getitem__(self, name: str) -> Any:
         if name == "__builtins__":
             return self.builtins
+        membrane = self.membrane
         for namespace in (self.real, self.builtins):
-            if (value := self.membrane.read_global(namespace, name)) is not MISSING:
-                return value
+            if (value := membrane.read_global(namespace, name)) is not MISSING:
+                return membrane.release.result(value, sys._getframe(1)) if membrane.trace.eager else value
         return super().__getitem__(name)  # a debugger may have put it here
+
+    def share_shown_warnings(self) -> None:
+        """Tell the module which warnings its traced code has shown, so that they are not shown again."""
+        if shown := self.get(_SHOWN_WARNINGS):
+            self.real.setdefault(_SHOWN_WARNINGS, shown)
 
 
 def _import(name: str, scope: Any = None, *args: Any) -> Any:
-    return scope.membrane.import_module(name, scope.real, *args)
+    module = scope.membrane.import_module(name, scope.real, *args)
+    return scope.membrane.release.result(module, sys._getframe(1)) if scope.membrane.trace.eager else module
 
 
 _BUILTINS = {
@@ -64,20 +72,10 @@ def source() -> Source | None:
     return next((Source(frame.f_code.co_filename, frame.f_lineno or 0) for frame in traced()), None)
 
 
-@functools.lru_cache(maxsize=1024)
-def _caller_at(file: str, name: str, line: int) -> CodeType:
-    expression = ast.parse("lambda function, args, kwargs: function(*args, **kwargs)", mode="eval")
-    for node in ast.walk(expression):
-        node.lineno = node.end_lineno = line  # type: ignore[attr-defined]
-        node.col_offset = node.end_col_offset = -1  # type: ignore[attr-defined]
-    return compile(expression, file, "eval").co_consts[0].replace(co_name=name, co_qualname=name)
-
-
-def call_from_traced_line(function: Any, args: list[Any], kwargs: dict[str, Any]) -> Any:
+def call_from_traced_line(function: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
     """Warnings and log records name their caller, which must look like the user's line and not like ours."""
     for frame in traced():
-        code = _caller_at(frame.f_code.co_filename, frame.f_code.co_name, frame.f_lineno or 1)
-        return FunctionType(code, frame.f_globals.real)(function, args, kwargs)  # type: ignore[attr-defined]
+        return caller_like(frame)(function, args, kwargs)
     return function(*args, **kwargs)
 
 
@@ -87,6 +85,14 @@ def has_handler() -> bool:
 
 def is_in_loop() -> bool:
     return any(bytecode.is_in_loop(frame.f_code, frame.f_lasti) for frame in traced())
+
+
+def may_ask_identity() -> bool:
+    """Return whether traced code may use `is` on the NumPy bool that it is computing."""
+    return any(
+        "compared by identity" in uses.of_result(frame.f_code, frame.f_lasti) or uses.names_a_numpy_bool(frame.f_code)
+        for frame in traced()
+    )
 
 
 def assigns(name: object) -> bool:

@@ -9,7 +9,7 @@ import types
 from typing import Any
 
 from jitfuse import _runtime
-from jitfuse.capture import callables, containers, generators, objects, values
+from jitfuse.capture import callables, containers, generators, objects, shadows, values
 from jitfuse.capture.proxy import Handler
 from jitfuse.ops.purity import is_pure
 from jitfuse.ops.registry import DEFINITIONS, Member, definition_of
@@ -27,6 +27,7 @@ BY_TYPE: dict[type, type[Handler]] = {
 
 _BUILTINS: dict[Any, type[Handler]] = {
     **{f: callables.Maths for m in (math, cmath) for f in vars(m).values() if type(f) is types.BuiltinFunctionType},
+    **dict.fromkeys(shadows.FUNCTIONS, callables.Shadowed),
     print: callables.Reader,
 }
 

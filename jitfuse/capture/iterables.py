@@ -12,12 +12,15 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from jitfuse.capture import frames, liveness, loops
+from jitfuse.capture.facades import Cursor
 from jitfuse.capture.number import Number, number_for, size_of
 from jitfuse.capture.tracer import Tracer
 from jitfuse.codegen import index as ix
 
 if TYPE_CHECKING:
     from jitfuse.capture.trace import Trace
+
+_ROWS = type(iter(np.empty(0)))
 
 
 @dataclass(eq=False)
@@ -28,6 +31,7 @@ class Indexed:
     count: ix.Index
     item: Callable[[ix.Index], Any]
     arrays: tuple[Tracer, ...] = ()
+    rows_of: Tracer | None = None  # if these are an array's rows, which any code may ask for
 
     def __iter__(self) -> Iterator[Any]:
         return self.iterated_by(sys._getframe(1))
@@ -37,12 +41,13 @@ class Indexed:
         is_ours = type(frame.f_globals) is frames.Scope and frame.f_globals.membrane is trace.membrane
         if is_ours and (variables := liveness.loop_at(frame.f_code, frame.f_lasti)):
             return map(self.item, loops.turns(trace, frame, variables, self.count, self.arrays))
-        return map(self.item, range(trace.symbols.pin(self.count)))
+        items = map(self.item, range(trace.symbols.pin(self.count)))
+        return items if self.rows_of is None else Cursor(trace, self.rows_of, items, _ROWS, iter)
 
 
 def rows(array: Tracer) -> Indexed:
     trace = array._trace
-    return Indexed(trace, size_of(array.shape[0]), lambda position: array[number_for(trace, position)], (array,))
+    return Indexed(trace, size_of(array.shape[0]), lambda position: array[number_for(trace, position)], (array,), array)
 
 
 def _feeds_a_loop(trace: Trace) -> bool:

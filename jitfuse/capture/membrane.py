@@ -7,7 +7,6 @@ from __future__ import annotations
 
 import builtins
 import enum
-import functools
 import math
 import operator
 import sys
@@ -23,7 +22,6 @@ from jitfuse.base import limits
 from jitfuse.base.errors import Unsupported
 from jitfuse.capture import (
     bytecode,
-    callables,
     classes,
     containers,
     frames,
@@ -34,9 +32,10 @@ from jitfuse.capture import (
     shapes,
     values,
 )
-from jitfuse.capture.cells import Cells, contents
+from jitfuse.capture.cells import Cells, contents, may_be_rebound
 from jitfuse.capture.number import Number
 from jitfuse.capture.proxy import PROXIES, Handler, handler_of
+from jitfuse.capture.release import Release
 from jitfuse.capture.symbols import LARGEST_PARAMETER
 from jitfuse.capture.tape import Given
 from jitfuse.capture.tracer import Tracer
@@ -49,6 +48,7 @@ Role = Callable[[], bytecode.Role]  # asked only for a class, as it reads byteco
 _COMMON = frozenset({*handlers.BY_TYPE, types.FunctionType, types.BuiltinFunctionType, np.ufunc})
 _SCALARS = frozenset(np.dtype(code).type for code in "?bBhHiIlLqQefdFD")
 _READ_BY_C = (BaseException, str, bytes, int, float, complex, tuple)  # for whose subclasses no proxy will do
+_LAZY_IMPORT = getattr(types, "LazyImportType", None)  # from Python 3.15
 _METHOD_PARTS = operator.attrgetter("__func__"), operator.attrgetter("__self__")
 _ARRAY_KIND = operator.attrgetter("dtype", "flags.aligned", "strides")
 
@@ -57,10 +57,15 @@ def _other() -> bytecode.Role:
     return "other"
 
 
+def _held(traced: Any) -> Any:
+    return traced() if type(traced) is weakref.ref else traced
+
+
 class Membrane:
     def __init__(self, trace: Trace) -> None:
         self.trace = trace
-        self.cells = Cells()
+        self.cells, self.release = Cells(), Release(trace)
+        self._scopes: dict[tuple[int, int], frames.Scope] = {}
         self.depth = 0  # of calls of clones
         self.handed_out: set[type] = set()
         self._changeable: list[int] = []
@@ -77,8 +82,24 @@ class Membrane:
             if type(traced) in PROXIES:
                 handler_of(traced).forget()
         self.cells.release()
-        for held in (self._known, self.tuple_slots, self._immutables):
+        self.release.end()
+        for scope in self._scopes.values():
+            scope.share_shown_warnings()
+        for held in (self._known, self.tuple_slots, self._immutables, self._scopes):
             held.clear()
+
+    def scope(self, function: types.FunctionType) -> frames.Scope:
+        """Return the globals for a clone of this function."""
+        key = id(function.__globals__), id(function.__builtins__)
+        if key not in self._scopes:
+            self._scopes[key] = frames.Scope(self, function.__globals__, function.__builtins__)
+        return self._scopes[key]
+
+    def local_instances(self) -> list[Any]:
+        """Return the instances that traced code has made and that have not escaped."""
+        return [
+            real for traced, _, real in self._known.values() if type(traced) in PROXIES and handler_of(traced).local
+        ]
 
     def remember(self, real: Any, traced: Any, slot: int | None = None) -> None:
         """If `real` comes in again, traced code gets this same object for it."""
@@ -86,6 +107,11 @@ class Membrane:
             self._known[id(real)] = traced, slot, real
         elif id(real) not in self._known or self._known[id(real)][1] is None:
             self._known[id(real)] = weakref.ref(traced), None, None
+
+    def stand_in_for(self, real: Any) -> Any:
+        """Return what traced code was given for this object before the call went eager, or else the object."""
+        known = self._known.get(id(real))
+        return real if known is None or (traced := _held(known[0])) is None else traced
 
     # Guards
 
@@ -138,9 +164,10 @@ class Membrane:
         return self.wrap(sequence[position], self.read("element", slot, position, f"[{position}]"), depth=depth)
 
     def read_global(self, namespace: dict[str, Any], name: str, prefix: str = "") -> Any:
+        if type(value := namespace.get(name, MISSING)) is _LAZY_IMPORT:
+            value = namespace[name] = value.resolve()
         if self.trace.planning:
             return self.item(namespace, self.constant(namespace), name, prefix + name, frames.role)
-        value = namespace.get(name, MISSING)
         return value if value is MISSING else self.wrap(value, None, frames.role)
 
     def import_module(self, name: str, *args: Any) -> Any:
@@ -150,7 +177,14 @@ class Membrane:
     def cell(self, real: types.CellType, slot: int | None, code: types.CodeType, name: str) -> types.CellType:
         if contents(real) is MISSING:
             self.test("is", slot, MISSING)
-        return self.cells.copy(real, slot, functools.partial(self.wrap, role=lambda: bytecode.role_of(code, name)))
+        if self.trace.eager and may_be_rebound(code, name):
+            return real
+
+        def wrap(value: Any, slot: int | None) -> Any:
+            wrapped = self.wrap(value, slot, lambda: bytecode.role_of(code, name))
+            return self.release.variable(wrapped, code, name) if self.trace.eager else wrapped
+
+        return self.cells.copy(real, slot, wrap, code, name)
 
     # Wrapping
 
@@ -168,13 +202,11 @@ class Membrane:
             slot = None
         if kind in values.ATOMS or kind in _SCALARS:
             return value if slot is None else self._immutable(value, slot, depth, argument)
-        if trace.eager and (kind is np.ndarray or value is np or value is math):
+        if trace.eager and (kind is np.ndarray or value is np or value is math or self.release.passes(kind)):
             return value
-        if known := self._known.get(id(value)):
-            traced = known[0]() if type(known[0]) is weakref.ref else known[0]
-            if traced is not None:
-                self._same(known[1], slot)
-                return traced
+        if (known := self._known.get(id(value))) and (traced := _held(known[0])) is not None:
+            self._same(known[1], slot)
+            return traced
         if kind in _COMMON:
             return self._object(value, slot)
         if values.is_array_like(kind):
@@ -205,6 +237,8 @@ class Membrane:
                 return traced
         if isinstance(value, tuple):
             traced = self._tuple(value, slot, depth)
+        elif type(value) is np.bool_ and self.compares_identity:
+            self.test("is", slot, traced := value)
         else:
             traced = self._array(value, slot) if type(value) in _SCALARS else self._atom(value, slot, argument)
         self._immutables.setdefault(id(value), []).append((traced, slot, value))
@@ -253,7 +287,8 @@ class Membrane:
         if kind is not tuple:
             self.hand_out(kind)
         items = [self.element(value, slot, position, depth + 1) for position in range(len(value))]
-        traced = value if all(map(operator.is_, items, value)) else tuple.__new__(kind, items)
+        is_real = all(map(operator.is_, items, value)) or (self.trace.eager and self.release.passes(kind))
+        traced = value if is_real else tuple.__new__(kind, items)
         if slot is not None and value:
             self.tuple_slots.setdefault(id(traced), (traced, slot, value))
         return traced
@@ -279,13 +314,13 @@ class Membrane:
 
     def _object(self, value: Any, slot: int | None) -> Any:
         kind = type(value)
-        if kind is types.BuiltinFunctionType and (value in shadows.TRANSPARENT or value in shadows.FUNCTIONS):
+        if kind is types.BuiltinFunctionType and value in shadows.TRANSPARENT:
             self.test("is", slot, value)
-            return value if value in shadows.TRANSPARENT else functools.partial(shadows.FUNCTIONS[value], self.trace)
+            return value
         if kind is types.FunctionType and getattr(value.__globals__, "membrane", None) is self:
             return value  # one that traced code made
         handler = handlers.handler_for(value)(self, value, slot)
-        if self.trace.eager and isinstance(handler, callables.NumPy | callables.Maths):
+        if self.trace.eager and not handler.leads_to_users_code:
             return value
         handler.guard()
         if slot is not None and not handler.is_guarded_by_identity:

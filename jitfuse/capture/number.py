@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from jitfuse.capture import frames, size
+from jitfuse.capture.facades import name_methods
 from jitfuse.capture.tracer import LOOKS, Tracer
 from jitfuse.codegen import index as ix
 from jitfuse.ops.array import define_operators
@@ -181,4 +182,5 @@ def _looking(function: Callable[..., Any]) -> Callable[..., Any]:
 for _name, _function in LOOKS.items():
     setattr(Number, f"__{_name}__", _looking(_function))
 define_operators(Number, _operator, in_place=False)
+name_methods(Number)
 Number.__name__ = "number"  # as Python's own errors call it

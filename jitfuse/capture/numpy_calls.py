@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from jitfuse.capture import values
+from jitfuse.capture import frames, values
 from jitfuse.capture.tracer import Tracer
 from jitfuse.ops.pointwise import Truth
 from jitfuse.ops.registry import DEFINITIONS
@@ -29,5 +29,5 @@ def call_numpy(trace: Trace, function: Any, args: Sequence[Any], kwargs: Mapping
     if args and type(args[0]) is not Tracer and not kwargs and isinstance(function, np.ufunc | type):
         scalars = all(type(arg) in values.ATOMS or issubclass(type(arg), np.generic) for arg in args)
         if scalars and function is not np.ndarray:
-            return function(*args)
+            return frames.call_from_traced_line(function, args, {})
     return trace.apply(function, args, kwargs)

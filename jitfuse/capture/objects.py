@@ -9,6 +9,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from jitfuse._runtime import MISSING, Dispatcher
+from jitfuse.base.walks import Visit
 from jitfuse.capture import frames, generators, values
 from jitfuse.capture.numpy_calls import call_numpy
 from jitfuse.capture.proxy import Handler, Proxy, handler_of
@@ -187,12 +188,6 @@ class Instance(_Typed):
             if not membrane.store_item(namespace, where, name, value, f".{name}"):
                 super().special("setattr", (name, value))
 
-    def escape(self) -> None:
-        if self.local:
-            self.local = False
-            namespace = vars(self.real)
-            namespace.update({name: self.trace.exits.unwrap(value) for name, value in namespace.items()})
-
 
 class Class(_Typed):
     """Given only to code that calls the class or reads an attribute of it. Elsewhere a proxy would not do."""
@@ -270,12 +265,20 @@ class Super(_Typed):
                 membrane.test("is", slot, None)
                 continue
             if base is object and name == "__init__":
-                return lambda *args, **kwargs: object().__init__(*args, **kwargs)  # type: ignore[misc]
+                return self.bound(name)
             if hasattr(type(namespace[name]), "__get__"):
                 membrane.test("is", slot, namespace[name])
             value = self._bound(namespace[name], slot, None if self.real.__self__ is owner else self.instance, owner)
             return super().attribute(name) if value is MISSING else value
         return super().attribute(name)
 
-    def escape(self) -> None:
-        self.trace.exits.unwrap(self.instance)
+    def call_method(self, name: str, args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> Any:
+        return object().__init__(*args, **kwargs)  # type: ignore[misc]
+
+    @property
+    def holds_stand_ins(self) -> bool:
+        return True
+
+    def escape(self) -> Visit:
+        yield self.instance
+        return self.real

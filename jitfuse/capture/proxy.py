@@ -5,10 +5,13 @@ from __future__ import annotations
 import operator
 import os
 import sys
+import types
 from collections.abc import Callable, Mapping, MutableMapping, MutableSequence
 from typing import TYPE_CHECKING, Any
 
-from jitfuse.capture import frames
+from jitfuse.base.walks import Visit
+from jitfuse.capture import frames, holders
+from jitfuse.capture.facades import method_maker
 from jitfuse.capture.tracer import LOOKS
 from jitfuse.capture.values import is_library_class
 from jitfuse.ops.array import ARITHMETIC, RELATIONS, UNARY
@@ -46,13 +49,16 @@ class Proxy:
     def __getattribute__(self, name: str) -> Any:
         handler = handler_of(self)
         if name != "__class__":
-            return handler.attribute(name)
+            value = handler.attribute(name)
+            return handler.membrane.release.result(value, sys._getframe(1)) if handler.trace.eager else value
         cls, membrane = type(handler.real), handler.membrane
-        asked_by_traced_code = type(sys._getframe(1).f_globals) is frames.Scope
-        return membrane.wrap(cls, membrane.constant(cls), frames.role) if asked_by_traced_code else cls
+        if handler.trace.eager or type(sys._getframe(1).f_globals) is not frames.Scope:
+            return cls
+        return membrane.wrap(cls, membrane.constant(cls), frames.role)
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
-        return handler_of(self).call(args, kwargs)
+        value = (handler := handler_of(self)).call(args, kwargs)
+        return handler.membrane.release.result(value, sys._getframe(1)) if handler.trace.eager else value
 
 
 handler_of: Callable[[Proxy], Handler] = vars(Proxy)["_handler"].__get__
@@ -60,7 +66,21 @@ _set_handler = vars(Proxy)["_handler"].__set__
 
 
 def _special(name: str) -> Callable[..., Any]:
-    return lambda self, *args: handler_of(self).special(name, args)
+    def special(self: Proxy, *args: Any) -> Any:
+        value = (handler := handler_of(self)).special(name, args)
+        if value is NotImplemented and name in ("eq", "ne") and args[0] is handler.real:  # Python would go by identity
+            return name == "eq"
+        return handler.membrane.release.result(value, sys._getframe(1)) if handler.trace.eager else value
+
+    return special
+
+
+def _call_method(name: str, proxy: Proxy, args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> Any:
+    value = (handler := handler_of(proxy)).call_method(name, args, kwargs)
+    return handler.membrane.release.result(value, sys._getframe(2)) if handler.trace.eager else value
+
+
+_method_named = method_maker(_call_method)
 
 
 for _name in OPERATIONS:
@@ -86,6 +106,7 @@ class Handler:
     proxy_type: type[Proxy] = Proxy
     is_guarded_by_identity = False
     local = False  # made by traced code
+    leads_to_users_code = True  # so that a proxy is still of use once the call is eager
 
     def __init__(self, membrane: Membrane, real: Any, slot: int | None) -> None:
         self.membrane, self.trace, self.real, self.slot = membrane, membrane.trace, real, slot
@@ -124,5 +145,20 @@ class Handler:
         result = self.trace.effect(f"{what} of a {type(self.real).__name__}", OPERATIONS[name], (self.proxy, *args))
         return self.trace.exits.copy_out(result) if name in _CONVERSIONS else result
 
-    def escape(self) -> None:
-        """The real object is about to be seen from outside."""
+    def bound(self, name: str) -> types.MethodType:
+        """Return the stand-in for one of the real object's methods, which `call_method` answers."""
+        return types.MethodType(_method_named(name), self.proxy)
+
+    def call_method(self, name: str, args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> Any:
+        raise NotImplementedError
+
+    @property
+    def holds_stand_ins(self) -> bool:
+        return self.local
+
+    def escape(self) -> Visit:
+        """Return the real object, for a walk that converts the stand-ins in it."""
+        if self.local:
+            self.local = False
+            yield from holders.rewrite(vars(self.real))
+        return self.real

@@ -8,7 +8,9 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from jitfuse.base.callers import refusing_what_warns
 from jitfuse.base.errors import Source, Unsupported
+from jitfuse.base.flags import is_writeable
 from jitfuse.capture import values
 from jitfuse.capture.symbols import Symbols
 from jitfuse.capture.tape import Ref, Segment, Step, filled
@@ -206,7 +208,7 @@ class Recorder:
     def _run(self, step: Step) -> tuple[Any, list[Facts]]:
         self.conditions = []
         self.program.graph.source = step.source
-        with self.program.active():
+        with self.program.active(), refusing_what_warns():
             for _ in range(step.inputs):
                 self._add_input()
             first = len(self.values)
@@ -312,7 +314,7 @@ def _folded(function: Any, args: list[Any], kwargs: dict[str, Any]) -> Any:
             return result
         if (
             type(result) is not np.ndarray
-            or not result.flags.writeable
+            or not is_writeable(result)
             or any(np.may_share_memory(result, a) for a in arrays)
         ):
             raise Unsupported(f"{registry.name_of(function)} gives a view or a subclass")

@@ -11,6 +11,7 @@ import numpy as np
 
 from jitfuse.base import limits
 from jitfuse.base.errors import Unsupported
+from jitfuse.base.flags import warn_on_write
 from jitfuse.capture import values
 from jitfuse.capture.proxy import Handler
 from jitfuse.capture.script import Script
@@ -116,6 +117,8 @@ class Description:
                 offset = self._settled(array.offset)
                 late = [script.size(offset - ix.offset_of(offset))] if isinstance(offset, ix.Expr) else []
                 slot = script.build("view", [slot, *late], (layout, array.writeable, ix.offset_of(offset)))
+                if array.writeable and array.warns_on_write:
+                    script.build("call", [slot], warn_on_write)
             if array.is_scalar and (array.is_view or not getattr(storage, "is_scalar", False)):
                 slot = script.build("scalar", [slot])
             return script.build("call", [slot], array.scalar_type) if array.is_python else slot

@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from jitfuse import _runtime
+from jitfuse.base.flags import is_writeable
 from jitfuse.codegen import index as ix
 
 Instruction = tuple[str, tuple[int, ...], Any]
@@ -103,7 +104,7 @@ class Script:
     def array(self, slot: int, value: np.ndarray | np.generic) -> None:
         if isinstance(value, np.ndarray):
             self.test(
-                "array", [slot], ((value.dtype, value.shape, value.strides), value.flags.writeable, is_frozen(value))
+                "array", [slot], ((value.dtype, value.shape, value.strides), is_writeable(value), is_frozen(value))
             )
         else:
             self.test("type", [slot], type(value))

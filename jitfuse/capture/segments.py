@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 from jitfuse import _runtime
 from jitfuse.base import limits
+from jitfuse.base.flags import is_writeable
 from jitfuse.capture import rolled
 from jitfuse.capture.entries import Entry, plan_entry
 from jitfuse.capture.recorder import Recorder
@@ -25,7 +26,7 @@ def _compile(trace: Trace, segment: Segment, inputs: tuple[Any, ...], wanted: Se
     recorder = Recorder(segment, lambda: False)
     guards = Script(["function", *["input"] * len(inputs)])
     for slot, storage in recorder.program.inputs.items():
-        if not storage.is_scalar and not storage.array.flags.writeable:  # the tape does not say if it is frozen
+        if not storage.is_scalar and not is_writeable(storage.array):  # the tape does not say if it is frozen
             guards.array(slot, storage.array)
     result = tuple(recorder.values[number] for number in wanted)
     with contextlib.closing(recorder):

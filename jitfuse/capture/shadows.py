@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import builtins
 import functools
-import itertools
 import operator
 import types
 from collections.abc import Callable
@@ -13,6 +12,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from jitfuse.capture import frames, iterables
+from jitfuse.capture.facades import Facade, is_stand_in_method
 from jitfuse.capture.number import Number, calculate, is_arithmetic
 from jitfuse.capture.proxy import PROXIES, handler_of
 from jitfuse.capture.tracer import Tracer, look_alike, type_of
@@ -34,7 +34,11 @@ TRANSPARENT = frozenset({
 
 def real_type(value: Any) -> type:
     kind = type(value)
-    return type_of(value) if kind is Tracer else value.__class__ if kind in PROXIES or kind is Number else kind
+    if kind in PROXIES:
+        return type(handler_of(value).real)
+    if kind is types.MethodType and is_stand_in_method(value):
+        return type(_look_alike(value))
+    return type_of(value) if kind is Tracer else value.__class__ if kind is Number or issubclass(kind, Facade) else kind
 
 
 def _real_classes(classes: Any) -> Any:
@@ -47,6 +51,8 @@ def _look_alike(value: Any) -> Any:
     """A real object of the type that this stands for."""
     if type(value) is Tracer:
         return look_alike(value)
+    if type(value) is types.MethodType and is_stand_in_method(value):
+        return getattr(_look_alike(value.__self__), value.__name__)
     return handler_of(value).real if type(value) in PROXIES else value._real if type(value) is Number else value
 
 
@@ -110,11 +116,19 @@ def _converting(kind: type) -> Callable[..., Any]:
     return convert
 
 
-class _QuietErrors:
+class _QuietErrors(Facade):
     """An `np.errstate` that asks for no more than warnings, which compiled code does not give."""
 
     def __init__(self, state: np.errstate) -> None:
+        self._owner = None
         self.state = state
+
+    def _of(self, real: None) -> np.errstate:
+        return self.state
+
+    @property  # type: ignore[misc]
+    def __class__(self) -> type:
+        return np.errstate
 
     def __enter__(self) -> None:
         self.state.__enter__()
@@ -134,7 +148,11 @@ def _errstate(trace: Trace, /, **settings: Any) -> Any:
 
 
 def _ndindex(trace: Trace, *shape: Any) -> Any:
-    return itertools.product(*map(range, shape[0] if len(shape) == 1 and isinstance(shape[0], tuple) else shape))
+    extents = shape[0] if len(shape) == 1 and isinstance(shape[0], tuple) else shape
+    if all(issubclass(real_type(extent), int | np.integer) for extent in extents):
+        return np.ndindex(tuple(map(operator.index, extents)))
+    trace.go_eager("np.ndindex of something other than integers")
+    return np.ndindex(*trace.exits.unwrap(shape))
 
 
 FUNCTIONS: dict[Any, Callable[..., Any]] = {

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 
+from jitfuse.base.flags import is_writeable
 from jitfuse.capture.history import History
 from jitfuse.capture.script import is_frozen
 from jitfuse.capture.symbols import Symbols
@@ -32,4 +33,4 @@ def guard_layout(symbols: Symbols, history: History, slot: int, array: np.ndarra
     for axis in sorted(range(array.ndim), key=lambda axis: (abs(array.strides[axis]), array.shape[axis] > 1)):
         found[axis] = _stride(array, axis, shape, found) if varying[axis] else array.strides[axis]
     layout = symbols.layouts[slot] = tuple(shape), tuple(found[axis] for axis in range(array.ndim))
-    guards.test("array", [slot], (guards.layout(array.dtype, *layout), array.flags.writeable, False))
+    guards.test("array", [slot], (guards.layout(array.dtype, *layout), is_writeable(array), False))

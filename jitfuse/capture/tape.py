@@ -18,6 +18,7 @@ import numpy as np
 
 from jitfuse.base import limits
 from jitfuse.base.errors import Source, Unsupported
+from jitfuse.base.flags import is_writeable
 from jitfuse.capture import values
 from jitfuse.capture.number import Number, pinned, symbolic
 from jitfuse.capture.tracer import Facts, Tracer, is_pending
@@ -133,7 +134,7 @@ class Segment:
         if self.planning:
             self.slots.append(origin._slot if (size := symbolic(origin)) is None else size)
         if type(real) is np.ndarray:
-            return INPUT, real.dtype, real.shape, real.strides, real.flags.writeable
+            return INPUT, real.dtype.num, real.shape, real.strides, is_writeable(real)
         return INPUT, type(real)
 
     def encode(self, value: Any, depth: int = 0) -> Any:

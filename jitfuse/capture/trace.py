@@ -79,7 +79,7 @@ class Trace:
             self.eager = True
             self.give_up_plan(what, advice)
             self.tripwire.disarm()
-            self.exits.release_frames()
+            self.membrane.release.begin()
 
     def end(self) -> None:
         """Whatever outlives the call forwards to the real thing. Cycles are cut, so that arrays are freed at once."""
@@ -176,7 +176,11 @@ class Trace:
             self._keep_planning(step)
         elif not self.ledger.operations & 255:
             self._check_progress()
-        return self.look(bool, result) if step.made and step.made[0].kind is bool else result
+        kind = step.made[0].kind if step.made else None
+        is_flag = kind is np.bool_ and type(result) is Tracer
+        if is_flag and self.membrane.compares_identity and frames.may_ask_identity():
+            return np.bool_(self.look(bool, result))  # `np.True_` or `np.False_` itself
+        return self.look(bool, result) if kind is bool else result
 
     def _results(self, step: Step, arguments: list[Any]) -> Any:
         segment = self.segment

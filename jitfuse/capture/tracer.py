@@ -7,11 +7,14 @@ import math
 import operator
 import sys
 from collections.abc import Callable, Iterator
+from types import MethodType
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
 from jitfuse._runtime import Exporter
+from jitfuse.base.flags import warns_on_write
+from jitfuse.capture.facades import Facade, name_methods
 from jitfuse.graph import layout
 from jitfuse.ops.array import Array, define_operators
 from jitfuse.ops.either import Either
@@ -24,6 +27,7 @@ if TYPE_CHECKING:
 
 
 _MEMORY_PROTOCOLS = ("__array_interface__", "__array_struct__", "__dlpack__", "__dlpack_device__", "__array_wrap__")
+_OWN_REFERENCES = 2  # an attribute or variable, and the argument of `sys.getrefcount`
 _SIZES = ("shape", "strides", "size", "nbytes")
 
 
@@ -113,6 +117,12 @@ class Tracer(Exporter):
     def __round__(self, digits: Any = None) -> Any:
         return self._trace.look(round, self) if digits is None else self._trace.apply(round, (self, digits))
 
+    def resize(self, *shape: Any, refcheck: bool = True) -> None:
+        """NumPy refuses an array that has other holders, and would count ours. So we count the holders for it."""
+        self._trace.give_up_plan("ndarray.resize")
+        is_shared = sys.getrefcount(self._real) > _OWN_REFERENCES or sys.getrefcount(self) > _OWN_REFERENCES + 1
+        self._trace.apply(Method("resize"), (self, *shape), {"refcheck": refcheck and is_shared})
+
     def __copy__(self) -> Any:
         return self._trace.apply(copy.copy, (self,))
 
@@ -143,6 +153,11 @@ def _member(name: str) -> property:
     """Each of NumPy's names is a property. A `__getattr__` would slow every access to a tracer."""
     method, attribute = Method(name), Attribute(name)
 
+    def call(self: Tracer, /, *args: Any, **kwargs: Any) -> Any:
+        return self._trace.apply(method, (self, *args), kwargs)
+
+    call.__name__ = name
+
     def get(self: Tracer) -> Any:
         found = getattr(self.__class__, name, None)
         if found is None:
@@ -150,7 +165,7 @@ def _member(name: str) -> property:
         if name.startswith("__"):  # whoever asks is about to read or write the memory
             return self._trace.expose(attribute, self)
         if callable(found):
-            return lambda *args, **kwargs: self._trace.apply(method, (self, *args), kwargs)
+            return MethodType(call, self)
         return self._trace.apply(attribute, (self,))
 
     def size(self: Tracer) -> Any:
@@ -192,28 +207,41 @@ for _name in {name for kind in (np.ndarray, np.float64, np.int64, np.complex128)
     if not hasattr(Tracer, _name) and (_name[0] != "_" or _name in _MEMORY_PROTOCOLS):
         setattr(Tracer, _name, _member(_name))
 define_operators(Tracer, _operator)
+name_methods(Tracer)
 Tracer.__name__ = "numpy.ndarray"  # as Python's own errors call it
 
 
-class _Flags:
+class _Flags(Facade):
     """`x.flags`. What the strides tell needs no value."""
 
-    __slots__ = ("_tracer",)
+    __slots__ = ("_owner",)
 
     def __init__(self, tracer: Tracer) -> None:
-        object.__setattr__(self, "_tracer", tracer)
+        object.__setattr__(self, "_owner", tracer)
 
-    def _flag(self, function: Callable[..., Any], name: str) -> Any:
-        shape = self._tracer.shape  # first, since it may flush
-        real, flag = self._tracer._real, name.lower()
-        if flag in ("c_contiguous", "contiguous", "c", "f_contiguous", "fortran", "f") and type(real) is Facts:
-            order = layout.c_order(real.ndim)
-            return layout.is_dense(shape, self._tracer.strides, order[:: 1 if flag[0] == "c" else -1], real.itemsize)
-        if flag in ("writeable", "w") and type(real) is Facts:
-            return real.writeable
-        if flag in ("c_contiguous", "contiguous", "c", "f_contiguous", "fortran", "f", "writeable", "w"):
+    def _of(self, real: Any) -> Any:
+        return real.flags
+
+    @property  # type: ignore[misc]
+    def __class__(self) -> type:
+        return type(np.empty(0).flags)
+
+    def _look(self, function: Callable[..., Any], *args: Any) -> Any:
+        trace = self._owner._trace
+        return trace.look(
+            lambda x, *args: trace.exits.call_outside(function, (x.flags, *args), {}, keeps=False),
+            self._owner, *args, foldable=False,
+        )  # fmt: skip
+
+    def _flag(self, function: Callable[..., Any], name: Any) -> Any:
+        shape = self._owner.shape  # first, since it may flush
+        real, flag = self._owner._real, _LAYOUT_FLAGS[function].get(name) if type(name) is str else None
+        if flag and type(real) is not Facts and (flag != "W" or not warns_on_write(real)):
             return function(real.flags, name)
-        return self._tracer._trace.look(lambda x: function(x.flags, name), self._tracer, foldable=False)
+        if flag and type(real) is Facts:
+            order = layout.c_order(real.ndim)[:: 1 if flag == "C" else -1]
+            return real.writeable if flag == "W" else layout.is_dense(shape, self._owner.strides, order, real.itemsize)
+        return self._look(function, name)
 
     def __getattr__(self, name: str) -> Any:
         return self._flag(getattr, name)
@@ -222,9 +250,7 @@ class _Flags:
         return self._flag(operator.getitem, name)
 
     def _change(self, function: Callable[..., Any], name: str, value: Any) -> None:
-        self._tracer._trace.effect(
-            "a change to an array's flags", lambda x: function(x.flags, name, value), (self._tracer,)
-        )
+        self._owner._trace.effect("a change to an array's flags", function, (self, name, value))
 
     def __setattr__(self, name: str, value: Any) -> None:
         self._change(setattr, name, value)
@@ -232,5 +258,18 @@ class _Flags:
     def __setitem__(self, name: str, value: Any) -> None:
         self._change(operator.setitem, name, value)
 
+    def __eq__(self, other: object) -> bool:
+        return self._look(operator.eq, other)
+
     def __repr__(self) -> str:
-        return self._tracer._trace.look(lambda x: repr(x.flags), self._tracer, foldable=False)
+        return self._look(repr)
+
+
+# The order or the flag that each attribute, and each key, stands for.
+_LAYOUT_FLAGS: dict[Any, dict[str, str]] = {
+    getattr: {"c_contiguous": "C", "contiguous": "C", "f_contiguous": "F", "fortran": "F", "writeable": "W"},
+    operator.getitem: {
+        "C_CONTIGUOUS": "C", "CONTIGUOUS": "C", "C": "C", "F_CONTIGUOUS": "F", "FORTRAN": "F", "F": "F",
+        "WRITEABLE": "W", "W": "W",
+    },
+}  # fmt: skip

@@ -7,7 +7,7 @@ from types import FrameType
 from typing import TYPE_CHECKING
 
 from jitfuse import _runtime
-from jitfuse.capture.frames import Scope
+from jitfuse.capture.frames import Scope, replace_locals
 
 if TYPE_CHECKING:
     from jitfuse.capture.trace import Trace
@@ -35,7 +35,12 @@ class Tripwire:
         self._hook: _runtime.Tripwire | None = None
 
     def arm(self) -> None:
-        if not (self._hook or self._trace.eager):
+        if not self._trace.eager:
+            self.watch()
+
+    def watch(self) -> None:
+        """Arm it even if the call is eager, for the sake of the stand-ins that foreign code might be given."""
+        if not self._hook:
             self._hook = _runtime.Tripwire(Scope, __package__, self._trip)
             self._hook.arm()
 
@@ -46,6 +51,11 @@ class Tripwire:
 
     def _trip(self, frame: FrameType) -> None:
         module = str(frame.f_globals.get("__name__"))
-        if module not in _TRUSTED and not module.startswith("namedtuple_") and not _is_collecting():
-            self._trace.go_eager(f"{frame.f_code.co_qualname} was reached in a way that cannot be traced")
-            self._trace.exits.release_frame(frame)
+        trace, name = self._trace, frame.f_code.co_qualname
+        is_ndindex = module.startswith("numpy.") and name.startswith("ndindex.")
+        if module in _TRUSTED or module.startswith("namedtuple_") or is_ndindex:
+            return
+        if trace.eager or not _is_collecting():
+            trace.go_eager(f"{name} was reached in a way that cannot be traced")
+            replace_locals(frame, trace.exits.unwrap)
+            trace.membrane.release.settle(frame.f_back or frame)

@@ -9,23 +9,37 @@ from typing import Any
 
 import numpy as np
 
+from jitfuse.base import limits
 from jitfuse.ops.array import compiles
 
 ATOMS = frozenset({type(None), bool, int, float, complex, str, bytes, types.EllipsisType, types.NotImplementedType})
+_NESTS = frozenset({tuple, frozenset, slice})
 _DESCRIPTIONS = (np.dtype, np.finfo, np.iinfo, enum.Enum, types.UnionType, type(np._NoValue))
 _LIBRARY_FOLDERS = tuple({sysconfig.get_path(name) for name in ("stdlib", "platstdlib", "purelib", "platlib")})
 
 
 def is_inert(value: Any) -> bool:
-    """Whether it cannot change, and holds nothing that can, so that traced code may have the real thing."""
+    """Whether it cannot change, and holds nothing that can, so that traced code may have the real thing.
+
+    One that is nested too deeply for guards to compare does not count.
+    """
     kind = type(value)
     if kind in ATOMS or kind is range:
         return True
-    if kind is tuple or kind is frozenset:
-        return all(map(is_inert, value))
-    if kind is slice:
-        return is_inert((value.start, value.stop, value.step))
-    return issubclass(kind, _DESCRIPTIONS) or (issubclass(kind, type) and is_plain_class(value))
+    if kind not in _NESTS:
+        return issubclass(kind, _DESCRIPTIONS) or (issubclass(kind, type) and is_plain_class(value))
+    level = {id(value): value}
+    for _ in range(limits.NESTING):
+        nests, level = level.values(), {}
+        for nest in nests:
+            for part in (nest.start, nest.stop, nest.step) if type(nest) is slice else nest:
+                if type(part) in _NESTS:
+                    level[id(part)] = part
+                elif not is_inert(part):
+                    return False
+        if not level:
+            return True
+    return False
 
 
 def is_plain_class(cls: type) -> bool:

@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any, TypeAlias
 import numpy as np
 
 from jitfuse.base.errors import Unsupported
+from jitfuse.base.flags import is_writeable, warns_on_write
 from jitfuse.codegen import index as ix
 from jitfuse.graph import layout
 from jitfuse.graph.graph import broadcast_shapes
@@ -52,6 +53,7 @@ class Array:
     dtype: np.dtype
     offset: ix.Extent = 0  # in bytes, from the storage's first item
     writeable: bool = True
+    warns_on_write: bool = False  # as a result of `np.broadcast_arrays` does
     is_scalar: bool = False  # a NumPy scalar, not a 0-d array
     is_view: bool = False  # not the object that the storage was made as
     is_python: bool = False  # a Python number, which definitions get as a `Weak`
@@ -154,6 +156,8 @@ class Array:
             raise ValueError("the destination is read-only")
         if layout.may_repeat_items(self.shape, self.strides, self.itemsize):
             raise Unsupported("a write to an array whose items overlap one another")
+        if self.warns_on_write:
+            raise Unsupported("a write to a result of np.broadcast_arrays, of which NumPy warns")
 
     def __array_ufunc__(self, ufunc: np.ufunc, method: str, *args: Any, **kwargs: Any) -> Any:
         return call(ufunc if method == "__call__" else Member(ufunc, method), *args, **kwargs)
@@ -260,7 +264,7 @@ def from_caller(slot: int, value: np.ndarray | np.generic, sizes: tuple[Shape, l
     storage.is_scalar = array is not value
     return Array(
         storage, shape, ix.axes(shape), strides, array.dtype,
-        writeable=array.flags.writeable, is_scalar=array is not value,
+        writeable=is_writeable(array), warns_on_write=warns_on_write(array), is_scalar=array is not value,
     )  # fmt: skip
 
 

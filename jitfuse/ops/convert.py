@@ -60,6 +60,8 @@ def number_as(number: Operand, dtype: np.dtype) -> Array:
     if dtype.kind in "iu" and (number.type is float or not number.within(np.iinfo(dtype).min, np.iinfo(dtype).max)):
         return number_as(number.pin(), dtype)
     value = new(number.node)
+    if value.dtype == dtype and value.dtype.num != dtype.num:  # `longlong`, which a result takes its name from
+        return primitives.elementwise("cast", value, dtype=dtype)
     return primitives.cast(value if dtype.kind in "biu" else primitives.cast(value, np.float64), dtype)
 
 
@@ -102,7 +104,10 @@ def static(value: Any) -> Any:
         return value.pin()
     if type(value) is Array:
         array = current().static(value.node)
-        return array.item() if value.is_python else array[()] if value.is_scalar else array
+        if value.is_python or value.is_scalar:
+            return array.item() if value.is_python else array[()]
+        order = value.order_for("K")
+        return array if order == tuple(sorted(order)) else array.transpose(order).copy().transpose(np.argsort(order))
     if type(value) in (list, tuple):
         return type(value)(map(static, value))
     if type(value) is slice:
@@ -110,6 +115,13 @@ def static(value: Any) -> Any:
     if hasattr(type(value), "recipe"):
         raise Unsupported("a shape or an option that depends on the data")
     return value
+
+
+def _integer(value: Any) -> Any:
+    """Return a NumPy integer as a Python one, which neither wraps round nor changes the dtype of what it meets."""
+    value = static(value)
+    is_integer = isinstance(value, np.integer | np.ndarray) and value.dtype.kind in "iu" and not value.ndim
+    return int(value) if is_integer else value
 
 
 def _dtype(value: Any) -> Any:
@@ -134,6 +146,8 @@ CONVERSIONS.update({
     "Sequence[Array]": _arrays,
     "Operand": operand,
     "Operand | None": _optional(operand),
+    "int": _integer,
+    "int | None": _integer,
     "Raw": lambda value: value,
     "dtype": _dtype,  # by the parameter's name
     "": static,

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import copy as copying
+import math
 from typing import Any
 
 import numpy as np
@@ -15,6 +16,8 @@ from jitfuse.ops.array import Array, Raw, new
 from jitfuse.ops.assignment import converted, fitted, without_leading_ones
 from jitfuse.ops.registry import Method, implements
 from jitfuse.ops.views import as_shape, at_least, existing, integer, scalar_like
+
+_ADDRESS_SPACE = 2**47  # bytes
 
 
 def _copied(x: Array, dtype: Any, order: str | None) -> Array:
@@ -83,7 +86,9 @@ def astype(
     a: Array, /, dtype: Any, order: Any = "K", casting: Any = "unsafe", subok: bool = True, copy: bool = True
 ) -> Array:
     dtype = np.dtype(dtype)
-    if not np.can_cast(a.dtype, dtype, casting) or not isinstance(copy, bool):
+    if not isinstance(copy, bool):
+        raise Unsupported(f"copy={copy!r}")
+    if not np.can_cast(a.dtype, dtype, casting):
         raise TypeError("the casting rule forbids this")
     if not copy and _serves(a, dtype, order) and (order != "A" or a.is_contiguous() or a.is_contiguous("F")):
         return a
@@ -114,6 +119,8 @@ def memory_order(order: Any, ndim: int) -> Order:
 
 
 def _filled(shape: Shape, value: Raw, dtype: Any, order: Order) -> Array:
+    if math.prod(extent or 1 for extent in shape if type(extent) is int) * np.dtype(dtype).itemsize >= _ADDRESS_SPACE:
+        raise Unsupported("an array too large to allocate")  # NumPy raises at this line, and not where it is first used
     fill = _as_copied(value, np.dtype(dtype), "unsafe")
     return primitives.filled(shape, without_leading_ones(fill, len(shape)), order)
 

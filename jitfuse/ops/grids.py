@@ -109,7 +109,7 @@ for _function in (np.logspace, np.geomspace, np.tril_indices, np.triu_indices):
     _define_constant(_function)
 
 
-def _frequencies(function: Any, n: int, d: Raw = 1.0) -> Array:
+def _frequencies(function: Any, n: Any, d: Raw = 1.0) -> Array:
     if not isinstance(n := convert.static(n), int | np.integer) or n < 1 or np.ndim(stand_in(d)):
         raise Unsupported(f"{function.__name__} with these arguments")
     cycles = primitives.constant(np.rint(function(n) * n).astype(int))

@@ -106,7 +106,7 @@ def _hosted(function: Any, data: frozenset[str], /, *args: Raw, **kwargs: Raw) -
         key: np.ndarray.item if type(arguments[key]) is Weak else np.copy if key == "sos" else None for key in operands
     }
 
-    def run(*arrays: Any) -> Any:
+    def arrange(*arrays: Any) -> tuple[list[Any], dict[str, Any]]:
         args, kwargs = list(first), named.copy()
         for (key, convert), array in zip(converters.items(), arrays):
             value = convert(np.asarray(array)) if convert else array
@@ -114,9 +114,9 @@ def _hosted(function: Any, data: frozenset[str], /, *args: Raw, **kwargs: Raw) -
                 args[positions[key]] = value
             else:
                 kwargs[key] = value
-        return function(*args, **kwargs)
+        return args, kwargs
 
-    return host_step(name, run, list(operands.values()))
+    return host_step(name, function, list(operands.values()), arrange)
 
 
 @functools.cache

@@ -2,20 +2,24 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
-from functools import partial
+import contextlib
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
-from jitfuse.base.errors import Unsupported
+from jitfuse.base.callers import caller_at, own_warnings
+from jitfuse.base.errors import Source, Unsupported
 from jitfuse.codegen import index as ix
 from jitfuse.graph.node import Order
 from jitfuse.ops import primitives
 from jitfuse.ops.array import Array, Operand, Raw, Weak, new
+from jitfuse.ops.program import current
 
 # NumPy's own, untyped: its stubs do not know that they take an `Array`.
 xp: Any = np
+
+_Arguments = tuple[Sequence[Any], Mapping[str, Any]]
 
 ABSENT: Any = object()  # an argument left out, where None means something
 
@@ -88,15 +92,28 @@ def _repeated_axes(x: Array) -> list[int]:
     return [axis for axis, (extent, step) in steps if ix.same_form(step, 0) and ix.bounds(extent)[0] > 1 and x.size]
 
 
-def host_step(name: str, function: Callable[..., Any], operands: Sequence[Array]) -> Any:
-    """`function(*operands)` on real arrays, inside the plan. It gives an array, or a tuple or list of them."""
+def host_step(
+    name: str, function: Callable[..., Any], operands: Sequence[Array], arrange: Callable[..., _Arguments]
+) -> Any:
+    """A call inside the plan, whose arguments `arrange` makes from the operands' real arrays.
+
+    It gives an array, or a tuple or list of them.
+    """
+    program = current()
+    from_its_line = caller_at(program.graph.source or Source("<unknown>", 1))
+    runs_again = not all(program.is_constant(x.node) for x in operands)
     forms = [(x.is_scalar, (x.order_for("K"), _repeated_axes(x))) for x in operands]
     kind: Any = None
 
     def run(*arrays: np.ndarray) -> tuple[Any, ...]:
         nonlocal kind
         arguments = [a[()] if is_scalar else _laid_out(a, *form) for a, (is_scalar, form) in zip(arrays, forms)]
-        result = function(*arguments)
+        args, kwargs = arrange(*arguments)
+        if kind is not None:
+            result = from_its_line(function, args, kwargs)
+        else:
+            with own_warnings("ignore") if runs_again else contextlib.nullcontext():
+                result = function(*args, **kwargs)
         results = tuple(result) if isinstance(result, tuple | list) else (result,)
         if kind is None:  # the call while tracing
             if any(type(r) is np.ndarray and (r is a or np.may_share_memory(r, a)) for r in results for a in arguments):
@@ -109,4 +126,4 @@ def host_step(name: str, function: Callable[..., Any], operands: Sequence[Array]
 
 
 def by_numpy(function: Callable[..., Any], *operands: Array, **options: Any) -> Any:
-    return host_step(function.__name__, partial(function, **options), operands)
+    return host_step(function.__name__, function, operands, lambda *arrays: (arrays, options))

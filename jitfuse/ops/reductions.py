@@ -14,8 +14,8 @@ from jitfuse.base.errors import Unsupported
 from jitfuse.codegen import index as ix
 from jitfuse.graph.node import FOLDS
 from jitfuse.ops import primitives
-from jitfuse.ops.array import Array, Raw, result_order
-from jitfuse.ops.convert import as_dtype, asarray, operand
+from jitfuse.ops.array import Array, Raw, Weak, result_order
+from jitfuse.ops.convert import as_dtype, asarray, operand, result_type
 from jitfuse.ops.numeric import ABSENT, by_numpy, delivered, fresh, is_half, stand_in, widened, xp
 from jitfuse.ops.primitives import cast, constant, filled, from_parts, parts
 from jitfuse.ops.registry import Member, Method, implements
@@ -75,6 +75,20 @@ def _folded(op: str, x: Array, axes: Sequence[int]) -> Array:
     return primitives.reduce(op, x, axes)
 
 
+def _may_be_negative_zero(value: Any) -> bool:
+    if type(value) in (Array, Weak):
+        return result_type(value).kind not in "biu"
+    return any(part == 0 and math.copysign(1, part) < 0 for part in (value.real, value.imag))
+
+
+def _signed_sum(x: Array, axes: Sequence[int]) -> Array:
+    """Return the sum that starts from -0.0, and so is -0.0 where all the items are."""
+    if x.dtype.kind == "c":
+        return from_parts(*(_signed_sum(part, axes) for part in parts(x)))
+    total = _folded("add", x, axes)
+    return xp.where(_folded("bitwise_and", xp.signbit(x), axes) & (total == 0), -total, total)
+
+
 def reduce(
     ufunc: Any,
     /,
@@ -102,9 +116,10 @@ def reduce(
             raise Unsupported(f"{ufunc.__name__}.reduce in {result_dtype} with initial= or where=")
         return delivered(by_numpy(ufunc.reduce, array, axis=axis, dtype=dtype, keepdims=keepdims), out)
     x = widened(cast(array, result_dtype))
+    keeps_sign = op == "add" and x.dtype.kind not in "iu" and any(map(_may_be_negative_zero, start))
     for mask in masks:
-        x = xp.where(filled(x.shape, mask), x, _neutral(op, x.dtype))
-    result = _folded(op, x, axes)
+        x = xp.where(filled(x.shape, mask), x, -_neutral(op, x.dtype) if keeps_sign else _neutral(op, x.dtype))
+    result = _signed_sum(x, axes) if keeps_sign else _folded(op, x, axes)
     for value in start:
         if type(value) is Array and result_dtype.kind in "iu" and not np.can_cast(value.dtype, result_dtype):
             raise Unsupported("an initial value that may not fit the dtype of its reduction")

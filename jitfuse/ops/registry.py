@@ -68,6 +68,7 @@ def implements(*functions: Any) -> Callable[[F], F]:
 
     - `Array`, `Array | None`, `Sequence[Array]`: as arrays, made as `np.asarray` would;
     - `Operand`, `Operand | None`: the same, but a Python number stays one, or is a `Weak`;
+    - `int`, `int | None`: as below, but a NumPy integer becomes a Python one;
     - `Raw`: untouched;
     - any other: as plain Python and NumPy values, pinned if need be.
 

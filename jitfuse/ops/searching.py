@@ -39,7 +39,7 @@ def searchsorted(a: Array, v: Array, side: str = "left", sorter: Array | None = 
     if a.ndim != 1 or side not in ("left", "right"):
         raise Unsupported("a search in something other than a vector, or from an unknown side")
     if sorter is not None:
-        return host_step("searchsorted", lambda a, v, sorter: xp.searchsorted(a, v, side, sorter), [a, v, sorter])
+        return host_step("searchsorted", np.searchsorted, [a, v, sorter], lambda a, v, by: ((a, v, side, by), {}))
     if dtype.kind in "cV":
         return by_numpy(np.searchsorted, a, v, side=side)
     return fresh(_place(widened(cast(a, dtype)), widened(cast(v, dtype)), side))

@@ -209,10 +209,14 @@ def broadcast_to(array: Array, shape: Any, subok: bool = False) -> Array:
     return read_only(broadcast(array, as_shape(shape)))
 
 
+def _warning_on_write(x: Array) -> Array:
+    return dataclasses.replace(x, warns_on_write=x.writeable)
+
+
 @implements(np.broadcast_arrays)
 def broadcast_arrays(*args: Array, subok: bool = False) -> tuple[Array, ...]:
     shape = broadcast_shapes(*(x.shape for x in args))
-    return tuple(in_memory(x) if x.shape == shape else broadcast(x, shape) for x in args)
+    return tuple(in_memory(x) if x.shape == shape else _warning_on_write(broadcast(x, shape)) for x in args)
 
 
 @implements(np.flip)

@@ -14,6 +14,7 @@ from typing import Any
 import numpy as np
 
 from jitfuse import _runtime, environment
+from jitfuse.base.flags import is_writeable
 from jitfuse.base.stages import stopwatch
 from jitfuse.cache import Cache, cache_of
 from jitfuse.capture.call import capture
@@ -38,7 +39,7 @@ class _Arguments:
 
     def __init__(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
         self.args, self.kwargs = copy_exactly((args, kwargs))
-        arrays = [array for array in arrays_in((self.args, self.kwargs)) if array.flags.writeable]
+        arrays = [array for array in arrays_in((self.args, self.kwargs)) if is_writeable(array)]
         self._first = [(array, array.copy("K")) for array in arrays]
 
     def bind(self, function: Callable[..., Any]) -> Callable[[], Any]:

@@ -1,0 +1,93 @@
+"""Calls a function from frames that look like the user's. Warnings and log records name the lines of their callers."""
+
+import ast
+import contextlib
+import functools
+import re
+import sys
+import warnings
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from types import CodeType, FrameType, FunctionType
+from typing import Any
+
+from jitfuse.base.errors import Source, Unsupported
+
+_STACK_LEVELS = 4  # of the user's, that a callee can see in their right order
+_OWN_MODULES = re.compile(r"jitfuse\.(ops|capture)\.")
+
+Caller = Callable[[Any, Sequence[Any], Mapping[str, Any]], Any]
+
+
+@functools.lru_cache(maxsize=1024)
+def _code_at(file: str, name: str, line: int) -> CodeType:
+    expression = ast.parse("lambda function, args, kwargs: function(*args, **kwargs)", mode="eval")
+    for node in ast.walk(expression):
+        node.lineno = node.end_lineno = line  # type: ignore[attr-defined]
+        node.col_offset = node.end_col_offset = -1  # type: ignore[attr-defined]
+    return compile(expression, file, "eval").co_consts[0].replace(co_name=name, co_qualname=name)
+
+
+def _users_frames() -> Iterator[FrameType]:
+    """Yield the running frames that are not jitfuse's, innermost first."""
+    frame: FrameType | None = sys._getframe(1)
+    while frame:
+        package = frame.f_globals.get("__package__") if type(frame.f_globals) is dict else None
+        if package != "jitfuse" and not (type(package) is str and package.startswith("jitfuse.")):
+            yield frame
+        frame = frame.f_back
+
+
+def _globals(frame: FrameType) -> dict[str, Any]:
+    """Return the globals of a frame's module. Those of traced code stand for them."""
+    return getattr(frame.f_globals, "real", frame.f_globals)
+
+
+def caller_like(frame: FrameType) -> Caller:
+    code = frame.f_code
+    return FunctionType(_code_at(code.co_filename, code.co_name, frame.f_lineno or 1), _globals(frame))
+
+
+def caller_at(source: Source) -> Caller:
+    """Return a caller for a line that has run, and that a plan may run again after its frame has gone."""
+    names = next((_globals(frame) for frame in _users_frames() if frame.f_code.co_filename == source.file), {})
+    return FunctionType(_code_at(source.file, "<compiled>", source.line or 1), names)
+
+
+def call_as_user(function: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
+    """Call a function as if none of jitfuse's frames were running."""
+    frames = [frame for _, frame in zip(range(_STACK_LEVELS), _users_frames())]
+    for frame in frames:
+        function, args, kwargs = caller_like(frame), (function, args, kwargs), {}
+    try:
+        return function(*args, **kwargs)
+    except BaseException as error:
+        if own := error.__traceback__:  # the real frames are about to add the same lines
+            for _ in frames:
+                own.tb_next = own.tb_next and own.tb_next.tb_next
+        del own
+        raise
+
+
+@contextlib.contextmanager
+def own_warnings(action: str) -> Iterator[None]:
+    """Apply a filter's action to the warnings that would name a line of jitfuse's as their cause.
+
+    Unlike `warnings.catch_warnings`, this leaves other warnings and other threads alone.
+    """
+    filters: Any = getattr(warnings, "_get_filters", lambda: warnings.filters)()
+    filters.insert(0, rule := (action, None, Warning, _OWN_MODULES, 0))
+    try:
+        yield
+    finally:
+        with contextlib.suppress(ValueError):  # another thread has reset them
+            filters.remove(rule)
+
+
+@contextlib.contextmanager
+def refusing_what_warns() -> Iterator[None]:
+    """Leave an operation to NumPy if NumPy warns of it while it is defined, since a plan would not warn again."""
+    try:
+        with own_warnings("error"):
+            yield
+    except Warning as warning:
+        raise Unsupported(f"a call of which NumPy warns ({type(warning).__name__})") from None
