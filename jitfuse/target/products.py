@@ -25,9 +25,9 @@ _FIRST_CACHE = 32 << 10
 _MOST_ITEMS = 1 << 29  # some of its kernels keep byte offsets in 32 bits
 
 
-def multiplies_bfloat16() -> bool:
-    """Without the instruction, oneDNN's emulation is slower than widening to float32."""
-    return "avx512bf16" in machine.cpu().features
+def multiplies_bfloat16(fastmath: bool) -> bool:
+    """Return whether operands stay narrow. The instruction takes denormals for zero, and emulating it is slow."""
+    return fastmath and "avx512bf16" in machine.cpu().features
 
 
 def fits_onednn(items: int) -> bool:
@@ -40,7 +40,7 @@ def _is_symmetric(product: Product) -> bool:
     return mirrored == product.b
 
 
-def suits_onednn(found: Convolution, dtype: np.dtype) -> bool:
+def suits_onednn(found: Convolution, dtype: np.dtype, fastmath: bool) -> bool:
     """The weights are the product's second factor."""
     batch, rows, columns, depth = found.product.sizes
     taps = size(window.tap for window in found.windows)
@@ -49,7 +49,7 @@ def suits_onednn(found: Convolution, dtype: np.dtype) -> bool:
         return False
     if found.windows:
         return batch * columns * depth // taps >= _LEAST_FILTERS and batch * rows * columns * depth >= _LEAST_WORK
-    if found.product.b.source.op == "cast" and rows < _WORTH_WIDENING and not multiplies_bfloat16():
+    if found.product.b.source.op == "cast" and rows < _WORTH_WIDENING and not multiplies_bfloat16(fastmath):
         return False  # a loop reads the narrow weights as they are
     if columns < _LEAST_COLUMNS or _is_symmetric(found.product):
         return False

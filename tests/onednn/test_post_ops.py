@@ -13,6 +13,7 @@ from layers import checked, of_kind, post_ops, whole
 import jitfuse
 from jitfuse import freeze, nn
 from jitfuse.base.options import Options
+from jitfuse.codegen.cpu import Cpu
 from jitfuse.graph import evaluate
 from jitfuse.graph.graph import Output
 from jitfuse.graph.onednn import Tensor
@@ -20,7 +21,7 @@ from jitfuse.graph.verify import verify
 from jitfuse.lower.onednn.select import select_onednn
 from jitfuse.ops.registry import call
 from jitfuse.passes.simplify import simplify
-from jitfuse.target import onednn, products
+from jitfuse.target import machine, onednn
 
 M, K, N = 20, 24, 19
 X, W = whole(M, K), whole(K, N)
@@ -241,8 +242,9 @@ def test_bfloat16(function, kept):
     assert len(of_kind("onednn", checked(function, x, kept(w), r))) == 1
 
 
-def test_bfloat16_stays_narrow_where_the_hardware_multiplies_it(monkeypatch):
-    """Few machines have the instruction, so oneDNN's consent is faked, and NumPy evaluates the graph."""
+@pytest.mark.parametrize(("fastmath", "operands"), [(True, "bfloat16"), (False, "float32")])
+def test_bfloat16_stays_narrow_where_the_hardware_multiplies_it(monkeypatch, fastmath, operands):
+    """The instruction drops denormals. Few machines have it, so consent is faked, and NumPy evaluates the graph."""
 
     def consent(asked):
         return asked._replace(weights=Tensor.plain(asked.weights.dims, dtype=asked.weights.dtype))
@@ -250,16 +252,17 @@ def test_bfloat16_stays_narrow_where_the_hardware_multiplies_it(monkeypatch):
     def layer(x, w):
         return np.maximum(nn.conv1d(x, w, padding=1), 0)
 
-    monkeypatch.setattr(products, "multiplies_bfloat16", lambda: True)
+    cpu = Cpu(machine.cpu().triple, machine.cpu().name, machine.cpu().features | {"avx512bf16"})
+    monkeypatch.setattr(machine, "cpu", lambda: cpu)
     monkeypatch.setattr(onednn, "accepted", consent)
     monkeypatch.setattr(onednn, "without_post_ops", consent)
     args = [whole(*shape).astype(ml_dtypes.bfloat16) for shape in ((2, 6, 20), (10, 6, 3))]
     program, result = traced(lambda x, w: np.maximum(call(nn.conv1d, x, w, padding=1), 0), *args)
     program.graph.outputs = [Output(result.storage.value, result.storage.order)]
-    graph = select_onednn(simplify(program.graph), Options())
+    graph = select_onednn(simplify(program.graph), Options(fastmath=fastmath))
     verify(graph)
     (made,) = (node["call"] for node in graph if node.kind == "onednn")
-    assert (made.source.dtype, made.weights.dtype, made.result.dtype) == ("bfloat16", "bfloat16", "float32")
+    assert (made.source.dtype, made.weights.dtype, made.result.dtype) == (operands, operands, "float32")
     assert_same(layer(*args), evaluate.run(graph, args)[0])
 
 

@@ -150,7 +150,9 @@ def _weights_policy(matmul: Form, layouts: Layouts, frozen: bool) -> str:
     return products.weights_policy(product, frozen, transposed, in_place.implementation if in_place else "")
 
 
-def best_form(found: Convolution, layouts: Layouts, unchanging: Container[Node], blocked: bool) -> Form | None:
+def best_form(
+    found: Convolution, layouts: Layouts, unchanging: Container[Node], blocked: bool, fastmath: bool
+) -> Form | None:
     """The first that oneDNN can run fast. With `blocked`, channels may be kept in blocks of a vector's width."""
     product = found.product
     threads = products.threads_for(
@@ -162,5 +164,5 @@ def best_form(found: Convolution, layouts: Layouts, unchanging: Container[Node],
         return None
     if policy == "packed":
         forms[:0] = _convolutions(found, layouts, threads, blocked * (16 if onednn.library().has_avx512() else 8))
-    narrow = filter(None, map(_in_bfloat16, forms if products.multiplies_bfloat16() else ()))
+    narrow = filter(None, map(_in_bfloat16, forms if products.multiplies_bfloat16(fastmath) else ()))
     return next((form for form in (*narrow, *forms) if onednn.accepted(form.call)), None)

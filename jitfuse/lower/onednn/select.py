@@ -56,9 +56,9 @@ class _Selector:
         for step in evaluate.pending(operands, self.layouts.strides):
             self.layouts.add(step)
         found = oriented(product, self.layouts, self.unchanging)
-        if not (products.suits_onednn(found, node.dtype) and onednn.library()):
+        if not (products.suits_onednn(found, node.dtype, self.options.fastmath) and onednn.library()):
             return
-        if not (form := best_form(found, self.layouts, self.unchanging, self.blocked)):
+        if not (form := best_form(found, self.layouts, self.unchanging, self.blocked, self.options.fastmath)):
             return
         links = chain_of(self.graph, node, product, self.fused, self.options.fastmath)
         if not self.options.enabled("post_ops"):
