@@ -1,12 +1,13 @@
 """The elementwise operations of the loop IR, with NumPy's answers for every operand. None of them traps."""
 
+import functools
 import operator
 from collections.abc import Callable
 
 import numpy as np
 
 from jitfuse.codegen import maths
-from jitfuse.codegen.builder import F32, F64, I32, I64, U64, Vec, aligned, intrinsic, is_real, where
+from jitfuse.codegen.builder import F32, F64, I32, I64, U64, Vec, aligned, fma, intrinsic, is_real, where
 from jitfuse.codegen.casts import cast
 
 
@@ -107,6 +108,14 @@ def _gcd(a: Vec, b: Vec) -> Vec:
     return x.value.bits(a.dtype)
 
 
+def _makes_nan(result: Vec, *operands: Vec) -> Vec:
+    return functools.reduce(operator.and_, [x.eq(x) for x in operands], result.isnan())
+
+
+def _makes_infinity(result: Vec, *operands: Vec) -> Vec:
+    return functools.reduce(operator.and_, [abs(x) < np.inf for x in operands], abs(result).eq(np.inf))
+
+
 _BY_NAME: dict[str, Callable[..., Vec]] = {
     "add": operator.add, "subtract": operator.sub, "multiply": operator.mul, "divide": operator.truediv,
     "negative": operator.neg, "absolute": abs, "where": where, "copy": lambda x: x,
@@ -114,6 +123,7 @@ _BY_NAME: dict[str, Callable[..., Vec]] = {
     "less": operator.lt, "less_equal": operator.le, "greater": operator.gt, "greater_equal": operator.ge,
     "bitwise_and": operator.and_, "bitwise_or": operator.or_, "bitwise_xor": operator.xor, "invert": operator.invert,
     "maximum": _extreme(operator.gt), "minimum": _extreme(operator.lt),
+    "fma": fma, "makes_nan": _makes_nan, "makes_infinity": _makes_infinity,
 }  # fmt: skip
 _ON_INTEGERS: dict[str, Callable[..., Vec]] = {
     "floor_divide": _floor_divide,

@@ -13,6 +13,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 from jitfuse import _runtime
 from jitfuse.base import limits
 from jitfuse.base.callers import call_as_user
+from jitfuse.base.error_state import UNCHECKED, UNCHECKED_REASON
 from jitfuse.base.errors import Reason, Unsupported
 from jitfuse.base.loading import LOADING
 from jitfuse.base.log import log
@@ -70,8 +71,8 @@ class Cache:
         """Why a call that misses now would not even be traced."""
         if self.disabled:
             return Reason("JITFUSE_DISABLE is set")
-        if not _runtime.errors_are_quiet():
-            return Reason("np.errstate asks for more than warnings")
+        if _runtime.error_state() & UNCHECKED:
+            return Reason(UNCHECKED_REASON)
         if self.traces >= limits.TRACES + (self.dispatcher._hits + self.misses) // limits.CALLS_A_TRACE:
             return Reason(f"the function has been traced {self.traces} times", advice="pad its inputs to fewer shapes")
         return None

@@ -107,6 +107,8 @@ def cause(function: Any, entries: Sequence[Any], args: tuple[Any, ...], kwargs: 
     if position < 0:
         return f"the call is the first with {len(args)} positional arguments and the keywords {list(keywords)}"
     op, slots, expected = _guard(entry, position, objects)
+    if op == "errors":
+        return "np.errstate or the warnings filters ask for other floating-point errors"
     if op == "threads":
         return f"the number of threads is {_runtime.num_threads()}, and was {expected}"
     names = [entry.names[slot] or "a value that the function worked out" for slot in slots] or ["a value"]

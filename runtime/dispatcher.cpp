@@ -27,23 +27,6 @@ struct Dispatcher {
 
 Dispatcher* as_dispatcher(PyObject* object) { return reinterpret_cast<Dispatcher*>(object); }
 
-// Whether np.errstate asks for nothing but warnings. NumPy makes a new object for each state.
-bool errors_are_quiet() {
-    static PyObject* variable = py::object(py::module_::import("numpy._core.umath").attr("_extobj_contextvar")).release().ptr();
-    static PyObject* known_quiet = nullptr;
-    PyObject* value = nullptr;
-    if (PyContextVar_Get(variable, nullptr, &value)) throw py::error_already_set();
-    py::object state = py::reinterpret_steal<py::object>(value);
-    if (value == known_quiet) return true;
-    for (auto setting : py::dict(py::module_::import("numpy._core.umath").attr("_get_extobj_dict")())) {
-        if (!py::isinstance<py::str>(setting.second)) continue;
-        const auto mode = setting.second.cast<std::string>();
-        if (mode != "ignore" && mode != "warn") return false;
-    }
-    Py_XSETREF(known_quiet, state.release().ptr());
-    return true;
-}
-
 PyObject* search(Dispatcher* self, const Arguments& arguments) {
     std::vector<Cached>& entries = *self->entries;
     // Another thread may change the entries whenever Python runs, so each is looked up afresh and held.
@@ -71,10 +54,8 @@ PyObject* dispatch(PyObject* callable, PyObject* const* values, size_t flags, Py
     Dispatcher* self = as_dispatcher(callable);
     const size_t positional = PyVectorcall_NARGS(flags);
     try {
-        if (errors_are_quiet()) {
-            PyObject* result = search(self, {self->function, values, positional, keywords});
-            if (result != missing()) return result;
-        }
+        PyObject* result = search(self, {self->function, values, positional, keywords});
+        if (result != missing()) return result;
     } catch (py::error_already_set& error) {
         error.restore();
         return nullptr;
@@ -199,8 +180,6 @@ void bind_dispatcher(py::module_& module) {
         if (!Py_IS_TYPE(object.ptr(), type)) throw py::type_error("not a compiled function");
         return as_dispatcher(object.ptr());
     };
-    errors_are_quiet();  // its imports must not first run while threads race
-    module.def("errors_are_quiet", errors_are_quiet);
     module.def("dispatcher", [](py::object function, py::object on_miss) {
         py::object object = own(type->tp_alloc(type, 0));
         Dispatcher* self = as_dispatcher(object.ptr());

@@ -51,12 +51,23 @@ std::pair<ptrdiff_t, py::list> Entry::failed_guard(const Arguments& arguments) c
     return {position, objects};
 }
 
+void Entry::rehearse(Slots& slots) const {
+    std::vector<PyObject*> inputs;
+    for (uint32_t slot : inputs_) inputs.push_back(slots[slot]);
+    slots.holds_gil = false;  // the call may give up the GIL and be unwound without it
+    PyObject* const returned = PyObject_Vectorcall(rehearsal_, inputs.data(), inputs.size(), nullptr);
+    slots.holds_gil = true;
+    own(returned);
+}
+
 std::optional<PyObject*> Entry::run_plan(Slots& slots) const {
+    if (rehearsal_) rehearse(slots);
     size_t marks = 0;
     try {
         if (!plan_->run(slots, inputs_, marks)) return std::nullopt;
-    } catch (const std::exception&) {
-        if (marks) failures_.at(marks - 1).run(slots);
+    } catch (const std::exception& error) {
+        const auto* raised = dynamic_cast<const py::error_already_set*>(&error);
+        if (marks && !(raised && is_would_warn(*raised))) failures_.at(marks - 1).run(slots);
         throw;
     }
     if (!result_->run(slots)) throw std::runtime_error("jitfuse could not build the result of a call");

@@ -3,7 +3,9 @@
 
 #include <optional>
 
+#include "error_state.hpp"
 #include "plan.hpp"
+#include "updates.hpp"
 
 namespace jitfuse {
 
@@ -17,29 +19,39 @@ struct Arguments {
 
 class Entry {
 public:
-    // Like the constants of its scripts, `keywords` and `target` are borrowed.
+    // Like the constants of its scripts, `keywords`, `target` and `rehearsal` are borrowed.
     Entry(size_t positional, const py::tuple& keywords, const py::tuple& guards);
 
     // The plan's results, and then its arena, follow the guards' slots. `result` builds slot `returned` from them.
     void set_plan(std::shared_ptr<Plan> plan, std::vector<uint32_t> inputs, const py::tuple& result, uint32_t returned);
     // If the plan fails after its k-th mark, the k-th of these runs in place of `result`.
     void add_failure(const py::tuple& stores);
+    // The target runs the call if there is no plan, or if the plan raises WouldWarn.
     void set_target(py::handle target) { target_ = target.ptr(); }
+    // Is called with the plan's inputs before each run, and may raise WouldWarn while nothing has been written.
+    void set_rehearsal(py::handle rehearsal) { rehearsal_ = rehearsal.ptr(); }
 
     // A new reference to the call's result, or nothing if a guard fails. `on_hit` runs once all guards have held.
     template <typename OnHit>
     std::optional<PyObject*> call(const Arguments& arguments, OnHit on_hit) const {
         if (!takes(arguments)) return std::nullopt;
-        {
+        std::optional<Claim> claim;
+        if (!claimed.empty()) claim.emplace();
+        while (true) {
             Slots slots(capacity_);
             if (!admits(arguments, slots)) return std::nullopt;
-            if (plan_ && plan_->has_late_guards()) {
+            if (claim && !claim->takes(slots, claimed)) continue;
+            const bool has_hit = !plan_ || !plan_->has_late_guards();
+            if (has_hit) on_hit();
+            if (!plan_) break;
+            try {
                 const std::optional<PyObject*> result = run_plan(slots);
-                if (result) on_hit();
+                if (result && !has_hit) on_hit();
                 return result;
+            } catch (const py::error_already_set& error) {
+                if (target_ == Py_None || !is_would_warn(error)) throw;
+                break;
             }
-            on_hit();
-            if (plan_) return run_plan(slots);
         }
         return PyObject_Vectorcall(target_, arguments.values, arguments.positional, arguments.keywords);
     }
@@ -49,16 +61,19 @@ public:
 
     // Its guards admit calls that only the late guards of plans tell apart, so it is tried after those.
     bool is_last_resort = false;
+    // The slots of the objects that a call reads and then changes. See `Claim`.
+    std::vector<uint32_t> claimed;
 
 private:
     bool takes(const Arguments& arguments) const;
     bool admits(const Arguments& arguments, Slots& slots) const;
+    void rehearse(Slots& slots) const;
     std::optional<PyObject*> run_plan(Slots& slots) const;
 
     size_t positional_, count_, capacity_, longest_failure_ = 0;
     PyObject* keywords_;
     Script guards_;
-    PyObject* target_ = Py_None;
+    PyObject *target_ = Py_None, *rehearsal_ = nullptr;
     std::shared_ptr<Plan> plan_;
     std::vector<uint32_t> inputs_;
     std::optional<Script> result_;

@@ -2,11 +2,13 @@
 #include "derived.hpp"
 #include "dispatcher.hpp"
 #include "entry.hpp"
+#include "error_state.hpp"
 #include "exporter.hpp"
 #include "frozen.hpp"
 #include "pool.hpp"
 #include "translated/loop.hpp"
 #include "tripwire.hpp"
+#include "updates.hpp"
 
 // threadpoolctl knows this library by this symbol.
 extern "C" PYBIND11_EXPORT int jitfuse_num_threads() { return jitfuse::num_threads(); }
@@ -31,6 +33,8 @@ PYBIND11_MODULE(_runtime, module) {
     module.def("set_num_threads", set_num_threads);
     module.attr("Exporter") = make_exporter_type();
     bind_dispatcher(module);
+    bind_error_state(module);
+    bind_updates(module);
     translated::bind_loop(module);
 
     py::class_<Plan, std::shared_ptr<Plan>>(module, "Plan")
@@ -52,6 +56,8 @@ PYBIND11_MODULE(_runtime, module) {
         .def("set_plan", &Entry::set_plan)
         .def("add_failure", &Entry::add_failure)
         .def_readwrite("is_last_resort", &Entry::is_last_resort)
+        .def_readwrite("claimed", &Entry::claimed)
+        .def("set_rehearsal", &Entry::set_rehearsal)
         .def("set_target", &Entry::set_target)
         .def("failed_guard", [](const Entry& entry, py::handle function, const py::tuple& values, const py::tuple& keywords) {
             return entry.failed_guard(arguments_of(function, values, keywords));

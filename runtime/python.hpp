@@ -25,6 +25,18 @@ inline PyObject* checked(PyObject* result) {
 
 inline py::object own(PyObject* result) { return py::reinterpret_steal<py::object>(checked(result)); }
 
+using Span = std::pair<const char*, const char*>;
+
+// The first byte of an array that is not empty, and the one after its last.
+inline Span span(PyArrayObject* array) {
+    const char *low = PyArray_BYTES(array), *high = low + PyArray_ITEMSIZE(array);
+    for (int axis = 0; axis < PyArray_NDIM(array); ++axis) {
+        const npy_intp reach = (PyArray_DIM(array, axis) - 1) * PyArray_STRIDE(array, axis);
+        (reach < 0 ? low : high) += reach;
+    }
+    return {low, high};
+}
+
 // An uninitialised array that lives on the stack unless it is long.
 template <typename T, size_t OnStack>
 class Scratch {

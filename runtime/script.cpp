@@ -6,6 +6,7 @@
 #include <unordered_map>
 
 #include "derived.hpp"
+#include "error_state.hpp"
 #include "frozen.hpp"
 #include "pool.hpp"
 #include "threads.hpp"
@@ -17,7 +18,7 @@ namespace jitfuse {
     X(extent)
 #define JITFUSE_TESTS(X) \
     X(is) X(same) X(type) X(equal) X(between) X(length) X(keys) X(function) X(array) X(content) X(distinct) X(apart) \
-    X(threads)
+    X(threads) X(errors)
 #define JITFUSE_BUILDS(X) X(empty) X(view) X(scalar) X(tuple) X(list) X(dict)
 #define JITFUSE_OPS(X) JITFUSE_READS(X) JITFUSE_TESTS(X) JITFUSE_BUILDS(X)
 
@@ -92,15 +93,6 @@ bool all_distinct(Slots& slots, const std::vector<uint32_t>& which) {
         table[at] = slots[slot];
     }
     return true;
-}
-
-std::pair<const char*, const char*> span(PyArrayObject* array) {
-    const char *low = PyArray_BYTES(array), *high = low + PyArray_ITEMSIZE(array);
-    for (int axis = 0; axis < PyArray_NDIM(array); ++axis) {
-        const npy_intp reach = (PyArray_DIM(array, axis) - 1) * PyArray_STRIDE(array, axis);
-        (reach < 0 ? low : high) += reach;
-    }
-    return {low, high};
 }
 
 // Whether the first array overlaps none of the others. None is empty.
@@ -209,6 +201,7 @@ PyObject* collect(Slots& slots, PyObject* sequence, const std::vector<uint32_t>&
         case Op::distinct: return all_distinct(slots, in.slots);
         case Op::apart: return lies_apart(slots, in.slots);
         case Op::threads: return num_threads() == in.low;
+        case Op::errors: return error_state() == in.low;
 
         case Op::empty: slots.steal(pool::new_array(resolved(in, slots)).release().ptr()); return true;
         case Op::view: {  // a second slot holds more of the offset
@@ -246,7 +239,7 @@ Instruction parse(const py::tuple& spec) {
     const py::object constant = spec[2];
     in.constant = constant.ptr();
     switch (in.op) {
-        case Op::element: case Op::cell: case Op::length: case Op::threads: case Op::extent:
+        case Op::element: case Op::cell: case Op::length: case Op::threads: case Op::errors: case Op::extent:
             in.low = constant.cast<int64_t>();
             break;
         case Op::defaults: in.flag = constant.cast<bool>(); break;

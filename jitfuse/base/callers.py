@@ -13,7 +13,7 @@ from typing import Any
 from jitfuse.base.errors import Source, Unsupported
 
 _STACK_LEVELS = 4  # of the user's, that a callee can see in their right order
-_OWN_MODULES = re.compile(r"jitfuse\.(ops|capture)\.")
+OWN_MODULES = re.compile(r"jitfuse\.(ops|capture)\.")
 
 Caller = Callable[[Any, Sequence[Any], Mapping[str, Any]], Any]
 
@@ -75,7 +75,7 @@ def own_warnings(action: str) -> Iterator[None]:
     Unlike `warnings.catch_warnings`, this leaves other warnings and other threads alone.
     """
     filters: Any = getattr(warnings, "_get_filters", lambda: warnings.filters)()
-    filters.insert(0, rule := (action, None, Warning, _OWN_MODULES, 0))
+    filters.insert(0, rule := (action, None, Warning, OWN_MODULES, 0))
     try:
         yield
     finally:

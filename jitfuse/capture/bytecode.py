@@ -146,6 +146,43 @@ def has_handler(frame: FrameType) -> bool:
     return False
 
 
+@functools.lru_cache(maxsize=2048)
+def handles_exceptions(code: CodeType) -> bool:
+    """Return whether it, or a function inside it, has an `except`, `finally` or `with`."""
+    return any(i.opname == "PUSH_EXC_INFO" for i in instructions_of(code)) or any(map(handles_exceptions, nested(code)))
+
+
+def _catches_everything(code: CodeType) -> bool:
+    pairs = ((a.opname, b.opname) for a, b in itertools.pairwise(instructions_of(code)))
+    is_bare = ("PUSH_EXC_INFO", "POP_TOP") in pairs or _follows_other_clauses(code)
+    return is_bare or "BaseException" in code.co_names or any(map(_catches_everything, nested(code)))
+
+
+def _follows_other_clauses(code: CodeType) -> bool:
+    """Return whether a bare `except` comes after one that names a class."""
+    instructions = instructions_of(code)
+    next_clauses = {b.argval for a, b in itertools.pairwise(instructions) if a.opname == "CHECK_EXC_MATCH"}
+    return any(i.offset in next_clauses and i.opname == "POP_TOP" for i in instructions)
+
+
+@functools.lru_cache(maxsize=2048)
+def may_retry(code: CodeType) -> bool:
+    """Return whether a loop in it could catch a `BaseException` and try again for ever."""
+    return has_loop(code) and _catches_everything(code)
+
+
+@functools.lru_cache(maxsize=4096)
+def is_accumulating(code: CodeType, offset: int, with_calls: bool) -> bool:
+    """Return whether the store at this offset ends a `+=` or a `-=`, which holds no call unless `with_calls`."""
+    earlier = [i for i in instructions_of(code) if i.offset < offset]
+    operation = next((i for i in reversed(earlier) if i.opname != "SWAP"), None)
+    if operation is None or operation is earlier[-1] or operation.argrepr not in ("+=", "-="):
+        return False
+    statement = span_of(operation)
+    calls = (span_of(i) for i in earlier if i.opname in _CALLS)
+    return with_calls or all(statement and call and not statement[0] <= call[0] <= statement[1] for call in calls)
+
+
 @functools.lru_cache(maxsize=512)
 def assigned_names(code: CodeType) -> frozenset[object]:
     """The attributes, and the constant keys, that it assigns."""

@@ -21,7 +21,7 @@ from jitfuse.capture.journal import resolver
 from jitfuse.capture.ledger import pays_for_numpy_steps
 from jitfuse.capture.results import Description
 from jitfuse.capture.script import Script
-from jitfuse.capture.trace import Trace
+from jitfuse.capture.trace import Restart, Trace
 from jitfuse.lower.steps import nbytes_of
 
 _STRIKES = 3  # warm calls that did not pay
@@ -34,6 +34,7 @@ class Outcome:
     value: Any = None
     error: BaseException | None = None
     fault: Exception | None = None
+    shows_mode: bool = True
 
     def result(self) -> Any:
         error, self.error = self.error, None  # the traceback would otherwise keep itself alive
@@ -47,6 +48,7 @@ class Outcome:
 
 def _finish(trace: Trace, value: Any) -> Any:
     """Runs what is left of the tape, and gives the real value."""
+    trace.unwind_if_checked()
     trace.tripwire.disarm()
     trace.planning = False
     try:
@@ -71,7 +73,8 @@ def _plan(trace: Trace, signature: tuple[int, tuple[str, ...]], value: Any) -> E
         recorder.abandon_trials()
         description = Description(recorder.program, resolver(trace, recorder))
         build, failures = description.of(value, trace.journal.stores.values()), trace.journal.failures
-        entry = plan_entry(recorder.program, trace.guards, signature, description, build, options, failures)
+        claimed = trace.journal.claimed()
+        entry = plan_entry(recorder.program, trace.guards, signature, description, build, options, failures, claimed)
     except Unsupported as error:
         trace.give_up_plan(str(error))
         return None
@@ -163,6 +166,33 @@ def _run_body(trace: Trace, function: Any, args: tuple[Any, ...], kwargs: dict[s
     return traced[0](*traced[1 : len(args) + 1], **dict(zip(kwargs, traced[len(args) + 1 :])))
 
 
+def _complete(
+    trace: Trace, outcome: Outcome, function: Any, args: tuple[Any, ...], kwargs: dict[str, Any], dry: bool
+) -> None:
+    """Run the body and all that it left waiting. The outcome gets an entry if that was one plan."""
+    signature = len(args), tuple(kwargs)
+    try:
+        value = _run_body(trace, function, args, kwargs)
+        trace.tripwire.disarm()
+        if trace.still_planning() and not trace.must_restart and (entry := _plan(trace, signature, value)):
+            outcome.entry = entry
+            entry.run_python(function)  # where NumPy would warn
+            outcome.value = None if dry else entry.call(function, (*args, *kwargs.values()), signature[1])
+            if outcome.value is not MISSING:
+                trace.history.branching_plans += trace.late_guards > 0
+                return
+            outcome.entry = None
+            trace.give_up_plan("what the function reads changed while it ran")
+        outcome.value = _finish(trace, value)
+    except Restart:
+        raise
+    except BaseException as error:
+        outcome.error = error
+        if not outcome.entry:
+            outcome.shows_mode = trace.ledger.flushes > 0 and not trace.eager and not trace.late_guards
+            _finish(trace, error)
+
+
 def capture(
     function: Any, history: History, args: tuple[Any, ...], kwargs: dict[str, Any], dry: bool = False
 ) -> Outcome:
@@ -172,28 +202,17 @@ def capture(
     names = [history.name, *(f"argument {position}" for position in range(len(args))), *kwargs]
     trace, outcome = Trace(history, Script(names), always_compiles=dry), Outcome()
     try:
-        value = _run_body(trace, function, args, kwargs)
-        trace.tripwire.disarm()
-        if trace.still_planning() and (entry := _plan(trace, signature, value)):
-            outcome.entry = entry
-            outcome.value = None if dry else entry.call(function, (*args, *kwargs.values()), signature[1])
-            if outcome.value is not MISSING:
-                history.branching_plans += trace.late_guards > 0
-                return outcome
-            outcome.entry = None
-            trace.give_up_plan("what the function reads changed while it ran")
-        outcome.value = _finish(trace, value)
-    except BaseException as error:
-        outcome.error = error
-        if outcome.entry:
-            return outcome
-        showed_its_mode = trace.ledger.flushes > 0 and not trace.eager and not trace.late_guards
-        _finish(trace, error)
-        if not showed_its_mode:
-            return outcome
+        try:
+            _complete(trace, outcome, function, args, kwargs, dry)
+        except Restart:
+            outcome = Outcome()
+        if trace.must_restart:
+            trace.restart()
+            _complete(trace, outcome, function, args, kwargs, dry)
     finally:
         trace.end()
-    outcome.entry, outcome.fault = _fallback(trace, function, signature), next(iter(trace.faults), None)
+    if outcome.shows_mode and not outcome.entry:
+        outcome.entry, outcome.fault = _fallback(trace, function, signature), next(iter(trace.faults), None)
     return outcome
 
 

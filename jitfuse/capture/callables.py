@@ -56,6 +56,7 @@ class Function(_Callable):
         membrane, code = self.membrane, self.real.__code__
         if objection := self.objection():
             return self.trace.effect(objection, operator.call, (self.proxy, *args), kwargs)
+        self.trace.enter(code)
         if self._code is not code:
             self._clone, self._code = self._cloned(), code
         if not self.trace.planning or not self._has_defaults:

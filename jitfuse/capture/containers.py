@@ -112,7 +112,7 @@ class List(_Container):
         return super().special(name, args)
 
     def _setitem(self, key: Any, value: Any) -> bool:
-        if not self.trace.planning or key.__class__ is not int or type(key) is Tracer:
+        if key.__class__ is not int or type(key) is Tracer:
             return False
         if type(key) is int and 0 < -key <= self._added():
             items = list(self._appended)

@@ -11,6 +11,7 @@ import numpy as np
 from jitfuse import _runtime, pipeline
 from jitfuse.base.errors import Reason
 from jitfuse.base.options import Options
+from jitfuse.capture.rehearsal import Rehearsal
 from jitfuse.capture.results import Builder, Description
 from jitfuse.capture.rule_state import guard_rules
 from jitfuse.capture.script import Instruction, Script
@@ -21,6 +22,7 @@ from jitfuse.graph import evaluate
 from jitfuse.graph.graph import Graph, Output
 from jitfuse.graph.layout import dense_strides
 from jitfuse.graph.node import Node
+from jitfuse.graph.updates import updated_inputs
 from jitfuse.lower.assemble import Plan
 from jitfuse.lower.steps import Size
 from jitfuse.ops.program import Program
@@ -53,6 +55,10 @@ class Entry(_runtime.Entry):
         self._scripts.append(tuple(script.instructions))
         return self._scripts[-1]
 
+    def rehearse(self, rehearsal: Rehearsal) -> None:
+        self._rehearsal = rehearsal
+        self.set_rehearsal(rehearsal)
+
     def run_python(self, target: Callable[..., Any]) -> None:
         self.targets.append(target)  # another thread may still be inside the earlier one
         self.set_target(target)
@@ -65,6 +71,13 @@ def _guard_overlap(program: Program, guards: Script) -> None:
         others = [other.slot for other in arrays if other is not storage and other not in storage.overlapping]
         if storage.last_write and others:
             guards.test("apart", [storage.slot, *others])
+
+
+def _changed_slots(program: Program) -> set[int]:
+    """Return the slots of the generators, and of the arrays whose memory the graph has written to so far."""
+    written = [storage for storage in program.inputs.values() if storage.last_write]
+    arrays = {other.slot for storage in written for other in (storage, *storage.overlapping)}
+    return arrays | {node["slot"] for node in program.graph if node.kind == "input" and node.dtype == object}
 
 
 def _slot_of(node: Node | Size, guards: Script) -> int:
@@ -80,6 +93,7 @@ def _slot_of(node: Node | Size, guards: Script) -> int:
 
 def _finished(program: Program, description: Description) -> Graph:
     with program.active():
+        program.check_alarm()
         program.commit()
     program.graph.outputs = [Output(storage.value, storage.order) for storage in description.storages]
     return program.graph
@@ -119,8 +133,13 @@ def plan_entry(
     build: Builder,
     options: Options,
     failures: Sequence[Builder] = (),
+    claimed: Sequence[int] = (),
 ) -> Entry:
-    """`build` is of this description. `failures` makes the stores that come before each of the graph's marks."""
+    """`build` is of this description. `failures` makes the stores that come before each of the graph's marks.
+
+    `claimed` has the slots of the objects that the call reads and then stores to.
+    """
+    changes_early = bool(_changed_slots(program))
     plan = _compiled(_finished(program, description), cast(Symbols | None, program.sizes), options)
     _guard_overlap(program, guards)
     guard_rules(options.rules, guards)
@@ -132,6 +151,11 @@ def plan_entry(
     names = [*guards.names, *["result"] * len(description.storages), "arena"]
     returned = build(script := Script(names), len(guards.names))
     entry.set_plan(plan.native, inputs, entry.kept(script), returned)
+    if program.may_warn and changes_early:
+        changed = _changed_slots(program)
+        entry.rehearse(Rehearsal(plan.native, len(inputs), [at for at, slot in enumerate(inputs) if slot in changed]))
+    updated = [node["slot"] for node in updated_inputs(program.graph)] if program.changes else []
+    entry.claimed = [*claimed, *updated]
     for failure in failures:
         failure(script := Script(names), len(guards.names))
         entry.add_failure(entry.kept(script))

@@ -26,7 +26,7 @@ class History:
         # Library code is not traced, unless the function is itself part of that library.
         package = values.package_of(getattr(function, "func", function))
         self.package = "" if package in ("numpy", "scipy", *sys.stdlib_module_names) else package
-        self.tapes = Step()
+        self.tapes: dict[int, Step] = defaultdict(Step)  # for each error state
         self.running: set[int] = set()  # the threads that are tracing it
         self.loops = Loops(self.report_fault)
         self.translates = options.enabled("translation") and not options.strict

@@ -15,6 +15,7 @@ import numpy as np
 
 from jitfuse import _runtime
 from jitfuse._runtime import MISSING
+from jitfuse.base.error_state import UNCHECKED, ErrorState
 from jitfuse.base.errors import Reason, Source
 from jitfuse.capture import bytecode, frames
 from jitfuse.capture.number import Number
@@ -29,6 +30,7 @@ if TYPE_CHECKING:
     from jitfuse.translate.translation import Outcome
 
 _DEEPEST_SKETCH = 3
+_LEFT_TO_PYTHON = int(ErrorState.RAISES | UNCHECKED)  # a translated loop tests for no floating-point error
 
 
 def _sketch(trace: Trace, value: Any, depth: int = 0) -> Any:
@@ -70,7 +72,7 @@ class Hook:
             self._skips -= 1
             return False
         frame, loops, site = sys._getframe(1), self._loops(), self._site()
-        if loops is None or site is None or not _runtime.errors_are_quiet():
+        if loops is None or site is None or _runtime.error_state() & _LEFT_TO_PYTHON:
             return False
         trace = frame.f_globals.membrane.trace if type(frame.f_globals) is frames.Scope else None
         if trace is None:

@@ -105,9 +105,9 @@ class Instance(_Typed):
             except AttributeError:
                 self.trace.give_up_plan(f"the slot {name} is empty")
                 raise
-            return membrane.field(
-                value, membrane.read("call", self.slot, _reader(found), f".{name}"), name, frames.role
-            )
+            where = membrane.read("call", self.slot, _reader(found), f".{name}")
+            self.trace.journal.note_read(self.real, found, value, where)
+            return membrane.field(value, where, name, frames.role)
         if cls.__dictoffset__ and (name == "__dict__" or not overrides):
             namespace = object.__getattribute__(self.real, "__dict__")
             where = None if self.local else membrane.read("instance_dict", self.slot, None)

@@ -8,18 +8,20 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from jitfuse import _runtime
 from jitfuse.base.callers import refusing_what_warns
+from jitfuse.base.error_state import UNCHECKED, UNCHECKED_REASON
 from jitfuse.base.errors import Source, Unsupported
 from jitfuse.base.flags import is_writeable
 from jitfuse.capture import values
 from jitfuse.capture.symbols import Symbols
-from jitfuse.capture.tape import Ref, Segment, Step, filled
+from jitfuse.capture.tape import INT_INPUT_LIMIT, Ref, Segment, Step, filled
 from jitfuse.capture.tracer import Facts
 from jitfuse.codegen import index as ix
 from jitfuse.codegen.costs import cost_of
 from jitfuse.graph import layout
 from jitfuse.graph import symbols as in_graph
-from jitfuse.ops import convert, either, masked, primitives, registry
+from jitfuse.ops import convert, either, fp_errors, masked, primitives, registry
 from jitfuse.ops.array import Array, Weak, from_caller
 from jitfuse.ops.draws import Generator
 from jitfuse.ops.either import Either
@@ -124,6 +126,8 @@ class Recorder:
         if isinstance(slot, ix.Expr):
             return self.values.append(slot)
         self.positions[slot], self.given[slot] = position, real
+        if type(real) is int and segment.planning:  # the plan takes it as an int64
+            self.conditions.append((position, 1 - INT_INPUT_LIMIT, INT_INPUT_LIMIT - 1))
         if type(real) in (int, float):
             return self.values.append(self._weak(slot, real))
         if not isinstance(real, np.ndarray | np.generic):
@@ -139,6 +143,7 @@ class Recorder:
         while (symbols := self.symbols) and (symbols.values or (self._journal and self._journal.stores)):
             self._follow_parameters(symbols)
             storages = [array.storage for array in _arrays(self.values[number] for number in step.operands())]
+            storages += [self.program.alarm] if self.program.alarm else []
             for storage in storages if self.trials else ():
                 self.trials[-1].turn.enter(storage)
             try:
@@ -208,12 +213,17 @@ class Recorder:
     def _run(self, step: Step) -> tuple[Any, list[Facts]]:
         self.conditions = []
         self.program.graph.source = step.source
+        if self.program.alarm:
+            self.program.watched = _runtime.error_state()
+            if self.program.watched & UNCHECKED:
+                raise Unsupported(UNCHECKED_REASON)
         with self.program.active(), refusing_what_warns():
             for _ in range(step.inputs):
                 self._add_input()
             first = len(self.values)
             known = {id(self.values[n]): n for n in step.operands()}
             template = self._template(self._define(step), known)
+        self.program.watched = 0
         return template, [Facts.of(array) for array in self.values[first:]]
 
     def record(self, step: Step) -> None:
@@ -321,7 +331,7 @@ def _folded(function: Any, args: list[Any], kwargs: dict[str, Any]) -> Any:
         return primitives.constant(result)
 
     try:
-        with np.errstate(all="ignore"):
+        with fp_errors.computing_constants():
             return traced(function(*args, **kwargs))
     except Exception as error:
         raise Unsupported(f"{registry.name_of(function)} is not compiled with these arguments") from error

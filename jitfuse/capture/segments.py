@@ -23,7 +23,7 @@ _MOST_VARIANTS = 4  # of one tape, for inputs that overlap in other ways, or oth
 
 
 def _compile(trace: Trace, segment: Segment, inputs: tuple[Any, ...], wanted: Sequence[int]) -> Entry:
-    recorder = Recorder(segment, lambda: False)
+    recorder = Recorder(segment, lambda: False, is_checked=bool(trace.error_state))
     guards = Script(["function", *["input"] * len(inputs)])
     for slot, storage in recorder.program.inputs.items():
         if not storage.is_scalar and not is_writeable(storage.array):  # the tape does not say if it is frozen
@@ -35,12 +35,21 @@ def _compile(trace: Trace, segment: Segment, inputs: tuple[Any, ...], wanted: Se
 
 
 def run(trace: Trace, segment: Segment, wanted: tuple[int, ...]) -> Sequence[Any]:
-    """The wanted values. The tape's writes happen too."""
+    """Make the tape's writes, and return the wanted values."""
+    try:
+        results = _run_compiled(trace, segment, wanted)
+    except _runtime.WouldWarn:
+        results = None
+    return segment.replay(wanted, bool(trace.error_state)) if results is None else results
+
+
+def _run_compiled(trace: Trace, segment: Segment, wanted: tuple[int, ...]) -> Sequence[Any] | None:
+    """Return None, with nothing done, if NumPy is to run the tape."""
     step, history, inputs = segment.step, trace.history, tuple(segment.inputs)
     if segment.repeats and segment.recorder:
         return rolled.flush(trace, segment.recorder, wanted)
     if segment.planning and not trace.always_compiles:
-        return segment.replay(wanted)
+        return None
     segment.planning = False
     entries = step.entries.get(wanted, ())
     for entry in entries:
@@ -61,4 +70,4 @@ def run(trace: Trace, segment: Segment, wanted: tuple[int, ...]) -> Sequence[Any
                 trace.used[entry] = None
                 return results
     trace.ledger.replays += 1
-    return segment.replay(wanted)
+    return None

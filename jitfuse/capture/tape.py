@@ -9,14 +9,16 @@ argument is such a number, or a tuple that starts with one of the tags below.
 
 from __future__ import annotations
 
+import contextlib
 import weakref
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
 from jitfuse.base import limits
+from jitfuse.base.callers import Caller
 from jitfuse.base.errors import Source, Unsupported
 from jitfuse.base.flags import is_writeable
 from jitfuse.capture import values
@@ -27,6 +29,7 @@ if TYPE_CHECKING:
     from jitfuse.capture.recorder import Recorder
 
 INPUT, LITERAL, SEQUENCE = "input", "literal", "sequence"
+INT_INPUT_LIMIT = 2**62  # a larger int is a constant of its plan
 
 
 class Ref(NamedTuple):
@@ -43,8 +46,8 @@ class Given:
 
 class Step:
     __slots__ = (
-        "args", "conditions", "entries", "following", "function", "gain", "inputs", "kwargs", "made", "previous",
-        "refusal", "result", "runs", "source", "variant",
+        "args", "caller", "conditions", "entries", "following", "function", "gain", "inputs", "kwargs", "made",
+        "previous", "refusal", "result", "runs", "source", "variant",
     )  # fmt: skip
 
     def __init__(self, previous: Step | None = None, key: tuple[Any, ...] = (None, ()), first_value: int = 0) -> None:
@@ -62,6 +65,7 @@ class Step:
         self.gain = 0.0  # the nanoseconds that fusing its result away saves
         self.refusal: Exception | None = None  # why NumPy runs it
         self.source: Source | None = None
+        self.caller: Caller = _call  # where errors are reported, one that stands on that line
         self.runs = 0  # of the tapes that end here
         self.entries: dict[tuple[int, ...], list[Any]] = {}  # their plans, by the values that are still needed
 
@@ -149,11 +153,11 @@ class Segment:
         if kind is Number and isinstance(settled := symbolic(value), int):
             value, kind = settled, int
         if kind is Number:
-            if self.planning and (type(value._real) is float or abs(value._real) < 2**62):
+            if self.planning and (type(value._real) is float or abs(value._real) < INT_INPUT_LIMIT):
                 return self._input(value._real, value)
             value = pinned(value)
             kind = type(value)
-        if kind is float or (kind is int and not depth and abs(value) < 2**62):
+        if kind is float or (kind is int and not depth and abs(value) < INT_INPUT_LIMIT):
             if not self.planning and value and value == value:  # zeros and NaN cannot be told by a range
                 return self._input(value, None)
             return LITERAL, kind, value, repr(value)
@@ -201,22 +205,26 @@ class Segment:
     def live(self) -> Iterator[Tracer]:
         return (tracer for reference, _ in self.pending if (tracer := reference()) is not None)
 
-    def replay(self, wanted: Sequence[int]) -> list[Any]:
-        """Runs the tape by NumPy, exactly as the plain function would have."""
+    def replay(self, wanted: Sequence[int], reports_errors: bool) -> list[Any]:
+        """Run the tape by NumPy, exactly as the plain function would have. A report names the operation's own line."""
         tape, inputs = self.step.tape(), iter(self.inputs)
         last_use = {number: step for step in tape for number in step.operands()}
         kept, known = set(wanted), dict[int, Any]()
         count = 0
-        with np.errstate(all="ignore"):
+        with contextlib.nullcontext() if reports_errors else np.errstate(all="ignore"):
             for step in tape:
                 known.update((count + k, next(inputs)) for k in range(step.inputs))
                 count += step.inputs + len(step.made)
                 kwargs = {name: filled(value, known.__getitem__) for name, value in step.kwargs.items()}
-                _bind(step.result, step.function(*filled(step.args, known.__getitem__), **kwargs), known)
+                _bind(step.result, step.caller(step.function, filled(step.args, known.__getitem__), kwargs), known)
                 for number in {*step.operands(), *range(count - len(step.made), count)} - kept:
                     if last_use.get(number, step) is step:
                         del known[number]
         return [known[number] for number in wanted]
+
+
+def _call(function: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
+    return function(*args, **kwargs)
 
 
 def _bind(template: Any, result: Any, known: dict[int, Any]) -> None:

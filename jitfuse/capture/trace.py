@@ -4,7 +4,9 @@
 2. Segments: operations still wait on a tape, which runs whenever Python needs a value or has an effect.
 3. Eager: traced code holds real arrays, so NumPy runs each operation at once.
 
-The body never starts again, and no exception of ours passes through it.
+The body never starts again, and no exception of ours passes through it, but in a checked trace: one under which a
+floating-point error may raise. There an operation that waited could raise past its own `except`. So if planning ends,
+when nothing has happened yet, the body is unwound and starts again, and only code with no handler runs in segments.
 """
 
 from __future__ import annotations
@@ -14,15 +16,16 @@ import math
 import threading
 import weakref
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from types import FrameType
+from types import CodeType, FrameType
 from typing import Any
 
 import numpy as np
 
 from jitfuse import _runtime
 from jitfuse.base import limits
+from jitfuse.base.callers import caller_at
 from jitfuse.base.errors import Reason, Source, Unsupported
-from jitfuse.capture import frames, iterables, rolled, segments
+from jitfuse.capture import bytecode, frames, iterables, rolled, segments
 from jitfuse.capture.entries import Entry
 from jitfuse.capture.exits import Exits
 from jitfuse.capture.history import History
@@ -47,6 +50,10 @@ _LOOKS = {
 }  # fmt: skip
 
 
+class Restart(BaseException):
+    """Unwinds the body of a checked trace. Every effect that its handlers try on the way raises this again."""
+
+
 class Trace:
     def __init__(self, history: History, guards: Script | None, always_compiles: bool = False) -> None:
         """With `guards`, it starts by planning."""
@@ -63,16 +70,38 @@ class Trace:
         self.ledger, self.symbols = Ledger(), Symbols(self.guards, history.may_pin)
         self.membrane, self.exits, self.journal = Membrane(self), Exits(self), Journal(self)
         self.late_guards = 0
+        self.error_state = _runtime.error_state()  # the trace is checked unless this is zero
+        self._tapes = history.tapes[self.error_state]
+        self.must_restart = self._restarts_eager = False
+        if guards:
+            guards.test("errors", [], self.error_state)
         self.tripwire = Tripwire(self)
-        self.segment = Segment(Step() if self.planning else history.tapes, self.planning, self.membrane.plain)
+        self.segment = Segment(Step() if self.planning else self._tapes, self.planning, self.membrane.plain)
 
     # Leaving a state
 
     def give_up_plan(self, what: str, advice: str = "") -> None:
         if not self.finished and len(self.reasons) < _MOST_REASONS and (self.is_first or self.eager):
             self.reasons[Reason(what, frames.source(), advice)] = None
+        self.unwind_if_checked()
         self.planning = False
         self.flush()
+
+    def unwind_if_checked(self) -> None:
+        if self.error_state and self.segment.planning:
+            self.must_restart, self._restarts_eager = True, self._restarts_eager or self.eager
+            self.planning, self.eager = True, False  # so that nothing that a handler does takes effect
+            raise Restart
+
+    def restart(self) -> None:
+        """Forget the body's first run, once `Restart` has unwound it."""
+        self._forget()
+        self.must_restart, self.eager, self.ledger = False, self._restarts_eager, Ledger()
+
+    def enter(self, code: CodeType) -> None:
+        """Go eager before traced code runs this, if it is a checked trace and the code's handlers are in the way."""
+        if self.error_state and (bytecode.may_retry(code) if self.planning else bytecode.handles_exceptions(code)):
+            self.go_eager(f"{code.co_name} handles exceptions, and floating-point errors may raise")
 
     def go_eager(self, what: str, advice: str = "") -> None:
         if not self.eager:
@@ -83,12 +112,15 @@ class Trace:
 
     def end(self) -> None:
         """Whatever outlives the call forwards to the real thing. Cycles are cut, so that arrays are freed at once."""
-        self.tripwire.disarm()
         self.history.running.discard(threading.get_ident())
         self.finished = True
+        self._forget()
+
+    def _forget(self) -> None:
+        self.tripwire.disarm()
         self.planning = self.symbols.is_guarding = False
         self.segment.close()
-        self.segment = Segment(self.history.tapes, False, self.membrane.plain)
+        self.segment = Segment(self._tapes, False, self.membrane.plain)
         self.membrane.forget()
         self.journal.take()
         self.journal.failures.clear()
@@ -114,6 +146,7 @@ class Trace:
 
     def flush(self) -> None:
         """Runs the tape, so that every tracer has its value, and makes the stores that were waiting."""
+        self.unwind_if_checked()
         stores = self.journal.take() if self.journal.stores else None
         self._run_tape()
         if stores:
@@ -124,7 +157,7 @@ class Trace:
         if segment.step.previous is None and not segment.planning and not segment.count:
             return
         self.planning = self.symbols.is_guarding = False
-        self.segment = Segment(self.history.tapes, False, self.membrane.plain)
+        self.segment = Segment(self._tapes, False, self.membrane.plain)
         if segment.step.previous is None:
             return segment.close()
         tracers, ledger = [], self.ledger
@@ -203,8 +236,8 @@ class Trace:
         elif segment.recorder:
             return segment.recorder
         if segment.planning:
-            run_repeat = functools.partial(rolled.peek, self)
-            segment.recorder = Recorder(segment, frames.has_handler, self.symbols, self.journal, run_repeat=run_repeat)
+            options = {"run_repeat": functools.partial(rolled.peek, self), "is_checked": bool(self.error_state)}
+            segment.recorder = Recorder(segment, frames.has_handler, self.symbols, self.journal, **options)
         else:  # what can raise is left to NumPy, so that it raises at its own line
             segment.recorder = Recorder(segment, lambda: True)
         return segment.recorder
@@ -213,6 +246,8 @@ class Trace:
         segment = self.segment
         step = Step(segment.step, key, first_value)
         step.source, step.variant = frames.source(), segment.step.following.get(key)
+        if self.error_state and step.source:
+            step.caller = caller_at(step.source)
         try:
             recorder = self.recorder()
             if step.rank() >= _MOST_VARIANTS:
@@ -263,6 +298,7 @@ class Trace:
         self, function: Any, args: Sequence[Any], kwargs: Mapping[str, Any] | None, refusal: Exception | None
     ) -> Any:
         is_limit = isinstance(refusal, Unsupported)
+        self.journal.forget_reads()
         if refusal is not None:
             self.give_up_plan(str(refusal) if is_limit else f"{name_of(function)} raised an exception")
         result = self.exits.call_outside(function, args, kwargs or {}, keeps=False, fresh=function == Method("tolist"))
@@ -344,10 +380,13 @@ class Trace:
         """Anything not known to be pure. Unless it is known not to, it may keep or change its arguments."""
         self.give_up_plan(what)
         self.ledger.crossings += 4
+        self.journal.forget_reads()
         if self.steps_aside and self.ledger.is_hopeless():
             self.go_eager("too little array work to pay for segments")
         try:
             return self.exits.call_outside(function, args, kwargs or {}, keeps)
         finally:
-            if not self.eager and not _runtime.errors_are_quiet():
-                self.go_eager("np.errstate asks for more than warnings")
+            if not self.eager and not self.finished and _runtime.error_state() != self.error_state:
+                self.go_eager("np.errstate or the warnings filters change during the call")
+            elif self.error_state and self.exits.escaped:  # a change to it would overtake an error
+                self.go_eager("a list or dict is shared with code outside, and floating-point errors may raise")

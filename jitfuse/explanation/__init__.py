@@ -6,9 +6,9 @@ from collections.abc import Callable
 from typing import Any
 
 from jitfuse import _runtime, recompiles
+from jitfuse.base.copying import copy_exactly
 from jitfuse.cache import cache_of
 from jitfuse.capture.call import capture
-from jitfuse.copying import copy_exactly
 from jitfuse.explanation.explanation import Explanation
 
 

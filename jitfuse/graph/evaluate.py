@@ -1,5 +1,6 @@
 """What each primitive means, in NumPy. Folds constants, peeks at values while tracing, and is the oracle of tests."""
 
+import functools
 import importlib
 import string
 from collections import Counter
@@ -62,6 +63,12 @@ def _elementwise(node: Node, *args: np.ndarray) -> Any:
             result = np.empty(node.shape, node.dtype)
             result.real, result.imag = args
             return result
+        case "fma":  # wide enough for the product not to overflow, though not always for its last bit
+            return args[0].astype(np.longdouble) * args[1] + args[2]
+        case "makes_nan":
+            return functools.reduce(np.logical_and, [x == x for x in args[1:]], np.isnan(args[0]))
+        case "makes_infinity":
+            return functools.reduce(np.logical_and, map(np.isfinite, args[1:]), np.isinf(args[0]))
         case "ldexp":
             return np.ldexp(args[0], np.clip(args[1], -1e4, 1e4).astype(np.int32))
         case "power" if node.dtype.kind == "i":

@@ -55,11 +55,13 @@ _FLOAT = """divide sqrt floor ceil trunc rint copysign nextafter ldexp exp exp2 
 
 # The dtype kinds of the operands that each takes. A name means what NumPy or SciPy means by it, except that
 # "ldexp" takes its exponent as a float, and that an integer "power" treats a negative exponent as zero.
+# "fma" is a * b + c, rounded once if the processor can.
+# "makes_nan" and "makes_infinity" say whether their first operand is such a value, though the others are tamer.
 ELEMENTWISE: dict[str, str] = {
     **dict.fromkeys(["copy", "where"], "biufcV"),
     **dict.fromkeys(["cast", "bitcast"], "biufV"),
     **dict.fromkeys(["real", "imag"], "c"),
-    "complex": "f",
+    **dict.fromkeys(["complex", "fma", "makes_nan", "makes_infinity"], "f"),
     **dict.fromkeys([*COMPARISONS, "maximum", "minimum"], "biuf"),
     **dict.fromkeys(["add", "subtract", "multiply", "negative", "absolute", "power", "fmod"], "iuf"),
     **dict.fromkeys(["bitwise_and", "bitwise_or", "bitwise_xor", "invert"], "biu"),

@@ -46,8 +46,7 @@ def converted(value: Raw, dtype: np.dtype) -> Array:
     """`value` as `np.asarray(value, dtype)` converts it."""
     if dtype.kind not in "cb" and any(np.iscomplexobj(item) for item in convert.leaves(value)):
         raise Unsupported("a cast that discards an imaginary part, of which NumPy warns")
-    with np.errstate(all="ignore"):
-        return convert.asarray(value, dtype)
+    return convert.asarray(value, dtype)
 
 
 def without_leading_ones(value: Array, ndim: int) -> Array:

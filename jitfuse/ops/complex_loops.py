@@ -10,7 +10,7 @@ import numpy as np
 
 from jitfuse.ops.array import Array
 from jitfuse.ops.numeric import xp
-from jitfuse.ops.primitives import from_parts, parts
+from jitfuse.ops.primitives import elementwise, from_parts, parts
 from jitfuse.ops.real_loops import loop
 
 
@@ -22,6 +22,17 @@ def _on_parts(name: str, formula: Callable[..., Any]) -> None:
         return from_parts(*result) if isinstance(result, tuple) else result
 
     loop(name, "c")(composed)
+
+
+with np.errstate(all="ignore"):  # this depends on the processor, and on how NumPy was built
+    _FUSES_PRODUCTS = not np.isnan(np.multiply(*np.full((2, 16), 1e200 + 1e200j))).any()
+
+
+def _multiply(a: Array, b: Array, c: Array, d: Array) -> tuple[Array, Array]:
+    """Multiply as NumPy does. Its fused multiply-add on arrays gives an infinity where two products would give NaN."""
+    if _FUSES_PRODUCTS and (a.ndim or c.ndim):
+        return elementwise("fma", a, c, -(b * d)), elementwise("fma", a, d, b * c)
+    return a * c - b * d, a * d + b * c
 
 
 def _divide(a: Array, b: Array, c: Array, d: Array) -> tuple[Array, Array]:
@@ -56,7 +67,7 @@ def _exp(a: Array, b: Array) -> tuple[Array, Array]:
 for _name, _formula in {
     "add": lambda a, b, c, d: (a + c, b + d),
     "subtract": lambda a, b, c, d: (a - c, b - d),
-    "multiply": lambda a, b, c, d: (a * c - b * d, a * d + b * c),
+    "multiply": _multiply,
     "divide": _divide,
     "reciprocal": _reciprocal,
     "exp": _exp,

@@ -10,7 +10,7 @@ import numpy as np
 
 from jitfuse.base.errors import Unsupported
 from jitfuse.codegen import index as ix
-from jitfuse.ops import primitives
+from jitfuse.ops import fp_errors, primitives
 from jitfuse.ops.array import Array, Operand, Weak, compiles, new
 from jitfuse.ops.program import current
 from jitfuse.ops.registry import CONVERSIONS
@@ -55,7 +55,7 @@ def result_type(*operands: Operand) -> np.dtype:
 def number_as(number: Operand, dtype: np.dtype) -> Array:
     """A Python number as a 0-d array. An int that does not fit raises, as in NumPy."""
     if type(number := weak(number)) is not Weak:
-        with np.errstate(all="ignore"):
+        with fp_errors.computing_constants():
             return primitives.constant(dtype.type(number), dtype)
     if dtype.kind in "iu" and (number.type is float or not number.within(np.iinfo(dtype).min, np.iinfo(dtype).max)):
         return number_as(number.pin(), dtype)

@@ -12,7 +12,7 @@ from jitfuse.base.errors import Unsupported
 from jitfuse.codegen import index as ix
 from jitfuse.graph.graph import broadcast_shapes
 from jitfuse.graph.node import Shape
-from jitfuse.ops import convert, primitives
+from jitfuse.ops import convert, fp_errors, primitives
 from jitfuse.ops.array import Array, Operand, Raw, Weak, new
 from jitfuse.ops.assignment import converted, is_known
 from jitfuse.ops.creation import memory_order, on_cpu, zeros
@@ -100,7 +100,7 @@ def linspace(
 def _define_constant(function: Any) -> None:
     @implements(function)
     def stored(*args: Any, **kwargs: Any) -> Any:
-        with np.errstate(all="ignore"):
+        with fp_errors.computing_constants():
             result = function(*args, **kwargs)
         return tuple(map(primitives.constant, result)) if type(result) is tuple else primitives.constant(result)
 

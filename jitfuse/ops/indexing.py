@@ -11,7 +11,7 @@ import numpy as np
 from jitfuse.base.errors import Unsupported
 from jitfuse.codegen import index as ix
 from jitfuse.graph import layout
-from jitfuse.ops import convert, keys, primitives
+from jitfuse.ops import convert, fp_errors, keys, primitives
 from jitfuse.ops.array import Array, Raw, new
 from jitfuse.ops.assignment import converted, fitted, is_known, without_leading_ones
 from jitfuse.ops.creation import memory_order
@@ -214,6 +214,7 @@ def _define_at(ufunc: np.ufunc) -> None:
         if op == "subtract":
             op, value = "add", primitives.elementwise("negative", value)
         selection.write(value, _ON_BOOLS.get(op, op) if a.dtype == bool else op)
+        fp_errors.watch_finite(a)
 
 
 for _ufunc in (

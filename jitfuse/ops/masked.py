@@ -15,7 +15,7 @@ from typing import Any
 import numpy as np
 
 from jitfuse.base.errors import Unsupported
-from jitfuse.ops import convert, keys, masked_folds, registry
+from jitfuse.ops import convert, fp_errors, keys, masked_folds, registry
 from jitfuse.ops.array import ARITHMETIC, RELATIONS, UNARY, Array, Raw
 from jitfuse.ops.assignment import converted
 from jitfuse.ops.masked_equality import are_equal
@@ -129,7 +129,9 @@ def _write(x: Raw, key: Raw, value: Raw) -> None:
     if type(value) is not Masked or value.dense.ndim != view.ndim or not are_equal(mask, value.mask):
         raise _needs_length("this assignment")
     require_apart(view, mask)
-    write_where(view, mask, converted(value.dense, view.dtype))
+    with fp_errors.only_where(mask, view.ndim):
+        items = converted(value.dense, view.dtype)
+    write_where(view, mask, items)
 
 
 def _view(x: Masked, function: Callable[..., Any], dense: Array) -> Masked:
@@ -159,18 +161,19 @@ def _fold(function: Any, x: Masked, options: dict[str, Any]) -> Array | Masked:
     if not any(type(leaf) is Masked for leaf in convert.leaves([axis, *options.values()])):
         axis = convert.static(axis)
         if x.ndim == 2 and type(axis) is int and axis in (1, -1) and not {"out", "where", "mean"} & options.keys():
-            return Masked(_without_checks(function, [x.dense], {**options, "axis": -1}), x.mask)
+            return Masked(_without_checks(x, function, [x.dense], {**options, "axis": -1}), x.mask)
         if axis is None or (type(axis) is int and axis in (0, -x.ndim)):
             return masked_folds.fold(function, x.dense, x.mask, axis is None, **options)
     raise _needs_length(f"this call of {registry.name_of(function)}")
 
 
-def _without_checks(function: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
+def _without_checks(x: Masked, function: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
     """A call on dense values, which is of no use if it could raise: an item outside the mask might be the cause."""
     program = current()
     fallible = program.fallible
     try:
-        result = registry.call(function, *args, **kwargs)
+        with fp_errors.only_where(x.mask, x.dense.ndim):
+            result = registry.call(function, *args, **kwargs)
         if program.fallible == fallible:
             return result
     except ValueError:
@@ -206,5 +209,5 @@ def _itemwise(function: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> 
     broadcasts = isinstance(function, np.ufunc) or function in _BROADCASTING
     if not args or isinstance(args[0], list) or not (broadcasts or type(args[0]) is Masked):
         raise _needs_length(what)
-    result = _without_checks(function, list(map(dense, args)), {k: dense(v, k) for k, v in kwargs.items()})
+    result = _without_checks(first, function, list(map(dense, args)), {k: dense(v, k) for k, v in kwargs.items()})
     return tuple(map(selected, result)) if type(result) is tuple else selected(result)

@@ -27,6 +27,7 @@ _RELATIONS: dict[str, Any] = {
     "lt": np.less, "le": np.less_equal, "gt": np.greater, "ge": np.greater_equal, "eq": np.equal, "ne": np.not_equal,
 }  # fmt: skip
 _UNARY: dict[str, Any] = {"neg": np.negative, "pos": np.positive, "abs": np.absolute, "invert": np.invert}
+_SPELLINGS = {ufunc: getattr(operator, f"__{name}__") for name, ufunc in (_ARITHMETIC | _UNARY).items()}
 
 
 class _Spy(np.ndarray):
@@ -62,7 +63,7 @@ def _operate(ufunc: Any, left: Raw, right: Raw, out: Array | None = None) -> Any
         shorter, dtype = _short_cut(a, b)
         if shorter is not np.power and shorter in FORMULAS:
             return apply(shorter, shorter, cast(a, dtype), out=out)
-    return apply(ufunc, operator.pow if ufunc is np.power else ufunc, a, b, out=out)
+    return apply(ufunc, _SPELLINGS.get(ufunc, ufunc), a, b, out=out)
 
 
 def _binary(ufunc: Any, left: Raw, right: Raw, /) -> Any:
@@ -80,7 +81,7 @@ def _unary(ufunc: Any, x: Raw, /) -> Array:
         return python_numbers.operate(ufunc, operand(x))
     if not isinstance(x, Array | np.generic | np.ndarray):
         raise Unsupported(f"an operator on a {type(x).__name__}")
-    return apply(ufunc, ufunc, x)
+    return apply(ufunc, _SPELLINGS[ufunc], x)
 
 
 for _name, _ufunc in (_ARITHMETIC | _RELATIONS).items():

@@ -12,6 +12,7 @@ import numpy as np
 
 from jitfuse.base.errors import Unsupported
 from jitfuse.graph.graph import broadcast_shapes
+from jitfuse.ops import fp_errors
 from jitfuse.ops.array import Array, Operand, Raw, result_order
 from jitfuse.ops.convert import as_dtype, asarray, is_number, result_type
 from jitfuse.ops.numeric import by_numpy, delivered, fresh, is_inexact, stand_in, xp
@@ -119,7 +120,9 @@ def sinc(x: Array) -> Array:
     if x.dtype.kind in "cV":
         return by_numpy(np.sinc, x)
     turn = np.pi * x
-    return fresh(xp.where(turn == 0, 1, xp.sin(turn) / turn), turn.order_for("K"))
+    sine = xp.sin(turn)
+    with fp_errors.unwatched():
+        return fresh(xp.where(turn == 0, 1, sine / turn), turn.order_for("K"))
 
 
 @implements(np.polyval)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import operator
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
@@ -13,6 +14,7 @@ from jitfuse.codegen import index as ix
 from jitfuse.graph import layout
 from jitfuse.graph.graph import broadcast_shapes
 from jitfuse.graph.node import Node, Order, Shape
+from jitfuse.ops import fp_errors
 from jitfuse.ops.array import Array, compiles, new, result_order
 from jitfuse.ops.program import Map, current
 
@@ -20,7 +22,8 @@ SHORTEST_RUN = 12
 
 
 def constant(value: Any, dtype: Any = None) -> Array:
-    array = np.asarray(value, dtype)
+    with fp_errors.computing_constants() if dtype is not None else contextlib.nullcontext():
+        array = np.asarray(value, dtype)
     if not compiles(array.dtype):
         raise Unsupported(f"dtype {array.dtype} is not compiled")
     return new(current().graph.constant(array), None if array.flags.c_contiguous else layout.order_of(array.strides))
@@ -51,7 +54,9 @@ def cast(x: Array, dtype: Any) -> Array:
     if not compiles(dtype):
         raise Unsupported(f"dtype {dtype} is not compiled")
     if "c" not in (x.dtype.kind, dtype.kind):
-        return elementwise("cast", x, dtype=dtype)
+        result = elementwise("cast", x, dtype=dtype)
+        fp_errors.watch_cast(result, x)
+        return result
     real, imag = parts(x)
     if dtype.kind == "b":
         return elementwise("bitwise_or", cast(real, bool), cast(imag, bool))
@@ -117,11 +122,13 @@ def reduce(op: str, x: Array, axes: Sequence[int]) -> Array:
     """One of `FOLDS`, in x's dtype, over axes that are not empty. They stay, with extent 1."""
     shape = tuple(1 if axis in axes else extent for axis, extent in enumerate(x.shape))
     dtype = np.int64 if op.startswith("arg") else x.dtype
+    fp_errors.watch_fold(op, x, axes)
     node = current().graph.add("reduce", [x.node], shape, dtype, op, axes=tuple(sorted(axes)))
     return new(node, result_order(x.ndim, [x]))
 
 
 def scan(op: str, x: Array, axis: int) -> Array:
+    fp_errors.watch_fold(op, x, [axis])
     return new(current().graph.add("scan", [x.node], x.shape, x.dtype, op, axis=axis), result_order(x.ndim, [x]))
 
 
@@ -131,6 +138,7 @@ def contract(a: Array, b: Array, reduced: int, name: str = "matmul") -> Array:
     shape = full[: len(full) - reduced]
     if 0 in full:
         return filled(shape, constant(0, a.dtype))
+    fp_errors.watch_product(a, b, full[len(shape) :])
     return new(current().graph.add("contract", [a.node, b.node], shape, a.dtype, name, reduced=reduced))
 
 
@@ -195,13 +203,14 @@ def host(name: str, call: Callable[..., tuple[Any, ...]], operands: Sequence[Arr
     if varies:
         program.before_fallible()
     nodes = [operand.node for operand in operands]
-    with np.errstate(all="ignore"), ix.judged_by(None):  # a size among its options is of no use to it later
+    quietly = np.errstate(all="ignore") if varies else fp_errors.computing_constants()
+    with quietly, ix.judged_by(None):  # a size among its options is of no use to it later
         results = call(*map(program.peek, nodes))
     if not all(type(r) is np.ndarray or isinstance(r, np.generic) for r in results):
         raise Unsupported(f"{name} gives something other than arrays")
     if not all(compiles(result.dtype) for result in results):
         raise Unsupported(f"{name} gives a dtype that is not compiled")
-    step = program.graph.add("host", nodes, (), bool, name, call=call) if varies else None
+    step = program.graph.add("host", nodes, (), bool, name, call=fp_errors.watched_step(call)) if varies else None
     arrays = []
     for position, result in enumerate(results):
         order = layout.c_order(result.ndim) if result.flags.c_contiguous else layout.order_of(result.strides)

@@ -169,10 +169,12 @@ class Program:
         is_guarded: Callable[[], bool],
         sizes: Sizes | None = None,
         run_repeat: Callable[[Node, Sequence[Any]], Any] = evaluate.evaluate_node,
+        is_checked: bool = False,
     ) -> None:
         """`pin(slot)` makes the plan hold only for this call's value of an input, or raises `Unsupported`.
 
         `is_guarded()` says whether the user's code would catch an exception raised now.
+        A program that `is_checked` raises `WouldWarn` where NumPy would report a floating-point error.
         """
         self.graph, self.sizes = Graph(), sizes
         self.storages: weakref.WeakSet[Storage] = weakref.WeakSet()
@@ -185,6 +187,11 @@ class Program:
         self.looked_at: set[Node] = set()  # the parameters of turns that were taken for constants
         self._pin, self._is_guarded, self._run_repeat = pin, is_guarded, run_repeat
         self._known: dict[Node, Any] = {}
+        # Whether there has been such an error since the last check. As a storage, it is carried through repeats.
+        self.alarm = Storage(self, self.graph.constant(False), ()) if is_checked else None
+        self.watched = 0  # the `ErrorState` at the current operation of a checked program
+        self.watched_items: Node | None = None  # a mask, outside which NumPy would compute nothing
+        self.may_warn = False
 
     @contextmanager
     def active(self) -> Iterator[None]:
@@ -274,8 +281,15 @@ class Program:
         """Call this before reading the operands of a node that can raise: earlier writes must have happened by then."""
         if self._is_guarded():
             raise Unsupported("an operation that can raise, in a try or with block or in a later segment")
+        self.check_alarm()
         self.commit()
         self.fallible += 1
+
+    def check_alarm(self) -> None:
+        if self.alarm and self.alarm.value.literal != 0:
+            flag = self.graph.elementwise("cast", self.alarm.value, dtype=np.int64)
+            self.graph.add("check", [flag], (), np.int64, low=0, high=0, error=_runtime.WouldWarn, message="")
+            self.alarm.value, self.may_warn = self.graph.constant(False), True
 
     def peek(self, node: Node) -> Any:
         """The node's value in the call being traced. Nothing compiled may depend on it without `static`."""

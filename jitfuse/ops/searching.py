@@ -5,6 +5,7 @@ from __future__ import annotations
 import numpy as np
 
 from jitfuse.base.errors import Unsupported
+from jitfuse.ops import fp_errors
 from jitfuse.ops.array import Array
 from jitfuse.ops.numeric import by_numpy, fresh, host_step, is_inexact, refuse, widened, xp
 from jitfuse.ops.primitives import cast, constant, filled, gather, pick
@@ -66,7 +67,8 @@ def interp(x: Array, xp: Array, fp: Array, left: Array | None = None, right: Arr
     ends = fp[0] if left is None else left, fp[-1] if right is None else right
     if any(end.ndim for end in ends) or any(array.dtype.kind == "c" for array in (x, xp, fp, *ends)):
         raise Unsupported("np.interp of complex numbers, or with arrays for its ends")
-    return fresh(_interpolated(*(cast(array, np.float64) for array in (x, xp, fp, *ends))))
+    with fp_errors.unwatched():  # NumPy reports nothing here
+        return fresh(_interpolated(*(cast(array, np.float64) for array in (x, xp, fp, *ends))))
 
 
 def _interpolated(x: Array, knots: Array, heights: Array, left: Array, right: Array) -> Array:

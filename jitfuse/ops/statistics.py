@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from jitfuse.base.errors import Unsupported
-from jitfuse.ops import reductions
+from jitfuse.ops import fp_errors, reductions
 from jitfuse.ops.array import Array, Raw, as_python, result_order
 from jitfuse.ops.convert import asarray
 from jitfuse.ops.numeric import ABSENT, delivered, fresh, is_inexact, refuse, stand_in, widened, xp
@@ -29,7 +29,9 @@ def _items(a: Array, axes: tuple[int, ...], where: Raw, ddof: float = 0) -> Any:
     if count(a, axes) <= ddof or where is False:
         raise Unsupported("a mean or variance of too few items, of which NumPy warns")
     if where is not True:
-        return xp.maximum(xp.sum(filled(a.shape, asarray(where)), axes, keepdims=True) - ddof, 0)
+        items = xp.sum(filled(a.shape, asarray(where)), axes, keepdims=True) - ddof
+        fp_errors.warns_if(items <= 0)
+        return xp.maximum(items, 0)
     return count(a, axes) - ddof
 
 
@@ -51,6 +53,7 @@ def mean(
 def squared_magnitude(x: Array) -> Array:
     if x.dtype.kind != "c":
         return x * x
+    fp_errors.watch_finite(x)  # NumPy may multiply by the conjugate
     real, imag = parts(x)
     return real * real + imag * imag
 
@@ -148,7 +151,8 @@ def _nan_extreme(
     items = fresh(_nan_as(neutral, a), result_order(a.ndim, [a]))  # here NumPy makes no copy
     result = reductions.extreme(ufunc, items, axis, None, keepdims, ABSENT)
     if is_inexact(a):
-        result = xp.where(xp.all(xp.isnan(a), axis, keepdims=keepdims), np.nan, result)
+        fp_errors.warns_if(has_none := xp.all(xp.isnan(a), axis, keepdims=keepdims))
+        result = xp.where(has_none, np.nan, result)
     return delivered(fresh(result, result_order(result.ndim, [result])), out)
 
 
@@ -178,6 +182,7 @@ def nanmean(a: Array, axis: Any = None, dtype: Any = None, out: Raw = None, keep
     if not is_inexact(a):
         return mean(a, axis, dtype, out, keepdims)
     items = xp.sum(_present(a, axis, dtype), axis, keepdims=keepdims)
+    fp_errors.warns_if(items == 0)
     return delivered(_shared(xp.nansum(a, axis, dtype, keepdims=keepdims), items), out)
 
 

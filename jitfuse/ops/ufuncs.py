@@ -12,7 +12,7 @@ from jitfuse.base.errors import Unsupported
 from jitfuse.graph import layout
 from jitfuse.graph.graph import broadcast_shapes
 from jitfuse.graph.node import COMPARISONS
-from jitfuse.ops import complex_loops, powers  # noqa: F401
+from jitfuse.ops import complex_loops, fp_errors, powers  # noqa: F401
 from jitfuse.ops.array import Array, Operand, Raw, Weak, compiles, new, result_order
 from jitfuse.ops.convert import as_dtype, asarray, is_number, operand
 from jitfuse.ops.numeric import by_numpy, destination, is_half, stand_in, widened
@@ -75,7 +75,13 @@ def _loop(ufunc: Any, operands: Sequence[Operand], dtypes: Sequence[np.dtype], s
         return by_numpy(ufunc, *arrays)
     if name == "power" and dtypes[0].kind == "f" and _takes_root(spelling, *operands):
         formula = powers.power_or_root
-    return formula(*map(widened, arrays))
+    with fp_errors.unwatched():
+        values = formula(*map(widened, arrays))
+        results = tuple(map(cast, values if ufunc.nout > 1 else [values], dtypes[ufunc.nin :]))
+    fp_errors.watch_ufunc(name, results, arrays)
+    if spelling is not ufunc and all(x.is_scalar for x in operands if type(x) is Array):
+        fp_errors.watch_scalar_operator(name, arrays)
+    return results if ufunc.nout > 1 else results[0]
 
 
 def apply(
@@ -120,7 +126,8 @@ def apply(
     axes = layout.c_order(len(shape))
     axes = result_order(len(shape), arrays) if order == "K" else axes if order == "C" else axes[::-1]
 
-    values = _loop(ufunc, operands, dtypes, spelling)
+    with fp_errors.only_where(where, len(shape), first_axis=0 if where is None else len(shape) - where.ndim):
+        values = _loop(ufunc, operands, dtypes, spelling)
     results = []
     for value, loop_dtype, target in zip(values if ufunc.nout > 1 else [values], dtypes[ufunc.nin :], targets):
         value = cast(value, loop_dtype)

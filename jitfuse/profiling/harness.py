@@ -14,12 +14,12 @@ from typing import Any
 import numpy as np
 
 from jitfuse import _runtime, environment
+from jitfuse.base.copying import arrays_in, copy_exactly
 from jitfuse.base.flags import is_writeable
 from jitfuse.base.stages import stopwatch
 from jitfuse.cache import Cache, cache_of
 from jitfuse.capture.call import capture
 from jitfuse.codegen import cache as kernels
-from jitfuse.copying import arrays_in, copy_exactly
 from jitfuse.explanation.promotions import promotions
 from jitfuse.explanation.steps import describe, shown_steps
 from jitfuse.lower.assemble import Plan
@@ -59,7 +59,7 @@ def _plans(cache: Cache) -> Iterator[Plan]:
     """Those that warm calls may run, about in the order in which they first did."""
     reports = [entry.report for entry in reversed(_runtime.entries(cache.dispatcher))]
     yield from (plan for report in reports if report.mode == "plan" for plan in report.plans)
-    steps = [cache.history.tapes] if cache.history else []
+    steps = list(cache.history.tapes.values()) if cache.history else []
     while steps:
         step = steps.pop()
         yield from (plan for entries in step.entries.values() for entry in entries for plan in entry.report.plans)

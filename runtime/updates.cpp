@@ -1,0 +1,96 @@
+#include "updates.hpp"
+
+#include <algorithm>
+
+namespace jitfuse {
+namespace {
+
+// A call that runs for longer holds up no other. Nor, after a fork, does one whose thread is gone.
+constexpr std::chrono::seconds longest_claim{1};
+constexpr std::chrono::microseconds longest_sleep{100'000};
+
+std::list<Claim::Record>& claims = *new std::list<Claim::Record>;  // oldest first; daemon threads outlive statics
+uint64_t ended_claims = 0;
+
+bool overlap(const std::vector<Span>& some, const std::vector<Span>& others) {
+    const auto meet = [](Span a, Span b) { return a.first < b.second && b.first < a.second; };
+    return std::find_first_of(some.begin(), some.end(), others.begin(), others.end(), meet) != some.end();
+}
+
+// `accumulate(owner, key, old, new)` stores `new`, plus whatever other threads have added since `old` was read there.
+// The key is that of an item, or the descriptor of a slot.
+PyObject* accumulate(PyObject*, PyObject* const* args, Py_ssize_t count) {
+    if (count != 4) return PyErr_Format(PyExc_TypeError, "accumulate takes four arguments");
+    PyObject *const owner = args[0], *const key = args[1], *const old = args[2], *const value = args[3];
+    const bool is_slot = Py_IS_TYPE(key, &PyMemberDescr_Type);
+    const auto held = [](PyObject* object) { return py::reinterpret_steal<py::object>(object); };
+    const py::object now = held(is_slot ? PyMemberDescr_Type.tp_descr_get(key, owner, nullptr) : PyObject_GetItem(owner, key));
+    py::object merged;
+    if (now && !now.is(py::handle(old))) {
+        if (PyObject_RichCompareBool(value, old, Py_EQ) > 0) Py_RETURN_NONE;  // infinity less infinity is no zero
+        const py::object added = PyErr_Occurred() ? py::object() : held(PyNumber_Subtract(value, old));
+        if (added) merged = held(PyNumber_Add(now.ptr(), added.ptr()));
+    }
+    PyErr_Clear();  // what is there is gone or is no number, and the later store wins
+    PyObject* const stored = merged ? merged.ptr() : value;
+    if (is_slot ? PyMemberDescr_Type.tp_descr_set(key, owner, stored) : PyObject_SetItem(owner, key, stored)) return nullptr;
+    Py_RETURN_NONE;
+}
+
+}  // namespace
+
+Claim::Claim() : record_(claims.insert(claims.end(), {PyThread_get_thread_ident(), {}, {}, nullptr})), ended_before_(ended_claims) {}
+
+Claim::~Claim() {
+    if (!PyGILState_Check()) return;  // a daemon thread that is unwound at exit
+    ended_claims += !record_->spans.empty();
+    claims.erase(record_);
+    for (Record& waiting : claims) {
+        if (waiting.wakeup) PyThread_release_lock(std::exchange(waiting.wakeup, nullptr));
+    }
+}
+
+bool Claim::takes(Slots& slots, const std::vector<uint32_t>& which) {
+    // Guards that run Python let other threads in, and a later claim may then have run without seeing this one.
+    const bool is_new = record_->spans.empty(), has_read_all_at_once = !is_new || ended_before_ == ended_claims;
+    if (is_new) claims.splice(claims.end(), claims, record_);
+    record_->spans.clear();
+    for (uint32_t slot : which) {
+        const auto* const address = reinterpret_cast<const char*>(slots[slot]);
+        record_->spans.push_back(PyArray_Check(slots[slot]) ? span(as_array(slots[slot])) : Span{address, address + 1});
+    }
+    record_->since = std::chrono::steady_clock::now();
+    if (!is_behind_another()) return has_read_all_at_once;
+    do {
+        sleep();
+        record_->since = std::chrono::steady_clock::now();
+    } while (is_behind_another());
+    return false;
+}
+
+bool Claim::is_behind_another() const {
+    return std::any_of(claims.begin(), record_, [&](const Record& other) {
+        return other.thread != record_->thread && record_->since - other.since < longest_claim &&
+               overlap(other.spans, record_->spans);
+    });
+}
+
+// Until some claim ends, or a signal comes.
+void Claim::sleep() {
+    const std::unique_ptr<void, decltype(&PyThread_free_lock)> lock(PyThread_allocate_lock(), PyThread_free_lock);
+    if (!lock) throw std::bad_alloc();
+    PyThread_acquire_lock(record_->wakeup = lock.get(), NOWAIT_LOCK);
+    PyThreadState* const thread = PyEval_SaveThread();
+    PyThread_acquire_lock_timed(lock.get(), longest_sleep.count(), true);
+    PyEval_RestoreThread(thread);
+    record_->wakeup = nullptr;
+    if (PyErr_CheckSignals()) throw py::error_already_set();
+}
+
+void bind_updates(py::module_& module) {
+    static PyMethodDef definition = {"accumulate", reinterpret_cast<PyCFunction>(reinterpret_cast<void*>(accumulate)),
+                                     METH_FASTCALL, nullptr};
+    module.attr("accumulate") = own(PyCFunction_New(&definition, nullptr));
+}
+
+}  // namespace jitfuse
