@@ -7,6 +7,9 @@ from typing import TYPE_CHECKING
 # Run from a checkout, this folder hides the installed package, which holds the extensions and `codegen`.
 __path__ = pkgutil.extend_path(__path__, __name__)
 
+from jitfuse.base import affinity  # noqa: F401  first, as it loads the runtime
+
+# isort: split
 from jitfuse import nn
 from jitfuse.base.counters import stats
 from jitfuse.base.errors import CompilerWarning, Unsupported

@@ -15,7 +15,7 @@ from jitfuse.base import limits
 from jitfuse.base.callers import call_as_user
 from jitfuse.base.error_state import UNCHECKED, UNCHECKED_REASON
 from jitfuse.base.errors import Reason, Unsupported
-from jitfuse.base.loading import LOADING
+from jitfuse.base.loading import LOADING, preload
 from jitfuse.base.log import log
 from jitfuse.base.options import Options
 
@@ -90,6 +90,7 @@ class Cache:
             return call_as_user(self.function, args, kwargs)
 
         start = time.perf_counter()
+        preload("jitfuse.capture.call")
         with LOADING:
             from jitfuse.capture.call import capture
             from jitfuse.recompiles import cause

@@ -5,6 +5,7 @@ from dataclasses import replace
 from typing import Any
 
 from jitfuse.base.options import Options
+from jitfuse.base.stack import on_large_stack
 from jitfuse.base.stages import stage
 from jitfuse.graph.graph import Graph
 from jitfuse.graph.verify import verify
@@ -41,6 +42,7 @@ from jitfuse.passes.unused_fills import skip_unused_fills
 
 
 @stage("passes")
+@on_large_stack
 def compile_graph(graph: Graph, options: Options) -> Plan:
     return assemble(_lower_graph(_loosen_repeats(remove_dead_code(graph), options), options), graph.outputs)
 

@@ -110,7 +110,7 @@ def cause(function: Any, entries: Sequence[Any], args: tuple[Any, ...], kwargs: 
     if op == "errors":
         return "np.errstate or the warnings filters ask for other floating-point errors"
     if op == "threads":
-        return f"the number of threads is {_runtime.num_threads()}, and was {expected}"
+        return f"the number of threads is {_runtime.team_size()}, and was {expected}"
     names = [entry.names[slot] or "a value that the function worked out" for slot in slots] or ["a value"]
     value = objects[slots[0]] if slots else None
     return _by_parameter(f"{names[0]} {_change(op, value, expected, names[-1])}", function)

@@ -23,8 +23,8 @@ function(jitfuse_extension name)
 endfunction()
 
 jitfuse_extension(_runtime
-  derived.cpp dispatcher.cpp entry.cpp error_state.cpp frozen.cpp module.cpp plan.cpp pool.cpp script.cpp threads.cpp tripwire.cpp
-  updates.cpp translated/blocks.cpp translated/boxes.cpp translated/loop.cpp)
+  derived.cpp dispatcher.cpp entry.cpp error_state.cpp frozen.cpp module.cpp plan.cpp pool.cpp script.cpp stack.cpp
+  threads.cpp tripwire.cpp updates.cpp translated/blocks.cpp translated/boxes.cpp translated/loop.cpp)
 target_include_directories(_runtime SYSTEM PRIVATE ${Python_NumPy_INCLUDE_DIRS})
 # One translation unit: pybind11 is parsed once, and the path of a hit is inlined.
 set_target_properties(_runtime PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 0)
@@ -34,7 +34,7 @@ if(JITFUSE_ONEDNN)
 endif()
 if(ONEDNN_FOUND)
   message(STATUS "Using oneDNN: ${ONEDNN_LIBRARY}")
-  jitfuse_extension(_onednn onednn/exact.cpp onednn/module.cpp onednn/primitive.cpp onednn/step.cpp)
+  jitfuse_extension(_onednn onednn/exact.cpp onednn/module.cpp onednn/primitive.cpp onednn/step.cpp stack.cpp)
   target_include_directories(_onednn SYSTEM PRIVATE ${ONEDNN_INCLUDE_DIR})
   target_link_libraries(_onednn PRIVATE ${ONEDNN_LIBRARY})
   target_compile_options(_onednn PRIVATE -ffp-contract=off)

@@ -6,6 +6,7 @@
 #include "exporter.hpp"
 #include "frozen.hpp"
 #include "pool.hpp"
+#include "stack.hpp"
 #include "translated/loop.hpp"
 #include "tripwire.hpp"
 #include "updates.hpp"
@@ -17,6 +18,21 @@ static jitfuse::Arguments arguments_of(pybind11::handle function, const pybind11
                                        const pybind11::tuple& keywords) {
     return {function.ptr(), PySequence_Fast_ITEMS(values.ptr()), values.size() - keywords.size(),
             keywords.empty() ? nullptr : keywords.ptr()};
+}
+
+// It holds no object with a destructor: at exit, Python unwinds either thread when that asks for the GIL.
+static void call_on_new_thread(pybind11::handle function) {
+    auto call = [&] {
+        const PyGILState_STATE state = PyGILState_Ensure();
+        PyObject* const result = PyObject_CallNoArgs(function.ptr());
+        if (!result) PyErr_WriteUnraisable(function.ptr());
+        Py_XDECREF(result);
+        PyGILState_Release(state);
+    };
+    PyThreadState* const released = PyEval_SaveThread();
+    const bool has_run = jitfuse::stack::run_on_new_thread(jitfuse::stack::Task(&call));
+    PyEval_RestoreThread(released);
+    if (!has_run) throw std::bad_alloc();
 }
 
 PYBIND11_MODULE(_runtime, module) {
@@ -31,6 +47,10 @@ PYBIND11_MODULE(_runtime, module) {
     module.def("idle_bytes", pool::idle_bytes);
     module.def("num_threads", num_threads);
     module.def("set_num_threads", set_num_threads);
+    module.def("team_size", team_size);
+    module.def("worker_stack_bytes", worker_stack_bytes);
+    module.def("stack_has_room", stack::has_room);
+    module.def("call_on_new_thread", call_on_new_thread);
     module.attr("Exporter") = make_exporter_type();
     bind_dispatcher(module);
     bind_error_state(module);

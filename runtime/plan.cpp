@@ -53,7 +53,8 @@ public:
     void operator()(const KernelStep& step) {
         if (plan_.releases_gil_) release_gil();
         for (size_t i = 0; i < step.args.size(); ++i) args_[i] = address(step.args[i]);
-        const int failure = step.threaded ? run_on_all_threads(step.kernel, args_.data()) : step.kernel(args_.data(), 0, 1);
+        const int failure =
+            step.threaded ? run_on_all_threads(step.kernel, args_.data()) : run_on_this_thread(step.kernel, args_.data());
         if (!failure) return;
         take_gil();
         if (failure == out_of_memory) throw std::bad_alloc();

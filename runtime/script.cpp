@@ -200,7 +200,7 @@ PyObject* collect(Slots& slots, PyObject* sequence, const std::vector<uint32_t>&
         case Op::content: return has_content(object, in.constant);
         case Op::distinct: return all_distinct(slots, in.slots);
         case Op::apart: return lies_apart(slots, in.slots);
-        case Op::threads: return num_threads() == in.low;
+        case Op::threads: return team_size() == in.low;
         case Op::errors: return error_state() == in.low;
 
         case Op::empty: slots.steal(pool::new_array(resolved(in, slots)).release().ptr()); return true;

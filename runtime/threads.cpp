@@ -7,6 +7,9 @@
 #include <atomic>
 #include <chrono>
 
+#include "stack.hpp"
+#include "team.hpp"
+
 namespace jitfuse {
 
 namespace {
@@ -43,19 +46,38 @@ int num_threads() { return thread_count.load(std::memory_order_relaxed); }
 
 void set_num_threads(int count) { thread_count = count; }
 
+int team_size() { return std::min(num_threads(), largest_team()); }
+
+size_t worker_stack_bytes() {
+    if (largest_team() == 1) return 0;
+    size_t bytes = 0;
+    const ExactTeam team(2);
+#pragma omp parallel
+    if (omp_get_thread_num()) bytes = stack::bytes_left();
+    return bytes;
+}
+
+int run_on_this_thread(Kernel kernel, void** args, int64_t part, int64_t parts) {
+    if (stack::has_room()) return kernel(args, part, parts);
+    int status = 0;
+    auto run = [&] { status = kernel(args, part, parts); };
+    return stack::run_on_spare(stack::Task(&run)) ? status : out_of_memory;
+}
+
 int run_on_all_threads(Kernel kernel, void** args) {
-    const int count = num_threads();
-    if (count == 1) return kernel(args, 0, 1);
+    const int count = team_size();
+    if (count == 1) return run_on_this_thread(kernel, args);
     thread_local Contention contention;
     const int64_t start = nanoseconds();
-    if (contention.works_alone(start)) return kernel(args, 0, 1);
+    if (contention.works_alone(start)) return run_on_this_thread(kernel, args);
     std::atomic<int> failure{0};
     int64_t shares[2] = {0, INT64_MAX};  // the times of the first two threads, of which one may have been held up
-#pragma omp parallel num_threads(count)
+    const ExactTeam team(count);
+#pragma omp parallel
     {
         const int part = omp_get_thread_num();
         const int64_t began = nanoseconds();
-        if (int status = kernel(args, part, omp_get_num_threads())) failure = status;
+        if (int status = run_on_this_thread(kernel, args, part, omp_get_num_threads())) failure = status;
         if (part < 2) shares[part] = nanoseconds() - began;
     }
     const int64_t end = nanoseconds(), lost = end - start - count * std::min(shares[0], shares[1]);

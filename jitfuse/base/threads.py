@@ -1,15 +1,78 @@
 """The number of threads, which is one for the whole process."""
 
+import itertools
 import math
 import operator
 import os
+import threading
 from pathlib import Path
+from typing import Any
 
 import threadpoolctl
 
 from jitfuse import _runtime
+from jitfuse.base.affinity import usable_cpus
 
 _MOST_THREADS = 1024
+
+
+class _Reading(int):
+    """A thread count that knows who read it, and when. threadpoolctl ends a limit by setting the count that it read."""
+
+    thread: int
+    serial: int
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return int, (int(self),)
+
+
+class _Count:
+    """The count that was set, and the limits that threadpoolctl has put over it. The latest limit holds.
+
+    Limits in several threads end in any order, so putting back the count that one of them found would be wrong.
+    """
+
+    def __init__(self) -> None:
+        self._unlimited = 1
+        self._limits: dict[int, tuple[int, int]] = {}  # the thread and the count of each, by serial number
+        self._serials = itertools.count()
+        self._lock = lock = threading.RLock()
+        os.register_at_fork(before=lock.acquire, after_in_parent=lock.release, after_in_child=lock.release)
+
+    def set(self, count: int) -> None:
+        with self._lock:
+            self._unlimited, self._limits = count, {}
+            self._publish()
+
+    def read(self) -> _Reading:
+        reading = _Reading(_runtime.num_threads())
+        reading.thread, reading.serial = threading.get_ident(), next(self._serials)
+        return reading
+
+    def limit(self, count: int) -> None:
+        with self._lock:
+            limit = threading.get_ident(), count
+            if limit != next(
+                reversed(self._limits.values()), None
+            ):  # some programs set one for each task, and end none
+                self._limits[next(self._serials)] = limit
+            self._publish()
+
+    def restore(self, reading: _Reading) -> None:
+        """End the limits that the thread which took this reading has set since."""
+        with self._lock:
+            self._limits = {
+                serial: (thread, count)
+                for serial, (thread, count) in self._limits.items()
+                if thread != reading.thread or serial < reading.serial
+            }
+            self._publish()
+
+    def _publish(self) -> None:
+        _runtime.set_num_threads(self._limits[max(self._limits)][1] if self._limits else self._unlimited)
+
+
+_count = _Count()
 
 
 def get_num_threads() -> int:
@@ -22,7 +85,7 @@ def set_num_threads(n: int) -> None:
         raise TypeError(f"the number of threads must be an int, not {n!r}")
     if not 1 <= n <= _MOST_THREADS:
         raise ValueError(f"the number of threads must be from 1 to {_MOST_THREADS}, not {n}")
-    _runtime.set_num_threads(operator.index(n))
+    _count.set(operator.index(n))
 
 
 def _quota(cgroups: Path) -> float:
@@ -44,8 +107,7 @@ def default_count(cgroups: Path = Path("/sys/fs/cgroup")) -> int:
     outermost = os.environ.get("OMP_NUM_THREADS", "").partition(",")[0].strip()
     if outermost.isdigit() and int(outermost):
         return min(int(outermost), _MOST_THREADS)
-    cpus = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-    return math.ceil(min(cpus, _quota(cgroups), _MOST_THREADS))
+    return math.ceil(min(len(usable_cpus()), _quota(cgroups), _MOST_THREADS))
 
 
 class _Controller(threadpoolctl.LibController):
@@ -55,10 +117,13 @@ class _Controller(threadpoolctl.LibController):
     filename_prefixes, check_symbols = ("_runtime.",), ("jitfuse_num_threads",)
 
     def get_num_threads(self) -> int:
-        return get_num_threads()
+        return _count.read()
 
     def set_num_threads(self, num_threads: int) -> None:
-        set_num_threads(max(1, min(num_threads, _MOST_THREADS)))
+        if isinstance(num_threads, _Reading):
+            _count.restore(num_threads)
+        else:
+            _count.limit(max(1, min(operator.index(num_threads), _MOST_THREADS)))
 
     def get_version(self) -> None:
         return None

@@ -144,7 +144,7 @@ def plan_entry(
     _guard_overlap(program, guards)
     guard_rules(options.rules, guards)
     if any(step.kind in ("onednn", "reorder") for step in plan.all_steps):
-        guards.test("threads", [], _runtime.num_threads())
+        guards.test("threads", [], _runtime.team_size())
     inputs = [_slot_of(node, guards) for node in plan.inputs]
     entry = Entry(*signature, tuple(guards.instructions), Report("plan", plans=[plan]))
     entry.names = guards.names

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 
 from jitfuse.base import counters
 from jitfuse.base.log import log
+from jitfuse.base.stack import on_large_stack
 from jitfuse.base.stages import stage
 from jitfuse.codegen import cache
 from jitfuse.codegen.cpu import Cpu
@@ -16,6 +17,7 @@ if TYPE_CHECKING:
 
 
 @stage("LLVM")
+@on_large_stack
 def machine_code(text: str, cpu: Cpu, phases: int, to_llvm: Callable[[], str]) -> Library:
     library, done = cache.library(text, cpu, phases, to_llvm)
     if done:

@@ -1,9 +1,11 @@
 """Which products go to oneDNN, and which of the rest to the generated GEMM. What is left runs as loops."""
 
+import functools
 from typing import Literal
 
 import numpy as np
 
+from jitfuse import _runtime
 from jitfuse.codegen.cpu import Cpu
 from jitfuse.graph.contraction import Product, size
 from jitfuse.graph.convolution import Convolution
@@ -20,6 +22,7 @@ _WORTH_WIDENING = 4  # rows
 _WORTH_REPACKING = 32  # rows
 _CACHED_WEIGHTS = 1 << 18  # items
 _WORTH_THREADS = 1 << 16
+_LEAST_WORKER_STACK_BYTES = 100 << 10  # oneDNN starts its own regions, whose threads we cannot give another stack
 _TINY_MATRIX = 4096  # multiply-adds: packing and partly filled tiles cost as much as they do
 _FIRST_CACHE = 32 << 10
 _MOST_ITEMS = 1 << 29  # some of its kernels keep byte offsets in 32 bits
@@ -102,5 +105,12 @@ def share_worth_gathering(product: Product, dtype: np.dtype, is_tiled: bool, in_
     return 0.6 if in_vectors and (rows + columns) * depth * dtype.itemsize <= _FIRST_CACHE else 1 / 32
 
 
-def threads_for(work: int, available: int) -> int:
-    return available if work >= _WORTH_THREADS else 1
+def threads_for(work: int) -> int:
+    """Return the size of the team that a primitive is made for, which must be one that the calling thread can get."""
+    team = _runtime.team_size() if work >= _WORTH_THREADS else 1
+    return team if team > 1 and _worker_stack_bytes() >= _LEAST_WORKER_STACK_BYTES else 1
+
+
+@functools.cache
+def _worker_stack_bytes() -> int:
+    return _runtime.worker_stack_bytes()

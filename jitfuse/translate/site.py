@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any
 
 from jitfuse.base import limits
 from jitfuse.base.errors import Reason, Source
-from jitfuse.base.loading import LOADING
+from jitfuse.base.loading import LOADING, preload
 from jitfuse.translate import lifting, outside
 from jitfuse.translate.outside import Scope
 
@@ -69,6 +69,7 @@ class Site:
             if len(self._translations) >= limits.TRANSLATIONS:
                 self.reason = Reason("the types that it meets keep changing", self.source)
                 return None
+            preload("jitfuse.translate.translation")
             with LOADING:
                 from jitfuse.translate.translation import Translation
             needed = _names_read(self._function, None if self._is_inner else self.loop)

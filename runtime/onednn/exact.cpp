@@ -63,9 +63,9 @@ Epilogue::Epilogue(Steps shape, const std::vector<Spec>& post_ops) : shape_(std:
     }
 }
 
-void Epilogue::apply(float* result, void* const* operands, int threads) const {
+void Epilogue::apply(float* result, void* const* operands) const {
     const int64_t length = shape_.back(), items = product(shape_.begin(), shape_.end());
-#pragma omp parallel for num_threads(threads)
+#pragma omp parallel for
     for (int64_t item = 0; item < items; item += length) {
         void* const* operand = operands;
         for (const auto& [function, alpha, beta, steps] : stages_) {

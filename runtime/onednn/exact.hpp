@@ -16,7 +16,7 @@ class Epilogue {
 public:
     using Spec = std::tuple<std::string, float, float, Steps>;  // name, alpha, beta; no steps if it is unary
     Epilogue(Steps shape, const std::vector<Spec>& post_ops);
-    void apply(float* result, void* const* operands, int threads) const;
+    void apply(float* result, void* const* operands) const;  // on the caller's team
 
     using RowFunction = void (*)(float* row, int64_t length, const float* other, int64_t step, float a, float b);
 

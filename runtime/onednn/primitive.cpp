@@ -2,6 +2,8 @@
 
 #include <unordered_map>
 
+#include "../team.hpp"
+
 namespace jitfuse {
 
 namespace {
@@ -40,7 +42,7 @@ dnnl::primitive_attr attributes(const std::vector<PostOp>& post_ops) {
 
 template <typename Describe>
 std::shared_ptr<Primitive> described(const std::vector<PostOp>& post_ops, int threads, Describe describe) {
-    const ThreadCount count(threads);
+    const ExactTeam team(threads);
     try {
         return std::make_shared<Primitive>(describe(attributes(post_ops)), post_ops, threads);
     } catch (const dnnl::error&) {
@@ -110,7 +112,7 @@ Primitive::~Primitive() {
 
 bool Primitive::create() {
     if (code_.load()) return false;
-    const ThreadCount count(threads_);
+    const ExactTeam team(threads_);
     auto code = std::make_unique<dnnl::primitive>(description_.get());
     dnnl::primitive* none = nullptr;
     if (code_.compare_exchange_strong(none, code.get())) code.release();
@@ -122,7 +124,6 @@ void Primitive::run(void* const* data) {
     std::unique_ptr<Binding> binding(idle_.exchange(nullptr));
     if (!binding) binding = std::make_unique<Binding>(arguments_);
     for (size_t i = 0; i < arguments_.size(); ++i) binding->memories[i].set_data_handle(data[i]);
-    const ThreadCount count(threads_);
     dnnl::error::wrap_c_api(dnnl_primitive_execute(code_.load()->get(), binding->stream.get(),
                                                    static_cast<int>(binding->args.size()), binding->args.data()),
                             "could not run a primitive");

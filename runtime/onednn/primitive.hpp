@@ -1,8 +1,6 @@
 // A oneDNN primitive, with what it takes to run it from any number of threads at once.
 #pragma once
 
-#include <omp.h>
-
 #include <atomic>
 #include <memory>
 #include <oneapi/dnnl/dnnl.hpp>
@@ -16,17 +14,6 @@ namespace jitfuse {
 using Desc = dnnl::memory::desc;
 using Dims = dnnl::memory::dims;
 using PostOp = std::tuple<std::string, float, float, std::optional<Desc>>;  // name, alpha, beta, second operand
-
-// oneDNN reads OpenMP's thread count, which belongs to the caller.
-class ThreadCount {
-public:
-    explicit ThreadCount(int count) : callers_(omp_get_max_threads()) { omp_set_num_threads(count); }
-    ThreadCount(const ThreadCount&) = delete;
-    ~ThreadCount() { omp_set_num_threads(callers_); }
-
-private:
-    int callers_;
-};
 
 class Primitive {
 public:
@@ -53,6 +40,7 @@ public:
     bool create();
 
     // Takes the scratchpad, result, source, weights, bias and post-ops' operands, as far as it has them.
+    // The caller must hold an `ExactTeam` of `threads()`: with fewer, oneDNN leaves part of the result unwritten.
     void run(void* const* data);
 
 private:

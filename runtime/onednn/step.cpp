@@ -1,5 +1,7 @@
 #include "step.hpp"
 
+#include "../stack.hpp"
+#include "../team.hpp"
 #include "../threads.hpp"
 
 #ifdef __x86_64__
@@ -55,6 +57,7 @@ bool Step::run_fast(void* const* data) const {
 }
 
 void Step::run(void* const* data) const {
+    const ExactTeam team(fast_->threads());
     const float* taps = border_ ? static_cast<const float*>(data[fast_->argument_count()]) : nullptr;
     const bool border_matters = border_ && border_->matters(taps);
     if (!border_matters && run_fast(data)) return;
@@ -62,12 +65,26 @@ void Step::run(void* const* data) const {
     bare_->run(data);
     float* result = static_cast<float*>(data[1]);
     if (border_matters) border_->apply(result, taps);
-    epilogue_->apply(result, data + bare_->argument_count(), bare_->threads());
+    epilogue_->apply(result, data + bare_->argument_count());
 }
 
+// A plan is made for the team that its caller gets, but not every plan has a guard on that. A new thread is in no
+// region, so it can start the team that this one cannot.
 int Step::kernel(void** args, int64_t, int64_t) noexcept {
+    const Step& step = **static_cast<const Step* const*>(args[0]);
+    const auto gets_team = [&] { return step.fast_->threads() <= largest_team(); };
+    if (gets_team()) return step.status_of_run(args + 1);
+    int status = library_error;
+    auto run = [&] {
+        if (!omp_get_max_active_levels()) omp_set_max_active_levels(1);
+        if (gets_team()) status = step.status_of_run(args + 1);
+    };
+    return stack::run_on_new_thread(stack::Task(&run)) ? status : out_of_memory;
+}
+
+int Step::status_of_run(void* const* data) const noexcept {
     try {
-        (*static_cast<const Step* const*>(args[0]))->run(args + 1);
+        run(data);
         return 0;
     } catch (const std::bad_alloc&) {
         return out_of_memory;

@@ -20,6 +20,7 @@ public:
     static inline std::atomic<uint64_t> reruns{0};
 
 private:
+    int status_of_run(void* const* data) const noexcept;
     void run(void* const* data) const;
     bool run_fast(void* const* data) const;
 

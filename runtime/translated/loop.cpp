@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <chrono>
 
+#include "../stack.hpp"
 #include "../threads.hpp"
 #include "boxes.hpp"
 
@@ -55,7 +56,10 @@ public:
             void* args[] = {this, inputs_.data(), outputs_.data(), addresses.data(),
                             service(new_array), service(new_list), service(reserve), service(poll),
                             service(pairwise_sum<float>), service(pairwise_sum<double>)};
-            status = reinterpret_cast<Kernel>(loop_.address)(args, 0, 1);
+            const auto kernel = reinterpret_cast<Kernel>(loop_.address);
+            auto run = [&] { status = kernel(args, 0, 1); };
+            if (stack::has_room()) run();
+            else if (!stack::run_on_spare(stack::Task(&run))) throw std::bad_alloc();
         }
         py::list outputs;
         if (status < backed_out) outputs = results();
@@ -161,9 +165,16 @@ private:
         return nullptr;
     }
 
-    // Lets other threads and signal handlers run. They may change what the loop has read, as to stop it.
     static Word poll(Run* run) {
         if (std::chrono::steady_clock::now() - run->last_poll_ < longest_hold_of_the_gil) return finished;
+        Word status = finished;
+        auto pause = [&] { status = let_python_run(run); };
+        stack::run_on_own(stack::Task(&pause));
+        return status;
+    }
+
+    // Other threads and signal handlers may change what the loop has read, as to stop it.
+    static Word let_python_run(Run* run) {
         PyEval_RestoreThread(PyEval_SaveThread());
         try {
             if (PyErr_CheckSignals()) throw py::error_already_set();

@@ -8,7 +8,6 @@ from typing import NamedTuple
 
 import numpy as np
 
-from jitfuse.base.threads import get_num_threads
 from jitfuse.codegen import index as ix
 from jitfuse.graph.contraction import Factor, Loops, Product, seen_through, size
 from jitfuse.graph.convolution import Convolution, as_convolution
@@ -155,9 +154,7 @@ def best_form(
 ) -> Form | None:
     """The first that oneDNN can run fast. With `blocked`, channels may be kept in blocks of a vector's width."""
     product = found.product
-    threads = products.threads_for(
-        size(product.batch + product.rows + product.columns + product.depth), get_num_threads()
-    )
+    threads = products.threads_for(size(product.batch + product.rows + product.columns + product.depth))
     forms = [] if found.windows else [_matmul(product, layouts, threads)]
     policy = _weights_policy(forms[0], layouts, product.b.source in unchanging) if forms else "packed"
     if policy == "generated":

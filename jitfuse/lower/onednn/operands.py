@@ -5,7 +5,6 @@ from __future__ import annotations
 import math
 from collections.abc import Hashable
 
-from jitfuse.base.threads import get_num_threads
 from jitfuse.codegen import index as ix
 from jitfuse.graph import layout
 from jitfuse.graph.contraction import is_copy, joined, split_axes, unjoined
@@ -79,7 +78,7 @@ def _reorder(graph: Graph, copy: Node, operand: Node, layouts: Layouts) -> Node 
     source = Tensor.plain(dims, by_stride := layout.order_of(strides))
     if strides[-1] == 1 or not layout.is_dense(dims, strides, by_stride) or not products.fits_onednn(math.prod(dims)):
         return None
-    call = Call("reorder", products.threads_for(4 * copy.size, get_num_threads()), Tensor.plain(dims), source)
+    call = Call("reorder", products.threads_for(4 * copy.size), Tensor.plain(dims), source)
     loops = ix.axis_vars(dims)
     position = ix.substitute(joined(loops), dict(zip(loops, source.logical_index)))
     axes = ix.axis_vars(copy.shape)
