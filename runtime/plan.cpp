@@ -15,7 +15,7 @@ public:
     Call(const Plan& plan, Slots& slots, const std::vector<uint32_t>& inputs, size_t& marks)
         : plan_(plan), slots_(slots), marks_(marks), buffers_(plan.buffer_count_), numbers_(inputs.size()),
           args_(plan.most_args_) {
-        const auto size_at = [&](size_t input) { return PyLong_AsSsize_t(slots[inputs[input]]); };
+        const auto size_at = [&](size_t input) { return as_int64(slots[inputs[input]]); };
         for (uint32_t slot : inputs) bind_input(slots[slot]);
         for (const Layout& layout : plan.results_) {
             bind_new(layout.late.empty() ? pool::new_array(layout) : pool::new_array(layout.resolved(size_at)));
@@ -155,12 +155,14 @@ private:
         if (PyFloat_Check(input)) {
             new (number) double(PyFloat_AS_DOUBLE(input));
         } else if (PyLong_Check(input)) {
-            new (number) int64_t(PyLong_AsLongLong(input));
+            new (number) int64_t(as_int64(input));
         } else if (!PyArray_IsScalar(input, Generic)) {
             new (number) PyObject*(input);
         } else {
             py::object array = own(PyArray_FromScalar(input, nullptr));
-            std::copy_n(PyArray_BYTES(as_array(array.ptr())), PyArray_ITEMSIZE(as_array(array.ptr())), number);
+            const size_t bytes = PyArray_ITEMSIZE(as_array(array.ptr()));
+            if (bytes > sizeof(Number)) throw std::length_error("a scalar is too wide for a plan");
+            std::copy_n(PyArray_BYTES(as_array(array.ptr())), bytes, number);
         }
         buffers_[bound_++] = {number, nullptr};
     }

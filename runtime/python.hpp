@@ -10,6 +10,7 @@
 #include <numpy/arrayobject.h>
 
 #include <memory>
+#include <optional>
 #include <vector>
 
 namespace jitfuse {
@@ -35,6 +36,22 @@ inline Span span(PyArrayObject* array) {
         (reach < 0 ? low : high) += reach;
     }
     return {low, high};
+}
+
+// Raises if the object is no int, or does not fit.
+inline int64_t as_int64(PyObject* object) {
+    const int64_t value = PyLong_AsLongLong(object);
+    if (value == -1 && PyErr_Occurred()) throw py::error_already_set();
+    return value;
+}
+
+// Nothing if the object is no int, or does not fit.
+inline std::optional<int64_t> if_int64(PyObject* object) {
+    int overflow = 0;
+    const int64_t value = PyLong_AsLongLongAndOverflow(object, &overflow);
+    if (value != -1 || !(overflow || PyErr_Occurred())) return value;
+    PyErr_Clear();
+    return std::nullopt;
 }
 
 // An uninitialised array that lives on the stack unless it is long.
@@ -92,9 +109,12 @@ struct Layout {
         return (its == descr() || (its->type_num == descr()->type_num && is_plain)) && PyArray_ISALIGNED(other);
     }
 
+    // `SIZE_MAX` if they are too many to count. NumPy refuses to make such an array.
     size_t bytes() const {
         size_t total = PyDataType_ELSIZE(descr());
-        for (npy_intp extent : shape) total *= extent;
+        for (npy_intp extent : shape) {
+            if (__builtin_mul_overflow(total, extent, &total)) total = SIZE_MAX;
+        }
         return total;
     }
 

@@ -1,5 +1,7 @@
 #include "script.hpp"
 
+#include <numpy/arrayscalars.h>
+
 #include <algorithm>
 #include <cstring>
 #include <string>
@@ -47,7 +49,8 @@ bool identical(PyObject* a, PyObject* b) {
         return same_bits(PyComplex_RealAsDouble(a), PyComplex_RealAsDouble(b)) &&
                same_bits(PyComplex_ImagAsDouble(a), PyComplex_ImagAsDouble(b));
     }
-    if (PyArray_IsScalar(a, Float) || PyArray_IsScalar(a, Half)) return same_bits(PyFloat_AsDouble(a), PyFloat_AsDouble(b));
+    if (PyArray_IsScalar(a, Float)) return same_bits(PyArrayScalar_VAL(a, Float), PyArrayScalar_VAL(b, Float));
+    if (PyArray_IsScalar(a, Half)) return PyArrayScalar_VAL(a, Half) == PyArrayScalar_VAL(b, Half);
     if (PyTuple_Check(a)) {
         PyObject **left = PySequence_Fast_ITEMS(a), **right = PySequence_Fast_ITEMS(b);
         return std::equal(left, left + PyTuple_GET_SIZE(a), right, right + PyTuple_GET_SIZE(b), identical);
@@ -67,7 +70,7 @@ bool has_keys(PyObject* dict, PyObject* keys) {
 }
 
 Layout resolved(const Instruction& in, Slots& slots) {
-    return in.layout->resolved([&](size_t slot) { return PyLong_AsSsize_t(slots[slot]); });
+    return in.layout->resolved([&](size_t slot) { return as_int64(slots[slot]); });
 }
 
 bool is_array_like(PyObject* object, const Layout& layout, const Instruction& expected) {
@@ -75,9 +78,21 @@ bool is_array_like(PyObject* object, const Layout& layout, const Instruction& ex
            (expected.flag || (Frozen::owner_of(object) != nullptr) == expected.frozen);
 }
 
+// No array has a size that does not fit.
+bool has_late_layout(const Instruction& in, Slots& slots) {
+    bool fits = true;
+    const Layout layout = in.layout->resolved([&](size_t slot) {
+        const std::optional<int64_t> size = if_int64(slots[slot]);
+        fits &= size.has_value();
+        return size.value_or(0);
+    });
+    return fits && is_array_like(slots[in.first], layout, in);
+}
+
 bool has_content(PyObject* object, PyObject* bytes) {
     py::object dense = own(PyArray_FromAny(object, nullptr, 0, 0, NPY_ARRAY_C_CONTIGUOUS, nullptr));
-    return std::memcmp(PyArray_DATA(as_array(dense.ptr())), PyBytes_AS_STRING(bytes), PyBytes_GET_SIZE(bytes)) == 0;
+    return PyArray_NBYTES(as_array(dense.ptr())) == PyBytes_GET_SIZE(bytes) &&
+           std::memcmp(PyArray_DATA(as_array(dense.ptr())), PyBytes_AS_STRING(bytes), PyBytes_GET_SIZE(bytes)) == 0;
 }
 
 bool all_distinct(Slots& slots, const std::vector<uint32_t>& which) {
@@ -185,18 +200,15 @@ PyObject* collect(Slots& slots, PyObject* sequence, const std::vector<uint32_t>&
         case Op::type: return reinterpret_cast<PyObject*>(Py_TYPE(object)) == in.constant;
         case Op::equal: return identical(object, in.constant);
         case Op::between: {
-            int overflow = 0;
-            const int64_t value = PyLong_AsLongLongAndOverflow(object, &overflow);
-            return !overflow && in.low <= value && value <= in.high;
+            const std::optional<int64_t> value = if_int64(object);
+            return value && in.low <= *value && *value <= in.high;
         }
         case Op::length: return (PyDict_Check(object) ? PyDict_GET_SIZE(object) : Py_SIZE(object)) == in.low;
         case Op::keys: return PyDict_Check(object) && has_keys(object, in.constant);
         case Op::function:
             return PyFunction_Check(object) && PyFunction_GET_CODE(object) == PyTuple_GET_ITEM(in.constant, 0) &&
                    PyFunction_GET_GLOBALS(object) == PyTuple_GET_ITEM(in.constant, 1);
-        case Op::array:
-            return in.layout->late.empty() ? is_array_like(object, *in.layout, in)
-                                           : is_array_like(object, resolved(in, slots), in);
+        case Op::array: return in.layout->late.empty() ? is_array_like(object, *in.layout, in) : has_late_layout(in, slots);
         case Op::content: return has_content(object, in.constant);
         case Op::distinct: return all_distinct(slots, in.slots);
         case Op::apart: return lies_apart(slots, in.slots);
@@ -207,7 +219,7 @@ PyObject* collect(Slots& slots, PyObject* sequence, const std::vector<uint32_t>&
         case Op::view: {  // a second slot holds more of the offset
             py::object base = own(PyArray_FromAny(object, nullptr, 0, 0, 0, nullptr));
             char* const first = PyArray_BYTES(as_array(base.ptr())) + in.low +
-                                (in.slots.size() > 1 ? PyLong_AsSsize_t(slots[in.slots[1]]) : 0);
+                                (in.slots.size() > 1 ? as_int64(slots[in.slots[1]]) : 0);
             py::object view = in.layout->late.empty() ? in.layout->view(first, base, in.flag)
                                                       : resolved(in, slots).view(first, base, in.flag);
             slots.steal(view.release().ptr());

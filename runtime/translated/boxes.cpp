@@ -9,9 +9,16 @@ namespace jitfuse::translated {
 
 namespace {
 
+// Writes the tag, if `count` more words fit after it.
+Word* start(Word* words, const Word* end, Word tag, size_t count) {
+    if (static_cast<size_t>(end - words) <= count) throw std::length_error("a value is wider than its box");
+    *words = tag;
+    return words + 1;
+}
+
 template <typename T>
-Word* put(Word* words, Word tag, T value) {
-    *words++ = tag;
+Word* put(Word* words, const Word* end, Word tag, T value) {
+    words = start(words, end, tag, (sizeof value + 7) / 8);
     std::memcpy(words, &value, sizeof value);
     return words + (sizeof value + 7) / 8;
 }
@@ -30,26 +37,24 @@ py::object dtype_of(Word number) { return own(reinterpret_cast<PyObject*>(PyArra
 
 }  // namespace
 
-Word* box(PyObject* value, Word* words) {
-    if (PyBool_Check(value)) return put<Word>(words, bool_tag, value == Py_True);
-    if (PyFloat_CheckExact(value)) return put(words, float_tag, PyFloat_AS_DOUBLE(value));
-    if (PyComplex_CheckExact(value)) return put(words, complex_tag, PyComplex_AsCComplex(value));
-    if (PyLong_CheckExact(value)) {
-        int overflow = 0;
-        words = put(words, int_tag, PyLong_AsLongLongAndOverflow(value, &overflow));
-        if (overflow) throw std::overflow_error("an int does not fit 64 bits");
-        return words;
-    }
+Word* box(PyObject* value, Word* words, const Word* end) {
+    if (PyBool_Check(value)) return put<Word>(words, end, bool_tag, value == Py_True);
+    if (PyFloat_CheckExact(value)) return put(words, end, float_tag, PyFloat_AS_DOUBLE(value));
+    if (PyComplex_CheckExact(value)) return put(words, end, complex_tag, PyComplex_AsCComplex(value));
+    if (PyLong_CheckExact(value)) return put(words, end, int_tag, as_int64(value));
     if (PyTuple_CheckExact(value)) {
-        *words++ = first_tuple_tag + PyTuple_GET_SIZE(value);
-        for (py::handle item : py::handle(value)) words = box(item.ptr(), words);
+        words = start(words, end, first_tuple_tag + PyTuple_GET_SIZE(value), 0);
+        for (py::handle item : py::handle(value)) words = box(item.ptr(), words, end);
         return words;
     }
+    if (!PyArray_IsScalar(value, Generic)) throw py::type_error("only numbers and tuples have boxes");
     const py::object dtype = own(reinterpret_cast<PyObject*>(PyArray_DescrFromScalar(value)));
-    *words++ = first_scalar_tag + descr_of(dtype)->type_num;
+    if (!PyDataType_ISNUMBER(descr_of(dtype))) throw py::type_error("only numbers and tuples have boxes");
+    const size_t count = (PyDataType_ELSIZE(descr_of(dtype)) + 7) / 8;
+    words = start(words, end, first_scalar_tag + descr_of(dtype)->type_num, count);
     *words = 0;
     PyArray_ScalarAsCtype(value, words);
-    return words + (PyDataType_ELSIZE(descr_of(dtype)) + 7) / 8;
+    return words + count;
 }
 
 void box_array(PyArrayObject* array, const Block& block, std::vector<Word>& words) {
@@ -63,7 +68,8 @@ void box_array(PyArrayObject* array, const Block& block, std::vector<Word>& word
 void box_items(PyObject* list, Block& block, size_t words_an_item) {
     reserve_items(block, PyList_GET_SIZE(list), words_an_item);
     for (; block.length < PyList_GET_SIZE(list); ++block.length) {
-        box(PyList_GET_ITEM(list, block.length), reinterpret_cast<Word*>(block.data) + block.length * words_an_item);
+        Word* const words = reinterpret_cast<Word*>(block.data) + block.length * words_an_item;
+        box(PyList_GET_ITEM(list, block.length), words, words + words_an_item);
     }
 }
 

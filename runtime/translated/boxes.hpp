@@ -12,8 +12,9 @@ enum Tag : Word {
 };
 constexpr Word axes_a_tag = 16;
 
-// Writes a number, or a tuple of numbers, and gives the end of what it wrote.
-Word* box(PyObject* value, Word* words);
+// Writes a number, or a tuple of numbers, and gives the end of what it wrote. Throws for anything else, and for
+// what does not fit before `end`.
+Word* box(PyObject* value, Word* words, const Word* end);
 void box_array(PyArrayObject* array, const Block& block, std::vector<Word>& words);
 void box_items(PyObject* list, Block& block, size_t words_an_item);
 

@@ -87,7 +87,7 @@ private:
                 take_list(object, is_written);
             } else {
                 Word words[3];
-                inputs_.insert(inputs_.end(), words, box(object.ptr(), words));
+                inputs_.insert(inputs_.end(), words, box(object.ptr(), words, std::end(words)));
             }
         }
         return true;
