@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import itertools
 import os
 import time
 import types
@@ -11,7 +12,7 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from jitfuse import _runtime
-from jitfuse.base import limits
+from jitfuse.base import heap, limits
 from jitfuse.base.callers import call_as_user
 from jitfuse.base.error_state import UNCHECKED, UNCHECKED_REASON
 from jitfuse.base.errors import Reason, Unsupported
@@ -20,6 +21,7 @@ from jitfuse.base.log import log
 from jitfuse.base.options import Options
 
 if TYPE_CHECKING:
+    from jitfuse.capture.entries import Entry
     from jitfuse.capture.history import History
 
 _KEPT_RECOMPILES = 10
@@ -32,6 +34,10 @@ class CacheInfo(NamedTuple):
     misses: int
     maxsize: int
     currsize: int
+
+
+def _constant_bytes(entry: Entry) -> int:
+    return sum(plan.constant_bytes for plan in entry.report.plans)
 
 
 class Cache:
@@ -66,6 +72,18 @@ class Cache:
         self.history = None
         self.dispatcher._hits = self.misses = self.traces = self.recompile_count = 0
         self.recompiles.clear()
+
+    def _evict(self) -> int:
+        """Drop the least recently used entries until the rest are within the limits, and return the bytes dropped."""
+        entries = _runtime.entries(self.dispatcher)
+        sizes = [_constant_bytes(entry) for entry in entries]
+        totals = enumerate(itertools.accumulate(sizes))
+        kept = max(limits.LEAST_PLANS, next((n for n, total in totals if total > limits.PLAN_BYTES), len(entries)))
+        _runtime.shrink(self.dispatcher, min(kept, limits.PLANS))
+        for entry, size in zip(entries[kept : limits.PLANS], sizes[kept:]):
+            if size <= limits.PLAN_BYTES // limits.PLANS:  # dropping it would cost a trace, and free next to nothing
+                _runtime.insert(self.dispatcher, entry)
+        return sum(sizes) - sum(map(_constant_bytes, _runtime.entries(self.dispatcher)))
 
     def objection(self) -> Reason | None:
         """Why a call that misses now would not even be traced."""
@@ -109,7 +127,7 @@ class Cache:
             log.info("%s runs in %s mode%s", self.name, report.mode, reasons and f": {reasons}")
             if not (self.options.strict and (report.reasons or report.mode != "plan")):
                 _runtime.insert(self.dispatcher, outcome.entry)
-                _runtime.shrink(self.dispatcher, limits.PLANS)
+                heap.note_dropped(self._evict())
             elif outcome.error is None:
                 raise Unsupported(f"{self.name} is not one plan: {reasons}") from outcome.fault
         if outcome.fault and not self.options.strict:

@@ -1,13 +1,18 @@
 #include "pool.hpp"
 
 #include <pthread.h>
+#include <signal.h>
 #include <sys/mman.h>
 #include <unistd.h>
 
 #include <algorithm>
+#include <chrono>
+#include <condition_variable>
 #include <cstring>
 #include <mutex>
 #include <new>
+#include <optional>
+#include <utility>
 
 namespace jitfuse::pool {
 
@@ -23,6 +28,7 @@ struct Header {
     void* allocation;
     size_t capacity;
     Header* older;
+    uint64_t idle_since;  // in the sweeper's ticks
 };
 
 std::mutex mutex;
@@ -59,17 +65,98 @@ void trim(size_t limit) {
     }
 }
 
+// Frees a list of blocks. `free` alone would keep the pages of any that lie in the middle of its heap.
+void release(Header* header) {
+    while (header) {
+        const Header block = *header;
+        madvise(header + 1, block.capacity / page * page, MADV_DONTNEED);
+        std::free(block.allocation);
+        header = block.older;
+    }
+}
+
+// A thread that releases old blocks, and lives only while some are idle. The pool's mutex guards its state.
+class Sweeper {
+public:
+    uint64_t now() const { return ticks_; }
+
+    void start() {
+        if (is_running_ || is_paused_) return;
+        if (thread_) pthread_join(*std::exchange(thread_, std::nullopt), nullptr);
+        sigset_t all, callers;
+        sigfillset(&all);
+        pthread_sigmask(SIG_SETMASK, &all, &callers);  // signals are for the program's own threads
+        pthread_t thread;
+        is_running_ = !pthread_create(&thread, nullptr, [](void* self) { return static_cast<Sweeper*>(self)->run(); }, this);
+        pthread_sigmask(SIG_SETMASK, &callers, nullptr);
+        if (is_running_) thread_ = thread;
+    }
+
+    // Takes the mutex and ends the thread, of which Python would warn at a fork. Idle blocks go too: after a fork, each
+    // of their pages would fault anyway.
+    void pause() {
+        pausing_.lock();
+        mutex.lock();
+        is_paused_ = true;
+        if (const auto thread = std::exchange(thread_, std::nullopt)) {
+            mutex.unlock();
+            wake_.notify_one();
+            pthread_join(*thread, nullptr);
+            mutex.lock();
+        }
+        release(take_older_than(UINT64_MAX));
+    }
+
+    void resume() {
+        is_paused_ = false;
+        mutex.unlock();
+        pausing_.unlock();
+    }
+
+private:
+    static constexpr std::chrono::seconds tick{1};
+    static constexpr uint64_t ticks_kept = 2;
+
+    static Header* take_older_than(uint64_t time) {
+        Header** link = &newest;
+        for (idle = 0; *link && (*link)->idle_since >= time; link = &(*link)->older) idle += (*link)->capacity;
+        return std::exchange(*link, nullptr);
+    }
+
+    void* run() {
+        std::unique_lock lock(mutex);
+        while (!wake_.wait_for(lock, tick, [this] { return is_paused_; })) {
+            Header* const old = take_older_than(++ticks_ - ticks_kept);
+            lock.unlock();
+            release(old);
+            lock.lock();
+            if (!newest) break;
+        }
+        is_running_ = false;
+        return nullptr;
+    }
+
+    std::mutex pausing_;  // for two threads that fork at once
+    std::condition_variable wake_;
+    std::optional<pthread_t> thread_;
+    uint64_t ticks_ = ticks_kept;
+    bool is_running_ = false, is_paused_ = false;
+};
+
+// Never destroyed, as its thread may be running at exit.
+Sweeper& sweeper = *new Sweeper;
+
 void* allocate(size_t bytes) {
     const size_t alignment = bytes >= 2 * huge_page ? huge_page : page;
     size_t space = bytes + alignment;
-    void* allocation = space > bytes ? std::malloc(space + sizeof(Header)) : nullptr;
+    void* allocation = bytes <= PTRDIFF_MAX ? std::malloc(space + sizeof(Header)) : nullptr;
     if (!allocation) return nullptr;
     void* block = static_cast<Header*>(allocation) + 1;
     std::align(alignment, bytes, block, space);
 #ifdef MADV_HUGEPAGE
     if (alignment == huge_page) madvise(block, bytes, MADV_HUGEPAGE);
 #endif
-    new (header_of(block)) Header{allocation, bytes, nullptr};
+    new (header_of(block)) Header{allocation, bytes, nullptr, 0};
     return block;
 }
 
@@ -80,8 +167,9 @@ PyDataMem_Handler handler = {
         nullptr,
         [](void*, size_t bytes) { return take(bytes); },
         [](void*, size_t count, size_t size) {
-            void* block = take(count * size);
-            return block ? std::memset(block, 0, count * size) : nullptr;
+            size_t bytes = 0;
+            void* block = __builtin_mul_overflow(count, size, &bytes) ? nullptr : take(bytes);
+            return block ? std::memset(block, 0, bytes) : nullptr;
         },
         [](void*, void* old, size_t bytes) {
             void* block = take(bytes);
@@ -109,8 +197,10 @@ void give_back(void* block) noexcept {
     if (!block) return;
     std::lock_guard lock(mutex);
     header_of(block)->older = newest;
+    header_of(block)->idle_since = sweeper.now();
     newest = header_of(block);
     trim(most_idle_bytes);
+    sweeper.start();
 }
 
 size_t idle_bytes() {
@@ -120,7 +210,7 @@ size_t idle_bytes() {
 
 void start() {
     handler_capsule = checked(PyCapsule_New(&handler, "mem_handler", nullptr));
-    pthread_atfork([] { mutex.lock(); }, [] { mutex.unlock(); }, [] { mutex.unlock(); });
+    pthread_atfork([] { sweeper.pause(); }, [] { sweeper.resume(); }, [] { sweeper.resume(); });
 }
 
 py::object new_array(const Layout& layout) {

@@ -1,4 +1,5 @@
 // Large blocks are kept for reuse, because the page faults of a fresh one cost more than filling it.
+// One that stays idle for two or three seconds goes back to the system.
 #pragma once
 
 #include "python.hpp"

@@ -1,6 +1,8 @@
 """Bounds on the compiler's time and memory. Past one, NumPy runs the call, with the reason on record."""
 
 PLANS = 128  # a function; past this the least recently used is evicted
+PLAN_BYTES = 64 << 20  # of the constants in a function's plans, and again in its segments' plans
+LEAST_PLANS = 4  # the most recently used stay, however large they are
 TRACES = 256  # a function, and one more for every `CALLS_A_TRACE` calls
 CALLS_A_TRACE = 10_000
 GRAPH_NODES = 12_000

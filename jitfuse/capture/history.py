@@ -31,7 +31,7 @@ class History:
         self.loops = Loops(self.report_fault)
         self.translates = options.enabled("translation") and not options.strict
         self.tape_steps = 0
-        self.segment_plans = self.branching_plans = 0
+        self.segment_plans = self.segment_bytes = self.branching_plans = 0
         self._first_values: dict[str, Any] = {}
         self._varying: set[str] = set()
         self._seen: dict[str, set[Any]] = defaultdict(set)

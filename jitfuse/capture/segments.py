@@ -58,13 +58,15 @@ def _run_compiled(trace: Trace, segment: Segment, wanted: tuple[int, ...]) -> Se
             return results
     step.runs += 1
     worth_it = not trace.eager and (trace.always_compiles or (step.runs > 1 and trace.ledger.pays()))
-    if worth_it and len(entries) < _MOST_VARIANTS and history.segment_plans < limits.SEGMENT_PLANS and not trace.faults:
+    has_room = history.segment_plans < limits.SEGMENT_PLANS and history.segment_bytes < limits.PLAN_BYTES
+    if worth_it and has_room and len(entries) < _MOST_VARIANTS and not trace.faults:
         try:
             entry = _compile(trace, segment, inputs, wanted)
         except Exception as fault:
             trace.fail(fault)
         else:
             history.segment_plans += 1
+            history.segment_bytes += sum(plan.constant_bytes for plan in entry.report.plans)
             step.entries[wanted] = [*entries, entry]
             if (results := entry.call(None, inputs, ())) is not _runtime.MISSING:
                 trace.used[entry] = None

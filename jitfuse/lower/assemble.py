@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from jitfuse import _runtime
+from jitfuse.graph import evaluate
 from jitfuse.graph.graph import Output
 from jitfuse.graph.layout import dense_strides
 from jitfuse.graph.node import Node
@@ -20,6 +21,7 @@ class Plan(Lowered):
     native: _runtime.Plan
     inputs: list[Any]  # the nodes and sizes, in the order in which it takes them
     arena_bytes: int
+    constant_bytes: int
 
     def first_result(self, *arrays: Any) -> Any:
         """Runs with no guards, so the arrays, given by slot, must be just as the graph's inputs describe them."""
@@ -34,6 +36,15 @@ def _contents(memory: Memory) -> np.ndarray | None:
     if isinstance(memory, Node):
         return memory["value"] if memory.kind == "constant" else None
     return memory.array if isinstance(memory, Fixed) else None
+
+
+def _constant_bytes(lowered: Lowered) -> int:
+    """Return the size of the constants that a plan keeps alive, with those in its work on frozen arrays."""
+    nodes = [node for part in lowered.with_bodies() for node in part.graph]
+    works = [node["derived"].node for node in nodes if "derived" in node.attrs]
+    memories = [*nodes, *evaluate.pending(works, ()), *(w.memory for step in lowered.all_steps for w in step.windows)]
+    arrays = {id(array): array for memory in memories if (array := _contents(memory)) is not None}
+    return sum(array.nbytes for array in arrays.values())
 
 
 def _is_input(memory: Memory) -> bool:
@@ -63,4 +74,10 @@ def assemble(lowered: Lowered, as_returned: list[Output]) -> Plan:
     native = _runtime.Plan(len(inputs), layouts, list(constants.values()), arena_bytes, releases_gil)
     for step in lowered.steps:
         step.emit_at(native, places)
-    return Plan(**vars(lowered), native=native, inputs=list(inputs), arena_bytes=arena_bytes)
+    return Plan(
+        **vars(lowered),
+        native=native,
+        inputs=list(inputs),
+        arena_bytes=arena_bytes,
+        constant_bytes=_constant_bytes(lowered),
+    )
