@@ -7,12 +7,13 @@ namespace jitfuse::derived {
 
 namespace {
 
-// An address names its contents for as long as its owner lives, and no item outlives an owner.
+// An address and its owner's version name some contents, and no item outlives an owner.
 struct Item {
     Recipe recipe;
     std::vector<void*> addresses;
     std::vector<Frozen*> owners;
     py::object array;
+    uint64_t version;
 
     size_t bytes() const { return PyArray_NBYTES(as_array(array.ptr())); }
 };
@@ -21,6 +22,13 @@ struct Item {
 std::unordered_map<uint64_t, Item>& items = *new std::unordered_map<uint64_t, Item>;
 
 void* address_of(PyObject* array) { return PyArray_DATA(as_array(array)); }
+
+// Versions only grow, so their sum stays the same only if each does.
+uint64_t version_of(const std::vector<Frozen*>& owners) {
+    uint64_t sum = 0;
+    for (Frozen* owner : owners) sum += owner->version();
+    return sum;
+}
 
 void erase(uint64_t key) {
     const auto removed = items.extract(key);  // its array goes last, when all is in order again
@@ -42,18 +50,21 @@ void make_room(Frozen& owner) {
 }
 
 PyObject* make(uint64_t key, Recipe recipe, PyObject* function, PyObject* const* sources, size_t count) {
-    PyObject* const array = checked(PyObject_Vectorcall(function, sources, count, nullptr));
-    Item item{recipe, {}, {}, py::reinterpret_steal<py::object>(array)};
+    Item item{recipe, {}, {}, {}, 0};
     for (size_t i = 0; i < count; ++i) {
         PyObject* const owner = Frozen::owner_of(sources[i]);
-        if (!owner || !PyArray_CheckExact(array)) throw py::type_error("only frozen arrays derive arrays");
+        if (!owner) throw py::type_error("only frozen arrays derive arrays");
         item.addresses.push_back(address_of(sources[i]));
         item.owners.push_back(py::handle(owner).cast<Frozen*>());
     }
     std::sort(item.owners.begin(), item.owners.end(),
               [](Frozen* a, Frozen* b) { return std::pair(a->size(), a) > std::pair(b->size(), b); });
     item.owners.erase(std::unique(item.owners.begin(), item.owners.end()), item.owners.end());
-    erase(key);  // another thread may have been faster
+    item.version = version_of(item.owners);  // first, so that a write during the work is seen
+    PyObject* const array = checked(PyObject_Vectorcall(function, sources, count, nullptr));
+    item.array = py::reinterpret_steal<py::object>(array);
+    if (!PyArray_CheckExact(array)) throw py::type_error("only arrays are derived");
+    erase(key);  // it is stale, or another thread has been faster
     make_room(*item.owners.at(0));
     for (Frozen* owner : item.owners) owner->derived.push_back(key);
     items.emplace(key, std::move(item));
@@ -71,7 +82,8 @@ PyObject* find_or_make(Recipe recipe, PyObject* function, PyObject* const* sourc
         const Item& item = found->second;
         const auto is_at = [](void* address, PyObject* source) { return address == address_of(source); };
         if (item.recipe == recipe &&
-            std::equal(item.addresses.begin(), item.addresses.end(), sources, sources + count, is_at)) {
+            std::equal(item.addresses.begin(), item.addresses.end(), sources, sources + count, is_at) &&
+            item.version == version_of(item.owners)) {
             return Py_NewRef(item.array.ptr());
         }
     }

@@ -1,7 +1,9 @@
-// The owner of memory that never changes. NumPy refuses to make an array over it writeable.
+// The owner of memory that is not meant to change. NumPy refuses to make an array over it writeable, but `np.add.at`
+// and SciPy's LAPACK and BLAS wrappers write to it all the same.
 #pragma once
 
 #include "python.hpp"
+#include "write_watch.hpp"
 
 namespace jitfuse {
 
@@ -11,6 +13,8 @@ public:
     ~Frozen();
     py::buffer_info buffer() const;
     size_t size() const { return size_; }
+    // A number that differs from any that was given before if the contents may have changed since.
+    uint64_t version();
 
     std::vector<uint64_t> derived;  // the keys of the arrays made from this memory, oldest first
 
@@ -22,8 +26,13 @@ private:
     struct Free {
         void operator()(void* memory) const { std::free(memory); }
     };
+    void start_version();
+
     py::ssize_t size_;
     std::unique_ptr<void, Free> memory_;
+    uint64_t version_ = 0;
+    WriteWatch::Handle watch_;
+    std::unique_ptr<char[]> copy_;  // of contents that are compared, as they are small or cannot be watched
 };
 
 }  // namespace jitfuse

@@ -88,12 +88,13 @@ PYBIND11_MODULE(_runtime, module) {
         });
 
     py::class_<Frozen> frozen(module, "Frozen", py::buffer_protocol(), py::dynamic_attr());
-    frozen.def(py::init<const py::buffer&>()).def_buffer(&Frozen::buffer);
+    frozen.def(py::init<const py::buffer&>()).def("version", &Frozen::version).def_buffer(&Frozen::buffer);
     Frozen::type = reinterpret_cast<PyTypeObject*>(frozen.ptr());
     module.def("frozen_owner", [](py::handle array) {
         PyObject* owner = Frozen::owner_of(array.ptr());
         return py::reinterpret_borrow<py::object>(owner ? owner : Py_None);
     });
+    module.def("reinstall_fault_handler", WriteWatch::reinstall_handler);
 
     py::class_<Tripwire>(module, "Tripwire")
         .def(py::init<py::object, py::object, py::object>())

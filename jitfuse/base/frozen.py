@@ -1,4 +1,9 @@
+"""Arrays that are not meant to change, so that work on them alone is done once."""
+
 import copy
+import faulthandler
+import functools
+from collections.abc import Callable
 from typing import Any, TypeVar
 
 import numpy as np
@@ -7,6 +12,24 @@ from jitfuse import _runtime
 from jitfuse.base.walks import Visit, Walk
 
 T = TypeVar("T")
+
+
+def _then_reinstall_handler(switch: Callable[..., Any]) -> Callable[..., Any]:
+    @functools.wraps(switch)
+    def call(*args: Any, **kwargs: Any) -> Any:
+        try:
+            return switch(*args, **kwargs)
+        finally:
+            _runtime.reinstall_fault_handler()
+
+    return call
+
+
+@functools.cache
+def _follow_faulthandler() -> None:
+    """The runtime sees a write to a frozen array by handling SIGSEGV, and both of these replace that handler."""
+    for name in ("enable", "disable"):
+        setattr(faulthandler, name, _then_reinstall_handler(getattr(faulthandler, name)))
 
 
 def _frozen_array(array: np.ndarray) -> np.ndarray:
@@ -38,6 +61,8 @@ def _frozen(value: Any, walk: Walk) -> Visit:
 def freeze(tree: T) -> T:
     """Copies of the arrays in `tree`, also inside dicts, lists and tuples, that can never be made writeable.
 
-    Compiled functions do the work that depends on frozen arrays alone, such as packing weights, just once.
+    Compiled functions do the work that depends on frozen arrays alone, such as packing weights, just once. That
+    work is done again after a write by something that ignores the read-only flag, such as `np.add.at`.
     """
+    _follow_faulthandler()
     return Walk(_frozen)(tree)

@@ -13,7 +13,7 @@ import numpy as np
 from jitfuse import _runtime
 from jitfuse.base.rules import Rule
 from jitfuse.capture import values
-from jitfuse.capture.script import Script, is_frozen
+from jitfuse.capture.script import Script
 
 
 @functools.lru_cache(maxsize=256)
@@ -82,7 +82,9 @@ def _state(root: Any) -> list[Any]:
         if value is None or isinstance(value, int | float | complex | str | bytes | np.generic):
             state.append((type(value), repr(value)))
         elif type(value) is np.ndarray:
-            state.append((value.dtype, value.shape, _Same(value) if is_frozen(value) else value.tobytes()))
+            owner = _runtime.frozen_owner(value)
+            contents = value.tobytes() if owner is None else (_Same(value), owner.version())
+            state.append((value.dtype, value.shape, contents))
         elif (id(value), names) in seen:
             state.append(_Same(value))
         else:
