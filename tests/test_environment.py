@@ -216,3 +216,16 @@ def test_an_error_in_the_compiler_reaches_a_thread_with_a_small_stack():
         print(*on_a_thread(error, 64 << 10))
     """
     assert with_steps(program) == "ZeroDivisionError"
+
+
+def test_compiling_takes_none_of_the_locks_of_networkx():
+    """In Python 3.11 a cached property has one lock for all instances, which a forked child could find held."""
+    program = """
+        import functools, networkx
+        for owner in (networkx.Graph, networkx.DiGraph):
+            for attribute in vars(owner).values():
+                if isinstance(attribute, functools.cached_property):
+                    attribute.lock = None
+        print(wrong())
+    """
+    assert with_steps(program) == "[]"

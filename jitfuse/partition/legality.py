@@ -35,7 +35,7 @@ class Legality:
             read = node.operands[1:] if node.kind in WRITES else node.operands
             found = [node] if any(operand.viewed in self.overwriter for operand in read) else []
             for operand in read if node.kind == "elementwise" else ():
-                if operand.kind == "elementwise" and operand.shape == node.shape and graph.dag.out_degree(operand) == 1:
+                if operand.kind == "elementwise" and operand.shape == node.shape and len(graph.users(operand)) == 1:
                     found += self.readers[operand] if operand not in self.overwriter else []
             self.readers[node] = found[:_MOST_INHERITED]
 

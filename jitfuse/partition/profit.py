@@ -40,7 +40,7 @@ class Profit:
 
     def _cost(self, node: Node, graph: Graph) -> float:
         def of(operand: Node) -> float:
-            shared = graph.dag.out_degree(operand) > 1 or (
+            shared = len(graph.users(operand)) > 1 or (
                 node.kind != "concatenate" and operand.most_items < node.most_items
             )
             return (

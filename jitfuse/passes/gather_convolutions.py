@@ -114,7 +114,7 @@ def _contraction(graph: Graph, root: Node, terms: Sequence[_Term], now: dict[Nod
 def gather_convolutions(graph: Graph) -> Graph:
     if not any(node.kind in ("contract", "reduce") for node in graph):
         return graph
-    shared = {node for node in graph if graph.dag.out_degree(node) > 1} | {node for node, _ in graph.outputs}
+    shared = {node for node in graph if len(graph.users(node)) > 1} | {node for node, _ in graph.outputs}
     factors = {seen_through(x, ix.axes(x.shape)).source for n in graph if n.kind == "contract" for x in n.operands}
     now: dict[Node, Node] = {}
 

@@ -55,7 +55,7 @@ def _is_private_to_turns(body: Graph, chain: list[Node], counter: ix.Symbol) -> 
 
 def _fits_memory(body: Graph, nodes: Iterable[Node], turns: int) -> bool:
     room = max([_MOST_BYTES, *(2 * node.most_items * node.dtype.itemsize for node, _ in body.outputs)])
-    fused = (n for n in nodes if n.kind == "reindex" or (n.kind in _FUSES and body.dag.out_degree(n) == 1))
+    fused = (n for n in nodes if n.kind == "reindex" or (n.kind in _FUSES and len(body.users(n)) == 1))
     return all(turns * node.most_items * node.dtype.itemsize <= room for node in set(nodes).difference(fused))
 
 
