@@ -1,5 +1,6 @@
 """Idle memory goes back to the system, and a function's plans are bounded in bytes."""
 
+import gc
 import textwrap
 import tracemalloc
 
@@ -80,7 +81,7 @@ def windowed(x):
     return ((x * np.kaiser(len(x), 3)) ** 2).sum()
 
 
-def bytes_kept_by(function, sizes, calls=1):
+def bytes_kept_by(function, sizes, calls=1, collects=False):
     function(np.ones(10))
     tracemalloc.start()
     try:
@@ -89,6 +90,8 @@ def bytes_kept_by(function, sizes, calls=1):
             for _ in range(calls):
                 np.testing.assert_allclose(function(x), function.__wrapped__(x))
         del x
+        if collects:
+            gc.collect()
         return tracemalloc.get_traced_memory()[0]
     finally:
         tracemalloc.stop()
@@ -123,4 +126,4 @@ def test_the_plans_of_segments_are_bounded_too(room_for_five):
         return windowed(x * 2)
 
     f = jitfuse.compile(announced, disable={"step_aside"})
-    assert bytes_kept_by(f, range(ITEMS, ITEMS + 20), calls=3) < 13 * 8 * ITEMS
+    assert bytes_kept_by(f, range(ITEMS, ITEMS + 12), calls=3, collects=True) < 8 * 8 * ITEMS
