@@ -15,7 +15,7 @@ constexpr size_t cache_line = 64;
 const size_t page_bytes = sysconf(_SC_PAGESIZE);
 
 // Anything smaller would waste most of a page, and is compared in a few nanoseconds.
-bool has_own_pages(size_t size) { return size > page_bytes / 4; }
+bool has_own_pages(size_t size) { return size > page_bytes / 8; }
 
 size_t rounded_up(size_t size, size_t unit) { return std::max<size_t>((size + unit - 1) / unit, 1) * unit; }
 
