@@ -35,6 +35,7 @@ def _row(g, depth=2):
         *[f"({g.mixed(x, y)})"] * 3, *[f"({x} {g.one_of('%', '//')} {divisor})"] * 3, f"np.fmod({x}, {divisor})",
         *[_approximate(g, x, y)] * 4, f"np.{g.one_of('maximum', 'minimum')}({x} + 0, {y} + 0)", f"np.sign({x})",
         f"np.where({x} > {y}, {x}, a[i])", f"({x} * ({y} > 0))", f"np.cumsum(np.sign({x}))", f"({x} - {_total(g, x)})",
+        f"({x} + s)", f"({x} % (abs(s) + 2))",
     ]  # fmt: skip
     integers = [f"np.gcd({x}, {y})", f"{x} ** ({y} & 3)", f"({x} {g.one_of('>>', '<<', '^')} ({y} & 7))"]
     return g.one_of(*choices, *([] if g.is_float else integers))

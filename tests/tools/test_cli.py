@@ -70,6 +70,7 @@ def test_a_missing_or_damaged_file_gets_one_line(command, content, tmp_path, cap
 def test_show_prints_draws_and_exports(tmp_path, capsys, monkeypatch):
     monkeypatch.chdir(tmp_path)
     result = jitfuse.Profile.measure(lambda x: x + 1, [data(3)], seconds=0)
+    assert result.steps
     result.save("saved.json")
     assert not main(["show", "saved.json", "--plot", "steps.png", "--trace", "trace.json"])
     assert capsys.readouterr().out == f"{result}\n"

@@ -89,9 +89,10 @@ def test_a_recompile_is_explained_by_the_most_similar_plan(monkeypatch):
     ],
 )
 def test_an_accidental_float64_is_reported(function, culprit):
-    found = jitfuse.explain(function, data(8, 8, dtype="f")).to_dict()["promotions"]
+    report = jitfuse.explain(function, data(8, 8, dtype="f")).to_dict()
     expected = f"float32 becomes float64 where it meets a float64 {culprit} (test_explain.py:"
-    assert [text.startswith(expected) for text in found] == [True] * bool(culprit)
+    assert report["mode"] == "plan"
+    assert [text.startswith(expected) for text in report["promotions"]] == [True] * bool(culprit)
 
 
 @pytest.mark.parametrize(("function", "word"), [(lambda x: x * x, "kernel("), (lambda x: x @ x, "gemm(")])

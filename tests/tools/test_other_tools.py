@@ -11,6 +11,7 @@ import numpy as np
 import pytest
 import threadpoolctl
 from compare import assert_same
+from modes import assert_ran
 from parity import data
 
 import jitfuse
@@ -96,6 +97,7 @@ def test_another_format_is_refused(module, monkeypatch):
 def test_pickled_weights_keep_their_values_and_can_be_frozen_again(module):
     loaded = pickle.loads(pickle.dumps(module.Model().forward))
     assert_same(np.arange(3.0) * 2, loaded(np.full(3, 2.0)))
+    assert_ran(loaded.__func__, "plan")
     assert jitfuse._runtime.frozen_owner(loaded.__self__.w) is None
     assert jitfuse._runtime.frozen_owner(jitfuse.freeze(loaded.__self__.w)) is not None
 
@@ -146,6 +148,7 @@ def test_xarray_applies_a_compiled_function():
 def test_the_dask_example_runs_on_real_workers(python):
     out = python(Path(__file__).parents[2] / "examples/dask_cluster.py").stdout
     assert "matches NumPy: True" in out and out.count("tcp://127.0.0.1:") == 2
+    assert out.count(" 0 kernels compiled, 0 loaded") < 2
 
 
 @pytest.mark.parametrize(("api", "inside"), [(None, 1), ("openmp", 1), ("blas", 3)])

@@ -21,7 +21,9 @@ def small_ceilings(monkeypatch):
 
 
 def quick(function, *args, **kwargs):
-    return Profile.measure(function, args, kwargs, seconds=0)
+    result = Profile.measure(function, args, kwargs, seconds=0)
+    assert result.mode != "numpy", result.reasons
+    return result
 
 
 def layer(x, w):
@@ -36,7 +38,7 @@ def measured():
 
 def test_profile_passes_every_keyword_to_the_function():
     result = jitfuse.profile(lambda function, seconds: function * seconds, function=data(9), seconds=2.0)
-    assert result.arguments == "function=float64[9], seconds=float"
+    assert (result.mode, result.arguments) == ("plan", "function=float64[9], seconds=float")
 
 
 def test_the_steps_are_those_of_explain(measured):
@@ -150,7 +152,7 @@ def test_a_method_is_profiled_on_a_copy_of_its_object():
 
 def test_a_call_that_numpy_runs_has_its_reason_and_no_steps(tmp_path):
     with np.errstate(all="raise"):
-        result = quick(lambda x: x + 1, data(3))
+        result = Profile.measure(lambda x: x + 1, [data(3)], seconds=0)
     assert (result.mode, result.steps, result.break_even_calls) == ("numpy", [], None) and "errstate" in str(result)
     result.plot(tmp_path / "steps.png")
 
