@@ -101,8 +101,10 @@ def _loop(g, depth):
 def generated(rng):
     g = Writer(rng)
     body = _loop(g, g.one_of(0, 1, 1, 2))
+    kind = g.one_of(*_TYPES)
+    other = "abs(values(n))" if kind == "uint64" else "values(n)"  # near 2**64, a sum is a float that does not fit
     more = {
-        "other": f"values(n).astype(np.{g.one_of(*_TYPES)})", "rng": "values.generator()",
+        "other": f"{other}.astype(np.{kind})", "rng": "values.generator()",
         "legacy": "values.random_state()", "box": "values.box(a=values(n), t=1.5)",
     }  # fmt: skip
     calls = [(g.one_of(1, 5, 12, 40), rng.choice(around_edges(1, 33)), g.one_of(3, 12, 40)) for _ in range(2)]
