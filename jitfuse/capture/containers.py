@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import collections
 import operator
+import types
 from collections.abc import Callable, ItemsView, Iterator, KeysView, Mapping, ValuesView
 from typing import Any
 
@@ -214,7 +215,11 @@ class _View(Facade):
         return self._cursor(reversed)
 
     def __repr__(self) -> str:
-        return repr(self._of(dict(self._mapping)))
+        return repr(self._of(type(handler_of(self._mapping).real)() | dict(self._mapping)))
+
+    @property
+    def mapping(self) -> types.MappingProxyType[Any, Any]:
+        return handler_of(self._mapping).trace.effect("the mapping of a view", getattr, (self, "mapping"))
 
 
 class _Keys(_View, KeysView):

@@ -136,6 +136,11 @@ class Exits:
             yield from holders.rewrite(walk.note(value, value))
         elif kind in holders.DICT_VIEWS or kind in holders.BOUND_BY_C:
             yield from holders.converted(holders.sources(value))
+        elif kind is staticmethod or kind is classmethod:
+            return kind(*new) if (new := (yield from holders.converted([value.__func__]))) else value
+        elif kind is property:
+            parts = value.fget, value.fset, value.fdel, value.__doc__
+            return kind(*new) if (new := (yield from holders.converted(parts))) else value
         elif kind in _STATELESS:
             make, parts, *state = value.__reduce__()
             if new := (yield from holders.converted((make, *parts))):

@@ -1,10 +1,12 @@
 """Chooses the handler behind an object's proxy."""
 
+import array
 import cmath
 import collections
 import copy
 import functools
 import math
+import mmap
 import types
 from typing import Any
 
@@ -24,6 +26,8 @@ BY_TYPE: dict[type, type[Handler]] = {
     types.ModuleType: objects.Module,
     _runtime.Dispatcher: callables.Compiled,
 }
+
+_BUFFERS = (bytearray, memoryview, array.array, mmap.mmap)
 
 _BUILTINS: dict[Any, type[Handler]] = {
     **{f: callables.Maths for m in (math, cmath) for f in vars(m).values() if type(f) is types.BuiltinFunctionType},
@@ -51,6 +55,8 @@ def handler_for(value: Any) -> type[Handler]:
         return objects.Module
     if kind is types.BuiltinFunctionType and value in _BUILTINS:
         return _BUILTINS[value]
+    if issubclass(kind, _BUFFERS):
+        return objects.Buffer
     if handler := generators.handler_for(value):
         return handler
     if _is_numpys(value):

@@ -12,7 +12,7 @@ from jitfuse._runtime import MISSING, Dispatcher
 from jitfuse.base.walks import Visit
 from jitfuse.capture import frames, generators, values
 from jitfuse.capture.numpy_calls import call_numpy
-from jitfuse.capture.proxy import Handler, Proxy, handler_of
+from jitfuse.capture.proxy import BufferProxy, Handler, Proxy, handler_of
 from jitfuse.capture.shadows import CONSTRUCTORS
 from jitfuse.ops.array import ARITHMETIC, RELATIONS
 from jitfuse.ops.purity import is_pure
@@ -187,6 +187,19 @@ class Instance(_Typed):
             )
             if not membrane.store_item(namespace, where, name, value, f".{name}"):
                 super().special("setattr", (name, value))
+
+
+class Buffer(Instance):
+    """An object with the buffer protocol, such as a `bytearray`."""
+
+    proxy_type = BufferProxy
+
+    def attribute(self, name: str) -> Any:
+        return self._exported if name == "_exported" else super().attribute(name)
+
+    def _exported(self) -> Any:
+        self.trace.give_up_plan(f"the memory of a {type(self.real).__name__} is read")
+        return self.real
 
 
 class Class(_Typed):

@@ -9,6 +9,7 @@ import types
 from collections.abc import Callable, Mapping, MutableMapping, MutableSequence
 from typing import TYPE_CHECKING, Any
 
+from jitfuse._runtime import Exporter
 from jitfuse.base.walks import Visit
 from jitfuse.capture import frames, holders
 from jitfuse.capture.facades import method_maker
@@ -97,7 +98,13 @@ class MappingProxy(Proxy):
     __slots__ = ()
 
 
-PROXIES = frozenset({Proxy, SequenceProxy, MappingProxy})
+class BufferProxy(Proxy, Exporter):
+    """C code that asks for its memory gets the real object's."""
+
+    __slots__ = ()
+
+
+PROXIES = frozenset({Proxy, SequenceProxy, MappingProxy, BufferProxy})
 
 
 class Handler:

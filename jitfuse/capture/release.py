@@ -32,7 +32,8 @@ if TYPE_CHECKING:
 
 _WATCHED_TURNS = 16  # of a loop that is under way, whose iterator may hold stand-ins
 _HEAP_TYPE = 1 << 9
-_OPERATED_ON: frozenset[uses.Use] = frozenset({"operated on"})
+_CALLED: frozenset[uses.Use] = frozenset({"called"})
+_OPERATED_ON: frozenset[uses.Use] = frozenset({"called", "operated on"})
 _PASSED_ON: frozenset[uses.Use] = frozenset({"passed on"})
 _PLAIN = frozenset({*values.ATOMS, np.ndarray})
 _CALLABLES = frozenset({types.FunctionType, types.MethodType, functools.partial, Dispatcher})
@@ -42,6 +43,11 @@ _STAND_INS = frozenset({Tracer, Number, types.MethodType, *PROXIES})
 def _is_foreign(kind: type) -> bool:
     """Return whether an object of this type may lead straight to Python code."""
     return bool(kind.__flags__ & _HEAP_TYPE) or kind in _CALLABLES or kind is types.ModuleType
+
+
+def _stays_inside(kind: type, how: frozenset[uses.Use]) -> bool:
+    """Return whether a stand-in that is used like this gives nothing away. A bound method's attributes would."""
+    return how <= (_CALLED if kind is types.MethodType else _OPERATED_ON)
 
 
 @dataclass
@@ -85,7 +91,7 @@ class Release:
         owner = value.__self__ if kind is types.MethodType else value._owner if issubclass(kind, Facade) else value
         if type(owner) not in PROXIES:
             return False
-        return self._keeps_proxies or (how <= _OPERATED_ON and handler_of(owner).leads_to_users_code)
+        return self._keeps_proxies or (_stays_inside(kind, how) and handler_of(owner).leads_to_users_code)
 
     def _released(self, value: Any, walk: Walk) -> Visit:
         kind = type(value)
@@ -174,7 +180,7 @@ class Release:
             return value
         how = uses.of_variable(code, name) if name else _PASSED_ON
         kind = type(value := self._for_use(value, how))
-        if how <= _OPERATED_ON and kind not in PROXIES and not issubclass(kind, type | Facade):
+        if _stays_inside(kind, how) and kind not in PROXIES and not issubclass(kind, type | Facade):
             is_users = not values.is_library_class(kind) or values.package_of(kind) == self._trace.history.package
             return self._trace.membrane.wrap(value) if is_users or kind in _CALLABLES else value
         return value

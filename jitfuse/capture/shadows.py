@@ -13,7 +13,7 @@ import numpy as np
 
 from jitfuse.capture import frames, iterables
 from jitfuse.capture.facades import Facade, is_stand_in_method
-from jitfuse.capture.number import Number, calculate, is_arithmetic
+from jitfuse.capture.number import Number, calculate, is_arithmetic, is_number
 from jitfuse.capture.proxy import PROXIES, handler_of
 from jitfuse.capture.tracer import Tracer, look_alike, type_of
 from jitfuse.ops.convert import leaves
@@ -22,14 +22,14 @@ if TYPE_CHECKING:
     from jitfuse.capture.trace import Trace
 
 _NAMES = """abs all any ascii bin chr delattr divmod format getattr hash hex issubclass iter next
-    oct ord pow repr round setattr sorted sum"""
+    oct ord repr round setattr sorted sum"""
 
 # These work only through special methods, so traced code may have them as they are.
 TRANSPARENT = frozenset({
     *(getattr(builtins, name) for name in _NAMES.split()),
     *(value for value in vars(operator).values() if isinstance(value, types.BuiltinFunctionType)),
     functools.reduce,
-})  # fmt: skip
+}) - {operator.concat, operator.iconcat}  # fmt: skip
 
 
 def real_type(value: Any) -> type:
@@ -84,6 +84,15 @@ def _extreme(function: Any) -> Callable[..., Any]:
         return function(*args, **kwargs)
 
     return choose
+
+
+def _pow(trace: Trace, /, *args: Any, **kwargs: Any) -> Any:
+    """With a modulus, `pow` itself tries no reflected method."""
+    if len(args) + len(kwargs) < 3:
+        return pow(*args, **kwargs)
+    if not kwargs and all(map(is_number, args)):
+        return calculate(trace, pow, args)
+    return trace.effect("pow with a modulus", pow, args, kwargs, keeps=False)
 
 
 def _callable(trace: Trace, value: Any, /) -> bool:
@@ -160,6 +169,7 @@ FUNCTIONS: dict[Any, Callable[..., Any]] = {
     hasattr: _hasattr,
     callable: _callable,
     len: _len,
+    pow: _pow,
     min: _extreme(min),
     max: _extreme(max),
 }

@@ -156,7 +156,8 @@ def _member(name: str) -> property:
     def call(self: Tracer, /, *args: Any, **kwargs: Any) -> Any:
         return self._trace.apply(method, (self, *args), kwargs)
 
-    call.__name__ = name
+    call.__name__, call.__qualname__ = name, f"ndarray.{name}"
+    call.__doc__ = getattr(np.ndarray, name, None).__doc__
 
     def get(self: Tracer) -> Any:
         found = getattr(self.__class__, name, None)

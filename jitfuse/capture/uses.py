@@ -8,11 +8,12 @@ from typing import Literal
 
 from jitfuse.capture.bytecode import instructions_of, nested, span_of
 
-# "operated on": it is called, subscripted or iterated over, or one of its attributes is read or assigned.
-Use = Literal["operated on", "compared by identity", "passed on"]
+# "operated on": it is subscripted or iterated over, or one of its attributes is read or assigned.
+Use = Literal["called", "operated on", "compared by identity", "passed on"]
 
 _ON_THE_TOP = ("LOAD_ATTR", "LOAD_METHOD", "STORE_ATTR", "GET_ITER", "FOR_ITER", "IMPORT_FROM")
-_ON_THE_FIRST = ("PRECALL", "CALL", "CALL_KW", "CALL_FUNCTION_EX", "KW_NAMES", "BINARY_SUBSCR", "STORE_SUBSCR")
+_CALLS = ("PRECALL", "CALL", "CALL_KW", "CALL_FUNCTION_EX", "KW_NAMES")
+_SUBSCRIPTS = ("BINARY_SUBSCR", "STORE_SUBSCR")
 _ENDS_A_STATEMENT = ("STORE_", "POP_TOP", "POP_JUMP", "RETURN_", "FOR_ITER")
 _LONGEST_EXPRESSION = 400  # instructions
 
@@ -34,7 +35,9 @@ def _use(instructions: list[dis.Instruction], at: int) -> Use:
     for position, parent in enumerate(instructions[at + 1 : at + _LONGEST_EXPRESSION], at + 1):
         outer = span_of(parent)
         if span and outer and outer != span and outer[0] <= span[0] and span[1] <= outer[1]:
-            if (parent.opname in _ON_THE_FIRST or parent.argrepr == "[]") and outer[0] == span[0]:
+            if parent.opname in _CALLS and outer[0] == span[0]:
+                return "called"
+            if (parent.opname in _SUBSCRIPTS or parent.argrepr == "[]") and outer[0] == span[0]:
                 return "operated on"
             is_test = any(i.opname == "IS_OP" for i in instructions[position : position + 2] if span_of(i) == outer)
             is_literal = position - 1 > at and instructions[position - 1].opname == "LOAD_CONST"

@@ -1,5 +1,6 @@
 """Code that is not ours gets real objects, and the body cannot tell a stand-in from the real thing."""
 
+import collections
 import copy
 import datetime
 import functools
@@ -139,6 +140,7 @@ def test_identity_in_the_statement_that_goes_eager(jit):
         lambda x, settings: settings == eagerly(SETTINGS),
         lambda x, settings: (y := x + 1) is eagerly(y),
         lambda x, settings: double is eagerly(double),
+        lambda x, settings: [eagerly(x), SETTINGS.double.__self__ is SETTINGS][1],
         lambda x, settings: max is eagerly(max),
         lambda x, settings: np.add is eagerly(np.add),
         lambda x, settings: (eagerly(x), settings is SETTINGS)[1],
@@ -450,6 +452,32 @@ def test_callables_made_inside_hold_real_objects(jit):
 
     partial, getter, pop = f(X, 2.0)
     return partial.func is double, partial.args, pickle.loads(pickle.dumps(getter))(X), pop()
+
+
+@same_behaviour
+def test_descriptors_made_inside_hold_real_functions(jit):
+    first, second = jit(lambda x: (staticmethod(double), property(double)))(X)
+    return first.__func__ is double, second.fget is double
+
+
+# C functions that try no special method
+
+
+@same_behaviour
+def test_a_buffer_from_outside_is_read_by_c(jit):
+    return thrice(jit(lambda x, buffer: (x + 1, b"x" + buffer, b"".join([buffer]))), X, bytearray(b"ab"))
+
+
+@same_behaviour
+def test_a_modulus_and_a_concatenation(jit):
+    f = jit(lambda x, n: (x * pow(2, n, 5), pow(2, 3, mod=n), pow(x, 2), operator.concat(["c"], COLUMNS)))
+    return [f(X, n) for n in (3, 4, 5, 6)]
+
+
+@same_behaviour
+def test_views_of_an_ordered_dict(jit):
+    f = jit(lambda x, names: (x + 1, repr(names.values()), names.keys().mapping[1]))
+    return thrice(f, X, collections.OrderedDict(NAMES))
 
 
 # Warnings
