@@ -1,19 +1,15 @@
 """Calls a function from frames that look like the user's. Warnings and log records name the lines of their callers."""
 
 import ast
-import contextlib
 import functools
-import re
 import sys
-import warnings
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from types import CodeType, FrameType, FunctionType
 from typing import Any
 
-from jitfuse.base.errors import Source, Unsupported
+from jitfuse.base.errors import Source
 
 _STACK_LEVELS = 4  # of the user's, that a callee can see in their right order
-OWN_MODULES = re.compile(r"jitfuse\.(ops|capture)\.")
 
 Caller = Callable[[Any, Sequence[Any], Mapping[str, Any]], Any]
 
@@ -66,28 +62,3 @@ def call_as_user(function: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) 
                 own.tb_next = own.tb_next and own.tb_next.tb_next
         del own
         raise
-
-
-@contextlib.contextmanager
-def own_warnings(action: str) -> Iterator[None]:
-    """Apply a filter's action to the warnings that would name a line of jitfuse's as their cause.
-
-    Unlike `warnings.catch_warnings`, this leaves other warnings and other threads alone.
-    """
-    filters: Any = getattr(warnings, "_get_filters", lambda: warnings.filters)()
-    filters.insert(0, rule := (action, None, Warning, OWN_MODULES, 0))
-    try:
-        yield
-    finally:
-        with contextlib.suppress(ValueError):  # another thread has reset them
-            filters.remove(rule)
-
-
-@contextlib.contextmanager
-def refusing_what_warns() -> Iterator[None]:
-    """Leave an operation to NumPy if NumPy warns of it while it is defined, since a plan would not warn again."""
-    try:
-        with own_warnings("error"):
-            yield
-    except Warning as warning:
-        raise Unsupported(f"a call of which NumPy warns ({type(warning).__name__})") from None

@@ -9,7 +9,7 @@ from collections.abc import Iterable
 import numpy as np
 
 from jitfuse import _runtime
-from jitfuse.base.callers import OWN_MODULES
+from jitfuse.base.filters import ThisThread
 
 _Filter = tuple[str, re.Pattern[str] | None, type[Warning], re.Pattern[str] | str | None, int]
 
@@ -35,7 +35,7 @@ def _of_filters(filters: Iterable[_Filter]) -> ErrorState:
     """Return what the filters that some RuntimeWarning may meet ask for."""
     state = ErrorState(0)
     for action, message, category, module, line in filters:
-        if issubclass(RuntimeWarning, category) and module is not OWN_MODULES:  # a thread that traces adds those
+        if issubclass(RuntimeWarning, category) and not isinstance(module, ThisThread):  # a thread that traces adds those
             state |= _ACTIONS.get(action, ErrorState(0))
             if message is None and module is None and not line:
                 break

@@ -9,9 +9,9 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from jitfuse import _runtime
-from jitfuse.base.callers import refusing_what_warns
 from jitfuse.base.error_state import UNCHECKED, UNCHECKED_REASON
 from jitfuse.base.errors import Source, Unsupported
+from jitfuse.base.filters import refusing_what_warns
 from jitfuse.base.flags import is_writeable
 from jitfuse.capture import values
 from jitfuse.capture.symbols import Symbols

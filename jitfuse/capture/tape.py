@@ -65,7 +65,7 @@ class Step:
         self.gain = 0.0  # the nanoseconds that fusing its result away saves
         self.refusal: Exception | None = None  # why NumPy runs it
         self.source: Source | None = None
-        self.caller: Caller = _call  # where errors are reported, one that stands on that line
+        self.caller: Caller = _call  # one that stands on that line, for the sake of warnings
         self.runs = 0  # of the tapes that end here
         self.entries: dict[tuple[int, ...], list[Any]] = {}  # their plans, by the values that are still needed
 

@@ -246,7 +246,7 @@ class Trace:
         segment = self.segment
         step = Step(segment.step, key, first_value)
         step.source, step.variant = frames.source(), segment.step.following.get(key)
-        if self.error_state and step.source:
+        if step.source:
             step.caller = caller_at(step.source)
         try:
             recorder = self.recorder()

@@ -27,7 +27,6 @@ if TYPE_CHECKING:
 
 
 _MEMORY_PROTOCOLS = ("__array_interface__", "__array_struct__", "__dlpack__", "__dlpack_device__", "__array_wrap__")
-_OWN_REFERENCES = 2  # an attribute or variable, and the argument of `sys.getrefcount`
 _SIZES = ("shape", "strides", "size", "nbytes")
 
 
@@ -55,6 +54,17 @@ class Facts(NamedTuple):
         kind = a.scalar_type if a.is_scalar else np.ndarray
         writeable = a.writeable and not a.is_scalar
         return Facts(kind, a.dtype, a.shape, a.strides, a.ndim, a.size, a.itemsize, a.size * a.itemsize, writeable)
+
+
+class _Lone:
+    @staticmethod
+    def references() -> int:
+        """Return how many references a method counts to an object that one variable holds, in this Python."""
+        variable = _Lone()
+        return variable.count()
+
+    def count(self) -> int:
+        return sys.getrefcount(self)
 
 
 class Tracer(Exporter):
@@ -120,7 +130,7 @@ class Tracer(Exporter):
     def resize(self, *shape: Any, refcheck: bool = True) -> None:
         """NumPy refuses an array that has other holders, and would count ours. So we count the holders for it."""
         self._trace.give_up_plan("ndarray.resize")
-        is_shared = sys.getrefcount(self._real) > _OWN_REFERENCES or sys.getrefcount(self) > _OWN_REFERENCES + 1
+        is_shared = sys.getrefcount(self._real) > 2 or sys.getrefcount(self) > _Lone.references()
         self._trace.apply(Method("resize"), (self, *shape), {"refcheck": refcheck and is_shared})
 
     def __copy__(self) -> Any:

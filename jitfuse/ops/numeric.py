@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
-import contextlib
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
-from jitfuse.base.callers import caller_at, own_warnings
+from jitfuse.base.callers import caller_at
 from jitfuse.base.errors import Source, Unsupported
+from jitfuse.base.filters import ignoring_warnings, raising_warnings
 from jitfuse.codegen import index as ix
 from jitfuse.graph.node import Order
 from jitfuse.ops import primitives
@@ -112,7 +112,7 @@ def host_step(
         if kind is not None:
             result = from_its_line(function, args, kwargs)
         else:
-            with own_warnings("ignore") if runs_again else contextlib.nullcontext():
+            with ignoring_warnings() if runs_again else raising_warnings():
                 result = function(*args, **kwargs)
         results = tuple(result) if isinstance(result, tuple | list) else (result,)
         if kind is None:  # the call while tracing

@@ -525,12 +525,23 @@ def test_a_numpy_step_warns_from_its_line(jit):
     def f(x):
         return np.nanmedian(x * 2) + np.fft.rfftn(x, s=(2,))
 
-    return warnings_of(f, np.full(4, np.nan))
+    @jit
+    def in_segments(x):
+        y = np.fft.rfftn(x * 2, s=(2,))
+        print(end="")
+        return y
+
+    return warnings_of(f, np.full(4, np.nan), action="default"), warnings_of(in_segments, X, action="default")
+
+
+@same_behaviour
+def test_a_numpy_step_warns_once_a_call(jit):
+    return warnings_of(jit(lambda x: np.fft.rfftn(x * 2, s=(2,))), X)
 
 
 @same_behaviour
 def test_a_call_on_constants_warns_each_time(jit):
-    return warnings_of(jit(lambda x: x + np.nanmedian(np.full(3, np.nan)) + np.cross([1, 2], [3, 4])), X)
+    return warnings_of(jit(lambda x: x + np.nanmedian(np.full(3, np.nan)) + np.fft.rfftn(np.ones(4), s=(2,))[0]), X)
 
 
 @same_behaviour
