@@ -35,7 +35,7 @@ def _of_filters(filters: Iterable[_Filter]) -> ErrorState:
     """Return what the filters that some RuntimeWarning may meet ask for."""
     state = ErrorState(0)
     for action, message, category, module, line in filters:
-        if issubclass(RuntimeWarning, category) and not isinstance(module, ThisThread):  # a thread that traces adds those
+        if issubclass(RuntimeWarning, category) and not isinstance(module, ThisThread):  # which are the compiler's
             state |= _ACTIONS.get(action, ErrorState(0))
             if message is None and module is None and not line:
                 break

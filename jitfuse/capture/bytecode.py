@@ -210,3 +210,9 @@ def is_in_loop(code: CodeType, offset: int) -> bool:
     ]
     inside = [i for i in instructions if any(first <= i.offset <= last for first, last in spans)]
     return any(i is here or (span_of(i) and span_of(i) == span_of(here)) for i in inside)
+
+
+def may_name_a_caller(code: CodeType) -> bool:
+    """Return whether the code calls something named `warn`, or passes a `stacklevel`."""
+    keywords = (constant for constant in code.co_consts if type(constant) is tuple)
+    return "warn" in code.co_names or any("stacklevel" in names for names in keywords)

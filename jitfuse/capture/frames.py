@@ -40,6 +40,10 @@ class Scope(dict[str, Any]):
                 return membrane.release.result(value, sys._getframe(1)) if membrane.trace.eager else value
         return super().__getitem__(name)  # a debugger may have put it here
 
+    def __contains__(self, name: object) -> bool:
+        """Answer for the module, so that cloudpickle finds the globals of a function that traced code made."""
+        return name in self.real
+
     def share_shown_warnings(self) -> None:
         """Tell the module which warnings its traced code has shown, so that they are not shown again."""
         if shown := self.get(_SHOWN_WARNINGS):

@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterable
 from types import CodeType, FunctionType, MethodType
 from typing import Any
 
+from jitfuse.base.callers import call_as_user
 from jitfuse.base.errors import Source
 from jitfuse.capture.hooks import Loops
 from jitfuse.translate.site import Site
@@ -51,11 +52,13 @@ class Hooked:
         """`sites` has the lines through which each is reached. `run` sets what later calls run."""
         self._function, self._loops, self._sites, self._run = function, loops, sites, run
         self._relay = _Relay(loops, set[Source]().union(*sites.values()))
+        self._may_warn = loops.may_warn()
         weakref.finalize(self, self._relay.codes.clear)  # a cycle through code, which the collector cannot see
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         try:
-            return self._relay.lift(self._function)(*args, **kwargs)
+            lifted = self._relay.lift(self._function)
+            return call_as_user(lifted, args, kwargs) if self._may_warn else lifted(*args, **kwargs)
         finally:
             if any(site.has_lost for site in self._sites):
                 run_plain(self._function, self._loops, self._sites, self._run)

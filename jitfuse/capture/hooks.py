@@ -130,7 +130,9 @@ class Hook:
             return trace.exits.unwrap(value)
 
         def traced(value: Any) -> Any:
-            return real(value) if type(value) is list else value if value is MISSING else trace.membrane.wrap(value)
+            if type(value) is list:
+                return real(value)
+            return value if value is MISSING or trace.eager else trace.membrane.wrap(value)
 
         def scope_now() -> Scope:
             trace.membrane.cells.refresh()
@@ -170,6 +172,10 @@ class Loops:
         if (definition := self._definitions[code]) is None:
             return code
         return lifting.lifted(definition, functools.partial(self._hook_for, code.co_filename), relay, set(lines))
+
+    def may_warn(self) -> bool:
+        """Return whether traced code gives a warning or a log record that can name one of its callers."""
+        return any(map(bytecode.may_name_a_caller, self._traced))
 
     def has_traced(self, code: CodeType) -> bool:
         return code in self._traced

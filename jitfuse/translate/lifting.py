@@ -11,11 +11,11 @@ from __future__ import annotations
 
 import ast
 import copy
-import warnings
 from collections.abc import Callable, Container
 from types import CodeType
 from typing import Any, TypeGuard
 
+from jitfuse.base.filters import ignoring_warnings
 from jitfuse.translate.source import Definition, Original
 
 _OUTCOME = ".outcome"  # no name of the user's is spelt so
@@ -141,7 +141,7 @@ def lifted(definition: Definition, hook_for: HookFor, relay: object = None, line
     """On these lines, a call of `f` becomes one of `relay.lift(f)`."""
     lifter = _Lifter(hook_for, relay, lines)
     node = ast.fix_missing_locations(lifter.lifted(definition.node, definition.node, False))
-    with warnings.catch_warnings(action="ignore"):
+    with ignoring_warnings():
         code = definition.compiled(node)
     assert code is not None and code.co_freevars == definition.code.co_freevars
     return _with_constants(code, definition.code, lifter.constants)

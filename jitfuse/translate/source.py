@@ -7,11 +7,12 @@ import ast
 import functools
 import inspect
 import linecache
-import warnings
 from collections.abc import Iterator
 from dataclasses import dataclass
 from types import CodeType
 from typing import Any
+
+from jitfuse.base.filters import ignoring_warnings
 
 _SUSPENDS = inspect.CO_GENERATOR | inspect.CO_COROUTINE | inspect.CO_ASYNC_GENERATOR
 _SCOPES = (ast.FunctionDef, ast.AsyncFunctionDef, ast.ClassDef)
@@ -88,7 +89,7 @@ def definition_of(code: CodeType, module: dict[str, Any]) -> Definition | None:
     if code.co_flags & _SUSPENDS:
         return None
     try:
-        with warnings.catch_warnings(action="ignore"):  # the user has had them once
+        with ignoring_warnings():  # the user has had them once
             return _verified(code, "".join(linecache.getlines(code.co_filename, module)))
     except (SyntaxError, ValueError, RecursionError):  # the file is no longer what was imported
         return None

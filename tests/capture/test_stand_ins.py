@@ -13,6 +13,7 @@ import sys
 import types
 import warnings
 
+import cloudpickle
 import numpy as np
 import pandas as pd
 import pytest
@@ -159,6 +160,20 @@ def test_object_arrays_hold_real_objects(jit):
     settings = Settings()
     first, second = f(X, settings)
     return [a is b for a, b in zip([*first, *second], [settings, NAMES, double, settings, UTC])]
+
+
+class Pickler(np.ndarray):
+    def __call__(self, function):
+        return cloudpickle.dumps(function)
+
+
+@same_behaviour
+def test_a_lambda_is_pickled_after_going_eager(jit):
+    @jit
+    def f(x):
+        return WITNESS.view(Pickler)(lambda: [*COLUMNS, np.pi])
+
+    return pickle.loads(f(X))()
 
 
 @same_behaviour
@@ -502,6 +517,16 @@ def test_a_stacklevel_counts_only_the_users_frames(jit):
         return model.old(x, level) * 2
 
     return [warnings_of(jit(f), x, Model(), level) for level in (1, 2, 3) for x in (X, pd.Series(X))]
+
+
+def counts_and_warns(x):
+    warnings.warn("old", DeprecationWarning, stacklevel=2)
+    return by_a_method(x, Counter())
+
+
+@same_behaviour
+def test_a_stacklevel_past_a_translated_loop(jit):
+    return warnings_of(jit(counts_and_warns), data(20_000), action="default")
 
 
 @same_behaviour
