@@ -4,9 +4,10 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 RUNTIME := pyproject.toml $(wildcard runtime/* runtime/*/*)
 PEERS := build/peers
+LIBRARIES := build/libraries
 
 .PHONY: demo test lint typecheck fuzz bench strain clean \
-	test-python test-numpy test-x86-64 test-without-onednn test-onednn test-sanitized test-aarch64
+	test-python test-numpy test-x86-64 test-without-onednn test-onednn test-sanitized test-aarch64 test-libraries
 
 demo: $(VENV)/installed
 	$(BIN)/python examples/demo.py
@@ -60,6 +61,9 @@ test-x86-64:  # LEVEL=x86-64, x86-64-v3 or x86-64-v4
 test-aarch64:
 	tools/test_aarch64.sh
 
+test-libraries: $(LIBRARIES)/suites  # SUITES="numpy pvlib"
+	$(LIBRARIES)/bin/python tests/libraries/run.py $(SUITES)
+
 clean:
 	rm -rf $(VENV) build dist
 
@@ -81,4 +85,13 @@ $(PEERS)/peers: $(RUNTIME)
 	$(MAKE) $(PEERS)/installed VENV=$(PEERS) \
 		PACKAGES="torch==2.13.0 jax numba onnx onnxruntime onnxscript scikit-learn matplotlib"
 	$(PEERS)/bin/pip install -q --no-deps openvino
+	touch $@
+
+# pvlib's tests come only with its sources.
+$(LIBRARIES)/suites: $(RUNTIME) tests/libraries/requirements.txt
+	$(MAKE) -B $(LIBRARIES)/installed VENV=$(LIBRARIES) PACKAGES="-r tests/libraries/requirements.txt"
+	rm -rf $(LIBRARIES)/sources
+	$(LIBRARIES)/bin/pip download -q --no-deps --no-binary pvlib -d $(LIBRARIES)/sources \
+		-c tests/libraries/requirements.txt pvlib
+	tar -xzf $(LIBRARIES)/sources/pvlib-*.tar.gz -C $(LIBRARIES)/sources
 	touch $@

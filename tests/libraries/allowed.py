@@ -1,0 +1,68 @@
+"""The differences that `docs/differences.md` allows, each with the places where the suites meet it."""
+
+import re
+from typing import NamedTuple
+
+
+class Allowed(NamedTuple):
+    """Each field but the reason is a regular expression. The kind and the function must match whole."""
+
+    reason: str
+    kind: str
+    function: str = ".*"
+    text: str = ""
+    test: str = ""
+
+
+_DENSE = "a result has some dense order where NumPy's is a strided view of a temporary, or comes from einsum"
+_UNWRITTEN = "NumPy leaves these items unwritten, so they hold whatever was in memory"
+_UNSORTED = "interp has no fixed answer for a table that is not sorted, as one with a NaN is not"
+_REFERENCES = "a trace holds references of its own, and has one for all that the body has to an array"
+
+ALLOWED = [
+    Allowed(
+        "the ordinary plan gives no floating-point warning",
+        "warning lost under default",
+        text="^RuntimeWarning: (invalid value|divide by zero|overflow|underflow) encountered in",
+    ),
+    Allowed(
+        "the ordinary plan gives no other warning that depends on the data",
+        "warning lost under default",
+        "nanvar|nanstd",
+        "^RuntimeWarning: Degrees of freedom <= 0",
+    ),
+    Allowed(_DENSE, "layout", "einsum"),
+    Allowed(_DENSE, "layout", "svd|lfilter|filtfilt|sosfiltfilt", r"^\[(\(False, False\)(, )?)+\] became"),
+    Allowed(_DENSE, "test failed", text="c_contiguous is False", test="TestEinsum::test_output_order$"),
+    Allowed(_UNWRITTEN, "value|sign of zero", "pad", test="TestEmpty|empty"),
+    Allowed(_UNWRITTEN, "value|sign of zero", "add|exp", test="test_where_warns$"),
+    Allowed(_UNSORTED, "value|test failed", "interp|", "nan", "TestInterp::test_non_finite_any_nan"),
+    Allowed(
+        "sin is within 4 ulp, and the test wants the bits that it has for a subclass",
+        "test failed",
+        text="check == b",
+        test="test_ufunc_override_with_super$",
+    ),
+    Allowed(
+        "a result of 1e-13 is all that is left of terms near 1,000, so it is their rounding error",
+        "value",
+        "get_irradiance",
+        r"\[[\d.]+e-13\] became \[[\d.]+e-13\]",
+        "test_ground_components$",
+    ),
+    Allowed(_REFERENCES, "test failed", text="getrefcount"),
+    Allowed(_REFERENCES, "test failed", text="ValueError not raised by resize", test="test_check_reference$"),
+]
+
+
+def reason_for(test, difference):
+    """Return why this difference is allowed, or None."""
+    for allowed in ALLOWED:
+        if (
+            re.fullmatch(allowed.kind, difference["kind"])
+            and re.fullmatch(allowed.function, difference["function"])
+            and re.search(allowed.text, difference["text"])
+            and re.search(allowed.test, test)
+        ):
+            return allowed.reason
+    return None
