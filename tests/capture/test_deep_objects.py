@@ -172,9 +172,9 @@ def test_explain_copies_a_deep_argument(kind):
     def f(nest):
         repeated(unwrap, nest)[:] = 0
 
-    x = X.copy()
+    x, traces = X.copy(), jitfuse.stats()["traces"]
     jitfuse.explain(f, repeated(wrap, x))
-    assert x.all()
+    assert x.all() and jitfuse.stats()["traces"] == traces + 1
 
 
 def test_a_rule_reads_a_deep_object():
