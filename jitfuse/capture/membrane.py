@@ -88,7 +88,7 @@ class Membrane:
         for held in (self._known, self.tuple_slots, self._immutables, self._scopes):
             held.clear()
 
-    def scope(self, function: types.FunctionType) -> frames.Scope:
+    def scope(self, function: Any) -> frames.Scope:
         """Return the globals for a clone of this function."""
         key = id(function.__globals__), id(function.__builtins__)
         if key not in self._scopes:

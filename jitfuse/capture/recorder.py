@@ -11,7 +11,7 @@ import numpy as np
 from jitfuse import _runtime
 from jitfuse.base.error_state import UNCHECKED, UNCHECKED_REASON
 from jitfuse.base.errors import Source, Unsupported
-from jitfuse.base.filters import refusing_what_warns
+from jitfuse.base.filters import raising_warnings, refusing_what_warns
 from jitfuse.base.flags import is_writeable
 from jitfuse.capture import values
 from jitfuse.capture.symbols import Symbols
@@ -331,7 +331,7 @@ def _folded(function: Any, args: list[Any], kwargs: dict[str, Any]) -> Any:
         return primitives.constant(result)
 
     try:
-        with fp_errors.computing_constants():
+        with fp_errors.computing_constants(), raising_warnings():
             return traced(function(*args, **kwargs))
     except Exception as error:
         raise Unsupported(f"{registry.name_of(function)} is not compiled with these arguments") from error

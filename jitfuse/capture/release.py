@@ -24,7 +24,7 @@ from jitfuse.capture import bytecode, frames, holders, uses, values
 from jitfuse.capture.cells import contents
 from jitfuse.capture.facades import Facade
 from jitfuse.capture.number import Number
-from jitfuse.capture.proxy import PROXIES, handler_of
+from jitfuse.capture.proxy import PROXIES, Handler, handler_of
 from jitfuse.capture.tracer import Tracer
 
 if TYPE_CHECKING:
@@ -169,8 +169,12 @@ class Release:
         mark = self._marks.get(id(frame))
         self._is_settled = mark is None
         value = self._for_use(value, how)
-        if mark and mark.is_first and uses.is_within_right_operand(frame.f_code, mark.offset, frame.f_lasti):
-            return self._trace.membrane.stand_in_for(value)  # which the left operand may be
+        # The left operand of an `is` may be a stand-in. Proxies follow the right one to its end, so that it can match.
+        share = mark and mark.is_first and uses.in_right_operand(frame.f_code, mark.offset, frame.f_lasti)
+        if share == "whole":
+            return self._trace.membrane.stand_in_for(value)
+        if share and type(value) not in PROXIES and uses.of_result(frame.f_code, frame.f_lasti) <= _OPERATED_ON:
+            return Handler(self._trace.membrane, value, None).proxy
         self.settle(frame)
         return value
 

@@ -80,13 +80,16 @@ def names_a_numpy_bool(code: CodeType) -> bool:
     return bool({"True_", "False_"} & set(code.co_names)) and any(i.opname == "IS_OP" for i in instructions_of(code))
 
 
-def is_within_right_operand(code: CodeType, inner: int, last: int) -> bool:
-    """Return whether the instruction at `inner` is part of the right operand of an `is`, which ends at `last`."""
+@functools.lru_cache(maxsize=1024)
+def in_right_operand(code: CodeType, earlier: int, offset: int) -> Literal["part", "whole", None]:
+    """Return how much of the right operand of an `is` this instruction gives, if the earlier one is in it too."""
     instructions = instructions_of(code)
-    first, at = (_position(instructions, offset) for offset in (inner, last))
-    part, whole = span_of(instructions[first]), span_of(instructions[at])
-    is_within = part is not None and whole is not None and whole[0] <= part[0] and part[1] <= whole[1]
-    return is_within and any(following.opname == "IS_OP" for following in instructions[at + 1 : at + 2])
+    first, at = (_position(instructions, place) for place in (earlier, offset))
+    for last in range(at, min(at + _LONGEST_EXPRESSION, len(instructions) - 1)):
+        part, whole = span_of(instructions[first]), span_of(instructions[last])
+        if instructions[last + 1].opname == "IS_OP" and part and whole and whole[0] <= part[0] and part[1] <= whole[1]:
+            return "whole" if last == at else "part"
+    return None
 
 
 def ends_a_statement(code: CodeType, start: int, end: int) -> bool:

@@ -16,6 +16,7 @@ import numpy as np
 
 from jitfuse import _runtime
 from jitfuse.base.error_state import ErrorState
+from jitfuse.base.filters import raising_warnings
 from jitfuse.codegen import index as ix
 from jitfuse.graph.node import COMPARISONS, Node
 from jitfuse.ops.array import Array
@@ -83,7 +84,16 @@ def watched_step(call: Callable[..., Any]) -> Callable[..., Any]:
         return call
     program.may_warn = True
     modes: Any = {str(event.name).lower(): "call" for event in ErrorState(events)}
-    return np.errstate(**modes, call=_raise_would_warn)(call)
+    return np.errstate(**modes, call=_raise_would_warn)(functools.partial(_without_warnings, call))
+
+
+def _without_warnings(call: Callable[..., Any], *arrays: np.ndarray) -> Any:
+    """Leave the warnings of a NumPy step to NumPy's run of the call, which a later alarm would make give them again."""
+    try:
+        with raising_warnings():
+            return call(*arrays)
+    except Warning as warning:
+        raise _runtime.WouldWarn(str(warning)) from None
 
 
 def _op(name: str, *operands: Node | float) -> Node:

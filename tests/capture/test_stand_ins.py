@@ -140,6 +140,7 @@ def test_identity_in_the_statement_that_goes_eager(jit):
         lambda x, settings: settings is eagerly(SETTINGS),
         lambda x, settings: settings == eagerly(SETTINGS),
         lambda x, settings: (y := x + 1) is eagerly(y),
+        lambda x, settings: x is np.broadcast(x).iters[0].base,
         lambda x, settings: double is eagerly(double),
         lambda x, settings: [eagerly(x), SETTINGS.double.__self__ is SETTINGS][1],
         lambda x, settings: max is eagerly(max),
@@ -567,6 +568,16 @@ def test_a_numpy_step_warns_once_a_call(jit):
 @same_behaviour
 def test_a_call_on_constants_warns_each_time(jit):
     return warnings_of(jit(lambda x: x + np.nanmedian(np.full(3, np.nan)) + np.fft.rfftn(np.ones(4), s=(2,))[0]), X)
+
+
+@same_behaviour
+def test_a_call_on_constants_warns_once_from_inside_numpy(jit):
+    return warnings_of(jit(lambda x: x[0] + np.corrcoef(np.ones(1))), X)
+
+
+@same_behaviour
+def test_a_numpy_step_warns_once_before_an_error_that_numpy_reports(jit):
+    return warnings_of(jit(lambda x: x[0] + np.median(x[:0])), X)
 
 
 @same_behaviour

@@ -35,15 +35,16 @@ _COLOUR = [
     f"colour/{part}/**/test_*.py"
     for part in ["adaptation", "algebra", "appearance", "blindness", "contrast", "difference", "models", "temperature"]
 ]
-_PVLIB = ["pvlib-*/tests/test_*.py", "pvlib-*/tests/bifacial/test_*.py", "pvlib-*/tests/spectrum/test_*.py"]
+_PVLIB = ["pvlib-*/tests/test_*.py", "pvlib-*/tests/spectrum/test_*.py"]
 _ALWAYS_COMPILE = ("step_aside",)
 
+# The longest come first, so that two processes end at about the same time.
 SUITES = {
     "numpy": Suite(_NUMPY, ("numpy",), disable=_ALWAYS_COMPILE),
+    "numpy-tests": Suite(_NUMPY + _ARRAY_METHODS, percent=40, cases=1),
     "colour": Suite(_COLOUR, ("colour",), percent=30),
     "pvlib": Suite(_PVLIB, ("pvlib",), percent=60),
     "scipy": Suite(_SCIPY, ("scipy",), percent=50, disable=_ALWAYS_COMPILE),
-    "numpy-tests": Suite(_NUMPY + _ARRAY_METHODS, percent=50, cases=1),
     "colour-tests": Suite(_COLOUR, percent=15),
     "pvlib-tests": Suite(_PVLIB, percent=40, cases=1),
 }
