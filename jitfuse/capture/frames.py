@@ -28,7 +28,8 @@ class Scope(dict[str, Any]):
     def __init__(self, membrane: Membrane, real: dict[str, Any], builtins: dict[str, Any]) -> None:
         # Tracebacks, warnings, imports and debuggers read these without asking.
         names = ("__name__", "__file__", "__package__", "__spec__", "__loader__", _SHOWN_WARNINGS)
-        super().__init__({name: real[name] for name in names if name in real}, __builtins__=_BUILTINS)
+        super().__init__({name: real[name] for name in names if name in real})
+        self["__builtins__"] = builtins | {"__import__": _import}  # where C code looks for `open`, `iter` and the like
         self.membrane, self.real, self.builtins = membrane, real, builtins
 
     def __getitem__(self, name: str) -> Any:
@@ -53,14 +54,6 @@ class Scope(dict[str, Any]):
 def _import(name: str, scope: Any = None, *args: Any) -> Any:
     module = scope.membrane.import_module(name, scope.real, *args)
     return scope.membrane.release.result(module, sys._getframe(1)) if scope.membrane.trace.eager else module
-
-
-_BUILTINS = {
-    "__import__": _import,
-    "getattr": getattr,
-    "iter": iter,
-    "reversed": reversed,
-}  # those that C code looks up
 
 
 def traced() -> Iterator[FrameType]:

@@ -10,6 +10,7 @@ import itertools
 import operator
 import pickle
 import sys
+import tempfile
 import types
 import warnings
 
@@ -482,6 +483,18 @@ def test_descriptors_made_inside_hold_real_functions(jit):
 @same_behaviour
 def test_a_buffer_from_outside_is_read_by_c(jit):
     return thrice(jit(lambda x, buffer: (x + 1, b"x" + buffer, b"".join([buffer]))), X, bytearray(b"ab"))
+
+
+@same_behaviour
+def test_c_code_finds_the_builtins(jit):
+    @jit
+    def f(x, path):
+        np.array(["text"])
+        (x + 1).tofile(path)
+        return np.fromfile(path)
+
+    with tempfile.NamedTemporaryFile() as file:
+        return f(X, file.name)
 
 
 @same_behaviour

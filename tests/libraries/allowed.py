@@ -43,12 +43,6 @@ ALLOWED = [
         text="check == b",
         test="test_ufunc_override_with_super$",
     ),
-    Allowed(
-        "np.fromfile loses its own exception whenever Python's method cache is cold, without jitfuse too",
-        "test failed",
-        text="fromfile> returned NULL",
-        test="test_parsing_subarray_unsupported",
-    ),
     Allowed(_REFERENCES, "test failed", text="getrefcount"),
     Allowed(_REFERENCES, "test failed", text="ValueError not raised by resize", test="test_check_reference$"),
 ]
