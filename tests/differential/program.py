@@ -46,6 +46,7 @@ class Program:
     results: tuple[str, ...]
     disable: tuple[str, ...] = ()
     miniature: bool = False
+    warnings_raise: bool = False
 
     @property
     def parameters(self):
@@ -58,6 +59,7 @@ class Program:
 
     def __str__(self):
         decorator = f"@jitfuse.compile(disable={list(self.disable)})" + "  # in miniature" * self.miniature
+        decorator += "  # with RuntimeWarning an error" * self.warnings_raise
         return "\n".join([*self.arguments, decorator, self.source])
 
 
@@ -114,7 +116,8 @@ class Ambiguous(Exception):
 def _by_numpy(program, names):
     for statement in program.body:
         try:
-            holds = all(eval(condition, names) for condition in statement.conditions)
+            with np.errstate(all="ignore"):
+                holds = all(eval(condition, names) for condition in statement.conditions)
         except Exception as error:
             raise Ambiguous from error
         if not holds:
@@ -123,9 +126,12 @@ def _by_numpy(program, names):
     return [names[name] for name in program.results]
 
 
-def outcome(function, *args):
-    with np.errstate(all="ignore"), warnings.catch_warnings(record=True) as caught:
-        warnings.simplefilter("always")
+def outcome(function, args, warnings_raise):
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("ignore")
+        warnings.simplefilter("error" if warnings_raise else "ignore", RuntimeWarning)
+        warnings.simplefilter("ignore", np.exceptions.ComplexWarning)
+        warnings.simplefilter("always", jitfuse.CompilerWarning)
         try:
             result = function(*args)
         except Ambiguous:
@@ -141,10 +147,10 @@ def _compare_call(program, compiled, number):
     ours, theirs = Data(number), Data(number)
     names = theirs.scope(program.arguments)
     want_args = [names[name] for name in program.parameters]
-    want = outcome(_by_numpy, program, names)
+    want = outcome(_by_numpy, (program, names), program.warnings_raise)
     names = ours.scope(program.arguments)
     got_args = [names[name] for name in program.parameters]
-    got = outcome(compiled, *got_args)
+    got = outcome(compiled, got_args, program.warnings_raise)
     if isinstance(want, Exception) or isinstance(got, Exception):
         assert type(want) is type(got), f"expected {want!r:.200}, got {got!r:.200}"
     else:

@@ -81,16 +81,16 @@ def _mode(compiled):
     return entries[0].report.mode + ", rolled" * rolled + ", translated" * translated
 
 
-def compare(program, arguments, calls, dtype, special=False, disable=(), miniature=False):
+def compare(program, arguments, calls, dtype, special=False, disable=(), miniature=False, warnings_raise=False):
     """One compiled function serves all the calls. Counts how they ran."""
     compiled, modes = jitfuse.compile(program, disable=set(disable)), collections.Counter()
     for seed, sizes in enumerate(calls):
         theirs, ours = Values(seed, dtype, special), Values(seed, dtype, special)
         want_args, got_args = arguments(theirs, *sizes), arguments(ours, *sizes)
-        want = outcome(program, *want_args)
+        want = outcome(program, want_args, warnings_raise)
         try:
             with machine(miniature):
-                got = outcome(compiled, *got_args)
+                got = outcome(compiled, got_args, warnings_raise)
             want_args, got_args = (list(map(_state, args)) for args in (want_args, got_args))
             if isinstance(want, Exception) or isinstance(got, Exception):
                 assert type(want) is type(got), f"expected {want!r:.200}, got {got!r:.200}"
@@ -174,7 +174,7 @@ class Script:
                 yield dataclasses.replace(self, **{field: items[:at] + items[end:]})
                 if inside := tuple(line.removeprefix(INDENT) for line in items[at + 1 : end]):
                     yield dataclasses.replace(self, **{field: items[:at] + inside + items[end:]})
-        for name in ("miniature", "special", "disable"):
+        for name in ("miniature", "special", "disable", "warnings_raise"):
             if self.options.get(name):
                 yield dataclasses.replace(self, options=self.options | {name: None})
 

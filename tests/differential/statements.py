@@ -351,4 +351,5 @@ def generated(seed):
     results = [name for name in made if len(re.findall(rf"\b{name}\b", text)) == 1 or rng.random() < 0.2]
     results += [name for name in g.pool[-1:] if name not in results]
     disable = ("fusion",) * (way == "unfused")
-    return Program(tuple(g.arguments), tuple(g.body), (*results, *g.ends), disable, rng.random() < 0.5)
+    miniature, warnings_raise = rng.random() < 0.5, rng.random() < 0.15
+    return Program(tuple(g.arguments), tuple(g.body), (*results, *g.ends), disable, miniature, warnings_raise)

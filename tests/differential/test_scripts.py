@@ -41,6 +41,7 @@ def test_family(name, capsys):
     say(f"{name}: JITFUSE_PROGRAMS={count} JITFUSE_SEED={SEED}")
     for number in range(count):
         script = family.generated(random.Random(f"{SEED} {number}"))
+        script.options["warnings_raise"] = number % 8 == 7
         try:
             modes += script.run()
         except AssertionError as error:
