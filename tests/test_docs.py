@@ -23,7 +23,7 @@ def test_the_samples_run(page, tmp_path, monkeypatch):
 
 
 def test_links_lead_to_files_and_headings():
-    for page in (ROOT / "README.md", *ROOT.glob("docs/*.md")):
+    for page in (*ROOT.glob("*.md"), *ROOT.glob("docs/*.md")):
         for file, anchor in re.findall(r"\]\(([\w./-]*)(?:#([\w-]+))?\)", page.read_text()):
             target = page.parent / file if file else page
             assert target.exists(), (page.name, file)
