@@ -32,7 +32,7 @@ def test_an_error_of_python_arithmetic_is_caught(jit):
     return [f(X, a) for a in (0.0, 2.0)], [g(X, a) for a in (-1.0, 1.0)]
 
 
-@runs_as("numpy", because="list.append")
+@runs_as("numpy", because="whose .log can change")
 def test_stores_through_the_instances_class(jit):
     class M:
         n, log = (0, [])

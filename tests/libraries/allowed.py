@@ -36,6 +36,7 @@ ALLOWED = [
     Allowed(_DENSE, "test failed", text="c_contiguous is False", test="TestEinsum::test_output_order$"),
     Allowed(_UNWRITTEN, "value|sign of zero", "pad", test="TestEmpty|empty"),
     Allowed(_UNWRITTEN, "value|sign of zero", "add|exp", test="test_where_warns$"),
+    Allowed(_UNWRITTEN, "value", "_multi_dot_matrix_chain_order", " of 36 int64", "test_dynamic_programming_logic$"),
     Allowed(_UNSORTED, "value|test failed", "interp|", "nan", "TestInterp::test_non_finite_any_nan"),
     Allowed(
         "sin is within 4 ulp, and the test wants the bits that it has for a subclass",

@@ -130,7 +130,7 @@ class _Checker:
         return hash(self._real)
 
     def _compare(self, args, kwargs, actions):
-        """Return the plain call and the last compiled one, which alone gets the objects that are not arrays."""
+        """Return the first plain call and the last compiled one, which alone gets the objects that are not arrays."""
         tally = self._library.tally
         arrays = [leaf for leaf in leaves((args, kwargs)) if _is_plain_array(leaf)]
         before, seed = [array.copy() for array in arrays], np.random.get_state()
@@ -145,7 +145,10 @@ class _Checker:
             fresh = mapped(lambda x: x if _is_kept(x) else copy.deepcopy(x, memo), (args, kwargs))
             return Observation(function, *(fresh if copies else (args, kwargs)), action)
 
-        want, seen = observed(self._plain, "always", copies=True), set()
+        want = first = observed(self._plain, "always", copies=True)
+        if not all(map(_is_kept, leaves((args, kwargs)))):  # a first call may fill caches that the copies share
+            want = observed(self._plain, "always", copies=True)
+        seen = set()
         for position, action in enumerate(actions := actions[-1:] if want.error else actions, 1):
             got = observed(self._compiled, action, copies=position < len(actions))
             for kind, text in want.differences(got):
@@ -155,7 +158,7 @@ class _Checker:
         tally.compared += 1
         entries = jitfuse._runtime.entries(self._compiled) if self._library.compiles and not got.error else []
         tally.plans += bool(entries) and entries[0].report.mode == "plan"
-        return want, got
+        return first, got
 
     def __call__(self, /, *args, **kwargs):
         library = self._library
