@@ -24,7 +24,10 @@ _PLAIN_LOOKUP = (object.__getattribute__, types.SimpleNamespace.__getattribute__
 
 
 def lookup(cls: type, name: str) -> Any:
-    return next((vars(base)[name] for base in cls.__mro__ if name in vars(base)), MISSING)
+    for base in cls.__mro__:
+        if name in (namespace := vars(base)):
+            return namespace[name]
+    return MISSING
 
 
 @functools.lru_cache(maxsize=256)
@@ -54,6 +57,8 @@ class Module(Handler):
 
 class _Typed(Handler):
     def _find(self, cls: type, name: str) -> tuple[Any, int | None]:
+        if not self.trace.planning:
+            return lookup(cls, name), None
         slot = self.membrane.read("type_attribute", self.membrane.constant(cls, cls.__name__), (name, True), f".{name}")
         found = lookup(cls, name)
         if found is MISSING or (hasattr(type(found), "__get__") and type(found) is not types.FunctionType):

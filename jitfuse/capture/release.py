@@ -58,6 +58,7 @@ class _Mark:
     offset: int
     turns: int  # for which it is still watched
     is_first: bool = True  # the statement during which the call went eager is still under way
+    has_waited: bool = False  # in a loop, so that the same offset once more is another turn
 
 
 class Release:
@@ -129,7 +130,8 @@ class Release:
         """Release the innermost frame again if it has moved on, and set the tripwire for as long as it has not."""
         mark = self._marks.get(id(frame))
         if mark and mark.code is frame.f_code:
-            has_turned = frame.f_lasti < mark.offset
+            has_turned = frame.f_lasti < mark.offset or (frame.f_lasti == mark.offset and mark.has_waited)
+            mark.has_waited = mark.turns > 0
             if has_turned or uses.ends_a_statement(mark.code, mark.offset, frame.f_lasti):
                 Walk(self._released)(frame)
                 mark.offset, mark.is_first = frame.f_lasti, False
@@ -171,7 +173,8 @@ class Release:
         value = self._for_use(value, how)
         # The left operand of an `is` may be a stand-in. Proxies follow the right one to its end, so that it can match.
         share = mark and mark.is_first and uses.in_right_operand(frame.f_code, mark.offset, frame.f_lasti)
-        if share == "whole":
+        if mark and share == "whole":
+            mark.is_first = False
             return self._trace.membrane.stand_in_for(value)
         if share and type(value) not in PROXIES and uses.of_result(frame.f_code, frame.f_lasti) <= _OPERATED_ON:
             return Handler(self._trace.membrane, value, None).proxy

@@ -254,6 +254,36 @@ def test_the_tripwire_does_not_outlast_the_statement():
     assert jitfuse.compile(f)(X) == [sys.getprofile()]
 
 
+def test_the_tripwire_does_not_outlast_a_loop_with_one_read(monkeypatch):
+    def f(x):
+        for _ in "turn" * 25:
+            x = WITNESS
+        return x
+
+    watched = []
+    monkeypatch.setattr("jitfuse.capture.tripwire.Tripwire.watch", lambda self: watched.append(None))
+    assert jitfuse.compile(f, disable={"translation"})(X) is WITNESS
+    assert 0 < len(watched) < 50
+
+
+@same_behaviour
+def test_identity_in_each_turn_of_a_loop(jit):
+    @jit
+    def f(x, holder):
+        found, items = [], [x, x, x]
+        for item in items:
+            found += [item is holder.pair[0]]
+        return found
+
+    class Holder:
+        @property
+        def pair(self):
+            np.array(["text"])
+            return [X]
+
+    return f(X, Holder())
+
+
 # Identity
 
 
