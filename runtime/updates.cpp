@@ -17,6 +17,11 @@ bool overlap(const std::vector<Span>& some, const std::vector<Span>& others) {
     return std::find_first_of(some.begin(), some.end(), others.begin(), others.end(), meet) != some.end();
 }
 
+Span span_of(PyObject* object) {
+    const auto* const address = reinterpret_cast<const char*>(object);
+    return PyArray_Check(object) ? span(as_array(object)) : Span{address, address + 1};
+}
+
 // `accumulate(owner, key, old, new)` stores `new`, plus whatever other threads have added since `old` was read there.
 // The key is that of an item, or the descriptor of a slot.
 PyObject* accumulate(PyObject*, PyObject* const* args, Py_ssize_t count) {
@@ -39,7 +44,7 @@ PyObject* accumulate(PyObject*, PyObject* const* args, Py_ssize_t count) {
 
 }  // namespace
 
-Claim::Claim() : record_(claims.insert(claims.end(), {PyThread_get_thread_ident(), {}, {}, nullptr})), ended_before_(ended_claims) {}
+Claim::Claim() : record_(claims.insert(claims.end(), {PyThread_get_thread_ident(), {}, {}, false, nullptr})), ended_before_(ended_claims) {}
 
 Claim::~Claim() {
     if (!PyGILState_Check()) return;  // a daemon thread that is unwound at exit
@@ -55,24 +60,38 @@ bool Claim::takes(Slots& slots, const std::vector<uint32_t>& which) {
     const bool is_new = record_->spans.empty(), has_read_all_at_once = !is_new || ended_before_ == ended_claims;
     if (is_new) claims.splice(claims.end(), claims, record_);
     record_->spans.clear();
-    for (uint32_t slot : which) {
-        const auto* const address = reinterpret_cast<const char*>(slots[slot]);
-        record_->spans.push_back(PyArray_Check(slots[slot]) ? span(as_array(slots[slot])) : Span{address, address + 1});
-    }
-    record_->since = std::chrono::steady_clock::now();
-    if (!is_behind_another()) return has_read_all_at_once;
-    do {
-        sleep();
-        record_->since = std::chrono::steady_clock::now();
-    } while (is_behind_another());
-    return false;
+    for (uint32_t slot : which) record_->spans.push_back(span_of(slots[slot]));
+    return !waits_for_turn() && has_read_all_at_once;
 }
 
-bool Claim::is_behind_another() const {
-    return std::any_of(claims.begin(), record_, [&](const Record& other) {
-        return other.thread != record_->thread && record_->since - other.since < longest_claim &&
-               overlap(other.spans, record_->spans);
-    });
+void Claim::add(py::handle object) {
+    record_->spans.push_back(span_of(object.ptr()));
+    waits_for_turn();
+}
+
+// False if there was no need.
+bool Claim::waits_for_turn() {
+    for (bool has_waited = false;; has_waited = true) {
+        const auto now = std::chrono::steady_clock::now();
+        if (!record_->is_running) record_->since = now;
+        if (!is_behind_another(now)) {
+            record_->is_running = true;
+            return has_waited;
+        }
+        sleep();
+    }
+}
+
+// A thread that already has its turn passes those that wait, as they may be waiting for it.
+bool Claim::is_behind_another(std::chrono::steady_clock::time_point now) const {
+    const auto is_own = [&](const Record& other) { return other.thread == record_->thread; };
+    bool is_ahead = std::none_of(claims.begin(), claims.end(), [&](const Record& own) { return is_own(own) && own.is_running; });
+    for (const Record& other : claims) {
+        is_ahead &= &other != &*record_;
+        const bool counts = !is_own(other) && (other.is_running || is_ahead) && now - other.since < longest_claim;
+        if (counts && overlap(other.spans, record_->spans)) return true;
+    }
+    return false;
 }
 
 // Until some claim ends, or a signal comes.
@@ -90,6 +109,7 @@ void Claim::sleep() {
 void bind_updates(py::module_& module) {
     static PyMethodDef definition = {"accumulate", reinterpret_cast<PyCFunction>(reinterpret_cast<void*>(accumulate)),
                                      METH_FASTCALL, nullptr};
+    py::class_<Claim>(module, "Claim").def(py::init<>()).def("add", &Claim::add);
     module.attr("accumulate") = own(PyCFunction_New(&definition, nullptr));
 }
 

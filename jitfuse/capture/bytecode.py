@@ -171,16 +171,32 @@ def may_retry(code: CodeType) -> bool:
     return has_loop(code) and _catches_everything(code)
 
 
+def _adds_to_target(sum_: list[dis.Instruction], target: list[dis.Instruction]) -> bool:
+    """Return whether an expression's left operand is what the target names, as in `a.n = a.n + 1`."""
+    *owner, store = target
+    if len(sum_) < len(target) + 2 or any((a.opname, a.argval) != (b.opname, b.argval) for a, b in zip(owner, sum_)):
+        return False
+    load, *right, _ = sum_[len(owner) :]
+    is_item = store.opname == "STORE_SUBSCR" and (load.opname == "BINARY_SUBSCR" or load.argrepr == "[]")
+    is_attribute = (store.opname, load.opname, load.argval) == ("STORE_ATTR", "LOAD_ATTR", store.argval)
+    depths = itertools.accumulate(dis.stack_effect(i.opcode, i.arg) for i in right)
+    return (is_item or is_attribute) and min(depths) > 0 and not any(i.opcode in dis.hasjrel for i in right)
+
+
 @functools.lru_cache(maxsize=4096)
 def is_accumulating(code: CodeType, offset: int, with_calls: bool) -> bool:
-    """Return whether the store at this offset ends a `+=` or a `-=`, which holds no call unless `with_calls`."""
-    earlier = [i for i in instructions_of(code) if i.offset < offset]
-    operation = next((i for i in reversed(earlier) if i.opname != "SWAP"), None)
-    if operation is None or operation is earlier[-1] or operation.argrepr not in ("+=", "-="):
+    """Return whether the store at this offset adds to its target or subtracts from it, with no call unless allowed."""
+    earlier = [i for i in instructions_of(code) if i.offset <= offset]
+    at = next((k for k in reversed(range(len(earlier))) if earlier[k].argrepr in ("+=", "-=", "+", "-")), None)
+    if at is None or earlier[at].opname != "BINARY_OP" or not (span := span_of(earlier[at])):
         return False
-    statement = span_of(operation)
-    calls = (span_of(i) for i in earlier if i.opname in _CALLS)
-    return with_calls or all(statement and call and not statement[0] <= call[0] <= statement[1] for call in calls)
+    inside = itertools.takewhile(lambda i: (own := span_of(i)) and own[0] >= span[0], reversed(earlier[: at + 1]))
+    operation, target = list(inside)[::-1], earlier[at + 1 :]
+    if earlier[at].argrepr.endswith("="):
+        adds = {i.opname for i in target[:-1]} == {"SWAP"}
+    else:
+        adds = _adds_to_target(operation, target)
+    return adds and (with_calls or not any(i.opname in _CALLS for i in operation))
 
 
 @functools.lru_cache(maxsize=512)

@@ -48,7 +48,7 @@ class Outcome:
 
 def _finish(trace: Trace, value: Any) -> Any:
     """Runs what is left of the tape, and gives the real value."""
-    trace.unwind_if_checked()
+    trace.unwind_if_unsafe()
     trace.tripwire.disarm()
     trace.planning = False
     try:
@@ -63,6 +63,7 @@ def _finish(trace: Trace, value: Any) -> Any:
 
 def _plan(trace: Trace, signature: tuple[int, tuple[str, ...]], value: Any) -> Entry | None:
     segment, options = trace.segment, trace.history.options
+    trace.sharing.release()  # the guards read everything again
     steps_aside = options.enabled("step_aside") and not options.strict
     if steps_aside and segment.step.previous is None:
         trace.go_eager("the function does no array work")
@@ -181,7 +182,7 @@ def _complete(
             if outcome.value is not MISSING:
                 trace.history.branching_plans += trace.late_guards > 0
                 return
-            outcome.entry = None
+            outcome.entry, outcome.shows_mode = None, not trace.is_stale()
             trace.give_up_plan("what the function reads changed while it ran")
         outcome.value = _finish(trace, value)
     except Restart:
@@ -189,8 +190,9 @@ def _complete(
     except BaseException as error:
         outcome.error = error
         if not outcome.entry:
-            outcome.shows_mode = trace.ledger.flushes > 0 and not trace.eager and not trace.late_guards
+            showed_its_mode = trace.ledger.flushes > 0 and not trace.eager and not trace.late_guards
             _finish(trace, error)
+            outcome.shows_mode &= showed_its_mode
 
 
 def capture(
@@ -205,7 +207,7 @@ def capture(
         try:
             _complete(trace, outcome, function, args, kwargs, dry)
         except Restart:
-            outcome = Outcome()
+            outcome.error = None
         if trace.must_restart:
             trace.restart()
             _complete(trace, outcome, function, args, kwargs, dry)

@@ -23,6 +23,7 @@ from jitfuse.capture.facades import Cursor, Facade
 from jitfuse.capture.number import Number
 from jitfuse.capture.proxy import PROXIES, handler_of
 from jitfuse.capture.tracer import Tracer, is_pending
+from jitfuse.ops.registry import resolved
 
 if TYPE_CHECKING:
     from jitfuse.capture.trace import Trace
@@ -225,7 +226,7 @@ class Exits:
             self.sweep()
         call = call_as_user if _looks_up_the_stack(function, real_args) else frames.call_from_traced_line
         try:
-            result = call(function, real_args, real_kwargs)
+            result = call(*resolved(function, real_args), real_kwargs)
         finally:
             if self.escaped and not self.trace.eager:
                 self._watch_escaped()

@@ -2,9 +2,6 @@
 
 A plan makes them once its steps have run. Before anything that can raise, they are sealed: their arrays are written
 out, and a mark in the plan tells a call that fails later which stores to make.
-
-Other threads run between a read and its store. A `+=` or `-=` of a number therefore adds to what is there by then, and
-a plan that uses what it read in any other way claims the object, so that its like wait for it.
 """
 
 from __future__ import annotations
@@ -13,7 +10,6 @@ import functools
 import operator
 import types
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -25,6 +21,7 @@ from jitfuse.capture import bytecode, frames, values
 from jitfuse.capture.number import Number
 from jitfuse.capture.proxy import PROXIES, handler_of
 from jitfuse.capture.results import Builder, Description, Slot, Store
+from jitfuse.capture.sharing import is_number
 from jitfuse.capture.tracer import Tracer, is_pending
 
 if TYPE_CHECKING:
@@ -32,20 +29,6 @@ if TYPE_CHECKING:
     from jitfuse.capture.trace import Trace
 
 APPENDED = object()  # the key under which a list has a tuple of its new items
-
-
-@dataclass
-class _Read:
-    """What traced code has found at one key of an object from outside."""
-
-    owner: Any  # which keeps its id taken
-    old: Slot  # the value
-    uses: int = 1  # that are not part of an update
-    only_accumulates: bool = True
-
-
-def _is_number(value: Any) -> bool:
-    return issubclass(type(value), int | float | np.number)
 
 
 def _is_accumulating(trace: Trace) -> bool:
@@ -107,31 +90,22 @@ class Journal:
         self.failures: list[Builder] = []  # for each seal
         self._sealed: list[Any] = []  # the parts of the stores, as the last seal found them
         self._changes = 0  # of the program, by then
-        self._reads: dict[tuple[int, Any], _Read] = {}  # by the same keys
+        self._sharing = trace.sharing
 
     def find(self, owner: Any, key: Any) -> Any:
-        """Return what waits to be stored there, or MISSING."""
+        """Return what waits to be stored there, or MISSING if the real object is to be read."""
         if not self.stores or (place := (id(owner), key)) not in self.stores:
+            if not self._trace.eager:  # where it could wait for a lock unseen
+                self._sharing.before_read(owner, key)
             return MISSING
-        if place in self._reads:
-            self._reads[place].uses += 1
+        if place in self._sharing.reads:
+            self._sharing.reads[place].uses += 1
         return self.stores[place].value
 
-    def note_read(self, owner: Any, key: Any, value: Any, slot: int | None) -> None:
-        """Note that traced code has read the real object."""
-        if slot is not None and (read := self._reads.get((id(owner), key))):
-            read.uses += 1
-        elif slot is not None or _is_number(value):
-            self._reads[id(owner), key] = _Read(owner, Slot(-1 if slot is None else slot, value))
-
-    def forget_reads(self) -> None:
-        """Call this before the call itself may change what it has read, which is no other thread's update."""
-        self._reads.clear()
-
     def claimed(self) -> list[int]:
-        """Return the slots of the objects that the call reads and then stores to, unless it only adds to them."""
-        reads = ((self._reads.get(place), store) for place, store in self.stores.items())
-        return [store.owner.number for read, store in reads if read and (read.uses or not read.only_accumulates)]
+        """Return the slots of the objects that a plan of this call must claim."""
+        reads = ((self._sharing.reads.get(place), store) for place, store in self.stores.items())
+        return [store.owner.number for read, store in reads if read and read.needs_claim]
 
     def keys_of(self, owner: Any) -> list[Any]:
         return [key for place, key in self.stores if place == id(owner)]
@@ -142,11 +116,13 @@ class Journal:
         `read` is how the guards would read the item. Putting back the array that is there, as `+=` does, is no store.
         """
         trace, place = self._trace, (id(owner), key)
-        earlier = self._reads.get(place)
-        adds = earlier is not None and _is_number(earlier.old.real) and _is_accumulating(trace)
+        earlier = self._sharing.reads.get(place)
+        kind = value.__class__ if type(value) in (Tracer, Number) else type(value)
+        adds = earlier is not None and is_number(type(earlier.value)) and is_number(kind) and _is_accumulating(trace)
         if not _can_be_made(value) or slot is None or not trace.still_planning():
+            self._sharing.is_storing = True
             if earlier and adds and place not in self.stores:
-                update = functools.partial(accumulate, owner, key, earlier.old.real)
+                update = functools.partial(accumulate, owner, key, earlier.value)
                 trace.effect(f"an assignment to {read[1] if read else key.__name__}", update, (value,))
                 return True
             return False
@@ -156,9 +132,9 @@ class Journal:
         if earlier:
             earlier.uses -= adds
             earlier.only_accumulates &= adds
-        if earlier and earlier.only_accumulates:
-            where = Slot(trace.guards.constant(key), key)
-            self.stores[place] = Store(accumulate, Slot(slot, owner), (where, earlier.old), value)
+        if earlier and earlier.only_accumulates and earlier.slot is not None:
+            where, old = Slot(trace.guards.constant(key), key), Slot(earlier.slot, earlier.value)
+            self.stores[place] = Store(accumulate, Slot(slot, owner), (where, old), value)
         elif key is APPENDED:
             self.stores[place] = Store(list.extend, Slot(slot, owner), (), value)
         elif type(key) is types.MemberDescriptorType:
@@ -211,7 +187,7 @@ class Journal:
 
     def take(self) -> list[Store]:
         stores, self.stores, self._sealed = list(self.stores.values()), {}, []
-        self.forget_reads()
+        self._sharing.reads.clear()
         return stores
 
     def make(self, stores: list[Store]) -> None:

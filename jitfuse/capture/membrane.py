@@ -140,7 +140,7 @@ class Membrane:
             return self.in_role(value, role)
         value = dict.get(mapping, key, MISSING)
         where = self.read("item", slot, key, suffix or f"[{key!r}]") if slot is not None else None
-        self.trace.journal.note_read(mapping, key, value, where)
+        self.trace.sharing.note_read(mapping, key, value, where)
         if value is MISSING:
             self.test("is", where, MISSING)
             return value
@@ -164,7 +164,7 @@ class Membrane:
     def element(self, sequence: Sequence[Any], slot: int | None, position: int, depth: int = 0) -> Any:
         value, where = sequence[position], self.read("element", slot, position, f"[{position}]")
         if type(sequence) is list:
-            self.trace.journal.note_read(sequence, position % len(sequence), value, where)
+            self.trace.sharing.note_read(sequence, position % len(sequence), value, where)
         return self.wrap(value, where, depth=depth)
 
     def read_global(self, namespace: dict[str, Any], name: str, prefix: str = "") -> Any:

@@ -19,6 +19,14 @@ if TYPE_CHECKING:
 _TRUTHS = {key.function: key for key in DEFINITIONS if isinstance(key, Truth)}
 
 
+def _has_error(function: Any, args: Sequence[Any]) -> bool:
+    """Return whether a call on constants has a floating-point error, which a checked plan must meet on every call."""
+    errors = []
+    with np.errstate(all="call", call=lambda error, _: errors.append(error)):
+        function(*args)
+    return bool(errors)
+
+
 def call_numpy(trace: Trace, function: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
     if function in _TRUTHS and not trace.eager:
         return bool(trace.apply(_TRUTHS[function], args, kwargs))
@@ -28,6 +36,6 @@ def call_numpy(trace: Trace, function: Any, args: Sequence[Any], kwargs: Mapping
         return args[0].__copy__()
     if args and type(args[0]) is not Tracer and not kwargs and isinstance(function, np.ufunc | type):
         scalars = all(type(arg) in values.ATOMS or issubclass(type(arg), np.generic) for arg in args)
-        if scalars and function is not np.ndarray:
+        if scalars and function is not np.ndarray and not (trace.error_state and _has_error(function, args)):
             return frames.call_from_traced_line(function, args, {})
     return trace.apply(function, args, kwargs)

@@ -111,7 +111,7 @@ class Instance(_Typed):
                 self.trace.give_up_plan(f"the slot {name} is empty")
                 raise
             where = membrane.read("call", self.slot, _reader(found), f".{name}")
-            self.trace.journal.note_read(self.real, found, value, where)
+            self.trace.sharing.note_read(self.real, found, value, where)
             return membrane.field(value, where, name, frames.role)
         if cls.__dictoffset__ and (name == "__dict__" or not overrides):
             namespace = object.__getattribute__(self.real, "__dict__")

@@ -24,6 +24,7 @@ from jitfuse.base.flags import is_writeable
 from jitfuse.capture import values
 from jitfuse.capture.number import Number, pinned, symbolic
 from jitfuse.capture.tracer import Facts, Tracer, is_pending
+from jitfuse.ops.registry import resolved
 
 if TYPE_CHECKING:
     from jitfuse.capture.recorder import Recorder
@@ -216,7 +217,11 @@ class Segment:
                 known.update((count + k, next(inputs)) for k in range(step.inputs))
                 count += step.inputs + len(step.made)
                 kwargs = {name: filled(value, known.__getitem__) for name, value in step.kwargs.items()}
-                _bind(step.result, step.caller(step.function, filled(step.args, known.__getitem__), kwargs), known)
+                _bind(
+                    step.result,
+                    step.caller(*resolved(step.function, filled(step.args, known.__getitem__)), kwargs),
+                    known,
+                )
                 for number in {*step.operands(), *range(count - len(step.made), count)} - kept:
                     if last_use.get(number, step) is step:
                         del known[number]

@@ -4,9 +4,10 @@
 2. Segments: operations still wait on a tape, which runs whenever Python needs a value or has an effect.
 3. Eager: traced code holds real arrays, so NumPy runs each operation at once.
 
-The body never starts again, and no exception of ours passes through it, but in a checked trace: one under which a
-floating-point error may raise. There an operation that waited could raise past its own `except`. So if planning ends,
-when nothing has happened yet, the body is unwound and starts again, and only code with no handler runs in segments.
+When planning ends, nothing has happened yet, and in two cases the body is then unwound and starts again. One is that
+another thread has changed what it is about to overwrite. The other is a checked trace, under which a floating-point
+error may raise: an operation that waited would raise past its own `except`, so only code with no handler runs in
+segments. No other exception of ours passes through the body.
 """
 
 from __future__ import annotations
@@ -35,6 +36,7 @@ from jitfuse.capture.membrane import Membrane
 from jitfuse.capture.number import number_for, pinned
 from jitfuse.capture.recorder import Recorder
 from jitfuse.capture.script import Script
+from jitfuse.capture.sharing import Sharing
 from jitfuse.capture.symbols import Symbols
 from jitfuse.capture.tape import Ref, Segment, Step, filled
 from jitfuse.capture.tracer import Facts, Tracer, is_pending
@@ -51,7 +53,7 @@ _LOOKS = {
 
 
 class Restart(BaseException):
-    """Unwinds the body of a checked trace. Every effect that its handlers try on the way raises this again."""
+    """Unwinds a body that has had no effect yet. Every effect that its handlers try on the way raises this again."""
 
 
 class Trace:
@@ -68,11 +70,12 @@ class Trace:
         self.loops: dict[Site, set[Source]] = {}  # that it came to, with the lines of the calls on the way
         history.running.add(threading.get_ident())
         self.ledger, self.symbols = Ledger(), Symbols(self.guards, history.may_pin)
+        self.sharing = Sharing()
         self.membrane, self.exits, self.journal = Membrane(self), Exits(self), Journal(self)
         self.late_guards = 0
         self.error_state = _runtime.error_state()  # the trace is checked unless this is zero
         self._tapes = history.tapes[self.error_state]
-        self.must_restart = self._restarts_eager = False
+        self.must_restart = self._restarts_eager = self._may_retry = False
         if guards:
             guards.test("errors", [], self.error_state)
         self.tripwire = Tripwire(self)
@@ -83,15 +86,19 @@ class Trace:
     def give_up_plan(self, what: str, advice: str = "") -> None:
         if not self.finished and len(self.reasons) < _MOST_REASONS and (self.is_first or self.eager):
             self.reasons[Reason(what, frames.source(), advice)] = None
-        self.unwind_if_checked()
+        self.unwind_if_unsafe()
         self.planning = False
         self.flush()
 
-    def unwind_if_checked(self) -> None:
-        if self.error_state and self.segment.planning:
+    def unwind_if_unsafe(self) -> None:
+        """Raise `Restart` if planning has to end, and running what waits could give a wrong result."""
+        if self.segment.planning and (self.error_state or self.must_restart or self.is_stale()):
             self.must_restart, self._restarts_eager = True, self._restarts_eager or self.eager
             self.planning, self.eager = True, False  # so that nothing that a handler does takes effect
             raise Restart
+
+    def is_stale(self) -> bool:
+        return bool(self.journal.stores) and not self._may_retry and self.sharing.is_stale(self.journal.stores)
 
     def restart(self) -> None:
         """Forget the body's first run, once `Restart` has unwound it."""
@@ -99,8 +106,10 @@ class Trace:
         self.must_restart, self.eager, self.ledger = False, self._restarts_eager, Ledger()
 
     def enter(self, code: CodeType) -> None:
-        """Go eager before traced code runs this, if it is a checked trace and the code's handlers are in the way."""
-        if self.error_state and (bytecode.may_retry(code) if self.planning else bytecode.handles_exceptions(code)):
+        """Call this before traced code runs. A checked trace goes eager if the code's handlers are in the way."""
+        self.sharing.enter(code)
+        self._may_retry |= self.planning and bytecode.may_retry(code)
+        if self.error_state and (self._may_retry if self.planning else bytecode.handles_exceptions(code)):
             self.go_eager(f"{code.co_name} handles exceptions, and floating-point errors may raise")
 
     def go_eager(self, what: str, advice: str = "") -> None:
@@ -108,6 +117,7 @@ class Trace:
             self.eager = True
             self.give_up_plan(what, advice)
             self.tripwire.disarm()
+            self.sharing.release()
             self.membrane.release.begin()
 
     def end(self) -> None:
@@ -124,6 +134,7 @@ class Trace:
         self.membrane.forget()
         self.journal.take()
         self.journal.failures.clear()
+        self.sharing.release()
         self.exits.escaped.clear()
 
     def fail(self, fault: Exception) -> None:
@@ -146,7 +157,7 @@ class Trace:
 
     def flush(self) -> None:
         """Runs the tape, so that every tracer has its value, and makes the stores that were waiting."""
-        self.unwind_if_checked()
+        self.unwind_if_unsafe()
         stores = self.journal.take() if self.journal.stores else None
         self._run_tape()
         if stores:
@@ -298,7 +309,7 @@ class Trace:
         self, function: Any, args: Sequence[Any], kwargs: Mapping[str, Any] | None, refusal: Exception | None
     ) -> Any:
         is_limit = isinstance(refusal, Unsupported)
-        self.journal.forget_reads()
+        self.sharing.reads.clear()
         if refusal is not None:
             self.give_up_plan(str(refusal) if is_limit else f"{name_of(function)} raised an exception")
         result = self.exits.call_outside(function, args, kwargs or {}, keeps=False, fresh=function == Method("tolist"))
@@ -380,7 +391,7 @@ class Trace:
         """Anything not known to be pure. Unless it is known not to, it may keep or change its arguments."""
         self.give_up_plan(what)
         self.ledger.crossings += 4
-        self.journal.forget_reads()
+        self.sharing.before_effect()
         if self.steps_aside and self.ledger.is_hopeless():
             self.go_eager("too little array work to pay for segments")
         try:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 import inspect
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
@@ -42,6 +42,13 @@ class Member:
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         return getattr(self.owner, self.name)(*args, **kwargs)
+
+
+def resolved(function: Any, args: Sequence[Any]) -> tuple[Any, Sequence[Any]]:
+    """Return the same call with no frame of ours in it, which a warning would name as its cause."""
+    if type(function) is Method:
+        return getattr(args[0], function.name), args[1:]
+    return getattr(function.owner, function.name) if type(function) is Member else function, args
 
 
 def name_of(function: Any) -> str:

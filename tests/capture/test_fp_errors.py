@@ -197,6 +197,25 @@ def test_a_filter_that_always_shows_gets_numpys_warning():
     assert compiled.cache_info().hits == 2
 
 
+@pytest.mark.parametrize(
+    "function",
+    [
+        lambda x: np.maximum(x, np.log(0)),
+        lambda x: x * np.float16(1e6),
+        lambda x: x[100:].mean(),
+        lambda x: (x * 1j).astype(float),
+    ],
+)
+def test_every_call_warns_from_the_same_line(function):
+    def shown(function):
+        with action("always") as caught:
+            function(np.ones(9))
+        return [(str(w.message), w.filename, w.lineno) for w in caught]
+
+    compiled = jitfuse.compile(function)
+    assert [shown(compiled) for _ in range(3)] == [shown(function)] * 3 != [[]] * 3
+
+
 def test_writes_stores_and_draws_stop_where_numpy_raises():
     def step(state, x, y):
         state.calls += 1

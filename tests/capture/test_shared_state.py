@@ -1,5 +1,6 @@
 """Threads that share a counter keep every update that they would keep in plain Python."""
 
+import dis
 import sys
 import types
 from concurrent.futures import ThreadPoolExecutor
@@ -7,9 +8,11 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 import pytest
 from compare import assert_same
+from modes import modes_of
 
 import jitfuse
 from jitfuse import _runtime
+from jitfuse.capture import bytecode
 
 CALLS = 300
 
@@ -50,6 +53,10 @@ def spells_it_out(state, x):
     state.total = state.total + value
 
 
+def mixes_its_total(state, x):
+    state.total = (state.total * 3 + np.exp(x).mean()) % 1009
+
+
 def counts_in_an_array(state, x):
     value = np.exp(x).mean()
     state.counts[1] += value
@@ -70,7 +77,7 @@ def eager_switching():
 
 
 @pytest.mark.parametrize(
-    "function", [counts, counts_after_an_effect, spells_it_out, counts_in_an_array, takes_a_ticket]
+    "function", [counts, counts_after_an_effect, spells_it_out, mixes_its_total, counts_in_an_array, takes_a_ticket]
 )
 def test_no_update_is_lost(function, eager_switching):
     compiled, x, want, got = jitfuse.compile(function, disable={"step_aside"}), np.zeros(100_000), shared(), shared()
@@ -92,18 +99,70 @@ def test_first_calls_and_plain_threads_lose_none(eager_switching):
     assert compiled.cache_info().hits
 
 
+def starts_a_key(state, x):
+    state.table["new"] = state.table.get("new", 0) + 1
+    return np.exp(x).sum()
+
+
+def becomes_an_array(state, x):
+    state.total += x[:4] + 1
+    return np.exp(x).sum()
+
+
+def wraps_round(state, x):
+    state.calls += 1
+    if state.calls >= 7:
+        state.calls = 0
+        state.total += 1
+    return np.exp(x).sum()
+
+
+def spells_it_out_in_segments(state, x):
+    value = np.exp(x).mean()
+    state.calls = (state.calls * 3 + 1) % 1009
+    state.seen.insert(0, value)
+
+
+@pytest.mark.parametrize("function", [starts_a_key, becomes_an_array, wraps_round, spells_it_out_in_segments])
+def test_calls_that_are_being_traced_lose_none(function):
+    compiled, x, want, got = jitfuse.compile(function, disable={"step_aside"}), np.zeros(100_000), shared(), shared()
+    for _ in range(CALLS):
+        function(want, x[:4])
+    with ThreadPoolExecutor(4) as pool:
+        list(pool.map(lambda _: compiled(got, x), range(CALLS)))
+    assert_same(kept(want), kept(got))
+    assert ("segments" if function is spells_it_out_in_segments else "plan") in modes_of(compiled)
+
+
 def fills_a_row(state, x):
     state.tickets[3] = x.sum()
     state.calls = 1
 
 
 @pytest.mark.parametrize(
-    ("function", "claims"), [(counts, 0), (fills_a_row, 0), (spells_it_out, 1), (takes_a_ticket, 2)]
+    ("function", "claims"),
+    [(counts, 0), (fills_a_row, 0), (spells_it_out, 0), (mixes_its_total, 1), (takes_a_ticket, 2)],
 )
 def test_calls_that_only_add_or_overwrite_do_not_wait_for_one_another(function, claims):
     compiled = jitfuse.compile(function, strict=True)
     compiled(shared(), np.zeros(100))
     assert len(_runtime.entries(compiled)[0].claimed) == claims
+
+
+@pytest.mark.parametrize(
+    ("statement", "adds"),
+    [
+        ("a.n += k", True), ("a[k] -= 1", True), ("a.n = a.n + k * 2", True), ("a['n'] = a['n'] - 1", True),
+        ("a.n *= k", False), ("a.n = a.n * 2 + k", False), ("a.n = a.m + 1", False), ("a.n = k.n + 1", False),
+        ("a.n = 1 - a.n", False), ("a[0] = a[1] + 1", False), ("a.n = a.n.real + 1", False), ("k += 1; a.n = k", False),
+        ("a.n = k = a.n + 1", False), ("a.n = (a.n or 3) + 1", False),
+    ],
+)  # fmt: skip
+def test_which_statements_add_to_their_target(statement, adds):
+    exec(f"def f(a, k):\n    {statement}", names := {})
+    code = names["f"].__code__
+    store = next(i for i in dis.get_instructions(code) if i.opname in ("STORE_ATTR", "STORE_SUBSCR"))
+    assert bytecode.is_accumulating(code, store.offset, with_calls=False) == adds
 
 
 def test_a_store_overwrites_what_its_own_statement_stored():
