@@ -62,7 +62,7 @@ class Function(_Callable):
         if not self.trace.planning or not self._has_defaults:
             self._wrap_defaults(self._clone)
         if self.trace.eager:
-            args, kwargs = membrane.release.arguments(code, args, kwargs)
+            args, kwargs = membrane.release.arguments(self.real, args, kwargs)
         elif args and code.co_argcount:
             args = (membrane.in_role(args[0], lambda: bytecode.role_of(code, code.co_varnames[0])), *args[1:])
         self.trace.ledger.crossings += 1

@@ -10,6 +10,7 @@ when it has moved on, and until then the tripwire converts the arguments of fore
 
 from __future__ import annotations
 
+import builtins
 import functools
 import types
 from collections.abc import Mapping
@@ -20,7 +21,7 @@ import numpy as np
 
 from jitfuse._runtime import Dispatcher
 from jitfuse.base.walks import Visit, Walk
-from jitfuse.capture import bytecode, frames, holders, uses, values
+from jitfuse.capture import bytecode, frames, handlers, holders, uses, values
 from jitfuse.capture.cells import contents
 from jitfuse.capture.facades import Facade
 from jitfuse.capture.number import Number
@@ -48,6 +49,17 @@ def _is_foreign(kind: type) -> bool:
 def _stays_inside(kind: type, how: frozenset[uses.Use]) -> bool:
     """Return whether a stand-in that is used like this gives nothing away. A bound method's attributes would."""
     return how <= (_CALLED if kind is types.MethodType else _OPERATED_ON)
+
+
+def _in_scope(how: frozenset[uses.Use], scope: Mapping[str, Any]) -> frozenset[uses.Use]:
+    """Count as operations the uses that lead back through the membrane: a return, or a call of a function's proxy."""
+
+    def is_seen(use: uses.Use) -> bool:
+        callee = scope.get(use.callee, getattr(builtins, use.callee, None)) if isinstance(use, uses.Argument) else None
+        is_function = type(callee) is types.FunctionType or callee is print
+        return use == "returned" or (is_function and handlers.handler_for(callee).leads_to_users_code)
+
+    return how if how <= _OPERATED_ON else frozenset("operated on" if is_seen(use) else use for use in how)
 
 
 @dataclass
@@ -119,7 +131,8 @@ class Release:
             yield value.gi_frame
         elif kind is types.FrameType and self._is_ours(value):
             old = frames.variables(value)
-            names = [name for name in old if not self._keeps(old[name], uses.of_variable(value.f_code, name))]
+            code, scope = value.f_code, value.f_globals.real
+            names = [n for n in old if not self._keeps(old[n], _in_scope(uses.of_variable(code, n), scope))]
             if new := (yield from holders.converted(old[name] for name in names)):
                 frames.assign_all(value, {name: real for name, real in zip(names, new) if real is not old[name]})
         elif kind in holders.DICT_VIEWS or kind in holders.BOUND_BY_C or holders.is_builtin_iterator(kind):
@@ -165,7 +178,7 @@ class Release:
         if not self._is_ours(frame):
             return self._for_use(value, how)
         if kind in _STAND_INS or issubclass(kind, Facade):
-            how = uses.of_result(frame.f_code, frame.f_lasti)
+            how = _in_scope(uses.of_result(frame.f_code, frame.f_lasti), frame.f_globals.real)  # type: ignore[attr-defined]
         if not (self._marks or self._keeps_proxies):
             return self._for_use(value, how)
         mark = self._marks.get(id(frame))
@@ -181,11 +194,12 @@ class Release:
         self.settle(frame)
         return value
 
-    def variable(self, value: Any, code: types.CodeType, name: str) -> Any:
-        """Return what a parameter or a cell of this code gets for a value."""
+    def variable(self, value: Any, code: types.CodeType, name: str, scope: Mapping[str, Any] | None = None) -> Any:
+        """Return what a cell of this code gets for a value, or a parameter, given the code's globals."""
         if type(value) in _PLAIN:
             return value
         how = uses.of_variable(code, name) if name else _PASSED_ON
+        how = how if scope is None else _in_scope(how, scope)
         kind = type(value := self._for_use(value, how))
         if _stays_inside(kind, how) and kind not in PROXIES and not issubclass(kind, type | Facade):
             is_users = not values.is_library_class(kind) or values.package_of(kind) == self._trace.history.package
@@ -193,13 +207,17 @@ class Release:
         return value
 
     def arguments(
-        self, code: types.CodeType, args: tuple[Any, ...], kwargs: Mapping[str, Any]
+        self, function: types.FunctionType, args: tuple[Any, ...], kwargs: Mapping[str, Any]
     ) -> tuple[tuple[Any, ...], dict[str, Any]]:
-        """Return the arguments for a clone with this code."""
+        """Return the arguments for a clone of this function."""
+        code, scope = function.__code__, function.__globals__
         named = code.co_varnames[: code.co_argcount + code.co_kwonlyargcount]
         return (
-            tuple(self.variable(arg, code, named[at] if at < code.co_argcount else "") for at, arg in enumerate(args)),
-            {name: self.variable(arg, code, name if name in named else "") for name, arg in kwargs.items()},
+            tuple(
+                self.variable(arg, code, named[at] if at < code.co_argcount else "", scope)
+                for at, arg in enumerate(args)
+            ),
+            {name: self.variable(arg, code, name if name in named else "", scope) for name, arg in kwargs.items()},
         )
 
     def end(self) -> None:

@@ -3,18 +3,27 @@
 import bisect
 import dis
 import functools
+import inspect
 from types import CodeType
-from typing import Literal
+from typing import Literal, NamedTuple
 
 from jitfuse.capture.bytecode import instructions_of, nested, span_of
 
+
+class Argument(NamedTuple):
+    """The use of a value that goes straight to the function in this global."""
+
+    callee: str
+
+
 # "operated on": it is subscripted or iterated over, or one of its attributes is read or assigned.
-Use = Literal["called", "operated on", "compared by identity", "passed on"]
+Use = Literal["called", "operated on", "compared by identity", "returned", "passed on"] | Argument
 
 _ON_THE_TOP = ("LOAD_ATTR", "LOAD_METHOD", "STORE_ATTR", "GET_ITER", "FOR_ITER", "IMPORT_FROM")
 _CALLS = ("PRECALL", "CALL", "CALL_KW", "CALL_FUNCTION_EX", "KW_NAMES")
 _SUBSCRIPTS = ("BINARY_SUBSCR", "STORE_SUBSCR")
 _ENDS_A_STATEMENT = ("STORE_", "POP_TOP", "POP_JUMP", "RETURN_", "FOR_ITER")
+_MAY_RETURN_OUTSIDE = inspect.CO_NESTED | inspect.CO_GENERATOR | inspect.CO_COROUTINE | inspect.CO_ASYNC_GENERATOR
 _LONGEST_EXPRESSION = 400  # instructions
 
 
@@ -27,8 +36,19 @@ def _position(instructions: list[dis.Instruction], offset: int) -> int:
     return at + (instructions[at].opname == "PRECALL")
 
 
-def _use(instructions: list[dis.Instruction], at: int) -> Use:
+def _as_argument(instructions: list[dis.Instruction], call: int) -> Use:
+    """Return the use of an argument of the call at this position."""
+    whole = span_of(instructions[call])
+    starts = [i for i in instructions[:call] if whole and (span := span_of(i)) and span[0] == whole[0] and span < whole]
+    callee = [i for i in starts if i.opname != "PUSH_NULL"]
+    return Argument(callee[0].argval) if [i.opname for i in callee] == ["LOAD_GLOBAL"] else "passed on"
+
+
+def _use(code: CodeType, at: int) -> Use:
     """Return the use of this instruction's result, which the next larger expression in the source shows."""
+    instructions = instructions_of(code)
+    if instructions[at + 1].opname == "RETURN_VALUE":
+        return "passed on" if code.co_flags & _MAY_RETURN_OUTSIDE else "returned"
     if instructions[at + 1].opname in _ON_THE_TOP:
         return "operated on"
     span = span_of(instructions[at])
@@ -37,6 +57,8 @@ def _use(instructions: list[dis.Instruction], at: int) -> Use:
         if span and outer and outer != span and outer[0] <= span[0] and span[1] <= outer[1]:
             if parent.opname in _CALLS and outer[0] == span[0]:
                 return "called"
+            if parent.opname in _CALLS and parent.opname != "CALL_FUNCTION_EX":
+                return _as_argument(instructions, position)
             if (parent.opname in _SUBSCRIPTS or parent.argrepr == "[]") and outer[0] == span[0]:
                 return "operated on"
             is_test = any(i.opname == "IS_OP" for i in instructions[position : position + 2] if span_of(i) == outer)
@@ -55,7 +77,7 @@ def of_variable(code: CodeType, variable: str) -> frozenset[Use]:
         if name == "LOAD_DEREF" or ("LOAD_FAST" in name and variable not in code.co_cellvars + code.co_freevars):
             *others, last = _names(instruction)[name.startswith("STORE") :]
             if variable == last and (len(_names(instruction)) == 1 or instructions[at + 1].opname in _ON_THE_TOP):
-                found.add(_use(instructions, at))
+                found.add(_use(code, at))
             elif variable in (*others, last):  # one of two in one instruction, whose places in the source are lost
                 found.add("compared by identity" if instructions[at + 1].opname == "IS_OP" else "passed on")
     return frozenset(found)
@@ -71,7 +93,7 @@ def of_result(code: CodeType, offset: int) -> frozenset[Use]:
     following = instructions[at + 1]
     if following.opname.startswith(("STORE_FAST", "STORE_DEREF")) and _names(following)[0] not in code.co_freevars:
         return of_variable(code, _names(following)[0])
-    return frozenset({_use(instructions, at)})
+    return frozenset({_use(code, at)})
 
 
 @functools.lru_cache(maxsize=1024)

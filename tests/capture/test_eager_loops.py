@@ -1,0 +1,57 @@
+"""A call that has gone eager still finds the loops in the methods of an object that it also hands on."""
+
+import weakref
+
+import numpy as np
+import pandas as pd
+import pytest
+from modes import assert_ran
+
+import jitfuse
+
+SEEN = []
+
+
+def check(model):
+    SEEN.append(model)
+
+
+class Model:
+    def count(self, x):
+        total = 0
+        for value in x:
+            if value > 0.5:
+                total += 1
+        return total
+
+    def returns_itself(self, x):
+        self.total = self.count(pd.Series(x).to_numpy())
+        return self
+
+    def is_checked(self, x):
+        x = pd.Series(x).to_numpy()
+        check(model=self)
+        print(self, end="")
+        self.total = self.count(x)
+        return self
+
+    def goes_to_c(self, x):
+        x = pd.Series(x).to_numpy()
+        SEEN.append(weakref.ref(self)())
+        self.total = self.count(x)
+        return self
+
+
+@pytest.mark.parametrize("method", [Model.returns_itself, Model.is_checked])
+def test_the_loop_is_translated(method):
+    compiled, model, x = jitfuse.compile(method), Model(), np.linspace(0, 1, 20_000)
+    SEEN.clear()
+    for _ in range(2):
+        assert compiled(model, x) is model
+    assert model.total == 10_000 and all(seen is model for seen in SEEN)
+    assert_ran(compiled, "translated")
+
+
+def test_other_code_gets_the_real_object():
+    model = Model()
+    assert jitfuse.compile(Model.goes_to_c)(model, np.ones(9)) is model is SEEN[-1]
