@@ -7,7 +7,7 @@ import sys
 
 import numpy as np
 import pytest
-from parity import data, same_behaviour
+from parity import data, runs_as, same_behaviour
 
 import jitfuse
 
@@ -94,7 +94,7 @@ def test_given_as_an_argument(wrap, unwrap, item):
     scenario()
 
 
-@same_behaviour
+@runs_as("segments")
 def test_a_deep_tuple_of_numbers_is_made_inside(jit):
     @jit
     def f(x):
@@ -107,7 +107,7 @@ def test_a_deep_tuple_of_numbers_is_made_inside(jit):
     return y, repeated(NESTS["tuple"][1], nest)
 
 
-@same_behaviour
+@runs_as("segments")
 def test_numpy_refuses_a_deep_or_cyclic_list(jit):
     @jit
     def f(x, is_cyclic):
@@ -122,7 +122,7 @@ def test_numpy_refuses_a_deep_or_cyclic_list(jit):
     return f(X, False), f(X, True)
 
 
-@same_behaviour
+@runs_as("numpy", because="made inside the function")
 def test_cycles_are_kept(jit):
     @jit
     def f(x):
@@ -137,7 +137,7 @@ def test_cycles_are_kept(jit):
     return items[0], pair[1], items[1] is pair, items[2]["items"] is items, items[3].next is items[3], items[3].item
 
 
-@same_behaviour
+@runs_as("numpy", because="made inside the function")
 def test_a_loop_keeps_many_lambdas(jit):
     @jit
     def f(x):

@@ -18,7 +18,7 @@ import cloudpickle
 import numpy as np
 import pandas as pd
 import pytest
-from parity import attempt, data, mode, one_plan, same_behaviour, thrice
+from parity import attempt, data, mode, one_plan, runs_as, thrice
 
 import jitfuse
 
@@ -69,7 +69,7 @@ def table(x):
 # A call that has gone eager
 
 
-@same_behaviour
+@runs_as("numpy", because="shared with code outside")
 def test_globals_attributes_and_cells_are_real_for_a_library_object(jit):
     columns = ["a"]
 
@@ -81,7 +81,7 @@ def test_globals_attributes_and_cells_are_real_for_a_library_object(jit):
     return thrice(f, X, Settings())
 
 
-@same_behaviour
+@runs_as("numpy", because="a Witness")
 def test_earlier_variables_are_real_for_a_library_object(jit):
     @jit
     def f(x, names, zone, settings, scale):
@@ -92,7 +92,7 @@ def test_earlier_variables_are_real_for_a_library_object(jit):
     return thrice(f, X, NAMES, UTC, Settings(), 1.5)
 
 
-@same_behaviour
+@runs_as("numpy", because="a call of Timedelta")
 def test_compiled_library_methods_get_real_objects(jit):
     @jit
     def f(x, zone):
@@ -103,7 +103,7 @@ def test_compiled_library_methods_get_real_objects(jit):
     return thrice(f, X, UTC)
 
 
-@same_behaviour
+@runs_as("numpy", because="a Witness")
 def test_operands_of_the_statement_that_goes_eager(jit):
     @jit
     def later_in_the_line(x):
@@ -129,7 +129,7 @@ def test_operands_of_the_statement_that_goes_eager(jit):
     return [thrice(f, X) for f in (later_in_the_line, later_statement, in_the_caller, in_a_loop)]
 
 
-@same_behaviour
+@runs_as("numpy", because="an array of dtype")
 def test_identity_in_the_statement_that_goes_eager(jit):
     def eagerly(value):
         np.array(["text"])
@@ -151,7 +151,7 @@ def test_identity_in_the_statement_that_goes_eager(jit):
     return [jit(body)(X, SETTINGS) for body in bodies]
 
 
-@same_behaviour
+@runs_as("numpy", because="an array of dtype")
 def test_object_arrays_hold_real_objects(jit):
     @jit
     def f(x, settings):
@@ -169,7 +169,7 @@ class Pickler(np.ndarray):
         return cloudpickle.dumps(function)
 
 
-@same_behaviour
+@runs_as("numpy", because="a Witness")
 def test_a_lambda_is_pickled_after_going_eager(jit):
     @jit
     def f(x):
@@ -178,7 +178,7 @@ def test_a_lambda_is_pickled_after_going_eager(jit):
     return pickle.loads(f(X))()
 
 
-@same_behaviour
+@runs_as("numpy", because="an array of dtype")
 def test_a_deep_copy_after_going_eager(jit):
     @jit
     def f(settings):
@@ -188,7 +188,7 @@ def test_a_deep_copy_after_going_eager(jit):
     return thrice(f, [double, Settings()])
 
 
-@same_behaviour
+@runs_as("numpy", because="assigns the nonlocal")
 def test_a_cell_is_rebound_by_a_callback_after_going_eager(jit):
     count = 0
 
@@ -266,7 +266,7 @@ def test_the_tripwire_does_not_outlast_a_loop_with_one_read(monkeypatch):
     assert 0 < len(watched) < 50
 
 
-@same_behaviour
+@runs_as("numpy", because="__getitem__ of a list")
 def test_identity_in_each_turn_of_a_loop(jit):
     @jit
     def f(x, holder):
@@ -330,7 +330,7 @@ def test_other_uses_of_is_leave_a_numpy_bool_in_the_plan():
 # Bound methods, flags and the like
 
 
-@same_behaviour
+@runs_as("segments")
 def test_bound_methods_go_outside(jit):
     @jit
     def f(x, items, names, scale):
@@ -346,7 +346,7 @@ def test_bound_methods_go_outside(jit):
     return thrice(f, X, [3, 5, 5], NAMES, 0.5)
 
 
-@same_behaviour
+@runs_as("segments")
 def test_bound_methods_are_returned(jit):
     items = [1]
     methods = jit(lambda x: (x.sum, (x + 1).__neg__, items.append, items.count, NAMES.get, np.add.reduce))(X)
@@ -360,7 +360,7 @@ def test_a_bound_method_knows_its_owner(jit):
     return thrice(jit(lambda x: (x + 1, x.sum == x.sum, x.sum.__name__, x.sum.__self__ is x, type(x.sum))), X)
 
 
-@same_behaviour
+@runs_as("plan")
 def test_a_method_of_a_list_sees_later_changes(jit):
     @jit
     def f(x, items):
@@ -371,7 +371,7 @@ def test_a_method_of_a_list_sees_later_changes(jit):
     return thrice(f, X, [])
 
 
-@same_behaviour
+@runs_as("segments")
 def test_resize_counts_only_the_users_references(jit):
     @jit
     def f(x, keep):
@@ -383,7 +383,7 @@ def test_resize_counts_only_the_users_references(jit):
     return [attempt(f, X, keep) for keep in ("nothing", "nothing", "nothing", "view", "alias")]
 
 
-@same_behaviour
+@runs_as("numpy", because="made inside the function")
 def test_flags(jit):
     @jit
     def f(a, b):
@@ -395,7 +395,7 @@ def test_flags(jit):
     return answers, type(flags), flags.owndata
 
 
-@same_behaviour
+@runs_as("numpy", because="made inside the function")
 def test_helper_objects_have_their_real_types(jit):
     @jit
     def f(x, names):
@@ -406,7 +406,7 @@ def test_helper_objects_have_their_real_types(jit):
     return names, is_instance, [type(thing) for thing in things]
 
 
-@same_behaviour
+@runs_as("plan")
 def test_ndindex_checks_its_shape(jit):
     f = jit(lambda x, *shape: [x[0] + sum(index) for index in np.ndindex(*shape)])
     return [attempt(f, X, *shape) for shape in [(-1,), ((2, -1),), (2.0,), ([2, 1],), (np.int64(2), 2), ()]]
@@ -417,7 +417,7 @@ def test_a_loop_over_ndindex_compiles(jit):
     return thrice(jit(lambda x: sum(x[index] for index in np.ndindex(x.shape))), data(2, 2))
 
 
-@same_behaviour
+@runs_as("raised")
 def test_an_exception_holds_real_objects(jit):
     @jit
     def f(x, kind):
@@ -454,7 +454,7 @@ ITERATORS = {
 
 @pytest.mark.parametrize("make", ITERATORS.values(), ids=ITERATORS)
 def test_an_iterator_that_is_returned_has_its_real_type(make):
-    @same_behaviour
+    @runs_as("numpy", because="made inside the function")
     def scenario(jit):
         def f(x):
             iterator = make(x)
@@ -466,7 +466,7 @@ def test_an_iterator_that_is_returned_has_its_real_type(make):
     scenario()
 
 
-@same_behaviour
+@runs_as("numpy", because="made inside the function")
 def test_a_dict_view_that_is_returned_follows_its_dict(jit):
     @jit
     def f(x):
@@ -478,7 +478,7 @@ def test_a_dict_view_that_is_returned_follows_its_dict(jit):
     return type(items), list(items), list(values)
 
 
-@same_behaviour
+@runs_as("numpy", because="made inside the function")
 def test_an_iterator_is_shared_with_the_code_that_gets_it(jit):
     @jit
     def f(x, items):
@@ -490,7 +490,7 @@ def test_an_iterator_is_shared_with_the_code_that_gets_it(jit):
     return thrice(f, X, [1, 2, 3, 4, 5])
 
 
-@same_behaviour
+@runs_as("numpy", because="made inside the function")
 def test_callables_made_inside_hold_real_objects(jit):
     @jit
     def f(x, k):
@@ -501,7 +501,7 @@ def test_callables_made_inside_hold_real_objects(jit):
     return partial.func is double, partial.args, pickle.loads(pickle.dumps(getter))(X), pop()
 
 
-@same_behaviour
+@runs_as("numpy", because="made inside the function")
 def test_descriptors_made_inside_hold_real_functions(jit):
     first, second = jit(lambda x: (staticmethod(double), property(double)))(X)
     return first.__func__ is double, second.fget is double
@@ -510,12 +510,12 @@ def test_descriptors_made_inside_hold_real_functions(jit):
 # C functions that try no special method
 
 
-@same_behaviour
+@runs_as("segments")
 def test_a_buffer_from_outside_is_read_by_c(jit):
     return thrice(jit(lambda x, buffer: (x + 1, b"x" + buffer, b"".join([buffer]))), X, bytearray(b"ab"))
 
 
-@same_behaviour
+@runs_as("numpy", because="an array of dtype")
 def test_c_code_finds_the_builtins(jit):
     @jit
     def f(x, path):
@@ -527,13 +527,13 @@ def test_c_code_finds_the_builtins(jit):
         return f(X, file.name)
 
 
-@same_behaviour
+@runs_as("segments")
 def test_a_modulus_and_a_concatenation(jit):
     f = jit(lambda x, n: (x * pow(2, n, 5), pow(2, 3, mod=n), pow(x, 2), operator.concat(["c"], COLUMNS)))
     return [f(X, n) for n in (3, 4, 5, 6)]
 
 
-@same_behaviour
+@runs_as("segments")
 def test_views_of_an_ordered_dict(jit):
     f = jit(lambda x, names: (x + 1, repr(names.values()), names.keys().mapping[1]))
     return thrice(f, X, collections.OrderedDict(NAMES))
@@ -550,7 +550,7 @@ def warnings_of(function, *args, action="always"):
     return [(w.category, str(w.message), w.filename, w.lineno) for w in caught]
 
 
-@same_behaviour
+@runs_as("numpy", "segments", because="a Series")
 def test_a_stacklevel_counts_only_the_users_frames(jit):
     class Model:
         def old(self, x, level):
@@ -568,12 +568,12 @@ def counts_and_warns(x):
     return by_a_method(x, Counter())
 
 
-@same_behaviour
+@runs_as("numpy", because="an array of dtype")
 def test_a_stacklevel_past_a_translated_loop(jit):
     return warnings_of(jit(counts_and_warns), data(20_000), action="default")
 
 
-@same_behaviour
+@runs_as("segments")
 def test_a_traceback_names_each_line_once(jit):
     def helper(x):
         return inspect.signature(x)
@@ -588,7 +588,7 @@ def test_a_traceback_names_each_line_once(jit):
     return [frame.function for frame in frames if frame.filename == __file__]
 
 
-@same_behaviour
+@runs_as("plan", "segments")
 def test_a_numpy_step_warns_from_its_line(jit):
     @jit
     def f(x):
@@ -603,34 +603,34 @@ def test_a_numpy_step_warns_from_its_line(jit):
     return warnings_of(f, np.full(4, np.nan), action="default"), warnings_of(in_segments, X, action="default")
 
 
-@same_behaviour
+@runs_as("plan")
 def test_a_numpy_step_warns_once_a_call(jit):
     return warnings_of(jit(lambda x: np.fft.rfftn(x * 2, s=(2,))), X)
 
 
-@same_behaviour
+@runs_as("segments")
 def test_a_call_on_constants_warns_each_time(jit):
     return warnings_of(jit(lambda x: x + np.nanmedian(np.full(3, np.nan)) + np.fft.rfftn(np.ones(4), s=(2,))[0]), X)
 
 
-@same_behaviour
+@runs_as("segments")
 def test_a_call_on_constants_warns_once_from_inside_numpy(jit):
     return warnings_of(jit(lambda x: x[0] + np.corrcoef(np.ones(1))), X)
 
 
-@same_behaviour
+@runs_as("plan")
 def test_a_numpy_step_warns_once_before_an_error_that_numpy_reports(jit):
     return warnings_of(jit(lambda x: x[0] + np.median(x[:0])), X)
 
 
-@same_behaviour
+@runs_as("numpy", because="an array of dtype")
 def test_a_warning_is_shown_once_by_default(jit):
     namespace = {"np": np, "__name__": "fresh"}
     exec("def f(x):\n    np.array(['text'])\n    return np.log(-x)", namespace)
     return warnings_of(jit(namespace["f"]), X, action="default")
 
 
-@same_behaviour
+@runs_as("plan", "segments")
 def test_broadcast_arrays_warn_only_when_written(jit):
     @jit
     def read(x, k):

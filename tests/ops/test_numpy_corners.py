@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 from compare import assert_same, assert_same_memory
-from parity import attempt, data, one_plan, same_behaviour, thrice
+from parity import attempt, data, one_plan, runs_as, thrice
 
 import jitfuse
 
@@ -42,24 +42,24 @@ def test_a_call_on_constants_sees_their_memory_order(order):
     assert_same_memory(f(), jitfuse.compile(f, strict=True)())
 
 
-@same_behaviour
+@runs_as("segments")
 def test_astype_with_a_copy_flag_that_is_no_bool(jit):
     return [thrice(jit(lambda x, copy: x.astype(np.float32, copy=copy) + 1), data(3), copy) for copy in (None, 0, 1)]
 
 
-@same_behaviour
+@runs_as("segments")
 def test_an_array_too_large_to_allocate_raises_at_its_line(jit):
     f = jit(lambda x, n: (x + 1, attempt(lambda: len(np.zeros(n, np.uint8)))))
     return [f(data(3), n) for n in (2**63 - 1, 2**63, (2**40, 2**40))]
 
 
-@same_behaviour
+@runs_as("plan")
 def test_a_numpy_integer_takes_part_in_promotion(jit):
     f = jit(lambda x, n: (np.fft.fftfreq(n), np.fft.rfftfreq(n, x[0] + 9.1)))
     return [f(data(3, dtype=np.float32), kind(7)) for kind in (int, np.int64, np.int8)]
 
 
-@same_behaviour
+@runs_as("segments")
 def test_two_names_of_one_integer_type_in_segments(jit):
     @jit
     def f(arrays):
