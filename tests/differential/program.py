@@ -126,7 +126,7 @@ def _by_numpy(program, names):
     return [names[name] for name in program.results]
 
 
-def outcome(function, args, warnings_raise):
+def outcome(function, *args, warnings_raise=False):
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("ignore")
         warnings.simplefilter("error" if warnings_raise else "ignore", RuntimeWarning)
@@ -147,10 +147,10 @@ def _compare_call(program, compiled, number):
     ours, theirs = Data(number), Data(number)
     names = theirs.scope(program.arguments)
     want_args = [names[name] for name in program.parameters]
-    want = outcome(_by_numpy, (program, names), program.warnings_raise)
+    want = outcome(_by_numpy, program, names, warnings_raise=program.warnings_raise)
     names = ours.scope(program.arguments)
     got_args = [names[name] for name in program.parameters]
-    got = outcome(compiled, got_args, program.warnings_raise)
+    got = outcome(compiled, *got_args, warnings_raise=program.warnings_raise)
     if isinstance(want, Exception) or isinstance(got, Exception):
         assert type(want) is type(got), f"expected {want!r:.200}, got {got!r:.200}"
     else:

@@ -87,10 +87,10 @@ def compare(program, arguments, calls, dtype, special=False, disable=(), miniatu
     for seed, sizes in enumerate(calls):
         theirs, ours = Values(seed, dtype, special), Values(seed, dtype, special)
         want_args, got_args = arguments(theirs, *sizes), arguments(ours, *sizes)
-        want = outcome(program, want_args, warnings_raise)
+        want = outcome(program, *want_args, warnings_raise=warnings_raise)
         try:
             with machine(miniature):
-                got = outcome(compiled, got_args, warnings_raise)
+                got = outcome(compiled, *got_args, warnings_raise=warnings_raise)
             want_args, got_args = (list(map(_state, args)) for args in (want_args, got_args))
             if isinstance(want, Exception) or isinstance(got, Exception):
                 assert type(want) is type(got), f"expected {want!r:.200}, got {got!r:.200}"
