@@ -387,7 +387,7 @@ class Function:
         LLVM may move the call, but not replace it: it would turn `pow(8.0, x)` into the far less exact `exp2(3 * x)`.
         """
         name += "f" if args[0].dtype == F32 else ""
-        return self.call(name, args, args[0].dtype, 1, "nobuiltin nounwind willreturn memory(none)")
+        return self.call(name, args, args[0].dtype, 1, "nobuiltin nounwind willreturn speculatable memory(none)")
 
     def fence_streaming_stores(self) -> None:
         """Make earlier streaming stores visible before any later store. On x86, LLVM's `fence` does not promise it."""
