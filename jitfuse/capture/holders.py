@@ -9,12 +9,18 @@ import types
 from collections.abc import Iterable, Iterator
 from typing import Any
 
+import numpy as np
+
 from jitfuse._runtime import MISSING
 from jitfuse.base.walks import Visit
 from jitfuse.capture.cells import contents
 from jitfuse.capture.facades import Cursor, is_stand_in_method
 from jitfuse.capture.values import ATOMS
 
+_LEAVES = ATOMS | {
+    np.ndarray,
+    *(np.dtype(code).type for code in "?" + np.typecodes["AllInteger"] + np.typecodes["AllFloat"]),
+}
 DICT_VIEWS = frozenset({type({}.keys()), type({}.values()), type({}.items())})
 _KEEPS_ITS_LAST_PAIR = frozenset({enumerate, type(iter({}.items())), type(reversed({}.items()))})
 BOUND_BY_C = frozenset({types.BuiltinMethodType, types.MethodWrapperType})
@@ -24,7 +30,8 @@ def converted(parts: Iterable[Any]) -> Visit:
     """Return the list of the parts' conversions, or None if each is the part itself."""
     old, new = list(parts), []
     for part in old:
-        new.append(part if type(part) in ATOMS else (yield part))
+        is_plain = type(part) in _LEAVES or (type(part) is tuple and _LEAVES.issuperset(map(type, part)))
+        new.append(part if is_plain else (yield part))
     return None if all(map(operator.is_, old, new)) else new
 
 
