@@ -85,7 +85,7 @@ def main() -> int:
     plain, hit = seconds_a_call([lambda: x * x + x, warmed(lambda x: x * x + x, x)])
     print(f"a tiny call: {hit * 1e6:.2f} us (NumPy {plain * 1e6:.2f} us)")
 
-    (in_segments,) = seconds_a_call([warmed(newton, x, disable={"step_aside"})], seconds=2, rounds=20)
+    (in_segments,) = seconds_a_call([warmed(newton, x, disable={"step_aside", "translation"})], seconds=2, rounds=20)
     each = in_segments * 1e6 / (TURNS * OPERATIONS_A_TURN)
     print(f"segments: {each:.2f} us an operation, with a flush every {OPERATIONS_A_TURN}\n")
 
