@@ -33,7 +33,7 @@ PyObject* search(Dispatcher* self, const Arguments& arguments) {
     for (size_t i = 0; i < entries.size(); ++i) {
         const Cached cached = entries[i];
         Py_INCREF(cached.owner);
-        std::optional<PyObject*> result;
+        PyObject* result;
         try {
             result = cached.entry->call(arguments, [&] {
                 ++self->hits;
@@ -45,7 +45,7 @@ PyObject* search(Dispatcher* self, const Arguments& arguments) {
             throw;
         }
         Py_DECREF(cached.owner);
-        if (result) return *result;
+        if (result != missing()) return result;
     }
     return missing();
 }

@@ -60,11 +60,11 @@ void Entry::rehearse(Slots& slots) const {
     own(returned);
 }
 
-std::optional<PyObject*> Entry::run_plan(Slots& slots) const {
+PyObject* Entry::run_plan(Slots& slots) const {
     if (rehearsal_) rehearse(slots);
     size_t marks = 0;
     try {
-        if (!plan_->run(slots, inputs_, marks)) return std::nullopt;
+        if (!plan_->run(slots, inputs_, marks)) return missing();
     } catch (const std::exception& error) {
         const auto* raised = dynamic_cast<const py::error_already_set*>(&error);
         if (marks && !(raised && is_would_warn(*raised))) failures_.at(marks - 1).run(slots);

@@ -31,22 +31,23 @@ public:
     // Is called with the plan's inputs before each run, and may raise WouldWarn while nothing has been written.
     void set_rehearsal(py::handle rehearsal) { rehearsal_ = rehearsal.ptr(); }
 
-    // A new reference to the call's result, or nothing if a guard fails. `on_hit` runs once all guards have held.
+    // A new reference to the call's result, or `missing()` if a guard fails. `on_hit` runs once all guards have held.
+    // GCC would pass a `std::optional` through memory, with a stall that shows in a tiny call.
     template <typename OnHit>
-    std::optional<PyObject*> call(const Arguments& arguments, OnHit on_hit) const {
-        if (!takes(arguments)) return std::nullopt;
+    PyObject* call(const Arguments& arguments, const OnHit& on_hit) const {
+        if (!takes(arguments)) return missing();
         std::optional<Claim> claim;
         if (!claimed.empty()) claim.emplace();
         while (true) {
             Slots slots(capacity_);
-            if (!admits(arguments, slots)) return std::nullopt;
+            if (!admits(arguments, slots)) return missing();
             if (claim && !claim->takes(slots, claimed)) continue;
             const bool has_hit = !plan_ || !plan_->has_late_guards();
             if (has_hit) on_hit();
             if (!plan_) break;
             try {
-                const std::optional<PyObject*> result = run_plan(slots);
-                if (result && !has_hit) on_hit();
+                PyObject* const result = run_plan(slots);
+                if (!has_hit && result != missing()) on_hit();
                 return result;
             } catch (const py::error_already_set& error) {
                 if (target_ == Py_None || !is_would_warn(error)) throw;
@@ -68,7 +69,7 @@ private:
     bool takes(const Arguments& arguments) const;
     bool admits(const Arguments& arguments, Slots& slots) const;
     void rehearse(Slots& slots) const;
-    std::optional<PyObject*> run_plan(Slots& slots) const;
+    PyObject* run_plan(Slots& slots) const;
 
     size_t positional_, count_, capacity_, longest_failure_ = 0;
     PyObject* keywords_;

@@ -83,8 +83,8 @@ PYBIND11_MODULE(_runtime, module) {
             return entry.failed_guard(arguments_of(function, values, keywords));
         })
         .def("call", [](const Entry& entry, py::handle function, const py::tuple& values, const py::tuple& keywords) {
-            const auto result = entry.call(arguments_of(function, values, keywords), [] {});
-            return result ? own(*result) : py::reinterpret_borrow<py::object>(missing());
+            PyObject* const result = entry.call(arguments_of(function, values, keywords), [] {});
+            return result == missing() ? py::reinterpret_borrow<py::object>(result) : own(result);
         });
 
     py::class_<Frozen> frozen(module, "Frozen", py::buffer_protocol(), py::dynamic_attr());

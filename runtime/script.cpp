@@ -96,7 +96,15 @@ bool has_content(PyObject* object, PyObject* bytes) {
 }
 
 bool all_distinct(Slots& slots, const std::vector<uint32_t>& which) {
-    size_t size = 8;
+    if (which.size() <= 8) {  // comparing each pair is quicker than clearing a table
+        for (size_t i = 1; i < which.size(); ++i) {
+            for (size_t j = 0; j < i; ++j) {
+                if (slots[which[i]] == slots[which[j]]) return false;
+            }
+        }
+        return true;
+    }
+    size_t size = 32;
     while (size < 3 * which.size()) size *= 2;
     Scratch<PyObject*, 512> table(size);
     std::fill_n(table.data(), size, nullptr);
