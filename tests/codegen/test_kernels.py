@@ -3,6 +3,7 @@
 import ctypes
 import mmap
 
+import llvmlite.binding as llvm
 import numpy as np
 import pytest
 from compare import assert_same
@@ -10,6 +11,7 @@ from processors import X86_LEVELS
 
 import jitfuse
 from jitfuse.codegen import cpu, emit, jit
+from jitfuse.codegen.builder import Module
 from jitfuse.codegen.index import Var
 from jitfuse.codegen.loops import PART, PARTS, Buffer, Compute, Fold, Kernel, Load, Loop, Store
 from jitfuse.target import machine
@@ -52,6 +54,19 @@ def test_streaming_stores_are_followed_by_a_fence(target, fence, streaming):
     x, y, i = Buffer("x", F32), Buffer("y", F32), Var("i", 4096)
     copy = Loop(i, (Load("v", x, i.index), Store(y, i.index, "v", streaming)), lanes=8)
     assert (fence in jit.assembly(emit.to_llvm(Kernel((x, y), ((copy,),)), target), target)) == streaming
+
+
+def test_a_constant_call_of_the_c_library_is_hoisted_from_a_branch_in_a_loop():
+    module = Module(cpu.host())
+    fn = module.function()
+    items = fn.argument(0, F32)
+    with fn.loop(0, 4096) as i, fn.when(items.at(i).load() > 0):
+        items.at(i).store(fn.call_libm("pow", fn.const(2, F32), fn.const(0.5, F32)))
+    with llvm.parse_assembly(str(module)) as parsed:
+        jit._optimise(parsed, jit._machine(cpu.host()))
+        entry, *rest = map(str, parsed.get_function(fn.name).blocks)
+    assert "@powf" in entry
+    assert "@powf" not in "".join(rest)
 
 
 @pytest.fixture
