@@ -7,8 +7,10 @@ from typing import Any
 from jitfuse.base.options import Options
 from jitfuse.base.stack import on_large_stack
 from jitfuse.base.stages import stage
-from jitfuse.graph.graph import Graph
-from jitfuse.graph.verify import verify
+from jitfuse.ir.graph import Graph
+from jitfuse.ir.node import Check, Mark, OneDnn
+from jitfuse.ir.regions import Repeat
+from jitfuse.ir.verify import verify
 from jitfuse.lower.assemble import Plan, assemble
 from jitfuse.lower.gemm.step import lower_gemm
 from jitfuse.lower.loop_step import lower_loop
@@ -97,10 +99,10 @@ def _lower(group: Group, graph: Graph, layouts: Layouts, options: Options) -> St
     if group.is_loop:
         return lower_loop(group, layouts, options)
     (node,) = group.nodes
-    if node.kind == "repeat":
+    if isinstance(node, Repeat):
         return lower_repeat(group, layouts, options, lambda body: _lower_graph(body, options))
-    if node.kind == "onednn":
+    if isinstance(node, OneDnn):
         return lower_onednn(group, layouts)
-    if node.kind == "mark":
+    if isinstance(node, Mark):
         return lower_mark(group)
-    return lower_check(group, layouts) if node.kind == "check" else lower_host(group, graph, layouts)
+    return lower_check(group, layouts) if isinstance(node, Check) else lower_host(group, graph, layouts)

@@ -4,9 +4,9 @@ import types
 
 import numpy as np
 
-from jitfuse.graph import evaluate
-from jitfuse.graph.graph import Output
-from jitfuse.graph.verify import verify
+from jitfuse.ir import evaluate
+from jitfuse.ir.graph import Output
+from jitfuse.ir.verify import verify
 from jitfuse.ops.array import Array, Weak, from_caller
 from jitfuse.ops.program import CallersStorage, Program
 from jitfuse.ops.registry import DEFINITIONS, Member, call

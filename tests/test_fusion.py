@@ -7,6 +7,7 @@ from parity import data
 
 import jitfuse
 from jitfuse.codegen.loops import Compute, Loop, walk
+from jitfuse.ir.node import Contract, Elementwise
 
 
 def softmax(x):
@@ -136,7 +137,7 @@ def test_dead_code_goes_and_equal_code_is_shared():
         np.sin(x)
         return np.exp(x + 1) * np.exp(1 + x)
 
-    assert [node.op for node in plan_of(wasteful, X, ulps=8).graph if node.kind == "elementwise"] == [
+    assert [node.op for node in plan_of(wasteful, X, ulps=8).graph if isinstance(node, Elementwise)] == [
         "add",
         "exp",
         "multiply",
@@ -171,4 +172,4 @@ def test_counts_pass_through_bytes_without_overflow(shape):
 
 def test_einsum_takes_the_cheap_pair_first():
     plan = plan_of(lambda a, b, c: np.einsum("ij,jk,kl->il", a, b, c), data(60, 60), data(60, 60, seed=1), data(60, 4))
-    assert [node.shape for node in plan.graph if node.kind == "contract"] == [(60, 4), (60, 4)]
+    assert [node.shape for node in plan.graph if isinstance(node, Contract)] == [(60, 4), (60, 4)]

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 from harness import traced
 
-from jitfuse.graph.graph import Output
+from jitfuse.ir.graph import Output
 from jitfuse.passes.dead_code import remove_dead_code
 from jitfuse.passes.matcher import matches, pattern_of
 from jitfuse.passes.simplify import simplify
@@ -16,7 +16,7 @@ def found(pattern, function, dtype=np.float64, loose=False):
     graph = remove_dead_code(simplify(program.graph))
     wanted = pattern_of(pattern, *(np.ones((3, 3)) for _ in range(pattern.__code__.co_argcount)))
     everything = matches(graph, wanted, graph.outputs[0].node, loose=loose)
-    return sorted({tuple(node.attrs.get("slot") for node in match.arguments) for match in everything})
+    return sorted({tuple(node.slot for node in match.arguments) for match in everything})
 
 
 def test_knows_what_commutes():

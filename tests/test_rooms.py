@@ -16,7 +16,7 @@ ROOMS = [
     "passes",
     "target",
     "ops",
-    "graph",
+    "ir",
     "base",
     "codegen",
     "_onednn",

@@ -15,7 +15,7 @@ from jitfuse.capture.number import Number, number_for, symbolic
 from jitfuse.capture.snapshot import Snapshot
 from jitfuse.capture.tracer import Tracer, is_pending
 from jitfuse.codegen import index as ix
-from jitfuse.graph import layout
+from jitfuse.ir import layout
 from jitfuse.ops import tables
 from jitfuse.ops.array import Array
 from jitfuse.ops.program import Storage

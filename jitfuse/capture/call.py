@@ -22,6 +22,7 @@ from jitfuse.capture.ledger import pays_for_numpy_steps
 from jitfuse.capture.results import Description
 from jitfuse.capture.script import Script
 from jitfuse.capture.trace import Restart, Trace
+from jitfuse.ir.node import Item
 from jitfuse.lower.steps import nbytes_of
 
 _STRIKES = 3  # warm calls that did not pay
@@ -93,7 +94,7 @@ def _plan(trace: Trace, signature: tuple[int, tuple[str, ...]], value: Any) -> E
         node
         for part in plan.with_bodies()
         for node in part.graph
-        if node.kind == "item" and node.operands[0] in by_numpy
+        if isinstance(node, Item) and node.operands[0] in by_numpy
     ]
     copied = sum(map(nbytes_of, results))
     gain = sum(gain for tracer, gain in segment.pending if tracer() is None)

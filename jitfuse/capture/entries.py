@@ -18,11 +18,11 @@ from jitfuse.capture.script import Instruction, Script
 from jitfuse.capture.settling import settle
 from jitfuse.capture.symbols import Symbols
 from jitfuse.codegen import index as ix
-from jitfuse.graph import evaluate
-from jitfuse.graph.graph import Graph, Output
-from jitfuse.graph.layout import dense_strides
-from jitfuse.graph.node import Node
-from jitfuse.graph.updates import updated_inputs
+from jitfuse.ir import evaluate
+from jitfuse.ir.graph import Graph, Output
+from jitfuse.ir.layout import dense_strides
+from jitfuse.ir.node import Input, Node
+from jitfuse.ir.updates import updated_inputs
 from jitfuse.lower.assemble import Plan
 from jitfuse.lower.steps import Size
 from jitfuse.ops.program import Program
@@ -77,18 +77,17 @@ def _changed_slots(program: Program) -> set[int]:
     """Return the slots of the generators, and of the arrays whose memory the graph has written to so far."""
     written = [storage for storage in program.inputs.values() if storage.last_write]
     arrays = {other.slot for storage in written for other in (storage, *storage.overlapping)}
-    return arrays | {node["slot"] for node in program.graph if node.kind == "input" and node.dtype == object}
+    return arrays | {node.slot for node in program.graph if isinstance(node, Input) and node.dtype == object}
 
 
 def _slot_of(node: Node | Size, guards: Script) -> int:
     """An input that is derived from frozen arrays is looked up after the guards, and made if it is not there."""
     if isinstance(node, Size):
         return guards.size(node.index)
-    if derivation := node.attrs.get("derived"):
-        return guards.build(
-            "derived", [source["slot"] for source in derivation.sources], (derivation, derivation.recipe)
-        )
-    return node["slot"]
+    assert isinstance(node, Input)
+    if derivation := node.derived:
+        return guards.build("derived", [source.slot for source in derivation.sources], (derivation, derivation.recipe))
+    return node.slot
 
 
 def _finished(program: Program, description: Description) -> Graph:
@@ -154,7 +153,7 @@ def plan_entry(
     if program.may_warn and changes_early:
         changed = _changed_slots(program)
         entry.rehearse(Rehearsal(plan.native, len(inputs), [at for at, slot in enumerate(inputs) if slot in changed]))
-    updated = [node["slot"] for node in updated_inputs(program.graph)] if program.changes else []
+    updated = [node.slot for node in updated_inputs(program.graph)] if program.changes else []
     entry.claimed = [*claimed, *updated]
     for failure in failures:
         failure(script := Script(names), len(guards.names))

@@ -23,6 +23,7 @@ from jitfuse.capture.proxy import PROXIES, handler_of
 from jitfuse.capture.results import Builder, Description, Slot, Store
 from jitfuse.capture.sharing import is_number
 from jitfuse.capture.tracer import Tracer, is_pending
+from jitfuse.ir.node import Mark
 
 if TYPE_CHECKING:
     from jitfuse.capture.recorder import Recorder
@@ -180,7 +181,7 @@ class Journal:
             for storage in unwritten.storages:
                 recorder.write_out(storage)
             program.commit()
-            program.graph.add("mark", (), (), bool)
+            program.graph.add(Mark((), (), bool))
         self.failures.append((description := Description(program, resolve)).of(None, self.stores.values()))
         recorder.given |= description.given
         self._sealed = self._all_parts()

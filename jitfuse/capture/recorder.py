@@ -19,8 +19,9 @@ from jitfuse.capture.tape import INT_INPUT_LIMIT, Ref, Segment, Step, filled
 from jitfuse.capture.tracer import Facts
 from jitfuse.codegen import index as ix
 from jitfuse.codegen.costs import cost_of
-from jitfuse.graph import layout
-from jitfuse.graph import symbols as in_graph
+from jitfuse.ir import layout
+from jitfuse.ir import symbols as in_graph
+from jitfuse.ir.node import Check, Elementwise
 from jitfuse.ops import convert, either, fp_errors, masked, primitives, registry
 from jitfuse.ops.array import Array, Weak, from_caller
 from jitfuse.ops.draws import Generator
@@ -275,7 +276,7 @@ class Recorder:
                 raise Unsupported("it has no one truth")
             truth = primitives.cast(primitives.cast(array, bool), np.int64).viewed((), [0] * array.ndim).node
             outcome = int(program.peek(truth))
-            program.graph.add("check", [truth], (), np.int64, low=outcome, high=outcome, error=None, message="")
+            program.graph.add(Check([truth], (), np.int64, low=outcome, high=outcome, error=None, message=""))
         return bool(outcome)
 
     def depends_on_data(self, number: int) -> bool:
@@ -306,7 +307,7 @@ def _gain(step: Step, made: Array | Masked | Either, value: Callable[[Any], int]
     if made.is_view:
         return 0.0
     node = made.storage.value
-    work = 3 * cost_of(node.op, node.dtype) - 3 if node.kind == "elementwise" else 0
+    work = 3 * cost_of(node.op, node.dtype) - 3 if isinstance(node, Elementwise) else 0
     return value(made.size) * made.itemsize * (_A_BYTE + _AN_INSTRUCTION * work / 8)
 
 

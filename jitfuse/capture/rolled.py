@@ -13,8 +13,9 @@ from jitfuse.capture import entries
 from jitfuse.capture.results import Builder, Description
 from jitfuse.capture.script import Script
 from jitfuse.capture.settling import with_tight_counters
-from jitfuse.graph import evaluate
-from jitfuse.graph.node import Node
+from jitfuse.ir import evaluate
+from jitfuse.ir.node import Check, Item
+from jitfuse.ir.regions import Repeat
 from jitfuse.ops.array import from_caller, new
 from jitfuse.ops.program import Program
 
@@ -43,16 +44,16 @@ def flush(trace: Trace, recorder: Recorder, wanted: Sequence[int]) -> Sequence[A
     for symbol in trace.symbols.values:
         trace.symbols.pin(symbol.index)
     graph = recorder.program.graph
-    graph.dag.remove_nodes_from([node for node in graph if node.kind == "check" and not node["error"]])  # they held
+    graph.dag.remove_nodes_from([node for node in graph if isinstance(node, Check) and not node.error])  # they held
     given = [recorder.given.get(slot) for slot in range(max(recorder.given, default=0) + 1)]
     result = tuple(recorder.values[number] for number in wanted)
     return _run(trace, recorder.program, given, result, trace.journal.failures)
 
 
-def peek(trace: Trace, repeat: Node, args: Sequence[Any]) -> Any:
+def peek(trace: Trace, repeat: Repeat, args: Sequence[Any]) -> Any:
     """The results of a repeat with no free symbols."""
-    body = repeat["body"]
-    if repeat["count"] * len(body) <= _QUICKER_THAN_COMPILING and all(node.kind != "repeat" for node in body):
+    body = repeat.body
+    if repeat.count * len(body) <= _QUICKER_THAN_COMPILING and all(not isinstance(node, Repeat) for node in body):
         return evaluate.evaluate_node(repeat, args)
     given: list[Any] = [None, *(np.array(arg) for arg in args)]
     program = Program(lambda slot: None, lambda: False)
@@ -61,8 +62,8 @@ def peek(trace: Trace, repeat: Node, args: Sequence[Any]) -> Any:
             graph = program.graph
             step = graph.copy_of(repeat, [from_caller(slot, array).node for slot, array in enumerate(given) if slot])
             for position, (output, _) in enumerate(body.outputs):
-                visible = position in repeat["memories"]
-                graph.add("item", [step], output.shape, output.dtype, position=position, visible=visible)
+                visible = position in repeat.memories
+                graph.add(Item([step], output.shape, output.dtype, position=position, visible=visible))
             program.graph = with_tight_counters(graph, {})
-            results = tuple(new(node) for node in list(program.graph) if node.kind == "item")
+            results = tuple(new(node) for node in list(program.graph) if isinstance(node, Item))
         return _run(trace, program, given, results)

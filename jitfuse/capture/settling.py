@@ -7,12 +7,14 @@ parameter on which some extent depends is confined to a range around its present
 from __future__ import annotations
 
 from collections.abc import Iterator
+from dataclasses import replace
 
 from jitfuse.capture.symbols import Symbols
 from jitfuse.codegen import index as ix
-from jitfuse.graph import symbols as in_graph
-from jitfuse.graph.graph import Graph
-from jitfuse.graph.node import Node
+from jitfuse.ir import symbols as in_graph
+from jitfuse.ir.graph import Graph
+from jitfuse.ir.node import Node, Reindex
+from jitfuse.ir.regions import UNBOUNDED, Repeat
 
 _HUGE = 1 << 32  # as the bound of an extent
 _OCTAVES = (4, 2, 1)  # that a range spans
@@ -23,27 +25,27 @@ def with_tight_counters(graph: Graph, values: in_graph.Values, depth: int = 0) -
     """Counters are named by their depth, so that equal loops are equal kernels."""
 
     def rewrite(new: Graph, node: Node, operands: list[Node]) -> Node:
-        if node.kind != "repeat":
+        if not isinstance(node, Repeat):
             return in_graph.bind_node(new, node, operands, values)
-        count = in_graph.bound(node["count"], values)
-        counter = ix.Symbol(f"t{depth}", min(ix.most(count), node["limit"]))
-        body = with_tight_counters(node["body"], {**values, node["counter"]: counter.index}, depth + 1)
-        return new.add("repeat", operands, (), bool, body=body, count=count, counter=counter, memories=node["memories"])
+        count = in_graph.bound(node.count, values)
+        counter = ix.Symbol(f"t{depth}", min(ix.most(count), node.limit or UNBOUNDED))
+        body = with_tight_counters(node.body, {**values, node.counter: counter.index}, depth + 1)
+        return new.add(replace(node, operands=operands, body=body, count=count, counter=counter, limit=None))
 
     return graph.rewritten(rewrite)
 
 
 def _nodes(graph: Graph) -> Iterator[Node]:
     for node in graph:
-        yield from _nodes(node["body"]) if node.kind == "repeat" else [node]
+        yield from _nodes(node.body) if isinstance(node, Repeat) else [node]
 
 
 def _sizing(graph: Graph) -> set[str]:
     """The names of the symbols on which extents depend."""
-    extents = tuple(n for node in _nodes(graph) for n in (*node.shape, *node.attrs.get("region", ())))
+    extents = tuple(n for node in _nodes(graph) for n in node.extents)
     found = set(in_graph.symbols_in(extents))
     if any(ix.most(extent) > _HUGE for extent in extents if any(s.slot is None for s in ix.symbols(extent))):
-        found |= in_graph.free_symbols(node for node in graph if node.kind == "repeat")  # by way of a count
+        found |= in_graph.free_symbols(node for node in graph if isinstance(node, Repeat))  # by way of a count
     return {symbol.text for symbol in found}
 
 
@@ -61,7 +63,9 @@ def _within(symbols: Symbols, graph: Graph, ranges: dict[ix.Symbol, tuple[int, i
 
 
 def _largest(graph: Graph) -> int:
-    return max((node.most_items * node.dtype.itemsize for node in _nodes(graph) if node.kind != "reindex"), default=0)
+    return max(
+        (node.most_items * node.dtype.itemsize for node in _nodes(graph) if not isinstance(node, Reindex)), default=0
+    )
 
 
 def settle(symbols: Symbols | None, graph: Graph) -> Graph:

@@ -11,8 +11,8 @@ from typing import Any
 
 from jitfuse.capture.script import Script
 from jitfuse.codegen import index as ix
-from jitfuse.graph.layout import Strides
-from jitfuse.graph.node import Shape
+from jitfuse.ir.layout import Strides
+from jitfuse.ir.node import Shape
 
 LARGEST_PARAMETER = 1 << 40
 _INT64 = 2**63 - 1

@@ -15,7 +15,7 @@ import numpy as np
 from jitfuse._runtime import Exporter
 from jitfuse.base.flags import warns_on_write
 from jitfuse.capture.facades import Facade, name_methods
-from jitfuse.graph import layout
+from jitfuse.ir import layout
 from jitfuse.ops.array import Array, define_operators
 from jitfuse.ops.either import Either
 from jitfuse.ops.masked import Masked

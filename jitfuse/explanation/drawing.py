@@ -11,7 +11,8 @@ import networkx as nx
 
 from jitfuse.display import colour, figure, summary
 from jitfuse.explanation.steps import describe, is_bookkeeping, label, shown_steps
-from jitfuse.graph.node import Node
+from jitfuse.ir.node import Constant, Input, Node, OneDnn
+from jitfuse.ir.regions import Repeat
 from jitfuse.lower.assemble import Plan
 
 _MOST_DRAWN = 300  # nodes
@@ -27,19 +28,19 @@ def _picture(plans: Sequence[Plan]) -> nx.DiGraph:
         return node, step
 
     def origins(node: Node) -> list[tuple[Node, int]]:
-        if node not in made and node.kind == "input":
-            made[node] = add(node, 0, "prepared weights" if node.attrs.get("derived") else "input")
+        if node not in made and isinstance(node, Input):
+            made[node] = add(node, 0, "prepared weights" if node.derived else "input")
         return [made[node]] if node in made else [origin for operand in node.operands for origin in origins(operand)]
 
     for number, step in enumerate(shown_steps(plans), 1):
         stored = {root.node for root in step.group.roots}
         for node in step.group.members:
-            if node in stored or not (is_bookkeeping(node) or node.kind in ("input", "constant")):
+            if node in stored or not (is_bookkeeping(node) or isinstance(node, Input | Constant)):
                 sources = [origin for operand in node.operands for origin in origins(operand)]
                 made[node] = add(
                     node,
                     number,
-                    summary(describe(step)["ops"], 8) if node.kind in ("onednn", "repeat") else label(node),
+                    summary(describe(step)["ops"], 8) if isinstance(node, OneDnn | Repeat) else label(node),
                 )
                 picture.add_edges_from((source, made[node]) for source in sources)
     return picture

@@ -14,6 +14,7 @@ from jitfuse.codegen.gemm.kernel import Gemm
 from jitfuse.explanation import drawing, pages
 from jitfuse.explanation.promotions import promotions
 from jitfuse.explanation.steps import describe, label, shown_steps
+from jitfuse.ir.node import OneDnn
 from jitfuse.lower.assemble import Plan
 from jitfuse.target import machine
 from jitfuse.translate.site import Site
@@ -61,7 +62,8 @@ class Explanation:
         """The text of each line that is named, where Python still has it."""
         nodes = [node for plan in self.plans for part in plan.with_bodies() for node in part.graph]
         sources = [reason.source for reason in self.reasons]
-        sources += [source for node in nodes for source in (node.source, *node.attrs.get("sources", ()))]
+        for node in nodes:
+            sources += [node.source, *(node.report.sources if isinstance(node, OneDnn) and node.report else ())]
         return {str(s): text for s in dict.fromkeys(sources) if s and (text := linecache.getline(*s).strip())}
 
     def __repr__(self) -> str:

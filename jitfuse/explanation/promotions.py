@@ -7,8 +7,8 @@ import re
 from collections.abc import Iterator
 
 from jitfuse.base.errors import Reason
-from jitfuse.graph.graph import Graph
-from jitfuse.graph.node import Node
+from jitfuse.ir.graph import Graph
+from jitfuse.ir.node import Node
 
 _ASKS_FOR_IT = re.compile(r"astype|dtype|asarray")
 _ADVICE = {

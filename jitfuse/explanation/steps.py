@@ -5,7 +5,8 @@ from __future__ import annotations
 from collections.abc import Iterable
 from typing import Any
 
-from jitfuse.graph.node import Node
+from jitfuse.ir.node import Node, Reduce
+from jitfuse.ir.regions import Repeat
 from jitfuse.lower.steps import Body, Lowered, Step
 
 _REDUCTIONS = {
@@ -16,12 +17,12 @@ _REDUCTIONS = {
 def is_bookkeeping(node: Node) -> bool:
     """The user did not write it."""
     converts_a_number = node.op == "cast" and node.shape == ()
-    is_part_of_a_product = node.op == "multiply" and "label" in node.attrs
+    is_part_of_a_product = node.op == "multiply" and bool(node.label)
     return node.op in ("reindex", "copy", "index") or converts_a_number or is_part_of_a_product
 
 
 def label(node: Node) -> str:
-    return node.attrs.get("label") or (_REDUCTIONS.get(node.op, node.op) if node.kind == "reduce" else node.op)
+    return node.label or (_REDUCTIONS.get(node.op, node.op) if isinstance(node, Reduce) else node.op)
 
 
 def shown_steps(plans: Iterable[Lowered]) -> list[Step]:
@@ -29,8 +30,8 @@ def shown_steps(plans: Iterable[Lowered]) -> list[Step]:
 
 
 def _describe_repeat(step: Step, body: Body) -> dict[str, Any]:
-    (node,), inner = step.group.nodes, list(map(describe, shown_steps([body.turn])))
-    turns = f"{node['count']} turns" if isinstance(node["count"], int) else "turns counted when it runs"
+    node, inner = step.group.only(Repeat), list(map(describe, shown_steps([body.turn])))
+    turns = f"{node.count} turns" if isinstance(node.count, int) else "turns counted when it runs"
     how = "as one generated function" if "kernel" in step.details else f"of {len(inner)} step" + "s" * (len(inner) != 1)
     return {
         "kind": step.kind,

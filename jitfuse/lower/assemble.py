@@ -6,10 +6,10 @@ from typing import Any
 import numpy as np
 
 from jitfuse import _runtime
-from jitfuse.graph import evaluate
-from jitfuse.graph.graph import Output
-from jitfuse.graph.layout import dense_strides
-from jitfuse.graph.node import Node
+from jitfuse.ir import evaluate
+from jitfuse.ir.graph import Output
+from jitfuse.ir.layout import dense_strides
+from jitfuse.ir.node import Constant, Input, Node
 from jitfuse.lower.memory import lay_out
 from jitfuse.lower.steps import Fixed, Lowered, Memory, Place, Size
 
@@ -26,7 +26,7 @@ class Plan(Lowered):
     def first_result(self, *arrays: Any) -> Any:
         """Runs with no guards, so the arrays, given by slot, must be just as the graph's inputs describe them."""
         entry = _runtime.Entry(len(arrays), (), ())
-        entry.set_plan(self.native, [1 + node["slot"] for node in self.inputs], (), 1 + len(arrays))
+        entry.set_plan(self.native, [1 + node.slot for node in self.inputs], (), 1 + len(arrays))
         return entry.call(None, arrays, ())
 
 
@@ -34,21 +34,21 @@ def _contents(memory: Memory) -> np.ndarray | None:
     if isinstance(memory, Size):
         return np.array(memory.index, np.int64) if isinstance(memory.index, int) else None
     if isinstance(memory, Node):
-        return memory["value"] if memory.kind == "constant" else None
+        return memory.value if isinstance(memory, Constant) else None
     return memory.array if isinstance(memory, Fixed) else None
 
 
 def _constant_bytes(lowered: Lowered) -> int:
     """Return the size of the constants that a plan keeps alive, with those in its work on frozen arrays."""
     nodes = [node for part in lowered.with_bodies() for node in part.graph]
-    works = [node["derived"].node for node in nodes if "derived" in node.attrs]
+    works = [node.derived.node for node in nodes if isinstance(node, Input) and node.derived]
     memories = [*nodes, *evaluate.pending(works, ()), *(w.memory for step in lowered.all_steps for w in step.windows)]
     arrays = {id(array): array for memory in memories if (array := _contents(memory)) is not None}
     return sum(array.nbytes for array in arrays.values())
 
 
 def _is_input(memory: Memory) -> bool:
-    return memory.is_given if isinstance(memory, Size) else isinstance(memory, Node) and memory.kind == "input"
+    return memory.is_given if isinstance(memory, Size) else isinstance(memory, Input)
 
 
 def assemble(lowered: Lowered, as_returned: list[Output]) -> Plan:

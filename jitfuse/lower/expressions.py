@@ -6,7 +6,7 @@ import numpy as np
 
 from jitfuse.codegen import index as ix
 from jitfuse.codegen.loops import Buffer
-from jitfuse.graph.node import WRITES, Node
+from jitfuse.ir.node import Concatenate, Constant, Gather, Iota, Node, Reduce, Reindex, Scan, Scatter, Write
 from jitfuse.lower import reductions
 from jitfuse.lower.sinks import Sink
 from jitfuse.lower.terms import Term, Terms
@@ -43,19 +43,19 @@ class Expressions:
 
     def _term(self, node: Node, site: Site, part: int) -> Term:
         terms, dtype = self.terms, part_dtype(node.dtype)
-        if node.kind == "constant" and all(isinstance(index, int) for index in site.index):
-            value = node["value"][site.index]
+        if isinstance(node, Constant) and all(isinstance(index, int) for index in site.index):
+            value = node.value[site.index]
             return terms.constant((value.real, value.imag)[part] if node.dtype.kind == "c" else value, dtype)
-        if node not in self.group.nodes or node.kind in WRITES:
+        if node not in self.group.nodes or isinstance(node, Write):
             return terms.load(*self._place(node, site.index, part))
-        match node.kind:
-            case "index":
-                return terms.position(ix.compose([node["expr"]], node.shape, site.index)[0])
-            case "reindex" | "gather":
+        match node:
+            case Iota():
+                return terms.position(ix.compose([node.expr], node.shape, site.index)[0])
+            case Reindex() | Gather():
                 return self.term(node.operands[0], site.at(self._mapped(node, site, node.operands[1:])), part)
-            case "concatenate":
-                return self._choose(list(sites.pieces(node, site)), site.index[node["axis"]], part)
-            case "reduce":
+            case Concatenate():
+                return self._choose(list(sites.pieces(node, site)), site.index[node.axis], part)
+            case Reduce():
                 loops, inside = sites.reduction_site(node, site, self.layouts)
                 return reductions.fold(terms, node.op, loops, self.term(node.operands[0], inside))
         return self._elementwise(node, site, part)
@@ -71,11 +71,9 @@ class Expressions:
         args = [self._operand(operand, site, part * (operand.dtype.kind == "c")) for operand in node.operands]
         return self.terms.compute(node.op, part_dtype(node.dtype), *args)
 
-    def _mapped(self, node: Node, site: Site, indices: tuple[Node, ...]) -> tuple[ix.Index, ...]:
-        picks = [
-            self.terms.pick(self._operand(i, site), var.extent) for i, var in zip(indices, node.attrs.get("picks", ()))
-        ]
-        return sites.mapped(node, node.attrs.get("region", node.shape), site, picks)
+    def _mapped(self, node: Reindex | Gather | Write, site: Site, indices: tuple[Node, ...]) -> tuple[ix.Index, ...]:
+        picks = [self.terms.pick(self._operand(i, site), var.extent) for i, var in zip(indices, node.picks)]
+        return sites.mapped(node, node.region if isinstance(node, Write) else node.shape, site, picks)
 
     def _choose(self, pieces: list[tuple[Node, ix.Index, Site]], along: ix.Index, part: int) -> Term:
         if len(pieces) == 1:
@@ -88,20 +86,22 @@ class Expressions:
     def sinks(self, root: Root) -> list[Sink]:
         node, site = root.node, root.site
         if root.accumulates:
-            index = tuple(0 if axis in node["axes"] else at for axis, at in enumerate(site.index))
-            reduced = frozenset().union(*(ix.variables(site.index[axis]) for axis in node["axes"]))
+            assert isinstance(node, Reduce)
+            index = tuple(0 if axis in node.axes else at for axis, at in enumerate(site.index))
+            reduced = frozenset().union(*(ix.variables(site.index[axis]) for axis in node.axes))
             return [Sink(*self._place(node, index, 0), self.term(node.operands[0], site), site.loops, node.op, reduced)]
-        if node.kind == "scan":
+        if isinstance(node, Scan):
             return [self._scan(node, site)]
-        if node.kind not in WRITES:
+        if not isinstance(node, Write):
             return [
                 Sink(*self._place(node, site.index, part), self.term(node, site, part), site.loops)
                 for part in _parts(node)
             ]
         index = self._mapped(node, site, node.operands[2:])
         plain = {atom for at in index for atom, _ in ix.terms_of(at) if len(ix.terms_of(at)) == 1}
-        repeats = frozenset(site.loops).difference(plain) if node.kind == "scatter" else frozenset()
-        if node.kind == "scatter":  # two turns may hit one item unless they differ in an axis that no index depends on
+        repeats = frozenset(site.loops).difference(plain) if isinstance(node, Scatter) else frozenset()
+        # Two turns may hit one item unless they differ in an axis that no index depends on.
+        if isinstance(node, Scatter):
             uneven = (atom for at in index for atom in ix.atoms_in(at) if not isinstance(atom, ix.Var))
             repeats = repeats.union(*(atom.variables for atom in uneven))
         op = "" if node.op == "copy" else node.op
@@ -110,9 +110,9 @@ class Expressions:
             Sink(*self._place(node, index, part), value, site.loops, op, repeats) for part, value in enumerate(values)
         ]
 
-    def _scan(self, node: Node, site: Site) -> Sink:
+    def _scan(self, node: Scan, site: Site) -> Sink:
         (buffer, address), value = self._place(node, site.index, 0), self.term(node.operands[0], site)
-        along = ix.loop_variables(site.index[node["axis"]])
+        along = ix.loop_variables(site.index[node.axis])
         if not along:
             return Sink(buffer, address, value, site.loops)
         (var,) = along

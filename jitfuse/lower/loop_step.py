@@ -14,8 +14,8 @@ from jitfuse.base.options import Options
 from jitfuse.codegen import emit, hints, vectorise
 from jitfuse.codegen import index as ix
 from jitfuse.codegen.loops import Body, Buffer, Kernel, Load, Loop, Prefetch, Store, is_threaded, sizes_in, walk
-from jitfuse.graph.node import WRITES, Node
-from jitfuse.graph.symbols import is_concrete
+from jitfuse.ir.node import Node, Scan, Scatter, Write
+from jitfuse.ir.symbols import is_concrete
 from jitfuse.lower import sinks as nests
 from jitfuse.lower.expressions import Expressions
 from jitfuse.lower.machine_code import machine_code
@@ -49,7 +49,7 @@ def _phases(group: Group, expressions: Expressions, reducer: Reducer) -> list[li
     sinks = [sink for root in reversed(group.roots) for sink in expressions.sinks(root)]
     reduced = {expressions.buffers[expressions.layouts.memory[root.node]] for root in group.roots if root.accumulates}
     sinks = nests.merge_loops(terms, nests.divide_loops(terms, sinks))
-    if all(root.node.kind not in ("scatter", "scan") for root in group.roots):
+    if all(not isinstance(root.node, Scatter | Scan) for root in group.roots):
         sinks = jam_rows(terms, sinks)
     sinks = nests.unroll_short_loops(terms, sinks)
     sinks = tile(terms, sinks)
@@ -85,7 +85,7 @@ def _starts(phases: list[Body]) -> dict[Buffer, int]:
 
 def _hinted(body: Body, cost: float, group: Group, buffers: dict[Node, Buffer]) -> Body:
     nbytes = {node: nbytes_of(node) for node in buffers}
-    fresh = [root.node for root in group.roots if root.node.kind not in (*WRITES, "scan") and not root.accumulates]
+    fresh = [root.node for root in group.roots if not isinstance(root.node, Write | Scan) and not root.accumulates]
     written = sum(nbytes[node] for node in fresh)
     if written >= machine.streaming_bytes() and is_concrete(*fresh) and cost < _MEMORY_BOUND * written:
         least = max(written // 16, _runtime.SMALLEST_POOLED_BYTES)  # only the pool aligns a result
@@ -105,7 +105,7 @@ def _bodies(group: Group, layouts: Layouts) -> tuple[list[Body], float, dict[Buf
 
     def finished(sinks: list[Sink]) -> tuple[Body, float]:
         body, cost = vectorise.vectorise(schedule(sinks), cpu)
-        in_place = any(root.node.kind in WRITES for root in group.roots)
+        in_place = any(isinstance(root.node, Write) for root in group.roots)
         body = vectorise.share(body, in_place) if cost >= _WORTH_THREADS else body
         return _hinted(body, cost, group, tables.buffers), cost
 

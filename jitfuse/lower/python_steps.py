@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 
 from jitfuse.codegen import index as ix
-from jitfuse.graph.graph import Graph
-from jitfuse.graph.node import Node
+from jitfuse.ir.graph import Graph
+from jitfuse.ir.node import Check, Host, Item
 from jitfuse.lower.steps import Place, Size, Step, Window, nbytes_of, window_of
 from jitfuse.partition.group import Group
 from jitfuse.partition.layouts import Layouts
@@ -21,18 +21,18 @@ def lower_mark(group: Group) -> Step:
 
 
 def lower_check(group: Group, layouts: Layouts) -> Step:
-    (node,) = group.nodes
+    node = group.only(Check)
     windows = [window_of(operand, layouts) for operand in node.operands]
 
     def add_to(plan: Any, places: list[Place]) -> None:
         items = places[0], windows[0].layout
-        plan.add_check(items, node["low"], node["high"], node["error"], node["message"], places[1:])
+        plan.add_check(items, node.low, node.high, node.error, node.message, places[1:])
 
     return Step("check", group, windows, add_to)
 
 
-def _used_results(node: Node, items: list[Node]) -> Callable[..., tuple[Any, ...]]:
-    positions, quietly = [item["position"] for item in items], np.errstate(all="ignore")(node["call"])
+def _used_results(node: Host, items: list[Item]) -> Callable[..., tuple[Any, ...]]:
+    positions, quietly = [item.position for item in items], np.errstate(all="ignore")(node.call)
 
     def used_results(*arrays: Any) -> tuple[Any, ...]:
         results = quietly(*arrays)
@@ -49,10 +49,10 @@ def _used_results(node: Node, items: list[Node]) -> Callable[..., tuple[Any, ...
 
 
 def lower_host(group: Group, graph: Graph, layouts: Layouts) -> Step:
-    (node,) = group.nodes
-    items, draws = graph.users(node), node.attrs.get("draws", False)
-    fills = bool(node.attrs.get("fill") and items and nbytes_of(items[0]) >= _WORTH_FILLING)
-    call = node["fill"] if fills else node["call"] if draws else _used_results(node, items)
+    node = group.only(Host)
+    items, draws = graph.items(node), node.draws
+    fills = bool(node.fill and items and nbytes_of(items[0]) >= _WORTH_FILLING)
+    call = node.fill if fills else node.call if draws else _used_results(node, items)
     windows = [window_of(value, layouts) for value in (*node.operands, *items)]
     sizes: dict[ix.Index, int] = {}
 

@@ -10,8 +10,8 @@ import numpy as np
 
 from jitfuse.base.rules import Verdict
 from jitfuse.codegen import index as ix
-from jitfuse.graph.graph import Graph
-from jitfuse.graph.node import Node
+from jitfuse.ir.graph import Graph
+from jitfuse.ir.node import Constant, Input, Node
 from jitfuse.partition.group import Group, Partition
 from jitfuse.partition.layouts import Layouts
 
@@ -47,7 +47,7 @@ Place: TypeAlias = tuple[int, int]  # a buffer's number, and an offset
 
 
 def is_temporary(memory: Memory) -> bool:
-    return isinstance(memory, Workspace) or (isinstance(memory, Node) and memory.kind not in ("input", "constant"))
+    return isinstance(memory, Workspace) or (isinstance(memory, Node) and not isinstance(memory, Input | Constant))
 
 
 def nbytes_of(memory: Memory) -> int:

@@ -8,7 +8,7 @@ from jitfuse.codegen import index as ix
 from jitfuse.codegen import vectorise
 from jitfuse.codegen.cpu import CACHE_LINE, Cpu
 from jitfuse.codegen.loops import PART, PARTS, Body, Buffer, Loop, Prefetch, Store
-from jitfuse.graph.node import Node
+from jitfuse.ir.node import Node
 from jitfuse.lower import sinks as nests
 from jitfuse.lower.expressions import Expressions, part_dtype
 from jitfuse.lower.schedule import schedule

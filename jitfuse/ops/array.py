@@ -13,9 +13,9 @@ import numpy as np
 from jitfuse.base.errors import Unsupported
 from jitfuse.base.flags import is_writeable, warns_on_write
 from jitfuse.codegen import index as ix
-from jitfuse.graph import layout
-from jitfuse.graph.graph import broadcast_shapes
-from jitfuse.graph.node import Node, Order, Shape
+from jitfuse.ir import layout
+from jitfuse.ir.graph import broadcast_shapes
+from jitfuse.ir.node import After, Input, Node, Order, Parameter, Shape, Write
 from jitfuse.ops.program import Map, Storage, current
 from jitfuse.ops.registry import DEFINITIONS, Attribute, Member, Method, call
 
@@ -23,7 +23,7 @@ Operand: TypeAlias = Any  # an Array, a Weak, or a Python number
 Raw: TypeAlias = Any
 
 
-_CHANGING_MEMORY = ("input", "after", "update", "scatter", "parameter")
+_CHANGING_MEMORY = Input | After | Write | Parameter
 
 
 def compiles(dtype: np.dtype) -> bool:
@@ -244,7 +244,7 @@ def new(node: Node, order: Order | None = None, scalar: bool = False) -> Array:
     program = current()
     if not compiles(node.dtype):
         raise Unsupported(f"dtype {node.dtype} is not compiled")
-    if node.viewed.kind in _CHANGING_MEMORY or node.viewed.is_effect:
+    if isinstance(node.viewed, _CHANGING_MEMORY) or node.viewed.is_effect:
         node = program.graph.elementwise("copy", node)
     order = layout.c_order(node.ndim) if order is None else order
     strides = layout.dense_strides(node.shape, order, node.dtype.itemsize * (0 not in node.shape))  # as NumPy's

@@ -10,6 +10,7 @@ import numpy as np
 
 from jitfuse.base.errors import Unsupported
 from jitfuse.codegen import index as ix
+from jitfuse.ir.node import Iota
 from jitfuse.ops import fp_errors, primitives
 from jitfuse.ops.array import Array, Operand, Weak, compiles, new
 from jitfuse.ops.program import current
@@ -24,7 +25,7 @@ def is_number(value: Any) -> bool:
 def weak(value: Any) -> Any:
     """A size, or a Python number of the plan, as an operand. Anything else stays as it is."""
     if type(value) is ix.Expr:
-        node = current().graph.add("index", (), (), np.int64, expr=value)
+        node = current().graph.add(Iota((), (), np.int64, expr=value))
         return Weak(int, node, value.__index__, lambda low, high: low <= value <= high)
     if type(value) is Array and value.is_python:
         is_int = value.scalar_type is int

@@ -9,8 +9,8 @@ from typing import Any
 import numpy as np
 
 from jitfuse.base.errors import Unsupported
-from jitfuse.graph import layout
-from jitfuse.graph.node import Order, Shape
+from jitfuse.ir import layout
+from jitfuse.ir.node import Order, Shape
 from jitfuse.ops import convert, primitives
 from jitfuse.ops.array import Array, Raw, new
 from jitfuse.ops.assignment import converted, fitted, without_leading_ones

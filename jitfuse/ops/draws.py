@@ -16,10 +16,10 @@ import numpy as np
 
 from jitfuse.base.errors import Unsupported
 from jitfuse.codegen import index as ix
-from jitfuse.graph import layout
-from jitfuse.graph.graph import broadcast_shapes
-from jitfuse.graph.node import Node, Shape
-from jitfuse.graph.symbols import symbols_in
+from jitfuse.ir import layout
+from jitfuse.ir.graph import broadcast_shapes
+from jitfuse.ir.node import Host, Item, Node, Shape
+from jitfuse.ir.symbols import symbols_in
 from jitfuse.ops import convert
 from jitfuse.ops.array import Array, Raw, Weak, as_python, compiles, new
 from jitfuse.ops.program import current
@@ -162,9 +162,9 @@ def _draw(name: str, generator: Raw, /, *args: Raw, **kwargs: Raw) -> Any:
     call = arguments.call(name, type(stand_in))
     with ix.judged_by(None):
         result = call(stand_in, *values)
-    attrs: dict[str, Any] = {"call": call, "draws": True}
+    fill = None
     if name in _FILLING and isinstance(stand_in, np.random.Generator) and not arguments.operands:
-        attrs["fill"] = functools.partial(_fill, name, {key: kwargs[key] for key in kwargs.keys() & {"method"}})
+        fill = functools.partial(_fill, name, {key: kwargs[key] for key in kwargs.keys() & {"method"}})
     array = np.asarray(0 if result is None else result)
     if (
         not compiles(array.dtype)
@@ -173,11 +173,11 @@ def _draw(name: str, generator: Raw, /, *args: Raw, **kwargs: Raw) -> Any:
     ):
         raise Unsupported(f"{name} gives a dtype that is not compiled")
     program.changes += 1
-    step = program.graph.add("host", nodes, (), bool, name, **attrs)
+    step = program.graph.add(Host(nodes, (), bool, op=name, call=call, draws=True, fill=fill))
     if result is None:
         return None
     order = layout.c_order(array.ndim) if array.flags.c_contiguous else layout.order_of(array.strides)
-    node = program.graph.add("item", [step], arguments.shape(name, array.shape), array.dtype, position=0, order=order)
+    node = program.graph.add(Item([step], arguments.shape(name, array.shape), array.dtype, position=0, order=order))
     program.remember(node, array)
     if name == "shuffle":
         return args[0].assign(new(node))

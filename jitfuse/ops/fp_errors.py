@@ -18,7 +18,7 @@ from jitfuse import _runtime
 from jitfuse.base.error_state import ErrorState
 from jitfuse.base.filters import raising_warnings
 from jitfuse.codegen import index as ix
-from jitfuse.graph.node import COMPARISONS, Node
+from jitfuse.ir.node import COMPARISONS, Node, Reduce
 from jitfuse.ops.array import Array
 from jitfuse.ops.program import current
 
@@ -112,7 +112,7 @@ def _any_of(flags: Sequence[Node]) -> Node:
 
 def _fold(op: str, x: Node, axes: Sequence[int]) -> Node:
     shape = tuple(1 if axis in axes else extent for axis, extent in enumerate(x.shape))
-    return current().graph.add("reduce", [x], shape, x.dtype, op, axes=tuple(sorted(axes))) if axes else x
+    return current().graph.add(Reduce([x], shape, x.dtype, op=op, axes=tuple(sorted(axes)))) if axes else x
 
 
 def _alarm_if(flag: Node) -> None:

@@ -10,8 +10,8 @@ import numpy as np
 
 from jitfuse.base.errors import Unsupported
 from jitfuse.codegen import index as ix
-from jitfuse.graph.graph import broadcast_shapes
-from jitfuse.graph.node import Shape
+from jitfuse.ir.graph import broadcast_shapes
+from jitfuse.ir.node import Shape
 from jitfuse.ops import convert, fp_errors, primitives
 from jitfuse.ops.array import Array, Operand, Raw, Weak, new
 from jitfuse.ops.assignment import converted, is_known

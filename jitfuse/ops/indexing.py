@@ -10,7 +10,7 @@ import numpy as np
 
 from jitfuse.base.errors import Unsupported
 from jitfuse.codegen import index as ix
-from jitfuse.graph import layout
+from jitfuse.ir import layout
 from jitfuse.ops import convert, fp_errors, keys, primitives
 from jitfuse.ops.array import Array, Raw, new
 from jitfuse.ops.assignment import converted, fitted, is_known, without_leading_ones

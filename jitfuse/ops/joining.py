@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from jitfuse.base.errors import Unsupported
-from jitfuse.graph.node import Order
+from jitfuse.ir.node import Order
 from jitfuse.ops import convert, primitives
 from jitfuse.ops.array import Array, Raw, new
 from jitfuse.ops.registry import implements

@@ -15,6 +15,7 @@ from typing import Any
 import numpy as np
 
 from jitfuse.base.errors import Unsupported
+from jitfuse.ir.node import Elementwise, Input
 from jitfuse.ops import convert, fp_errors, keys, masked_folds, registry
 from jitfuse.ops.array import ARITHMETIC, RELATIONS, UNARY, Array, Raw
 from jitfuse.ops.assignment import converted
@@ -69,9 +70,9 @@ class Masked:
 def _uncopied(x: Array) -> Array:
     """The caller's array, if `x` is a copy of it and neither has changed."""
     node = x.storage.value
-    if node.kind == "elementwise" and node.op == "copy" and not x.is_view:
+    if isinstance(node, Elementwise) and node.op == "copy" and not x.is_view:
         for storage in x.storage.program.inputs.values():
-            if storage.value is node.operands[0] and storage.value.kind == "input":
+            if storage.value is node.operands[0] and isinstance(storage.value, Input):
                 return dataclasses.replace(x, storage=storage)
     return x
 

@@ -2,16 +2,13 @@
 
 from __future__ import annotations
 
-from jitfuse.graph.node import Node
+from jitfuse.ir.node import Constant, Elementwise, Input, Node, Pure
 from jitfuse.ops.array import Array
 from jitfuse.ops.program import current
 
-# Their values follow from their operands and attributes alone. A write makes a new node, so no read is taken past one.
-_PURE = frozenset({"index", "elementwise", "reindex", "gather", "concatenate", "reduce", "scan", "contract"})
-
 
 def _original(node: Node) -> Node:
-    while node.kind == "elementwise" and node.op == "copy":
+    while isinstance(node, Elementwise) and node.op == "copy":
         node = node.operands[0]
     return node
 
@@ -27,14 +24,14 @@ def are_equal(mask: Array, other: Array) -> bool:
         if a is b or (a, b) in seen:
             continue
         seen.add((a, b))
-        if (a.kind, a.op, a.dtype, a.shape, len(a.operands)) != (b.kind, b.op, b.dtype, b.shape, len(b.operands)):
+        if (type(a), a.op, a.dtype, a.shape, len(a.operands)) != (type(b), b.op, b.dtype, b.shape, len(b.operands)):
             return False
-        if a.kind in _PURE and a.attrs == b.attrs:
+        if isinstance(a, Pure) and dict(a.own_fields()) == dict(b.own_fields()):  # a write makes a new node
             pairs += zip(a.operands, b.operands)
-        elif a.kind == "input" and a["slot"] not in program.inputs and b["slot"] not in program.inputs:
-            if a["slot"] != b["slot"]:  # as when a segment meets one literal twice
+        elif isinstance(a, Input) and isinstance(b, Input) and program.inputs.keys().isdisjoint((a.slot, b.slot)):
+            if a.slot != b.slot:  # as when a segment meets one literal twice
                 numbers += a, b
-        elif a.kind != "constant" or a["value"].tobytes() != b["value"].tobytes():
+        elif not (isinstance(a, Constant) and isinstance(b, Constant)) or a.value.tobytes() != b.value.tobytes():
             return False
     values = [program.static(node).tobytes() for node in numbers]
     return values[::2] == values[1::2]

@@ -10,8 +10,8 @@ from numpy.lib.array_utils import normalize_axis_tuple
 
 from jitfuse.base.errors import Unsupported
 from jitfuse.codegen import index as ix
-from jitfuse.graph import layout
-from jitfuse.graph.symbols import symbols_in
+from jitfuse.ir import layout
+from jitfuse.ir.symbols import symbols_in
 from jitfuse.ops import convert, primitives
 from jitfuse.ops.array import Array, Operand, compiles, new
 from jitfuse.ops.program import CallersStorage

@@ -11,7 +11,7 @@ from jitfuse.base.callers import caller_at
 from jitfuse.base.errors import Source, Unsupported
 from jitfuse.base.filters import ignoring_warnings, raising_warnings
 from jitfuse.codegen import index as ix
-from jitfuse.graph.node import Order
+from jitfuse.ir.node import Order
 from jitfuse.ops import primitives
 from jitfuse.ops.array import Array, Operand, Raw, Weak, new
 from jitfuse.ops.program import current

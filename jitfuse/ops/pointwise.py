@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from jitfuse.base.errors import Unsupported
-from jitfuse.graph.graph import broadcast_shapes
+from jitfuse.ir.graph import broadcast_shapes
 from jitfuse.ops import fp_errors
 from jitfuse.ops.array import Array, Operand, Raw, result_order
 from jitfuse.ops.convert import as_dtype, asarray, is_number, result_type

@@ -11,9 +11,9 @@ import numpy as np
 
 from jitfuse.base.errors import Unsupported
 from jitfuse.codegen import index as ix
-from jitfuse.graph import layout
-from jitfuse.graph.graph import broadcast_shapes
-from jitfuse.graph.node import Node, Order, Shape
+from jitfuse.ir import layout
+from jitfuse.ir.graph import broadcast_shapes
+from jitfuse.ir.node import Check, Concatenate, Contract, Gather, Host, Iota, Item, Node, Order, Reduce, Scan, Shape
 from jitfuse.ops import fp_errors
 from jitfuse.ops.array import Array, compiles, new, result_order
 from jitfuse.ops.program import Map, current
@@ -37,7 +37,7 @@ def filled(shape: Shape, value: Array, order: Order | None = None) -> Array:
 
 def positions(shape: Shape, expr: ix.Index) -> Array:
     """An int64 array whose items are `expr`, in the variables `ix.axes(shape)`."""
-    return new(current().graph.add("index", (), shape, np.int64, expr=expr))
+    return new(current().graph.add(Iota((), shape, np.int64, expr=expr)))
 
 
 def elementwise(op: str, *operands: Array, dtype: Any = None) -> Array:
@@ -113,9 +113,7 @@ def concatenate(pieces: Sequence[Array], axis: int, order: Order | None = None) 
     shape = (*before, sum(piece.shape[axis] for piece in pieces), *after)
     nodes = list(_runs([piece for piece in pieces if piece.shape[axis]], axis)) or [pieces[0].node]
     graph = current().graph
-    return new(
-        nodes[0] if len(nodes) == 1 else graph.add("concatenate", nodes, shape, nodes[0].dtype, axis=axis), order
-    )
+    return new(nodes[0] if len(nodes) == 1 else graph.add(Concatenate(nodes, shape, nodes[0].dtype, axis=axis)), order)
 
 
 def reduce(op: str, x: Array, axes: Sequence[int]) -> Array:
@@ -123,13 +121,13 @@ def reduce(op: str, x: Array, axes: Sequence[int]) -> Array:
     shape = tuple(1 if axis in axes else extent for axis, extent in enumerate(x.shape))
     dtype = np.int64 if op.startswith("arg") else x.dtype
     fp_errors.watch_fold(op, x, axes)
-    node = current().graph.add("reduce", [x.node], shape, dtype, op, axes=tuple(sorted(axes)))
+    node = current().graph.add(Reduce([x.node], shape, dtype, op=op, axes=tuple(sorted(axes))))
     return new(node, result_order(x.ndim, [x]))
 
 
 def scan(op: str, x: Array, axis: int) -> Array:
     fp_errors.watch_fold(op, x, [axis])
-    return new(current().graph.add("scan", [x.node], x.shape, x.dtype, op, axis=axis), result_order(x.ndim, [x]))
+    return new(current().graph.add(Scan([x.node], x.shape, x.dtype, op=op, axis=axis)), result_order(x.ndim, [x]))
 
 
 def contract(a: Array, b: Array, reduced: int, name: str = "matmul") -> Array:
@@ -139,7 +137,7 @@ def contract(a: Array, b: Array, reduced: int, name: str = "matmul") -> Array:
     if 0 in full:
         return filled(shape, constant(0, a.dtype))
     fp_errors.watch_product(a, b, full[len(shape) :])
-    return new(current().graph.add("contract", [a.node, b.node], shape, a.dtype, name, reduced=reduced))
+    return new(current().graph.add(Contract([a.node, b.node], shape, a.dtype, op=name, reduced=reduced)))
 
 
 def pick(number: int, extent: ix.Extent) -> ix.Var:
@@ -150,7 +148,7 @@ def pick(number: int, extent: ix.Extent) -> ix.Var:
 def gather(x: Array, shape: Shape, mapping: Map, picks: dict[ix.Var, Array], order: Order | None = None) -> Array:
     """`out[i] = x[mapping(i)]`. The int64 arrays in `picks` broadcast to `shape`, and are clamped, not checked."""
     operands = [x.node, *(index.node for index in picks.values())]
-    return new(current().graph.add("gather", operands, shape, x.dtype, map=tuple(mapping), picks=tuple(picks)), order)
+    return new(current().graph.add(Gather(operands, shape, x.dtype, map=tuple(mapping), picks=tuple(picks))), order)
 
 
 def check_within(x: Array, first: ix.Index, extent: ix.Index, error: type[Exception], message: str) -> None:
@@ -159,8 +157,8 @@ def check_within(x: Array, first: ix.Index, extent: ix.Index, error: type[Except
         size = operator.index(extent)
         return check_range(x, operator.index(first), size - 1, error, message.format("{}", size))
     program, node = current(), x.node
-    if node.viewed.kind == "index" and x.dtype == np.int64:  # as from `arange(n)`
-        least, greatest = ix.span(node.viewed["expr"])
+    if isinstance(node.viewed, Iota) and x.dtype == np.int64:  # as from `arange(n)`
+        least, greatest = ix.span(node.viewed.expr)
         if ix.is_size(least + greatest) and first <= least and greatest < extent:
             return
     if x.size:
@@ -173,7 +171,7 @@ def check_within(x: Array, first: ix.Index, extent: ix.Index, error: type[Except
             end = reduce(op, strays, range(x.ndim)).viewed((), [0] * x.ndim).node
             if program.is_quick_to_peek(end) and (value := program.peek(end)):
                 raise error(message.format(value, extent))
-            program.graph.add("check", [end, limit.node], (), np.int64, low=0, high=0, error=error, message=message)
+            program.graph.add(Check([end, limit.node], (), np.int64, low=0, high=0, error=error, message=message))
 
 
 def check_range(x: Array, low: int, high: int, error: type[Exception], message: str) -> None:
@@ -188,7 +186,7 @@ def check_range(x: Array, low: int, high: int, error: type[Exception], message: 
         if program.is_quick_to_peek(end) and not low <= (value := program.peek(end)) <= high:
             raise error(message.format(value))
         if varies:
-            program.graph.add("check", [end], (), np.int64, low=low, high=high, error=error, message=message)
+            program.graph.add(Check([end], (), np.int64, low=low, high=high, error=error, message=message))
 
 
 def host(name: str, call: Callable[..., tuple[Any, ...]], operands: Sequence[Array]) -> list[Array]:
@@ -210,12 +208,12 @@ def host(name: str, call: Callable[..., tuple[Any, ...]], operands: Sequence[Arr
         raise Unsupported(f"{name} gives something other than arrays")
     if not all(compiles(result.dtype) for result in results):
         raise Unsupported(f"{name} gives a dtype that is not compiled")
-    step = program.graph.add("host", nodes, (), bool, name, call=fp_errors.watched_step(call)) if varies else None
+    step = program.graph.add(Host(nodes, (), bool, op=name, call=fp_errors.watched_step(call))) if varies else None
     arrays = []
     for position, result in enumerate(results):
         order = layout.c_order(result.ndim) if result.flags.c_contiguous else layout.order_of(result.strides)
         if step:
-            node = program.graph.add("item", [step], result.shape, result.dtype, position=position, order=order)
+            node: Node = program.graph.add(Item([step], result.shape, result.dtype, position=position, order=order))
             program.remember(node, np.asarray(result))
         else:
             node = program.graph.constant(result)

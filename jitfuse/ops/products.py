@@ -12,7 +12,7 @@ from numpy.lib.array_utils import normalize_axis_tuple
 
 from jitfuse.base.errors import Unsupported
 from jitfuse.codegen import index as ix
-from jitfuse.graph import layout
+from jitfuse.ir import layout
 from jitfuse.ops.array import Array, Raw
 from jitfuse.ops.contraction import Term, product
 from jitfuse.ops.convert import asarray

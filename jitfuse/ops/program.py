@@ -15,9 +15,24 @@ import numpy as np
 from jitfuse import _runtime
 from jitfuse.base.errors import Unsupported
 from jitfuse.codegen import index as ix
-from jitfuse.graph import evaluate, layout, symbols
-from jitfuse.graph.graph import Graph
-from jitfuse.graph.node import Node, Order, Shape
+from jitfuse.ir import evaluate, layout, symbols
+from jitfuse.ir.graph import Graph
+from jitfuse.ir.node import (
+    After,
+    Check,
+    Concatenate,
+    Host,
+    Input,
+    Item,
+    Node,
+    Order,
+    Parameter,
+    Scatter,
+    Shape,
+    Update,
+    Write,
+)
+from jitfuse.ir.regions import Repeat
 
 Map = tuple[ix.Index, ...]
 
@@ -26,7 +41,7 @@ current = _current.get
 
 _LARGEST_PINNED_ARRAY = 4096
 _LEAST_REBUILT_SHARE = 0.6
-_REMEMBERED = ("input", "host", "repeat", "item")
+_REMEMBERED = Input | Host | Repeat | Item
 
 
 class Sizes(ix.Judge, Protocol):
@@ -58,12 +73,14 @@ class Storage:
         """`self[mapping(i)] = value[i]` for each i in `region`."""
         graph = self.program.graph
         self.value = self._rebuilt(region, mapping, value) or graph.add(
-            "update", [self.value, value], self.value.shape, self.value.dtype, "copy", map=mapping, region=region
+            Update([self.value, value], self.value.shape, self.value.dtype, map=mapping, region=region)
         )
 
-    def scatter(self, op: str, operands: Sequence[Node], **attrs: Any) -> None:
+    def scatter(self, op: str, operands: Sequence[Node], map: Map, region: Shape, picks: tuple[ix.Var, ...]) -> None:
         old = self.value
-        self.value = self.program.graph.add("scatter", [old, *operands], old.shape, old.dtype, op, **attrs)
+        self.value = self.program.graph.add(
+            Scatter([old, *operands], old.shape, old.dtype, op=op, map=map, region=region, picks=picks)
+        )
 
     def _rebuilt(self, region: Shape, mapping: Map, value: Node) -> Node | None:
         """The new contents as a pure value, if the region is a box that covers most of the buffer.
@@ -95,7 +112,7 @@ class Storage:
             if box[axis] != old.shape[axis]:
                 shape = (*result.shape[:axis], old.shape[axis], *result.shape[axis + 1 :])
                 operands = [part for part in (parts[0], result, parts[1]) if part.shape[axis]]
-                result = graph.add("concatenate", operands, shape, old.dtype, axis=axis)
+                result = graph.add(Concatenate(operands, shape, old.dtype, axis=axis))
             corner[axis] = 0
         return result
 
@@ -103,10 +120,11 @@ class Storage:
 class CallersStorage(Storage):
     """The memory of an input. Writes gather in `value`, and reach `memory` only when someone could see them."""
 
-    def __init__(self, program: Program, node: Node, array: np.ndarray, strides: layout.Strides) -> None:
+    def __init__(self, program: Program, node: Input, array: np.ndarray, strides: layout.Strides) -> None:
         super().__init__(program, node, layout.order_of(strides))
-        self.slot: int = node["slot"]
-        self.array, self.memory, self._input = array, node, node
+        self.slot: int = node.slot
+        self.array, self._input = array, node
+        self.memory: Node = node
         self.overlapping: list[CallersStorage] = []
         self.unwritten: dict[tuple[Shape, Map], None] = {}  # the regions in which `value` is ahead of `memory`
         self.last_write: Node | None = None
@@ -129,12 +147,15 @@ class CallersStorage(Storage):
             super().write(region, mapping, value)
             self.unwritten[region, mapping] = None
         else:
-            self._write_memory("update", "copy", [value], map=mapping, region=region)
+            self._update_memory(region, mapping, value)
 
-    def scatter(self, op: str, operands: Sequence[Node], **attrs: Any) -> None:
+    def scatter(self, op: str, operands: Sequence[Node], map: Map, region: Shape, picks: tuple[ix.Var, ...]) -> None:
         self._before_write()
         self.commit()
-        self._write_memory("scatter", op, operands, **attrs)
+        old = self.memory
+        self._write_memory(
+            Scatter([old, *operands], old.shape, old.dtype, op=op, map=map, region=region, picks=picks, visible=True)
+        )
 
     def commit(self) -> None:
         value, regions, self.unwritten = self.value, self.unwritten, {}
@@ -142,22 +163,24 @@ class CallersStorage(Storage):
             regions = {(value.shape, ix.axes(value.shape)): None}
         for region, mapping in regions:
             part = self.program.graph.reindex(value, region, mapping)
-            self._write_memory("update", "copy", [part], map=mapping, region=region)
+            self._update_memory(region, mapping, part)
 
     def follow(self, write: Node) -> None:
         """Take note of a write to an input that overlaps this one."""
         old = self.memory
-        self.value = self.memory = self.program.graph.add("after", [old, write], old.shape, old.dtype, slot=self.slot)
+        self.value = self.memory = self.program.graph.add(After([old, write], old.shape, old.dtype, slot=self.slot))
 
     def _before_write(self) -> None:
         self.program.changes += not self.is_made
-        if layout.may_repeat_items(self._input.shape, self._input["strides"], 1):
+        if layout.may_repeat_items(self._input.shape, self._input.strides, 1):
             raise Unsupported("a write to an array whose items overlap one another")
 
-    def _write_memory(self, kind: str, op: str, operands: Sequence[Node], **attrs: Any) -> None:
+    def _update_memory(self, region: Shape, mapping: Map, value: Node) -> None:
         old = self.memory
-        write = self.program.graph.add(kind, [old, *operands], old.shape, old.dtype, op, visible=True, **attrs)
-        self.value = self.memory = self.last_write = write
+        self._write_memory(Update([old, value], old.shape, old.dtype, map=mapping, region=region, visible=True))
+
+    def _write_memory(self, write: Write) -> None:
+        self.value = self.memory = self.last_write = self.program.graph.add(write)
         for other in self.overlapping:
             other.follow(write)
 
@@ -168,7 +191,7 @@ class Program:
         pin: Callable[[int], None],
         is_guarded: Callable[[], bool],
         sizes: Sizes | None = None,
-        run_repeat: Callable[[Node, Sequence[Any]], Any] = evaluate.evaluate_node,
+        run_repeat: Callable[[Repeat, Sequence[Any]], Any] = evaluate.evaluate_node,
         is_checked: bool = False,
     ) -> None:
         """`pin(slot)` makes the plan hold only for this call's value of an input, or raises `Unsupported`.
@@ -239,20 +262,20 @@ class Program:
     def number(self, slot: int, value: float) -> Node:
         """An input that is a Python number."""
         node = self.graph.add(
-            "input", (), (), np.float64 if isinstance(value, float) else np.int64, slot=slot, strides=()
+            Input((), (), np.float64 if isinstance(value, float) else np.int64, slot=slot, strides=())
         )
         self._known[node] = np.array(value, node.dtype)
         return node
 
     def generator(self, slot: int, generator: Any) -> Node:
-        node = self.graph.add("input", (), (), object, slot=slot, strides=())
+        node = self.graph.add(Input((), (), object, slot=slot, strides=()))
         self._known[node] = np.array(copy.deepcopy(generator, self.generators), object)
         return node
 
     def input(self, slot: int, array: np.ndarray, shape: Shape, strides: layout.Strides) -> CallersStorage:
-        frozen: dict[str, Any] = {"frozen": True} if _runtime.frozen_owner(array) is not None else {}
+        frozen = _runtime.frozen_owner(array) is not None
         steps = tuple(0 if n == 1 else s // array.itemsize for n, s in zip(shape, strides))
-        node = self.graph.add("input", (), shape, array.dtype, slot=slot, strides=steps, **frozen)
+        node = self.graph.add(Input((), shape, array.dtype, slot=slot, strides=steps, frozen=frozen))
         self._known[node] = array
         storage = CallersStorage(self, node, array, strides)
         for other in self.inputs.values():
@@ -288,49 +311,51 @@ class Program:
     def check_alarm(self) -> None:
         if self.alarm and self.alarm.value.literal != 0:
             flag = self.graph.elementwise("cast", self.alarm.value, dtype=np.int64)
-            self.graph.add("check", [flag], (), np.int64, low=0, high=0, error=_runtime.WouldWarn, message="")
+            self.graph.add(Check([flag], (), np.int64, low=0, high=0, error=_runtime.WouldWarn, message=""))
             self.alarm.value, self.may_warn = self.graph.constant(False), True
 
     def peek(self, node: Node) -> Any:
         """The node's value in the call being traced. Nothing compiled may depend on it without `static`."""
-        if any(step.kind == "after" for step in evaluate.pending([node], self._known)):
+        if any(isinstance(step, After) for step in evaluate.pending([node], self._known)):
             raise Unsupported("an operation that can raise, after a write to overlapping arrays")
         live = {storage.value for storage in self.storages}
-        self._known = {k: v for k, v in self._known.items() if k in live or k.kind in _REMEMBERED}
+        self._known = {k: v for k, v in self._known.items() if k in live or isinstance(k, _REMEMBERED)}
         with ix.judged_by(None):
             return evaluate.peek(node, self._known, live, self._evaluate)
 
     def _evaluate(self, node: Node, args: Sequence[Any]) -> Any:
-        if node.kind == "parameter":
+        if isinstance(node, Parameter):
             return args[0]
         if self.sizes and (free := symbols.free_symbols([node])):
             values = {symbol: self.sizes.value(symbol.index) for symbol in free}
-            operands = [Node("input", "", (), symbols.bound(o.shape, values), o.dtype, {}, None) for o in node.operands]
+            operands = [Input((), symbols.bound(o.shape, values), o.dtype) for o in node.operands]
             if (node := symbols.bind_node(Graph(), node, operands, values)) in operands:
                 return args[0]
-        return (self._run_repeat if node.kind == "repeat" else evaluate.evaluate_node)(node, args)
+        return self._run_repeat(node, args) if isinstance(node, Repeat) else evaluate.evaluate_node(node, args)
 
     def is_quick_to_peek(self, node: Node) -> bool:
-        return not self.guesses_draws and all(step.kind != "repeat" for step in evaluate.pending([node], self._known))
+        return not self.guesses_draws and all(
+            not isinstance(step, Repeat) for step in evaluate.pending([node], self._known)
+        )
 
     def remember(self, node: Node, value: Any) -> None:
         self._known[node] = value
 
-    def depends_on(self, node: Node) -> list[Node]:
+    def depends_on(self, node: Node) -> list[Input]:
         """The inputs that the node's value comes from."""
-        return [step for step in evaluate.pending([node], ()) if step.kind == "input"]
+        return [step for step in evaluate.pending([node], ()) if isinstance(step, Input)]
 
     def is_constant(self, node: Node) -> bool:
         seen, stack = {node}, [node]
         while stack:
             step = stack.pop()
-            if step.kind in ("input", "repeat") or step.attrs.get("changes"):
+            if isinstance(step, Input | Repeat) or (isinstance(step, Parameter) and step.changes):
                 return False
             stack += set(step.operands) - seen
             seen.update(step.operands)
         if self.has_symbols and symbols.free_symbols(seen):
             return False
-        self.looked_at.update(step for step in seen if step.kind == "parameter")
+        self.looked_at.update(step for step in seen if isinstance(step, Parameter))
         return True
 
     def static(self, node: Node, with_floats: bool = False) -> np.ndarray:
@@ -339,16 +364,16 @@ class Program:
         """
         inputs = self.depends_on(node)
         for source in inputs:
-            storage = self.inputs.get(source["slot"])
+            storage = self.inputs.get(source.slot)
             is_small = source.dtype.kind in ("iu" if source.shape else "iub") and source.size <= _LARGEST_PINNED_ARRAY
             is_small |= with_floats and storage is not None and storage.is_scalar
             if source.dtype == object or (storage and (storage.is_made or not is_small)):
                 raise Unsupported("a shape or an option that depends on the data")
         for source in inputs:
-            self._pin(source["slot"])
+            self._pin(source.slot)
         if self.sizes and self.has_symbols:
             behind = evaluate.pending([node], ())
-            self.looked_at.update(step for step in behind if step.kind == "parameter")
+            self.looked_at.update(step for step in behind if isinstance(step, Parameter))
             for symbol in symbols.free_symbols(behind):
                 self.sizes.pin(symbol.index)
         return np.array(self.peek(node))

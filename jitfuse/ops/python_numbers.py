@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from jitfuse.base.errors import Unsupported
-from jitfuse.graph.node import COMPARISONS, Node
+from jitfuse.ir.node import COMPARISONS, Constant, Elementwise, Node, Reduce, Reindex
 from jitfuse.ops import convert
 from jitfuse.ops.array import Array, Raw, Weak, as_python, new
 from jitfuse.ops.numeric import refuse, xp
@@ -72,16 +72,18 @@ def _power(base: Raw, exponent: Raw) -> Array:
 def _magnitude(node: Node) -> int:
     """A bound on the items of an integer value."""
     whole = 1 if node.dtype == bool else int(np.iinfo(node.dtype).max) + 1
-    if "magnitude" in node.attrs or node.op.startswith("arg"):
-        return node.attrs.get("magnitude") or node.operands[0].most_items
-    if node.kind == "reindex" or (node.op in ("copy", "cast") and node.operands[0].dtype.kind in "biu"):
-        inner = _magnitude(node.operands[0]) if node.kind in ("reindex", "elementwise") else whole
+    if isinstance(node, Elementwise) and node.magnitude:
+        return node.magnitude
+    if node.op.startswith("arg"):
+        return node.operands[0].most_items
+    if isinstance(node, Reindex) or (node.op in ("copy", "cast") and node.operands[0].dtype.kind in "biu"):
+        inner = _magnitude(node.operands[0]) if isinstance(node, Reindex | Elementwise) else whole
         return whole if node.dtype.kind == "u" else min(whole, inner)
-    if node.kind == "elementwise" and node.op in ("floor_divide", "remainder"):
+    if isinstance(node, Elementwise) and node.op in ("floor_divide", "remainder"):
         return _magnitude(node.operands[node.op == "remainder"])
-    if node.kind == "constant":
-        return max(abs(int(node["value"].min(initial=0))), int(node["value"].max(initial=1)))
-    if node.kind == "reduce" and node.op == "add":
+    if isinstance(node, Constant):
+        return max(abs(int(node.value.min(initial=0))), int(node.value.max(initial=1)))
+    if isinstance(node, Reduce) and node.op == "add":
         return min(whole, _magnitude(node.operands[0]) * node.operands[0].most_items)
     return whole
 

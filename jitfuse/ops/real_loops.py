@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from jitfuse.graph.node import COMPARISONS, ELEMENTWISE
+from jitfuse.ir.node import COMPARISONS, ELEMENTWISE
 from jitfuse.ops.array import Array
 from jitfuse.ops.numeric import xp
 from jitfuse.ops.primitives import cast, constant, elementwise

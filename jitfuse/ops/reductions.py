@@ -12,7 +12,7 @@ from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 
 from jitfuse.base.errors import Unsupported
 from jitfuse.codegen import index as ix
-from jitfuse.graph.node import FOLDS
+from jitfuse.ir.node import FOLDS
 from jitfuse.ops import primitives
 from jitfuse.ops.array import Array, Raw, Weak, result_order
 from jitfuse.ops.convert import as_dtype, asarray, operand, result_type

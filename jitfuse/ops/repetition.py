@@ -10,7 +10,7 @@ import numpy as np
 
 from jitfuse.base.errors import Unsupported
 from jitfuse.codegen import index as ix
-from jitfuse.graph.node import Order
+from jitfuse.ir.node import Order
 from jitfuse.ops import convert, primitives
 from jitfuse.ops.array import Array, Raw, new
 from jitfuse.ops.assignment import converted, is_known, packed, without_leading_ones

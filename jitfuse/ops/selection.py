@@ -9,9 +9,9 @@ import numpy as np
 
 from jitfuse.base.errors import Unsupported
 from jitfuse.codegen import index as ix
-from jitfuse.graph import layout
-from jitfuse.graph.graph import broadcast_index, broadcast_shapes
-from jitfuse.graph.node import Order, Shape
+from jitfuse.ir import layout
+from jitfuse.ir.graph import broadcast_index, broadcast_shapes
+from jitfuse.ir.node import Iota, Order, Shape
 from jitfuse.ops import convert, keys, primitives
 from jitfuse.ops.array import Array, result_order
 from jitfuse.ops.assignment import TOO_LARGE, is_known, refuse, without_leading_ones
@@ -42,7 +42,7 @@ def from_start(index: Array, extent: int) -> Array:
     if is_known(index) and (isinstance(extent, int) or (convert.static(wide) >= 0).all()):
         values = convert.static(wide)
         return wide if (values >= 0).all() else primitives.constant(np.where(values < 0, values + extent, values))
-    formula = index.node.viewed.attrs.get("expr")
+    formula = viewed.expr if isinstance(viewed := index.node.viewed, Iota) else None
     if (index.dtype.kind != "i" and index.itemsize < 8) or (formula is not None and ix.bounds(formula)[0] >= 0):
         return wide
     return primitives.elementwise("where", wide < 0, wide + extent, wide)

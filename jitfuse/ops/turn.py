@@ -5,9 +5,10 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 
 from jitfuse.codegen import index as ix
-from jitfuse.graph import evaluate
-from jitfuse.graph.graph import Graph, Output
-from jitfuse.graph.node import Node
+from jitfuse.ir import evaluate
+from jitfuse.ir.graph import Graph, Output
+from jitfuse.ir.node import After, Input, Item, Node, Parameter
+from jitfuse.ir.regions import Repeat
 from jitfuse.ops.array import Array
 from jitfuse.ops.program import CallersStorage, Program, Storage
 
@@ -32,7 +33,7 @@ class Turn:
             if self._outer:
                 self._outer.enter(storage)
             old = storage.value
-            node = self.program.graph.add("parameter", [old], old.shape, old.dtype, changes=self._changes(storage))
+            node = self.program.graph.add(Parameter([old], old.shape, old.dtype, changes=self._changes(storage)))
             self.parameters[storage] = node
             storage.restart(node)
 
@@ -40,7 +41,7 @@ class Turn:
         """Writes the items to this turn's rows of a new table, which all turns share. The turn must then be rolled."""
         blank, graph = table.value, self.program.graph
         self._before_first.update(evaluate.pending([blank], ()))
-        self.parameters[table] = graph.add("parameter", [blank], blank.shape, blank.dtype, changes=True)
+        self.parameters[table] = graph.add(Parameter([blank], blank.shape, blank.dtype, changes=True))
         table.restart(self.parameters[table])
         with self.program.active():
             for place, item in enumerate(items):
@@ -57,7 +58,7 @@ class Turn:
 
     def can_roll(self, carried: Sequence[tuple[Storage, Storage]]) -> bool:
         looked_at = any(self.parameters.get(old) in self.program.looked_at for old, _ in carried)
-        return not looked_at and all(node.kind != "after" for node in self.program.graph.since(self.start))
+        return not looked_at and all(not isinstance(node, After) for node in self.program.graph.since(self.start))
 
     def keep(self, counter: ix.Symbol) -> None:
         """As the one turn that it was."""
@@ -77,8 +78,8 @@ class Turn:
                 self.enter(storage)
         own = set(self.parameters.values())
         operands = [self.parameters[old].operands[0] for old, _ in carried]
-        inside = {
-            self.parameters[old]: body.add("parameter", (), node.shape, node.dtype, position=position)
+        inside: dict[Node, Node] = {
+            self.parameters[old]: body.add(Parameter((), node.shape, node.dtype, position=position))
             for position, ((old, _), node) in enumerate(zip(carried, operands))
         }
 
@@ -86,28 +87,26 @@ class Turn:
             if node not in inside and node in own:
                 return within(node.operands[0])
             if node not in inside:
-                inside[node] = body.add("parameter", (), node.shape, node.dtype, position=len(operands))
+                inside[node] = body.add(Parameter((), node.shape, node.dtype, position=len(operands)))
                 operands.append(node)
             return inside[node]
 
         for node in graph.cut(self.start):
             body.source = node.source
-            if node.kind not in ("input", "parameter") and node not in self._before_first:
+            if not isinstance(node, Input | Parameter) and node not in self._before_first:
                 inside[node] = body.copy_of(node, [within(operand) for operand in node.operands])
             elif node not in own:  # of the call, or of a turn around this one
                 graph.insert(node)
         body.outputs = [Output(within(new.value), new.order) for _, new in carried]
         memories = tuple(position for position, (_, new) in enumerate(carried) if isinstance(new, CallersStorage))
         repeat = graph.add(
-            "repeat", operands, (), bool, body=body, count=count, counter=counter, memories=memories, limit=limit
+            Repeat(operands, (), bool, body=body, count=count, counter=counter, memories=memories, limit=limit)
         )
         self.program.guesses_draws |= any(operand.dtype == object for operand in operands)
         for storage, parameter in self.parameters.items():
             storage.restart(parameter.operands[0])
         for position, (_, new) in enumerate(carried):
             visible = position in memories
-            new.restart(
-                graph.add("item", [repeat], new.value.shape, new.value.dtype, position=position, visible=visible)
-            )
+            new.restart(graph.add(Item([repeat], new.value.shape, new.value.dtype, position=position, visible=visible)))
             if isinstance(new, CallersStorage):
                 new.last_write = new.value

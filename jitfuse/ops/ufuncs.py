@@ -9,9 +9,9 @@ from typing import Any
 import numpy as np
 
 from jitfuse.base.errors import Unsupported
-from jitfuse.graph import layout
-from jitfuse.graph.graph import broadcast_shapes
-from jitfuse.graph.node import COMPARISONS
+from jitfuse.ir import layout
+from jitfuse.ir.graph import broadcast_shapes
+from jitfuse.ir.node import COMPARISONS
 from jitfuse.ops import complex_loops, fp_errors, powers  # noqa: F401
 from jitfuse.ops.array import Array, Operand, Raw, Weak, compiles, new, result_order
 from jitfuse.ops.convert import as_dtype, asarray, is_number, operand

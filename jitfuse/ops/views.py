@@ -14,9 +14,9 @@ from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 
 from jitfuse.base.errors import Unsupported
 from jitfuse.codegen import index as ix
-from jitfuse.graph import layout
-from jitfuse.graph.graph import broadcast_index, broadcast_shapes
-from jitfuse.graph.node import Order, Shape
+from jitfuse.ir import layout
+from jitfuse.ir.graph import broadcast_index, broadcast_shapes
+from jitfuse.ir.node import Order, Shape
 from jitfuse.ops import convert
 from jitfuse.ops.array import Array, Raw, new, result_order
 from jitfuse.ops.program import Map

@@ -1,12 +1,14 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, field
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 from jitfuse.codegen.index import Var
-from jitfuse.graph.node import Node
+from jitfuse.ir.node import Node
 from jitfuse.partition.layouts import Layouts
 from jitfuse.partition.sites import Site
+
+_Kind = TypeVar("_Kind", bound=Node)
 
 
 class Root(NamedTuple):
@@ -38,6 +40,12 @@ class Group:
     tables: list[Table] = field(default_factory=list)
     row: Var | None = None  # the loop for each turn of which the tables make a row
     folded: set[Var] = field(default_factory=set)  # the loops of its reductions, whose names others may share
+
+    def only(self, kind: type[_Kind]) -> _Kind:
+        """Return the one node of a group that is not a loop."""
+        (node,) = self.nodes
+        assert isinstance(node, kind)
+        return node
 
     @property
     def members(self) -> list[Node]:

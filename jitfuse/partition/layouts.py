@@ -1,10 +1,10 @@
 """The strides, in items, that each value has if it is stored, and so the order in which to loop over it."""
 
 from jitfuse.codegen import index as ix
-from jitfuse.graph import layout
-from jitfuse.graph.graph import Graph
-from jitfuse.graph.layout import Strides
-from jitfuse.graph.node import Node, Order, Shape
+from jitfuse.ir import layout
+from jitfuse.ir.graph import Graph
+from jitfuse.ir.layout import Strides
+from jitfuse.ir.node import Concatenate, Elementwise, Input, Node, Order, Reduce, Reindex, Scan, Scatter, Shape, Write
 
 
 def _steps(address: ix.Index, shape: Shape) -> Strides:
@@ -27,41 +27,41 @@ class Layouts:
 
     def add(self, node: Node, wanted: Order | None = None) -> None:
         """Gives strides to a node whose operands have them."""
-        if node.kind == "input":
-            self.strides[node] = node["strides"]
-            self._orders[node] = node.attrs.get("order") or layout.order_of(tuple(map(ix.typical, node["strides"])))
+        if isinstance(node, Input):
+            self.strides[node] = node.strides
+            self._orders[node] = node.order or layout.order_of(tuple(map(ix.typical, node.strides)))
         elif node.replaced:
             self.strides[node], self._orders[node] = self.strides[node.replaced], self._orders[node.replaced]
         else:
-            self._orders[node] = wanted or node.attrs.get("order") or self._natural_order(node)
+            self._orders[node] = wanted or node.order or self._natural_order(node)
             self.strides[node] = layout.dense_strides(node.shape, self._orders[node])
 
     def _seen_through(self, node: Node) -> Strides:
         """The strides with which a node's items lie in the memory that it shows."""
-        if node.kind != "reindex":
+        if not isinstance(node, Reindex):
             return tuple(map(ix.typical, self.strides[node]))
-        return _steps(ix.dot(node["map"], self.strides[node.operands[0]]), node.shape)
+        return _steps(ix.dot(node.map, self.strides[node.operands[0]]), node.shape)
 
     def _natural_order(self, node: Node) -> Order:
-        if node.kind == "reindex":
+        if isinstance(node, Reindex):
             return layout.common_order(node.ndim, [(node.shape, self._seen_through(node))])
-        followed = node.operands if node.kind in ("elementwise", "concatenate", "reduce", "scan") else ()
+        followed = node.operands if isinstance(node, Elementwise | Concatenate | Reduce | Scan) else ()
         return layout.common_order(node.ndim, [(operand.shape, self._seen_through(operand)) for operand in followed])
 
     def order(self, node: Node) -> Order:
         """Its axes, slowest first."""
-        return self._natural_order(node) if node.kind == "reindex" else self._orders[node]
+        return self._natural_order(node) if isinstance(node, Reindex) else self._orders[node]
 
-    def region_order(self, write: Node) -> Order:
-        if write.kind == "scatter":
-            return layout.c_order(len(write["region"]))
-        return layout.order_of(_steps(ix.dot(write["map"], self.strides[write]), write["region"]))
+    def region_order(self, write: Write) -> Order:
+        if isinstance(write, Scatter):
+            return layout.c_order(len(write.region))
+        return layout.order_of(_steps(ix.dot(write.map, self.strides[write]), write.region))
 
     def window(self, node: Node, symbolic: bool = False) -> tuple[ix.Extent, Strides] | None:
         """The offset and strides of a view in the memory that it shows, if it is evenly spaced there."""
-        if node.kind != "reindex":
+        if not isinstance(node, Reindex):
             return 0, self.strides[node]
-        address = ix.dot(node["map"], self.strides[node.viewed])
+        address = ix.dot(node.map, self.strides[node.viewed])
         strides = tuple(ix.stride(address, var) for var in ix.axis_vars(node.shape))
         if None in strides or (ix.symbols(address) and not symbolic):
             return None

@@ -3,8 +3,8 @@
 import bisect
 
 from jitfuse.codegen import index as ix
-from jitfuse.graph.graph import Graph
-from jitfuse.graph.node import WRITES, Node
+from jitfuse.ir.graph import Graph
+from jitfuse.ir.node import After, Elementwise, Node, Reindex, Update, Write
 from jitfuse.partition import sites
 from jitfuse.partition.group import Group
 from jitfuse.partition.layouts import Layouts
@@ -26,16 +26,16 @@ class Legality:
         # For each node, those in its expression that read memory which a later write changes.
         self.readers: dict[Node, list[Node]] = {}
         for position, node in enumerate(graph):
-            if node.kind in WRITES or node.kind == "after":
-                self.overwriter[node.operands[0]] = node if node.kind in WRITES else node.operands[1]
+            if isinstance(node, Write | After):
+                self.overwriter[node.operands[0]] = node if isinstance(node, Write) else node.operands[1]
             elif node.is_effect:
                 self.effects.append(position)
             self.overwriter |= dict.fromkeys(node.carried, node)
         for node in graph if self.overwriter else ():
-            read = node.operands[1:] if node.kind in WRITES else node.operands
+            read = node.operands[1:] if isinstance(node, Write) else node.operands
             found = [node] if any(operand.viewed in self.overwriter for operand in read) else []
-            for operand in read if node.kind == "elementwise" else ():
-                if operand.kind == "elementwise" and operand.shape == node.shape and len(graph.users(operand)) == 1:
+            for operand in read if isinstance(node, Elementwise) else ():
+                if isinstance(operand, Elementwise) and operand.shape == node.shape and len(graph.users(operand)) == 1:
                     found += self.readers[operand] if operand not in self.overwriter else []
             self.readers[node] = found[:_MOST_INHERITED]
 
@@ -55,11 +55,11 @@ class Legality:
         return not (node.is_effect and passed)
 
     def _reads(self, node: Node, site: Site) -> list[tuple[Node, tuple[ix.Index, ...]]]:
-        if node.kind == "reindex":
+        if isinstance(node, Reindex):
             return [(node.viewed, sites.mapped(node, node.shape, site, ()))]
         reads = []
         for operand, at in sites.operand_sites(node, site, self.layouts):
-            reads += self._reads(operand, at) if operand.kind == "reindex" else [(operand, at.index)]
+            reads += self._reads(operand, at) if isinstance(operand, Reindex) else [(operand, at.index)]
         return reads
 
     def _is_overwritten(self, version: Node, index: tuple[ix.Index, ...], group: Group) -> bool:
@@ -69,8 +69,8 @@ class Legality:
         writer, site = self.placed[write]
         if group is not writer:
             return group.position > writer.position
-        if write.kind == "scatter" or write.operands[0] is not version:
+        if not isinstance(write, Update) or write.operands[0] is not version:
             return True
-        written = sites.mapped(write, write["region"], site, ())
+        written = sites.mapped(write, write.region, site, ())
         apart = any(low > 0 or high < 0 for low, high in map(ix.gap, index, written))
         return index != written and not apart

@@ -11,8 +11,22 @@ from collections import defaultdict
 
 from jitfuse.base.options import Options
 from jitfuse.base.stages import stage
-from jitfuse.graph.graph import Graph
-from jitfuse.graph.node import WRITES, Node
+from jitfuse.ir.graph import Graph
+from jitfuse.ir.node import (
+    After,
+    Constant,
+    Contract,
+    Empty,
+    Input,
+    Item,
+    Node,
+    Pure,
+    Reduce,
+    Reindex,
+    Scan,
+    Scatter,
+    Write,
+)
 from jitfuse.partition import sites
 from jitfuse.partition.group import Group, Partition, Refusal, Root
 from jitfuse.partition.layouts import Layouts
@@ -22,8 +36,7 @@ from jitfuse.partition.profit import INLINED, Profit
 from jitfuse.partition.sites import Site
 from jitfuse.partition.tables import merge_tables
 
-_IN_MEMORY = frozenset({"input", "constant", "empty", "after", "item"})
-_LOOPS = INLINED | WRITES | {"reindex", "scan", "contract"}
+_IN_MEMORY = Input | Constant | Empty | After | Item
 _RECENT_GROUPS = 8
 _MOST_ROOTS = 16
 
@@ -53,10 +66,10 @@ class _Partitioner:
 
     def place(self, node: Node, position: int) -> None:
         uses = self.uses.pop(node, None) or _Uses()
-        is_step = node.kind not in _IN_MEMORY | _LOOPS
+        is_step = not isinstance(node, _IN_MEMORY | Pure | Write)
         if not is_step and (node.size == 0 or not (uses.groups or node in self.outputs or node.is_effect)):
             return
-        if node.kind in _IN_MEMORY:
+        if isinstance(node, _IN_MEMORY):
             for operand in node.operands:
                 self.uses[operand].whole |= uses.groups
         elif is_step:
@@ -64,10 +77,10 @@ class _Partitioner:
             self.legality.placed[node] = group, Site((), ())
             for operand in node.operands:
                 self.uses[operand].whole.add(group)
-        elif node.kind == "reindex" and (not uses.whole or self.layouts.window(node)):
+        elif isinstance(node, Reindex) and (not uses.whole or self.layouts.window(node)):
             self.uses[node.operands[0]].whole |= uses.whole
             self._inline(node, uses)
-        elif node.kind == "contract":
+        elif isinstance(node, Contract):
             self._place_product(node, position, uses)
         elif self._must_store(node, uses):
             self._store(node, position, uses)
@@ -91,10 +104,10 @@ class _Partitioner:
         self._compute(node, group, root.site, 0)
 
     def _must_store(self, node: Node, uses: _Uses) -> bool:
-        return node.kind not in INLINED or bool(uses.whole) or node in self.outputs or "order" in node.attrs
+        return not isinstance(node, INLINED) or bool(uses.whole) or node in self.outputs or node.order is not None
 
     def _objection(self, node: Node, uses: _Uses) -> str | None:
-        if not self.fuses and not (node.op == "copy" or ("label" in node.attrs and node.kind != "reduce")):
+        if not self.fuses and not (node.op == "copy" or (node.label and not isinstance(node, Reduce))):
             return "fusion is disabled"
         for (group, site), depth in uses.sites.items():
             if reason := self.legality.objection(node, group, site, depth) or self.followers.objection(node, group):
@@ -107,10 +120,10 @@ class _Partitioner:
 
     def _compute(self, node: Node, group: Group, site: Site, depth: int) -> None:
         group.nodes[node] = None
-        if node.kind == "reduce":
+        if isinstance(node, Reduce):
             group.folded.update(sites.reduction_site(node, site, self.layouts)[0])
         for operand, at in sites.operand_sites(node, site, self.layouts):
-            self._use(operand, group, at, depth + (node.kind != "reindex"))
+            self._use(operand, group, at, depth + (not isinstance(node, Reindex)))
 
     def _use(self, node: Node, group: Group, site: Site, depth: int) -> None:
         known = self.uses[node].sites
@@ -132,7 +145,7 @@ class _Partitioner:
             self._use(node.operands[0], group, root.site, 1)
         else:
             self._compute(node, group, root.site, depth)
-        if node.kind in WRITES:
+        if isinstance(node, Write):
             self.legality.placed[node] = group, root.site
             self.uses[node.operands[0]].whole.add(group)
 
@@ -141,9 +154,9 @@ class _Partitioner:
         return self.groups[-1]
 
     def _root(self, node: Node) -> Root:
-        if node.kind in WRITES:
-            return Root(node, sites.nest(node["region"], self.layouts.region_order(node), sites.ordered_axes(node)))
-        if node.kind != "reduce":
+        if isinstance(node, Write):
+            return Root(node, sites.nest(node.region, self.layouts.region_order(node), sites.ordered_axes(node)))
+        if not isinstance(node, Reduce):
             return Root(node, sites.nest(node.shape, self.layouts.order(node), sites.ordered_axes(node)))
         source = node.operands[0]
         order = self.layouts.order(source)
@@ -154,7 +167,7 @@ class _Partitioner:
     def _root_among_uses(self, node: Node, group: Group, uses: _Uses) -> Root | None:
         """If the first group to use the node visits each of its items just once, that group can store them too."""
         here = [(site, depth) for (user, site), depth in uses.sites.items() if user is group]
-        if node.kind not in INLINED or group in uses.whole or len(here) != 1 or not self._takes_roots(group):
+        if not isinstance(node, INLINED) or group in uses.whole or len(here) != 1 or not self._takes_roots(group):
             return None
         site, depth = here[0]
         each_once = sorted(map(str, site.loops)) == sorted(str(i) for i in site.index if i != 0)
@@ -166,13 +179,13 @@ class _Partitioner:
         return Root(node, site)
 
     def _takes_roots(self, group: Group) -> bool:
-        alone = not group.is_loop or group.product or group.roots[0].node.kind in ("scatter", "scan")
+        alone = not group.is_loop or group.product or isinstance(group.roots[0].node, Scatter | Scan)
         return self.fuses and not alone and len(group.roots) < _MOST_ROOTS
 
     def _companion(self, root: Root, position: int, first_user: Group | None) -> Group | None:
         """A group that runs before any use of the root, over the same loops and some of the same data."""
         node, loops = root.node, root.site.loops
-        if node.kind in ("scatter", "scan"):
+        if isinstance(node, Scatter | Scan):
             return None
         for group in reversed(self.groups[-_RECENT_GROUPS:]):
             if first_user and group.position >= first_user.position:
@@ -196,7 +209,7 @@ class _Partitioner:
     def _is_row_wise(self, root: Root, group: Group) -> bool:
         """Nests of different depths share a kernel only as a row and a value for each row."""
         shorter = [root] if len(root.site.loops) < len(group.loops) else group.roots
-        return not any(other.accumulates or other.node.kind in WRITES for other in shorter) and not any(
+        return not any(other.accumulates or isinstance(other.node, Write) for other in shorter) and not any(
             isinstance(var, sites.Short) for other in shorter for var in other.site.loops
         )
 

@@ -5,10 +5,10 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from jitfuse.codegen import index as ix
-from jitfuse.graph import layout
-from jitfuse.graph.contraction import joined, split_axes
-from jitfuse.graph.graph import Graph
-from jitfuse.graph.node import Node
+from jitfuse.ir import layout
+from jitfuse.ir.contraction import joined, split_axes
+from jitfuse.ir.graph import Graph
+from jitfuse.ir.node import Contract, Elementwise, Node, Reduce, Reindex, Scan, Scatter
 from jitfuse.partition.group import Group
 from jitfuse.partition.sites import Site
 
@@ -42,11 +42,7 @@ def loops_at(node: Node, site: Site, index: Sequence[ix.Index]) -> dict[ix.Var, 
 
 def is_epilogue(group: Group, node: Node, site: Site) -> bool:
     """Whether the group, which uses the product at this site alone, can run on one block of it at a time."""
-    if (
-        not group.is_loop
-        or group.product
-        or any(member.kind in ("reduce", "scan", "scatter") for member in group.nodes)
-    ):
+    if not group.is_loop or group.product or any(isinstance(member, Reduce | Scan | Scatter) for member in group.nodes):
         return False
     return all(root.site.loops == site.loops for root in group.roots) and bool(loops_at(node, site, site.index))
 
@@ -58,11 +54,11 @@ class Followers:
         self.nodes: set[Node] = set()
         for node in graph:
             follows = any(operand in self.nodes and operand.size == node.size for operand in node.operands)
-            if node.kind == "contract" or (follows and node.kind in ("elementwise", "reindex")):
+            if isinstance(node, Contract) or (follows and isinstance(node, Elementwise | Reindex)):
                 self.nodes.add(node)
 
     def objection(self, node: Node, group: Group) -> str | None:
         """Why the node is better not computed in a group that already has its product."""
-        if group.product and node.kind == "reduce":
+        if group.product and isinstance(node, Reduce):
             return "a product would repeat the reduction for each of its blocks"
         return "it is the epilogue of one product, and feeds another" if group.product and node in self.nodes else None

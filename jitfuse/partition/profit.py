@@ -5,8 +5,8 @@ from collections.abc import Sequence
 
 from jitfuse.codegen import index as ix
 from jitfuse.codegen.costs import cost_of
-from jitfuse.graph.graph import Graph
-from jitfuse.graph.node import Node
+from jitfuse.ir.graph import Graph
+from jitfuse.ir.node import Concatenate, Elementwise, Gather, Iota, Node, Reduce, Reindex
 from jitfuse.partition.layouts import Layouts
 from jitfuse.partition.sites import Short, Site, is_picked
 
@@ -16,7 +16,7 @@ _CACHED_BYTES = 256 << 10
 _MOST_STREAMS = 32  # rows that can be read side by side at full speed
 _SMALL_WORK = 20_000  # not worth threads
 
-INLINED = frozenset({"elementwise", "index", "gather", "concatenate", "reduce"})
+INLINED = Elementwise | Iota | Gather | Concatenate | Reduce
 
 
 class Profit:
@@ -26,11 +26,11 @@ class Profit:
         self.footprint: dict[Node, int] = {}  # the bytes of the largest array behind it
         self.sources: dict[Node, int] = {}  # a bit for each array behind it
         for number, node in enumerate(graph):
-            computed = node.kind in INLINED or node.kind == "reindex"
+            computed = isinstance(node, INLINED | Reindex)
             self.cost[node] = self._cost(node, graph) if computed else 0 if node.literal is not None else 1
             behind = [self.footprint[operand] for operand in node.operands]
             self.footprint[node] = max(behind, default=0) if computed else node.most_items * node.dtype.itemsize
-            if node.kind == "gather" and node.ndim > 2:  # a bag of rows: the rest of their table is not touched
+            if isinstance(node, Gather) and node.ndim > 2:  # a bag of rows: the rest of their table is not touched
                 self.footprint[node] = min(
                     self.footprint[node], node.most_items // max(ix.most(node.shape[0]), 1) * node.dtype.itemsize
                 )
@@ -41,37 +41,37 @@ class Profit:
     def _cost(self, node: Node, graph: Graph) -> float:
         def of(operand: Node) -> float:
             shared = len(graph.users(operand)) > 1 or (
-                node.kind != "concatenate" and operand.most_items < node.most_items
+                not isinstance(node, Concatenate) and operand.most_items < node.most_items
             )
             return (
                 0 if operand.most_items == 1 < node.most_items else min(self.cost[operand], 1 if shared else math.inf)
             )
 
         costs = [of(operand) for operand in dict.fromkeys(node.operands)]
-        if node.kind == "concatenate":
+        if isinstance(node, Concatenate):
             return max(costs)
-        if node.kind == "reduce":
+        if isinstance(node, Reduce):
             return (costs[0] + 1) * node.operands[0].most_items / max(node.most_items, 1)
-        return sum(costs) + (0 if node.kind == "reindex" else cost_of(node.op, node.dtype))
+        return sum(costs) + (0 if isinstance(node, Reindex) else cost_of(node.op, node.dtype))
 
-    def folds_in_registers(self, node: Node) -> bool:
+    def folds_in_registers(self, node: Reduce) -> bool:
         """Whether a reduction reads memory well enough with its own loops innermost."""
         source = node.operands[0]
-        reduced = [axis in node["axes"] for axis in self.layouts.order(source) if source.shape[axis] != 1]
+        reduced = [axis in node.axes for axis in self.layouts.order(source) if source.shape[axis] != 1]
         few_rows = source.most_items <= _MOST_STREAMS * node.most_items
         return reduced == sorted(reduced) or few_rows or self.footprint[node] <= _CACHED_BYTES
 
     def objection(self, node: Node, uses: Sequence[Site]) -> str | None:
         """Why the node is better stored than computed at each of these sites."""
         cost, executions = self.cost[node], sum(site.executions for site in uses)
-        if node.kind == "reduce":
+        if isinstance(node, Reduce):
             if not self.folds_in_registers(node):
                 return "it reduces an outer axis, so its results are known only after the whole pass"
             alone = any(all(isinstance(var, Short) for var in site.loops) for site in uses)
             if alone and cost * node.most_items > _SMALL_WORK:
                 return "its few results need all threads, which must finish before any is used"
         # If the data decide which piece holds an item, all are read, an item at a time.
-        chosen = node.kind == "concatenate" and any(is_picked(site.index[node["axis"]]) for site in uses)
+        chosen = isinstance(node, Concatenate) and any(is_picked(site.index[node.axis]) for site in uses)
         if chosen and executions * len(node.operands) > node.most_items:
             return "each item would be chosen from among all the pieces"
         if cost > 2 and executions * (cost - 1) > node.most_items * (cost + _STORING) + _ONE_MORE_STEP:

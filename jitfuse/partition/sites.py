@@ -11,8 +11,21 @@ from collections.abc import Container, Iterator, Sequence
 from typing import NamedTuple
 
 from jitfuse.codegen import index as ix
-from jitfuse.graph.graph import broadcast_index
-from jitfuse.graph.node import WRITES, Node, Order, Shape
+from jitfuse.ir.graph import broadcast_index
+from jitfuse.ir.node import (
+    Concatenate,
+    Contract,
+    Elementwise,
+    Gather,
+    Node,
+    Order,
+    Reduce,
+    Reindex,
+    Scan,
+    Scatter,
+    Shape,
+    Write,
+)
 from jitfuse.partition.layouts import Layouts
 
 _LONGEST_SHORT_AXIS = 8
@@ -79,24 +92,24 @@ def nest(shape: Shape, order: Order, ordered: Container[int] = ()) -> Site:
 
 def ordered_axes(node: Node) -> set[int]:
     """Those along which a scan or a scatter must go in turn. They are never unrolled, so they cannot be `Short`."""
-    if node.kind != "scatter":
-        return {node["axis"]} if node.kind == "scan" else set()
-    region = node["region"]
-    plain = {ix.terms_of(index)[0][0] for index in node["map"] if len(ix.terms_of(index)) == 1}
-    uneven = {var for index in node["map"] for atom in ix.atoms_in(index) for var in atom.variables - {atom}}
+    if not isinstance(node, Scatter):
+        return {node.axis} if isinstance(node, Scan) else set()
+    region = node.region
+    plain = {ix.terms_of(index)[0][0] for index in node.map if len(ix.terms_of(index)) == 1}
+    uneven = {var for index in node.map for atom in ix.atoms_in(index) for var in atom.variables - {atom}}
     for indices in node.operands[2:]:
         uneven.update(*map(ix.variables, broadcast_index(ix.axes(region), indices.shape)))
     return {axis for axis, var in enumerate(ix.axis_vars(region)) if var in uneven or var not in plain}
 
 
-def reduction_site(node: Node, site: Site, layouts: Layouts) -> tuple[list[ix.Var], Site]:
+def reduction_site(node: Reduce, site: Site, layouts: Layouts) -> tuple[list[ix.Var], Site]:
     source = node.operands[0]
-    return site.nested(source.shape, [axis for axis in layouts.order(source) if axis in node["axes"]])
+    return site.nested(source.shape, [axis for axis in layouts.order(source) if axis in node.axes])
 
 
-def pieces(node: Node, site: Site) -> Iterator[tuple[Node, ix.Index, Site]]:
+def pieces(node: Concatenate, site: Site) -> Iterator[tuple[Node, ix.Index, Site]]:
     """The pieces of a concatenation that this site can reach, each with where it ends along the axis."""
-    axis, start = node["axis"], 0
+    axis, start = node.axis, 0
     along = site.index[axis]
     low, high = ix.bounds(along)
     for piece in node.operands:
@@ -109,10 +122,10 @@ def pieces(node: Node, site: Site) -> Iterator[tuple[Node, ix.Index, Site]]:
         start += extent
 
 
-def mapped(node: Node, shape: Shape, site: Site, picks: Sequence[ix.Index]) -> tuple[ix.Index, ...]:
+def mapped(node: Reindex | Gather | Write, shape: Shape, site: Site, picks: Sequence[ix.Index]) -> tuple[ix.Index, ...]:
     """The node's map at this site, given the values of its picks."""
-    values = dict(zip(ix.axis_vars(shape), site.index)) | dict(zip(node.attrs.get("picks", ()), picks))
-    return tuple(ix.substitute(index, values) for index in node["map"])
+    values = dict(zip(ix.axis_vars(shape), site.index)) | dict(zip(node.picks, picks))
+    return tuple(ix.substitute(index, values) for index in node.map)
 
 
 def broadcast_site(site: Site, operand: Node) -> Site:
@@ -123,7 +136,7 @@ def broadcast_site(site: Site, operand: Node) -> Site:
 def _picks(node: Node, site: Site, indices: Sequence[Node]) -> list[ix.Index]:
     """Stand-ins for values that are known only at run time."""
     picks = []
-    for var, operand in zip(node.attrs.get("picks", ()), indices):
+    for var, operand in zip(node.picks, indices):
         at = broadcast_index(site.index, operand.shape)
         picks.append(ix.Atom(f"{id(operand)}{at}", 0, var.high, frozenset().union(*map(ix.variables, at))).index)
     return picks
@@ -143,21 +156,21 @@ def _packing_site(node: Node, operand: Node) -> Site:
 
 def operand_sites(node: Node, site: Site, layouts: Layouts) -> list[tuple[Node, Site]]:
     """The operands whose items the node needs at this site. For a write, the site is in its region."""
-    match node.kind:
-        case "elementwise":
+    match node:
+        case Elementwise():
             return [(operand, broadcast_site(site, operand)) for operand in node.operands]
-        case kind if kind in WRITES:
+        case Write():
             return [(operand, broadcast_site(site, operand)) for operand in node.operands[1:]]
-        case "reindex" | "gather":
+        case Reindex() | Gather():
             source, *indices = node.operands
             at = site.at(mapped(node, node.shape, site, _picks(node, site, indices)))
             return [(source, at), *((operand, broadcast_site(site, operand)) for operand in indices)]
-        case "concatenate":
+        case Concatenate():
             return [(piece, inside) for piece, _, inside in pieces(node, site)]
-        case "reduce":
+        case Reduce():
             return [(node.operands[0], reduction_site(node, site, layouts)[1])]
-        case "contract":
+        case Contract():
             return [(operand, _packing_site(node, operand)) for operand in node.operands]
-        case "scan":
+        case Scan():
             return [(node.operands[0], site)]
     return []

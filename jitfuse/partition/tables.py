@@ -11,7 +11,7 @@ import math
 from collections.abc import Mapping, Sequence
 
 from jitfuse.codegen import index as ix
-from jitfuse.graph.node import WRITES, Node
+from jitfuse.ir.node import Gather, Node, Write
 from jitfuse.partition.group import Group, Table
 from jitfuse.partition.layouts import Layouts
 from jitfuse.partition.profit import INLINED
@@ -29,7 +29,7 @@ Uses = Mapping[Node, Sequence[tuple[Group, Site]]]
 
 def _is_plain(group: Group) -> bool:
     """Whether it is a loop that changes nothing that exists."""
-    return group.is_loop and not group.product and all(root.node.kind in INLINED for root in group.roots)
+    return group.is_loop and not group.product and all(isinstance(root.node, INLINED) for root in group.roots)
 
 
 def _accumulates(group: Group) -> bool:
@@ -41,7 +41,9 @@ def _is_picked_from(node: Node, uses: Uses) -> bool:
 
 
 def _is_index(node: Node, user: Group) -> bool:
-    return any(index.viewed is node for other in user.nodes if other.kind == "gather" for index in other.operands[1:])
+    return any(
+        index.viewed is node for other in user.nodes if isinstance(other, Gather) for index in other.operands[1:]
+    )
 
 
 def _row(node: Node, sites: Sequence[Site], user: Group, layouts: Layouts) -> ix.Var | None:
@@ -64,7 +66,7 @@ def _is_short(group: Group) -> bool:
 
 def merge_tables(groups: list[Group], uses: Uses, layouts: Layouts) -> list[Group]:
     """`uses` holds the stored values that nothing needs as a whole array."""
-    writes = [g.position for g in groups if any(root.node.kind in WRITES for root in g.roots)]
+    writes = [g.position for g in groups if any(isinstance(root.node, Write) for root in g.roots)]
     makers = {g.roots[0].node: g for g in groups if _is_plain(g) and len(g.roots) == 1 and g.roots[0].node in uses}
     merged: set[Group] = set()
     for node in sorted(makers, key=lambda node: not _is_picked_from(node, uses)):  # they choose the row

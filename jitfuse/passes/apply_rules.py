@@ -9,10 +9,10 @@ import numpy as np
 
 from jitfuse.base.rules import Rule, RuleError, Verdict
 from jitfuse.codegen import index as ix
-from jitfuse.graph import layout
-from jitfuse.graph.contraction import is_copy
-from jitfuse.graph.graph import Graph
-from jitfuse.graph.node import Node, Shape
+from jitfuse.ir import layout
+from jitfuse.ir.contraction import is_copy
+from jitfuse.ir.graph import Graph
+from jitfuse.ir.node import Node, Reindex, Shape
 from jitfuse.ops.views import unravel
 from jitfuse.passes.common_subexpressions import merge_common_subexpressions
 from jitfuse.passes.dead_code import remove_dead_code
@@ -78,9 +78,9 @@ def _inlined(graph: Graph, traced: Traced, arguments: Sequence[Node], root: Node
         if node not in made:
             operands = [made[operand] for operand in node.operands]
             made[node] = (
-                graph.reindex(operands[0], node.shape, node["map"])
-                if node.kind == "reindex"
-                else graph.add(node.kind, operands, node.shape, node.dtype, node.op, **node.attrs)
+                graph.reindex(operands[0], node.shape, node.map)
+                if isinstance(node, Reindex)
+                else graph.add(node.with_operands(operands))
             )
     result = made[traced.result]
     if result.shape != root.shape:  # the pattern's last reshape was not part of the match

@@ -1,9 +1,8 @@
 from collections.abc import Hashable
 
-from jitfuse.graph.graph import Graph
-from jitfuse.graph.node import PURE, Node
+from jitfuse.ir.graph import Graph
+from jitfuse.ir.node import Constant, Elementwise, Node, Pure
 
-_MERGED = PURE | {"constant"}
 _COMMUTATIVE = frozenset({"add", "multiply", "bitwise_and", "bitwise_or", "bitwise_xor", "equal", "not_equal"})
 
 
@@ -12,11 +11,11 @@ def merge_common_subexpressions(graph: Graph) -> Graph:
     seen: dict[Hashable, Node] = {}
 
     def merge(new: Graph, node: Node, operands: list[Node]) -> Node | None:
-        if node.kind not in _MERGED:
+        if not isinstance(node, Pure | Constant):
             return None
-        attributes = node["value"].tobytes() if node.kind == "constant" else tuple(sorted(node.attrs.items()))
-        commutes = node.kind == "elementwise" and node.op in _COMMUTATIVE
-        key = (node.kind, node.op, node.dtype, node.shape, attributes, (frozenset if commutes else tuple)(operands))
+        attributes = node.value.tobytes() if isinstance(node, Constant) else tuple(node.own_fields())
+        commutes = isinstance(node, Elementwise) and node.op in _COMMUTATIVE
+        key = (type(node).__name__, node.dtype, node.shape, attributes, (frozenset if commutes else tuple)(operands))
         if key not in seen:
             seen[key] = new.copy_of(node, operands)
         return seen[key]

@@ -1,5 +1,5 @@
-from jitfuse.graph.graph import Graph
-from jitfuse.graph.node import Node
+from jitfuse.ir.graph import Graph
+from jitfuse.ir.node import Check, Node
 
 
 def delay_checks(graph: Graph) -> Graph:
@@ -10,7 +10,7 @@ def delay_checks(graph: Graph) -> Graph:
     result = Graph()
     waiting: list[Node] = []
     for node in [*graph, None]:
-        if node and node.kind == "check" and node["error"]:
+        if node and isinstance(node, Check) and node.error:
             waiting.append(node)
             continue
         while waiting and (node is None or node.is_effect):

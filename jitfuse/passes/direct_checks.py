@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 from jitfuse.codegen import index as ix
-from jitfuse.graph.graph import Graph
-from jitfuse.graph.node import Node
+from jitfuse.ir.graph import Graph
+from jitfuse.ir.node import Check, Input, Node, Reduce, Reindex
 
 _MOST_ITEMS = 2048  # more are folded in vectors
 
@@ -14,14 +14,14 @@ def _folded(value: Node) -> Node | None:
     value = value.viewed
     if value.op == "cast":
         value = value.operands[0].viewed
-    is_extreme = value.kind == "reduce" and value.op in ("maximum", "minimum") and value.size == 1
+    is_extreme = isinstance(value, Reduce) and value.op in ("maximum", "minimum") and value.size == 1
     return value.operands[0] if is_extreme else None
 
 
 def _as_run(graph: Graph, items: Node) -> Node | None:
     """The items as a vector, if they are evenly spaced in an input."""
     source = items.viewed
-    if source.kind != "input" or items.dtype not in ("int32", "int64") or not isinstance(items.size, int):
+    if not isinstance(source, Input) or items.dtype not in ("int32", "int64") or not isinstance(items.size, int):
         return None
     if items.size > _MOST_ITEMS:
         return None
@@ -30,8 +30,8 @@ def _as_run(graph: Graph, items: Node) -> Node | None:
     for extent in items.shape:
         inner //= extent
         index.append(turn.index // inner % extent)
-    mapping = ix.compose(items["map"], items.shape, index) if items.kind == "reindex" else index
-    is_even = isinstance(ix.stride(ix.dot(mapping, source["strides"]), turn), int)
+    mapping = ix.compose(items.map, items.shape, index) if isinstance(items, Reindex) else index
+    is_even = isinstance(ix.stride(ix.dot(mapping, source.strides), turn), int)
     return graph.reindex(items, (items.size,), index) if is_even else None
 
 
@@ -39,11 +39,11 @@ def direct_checks(graph: Graph) -> Graph:
     made: dict[tuple[object, ...], Node] = {}
 
     def rewrite(new: Graph, node: Node, operands: list[Node]) -> Node | None:
-        if node.kind != "check" or len(operands) > 1 or not (items := _folded(operands[0])):
+        if not isinstance(node, Check) or len(operands) > 1 or not (items := _folded(operands[0])):
             return None
-        key = (items, *node.attrs.values())  # one pass over the items tests both ends
+        key = (items, *node.own_fields())  # one pass over the items tests both ends
         if key not in made and (run := _as_run(new, items)):
             made[key] = new.copy_of(node, [run])
         return made.get(key)
 
-    return graph.rewritten(rewrite) if any(node.kind == "check" for node in graph) else graph
+    return graph.rewritten(rewrite) if any(isinstance(node, Check) for node in graph) else graph

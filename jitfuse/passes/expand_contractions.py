@@ -1,16 +1,16 @@
 import numpy as np
 
 from jitfuse.codegen import index as ix
-from jitfuse.graph.graph import Graph
-from jitfuse.graph.node import Node
+from jitfuse.ir.graph import Graph
+from jitfuse.ir.node import Contract, Node, Reduce
 
 
-def _total(graph: Graph, node: Node, products: Node) -> Node:
-    if not node["reduced"]:
+def _total(graph: Graph, node: Contract, products: Node) -> Node:
+    if not node.reduced:
         return products
     axes = tuple(range(node.ndim, products.ndim))
     shape = (*node.shape, *[1] * len(axes))
-    total = graph.add("reduce", [products], shape, products.dtype, "add", axes=axes, label=node.op)
+    total = graph.add(Reduce([products], shape, products.dtype, op="add", axes=axes, label=node.op))
     return graph.reindex(total, node.shape, [*ix.axes(node.shape), *[0] * len(axes)])
 
 
@@ -21,7 +21,7 @@ def expand_contractions(graph: Graph) -> Graph:
         def apply(op: str, *args: Node) -> Node:
             return new.elementwise(op, *args, label=node.op)
 
-        if node.kind != "contract" or "nest" in node.attrs:
+        if not isinstance(node, Contract) or node.nest:
             return None
         if node.dtype.kind != "c":
             return _total(new, node, apply("multiply", *operands))

@@ -15,10 +15,10 @@ import numpy as np
 
 from jitfuse import _runtime
 from jitfuse.base import counters
-from jitfuse.graph import evaluate, layout
-from jitfuse.graph.graph import Graph, Output
-from jitfuse.graph.node import PURE, Node, Order
-from jitfuse.graph.symbols import is_concrete
+from jitfuse.ir import evaluate, layout
+from jitfuse.ir.graph import Graph, Output
+from jitfuse.ir.node import Constant, Elementwise, Input, Node, Order, Pure, Reindex
+from jitfuse.ir.symbols import is_concrete
 
 _MOST_EVALUATIONS = 16  # work that keeps meeting new arrays, such as the batches of a frozen data set, is compiled
 
@@ -41,27 +41,27 @@ class Derivation:
         self._evaluations = itertools.count()
         self._run: Callable[..., np.ndarray] | None = None
         numbers: dict[Node, int] = {}
-        sources: dict[Node, None] = {}
+        sources: dict[Input, None] = {}
         digest = hashlib.blake2b(repr(order).encode(), digest_size=16)
         for step in evaluate.pending([node], ()):
             numbers[step] = len(numbers)
-            attributes: Any = step.attrs
-            if earlier := step.attrs.get("derived"):
+            attributes: Any = list(step.own_fields())
+            if isinstance(step, Input) and (earlier := step.derived):
                 sources |= dict.fromkeys(earlier.sources)
                 attributes = earlier.recipe, [list(sources).index(source) for source in earlier.sources]
-            elif step.kind == "input":
+            elif isinstance(step, Input):
                 sources[step] = None
-                attributes = step["strides"], list(sources).index(step)
-            elif step.kind == "constant":
-                attributes = hashlib.blake2b(step["value"].tobytes()).digest()
+                attributes = step.strides, list(sources).index(step)
+            elif isinstance(step, Constant):
+                attributes = hashlib.blake2b(step.value.tobytes()).digest()
             operands = [numbers[operand] for operand in step.operands]
-            digest.update(repr((step.kind, step.op, step.dtype, step.shape, attributes, operands)).encode())
+            digest.update(repr((type(step).__name__, step.op, step.dtype, step.shape, attributes, operands)).encode())
         self.sources = list(sources)
         self.recipe: tuple[int, int] = struct.unpack(
             "qq", digest.digest()
         )  # the same in every plan that does this work
 
-    def _compiled(self, inputs: list[Node]) -> Callable[..., np.ndarray]:
+    def _compiled(self, inputs: list[Input]) -> Callable[..., np.ndarray]:
         assert self._compile
         work = Graph()
         for step in evaluate.pending([self.node], ()):
@@ -69,25 +69,25 @@ class Derivation:
         work.outputs = [Output(self.node, self.order)]
 
         def thaw(new: Graph, node: Node, _: list[Node]) -> Node | None:
-            if node not in inputs:
+            if not isinstance(node, Input):
                 return None
-            return new.add("input", (), node.shape, node.dtype, slot=inputs.index(node), strides=node["strides"])
+            return new.add(Input((), node.shape, node.dtype, slot=inputs.index(node), strides=node.strides))
 
         return self._compile(work.rewritten(thaw))
 
-    def _value(self, arrays: dict[Node, np.ndarray]) -> np.ndarray:
-        inputs = [step for step in evaluate.pending([self.node], ()) if step.kind == "input"]
-        if any("derived" in step.attrs for step in inputs):
-            arrays = arrays | {step: step["derived"]._value(arrays) for step in inputs if "derived" in step.attrs}
+    def value(self, arrays: dict[Node, np.ndarray]) -> np.ndarray:
+        inputs = [step for step in evaluate.pending([self.node], ()) if isinstance(step, Input)]
+        if any(step.derived for step in inputs):
+            arrays = arrays | {step: step.derived.value(arrays) for step in inputs if step.derived}
         elif self._compile and next(self._evaluations) >= _MOST_EVALUATIONS:
             self._run = self._run or self._compiled(inputs)
             return self._run(*(arrays[step] for step in inputs))
         return evaluate.peek(self.node, {step: arrays[step] for step in inputs})
 
     def __call__(self, *arrays: np.ndarray) -> np.ndarray:
-        if self.node.attrs.get("packs"):
+        if isinstance(self.node, Elementwise) and self.node.packs:
             counters.count("weights_packed")
-        return _stored(self._value(dict(zip(self.sources, arrays, strict=True))), self.order)
+        return _stored(self.value(dict(zip(self.sources, arrays, strict=True))), self.order)
 
 
 def _nbytes(node: Node) -> int:
@@ -98,18 +98,18 @@ def unchanging(nodes: Iterable[Node]) -> dict[Node, frozenset[Node]]:
     """The nodes that only frozen arrays and constants decide, each with the frozen inputs behind it."""
     found: dict[Node, frozenset[Node]] = {}
     for node in nodes:
-        if node.kind == "constant" or (node.kind == "input" and node.attrs.get("frozen") and is_concrete(node)):
-            found[node] = frozenset([node] if node.kind == "input" else [])
-        elif node.kind in PURE and all(operand in found for operand in node.operands) and is_concrete(node):
+        if isinstance(node, Constant) or (isinstance(node, Input) and node.frozen and is_concrete(node)):
+            found[node] = frozenset([node] if isinstance(node, Input) else [])
+        elif isinstance(node, Pure) and all(operand in found for operand in node.operands) and is_concrete(node):
             found[node] = frozenset().union(*(found[operand] for operand in node.operands))
     return found
 
 
 def _is_worth_keeping(node: Node, behind: frozenset[Node]) -> bool:
     """A value larger than its sources, such as a widening cast, is cheaper to compute than to read."""
-    if node.kind in ("input", "constant", "reindex") or not node.size:
+    if isinstance(node, Input | Constant | Reindex) or not node.size:
         return False
-    if "order" in node.attrs:  # it would be stored on every call
+    if node.order is not None:  # it would be stored on every call
         return True
     return bool(behind) and node.op != "copy" and _nbytes(node) <= sum(map(_nbytes, behind))
 
@@ -120,7 +120,7 @@ def hoist_frozen_work(graph: Graph, compile: Compiler | None = None, packing_onl
     needed = {node for node, _ in graph.outputs}
     hoisted = set()
     for node in reversed(list(graph)):
-        is_candidate = node in behind and node in needed and (not packing_only or "order" in node.attrs)
+        is_candidate = node in behind and node in needed and (not packing_only or node.order is not None)
         if is_candidate and _is_worth_keeping(node, behind[node]):
             hoisted.add(node)
         elif node in needed or node not in behind:
@@ -129,12 +129,12 @@ def hoist_frozen_work(graph: Graph, compile: Compiler | None = None, packing_onl
     def hoist(new: Graph, node: Node, operands: list[Node]) -> Node | None:
         if node not in hoisted:
             return None
-        order = node.attrs.get("order", layout.c_order(node.ndim))
+        order = node.order or layout.c_order(node.ndim)
         if not behind[node] and order == layout.c_order(node.ndim):
-            return new.add("constant", (), node.shape, node.dtype, value=Derivation(node, order)())
+            return new.add(Constant((), node.shape, node.dtype, value=Derivation(node, order)()))
         if not behind[node]:
             return None
         strides, derivation = layout.dense_strides(node.shape, order), Derivation(node, order, compile)
-        return new.add("input", (), node.shape, node.dtype, strides=strides, frozen=True, derived=derivation)
+        return new.add(Input((), node.shape, node.dtype, strides=strides, frozen=True, derived=derivation))
 
     return graph.rewritten(hoist) if hoisted else graph

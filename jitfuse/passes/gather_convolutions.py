@@ -12,10 +12,10 @@ from typing import NamedTuple
 import numpy as np
 
 from jitfuse.codegen import index as ix
-from jitfuse.graph.contraction import Factor, analyse, is_copy, seen_through, size
-from jitfuse.graph.convolution import as_convolution
-from jitfuse.graph.graph import Graph, broadcast_index, broadcast_shapes
-from jitfuse.graph.node import Node, Shape
+from jitfuse.ir.contraction import Factor, analyse, is_copy, seen_through, size
+from jitfuse.ir.convolution import as_convolution
+from jitfuse.ir.graph import Graph, broadcast_index, broadcast_shapes
+from jitfuse.ir.node import Contract, Elementwise, Node, Reduce, Shape
 from jitfuse.passes.dead_code import remove_dead_code
 
 _LEAST_FILTERS = 4  # with fewer, a product followed by `sum` is as fast as it is written
@@ -41,21 +41,21 @@ class _Term(NamedTuple):
 
 
 def _is_sum(node: Node) -> bool:
-    return node.kind == "elementwise" and node.op == "add"
+    return isinstance(node, Elementwise) and node.op == "add"
 
 
 def _term(node: Node, shared: set[Node]) -> _Term | None:
     source, index = seen_through(node, ix.axes(node.shape))
     if source.size != node.size or source in shared:
         return None
-    if source.kind == "contract":
+    if isinstance(source, Contract):
         operands, name = source.operands, source.op
         full = broadcast_shapes(*(operand.shape for operand in operands))
         axes: Sequence[int] = range(source.ndim, len(full))
-    elif (source.kind, source.op) == ("reduce", "add") and (inner := source.operands[0]).op == "multiply":
-        if inner.kind != "elementwise" or inner in shared:
+    elif isinstance(source, Reduce) and source.op == "add" and (inner := source.operands[0]).op == "multiply":
+        if not isinstance(inner, Elementwise) or inner in shared:
             return None
-        operands, name, full, axes = inner.operands, "convolution", inner.shape, source["axes"]
+        operands, name, full, axes = inner.operands, "convolution", inner.shape, source.axes
     else:
         return None
     summed = tuple(full[axis] for axis in axes)
@@ -106,16 +106,16 @@ def _contraction(graph: Graph, root: Node, terms: Sequence[_Term], now: dict[Nod
         graph.reindex(now[first.a.source], full, maps[:cut]),
         graph.reindex(now[first.b.source], full, maps[cut:]),
     )
-    node = graph.add("contract", operands, root.shape, root.dtype, first.name, reduced=len(full) - root.ndim)
+    node = graph.add(Contract(operands, root.shape, root.dtype, op=first.name, reduced=len(full) - root.ndim))
     found = (product := analyse(node)).is_concrete and as_convolution(product)
     return node if found and (first.name != "convolution" or size(found.product.columns) >= _LEAST_FILTERS) else None
 
 
 def gather_convolutions(graph: Graph) -> Graph:
-    if not any(node.kind in ("contract", "reduce") for node in graph):
+    if not any(isinstance(node, Contract | Reduce) for node in graph):
         return graph
     shared = {node for node in graph if len(graph.users(node)) > 1} | {node for node, _ in graph.outputs}
-    factors = {seen_through(x, ix.axes(x.shape)).source for n in graph if n.kind == "contract" for x in n.operands}
+    factors = {seen_through(x, ix.axes(x.shape)).source for n in graph if isinstance(n, Contract) for x in n.operands}
     now: dict[Node, Node] = {}
 
     def continues(node: Node) -> bool:
@@ -131,7 +131,7 @@ def gather_convolutions(graph: Graph) -> Graph:
                 return new.reindex(new.elementwise("cast", now[source], dtype=node.dtype), node.shape, index)
         if node.dtype.kind != "f" or not isinstance(node.size, int):
             return None
-        if node.kind == "reduce":
+        if isinstance(node, Reduce):
             term = _term(node, shared - {node})
             return term and _contraction(new, node, [term], now)
         if not _is_sum(node) or continues(node):

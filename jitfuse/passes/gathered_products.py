@@ -5,10 +5,10 @@ from __future__ import annotations
 import math
 
 from jitfuse.codegen import index as ix
-from jitfuse.graph import layout
-from jitfuse.graph.contraction import Factor, Product, analyse, seen_through
-from jitfuse.graph.graph import Graph, broadcast_index, broadcast_shapes
-from jitfuse.graph.node import Node, Shape
+from jitfuse.ir import layout
+from jitfuse.ir.contraction import Factor, Product, analyse, seen_through
+from jitfuse.ir.graph import Graph, broadcast_index, broadcast_shapes
+from jitfuse.ir.node import Contract, Gather, Input, Node, Reindex, Shape
 from jitfuse.passes.dead_code import remove_dead_code
 from jitfuse.passes.matcher import is_private
 from jitfuse.target.products import share_worth_gathering
@@ -16,7 +16,9 @@ from jitfuse.target.products import share_worth_gathering
 
 def _is_contiguous_in_depth(factor: Factor, product: Product) -> bool:
     source = factor.source
-    strides = source.attrs.get("strides") or layout.dense_strides(source.shape, layout.c_order(source.ndim))
+    strides = (
+        source.strides if isinstance(source, Input) else layout.dense_strides(source.shape, layout.c_order(source.ndim))
+    )
     return any(ix.stride(ix.dot(factor.map, strides), loop) == 1 for loop in product.depth)
 
 
@@ -29,20 +31,20 @@ def _gathered(graph: Graph, operand: Node, at: list[ix.Index], full: Shape, pick
     shape = broadcast_shapes(own, *(index.shape for index in indices.values()))
     if not indices:
         return graph.reindex(source, shape, mapping)
-    return graph.add("gather", [source, *indices.values()], shape, source.dtype, map=mapping, picks=tuple(indices))
+    return graph.add(Gather([source, *indices.values()], shape, source.dtype, map=mapping, picks=tuple(indices)))
 
 
-def _moved(graph: Graph, gather: Node, source: Node, indices: list[Node]) -> Node | None:
+def _moved(graph: Graph, gather: Gather, source: Node, indices: list[Node]) -> Node | None:
     contract = source.viewed
     if not (product := analyse(contract)).is_concrete or not isinstance(gather.size, int):
         return None
     depth = broadcast_shapes(*(operand.shape for operand in contract.operands))[contract.ndim :]
     full = (*gather.shape, *depth)
-    kept = ix.compose(source["map"], source.shape, gather["map"]) if source is not contract else gather["map"]
+    kept = ix.compose(source.map, source.shape, gather.map) if isinstance(source, Reindex) else gather.map
     at = [*kept, *ix.axes(full)[gather.ndim :]]
     picks = {
         pick: graph.reindex(index, (*index.shape, *[1] * len(depth)), ix.axes(index.shape))
-        for pick, index in zip(gather["picks"], indices)
+        for pick, index in zip(gather.picks, indices)
     }
     a, b = (_gathered(graph, operand, at, full, picks) for operand in contract.operands)
     if broadcast_shapes(a.shape, b.shape) != full:
@@ -53,18 +55,18 @@ def _moved(graph: Graph, gather: Node, source: Node, indices: list[Node]) -> Nod
     if gather.size > contract.size * share_worth_gathering(product, contract.dtype, is_tiled, in_vectors):
         return None
     graph.source = contract.source
-    return graph.add("contract", [a, b], gather.shape, gather.dtype, contract.op, reduced=len(depth))
+    return graph.add(Contract([a, b], gather.shape, gather.dtype, op=contract.op, reduced=len(depth)))
 
 
 def gather_before_products(graph: Graph) -> Graph:
     def is_candidate(node: Node) -> bool:
-        if node.kind != "gather" or (contract := node.operands[0].viewed).kind != "contract":
+        if not isinstance(node, Gather) or not isinstance(contract := node.operands[0].viewed, Contract):
             return False
         chain = frozenset([node, node.operands[0]])
-        return bool(contract["reduced"]) and all(is_private(graph, n, chain) for n in (contract, node.operands[0]))
+        return bool(contract.reduced) and all(is_private(graph, n, chain) for n in (contract, node.operands[0]))
 
     def rewrite(new: Graph, node: Node, operands: list[Node]) -> Node | None:
-        return _moved(new, node, operands[0], operands[1:]) if node in candidates else None
+        return _moved(new, node, operands[0], operands[1:]) if isinstance(node, Gather) and node in candidates else None
 
     candidates = set(filter(is_candidate, graph))
     return remove_dead_code(graph.rewritten(rewrite)) if candidates else graph

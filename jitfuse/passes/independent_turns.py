@@ -7,15 +7,32 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Iterable, Sequence
+from dataclasses import replace
 
 from jitfuse.codegen import index as ix
-from jitfuse.graph import symbols
-from jitfuse.graph.graph import Graph
-from jitfuse.graph.node import PURE, Node, Shape
+from jitfuse.ir import symbols
+from jitfuse.ir.graph import Graph
+from jitfuse.ir.node import (
+    Concatenate,
+    Constant,
+    Contract,
+    Elementwise,
+    Gather,
+    Iota,
+    Node,
+    Parameter,
+    Pure,
+    Reduce,
+    Reindex,
+    Scan,
+    Shape,
+    Update,
+)
+from jitfuse.ir.regions import Repeat
 from jitfuse.passes.repeats import Results, rewrite_repeats
 
-_KINDS = PURE | {"parameter", "constant", "update"}
-_FUSES = ("elementwise", "index", "gather", "concatenate")
+_KINDS = Pure | Parameter | Constant | Update
+_FUSES = Elementwise | Iota | Gather | Concatenate
 _MOST_BYTES = 32 << 20  # of a value that may be stored for all turns at once, unless the results are as large
 
 
@@ -24,9 +41,9 @@ def _versions(body: Graph) -> list[list[Node]] | None:
     chains = []
     for position, (node, _) in enumerate(body.outputs):
         chain = [node]
-        while chain[-1].kind == "update":
+        while isinstance(chain[-1], Update):
             chain.append(chain[-1].operands[0])
-        if chain[-1].kind != "parameter" or chain[-1]["position"] != position:
+        if not isinstance(chain[-1], Parameter) or chain[-1].position != position:
             return None
         chains.append(chain)
     return chains
@@ -48,21 +65,22 @@ def _are_apart(write: Sequence[ix.Index], access: Sequence[ix.Index], counter: i
 
 def _is_private_to_turns(body: Graph, chain: list[Node], counter: ix.Symbol) -> bool:
     accesses = [user for version in chain for user in body.users(version)]
-    if any(user.kind != "reindex" and (user not in chain or user.operands[1] in chain) for user in accesses):
+    if any(not isinstance(user, Reindex) and (user not in chain or user.operands[1] in chain) for user in accesses):
         return False
-    return all(_are_apart(w["map"], other["map"], counter) for w, other in itertools.product(chain[:-1], accesses))
+    maps = [user.map for user in accesses if isinstance(user, Reindex | Update)]
+    return all(_are_apart(w.map, other, counter) for w in chain if isinstance(w, Update) for other in maps)
 
 
 def _fits_memory(body: Graph, nodes: Iterable[Node], turns: int) -> bool:
     room = max([_MOST_BYTES, *(2 * node.most_items * node.dtype.itemsize for node, _ in body.outputs)])
-    fused = (n for n in nodes if n.kind == "reindex" or (n.kind in _FUSES and len(body.users(n)) == 1))
+    fused = (n for n in nodes if isinstance(n, Reindex) or (isinstance(n, _FUSES) and len(body.users(n)) == 1))
     return all(turns * node.most_items * node.dtype.itemsize <= room for node in set(nodes).difference(fused))
 
 
 class _Batcher:
-    def __init__(self, graph: Graph, repeat: Node, operands: list[Node], batched: set[Node]) -> None:
-        self.graph, self.counter, self.operands, self.batched = graph, repeat["counter"], operands, batched
-        self.turns = ix.minimum(repeat["count"], self.counter.extent)
+    def __init__(self, graph: Graph, repeat: Repeat, operands: list[Node], batched: set[Node]) -> None:
+        self.graph, self.counter, self.operands, self.batched = graph, repeat.counter, operands, batched
+        self.turns = ix.minimum(repeat.count, self.counter.extent)
         self.now: dict[Node, Node] = {}
 
     def _shifted(self, mapping: Iterable[ix.Index], shape: Shape) -> tuple[ix.Index, ...]:
@@ -79,39 +97,42 @@ class _Batcher:
     def _whole(self, node: Node) -> Node:
         return self.graph.broadcast(self._aligned(node, node.ndim), (self.turns, *node.shape))
 
-    def _map(self, node: Node, shape: Shape, has_turns: bool) -> tuple[ix.Index, ...]:
-        return self._shifted([self.counter.index] * has_turns + list(node["map"]), shape)
+    def _map(self, node: Reindex | Gather | Update, shape: Shape, has_turns: bool) -> tuple[ix.Index, ...]:
+        return self._shifted([self.counter.index] * has_turns + list(node.map), shape)
 
     def _batched(self, node: Node) -> Node:
-        graph, shape, attrs, operands = self.graph, (self.turns, *node.shape), dict(node.attrs), node.operands
-        match node.kind:
-            case "index":
-                new, (attrs["expr"],) = [], self._shifted([node["expr"]], node.shape)
-            case "reindex":
+        graph, shape, operands = self.graph, (self.turns, *node.shape), node.operands
+        match node:
+            case Iota():
+                return graph.add(Iota((), shape, node.dtype, expr=self._shifted([node.expr], node.shape)[0]))
+            case Reindex():
                 mapping = self._map(node, node.shape, operands[0] in self.batched)
                 return graph.reindex(self.now[operands[0]], shape, mapping)
-            case "gather":
+            case Gather():
                 new = [self.now[operands[0]], *(self._aligned(index, node.ndim) for index in operands[1:])]
-                attrs["map"] = self._map(node, node.shape, operands[0] in self.batched)
-            case "update":
+                node = replace(node, map=self._map(node, node.shape, operands[0] in self.batched))
+            case Update():
                 return self._update(node, self._whole(operands[0]), has_turns=True)
-            case "elementwise" | "contract":
-                new = [self._aligned(operand, node.ndim + attrs.get("reduced", 0)) for operand in operands]
+            case Contract():
+                new = [self._aligned(operand, node.ndim + node.reduced) for operand in operands]
+            case Reduce():
+                new, node = [self._whole(operands[0])], replace(node, axes=tuple(axis + 1 for axis in node.axes))
+            case Concatenate() | Scan():
+                new, node = list(map(self._whole, operands)), replace(node, axis=node.axis + 1)
             case _:
-                new = list(map(self._whole, operands))
-                attrs |= {"axis": node["axis"] + 1} if "axis" in attrs else {"axes": tuple(a + 1 for a in node["axes"])}
-        return graph.add(node.kind, new, shape, node.dtype, node.op, **attrs)
+                new = [self._aligned(operand, node.ndim) for operand in operands]
+        return graph.add(replace(node, operands=new, shape=shape))
 
-    def _update(self, node: Node, base: Node, has_turns: bool) -> Node:
-        region, value = node["region"], self._aligned(node.operands[1], len(node["region"]))
-        attrs = node.attrs | {"map": self._map(node, region, has_turns), "region": (self.turns, *region)}
-        return self.graph.add("update", [base, value], base.shape, node.dtype, node.op, **attrs)
+    def _update(self, node: Update, base: Node, has_turns: bool) -> Node:
+        value, mapping = self._aligned(node.operands[1], len(node.region)), self._map(node, node.region, has_turns)
+        region = (self.turns, *node.region)
+        return self.graph.add(replace(node, operands=[base, value], shape=base.shape, map=mapping, region=region))
 
     def add(self, node: Node, is_carried: bool) -> None:
         self.graph.source = node.source
-        if node.kind == "parameter":
-            self.now[node] = self.operands[node["position"]]
-        elif is_carried:
+        if isinstance(node, Parameter):
+            self.now[node] = self.operands[node.position]
+        elif is_carried and isinstance(node, Update):
             self.now[node] = self._update(node, self.now[node.operands[0]], has_turns=False)
         elif node in self.batched:
             self.now[node] = self._batched(node)
@@ -119,10 +140,10 @@ class _Batcher:
             self.now[node] = self.graph.copy_of(node, [self.now[operand] for operand in node.operands])
 
 
-def _at_once(graph: Graph, repeat: Node, operands: list[Node]) -> Results | None:
-    body, counter = repeat["body"], repeat["counter"]
-    extents = tuple((*node.shape, *node.attrs.get("region", ())) for node in body)
-    if any(node.kind not in _KINDS for node in body) or counter in symbols.symbols_in(extents):
+def _at_once(graph: Graph, repeat: Repeat, operands: list[Node]) -> Results | None:
+    body, counter = repeat.body, repeat.counter
+    extents = tuple(node.extents for node in body)
+    if any(not isinstance(node, _KINDS) for node in body) or counter in symbols.symbols_in(extents):
         return None
     chains = _versions(body)
     if chains is None or not all(_is_private_to_turns(body, chain, counter) for chain in chains):

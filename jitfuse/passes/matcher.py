@@ -12,8 +12,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from jitfuse.graph.graph import Graph, Output
-from jitfuse.graph.node import Node
+from jitfuse.ir.graph import Graph, Output
+from jitfuse.ir.node import Constant, Contract, Elementwise, Input, Node
 from jitfuse.ops.array import from_caller
 from jitfuse.ops.program import Program
 from jitfuse.passes.simplify import simplify
@@ -53,7 +53,7 @@ def pattern_of(function: Callable[..., Any], *samples: np.ndarray) -> Pattern:
 
 
 def _bare(node: Node) -> Node:
-    while node.kind == "elementwise" and node.op == "copy":
+    while isinstance(node, Elementwise) and node.op == "copy":
         node = node.operands[0]
     return node
 
@@ -67,7 +67,7 @@ class _Search:
         pattern = _bare(pattern)
         if pattern.dtype != node.dtype:
             return
-        if pattern.kind == "input":
+        if isinstance(pattern, Input):
             if bound.get(pattern, node) is node:
                 yield bound | {pattern: node}
         elif pattern.literal is not None:
@@ -80,11 +80,15 @@ class _Search:
         return math.isclose(a, b, rel_tol=_CLOSE) if self.loose else a.tobytes() == b.tobytes()
 
     def _computed(self, pattern: Node, node: Node, bound: Bound) -> Iterator[Bound]:
-        if pattern.kind != node.kind:
+        if type(pattern) is not type(node):
             return
-        if node.kind != "elementwise":
-            attributes = all(np.array_equal(value, node.attrs.get(key, ())) for key, value in pattern.attrs.items())
-            if attributes and pattern.shape == node.shape and (pattern.op == node.op or node.kind == "contract"):
+        if not isinstance(node, Elementwise):
+            attributes = all(
+                np.array_equal(getattr(pattern, key), getattr(node, key))
+                for key, _ in pattern.own_fields()
+                if key != "op"
+            )
+            if attributes and pattern.shape == node.shape and (pattern.op == node.op or isinstance(node, Contract)):
                 yield from self._each(pattern.operands, node.operands, bound)
             return
         if self.loose and node.dtype.kind == "f":
@@ -119,7 +123,7 @@ class _Search:
 
 
 def _opened(node: Node, leaves: set[Node]) -> str:
-    return node.op if node.kind == "elementwise" and node not in leaves else ""
+    return node.op if isinstance(node, Elementwise) and node not in leaves else ""
 
 
 def _terms(node: Node, leaves: set[Node], depth: int = _MOST_PARTS) -> tuple[float, Parts]:
@@ -152,7 +156,7 @@ def _between(root: Node, arguments: Sequence[Node]) -> frozenset[Node]:
     found, stack = set(), [root]
     while stack:
         node = stack.pop()
-        if node not in found and node not in arguments and node.viewed.kind != "constant":
+        if node not in found and node not in arguments and not isinstance(node.viewed, Constant):
             found.add(node)
             stack += node.operands
     return frozenset(found)

@@ -6,20 +6,21 @@ A copy costs nothing where it fuses into its user.
 
 from collections import Counter, defaultdict
 
-from jitfuse.graph.graph import Graph, Output
-from jitfuse.graph.node import WRITES, Node
+from jitfuse.ir.graph import Graph, Output
+from jitfuse.ir.node import After, Constant, Elementwise, Input, Node, Reindex, Write
+from jitfuse.ir.regions import Repeat
 
-_NOT_OURS = frozenset({"input", "after", "constant", "reindex"})
+_NOT_OURS = After | Constant | Reindex
 
 
 def _can_own(node: Node) -> bool:
-    return node.attrs.get("owned") or (node.kind not in _NOT_OURS and not node.attrs.get("visible"))
+    return node.owned if isinstance(node, Input) else not (isinstance(node, _NOT_OURS) or node.visible)
 
 
 def _last_reads(graph: Graph) -> dict[Node, int]:
     last: dict[Node, int] = {}
     for position, node in enumerate(graph):
-        if node.kind not in ("reindex", "after"):
+        if not isinstance(node, Reindex | After):
             last.update((operand.viewed, position) for operand in node.operands)
     return last | {node.viewed: len(graph) for node, _ in graph.outputs}
 
@@ -28,7 +29,7 @@ def own_buffers(graph: Graph) -> Graph:
     last_read = _last_reads(graph)
     followers: dict[Node, list[Node]] = defaultdict(list)
     for node in graph:
-        if node.kind == "after":
+        if isinstance(node, After):
             followers[node.operands[1]].append(node.operands[0])
 
     result = Graph()
@@ -39,15 +40,15 @@ def own_buffers(graph: Graph) -> Graph:
         if node.viewed not in snapshots:
             return now[node]
         return (
-            result.reindex(snapshots[node.viewed], node.shape, node["map"])
-            if node.kind == "reindex"
+            result.reindex(snapshots[node.viewed], node.shape, node.map)
+            if isinstance(node, Reindex)
             else snapshots[node]
         )
 
     for position, node in enumerate(graph):
         result.source = node.source
-        operands = [now[operand] if node.kind in ("reindex", "after") else read(operand) for operand in node.operands]
-        if node.kind in WRITES:
+        operands = [now[operand] if isinstance(node, Reindex | After) else read(operand) for operand in node.operands]
+        if isinstance(node, Write):
             base = node.operands[0]
             if node.is_effect:
                 for version in (base, *followers[node]):
@@ -57,17 +58,19 @@ def own_buffers(graph: Graph) -> Graph:
                 operands[0] = result.elementwise("copy", operands[0])
             # What is written may show the very memory that it overwrites. As a copy, it can be stored first.
             operands[1:] = [
-                o if o.kind == "elementwise" and o is not operands[0] else result.elementwise("copy", o)
+                o if isinstance(o, Elementwise) and o is not operands[0] else result.elementwise("copy", o)
                 for o in operands[1:]
             ]
         shown = Counter(operand.viewed for operand in node.operands) if node.carried else {}
         shared = {base for base in node.carried if last_read[base.viewed] > position or shown[base.viewed] > 1}
-        memories = {place: node.operands[place] for place in node.attrs.get("memories", ())}
+        memories = {place: node.operands[place] for place in node.memories} if isinstance(node, Repeat) else {}
         snapshots |= {base: result.elementwise("copy", now[base]) for base in memories.values() if base in shared}
-        for place, operand in enumerate(node.operands if node.kind == "repeat" else ()):
+        for place, operand in enumerate(node.operands if isinstance(node, Repeat) else ()):
             operands[place] = now[operand] if place in memories else read(operand)
             is_owned = place < len(node.carried) and place not in memories
-            if operands[place].kind == "reindex" or (is_owned and (operand in shared or not _can_own(operands[place]))):
+            if isinstance(operands[place], Reindex) or (
+                is_owned and (operand in shared or not _can_own(operands[place]))
+            ):
                 operands[place] = result.elementwise("copy", operands[place])
         now[node] = result.copy_of(node, operands)
 
@@ -84,4 +87,4 @@ def own_buffers(graph: Graph) -> Graph:
 def _fixed_order(node: Node, default: tuple[int, ...]) -> tuple[int, ...]:
     while node.replaced:
         node = node.replaced
-    return node.attrs.get("order", default)
+    return node.order or default

@@ -6,10 +6,10 @@ from collections.abc import Container, Iterator
 from typing import NamedTuple
 
 from jitfuse.codegen import index as ix
-from jitfuse.graph import layout
-from jitfuse.graph.contraction import Product, is_copy, joined, split_axes
-from jitfuse.graph.graph import Graph, broadcast_index
-from jitfuse.graph.node import Node
+from jitfuse.ir import layout
+from jitfuse.ir.contraction import Product, is_copy, joined, split_axes
+from jitfuse.ir.graph import Graph, broadcast_index
+from jitfuse.ir.node import Elementwise, Node, Reindex
 from jitfuse.passes.matcher import is_private, matches
 from jitfuse.passes.post_op_patterns import Stage, spellings
 from jitfuse.target import post_ops
@@ -27,10 +27,10 @@ class Link(NamedTuple):
     stages: tuple[Stage, ...] = ()
 
 
-def _rearranged(link: Link, view: Node) -> Link | None:
+def _rearranged(link: Link, view: Reindex) -> Link | None:
     """The link after a view, if that is a reshape or a transposition."""
     strides = layout.dense_strides(link.end.shape, layout.c_order(link.end.ndim))
-    parts, (address,) = split_axes(view.shape, [ix.dot(view["map"], strides)])
+    parts, (address,) = split_axes(view.shape, [ix.dot(view.map, strides)])
     loops = [loop for part in parts for loop in part]
     steps = dict(ix.terms_of(address))
     loops.sort(key=lambda loop: -steps.get(loop, 0))
@@ -39,7 +39,7 @@ def _rearranged(link: Link, view: Node) -> Link | None:
     position = ix.dot(link.at, strides)
     values = {loop: position // steps[loop] % loop.extent for loop in loops}
     at = tuple(ix.substitute(joined(part), values) for part in parts)
-    return Link(view, at, ix.compose(link.origin, link.end.shape, view["map"]), frozenset([view]))
+    return Link(view, at, ix.compose(link.origin, link.end.shape, view.map), frozenset([view]))
 
 
 def _computed(link: Link, end: Node, nodes: frozenset[Node], stages: tuple[Stage, ...]) -> Link:
@@ -52,14 +52,14 @@ def _nearby(graph: Graph, start: Node) -> list[Node]:
     found = [start]
     for node in found:
         if len(found) <= _LARGEST_PATTERN:
-            found += [user for user in graph.users(node) if user.kind == "elementwise" and user not in found]
+            found += [user for user in graph.users(node) if isinstance(user, Elementwise) and user not in found]
     return found[1:]
 
 
 def _following(graph: Graph, link: Link, fastmath: bool) -> Link | None:
     value, users = link.end, graph.users(link.end)
     if len(users) == 1 and users[0].size == value.size and is_private(graph, value, frozenset(users)):
-        if users[0].kind == "reindex":
+        if isinstance(users[0], Reindex):
             return _rearranged(link, users[0])
         if is_copy(users[0]):
             return _computed(link, users[0], frozenset(users), ())

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from jitfuse.graph.node import Node
+from jitfuse.ir.node import Node
 from jitfuse.ops.numeric import xp
 from jitfuse.ops.primitives import elementwise
 from jitfuse.passes.matcher import Pattern, pattern_of

@@ -1,20 +1,21 @@
 from jitfuse.codegen import index as ix
-from jitfuse.graph import layout
-from jitfuse.graph.graph import Graph, Output
+from jitfuse.ir import layout
+from jitfuse.ir.graph import Graph, Output
+from jitfuse.ir.node import Reindex
 
 
 def _behind(output: Output) -> Output:
     node, order = output
-    if node.kind != "reindex" or node.size != (source := node.operands[0]).size or node.size == 0:
+    if not isinstance(node, Reindex) or node.size != (source := node.operands[0]).size or node.size == 0:
         return output
     strides = layout.dense_strides(node.shape, order)
     address = ix.dot(ix.axes(node.shape), strides)
     steps = dict(zip(ix.axes(node.shape), strides))
     for candidate in (
-        layout.order_of(tuple(steps.get(index, 0) for index in node["map"])),
+        layout.order_of(tuple(steps.get(index, 0) for index in node.map)),
         layout.c_order(source.ndim),
     ):
-        if ix.dot(node["map"], layout.dense_strides(source.shape, candidate)) == address:
+        if ix.dot(node.map, layout.dense_strides(source.shape, candidate)) == address:
             return Output(source, candidate)
     return output
 

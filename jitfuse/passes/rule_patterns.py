@@ -14,10 +14,10 @@ import numpy as np
 
 from jitfuse.base.rules import Rule, RuleError, arity
 from jitfuse.codegen import index as ix
-from jitfuse.graph import layout
-from jitfuse.graph.contraction import is_copy
-from jitfuse.graph.graph import Graph, Output
-from jitfuse.graph.node import Node, Shape
+from jitfuse.ir import layout
+from jitfuse.ir.contraction import is_copy
+from jitfuse.ir.graph import Graph, Output
+from jitfuse.ir.node import Contract, Elementwise, Input, Node, Reindex, Shape
 from jitfuse.ops import convert
 from jitfuse.ops.array import from_caller
 from jitfuse.ops.program import Program
@@ -61,7 +61,7 @@ def _refuse_to_pin(slot: int) -> None:
 
 
 def _is_passed_over(node: Node) -> bool:
-    return node.kind == "reindex" or (node.kind == "elementwise" and node.op in ("cast", "copy"))
+    return isinstance(node, Reindex) or (isinstance(node, Elementwise) and node.op in ("cast", "copy"))
 
 
 def _layers(node: Node) -> list[Node]:
@@ -71,19 +71,19 @@ def _layers(node: Node) -> list[Node]:
 
 def _outline(node: Node) -> Any:
     node = _layers(node)[-1]
-    return (node.kind, node.op, node.attrs.get("slot"), *map(_outline, node.operands))
+    return (type(node), node.op, node.slot if isinstance(node, Input) else None, *map(_outline, node.operands))
 
 
 def _guesses(outline: Any, node: Node, bound: dict[int, list[Node]]) -> Iterator[dict[int, list[Node]]]:
     """For each way in which the outline fits, the values that could stand for each parameter."""
     (kind, op, slot, *parts), layers = outline, _layers(node)
     node = layers[-1]
-    if kind == "input":
+    if kind is Input:
         if choices := [layer for layer in layers if layer in bound.get(slot, layers)]:
             yield bound | {slot: choices}
-    elif kind == node.kind and len(parts) == len(node.operands):
-        orders = [node.operands] * (op == node.op or kind == "contract")
-        orders += [node.operands[::-1]] * (kind == "elementwise" and EXCHANGED.get(op) == node.op)
+    elif kind is type(node) and len(parts) == len(node.operands):
+        orders = [node.operands] * (op == node.op or kind is Contract)
+        orders += [node.operands[::-1]] * (kind is Elementwise and EXCHANGED.get(op) == node.op)
         for operands in orders:
             yield from _all_guesses(parts, operands, bound)
 
@@ -102,10 +102,10 @@ def _behind_reshape(node: Node) -> Node:
     """A sum or a product ends in a reshape, which in the user's graph may have merged with a later view."""
     while is_copy(node):
         node = node.operands[0]
-    if node.kind != "reindex" or node.size != (source := node.operands[0]).size or source.kind == "input":
+    if not isinstance(node, Reindex) or node.size != (source := node.operands[0]).size or isinstance(source, Input):
         return node
     own, behind = (layout.dense_strides(n.shape, layout.c_order(n.ndim)) for n in (node, source))
-    return source if ix.dot(node["map"], behind) == ix.dot(ix.axes(node.shape), own) else node
+    return source if ix.dot(node.map, behind) == ix.dot(ix.axes(node.shape), own) else node
 
 
 class Finder:

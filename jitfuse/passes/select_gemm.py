@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
+
 from jitfuse.codegen import index as ix
 from jitfuse.codegen.gemm.tile import tile_for
-from jitfuse.graph import layout
-from jitfuse.graph.contraction import Factor, Loops, Nest, Product, analyse, joined, size, unjoined
-from jitfuse.graph.graph import Graph, broadcast_index, broadcast_shapes
-from jitfuse.graph.node import Node, Shape
+from jitfuse.ir import layout
+from jitfuse.ir.contraction import Factor, Loops, Product, analyse, joined, size, unjoined
+from jitfuse.ir.graph import Graph, broadcast_index, broadcast_shapes
+from jitfuse.ir.node import Contract, Input, Nest, Node, Shape
 from jitfuse.passes.frozen_work import unchanging
 from jitfuse.target import machine
 from jitfuse.target.products import why_gemm
@@ -25,7 +27,9 @@ def _axes_of(loops: Loops, extents: Shape) -> list[Loops]:
 
 def _in_memory_order(depth: Loops, factor: Factor) -> Loops:
     source = factor.source
-    strides = source.attrs.get("strides") or layout.dense_strides(source.shape, layout.c_order(source.ndim))
+    strides = (
+        source.strides if isinstance(source, Input) else layout.dense_strides(source.shape, layout.c_order(source.ndim))
+    )
     address = ix.dot(factor.map, strides)
     return tuple(
         sorted(depth, key=lambda loop: -abs(ix.estimate(step) if (step := ix.stride(address, loop)) is not None else 0))
@@ -63,8 +67,7 @@ def select_gemm(graph: Graph) -> Graph:
         return whole_strips and batch * columns * depth * operand.dtype.itemsize <= held
 
     def select(new: Graph, node: Node, operands: list[Node]) -> Node | None:
-        product = analyse(node) if node.kind == "contract" else None
-        if product is None or not (why := why_gemm(product, node.dtype, machine.cpu())):
+        if not isinstance(node, Contract) or not (why := why_gemm(product := analyse(node), node.dtype, machine.cpu())):
             return None
         full = broadcast_shapes(*(operand.shape for operand in operands))
         parts, old = [*product.parts, *_axes_of(product.depth, full[node.ndim :])], node.operands
@@ -77,8 +80,6 @@ def select_gemm(graph: Graph) -> Graph:
         if packs:
             operands = [operands[0], _packed(new, operands[1], product, parts, depth)]
         nest = Nest(product.batch, product.rows, product.columns, depth, tuple(map(joined, parts)))
-        return new.add(
-            "contract", operands, node.shape, node.dtype, node.op, **node.attrs, nest=nest, why=why, prepared=packs
-        )
+        return new.add(replace(node, operands=operands, nest=nest, why=why, prepared=packs))
 
-    return graph.rewritten(select) if any(node.kind == "contract" for node in graph) else graph
+    return graph.rewritten(select) if any(isinstance(node, Contract) for node in graph) else graph

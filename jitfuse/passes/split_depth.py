@@ -10,9 +10,9 @@ from collections.abc import Callable, Sequence
 import numpy as np
 
 from jitfuse.codegen import index as ix
-from jitfuse.graph.contraction import analyse
-from jitfuse.graph.graph import Graph, broadcast_index, broadcast_shapes
-from jitfuse.graph.node import Node, Shape
+from jitfuse.ir.contraction import analyse
+from jitfuse.ir.graph import Graph, broadcast_index, broadcast_shapes
+from jitfuse.ir.node import Contract, Node, Reduce, Shape
 from jitfuse.target import machine
 from jitfuse.target.products import why_gemm
 
@@ -21,14 +21,14 @@ _LARGEST_RESULT = 128 * 128
 _LEAST_DEPTH = 512 * _PIECES
 
 
-def _contract(graph: Graph, node: Node, operands: Sequence[Node], shape: Shape, index: Sequence[ix.Index]) -> Node:
+def _contract(graph: Graph, node: Contract, operands: Sequence[Node], shape: Shape, index: Sequence[ix.Index]) -> Node:
     """The node's product over `shape`, with its operands read at `index`."""
     views = []
     for operand in operands:
         at = broadcast_index(index, operand.shape)
         used = frozenset().union(*map(ix.variables, at))
         views.append(graph.reindex(operand, tuple(v.extent if v in used else 1 for v in ix.axis_vars(shape)), at))
-    return graph.add("contract", views, shape[: -node["reduced"]], node.dtype, node.op, **node.attrs)
+    return graph.add(Contract(views, shape[: -node.reduced], node.dtype, op=node.op, reduced=node.reduced))
 
 
 def _by_parts(graph: Graph, function: Callable[..., Node], *values: Node) -> Node:
@@ -41,7 +41,7 @@ def _by_parts(graph: Graph, function: Callable[..., Node], *values: Node) -> Nod
 
 def _summed(graph: Graph, node: Node, pieces: Node) -> Node:
     def total(part: Node) -> Node:
-        reduced = graph.add("reduce", [part], (1, *node.shape), part.dtype, "add", axes=(0,), label=node.op)
+        reduced = graph.add(Reduce([part], (1, *node.shape), part.dtype, op="add", axes=(0,), label=node.op))
         return graph.reindex(reduced, node.shape, [0, *ix.axes(node.shape)])
 
     return _by_parts(graph, total, pieces)
@@ -49,8 +49,7 @@ def _summed(graph: Graph, node: Node, pieces: Node) -> Node:
 
 def split_depth(graph: Graph) -> Graph:
     def split(new: Graph, node: Node, operands: list[Node]) -> Node | None:
-        product = analyse(node) if node.kind == "contract" else None
-        if product is None or not product.is_concrete:
+        if not isinstance(node, Contract) or not (product := analyse(node)).is_concrete:
             return None
         if node.size > _LARGEST_RESULT or not why_gemm(product, node.dtype, machine.cpu()):
             return None
@@ -70,4 +69,4 @@ def split_depth(graph: Graph) -> Graph:
         rest = _contract(new, node, operands, shape, index)
         return _by_parts(new, lambda a, b: new.elementwise("add", a, b, label=node.op), whole, rest)
 
-    return graph.rewritten(split) if any(node.kind == "contract" for node in graph) else graph
+    return graph.rewritten(split) if any(isinstance(node, Contract) for node in graph) else graph

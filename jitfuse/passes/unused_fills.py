@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 from jitfuse.codegen import index as ix
-from jitfuse.graph.graph import Graph
-from jitfuse.graph.node import Node
+from jitfuse.ir.graph import Graph
+from jitfuse.ir.node import Empty, Node, Parameter, Reindex, Update
+from jitfuse.ir.regions import Repeat
 
 _LEAST_BYTES = 64 << 10
 
@@ -12,25 +13,26 @@ _LEAST_BYTES = 64 << 10
 def _versions(node: Node) -> list[Node]:
     """Earliest first."""
     versions = [node]
-    while versions[-1].kind == "update":
+    while isinstance(versions[-1], Update):
         versions.append(versions[-1].operands[0])
     return versions[::-1]
 
 
-def _rows_overwritten(repeat: Node, position: int) -> range:
+def _rows_overwritten(repeat: Repeat, position: int) -> range:
     """Each turn must write the next whole row, and read none that a later turn writes."""
-    body, counter, count = repeat["body"], repeat["counter"], repeat["count"]
+    body, counter, count = repeat.body, repeat.counter, repeat.count
     first, *writes = versions = _versions(body.outputs[position].node)
-    if not writes or first.kind != "parameter" or first["position"] != position or not isinstance(count, int):
+    if not writes or not isinstance(first, Parameter) or first.position != position or not isinstance(count, int):
         return range(0)
-    (row, *others), step = writes[0]["map"], ix.stride(writes[0]["map"][0], counter)
-    is_whole = writes[0]["region"] == first.shape[1:] and tuple(others) == ix.axes(first.shape[1:])
+    assert isinstance(writes[0], Update)
+    (row, *others), step = writes[0].map, ix.stride(writes[0].map[0], counter)
+    is_whole = writes[0].region == first.shape[1:] and tuple(others) == ix.axes(first.shape[1:])
     if not is_whole or step not in (1, -1) or ix.variables(row) != {counter}:
         return range(0)
     for version in versions:
         for user in body.users(version):
-            if user.kind == "reindex":
-                if ix.tight_bounds((user["map"][0] - row) * step)[1] >= (version is not first):
+            if isinstance(user, Reindex):
+                if ix.tight_bounds((user.map[0] - row) * step)[1] >= (version is not first):
                     return range(0)
             elif user not in writes or user.operands[1] is version:
                 return range(0)
@@ -39,17 +41,20 @@ def _rows_overwritten(repeat: Node, position: int) -> range:
 
 
 def _filled_around(graph: Graph, fill: Node, rows: range) -> Node:
-    result, value = graph.add("empty", (), fill.shape, fill.dtype), graph.constant(fill.literal, fill.dtype)
+    result: Node = graph.add(Empty((), fill.shape, fill.dtype))
+    value = graph.constant(fill.literal, fill.dtype)
     for start, stop in ((0, rows.start), (rows.stop, fill.shape[0])):
         if start < stop:
             first, *others = ix.axes(region := (stop - start, *fill.shape[1:]))
-            attrs = {"map": (first + start, *others), "region": region}
-            result = graph.add("update", [result, value], fill.shape, fill.dtype, "copy", **attrs)
+            mapping = (first + start, *others)
+            result = graph.add(Update([result, value], fill.shape, fill.dtype, map=mapping, region=region))
     return result
 
 
 def skip_unused_fills(graph: Graph) -> Graph:
     def rewrite(new: Graph, node: Node, operands: list[Node]) -> Node | None:
+        if not isinstance(node, Repeat):
+            return None
         for position, operand in enumerate(node.carried):
             is_large = isinstance(operand.size, int) and operand.size * operand.dtype.itemsize >= _LEAST_BYTES
             versions = _versions(operands[position])
@@ -60,4 +65,4 @@ def skip_unused_fills(graph: Graph) -> Graph:
                     operands[position] = new.copy_of(write, [operands[position], write.operands[1]])
         return None
 
-    return graph.rewritten(rewrite) if any(node.kind == "repeat" for node in graph) else graph
+    return graph.rewritten(rewrite) if any(isinstance(node, Repeat) for node in graph) else graph

@@ -7,16 +7,17 @@ from collections import Counter
 from collections.abc import Callable
 
 from jitfuse.codegen import index as ix
-from jitfuse.graph.contraction import size
-from jitfuse.graph.graph import broadcast_shapes
-from jitfuse.graph.node import WRITES, Node
+from jitfuse.ir.contraction import size
+from jitfuse.ir.graph import broadcast_shapes
+from jitfuse.ir.node import Constant, Contract, Elementwise, Gather, Input, Node, OneDnn, Reduce, Reindex, Scan, Write
+from jitfuse.ir.regions import Repeat
 from jitfuse.lower.steps import Body, Step
 
 _NO_ARITHMETIC = frozenset({"copy", "where", "cast", "bitcast", "real", "imag", "complex"})
 
 
 def _items_written(node: Node) -> int:
-    return ix.estimate(math.prod(node["region"] if node.kind in WRITES else node.shape))
+    return ix.estimate(math.prod(node.region if isinstance(node, Write) else node.shape))
 
 
 def _items(node: Node) -> int:
@@ -24,8 +25,8 @@ def _items(node: Node) -> int:
 
 
 def _over_turns(step: Step, body: Body, count: Callable[[Step], int]) -> int:
-    (repeat,) = step.group.nodes
-    return ix.estimate(repeat["count"]) * sum(map(count, body.turn.steps))
+    repeat = step.group.only(Repeat)
+    return ix.estimate(repeat.count) * sum(map(count, body.turn.steps))
 
 
 def bytes_moved(step: Step) -> int:
@@ -39,29 +40,29 @@ def bytes_moved(step: Step) -> int:
         )
     read: Counter[Node] = Counter()
     for node in step.group.nodes:
-        for operand in node.operands[node.kind in WRITES :]:
-            if operand not in step.group.nodes or operand.kind in ("input", "constant"):
-                read[operand.viewed] += _items(node if node.kind in ("reindex", "gather") else operand)
+        for operand in node.operands[isinstance(node, Write) :]:
+            if operand not in step.group.nodes or isinstance(operand, Input | Constant):
+                read[operand.viewed] += _items(node if isinstance(node, Reindex | Gather) else operand)
     written = sum(_items_written(root.node) * root.node.dtype.itemsize for root in step.group.roots)
     return written + sum(min(items, _items(node)) * node.dtype.itemsize for node, items in read.items() if node.shape)
 
 
 def _flops(node: Node) -> int:
-    if node.kind == "onednn":
-        call = node["call"]
+    if isinstance(node, OneDnn):
+        call = node.call
         if not call.weights or call.kind == "reorder":
             return 0
         depth = math.prod(call.weights.dims) // call.result.dims[1] if call.slides else call.source.dims[-1]
         return math.prod(call.result.dims) * (2 * depth + len(call.post_ops))
     if node.dtype.kind not in "fc":
         return 0
-    if node.kind == "contract":
-        nest = node.attrs.get("nest")
+    if isinstance(node, Contract):
+        nest = node.nest
         items = math.prod(map(size, nest[:4]) if nest else broadcast_shapes(*(x.shape for x in node.operands)))
         return ix.estimate(items) * (8 if node.dtype.kind == "c" else 2)
-    if node.kind in ("reduce", "scan"):
+    if isinstance(node, Reduce | Scan):
         return _items(node.operands[0])
-    return _items(node) if node.kind == "elementwise" and node.op not in _NO_ARITHMETIC else 0
+    return _items(node) if isinstance(node, Elementwise) and node.op not in _NO_ARITHMETIC else 0
 
 
 def flops(step: Step) -> int:

@@ -16,8 +16,8 @@ import numpy as np
 from jitfuse.base import counters
 from jitfuse.base.loading import LOADING
 from jitfuse.base.stages import stage
-from jitfuse.graph import layout
-from jitfuse.graph.onednn import Call, Tensor
+from jitfuse.ir import layout
+from jitfuse.ir.onednn import Call, Tensor
 
 PRIMITIVES = 1024  # past this the least recently used is dropped; plans keep their own alive
 

@@ -7,8 +7,9 @@ import numpy as np
 
 from jitfuse import _runtime
 from jitfuse.codegen.cpu import Cpu
-from jitfuse.graph.contraction import Product, size
-from jitfuse.graph.convolution import Convolution
+from jitfuse.ir.contraction import Product, size
+from jitfuse.ir.convolution import Convolution
+from jitfuse.ir.node import Input
 from jitfuse.target import machine
 
 _LEAST_WORK = 512  # multiply-adds: less than this is done in the time that a call of oneDNN takes
@@ -57,7 +58,7 @@ def suits_onednn(found: Convolution, dtype: np.dtype, fastmath: bool) -> bool:
     if columns < _LEAST_COLUMNS or _is_symmetric(found.product):
         return False
     least = _LEAST_WORK_IN_A_BATCH if batch > 1 else _LEAST_WORK_IN_A_MATRIX if rows > 1 else _LEAST_WORK_IN_A_ROW
-    if batch == 1 and rows > 1 and found.product.a.source.kind == "input":  # there is no such work to take in
+    if batch == 1 and rows > 1 and isinstance(found.product.a.source, Input):  # there is no such work to take in
         least = _TINY_MATRIX
     return rows * columns * depth >= least
 

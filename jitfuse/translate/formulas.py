@@ -13,8 +13,8 @@ from jitfuse.base.errors import Unsupported
 from jitfuse.codegen import arithmetic
 from jitfuse.codegen.builder import I64, Vec
 from jitfuse.codegen.costs import cost_of
-from jitfuse.graph import evaluate
-from jitfuse.graph.node import Node
+from jitfuse.ir import evaluate
+from jitfuse.ir.node import Check, Constant, Elementwise, Input, Node, Reduce, Reindex
 from jitfuse.ops import assignment, registry
 from jitfuse.ops.array import Array, Weak, from_caller
 from jitfuse.ops.program import Program
@@ -51,7 +51,7 @@ class Formula:
 
     @property
     def cost(self) -> int:
-        return sum(cost_of(node.op, node.dtype) for node in self.nodes if node.kind == "elementwise")
+        return sum(cost_of(node.op, node.dtype) for node in self.nodes if isinstance(node, Elementwise))
 
     def emit(self, flow: Flow, operands: Sequence[Parts]) -> Parts:
         for position, low, high in self.ranges:
@@ -59,16 +59,16 @@ class Formula:
         known: dict[Node, Parts] = {}
         for node in self.nodes:
             args = [known[operand] for operand in node.operands]
-            if node.kind == "input":
-                known[node] = operands[node["slot"]]
-            elif node.kind == "constant":
-                value = node["value"][()]
+            if isinstance(node, Input):
+                known[node] = operands[node.slot]
+            elif isinstance(node, Constant):
+                value = node.value[()]
                 parts = (value.real, value.imag) if node.dtype.kind == "c" else (value,)
                 known[node] = tuple(flow.const(part, part_dtype(node.dtype)) for part in parts)
-            elif node.kind == "check":
-                _require_within(flow, args[0][0].to(I64), node["low"], node["high"])
+            elif isinstance(node, Check):
+                _require_within(flow, args[0][0].to(I64), node.low, node.high)
             else:  # a broadcast, or the extreme that a check looks at, is the item itself
-                known[node] = _elementwise(flow, node, args) if node.kind == "elementwise" else args[0]
+                known[node] = _elementwise(flow, node, args) if isinstance(node, Elementwise) else args[0]
         return known[self.result]
 
 
@@ -133,8 +133,8 @@ def formula(function: Any, *operands: Operand) -> Formula:
             node = result.node
     except (TypeError, ValueError, ArithmeticError):  # which NumPy raises too
         raise refusal from None
-    nodes = evaluate.pending([*(check for check in program.graph if check.kind == "check"), node], ())
-    allowed = ("input", "elementwise", "reindex", "reduce", "check")
-    if node.dtype.num not in kinds.DTYPES or not all(n.kind in allowed or n.literal is not None for n in nodes):
+    nodes = evaluate.pending([*(check for check in program.graph if isinstance(check, Check)), node], ())
+    allowed = Input | Elementwise | Reindex | Reduce | Check
+    if node.dtype.num not in kinds.DTYPES or not all(isinstance(n, allowed) or n.literal is not None for n in nodes):
         raise refusal
     return Formula(tuple(nodes), node, result.is_scalar, tuple(ranges))

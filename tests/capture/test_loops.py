@@ -10,6 +10,7 @@ from parity import attempt, data, mode, one_plan, runs_as, steps
 
 import jitfuse
 from jitfuse.capture.recorder import Recorder
+from jitfuse.ir.node import Empty
 
 
 def logistic(x, turns):
@@ -247,7 +248,7 @@ def test_rows_that_a_loop_writes_first_are_not_filled(step, behind, is_filled):
 
     x = data(3000, 4)
     (plan,) = jitfuse.explain(running, x).plans
-    assert any(node.kind == "empty" for node in plan.graph) != is_filled
+    assert any(isinstance(node, Empty) for node in plan.graph) != is_filled
     assert_same(running(x), jitfuse.compile(running, strict=True)(x))
 
 
@@ -260,7 +261,7 @@ def test_unused_fills_has_a_switch_of_its_own():
 
     def is_filled(switch):
         (plan,) = jitfuse.explain(jitfuse.compile(running, disable={switch}), data(3000, 4)).plans
-        return not any(node.kind == "empty" for node in plan.graph)
+        return not any(isinstance(node, Empty) for node in plan.graph)
 
     assert is_filled("unused_fills") and not is_filled("simplify")
 

@@ -11,6 +11,7 @@ from differential.program import machine, outcome
 
 import jitfuse
 from jitfuse import _runtime
+from jitfuse.ir.regions import Repeat
 
 INDENT = "    "
 _FILE = "<script>"
@@ -76,7 +77,7 @@ def _mode(compiled):
     entries = _runtime.entries(compiled)
     if not entries:
         return "raised"
-    rolled = any(node.kind == "repeat" for plan in entries[0].report.plans for node in plan.graph)
+    rolled = any(isinstance(node, Repeat) for plan in entries[0].report.plans for node in plan.graph)
     translated = any(loop.runs for loop in entries[0].report.loops)
     return entries[0].report.mode + ", rolled" * rolled + ", translated" * translated
 

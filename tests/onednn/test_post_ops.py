@@ -14,10 +14,11 @@ import jitfuse
 from jitfuse import freeze, nn
 from jitfuse.base.options import Options
 from jitfuse.codegen.cpu import Cpu
-from jitfuse.graph import evaluate
-from jitfuse.graph.graph import Output
-from jitfuse.graph.onednn import Tensor
-from jitfuse.graph.verify import verify
+from jitfuse.ir import evaluate
+from jitfuse.ir.graph import Output
+from jitfuse.ir.node import OneDnn
+from jitfuse.ir.onednn import Tensor
+from jitfuse.ir.verify import verify
 from jitfuse.lower.onednn.select import select_onednn
 from jitfuse.ops.registry import call
 from jitfuse.passes.simplify import simplify
@@ -261,7 +262,7 @@ def test_bfloat16_stays_narrow_where_the_hardware_multiplies_it(monkeypatch, fas
     program.graph.outputs = [Output(result.storage.value, result.storage.order)]
     graph = select_onednn(simplify(program.graph), Options(fastmath=fastmath))
     verify(graph)
-    (made,) = (node["call"] for node in graph if node.kind == "onednn")
+    (made,) = (node.call for node in graph if isinstance(node, OneDnn))
     assert (made.source.dtype, made.weights.dtype, made.result.dtype) == (operands, operands, "float32")
     assert_same(layer(*args), evaluate.run(graph, args)[0])
 
@@ -273,6 +274,6 @@ def test_the_evaluator_knows_what_a_step_means():
 
     args = [whole(2, 32, 6, 6), whole(32, 16, 3, 3), whole(32)]
     (plan,) = jitfuse.explain(block, *args).plans
-    assert {node.op for node in plan.graph if node.kind == "onednn"} == {"convolution", "matmul", "reorder"}
-    inputs = {node["slot"]: args[[a.shape for a in args].index(node.shape)] for node in plan.inputs}
+    assert {node.op for node in plan.graph if isinstance(node, OneDnn)} == {"convolution", "matmul", "reorder"}
+    inputs = {node.slot: args[[a.shape for a in args].index(node.shape)] for node in plan.inputs}
     assert_same(block(*args), evaluate.run(plan.graph, inputs)[0])

@@ -5,6 +5,8 @@ import pytest
 from compare import assert_same
 from harness import evaluated, traced
 
+from jitfuse.ir.node import Check, Constant, Gather, Scatter
+
 
 def read(x, i):
     x[...] = x + 1
@@ -50,23 +52,23 @@ def test_error_on_a_later_call(function, good, bad):
 
 def kinds(function, *args):
     program, _ = traced(function, *args)
-    return [node.kind for node in program.graph]
+    return [type(node) for node in program.graph]
 
 
 def test_constant_indices_need_no_check():
-    assert "check" not in kinds(lambda x: x[[0, 3, -1]], np.zeros(5))
+    assert Check not in kinds(lambda x: x[[0, 3, -1]], np.zeros(5))
 
 
 def test_evenly_spaced_indices_need_no_gather():
-    assert "gather" not in kinds(lambda x: x[np.arange(4), np.arange(3, -1, -1)], np.zeros((4, 4)))
+    assert Gather not in kinds(lambda x: x[np.arange(4), np.arange(3, -1, -1)], np.zeros((4, 4)))
 
 
 def test_an_index_whose_dtype_cannot_leave_the_axis_needs_no_check():
-    assert "check" not in kinds(lambda table, i: table[i], np.zeros(256), np.zeros(9, np.uint8))
+    assert Check not in kinds(lambda table, i: table[i], np.zeros(256), np.zeros(9, np.uint8))
 
 
 def test_assignment_through_a_mask_is_a_select():
-    assert "scatter" not in kinds(lambda x: x.__setitem__(x < 0, 0), np.zeros(5))
+    assert Scatter not in kinds(lambda x: x.__setitem__(x < 0, 0), np.zeros(5))
 
 
 def test_zero_padding_is_a_concatenation_with_literals():
@@ -77,7 +79,7 @@ def test_zero_padding_is_a_concatenation_with_literals():
 @pytest.mark.parametrize("make", [lambda: np.arange(0.1, 99, 0.25), lambda: np.tri(99), lambda: np.mgrid[:99, :99]])
 def test_grids_store_nothing(make):
     program, _ = traced(make)
-    assert all(node.size == 1 for node in program.graph if node.kind == "constant")
+    assert all(node.size == 1 for node in program.graph if isinstance(node, Constant))
 
 
 def test_windows_by_explicit_strides_have_an_affine_map():

@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 from jitfuse.codegen import index as ix
 from jitfuse.codegen.gemm.kernel import Cut, OpenCut
-from jitfuse.graph.contraction import Loops, joined, size, unjoined
+from jitfuse.ir.contraction import Loops, joined, size, unjoined
 
 
 class Box(NamedTuple):

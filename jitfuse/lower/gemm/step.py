@@ -10,9 +10,9 @@ from jitfuse.codegen import index as ix
 from jitfuse.codegen.gemm import emit
 from jitfuse.codegen.gemm.kernel import BATCH, Gemm
 from jitfuse.codegen.loops import Buffer
-from jitfuse.graph.contraction import Nest, size, unjoined
-from jitfuse.graph.graph import broadcast_index
-from jitfuse.graph.node import Node
+from jitfuse.ir.contraction import size, unjoined
+from jitfuse.ir.graph import broadcast_index
+from jitfuse.ir.node import Contract, Node
 from jitfuse.lower import sinks as nests
 from jitfuse.lower.expressions import Expressions, part_dtype
 from jitfuse.lower.gemm.nests import ITEM, PITCH
@@ -44,7 +44,8 @@ class _Expressions(Expressions):
 def _problem(group: Group, expressions: Expressions) -> Problem:
     assert group.product is not None
     node, site, _ = group.product
-    nest: Nest = node["nest"]
+    assert isinstance(node, Contract) and node.nest
+    nest = node.nest
     batch = unjoined([nest.batch], [ix.Var(BATCH, size(nest.batch)).index])
 
     def factor(operand: Node, unused: tuple[ix.Var, ...]) -> tuple[Term, ...]:
@@ -57,17 +58,18 @@ def _problem(group: Group, expressions: Expressions) -> Problem:
     sinks = [sink for root in reversed(group.roots) for sink in expressions.sinks(root)]
     sinks = nests.changed(expressions.terms, sinks, values, {})
     a, b = factor(node.operands[0], nest.columns), factor(node.operands[1], nest.rows)
-    return Problem(a, b, node.dtype, size(nest.batch), nest.rows, nest.columns, nest.depth, sinks, node["prepared"])
+    return Problem(a, b, node.dtype, size(nest.batch), nest.rows, nest.columns, nest.depth, sinks, node.prepared)
 
 
 def _notes(gemm: Gemm, node: Node) -> list[str]:
+    assert isinstance(node, Contract)
     packed = [name for name, operand in (("rows", gemm.a), ("columns", gemm.b)) if operand.packing]
     how = [
         f"tiles of {gemm.tile.rows} x {gemm.tile.columns}",
         f"packs its {' and '.join(packed)}" if packed else "packs nothing at run time",
         *["multiplies one triangle"] * gemm.symmetric,
     ]
-    return [node["why"], ", ".join(how)]
+    return [node.why, ", ".join(how)]
 
 
 def lower_gemm(group: Group, layouts: Layouts, options: Options) -> Step:

@@ -13,7 +13,7 @@ from jitfuse.codegen.cpu import Cpu
 from jitfuse.codegen.gemm.kernel import MIRRORED, Destination, Gemm, Operand
 from jitfuse.codegen.gemm.tile import LINE, Tile, tile_for
 from jitfuse.codegen.loops import Buffer
-from jitfuse.graph.contraction import Loops, size, typical_size
+from jitfuse.ir.contraction import Loops, size, typical_size
 from jitfuse.lower.gemm.blocks import Blocks, blocks_of
 from jitfuse.lower.gemm.nests import NestMaker, Side, distance, padded
 from jitfuse.lower.sinks import Sink

@@ -9,10 +9,10 @@ from typing import NamedTuple
 import numpy as np
 
 from jitfuse.codegen import index as ix
-from jitfuse.graph.contraction import Factor, Loops, Product, seen_through, size
-from jitfuse.graph.convolution import Convolution, as_convolution
-from jitfuse.graph.node import Node
-from jitfuse.graph.onednn import Call, Slide, Tensor
+from jitfuse.ir.contraction import Factor, Loops, Product, seen_through, size
+from jitfuse.ir.convolution import Convolution, as_convolution
+from jitfuse.ir.node import Node
+from jitfuse.ir.onednn import Call, Slide, Tensor
 from jitfuse.partition.layouts import Layouts
 from jitfuse.target import onednn, products
 

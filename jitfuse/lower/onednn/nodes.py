@@ -8,11 +8,11 @@ from typing import NamedTuple
 import numpy as np
 
 from jitfuse.codegen import index as ix
-from jitfuse.graph import layout
-from jitfuse.graph.contraction import Factor, joined, seen_through, size, unjoined
-from jitfuse.graph.graph import Graph, broadcast_index
-from jitfuse.graph.node import Node, Order
-from jitfuse.graph.onednn import Call, PostOp, Tensor
+from jitfuse.ir import layout
+from jitfuse.ir.contraction import Factor, joined, seen_through, size, unjoined
+from jitfuse.ir.graph import Graph, broadcast_index
+from jitfuse.ir.node import Concatenate, Node, OneDnn, Order, Reduce, Report
+from jitfuse.ir.onednn import Call, PostOp, Tensor
 from jitfuse.lower.onednn.forms import Dims, Form
 from jitfuse.passes.post_op_chains import Link
 from jitfuse.passes.post_op_patterns import Stage
@@ -106,7 +106,7 @@ def _formatted(graph: Graph, node: Node, tensor: Tensor) -> Node:
         if extent > node.shape[dim]:
             more, whole = ((*node.shape[:dim], n, *node.shape[dim + 1 :]) for n in (extent - node.shape[dim], extent))
             zeros = graph.broadcast(graph.constant(0, node.dtype), more)
-            node = graph.add("concatenate", [node, zeros], whole, node.dtype, axis=dim)
+            node = graph.add(Concatenate([node, zeros], whole, node.dtype, axis=dim))
     return graph.reindex(node, tensor.shape, tensor.logical_index)
 
 
@@ -148,7 +148,7 @@ def _taps(graph: Graph, packed: Node, weights: Tensor, tensor: Tensor) -> Node:
     packed = packed if packed.dtype == np.float32 else graph.elementwise("cast", packed, dtype=np.float32)
     zeros = graph.elementwise("multiply", packed, graph.constant(0, np.float32))
     shape = tuple(1 if axis in axes else extent for axis, extent in enumerate(packed.shape))
-    sums = graph.add("reduce", [zeros], shape, np.float32, "add", axes=axes)
+    sums = graph.add(Reduce([zeros], shape, np.float32, op="add", axes=axes))
     *taps, channel = ix.axes(tensor.shape)
     outputs = [channel // weights.dims[1], channel % weights.dims[1]] if inputs == 2 else [channel]
     return graph.reindex(sums, tensor.shape, weights.index_in_memory([*outputs, 0, *taps]))
@@ -164,7 +164,7 @@ def _dense_order(shape: tuple[int, ...], address: ix.Index, wanted: Order | None
 
 
 def add_node(
-    graph: Graph, fusion: Fusion, now: Callable[[Factor], Factor], wanted: Order | None, **attrs: object
+    graph: Graph, fusion: Fusion, now: Callable[[Factor], Factor], wanted: Order | None, report: Report
 ) -> Node:
     """Gives what stands for the end of the chain. `now` moves an operand of the chain into this graph."""
     form, call, (end, _, origin, _, _) = fusion.form, fusion.call, fusion.links[-1]
@@ -185,8 +185,8 @@ def add_node(
     in_memory = layout.c_order(len(shape))
     order = _dense_order(end.shape, ix.dot(index, layout.dense_strides(shape, in_memory)), wanted)
     if order is not None:
-        return graph.add("onednn", operands, end.shape, end.dtype, call.kind, call=call, order=order, **attrs)
-    node = graph.add("onednn", operands, shape, end.dtype, call.kind, call=call, order=in_memory, **attrs)
+        return graph.add(OneDnn(operands, end.shape, end.dtype, op=call.kind, call=call, order=order, report=report))
+    node = graph.add(OneDnn(operands, shape, end.dtype, op=call.kind, call=call, order=in_memory, report=report))
     view = graph.reindex(node, end.shape, index)
     # Other products read through this copy. Generated loops would be slow on the blocks.
     return graph.elementwise("copy", view, order=wanted or layout.c_order(end.ndim)) if call.result.is_blocked else view

@@ -6,11 +6,11 @@ import math
 from collections.abc import Hashable
 
 from jitfuse.codegen import index as ix
-from jitfuse.graph import layout
-from jitfuse.graph.contraction import is_copy, joined, split_axes, unjoined
-from jitfuse.graph.graph import Graph
-from jitfuse.graph.node import WRITES, Node, Order
-from jitfuse.graph.onednn import Call, Tensor
+from jitfuse.ir import layout
+from jitfuse.ir.contraction import is_copy, joined, split_axes, unjoined
+from jitfuse.ir.graph import Graph
+from jitfuse.ir.node import After, Constant, Input, Item, Node, OneDnn, Order, Reindex, Write
+from jitfuse.ir.onednn import Call, Tensor
 from jitfuse.partition.layouts import Layouts
 from jitfuse.passes.dead_code import remove_dead_code
 from jitfuse.passes.frozen_work import unchanging
@@ -24,7 +24,7 @@ Runs = tuple[tuple[int, int], ...]  # (extent, stride), slowest first
 
 def _walk(node: Node, order: Order, layouts: Layouts) -> tuple[ix.Index, Runs] | None:
     """Where in memory a node's items start and how they go on, when its axes are taken in this order."""
-    index = node["map"] if node.kind == "reindex" else ix.axes(node.shape)
+    index = node.map if isinstance(node, Reindex) else ix.axes(node.shape)
     parts, (address,) = split_axes(node.shape, [ix.dot(index, layouts.strides[node.viewed])])
     runs: list[tuple[int, int]] = []
     for loop in (loop for axis in order for loop in parts[axis]):
@@ -46,13 +46,13 @@ def _reshaped(graph: Graph, node: Node, shape: tuple[int, ...]) -> Node:
 
 
 def dense_operands(graph: Graph) -> Graph:
-    if not any(node.kind == "onednn" for node in graph):
+    if not any(isinstance(node, OneDnn) for node in graph):
         return graph
     layouts, fixed = Layouts(graph), unchanging(graph)
     copies: dict[Hashable, Node] = {}
 
     def dense(new: Graph, old: Node, operand: Node, packs: bool) -> Node:
-        done_once = old in fixed and old.viewed.kind not in ("input", "constant") and "order" not in old.viewed.attrs
+        done_once = old in fixed and not isinstance(old.viewed, Input | Constant) and old.viewed.order is None
         if _is_dense(old, layouts) and not done_once:  # the copy is what tells `hoist_frozen_work` to keep it
             return operand
         order = layout.c_order(old.ndim)
@@ -62,7 +62,7 @@ def dense_operands(graph: Graph) -> Graph:
         return _reshaped(new, copies[key], old.shape)
 
     def rewrite(new: Graph, node: Node, operands: list[Node]) -> Node | None:
-        if node.kind != "onednn":
+        if not isinstance(node, OneDnn):
             return None
         pairs = enumerate(zip(node.operands, operands))
         return new.copy_of(node, [dense(new, old, operand, packs=position == 1) for position, (old, operand) in pairs])
@@ -86,20 +86,20 @@ def _reorder(graph: Graph, copy: Node, operand: Node, layouts: Layouts) -> Node 
     view = graph.reindex(operand, source.shape, [values[axis] for axis in axes])
     if not onednn.accepted(call):
         return None
-    return graph.add("onednn", [view], copy.shape, copy.dtype, "reorder", call=call, order=order)
+    return graph.add(OneDnn([view], copy.shape, copy.dtype, op="reorder", call=call, order=order))
 
 
 def final_layouts(graph: Graph) -> Graph:
     """Runs when no other pass will move anything. oneDNN transposes in registers, where a generated loop gathers."""
-    if not any(node.kind == "onednn" for node in graph):
+    if not any(isinstance(node, OneDnn) for node in graph):
         return graph
     layouts, outputs = Layouts(graph), {node for node, _ in graph.outputs}
 
     def rewrite(new: Graph, node: Node, operands: list[Node]) -> Node | None:
-        if not (is_copy(node) and ("order" in node.attrs or node in outputs) and node.dtype == "float32"):
+        if not (is_copy(node) and (node.order is not None or node in outputs) and node.dtype == "float32"):
             return None
         source = node.operands[0].viewed
-        in_memory = source.kind in ("input", "after", "item", "onednn", *WRITES) or "order" in source.attrs
+        in_memory = isinstance(source, Input | After | Item | OneDnn | Write) or source.order is not None
         if not (in_memory and isinstance(node.size, int) and node.size >= _LEAST_REORDERED):
             return None
         return _reorder(new, node, operands[0], layouts)

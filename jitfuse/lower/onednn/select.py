@@ -5,10 +5,10 @@ from __future__ import annotations
 import itertools
 
 from jitfuse.base.options import Options
-from jitfuse.graph import evaluate
-from jitfuse.graph.contraction import Factor, analyse, seen_through
-from jitfuse.graph.graph import Graph, Output
-from jitfuse.graph.node import Node
+from jitfuse.ir import evaluate
+from jitfuse.ir.contraction import Factor, analyse, seen_through
+from jitfuse.ir.graph import Graph, Output
+from jitfuse.ir.node import Contract, Elementwise, Input, Node, OneDnn, Reindex, Report
 from jitfuse.lower.onednn.forms import best_form, oriented
 from jitfuse.lower.onednn.nodes import Fusion, add_node, longest_fusion
 from jitfuse.lower.onednn.operands import dense_operands
@@ -34,13 +34,13 @@ class _Selector:
         wanted = dict(self.graph.outputs)
         for node in self.graph:
             self.result.source = node.source
-            if node.kind == "contract":
+            if isinstance(node, Contract):
                 self._plan(node)
             if node not in self.fused:
                 self.now[node] = self.result.copy_of(node, [self.now[operand] for operand in node.operands])
             elif node is (fusion := self.fused[node]).links[-1].end:
                 self.result.source = fusion.links[0].end.source
-                self.now[node] = add_node(self.result, fusion, self._moved, wanted.get(node), **self._report(fusion))
+                self.now[node] = add_node(self.result, fusion, self._moved, wanted.get(node), self._report(fusion))
             if node in self.unchanging and node in self.now:
                 self.unchanging.add(self.now[node])
         self.result.outputs = [Output(self.now[node], order) for node, order in self.graph.outputs]
@@ -66,39 +66,44 @@ class _Selector:
         if fusion := longest_fusion(form, list(links), self.unchanging, self.options.fastmath):
             self.fused |= {step: fusion for link in fusion.links for step in link.nodes}
 
-    def _report(self, fusion: Fusion) -> dict[str, tuple[object, ...]]:
+    def _report(self, fusion: Fusion) -> Report:
         """What `explain` says of the step."""
         nodes = sorted((step for link in fusion.links for step in link.nodes), key=self.positions.__getitem__)
         nodes = [node for node in nodes if node.op not in ("reindex", "copy")]
         weights, notes = fusion.form.product.b.source, []
-        if weights.kind == "input" and weights not in self.unchanging and weights.size >= _WORTH_PACKING:
+        if isinstance(weights, Input) and weights not in self.unchanging and weights.size >= _WORTH_PACKING:
             notes.append("its weights are read afresh on every call; with jitfuse.freeze they would be packed once")
         following = self.graph.users(fusion.links[-1].end)
-        if following and all(node.kind == "elementwise" for node in following) and self.options.enabled("post_ops"):
+        if following and all(isinstance(node, Elementwise) for node in following) and self.options.enabled("post_ops"):
             ops = ", ".join(dict.fromkeys(node.op for node in following))
             notes.append(f"no exact and fast post-op stands for what follows it alone ({ops})")
         sources = dict.fromkeys(node.source for node in nodes if node.source)
-        return {"ops": tuple(node.op for node in nodes), "sources": tuple(sources), "notes": tuple(notes)}
+        return Report(tuple(node.op for node in nodes), tuple(sources), tuple(notes))
 
 
 def _blocks_last(graph: Graph) -> bool:
     """Whether blocked channels pass straight from one convolution to the next, and are reordered only at the ends."""
     reordered: set[Node] = set()  # what comes after a result that has left its format
     for node in graph:
-        is_step = node.kind == "onednn" and node.op != "reorder"
-        if is_step and any(operand in reordered for operand in node.operands) and node["call"].slides:
+        is_step = isinstance(node, OneDnn) and node.op != "reorder"
+        if (
+            isinstance(node, OneDnn)
+            and is_step
+            and any(operand in reordered for operand in node.operands)
+            and node.call.slides
+        ):
             return False
-        reads_step = any(o.viewed.kind == "onednn" and o.viewed.op != "reorder" for o in node.operands)
-        if not is_step and (reordered.intersection(node.operands) or (reads_step and node.kind != "reindex")):
+        reads_step = any(isinstance(o.viewed, OneDnn) and o.viewed.op != "reorder" for o in node.operands)
+        if not is_step and (reordered.intersection(node.operands) or (reads_step and not isinstance(node, Reindex))):
             reordered.add(node)
     return True
 
 
 def select_onednn(graph: Graph, options: Options) -> Graph:
-    if not any(node.kind == "contract" and node.dtype == "float32" for node in graph):
+    if not any(isinstance(node, Contract) and node.dtype == "float32" for node in graph):
         return graph
     graph = remove_dead_code(graph)
     result = dense_operands(_Selector(graph, options, blocked=True).run())
-    if any(node.kind == "onednn" and node["call"].result.is_blocked for node in result) and not _blocks_last(result):
+    if any(isinstance(node, OneDnn) and node.call.result.is_blocked for node in result) and not _blocks_last(result):
         result = dense_operands(_Selector(graph, options, blocked=False).run())
     return result

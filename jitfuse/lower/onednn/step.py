@@ -7,8 +7,9 @@ from typing import Any
 
 import numpy as np
 
-from jitfuse.graph import layout
-from jitfuse.graph.onednn import Call, Tensor
+from jitfuse.ir import layout
+from jitfuse.ir.node import OneDnn, Report
+from jitfuse.ir.onednn import Call, Tensor
 from jitfuse.lower.steps import Fixed, Step, Window, Workspace, window_of
 from jitfuse.partition.group import Group
 from jitfuse.partition.layouts import Layouts
@@ -55,8 +56,8 @@ def _native_step(call: Call) -> tuple[Any, int]:
 
 
 def lower_onednn(group: Group, layouts: Layouts) -> Step:
-    (node,) = group.nodes
-    call: Call = node["call"]
+    node = group.only(OneDnn)
+    call = node.call
     native, scratchpad = _native_step(call)
     arrays = [window_of(array, layouts) for array in (node, *node.operands)]
     for window in arrays[1:]:  # anything else would be read as if it were
@@ -67,14 +68,15 @@ def lower_onednn(group: Group, layouts: Layouts) -> Step:
         plan.add_kernel(onednn.library().KERNEL, places, False, native)
 
     depth = math.prod(call.weights.dims) // call.result.dims[1 if call.slides else 2] if call.weights else 1
+    report = node.report or Report(("copy",), (node.source,) if node.source else (), ())
     details = {
-        "ops": list(node.attrs.get("ops", ["copy"])),
-        "source": list(node.attrs.get("sources", filter(None, [node.source]))),
+        "ops": list(report.ops),
+        "source": list(report.sources),
         "primitive": call.kind,
         "taps": list(call.weights.dims[-len(call.slides) :]) if call.weights and call.slides else [],
         "implementation": onednn.primitive(call).implementation,
         "post_ops": [post_op.name for post_op in call.post_ops],
-        "notes": list(node.attrs.get("notes", ())),
+        "notes": list(report.notes),
     }
     windows = [Window(Fixed(np.array([native.address], np.uintp))), Window(Workspace(scratchpad)), *arrays]
     work = 1000 + node.size * depth / _MULTIPLY_ADDS_A_CYCLE

@@ -4,8 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Callable
 
-from jitfuse.graph.graph import Graph, Output
-from jitfuse.graph.node import Node
+from jitfuse.ir.graph import Graph, Output
+from jitfuse.ir.node import Input, Node, Parameter
+from jitfuse.ir.regions import Repeat
 from jitfuse.lower.steps import Body, Lowered, Memory
 from jitfuse.partition.layouts import Layouts
 
@@ -21,19 +22,22 @@ def _cycles(moves: dict[Node, Node]) -> list[list[Node]]:
     return cycles
 
 
-def lower_body(repeat: Node, layouts: Layouts, lower_graph: Callable[[Graph], Lowered]) -> Body:
-    owned = [position for position in range(len(repeat.carried)) if position not in repeat["memories"]]
+def lower_body(repeat: Repeat, layouts: Layouts, lower_graph: Callable[[Graph], Lowered]) -> Body:
+    owned = [position for position in range(len(repeat.carried)) if position not in repeat.memories]
     inputs = []
     for position, operand in enumerate(repeat.operands):
-        attrs = {"strides": layouts.strides[operand], "order": layouts.order(operand), "owned": position in owned}
-        own = Node("input", "input", (), operand.shape, operand.dtype, attrs, operand.source)
-        inputs.append(operand if operand.attrs.get("frozen") else own)  # frozen weights are packed once
+        strides, order = layouts.strides[operand], layouts.order(operand)
+        own = Input((), operand.shape, operand.dtype, strides=strides, order=order, owned=position in owned)
+        own.source = operand.source
+        inputs.append(operand if isinstance(operand, Input) and operand.frozen else own)  # to be packed only once
 
     def given(new: Graph, node: Node, _: list[Node]) -> Node | None:
-        return new.insert(inputs[node["position"]]) if node.kind == "parameter" else None
+        return new.insert(inputs[node.position]) if isinstance(node, Parameter) else None
 
-    graph = repeat["body"].rewritten(given)
-    graph.outputs = [Output(graph.outputs[position].node, inputs[position]["order"]) for position in owned]
+    graph = repeat.body.rewritten(given)
+    graph.outputs = [
+        Output(graph.outputs[position].node, layouts.order(repeat.operands[position])) for position in owned
+    ]
     turn = lower_graph(graph)
     results = [turn.partition.layouts.memory[node] for node, _ in turn.graph.outputs]
     outside: dict[Memory, Memory] = {node: layouts.memory[operand] for node, operand in zip(inputs, repeat.operands)}

@@ -12,7 +12,9 @@ from jitfuse.codegen import index as ix
 from jitfuse.codegen import nest
 from jitfuse.codegen.loops import is_threaded, walk
 from jitfuse.codegen.nest import At, Check, Copy, Nest, Run, Statement, Turns
-from jitfuse.graph.node import Node
+from jitfuse.ir import node as ir
+from jitfuse.ir.node import Node
+from jitfuse.ir.regions import Repeat
 from jitfuse.lower.machine_code import machine_code
 from jitfuse.lower.repeat.turns import WORK_A_LOOK, Counting
 from jitfuse.lower.steps import Body, Fixed, Memory, Place, Size, Step, Window, Workspace, is_temporary, nbytes_of
@@ -50,7 +52,7 @@ class _Builder:
         self.arguments: dict[Memory, At] = {}
         self.stack: list[int] = []
         self.sizes: dict[ix.Symbol, None] = {}
-        self.checks: list[tuple[Node, At]] = []  # each with the cells for its item and for the size in its message
+        self.checks: list[tuple[ir.Check, At]] = []  # each with the cells for its item and for the size in its message
 
     def argument(self, memory: Memory) -> At:
         return self.arguments.setdefault(memory, At(len(self.arguments)))
@@ -67,21 +69,21 @@ class _Builder:
             return At(places[memory].number, window.offset)
 
         if step.body:
-            (node,) = step.group.nodes
+            repeat = step.group.only(Repeat)
             outside = {inner: at(Window(outer)) for inner, outer in step.body.outside.items()}
-            yield from self.repeat(node, step.body, outside, 0, node["count"])
+            yield from self.repeat(repeat, step.body, outside, 0, repeat.count)
         elif step.kind == "check":
-            (node,) = step.group.nodes
+            node = step.group.only(ir.Check)
             self.checks.append((node, cell := self.argument(Workspace(16))))
             sizes = tuple(Copy(At(cell.number, 8), at(window), 8) for window in step.windows[1:])
-            yield Check(at(step.windows[0]), node.operands[0].dtype, node["low"], node["high"], cell, sizes)
+            yield Check(at(step.windows[0]), node.operands[0].dtype, node.low, node.high, cell, sizes)
         else:
             kernel = step.details["kernel"]
             self.sizes |= dict.fromkeys(kernel.sizes)
             yield Run(kernel, tuple(map(at, step.windows[: len(kernel.buffers)])))
 
     def repeat(
-        self, node: Node, body: Body, outside: dict[Memory, At], first: ix.Index, end: ix.Index
+        self, node: Repeat, body: Body, outside: dict[Memory, At], first: ix.Index, end: ix.Index
     ) -> list[Statement]:
         """What trades places lies on the stack, and is copied."""
         self.sizes |= dict.fromkeys(sorted(ix.symbols(first) | ix.symbols(end), key=str))
@@ -94,22 +96,22 @@ class _Builder:
             if cycle[0] in outside:
                 ring = [spare := self._on_stack(nbytes), *ring, spare]
             turn += [Copy(ring[k], ring[k - 1], nbytes) for k in reversed(range(1, len(ring)))]
-        self.sizes.pop(node["counter"], None)
+        self.sizes.pop(node.counter, None)
         stored = [Copy(source, destination, nbytes) for destination, source, nbytes in loaded]
-        return [*loaded, Turns(node["counter"], first, end, tuple(turn)), *stored]
+        return [*loaded, Turns(node.counter, first, end, tuple(turn)), *stored]
 
 
 def lower_nest(group: Group, body: Body, work: float, options: Options) -> Step:
     """The runtime has a long one do a stretch of its turns at a time."""
-    (node,), builder = group.nodes, _Builder()
-    stretch, count = int(WORK_A_LOOK // work) or 1, node["count"]
-    start, counting = ix.Symbol("start", node["counter"].extent), Counting(count)
+    node, builder = group.only(Repeat), _Builder()
+    stretch, count = int(WORK_A_LOOK // work) or 1, node.count
+    start, counting = ix.Symbol("start", node.counter.extent), Counting(count)
     is_long = start.extent > stretch
     first, end = (start.index, ix.minimum(start.index + stretch, count)) if is_long else (0, count)
     outside = {inner: builder.argument(outer) for inner, outer in body.outside.items()}
     # A check's cell holds a number that passes, until the kernel finds one that does not.
     statements = builder.repeat(node, body, outside, first, end)
-    passing = [builder.argument(Fixed(np.array(check["low"], _I64))) for check, _ in builder.checks]
+    passing = [builder.argument(Fixed(np.array(check.low, _I64))) for check, _ in builder.checks]
     statements = [*(Copy(cell, low, 8) for (_, cell), low in zip(builder.checks, passing)), *statements]
     kernel = Nest(
         len(builder.arguments), tuple(builder.sizes), tuple(builder.stack), tuple(statements), options.fastmath
@@ -127,7 +129,7 @@ def lower_nest(group: Group, body: Body, work: float, options: Options) -> Step:
         for check, cell in builder.checks:
             buffer, offset = places[arguments[cell.number]]
             item, sizes = ((buffer, offset), (_I64, (), ())), [(buffer, offset + 8) for _ in check.operands[1:]]
-            plan.add_check(item, check["low"], check["high"], check["error"], check["message"], sizes)
+            plan.add_check(item, check.low, check.high, check.error, check.message, sizes)
         if is_long:
             plan.end_repeat(repeat)
 

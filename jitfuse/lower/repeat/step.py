@@ -7,8 +7,9 @@ from typing import Any
 
 from jitfuse.base.options import Options
 from jitfuse.codegen import index as ix
-from jitfuse.graph.graph import Graph
-from jitfuse.graph.node import Node
+from jitfuse.ir.graph import Graph
+from jitfuse.ir.node import Node
+from jitfuse.ir.regions import Repeat
 from jitfuse.lower.memory import lay_out
 from jitfuse.lower.repeat.body import lower_body
 from jitfuse.lower.repeat.nest import is_light, lower_nest
@@ -27,8 +28,8 @@ def _bytes_of(node: Node) -> Size:
 
 
 def _in_turn(group: Group, body: Body, work: float) -> Step:
-    (node,), steps = group.nodes, body.turn.steps
-    counter, counting = Size(node["counter"].index), Counting(node["count"])
+    node, steps = group.only(Repeat), body.turn.steps
+    counter, counting = Size(node.counter.index), Counting(node.count)
     lifetimes = body.turn.lifetimes()
     lasting: list[Memory] = [counter, *(memory for cycle in body.cycles for memory in cycle)]
     lifetimes |= {memory: (nbytes_of(memory), 0, len(steps)) for memory in lasting}
@@ -52,12 +53,12 @@ def _in_turn(group: Group, body: Body, work: float) -> Step:
 
 
 def lower_repeat(group: Group, layouts: Layouts, options: Options, lower_graph: Callable[[Graph], Lowered]) -> Step:
-    (node,) = group.nodes
+    node = group.only(Repeat)
     body = lower_body(node, layouts, lower_graph)
     work = sum(step.work for step in body.turn.steps) + 1
     if options.enabled("nests") and is_light(body):
         step = lower_nest(group, body, work, options)
     else:
         step = _in_turn(group, body, work + _A_STEP * len(body.turn.steps))
-    step.body, step.work = body, work * min(ix.most(node["count"]), node["counter"].extent)
+    step.body, step.work = body, work * min(ix.most(node.count), node.counter.extent)
     return step

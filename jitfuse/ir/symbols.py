@@ -1,14 +1,15 @@
 """The symbols in a graph's extents, maps and counts, and the graph for other values of them."""
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 from jitfuse.codegen import index as ix
-from jitfuse.graph.graph import Graph
-from jitfuse.graph.node import Node
+from jitfuse.ir.graph import Graph
+from jitfuse.ir.node import Node, Reindex
+from jitfuse.ir.regions import Repeat
 
 Values = Mapping[ix.Symbol, ix.Index]
-_INDEX_ATTRIBUTES = ("map", "region", "picks", "expr", "strides", "count", "low", "high")
 
 
 def symbols_in(value: Any) -> Iterator[ix.Symbol]:
@@ -23,9 +24,9 @@ def symbols_in(value: Any) -> Iterator[ix.Symbol]:
 def free_symbols(nodes: Iterable[Node]) -> set[ix.Symbol]:
     found: set[ix.Symbol] = set()
     for node in nodes:
-        found.update(symbols_in((node.shape, *(node.attrs.get(name) for name in _INDEX_ATTRIBUTES))))
-        if node.kind == "repeat":
-            found |= free_symbols(node["body"]) - {node["counter"]}
+        found.update(symbols_in((node.shape, *(getattr(node, name) for name in node.index_fields))))
+        if isinstance(node, Repeat):
+            found |= free_symbols(node.body) - {node.counter}
     return found
 
 
@@ -52,14 +53,14 @@ def bind_node(graph: Graph, node: Node, operands: Sequence[Node], values: Values
     """Adds `node` to the graph, on other operands and with `values` for some symbols."""
     if free_symbols([node]).isdisjoint(values):
         return graph.copy_of(node, operands)
-    attrs = node.attrs | {name: bound(node[name], values) for name in _INDEX_ATTRIBUTES if name in node.attrs}
+    changes = {name: bound(getattr(node, name), values) for name in node.index_fields}
     shape = bound(node.shape, values)
-    if node.kind == "reindex":
-        return graph.reindex(operands[0], shape, attrs["map"])
-    if node.kind == "repeat":
-        inner = {symbol: value for symbol, value in values.items() if symbol != node["counter"]}
-        attrs["body"] = bind(node["body"], inner)
-    return graph.insert(Node(node.kind, node.op, tuple(operands), shape, node.dtype, attrs, node.source))
+    if isinstance(node, Reindex):
+        return graph.reindex(operands[0], shape, changes["map"])
+    if isinstance(node, Repeat):
+        inner = {symbol: value for symbol, value in values.items() if symbol != node.counter}
+        changes["body"] = bind(node.body, inner)
+    return graph.insert(replace(node, operands=operands, shape=shape, **changes))
 
 
 def bind(graph: Graph, values: Values) -> Graph:

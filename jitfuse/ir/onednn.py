@@ -10,7 +10,6 @@ import numpy as np
 
 from jitfuse.base.nn import correlate
 from jitfuse.codegen import index as ix
-from jitfuse.graph.node import Node
 
 
 class Tensor(NamedTuple):
@@ -123,8 +122,8 @@ UNARY: dict[str, Callable[[Any, float, float], Any]] = {
 }
 
 
-def meaning(node: Node, *args: np.ndarray) -> np.ndarray:
-    call: Call = node["call"]
+def meaning(call: Call, shape: Sequence[int], order: Sequence[int], *args: np.ndarray) -> np.ndarray:
+    """Compute the call with NumPy, as an array of this shape whose axes lie in memory in this order."""
     arrays = (tensor.unpacked(arg) for tensor, arg in zip(call.operands, args, strict=True))
     result = next(arrays)
     if call.kind == "matmul":
@@ -138,5 +137,4 @@ def meaning(node: Node, *args: np.ndarray) -> np.ndarray:
         result = result + next(arrays).reshape(-1, *[1] * len(call.slides))
     for name, alpha, beta, operand in call.post_ops:
         result = getattr(np, name)(result, next(arrays)) if operand else UNARY[name](result, alpha, beta)
-    order = node["order"]
-    return call.result.packed(result).reshape([node.shape[axis] for axis in order]).transpose(np.argsort(order))
+    return call.result.packed(result).reshape([shape[axis] for axis in order]).transpose(np.argsort(order))

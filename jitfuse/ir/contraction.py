@@ -8,9 +8,9 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from jitfuse.codegen import index as ix
-from jitfuse.graph.graph import broadcast_index, broadcast_shapes
-from jitfuse.graph.node import Node, Shape
-from jitfuse.graph.symbols import symbols_in
+from jitfuse.ir.graph import broadcast_index, broadcast_shapes
+from jitfuse.ir.node import Concatenate, Elementwise, Node, Reindex, Shape
+from jitfuse.ir.symbols import symbols_in
 
 Loops = tuple[ix.Var, ...]
 
@@ -62,16 +62,6 @@ class Product:
     @property
     def transposed(self) -> Product:
         return Product(self.b, self.a, self.batch, self.columns, self.rows, self.depth, self.parts)
-
-
-class Nest(NamedTuple):
-    """The loops in which the generated GEMM runs a `contract` node, whose first operand has the rows."""
-
-    batch: Loops
-    rows: Loops
-    columns: Loops
-    depth: Loops
-    position: tuple[ix.Index, ...]  # along each axis of the operands
 
 
 def size(loops: Iterable[ix.Var]) -> ix.Extent:
@@ -126,14 +116,14 @@ def split_axes(shape: Shape, indices: Sequence[ix.Index]) -> tuple[tuple[Loops, 
 
 
 def is_copy(node: Node) -> bool:
-    return node.kind == "elementwise" and node.op == "copy"
+    return isinstance(node, Elementwise) and node.op == "copy"
 
 
 def seen_through(node: Node, index: Iterable[ix.Index]) -> Factor:
     """`node[index]`, in terms of what lies behind views and copies."""
     index = tuple(index)
-    while node.kind == "reindex" or is_copy(node):
-        index = ix.compose(node["map"], node.shape, index) if node.kind == "reindex" else index
+    while isinstance(node, Reindex) or is_copy(node):
+        index = ix.compose(node.map, node.shape, index) if isinstance(node, Reindex) else index
         node = node.operands[0]
     return Factor(node, index)
 
@@ -145,10 +135,10 @@ def _is_zero(node: Node) -> bool:
 def unpadded(factor: Factor) -> Factor:
     """The same items, read from what a border of zeros surrounds."""
     source, index = factor
-    inside = [piece for piece in source.operands if not _is_zero(piece)] if source.kind == "concatenate" else []
-    if len(inside) != 1:
+    inside = [piece for piece in source.operands if not _is_zero(piece)] if isinstance(source, Concatenate) else []
+    if not isinstance(source, Concatenate) or len(inside) != 1:
         return factor
-    axis, piece = source["axis"], inside[0]
+    axis, piece = source.axis, inside[0]
     start = sum(other.shape[axis] for other in source.operands[: source.operands.index(piece)])
     while is_copy(piece):
         piece = piece.operands[0]

@@ -6,7 +6,7 @@ import random
 import numpy as np
 import pytest
 
-from jitfuse.graph import layout
+from jitfuse.ir import layout
 
 
 def random_view(rng, shape):

@@ -11,8 +11,8 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from jitfuse.codegen import index as ix
-from jitfuse.graph.contraction import Factor, Product, unpadded
-from jitfuse.graph.onednn import Slide
+from jitfuse.ir.contraction import Factor, Product, unpadded
+from jitfuse.ir.onednn import Slide
 
 Terms = list[tuple[ix.Atom, int]]
 

@@ -10,18 +10,43 @@ from typing import Any
 import numpy as np
 
 from jitfuse.codegen import index as ix
-from jitfuse.graph import onednn, symbols
-from jitfuse.graph.graph import Graph
-from jitfuse.graph.node import Node, Shape
+from jitfuse.ir import onednn, symbols
+from jitfuse.ir.graph import Graph
+from jitfuse.ir.node import (
+    After,
+    Check,
+    Concatenate,
+    Constant,
+    Contract,
+    Elementwise,
+    Empty,
+    Gather,
+    Host,
+    Input,
+    Iota,
+    Item,
+    Mark,
+    Node,
+    OneDnn,
+    Parameter,
+    Reduce,
+    Reindex,
+    Scan,
+    Scatter,
+    Shape,
+    Update,
+    Write,
+)
+from jitfuse.ir.regions import Repeat
 
 
 def _grid(shape: Shape) -> dict[ix.Var, np.ndarray]:
     return dict(zip(ix.axis_vars(shape), np.indices(shape, sparse=True)))
 
 
-def _positions(node: Node, shape: Shape, indices: Sequence[np.ndarray]) -> tuple[np.ndarray, ...]:
-    values = _grid(shape) | {var: np.clip(i, 0, var.high) for var, i in zip(node.attrs.get("picks", ()), indices)}
-    return tuple(np.broadcast_to(ix.evaluate(index, values), shape) for index in node["map"])
+def _positions(node: Reindex | Gather | Write, shape: Shape, indices: Sequence[np.ndarray]) -> tuple[np.ndarray, ...]:
+    values = _grid(shape) | {var: np.clip(i, 0, var.high) for var, i in zip(node.picks, indices)}
+    return tuple(np.broadcast_to(ix.evaluate(index, values), shape) for index in node.map)
 
 
 def _window(array: np.ndarray, mapping: Sequence[ix.Index], shape: Shape) -> np.ndarray | None:
@@ -35,17 +60,17 @@ def _window(array: np.ndarray, mapping: Sequence[ix.Index], shape: Shape) -> np.
     return np.lib.stride_tricks.as_strided(corner.view(f"V{array.itemsize}"), shape, strides).view(array.dtype)
 
 
-def _read(node: Node, source: np.ndarray, *indices: np.ndarray) -> Any:
-    window = None if indices else _window(source, node["map"], node.shape)
+def _read(node: Reindex | Gather, source: np.ndarray, *indices: np.ndarray) -> Any:
+    window = None if indices else _window(source, node.map, node.shape)
     return source[_positions(node, node.shape, indices)] if window is None else window
 
 
-def _write(node: Node, base: np.ndarray, value: np.ndarray, *indices: np.ndarray) -> Any:
+def _write(node: Write, base: np.ndarray, value: np.ndarray, *indices: np.ndarray) -> Any:
     result = base.copy()
-    if not indices and (window := _window(result, node["map"], node["region"])) is not None:
+    if not indices and (window := _window(result, node.map, node.region)) is not None:
         window[...] = value
         return result
-    at = (np.broadcast_to(0, node["region"]), *_positions(node, node["region"], indices))  # a 0-d base has no others
+    at = (np.broadcast_to(0, node.region), *_positions(node, node.region, indices))  # a 0-d base has no others
     if node.op == "copy":
         result[None][at] = value
     else:
@@ -80,10 +105,10 @@ def _elementwise(node: Node, *args: np.ndarray) -> Any:
     return getattr(np, node.op)(*args)
 
 
-def _reduce(node: Node, source: np.ndarray) -> Any:
+def _reduce(node: Reduce, source: np.ndarray) -> Any:
     if node.op.startswith("arg"):
-        return getattr(np, node.op)(source, node["axes"][0], keepdims=True)
-    return getattr(np, node.op).reduce(source, node["axes"], node.dtype, keepdims=True)
+        return getattr(np, node.op)(source, node.axes[0], keepdims=True)
+    return getattr(np, node.op).reduce(source, node.axes, node.dtype, keepdims=True)
 
 
 def _contract(node: Node, a: np.ndarray, b: np.ndarray) -> Any:
@@ -92,44 +117,45 @@ def _contract(node: Node, a: np.ndarray, b: np.ndarray) -> Any:
     return total + 0  # a sum starts from 0.0, even one of a single term
 
 
-def _check(node: Node, value: np.ndarray, *size: np.ndarray) -> Any:
+def _check(node: Check, value: np.ndarray, *size: np.ndarray) -> Any:
     for item in np.ravel(value):
-        if not node["low"] <= item <= node["high"]:
-            raise node["error"](node["message"].format(item, *size))
+        if not node.low <= item <= node.high:
+            assert node.error, "a late guard is not evaluated where it fails"
+            raise node.error(node.message.format(item, *size))
     return value
 
 
-_MEANINGS: dict[str, Callable[..., Any]] = {
-    "constant": lambda node: node["value"],
-    "empty": lambda node: 0,
-    "index": lambda node: ix.evaluate(node["expr"], _grid(node.shape)),
-    "elementwise": _elementwise,
-    "reindex": _read,
-    "gather": _read,
-    "concatenate": lambda node, *parts: np.concatenate(parts, node["axis"]),
-    "reduce": _reduce,
-    "scan": lambda node, source: getattr(np, node.op).accumulate(source, node["axis"], node.dtype),
-    "contract": _contract,
-    "onednn": onednn.meaning,
-    "update": _write,
-    "scatter": _write,
-    "check": _check,
-    "mark": lambda node: False,
-    "item": lambda node, results: results[node["position"]],
+_MEANINGS: dict[type[Node], Callable[..., Any]] = {
+    Constant: lambda node: node.value,
+    Empty: lambda node: 0,
+    Iota: lambda node: ix.evaluate(node.expr, _grid(node.shape)),
+    Elementwise: _elementwise,
+    Reindex: _read,
+    Gather: _read,
+    Concatenate: lambda node, *parts: np.concatenate(parts, node.axis),
+    Reduce: _reduce,
+    Scan: lambda node, source: getattr(np, node.op).accumulate(source, node.axis, node.dtype),
+    Contract: _contract,
+    OneDnn: lambda node, *args: onednn.meaning(node.call, node.shape, node.order, *args),
+    Update: _write,
+    Scatter: _write,
+    Check: _check,
+    Mark: lambda node: False,
+    Item: lambda node, results: results[node.position],
 }
 
 
 def evaluate_node(node: Node, args: Sequence[Any]) -> Any:
     """A read-only array, or for a host call or a repeat a tuple of arrays."""
     with np.errstate(all="ignore"):
-        if node.kind == "host":
-            results = node["call"](*(arg.item() if node.attrs.get("draws") and not arg.ndim else arg for arg in args))
+        if isinstance(node, Host):
+            results = node.call(*(arg.item() if node.draws and not arg.ndim else arg for arg in args))
             return results if type(results) is tuple else (results,)
-        if node.kind == "repeat":
+        if isinstance(node, Repeat):
             return _repeat(node, list(args), {})
         if node.size == 0:
             return np.empty(node.shape, node.dtype)
-        return np.broadcast_to(np.asarray(_MEANINGS[node.kind](node, *args), node.dtype), node.shape)
+        return np.broadcast_to(np.asarray(_MEANINGS[type(node)](node, *args), node.dtype), node.shape)
 
 
 def pending(nodes: Iterable[Node], known: Container[Node]) -> list[Node]:
@@ -158,15 +184,15 @@ def peek(
         known[step] = evaluate(step, [known[operand] for operand in step.operands])
         uses.subtract(step.operands)
         for operand in set(step.operands):
-            if not uses[operand] and operand not in keep and operand.kind not in ("input", "repeat"):
+            if not uses[operand] and operand not in keep and not isinstance(operand, Input | Repeat):
                 del known[operand]
     return known[node]
 
 
-def _repeat(node: Node, values: list[Any], memories: dict[int, np.ndarray]) -> tuple[np.ndarray, ...]:
-    carried = len(node["body"].outputs)
-    for turn in range(node["count"]):
-        values[:carried] = _run(symbols.bind(node["body"], {node["counter"]: turn}), values, memories)
+def _repeat(node: Repeat, values: list[Any], memories: dict[int, np.ndarray]) -> tuple[np.ndarray, ...]:
+    carried = len(node.body.outputs)
+    for turn in range(node.count):
+        values[:carried] = _run(symbols.bind(node.body, {node.counter: turn}), values, memories)
     return tuple(values[:carried])
 
 
@@ -176,20 +202,20 @@ def _run(graph: Graph, given: Sequence[np.ndarray], memories: dict[int, np.ndarr
     memory: dict[Node, Any] = {}
     for node in graph:
         args = [values[operand] for operand in node.operands]
-        if node.kind in ("input", "parameter"):
-            place = node["slot" if node.kind == "input" else "position"]
+        if isinstance(node, Input | Parameter):
+            place = node.slot if isinstance(node, Input) else node.position
             memory[node], values[node] = memories.get(place), np.array(given[place])
-        elif node.kind == "after":
+        elif isinstance(node, After):
             memory[node] = memory[node.operands[0]]
             values[node] = memory[node].copy()
-        elif node.kind == "repeat":
-            memory[node] = {position: memory.get(node.operands[position]) for position in node["memories"]}
+        elif isinstance(node, Repeat):
+            memory[node] = {position: memory.get(node.operands[position]) for position in node.memories}
             values[node] = _repeat(node, args, memory[node])
         else:
             values[node] = evaluate_node(node, args)
-        if node.attrs.get("visible"):
+        if node.visible:
             behind = memory[node.operands[0]]
-            memory[node] = behind[node["position"]] if node.kind == "item" else behind
+            memory[node] = behind[node.position] if isinstance(node, Item) else behind
             if memory[node] is not None:
                 memory[node][...] = values[node]
     return [np.array(values[node]) for node, _ in graph.outputs]

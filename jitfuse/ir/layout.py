@@ -4,7 +4,7 @@ import math
 from collections.abc import Sequence
 
 from jitfuse.codegen.index import Extent
-from jitfuse.graph.node import Order, Shape
+from jitfuse.ir.node import Order, Shape
 
 Strides = tuple[Extent, ...]
 

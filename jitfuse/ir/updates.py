@@ -8,34 +8,35 @@ from __future__ import annotations
 import math
 
 from jitfuse.codegen.index import most
-from jitfuse.graph.graph import Graph
-from jitfuse.graph.node import WRITES, Node
+from jitfuse.ir.graph import Graph
+from jitfuse.ir.node import Input, Node, Parameter, Write
+from jitfuse.ir.regions import Repeat
 
 _MOST_ITEMS = 500  # NumPy's own threshold
 
 
-def _updated(graph: Graph, reads: dict[Node, frozenset[Node]], memory: dict[Node, Node]) -> set[Node]:
+def _updated(graph: Graph, reads: dict[Node, frozenset[Node]], memory: dict[Node, Input]) -> set[Input]:
     """`reads` gives the inputs that a value comes from, and `memory` the input of which it is a version."""
-    found = set[Node]()
+    found = set[Input]()
     for node in graph:
-        if node.kind == "input":
+        if isinstance(node, Input):
             reads[node], memory[node] = frozenset([node]), node
-        elif node.kind != "parameter":
+        elif not isinstance(node, Parameter):
             reads[node] = frozenset[Node]().union(*(reads[operand] for operand in node.operands))
-        if (earlier := node.replaced) in memory:
+        if (earlier := node.replaced) and earlier in memory:
             memory[node] = memory[earlier]
-        if node.kind == "repeat":
-            given = {part: node.operands[part["position"]] for part in node["body"] if part.kind == "parameter"}
+        if isinstance(node, Repeat):
+            given = {part: node.operands[part.position] for part in node.body if isinstance(part, Parameter)}
             found |= _updated(
-                node["body"],
+                node.body,
                 {part: reads[operand] for part, operand in given.items()},
                 {part: memory[operand] for part, operand in given.items() if operand in memory},
             )
-        is_small_write = node.kind in WRITES and node.is_effect and math.prod(map(most, node["region"])) <= _MOST_ITEMS
+        is_small_write = isinstance(node, Write) and node.is_effect and math.prod(map(most, node.region)) <= _MOST_ITEMS
         if is_small_write and (node.op != "copy" or any(memory[node] in reads[value] for value in node.operands[1:])):
             found.add(memory[node])
     return found
 
 
-def updated_inputs(graph: Graph) -> set[Node]:
+def updated_inputs(graph: Graph) -> set[Input]:
     return _updated(graph, {}, {})

@@ -1,14 +1,16 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 import networkx as nx
 import numpy as np
 
 from jitfuse.base.errors import Source
 from jitfuse.codegen.index import Index, axes, compose, same_form
-from jitfuse.graph.node import COMPARISONS, Node, Order, Shape
+from jitfuse.ir.node import COMPARISONS, Constant, Elementwise, Item, Node, Order, Reindex, Shape
+
+_Kind = TypeVar("_Kind", bound=Node)
 
 
 class Output(NamedTuple):
@@ -51,6 +53,10 @@ class Graph:
     def users(self, node: Node) -> list[Node]:
         return list(self.dag.successors(node))
 
+    def items(self, step: Node) -> list[Item]:
+        """Return the results of a host call or a region that are in the graph."""
+        return list(self.dag.successors(step))
+
     def since(self, start: int) -> list[Node]:
         """The nodes that were added after there were this many."""
         return list(self.dag)[start:]
@@ -60,32 +66,34 @@ class Graph:
         self.dag.remove_nodes_from(nodes := self.since(start))
         return nodes
 
-    def insert(self, node: Node) -> Node:
+    def insert(self, node: _Kind) -> _Kind:
         self.dag.add_node(node)
         for operand in node.operands:
             self.dag.add_edge(operand, node)
         return node
 
-    def add(self, kind: str, operands: Iterable[Node], shape: Shape, dtype: Any, op: str = "", **attrs: Any) -> Node:
-        return self.insert(Node(kind, op or kind, tuple(operands), tuple(shape), np.dtype(dtype), attrs, self.source))
+    def add(self, node: _Kind) -> _Kind:
+        """Insert a new node, and give it the current source line."""
+        node.source = self.source
+        return self.insert(node)
 
     def constant(self, value: Any, dtype: Any = None) -> Node:
         array = np.array(value, dtype, order="C")
-        return self.add("constant", (), array.shape, array.dtype, value=array)
+        return self.add(Constant((), array.shape, array.dtype, value=array))
 
-    def elementwise(self, op: str, *operands: Node, dtype: Any = None, **attrs: Any) -> Node:
+    def elementwise(self, op: str, *operands: Node, dtype: Any = None, **fields: Any) -> Node:
         if dtype is None:
             dtype = bool if op in COMPARISONS else operands[-1].dtype
         shape = broadcast_shapes(*(operand.shape for operand in operands))
-        return self.add("elementwise", operands, shape, dtype, op, **attrs)
+        return self.add(Elementwise(operands, shape, dtype, op=op, **fields))
 
     def reindex(self, source: Node, shape: Shape, mapping: Iterable[Index]) -> Node:
         mapping = tuple(mapping)
-        if source.kind == "reindex":
-            source, mapping = source.operands[0], compose(source["map"], source.shape, mapping)
+        if isinstance(source, Reindex):
+            mapping, source = compose(source.map, source.shape, mapping), source.operands[0]
         if same_form(shape, source.shape) and same_form(mapping, axes(shape)):
             return source
-        return self.add("reindex", [source], shape, source.dtype, map=mapping)
+        return self.add(Reindex([source], shape, source.dtype, map=mapping))
 
     def broadcast(self, source: Node, shape: Shape) -> Node:
         return self.reindex(source, shape, broadcast_index(axes(shape), source.shape))
@@ -95,9 +103,9 @@ class Graph:
         operands = tuple(operands)
         if operands == node.operands:
             return self.insert(node)
-        if node.kind == "reindex":
-            return self.reindex(operands[0], node.shape, node["map"])
-        return self.insert(Node(node.kind, node.op, operands, node.shape, node.dtype, node.attrs, node.source))
+        if isinstance(node, Reindex):
+            return self.reindex(operands[0], node.shape, node.map)
+        return self.insert(node.with_operands(operands))
 
     def rewritten(self, rewrite: Callable[[Graph, Node, list[Node]], Node | None]) -> Graph:
         """A new graph. `rewrite(graph, node, new operands)` adds what stands for the node, or gives None to keep it."""

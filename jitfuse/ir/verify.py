@@ -1,11 +1,26 @@
-"""Checks what `graph.node` promises, so that a faulty definition or pass fails here and not in machine code."""
+"""Checks what `ir.node` promises, so that a faulty definition or pass fails here and not in machine code."""
 
 import math
 from collections.abc import Iterator
 
 from jitfuse.codegen import index as ix
-from jitfuse.graph.graph import Graph, broadcast_shapes
-from jitfuse.graph.node import ELEMENTWISE, FOLDS, WRITES, Node, Shape
+from jitfuse.ir.graph import Graph, broadcast_shapes
+from jitfuse.ir.node import (
+    ELEMENTWISE,
+    FOLDS,
+    Concatenate,
+    Contract,
+    Elementwise,
+    Gather,
+    Node,
+    OneDnn,
+    Reduce,
+    Reindex,
+    Scan,
+    Shape,
+    Write,
+)
+from jitfuse.ir.regions import Repeat
 
 
 class InvalidGraph(Exception):
@@ -16,16 +31,16 @@ def _computable(node: Node) -> bool:
     return node.dtype.kind in "biu" or (node.dtype.kind == "f" and node.dtype.itemsize >= 4)
 
 
-def _map_faults(node: Node, shape: Shape, indices: tuple[Node, ...]) -> Iterator[str]:
-    source, picks = node.operands[0], node.attrs.get("picks", ())
-    if node.dtype != source.dtype or len(node["map"]) != source.ndim:
+def _map_faults(node: Reindex | Gather | Write, shape: Shape, indices: tuple[Node, ...]) -> Iterator[str]:
+    source, picks = node.operands[0], node.picks
+    if node.dtype != source.dtype or len(node.map) != source.ndim:
         yield "its map does not fit its source"
     if len(picks) != len(indices) or any(index.dtype != "int64" for index in indices):
         yield "each pick needs an int64 operand"
     if broadcast_shapes(shape, *(index.shape for index in indices)) != shape:
         yield "its indices do not broadcast to it"
     allowed = {*ix.axis_vars(shape), *picks}
-    for index, extent in zip(node["map"], source.shape):
+    for index, extent in zip(node.map, source.shape):
         if not ix.loop_variables(index) <= allowed:
             yield f"{index} has a stray variable"
         low, high = ix.bounds(index)
@@ -36,8 +51,8 @@ def _map_faults(node: Node, shape: Shape, indices: tuple[Node, ...]) -> Iterator
 
 def _faults(node: Node) -> Iterator[str]:
     operands = node.operands
-    match node.kind:
-        case "elementwise":
+    match node:
+        case Elementwise():
             values = operands[1:] if node.op == "where" else operands
             if node.op == "where" and operands[0].dtype != bool:
                 yield "its condition is not bool"
@@ -49,20 +64,20 @@ def _faults(node: Node) -> Iterator[str]:
                 yield "it casts to complex"
             if broadcast_shapes(*(operand.shape for operand in operands)) != node.shape:
                 yield "its shape is not that of its operands"
-        case "reindex" | "gather":
+        case Reindex() | Gather():
             yield from _map_faults(node, node.shape, operands[1:])
-        case kind if kind in WRITES:
-            yield from _map_faults(node, node["region"], operands[2:])
-            if operands[1].dtype != node.dtype or broadcast_shapes(operands[1].shape, node["region"]) != node["region"]:
+        case Write():
+            yield from _map_faults(node, node.region, node.indices)
+            if operands[1].dtype != node.dtype or broadcast_shapes(operands[1].shape, node.region) != node.region:
                 yield "its value does not fit its region"
             if node.op != "copy" and not (_computable(node) and node.dtype.kind in ELEMENTWISE[node.op]):
                 yield "it cannot combine this dtype"
-        case "concatenate":
-            axis = node["axis"]
+        case Concatenate():
+            axis = node.axis
             others = {(p.dtype, p.shape[:axis], p.shape[axis + 1 :]) for p in (node, *operands)}
             if len(others) > 1 or sum(part.shape[axis] for part in operands) != node.shape[axis]:
                 yield "its parts do not add up to it"
-        case "reduce" | "scan":
+        case Reduce() | Scan():
             source = operands[0]
             if (
                 node.op not in FOLDS
@@ -70,19 +85,19 @@ def _faults(node: Node) -> Iterator[str]:
                 or source.dtype.kind not in ELEMENTWISE.get(node.op, "biuf")
             ):
                 yield "it cannot fold this dtype"
-            if any(source.shape[axis] == 0 for axis in node.attrs.get("axes", ())):
+            if isinstance(node, Reduce) and any(source.shape[axis] == 0 for axis in node.axes):
                 yield "it reduces an empty axis"
-        case "contract":
-            if any(v.ndim != node.ndim + node["reduced"] or v.dtype != node.dtype for v in operands):
+        case Contract():
+            if any(v.ndim != node.ndim + node.reduced or v.dtype != node.dtype for v in operands):
                 yield "its operands do not fit it"
             if not (_computable(node) or node.dtype.kind == "c") or node.dtype == bool:
                 yield "it cannot multiply this dtype"
-        case "repeat":
-            for operand, (output, _) in zip(operands, node["body"].outputs):
+        case Repeat():
+            for operand, (output, _) in zip(operands, node.body.outputs):
                 if (operand.shape, operand.dtype) != (output.shape, output.dtype):
                     yield "what it carries changes its shape or its dtype"
-        case "onednn":
-            call = node["call"]
+        case OneDnn():
+            call = node.call
             if [(t.shape, t.dtype) for t in call.operands] != [(v.shape, v.dtype.name) for v in operands]:
                 yield "its operands are not those of its call"
             if math.prod(call.result.shape) != node.size or node.dtype != call.result.dtype:

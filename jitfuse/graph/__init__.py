@@ -1,1 +1,0 @@
-"""The dataflow graph: its nodes, printer, verifier, and an evaluator that uses NumPy."""

@@ -1,0 +1,478 @@
+"""The primitives, one class for each kind. A node is an immutable array value.
+
+A node is made from its operands, shape and dtype, and then its own fields by keyword. Any extent, map or count may hold
+symbols. The two kinds that hold a graph, `Repeat` and `Branch`, are in `regions.py`.
+
+Complex values pass only through structural nodes, "copy", "where", "real", "imag", "complex" and contractions; 16-bit
+floats only through structural nodes, "copy", "where", "cast" and "bitcast".
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import MISSING, dataclass, field, fields
+from typing import (
+    TYPE_CHECKING,
+    Any,
+    ClassVar,
+    Generic,
+    NamedTuple,
+    Protocol,
+    Self,
+    TypeAlias,
+    TypeVar,
+    dataclass_transform,
+)
+
+import numpy as np
+
+from jitfuse.base.errors import Source
+from jitfuse.codegen.index import Extent, Index, Symbol, Var, most
+from jitfuse.ir.onednn import Call
+
+if TYPE_CHECKING:
+    from numpy.typing import DTypeLike
+
+Shape: TypeAlias = tuple[Extent, ...]
+Order: TypeAlias = tuple[int, ...]  # the axes from slowest to fastest in memory
+Map: TypeAlias = tuple[Index, ...]  # a place in an array, in terms of `axis_vars` of another shape
+
+COMPARISONS = frozenset({"equal", "not_equal", "less", "less_equal", "greater", "greater_equal"})
+_FLOAT = """divide sqrt floor ceil trunc rint copysign nextafter ldexp exp exp2 expm1 log log2 log10 log1p
+    sin cos tan arcsin arccos arctan arctan2 sinh cosh tanh arcsinh arccosh arctanh cbrt hypot logaddexp logaddexp2
+    erf erfc expit"""
+
+# The dtype kinds of the operands that each takes. A name means what NumPy or SciPy means by it, except that
+# "ldexp" takes its exponent as a float, and that an integer "power" treats a negative exponent as zero.
+# "fma" is a * b + c, rounded once if the processor can.
+# "makes_nan" and "makes_infinity" say whether their first operand is such a value, though the others are tamer.
+ELEMENTWISE: dict[str, str] = {
+    **dict.fromkeys(["copy", "where"], "biufcV"),
+    **dict.fromkeys(["cast", "bitcast"], "biufV"),
+    **dict.fromkeys(["real", "imag"], "c"),
+    **dict.fromkeys(["complex", "fma", "makes_nan", "makes_infinity"], "f"),
+    **dict.fromkeys([*COMPARISONS, "maximum", "minimum"], "biuf"),
+    **dict.fromkeys(["add", "subtract", "multiply", "negative", "absolute", "power", "fmod"], "iuf"),
+    **dict.fromkeys(["bitwise_and", "bitwise_or", "bitwise_xor", "invert"], "biu"),
+    **dict.fromkeys(["floor_divide", "remainder", "left_shift", "right_shift", "bitwise_count", "gcd"], "iu"),
+    **dict.fromkeys(_FLOAT.split(), "f"),
+}
+
+# "argmax" and "argmin" reduce one axis, give int64, and cannot be scans. No axis that is reduced is empty.
+FOLDS = frozenset(
+    {"add", "multiply", "maximum", "minimum", "bitwise_and", "bitwise_or", "bitwise_xor", "argmax", "argmin"}
+)
+
+# The functions that can be taken from the C library, for float64.
+LIBM = frozenset(
+    """sin cos tan arcsin arccos arctan arctan2 sinh cosh tanh arcsinh arccosh arctanh exp exp2 expm1 log log2 log10
+    log1p cbrt power erf erfc""".split()  # noqa: SIM905
+)
+
+_Given = TypeVar("_Given")
+_Held = TypeVar("_Held")
+_Kind = TypeVar("_Kind", bound="Node")
+
+if TYPE_CHECKING:
+
+    class _Converted(Generic[_Given, _Held]):
+        """Tells the type checker that a field accepts one type and holds another."""
+
+        def __get__(self, node: object, owner: object) -> _Held: ...
+
+        def __set__(self, node: object, value: _Given) -> None: ...
+
+
+@dataclass_transform(eq_default=False, kw_only_default=True, field_specifiers=(field,))
+def node_kind(cls: type[_Kind]) -> type[_Kind]:
+    """Make a kind of node from a class whose annotations are its fields. Nodes compare by identity."""
+    cls = dataclass(eq=False, repr=False, kw_only=True, match_args=False)(cls)
+    cls.defaults = {own.name: own.default for own in fields(cls)[4:]}
+    if "op" not in cls.defaults and "op" not in vars(cls):
+        cls.op = cls.__name__.lower()
+    return cls
+
+
+class _Queries:
+    """What may be asked of any node. A kind for which the answer varies has a field of that name."""
+
+    op: str  # the operation, or else the name of the kind
+    order: Order | None = None  # the order in which it must be stored
+    visible: bool = False  # whether it is a new version of the caller's memory
+    label: str = ""  # the name under which `explain` lists it, if that is not `op`
+    picks: tuple[Var, ...] = ()  # the variables in its map that stand for the items of index operands
+
+
+@node_kind
+class Node(_Queries):
+    """An array value, with the line of the user's code that made it."""
+
+    operands: _Converted[Iterable[Node], tuple[Node, ...]] = field(kw_only=False)
+    shape: _Converted[Iterable[Extent], Shape] = field(kw_only=False)
+    dtype: _Converted[DTypeLike, np.dtype] = field(kw_only=False)
+    source: Source | None = None
+
+    defaults: ClassVar[dict[str, object]]  # of the kind's own fields
+    index_fields: ClassVar[tuple[str, ...]] = ()  # the fields that may hold symbols
+
+    def __post_init__(self) -> None:
+        self.operands, self.shape, self.dtype = tuple(self.operands), tuple(self.shape), np.dtype(self.dtype)
+
+    def __repr__(self) -> str:
+        return f"<{self.op} {self.dtype}{list(self.shape)}>"
+
+    def with_operands(self, operands: Iterable[Node]) -> Self:
+        """Return a node like this one, on other operands."""
+        copy = object.__new__(type(self))
+        copy.__dict__ = self.__dict__ | {"operands": tuple(operands)}
+        return copy
+
+    def own_fields(self) -> Iterator[tuple[str, object]]:
+        """Yield the name and value of each field of its kind that does not have its default."""
+        for name, default in self.defaults.items():
+            value = getattr(self, name)
+            if default is MISSING or type(value) is not type(default) or value != default:
+                yield name, value
+
+    @property
+    def ndim(self) -> int:
+        return len(self.shape)
+
+    @property
+    def extents(self) -> Shape:
+        """Its shape, and for a write its region too."""
+        return self.shape
+
+    @property
+    def size(self) -> Extent:
+        return math.prod(self.shape)
+
+    @property
+    def most_items(self) -> int:
+        """The largest size that it can have, whatever the values of its symbols."""
+        return math.prod(max(most(extent), 0) for extent in self.shape)
+
+    @property
+    def replaced(self) -> Node | None:
+        """The version of a buffer that this one takes the place of."""
+        return None
+
+    @property
+    def carried(self) -> tuple[Node, ...]:
+        """The operands that a region changes."""
+        return ()
+
+    @property
+    def is_effect(self) -> bool:
+        """Whether the caller can tell that this ran, and when."""
+        return self.visible
+
+    @property
+    def viewed(self) -> Node:
+        """The node whose items this one shows."""
+        return self
+
+    @property
+    def literal(self) -> Any:
+        """The NumPy scalar that every item equals, or None."""
+        node = self.viewed
+        return node.value[()] if isinstance(node, Constant) and node.shape == () else None
+
+
+class Derivation(Protocol):
+    """Computes an input once from frozen arrays; see `passes/frozen_work.py`."""
+
+    node: Node  # the work
+    sources: list[Input]
+    recipe: tuple[int, int]  # a digest, which is the same in every plan that does this work
+
+    def value(self, arrays: dict[Node, np.ndarray]) -> np.ndarray: ...
+
+    def __call__(self, *arrays: np.ndarray) -> np.ndarray: ...
+
+
+@node_kind
+class Input(Node):
+    """An array, a Python number or a generator of the call. When a body is compiled, its parameters become inputs."""
+
+    slot: int = -1  # where the guards leave it; one that is derived, or stands for a parameter, has none
+    strides: tuple[Extent, ...] = ()  # in items
+    frozen: bool = False
+    derived: Derivation | None = None
+    order: Order | None = None
+    owned: bool = False  # whether the plan may overwrite it
+
+    index_fields = ("strides",)
+
+
+@node_kind
+class Constant(Node):
+    """An array that is known while compiling."""
+
+    value: np.ndarray
+
+
+@node_kind
+class Empty(Node):
+    """Memory whose items may hold anything."""
+
+
+@node_kind
+class Pure(Node):
+    """A value that its operands and fields decide. Computing it never fails, whatever the operands hold."""
+
+
+@node_kind
+class Iota(Pure):
+    """An int64 array in which each item is `expr` of its own position."""
+
+    expr: Index
+
+    op = "index"
+    index_fields = ("expr",)
+
+
+@node_kind
+class Elementwise(Pure):
+    """One of `ELEMENTWISE`. Operands broadcast, and a cast is a node of its own."""
+
+    op: str = field()
+    libm: bool = False  # whether it is the C library's function, with that function's exact bits
+    order: Order | None = None  # makes a "copy" be stored
+    packs: bool = False  # whether such a copy lays out weights for a product
+    label: str = ""
+    magnitude: int = 0  # a bound on the items of an integer "copy", if one is known
+
+
+@node_kind
+class Reindex(Pure):
+    """A view of its operand: out[i] = source[map(i)]."""
+
+    map: Map
+
+    index_fields = ("map",)
+
+    @property
+    def viewed(self) -> Node:
+        return self.operands[0].viewed
+
+
+@node_kind
+class Gather(Pure):
+    """out[i] = source[map(i)], for the operands (source, *indices), where picks[k] stands for indices[k][i].
+
+    A pick is clamped to its variable's range, so nothing reads outside an array. A `Check` does the raising.
+    """
+
+    map: Map
+    picks: tuple[Var, ...] = field()
+
+    index_fields = ("map", "picks")
+
+
+@node_kind
+class Concatenate(Pure):
+    """Its operands, joined along `axis`."""
+
+    axis: int
+
+
+@node_kind
+class Reduce(Pure):
+    """One of `FOLDS` over `axes`, which stay with extent 1."""
+
+    op: str = field()
+    axes: tuple[int, ...]
+    label: str = ""
+
+
+@node_kind
+class Scan(Pure):
+    """One of `FOLDS` along `axis`, inclusive."""
+
+    op: str = field()
+    axis: int
+
+
+class Nest(NamedTuple):
+    """The loops in which the generated GEMM runs a `Contract`, whose first operand has the rows."""
+
+    batch: tuple[Var, ...]
+    rows: tuple[Var, ...]
+    columns: tuple[Var, ...]
+    depth: tuple[Var, ...]
+    position: Map  # along each axis of the operands
+
+
+@node_kind
+class Contract(Pure):
+    """The product of two operands, summed over their last `reduced` axes, which go."""
+
+    op: str = "contract"  # the function that the user called
+    reduced: int
+    nest: Nest | None = None  # set when the generated GEMM is chosen for it
+    why: str = ""  # the reason for that choice
+    prepared: bool = False  # whether the second operand is already packed for the GEMM
+
+
+@node_kind
+class Write(Node):
+    """A new version of a buffer, for the operands (base, value, *indices): base[map(i)] = value[i] for i in `region`.
+
+    If it is `masked`, a last bool operand broadcasts to the region, and an item is stored only where that holds.
+    The other items are not touched, since another thread may own them.
+    """
+
+    op: str = "copy"
+    map: Map
+    region: Shape
+    visible: bool = False
+    masked: bool = False
+
+    @property
+    def replaced(self) -> Node:
+        return self.operands[0]
+
+    @property
+    def extents(self) -> Shape:
+        return (*self.shape, *self.region)
+
+    @property
+    def indices(self) -> tuple[Node, ...]:
+        return self.operands[2 : len(self.operands) - self.masked]
+
+    @property
+    def mask(self) -> Node | None:
+        return self.operands[-1] if self.masked else None
+
+
+@node_kind
+class Update(Write):
+    """A write to places that are all different, and do not depend on the data."""
+
+    index_fields = ("map", "region")
+
+
+@node_kind
+class Scatter(Write):
+    """A write with `picks` as in a `Gather`, done in C order. An op other than "copy" combines with the old item."""
+
+    picks: tuple[Var, ...] = ()
+
+    index_fields = ("map", "region", "picks")
+
+
+@node_kind
+class After(Node):
+    """For the operands (version, write): the same memory, after a write to an input that overlaps it."""
+
+    slot: int
+
+    @property
+    def replaced(self) -> Node:
+        return self.operands[0]
+
+
+@node_kind
+class Effect(Node):
+    """A node that is kept, and keeps its place among other effects, although nothing may use its value."""
+
+    @property
+    def is_effect(self) -> bool:
+        return True
+
+
+@node_kind
+class Check(Effect):
+    """For the operands (value, *size): raises error(message.format(item, *size)) unless low <= item <= high.
+
+    One whose error is None is a late guard: where it fails, the plan does not hold.
+    """
+
+    low: Extent
+    high: Extent
+    error: type[BaseException] | None
+    message: str
+
+    index_fields = ("low", "high")
+
+
+@node_kind
+class Host(Effect):
+    """call(*arrays), run by NumPy. Its results are `Item`s."""
+
+    op: str = "host"  # the function that the user called
+    call: Callable[..., Any]
+    draws: bool = False  # whether its first operand is a generator, of dtype object
+    fill: Callable[..., Any] | None = None  # makes the same draw into memory that exists
+
+
+@node_kind
+class Mark(Effect):
+    """A call that fails after this has made the stores to objects that came before it."""
+
+
+@node_kind
+class Exit(Effect):
+    """For the operands (condition, *values): if the 0-d bool holds, the plan ends and Python goes on with the values.
+
+    All earlier effects have then happened, and no later one. A poll is the last node of a repeat's body. It fires only
+    if the runtime's time slice is up as well, and the plan usually goes on afterwards, so a pass may drop it.
+    """
+
+    number: int  # which of the entry's exits it takes; several nodes may have the same
+    is_poll: bool = False
+
+
+@node_kind
+class Define(Node):
+    """Makes its int64 0-d operand, clamped to the symbol's range, the value of `symbol`.
+
+    That holds for the later nodes of the same graph and the bodies inside them, which depend on it with no edge.
+    """
+
+    symbol: Symbol
+
+
+class Report(NamedTuple):
+    """What `explain` says of a oneDNN step."""
+
+    ops: tuple[str, ...]
+    sources: tuple[Source, ...]
+    notes: tuple[str, ...]
+
+
+@node_kind
+class OneDnn(Node):
+    """A oneDNN primitive. Its operands are those of `call`."""
+
+    op: str = field()  # the kind of the call
+    call: Call
+    order: Order = field()
+    report: Report | None = None  # a reorder has none
+
+
+@node_kind
+class Parameter(Node):
+    """In a body, the region's operand at `position`.
+
+    While a body is being traced it has no position yet, and its one operand is the value that it has in this turn.
+    """
+
+    position: int = -1
+    changes: bool = False  # while tracing: whether later turns are expected to have other values
+
+
+@node_kind
+class Item(Node):
+    """The result at `position` of a host call or a region."""
+
+    position: int
+    visible: bool = False
+    order: Order | None = None
+
+    @property
+    def replaced(self) -> Node | None:
+        step = self.operands[0]
+        return None if isinstance(step, Host) else step.operands[self.position]

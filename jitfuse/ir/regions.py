@@ -1,0 +1,56 @@
+"""The nodes that hold a graph: loops and branches."""
+
+from __future__ import annotations
+
+from jitfuse.codegen.index import Index, Symbol
+from jitfuse.ir.graph import Graph
+from jitfuse.ir.node import Node, node_kind
+
+UNBOUNDED = 1 << 62  # the count of a `while` loop
+
+
+@node_kind
+class Region(Node):
+    """Runs `body` some number of times, with a `Parameter` for each operand that it reads. Its results are `Item`s.
+
+    It carries its first `len(body.outputs)` operands: parameter k is at first operand k, and then output k of the turn
+    before, and item k is the last of those values. Their shapes do not change. A carried operand may be an `Empty`.
+    Where operand k is the caller's memory, k is in `memories`: the body changes it only by visible writes, output k is
+    the last of those, and item k is `visible`.
+    """
+
+    body: Graph
+    memories: tuple[int, ...] = ()
+
+    @property
+    def carried(self) -> tuple[Node, ...]:
+        return self.operands[: len(self.body.outputs)]
+
+    @property
+    def is_effect(self) -> bool:
+        return any(node.is_effect for node in self.body)
+
+
+@node_kind
+class Repeat(Region):
+    """Runs its body `count` times, which is at least once, with the symbol `counter` counting from 0."""
+
+    count: Index
+    counter: Symbol
+    limit: int | None = None  # a bound on the count, until the counter's range is narrowed to it
+    # The position of a carried 0-d bool, whose operand is True. The loop ends early after a turn that makes it false.
+    test: int | None = None
+    # Whether the turns may run in any order, or at once: none reads what another writes, all that is carried is buffers
+    # of which each turn updates its own items, and the body has no host call, no check and no exit but polls.
+    independent: bool = False
+
+    index_fields = ("count",)
+
+
+@node_kind
+class Branch(Region):
+    """Runs its body once if its last operand, a 0-d bool, holds. Otherwise item k is operand k."""
+
+    @property
+    def condition(self) -> Node:
+        return self.operands[-1]
