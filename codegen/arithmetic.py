@@ -1,4 +1,7 @@
-"""The elementwise operations of the loop IR, with NumPy's answers for every operand. None of them traps."""
+"""The elementwise operations of the loop IR, with NumPy's answers for every operand. None of them traps.
+
+One whose name starts with "libm_" calls the C library, a lane at a time.
+"""
 
 import functools
 import operator
@@ -7,7 +10,7 @@ from collections.abc import Callable
 import numpy as np
 
 from jitfuse.codegen import maths
-from jitfuse.codegen.builder import F32, F64, I32, I64, U64, Vec, aligned, fma, intrinsic, is_real, where
+from jitfuse.codegen.builder import F32, F64, I32, I64, U64, Vec, aligned, fma, intrinsic, is_real, libm, where
 from jitfuse.codegen.casts import cast
 
 
@@ -146,6 +149,9 @@ def compute(op: str, dtype: np.dtype, *args: Vec) -> Vec:
         return intrinsic("ctpop", abs(args[0])).to(dtype)
     if op in _BY_NAME:
         return _BY_NAME[op](*args)
+    if op.startswith("libm_"):
+        name = op.removeprefix("libm_")
+        return libm("pow" if name == "power" else name.replace("arc", "a"), *args)
     if op in _INTRINSICS:
         return intrinsic(op, *args)
     fn, flags = args[0].fn, args[0].fn.float_flags

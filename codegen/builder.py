@@ -7,7 +7,7 @@ optimiser in between. That halves compile time.
 from __future__ import annotations
 
 import struct
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any, TypeAlias
 
@@ -17,6 +17,8 @@ from jitfuse.codegen.cpu import Cpu
 
 BOOL, I8, I16, I32, I64 = map(np.dtype, ("?", "i1", "i2", "i4", "i8"))
 U8, U16, U32, U64, F32, F64 = map(np.dtype, ("u1", "u2", "u4", "u8", "f4", "f8"))
+
+OPTIMISED = "; optimise"  # a module with this comment in it goes through LLVM's optimiser
 
 Operand: TypeAlias = "Vec | int | float"
 
@@ -251,6 +253,8 @@ def libm(name: str, *operands: Vec) -> Vec:
     """The C library's function, a lane at a time. `name` is that of the float64 version."""
     args = aligned(*operands)
     fn, dtype, lanes = args[0].fn, args[0].dtype, args[0].lanes
+    if lanes == 1:
+        return fn.call_libm(name, *args)
     slots = [fn.allocate(dtype, lanes) for _ in args]
     for slot, arg in zip(slots, args):
         slot.store(arg)
@@ -313,6 +317,12 @@ class Pointer:
         name = f"@llvm.masked.{access}.{_suffix(value)}.p0"
         self.fn.module.declarations.add(f"declare {result} {name}({', '.join(types)})")
         return f"call {result} {name}({', '.join(args)})"
+
+    def copy_from(self, source: Pointer, items: Vec) -> None:
+        name = "@llvm.memcpy.p0.p0.i64"
+        self.fn.module.declarations.add(f"declare void {name}(ptr, ptr, i64, i1)")
+        nbytes = items * self.dtype.itemsize
+        self.fn.do(f"call void {name}(ptr {self.ref}, ptr {source.ref}, {nbytes}, i1 false)")
 
     def prefetch(self) -> None:
         self.fn.module.declarations.add("declare void @llvm.prefetch.p0(ptr, i32, i32, i32)")
@@ -389,6 +399,12 @@ class Function:
         name += "f" if args[0].dtype == F32 else ""
         return self.call(name, args, args[0].dtype, 1, "nobuiltin nounwind willreturn speculatable memory(none)")
 
+    def invoke(self, address: Vec, args: Sequence[Vec], dtype: np.dtype) -> Vec:
+        """Call the C function at an int64 address. It must touch no memory that this function does."""
+        function, listed = self.emit(f"inttoptr {address} to ptr"), ", ".join(map(str, args))
+        attributes = "nounwind willreturn memory(inaccessiblemem: readwrite)"
+        return self.value(f"call {type_of(dtype)} {function}({listed}) {attributes}", dtype, 1)
+
     def fence_streaming_stores(self) -> None:
         """Make earlier streaming stores visible before any later store. On x86, LLVM's `fence` does not promise it."""
         if self.cpu.is_x86:
@@ -423,31 +439,47 @@ class Function:
         self._lines.append(f"{block}:")
 
     @contextmanager
+    def carrying(self, variables: Iterable[Variable]) -> Iterator[None]:
+        """Let the loops and branches that are begun inside assign these variables, which were made elsewhere."""
+        with self._always():
+            self._variables += [variable for variable in variables if not self.carries(variable)]
+            yield
+
+    def carries(self, variable: Variable) -> bool:
+        return variable in self._variables
+
+    @contextmanager
+    def do_while(self) -> Iterator[Callable[[Vec], None]]:
+        """A loop that runs at least once. Its body ends by giving what this yields the condition for going on."""
+        body, done, entry = self._fresh("loop"), self._fresh("done"), self._block
+        carried = [(variable, variable.value, self._fresh("%phi")) for variable in self._variables]
+        self.do(f"br label %{body}")
+        self._begin(body)
+        head = len(self._lines)
+        for variable, before, ref in carried:
+            variable.value = Vec(self, ref, before.dtype, before.lanes)
+        with self._always():
+            yield lambda condition: self.do(f"br {condition}, label %{body}, label %{done}")
+        self._lines[head:head] = [
+            f"  {ref} = phi {before.type} [{before.ref}, %{entry}], [{variable.value.ref}, %{self._block}]"
+            for variable, before, ref in carried
+        ]
+        for variable, before, ref in carried:
+            if variable.value.ref == ref:
+                variable.value = before
+        self._begin(done)
+
+    @contextmanager
     def loop(self, start: Vec | int, stop: Vec | int, step: int = 1) -> Iterator[Vec]:
         """`for counter in range(start, stop, step)`, with a positive step."""
         first, limit = self.index(start), self.index(stop)
         runs = first.constant is not None and limit.constant is not None and first.constant < limit.constant
         with self._always() if runs else self.when(first < limit):  # no optimiser would remove the test
-            body, entry = self._fresh("loop"), self._block
             counter = self.variable(first)
-            carried = [(variable, variable.value, self._fresh("%phi")) for variable in self._variables]
-            self.do(f"br label %{body}")
-            self._begin(body)
-            head = len(self._lines)
-            for variable, before, ref in carried:
-                variable.value = Vec(self, ref, before.dtype, before.lanes)
-            yield counter.value
-            counter.set(counter.value + step)
-            done = self._fresh("done")
-            self.do(f"br {counter.value < limit}, label %{body}, label %{done}")
-            self._lines[head:head] = [
-                f"  {ref} = phi {before.type} [{before.ref}, %{entry}], [{variable.value.ref}, %{self._block}]"
-                for variable, before, ref in carried
-            ]
-            for variable, before, ref in carried:
-                if variable.value.ref == ref:
-                    variable.value = before
-            self._begin(done)
+            with self.do_while() as go_on_if:
+                yield counter.value
+                counter.set(counter.value + step)
+                go_on_if(counter.value < limit)
 
     @contextmanager
     def _always(self) -> Iterator[None]:
@@ -459,7 +491,7 @@ class Function:
     def when(self, condition: Vec, rare: bool = False) -> Iterator[None]:
         then, after, entry = self._fresh("then"), self._fresh("after"), self._block
         before = [variable.value for variable in self._variables]
-        self.do(f"br {condition}, label %{then}, label %{after}" + ", !prof !0" * rare)
+        self.do(f"br {condition}, label %{then}, label %{after}{', !prof !0' if rare else ''}")
         self._begin(then)
         yield
         last = self._block
@@ -479,11 +511,41 @@ class Function:
         with self.when(condition, rare=True):
             self.leave(status)
 
-    def _definition(self, head: str) -> str:
-        return "\n".join([f"define {head} #0 {{", "entry:", *self._prologue, *self._lines, "  ret i32 0", "}"])
+    def _definition(self, head: str, *first: str) -> str:
+        lines = [*self._prologue, *first, *self._lines]
+        return "\n".join([f"define {head} #0 {{", "entry:", *lines, "  ret i32 0", "}"])
 
     def __str__(self) -> str:
         return self._definition(f"i32 @{self.name}(ptr %args, i64 %part, i64 %parts)")
+
+
+class NestFunction(Function):
+    """An entry point for the optimiser, which is told that the buffers lie apart. The callback follows them."""
+
+    def __init__(self, module: Module, name: str) -> None:
+        super().__init__(module, name)
+        self.argument_count = 0
+        self._shares_buffers = False
+
+    def argument(self, position: int, dtype: np.dtype) -> Pointer:
+        self.argument_count = max(self.argument_count, position + 1)
+        return Pointer(self, f"%a{position}", dtype)
+
+    def call_back(self, step: int) -> Vec:
+        """Have the runtime run a step, or for 0 look for signals. The result says whether to return at once."""
+        self._shares_buffers |= step > 0
+        run = self.emit("load ptr, ptr %callback")
+        return self.value(f"call i32 {run}(ptr %callback, i64 {step}) cold", I32, 1).ne(0)
+
+    def __str__(self) -> str:
+        entry, positions = Function(self.module, self.name), range(self.argument_count)
+        arguments = [f"ptr {entry.argument(position, U8).ref}" for position in range(self.argument_count + 1)]
+        entry.emit(f"call i32 @nest({', '.join(arguments)}, i64 %part, i64 %parts)")
+        # Only a buffer whose address has escaped can be touched by a call.
+        escapes = [f"  store volatile ptr %a{k}, ptr %escaped" for k in positions if self._shares_buffers]
+        parameters = ", ".join([*(f"ptr noalias %a{k}" for k in positions), "ptr %callback, i64 %part, i64 %parts"])
+        head = f"internal i32 @nest({parameters}) noinline"
+        return "\n".join([OPTIMISED, self._definition(head, "  %escaped = alloca ptr", *escapes), str(entry)])
 
 
 class Module:

@@ -5,27 +5,36 @@ from __future__ import annotations
 import dataclasses
 import functools
 import operator
-from collections.abc import Callable, Sequence
-from contextlib import nullcontext
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field
 
-from jitfuse.codegen import access, folds
+from jitfuse.codegen import access, builder, folds
 from jitfuse.codegen import index as ix
 from jitfuse.codegen.arithmetic import compute
-from jitfuse.codegen.builder import I32, I64, U64, Function, Module, Pointer, Vec, intrinsic, pack, where
+from jitfuse.codegen.builder import I32, I64, U64, Function, Module, NestFunction, Pointer, Vec, intrinsic, pack, where
 from jitfuse.codegen.cpu import CACHE_LINE, Cpu
 from jitfuse.codegen.loops import (
+    Assign,
     Body,
     Buffer,
+    Callback,
     Compute,
     Constant,
+    Copy,
     Fold,
+    If,
+    Invoke,
     Kernel,
     Load,
     Loop,
     Position,
     Prefetch,
+    Read,
     Store,
+    Variable,
+    While,
+    own_buffers,
     walk,
 )
 
@@ -42,6 +51,14 @@ _INDEX_CALLS: dict[str, Callable[[Vec, Vec], Vec]] = {
 }
 
 
+class _Cell(builder.Variable):
+    """The current value of a `Variable`, with the lanes and the mask under which that was declared."""
+
+    def __init__(self, value: Vec, lanes: int, mask: Vec | None) -> None:
+        super().__init__(value)
+        self.lanes, self.mask = lanes, mask
+
+
 @dataclass
 class Scope:
     """Emits statements. `values` holds a loop variable's value in its first lane."""
@@ -53,11 +70,19 @@ class Scope:
     lanes: int = 1
     full_lanes: int = 1  # of the vector loop, which has fewer in its tail
     active: Vec | None = None  # how many of the lanes are turns of the loop, if that is known only when it runs
+    mask: Vec | None = None  # the lanes that have come this way through branches and loops; never none of them
+    cells: dict[Variable, _Cell] = field(default_factory=dict)
 
     @property
-    def mask(self) -> Vec:
-        assert self.active is not None
+    def live(self) -> Vec | None:
+        """The lanes whose work counts, or None if all do."""
+        if self.mask is not None or self.active is None:
+            return self.mask
         return self.fn.vector(range(self.lanes), I32) < self.active.to(I32)
+
+    def narrowed(self, condition: Vec) -> Vec:
+        live = self.live
+        return condition.spread(self.lanes) if live is None else condition & live
 
     def inner(self, **changes: object) -> Scope:
         return dataclasses.replace(self, values=dict(self.values), **changes)  # type: ignore[arg-type]
@@ -118,34 +143,44 @@ class Scope:
         if row := self._scratch_row(load):
             return row.load(self.lanes)
         stride = self._stride(load.address)
-        if self.active is not None and stride == 1:
-            return self._first(load).load_where(self.mask)
+        if stride == 1 and (live := self.live) is not None:
+            return self._first(load).load_where(live)
+        if stride != 0 and self.mask is not None:  # the other lanes' addresses may lie outside the buffer
+            return self.pointers[load.buffer].at(where(self.mask, self.index(load.address), 0)).load()
         if not isinstance(stride, int) or (stride and self.active is not None):
             return pack([address.load() for address in self._lane_addresses(load)])
         return access.load(self._first(load), stride, self.lanes) if stride else self._first(load).load()
 
     def _store(self, store: Store) -> None:
+        wanted = self.values[store.mask] if store.mask else None
+        if wanted is not None and wanted.lanes == 1:
+            with self.fn.when(wanted):
+                return self._store(dataclasses.replace(store, mask=""))
         value, stride = self.values[store.value].spread(self.lanes), self._stride(store.address)
+        mask = self.live if wanted is None else self.narrowed(wanted)
         if row := self._scratch_row(store):
             row.store(value)
-        elif self.active is not None and stride == 1:
-            self._first(store).store_where(self.mask, value)
-        elif not isinstance(stride, int) or self.active is not None:
+        elif mask is not None and stride == 1:
+            self._first(store).store_where(mask, value)
+        elif mask is not None:
             for lane, address in enumerate(self._lane_addresses(store)):
-                with nullcontext() if self.active is None else self.fn.when(self.active > lane):
+                with self.fn.when(mask.lane(lane)):
                     address.store(value.lane(lane))
+        elif not isinstance(stride, int):
+            for lane, address in enumerate(self._lane_addresses(store)):
+                address.store(value.lane(lane))
         else:
             assert stride or self.lanes == 1, f"every lane stores to {store}"
             access.store(self._first(store), stride or 1, value, store.streaming and self.lanes == self.full_lanes)
 
     def _neighbours(self, body: Body) -> dict[Load | Store, list]:
-        if self.vector_var is None or self.lanes == 1 or self.active is not None:
+        if self.vector_var is None or self.lanes == 1 or self.active is not None or self.mask is not None:
             return {}
         known = self.values.keys()
         regular = [
             s for s in body if isinstance(s, Load | Store) and known >= {v.text for v in ix.variables(s.address)}
         ]
-        regular = [s for s in regular if self._stride(s.address) is not None]
+        regular = [s for s in regular if self._stride(s.address) is not None and not (isinstance(s, Store) and s.mask)]
         sets: list[list] = access.neighbours([s for s in regular if isinstance(s, Load)], self.vector_var, self.lanes)
         sets += access.neighbours([s for s in regular if isinstance(s, Store)], self.vector_var, self.lanes)
         return {member: members for members in sets for member in members}
@@ -181,8 +216,73 @@ class Scope:
                 case Prefetch(buffer):
                     for item in range(0, self.lanes, CACHE_LINE // buffer.dtype.itemsize):
                         self._first(statement).at(item).prefetch()
+                case Copy((destination, at), (source, start), items):
+                    self.pointers[destination].at(at).copy_from(self.pointers[source].at(start), self.index(items))
+                case Variable(_, dtype):
+                    self.cells[statement] = _Cell(self.fn.const(0, dtype), self.lanes, self.mask)
+                case Read(name, variable):
+                    values[name] = self.cells[variable].value
+                case Assign(variable, value):
+                    self._assign(self.cells[variable], values[value])
+                case Invoke(name, dtype, function, args):
+                    values[name] = self.fn.invoke(values[function], [values[arg] for arg in args], dtype)
+                case Callback():
+                    self._call_back(statement)
                 case Loop():
-                    LoopEmitter(self, statement).emit()
+                    with self._carrying(statement.body):
+                        LoopEmitter(self, statement).emit()
+                case If():
+                    with self._carrying(statement.body):
+                        self._if(statement)
+                case While():
+                    with self._carrying(statement.body):
+                        self._while(statement)
+
+    def _assign(self, cell: _Cell, value: Vec) -> None:
+        if cell.lanes > 1 and self.mask is not None and self.mask is not cell.mask:
+            value = where(self.mask, value, cell.value)
+        cell.value = value.spread(cell.lanes) if self.fn.carries(cell) else value
+
+    @contextmanager
+    def _carrying(self, body: Body) -> Iterator[None]:
+        """Only the variables that a body assigns need phis, and only those must be as wide as their lanes."""
+        statements = list(walk(body)) if self.cells else []
+        declared = {statement for statement in statements if isinstance(statement, Variable)}
+        assigned = dict.fromkeys(s.variable for s in statements if isinstance(s, Assign) and s.variable not in declared)
+        cells = [self.cells[variable] for variable in assigned]
+        for cell in cells:
+            cell.value = cell.value.spread(cell.lanes)
+        with self.fn.carrying(cells):
+            yield
+
+    def _call_back(self, callback: Callback) -> None:
+        assert isinstance(self.fn, NestFunction)
+        has_ended = self.fn.call_back(callback.step)
+        if callback.is_final:
+            self.fn.leave(0)
+        else:
+            self.fn.return_if(has_ended, 0)
+
+    def _if(self, branch: If) -> None:
+        condition = self.values[branch.condition]
+        mask = self.mask if condition.lanes == 1 else self.narrowed(condition)
+        with self.fn.when(condition if condition.lanes == 1 or mask is None else mask.any(), branch.is_rare):
+            self.inner(mask=mask).body(branch.body)
+
+    def _while(self, loop: While) -> None:
+        """The lanes go in step, so they share the counter. The loop goes on while any of them does."""
+        fn = self.fn
+        counter = fn.variable(fn.index(0))
+        running = fn.variable(self.narrowed(fn.const(True, builder.BOOL))) if self.lanes > 1 else None
+        with fn.do_while() as go_on_if:
+            scope = self.inner(mask=running.value if running else None)
+            scope.values[loop.counter.text] = counter.value
+            scope.body(loop.body)
+            counter.set(counter.value + 1)
+            goes_on = scope.narrowed(scope.values[loop.test])
+            if running:
+                running.set(goes_on)
+            go_on_if(goes_on.any())
 
 
 class LoopEmitter:
@@ -192,9 +292,11 @@ class LoopEmitter:
         self.width = loop.lanes if self.is_vector else scope.lanes
 
     def emit(self) -> None:
-        loop, extent, lanes = self.loop, self.loop.var.extent, self.loop.lanes
+        loop, extent, lanes = self.loop, self.loop.extent, self.loop.lanes
         start, stop = self._stretch()
         totals = {f: folds.accumulator(self.fn, f, self.width, loop.var, start) for f in loop.folds}
+        if self.is_vector and loop.count is not None:
+            return self._masked_turns(start, stop)
         whole = extent - extent % lanes
         if whole == lanes and not loop.share:
             self._turn(start, lanes, totals)
@@ -206,19 +308,29 @@ class LoopEmitter:
         for fold, total in totals.items():
             self.scope.values[fold.name] = total.total(across_lanes=self.is_vector)
 
+    def _masked_turns(self, start: Vec, stop: Vec) -> None:
+        """A body that branches is large, and runs under masks anyway, so the last turn needs no code of its own."""
+        lanes, end = self.loop.lanes, self.scope.index(self.loop.extent)
+        with self.fn.loop(start, stop, lanes) as turn:
+            is_whole = isinstance(self.loop.extent, int) and self.loop.extent % lanes == 0
+            mask = None if is_whole else self.fn.vector(range(lanes), I64) < end - turn
+            scope = self.scope.inner(vector_var=self.loop.var, lanes=lanes, full_lanes=lanes, mask=mask)
+            scope.values[self.loop.var.text] = turn
+            scope.body(self.loop.body)
+
     def _stretch(self) -> tuple[Vec, Vec]:
         """Shares begin at multiples of the lanes, so a turn has the same lane whatever the number of threads."""
         loop, index = self.loop, self.scope.index
         if not loop.share:
-            return index(0), index(loop.var.extent)
-        units = index((loop.var.extent + loop.lanes - 1) // loop.lanes)
+            return index(0), index(loop.extent)
+        units = index((loop.extent + loop.lanes - 1) // loop.lanes)
         part, parts = map(index, loop.share)
         start, stop = (_INDEX_CALLS["div"](k * units, parts) * loop.lanes for k in (part, part + 1))
         return start, stop
 
     def _cascade_depth(self) -> int:
         loop = self.loop
-        turns = ix.bounds(loop.var.extent)[1] // loop.lanes // (ix.bounds(loop.share[1])[0] or 1 if loop.share else 1)
+        turns = ix.bounds(loop.extent)[1] // loop.lanes // (ix.bounds(loop.share[1])[0] or 1 if loop.share else 1)
         depth = 0
         while not loop.ordered and turns > 2 * CASCADE ** (depth + 1) and depth < _DEEPEST_CASCADE:
             depth += 1
@@ -243,7 +355,7 @@ class LoopEmitter:
                 totals[fold].add(partial[fold].best.value, first)
 
     def _tail(self, start: Vec, stop: Vec, whole: ix.Index, totals: dict[Fold, folds.Accumulator]) -> None:
-        first, left = self.scope.index(whole), self.loop.var.extent % self.loop.lanes
+        first, left = self.scope.index(whole), self.loop.extent % self.loop.lanes
         if isinstance(left, int) and not self.loop.share:
             self._turn(first, left, totals)
             return
@@ -255,8 +367,8 @@ class LoopEmitter:
 
     def _turn(self, turn: Vec, lanes: int, totals: dict[Fold, folds.Accumulator], active: Vec | None = None) -> None:
         def fold(statement: Fold, value: Vec) -> Vec:
-            if active is not None:
-                value = where(scope.mask, value, folds.identity(statement.op, value.dtype))
+            if active is not None and (live := scope.live) is not None:
+                value = where(live, value, folds.identity(statement.op, value.dtype))
             totals[statement].add(value, turn)
             return totals[statement].best.value.to(statement.dtype)
 
@@ -274,6 +386,8 @@ def scratch_items(body: Body, lanes: int = 1) -> dict[Buffer, int]:
                 s.buffer: s.buffer.scratch * lanes for s in statement.body if isinstance(s, Store) and s.buffer.scratch
             }
             sizes |= scratch_items(statement.body, lanes * statement.lanes)
+        elif isinstance(statement, If | While):
+            sizes |= scratch_items(statement.body, lanes)
     return sizes
 
 
@@ -283,8 +397,7 @@ def load_sizes(fn: Function, sizes: Sequence[ix.Var], first_argument: int) -> di
 
 def run_phase(fn: Function, body: Body, arguments: dict[Buffer, Pointer], values: dict[str, Vec]) -> None:
     pointers = arguments | {buffer: fn.allocate(buffer.dtype, items) for buffer, items in scratch_items(body).items()}
-    private = dict.fromkeys(s.buffer for s in walk(body) if isinstance(s, Store) and s.buffer.private)
-    pointers |= {buffer: fn.allocate(buffer.dtype, buffer.private) for buffer in private}
+    pointers |= {buffer: fn.allocate(buffer.dtype, buffer.private) for buffer in own_buffers(body) if buffer.private}
     Scope(fn, pointers, dict(values)).body(body)
     if any(isinstance(statement, Store) and statement.streaming for statement in walk(body)):
         fn.fence_streaming_stores()
@@ -293,7 +406,7 @@ def run_phase(fn: Function, body: Body, arguments: dict[Buffer, Pointer], values
 def to_llvm(kernel: Kernel, cpu: Cpu) -> str:
     module = Module(cpu)
     for body in kernel.phases:
-        fn = module.function(kernel.fastmath)
+        fn = module.function(kernel.fastmath, NestFunction if kernel.is_nest else Function)
         pointers = {buffer: fn.argument(position, buffer.dtype) for position, buffer in enumerate(kernel.buffers)}
         run_phase(
             fn, body, pointers, {"part": fn.part, "parts": fn.parts} | load_sizes(fn, kernel.sizes, len(pointers))

@@ -18,7 +18,7 @@ def stream(body: Body, buffers: set[str], vector: Loop | None = None) -> Body:
         if isinstance(statement, Loop):
             inner = stream(statement.body, buffers, statement if statement.lanes > 1 else None)
             return dataclasses.replace(statement, body=inner)
-        if not isinstance(statement, Store) or not vector or statement.buffer.name not in buffers:
+        if not isinstance(statement, Store) or statement.mask or not vector or statement.buffer.name not in buffers:
             return statement
         rest = statement.address - vector.var.index
         steps = [vector.lanes, ix.offset_of(rest), *(coefficient for _, coefficient in ix.terms_of(rest))]

@@ -7,8 +7,8 @@ import threading
 
 import llvmlite.binding as llvm
 
+from jitfuse.codegen.builder import OPTIMISED
 from jitfuse.codegen.cpu import Cpu
-from jitfuse.codegen.nest import OPTIMISED
 
 # A JIT keeps some kilobytes of every library that it ever held, so each serves this many and dies with the last.
 _LIBRARIES_PER_JIT = 256

@@ -1,7 +1,10 @@
-"""The loop IR: nests of loops over scalar statements, each of which names one value.
+"""The loop IR: loops and branches over scalar statements, each of which names at most one value.
 
-A value is visible from its statement to the end of its loop. An int64 value may appear in an address, as a
-variable of the same name. Addresses count items.
+A value is visible from its statement to the end of the body that holds it. What must outlive that, or pass from one
+turn to the next, is assigned to a `Variable`. An int64 value may appear in an address, as an index variable or a symbol
+of the same name. Addresses count items.
+
+Inside a loop with several lanes, each lane takes its own way through `If` and `While`, under a mask.
 """
 
 from __future__ import annotations
@@ -13,7 +16,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from jitfuse.codegen.index import Index, Symbol, Var, symbols
+from jitfuse.codegen.index import Extent, Index, Symbol, Var, symbols
 
 # In a loop's `share`, these are the running thread's number and the number of threads.
 PART, PARTS = Var("part"), Var("parts")
@@ -96,9 +99,11 @@ class Store:
     address: Index
     value: str
     streaming: bool = False  # past the caches; the buffer is then aligned to a vector
+    mask: str = ""  # a bool value; where it is false, the item is not touched
 
     def __str__(self) -> str:
-        return f"{self.buffer.name}[{self.address}] = {self.value}" + " streaming" * self.streaming
+        notes = (f" where {self.mask}" if self.mask else "") + (" streaming" if self.streaming else "")
+        return f"{self.buffer.name}[{self.address}] = {self.value}{notes}"
 
 
 @dataclass(frozen=True)
@@ -113,24 +118,132 @@ class Prefetch:
 
 
 @dataclass(frozen=True)
+class Copy:
+    """Copies consecutive items between two places that do not overlap."""
+
+    destination: tuple[Buffer, int]
+    source: tuple[Buffer, int]
+    items: Index
+
+    def __str__(self) -> str:
+        (to, at), (source, start) = self.destination, self.source
+        return f"copy {self.items} items to {to.name}[{at}] from {source.name}[{start}]"
+
+
+@dataclass(frozen=True)
+class Variable:
+    """Holds one value at a time, from here to the end of the body. It is zero until it is assigned.
+
+    One that is declared inside a loop with several lanes has a value for each lane.
+    """
+
+    name: str
+    dtype: np.dtype
+
+    def __str__(self) -> str:
+        return f"var {self.name}: {self.dtype}"
+
+
+@dataclass(frozen=True)
+class Read:
+    name: str
+    variable: Variable
+
+    @property
+    def dtype(self) -> np.dtype:
+        return self.variable.dtype
+
+    def __str__(self) -> str:
+        return f"{self.name}: {self.dtype} = {self.variable.name}"
+
+
+@dataclass(frozen=True)
+class Assign:
+    variable: Variable
+    value: str
+
+    def __str__(self) -> str:
+        return f"{self.variable.name} := {self.value}"
+
+
+@dataclass(frozen=True)
+class Invoke:
+    """Calls the C function whose address is the int64 value `function`. It must touch none of the kernel's buffers."""
+
+    name: str
+    dtype: np.dtype
+    function: str
+    args: tuple[str, ...]
+
+    def __str__(self) -> str:
+        return f"{self.name}: {self.dtype} = invoke {self.function}({', '.join(self.args)})"
+
+
+@dataclass(frozen=True)
+class Callback:
+    """Has the runtime run one of the steps that the kernel owns, counted from 1, or for 0 look for signals.
+
+    The step may read and write the kernel's buffers. If it ends the plan, the kernel returns.
+    """
+
+    step: int = 0
+    is_final: bool = False  # whether it is sure to end the plan
+
+    def __str__(self) -> str:
+        return f"{'leave by' if self.is_final else 'run'} step {self.step}" if self.step else "look for signals"
+
+
+@dataclass(frozen=True)
 class Loop:
     var: Var
     body: Body
     ordered: bool = False  # its turns depend on one another
     lanes: int = 1  # turns done at once, in vectors. Of loops inside one another, at most one has several
     share: tuple[Index, Index] | None = None  # (k, n): only the k-th of n nearly equal stretches of the turns
+    count: Index | None = None  # the number of turns, if `var` is a symbol, whose own extent is only a bound
+
+    @property
+    def extent(self) -> Extent:
+        return self.var.extent if self.count is None else self.count
 
     @property
     def folds(self) -> list[Fold]:
         return [statement for statement in self.body if isinstance(statement, Fold)]
 
     def __str__(self) -> str:
-        notes = [" ordered" * self.ordered, f" lanes {self.lanes}" * (self.lanes > 1)]
-        notes += [f" share {self.share[0]} of {self.share[1]}"] if self.share else []
-        return f"for {self.var} in {self.var.extent}{''.join(notes)}:\n{_indented(self.body)}"
+        notes = ["ordered"] if self.ordered else []
+        notes += [f"lanes {self.lanes}"] if self.lanes > 1 else []
+        notes += [f"share {self.share[0]} of {self.share[1]}"] if self.share else []
+        return f"{' '.join([f'for {self.var} in {self.extent}', *notes])}:\n{_indented(self.body)}"
 
 
-Statement: TypeAlias = Constant | Position | Load | Compute | Fold | Store | Prefetch | Loop
+@dataclass(frozen=True)
+class If:
+    condition: str
+    body: Body
+    is_rare: bool = False
+
+    def __str__(self) -> str:
+        return f"if {self.condition}{' (rare)' if self.is_rare else ''}:\n{_indented(self.body)}"
+
+
+@dataclass(frozen=True)
+class While:
+    """Runs its body once, and then again for as long as `test`, a value of the body, holds. `counter` counts from 0."""
+
+    counter: Symbol
+    body: Body
+    test: str
+
+    def __str__(self) -> str:
+        return f"do, counting {self.counter}:\n{_indented(self.body)}\nwhile {self.test}"
+
+
+Block: TypeAlias = Loop | If | While
+Statement: TypeAlias = (
+    Constant | Position | Load | Compute | Fold | Store | Prefetch | Copy
+    | Variable | Read | Assign | Invoke | Callback | Block
+)  # fmt: skip
 Body: TypeAlias = tuple[Statement, ...]
 
 
@@ -139,25 +252,43 @@ def _indented(body: Body) -> str:
 
 
 def walk(body: Body) -> Iterator[Statement]:
-    for statement in body:
-        yield statement
-        if isinstance(statement, Loop):
-            yield from walk(statement.body)
+    """Yield every statement, with those inside loops and branches, in the order of the text."""
+    stack = [iter(body)]
+    while stack:
+        for statement in stack[-1]:
+            yield statement
+            if isinstance(statement, Block):
+                stack.append(iter(statement.body))
+                break
+        else:
+            stack.pop()
 
 
 def sizes_in(*bodies: Body) -> tuple[Symbol, ...]:
+    """Return the symbols in the addresses and extents of these bodies."""
     found: set[Symbol] = set()
     for statement in itertools.chain.from_iterable(map(walk, bodies)):
         match statement:
-            case Position(_, index) | Load(_, _, index) | Store(_, index) | Prefetch(_, index):
+            case Position(_, index) | Load(_, _, index) | Store(_, index) | Prefetch(_, index) | Copy(_, _, index):
                 found |= symbols(index)
-            case Loop(var):
-                found |= symbols(var.extent)
+            case Loop():
+                found |= symbols(statement.extent)
     return tuple(sorted(found, key=str))
 
 
+def own_buffers(body: Body) -> list[Buffer]:
+    """Return the buffers that the body uses and that are not arguments."""
+    found: list[Buffer] = []
+    for statement in walk(body):
+        if isinstance(statement, Load | Store):
+            found.append(statement.buffer)
+        elif isinstance(statement, Copy):
+            found += statement.destination[0], statement.source[0]
+    return [buffer for buffer in dict.fromkeys(found) if not buffer.is_argument]
+
+
 def describe_sizes(sizes: Iterable[Var]) -> list[str]:
-    """Code may depend on their ranges."""
+    """Return the sizes with their ranges, on which generated code may depend."""
     return [f"{size.low} <= {size} <= {size.high}" for size in sizes]
 
 
@@ -173,15 +304,16 @@ class Kernel:
     phases: tuple[Body, ...]  # each is an entry point, and starts when all threads have finished the one before
     sizes: tuple[Var, ...] = ()
     fastmath: bool = False
+    # A nest holds whole loops of the user's program. No buffer that it writes overlaps another, it takes the runtime's
+    # callback as a last argument, and it goes through LLVM's optimiser.
+    is_nest: bool = False
+    own_symbols: tuple[Symbol, ...] = ()  # those that its own statements give values to
 
     def __str__(self) -> str:
-        scratch = {
-            s.buffer: None
-            for body in self.phases
-            for s in walk(body)
-            if isinstance(s, Store) and not s.buffer.is_argument
-        }
+        scratch = dict.fromkeys(buffer for body in self.phases for buffer in own_buffers(body))
         parameters = [*(f"{b.name}: {b.dtype}" for b in self.buffers), *describe_sizes(self.sizes)]
-        lines = [f"kernel({', '.join(parameters)})" + " fastmath" * self.fastmath]
+        head = f"{'nest' if self.is_nest else 'kernel'}({', '.join(parameters)})"
+        lines = [f"{head} fastmath" if self.fastmath else head]
+        lines += [f"symbol {text}" for text in describe_sizes(self.own_symbols)]
         lines += [f"scratch {b.name}: {b.dtype}[{b.scratch or b.private}]" for b in scratch]
         return "\n".join(lines + [f"phase {number}:\n{_indented(body)}" for number, body in enumerate(self.phases)])

@@ -17,7 +17,6 @@ from jitfuse.codegen.loops import (
     Load,
     Loop,
     Position,
-    Prefetch,
     Statement,
     Store,
     walk,
@@ -53,7 +52,7 @@ def _varying(loop: Loop) -> tuple[set[str], list[Statement]]:
 
 
 def _itemsize(statement: Statement) -> int:
-    assert not isinstance(statement, Loop | Prefetch)
+    assert isinstance(statement, Load | Store | Fold | Compute)
     return (statement.buffer if isinstance(statement, Store) else statement).dtype.itemsize
 
 

@@ -8,8 +8,8 @@ from jitfuse.base.options import Options
 from jitfuse.base.stack import on_large_stack
 from jitfuse.base.stages import stage
 from jitfuse.ir.graph import Graph
-from jitfuse.ir.node import Check, Mark, OneDnn
-from jitfuse.ir.regions import Repeat
+from jitfuse.ir.node import Check, Define, Exit, Mark, OneDnn
+from jitfuse.ir.regions import Region
 from jitfuse.ir.verify import verify
 from jitfuse.lower.assemble import Plan, assemble
 from jitfuse.lower.gemm.step import lower_gemm
@@ -17,8 +17,9 @@ from jitfuse.lower.loop_step import lower_loop
 from jitfuse.lower.onednn.operands import final_layouts
 from jitfuse.lower.onednn.select import select_onednn
 from jitfuse.lower.onednn.step import lower_onednn
-from jitfuse.lower.python_steps import lower_check, lower_host, lower_mark
-from jitfuse.lower.repeat.step import lower_repeat
+from jitfuse.lower.python_steps import lower_check, lower_exit, lower_host, lower_mark
+from jitfuse.lower.regions.body import lower_region
+from jitfuse.lower.sizes import lower_define
 from jitfuse.lower.steps import Lowered, Step
 from jitfuse.partition.group import Group
 from jitfuse.partition.layouts import Layouts
@@ -46,7 +47,7 @@ from jitfuse.passes.unused_fills import skip_unused_fills
 @stage("passes")
 @on_large_stack
 def compile_graph(graph: Graph, options: Options) -> Plan:
-    return assemble(_lower_graph(_loosen_repeats(remove_dead_code(graph), options), options), graph.outputs)
+    return assemble(_lower_graph(_loosen_repeats(remove_dead_code(graph), options), options), graph.outputs, options)
 
 
 def _loosen_repeats(graph: Graph, options: Options) -> Graph:
@@ -99,10 +100,17 @@ def _lower(group: Group, graph: Graph, layouts: Layouts, options: Options) -> St
     if group.is_loop:
         return lower_loop(group, layouts, options)
     (node,) = group.nodes
-    if isinstance(node, Repeat):
-        return lower_repeat(group, layouts, options, lambda body: _lower_graph(body, options))
-    if isinstance(node, OneDnn):
-        return lower_onednn(group, layouts)
-    if isinstance(node, Mark):
-        return lower_mark(group)
-    return lower_check(group, layouts) if isinstance(node, Check) else lower_host(group, graph, layouts)
+    match node:
+        case Region():
+            return lower_region(group, layouts, options, lambda body: _lower_graph(body, options))
+        case OneDnn():
+            return lower_onednn(group, layouts)
+        case Mark():
+            return lower_mark(group)
+        case Check():
+            return lower_check(group, layouts)
+        case Exit():
+            return lower_exit(group, layouts)
+        case Define():
+            return lower_define(group, layouts)
+    return lower_host(group, graph, layouts)

@@ -24,6 +24,10 @@ void Entry::add_failure(const py::tuple& stores) {
     failures_.emplace_back(stores);
 }
 
+void Entry::add_exit(const py::tuple& leave, uint32_t continuation, const std::optional<py::tuple>& commit, uint32_t unchanged) {
+    exits.by_number.push_back({Script(leave), continuation, commit ? std::optional(Script(*commit)) : std::nullopt, unchanged});
+}
+
 bool Entry::takes(const Arguments& arguments) const {
     const size_t named = arguments.keywords ? PyTuple_GET_SIZE(arguments.keywords) : 0;
     if (arguments.positional != positional_ || positional_ + named != count_) return false;
@@ -54,24 +58,36 @@ std::pair<ptrdiff_t, py::list> Entry::failed_guard(const Arguments& arguments) c
 void Entry::rehearse(Slots& slots) const {
     std::vector<PyObject*> inputs;
     for (uint32_t slot : inputs_) inputs.push_back(slots[slot]);
-    slots.holds_gil = false;  // the call may give up the GIL and be unwound without it
-    PyObject* const returned = PyObject_Vectorcall(rehearsal_, inputs.data(), inputs.size(), nullptr);
-    slots.holds_gil = true;
-    own(returned);
+    own(slots.while_python_runs([&] { return PyObject_Vectorcall(rehearsal_, inputs.data(), inputs.size(), nullptr); }));
 }
 
-PyObject* Entry::run_plan(Slots& slots) const {
-    if (rehearsal_) rehearse(slots);
-    size_t marks = 0;
+PyObject* Entry::run_plan(Slots& slots, Outcome& outcome) const {
     try {
-        if (!plan_->run(slots, inputs_, marks)) return missing();
+        if (rehearsal_) rehearse(slots);
+        plan_->run(slots, inputs_, exits, outcome);
     } catch (const std::exception& error) {
+        Py_CLEAR(outcome.cause);
         const auto* raised = dynamic_cast<const py::error_already_set*>(&error);
-        if (marks && !(raised && is_would_warn(*raised))) failures_.at(marks - 1).run(slots);
+        const bool would_warn = raised && is_would_warn(*raised);
+        const bool lacks_memory = raised ? raised->matches(PyExc_MemoryError) : dynamic_cast<const std::bad_alloc*>(&error) != nullptr;
+        if (outcome.has_left) throw;
+        if (target_ != Py_None && (would_warn || (lacks_memory && !outcome.has_started))) return nullptr;
+        if (outcome.marks && !would_warn) failures_.at(outcome.marks - 1).run(slots);
         throw;
     }
+    if (outcome.has_missed) return missing();
+    if (outcome.has_left) return nullptr;
     if (!result_->run(slots)) throw std::runtime_error("jitfuse could not build the result of a call");
     return Py_NewRef(slots[returned_]);
+}
+
+// It has raw pointers, as the continuation may give up the GIL and be unwound without it.
+PyObject* Entry::go_on_in_python(const Outcome& outcome) {
+    if (!outcome.continuation) Py_RETURN_NONE;
+    PyObject* const result = PyObject_CallOneArg(outcome.continuation, outcome.cause ? outcome.cause : Py_None);
+    Py_DECREF(outcome.continuation);
+    Py_XDECREF(outcome.cause);
+    return result;
 }
 
 }  // namespace jitfuse

@@ -26,7 +26,9 @@ public:
     void set_plan(std::shared_ptr<Plan> plan, std::vector<uint32_t> inputs, const py::tuple& result, uint32_t returned);
     // If the plan fails after its k-th mark, the k-th of these runs in place of `result`.
     void add_failure(const py::tuple& stores);
-    // The target runs the call if there is no plan, or if the plan raises WouldWarn.
+    // Adds the scripts of the plan's next exit. `continuation` and `unchanged` are slots of `leave` and `commit`.
+    void add_exit(const py::tuple& leave, uint32_t continuation, const std::optional<py::tuple>& commit, uint32_t unchanged);
+    // The target runs the call if there is no plan, if the plan raises WouldWarn, or if there is no memory to start it.
     void set_target(py::handle target) { target_ = target.ptr(); }
     // Is called with the plan's inputs before each run, and may raise WouldWarn while nothing has been written.
     void set_rehearsal(py::handle rehearsal) { rehearsal_ = rehearsal.ptr(); }
@@ -38,6 +40,7 @@ public:
         if (!takes(arguments)) return missing();
         std::optional<Claim> claim;
         if (!claimed.empty()) claim.emplace();
+        Outcome outcome;
         while (true) {
             Slots slots(capacity_);
             if (!admits(arguments, slots)) return missing();
@@ -45,16 +48,14 @@ public:
             const bool has_hit = !plan_ || !plan_->has_late_guards();
             if (has_hit) on_hit();
             if (!plan_) break;
-            try {
-                PyObject* const result = run_plan(slots);
-                if (!has_hit && result != missing()) on_hit();
-                return result;
-            } catch (const py::error_already_set& error) {
-                if (target_ == Py_None || !is_would_warn(error)) throw;
-                break;
-            }
+            PyObject* const result = run_plan(slots, outcome);
+            if (!has_hit && (result ? result != missing() : outcome.has_left)) on_hit();
+            if (result) return result;
+            break;
         }
-        return PyObject_Vectorcall(target_, arguments.values, arguments.positional, arguments.keywords);
+        if (!outcome.has_left) return PyObject_Vectorcall(target_, arguments.values, arguments.positional, arguments.keywords);
+        claim.reset();
+        return go_on_in_python(outcome);
     }
 
     // Why `call` would miss: the failing guard's position and the slots so far. -1 stands for another signature.
@@ -64,12 +65,15 @@ public:
     bool is_last_resort = false;
     // The slots of the objects that a call reads and then changes. See `Claim`.
     std::vector<uint32_t> claimed;
+    Exits exits;
 
 private:
     bool takes(const Arguments& arguments) const;
     bool admits(const Arguments& arguments, Slots& slots) const;
     void rehearse(Slots& slots) const;
-    PyObject* run_plan(Slots& slots) const;
+    // Null if the plan has left by an exit, or if the target is to run the call.
+    PyObject* run_plan(Slots& slots, Outcome& outcome) const;
+    static PyObject* go_on_in_python(const Outcome& outcome);
 
     size_t positional_, count_, capacity_, longest_failure_ = 0;
     PyObject* keywords_;

@@ -1,10 +1,10 @@
 // A list of steps over numbered buffers: the inputs, then the results, then the constants, then one arena, and then
-// those that trade places in a repeat. A late size in a result's layout is the input of that number.
+// those that trade places in regions. A late size in a result's layout is the input of that number.
 #pragma once
 
 #include <variant>
 
-#include "script.hpp"
+#include "exits.hpp"
 #include "threads.hpp"
 
 namespace jitfuse {
@@ -13,12 +13,14 @@ class Plan {
 public:
     using Place = std::pair<uint32_t, int64_t>;  // a buffer, and an offset in bytes
     using Window = std::pair<Place, py::tuple>;  // and the layout of an array there
+    using Cycles = std::vector<std::vector<uint32_t>>;
 
     Plan(size_t inputs, const std::vector<py::tuple>& results, std::vector<py::object> constants, size_t arena_bytes,
          bool releases_gil);
 
-    // `owner` keeps the machine code alive.
-    void add_kernel(uintptr_t address, std::vector<Place> args, bool threaded, py::object owner);
+    // `owner` keeps the machine code alive. If there are `pieces`, the threads claim that many parts of the kernel one
+    // by one, and signals are heard in between.
+    void add_kernel(uintptr_t address, std::vector<Place> args, bool threaded, py::object owner, int64_t pieces);
     // Tests each item of a vector of 4-byte or 8-byte integers. The message takes the item, and the int64 `sizes`.
     // If the error is None, the check is a late guard, and a call that fails it is a miss.
     void add_check(const Window& items, int64_t low, int64_t high, py::object error, py::str message,
@@ -29,18 +31,32 @@ public:
                   std::vector<Place> sizes, bool unboxes, bool fills);
     // A call that fails tells how many of these it has passed.
     void add_mark() { steps_.emplace_back(MarkStep{}); }
+    // If the bool at `condition` holds, the exit of this number gets the values. A poll also waits for its time.
+    void add_exit(Place condition, size_t number, bool is_poll, const std::vector<Window>& values, std::vector<Place> sizes);
+    // Gives a result, which has room for more, its final dense layout. No later step may use that result.
+    void add_cut(size_t result, const py::tuple& layout, std::vector<Place> sizes);
 
-    // A repeat owns the steps that are added before it ends, and runs them with an int64 counter in
-    // `range(0, count, stride)`. It looks out for Ctrl-C once in `turns_a_look` turns.
-    size_t begin_repeat(Place count, Place counter, int64_t stride, int64_t turns_a_look);
-    // After each turn, each of these buffers takes the place of the next, and the last that of the first. Gives the
-    // numbers by which the repeat's steps know them. When the repeat ends, their contents go back to these places.
-    std::vector<uint32_t> add_cycle(size_t repeat, const std::vector<Place>& homes, Place bytes);
-    void end_repeat(size_t repeat);
+    // Each of these begins a region, which owns the steps that are added until it ends.
+    // A repeat runs them with an int64 counter in `range(count)`, and stops early after a turn that leaves `test` false.
+    size_t begin_repeat(Place count, Place counter, std::optional<Place> test);
+    // A branch runs them once if the bool at `condition` holds.
+    size_t begin_branch(Place condition);
+    // A nest is a kernel that runs them on demand, through one more argument: see `Callback`. It is threaded if it has
+    // `pieces`, and then only looks for signals. It runs with the locks of the random generators at `generators`.
+    size_t begin_nest(uintptr_t address, std::vector<Place> args, py::object owner, int64_t pieces, std::vector<Place> generators);
+    // The k-th step that the nest asks for is all that was added before the plan had `ends[k - 1]` steps.
+    void end_nest(size_t nest, std::vector<size_t> ends);
+    // After each turn of a repeat or a branch, each buffer of a cycle takes the place of the next, and the last that of
+    // the first.
+    void end_region(size_t region, Cycles cycles);
+
+    // Makes a buffer that can trade places for each of these homes, which are of one size, and gives their numbers.
+    std::vector<uint32_t> add_swappable(std::vector<Place> homes);
+    // Moves the contents of the first `live` of the buffers that were made together with `first` back to their homes.
+    void add_homecoming(uint32_t first, std::vector<Place> homes, size_t live, Place bytes);
 
     // Reads the inputs from the given slots, and appends the results. Many threads may be in here at once.
-    // False if a late guard fails.
-    bool run(Slots& slots, const std::vector<uint32_t>& inputs, size_t& marks);
+    void run(Slots& slots, const std::vector<uint32_t>& inputs, const Exits& exits, Outcome& outcome);
 
     bool has_late_guards() const { return has_late_guards_; }
 
@@ -48,17 +64,20 @@ public:
     size_t step_count() const { return steps_.size(); }
     size_t input_count() const { return input_count_; }
 
-    // While timing is on, each step's seconds are added up, a repeat's with those of its steps.
+    // While timing is on, each step's seconds are added up, a region's with those of its steps.
     // Setting it starts again from zero.
     void set_timing(bool on);
     size_t timed_runs() const { return timed_runs_; }
     const std::vector<double>& seconds() const { return seconds_; }
 
 private:
+    using Windows = std::vector<std::pair<Place, Layout>>;
+
     struct KernelStep {
         Kernel kernel;
         std::vector<Place> args;
         bool threaded;
+        int64_t pieces;
         py::object owner;
     };
     struct CheckStep {
@@ -71,30 +90,61 @@ private:
     };
     struct HostStep {
         py::object call;
-        std::vector<std::pair<Place, Layout>> operands, results;
+        Windows operands, results;
         std::vector<Place> sizes;
         bool unboxes, fills;
     };
     struct MarkStep {};
-    struct Cycle {
-        uint32_t first;  // of its buffers
+    struct ExitStep {
+        Place condition;
+        size_t number;
+        bool is_poll;
+        Windows values;
+        std::vector<Place> sizes;
+    };
+    struct CutStep {
+        size_t result;
+        Layout layout;
+        std::vector<Place> sizes;
+    };
+    struct Region {
+        size_t end = 0;  // of its steps
+        Cycles cycles;
+    };
+    struct RepeatStep : Region {
+        Place count, counter;
+        std::optional<Place> test;
+    };
+    struct BranchStep : Region {
+        Place condition;
+    };
+    struct NestStep : Region {
+        KernelStep kernel;
+        std::vector<Place> generators;
+        std::vector<size_t> ends;
+    };
+    struct SwappableStep {
+        uint32_t first;
         std::vector<Place> homes;
+    };
+    struct HomecomingStep : SwappableStep {
+        size_t live;
         Place bytes;
     };
-    struct RepeatStep {
-        Place count, counter;
-        int64_t stride, turns_a_look;
-        std::vector<Cycle> cycles;
-        size_t end;  // of its steps
-    };
+    using Step = std::variant<KernelStep, CheckStep, HostStep, MarkStep, ExitStep, CutStep, RepeatStep, BranchStep, NestStep,
+                              SwappableStep, HomecomingStep>;
     class Call;
+
+    static Windows parsed(const std::vector<Window>& windows);
+    template <typename Kind>
+    size_t add(Kind step);
 
     size_t input_count_, buffer_count_;
     std::vector<Layout> results_;
     std::vector<py::object> constants_;
     size_t arena_bytes_, most_args_ = 0, timed_runs_ = 0;
     bool releases_gil_, has_host_steps_ = false, has_late_guards_ = false, timing_ = false;
-    std::vector<std::variant<KernelStep, CheckStep, HostStep, MarkStep, RepeatStep>> steps_;
+    std::vector<Step> steps_;
     std::vector<double> seconds_;
 };
 

@@ -131,7 +131,7 @@ bool lies_apart(Slots& slots, const std::vector<uint32_t>& which) {
 bool read(Slots& slots, PyObject* result) {
     if (result) {
         slots.steal(result);
-    } else if (PyErr_ExceptionMatches(PyExc_Exception)) {
+    } else if (!slots.passes_errors_on && PyErr_ExceptionMatches(PyExc_Exception)) {
         PyErr_Clear();
     } else {
         throw py::error_already_set();

@@ -1,6 +1,8 @@
 // Straight-line programs over Python objects: the guards that run before a plan, and the building of its result.
 #pragma once
 
+#include <utility>
+
 #include "python.hpp"
 
 namespace jitfuse {
@@ -16,9 +18,26 @@ public:
     size_t size() const { return size_; }
     void borrow(PyObject* object) { items_[size_++] = Py_NewRef(object); }
     void steal(PyObject* object) { items_[size_++] = object; }
+    void replace(size_t slot, PyObject* stolen) { Py_DECREF(std::exchange(items_[slot], stolen)); }
+
+    // Gives the result of `run()`, which may give up the GIL and be unwound without it.
+    template <typename Run>
+    auto while_python_runs(const Run& run) {
+        holds_gil = false;
+        try {
+            const auto result = run();
+            holds_gil = true;
+            return result;
+        } catch (const std::exception&) {
+            holds_gil = true;
+            throw;
+        }
+    }
 
     // At exit, Python unwinds a daemon thread that asks for the GIL back. Its objects must then be left alone.
     bool holds_gil = true;
+    // Otherwise a read that raises an `Exception` just has no answer.
+    bool passes_errors_on = false;
 
 private:
     Scratch<PyObject*, 256> items_;

@@ -4,10 +4,10 @@
 #include <pthread.h>
 
 #include <algorithm>
-#include <atomic>
 #include <chrono>
+#include <optional>
+#include <thread>
 
-#include "stack.hpp"
 #include "team.hpp"
 
 namespace jitfuse {
@@ -40,6 +40,35 @@ private:
     int64_t debt_ = 0, pause_ = shortest_pause, alone_until_ = 0;
 };
 
+// Deals out the pieces of one run of a kernel.
+class Dealer {
+public:
+    Dealer(Kernel kernel, void** args, const Pieces& pieces) : kernel_(kernel), args_(args), pieces_(pieces) {}
+
+    int work(bool is_caller) {
+        int failure = 0;
+        ++working_;
+        for (int64_t piece; !failure && !pieces_.is_stopped && (piece = next_++) < pieces_.count;) {
+            failure = run_on_this_thread(kernel_, args_, piece, pieces_.count);
+            if (is_caller) pieces_.look();
+        }
+        --working_;
+        for (int64_t spins = 0; is_caller && working_; ++spins) {
+            pieces_.look();
+            if (spins > most_spins) std::this_thread::sleep_for(std::chrono::microseconds(50));
+        }
+        return failure;
+    }
+
+private:
+    static constexpr int64_t most_spins = 100'000;
+    Kernel kernel_;
+    void** args_;
+    const Pieces& pieces_;
+    alignas(64) std::atomic<int64_t> next_{0};
+    alignas(64) std::atomic<int> working_{0};
+};
+
 }  // namespace
 
 int num_threads() { return thread_count.load(std::memory_order_relaxed); }
@@ -64,12 +93,15 @@ int run_on_this_thread(Kernel kernel, void** args, int64_t part, int64_t parts) 
     return stack::run_on_spare(stack::Task(&run)) ? status : out_of_memory;
 }
 
-int run_on_all_threads(Kernel kernel, void** args) {
+int run_on_all_threads(Kernel kernel, void** args, const Pieces* pieces) {
+    std::optional<Dealer> dealer;
+    if (pieces) dealer.emplace(kernel, args, *pieces);
+    const auto work = [&](int part, int parts) { return dealer ? dealer->work(!part) : run_on_this_thread(kernel, args, part, parts); };
     const int count = team_size();
-    if (count == 1) return run_on_this_thread(kernel, args);
+    if (count == 1) return work(0, 1);
     thread_local Contention contention;
     const int64_t start = nanoseconds();
-    if (contention.works_alone(start)) return run_on_this_thread(kernel, args);
+    if (contention.works_alone(start)) return work(0, 1);
     std::atomic<int> failure{0};
     int64_t shares[2] = {0, INT64_MAX};  // the times of the first two threads, of which one may have been held up
     const ExactTeam team(count);
@@ -77,7 +109,7 @@ int run_on_all_threads(Kernel kernel, void** args) {
     {
         const int part = omp_get_thread_num();
         const int64_t began = nanoseconds();
-        if (int status = run_on_this_thread(kernel, args, part, omp_get_num_threads())) failure = status;
+        if (int status = work(part, omp_get_num_threads())) failure = status;
         if (part < 2) shares[part] = nanoseconds() - began;
     }
     const int64_t end = nanoseconds(), lost = end - start - count * std::min(shares[0], shares[1]);

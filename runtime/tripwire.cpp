@@ -2,6 +2,12 @@
 
 namespace jitfuse {
 
+static bool is_within(PyObject* package, PyObject* outer) {
+    if (PyUnicode_Tailmatch(package, outer, 0, PY_SSIZE_T_MAX, -1) != 1) return false;
+    const Py_ssize_t length = PyUnicode_GET_LENGTH(outer);
+    return PyUnicode_GET_LENGTH(package) == length || PyUnicode_READ_CHAR(package, length) == '.';
+}
+
 void Tripwire::arm() {
     PyThreadState* thread = PyThreadState_Get();
     earlier_hook_ = thread->c_profilefunc;
@@ -27,7 +33,7 @@ int Tripwire::on_event(PyObject* capsule, PyFrameObject* frame, int event, PyObj
     if (is_traced(globals)) return 0;
     static PyObject* const key = PyUnicode_InternFromString("__package__");
     PyObject* package = PyDict_GetItem(globals.ptr(), key);
-    if (package && PyUnicode_Check(package) && PyUnicode_Compare(package, self->own_package_.ptr()) == 0) return 0;
+    if (package && PyUnicode_Check(package) && is_within(package, self->own_package_.ptr())) return 0;
 
     const py::object trip = self->trip_;  // which may disarm and end this tripwire
     PyObject* result = PyObject_CallOneArg(trip.ptr(), reinterpret_cast<PyObject*>(frame));

@@ -8,7 +8,7 @@ namespace jitfuse {
 class Tripwire {
 public:
     // Traced frames are those whose globals have the type `scope`. `trip(frame)` runs before the other frame does,
-    // unless that frame's `__package__` is `own_package`.
+    // unless that frame's `__package__` is `own_package` or a package inside it.
     Tripwire(py::object scope, py::object own_package, py::object trip)
         : scope_(std::move(scope)), own_package_(std::move(own_package)), trip_(std::move(trip)) {}
 

@@ -12,7 +12,7 @@ import networkx as nx
 from jitfuse.display import colour, figure, summary
 from jitfuse.explanation.steps import describe, is_bookkeeping, label, shown_steps
 from jitfuse.ir.node import Constant, Input, Node, OneDnn
-from jitfuse.ir.regions import Repeat
+from jitfuse.ir.regions import Region
 from jitfuse.lower.assemble import Plan
 
 _MOST_DRAWN = 300  # nodes
@@ -40,7 +40,7 @@ def _picture(plans: Sequence[Plan]) -> nx.DiGraph:
                 made[node] = add(
                     node,
                     number,
-                    summary(describe(step)["ops"], 8) if isinstance(node, OneDnn | Repeat) else label(node),
+                    summary(describe(step)["ops"], 8) if isinstance(node, OneDnn | Region) else label(node),
                 )
                 picture.add_edges_from((source, made[node]) for source in sources)
     return picture

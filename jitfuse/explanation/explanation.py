@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from jitfuse.base.errors import Reason
-from jitfuse.codegen import emit, nest
+from jitfuse.codegen import emit
 from jitfuse.codegen.gemm import emit as emit_gemm
 from jitfuse.codegen.gemm.kernel import Gemm
 from jitfuse.explanation import drawing, pages
@@ -85,8 +85,9 @@ class Explanation:
 
     def llvm_ir(self, step: int) -> str:
         kernel = self._kernel(step)
-        emitters: dict[type, Any] = {Gemm: emit_gemm, nest.Nest: nest}
-        return emitters.get(type(kernel), emit).to_llvm(kernel, machine.cpu())
+        if isinstance(kernel, Gemm):
+            return emit_gemm.to_llvm(kernel, machine.cpu())
+        return emit.to_llvm(kernel, machine.cpu())
 
     def assembly(self, step: int) -> str:
         from jitfuse.codegen import jit

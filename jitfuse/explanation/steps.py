@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Iterable
 from typing import Any
 
-from jitfuse.ir.node import Node, Reduce
-from jitfuse.ir.regions import Repeat
+from jitfuse.ir.node import Exit, Node, Reduce
+from jitfuse.ir.regions import Region, Repeat
 from jitfuse.lower.steps import Body, Lowered, Step
 
 _REDUCTIONS = {
@@ -15,7 +15,7 @@ _REDUCTIONS = {
 
 
 def is_bookkeeping(node: Node) -> bool:
-    """The user did not write it."""
+    """Whether the node is one that the user did not write."""
     converts_a_number = node.op == "cast" and node.shape == ()
     is_part_of_a_product = node.op == "multiply" and bool(node.label)
     return node.op in ("reindex", "copy", "index") or converts_a_number or is_part_of_a_product
@@ -25,14 +25,28 @@ def label(node: Node) -> str:
     return node.label or (_REDUCTIONS.get(node.op, node.op) if isinstance(node, Reduce) else node.op)
 
 
+def _is_shown(step: Step) -> bool:
+    is_poll = step.kind == "exit" and step.group.only(Exit).is_poll
+    return step.kind not in ("check", "mark", "size") and not is_poll
+
+
 def shown_steps(plans: Iterable[Lowered]) -> list[Step]:
-    return [step for plan in plans for step in plan.steps if step.kind not in ("check", "mark")]
+    return [step for plan in plans for step in plan.steps if _is_shown(step)]
 
 
-def _describe_repeat(step: Step, body: Body) -> dict[str, Any]:
-    node, inner = step.group.only(Repeat), list(map(describe, shown_steps([body.turn])))
-    turns = f"{node.count} turns" if isinstance(node.count, int) else "turns counted when it runs"
-    how = "as one generated function" if "kernel" in step.details else f"of {len(inner)} step" + "s" * (len(inner) != 1)
+def _turns(region: Region) -> str:
+    if not isinstance(region, Repeat):
+        return "taken if its test holds"
+    if region.test is not None:
+        return "turns until its test fails"
+    return f"{region.count} turns" if isinstance(region.count, int) else "turns counted when it runs"
+
+
+def _describe_region(step: Step, body: Body) -> dict[str, Any]:
+    turns, inner = _turns(body.region), list(map(describe, shown_steps([body.turn])))
+    how = f"of {len(inner)} {'step' if len(inner) == 1 else 'steps'}"
+    if body.is_light:
+        how = "as one generated function, on all threads" if body.is_shared else "as one generated function"
     return {
         "kind": step.kind,
         "ops": [op for each in inner for op in each["ops"]],
@@ -44,7 +58,7 @@ def _describe_repeat(step: Step, body: Body) -> dict[str, Any]:
 
 def describe(step: Step) -> dict[str, Any]:
     if step.body:
-        return _describe_repeat(step, step.body)
+        return _describe_region(step, step.body)
     nodes = [node for node in step.group.members if not is_bookkeeping(node)] or list(step.group.nodes)
     details = {name: value for name, value in step.details.items() if name != "kernel"}
     sources = details.pop("source", [node.source for node in nodes])

@@ -329,6 +329,7 @@ class Write(Node):
     region: Shape
     visible: bool = False
     masked: bool = False
+    by_turns: bool = False  # whether the region's first axis is the turns of a loop, between which Ctrl-C may stop it
 
     @property
     def replaced(self) -> Node:

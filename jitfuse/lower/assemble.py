@@ -1,17 +1,21 @@
 """Gives every step's memory a place, and builds the runtime's plan."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
 from jitfuse import _runtime
+from jitfuse.base.options import Options
+from jitfuse.codegen import index as ix
 from jitfuse.ir import evaluate
 from jitfuse.ir.graph import Output
 from jitfuse.ir.layout import dense_strides
-from jitfuse.ir.node import Constant, Input, Node
+from jitfuse.ir.node import Constant, Input, Node, Order, Shape
 from jitfuse.lower.memory import lay_out
-from jitfuse.lower.steps import Fixed, Lowered, Memory, Place, Size
+from jitfuse.lower.regions.walked import ready_steps
+from jitfuse.lower.steps import Fixed, Layout, Lowered, Memory, Place, Size, Step, late_layouts
+from jitfuse.partition.group import Group
 
 _WORTH_RELEASING_THE_GIL = 8_000  # cycles
 
@@ -51,8 +55,25 @@ def _is_input(memory: Memory) -> bool:
     return memory.is_given if isinstance(memory, Size) else isinstance(memory, Input)
 
 
-def assemble(lowered: Lowered, as_returned: list[Output]) -> Plan:
+def _layout(shape: Shape, dtype: np.dtype, order: Order) -> Layout:
+    return dtype, shape, dense_strides(shape, order, dtype.itemsize)
+
+
+def _cut(number: int, layout: Layout, group: Group) -> Step:
+    """Return the step that cuts a result, which was made with room for any size, to the one that a step wrote."""
+    (form,), sizes = late_layouts([layout])
+    return Step("size", group, sizes, lambda plan, places: plan.add_cut(number, form, places))
+
+
+def assemble(lowered: Lowered, as_returned: list[Output], options: Options) -> Plan:
     """`as_returned` gives each of the graph's outputs the shape and order in which the caller sees its bytes."""
+    made, cuts = [], []
+    for number, (node, order) in enumerate(as_returned):
+        made.append(_layout(node.shape, node.dtype, order))
+        if not Size(node.size).is_given:
+            cuts.append(_cut(number, made[-1], lowered.steps[-1].group))
+            made[-1] = _layout(tuple(map(ix.most, node.shape)), node.dtype, order)
+    lowered = replace(lowered, steps=ready_steps([*lowered.steps, *cuts], options))
     lifetimes = lowered.lifetimes()
     constants = {memory: array for memory in lifetimes if (array := _contents(memory)) is not None}
     inputs = {
@@ -62,7 +83,7 @@ def assemble(lowered: Lowered, as_returned: list[Output]) -> Plan:
     def sizes(indices: tuple[Any, ...]) -> tuple[Any, ...]:
         return tuple(n if isinstance(n, int) else (inputs.setdefault(Size(n), len(inputs)),) for n in indices)
 
-    layouts = [(r.dtype, sizes(r.shape), sizes(dense_strides(r.shape, o, r.dtype.itemsize))) for r, o in as_returned]
+    layouts = [(dtype, sizes(shape), sizes(strides)) for dtype, shape, strides in made]
     results = [lowered.partition.layouts.memory[node] for node, _ in lowered.graph.outputs]
     places: dict[Memory, Place] = {memory: (number, 0) for number, memory in enumerate([*inputs, *results, *constants])}
     offsets, arena_bytes = lay_out({memory: life for memory, life in lifetimes.items() if memory not in places})

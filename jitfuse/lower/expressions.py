@@ -6,7 +6,19 @@ import numpy as np
 
 from jitfuse.codegen import index as ix
 from jitfuse.codegen.loops import Buffer
-from jitfuse.ir.node import Concatenate, Constant, Gather, Iota, Node, Reduce, Reindex, Scan, Scatter, Write
+from jitfuse.ir.node import (
+    Concatenate,
+    Constant,
+    Elementwise,
+    Gather,
+    Iota,
+    Node,
+    Reduce,
+    Reindex,
+    Scan,
+    Scatter,
+    Write,
+)
 from jitfuse.lower import reductions
 from jitfuse.lower.sinks import Sink
 from jitfuse.lower.terms import Term, Terms
@@ -69,7 +81,8 @@ class Expressions:
         if node.op == "complex":
             return self._operand(node.operands[part], site)
         args = [self._operand(operand, site, part * (operand.dtype.kind == "c")) for operand in node.operands]
-        return self.terms.compute(node.op, part_dtype(node.dtype), *args)
+        op = f"libm_{node.op}" if isinstance(node, Elementwise) and node.libm else node.op
+        return self.terms.compute(op, part_dtype(node.dtype), *args)
 
     def _mapped(self, node: Reindex | Gather | Write, site: Site, indices: tuple[Node, ...]) -> tuple[ix.Index, ...]:
         picks = [self.terms.pick(self._operand(i, site), var.extent) for i, var in zip(indices, node.picks)]
@@ -97,7 +110,7 @@ class Expressions:
                 Sink(*self._place(node, site.index, part), self.term(node, site, part), site.loops)
                 for part in _parts(node)
             ]
-        index = self._mapped(node, site, node.operands[2:])
+        index = self._mapped(node, site, node.indices)
         plain = {atom for at in index for atom, _ in ix.terms_of(at) if len(ix.terms_of(at)) == 1}
         repeats = frozenset(site.loops).difference(plain) if isinstance(node, Scatter) else frozenset()
         # Two turns may hit one item unless they differ in an axis that no index depends on.
@@ -106,8 +119,10 @@ class Expressions:
             repeats = repeats.union(*(atom.variables for atom in uneven))
         op = "" if node.op == "copy" else node.op
         values = [self._operand(node.operands[1], site, part) for part in _parts(node)]
+        mask = self._operand(node.mask, site) if node.mask else None
         return [
-            Sink(*self._place(node, index, part), value, site.loops, op, repeats) for part, value in enumerate(values)
+            Sink(*self._place(node, index, part), value, site.loops, op, repeats, mask=mask)
+            for part, value in enumerate(values)
         ]
 
     def _scan(self, node: Scan, site: Site) -> Sink:

@@ -5,13 +5,13 @@ from __future__ import annotations
 import functools
 import itertools
 from dataclasses import replace
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from jitfuse import _runtime
 from jitfuse.base.options import Options
-from jitfuse.codegen import emit, hints, vectorise
+from jitfuse.codegen import costs, emit, hints, vectorise
 from jitfuse.codegen import index as ix
 from jitfuse.codegen.loops import Body, Buffer, Kernel, Load, Loop, Prefetch, Store, is_threaded, sizes_in, walk
 from jitfuse.ir.node import Node, Scan, Scatter, Write
@@ -26,11 +26,16 @@ from jitfuse.lower.steps import Memory, Place, Size, Step, Window, Workspace, nb
 from jitfuse.lower.tables import Tables
 from jitfuse.lower.terms import Terms
 from jitfuse.lower.tiling import jam_rows, tile
-from jitfuse.partition.group import Group
+from jitfuse.partition.group import Group, Root
 from jitfuse.partition.layouts import Layouts
 from jitfuse.target import machine
 
-_WORTH_THREADS = 12_000  # instructions
+if TYPE_CHECKING:
+    from jitfuse.codegen.jit import Library
+
+WORTH_THREADS = 12_000  # instructions
+_WORK_A_PIECE = 1 << 23  # instructions between two chances to hear a signal
+_FEWEST_PIECES, _MOST_PIECES = 16, 1 << 16
 _BEYOND_OWN_CACHES = 2 << 20  # bytes
 _MEMORY_BOUND = 1.5  # instructions a byte written
 
@@ -40,7 +45,8 @@ def _peel_scan(terms: Terms, sink: Sink) -> list[Sink]:
     if sink.previous is None:
         return [sink]
     (var,) = sink.ordered
-    first, rest = (nests.piece_of(terms, [sink], var, *ends)[0] for ends in ((0, 1), (1, var.extent)))
+    one = ix.minimum(1, var.extent)
+    first, rest = (nests.piece_of(terms, [sink], var, *ends)[0] for ends in ((0, one), (one, var.extent)))
     return [replace(first, op="", previous=None), rest]
 
 
@@ -106,11 +112,11 @@ def _bodies(group: Group, layouts: Layouts) -> tuple[list[Body], float, dict[Buf
     def finished(sinks: list[Sink]) -> tuple[Body, float]:
         body, cost = vectorise.vectorise(schedule(sinks), cpu)
         in_place = any(isinstance(root.node, Write) for root in group.roots)
-        body = vectorise.share(body, in_place) if cost >= _WORTH_THREADS else body
+        body = vectorise.share(body, in_place) if cost >= WORTH_THREADS else body
         return _hinted(body, cost, group, tables.buffers), cost
 
     if group.row:
-        phases = [tables.by_rows(_WORTH_THREADS)]
+        phases = [tables.by_rows(WORTH_THREADS)]
     else:
         phases = list(map(finished, _phases(group, tables.expressions(group), Reducer(terms, temporary))))
     (prologue, work), bodies = tables.prologue(), [body for body, _ in phases]
@@ -126,11 +132,32 @@ def lower_loop(group: Group, layouts: Layouts, options: Options) -> Step:
     kernel = Kernel(tuple(buffers.values()), phases, sizes_in(*phases), options.fastmath)
     windows = [Window(memories[buffer], start * buffer.dtype.itemsize) for buffer, start in starts.items()]
     windows += [Window(Size(size.index)) for size in kernel.sizes]
-    return Step("loop", group, windows, functools.partial(add_kernel, kernel), work, {"kernel": kernel})
+    # A statement that writes to the caller's memory is not left half done.
+    may_stop = not any(root.node.visible and not _is_by_turns(root) for root in group.roots)
+    is_long = may_stop and work >= _FEWEST_PIECES * _WORK_A_PIECE
+    add_to = functools.partial(add_kernel, kernel, pieces=tuple(map(_pieces, phases)) if is_long else ())
+    return Step("loop", group, windows, add_to, work, {"kernel": kernel})
 
 
-def add_kernel(kernel: Kernel, plan: Any, places: list[Place]) -> None:
-    """Only now is it compiled, as a repeat may take the kernel into one of its own."""
-    library = machine_code(str(kernel), machine.cpu(), len(kernel.phases), lambda: emit.to_llvm(kernel, machine.cpu()))
-    for address, body in zip(library.addresses, kernel.phases):
-        plan.add_kernel(address, places, is_threaded(body), library)
+def _is_by_turns(root: Root) -> bool:
+    """Whether the root is a write that stands for all the turns of a loop, which are its outermost loop too."""
+    node, site, _ = root
+    return isinstance(node, Write) and node.by_turns and ix.variables(site.index[0]) == set(site.loops[:1])
+
+
+def _pieces(body: Body) -> int:
+    """Return into how many pieces a long phase is cut, or 0. Each piece repeats whatever threads do not share."""
+    work, repeated = (ix.estimate(costs.work_of(body, with_shared)) for with_shared in (True, False))
+    count = min(4 * work // _WORK_A_PIECE, work // (32 * repeated + 1), _MOST_PIECES)
+    return count if is_threaded(body) and count >= _FEWEST_PIECES else 0
+
+
+def kernel_code(kernel: Kernel) -> Library:
+    return machine_code(str(kernel), machine.cpu(), len(kernel.phases), lambda: emit.to_llvm(kernel, machine.cpu()))
+
+
+def add_kernel(kernel: Kernel, plan: _runtime.Plan, places: list[Place], pieces: tuple[int, ...] = ()) -> None:
+    """Compile a kernel and add its phases. That waits until now, as a nest may take the kernel into its own."""
+    library = kernel_code(kernel)
+    for address, body, count in itertools.zip_longest(library.addresses, kernel.phases, pieces):
+        plan.add_kernel(address, places, is_threaded(body), library, count or 0)

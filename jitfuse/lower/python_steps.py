@@ -1,14 +1,14 @@
-"""The steps that may call into Python: a NumPy function, a draw, and raising an exception."""
+"""The steps that may call into Python: a NumPy function, a draw, raising an exception, and an exit."""
 
 from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
-from jitfuse.codegen import index as ix
+from jitfuse import _runtime
 from jitfuse.ir.graph import Graph
-from jitfuse.ir.node import Check, Host, Item
-from jitfuse.lower.steps import Place, Size, Step, Window, nbytes_of, window_of
+from jitfuse.ir.node import Check, Exit, Host, Item
+from jitfuse.lower.steps import Place, Step, late_layouts, nbytes_of, window_of
 from jitfuse.partition.group import Group
 from jitfuse.partition.layouts import Layouts
 
@@ -24,7 +24,7 @@ def lower_check(group: Group, layouts: Layouts) -> Step:
     node = group.only(Check)
     windows = [window_of(operand, layouts) for operand in node.operands]
 
-    def add_to(plan: Any, places: list[Place]) -> None:
+    def add_to(plan: _runtime.Plan, places: list[Place]) -> None:
         items = places[0], windows[0].layout
         plan.add_check(items, node.low, node.high, node.error, node.message, places[1:])
 
@@ -52,18 +52,24 @@ def lower_host(group: Group, graph: Graph, layouts: Layouts) -> Step:
     node = group.only(Host)
     items, draws = graph.items(node), node.draws
     fills = bool(node.fill and items and nbytes_of(items[0]) >= _WORTH_FILLING)
-    call = node.fill if fills else node.call if draws else _used_results(node, items)
+    call = node.fill if fills and node.fill else node.call if draws else _used_results(node, items)
     windows = [window_of(value, layouts) for value in (*node.operands, *items)]
-    sizes: dict[ix.Index, int] = {}
+    forms, sizes = late_layouts([window.layout for window in windows])
 
-    def late(extents: tuple[ix.Index, ...]) -> tuple[Any, ...]:
-        return tuple(n if isinstance(n, int) else (sizes.setdefault(n, len(sizes)),) for n in extents)
-
-    forms = [(dtype, late(shape), late(strides)) for dtype, shape, strides in (window.layout for window in windows)]
-
-    def add_to(plan: Any, places: list[Place]) -> None:
+    def add_to(plan: _runtime.Plan, places: list[Place]) -> None:
         placed, count = list(zip(places, forms)), len(node.operands)
         plan.add_host(call, placed[:count], placed[count:], places[len(forms) :], draws, fills)
 
     work = _A_CALL + sum(map(nbytes_of, items))
-    return Step("draw" if draws else "numpy", group, [*windows, *(Window(Size(n)) for n in sizes)], add_to, work)
+    return Step("draw" if draws else "numpy", group, [*windows, *sizes], add_to, work)
+
+
+def lower_exit(group: Group, layouts: Layouts) -> Step:
+    node = group.only(Exit)
+    windows = [window_of(operand, layouts) for operand in node.operands]
+    forms, sizes = late_layouts([window.layout for window in windows])
+
+    def add_to(plan: _runtime.Plan, places: list[Place]) -> None:
+        plan.add_exit(places[0], node.number, node.is_poll, list(zip(places, forms))[1:], places[len(forms) :])
+
+    return Step("exit", group, [*windows, *sizes], add_to, 1)

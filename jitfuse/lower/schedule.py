@@ -159,13 +159,14 @@ class _Scheduler:
 
     def _store(self, sink: Sink, names: dict[Term, str]) -> list[Statement]:
         address, value = self._address(sink.address, names), names[sink.term]
+        mask = names[sink.mask] if sink.mask else ""
         if not sink.op:
-            return [Store(sink.buffer, address, value)]
+            return [Store(sink.buffer, address, value, mask=mask)]
         old, new = self._name(), self._name()
         return [
             Load(old, sink.buffer, address if sink.previous is None else self._address(sink.previous, names)),
             Compute(new, sink.buffer.dtype, sink.op, (old, value)),
-            Store(sink.buffer, address, new),
+            Store(sink.buffer, address, new, mask=mask),
         ]
 
 

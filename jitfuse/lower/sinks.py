@@ -27,10 +27,11 @@ class Sink:
     op: str = ""
     ordered: frozenset[ix.Var] = frozenset()  # the loops whose turns may store to one address, or read the last one's
     previous: ix.Index | None = None
+    mask: Term | None = None  # where this is false, nothing is stored
 
     @property
     def needs(self) -> list[Term]:
-        return [self.term, *picked(self.address)]
+        return [self.term, *picked(self.address), *([self.mask] if self.mask else [])]
 
 
 class Chunked(ix.Var):
@@ -59,6 +60,7 @@ def changed(
             loops=tuple(expand(sink.loops)),
             ordered=frozenset(expand(sink.ordered)),
             previous=None if sink.previous is None else new.index(sink.previous),
+            mask=sink.mask and new(sink.mask),
         )
         for sink in sinks
     ]

@@ -116,7 +116,7 @@ class Terms:
         """The term as an index into an axis. It is clamped, so whatever the data, no access leaves its array."""
         if term.op in ("constant", "position"):
             return ix.clamp(int(term.data) if term.op == "constant" else term.index, extent)
-        last = self.position(extent - 1)
+        last = self.position(ix.maximum(extent - 1, 0))
         inside = self.compute("minimum", I64, self.compute("maximum", I64, term, self.constant(0, I64)), last)
         return Pick(inside, ix.bounds(extent)[1] - 1).index
 

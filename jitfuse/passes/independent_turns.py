@@ -126,7 +126,9 @@ class _Batcher:
     def _update(self, node: Update, base: Node, has_turns: bool) -> Node:
         value, mapping = self._aligned(node.operands[1], len(node.region)), self._map(node, node.region, has_turns)
         region = (self.turns, *node.region)
-        return self.graph.add(replace(node, operands=[base, value], shape=base.shape, map=mapping, region=region))
+        return self.graph.add(
+            replace(node, operands=[base, value], shape=base.shape, map=mapping, region=region, by_turns=True)
+        )
 
     def add(self, node: Node, is_carried: bool) -> None:
         self.graph.source = node.source

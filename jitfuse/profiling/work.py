@@ -7,6 +7,7 @@ from collections import Counter
 from collections.abc import Callable
 
 from jitfuse.codegen import index as ix
+from jitfuse.explanation.steps import shown_steps
 from jitfuse.ir.contraction import size
 from jitfuse.ir.graph import broadcast_shapes
 from jitfuse.ir.node import Constant, Contract, Elementwise, Gather, Input, Node, OneDnn, Reduce, Reindex, Scan, Write
@@ -24,15 +25,17 @@ def _items(node: Node) -> int:
     return ix.estimate(node.size)
 
 
-def _over_turns(step: Step, body: Body, count: Callable[[Step], int]) -> int:
-    repeat = step.group.only(Repeat)
-    return ix.estimate(repeat.count) * sum(map(count, body.turn.steps))
+def _over_turns(body: Body, count: Callable[[Step], int]) -> int:
+    """Count a branch, and a loop that ends on a test, as one turn, since how many they take is not known."""
+    region = body.region
+    turns = ix.estimate(region.count) if isinstance(region, Repeat) and region.test is None else 1
+    return turns * sum(map(count, shown_steps([body.turn])))
 
 
 def bytes_moved(step: Step) -> int:
     """Each item counts once, however often it is read."""
     if step.body:
-        return _over_turns(step, step.body, bytes_moved)
+        return _over_turns(step.body, bytes_moved)
     if layouts := [window.layout for window in step.windows if window.layout]:
         return sum(
             dtype.itemsize * ix.estimate(math.prod(n for n, s in zip(shape, strides) if s))
@@ -67,7 +70,7 @@ def _flops(node: Node) -> int:
 
 def flops(step: Step) -> int:
     """A function such as `exp` counts as one. A NumPy step's arithmetic is unknown, and counts as none."""
-    return _over_turns(step, step.body, flops) if step.body else sum(map(_flops, step.group.nodes))
+    return _over_turns(step.body, flops) if step.body else sum(map(_flops, step.group.nodes))
 
 
 def is_float64(step: Step) -> bool:

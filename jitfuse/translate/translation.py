@@ -12,8 +12,7 @@ from typing import Any, NamedTuple
 from jitfuse import _runtime
 from jitfuse._runtime import MISSING
 from jitfuse.base.errors import Reason, Source, Unsupported
-from jitfuse.codegen.builder import Module
-from jitfuse.codegen.nest import OPTIMISED
+from jitfuse.codegen.builder import OPTIMISED, Module
 from jitfuse.lower.machine_code import machine_code
 from jitfuse.target import machine
 from jitfuse.translate import boxes, generators, kinds, statements, worth

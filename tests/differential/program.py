@@ -19,7 +19,7 @@ CALLS = 3
 _MINIATURE = {
     "lower.loop_step._BEYOND_OWN_CACHES": 4096,
     "lower.loop_step._MEMORY_BOUND": 100,
-    "lower.loop_step._WORTH_THREADS": 400,
+    "lower.loop_step.WORTH_THREADS": 400,
     "lower.reductions._WORK_A_CHUNK": 64,
     "partition.profit._CACHED_BYTES": 256,
     "partition.profit._MOST_STREAMS": 3,

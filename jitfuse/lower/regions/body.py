@@ -1,0 +1,77 @@
+"""Compiles a region's body as a graph of its own, over the memory that the region's operands have."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+
+from jitfuse.base.options import Options
+from jitfuse.codegen import index as ix
+from jitfuse.ir.graph import Graph, Output
+from jitfuse.ir.node import Input, Node, Parameter
+from jitfuse.ir.regions import Region, Repeat
+from jitfuse.lower.regions import weight
+from jitfuse.lower.steps import Body, Lowered, Memory, Step, Window, is_temporary
+from jitfuse.partition.group import Group
+from jitfuse.partition.layouts import Layouts
+
+
+def _cycles(moves: dict[Memory, Memory]) -> list[list[Memory]]:
+    """Chain the moves. A chain that starts with a buffer that the turn made ends with the one that is then free."""
+    cycles = []
+    for start in sorted(moves, key=lambda memory: memory in moves.values()):
+        cycle = [start]
+        while cycle[-1] in moves and (following := moves.pop(cycle[-1])) is not start:
+            cycle.append(following)
+        cycles += [cycle] * (len(cycle) > 1)
+    return cycles
+
+
+def _made_in_place(moves: dict[Memory, Memory], turn: Lowered) -> dict[Memory, Memory]:
+    """Return the moves that need not be made: the old value is dead before the new one's first item is stored."""
+    lifetimes, never = turn.lifetimes(), (0, len(turn.steps), -1)
+    return {
+        new: old
+        for new, old in moves.items()
+        if is_temporary(new) and old not in moves and lifetimes.get(old, never)[2] < lifetimes.get(new, never)[1]
+    }
+
+
+def _inputs(region: Region, owned: list[int], layouts: Layouts) -> list[Node]:
+    inputs: list[Node] = []
+    for position, operand in enumerate(region.operands):
+        strides, order = layouts.strides[operand], layouts.order(operand)
+        own = Input((), operand.shape, operand.dtype, strides=strides, order=order, owned=position in owned)
+        own.source = operand.source
+        inputs.append(operand if isinstance(operand, Input) and operand.frozen else own)  # to be packed only once
+    return inputs
+
+
+def _lower_body(region: Region, layouts: Layouts, lower_graph: Callable[[Graph], Lowered]) -> Body:
+    owned = [position for position in range(len(region.carried)) if position not in region.memories]
+    inputs = _inputs(region, owned, layouts)
+
+    def given(new: Graph, node: Node, _: list[Node]) -> Node | None:
+        return new.insert(inputs[node.position]) if isinstance(node, Parameter) else None
+
+    graph = region.body.rewritten(given)
+    graph.outputs = [Output(graph.outputs[k].node, layouts.order(region.operands[k])) for k in owned]
+    turn = lower_graph(graph)
+    outside: dict[Memory, Memory] = {node: layouts.memory[operand] for node, operand in zip(inputs, region.operands)}
+    results = (turn.partition.layouts.memory[node] for node, _ in turn.graph.outputs)
+    moves: dict[Memory, Memory] = {result: inputs[k] for result, k in zip(results, owned) if result.most_items}
+    for new, old in _made_in_place(moves, turn).items():
+        outside[new] = outside[old]
+        del moves[new]
+    return Body(region, turn, inputs, outside, _cycles(moves))
+
+
+def lower_region(group: Group, layouts: Layouts, options: Options, lower_graph: Callable[[Graph], Lowered]) -> Step:
+    """Return a step that cannot be emitted yet: whether it is a kernel or part of one depends on its surroundings."""
+    region = group.only(Region)
+    body = _lower_body(region, layouts, lower_graph)
+    if options.enabled("nests"):
+        weight.weigh(body)
+    turns = min(ix.most(region.count), region.counter.extent) if isinstance(region, Repeat) else 1
+    work = (sum(step.work for step in body.turn.steps) + 1) * turns
+    windows = [Window(memory) for memory in dict.fromkeys(body.outside.values())]
+    return Step(region.op, group, windows, work=work, body=body)

@@ -1,0 +1,264 @@
+"""A light region, with all that is inside it, as one kernel that keeps its scalars in registers.
+
+Whatever is not generated code, or is cold, stays a step of the runtime, which the kernel asks for when it gets there.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import replace
+
+from jitfuse import _runtime
+from jitfuse.base.options import Options
+from jitfuse.codegen import costs, lanes, vectorise
+from jitfuse.codegen import index as ix
+from jitfuse.codegen.builder import BOOL, I64
+from jitfuse.codegen.loops import PART, PARTS, Assign, Buffer, Callback, Fold, Kernel, Loop, Variable, While, sizes_in
+from jitfuse.ir.node import Check, Constant, Define, Exit, Node
+from jitfuse.ir.regions import UNBOUNDED, Repeat
+from jitfuse.lower.loop_step import kernel_code
+from jitfuse.lower.regions import weight
+from jitfuse.lower.regions.inlining import Home, Inliner
+from jitfuse.lower.regions.writer import Writer, item_dtype
+from jitfuse.lower.sizes import clamping
+from jitfuse.lower.steps import Body, Memory, Place, Size, Step, Window, is_temporary, nbytes_of
+from jitfuse.target import machine
+
+_WORK_A_POLL = 1 << 21  # cycles between two looks at the clock
+_BRIEF = _WORK_A_POLL >> 6  # work whose bound may be charged in place of what it really takes
+_WORK_A_PIECE, _MOST_PIECES = 1 << 14, 256  # of a nest that threads share
+
+Homes = dict[Memory, Home]
+
+
+def _items(memory: Memory) -> ix.Index:
+    assert isinstance(memory, Node)
+    return memory.size * (memory.dtype.itemsize // item_dtype(memory).itemsize)
+
+
+def _is_poll(step: Step) -> bool:
+    return step.kind == "exit" and step.group.only(Exit).is_poll
+
+
+class _Builder(Writer):
+    """Each method that adds a step or a region returns the cycles that are still to be taken off the countdown.
+
+    All loops of the nest share that countdown. A poll is offered when it falls below zero. A loop with no poll looks
+    for signals only when it has fallen much further, and sets it back to zero, so that it never starves a poll.
+    """
+
+    def __init__(self, standing_alone: Callable[[Step], Step]) -> None:
+        super().__init__()
+        self.own_symbols: dict[ix.Symbol, None] = {}
+        self._standing_alone = standing_alone
+        self._countdown = Variable("countdown", I64)
+        self._charges = 0  # how often it has been counted down so far
+        self._are_turns_apart = False  # whether turns may run out of order here, so that no poll can describe a state
+        self.add(self._countdown, Assign(self._countdown, self.constant(_WORK_A_POLL)))
+
+    def outermost(self, body: Body) -> None:
+        """Add a whole nest, which keeps its scalars and the small arrays that it carries to itself until it ends."""
+        region, homes, stored = body.region, Homes(), []
+        for position, inner in enumerate(body.inputs):
+            if (memory := body.outside[inner]) in homes:
+                continue
+            dtype, is_carried = item_dtype(memory), position < len(region.carried)
+            is_own = position not in region.memories and not body.is_shared if is_carried else _items(memory) == 1
+            if not (is_own and weight.is_small(memory)):
+                homes[memory] = self.argument(memory, dtype)
+                continue
+            homes[memory] = home = self.new_home(memory, dtype)
+            if isinstance(memory, Constant) and isinstance(home, Variable):
+                self.add(Assign(home, self.constant(memory.value.flat[0], dtype)))
+            else:
+                self.copy(home, self.argument(memory, dtype), _items(memory))
+            stored += [memory] if is_carried else []
+        self._region(body, homes)
+        for memory in stored:
+            self.copy(self.argument(memory, item_dtype(memory)), homes[memory], _items(memory))
+
+    # Regions
+
+    def _region(self, body: Body, outer: Homes) -> float:
+        homes = {inner: outer[memory] for inner, memory in body.outside.items()}
+        if not isinstance(region := body.region, Repeat):
+            with self.when(self.load(homes[body.inputs[-1]])):
+                return self._turn(body, homes)
+        self.own_symbols[region.counter] = None
+        if weight.has_independent_turns(body) and (work := self._independent(body, region, homes)) is not None:
+            return work
+        if ix.bounds(region.count)[0] > 0:
+            return self._in_order(body, region, homes)
+        with self.when(self.less(self.constant(0), self.position(region.count))):
+            return self._in_order(body, region, homes)
+
+    def _in_order(self, body: Body, repeat: Repeat, homes: Homes) -> float:
+        with self.block() as statements:
+            work = self._turn(body, homes)
+            tests = [] if repeat.test is None else [self.load(homes[body.inputs[repeat.test]])]
+            if not (tests and ix.same_form(repeat.count, UNBOUNDED)):
+                following = self.compute("add", I64, repeat.counter.text, self.constant(1))
+                tests.append(self.less(following, self.position(repeat.count)))
+            test = self.compute("bitwise_and", BOOL, *tests) if len(tests) > 1 else tests[0]
+        self.add(While(repeat.counter, tuple(statements), test))
+        return work
+
+    def _independent(self, body: Body, repeat: Repeat, homes: Homes) -> float | None:
+        """Add a loop whose turns run in lanes or on threads. If neither pays, add nothing and return None."""
+        were_apart, self._are_turns_apart = self._are_turns_apart, True
+        with self.block() as statements:
+            work = self._turn(body, homes)
+        self._are_turns_apart = were_apart
+        share = (PART.index, PARTS.index) if body.is_shared else None
+        loop = Loop(repeat.counter, tuple(statements), share=share, count=repeat.count)
+        if all(isinstance(homes[memory], Buffer) for memory in body.inputs[: len(repeat.carried)]):
+            loop = lanes.with_lanes(loop, self._countdown, machine.cpu())
+        if loop.lanes == 1 and not (share or were_apart):
+            return None
+        self.add(loop)
+        return work
+
+    def _turn(self, body: Body, outside: Homes) -> float:
+        """Add a body's steps, with the counting down and the moves that end each turn."""
+        homes, charges = dict(outside), self._charges
+        steps = body.turn.steps
+        work = 1 + sum(self._step(step, homes) for step in steps if not _is_poll(step))
+        if isinstance(repeat := body.region, Repeat):
+            bound = work * min(ix.most(repeat.count), repeat.counter.extent)
+            is_exact = repeat.test is None and Size(repeat.count).is_given
+            if self._charges == charges and bound <= (_WORK_A_POLL if is_exact else _BRIEF):
+                work = bound
+            else:
+                self._charge(int(work))
+                self._poll([] if self._are_turns_apart else list(filter(_is_poll, steps)), homes)
+                work = 0
+        for cycle in body.cycles:
+            self._rotate(cycle, homes, cycle[0] in body.outside)
+        return work
+
+    def _rotate(self, cycle: list[Memory], homes: Homes, is_closed: bool) -> None:
+        ring = [self._home(memory, homes) for memory in cycle]
+        if is_closed:
+            ring = [spare := self.new_home(cycle[0], ring[0].dtype), *ring, spare]
+        for position in reversed(range(1, len(ring))):
+            self.copy(ring[position], ring[position - 1], _items(cycle[0]))
+
+    # Polls
+
+    def _charge(self, work: ix.Index) -> None:
+        self._charges += 1
+        left = self.compute("subtract", I64, self.load(self._countdown), self.position(work))
+        self.add(Assign(self._countdown, left))
+
+    def _poll(self, polls: list[Step], homes: Homes) -> None:
+        places = [self._homes_of(poll, homes) for poll in polls]
+        with self.when(self.less(self.load(self._countdown), self.constant(0 if polls else -_WORK_A_POLL)), True):
+            for poll, own in zip(polls, places):
+                with self.when(self._scalar(poll.windows[0], homes)):
+                    self.call_back(poll, own, writes=False)
+                    self.add(Assign(self._countdown, self.constant(_WORK_A_POLL)))
+            if not polls:
+                self.add(Callback(), Assign(self._countdown, self.constant(0)))
+
+    # Steps
+
+    def _home(self, memory: Memory, homes: Homes, buffer: Buffer | None = None) -> Home:
+        if memory not in homes:
+            dtype = buffer.dtype if buffer else item_dtype(memory)
+            homes[memory] = self.new_home(memory, dtype) if is_temporary(memory) else self.argument(memory, dtype)
+        return homes[memory]
+
+    def _homes_of(self, step: Step, homes: Homes) -> Homes:
+        return {w.memory: self._home(w.memory, homes) for w in step.windows if isinstance(w.memory, Node)}
+
+    def _scalar(self, window: Window, homes: Homes, index: ix.Index = 0) -> str:
+        home = self._home(window.memory, homes)
+        return self.load(home, window.offset // home.dtype.itemsize + index)
+
+    def _step(self, step: Step, homes: Homes) -> float:
+        if not weight.is_inlined(step):
+            self.call_back(ready := self._standing_alone(step), self._homes_of(ready, homes), writes=True)
+            return min(step.work, _WORK_A_POLL)
+        if step.body:
+            return self._region(step.body, self._homes_of(step, homes))
+        if step.kind == "loop":
+            return self._kernel(step, homes)
+        if step.kind == "check":
+            return self._check(step, homes)
+        if step.kind == "exit":
+            own = self._homes_of(step, homes)
+            with self.when(self._scalar(step.windows[0], homes), is_rare=True):
+                self.call_back(step, own, writes=False, is_final=True)
+        elif step.sets:
+            self.own_symbols[symbol := step.group.only(Define).symbol] = None
+            self.add(*clamping(self._scalar(step.windows[1], homes), symbol))
+        return 1
+
+    def _kernel(self, step: Step, homes: Homes) -> float:
+        kernel: Kernel = step.details["kernel"]
+        places = {
+            buffer: (self._home(window.memory, homes, buffer), window.offset // buffer.dtype.itemsize)
+            for buffer, window in zip(kernel.buffers, step.windows)
+        }
+        for phase in kernel.phases:
+            self.add(*Inliner(places, self.fresh).body(phase))
+        if all(Size(size.index).is_given for size in kernel.sizes):
+            return step.work
+        work = sum(map(costs.work_of, kernel.phases))
+        if ix.most(work) <= _BRIEF:
+            return ix.most(work)
+        self._charge(work)
+        return 0
+
+    def _check(self, step: Step, homes: Homes) -> float:
+        """The runtime's own step finds the item again, and raises."""
+        check, own, items = step.group.only(Check), self._homes_of(step, homes), step.windows[0]
+        dtype, shape, strides = items.layout
+
+        def is_outside(index: ix.Index) -> str:
+            item = self.compute("cast", I64, self._scalar(items, homes, index))
+            below, above = self.less(item, self.constant(check.low)), self.less(self.constant(check.high), item)
+            return self.compute("bitwise_or", BOOL, below, above)
+
+        if shape:
+            var = ix.Var(self.fresh("k"), shape[0])
+            with self.block() as statements:
+                self.add(
+                    Fold(
+                        fails := self.fresh(),
+                        BOOL,
+                        "bitwise_or",
+                        is_outside(var.index * (strides[0] // dtype.itemsize)),
+                    )
+                )
+            loop = Loop(var, tuple(statements))
+            self.add(*vectorise.vectorise((loop,), machine.cpu())[0] if shape[0] > 1 else [loop])
+        else:
+            fails = is_outside(0)
+        with self.when(fails, is_rare=True):
+            self.call_back(step, own, writes=False, is_final=True)
+        return 1 + nbytes_of(items.memory) // 32 if shape else 1
+
+
+def lower_nest(step: Step, body: Body, options: Options, standing_alone: Callable[[Step], Step]) -> Step:
+    """Return the step of a light region. `standing_alone` makes a step inside it ready for the runtime."""
+    builder = _Builder(standing_alone)
+    builder.outermost(body)
+    statements, own_symbols = tuple(builder.statements), tuple(builder.own_symbols)
+    sizes = tuple(symbol for symbol in sizes_in(statements) if symbol not in own_symbols)
+    kernel = Kernel(tuple(builder.arguments), (statements,), sizes, options.fastmath, True, own_symbols)
+    arguments = [*builder.arguments.values(), *(Size(size.index) for size in sizes)]
+    needed = [window.memory for owned in builder.owned for window in owned.windows.values()]
+    memories = list(dict.fromkeys([*arguments, *needed]))
+    pieces = int(min(weight.typical_work(body) / _WORK_A_PIECE + 2, _MOST_PIECES)) if body.is_shared else 0
+
+    def emit(plan: _runtime.Plan, given: list[Place]) -> None:
+        library, places = kernel_code(kernel), dict(zip(memories, given))
+        nest = plan.begin_nest(library.addresses[0], [places[memory] for memory in arguments], library, pieces, [])
+        ends = []
+        for inner, windows in builder.owned:
+            inner.emit_at(plan, {m: (places[w.memory][0], places[w.memory][1] + w.offset) for m, w in windows.items()})
+            ends.append(plan.step_count())
+        plan.end_nest(nest, ends)
+
+    return replace(step, windows=list(map(Window, memories)), emit=emit, details={"kernel": kernel})

@@ -1,0 +1,102 @@
+"""Decides which regions are light enough to be one kernel, and which of those are shared among threads."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+from jitfuse.codegen import index as ix
+from jitfuse.codegen.loops import is_threaded, walk
+from jitfuse.ir.node import Exit, Node
+from jitfuse.ir.regions import Repeat
+from jitfuse.lower import loop_step
+from jitfuse.lower.steps import Body, Memory, Step, is_temporary, nbytes_of
+
+_SMALL_BYTES = 512  # may fit registers
+_COPIED_BYTES = 2048  # a nest copies such a buffer about as quickly as the runtime swaps it
+_LIGHT_WORK = 400  # cycles a step, beside which the runtime's own time for a step counts
+_MOST_STATEMENTS = 6_000
+_TYPICAL_TURNS = 16  # of a loop that ends on a test
+
+
+def is_small(memory: Memory) -> bool:
+    """Whether a nest keeps this memory in registers or on its stack."""
+    return 0 < nbytes_of(memory) <= _SMALL_BYTES and (not isinstance(memory, Node) or isinstance(memory.size, int))
+
+
+def is_inlined(step: Step) -> bool:
+    """Whether a nest on one thread does this step itself. It has the runtime do any other."""
+    if step.body:
+        return step.body.is_light and not step.body.is_shared
+    if step.kind == "loop":
+        return not any(map(is_threaded, step.details["kernel"].phases))
+    return step.kind in ("check", "exit", "size")
+
+
+def _bodies(body: Body) -> Iterator[Body]:
+    yield body
+    for step in body.turn.steps:
+        yield from _bodies(step.body) if step.body else ()
+
+
+def _statements(step: Step) -> int:
+    if step.body:
+        return 4 + sum(_statements(inner) for inner in step.body.turn.steps if is_inlined(inner))
+    if step.kind == "loop":
+        return sum(1 for phase in step.details["kernel"].phases for _ in walk(phase))
+    return 4 + len(step.windows)
+
+
+def _work_between_steps(step: Step) -> float:
+    """Return the work that hides the runtime's time for a step. A branch may not be taken, so it hides nothing."""
+    if step.body is None:
+        return step.work
+    if is_inlined(step) or not isinstance(step.body.region, Repeat):
+        return 0
+    return typical_work(step.body)
+
+
+def typical_work(body: Body) -> float:
+    """Return about how many cycles all turns of a region take."""
+    region, work = body.region, sum(typical_work(s.body) if s.body else s.work for s in body.turn.steps) + 1
+    if not isinstance(region, Repeat):
+        return work
+    turns = min(ix.estimate(region.count), region.counter.extent)
+    return work * (turns if region.test is None else min(turns, _TYPICAL_TURNS))
+
+
+def _is_light(body: Body) -> bool:
+    steps = body.turn.steps
+    return (
+        all(nbytes_of(cycle[0]) <= _COPIED_BYTES for inner in _bodies(body) for cycle in inner.cycles)
+        and sum(map(_work_between_steps, steps)) <= _LIGHT_WORK * sum(map(is_inlined, steps))
+        and sum(_statements(step) for step in steps if is_inlined(step)) <= _MOST_STATEMENTS
+    )
+
+
+def is_self_contained(body: Body) -> bool:
+    """Whether a turn needs nothing of the runtime but polls, and no memory of its own but the stack."""
+    for inner in _bodies(body):
+        own = (memory for memory in inner.turn.lifetimes() if is_temporary(memory) and memory not in inner.outside)
+        if not all(is_small(memory) for memory in own) or not all(is_small(cycle[0]) for cycle in inner.cycles):
+            return False
+        for step in inner.turn.steps:
+            is_poll = step.kind == "exit" and step.group.only(Exit).is_poll
+            if not (step.body or is_poll or (step.kind in ("loop", "size") and is_inlined(step))):
+                return False
+    return True
+
+
+def has_independent_turns(body: Body) -> bool:
+    """Whether a nest may run the turns of this region in lanes or on threads."""
+    region = body.region
+    is_independent = isinstance(region, Repeat) and region.independent and region.test is None
+    return is_independent and not body.cycles and is_self_contained(body)
+
+
+def weigh(body: Body) -> None:
+    """Set how a body runs. The regions inside it have been weighed."""
+    if has_independent_turns(body) and typical_work(body) >= loop_step.WORTH_THREADS:
+        for inner in _bodies(body):
+            inner.is_light, inner.is_shared = True, inner is body
+    else:
+        body.is_light = _is_light(body)
