@@ -8,6 +8,7 @@ _Layout: TypeAlias = tuple[np.dtype, tuple[Any, ...], tuple[Any, ...]]  # dtype,
 _Place: TypeAlias = tuple[int, int]  # a buffer, and an offset in bytes
 _Script: TypeAlias = tuple[tuple[str, tuple[int, ...], Any], ...]
 
+LEGACY_DISTRIBUTIONS: dict[str, int]
 MISSING: Any
 SMALLEST_POOLED_BYTES: int
 

@@ -1,8 +1,51 @@
 #include "generators.hpp"
 
+#include <numpy/random/bitgen.h>
+
 #include <algorithm>
+#include <cmath>
+#include <utility>
 
 namespace jitfuse {
+
+namespace {
+
+// As NumPy's `aug_bitgen_t`. The streams of a RandomState are frozen, so these functions never change.
+struct LegacyState {
+    bitgen_t* bits;
+    int has_spare;
+    double spare;
+
+    double uniform() { return bits->next_double(bits->state); }
+};
+
+// Marsaglia's polar method, which gives two at a time.
+double legacy_standard_normal(LegacyState* state) {
+    if (std::exchange(state->has_spare, !state->has_spare)) return std::exchange(state->spare, 0.0);
+    double x, y, square;
+    do {
+        x = 2.0 * state->uniform() - 1.0;
+        y = 2.0 * state->uniform() - 1.0;
+        square = x * x + y * y;
+    } while (square >= 1.0 || square == 0.0);
+    const double factor = std::sqrt(-2.0 * std::log(square) / square);
+    state->spare = factor * x;
+    return factor * y;
+}
+
+double legacy_normal(LegacyState* state, double mean, double scale) { return mean + scale * legacy_standard_normal(state); }
+
+double legacy_exponential(LegacyState* state, double scale) { return scale * -std::log(1.0 - state->uniform()); }
+
+}  // namespace
+
+py::dict legacy_distributions() {
+    py::dict addresses;
+    addresses["legacy_standard_normal"] = reinterpret_cast<uintptr_t>(&legacy_standard_normal);
+    addresses["legacy_normal"] = reinterpret_cast<uintptr_t>(&legacy_normal);
+    addresses["legacy_exponential"] = reinterpret_cast<uintptr_t>(&legacy_exponential);
+    return addresses;
+}
 
 bool GeneratorLocks::holds(PyObject* generator) const {
     return std::find(generators_.begin(), generators_.end(), generator) != generators_.end();

@@ -1,4 +1,4 @@
-// The locks of the random generators that native code draws from.
+// Native draws: the locks of the generators, and those of a RandomState's distributions that NumPy does not export.
 #pragma once
 
 #include "python.hpp"
@@ -20,5 +20,8 @@ private:
     std::vector<PyObject*> locks_;       // strong references, in the order in which they are taken
     size_t taken_ = 0;
 };
+
+// The addresses of the legacy distributions, by name.
+py::dict legacy_distributions();
 
 }  // namespace jitfuse

@@ -5,6 +5,7 @@
 #include "error_state.hpp"
 #include "exporter.hpp"
 #include "frozen.hpp"
+#include "generators.hpp"
 #include "pool.hpp"
 #include "stack.hpp"
 #include "translated/loop.hpp"
@@ -43,6 +44,7 @@ PYBIND11_MODULE(_runtime, module) {
 
     module.attr("MISSING") = py::handle(missing());
     module.attr("SMALLEST_POOLED_BYTES") = pool::smallest_block;
+    module.attr("LEGACY_DISTRIBUTIONS") = legacy_distributions();
     module.def("derived_bytes", derived::total_bytes);
     module.def("idle_bytes", pool::idle_bytes);
     module.def("num_threads", num_threads);

@@ -399,6 +399,18 @@ class Check(Effect):
     index_fields = ("low", "high")
 
 
+class NativeDraw(NamedTuple):
+    """How generated code makes each item of a draw, in C order: by a C function of the generator's state.
+
+    The parameters of "random_uniform" and "random_bounded_uint64" are the user's low and high, and so are those of
+    "random_interval", to whose result low is added.
+    """
+
+    function: str
+    state_offset: int  # in the generator object
+    parameters: tuple[int | np.generic, ...]  # each is the position of a 0-d operand, or a constant
+
+
 @node_kind
 class Host(Effect):
     """call(*arrays), run by NumPy. Its results are `Item`s."""
@@ -407,6 +419,7 @@ class Host(Effect):
     call: Callable[..., Any]
     draws: bool = False  # whether its first operand is a generator, of dtype object
     fill: Callable[..., Any] | None = None  # makes the same draw into memory that exists
+    native: NativeDraw | None = None  # makes the same draw, which then cannot raise, without Python
 
 
 @node_kind

@@ -1,5 +1,8 @@
 """Random draws. Each is a step that calls the real generator, so the stream is NumPy's.
 
+The common distributions also say how generated code makes them, by NumPy's own C functions. Their computed parameters
+are checked beforehand, with NumPy's own errors, so the draw itself cannot raise.
+
 While tracing, a copy of the generator gives the result's dtype and shape, and the values that checks look at.
 """
 
@@ -8,20 +11,23 @@ from __future__ import annotations
 import copy
 import functools
 import operator
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from jitfuse.base import distributions
 from jitfuse.base.errors import Unsupported
 from jitfuse.codegen import index as ix
 from jitfuse.ir import layout
 from jitfuse.ir.graph import broadcast_shapes
-from jitfuse.ir.node import Host, Item, Node, Shape
+from jitfuse.ir.node import Host, Item, NativeDraw, Node, Shape
 from jitfuse.ir.symbols import symbols_in
 from jitfuse.ops import convert
 from jitfuse.ops.array import Array, Raw, Weak, as_python, compiles, new
+from jitfuse.ops.numeric import refuse
+from jitfuse.ops.primitives import cast, constant, elementwise
 from jitfuse.ops.program import current
 from jitfuse.ops.registry import FINDERS
 
@@ -39,6 +45,31 @@ _BY_EXTENTS = ("rand", "randn")
 _OF_ROWS = ("choice", "dirichlet", "multinomial", "multivariate_normal")  # whose parameters add axes to `size`
 _OPTIONS = ("axis", "check_valid", "dtype", "endpoint", "method", "replace", "shuffle", "tol")
 _FILLING = ("random", "standard_exponential", "standard_normal")  # of a Generator, which take `out`
+
+
+class _Native(NamedTuple):
+    """A distribution that generated code can draw from."""
+
+    function: str  # for a `Generator`
+    legacy: str  # for a `RandomState`, if it can
+    parameters: tuple[tuple[str, float | None], ...] = ()  # with their defaults
+
+
+_UNIFORM = _Native("random_standard_uniform", "random_standard_uniform")
+_NORMAL = _Native("random_standard_normal", "legacy_standard_normal")
+_INTEGERS = _Native("random_bounded_uint64", "random_interval", (("low", None), ("high", None)))
+_NATIVE = {
+    **dict.fromkeys(["random", "random_sample", "rand"], _UNIFORM),
+    **dict.fromkeys(["standard_normal", "randn"], _NORMAL),
+    **dict.fromkeys(["integers", "randint"], _INTEGERS),
+    "normal": _Native("random_normal", "legacy_normal", (("loc", 0.0), ("scale", 1.0))),
+    "uniform": _Native("random_uniform", "random_uniform", (("low", 0.0), ("high", 1.0))),
+    "exponential": _Native("random_exponential", "legacy_exponential", (("scale", 1.0),)),
+    "poisson": _Native("random_poisson", "random_poisson", (("lam", 1.0),)),
+    "gamma": _Native("random_gamma", "", (("shape", None), ("scale", 1.0))),
+    "beta": _Native("random_beta", "", (("a", None), ("b", None))),
+}
+_MOST_POISSON_RATE = float(np.iinfo(np.int64).max) - float(np.iinfo(np.int64).max) ** 0.5 * 10
 
 NAMES = frozenset({*_SIZE_AT, *_BY_EXTENTS, "permutation", "seed", "shuffle"})
 
@@ -75,7 +106,7 @@ def _filled(template: Any, operands: tuple[Any, ...]) -> Any:
 
 
 class _Arguments:
-    """Those that the plan computes are its step's operands. The others are part of the step."""
+    """A draw's arguments. Those that the plan computes are its step's operands, and the others are part of the step."""
 
     def __init__(self, name: str, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
         self.operands: list[Array] = []
@@ -107,8 +138,13 @@ class _Arguments:
         self.operands.append(convert.asarray(value))
         return _Operand(len(self.operands) - 1)
 
+    def has_items(self, least: int) -> bool:
+        """Return whether each extent of the size is sure to be an int, and at least this."""
+        extents = self.size if isinstance(self.size, list | tuple) else [self.size]
+        return all(n is None or (type(n) in (int, ix.Expr) and ix.bounds(n)[0] >= least) for n in extents)
+
     def call(self, name: str, kind: type) -> Callable[..., Any]:
-        """Of the generator and the operands, of which one with no axes comes as a Python number."""
+        """Return the draw as a function of the generator and the operands. One with no axes comes as a number."""
         args, kwargs, method = self.args, self.kwargs, getattr(kind, name)
         leading = tuple(map(_Operand, range(len(self.operands))))
         if not leading:
@@ -123,7 +159,7 @@ class _Arguments:
         )
 
     def shape(self, name: str, drawn: Shape) -> Shape:
-        """Of the result, given the one that it has in this call."""
+        """Return the shape of the result, given the one that it has in this call."""
         shapes = [operand.shape for operand in self.operands]
         size = tuple(self.size) if isinstance(self.size, list | tuple) else (self.size,)
         if not (free := set(symbols_in((size, *shapes)))):
@@ -143,6 +179,84 @@ class _Arguments:
         return (*size, *drawn[len(size) :])
 
 
+def _parameters(name: str, arguments: _Arguments) -> list[Any] | None:
+    """Return a native draw's parameters, each a number or an `_Operand` with no axes, or None if it has others."""
+    native = _NATIVE[name]
+    names = [*(key for key, _ in native.parameters), "size"]
+    args = () if name in _BY_EXTENTS else arguments.args
+    if len(args) > len(names) or not arguments.kwargs.keys() <= set(names[len(args) :]):
+        return None
+    given = dict(native.parameters) | dict(zip(names, args)) | arguments.kwargs
+    values = [given[key] for key in names[:-1]]
+    if native is _INTEGERS and values[1] is None:
+        values = [0, values[0]]
+    for value in values:
+        item = arguments.operands[value.position] if type(value) is _Operand else np.asarray(value)
+        if item.shape or not np.can_cast(item.dtype, np.int64 if native is _INTEGERS else np.float64):
+            return None
+    return values
+
+
+def _bad_parameters(name: str, values: list[Array]) -> Iterator[tuple[Array, tuple[float, ...]]]:
+    """Yield each test on which NumPy refuses the parameters, in its own order, with parameters that fail just it."""
+
+    def compared(op: str, x: Array, limit: float) -> Array:
+        return elementwise(op, x, constant(limit, x.dtype))
+
+    def is_negative(x: Array) -> Array:  # as -0.0 is, and no NaN
+        has_sign = compared("less", elementwise("bitcast", x, dtype=np.int64), 0)
+        return elementwise("bitwise_and", has_sign, compared("less_equal", x, 0))
+
+    def example(position: int, bad: float) -> tuple[float, ...]:
+        return tuple(bad if other == position else 1.0 for other in range(len(values)))
+
+    if name in ("integers", "randint"):
+        is_empty = elementwise("greater_equal", *values)
+        yield elementwise("bitwise_and", is_empty, compared("equal", values[0], 0)), (0, 0)
+        yield is_empty, (1, 1)
+    elif name == "uniform":
+        width = elementwise("subtract", values[1], values[0])
+        yield elementwise("invert", compared("less", elementwise("absolute", width), np.inf)), (0.0, np.inf)
+        yield is_negative(width), (1.0, 0.0)
+    elif name == "poisson":
+        yield elementwise("invert", compared("greater_equal", values[0], 0)), (-1.0,)
+        yield compared("greater", values[0], _MOST_POISSON_RATE), (np.inf,)
+    else:
+        for position, value in list(enumerate(values))[name == "normal" :]:
+            yield compared("less_equal", value, 0) if name == "beta" else is_negative(value), example(position, -1.0)
+
+
+@functools.cache
+def _numpys_error(name: str, kind: type, parameters: tuple[float, ...]) -> tuple[type[Exception], str] | None:
+    try:
+        getattr(kind(np.random.PCG64(0)), name)(*parameters)
+    except (ValueError, OverflowError) as error:
+        return type(error), str(error)
+    return None
+
+
+def _native(name: str, kind: type, arguments: _Arguments) -> NativeDraw | None:
+    """Return how generated code makes this draw, if it can, after adding the checks on its computed parameters."""
+    if name not in _NATIVE or (parameters := _parameters(name, arguments)) is None:
+        return None
+    function = _NATIVE[name].legacy if kind is np.random.RandomState else _NATIVE[name].function
+    offset = distributions.legacy_offset() if function.startswith("legacy") else distributions.bits_offset(kind)
+    if not function or not distributions.function_address(function) or offset is None:
+        return None
+    dtype = np.int64 if _NATIVE[name] is _INTEGERS else np.float64
+    if not arguments.has_items(1 if dtype is np.int64 else 0):  # NumPy does not look at the range of no integers
+        return None
+    if any(type(value) is _Operand for value in parameters):
+        values = [
+            cast(arguments.operands[value.position], dtype) if type(value) is _Operand else constant(value, dtype)
+            for value in parameters
+        ]
+        for is_bad, bad in _bad_parameters(name, values):
+            if error := _numpys_error(name, kind, bad):
+                refuse(is_bad, *error)
+    return NativeDraw(function, offset, tuple(1 + p.position if type(p) is _Operand else dtype(p) for p in parameters))
+
+
 def _fill(name: str, options: dict[str, Any], generator: Any, out: np.ndarray) -> None:
     getattr(generator, name)(dtype=out.dtype, out=out, **options)
 
@@ -155,7 +269,8 @@ def _draw(name: str, generator: Raw, /, *args: Raw, **kwargs: Raw) -> Any:
         raise Unsupported("a permutation with its argument by name")
     arguments = _Arguments(name, args, kwargs)
     arguments.shape(name, ())  # if this refuses, the copy has not been drawn from
-    if arguments.operands:
+    native = _native(name, type(program.peek(generator.node).item()), arguments)
+    if arguments.operands and not native:
         program.before_fallible()
     nodes = [generator.node, *(operand.node for operand in arguments.operands)]
     stand_in, *values = (value if value.ndim else value.item() for value in map(program.peek, nodes))
@@ -173,7 +288,7 @@ def _draw(name: str, generator: Raw, /, *args: Raw, **kwargs: Raw) -> Any:
     ):
         raise Unsupported(f"{name} gives a dtype that is not compiled")
     program.changes += 1
-    step = program.graph.add(Host(nodes, (), bool, op=name, call=call, draws=True, fill=fill))
+    step = program.graph.add(Host(nodes, (), bool, op=name, call=call, draws=True, fill=fill, native=native))
     if result is None:
         return None
     order = layout.c_order(array.ndim) if array.flags.c_contiguous else layout.order_of(array.strides)

@@ -14,10 +14,11 @@ from jitfuse.codegen import costs, lanes, vectorise
 from jitfuse.codegen import index as ix
 from jitfuse.codegen.builder import BOOL, I64
 from jitfuse.codegen.loops import PART, PARTS, Assign, Buffer, Callback, Fold, Kernel, Loop, Variable, While, sizes_in
-from jitfuse.ir.node import Check, Constant, Define, Exit, Node
+from jitfuse.ir.node import Check, Constant, Define, Exit, Host, Node
 from jitfuse.ir.regions import UNBOUNDED, Repeat
 from jitfuse.lower.loop_step import kernel_code
 from jitfuse.lower.regions import weight
+from jitfuse.lower.regions.draws import add_draw
 from jitfuse.lower.regions.inlining import Home, Inliner
 from jitfuse.lower.regions.writer import Writer, item_dtype
 from jitfuse.lower.sizes import clamping
@@ -50,6 +51,7 @@ class _Builder(Writer):
     def __init__(self, standing_alone: Callable[[Step], Step]) -> None:
         super().__init__()
         self.own_symbols: dict[ix.Symbol, None] = {}
+        self.draws = False
         self._standing_alone = standing_alone
         self._countdown = Variable("countdown", I64)
         self._charges = 0  # how often it has been counted down so far
@@ -183,6 +185,8 @@ class _Builder(Writer):
             return self._region(step.body, self._homes_of(step, homes))
         if step.kind == "loop":
             return self._kernel(step, homes)
+        if step.kind == "draw":
+            return self._draw(step, homes)
         if step.kind == "check":
             return self._check(step, homes)
         if step.kind == "exit":
@@ -204,7 +208,19 @@ class _Builder(Writer):
             self.add(*Inliner(places, self.fresh).body(phase))
         if all(Size(size.index).is_given for size in kernel.sizes):
             return step.work
-        work = sum(map(costs.work_of, kernel.phases))
+        return self._varying(sum(map(costs.work_of, kernel.phases)))
+
+    def _draw(self, step: Step, homes: Homes) -> float:
+        host, self.draws = step.group.only(Host), True
+        assert host.native is not None
+        used = [0, *(position for position in host.native.parameters if isinstance(position, int))]
+        operands = {position: self._scalar(step.windows[position], homes) for position in used}
+        result = step.windows[len(host.operands)].memory
+        add_draw(self, host.native, operands, self._home(result, homes), _items(result))
+        return self._varying(_items(result) * weight.A_DRAW)
+
+    def _varying(self, work: ix.Index) -> float:
+        """Charge work that depends on symbols as it is done, unless it is always brief."""
         if ix.most(work) <= _BRIEF:
             return ix.most(work)
         self._charge(work)
@@ -250,11 +266,13 @@ def lower_nest(step: Step, body: Body, options: Options, standing_alone: Callabl
     arguments = [*builder.arguments.values(), *(Size(size.index) for size in sizes)]
     needed = [window.memory for owned in builder.owned for window in owned.windows.values()]
     memories = list(dict.fromkeys([*arguments, *needed]))
+    generators = [m for m in arguments if builder.draws and isinstance(m, Node) and m.dtype == object]
     pieces = int(min(weight.typical_work(body) / _WORK_A_PIECE + 2, _MOST_PIECES)) if body.is_shared else 0
 
     def emit(plan: _runtime.Plan, given: list[Place]) -> None:
         library, places = kernel_code(kernel), dict(zip(memories, given))
-        nest = plan.begin_nest(library.addresses[0], [places[memory] for memory in arguments], library, pieces, [])
+        lent = [places[memory] for memory in generators]
+        nest = plan.begin_nest(library.addresses[0], [places[memory] for memory in arguments], library, pieces, lent)
         ends = []
         for inner, windows in builder.owned:
             inner.emit_at(plan, {m: (places[w.memory][0], places[w.memory][1] + w.offset) for m, w in windows.items()})

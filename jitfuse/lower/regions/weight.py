@@ -6,7 +6,7 @@ from collections.abc import Iterator
 
 from jitfuse.codegen import index as ix
 from jitfuse.codegen.loops import is_threaded, walk
-from jitfuse.ir.node import Exit, Node
+from jitfuse.ir.node import Exit, Host, Node
 from jitfuse.ir.regions import Repeat
 from jitfuse.lower import loop_step
 from jitfuse.lower.steps import Body, Memory, Step, is_temporary, nbytes_of
@@ -15,6 +15,7 @@ _SMALL_BYTES = 512  # may fit registers
 _COPIED_BYTES = 2048  # a nest copies such a buffer about as quickly as the runtime swaps it
 _LIGHT_WORK = 400  # cycles a step, beside which the runtime's own time for a step counts
 _MOST_STATEMENTS = 6_000
+A_DRAW = 10  # cycles an item
 _TYPICAL_TURNS = 16  # of a loop that ends on a test
 
 
@@ -23,12 +24,21 @@ def is_small(memory: Memory) -> bool:
     return 0 < nbytes_of(memory) <= _SMALL_BYTES and (not isinstance(memory, Node) or isinstance(memory.size, int))
 
 
+def _native_items(step: Step) -> int | None:
+    """Return about how many items a draw has, if generated code can make it and something uses it."""
+    host = step.group.only(Host)
+    results = [window.memory for window in step.windows[len(host.operands) :] if isinstance(window.memory, Node)]
+    return ix.estimate(results[0].size) if host.native and results else None
+
+
 def is_inlined(step: Step) -> bool:
     """Whether a nest on one thread does this step itself. It has the runtime do any other."""
     if step.body:
         return step.body.is_light and not step.body.is_shared
     if step.kind == "loop":
         return not any(map(is_threaded, step.details["kernel"].phases))
+    if step.kind == "draw":
+        return _native_items(step) is not None
     return step.kind in ("check", "exit", "size")
 
 
@@ -48,6 +58,8 @@ def _statements(step: Step) -> int:
 
 def _work_between_steps(step: Step) -> float:
     """Return the work that hides the runtime's time for a step. A branch may not be taken, so it hides nothing."""
+    if step.kind == "draw" and (items := _native_items(step)) is not None:
+        return items * A_DRAW
     if step.body is None:
         return step.work
     if is_inlined(step) or not isinstance(step.body.region, Repeat):

@@ -1,0 +1,101 @@
+"""Draws inside a light loop are native, and give NumPy's stream and NumPy's errors."""
+
+import _thread
+import threading
+import time
+
+import numpy as np
+import pytest
+
+import jitfuse
+from jitfuse.codegen.loops import Invoke, walk
+
+EITHER = [
+    "random()", "random(3)", "standard_normal()", "standard_normal((2, 3))", "normal()", "normal(x[i], 2)",
+    "normal(scale=x[i], size=3)", "uniform()", "uniform(-1, x[i])", "exponential(x[i])", "poisson(30 * x[i])",
+]  # fmt: skip
+OWN = {
+    np.random.Generator: [
+        "gamma(x[i], 2)", "beta(x[i], 0.5)", "integers(7)", "integers(-5, k[i], 3)", "integers(k[i] << 40)",
+        "integers(3, 4)", "integers(2**32)",
+    ],
+    np.random.RandomState: [
+        "rand()", "randn(3)", "random_sample()", "randint(7)", "randint(-5, k[i], 3)", "randint(k[i] << 40)",
+        "randint(3, 4)", "randint(2**32)",
+    ],
+}  # fmt: skip
+BAD = [
+    ("normal(0, x[i])", -0.0), ("exponential(x[i])", -1), ("uniform(0, x[i])", np.inf), ("poisson(x[i])", np.nan),
+    ("poisson(x[i])", 1e19),
+]  # fmt: skip
+OWN_BAD = {
+    np.random.Generator: [
+        ("uniform(0, x[i])", -1), ("gamma(1, x[i])", -1), ("beta(x[i], 1)", 0), ("integers(k[i])", 0),
+        ("integers(1, k[i])", 1),
+    ],
+    np.random.RandomState: [("randint(k[i])", 0), ("randint(1, k[i])", 1)],
+}  # fmt: skip
+
+
+def drawing(call):
+    source = f"def f(rng, x, k, out):\n for i in range(len(x)):\n  out[i] = rng.{call} + out[i - 1] / 2"
+    exec(source, names := {"np": np})
+    return names["f"]
+
+
+def arguments(kind):
+    return kind(np.random.PCG64(5)), np.linspace(0.1, 3, 101), np.arange(2, 103), np.zeros((101, 2, 3))
+
+
+def next_draws(rng):
+    return [rng.standard_normal(), rng.random()]
+
+
+@pytest.mark.parametrize(("kind", "call"), [(kind, call) for kind, own in OWN.items() for call in EITHER + own])
+def test_a_draw_in_a_loop_is_native_and_has_numpys_bits(kind, call):
+    f, ours, theirs = drawing(call), arguments(kind), arguments(kind)
+    (compiled := jitfuse.compile(f, strict=True))(*ours)
+    f(*theirs)
+    np.testing.assert_array_equal(ours[-1], theirs[-1])
+    assert next_draws(ours[0]) == next_draws(theirs[0])
+    (nest,) = (step for step in jitfuse.explain(compiled, *ours).plans[0].steps if step.body)
+    assert sum(isinstance(statement, Invoke) for statement in walk(nest.details["kernel"].phases[0])) == 1
+
+
+@pytest.mark.parametrize(
+    ("kind", "call", "bad"), [(kind, *case) for kind, own in OWN_BAD.items() for case in BAD + own]
+)
+def test_a_bad_parameter_raises_numpys_error_after_the_earlier_draws(kind, call, bad):
+    f, ours, theirs = drawing(call), arguments(kind), arguments(kind)
+    (compiled := jitfuse.compile(f, strict=True))(*arguments(kind))
+    for given in (ours, theirs):
+        given[2 if "k[i]" in call else 1][70] = bad
+    with pytest.raises((ValueError, OverflowError)) as wanted:
+        f(*theirs)
+    with pytest.raises(wanted.type) as got:
+        compiled(*ours)
+    assert str(got.value) == str(wanted.value) and next_draws(ours[0]) == next_draws(theirs[0])
+    np.testing.assert_array_equal(ours[-1], theirs[-1])
+
+
+def test_another_thread_can_draw_while_a_long_loop_does():
+    @jitfuse.compile(strict=True)
+    def walk_on(rng, position, n):
+        for _ in range(n):
+            position[0] += rng.random()
+
+    def draw_and_interrupt():
+        while not position[0]:
+            time.sleep(0.001)
+        drawn.append(rng.random())
+        _thread.interrupt_main()
+
+    rng, position, drawn = np.random.default_rng(0), np.zeros(1), []
+    walk_on(rng, np.zeros(1), 100), walk_on(rng, np.zeros(1), 101)
+    (other := threading.Thread(target=draw_and_interrupt)).start()
+    with pytest.raises(KeyboardInterrupt):
+        walk_on(rng, position, 10**12)
+    other.join()
+    (other := threading.Thread(target=lambda: drawn.append(rng.random()))).start()
+    other.join()
+    assert len(drawn) == 2
