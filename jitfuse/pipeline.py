@@ -1,14 +1,17 @@
 """Graph in, plan out: every stage, in order."""
 
+import logging
 from collections.abc import Callable
 from dataclasses import replace
-from typing import Any
+from typing import Any, Concatenate, ParamSpec
 
+from jitfuse.base.log import log
 from jitfuse.base.options import Options
 from jitfuse.base.stack import on_large_stack
 from jitfuse.base.stages import stage
 from jitfuse.ir.graph import Graph
 from jitfuse.ir.node import Check, Define, Exit, Mark, OneDnn
+from jitfuse.ir.printer import show
 from jitfuse.ir.regions import Region
 from jitfuse.ir.verify import verify
 from jitfuse.lower.assemble import Plan, assemble
@@ -29,65 +32,95 @@ from jitfuse.passes.common_subexpressions import merge_common_subexpressions
 from jitfuse.passes.dead_code import remove_dead_code
 from jitfuse.passes.delay_checks import delay_checks
 from jitfuse.passes.direct_checks import direct_checks
+from jitfuse.passes.early_reads import read_before_writing
 from jitfuse.passes.expand_contractions import expand_contractions
 from jitfuse.passes.frozen_work import hoist_frozen_work
 from jitfuse.passes.gather_convolutions import gather_convolutions
 from jitfuse.passes.gathered_products import gather_before_products
-from jitfuse.passes.independent_turns import run_independent_turns_at_once
 from jitfuse.passes.own_buffers import own_buffers
+from jitfuse.passes.regions.hoisting import hoist_invariants, rewrite_bodies
+from jitfuse.passes.regions.independent_turns import run_independent_turns_at_once
+from jitfuse.passes.regions.unroll import unroll_elementwise_repeats
+from jitfuse.passes.regions.unused_fills import skip_unused_fills
+from jitfuse.passes.regions.unused_results import remove_unused_results
 from jitfuse.passes.relabel_outputs import relabel_outputs
-from jitfuse.passes.repeats import hoist_invariants
 from jitfuse.passes.select_gemm import select_gemm
 from jitfuse.passes.simplify import simplify
 from jitfuse.passes.split_depth import split_depth
-from jitfuse.passes.unroll import unroll_elementwise_repeats
-from jitfuse.passes.unused_fills import skip_unused_fills
+
+_Args = ParamSpec("_Args")
 
 
 @stage("passes")
 @on_large_stack
 def compile_graph(graph: Graph, options: Options) -> Plan:
-    return assemble(_lower_graph(_loosen_repeats(remove_dead_code(graph), options), options), graph.outputs, options)
+    live = remove_unused_results(graph)
+    verify(live)
+    if log.isEnabledFor(logging.DEBUG):
+        log.debug("compiling:\n%s", show(live))
+    return assemble(_lower_graph(_optimise_regions(live, options), options), graph.outputs, options)
 
 
-def _loosen_repeats(graph: Graph, options: Options) -> Graph:
-    """From the innermost out."""
-    graph = hoist_invariants(graph, lambda body: _loosen_repeats(body, options))
-    graph = run_independent_turns_at_once(graph) if options.enabled("independent_turns") else graph
-    return unroll_elementwise_repeats(graph) if options.enabled("fusion") else graph
+class _Passes:
+    """Takes a graph through passes, and with `JITFUSE_LOG=debug` prints it after each one that changes it."""
+
+    def __init__(self, graph: Graph, options: Options) -> None:
+        self.graph, self._options = graph, options
+
+    def run(
+        self, rewrite: Callable[Concatenate[Graph, _Args], Graph], *args: _Args.args, **kwargs: _Args.kwargs
+    ) -> None:
+        before, self.graph = self.graph, rewrite(self.graph, *args, **kwargs)
+        if log.isEnabledFor(logging.DEBUG) and (text := show(self.graph)) != show(before):
+            log.debug("after %s:\n%s", rewrite.__name__, text)
+
+    def run_if(self, switch: str, *rewrites: Callable[[Graph], Graph]) -> None:
+        for rewrite in rewrites if self._options.enabled(switch) else ():
+            self.run(rewrite)
+
+
+def _optimise_regions(graph: Graph, options: Options) -> Graph:
+    """Simplify the loops and branches of a graph, from the innermost out."""
+    passes = _Passes(rewrite_bodies(graph, lambda body: _optimise_regions(body, options)), options)
+    if passes.graph.has(Region):
+        passes.run(remove_unused_results)
+        passes.run(hoist_invariants)
+        passes.run_if("independent_turns", run_independent_turns_at_once)
+        passes.run_if("fusion", unroll_elementwise_repeats)
+    return passes.graph
 
 
 def _lower_graph(graph: Graph, options: Options) -> Lowered:
-    """The graph of a call, or the body of a repeat."""
-
-    def optional(switch: str, rewrite: Callable[[Graph], Graph], graph: Graph) -> Graph:
-        return rewrite(graph) if options.enabled(switch) else graph
+    """Compile the graph of a call, or the body of a region."""
 
     def compile_once(work: Graph) -> Callable[..., Any]:
         return compile_graph(work, replace(options, rules=())).first_result
 
-    def pack_once(graph: Graph) -> Graph:
-        return hoist_frozen_work(graph, packing_only=not options.enabled("frozen_work"))
-
-    graph = remove_dead_code(graph)
-    verify(graph)
-    graph, verdicts = apply_rules(graph, options.rules)
-    graph = optional("convolutions", gather_convolutions, graph)
-    graph = optional("simplify", simplify, graph)
-    graph = remove_dead_code(optional("common_subexpressions", merge_common_subexpressions, graph))
-    graph = remove_dead_code(optional("unused_fills", skip_unused_fills, graph))
-    graph = optional("frozen_work", lambda graph: hoist_frozen_work(graph, compile_once), graph)
+    graph, verdicts = apply_rules(remove_dead_code(graph), options.rules)
+    passes, packing_only = _Passes(graph, options), not options.enabled("frozen_work")
+    passes.run_if("convolutions", gather_convolutions)
+    passes.run_if("simplify", simplify)
+    passes.run_if("common_subexpressions", merge_common_subexpressions)
+    passes.run(remove_dead_code)
+    passes.run_if("unused_fills", skip_unused_fills)
+    if options.enabled("frozen_work"):
+        passes.run(hoist_frozen_work, compile_once)
     if options.enabled("fusion"):
-        graph = optional("gathered_products", gather_before_products, graph)
+        passes.run_if("gathered_products", gather_before_products)
     if options.enabled("onednn"):
-        graph = pack_once(select_onednn(graph, options))
+        passes.run(select_onednn, options)
+        passes.run(hoist_frozen_work, packing_only=packing_only)
     if options.enabled("gemm"):
-        graph = pack_once(select_gemm(optional("split_depth", split_depth, graph)))
-    graph = optional("relabel_outputs", relabel_outputs, expand_contractions(graph))
-    graph = optional("direct_checks", direct_checks, graph)
-    graph = remove_dead_code(own_buffers(delay_checks(remove_dead_code(graph))))
-    graph = final_layouts(graph)
-    verify(graph)
+        passes.run_if("split_depth", split_depth)
+        passes.run(select_gemm)
+        passes.run(hoist_frozen_work, packing_only=packing_only)
+    passes.run(expand_contractions)
+    passes.run_if("relabel_outputs", relabel_outputs)
+    passes.run_if("direct_checks", direct_checks)
+    for rewrite in remove_dead_code, delay_checks, read_before_writing, own_buffers, remove_dead_code, final_layouts:
+        passes.run(rewrite)
+    graph = passes.graph
+    verify(graph, with_bodies=False)
     parts = partition(graph, options)
     steps = [_lower(group, graph, parts.layouts, options) for group in parts.groups]
     return Lowered(graph, parts, steps, verdicts)

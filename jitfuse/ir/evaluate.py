@@ -2,6 +2,7 @@
 
 import functools
 import importlib
+import math
 import string
 from collections import Counter
 from collections.abc import Callable, Container, Iterable, Sequence
@@ -18,8 +19,10 @@ from jitfuse.ir.node import (
     Concatenate,
     Constant,
     Contract,
+    Define,
     Elementwise,
     Empty,
+    Exit,
     Gather,
     Host,
     Input,
@@ -37,7 +40,15 @@ from jitfuse.ir.node import (
     Update,
     Write,
 )
-from jitfuse.ir.regions import Repeat
+from jitfuse.ir.regions import Region, Repeat
+
+
+class ExitTaken(Exception):
+    """The condition of an `Exit` held. Polls are never taken."""
+
+    def __init__(self, number: int, values: Sequence[np.ndarray]) -> None:
+        super().__init__(f"exit {number} was taken")
+        self.number, self.values = number, [np.array(value) for value in values]
 
 
 def _grid(shape: Shape) -> dict[ix.Var, np.ndarray]:
@@ -50,7 +61,7 @@ def _positions(node: Reindex | Gather | Write, shape: Shape, indices: Sequence[n
 
 
 def _window(array: np.ndarray, mapping: Sequence[ix.Index], shape: Shape) -> np.ndarray | None:
-    """The items that an affine map names, as a view."""
+    """Return the items that an affine map names, as a view."""
     address = ix.dot(mapping, array.strides)
     strides: list[Any] = [ix.stride(address, var) for var in ix.axis_vars(shape)]
     if None in strides or any(isinstance(atom, ix.Call) for index in mapping for atom in ix.atoms_in(index)):
@@ -61,16 +72,23 @@ def _window(array: np.ndarray, mapping: Sequence[ix.Index], shape: Shape) -> np.
 
 
 def _read(node: Reindex | Gather, source: np.ndarray, *indices: np.ndarray) -> Any:
+    if not source.size:
+        return 0
     window = None if indices else _window(source, node.map, node.shape)
     return source[_positions(node, node.shape, indices)] if window is None else window
 
 
 def _write(node: Write, base: np.ndarray, value: np.ndarray, *indices: np.ndarray) -> Any:
-    result = base.copy()
-    if not indices and (window := _window(result, node.map, node.region)) is not None:
+    result, (mask, indices) = base.copy(), (indices[-1], indices[:-1]) if node.masked else (None, indices)
+    if 0 in node.region:
+        return result
+    if mask is None and not indices and (window := _window(result, node.map, node.region)) is not None:
         window[...] = value
         return result
     at = (np.broadcast_to(0, node.region), *_positions(node, node.region, indices))  # a 0-d base has no others
+    if mask is not None:
+        mask = np.broadcast_to(mask, node.region)
+        at, value = tuple(index[mask] for index in at), np.broadcast_to(value, node.region)[mask]
     if node.op == "copy":
         result[None][at] = value
     else:
@@ -78,7 +96,17 @@ def _write(node: Write, base: np.ndarray, value: np.ndarray, *indices: np.ndarra
     return result
 
 
-def _elementwise(node: Node, *args: np.ndarray) -> Any:
+def _from_libm(op: str, *items: float) -> float:
+    """Python's `math` calls the C library, but raises where that gives NaN or an infinity."""
+    try:
+        return float(getattr(math, op.replace("arc", "a").replace("power", "pow"))(*items))
+    except (ValueError, OverflowError):
+        return float(getattr(np, op)(*items))
+
+
+def _elementwise(node: Elementwise, *args: np.ndarray) -> Any:
+    if node.libm:
+        return np.vectorize(functools.partial(_from_libm, node.op), "d")(*args)
     match node.op:
         case "copy" | "cast":
             return args[0].astype(node.dtype)
@@ -106,6 +134,8 @@ def _elementwise(node: Node, *args: np.ndarray) -> Any:
 
 
 def _reduce(node: Reduce, source: np.ndarray) -> Any:
+    if not source.size and node.op in ("argmax", "argmin", "maximum", "minimum"):
+        return 0  # an extent that a `Define` gave is zero, and nothing may rely on the result
     if node.op.startswith("arg"):
         return getattr(np, node.op)(source, node.axes[0], keepdims=True)
     return getattr(np, node.op).reduce(source, node.axes, node.dtype, keepdims=True)
@@ -125,6 +155,12 @@ def _check(node: Check, value: np.ndarray, *size: np.ndarray) -> Any:
     return value
 
 
+def _exit(node: Exit, condition: np.ndarray, *values: np.ndarray) -> bool:
+    if condition and not node.is_poll:
+        raise ExitTaken(node.number, values)
+    return False
+
+
 _MEANINGS: dict[type[Node], Callable[..., Any]] = {
     Constant: lambda node: node.value,
     Empty: lambda node: 0,
@@ -140,26 +176,28 @@ _MEANINGS: dict[type[Node], Callable[..., Any]] = {
     Update: _write,
     Scatter: _write,
     Check: _check,
+    Exit: _exit,
+    Define: lambda node, value: False,
     Mark: lambda node: False,
     Item: lambda node, results: results[node.position],
 }
 
 
 def evaluate_node(node: Node, args: Sequence[Any]) -> Any:
-    """A read-only array, or for a host call or a repeat a tuple of arrays."""
+    """Return a read-only array, or for a host call or a region a tuple of arrays."""
     with np.errstate(all="ignore"):
         if isinstance(node, Host):
             results = node.call(*(arg.item() if node.draws and not arg.ndim else arg for arg in args))
             return results if type(results) is tuple else (results,)
-        if isinstance(node, Repeat):
-            return _repeat(node, list(args), {})
+        if isinstance(node, Region):
+            return _region(node, list(args), {}, {})
         if node.size == 0:
             return np.empty(node.shape, node.dtype)
         return np.broadcast_to(np.asarray(_MEANINGS[type(node)](node, *args), node.dtype), node.shape)
 
 
 def pending(nodes: Iterable[Node], known: Container[Node]) -> list[Node]:
-    """The nodes and all that they need beyond `known`, operands first."""
+    """Return the nodes and all that they need beyond `known`, operands first."""
     found: dict[Node, None] = {}
     stack = [(node, False) for node in nodes]
     while stack:
@@ -177,27 +215,36 @@ def peek(
     keep: Container[Node] = (),
     evaluate: Callable[[Node, Sequence[Any]], Any] = evaluate_node,
 ) -> Any:
-    """The value of `node`, changing no input. Values on the way that are in `keep` are added to `known`."""
+    """Return the value of `node`, changing no input. Values on the way that are in `keep` are added to `known`."""
     order = pending([node], known)
     uses = Counter(operand for step in order for operand in step.operands)
     for step in order:
         known[step] = evaluate(step, [known[operand] for operand in step.operands])
         uses.subtract(step.operands)
         for operand in set(step.operands):
-            if not uses[operand] and operand not in keep and not isinstance(operand, Input | Repeat):
+            if not uses[operand] and operand not in keep and not isinstance(operand, Input | Region):
                 del known[operand]
     return known[node]
 
 
-def _repeat(node: Repeat, values: list[Any], memories: dict[int, np.ndarray]) -> tuple[np.ndarray, ...]:
+def _region(
+    node: Region, values: list[Any], memories: dict[int, np.ndarray], sizes: symbols.Values
+) -> tuple[np.ndarray, ...]:
     carried = len(node.body.outputs)
-    for turn in range(node.count):
-        values[:carried] = _run(symbols.bind(node.body, {node.counter: turn}), values, memories)
+    if isinstance(node, Repeat):
+        for turn in range(symbols.bound(node.count, sizes)):
+            values[:carried] = _run(node.body, values, memories, {**sizes, node.counter: turn})
+            if node.test is not None and not values[node.test]:
+                break
+    elif values[-1]:
+        return tuple(_run(node.body, values, memories, sizes))
     return tuple(values[:carried])
 
 
-def _run(graph: Graph, given: Sequence[np.ndarray], memories: dict[int, np.ndarray]) -> list[np.ndarray]:
-    """`memories` holds the caller's array behind some of the given values."""
+def _run(
+    graph: Graph, given: Sequence[np.ndarray], memories: dict[int, np.ndarray], sizes: symbols.Values
+) -> list[np.ndarray]:
+    """Run a graph. `memories` holds the caller's array behind some of the given values."""
     values: dict[Node, Any] = {}
     memory: dict[Node, Any] = {}
     for node in graph:
@@ -208,11 +255,13 @@ def _run(graph: Graph, given: Sequence[np.ndarray], memories: dict[int, np.ndarr
         elif isinstance(node, After):
             memory[node] = memory[node.operands[0]]
             values[node] = memory[node].copy()
-        elif isinstance(node, Repeat):
+        elif isinstance(node, Region):
             memory[node] = {position: memory.get(node.operands[position]) for position in node.memories}
-            values[node] = _repeat(node, args, memory[node])
+            values[node] = _region(node, args, memory[node], sizes)
         else:
-            values[node] = evaluate_node(node, args)
+            values[node] = evaluate_node(symbols.with_values(node, sizes), args)
+        if isinstance(node, Define):
+            sizes = {**sizes, node.symbol: min(max(int(args[0]), node.symbol.low), node.symbol.high)}
         if node.visible:
             behind = memory[node.operands[0]]
             memory[node] = behind[node.position] if isinstance(node, Item) else behind
@@ -222,6 +271,6 @@ def _run(graph: Graph, given: Sequence[np.ndarray], memories: dict[int, np.ndarr
 
 
 def run(graph: Graph, inputs: Sequence[Any]) -> list[np.ndarray]:
-    """The graph's outputs, given what each slot holds. Visible writes reach `inputs`."""
-    numbers = {symbol: int(inputs[symbol.slot]) for symbol in symbols.free_symbols(graph) if symbol.slot is not None}
-    return _run(symbols.bind(graph, numbers), inputs, dict(enumerate(inputs)))
+    """Return the graph's outputs, given what each slot holds. Visible writes reach `inputs`."""
+    sizes = {symbol: int(inputs[symbol.slot]) for symbol in symbols.free_symbols(graph) if symbol.slot is not None}
+    return _run(graph, inputs, dict(enumerate(inputs)), sizes)

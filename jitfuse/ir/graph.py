@@ -1,14 +1,19 @@
 from __future__ import annotations
 
+import itertools
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from typing import Any, NamedTuple, TypeVar
+from types import UnionType
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 
 import networkx as nx
 import numpy as np
 
 from jitfuse.base.errors import Source
 from jitfuse.codegen.index import Index, axes, compose, same_form
-from jitfuse.ir.node import COMPARISONS, Constant, Elementwise, Item, Node, Order, Reindex, Shape
+from jitfuse.ir.node import COMPARISONS, Constant, Elementwise, Iota, Item, Node, Order, Reindex, Shape
+
+if TYPE_CHECKING:
+    from numpy.typing import ArrayLike, DTypeLike
 
 _Kind = TypeVar("_Kind", bound=Node)
 
@@ -32,7 +37,7 @@ def broadcast_shapes(*shapes: Shape) -> Shape:
 
 
 def broadcast_index(index: Sequence[Index], shape: Shape) -> tuple[Index, ...]:
-    """Where an operand of this shape is read for the result's item at `index`."""
+    """Return where an operand of this shape is read for the result's item at `index`."""
     return tuple(0 if extent == 1 else i for i, extent in zip(index[len(index) - len(shape) :], shape))
 
 
@@ -40,15 +45,27 @@ class Graph:
     """A DAG with an edge from each operand to its user. Nodes iterate in program order, which is topological."""
 
     def __init__(self) -> None:
-        self.dag = nx.DiGraph()
+        # Most graphs are only walked in order, so the edges are not made until someone asks for them.
+        self._nodes: dict[Node, None] | nx.DiGraph = {}
         self.outputs: list[Output] = []
         self.source: Source | None = None  # given to the nodes added from here on
 
     def __iter__(self) -> Iterator[Node]:
-        return iter(self.dag)
+        return iter(self._nodes)
 
     def __len__(self) -> int:
-        return len(self.dag)
+        return len(self._nodes)
+
+    def __contains__(self, node: object) -> bool:
+        return node in self._nodes
+
+    @property
+    def dag(self) -> nx.DiGraph:
+        if isinstance(nodes := self._nodes, dict):
+            self._nodes = nx.DiGraph()
+            self._nodes.add_nodes_from(nodes)
+            self._nodes.add_edges_from((operand, node) for node in nodes for operand in node.operands)
+        return self._nodes
 
     def users(self, node: Node) -> list[Node]:
         return list(self.dag.successors(node))
@@ -57,35 +74,49 @@ class Graph:
         """Return the results of a host call or a region that are in the graph."""
         return list(self.dag.successors(step))
 
+    def has(self, kind: type[Node] | UnionType) -> bool:
+        """Return whether it has a node of this kind, outside the bodies of its regions."""
+        return any(isinstance(node, kind) for node in self._nodes)
+
     def since(self, start: int) -> list[Node]:
-        """The nodes that were added after there were this many."""
-        return list(self.dag)[start:]
+        """Return the nodes that were added after there were this many."""
+        return list(self._nodes)[start:]
 
     def cut(self, start: int) -> list[Node]:
-        """Takes those nodes out."""
-        self.dag.remove_nodes_from(nodes := self.since(start))
+        """Remove and return the nodes that were added after there were this many."""
+        nodes = self.since(start)
+        self._nodes = dict.fromkeys(itertools.islice(self._nodes, start))
         return nodes
 
     def insert(self, node: _Kind) -> _Kind:
-        self.dag.add_node(node)
-        for operand in node.operands:
-            self.dag.add_edge(operand, node)
+        if isinstance(self._nodes, dict):
+            self._nodes[node] = None
+        else:
+            self._nodes.add_node(node)
+            self._nodes.add_edges_from((operand, node) for operand in node.operands)
         return node
+
+    def place(self, node: Node) -> Node:
+        """Insert the node and return it. A graph that simplifies as it is built may return an equal value instead."""
+        return self.insert(node)
 
     def add(self, node: _Kind) -> _Kind:
         """Insert a new node, and give it the current source line."""
         node.source = self.source
         return self.insert(node)
 
-    def constant(self, value: Any, dtype: Any = None) -> Node:
+    def constant(self, value: ArrayLike, dtype: DTypeLike | None = None) -> Node:
         array = np.array(value, dtype, order="C")
-        return self.add(Constant((), array.shape, array.dtype, value=array))
+        return self.place(Constant((), array.shape, array.dtype, value=array, source=self.source))
 
-    def elementwise(self, op: str, *operands: Node, dtype: Any = None, **fields: Any) -> Node:
+    def elementwise(self, op: str, *operands: Node, dtype: DTypeLike | None = None, **fields: Any) -> Node:
         if dtype is None:
             dtype = bool if op in COMPARISONS else operands[-1].dtype
         shape = broadcast_shapes(*(operand.shape for operand in operands))
-        return self.add(Elementwise(operands, shape, dtype, op=op, **fields))
+        return self.place(Elementwise(operands, shape, dtype, op=op, source=self.source, **fields))
+
+    def iota(self, shape: Shape, expr: Index) -> Node:
+        return self.place(Iota((), shape, np.int64, expr=expr, source=self.source))
 
     def reindex(self, source: Node, shape: Shape, mapping: Iterable[Index]) -> Node:
         mapping = tuple(mapping)
@@ -93,27 +124,37 @@ class Graph:
             mapping, source = compose(source.map, source.shape, mapping), source.operands[0]
         if same_form(shape, source.shape) and same_form(mapping, axes(shape)):
             return source
-        return self.add(Reindex([source], shape, source.dtype, map=mapping))
+        return self.place(Reindex([source], shape, source.dtype, map=mapping, source=self.source))
 
     def broadcast(self, source: Node, shape: Shape) -> Node:
         return self.reindex(source, shape, broadcast_index(axes(shape), source.shape))
 
     def copy_of(self, node: Node, operands: Sequence[Node]) -> Node:
-        """`node` in this graph, on other operands."""
+        """Put `node` into this graph, on other operands."""
         operands = tuple(operands)
         if operands == node.operands:
-            return self.insert(node)
+            return self.place(node)
         if isinstance(node, Reindex):
             return self.reindex(operands[0], node.shape, node.map)
-        return self.insert(node.with_operands(operands))
+        return self.place(node.with_operands(operands))
 
-    def rewritten(self, rewrite: Callable[[Graph, Node, list[Node]], Node | None]) -> Graph:
-        """A new graph. `rewrite(graph, node, new operands)` adds what stands for the node, or gives None to keep it."""
-        graph = Graph()
+    def rewritten(self, rewrite: Callable[[Graph, Node, list[Node]], Node | None], into: Graph | None = None) -> Graph:
+        """Return a new graph, or `into`, with something in the place of each node.
+
+        `rewrite(graph, node, new operands)` adds what stands for the node, or gives None to keep it.
+        """
+        graph = Graph() if into is None else into
         replaced: dict[Node, Node] = {}
         for node in self:
             graph.source = node.source
             operands = [replaced[operand] for operand in node.operands]
             replaced[node] = rewrite(graph, node, operands) or graph.copy_of(node, operands)
         graph.outputs = [Output(replaced[node], order) for node, order in self.outputs]
+        return graph
+
+    @staticmethod
+    def of(nodes: Iterable[Node], outputs: Iterable[Output]) -> Graph:
+        """Return a graph of these very nodes, in this order."""
+        graph = Graph()
+        graph._nodes, graph.outputs = dict.fromkeys(nodes), list(outputs)
         return graph

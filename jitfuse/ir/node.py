@@ -102,6 +102,7 @@ class _Queries:
     visible: bool = False  # whether it is a new version of the caller's memory
     label: str = ""  # the name under which `explain` lists it, if that is not `op`
     picks: tuple[Var, ...] = ()  # the variables in its map that stand for the items of index operands
+    known_symbols: frozenset[Symbol] | None = None  # a cache for `symbols.symbols_of`
 
 
 @node_kind

@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
-from jitfuse.codegen.index import Index, Symbol
+from collections.abc import Iterator
+
+from jitfuse.codegen.index import Index, Symbol, most, same_form
 from jitfuse.ir.graph import Graph
-from jitfuse.ir.node import Node, node_kind
+from jitfuse.ir.node import Exit, Node, node_kind
 
 UNBOUNDED = 1 << 62  # the count of a `while` loop
 
@@ -46,6 +48,15 @@ class Repeat(Region):
 
     index_fields = ("count",)
 
+    @property
+    def most_turns(self) -> int:
+        return min(most(self.count), self.counter.extent)
+
+    @property
+    def is_effect(self) -> bool:
+        """A loop that may never end is one: it is not dropped, and what can raise before it is not moved past it."""
+        return same_form(self.count, UNBOUNDED) or super().is_effect
+
 
 @node_kind
 class Branch(Region):
@@ -54,3 +65,15 @@ class Branch(Region):
     @property
     def condition(self) -> Node:
         return self.operands[-1]
+
+
+def all_nodes(graph: Graph) -> Iterator[Node]:
+    """Yield the graph's nodes, and after each region those of its body."""
+    for node in graph:
+        yield node
+        if isinstance(node, Region):
+            yield from all_nodes(node.body)
+
+
+def is_poll(node: Node) -> bool:
+    return isinstance(node, Exit) and node.is_poll

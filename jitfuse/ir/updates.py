@@ -10,7 +10,7 @@ import math
 from jitfuse.codegen.index import most
 from jitfuse.ir.graph import Graph
 from jitfuse.ir.node import Input, Node, Parameter, Write
-from jitfuse.ir.regions import Repeat
+from jitfuse.ir.regions import Region
 
 _MOST_ITEMS = 500  # NumPy's own threshold
 
@@ -25,7 +25,7 @@ def _updated(graph: Graph, reads: dict[Node, frozenset[Node]], memory: dict[Node
             reads[node] = frozenset[Node]().union(*(reads[operand] for operand in node.operands))
         if (earlier := node.replaced) and earlier in memory:
             memory[node] = memory[earlier]
-        if isinstance(node, Repeat):
+        if isinstance(node, Region):
             given = {part: node.operands[part.position] for part in node.body if isinstance(part, Parameter)}
             found |= _updated(
                 node.body,

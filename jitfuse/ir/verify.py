@@ -3,24 +3,34 @@
 import math
 from collections.abc import Iterator
 
+import numpy as np
+
 from jitfuse.codegen import index as ix
+from jitfuse.ir import symbols
 from jitfuse.ir.graph import Graph, broadcast_shapes
 from jitfuse.ir.node import (
     ELEMENTWISE,
     FOLDS,
+    LIBM,
     Concatenate,
     Contract,
+    Define,
     Elementwise,
+    Exit,
     Gather,
+    Host,
+    Input,
+    Item,
     Node,
     OneDnn,
+    Parameter,
     Reduce,
     Reindex,
     Scan,
     Shape,
     Write,
 )
-from jitfuse.ir.regions import Repeat
+from jitfuse.ir.regions import Branch, Region, Repeat, is_poll
 
 
 class InvalidGraph(Exception):
@@ -49,10 +59,67 @@ def _map_faults(node: Reindex | Gather | Write, shape: Shape, indices: tuple[Nod
             yield f"{index} may leave an axis of {extent}"
 
 
+def _is_flag(node: Node) -> bool:
+    return node.shape == () and node.dtype == bool
+
+
+def _are_alike(a: Node, b: Node) -> bool:
+    return a.shape == b.shape and a.dtype == b.dtype
+
+
+def _fits(node: Node, region: Shape) -> bool:
+    return node.ndim <= len(region) and all(n in (1, m) for n, m in zip(node.shape[::-1], region[::-1]))
+
+
+def _region_faults(node: Region) -> Iterator[str]:
+    operands, outputs = node.operands, [output for output, _ in node.body.outputs]
+    if len(outputs) > len(operands) - isinstance(node, Branch):
+        yield "its body has more outputs than it has operands to carry"
+    if not all(map(_are_alike, operands, outputs)):
+        yield "what it carries changes its shape or its dtype"
+    for part in node.body:
+        if isinstance(part, Input):
+            yield "its body has an input"
+        if isinstance(part, Parameter) and not (
+            0 <= part.position < len(operands) and _are_alike(part, operands[part.position])
+        ):
+            yield f"its parameter {part.position} stands for no such operand"
+    for position in node.memories:
+        version = outputs[position] if position < len(outputs) else node
+        while version.replaced and version.visible:
+            version = version.replaced
+        if not isinstance(version, Parameter) or version.position != position:
+            yield f"it changes the memory at {position} other than by visible writes"
+    if isinstance(node, Branch) and not _is_flag(node.condition):
+        yield "its condition is not a single bool"
+    if isinstance(node, Branch) and any(map(is_poll, node.body)):
+        yield "it holds a poll"
+    if isinstance(node, Repeat) and node.test is not None:
+        if not (0 <= node.test < len(outputs) and _is_flag(operands[node.test])):
+            yield "its test is not a single bool that it carries"
+        if node.independent:
+            yield "its turns cannot be independent, since it has a test"
+
+
+def _item_faults(node: Item) -> Iterator[str]:
+    (step,) = node.operands
+    if isinstance(step, Region):
+        if not (0 <= node.position < len(step.carried) and _are_alike(node, step.carried[node.position])):
+            yield "its region carries no such value"
+        if node.visible != (node.position in step.memories):
+            yield "it must be visible just if it is the caller's memory"
+    elif not isinstance(step, Host):
+        yield "its operand has no results"
+
+
 def _faults(node: Node) -> Iterator[str]:
     operands = node.operands
     match node:
         case Elementwise():
+            if node.op not in ELEMENTWISE:
+                yield "its operation is unknown"
+            if node.libm and (node.op not in LIBM or node.dtype != np.float64):
+                yield "the C library has no such function"
             values = operands[1:] if node.op == "where" else operands
             if node.op == "where" and operands[0].dtype != bool:
                 yield "its condition is not bool"
@@ -68,8 +135,10 @@ def _faults(node: Node) -> Iterator[str]:
             yield from _map_faults(node, node.shape, operands[1:])
         case Write():
             yield from _map_faults(node, node.region, node.indices)
-            if operands[1].dtype != node.dtype or broadcast_shapes(operands[1].shape, node.region) != node.region:
+            if operands[1].dtype != node.dtype or not _fits(operands[1], node.region):
                 yield "its value does not fit its region"
+            if node.mask and (node.mask.dtype != bool or not _fits(node.mask, node.region)):
+                yield "its mask does not fit its region"
             if node.op != "copy" and not (_computable(node) and node.dtype.kind in ELEMENTWISE[node.op]):
                 yield "it cannot combine this dtype"
         case Concatenate():
@@ -92,10 +161,16 @@ def _faults(node: Node) -> Iterator[str]:
                 yield "its operands do not fit it"
             if not (_computable(node) or node.dtype.kind == "c") or node.dtype == bool:
                 yield "it cannot multiply this dtype"
-        case Repeat():
-            for operand, (output, _) in zip(operands, node.body.outputs):
-                if (operand.shape, operand.dtype) != (output.shape, output.dtype):
-                    yield "what it carries changes its shape or its dtype"
+        case Region():
+            yield from _region_faults(node)
+        case Item():
+            yield from _item_faults(node)
+        case Exit():
+            if not operands or not _is_flag(operands[0]):
+                yield "its condition is not a single bool"
+        case Define():
+            if [(value.shape, value.dtype) for value in operands] != [((), np.int64)] or node.symbol.slot is not None:
+                yield "it needs a single int64, and a symbol with no slot"
         case OneDnn():
             call = node.call
             if [(t.shape, t.dtype) for t in call.operands] != [(v.shape, v.dtype.name) for v in operands]:
@@ -104,13 +179,21 @@ def _faults(node: Node) -> Iterator[str]:
                 yield "it is not the result of its call"
 
 
-def verify(graph: Graph) -> None:
+def verify(graph: Graph, with_bodies: bool = True) -> None:
+    """Raise `InvalidGraph` for the first node that is malformed."""
     seen: set[Node] = set()
+    defined = symbols.definitions(graph)
     for node in graph:
         if not seen.issuperset(node.operands):
             raise InvalidGraph(f"{node} comes before an operand")
+        if defined and not seen.issuperset(symbols.prerequisites(node, defined)):
+            raise InvalidGraph(f"{node} comes before the definition of a symbol")
+        if isinstance(node, Define) and defined[node.symbol] is not node:
+            raise InvalidGraph(f"{node.symbol} is defined twice")
         for fault in _faults(node):
             raise InvalidGraph(f"{node} of {node.operands}, from {node.source}: {fault}")
+        if with_bodies and isinstance(node, Region):
+            verify(node.body)
         seen.add(node)
     if not seen.issuperset(node for node, _ in graph.outputs):
         raise InvalidGraph("an output is not in the graph")

@@ -8,7 +8,7 @@ from jitfuse.codegen import index as ix
 from jitfuse.ir import layout
 from jitfuse.ir.contraction import joined, split_axes
 from jitfuse.ir.graph import Graph
-from jitfuse.ir.node import Contract, Elementwise, Node, Reduce, Reindex, Scan, Scatter
+from jitfuse.ir.node import Contract, Elementwise, Node, Reduce, Reindex, Scan, Scatter, Update
 from jitfuse.partition.group import Group
 from jitfuse.partition.sites import Site
 
@@ -42,7 +42,14 @@ def loops_at(node: Node, site: Site, index: Sequence[ix.Index]) -> dict[ix.Var, 
 
 def is_epilogue(group: Group, node: Node, site: Site) -> bool:
     """Whether the group, which uses the product at this site alone, can run on one block of it at a time."""
-    if not group.is_loop or group.product or any(isinstance(member, Reduce | Scan | Scatter) for member in group.nodes):
+    if (
+        not group.is_loop
+        or group.product
+        or any(
+            isinstance(member, Reduce | Scan | Scatter) or (isinstance(member, Update) and member.masked)
+            for member in group.nodes
+        )
+    ):
         return False
     return all(root.site.loops == site.loops for root in group.roots) and bool(loops_at(node, site, site.index))
 

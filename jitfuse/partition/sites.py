@@ -97,7 +97,7 @@ def ordered_axes(node: Node) -> set[int]:
     region = node.region
     plain = {ix.terms_of(index)[0][0] for index in node.map if len(ix.terms_of(index)) == 1}
     uneven = {var for index in node.map for atom in ix.atoms_in(index) for var in atom.variables - {atom}}
-    for indices in node.operands[2:]:
+    for indices in node.indices:
         uneven.update(*map(ix.variables, broadcast_index(ix.axes(region), indices.shape)))
     return {axis for axis, var in enumerate(ix.axis_vars(region)) if var in uneven or var not in plain}
 

@@ -1,4 +1,6 @@
-from collections.abc import Hashable
+"""Computes equal values once. A write makes a new node, so reads on either side of it never look equal."""
+
+from collections.abc import Hashable, Sequence
 
 from jitfuse.ir.graph import Graph
 from jitfuse.ir.node import Constant, Elementwise, Node, Pure
@@ -6,17 +8,20 @@ from jitfuse.ir.node import Constant, Elementwise, Node, Pure
 _COMMUTATIVE = frozenset({"add", "multiply", "bitwise_and", "bitwise_or", "bitwise_xor", "equal", "not_equal"})
 
 
+def value_key(node: Pure | Constant, operands: Sequence[Node]) -> Hashable:
+    """Return a key that is the same for all nodes that compute this value from these operands."""
+    fields = node.value.tobytes() if isinstance(node, Constant) else tuple(getattr(node, f) for f in node.defaults)
+    commutes = isinstance(node, Elementwise) and node.op in _COMMUTATIVE
+    return type(node).__name__, node.dtype, node.shape, fields, (frozenset if commutes else tuple)(operands)
+
+
 def merge_common_subexpressions(graph: Graph) -> Graph:
-    """Computes equal values once. A write makes a new node, so reads on either side of it never look equal."""
     seen: dict[Hashable, Node] = {}
 
     def merge(new: Graph, node: Node, operands: list[Node]) -> Node | None:
         if not isinstance(node, Pure | Constant):
             return None
-        attributes = node.value.tobytes() if isinstance(node, Constant) else tuple(node.own_fields())
-        commutes = isinstance(node, Elementwise) and node.op in _COMMUTATIVE
-        key = (type(node).__name__, node.dtype, node.shape, attributes, (frozenset if commutes else tuple)(operands))
-        if key not in seen:
+        if (key := value_key(node, operands)) not in seen:
             seen[key] = new.copy_of(node, operands)
         return seen[key]
 

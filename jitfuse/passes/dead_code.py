@@ -1,16 +1,15 @@
+"""Removes the nodes that neither an output nor an effect needs."""
+
+from jitfuse.ir import symbols
 from jitfuse.ir.graph import Graph
 from jitfuse.ir.node import After
 
 
 def remove_dead_code(graph: Graph) -> Graph:
-    """Keeps what the outputs and the effects need, and the record of which inputs overlap."""
-    live = {node for node, _ in graph.outputs}
+    """An `After` stays, as the record of which inputs overlap. Bodies are left to `regions/unused_results.py`."""
+    live, defined = {node for node, _ in graph.outputs}, symbols.definitions(graph)
     for node in reversed(list(graph)):
-        if node.is_effect or isinstance(node, After) or node in live:
-            live.update((node, *node.operands))
-    result = Graph()
-    for node in graph:
-        if node in live:
-            result.insert(node)
-    result.outputs = graph.outputs
-    return result
+        if node in live or node.is_effect or isinstance(node, After):
+            live.add(node)
+            live.update(symbols.prerequisites(node, defined))
+    return Graph.of((node for node in graph if node in live), graph.outputs)

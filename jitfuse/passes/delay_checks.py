@@ -7,6 +7,8 @@ def delay_checks(graph: Graph) -> Graph:
 
     That loop is safe before the check, because every index is clamped. A late guard stays, to spare a miss the work.
     """
+    if not graph.has(Check):
+        return graph
     result = Graph()
     waiting: list[Node] = []
     for node in [*graph, None]:

@@ -31,4 +31,4 @@ def expand_contractions(graph: Graph) -> Graph:
         imaginary = apply("add", apply("multiply", p, s), apply("multiply", q, r))
         return new.elementwise("complex", _total(new, node, real), _total(new, node, imaginary), dtype=node.dtype)
 
-    return graph.rewritten(expand)
+    return graph.rewritten(expand) if graph.has(Contract) else graph

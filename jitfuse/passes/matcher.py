@@ -91,6 +91,8 @@ class _Search:
             if attributes and pattern.shape == node.shape and (pattern.op == node.op or isinstance(node, Contract)):
                 yield from self._each(pattern.operands, node.operands, bound)
             return
+        if node.libm:  # NumPy's function of that name is another one
+            return
         if self.loose and node.dtype.kind == "f":
             for flatten in (_terms, _factors):
                 constant, wanted = flatten(pattern, set())

@@ -1,4 +1,4 @@
-"""Makes every write and repeat safe to do in place, and gives every output a buffer of its own, by adding copies.
+"""Makes every write and region safe to do in place, and gives every output a buffer of its own, by adding copies.
 
 Afterwards a version of a buffer has at most one write, and all its other readers come before that write.
 A copy costs nothing where it fuses into its user.
@@ -7,14 +7,15 @@ A copy costs nothing where it fuses into its user.
 from collections import Counter, defaultdict
 
 from jitfuse.ir.graph import Graph, Output
-from jitfuse.ir.node import After, Constant, Elementwise, Input, Node, Reindex, Write
-from jitfuse.ir.regions import Repeat
-
-_NOT_OURS = After | Constant | Reindex
+from jitfuse.ir.node import After, Constant, Elementwise, Empty, Exit, Input, Node, Order, Reindex, Write
+from jitfuse.ir.regions import Region
+from jitfuse.passes.early_reads import overwriters
 
 
 def _can_own(node: Node) -> bool:
-    return node.owned if isinstance(node, Input) else not (isinstance(node, _NOT_OURS) or node.visible)
+    if isinstance(node, Input):
+        return node.owned
+    return not (isinstance(node, After | Constant | Reindex) or node.visible)
 
 
 def _last_reads(graph: Graph) -> dict[Node, int]:
@@ -25,66 +26,97 @@ def _last_reads(graph: Graph) -> dict[Node, int]:
     return last | {node.viewed: len(graph) for node, _ in graph.outputs}
 
 
-def own_buffers(graph: Graph) -> Graph:
-    last_read = _last_reads(graph)
-    followers: dict[Node, list[Node]] = defaultdict(list)
-    for node in graph:
-        if isinstance(node, After):
-            followers[node.operands[1]].append(node.operands[0])
-
-    result = Graph()
-    now: dict[Node, Node] = {}
-    snapshots: dict[Node, Node] = {}  # of the caller's memory, for readers that come after a write to it
-
-    def read(node: Node) -> Node:
-        if node.viewed not in snapshots:
-            return now[node]
-        return (
-            result.reindex(snapshots[node.viewed], node.shape, node.map)
-            if isinstance(node, Reindex)
-            else snapshots[node]
-        )
-
-    for position, node in enumerate(graph):
-        result.source = node.source
-        operands = [now[operand] if isinstance(node, Reindex | After) else read(operand) for operand in node.operands]
-        if isinstance(node, Write):
-            base = node.operands[0]
-            if node.is_effect:
-                for version in (base, *followers[node]):
-                    if last_read.get(version, 0) > position:
-                        snapshots[version] = result.elementwise("copy", now[version])
-            elif last_read[base.viewed] > position or not _can_own(operands[0]):
-                operands[0] = result.elementwise("copy", operands[0])
-            # What is written may show the very memory that it overwrites. As a copy, it can be stored first.
-            operands[1:] = [
-                o if isinstance(o, Elementwise) and o is not operands[0] else result.elementwise("copy", o)
-                for o in operands[1:]
-            ]
-        shown = Counter(operand.viewed for operand in node.operands) if node.carried else {}
-        shared = {base for base in node.carried if last_read[base.viewed] > position or shown[base.viewed] > 1}
-        memories = {place: node.operands[place] for place in node.memories} if isinstance(node, Repeat) else {}
-        snapshots |= {base: result.elementwise("copy", now[base]) for base in memories.values() if base in shared}
-        for place, operand in enumerate(node.operands if isinstance(node, Repeat) else ()):
-            operands[place] = now[operand] if place in memories else read(operand)
-            is_owned = place < len(node.carried) and place not in memories
-            if isinstance(operands[place], Reindex) or (
-                is_owned and (operand in shared or not _can_own(operands[place]))
-            ):
-                operands[place] = result.elementwise("copy", operands[place])
-        now[node] = result.copy_of(node, operands)
-
-    taken = set()
-    for node, order in graph.outputs:
-        value = read(node)
-        if value in taken or not _can_own(value) or _fixed_order(value, order) != order:
-            value = result.elementwise("copy", value)
-        taken.add(value)
-        result.outputs.append(Output(value, order))
-    return result
-
-
-def _fixed_order(node: Node, default: tuple[int, ...]) -> tuple[int, ...]:
+def _fixed_order(node: Node, default: Order) -> Order:
     while node.replaced:
         node = node.replaced
     return node.order or default
+
+
+def _without_needless_copies(graph: Graph) -> Graph:
+    """Let exits and outputs take a buffer that is never overwritten, and not a copy of it that must be stored."""
+    changed = {*overwriters(graph), *(node.operands[0] for node in graph if isinstance(node, After))}
+
+    def original(node: Node) -> Node:
+        is_copy = isinstance(node, Elementwise) and node.op == "copy" and node.order is None
+        if is_copy and not isinstance(source := node.operands[0], Reindex) and source not in changed:
+            return original(source)
+        return node
+
+    def rewrite(new: Graph, node: Node, operands: list[Node]) -> Node | None:
+        return new.copy_of(node, [original(operand) for operand in operands]) if isinstance(node, Exit) else None
+
+    result = Graph.of(graph, (Output(original(node), order) for node, order in graph.outputs))
+    return result.rewritten(rewrite) if graph.has(Exit) else result
+
+
+class _Owner:
+    """Builds the new graph, one node at a time."""
+
+    def __init__(self, graph: Graph) -> None:
+        self.result, self.last_read = Graph(), _last_reads(graph)
+        self.now: dict[Node, Node] = {}
+        self.snapshots: dict[Node, Node] = {}  # of the caller's memory, for readers that come after a write to it
+        self.followers: dict[Node, list[Node]] = defaultdict(list)  # for a write, the other inputs that it changes
+        for node in graph:
+            if isinstance(node, After):
+                self.followers[node.operands[1]].append(node.operands[0])
+
+    def copy(self, node: Node) -> Node:
+        if isinstance(node.viewed, Empty):
+            return self.result.add(Empty((), node.shape, node.dtype))
+        return self.result.elementwise("copy", node)
+
+    def read(self, node: Node) -> Node:
+        if node.viewed not in self.snapshots:
+            return self.now[node]
+        snapshot = self.snapshots[node.viewed]
+        return self.result.reindex(snapshot, node.shape, node.map) if isinstance(node, Reindex) else snapshot
+
+    def _write_operands(self, write: Write, position: int) -> list[Node]:
+        base, (target, *others) = write.operands[0], map(self.read, write.operands)
+        if write.visible:
+            for version in (base, *self.followers[write]):
+                if self.last_read.get(version, 0) > position:
+                    self.snapshots[version] = self.copy(self.now[version])
+        elif self.last_read[base.viewed] > position or not _can_own(target):
+            target = self.copy(target)
+        # What is written may show the very memory that it overwrites. As a copy, it can be stored first.
+        return [target, *(o if isinstance(o, Elementwise) and o is not target else self.copy(o) for o in others)]
+
+    def _region_operands(self, region: Region, position: int) -> list[Node]:
+        shown = Counter(region.operands)  # a view does not count, since it is copied first
+        shared = {base for base in region.carried if self.last_read[base.viewed] > position or shown[base] > 1}
+        for base in (region.operands[place] for place in region.memories):
+            if base in shared:
+                self.snapshots[base] = self.copy(self.now[base])
+        operands = []
+        for place, operand in enumerate(region.operands):
+            value = self.now[operand] if place in region.memories else self.read(operand)
+            is_owned = place < len(region.carried) and place not in region.memories
+            must_copy = isinstance(value, Reindex) or (is_owned and (operand in shared or not _can_own(value)))
+            operands.append(self.copy(value) if must_copy else value)
+        return operands
+
+    def add(self, node: Node, position: int) -> None:
+        self.result.source = node.source
+        if isinstance(node, Write):
+            operands = self._write_operands(node, position)
+        elif isinstance(node, Region):
+            operands = self._region_operands(node, position)
+        else:
+            operands = [self.now[o] if isinstance(node, Reindex | After) else self.read(o) for o in node.operands]
+        self.now[node] = self.result.copy_of(node, operands)
+
+
+def own_buffers(graph: Graph) -> Graph:
+    graph = _without_needless_copies(graph)
+    owner, taken = _Owner(graph), set[Node]()
+    for position, node in enumerate(graph):
+        owner.add(node, position)
+    for node, order in graph.outputs:
+        value = owner.read(node)
+        if value in taken or not _can_own(value) or _fixed_order(value, order) != order:
+            value = owner.copy(value)
+        taken.add(value)
+        owner.result.outputs.append(Output(value, order))
+    return owner.result

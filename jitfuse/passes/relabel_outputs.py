@@ -22,6 +22,4 @@ def _behind(output: Output) -> Output:
 
 def relabel_outputs(graph: Graph) -> Graph:
     """An output that only reshapes or transposes a value has the same bytes, so that value is computed in its place."""
-    result = graph.rewritten(lambda new, node, operands: None)
-    result.outputs = [_behind(output) for output in result.outputs]
-    return result
+    return Graph.of(graph, map(_behind, graph.outputs))

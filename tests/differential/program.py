@@ -25,8 +25,8 @@ _MINIATURE = {
     "partition.profit._MOST_STREAMS": 3,
     "partition.profit._ONE_MORE_STEP": 5,
     "partition.profit._SMALL_WORK": 200,
-    "passes.unroll._LEAST_BYTES": 0,
-    "passes.unused_fills._LEAST_BYTES": 0,
+    "passes.regions.unroll._LEAST_BYTES": 0,
+    "passes.regions.unused_fills._LEAST_BYTES": 0,
     "target.machine.streaming_bytes": lambda: 16 * _runtime.SMALLEST_POOLED_BYTES,  # only the pool aligns results
 }
 _VARIABLE = re.compile(r"\b[av]\d+\b")

@@ -4,14 +4,15 @@ from __future__ import annotations
 
 from jitfuse.codegen import index as ix
 from jitfuse.ir.graph import Graph
-from jitfuse.ir.node import Empty, Node, Parameter, Reindex, Update
-from jitfuse.ir.regions import Repeat
+from jitfuse.ir.node import Empty, Exit, Node, Parameter, Reindex, Update
+from jitfuse.ir.regions import Repeat, all_nodes
+from jitfuse.passes.dead_code import remove_dead_code
 
 _LEAST_BYTES = 64 << 10
 
 
 def _versions(node: Node) -> list[Node]:
-    """Earliest first."""
+    """Return the versions of a buffer that updates lead through to this one, earliest first."""
     versions = [node]
     while isinstance(versions[-1], Update):
         versions.append(versions[-1].operands[0])
@@ -19,22 +20,27 @@ def _versions(node: Node) -> list[Node]:
 
 
 def _rows_overwritten(repeat: Repeat, position: int) -> range:
-    """Each turn must write the next whole row, and read none that a later turn writes."""
+    """Return the rows of a carried array whose old items are never read.
+
+    Each turn must write the next whole row, and read none that a later turn writes.
+    """
     body, counter, count = repeat.body, repeat.counter, repeat.count
     first, *writes = versions = _versions(body.outputs[position].node)
+    if repeat.test is not None or any(isinstance(node, Exit) for node in all_nodes(body)):
+        return range(0)
     if not writes or not isinstance(first, Parameter) or first.position != position or not isinstance(count, int):
         return range(0)
     assert isinstance(writes[0], Update)
     (row, *others), step = writes[0].map, ix.stride(writes[0].map[0], counter)
     is_whole = writes[0].region == first.shape[1:] and tuple(others) == ix.axes(first.shape[1:])
-    if not is_whole or step not in (1, -1) or ix.variables(row) != {counter}:
+    if not is_whole or writes[0].masked or step not in (1, -1) or ix.variables(row) != {counter}:
         return range(0)
     for version in versions:
         for user in body.users(version):
             if isinstance(user, Reindex):
                 if ix.tight_bounds((user.map[0] - row) * step)[1] >= (version is not first):
                     return range(0)
-            elif user not in writes or user.operands[1] is version:
+            elif user not in writes or version in user.operands[1:]:
                 return range(0)
     start = ix.offset_of(row)
     return range(start, start + count) if step > 0 else range(start - count + 1, start + 1)
@@ -62,7 +68,7 @@ def skip_unused_fills(graph: Graph) -> Graph:
                 # The writes before the repeat are done again on the new array. The old one serves any other reader.
                 operands[position] = _filled_around(new, versions[0], rows)
                 for write in versions[1:]:
-                    operands[position] = new.copy_of(write, [operands[position], write.operands[1]])
+                    operands[position] = new.copy_of(write, [operands[position], *write.operands[1:]])
         return None
 
-    return graph.rewritten(rewrite) if any(isinstance(node, Repeat) for node in graph) else graph
+    return remove_dead_code(graph.rewritten(rewrite)) if graph.has(Repeat) else graph

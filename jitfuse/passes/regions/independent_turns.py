@@ -29,7 +29,7 @@ from jitfuse.ir.node import (
     Update,
 )
 from jitfuse.ir.regions import Repeat
-from jitfuse.passes.repeats import Results, rewrite_repeats
+from jitfuse.passes.regions.rewriting import Results, rewrite_regions
 
 _KINDS = Pure | Parameter | Constant | Update
 _FUSES = Elementwise | Iota | Gather | Concatenate
@@ -145,6 +145,8 @@ class _Batcher:
 def _at_once(graph: Graph, repeat: Repeat, operands: list[Node]) -> Results | None:
     body, counter = repeat.body, repeat.counter
     extents = tuple(node.extents for node in body)
+    if repeat.test is not None or any(isinstance(node, Update) and node.masked for node in body):
+        return None
     if any(not isinstance(node, _KINDS) for node in body) or counter in symbols.symbols_in(extents):
         return None
     chains = _versions(body)
@@ -163,4 +165,4 @@ def _at_once(graph: Graph, repeat: Repeat, operands: list[Node]) -> Results | No
 
 
 def run_independent_turns_at_once(graph: Graph) -> Graph:
-    return rewrite_repeats(graph, _at_once)
+    return rewrite_regions(graph, Repeat, _at_once)

@@ -1,0 +1,121 @@
+"""Takes out of each loop the work that every turn does alike, and stops carrying the values that never change.
+
+Nothing is taken out of a branch, since that work may not be needed. Constants and views go into both kinds of body.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import replace
+
+from jitfuse.ir import symbols
+from jitfuse.ir.graph import Graph, Output
+from jitfuse.ir.node import Constant, Elementwise, Empty, Node, Parameter, Pure
+from jitfuse.ir.regions import Branch, Region, Repeat
+from jitfuse.passes.regions.rewriting import (
+    BodyBuilder,
+    Results,
+    add_region,
+    carried_parameters,
+    carrying,
+    inlined,
+    rewrite_regions,
+)
+
+_DEEPEST_CHOICE = 6
+
+
+def rewrite_bodies(graph: Graph, rewrite: Callable[[Graph], Graph]) -> Graph:
+    """Pass each body through `rewrite`, with the constants among its operands in place."""
+
+    def visit(new: Graph, region: Node, operands: list[Node]) -> Node | None:
+        if not isinstance(region, Region):
+            return None
+        first = len(region.carried)
+
+        def fill_in(body: Graph, node: Node, _: list[Node]) -> Node | None:
+            value = operands[node.position] if isinstance(node, Parameter) and node.position >= first else None
+            return body.place(value) if isinstance(value, Constant) else None
+
+        has_constants = any(isinstance(operand, Constant) for operand in operands[first:])
+        body = rewrite(region.body.rewritten(fill_in) if has_constants else region.body)
+        return new.insert(replace(region, operands=operands, body=body))
+
+    return graph.rewritten(visit) if graph.has(Region) else graph
+
+
+def _keeps(output: Node, position: int, operand: Node, depth: int = _DEEPEST_CHOICE) -> bool:
+    """Return whether an output always has the value that its position started with."""
+    if isinstance(output, Parameter):
+        return output.position == position
+    if output.op == "where" and depth:
+        return all(_keeps(choice, position, operand, depth - 1) for choice in output.operands[1:])
+    return output.literal is not None is not operand.literal and output.literal.tobytes() == operand.literal.tobytes()
+
+
+def _known_results(graph: Graph, region: Region, operands: list[Node]) -> Results:
+    """Return the items that need not be carried, since they are values of the graph around the region."""
+    known, read = Results(), {parameter.position for parameter in carried_parameters(region.body)}
+    for position, (output, _) in enumerate(region.body.outputs):
+        if _keeps(output, position, operands[position]):
+            known[position] = operands[position]
+        elif isinstance(region, Branch) and isinstance(operands[position], Empty) and position not in read:
+            if isinstance(output, Constant):
+                known[position] = graph.place(output)
+            elif isinstance(output, Parameter) and output.position >= len(region.carried):
+                known[position] = operands[output.position]
+    return known
+
+
+def _is_worth_hoisting(node: Elementwise) -> bool:
+    """A kernel works out single numbers before its loops, and reading a large value costs more than making it."""
+    largest = max(min(operand.most_items, operand.viewed.most_items) for operand in node.operands)
+    return node.libm or (node.op != "copy" and 1 < node.most_items <= largest)
+
+
+def _hoisted(graph: Graph, region: Region, operands: list[Node]) -> Results:
+    body, outputs = region.body, region.body.outputs
+    known = _known_results(graph, region, operands)
+    carried = [position for position in range(len(outputs)) if position not in known]
+    builder = BodyBuilder(carrying(region, carried), (operands[position] for position in carried))
+    varying = {region.counter, *symbols.definitions(body)} if isinstance(region, Repeat) else None
+    outside: dict[Node, Node] = {}  # for the body's nodes that no turn changes
+    inside: dict[Node, Node] = {}
+
+    def now(node: Node) -> Node:
+        return builder.outer(outside[node]) if node in outside else inside[node]
+
+    for node in body:
+        graph.source = builder.graph.source = node.source
+        is_fixed = isinstance(node, Pure | Constant) and all(operand in outside for operand in node.operands)
+        if isinstance(node, Parameter) and node.position in carried:
+            inside[node] = builder.parameter(carried.index(node.position))
+        elif isinstance(node, Parameter):
+            outside[node] = operands[node.position]
+        elif is_fixed and varying and varying.isdisjoint(symbols.symbols_of(node)):
+            outside[node] = copy = graph.copy_of(node, [outside[operand] for operand in node.operands])
+            if isinstance(copy, Elementwise) and not _is_worth_hoisting(copy):
+                builder.recomputed.add(copy)
+        else:
+            inside[node] = builder.graph.copy_of(node, [now(operand) for operand in node.operands])
+    kept = [Output(now(outputs[position].node), outputs[position].order) for position in carried]
+    items = add_region(graph, builder.region(kept, operands[-1] if isinstance(region, Branch) else None))
+    return known | dict(zip(carried, items.values()))
+
+
+def _runs_once(repeat: Repeat) -> bool:
+    stops = repeat.test is not None and repeat.body.outputs[repeat.test].node.literal == 0
+    return stops or not repeat.counter.high
+
+
+def hoist_invariants(graph: Graph) -> Graph:
+    """A region that surely runs once is inlined, and one that never runs is dropped."""
+
+    def hoist(new: Graph, region: Region, operands: list[Node]) -> Results:
+        if isinstance(region, Repeat) and _runs_once(region):
+            return inlined(new, region.body, operands, {region.counter: 0})
+        if isinstance(region, Branch) and (holds := operands[-1].literal) is not None:
+            return inlined(new, region.body, operands) if holds else dict(enumerate(operands))
+        return _hoisted(new, region, operands)
+
+    return rewrite_regions(graph, Region, hoist)
