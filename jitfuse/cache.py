@@ -60,9 +60,9 @@ class Cache:
         return twin_of(self.function, self.dispatcher)
 
     def new_history(self) -> History:
-        from jitfuse.capture.history import History  # with networkx, which takes longer to import than NumPy
+        from jitfuse.capture.loop_plans import new_history  # with networkx, which takes longer to import than NumPy
 
-        return History(self.name, self.function, self.options)
+        return new_history(self.name, self.function, self.options)
 
     def info(self) -> CacheInfo:
         return CacheInfo(self.dispatcher._hits, self.misses, limits.PLANS, len(_runtime.entries(self.dispatcher)))

@@ -24,8 +24,7 @@ endfunction()
 
 jitfuse_extension(_runtime
   derived.cpp dispatcher.cpp entry.cpp error_state.cpp exits.cpp frozen.cpp generators.cpp module.cpp plan.cpp pool.cpp
-  run.cpp script.cpp stack.cpp threads.cpp tripwire.cpp updates.cpp write_watch.cpp
-  translated/blocks.cpp translated/boxes.cpp translated/loop.cpp)
+  run.cpp script.cpp stack.cpp threads.cpp tripwire.cpp updates.cpp write_watch.cpp)
 target_include_directories(_runtime SYSTEM PRIVATE ${Python_NumPy_INCLUDE_DIRS})
 # One translation unit: pybind11 is parsed once, and the path of a hit is inlined.
 set_target_properties(_runtime PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 0)

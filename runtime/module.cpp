@@ -8,7 +8,6 @@
 #include "generators.hpp"
 #include "pool.hpp"
 #include "stack.hpp"
-#include "translated/loop.hpp"
 #include "tripwire.hpp"
 #include "updates.hpp"
 
@@ -57,7 +56,6 @@ PYBIND11_MODULE(_runtime, module) {
     bind_dispatcher(module);
     bind_error_state(module);
     bind_updates(module);
-    translated::bind_loop(module);
 
     py::class_<Plan, std::shared_ptr<Plan>>(module, "Plan")
         .def(py::init<size_t, const std::vector<py::tuple>&, std::vector<py::object>, size_t, bool>())

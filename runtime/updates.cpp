@@ -42,6 +42,56 @@ PyObject* accumulate(PyObject*, PyObject* const* args, Py_ssize_t count) {
     Py_RETURN_NONE;
 }
 
+bool is_same_scalar(PyObject* a, PyObject* b) {
+    if (a == b) return true;
+    if (Py_TYPE(a) != Py_TYPE(b)) return false;
+    const bool is_number = PyLong_Check(a) || (PyFloat_Check(a) && PyFloat_AS_DOUBLE(a) != 0);  // zeros have signs
+    return is_number && PyObject_RichCompareBool(a, b, Py_EQ) > 0;
+}
+
+// `commit(owner, ledger, kind, key, old, new)` makes a store that one call may make many times, as its loops go on.
+// The dict `ledger` has what the call last stored at each place, which then counts as `old`. A value that is the old
+// one, or is missing, is not stored, so a path that never assigned the place leaves it to other threads.
+enum class Commit {
+    assign,
+    defer,   // the same, unless someone has changed the place since the last commit
+    add,     // as `accumulate`
+    extend,  // `new` has all that the call appends to a list
+};
+
+PyObject* commit(PyObject*, PyObject* const* args, Py_ssize_t count) try {
+    if (count != 6) return PyErr_Format(PyExc_TypeError, "commit takes six arguments");
+    const py::handle owner = args[0], key = args[3], value = args[5];
+    const auto ledger = py::reinterpret_borrow<py::dict>(args[1]);
+    const auto kind = static_cast<Commit>(PyLong_AsLong(args[2]));
+    const py::tuple place = py::make_tuple(reinterpret_cast<uintptr_t>(owner.ptr()), key);
+    const bool is_again = ledger.contains(place), is_slot = Py_IS_TYPE(key.ptr(), &PyMemberDescr_Type);
+    const py::object old = is_again ? ledger[place] : py::reinterpret_borrow<py::object>(args[4]);
+    if (kind == Commit::extend) {
+        const Py_ssize_t size = PyList_GET_SIZE(owner.ptr());
+        const auto [start, done] = is_again ? old.cast<std::pair<Py_ssize_t, Py_ssize_t>>() : std::pair{size, Py_ssize_t{0}};
+        if (PyList_SetSlice(owner.ptr(), start, start + done, value.ptr())) return nullptr;
+        ledger[place] = py::make_tuple(start, py::len(value));
+        Py_RETURN_NONE;
+    }
+    if (value.ptr() == missing() || is_same_scalar(value.ptr(), old.ptr())) Py_RETURN_NONE;
+    if (kind == Commit::add) {
+        PyObject* const sum[] = {owner.ptr(), key.ptr(), old.ptr(), value.ptr()};
+        own(accumulate(nullptr, sum, 4));
+    } else if (kind == Commit::defer && is_again && !old.is(is_slot ? key.attr("__get__")(owner) : owner[key])) {
+        Py_RETURN_NONE;
+    } else if (is_slot) {
+        key.attr("__set__")(owner, value);
+    } else {
+        owner[key] = value;
+    }
+    ledger[place] = value;
+    Py_RETURN_NONE;
+} catch (py::error_already_set& error) {
+    error.restore();
+    return nullptr;
+}
+
 }  // namespace
 
 Claim::Claim() : record_(claims.insert(claims.end(), {PyThread_get_thread_ident(), {}, {}, false, nullptr})), ended_before_(ended_claims) {}
@@ -109,6 +159,14 @@ void Claim::sleep() {
 void bind_updates(py::module_& module) {
     static PyMethodDef definition = {"accumulate", reinterpret_cast<PyCFunction>(reinterpret_cast<void*>(accumulate)),
                                      METH_FASTCALL, nullptr};
+    static PyMethodDef committing = {"commit", reinterpret_cast<PyCFunction>(reinterpret_cast<void*>(commit)),
+                                     METH_FASTCALL, nullptr};
+    py::enum_<Commit>(module, "Commit")
+        .value("assign", Commit::assign)
+        .value("defer", Commit::defer)
+        .value("add", Commit::add)
+        .value("extend", Commit::extend);
+    module.attr("commit") = own(PyCFunction_New(&committing, nullptr));
     py::class_<Claim>(module, "Claim").def(py::init<>()).def("add", &Claim::add);
     module.attr("accumulate") = own(PyCFunction_New(&definition, nullptr));
 }

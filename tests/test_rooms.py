@@ -9,7 +9,6 @@ ROOT = Path(__file__).parent.parent
 # Each may import those after it. Any other module of the package is at the top.
 ROOMS = [
     "capture",
-    "translate",
     "pipeline",
     "lower",
     "partition",

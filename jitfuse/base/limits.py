@@ -15,5 +15,5 @@ OUTCOMES = 8  # plans of a function that test the data
 LATE_GUARDS = 32  # a plan
 SEGMENT_OPERATIONS = 20_000  # remembered for a function, over all its paths
 SEGMENT_PLANS = 256  # a function
-TRANSLATED_INSTRUCTIONS = 30_000  # of LLVM's, in a loop and its helpers
-TRANSLATIONS = 16  # of a loop, for the types that it meets
+STATEMENTS = 50_000  # that are traced to capture a call's control flow
+LOOP_PLANS = 16  # of a loop that is compiled by itself

@@ -19,7 +19,7 @@ from jitfuse.ir import layout
 from jitfuse.ops import tables
 from jitfuse.ops.array import Array
 from jitfuse.ops.program import Storage
-from jitfuse.ops.turn import Turn
+from jitfuse.ops.regions import Turn
 
 if TYPE_CHECKING:
     from jitfuse.capture.trace import Trace

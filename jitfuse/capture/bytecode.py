@@ -131,6 +131,13 @@ def compares_identity(code: CodeType) -> bool:
     return found or any(map(compares_identity, nested(code)))
 
 
+@functools.lru_cache(maxsize=2048)
+def compares_with_a_bool(code: CodeType) -> bool:
+    """Return whether it uses `is True` or `is False`."""
+    pairs = itertools.pairwise(instructions_of(code))
+    return any(test.opname == "IS_OP" and type(operand.argval) is bool for operand, test in pairs)
+
+
 def has_handler(frame: FrameType) -> bool:
     """Whether an exception raised now would meet an `except`, `finally` or `with` in this frame."""
     code, offset = frame.f_code, frame.f_lasti

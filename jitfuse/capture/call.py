@@ -4,26 +4,23 @@ from __future__ import annotations
 
 import functools
 import inspect
+from collections.abc import Callable
 from dataclasses import dataclass
 from types import FunctionType
 from typing import Any
 
 from jitfuse._runtime import MISSING
-from jitfuse.base import counters
+from jitfuse.base import counters, limits
 from jitfuse.base.callers import call_as_user
 from jitfuse.base.errors import Reason, Source, Unsupported
-from jitfuse.base.rules import RuleError
-from jitfuse.capture import bytecode
-from jitfuse.capture.entries import Entry, Report, plan_entry
+from jitfuse.base.log import log
+from jitfuse.capture import bytecode, plans
+from jitfuse.capture.entries import Entry, Report
+from jitfuse.capture.flow.aborts import Abort
 from jitfuse.capture.history import History
-from jitfuse.capture.hooked import run_plain
-from jitfuse.capture.journal import resolver
-from jitfuse.capture.ledger import pays_for_numpy_steps
-from jitfuse.capture.results import Description
+from jitfuse.capture.hooks import run_plain
 from jitfuse.capture.script import Script
 from jitfuse.capture.trace import Restart, Trace
-from jitfuse.ir.node import Item
-from jitfuse.lower.steps import nbytes_of
 
 _STRIKES = 3  # warm calls that did not pay
 _MANY_OPERATIONS = 100  # enough to try the loops that were traced
@@ -62,50 +59,6 @@ def _finish(trace: Trace, value: Any) -> Any:
         trace.end()
 
 
-def _plan(trace: Trace, signature: tuple[int, tuple[str, ...]], value: Any) -> Entry | None:
-    segment, options = trace.segment, trace.history.options
-    trace.sharing.release()  # the guards read everything again
-    steps_aside = options.enabled("step_aside") and not options.strict
-    if steps_aside and segment.step.previous is None:
-        trace.go_eager("the function does no array work")
-        return None
-    trace.membrane.guard_identities()
-    try:
-        recorder = trace.recorder()
-        recorder.abandon_trials()
-        description = Description(recorder.program, resolver(trace, recorder))
-        build, failures = description.of(value, trace.journal.stores.values()), trace.journal.failures
-        claimed = trace.journal.claimed()
-        entry = plan_entry(recorder.program, trace.guards, signature, description, build, options, failures, claimed)
-    except Unsupported as error:
-        trace.give_up_plan(str(error))
-        return None
-    except RuleError:
-        raise
-    except Exception as fault:
-        trace.fail(fault)
-        return None
-    if not trace.still_planning():
-        return None
-    (plan,) = entry.report.plans
-    by_numpy = [next(iter(step.group.nodes)) for step in plan.all_steps if step.kind == "numpy"]
-    entry.report.reasons = [Reason(f"{node.op} is a NumPy step", node.source) for node in by_numpy]
-    results = [
-        node
-        for part in plan.with_bodies()
-        for node in part.graph
-        if isinstance(node, Item) and node.operands[0] in by_numpy
-    ]
-    copied = sum(map(nbytes_of, results))
-    gain = sum(gain for tracer, gain in segment.pending if tracer() is None)
-    pays = pays_for_numpy_steps(gain, trace.ledger.operations, len(by_numpy), copied)
-    if steps_aside and by_numpy and (len(by_numpy) == len(plan.all_steps) or not pays):
-        trace.reasons.update(dict.fromkeys(entry.report.reasons))
-        trace.go_eager("too little fuses around the NumPy steps")
-        return None
-    return entry
-
-
 def _where(function: Any) -> Source | None:
     code = getattr(inspect.unwrap(function), "__code__", None)
     return Source(code.co_filename, code.co_firstlineno) if code else None
@@ -133,8 +86,8 @@ def _judge(trace: Trace, entry: Entry, function: Any, pays: bool) -> None:
             entry.report.reasons += trace.reasons
         entry.report.mode, entry.report.plans = "numpy", []
         is_busy = trace.ledger.operations > _MANY_OPERATIONS or trace.ledger.has_rolled
-        sites = {site: callers for site, callers in trace.loops.items() if site.runs or (is_busy and not site.reason)}
-        run_plain(function, trace.history.loops, {} if trace.faults else sites, entry.run_python)
+        sites = [site for site in trace.loops if site.runs or (is_busy and not site.reason)]
+        run_plain(function, trace.history.loops, [] if trace.faults else sites, entry.run_python)
 
 
 def _is_lazy(function: Any) -> bool:
@@ -176,7 +129,7 @@ def _complete(
     try:
         value = _run_body(trace, function, args, kwargs)
         trace.tripwire.disarm()
-        if trace.still_planning() and not trace.must_restart and (entry := _plan(trace, signature, value)):
+        if trace.still_planning() and not trace.must_restart and (entry := plans.plan(trace, signature, value)):
             outcome.entry = entry
             entry.run_python(function)  # where NumPy would warn
             outcome.value = None if dry else entry.call(function, (*args, *kwargs.values()), signature[1])
@@ -196,19 +149,64 @@ def _complete(
             outcome.shows_mode &= showed_its_mode
 
 
-def capture(
-    function: Any, history: History, args: tuple[Any, ...], kwargs: dict[str, Any], dry: bool = False
-) -> Outcome:
-    """Runs the function, once. If `dry`, a call that is one plan is only compiled."""
-    counters.count("traces")
-    signature = len(args), tuple(kwargs)
-    names = [history.name, *(f"argument {position}" for position in range(len(args))), *kwargs]
-    trace, outcome = Trace(history, Script(names), always_compiles=dry), Outcome()
+class _ExitsTaken:
+    """Finishes the calls that leave their plan."""
+
+    def __init__(self, history: History) -> None:
+        self._name, self._is_strict = history.name, history.options.strict
+        self.count = 0  # of those that returned, and did not leave at a poll
+
+    def __call__(self, reason: Reason | None, run: Callable[[], Any], cells: object) -> Any:
+        value = run()
+        self.count += reason is not None
+        if reason and self._is_strict:
+            raise Unsupported(f"{self._name} is not one plan: {reason}")
+        return value
+
+
+def _all_paths(
+    trace: Trace, function: Any, args: tuple[Any, ...], kwargs: dict[str, Any], dry: bool
+) -> Outcome | Reason:
+    """Capture every path through the call and run its plan, or else return why not, with nothing done."""
+    history, signature = trace.history, (len(args), tuple(kwargs))
+    trace.on_exit = exits = _ExitsTaken(history)
+    try:
+        value = plans.with_flow(trace, lambda _: _run_body(trace, function, args, kwargs))
+        trace.tripwire.disarm()
+        has_loop = bool(trace.flow and trace.flow.loops)
+        entry = plans.plan(trace, signature, value)
+    except Abort as abort:
+        trace.faults += [abort.fault] if abort.fault else []
+        return abort.reason
+    finally:
+        trace.end()
+    if not entry:
+        return next(iter(trace.reasons))
+    entry.run_python(function)  # where NumPy would warn
+    outcome = Outcome(entry)
+    try:
+        outcome.value = None if dry else entry.call(function, (*args, *kwargs.values()), signature[1])
+    except BaseException as error:
+        outcome.error = error
+    if outcome.value is MISSING:
+        return Reason("what the function reads changed while it ran")
+    if exits.count and not has_loop:  # late guards and segments also compile the rest
+        history.flow_plans, history.flow_failures, outcome.entry = 0, limits.TRACES, None
+    else:
+        history.flow_plans += 1
+    return outcome
+
+
+def _one_path(trace: Trace, function: Any, args: tuple[Any, ...], kwargs: dict[str, Any], dry: bool) -> Outcome | None:
+    """Trace the way that this call takes. Return None, with nothing done, if it had better trace them all."""
+    outcome, signature = Outcome(), (len(args), tuple(kwargs))
     try:
         try:
             _complete(trace, outcome, function, args, kwargs, dry)
         except Restart:
             outcome.error = None
+        if trace.must_restart and trace.wants_flow:
+            return None
         if trace.must_restart:
             trace.restart()
             _complete(trace, outcome, function, args, kwargs, dry)
@@ -216,6 +214,33 @@ def capture(
         trace.end()
     if outcome.shows_mode and not outcome.entry:
         outcome.entry, outcome.fault = _fallback(trace, function, signature), next(iter(trace.faults), None)
+    return outcome
+
+
+def capture(
+    function: Any, history: History, args: tuple[Any, ...], kwargs: dict[str, Any], dry: bool = False
+) -> Outcome:
+    """Run the function, once. If `dry`, a call that is one plan is only compiled."""
+    counters.count("traces")
+    names = [history.name, *(f"argument {position}" for position in range(len(args))), *kwargs]
+    new_trace = functools.partial(Trace, history, always_compiles=dry)
+    first, faults, reason = new_trace(Script(names)), list[Exception](), None
+    first.may_want_flow = history.options.enabled("translation")
+    if outcome := _one_path(first, function, args, kwargs, dry):
+        return outcome
+    if history.tries_flow:
+        if isinstance(found := _all_paths(trace := new_trace(Script(names)), function, args, kwargs, dry), Outcome):
+            return found
+        log.debug("the control flow of %s is not captured: %s", history.name, found)
+        history.flow_failures += 1
+        faults, reason = trace.faults, found
+    last = new_trace(Script(names))
+    last.wanted_flow, last.loop_reason = first.wanted_flow, first.loop_reason
+    outcome = _one_path(last, function, args, kwargs, dry)
+    assert outcome
+    if outcome.entry and reason and (faults or outcome.entry.report.mode != "plan"):
+        outcome.entry.report.reasons += [reason] * (reason not in outcome.entry.report.reasons)
+    outcome.fault = outcome.fault or next(iter(faults), None)
     return outcome
 
 

@@ -68,19 +68,17 @@ class Function(_Callable):
         self.trace.ledger.crossings += 1
         membrane.depth += 1
         try:
-            return self._clone(*args, **kwargs)
+            return self.trace.flow.call(self._clone, args, kwargs) if self.trace.flow else self._clone(*args, **kwargs)
         finally:
             membrane.depth -= 1
 
     def _cloned(self) -> types.FunctionType:
         real, membrane, code = self.real, self.membrane, self.real.__code__
         membrane.compares_identity |= bytecode.compares_identity(code)
-        cells = [
-            membrane.cell(cell, membrane.read("cell", self.slot, position, name, absolute=True), code, name)
-            for position, (name, cell) in enumerate(zip(code.co_freevars, real.__closure__ or ()))
-        ]
+        cells = [membrane.cell(real, self.slot, position) for position in range(len(code.co_freevars))]
         history = self.trace.history
-        code = history.loops.for_tracing(real) if history.translates else code
+        history.loops.traced.setdefault(code)
+        code = history.loops.for_tracing(real) if history.compiles_loops and not self.trace.flow else code
         clone = types.FunctionType(code, membrane.scope(real), real.__name__, None, tuple(cells))
         clone.__qualname__ = real.__qualname__
         self._has_defaults = False

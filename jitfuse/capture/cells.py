@@ -59,6 +59,9 @@ class Cells:
     def original(self, cell: CellType) -> CellType | None:
         return self._copies[id(cell)].original if id(cell) in self._copies else None
 
+    def has_copied(self, original: CellType) -> bool:
+        return any(made.original is original for made in self._copies.values())
+
     def refresh(self) -> None:
         for made in list(self._copies.values()):
             made.update(None)

@@ -58,10 +58,14 @@ def _is_fixed(name: str, value: Any) -> bool:
 
 def hand_out(membrane: Membrane, cls: type) -> None:
     """Traced code gets the class itself and reads it unseen, so it is guarded whole, and its code is watched for."""
-    trace = membrane.trace
     if cls in membrane.handed_out:
         return
+    _guard_whole(membrane, cls)
     membrane.handed_out.add(cls)
+
+
+def _guard_whole(membrane: Membrane, cls: type) -> None:
+    trace = membrane.trace
     trace.tripwire.arm()
     if values.is_library_class(cls) and not values.is_namedtuple(cls):
         return trace.go_eager(f"the class {cls.__name__} is used as a value")

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
-from typing import Any, cast
+from typing import TYPE_CHECKING, Any, cast
 
 import numpy as np
 
@@ -12,7 +12,7 @@ from jitfuse import _runtime, pipeline
 from jitfuse.base.errors import Reason
 from jitfuse.base.options import Options
 from jitfuse.capture.rehearsal import Rehearsal
-from jitfuse.capture.results import Builder, Description
+from jitfuse.capture.results import Builder, Description, Stop
 from jitfuse.capture.rule_state import guard_rules
 from jitfuse.capture.script import Instruction, Script
 from jitfuse.capture.settling import settle
@@ -21,12 +21,14 @@ from jitfuse.codegen import index as ix
 from jitfuse.ir import evaluate
 from jitfuse.ir.graph import Graph, Output
 from jitfuse.ir.layout import dense_strides
-from jitfuse.ir.node import Input, Node
+from jitfuse.ir.node import Exit, Input, Node
 from jitfuse.ir.updates import updated_inputs
 from jitfuse.lower.assemble import Plan
 from jitfuse.lower.steps import Size
 from jitfuse.ops.program import Program
-from jitfuse.translate.site import Site
+
+if TYPE_CHECKING:
+    from jitfuse.capture.sites import Site
 
 
 @dataclass
@@ -36,7 +38,7 @@ class Report:
     mode: str
     reasons: list[Reason] = field(default_factory=list)
     plans: list[Plan] = field(default_factory=list)
-    loops: list[Site] = field(default_factory=list)  # that were offered for translation
+    loops: list[Site] = field(default_factory=list)  # that were offered to be compiled by themselves
 
 
 class Entry(_runtime.Entry):
@@ -122,6 +124,24 @@ def evaluated(program: Program, given: Sequence[Any], result: Any) -> Any:
     returned = build(script, len(given))
     entry.set_plan(_runtime.Plan(0, [], [], 0, False), [], entry.kept(script), returned)
     return entry.call(None, tuple(objects[1:]), ())
+
+
+def add_exits(entry: Entry, guards: Script, stops: Sequence[Stop], recheck: Callable[[Script], int]) -> None:
+    """Give an entry the scripts of the exits that its plan still has."""
+    (plan,) = entry.report.plans
+    numbers = {node.number for part in plan.with_bodies() for node in part.graph if isinstance(node, Exit)}
+    for number, stop in enumerate(stops):
+        names, first = [*guards.names, *["value"] * stop.values], len(guards.names)
+        if number not in numbers:
+            entry.add_exit((), 0)
+            continue
+        continuation = stop.leave(leave := Script(names), first)
+        if not stop.commit:
+            entry.add_exit(entry.kept(leave), continuation)
+            continue
+        stop.commit(commit := Script(names), first)
+        unchanged = recheck(commit) if stop.can_resume else commit.constant(lambda: True)
+        entry.add_exit(entry.kept(leave), continuation, entry.kept(commit), unchanged)
 
 
 def plan_entry(

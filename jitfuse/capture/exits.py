@@ -16,9 +16,11 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from jitfuse._runtime import MISSING
 from jitfuse.base.callers import call_as_user
 from jitfuse.base.walks import Visit, Walk
 from jitfuse.capture import frames, holders, values
+from jitfuse.capture.cells import contents
 from jitfuse.capture.facades import Cursor, Facade
 from jitfuse.capture.number import Number
 from jitfuse.capture.proxy import PROXIES, handler_of
@@ -184,6 +186,19 @@ class Exits:
                     self.escaped[id(cell)] = cell
                     yield from holders.rewrite(cell)
         return self._functions[clone]
+
+    def closure_of(self, closure: types.FunctionType) -> types.FunctionType:
+        """Return a function that traced code has made, on the real cells or on copies that hold the real values."""
+
+        def real(cell: types.CellType) -> types.CellType:
+            if (original := self.trace.membrane.cells.original(cell)) or (value := contents(cell)) is MISSING:
+                return original or cell
+            if type(value) in (list, dict):
+                self.trace.go_eager(f"a compiled loop uses a {type(value).__name__}")
+            return cell if (unwrapped := self.unwrap(value)) is value else types.CellType(unwrapped)
+
+        names = closure.__globals__.real  # type: ignore[attr-defined]
+        return types.FunctionType(closure.__code__, names, None, None, tuple(map(real, closure.__closure__ or ())))
 
     def sweep(self) -> None:
         """Traced code may have put tracers into what escaped earlier, or onto a class."""

@@ -19,7 +19,7 @@ if TYPE_CHECKING:
 TYPES = (Generator, RandomState)
 
 
-class _Method(Handler):
+class DrawMethod(Handler):
     generator: RandomGenerator
 
     def call(self, args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> Any:
@@ -30,14 +30,14 @@ class _Method(Handler):
 
 class RandomGenerator(Handler):
     @functools.cached_property
-    def _methods(self) -> dict[str, _Method]:
+    def _methods(self) -> dict[str, DrawMethod]:
         return {}
 
     def attribute(self, name: str) -> Any:
         if name not in draws.NAMES or not hasattr(self.real, name):
             return super().attribute(name)
         if name not in self._methods:
-            self._methods[name] = _Method(self.membrane, getattr(self.real, name), None)
+            self._methods[name] = DrawMethod(self.membrane, getattr(self.real, name), None)
             self._methods[name].generator = self
         return self._methods[name].proxy
 

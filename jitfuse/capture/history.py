@@ -6,30 +6,32 @@ import sys
 import threading
 import warnings
 from collections import defaultdict
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from jitfuse.base import limits
 from jitfuse.base.errors import CompilerWarning
 from jitfuse.base.options import Options
 from jitfuse.base.rules import RuleError
 from jitfuse.capture import values
-from jitfuse.capture.hooks import Loops
 from jitfuse.capture.tape import Step
 
+if TYPE_CHECKING:
+    from jitfuse.capture.hooks import Loops
+
 _VALUES_OF_AN_OPTION = 3
+_FLOW_FAILURES = 2
 _SIZES_OF_THEIR_OWN, _SIZES_OF_A_SWEEP = 4, 8
 
 
 class History:
-    def __init__(self, name: str, function: Any, options: Options) -> None:
+    def __init__(self, name: str, package: str, options: Options, loops: Loops) -> None:
         self.name, self.options = name, options
-        # Library code is not traced, unless the function is itself part of that library.
-        package = values.package_of(getattr(function, "func", function))
-        self.package = "" if package in ("numpy", "scipy", *sys.stdlib_module_names) else package
+        self.package = package  # the one library whose code is traced
         self.tapes: dict[int, Step] = defaultdict(Step)  # for each error state
         self.running: set[int] = set()  # the threads that are tracing it
-        self.loops = Loops(self.report_fault)
-        self.translates = options.enabled("translation") and not options.strict
+        self.loops = loops
+        self.compiles_loops = options.enabled("translation") and not options.strict  # by themselves
+        self.flow_plans = self.flow_failures = 0  # of the calls whose control flow was to be captured
         self.tape_steps = 0
         self.segment_plans = self.segment_bytes = self.branching_plans = 0
         self._first_values: dict[str, Any] = {}
@@ -38,6 +40,16 @@ class History:
         self._sizes: dict[str, set[int]] = defaultdict(set)
         self._changing: set[str] = set()
         self._warned = False
+
+    @staticmethod
+    def package_of(function: Any) -> str:
+        package = values.package_of(getattr(function, "func", function))
+        return "" if package in ("numpy", "scipy", *sys.stdlib_module_names) else package
+
+    @property
+    def tries_flow(self) -> bool:
+        """Whether capturing a call's control flow is still worth a try."""
+        return self.flow_failures < _FLOW_FAILURES + self.flow_plans or self.options.strict
 
     def is_running(self) -> bool:
         """Whether this thread is inside a trace of the function. A recursion that was not traced then stays plain."""

@@ -1,186 +1,172 @@
-"""Offers each loop to `translate/` as it is about to start, in traced code and in code that NumPy runs."""
+"""Offers each loop to its site as it is about to start, in traced code and in code that NumPy runs."""
 
 from __future__ import annotations
 
-import ast
 import functools
 import sys
-import types
 import weakref
-from collections.abc import Callable, Iterable
-from types import CodeType, FrameType
+from collections.abc import Callable
+from types import CodeType, FrameType, FunctionType, MethodType
 from typing import TYPE_CHECKING, Any
-
-import numpy as np
 
 from jitfuse import _runtime
 from jitfuse._runtime import MISSING
-from jitfuse.base.error_state import UNCHECKED, ErrorState
-from jitfuse.base.errors import Reason, Source
+from jitfuse.base.callers import call_as_user
+from jitfuse.base.error_state import UNCHECKED
+from jitfuse.base.errors import Source
 from jitfuse.capture import bytecode, frames
-from jitfuse.capture.number import Number
-from jitfuse.capture.proxy import PROXIES, handler_of
-from jitfuse.capture.tracer import Tracer, is_pending
-from jitfuse.translate import lifting, source
-from jitfuse.translate.outside import Scope, Sketch
-from jitfuse.translate.site import Site
+from jitfuse.capture.flow.syntax import lifting, trees
+from jitfuse.capture.flow.syntax.routine import Routine, routine_of
+from jitfuse.capture.sites import Compiled, Ending, Site
 
 if TYPE_CHECKING:
     from jitfuse.capture.trace import Trace
-    from jitfuse.translate.translation import Outcome
 
-_DEEPEST_SKETCH = 3
-_LEFT_TO_PYTHON = int(ErrorState.RAISES | UNCHECKED)  # a translated loop tests for no floating-point error
+_OUTCOMES = {lifting.EXHAUSTED: True, lifting.BROKEN: False}
 
 
-def _sketch(trace: Trace, value: Any, depth: int = 0) -> Any:
-    """Something of the type that a value stands for, found with no flush."""
-    kind = type(value)
-    if kind is Tracer and is_pending(value):
-        facts = value._real
-        if facts.kind is not np.ndarray:
-            return facts.kind(0)
-        if facts.shape is None:
-            return np.zeros((0,) * facts.ndim, facts.dtype)
-        shape, strides = (tuple(map(trace.symbols.value, sizes)) for sizes in (facts.shape, facts.strides))
-        return Sketch(facts.dtype, shape, strides, int(np.prod(shape)))
-    if kind is Tracer or kind is Number:
-        return value._real
-    if kind in (list, tuple) and depth < _DEEPEST_SKETCH:
-        return kind(_sketch(trace, item, depth + 1) for item in value)
-    return handler_of(value).real if kind in PROXIES else value
+def _in_trace(trace: Trace, site: Site, frame: FrameType, closure: FunctionType) -> Ending | None:
+    """Run a loop of traced code on the real values."""
 
+    def real(value: Any) -> Any:
+        if type(value) in (list, dict):
+            trace.go_eager(f"a compiled loop uses a {type(value).__name__}")
+        return trace.exits.unwrap(value)
 
-def _scope(frame: FrameType, convert: Callable[[Any], Any] | None = None) -> Scope:
-    variables, names = frames.variables(frame), frame.f_globals
-    if convert is None:
-        return Scope(lambda name: variables.get(name, MISSING), names, frame.f_builtins)
-    assert isinstance(names, frames.Scope)
-    return Scope(lambda name: convert(variables[name]) if name in variables else MISSING, names.real, names.builtins)
+    def traced(value: Any) -> Any:
+        return real(value) if type(value) in (list, dict) or trace.eager else trace.membrane.wrap(value)
+
+    trace.give_up_plan(*trace.loop_reason) if trace.planning else trace.flush()
+    trace.ledger.crossings += 8
+    variables = frames.variables(frame)
+    given = {name: real(variables[name]) for name in site.inputs if name in variables}
+    try:
+        end = site.run(trace.exits.closure_of(closure), given)
+    finally:
+        trace.membrane.cells.refresh()
+    if end is None:
+        return None
+    found = {name: traced(value) for name, value in end.variables.items() if name in site.routine.results}
+    return end._replace(value=traced(end.value), variables=found)
 
 
 class Hook:
     """A constant of lifted code. The collector cannot see through code, so it holds nothing strongly."""
 
-    __slots__ = ("_loops", "_site", "_skips")
+    __slots__ = ("_site",)
 
-    def __init__(self, loops: Loops, site: Site) -> None:
-        self._loops, self._site, self._skips = weakref.ref(loops), weakref.ref(site), 0
+    def __init__(self, site: Site) -> None:
+        self._site = weakref.ref(site)
 
-    def run(self) -> bool | tuple[Any]:
-        if self._skips > 0:
-            self._skips -= 1
-            return False
-        frame, loops, site = sys._getframe(1), self._loops(), self._site()
-        if loops is None or site is None or _runtime.error_state() & _LEFT_TO_PYTHON:
-            return False
-        trace = frame.f_globals.membrane.trace if type(frame.f_globals) is frames.Scope else None
-        if trace is None:
-            outcome = self._attempt(site, frame, lambda: _scope(frame), loops.report_fault)
-        elif self._is_wanted_in(trace, site, frame):
-            outcome = self._in_trace(trace, site, frame)
+    def run(self, closure: FunctionType) -> bool | tuple[Any] | None:
+        if (site := self._site()) is None or site.is_paused() or _runtime.error_state() & UNCHECKED:
+            return None
+        frame = sys._getframe(1)
+        if type(frame.f_globals) is not frames.Scope:
+            variables = frames.variables(frame)
+            end = site.run(closure, {name: variables[name] for name in site.inputs if name in variables})
+        elif (trace := frame.f_globals.membrane.trace).offers(site):
+            end = _in_trace(trace, site, frame, closure)
         else:
-            return False
-        self._skips = self._skips or site.account(outcome)
-        if outcome is None or (variables := outcome.variables) is None:
-            return False
-        frames.assign_all(frame, variables)
-        if outcome.interruption:
-            raise outcome.interruption
-        return True if outcome.result is MISSING else (outcome.result,)
+            return None
+        if end is None:
+            return None
+        results = site.routine.results - {site.inputs[0]}
+        frames.assign_all(frame, {name: x for name, x in end.variables.items() if name in results and x is not MISSING})
+        if end.error:
+            raise end.error
+        return _OUTCOMES.get(end.value, (end.value,)) if type(end.value) is str else (end.value,)
 
-    def _translation(
-        self, site: Site, frame: FrameType, scope: Scope, fail: Callable[[Exception], None], load: bool
-    ) -> Any:
-        try:
-            found = site.translation(frame.f_code, scope)
-            if found and load:
-                found[0].load()
-            return found
-        except (RecursionError, MemoryError) as error:
-            site.reason = Reason(f"translating it raised {type(error).__name__}", site.source)
-        except Exception as fault:
-            self._skips = sys.maxsize
-            fail(fault)
-        return None
 
-    def _attempt(
-        self, site: Site, frame: FrameType, scope_now: Callable[[], Scope], fail: Callable[[Exception], None]
-    ) -> Outcome | None:
-        found = self._translation(site, frame, scope_now(), fail, load=True)
-        return found and site.run(found, scope_now)
+class _Relay:
+    """A constant of lifted code, through which it calls the helpers that lead to a loop."""
 
-    def _is_wanted_in(self, trace: Trace, site: Site, frame: FrameType) -> bool:
-        """Tracing makes better code of any loop that it can follow, and a refusal must cost it no flush."""
-        if trace.finished:
-            return False
-        callers = [Source(each.f_code.co_filename, each.f_lineno or 0) for each in frames.traced()][1:]
-        trace.loops.setdefault(site, set()).update(callers)
-        if trace.eager:
-            return True
-        if trace.planning and not site.may_look_at_data:
-            return False
-        found = self._translation(site, frame, _scope(frame, functools.partial(_sketch, trace)), trace.fail, load=False)
-        return bool(found) and (found[0].looks_at_data or not trace.planning)
+    def __init__(self, loops: Loops) -> None:
+        self._loops = weakref.ref(loops)
 
-    def _in_trace(self, trace: Trace, site: Site, frame: FrameType) -> Outcome | None:
-        def real(value: Any) -> Any:
-            if type(value) is list:
-                trace.go_eager("a translated loop uses a list")
-            return trace.exits.unwrap(value)
-
-        def traced(value: Any) -> Any:
-            if type(value) is list:
-                return real(value)
-            return value if value is MISSING or trace.eager else trace.membrane.wrap(value)
-
-        def scope_now() -> Scope:
-            trace.membrane.cells.refresh()
-            return _scope(frame, real)
-
-        trace.give_up_plan("a branch in a loop needs the value of an array") if trace.planning else trace.flush()
-        trace.ledger.crossings += 8
-        outcome = self._attempt(site, frame, scope_now, trace.fail)
-        if outcome is None or outcome.variables is None:
-            return outcome
-        variables = {name: traced(value) for name, value in outcome.variables.items()}
-        return outcome._replace(variables=variables, result=traced(outcome.result))
+    def lift(self, function: Any) -> Any:
+        return function if (loops := self._loops()) is None else loops.lift(function)
 
 
 class Loops:
     """The loops of one compiled function, and of the helpers that it has called."""
 
-    def __init__(self, report_fault: Callable[[Exception], None]) -> None:
-        self.report_fault = report_fault
-        self._definitions: dict[CodeType, source.Definition | None] = {}
-        self._traced: dict[CodeType, CodeType] = {}
-        self._hooks: dict[ast.stmt, tuple[Hook, Site]] = {}
+    def __init__(self, compile_: Callable[[Site, tuple[Any, ...]], Compiled]) -> None:
+        self.callers = set[Source]()  # the lines through which loops have been reached
+        self.traced: dict[CodeType, CodeType | None] = {}  # each with its lifted form for tracing, if that is made
+        self._compile = compile_
+        self._lifted: dict[CodeType, tuple[int, CodeType]] = {}  # each after the number of callers that it knows of
+        self._hooks: dict[trees.Loop, tuple[Hook, Site]] = {}
 
-    def _hook_for(self, file: str, loop: ast.For | ast.While, function: ast.FunctionDef, is_inner: bool) -> Hook | None:
+    def hook(self, routine: Routine, loop: trees.Loop) -> Hook | None:
         if loop not in self._hooks:
-            site = Site(loop, function, file, is_inner)
-            self._hooks[loop] = Hook(self, site), site
+            site = Site(routine, loop, self, self._compile)
+            self._hooks[loop] = Hook(site), site
         hook, site = self._hooks[loop]
         return None if site.has_lost else hook
 
-    def lifted(self, function: types.FunctionType, relay: object = None, lines: Iterable[int] = ()) -> CodeType:
+    @property
+    def sites(self) -> list[Site]:
+        return [site for _, site in self._hooks.values()]
+
+    def forget_lifted(self) -> None:
+        """Have code lifted afresh, without the hooks of the loops that are left to Python."""
+        self._lifted.clear()
+
+    def _code(self, function: FunctionType, lines: set[int]) -> CodeType:
         code = function.__code__
-        if not lines and not bytecode.has_loop(code):
-            return code
-        if code not in self._definitions:
-            self._definitions[code] = source.definition_of(code, function.__globals__)
-        if (definition := self._definitions[code]) is None:
-            return code
-        return lifting.lifted(definition, functools.partial(self._hook_for, code.co_filename), relay, set(lines))
+        routine = routine_of(code, function.__globals__) if lines or bytecode.has_loop(code) else None
+        return lifting.lifted(routine, function.__globals__, self.hook, _Relay(self), lines) if routine else code
+
+    def for_tracing(self, function: FunctionType) -> CodeType:
+        code = self.traced[function.__code__] = self.traced.get(function.__code__) or self._code(function, set())
+        return code
 
     def may_warn(self) -> bool:
         """Return whether traced code gives a warning or a log record that can name one of its callers."""
-        return any(map(bytecode.may_name_a_caller, self._traced))
+        return any(map(bytecode.may_name_a_caller, self.traced))
 
-    def has_traced(self, code: CodeType) -> bool:
-        return code in self._traced
+    def lift(self, function: Any) -> Any:
+        """Return a callable's twin with hooks. It is made afresh, since a function's defaults and code can change."""
+        kind = type(function)
+        if kind is FunctionType:
+            if (code := function.__code__) not in self.traced:
+                return function
+            if self._lifted.get(code, (-1,))[0] != len(self.callers):
+                lines = {line for file, line in self.callers if file == code.co_filename}
+                self._lifted[code] = len(self.callers), self._code(function, lines)
+            twin = FunctionType(
+                self._lifted[code][1], function.__globals__, None, function.__defaults__, function.__closure__
+            )
+            twin.__kwdefaults__, twin.__qualname__ = function.__kwdefaults__, function.__qualname__
+            return twin
+        if kind is MethodType:
+            lifted = self.lift(function.__func__)
+            return function if lifted is function.__func__ else MethodType(lifted, function.__self__)
+        if kind is functools.partial:
+            return functools.partial(self.lift(function.func), *function.args, **function.keywords)
+        call = next((vars(base)["__call__"] for base in kind.__mro__ if "__call__" in vars(base)), None)
+        return MethodType(self.lift(call), function) if type(call) is FunctionType else function
 
-    def for_tracing(self, function: types.FunctionType) -> CodeType:
-        if (code := function.__code__) not in self._traced:
-            self._traced[code] = self.lifted(function)
-        return self._traced[code]
+
+class _Hooked:
+    """Numpy mode for a function with loops that may be compiled: it runs on real arrays, with a hook before each."""
+
+    def __init__(self, function: Any, loops: Loops, sites: list[Site], run: Callable[[Any], None]) -> None:
+        self._function, self._loops, self._sites, self._run = function, loops, sites, run
+        self._may_warn = loops.may_warn()
+
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        try:
+            lifted = self._loops.lift(self._function)
+            return call_as_user(lifted, args, kwargs) if self._may_warn else lifted(*args, **kwargs)
+        finally:
+            if any(site.has_lost for site in self._sites):
+                self._loops.forget_lifted()
+                run_plain(self._function, self._loops, self._sites, self._run)
+
+
+def run_plain(function: Any, loops: Loops, sites: list[Site], run: Callable[[Any], None]) -> None:
+    """Have `run` set what later calls run. That keeps the hooks only for as long as one of these sites may pay."""
+    kept = [site for site in sites if not site.has_lost]
+    run(_Hooked(function, loops, kept, run) if kept else function)

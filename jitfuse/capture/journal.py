@@ -14,14 +14,14 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from jitfuse._runtime import MISSING, accumulate
+from jitfuse._runtime import MISSING, Commit, accumulate, commit
 from jitfuse.base import limits
 from jitfuse.base.errors import Unsupported
 from jitfuse.capture import bytecode, frames, values
 from jitfuse.capture.number import Number
 from jitfuse.capture.proxy import PROXIES, handler_of
 from jitfuse.capture.results import Builder, Description, Slot, Store
-from jitfuse.capture.sharing import is_number
+from jitfuse.capture.sharing import Place, is_number
 from jitfuse.capture.tracer import Tracer, is_pending
 from jitfuse.ir.node import Mark
 
@@ -92,6 +92,10 @@ class Journal:
         self._sealed: list[Any] = []  # the parts of the stores, as the last seal found them
         self._changes = 0  # of the program, by then
         self._sharing = trace.sharing
+        self.count = 0  # of the stores so far, on all paths
+        self._latest: dict[Place, Store] = {}  # on any path
+        self._originals: dict[Place, Any] = {}  # of the places that some paths leave as they are
+        self.ledger: Slot | None = None  # a dict of each call's own, in which `commit` notes what it has stored
 
     def find(self, owner: Any, key: Any) -> Any:
         """Return what waits to be stored there, or MISSING if the real object is to be read."""
@@ -101,15 +105,64 @@ class Journal:
             return MISSING
         if place in self._sharing.reads:
             self._sharing.reads[place].uses += 1
-        return self.stores[place].value
+        return self._readable(self.stores[place].value)
+
+    def _readable(self, value: Any) -> Any:
+        if hasattr(type(value), "cases"):
+            self._trace.give_up_plan("an attribute or an item whose kind of value depends on the data")
+        return value
+
+    # Paths
+
+    def waiting(self) -> dict[Place, Any]:
+        self._latest |= self.stores
+        return {place: store.value for place, store in self.stores.items()}
+
+    def replace_waiting(self, waiting: dict[Place, Any]) -> None:
+        self._latest |= self.stores
+        self.stores = {place: self._latest[place]._replace(value=value) for place, value in waiting.items()}
+
+    def original(self, place: Place) -> Any:
+        """Return what a path has at a place to which it has not stored, though another path has."""
+        if place not in self._originals:
+            owner, key, membrane = self._latest[place].owner, place[1], self._trace.membrane
+            stores, self.stores = self.stores, {}
+            try:
+                self._originals[place] = () if key is APPENDED else membrane.stored_at(owner.real, owner.number, key)
+            finally:
+                self.stores = stores
+        return self._originals[place]
+
+    def commits(self, after_poll: bool = False) -> list[Store]:
+        """Return the stores in a form that a call can make more than once: at each poll, and at its end."""
+        found = []
+        for place, (function, owner, key, value) in self.stores.items():
+            self.ledger = self.ledger or Slot(self._trace.guards.make("dict", (), None), None)
+            if function is accumulate:
+                kind, old = Commit.add, key[1]
+            elif place[1] is APPENDED:
+                kind, old = Commit.extend, MISSING
+            else:
+                kind, old = Commit.defer if after_poll else Commit.assign, self._originals.get(place, MISSING)
+            where = None if place[1] is APPENDED else Slot(self._trace.guards.constant(place[1]), place[1])
+            found.append(Store(commit, owner, (self.ledger, int(kind), where, old), value))
+        return found
+
+    def only_accumulates(self, slot: int) -> bool:
+        """Return whether all that the call does with what the guards hold in a slot is to add to it."""
+        stored = (read for place, read in self._sharing.reads.items() if place in self._latest | self.stores)
+        return any(read.slot == slot and not read.needs_claim for read in stored)
 
     def claimed(self) -> list[int]:
         """Return the slots of the objects that a plan of this call must claim."""
-        reads = ((self._sharing.reads.get(place), store) for place, store in self.stores.items())
+        reads = ((self._sharing.reads.get(place), store) for place, store in (self._latest | self.stores).items())
         return [store.owner.number for read, store in reads if read and read.needs_claim]
 
     def keys_of(self, owner: Any) -> list[Any]:
-        return [key for place, key in self.stores if place == id(owner)]
+        stores = [(key, store) for (place, key), store in self.stores.items() if place == id(owner)]
+        for _, store in stores:
+            self._readable(store.value)
+        return [key for key, _ in stores]
 
     def store(self, owner: Any, slot: int | None, key: Any, value: Any, read: tuple[str, str] | None = None) -> bool:
         """Return whether the store is seen to. The key is that of an item, a slot's descriptor, or `APPENDED`.
@@ -130,6 +183,7 @@ class Journal:
         is_outside = type(value) is Tracer and not is_pending(value) and place not in self.stores
         if read and is_outside and trace.membrane.read(read[0], slot, key, read[1]) == value._slot:
             return True
+        self.count += 1
         if earlier:
             earlier.uses -= adds
             earlier.only_accumulates &= adds
@@ -189,6 +243,8 @@ class Journal:
     def take(self) -> list[Store]:
         stores, self.stores, self._sealed = list(self.stores.values()), {}, []
         self._sharing.reads.clear()
+        self._latest.clear()
+        self._originals.clear()
         return stores
 
     def make(self, stores: list[Store]) -> None:

@@ -17,6 +17,7 @@ class Variables(NamedTuple):
     carried: frozenset[str]  # a turn may read them before it assigns them
     kept: frozenset[str]  # only code after the loop may
     appended: frozenset[str]  # carried, and a turn does nothing with them but call `append`
+    has_exit: bool  # whether a turn can leave the loop
 
 
 @functools.lru_cache(maxsize=256)
@@ -112,7 +113,8 @@ def loop_at(code: CodeType, offset: int) -> Variables | None:
     unseen = {*code.co_cellvars, *code.co_freevars, *code.co_varnames[: "__class__" in code.co_freevars]}
     carried = _needed(code, head, turn := _turn(code, entry, head)) | unseen
     kept = _needed(code, head, set(range(len(instructions)))) - carried
-    return Variables(carried, kept, frozenset(_only_appended(code, turn) - unseen))
+    has_exit = any("JUMP_" in instructions[at].opname and not turn.issuperset(_flow(code)[1][at][-2:]) for at in turn)
+    return Variables(carried, kept, frozenset(_only_appended(code, turn) - unseen), has_exit)
 
 
 def _start(instruction: dis.Instruction) -> object:

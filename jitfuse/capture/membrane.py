@@ -71,6 +71,7 @@ class Membrane:
         self._changeable: list[int] = []
         self._dicts: dict[int, dict[int, None]] = {}  # the slots of each that was read or stored to, by its id
         self.tuple_slots: dict[int, tuple[Any, int, Any]] = {}  # by the id of a tuple as traced code holds it
+        self.cell_places: dict[int, tuple[int | None, int]] = {}  # by the id of a copy: a function's slot, a position
         self.compares_identity = False
         self._immutables: dict[int, list[tuple[Any, int, Any]]] = {}  # as `_known`, for each place that it came from
         # By the id of a real object: what traced code holds for it (weakly, for a tracer outside a plan), its slot,
@@ -167,6 +168,18 @@ class Membrane:
             self.trace.sharing.note_read(sequence, position % len(sequence), value, where)
         return self.wrap(value, where, depth=depth)
 
+    def stored_at(self, owner: Any, slot: int, key: Any) -> Any:
+        """Return the item of a dict or a list, or what an instance has in a slot, which is MISSING if there is none."""
+        if isinstance(owner, dict | list):
+            return self.item(owner, slot, key) if isinstance(owner, dict) else self.element(owner, slot, key)
+        try:
+            value = key.__get__(owner)
+        except AttributeError:
+            raise Unsupported(f"the slot {key.__name__} is empty") from None
+        where = self.read("call", slot, objects.reader(key), f".{key.__name__}")
+        self.trace.sharing.note_read(owner, key, value, where)
+        return self.wrap(value, where)
+
     def read_global(self, namespace: dict[str, Any], name: str, prefix: str = "") -> Any:
         if type(value := namespace.get(name, MISSING)) is _LAZY_IMPORT:
             value = namespace[name] = value.resolve()
@@ -178,7 +191,11 @@ class Membrane:
         module = builtins.__import__(name, *args)
         return self.item(sys.modules, self.constant(sys.modules), module.__name__, module.__name__)
 
-    def cell(self, real: types.CellType, slot: int | None, code: types.CodeType, name: str) -> types.CellType:
+    def cell(self, function: Any, function_slot: int | None, position: int) -> types.CellType:
+        """Return what a clone of a function gets for one of its cells."""
+        real, code = function.__closure__[position], function.__code__
+        name = code.co_freevars[position]
+        slot = self.read("cell", function_slot, position, name, absolute=True)
         if contents(real) is MISSING:
             self.test("is", slot, MISSING)
         if self.trace.eager and may_be_rebound(code, name):
@@ -188,7 +205,9 @@ class Membrane:
             wrapped = self.wrap(value, slot, lambda: bytecode.role_of(code, name))
             return self.release.variable(wrapped, code, name) if self.trace.eager else wrapped
 
-        return self.cells.copy(real, slot, wrap, code, name)
+        made = self.cells.copy(real, slot, wrap, code, name)
+        self.cell_places[id(made)] = function_slot, position
+        return made
 
     # Wrapping
 

@@ -25,6 +25,7 @@ _ROUNDINGS: dict[Any, Any] = {
     operator.lt: (math.floor, math.ceil), operator.ge: (math.floor, math.ceil),
     operator.gt: (math.ceil, math.floor), operator.le: (math.ceil, math.floor),
 }  # fmt: skip
+_TESTS = (*_ROUNDINGS, operator.eq, operator.ne)
 
 
 class Number:
@@ -114,9 +115,20 @@ def _is_finite(trace: Trace, value: Any) -> bool:
     return calculate(trace, math.isfinite, [value])
 
 
+def _is_decided(trace: Trace, args: Sequence[Any]) -> bool:
+    """Return whether the ranges of two ints, or of one and zero, tell that they differ and which is the greater."""
+    if not all(type(arg) is int or symbolic(arg) is not None for arg in args):
+        return False
+    first, second = (*map(size_of, args), 0)[:2]
+    low, high = trace.symbols.bounds(first - second)
+    return low > 0 or high < 0
+
+
 def _with_sizes(trace: Trace, function: Callable[..., Any], args: Sequence[Any]) -> Any:
     """NotImplemented if the guards had better calculate it."""
     counts = [(found := symbolic(arg)) is not None and trace.symbols.has_counter(found) for arg in args]
+    if trace.flow and any(counts) and function in _TESTS and not _is_decided(trace, args):
+        return trace.apply(function, args)
     if (
         function in _ROUNDINGS
         and any(counts)

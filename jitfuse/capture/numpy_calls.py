@@ -29,7 +29,8 @@ def _has_error(function: Any, args: Sequence[Any]) -> bool:
 
 def call_numpy(trace: Trace, function: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
     if function in _TRUTHS and not trace.eager:
-        return bool(trace.apply(_TRUTHS[function], args, kwargs))
+        truth = trace.apply(_TRUTHS[function], args, kwargs)
+        return trace.apply(bool, (truth,)) if trace.flow else bool(truth)
     if function is copy.copy or function is copy.deepcopy:
         if len(args) != 1 or kwargs or type(args[0]) is not Tracer:
             return trace.effect("a copy of an object", function, args, kwargs)

@@ -31,7 +31,7 @@ def lookup(cls: type, name: str) -> Any:
 
 
 @functools.lru_cache(maxsize=256)
-def _reader(descriptor: Any) -> Any:
+def reader(descriptor: Any) -> Any:
     """The same object each time, so that a slot is read once."""
     return descriptor.__get__
 
@@ -110,7 +110,7 @@ class Instance(_Typed):
             except AttributeError:
                 self.trace.give_up_plan(f"the slot {name} is empty")
                 raise
-            where = membrane.read("call", self.slot, _reader(found), f".{name}")
+            where = membrane.read("call", self.slot, reader(found), f".{name}")
             self.trace.sharing.note_read(self.real, found, value, where)
             return membrane.field(value, where, name, frames.role)
         if cls.__dictoffset__ and (name == "__dict__" or not overrides):

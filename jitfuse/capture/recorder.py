@@ -22,13 +22,13 @@ from jitfuse.codegen.costs import cost_of
 from jitfuse.ir import layout
 from jitfuse.ir import symbols as in_graph
 from jitfuse.ir.node import Check, Elementwise
-from jitfuse.ops import convert, either, fp_errors, masked, primitives, registry
+from jitfuse.ops import convert, fp_errors, masked, primitives, python_numbers, registry, union_calls
 from jitfuse.ops.array import Array, Weak, from_caller
 from jitfuse.ops.draws import Generator
-from jitfuse.ops.either import Either
 from jitfuse.ops.masked import Masked
 from jitfuse.ops.program import Program, Storage
 from jitfuse.ops.purity import is_pure
+from jitfuse.ops.unions import Either, OneOf, truth
 
 if TYPE_CHECKING:
     from jitfuse.capture.journal import Journal
@@ -37,11 +37,15 @@ if TYPE_CHECKING:
 # Nanoseconds that NumPy spends, and a fused loop does not, on each byte of a temporary and each instruction of an item.
 _A_BYTE, _AN_INSTRUCTION = 0.02, 0.04
 _A_MASKED_ITEM = 0.5  # and on each item of a mask that it reads through
-_COMPOUND = (Either, Masked)  # values that are made of several arrays
+_COMPOUND = (Either, OneOf, Masked)  # values that are made of several arrays
 
 
 class _Unsealed(Exception):
     """An operation can raise, and stores are waiting."""
+
+
+class Respecialised(BaseException):
+    """Sizes that the graph holds as symbols have turned out to be fixed, and its open regions cannot follow that."""
 
 
 class Recorder:
@@ -82,15 +86,14 @@ class Recorder:
     def bind_values(self, first: int, values: in_graph.Values) -> None:
         """Gives symbols values in the arrays from that one on."""
         for array in _arrays(self.values[first:]):
-            view = array.shape, array.map, array.strides, array.offset
-            array.shape, array.map, array.strides, array.offset = in_graph.bound(view, values)
+            array.view = in_graph.bound(array.view, values)
 
     def _before_fallible(self) -> bool:
         """A peek follows, which keeps the values of all arrays that are still referred to, so dead ones are let go."""
         segment = self.segment
-        if self._journal and not self._journal.is_sealed:
+        if self._journal and not self.program.control and not self._journal.is_sealed:
             raise _Unsealed
-        if segment.planning and len(segment.pending) > self._checked:
+        if segment.planning and not self.program.control and len(segment.pending) > self._checked:
             live = {tracer._index for tracer in segment.live()}
             for number, value in enumerate(self.values):
                 is_ours = type(value) in _COMPOUND or (type(value) is Array and not hasattr(value.storage, "slot"))
@@ -135,18 +138,27 @@ class Recorder:
             return self.values.append(Generator(self.program.generator(slot, real)))
         self.values.append(from_caller(slot, real, self.symbols.layout_of(slot) if self.symbols else None))
 
+    def catch_up(self) -> None:
+        """Add the inputs that the tape has met outside any step, or in one that was refused."""
+        with self.program.active():
+            while self._inputs < len(self.segment.inputs):
+                self._add_input()
+        self.tip = self.segment.step
+
     def _operand(self, number: int) -> Any:
         value = self.values[number]
         return self.symbols.settled(value) if self.symbols and type(value) is ix.Expr else convert.weak(value)
 
     def _define(self, step: Step) -> Any:
         """A definition that cannot take symbols gets values in their place."""
-        while (symbols := self.symbols) and (symbols.values or (self._journal and self._journal.stores)):
+        while (symbols := self.symbols) and (
+            symbols.values or self.program.control or (self._journal and self._journal.stores)
+        ):
             self._follow_parameters(symbols)
             storages = [array.storage for array in _arrays(self.values[number] for number in step.operands())]
             storages += [self.program.alarm] if self.program.alarm else []
-            for storage in storages if self.trials else ():
-                self.trials[-1].turn.enter(storage)
+            for storage in storages:
+                self.program.enter(storage)
             try:
                 with self.program.attempt(storages):
                     result = self._call(step)
@@ -171,6 +183,8 @@ class Recorder:
             self._followed, views = len(values), tuple((a.shape, a.map, a.strides) for a in _arrays(self.values))
             if not in_graph.free_symbols(self.program.graph).union(in_graph.symbols_in(views)).isdisjoint(values):
                 self.abandon_trials()
+                if self.program.control:
+                    raise Respecialised
                 self.program.rebind(0, values)
                 self.bind_values(0, values)
 
@@ -180,6 +194,10 @@ class Recorder:
         sizes = tuple(symbols.settled(size) for size in operands if type(size) is ix.Expr)
         shapes = tuple((a.shape, a.map, a.strides, a.storage.value.shape) for a in _arrays(operands))
         free = set(in_graph.symbols_in(sizes))
+        if self.program.control and any(
+            map(symbols.has_counter, (*sizes, *(s.index for s in in_graph.symbols_in(shapes))))
+        ):
+            return False
         if not free and self.trials:
             self.trials[-1].abandon()
             return True
@@ -191,25 +209,31 @@ class Recorder:
     def _call(self, step: Step) -> Any:
         args = filled(step.args, self._operand)
         kwargs = {name: filled(value, self._operand) for name, value in step.kwargs.items()}
-        for family in (either, masked):
-            if family.concerns(step.function, args, kwargs):
-                return family.call(step.function, args, kwargs)
+        if union_calls.concerns(step.function, args, kwargs):
+            return union_calls.call(step.function, args, kwargs, self._definition)
+        return self._definition(step.function, args, kwargs)
+
+    def _definition(self, function: Any, args: Any, kwargs: Any) -> Any:
+        if masked.concerns(function, args, kwargs):
+            return masked.call(function, args, kwargs)
+        if isinstance(function, registry.Method | registry.Attribute) and type(args[0]) is Weak:
+            return python_numbers.member(function, args[0])
         leaves = convert.leaves([args, list(kwargs.values())])
         operands = [leaf for leaf in leaves if type(leaf) in (Array, Weak, ix.Expr)]
         try:
-            result = registry.call(step.function, *args, **kwargs)
-            if operands or type(result) is not Array or not result.is_scalar or not is_pure(step.function):
+            result = registry.call(function, *args, **kwargs)
+            if operands or type(result) is not Array or not result.is_scalar or not is_pure(function):
                 return result
         except Unsupported:
             arrays = [operand for operand in operands if type(operand) is Array]
-            is_foldable = is_pure(step.function) or (operands and not kwargs and all(map(convert.is_number, args)))
+            is_foldable = is_pure(function) or (operands and not kwargs and all(map(convert.is_number, args)))
             if (
                 not is_foldable
                 or any(type(operand) is ix.Expr or getattr(operand, "is_late", False) for operand in operands)
                 or not all(self.program.is_constant(a.node) for a in arrays)
             ):
                 raise
-        return _folded(step.function, args, kwargs)
+        return _folded(function, args, kwargs)
 
     def _run(self, step: Step) -> tuple[Any, list[Facts]]:
         self.conditions = []
@@ -271,12 +295,9 @@ class Recorder:
         array, program = self.values[number], self.program
         program.graph.source = source
         with program.active():
-            array = array.value if type(array) is Either else array
-            if type(array) is Masked or array.size != 1:
-                raise Unsupported("it has no one truth")
-            truth = primitives.cast(primitives.cast(array, bool), np.int64).viewed((), [0] * array.ndim).node
-            outcome = int(program.peek(truth))
-            program.graph.add(Check([truth], (), np.int64, low=outcome, high=outcome, error=None, message=""))
+            flag = program.graph.elementwise("cast", truth(array), dtype=np.int64)
+            outcome = int(program.peek(flag))
+            program.graph.add(Check([flag], (), np.int64, low=outcome, high=outcome, error=None, message=""))
         return bool(outcome)
 
     def depends_on_data(self, number: int) -> bool:
@@ -297,8 +318,8 @@ def _arrays(values: Iterable[Any]) -> Iterator[Array]:
         yield from value.arrays if type(value) in _COMPOUND else [value] * (type(value) is Array)
 
 
-def _gain(step: Step, made: Array | Masked | Either, value: Callable[[Any], int]) -> float:
-    if isinstance(made, Either):
+def _gain(step: Step, made: Array | Masked | Either | OneOf, value: Callable[[Any], int]) -> float:
+    if isinstance(made, Either | OneOf):
         return 0.0
     if isinstance(made, Masked):
         return _gain(step, made.dense, value) + value(made.mask.size) * _A_MASKED_ITEM * (

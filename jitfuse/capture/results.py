@@ -3,22 +3,24 @@
 from __future__ import annotations
 
 import functools
+import operator
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from jitfuse._runtime import MISSING
 from jitfuse.base import limits
-from jitfuse.base.errors import Unsupported
+from jitfuse.base.errors import Reason, Unsupported
 from jitfuse.base.flags import warn_on_write
 from jitfuse.capture import values
 from jitfuse.capture.proxy import Handler
 from jitfuse.capture.script import Script
 from jitfuse.codegen import index as ix
-from jitfuse.ops.array import Array
-from jitfuse.ops.either import Either
-from jitfuse.ops.masked import Masked
+from jitfuse.ir import layout, symbols
+from jitfuse.ops import convert
+from jitfuse.ops.array import Array, Recipe, as_python
 from jitfuse.ops.program import CallersStorage, Program, Storage
 
 # Given the script and the slot of the plan's first result, adds to the script, and gives a value's slot.
@@ -37,9 +39,20 @@ class Store(NamedTuple):
     """`function(owner, *key, value)`"""
 
     function: Callable[..., Any]
-    owner: Slot
+    owner: Any
     key: tuple[Any, ...]
     value: Any
+
+
+@dataclass
+class Stop:
+    """What the entry does at one exit."""
+
+    reason: Reason | None  # none for a poll
+    values: int  # how many the exit hands over
+    leave: Builder  # makes the stores, and gives what goes on in Python
+    commit: Builder | None = None  # at a poll, makes the stores
+    can_resume: bool = True  # if not, Python can only raise
 
 
 def _instance(cls: type, attributes: dict[str, Any]) -> Any:
@@ -51,17 +64,27 @@ def _instance(cls: type, attributes: dict[str, Any]) -> Any:
 class Description:
     """`resolve` turns each part that was traced into an `Array`, a `Slot`, or the handler of an instance it made."""
 
-    def __init__(self, program: Program, resolve: Callable[[Any], Any] = lambda value: value) -> None:
-        self._program, self._resolve = program, resolve
+    def __init__(
+        self, program: Program, resolve: Callable[[Any], Any] = lambda value: value, is_lent: bool = False
+    ) -> None:
+        """If the plan's values are only lent, as at an exit, the script copies them."""
+        self._program, self._resolve, self._is_lent = program, resolve, is_lent
+        self._sizes: dict[ix.Symbol, Builder] = {}  # of the symbols that only the plan knows
+        self._buffers: dict[Storage, Builder] = {}
         self._settled = program.sizes.settled if program.sizes else lambda size: size
         self.storages: dict[Storage, int] = {}  # that the plan must give as results
         self.given: dict[int, Any] = {}  # what the slots that it uses hold in this call
         self._described: dict[int, tuple[Any, Builder]] = {}
 
-    def of(self, result: Any, stores: Iterable[Store] = ()) -> Builder:
+    def of(self, result: Any, stores: Iterable[Store] = (), later: Iterable[Store] = ()) -> Builder:
+        """The stores in `later` are asked for once all else has been described."""
+
+        def described(some: Iterable[Store]) -> list[tuple[Callable[..., Any], list[Builder]]]:
+            return [(s.function, [self._value(part) for part in (s.owner, *s.key, s.value)]) for s in some]
+
         with self._program.active():
-            calls = [(s.function, [self._value(part) for part in (s.owner, *s.key, s.value)]) for s in stores]
-            returned = self._value(result)
+            calls, returned = described(stores), self._value(result)
+            calls += described(later)
 
         def build(script: Script, first: int) -> int:
             arguments = [[part(script, first) for part in parts] for _, parts in calls]
@@ -91,9 +114,10 @@ class Description:
             return lambda script, first: value.number
         if kind is Array:
             return self._array(value)
-        if kind in (Either, Masked):
-            function, arrays = value.recipe()
-            return self._call(function, arrays, depth)
+        if kind is Recipe:
+            return self._call(value.function, value.args, depth)
+        if hasattr(kind, "recipe") and kind.__module__.startswith("jitfuse."):
+            return self._value(value.recipe(), depth)
         if issubclass(kind, Handler):
             return self._call(_instance, (type(value.real), vars(value.real)), depth)
         if kind in (tuple, list, dict):
@@ -101,26 +125,58 @@ class Description:
             return lambda script, first: script.build(kind.__name__, [item(script, first) for item in items])
         if values.is_namedtuple(kind):
             return self._call(tuple.__new__, (kind, tuple(value)), depth)
-        if values.is_inert(value) or issubclass(kind, np.generic | type):
+        if value is MISSING or values.is_inert(value) or issubclass(kind, np.generic | type):
             return lambda script, first: script.constant(value)
         raise Unsupported(f"the function returns a {kind.__name__} that it made")
 
+    def _late_sizes(self, sizes: tuple[Any, ...]) -> Callable[[Script, int], None]:
+        """Return what tells a script where it finds the symbols in some sizes that the guards do not hold."""
+        late = [symbol for symbol in symbols.symbols_in(sizes) if symbol.slot is None]
+        for symbol in late:
+            self._sizes[symbol] = self._sizes.get(symbol) or self._value(as_python(convert.asarray(symbol.index)))
+        builders = {symbol: self._sizes[symbol] for symbol in late}
+        return lambda script, first: script.late.update({s: build(script, first) for s, build in builders.items()})
+
+    def _buffer(self, storage: Storage, is_scalar: bool) -> Builder:
+        if isinstance(storage, CallersStorage):
+            slot = storage.slot
+            return lambda script, first: slot
+        position = self.storages.setdefault(storage, len(self.storages))
+        if not self._is_lent or (is_scalar and not storage.value.ndim):
+            return lambda script, first: first + position
+        if storage not in self._buffers:
+            dtype, shape = storage.value.dtype, tuple(map(self._settled, storage.value.shape))
+            strides, bind = layout.dense_strides(shape, storage.order, dtype.itemsize), self._late_sizes(shape)
+
+            def copy(script: Script, first: int) -> int:
+                bind(script, first)
+                slot = script.build("empty", (), script.layout(dtype, shape, strides))
+                script.build("call", [slot, script.constant(...), first + position], operator.setitem)
+                return slot
+
+            self._buffers[storage] = functools.cache(copy)
+        return self._buffers[storage]
+
     def _array(self, array: Array) -> Builder:
-        storage = array.storage
-        is_input = isinstance(storage, CallersStorage)
-        position = None if is_input else self.storages.setdefault(storage, len(self.storages))
+        storage, buffer = array.storage, self._buffer(array.storage, array.is_scalar)
+        shape, strides = (tuple(map(self._settled, sizes)) for sizes in (array.shape, array.strides))
+        offset = self._settled(array.offset)
+        bind = self._late_sizes((shape, strides, offset) if array.is_view else ())
+        is_callers_scalar = isinstance(storage, CallersStorage) and storage.is_scalar
+        dtype, is_view, writeable, warns = array.dtype, array.is_view, array.writeable, array.warns_on_write
+        is_scalar, python_type = array.is_scalar, array.scalar_type if array.is_python else None
 
         def build(script: Script, first: int) -> int:
-            slot = storage.slot if position is None else first + position  # type: ignore[attr-defined]
-            if array.is_view:
-                layout = script.layout(array.dtype, map(self._settled, array.shape), map(self._settled, array.strides))
-                offset = self._settled(array.offset)
+            slot = buffer(script, first)
+            if is_view:
+                bind(script, first)
                 late = [script.size(offset - ix.offset_of(offset))] if isinstance(offset, ix.Expr) else []
-                slot = script.build("view", [slot, *late], (layout, array.writeable, ix.offset_of(offset)))
-                if array.writeable and array.warns_on_write:
+                view = script.layout(dtype, shape, strides), writeable, ix.offset_of(offset)
+                slot = script.build("view", [slot, *late], view)
+                if writeable and warns:
                     script.build("call", [slot], warn_on_write)
-            if array.is_scalar and (array.is_view or not getattr(storage, "is_scalar", False)):
+            if is_scalar and (is_view or not is_callers_scalar):
                 slot = script.build("scalar", [slot])
-            return script.build("call", [slot], array.scalar_type) if array.is_python else slot
+            return script.build("call", [slot], python_type) if python_type else slot
 
         return build

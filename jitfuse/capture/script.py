@@ -30,7 +30,9 @@ class Script:
     def __init__(self, names: Iterable[str]) -> None:
         self.names = list(names)
         self.instructions: list[Instruction] = []
+        self.late: dict[ix.Atom, int] = {}  # the slots of symbols to which the plan gives their values
         self._done: dict[Any, int] = {}
+        self._constants: dict[int, Any] = {}  # of the reads, by slot
         self._made: set[int] = set()  # positions of instructions
         self._branches: list[int] = []  # the same
 
@@ -45,7 +47,13 @@ class Script:
         key = (op, slots, id(constant) if op in ("constant", "call") else (type(constant), constant))
         if key not in self._done:
             self._done[key] = self.build(op, slots, constant, name)
+            self._constants[self._done[key]] = constant
         return self._done[key]
+
+    def reads(self) -> list[tuple[str, tuple[int, ...], Any, int]]:
+        """Return each instruction that reads from an object, with the slot that it fills."""
+        found = ((key[0], key[1], slot) for key, slot in self._done.items() if slot >= 0)
+        return [(op, slots, self._constants[slot], slot) for op, slots, slot in found]
 
     def make(self, op: str, slots: Iterable[int], constant: Any) -> int:
         """A new object for each call, which only the plan needs."""
@@ -68,7 +76,7 @@ class Script:
             if isinstance(atom, ix.Call):
                 slot = self.calculate(_ON_INTS[atom.name], self.size(atom.left), self.size(atom.right))
             else:
-                slot = atom.slot  # type: ignore[attr-defined]
+                slot = self.late[atom] if atom in self.late else atom.slot  # type: ignore[attr-defined]
             slots.append(slot if weight == 1 else self.calculate(operator.mul, slot, self.size(weight)))
         return functools.reduce(functools.partial(self.calculate, operator.add), slots)
 

@@ -13,7 +13,7 @@ import numpy as np
 
 from jitfuse.capture import frames, iterables
 from jitfuse.capture.facades import Facade, is_stand_in_method
-from jitfuse.capture.number import Number, calculate, is_arithmetic, is_number
+from jitfuse.capture.number import Number, calculate, is_arithmetic, is_number, symbolic
 from jitfuse.capture.proxy import PROXIES, handler_of
 from jitfuse.capture.tracer import Tracer, look_alike, type_of
 from jitfuse.ops.convert import leaves
@@ -79,7 +79,9 @@ def _extreme(function: Any) -> Callable[..., Any]:
         """Among numbers of several types, a late guard is better, as it decides the type too."""
         numbers = args[0] if len(args) == 1 and type(args[0]) in (list, tuple) else args
         is_select = len(numbers) > 1 and not kwargs and is_arithmetic(trace, numbers)
-        if is_select and (len({number.__class__ for number in numbers}) == 1 or not trace.may_branch()):
+        if trace.flow and len(numbers) > 1 and not kwargs and all(map(is_number, numbers)):
+            is_select = any(trace.symbols.has_counter(size) for size in map(symbolic, numbers) if size is not None)
+        if is_select and (len({number.__class__ for number in numbers}) == 1 or trace.flow or not trace.may_branch()):
             return trace.apply(function, tuple(numbers))
         return function(*args, **kwargs)
 
@@ -118,19 +120,27 @@ def _converting(kind: type) -> Callable[..., Any]:
         if len(args) == 1 and type(args[0]) is Number and not kwargs:
             return calculate(trace, kind, args)
         is_item = len(args) == 1 and type(args[0]) is Tracer and trace.planning and not args[0].ndim
-        if is_item and not kwargs and (kind is float or trace.is_data(args[0])):
+        if is_item and not kwargs and (kind is float or trace.flow or trace.is_data(args[0])):
             return trace.apply(kind, args)
         return kind(*args, **kwargs)
 
     return convert
 
 
-class _QuietErrors(Facade):
+def _converting_in_flow(kind: type) -> Callable[..., Any]:
+    def convert(trace: Trace, *args: Any, **kwargs: Any) -> Any:
+        is_traced = trace.flow and not kwargs and not {Tracer, Number}.isdisjoint(map(type, args))
+        return trace.apply(kind, args) if is_traced else kind(*args, **kwargs)
+
+    return convert
+
+
+class QuietErrors(Facade):
     """An `np.errstate` that asks for no more than warnings, which compiled code does not give."""
 
-    def __init__(self, state: np.errstate) -> None:
-        self._owner = None
-        self.state = state
+    def __init__(self, settings: dict[str, Any]) -> None:
+        self._owner, self.settings = None, settings
+        self.state = np.errstate(**settings)
 
     def _of(self, real: None) -> np.errstate:
         return self.state
@@ -151,7 +161,7 @@ class _QuietErrors(Facade):
 
 def _errstate(trace: Trace, /, **settings: Any) -> Any:
     if all(type(setting) is str and setting in ("ignore", "warn") for setting in settings.values()):
-        return _QuietErrors(np.errstate(**settings))
+        return QuietErrors(settings)
     trace.go_eager("np.errstate asks for more than warnings")
     return np.errstate(**{name: trace.exits.unwrap(setting) for name, setting in settings.items()})
 
@@ -175,5 +185,5 @@ FUNCTIONS: dict[Any, Callable[..., Any]] = {
 }
 CONSTRUCTORS: dict[Any, Callable[..., Any]] = {
     type: _type, super: _super, float: _converting(float), int: _converting(int), np.errstate: _errstate,
-    np.ndindex: _ndindex, **iterables.CONSTRUCTORS,
+    np.ndindex: _ndindex, bool: _converting_in_flow(bool), complex: _converting_in_flow(complex), **iterables.CONSTRUCTORS,
 }  # fmt: skip

@@ -19,8 +19,8 @@ from jitfuse.capture.number import Number
 from jitfuse.capture.proxy import PROXIES, handler_of
 from jitfuse.capture.tracer import Tracer, is_pending
 from jitfuse.ops.array import Array
-from jitfuse.ops.either import Either
 from jitfuse.ops.program import Storage
+from jitfuse.ops.unions import Either
 
 if TYPE_CHECKING:
     from jitfuse.capture.trace import Trace
@@ -85,10 +85,10 @@ class Snapshot:
             return "outside"
         array = segment.recorder.values[tracer._index] if segment.recorder and tracer._segment is segment else None
         if type(array) is Either:
-            return array.kind, *map(self._array, array.arrays)
+            return array.types, *map(self._array, array.arrays)
         if type(array) is not Array:
             raise Unsupported("a value whose shape is not known")
-        return tracer.__class__, self._array(array)
+        return tracer.__class__, array.bounds, self._array(array)
 
     def _array(self, array: Array) -> Any:
         storage = array.storage

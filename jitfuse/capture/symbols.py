@@ -31,6 +31,10 @@ class Symbols:
         self._extents: dict[int, ix.Symbol] = {}  # by value
         self._of_shapes: set[ix.Symbol] = set()  # and not of int arguments
         self._counters = 0
+        self.of_data: set[ix.Symbol] = set()  # the plan gives these their values
+        # With control flow: what makes the plan exit where a size is negative, and what refuses to fix a value.
+        self.exit_if_negative: Callable[[ix.Index], None] | None = None
+        self.refuse: Callable[[str], None] | None = None
 
     # Making them
 
@@ -68,9 +72,20 @@ class Symbols:
         self.values[symbol], self.predicates[symbol] = 0, []
         return symbol
 
-    def close(self, counter: ix.Symbol, last: ix.Index) -> None:
-        """From here on the counter means its last turn. What its first turn assumed passes to the loops around it."""
-        self.fixed[counter] = last
+    def from_data(self, low: int, high: int) -> ix.Symbol:
+        """Return a symbol that a node defines. Questions about it get the answers for a small value, and an exit."""
+        self.of_data.add(symbol := ix.Symbol(f"d{len(self.of_data)}", high + 1, low))
+        self.values[symbol] = min(max(low, 2), high)
+        return symbol
+
+    def discard(self, counter: ix.Symbol) -> None:
+        """Forget a counter whose turn has been taken back."""
+        self.predicates.pop(counter, None)
+
+    def close(self, counter: ix.Symbol, last: ix.Index | None) -> None:
+        """From here on the counter means its last turn, if known. What its first turn assumed passes to the loops around it."""
+        if last is not None:
+            self.fixed[counter] = last
         for size in self.predicates.pop(counter):
             self._require(self.settled(ix.substitute(size, {counter: 0})))
 
@@ -90,7 +105,7 @@ class Symbols:
         low, high = self.ranges[symbol]
         return ix.Symbol(symbol.text, high + 1, low, symbol.slot).index
 
-    def _bounds(self, size: ix.Index) -> tuple[int, int]:
+    def bounds(self, size: ix.Index) -> tuple[int, int]:
         return ix.bounds(ix.substitute(size, {s: self.narrowed(s) for s in ix.symbols(size) if s in self.ranges}))
 
     def value(self, size: ix.Index) -> int:
@@ -98,7 +113,9 @@ class Symbols:
         return int(ix.substitute(self.settled(size), self.values))
 
     def has_counter(self, size: ix.Index) -> bool:
-        return not ix.variables(self.settled(size)).isdisjoint(self.predicates)
+        """Return whether a size changes while the plan runs."""
+        found = ix.variables(self.settled(size))
+        return not (found.isdisjoint(self.predicates) and found.isdisjoint(self.of_data))
 
     def is_negative(self, size: ix.Index) -> bool:
         negative = self.value(size) < 0
@@ -107,7 +124,7 @@ class Symbols:
 
     def is_zero(self, size: ix.Index) -> bool:
         size = self.settled(size)
-        low, high = self._bounds(size)
+        low, high = self.bounds(size)
         if self.value(size) == 0 and not self.has_counter(size):
             self._solve(size)
         elif self.has_counter(size) or low >= 0 or high <= 0:
@@ -117,6 +134,8 @@ class Symbols:
         return self.value(size) == 0
 
     def pin(self, size: ix.Index) -> int:
+        if self.refuse and self.has_counter(size):
+            self.refuse("Python needs the value of a loop's counter, or of an index that the data decide")
         for symbol in ix.symbols(self.settled(size)):
             self.fixed[symbol] = self.values[symbol]
             if symbol.slot is not None:
@@ -156,8 +175,10 @@ class Symbols:
         self.fixed[symbol] = part.index * divisor + rest
 
     def _require(self, size: ix.Index) -> None:
-        if self._bounds(size)[0] >= 0 or not self.is_guarding:
+        if self.bounds(size)[0] >= 0 or not self.is_guarding:
             return
+        if self.exit_if_negative and not self.of_data.isdisjoint(ix.variables(size)):
+            return self.exit_if_negative(size)
         for counter in reversed(self.predicates):
             if counter in ix.variables(size):
                 return self.predicates[counter].append(size)
@@ -181,6 +202,6 @@ class Symbols:
 
     def slot_of(self, size: ix.Index) -> int:
         """Where the guards hold its value. A counter in it is pinned."""
-        for counter in ix.symbols(self.settled(size)).intersection(self.predicates):
+        for counter in ix.symbols(self.settled(size)).intersection({*self.predicates, *self.of_data}):
             self.pin(counter.index)
         return self.guards.size(self.settled(size))

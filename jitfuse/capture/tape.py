@@ -118,7 +118,7 @@ def filled(template: Any, value: Callable[[int], Any]) -> Any:
 class Segment:
     """One call's way down the tree."""
 
-    __slots__ = ("count", "inputs", "pending", "plain", "planning", "recorder", "repeats", "slots", "step")
+    __slots__ = ("count", "inputs", "pending", "plain", "planning", "positions", "recorder", "repeats", "slots", "step")
 
     def __init__(self, root: Step, planning: bool, plain: Callable[[Any], Any]) -> None:
         """While `planning`, only a `Number` is a parameter. After that any number may differ from call to call.
@@ -128,12 +128,14 @@ class Segment:
         self.step, self.planning, self.plain = root, planning, plain
         self.count = 0
         self.inputs: list[Any] = []
+        self.positions: dict[int, int] = {}  # among the inputs, by the number of the value
         self.slots: list[Any] = []  # of the inputs, while planning; for a size, its expression
         self.repeats = 0  # with any, the tape lacks the turns that they stand for, so only the graph can run
         self.pending: list[tuple[weakref.ref[Tracer], float]] = []  # each with its step's gain
         self.recorder: Recorder | None = None
 
     def _input(self, real: Any, origin: Any) -> tuple[Any, ...]:
+        self.positions[self.count] = len(self.inputs)
         self.inputs.append(real)
         self.count += 1
         if self.planning:
@@ -193,15 +195,6 @@ class Segment:
             self.recorder.close()
         self.recorder = None
         self.inputs.clear()
-
-    def position(self, number: int) -> int:
-        """Which of the inputs this value is."""
-        first = position = 0
-        for step in self.step.tape():
-            if number < first + step.inputs:
-                break
-            first, position = first + step.inputs + len(step.made), position + step.inputs
-        return position + number - first
 
     def live(self) -> Iterator[Tracer]:
         return (tracer for reference, _ in self.pending if (tracer := reference()) is not None)

@@ -18,7 +18,7 @@ import threading
 import weakref
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from types import CodeType, FrameType
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -42,7 +42,11 @@ from jitfuse.capture.tape import Ref, Segment, Step, filled
 from jitfuse.capture.tracer import Facts, Tracer, is_pending
 from jitfuse.capture.tripwire import Tripwire
 from jitfuse.ops.registry import Method, name_of
-from jitfuse.translate.site import Site
+
+if TYPE_CHECKING:
+    from jitfuse.capture.flow.interpreter import Interpreter
+    from jitfuse.capture.flow.resume import OnExit
+    from jitfuse.capture.sites import Site
 
 _MOST_REASONS = 20
 _MOST_VARIANTS = 16  # of one operation, for the values of the numbers that it looks at
@@ -67,7 +71,12 @@ class Trace:
         self.reasons: dict[Reason, None] = {}
         self.faults: list[Exception] = []
         self.used: dict[Entry, None] = {}  # the plans of its segments
-        self.loops: dict[Site, set[Source]] = {}  # that it came to, with the lines of the calls on the way
+        self.loops: dict[Site, None] = {}  # that it came to
+        self.flow: Interpreter | None = None  # while it follows every path, and so can run nothing
+        self.on_exit: OnExit
+        self.may_want_flow = self.wants_flow = False  # whether it may end to start again in that way, and has done
+        self.wanted_flow: list[Source] = []  # the lines that were running when an earlier trace did that
+        self.loop_reason = ("a branch in a loop needs the value of an array", "")
         history.running.add(threading.get_ident())
         self.ledger, self.symbols = Ledger(), Symbols(self.guards, history.may_pin)
         self.sharing = Sharing()
@@ -83,7 +92,28 @@ class Trace:
 
     # Leaving a state
 
-    def give_up_plan(self, what: str, advice: str = "") -> None:
+    def consider_flow(self, what: str, advice: str = "") -> None:
+        """Unwind the body if it may start again with its control flow captured."""
+        if self.may_want_flow and self.planning and not self._may_retry and not self.must_restart:
+            self.wants_flow, self.must_restart, self.loop_reason = True, True, (what, advice)
+            self.wanted_flow = [Source(frame.f_code.co_filename, frame.f_lineno or 0) for frame in frames.traced()]
+            self.unwind_if_unsafe()
+
+    def offers(self, site: Site) -> bool:
+        """Return whether a loop that is about to start should be compiled by itself."""
+        if self.finished or self.flow:
+            return False
+        self.loops[site] = None
+        self.history.loops.callers.update(
+            Source(frame.f_code.co_filename, frame.f_lineno or 0) for frame in list(frames.traced())[1:]
+        )
+        return not self.planning or any(f == site.source.file and line in site.lines for f, line in self.wanted_flow)
+
+    def give_up_plan(self, what: str, advice: str = "", is_effect: bool = False) -> None:
+        if self.flow:
+            raise self.flow.abort(Reason(what, frames.source(), advice))
+        if self.may_want_flow and self.planning and not is_effect and frames.is_in_loop():
+            self.consider_flow(what, advice)
         if not self.finished and len(self.reasons) < _MOST_REASONS and (self.is_first or self.eager):
             self.reasons[Reason(what, frames.source(), advice)] = None
         self.unwind_if_unsafe()
@@ -92,7 +122,7 @@ class Trace:
 
     def unwind_if_unsafe(self) -> None:
         """Raise `Restart` if planning has to end, and running what waits could give a wrong result."""
-        if self.segment.planning and (self.error_state or self.must_restart or self.is_stale()):
+        if self.segment.planning and not self.flow and (self.error_state or self.must_restart or self.is_stale()):
             self.must_restart, self._restarts_eager = True, self._restarts_eager or self.eager
             self.planning, self.eager = True, False  # so that nothing that a handler does takes effect
             raise Restart
@@ -103,7 +133,15 @@ class Trace:
     def restart(self) -> None:
         """Forget the body's first run, once `Restart` has unwound it."""
         self._forget()
+        self.may_want_flow = False
         self.must_restart, self.eager, self.ledger = False, self._restarts_eager, Ledger()
+
+    def plan_again(self) -> None:
+        """Forget the graph, but not what is known of the sizes, once the body has been unwound."""
+        self._forget()
+        self.planning = self.symbols.is_guarding = True
+        self.membrane, self.ledger = Membrane(self), Ledger()
+        self.segment = Segment(Step(), True, self.membrane.plain)
 
     def enter(self, code: CodeType) -> None:
         """Call this before traced code runs. A checked trace goes eager if the code's handlers are in the way."""
@@ -113,6 +151,8 @@ class Trace:
             self.go_eager(f"{code.co_name} handles exceptions, and floating-point errors may raise")
 
     def go_eager(self, what: str, advice: str = "") -> None:
+        if self.flow:
+            self.give_up_plan(what, advice)
         if not self.eager:
             self.eager = True
             self.give_up_plan(what, advice)
@@ -128,6 +168,7 @@ class Trace:
 
     def _forget(self) -> None:
         self.tripwire.disarm()
+        self.flow = self.symbols.refuse = self.symbols.exit_if_negative = None
         self.planning = self.symbols.is_guarding = False
         self.segment.close()
         self.segment = Segment(self._tapes, False, self.membrane.plain)
@@ -157,6 +198,8 @@ class Trace:
 
     def flush(self) -> None:
         """Runs the tape, so that every tracer has its value, and makes the stores that were waiting."""
+        if self.flow:
+            self.give_up_plan("Python needs the value of an array")
         self.unwind_if_unsafe()
         stores = self.journal.take() if self.journal.stores else None
         self._run_tape()
@@ -189,6 +232,8 @@ class Trace:
         if self.eager or self.finished:
             return self._run_now(function, args, kwargs, None)
         segment = self.segment
+        if self.flow:
+            self.flow.before_operation()
         first_value, first_input = segment.count, len(segment.inputs)
         try:
             parts = [function, tuple(kwargs) if kwargs else ()]
@@ -205,6 +250,10 @@ class Trace:
         if step is None:
             step = self._new_step(key, first_value)
         if step.refusal is not None:
+            if self.flow:
+                segment.recorder.catch_up()  # type: ignore[union-attr]
+                is_limit = isinstance(step.refusal, Unsupported)
+                self.give_up_plan(str(step.refusal) if is_limit else f"{name_of(function)} raises {step.refusal!r}")
             del segment.inputs[first_input:]
             return self._run_now(function, args, kwargs, step.refusal)
 
@@ -222,6 +271,8 @@ class Trace:
             self._check_progress()
         kind = step.made[0].kind if step.made else None
         is_flag = kind is np.bool_ and type(result) is Tracer
+        if self.flow:
+            return result
         if is_flag and self.membrane.compares_identity and frames.may_ask_identity():
             return np.bool_(self.look(bool, result))  # `np.True_` or `np.False_` itself
         return self.look(bool, result) if kind is bool else result
@@ -236,22 +287,25 @@ class Trace:
         # An operation may give back a NumPy scalar that it was given.
         return filled(
             self.traced_size(step.result),
-            lambda number: tracers[number] if number in tracers else segment.inputs[segment.position(number)],
+            lambda number: tracers[number] if number in tracers else segment.inputs[segment.positions[number]],
         )
 
     def recorder(self) -> Recorder:
         """Of the tape so far."""
         segment = self.segment
-        if segment.recorder and segment.recorder.tip is not segment.step:
+        if segment.recorder and segment.recorder.tip is not segment.step and not self.flow:
             segment.recorder.close()
         elif segment.recorder:
             return segment.recorder
         if segment.planning:
             options = {"run_repeat": functools.partial(rolled.peek, self), "is_checked": bool(self.error_state)}
-            segment.recorder = Recorder(segment, frames.has_handler, self.symbols, self.journal, **options)
+            segment.recorder = Recorder(segment, self._has_handler, self.symbols, self.journal, **options)
         else:  # what can raise is left to NumPy, so that it raises at its own line
             segment.recorder = Recorder(segment, lambda: True)
         return segment.recorder
+
+    def _has_handler(self) -> bool:
+        return self.flow.has_native_handler() if self.flow else frames.has_handler()
 
     def _new_step(self, key: tuple[Any, ...], first_value: int) -> Step:
         segment = self.segment
@@ -280,13 +334,16 @@ class Trace:
         segment = self.segment
         self._guard(step.conditions)
         if segment.recorder and len(segment.recorder.program.graph) + self.ledger.operations // 4 > limits.GRAPH_NODES:
-            self.go_eager(f"a graph of more than {limits.GRAPH_NODES} nodes", "compile the body of the loop instead")
+            reason = f"a graph of more than {limits.GRAPH_NODES} nodes", "compile the body of the loop instead"
+            if self.flow:
+                raise self.flow.abort(Reason(reason[0], frames.source(), reason[1]), is_fatal=True)
+            self.go_eager(*reason)
         else:
             self.count_unrolled(step.source, is_scalar=not any(made.ndim for made in step.made))
         self.still_planning()
 
     def count_unrolled(self, source: Source | None, is_scalar: bool) -> None:
-        if self.steps_aside and self.ledger.unrolled.is_too_long_with(source, is_scalar):
+        if self.steps_aside and not self.flow and self.ledger.unrolled.is_too_long_with(source, is_scalar):
             self.go_eager("a long loop over scalars that cannot be rolled")
 
     def _guard(self, conditions: list[tuple[int, Any, Any]]) -> None:
@@ -342,6 +399,8 @@ class Trace:
                 try:
                     value = segment.recorder.static(tracer._index)
                 except Unsupported:
+                    if function is bool:
+                        self.consider_flow("a branch needs the value of an array", "np.where needs none")
                     if function is bool and (outcome := self._late_guard(segment.recorder, tracer)) is not None:
                         return outcome
                 else:
@@ -364,7 +423,7 @@ class Trace:
 
     def may_branch(self) -> bool:
         """Whether a test of the data here would be a late guard."""
-        is_room = self.late_guards < limits.LATE_GUARDS and self.history.may_branch()
+        is_room = not self.flow and self.late_guards < limits.LATE_GUARDS and self.history.may_branch()
         return is_room and not self.recorder().program.changes and not frames.is_in_loop()
 
     def _late_guard(self, recorder: Recorder, condition: Tracer) -> bool | None:
@@ -389,7 +448,7 @@ class Trace:
         self, what: str, function: Any, args: Sequence[Any], kwargs: Mapping[str, Any] | None = None, keeps: bool = True
     ) -> Any:
         """Anything not known to be pure. Unless it is known not to, it may keep or change its arguments."""
-        self.give_up_plan(what)
+        self.give_up_plan(what, is_effect=True)
         self.ledger.crossings += 4
         self.sharing.before_effect()
         if self.steps_aside and self.ledger.is_hopeless():

@@ -17,9 +17,9 @@ from jitfuse.base.flags import warns_on_write
 from jitfuse.capture.facades import Facade, name_methods
 from jitfuse.ir import layout
 from jitfuse.ops.array import Array, define_operators
-from jitfuse.ops.either import Either
 from jitfuse.ops.masked import Masked
 from jitfuse.ops.registry import Attribute, Member, Method
+from jitfuse.ops.unions import Either, OneOf
 
 if TYPE_CHECKING:
     from jitfuse.capture.tape import Segment
@@ -42,12 +42,14 @@ class Facts(NamedTuple):
     itemsize: int
     nbytes: int
     writeable: bool
-    may_be_python: bool = False  # as the data decide
+    is_union: bool = False  # whether the data decide its type, so that the other facts are of one option
 
     @staticmethod
-    def of(a: Array | Masked | Either) -> Facts:
+    def of(a: Array | Masked | Either | OneOf) -> Facts:
         if isinstance(a, Either):
-            return Facts.of(a.value)._replace(may_be_python=True)
+            return Facts.of(a.payloads[-1])._replace(kind=a.types.members[-1], is_union=True)
+        if isinstance(a, OneOf):
+            return Facts.of(a.options[0])
         if isinstance(a, Masked):
             unknown: dict[str, Any] = dict.fromkeys(_SIZES)
             return Facts.of(a.dense)._replace(ndim=a.ndim, **unknown)
@@ -125,7 +127,9 @@ class Tracer(Exporter):
         self._trace.apply(operator.setitem, (self, key, value))
 
     def __round__(self, digits: Any = None) -> Any:
-        return self._trace.look(round, self) if digits is None else self._trace.apply(round, (self, digits))
+        if digits is None and not self._trace.flow:
+            return self._trace.look(round, self)
+        return self._trace.apply(round, (self,) if digits is None else (self, digits))
 
     def resize(self, *shape: Any, refcheck: bool = True) -> None:
         """NumPy refuses an array that has other holders, and would count ours. So we count the holders for it."""
@@ -146,14 +150,14 @@ def is_pending(tracer: Tracer) -> bool:
 
 def type_of(tracer: Tracer) -> type:
     """For traced code that asks."""
-    if is_pending(tracer) and tracer._real.may_be_python:
-        tracer._trace.give_up_plan("Python needs the type of the result of min or max")
+    if is_pending(tracer) and tracer._real.is_union:
+        tracer._trace.give_up_plan("Python needs the type of a number, which depends on the data")
     return tracer.__class__
 
 
 def look_alike(tracer: Tracer) -> Any:
     """A real value of its type, with no axes."""
-    if type_of(tracer) in (bool, int, float):
+    if type_of(tracer) in (bool, int, float, complex):
         return tracer.__class__()
     zero = np.zeros((), tracer._real.dtype)
     return zero if tracer.__class__ is np.ndarray else zero[()]
@@ -188,8 +192,11 @@ def _member(name: str) -> property:
     def assign(self: Tracer, value: Any) -> None:
         self._trace.effect(f"an assignment to .{name} of an array", setattr, (self, name, value))
 
-    if name in _SIZES:
-        return property(size, assign)
+    def of_items(self: Tracer) -> Any:
+        return getattr(self._real if type_of(self) not in (bool, int, float, complex) else look_alike(self), name)
+
+    if name in (*_SIZES, "dtype", "itemsize"):
+        return property(size if name in _SIZES else of_items, assign)
     return property(operator.attrgetter(f"_real.{name}") if name in Facts._fields else get, assign)
 
 

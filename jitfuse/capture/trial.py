@@ -10,7 +10,7 @@ import functools
 import itertools
 import math
 import operator
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from types import FrameType
 from typing import TYPE_CHECKING, Any
@@ -26,14 +26,17 @@ from jitfuse.capture.number import Number, number_for, size_of, symbolic
 from jitfuse.capture.snapshot import Path, Setter, Snapshot
 from jitfuse.capture.tracer import Tracer
 from jitfuse.codegen import index as ix
+from jitfuse.ir.node import Host, Node, Pure, Reindex
+from jitfuse.ir.regions import UNBOUNDED, Repeat
 from jitfuse.ops import python_numbers
 from jitfuse.ops.program import CallersStorage, Storage
-from jitfuse.ops.turn import Turn
+from jitfuse.ops.regions import Turn
 
 if TYPE_CHECKING:
     from jitfuse.capture.trace import Trace
 
 FEW_NODES = 400  # of all the turns of a loop
+_LONG_WORK = 200_000_000  # items, which take about as long as the time between two polls
 
 
 @dataclass
@@ -77,10 +80,7 @@ class Trial:
         if not trace.planning:
             raise Unsupported("too much to compile")
         self.recorder = trace.recorder()
-        outer = self.recorder.trials[-1].turn if self.recorder.trials else None
-        self.turn: Turn = Turn(
-            self.recorder.program, outer, lambda storage: loop.made(storage) or storage in loop.written
-        )
+        self.turn: Turn = Turn(self.recorder.program, lambda storage: loop.made(storage) or storage in loop.written)
         self._first_value, self._first_pending = len(self.recorder.values), len(trace.segment.pending)
         self.recorder.trials.append(self)
         self.is_open = True
@@ -194,6 +194,8 @@ class Trial:
         if not appends.can_roll(self.turn, moves, (self.before, after)):
             loop.objection = "as it appends what is also held elsewhere, or is not an array or a number"
             return None
+        if self._may_have_to_leave(most):
+            self.trace.consider_flow("a long loop that may have to be left")
         if journal.is_behind(self.recorder) or (self.turn.has_effects and not journal.is_sealed):
             loop.objection = "as it stores to an object, and also writes to arrays from outside, draws or can raise"
             return None
@@ -218,6 +220,11 @@ class Trial:
             appends.extend(counter, operator.index(count))
         return count
 
+    def _may_have_to_leave(self, most: ix.Index) -> bool:
+        """Return whether the loop may run long, and an interrupt or a flag would then need Python's frames."""
+        is_at_stake = self.trace.journal.stores or self.loop.variables.has_exit or frames.has_handler()
+        return bool(is_at_stake) and ix.most(most) * _work(self.turn.nodes) > _LONG_WORK
+
     def _make_tables(self, count: ix.Index, most: ix.Index) -> bool:
         """Not for few turns, which fuse with what reads the list if they are written out."""
         if not isinstance(count, int):  # a list has one length
@@ -227,6 +234,17 @@ class Trial:
             return False
         self._appends.make_tables(count)
         return self.is_open
+
+
+def _work(nodes: Iterable[Node]) -> int:
+    """Return about how many items these nodes compute."""
+    return sum(
+        min(ix.most(node.count), node.limit or UNBOUNDED) * _work(node.body)
+        if isinstance(node, Repeat)
+        else max(1, *(each.most_items for each in (node, *node.operands[:1])))
+        for node in nodes
+        if isinstance(node, Pure | Host | Repeat) and not isinstance(node, Reindex)
+    )
 
 
 def _period(moves: dict[Any, Any]) -> int:

@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from jitfuse.base.errors import Reason
+from jitfuse.capture.sites import Site
 from jitfuse.codegen import emit
 from jitfuse.codegen.gemm import emit as emit_gemm
 from jitfuse.codegen.gemm.kernel import Gemm
@@ -17,7 +18,6 @@ from jitfuse.explanation.steps import describe, label, shown_steps
 from jitfuse.ir.node import OneDnn
 from jitfuse.lower.assemble import Plan
 from jitfuse.target import machine
-from jitfuse.translate.site import Site
 
 
 @dataclass(repr=False)

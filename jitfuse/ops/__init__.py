@@ -6,7 +6,6 @@ from jitfuse.ops import (
     creation,
     draws,
     einsum,
-    either,
     geometry,
     grids,
     hosted,
@@ -27,6 +26,7 @@ from jitfuse.ops import (
     statistics,
     tables,
     ufuncs,
+    union_calls,
     views,
 )
 
@@ -36,7 +36,6 @@ __all__ = [
     "creation",
     "draws",
     "einsum",
-    "either",
     "geometry",
     "grids",
     "hosted",
@@ -57,5 +56,6 @@ __all__ = [
     "statistics",
     "tables",
     "ufuncs",
+    "union_calls",
     "views",
 ]

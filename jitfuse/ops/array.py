@@ -21,6 +21,10 @@ from jitfuse.ops.registry import DEFINITIONS, Attribute, Member, Method, call
 
 Operand: TypeAlias = Any  # an Array, a Weak, or a Python number
 Raw: TypeAlias = Any
+Bounds: TypeAlias = tuple[int, int]  # the least and the greatest value of an int
+
+INT64: Bounds = -(2**63), 2**63 - 1
+PYTHON_DTYPES: dict[type, np.dtype] = {kind: np.dtype(kind) for kind in (bool, int, float, complex)}
 
 
 _CHANGING_MEMORY = Input | After | Write | Parameter
@@ -30,9 +34,17 @@ def compiles(dtype: np.dtype) -> bool:
     return dtype.isnative and (dtype.char in "?bBhHiIlLqQefdFD" or dtype.name == "bfloat16") and dtype.metadata is None
 
 
+@dataclasses.dataclass(frozen=True)
+class Recipe:
+    """The call that makes a real object, once the plan has run. Its arguments may be arrays or other recipes."""
+
+    function: Callable[..., Any]
+    args: tuple[Any, ...]
+
+
 @dataclasses.dataclass(eq=False)
 class Weak:
-    """A Python int or float that is not a constant of the plan. Like a literal, it takes the dtype of what it meets."""
+    """A Python number that is not a constant of the plan. Like a literal, it takes the dtype of what it meets."""
 
     type: Any
     node: Node
@@ -40,6 +52,7 @@ class Weak:
     # Whether an int is in a closed range. The plan then holds only where the answer is the same.
     within: Callable[[int, int], bool]
     is_late: bool = False  # known only in mid-plan
+    bounds: Bounds | None = None  # of an int that the guards do not hold
 
 
 @dataclasses.dataclass(eq=False, repr=False)
@@ -58,6 +71,7 @@ class Array:
     is_view: bool = False  # not the object that the storage was made as
     is_python: bool = False  # a Python number, which definitions get as a `Weak`
     part: str = ""  # "real" or "imag" of a complex storage, or "bitcast" for another dtype of the same size
+    bounds: Bounds | None = None  # of a Python int
 
     @property
     def ndim(self) -> int:
@@ -72,6 +86,15 @@ class Array:
         return self.dtype.itemsize
 
     @property
+    def view(self) -> tuple[Any, ...]:
+        """The fields that say which items of the storage it shows, and that may hold symbols."""
+        return self.shape, self.map, self.strides, self.offset
+
+    @view.setter
+    def view(self, view: tuple[Any, ...]) -> None:
+        self.shape, self.map, self.strides, self.offset = view
+
+    @property
     def node(self) -> Node:
         """The contents now. Use it at once: it does not follow later writes."""
         graph = current().graph
@@ -80,7 +103,7 @@ class Array:
 
     @property
     def scalar_type(self) -> type:
-        return {"b": bool, "i": int, "f": float}[self.dtype.kind] if self.is_python else self.dtype.type
+        return {"b": bool, "i": int, "f": float, "c": complex}[self.dtype.kind] if self.is_python else self.dtype.type
 
     def is_contiguous(self, order: str = "C") -> bool:
         axes = layout.c_order(self.ndim)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+import functools
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -10,11 +11,11 @@ import numpy as np
 
 from jitfuse.base.errors import Unsupported
 from jitfuse.codegen import index as ix
-from jitfuse.ir.node import Iota
+from jitfuse.ir.node import Iota, Node
 from jitfuse.ops import fp_errors, primitives
-from jitfuse.ops.array import Array, Operand, Weak, compiles, new
+from jitfuse.ops.array import INT64, Array, Bounds, Operand, Weak, compiles, new
 from jitfuse.ops.program import current
-from jitfuse.ops.registry import CONVERSIONS
+from jitfuse.ops.registry import CONVERSIONS, call
 
 
 def is_number(value: Any) -> bool:
@@ -22,20 +23,25 @@ def is_number(value: Any) -> bool:
     return type(value) in (Weak, int, float, complex, bool, ix.Expr)
 
 
+def _is_within(node: Node, bounds: Bounds, low: int, high: int) -> bool:
+    """Return whether an int of the plan is in a range. With control flow it is, as the plan exits where it is not."""
+    program, graph = current(), current().graph
+    ends = [("less", low, bounds[0] < low), ("greater", high, bounds[1] > high)]
+    for op, end, may_pass in ends if program.control else ():
+        if may_pass:
+            program.exit_if(graph.elementwise(op, node, graph.constant(end, np.int64)), "a Python int is out of range")
+    return bool(program.control) or not any(may_pass for *_, may_pass in ends)
+
+
 def weak(value: Any) -> Any:
-    """A size, or a Python number of the plan, as an operand. Anything else stays as it is."""
+    """Return a size, or a Python number of the plan, as an operand. Anything else stays as it is."""
     if type(value) is ix.Expr:
         node = current().graph.add(Iota((), (), np.int64, expr=value))
-        return Weak(int, node, value.__index__, lambda low, high: low <= value <= high)
+        return Weak(int, node, value.__index__, lambda low, high: low <= value <= high, bounds=ix.bounds(value))
     if type(value) is Array and value.is_python:
-        is_int = value.scalar_type is int
-        return Weak(
-            value.scalar_type,
-            value.node,
-            lambda: static(value),
-            lambda low, high: is_int and low < -(2**62) < 2**62 < high,
-            True,
-        )
+        node, bounds = value.node, (0, 1) if value.dtype == bool else value.bounds or INT64
+        within = functools.partial(_is_within, node, bounds)
+        return Weak(value.scalar_type, node, lambda: static(value), within, True, bounds)
     return value
 
 
@@ -58,6 +64,10 @@ def number_as(number: Operand, dtype: np.dtype) -> Array:
     if type(number := weak(number)) is not Weak:
         with fp_errors.computing_constants():
             return primitives.constant(dtype.type(number), dtype)
+    if number.type is complex:
+        return primitives.cast(new(number.node), dtype)
+    if dtype.kind in "iu" and number.type is float and number.is_late and current().control:
+        return number_as(weak(call(int, number)), dtype)
     if dtype.kind in "iu" and (number.type is float or not number.within(np.iinfo(dtype).min, np.iinfo(dtype).max)):
         return number_as(number.pin(), dtype)
     value = new(number.node)

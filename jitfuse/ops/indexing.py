@@ -16,10 +16,10 @@ from jitfuse.ops.array import Array, Raw, new
 from jitfuse.ops.assignment import converted, fitted, is_known, without_leading_ones
 from jitfuse.ops.creation import memory_order
 from jitfuse.ops.grids import counting
-from jitfuse.ops.program import CallersStorage
+from jitfuse.ops.program import CallersStorage, current
 from jitfuse.ops.registry import Member, Method, implements
 from jitfuse.ops.repetition import resize
-from jitfuse.ops.selection import Selection, check_index, from_start, is_mask, select, write_masked
+from jitfuse.ops.selection import Selection, as_sizes, check_index, from_start, is_mask, select, write_masked
 from jitfuse.ops.views import as_axis, as_shape, at_least, existing, in_memory, ravel, reshape, unravel, with_item
 
 
@@ -29,8 +29,8 @@ def getitem(x: Array, key: Raw, /) -> Array:
     arrays = [entry for entry in entries if type(entry) is Array]
     if all(map(keys.is_integer, entries)):
         return new((select(x, entries).read() if arrays else keys.sliced(x, entries)).node, scalar=True)
-    if all(array.is_scalar and not is_mask(array) for array in arrays):  # a view, so its place must be known
-        return keys.sliced(x, [int(convert.static(entry)) if type(entry) is Array else entry for entry in entries])
+    if all(array.is_scalar and not is_mask(array) for array in arrays):
+        return keys.sliced(x, as_sizes(x, entries))
     selection = select(x, entries)
     return selection.read(selection.order)
 
@@ -41,6 +41,8 @@ def setitem(x: Array, key: Raw, value: Raw, /) -> None:
     entries = keys.parse(key, x.ndim)
     arrays = [entry for entry in entries if type(entry) is Array]
     if all(map(keys.is_integer, arrays)):
+        if current().control and not all(map(keys.is_integer, entries)):
+            entries, arrays = as_sizes(x, entries), []
         selection = select(x, entries) if arrays else None
         target = selection or keys.sliced(x, entries)
         value = fitted(value, x.dtype, len(target.shape), all(map(keys.is_integer, entries)))

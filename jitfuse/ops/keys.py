@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 import operator
 from typing import Any
 
@@ -11,6 +12,7 @@ from jitfuse.codegen import index as ix
 from jitfuse.ops import convert
 from jitfuse.ops.array import Array, Raw, Weak, new
 from jitfuse.ops.assignment import is_known
+from jitfuse.ops.program import current
 from jitfuse.ops.views import in_memory
 
 Key = list[Any]  # of None, Ellipsis, slices, ints or sizes, and Arrays of integers or bools
@@ -21,8 +23,8 @@ def _entry(item: Raw) -> Any:
         return item
     if type(item) is slice:
         return convert.static(item)
-    if type(item) is Weak and item.is_late and item.type is int:
-        item = new(item.node, scalar=True)
+    if type(item) is Weak and item.type in (int, bool) and (item.is_late or current().control):
+        item = dataclasses.replace(new(item.node, scalar=True), bounds=item.bounds)
     if not isinstance(item, Array | bool | np.bool_ | np.ndarray | list | tuple | range):
         return operator.index(item.pin() if type(item) is Weak else item)
     array = convert.asarray(item)

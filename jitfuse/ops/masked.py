@@ -17,7 +17,7 @@ import numpy as np
 from jitfuse.base.errors import Unsupported
 from jitfuse.ir.node import Elementwise, Input
 from jitfuse.ops import convert, fp_errors, keys, masked_folds, registry
-from jitfuse.ops.array import ARITHMETIC, RELATIONS, UNARY, Array, Raw
+from jitfuse.ops.array import ARITHMETIC, RELATIONS, UNARY, Array, Raw, Recipe
 from jitfuse.ops.assignment import converted
 from jitfuse.ops.masked_equality import are_equal
 from jitfuse.ops.numeric import fresh
@@ -60,11 +60,10 @@ class Masked:
     def ndim(self) -> int:
         return self.dense.ndim - self.mask.ndim + 1
 
-    def recipe(self) -> tuple[Callable[..., Any], tuple[Array | Masked, ...]]:
-        """The call that makes the real array, once the plan has run."""
+    def recipe(self) -> Recipe:
         if self.view_of:
-            return self.view_of[0], self.view_of[1:]
-        return operator.getitem, (_uncopied(self.dense), _uncopied(self.mask))
+            return Recipe(self.view_of[0], self.view_of[1:])
+        return Recipe(operator.getitem, (_uncopied(self.dense), _uncopied(self.mask)))
 
 
 def _uncopied(x: Array) -> Array:

@@ -12,7 +12,7 @@ import numpy as np
 
 from jitfuse.base.errors import Unsupported
 from jitfuse.ir.graph import broadcast_shapes
-from jitfuse.ops import fp_errors
+from jitfuse.ops import fp_errors, python_numbers
 from jitfuse.ops.array import Array, Operand, Raw, result_order
 from jitfuse.ops.convert import as_dtype, asarray, is_number, result_type
 from jitfuse.ops.numeric import by_numpy, delivered, fresh, is_inexact, stand_in, xp
@@ -51,8 +51,10 @@ def rounded(a: Array, decimals: int = 0, out: Raw = None) -> Array:
 
 @implements(round)
 def _builtin_round(number: Operand, ndigits: int | None = None) -> Array:
-    if ndigits is None or type(number) is not Array or not number.is_scalar or number.dtype.kind not in "iuf":
-        raise Unsupported("round() of anything but a real NumPy scalar, or to a Python int")
+    if ndigits is None:
+        return python_numbers.whole("rint", number)
+    if type(number) is not Array or not number.is_scalar or number.dtype.kind not in "iuf":
+        raise Unsupported("round() to some digits of anything but a real NumPy scalar")
     return rounded(number, ndigits)
 
 

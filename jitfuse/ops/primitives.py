@@ -13,7 +13,21 @@ from jitfuse.base.errors import Unsupported
 from jitfuse.codegen import index as ix
 from jitfuse.ir import layout
 from jitfuse.ir.graph import broadcast_shapes
-from jitfuse.ir.node import Check, Concatenate, Contract, Gather, Host, Iota, Item, Node, Order, Reduce, Scan, Shape
+from jitfuse.ir.node import (
+    Check,
+    Concatenate,
+    Contract,
+    Elementwise,
+    Gather,
+    Host,
+    Iota,
+    Item,
+    Node,
+    Order,
+    Reduce,
+    Scan,
+    Shape,
+)
 from jitfuse.ops import fp_errors
 from jitfuse.ops.array import Array, compiles, new, result_order
 from jitfuse.ops.program import Map, current
@@ -151,42 +165,73 @@ def gather(x: Array, shape: Shape, mapping: Map, picks: dict[ix.Var, Array], ord
     return new(current().graph.add(Gather(operands, shape, x.dtype, map=tuple(mapping), picks=tuple(picks))), order)
 
 
+def uncopied(node: Node) -> Node:
+    return uncopied(node.operands[0]) if isinstance(node, Elementwise) and node.op == "copy" else node
+
+
+def _check(value: Node, low: int, high: int, error: type[Exception], message: str, *size: Node) -> Node:
+    """Add what raises unless a 0-d int64 is in a range, and return it."""
+    program, graph = current(), current().graph
+    if program.control and program.control.needs_python_to_raise():
+        ends = (graph.elementwise(op, value, graph.constant(end)) for op, end in (("less", low), ("greater", high)))
+        program.exit_if(outside := graph.elementwise("bitwise_or", *ends), f"{error.__name__} is handled")
+        return outside
+    program.before_fallible()
+    if program.is_quick_to_peek(value) and not low <= (found := program.peek(value)) <= high:
+        raise error(message.format(found, *map(program.peek, size)))
+    return graph.add(Check([value, *size], (), np.int64, low=low, high=high, error=error, message=message))
+
+
+def _ends(x: Array, ops: Sequence[str]) -> list[Node]:
+    """Return the extremes of an integer array, as 0-d int64s."""
+    ends = [reduce(op, x, range(x.ndim)) for op in ops] if x.ndim else [x]
+    return [cast(end, np.int64).viewed((), [0] * x.ndim).node for end in ends]
+
+
 def check_within(x: Array, first: ix.Index, extent: ix.Index, error: type[Exception], message: str) -> None:
     """As `check_range` from `first` to `extent - 1`. The message takes the item and then the extent."""
     if not isinstance(extent, ix.Expr) or extent == 0:
         size = operator.index(extent)
         return check_range(x, operator.index(first), size - 1, error, message.format("{}", size))
-    program, node = current(), x.node
+    node = x.node
     if isinstance(node.viewed, Iota) and x.dtype == np.int64:  # as from `arange(n)`
         least, greatest = ix.span(node.viewed.expr)
         if ix.is_size(least + greatest) and first <= least and greatest < extent:
             return
     if x.size:
-        program.before_fallible()
         wide, limit = cast(x, np.int64), positions((), extent)
         is_inside = (wide >= positions((), first)) & (wide < limit)
-        # Zero is never outside.
-        strays = elementwise("where", is_inside, constant(0, np.int64), wide)
-        for op in ("maximum", "minimum"):
-            end = reduce(op, strays, range(x.ndim)).viewed((), [0] * x.ndim).node
-            if program.is_quick_to_peek(end) and (value := program.peek(end)):
-                raise error(message.format(value, extent))
-            program.graph.add(Check([end, limit.node], (), np.int64, low=0, high=0, error=error, message=message))
+        strays = elementwise("where", is_inside, constant(0, np.int64), wide)  # zero is never outside
+        for end in _ends(strays, ("maximum", "minimum")):
+            _check(end, 0, 0, error, message, limit.node)
 
 
 def check_range(x: Array, low: int, high: int, error: type[Exception], message: str) -> None:
-    """Makes the plan raise `error(message.format(item))` here if an item of an integer array is outside the range."""
+    """Make the plan raise `error(message.format(item))` here if an item of an integer array is outside the range."""
     program, info = current(), np.iinfo(x.dtype)
-    ends = [op for op, needed in (("maximum", info.max > high), ("minimum", info.min < low)) if needed and x.size]
-    varies = ends and not program.is_constant(x.node)
-    if varies:
-        program.before_fallible()
-    for op in ends:
-        end = cast(reduce(op, x, range(x.ndim)), np.int64).viewed((), [0] * x.ndim).node
-        if program.is_quick_to_peek(end) and not low <= (value := program.peek(end)) <= high:
+    least, greatest = x.bounds or (info.min, info.max)
+    ops = [op for op, needed in (("maximum", greatest > high), ("minimum", least < low)) if needed and x.size]
+    if not ops or program.has_added(key := (uncopied(x.node), low, high)):
+        return
+    is_constant = program.is_constant(x.node)
+    for end in _ends(x, ops):
+        if not is_constant:
+            program.note_added(key, _check(end, low, high, error, message))
+        elif not low <= (value := program.peek(end)) <= high:
             raise error(message.format(value))
-        if varies:
-            program.graph.add(Check([end], (), np.int64, low=low, high=high, error=error, message=message))
+
+
+def _catching(call: Callable[..., tuple[Any, ...]], results: Sequence[Any]) -> Callable[..., tuple[Any, ...]]:
+    """Return a step's function with one more result, which says that it raised and that the others are zeros."""
+    layouts = [(result.shape, result.dtype) for result in results]
+
+    def catching(*arrays: Any) -> tuple[Any, ...]:
+        try:
+            return *call(*arrays), np.False_
+        except Exception:
+            return *(np.zeros(shape, dtype) for shape, dtype in layouts), np.True_
+
+    return catching
 
 
 def host(name: str, call: Callable[..., tuple[Any, ...]], operands: Sequence[Array]) -> list[Array]:
@@ -198,8 +243,9 @@ def host(name: str, call: Callable[..., tuple[Any, ...]], operands: Sequence[Arr
     if any(type(extent) is ix.Expr for operand in operands for extent in operand.shape):
         raise Unsupported(f"{name} of an array whose shape is symbolic")
     varies = not all(program.is_constant(operand.node) for operand in operands)
+    exits = varies and program.control is not None and program.control.needs_python_to_raise()
     if varies:
-        program.before_fallible()
+        program.before_fallible(exits)
     nodes = [operand.node for operand in operands]
     quietly = np.errstate(all="ignore") if varies else fp_errors.computing_constants()
     with quietly, ix.judged_by(None):  # a size among its options is of no use to it later
@@ -208,7 +254,10 @@ def host(name: str, call: Callable[..., tuple[Any, ...]], operands: Sequence[Arr
         raise Unsupported(f"{name} gives something other than arrays")
     if not all(compiles(result.dtype) for result in results):
         raise Unsupported(f"{name} gives a dtype that is not compiled")
-    step = program.graph.add(Host(nodes, (), bool, op=name, call=fp_errors.watched_step(call))) if varies else None
+    call = (
+        _catching(fp_errors.watched_step(call), results) if exits else fp_errors.watched_step(call) if varies else call
+    )
+    step = program.graph.add(Host(nodes, (), bool, op=name, call=call)) if varies else None
     arrays = []
     for position, result in enumerate(results):
         order = layout.c_order(result.ndim) if result.flags.c_contiguous else layout.order_of(result.strides)
@@ -218,4 +267,6 @@ def host(name: str, call: Callable[..., tuple[Any, ...]], operands: Sequence[Arr
         else:
             node = program.graph.constant(result)
         arrays.append(new(node, order, scalar=isinstance(result, np.generic)))
+    if step and exits:
+        program.exit_if(program.graph.add(Item([step], (), bool, position=len(results), order=())), f"{name} raised")
     return arrays

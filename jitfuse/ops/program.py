@@ -6,7 +6,7 @@ import contextvars
 import copy
 import math
 import weakref
-from collections.abc import Callable, Container, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Container, Hashable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import Any, Protocol
 
@@ -21,6 +21,8 @@ from jitfuse.ir.node import (
     After,
     Check,
     Concatenate,
+    Define,
+    Empty,
     Host,
     Input,
     Item,
@@ -32,7 +34,7 @@ from jitfuse.ir.node import (
     Update,
     Write,
 )
-from jitfuse.ir.regions import Repeat
+from jitfuse.ir.regions import Branch, Region, Repeat
 
 Map = tuple[ix.Index, ...]
 
@@ -41,7 +43,11 @@ current = _current.get
 
 _LARGEST_PINNED_ARRAY = 4096
 _LEAST_REBUILT_SHARE = 0.6
-_REMEMBERED = Input | Host | Repeat | Item
+_REMEMBERED = Input | Host | Region | Item
+
+
+def _varies(node: Node) -> bool:
+    return isinstance(node, Region) or (isinstance(node, Parameter) and node.changes)
 
 
 class Sizes(ix.Judge, Protocol):
@@ -53,6 +59,23 @@ class Sizes(ix.Judge, Protocol):
 
     def settled(self, size: ix.Index) -> ix.Index: ...
 
+    def from_data(self, low: int, high: int) -> ix.Symbol: ...
+
+
+class Control(Protocol):
+    """Lets a plan with control flow hand over to Python, which then does the operation that is being added."""
+
+    def exit_if(self, condition: Node, reason: str) -> None: ...
+
+    def needs_python_to_raise(self) -> bool:
+        """Return whether a handler would meet an exception now, or stores would have to be made first."""
+
+
+class Scope(Protocol):
+    """A loop's turn or a branch's arm that is being traced."""
+
+    def enter(self, storage: Storage) -> None: ...
+
 
 class Storage:
     """A buffer. A write gives it a new `value`, which all its views then show."""
@@ -60,23 +83,38 @@ class Storage:
     def __init__(self, program: Program, value: Node, order: Order) -> None:
         self.program, self.value, self.order = program, value, order
         self.number, program.storage_count = program.storage_count, program.storage_count + 1
+        self.writes = 0
         program.storages.add(self)
 
     def restart(self, value: Node) -> None:
         """The same buffer, as another node."""
         self.value = value
 
+    def take_result(self, item: Node) -> None:
+        """Go on from what a region has left in it."""
+        self.restart(item)
+
+    def _before_write(self) -> None:
+        self.program.enter(self)
+        self.writes += 1
+        self.program.writes += 1
+
     def follow_rewrite(self, now: Mapping[Node, Node], values: symbols.Values) -> None:
         self.value = now.get(self.value, self.value)
 
     def write(self, region: Shape, mapping: Map, value: Node) -> None:
         """`self[mapping(i)] = value[i]` for each i in `region`."""
+        self._before_write()
+        self._change(region, mapping, value)
+
+    def _change(self, region: Shape, mapping: Map, value: Node) -> None:
         graph = self.program.graph
         self.value = self._rebuilt(region, mapping, value) or graph.add(
             Update([self.value, value], self.value.shape, self.value.dtype, map=mapping, region=region)
         )
 
     def scatter(self, op: str, operands: Sequence[Node], map: Map, region: Shape, picks: tuple[ix.Var, ...]) -> None:
+        self._before_write()
         old = self.value
         self.value = self.program.graph.add(
             Scatter([old, *operands], old.shape, old.dtype, op=op, map=map, region=region, picks=picks)
@@ -135,6 +173,10 @@ class CallersStorage(Storage):
         assert not self.unwritten
         self.value = self.memory = value
 
+    def take_result(self, item: Node) -> None:
+        self.restart(item)
+        self.last_write = item
+
     def follow_rewrite(self, now: Mapping[Node, Node], values: symbols.Values) -> None:
         super().follow_rewrite(now, values)
         self.memory = now.get(self.memory, self.memory)
@@ -144,7 +186,7 @@ class CallersStorage(Storage):
     def write(self, region: Shape, mapping: Map, value: Node) -> None:
         self._before_write()
         if not self.overlapping and (self.unwritten or self._rebuilt(region, mapping, value)):
-            super().write(region, mapping, value)
+            self._change(region, mapping, value)
             self.unwritten[region, mapping] = None
         else:
             self._update_memory(region, mapping, value)
@@ -171,6 +213,7 @@ class CallersStorage(Storage):
         self.value = self.memory = self.program.graph.add(After([old, write], old.shape, old.dtype, slot=self.slot))
 
     def _before_write(self) -> None:
+        super()._before_write()
         self.program.changes += not self.is_made
         if layout.may_repeat_items(self._input.shape, self._input.strides, 1):
             raise Unsupported("a write to an array whose items overlap one another")
@@ -202,14 +245,18 @@ class Program:
         self.graph, self.sizes = Graph(), sizes
         self.storages: weakref.WeakSet[Storage] = weakref.WeakSet()
         self.storage_count = 0
+        self.region: Scope | None = None  # the innermost that is open
+        self.control: Control | None = None  # if the call's control flow is being captured
         self.inputs: dict[int, CallersStorage] = {}
         self.fallible = 0  # how many nodes can raise
+        self.writes = 0  # to any storage
         self.changes = 0  # how many writes and draws the caller could see
         self.generators: dict[Any, Any] = {}  # a memo of the copies from which tracing draws
         self.guesses_draws = False  # as those copies have missed the turns of a repeat
         self.looked_at: set[Node] = set()  # the parameters of turns that were taken for constants
         self._pin, self._is_guarded, self._run_repeat = pin, is_guarded, run_repeat
         self._known: dict[Node, Any] = {}
+        self._added: dict[Hashable, Node] = {}
         # Whether there has been such an error since the last check. As a storage, it is carried through repeats.
         self.alarm = Storage(self, self.graph.constant(False), ()) if is_checked else None
         self.watched = 0  # the `ErrorState` at the current operation of a checked program
@@ -241,10 +288,34 @@ class Program:
             storage.follow_rewrite(now, values)
         return now
 
+    def enter(self, storage: Storage) -> None:
+        """Tell the open regions of a storage that is about to be used."""
+        if self.region:
+            self.region.enter(storage)
+
+    def rewind(self, start: int, dropped: Container[Node] = ()) -> None:
+        """Take out the nodes from `start` on, but for inputs, and for parameters that are not dropped."""
+        for node in self.graph.cut(start):
+            if isinstance(node, Input | Parameter) and node not in dropped:
+                self.graph.insert(node)
+
+    def exit_if(self, condition: Node, reason: str) -> None:
+        """Leave the current operation to Python where a 0-d bool holds, or raise `Unsupported` if there is no way."""
+        if condition.literal is None or condition.literal:
+            if not self.control:
+                raise Unsupported(reason)
+            self.fallible += 1
+            self.control.exit_if(condition, reason)
+
+    def define(self, value: Node, low: int, high: int) -> Define:
+        """Make an int64 scalar, clamped to a range, a size for the rest of the open region."""
+        assert self.sizes
+        return self.graph.add(Define([value], (), bool, symbol=self.sizes.from_data(low, high)))
+
     @contextmanager
     def attempt(self, operands: Iterable[Storage]) -> Iterator[None]:
         """If the body raises, it has added no node and written nothing."""
-        changes = self.changes
+        counts = self.changes, self.writes
         size, changed = (
             len(self.graph),
             [*operands, *(storage for storage in self.inputs.values() if storage.unwritten)],
@@ -252,9 +323,9 @@ class Program:
         saved = {s: {k: copy.copy(v) if type(v) is dict else v for k, v in vars(s).items()} for s in changed}
         try:
             yield
-        except Exception:
-            self.graph.cut(size)
-            self.changes = changes
+        except BaseException:
+            self.rewind(size)
+            self.changes, self.writes = counts
             for storage, state in saved.items():
                 vars(storage).update(state)
             raise
@@ -300,9 +371,16 @@ class Program:
             del storage.array
         self.inputs.clear()
 
-    def before_fallible(self) -> None:
-        """Call this before reading the operands of a node that can raise: earlier writes must have happened by then."""
-        if self._is_guarded():
+    def has_added(self, key: Hashable) -> Node | None:
+        """Return the node that was noted under a key, if it comes before whatever is added now."""
+        return node if (node := self._added.get(key)) in self.graph.dag else None
+
+    def note_added(self, key: Hashable, node: Node) -> None:
+        self._added[key] = node
+
+    def before_fallible(self, exits: bool = False) -> None:
+        """Call this before adding a node that can raise, or that `exits` instead: earlier writes must have happened."""
+        if not exits and (self._is_guarded() or (self.control and self.control.needs_python_to_raise())):
             raise Unsupported("an operation that can raise, in a try or with block or in a later segment")
         self.check_alarm()
         self.commit()
@@ -326,6 +404,8 @@ class Program:
     def _evaluate(self, node: Node, args: Sequence[Any]) -> Any:
         if isinstance(node, Parameter):
             return args[0]
+        if self.control and isinstance(node, Region):
+            return self._sample(node, args)
         if self.sizes and (free := symbols.free_symbols([node])):
             values = {symbol: self.sizes.value(symbol.index) for symbol in free}
             operands = [Input((), symbols.bound(o.shape, values), o.dtype) for o in node.operands]
@@ -333,10 +413,21 @@ class Program:
                 return args[0]
         return self._run_repeat(node, args) if isinstance(node, Repeat) else evaluate.evaluate_node(node, args)
 
-    def is_quick_to_peek(self, node: Node) -> bool:
-        return not self.guesses_draws and all(
-            not isinstance(step, Repeat) for step in evaluate.pending([node], self._known)
+    def _sample(self, region: Region, args: Sequence[Any]) -> tuple[Any, ...]:
+        """Return likely results of a region, after one turn. They serve only to find dtypes and shapes."""
+        given = {node: args[node.position] for node in region.body if isinstance(node, Parameter)}
+        is_skipped = isinstance(region, Branch) and not args[-1]
+        return tuple(
+            arg
+            if is_skipped and not isinstance(operand, Empty)
+            else evaluate.peek(node, dict(given), (), self._evaluate)
+            for (node, _), operand, arg in zip(region.body.outputs, region.operands, args)
         )
+
+    def is_quick_to_peek(self, node: Node) -> bool:
+        if self.control or self.guesses_draws:  # a value here may be from a way that this call does not take
+            return False
+        return not any(isinstance(step, Repeat) for step in evaluate.pending([node], self._known))
 
     def remember(self, node: Node, value: Any) -> None:
         self._known[node] = value
@@ -349,7 +440,7 @@ class Program:
         seen, stack = {node}, [node]
         while stack:
             step = stack.pop()
-            if isinstance(step, Input | Repeat) or (isinstance(step, Parameter) and step.changes):
+            if isinstance(step, Input) or _varies(step):
                 return False
             stack += set(step.operands) - seen
             seen.update(step.operands)
@@ -362,6 +453,8 @@ class Program:
         """The node's value, for deciding a shape. The numbers and small integer arrays behind it are pinned,
         and so, if asked, are NumPy's float scalars.
         """
+        if self.control and any(map(_varies, evaluate.pending([node], ()))):
+            raise Unsupported("a shape or an option that depends on a loop or a branch")
         inputs = self.depends_on(node)
         for source in inputs:
             storage = self.inputs.get(source.slot)

@@ -10,18 +10,21 @@ from typing import Any
 import numpy as np
 
 from jitfuse.base.errors import Unsupported
-from jitfuse.ir.node import COMPARISONS, Constant, Elementwise, Node, Reduce, Reindex
-from jitfuse.ops import convert
+from jitfuse.ir.node import COMPARISONS, LIBM, Node
+from jitfuse.ops import conditions, convert, fp_errors, primitives, python_ints
 from jitfuse.ops.array import Array, Raw, Weak, as_python, new
 from jitfuse.ops.numeric import refuse, xp
 from jitfuse.ops.program import current
-from jitfuse.ops.registry import Method, call, implements
+from jitfuse.ops.python_ints import EXACT_IN_FLOATS, bounds_of
+from jitfuse.ops.registry import Attribute, Method, call, implements
 
-_FLOAT = np.dtype(np.float64)
-_EXACT_INTS, _LARGEST_COUNT = 2**53, 2**44
-_DIVISIONS = {
+_FLOAT, _COMPLEX = np.dtype(np.float64), np.dtype(np.complex128)
+_DIVISIONS: dict[Any, Any] = {
     np.divide: operator.truediv, np.floor_divide: operator.floordiv, np.remainder: operator.mod,
 }  # fmt: skip
+_TOTAL = frozenset({"add", "subtract", "multiply", "negative", "positive", "absolute", *COMPARISONS})
+_LOGICAL = (np.bitwise_and, np.bitwise_or, np.bitwise_xor)
+
 # By their names in `math`. Those of the second set raise OverflowError where the others raise ValueError.
 _FUNCTIONS = {
     "sqrt": np.sqrt, "sin": np.sin, "cos": np.cos, "tan": np.tan, "asin": np.arcsin, "acos": np.arccos,
@@ -31,23 +34,34 @@ _OVERFLOWING = {"exp": np.exp, "exp2": np.exp2, "expm1": np.expm1, "sinh": np.si
 _NEVER_RAISING = {
     "atan": np.arctan, "tanh": np.tanh, "asinh": np.arcsinh, "cbrt": np.cbrt, "fabs": np.fabs, "atan2": np.arctan2,
     "copysign": np.copysign, "hypot": np.hypot, "isnan": np.isnan, "isinf": np.isinf, "isfinite": np.isfinite,
+    "degrees": np.degrees, "radians": np.radians,
 }  # fmt: skip
 
 
+def _kind(x: Raw) -> type:
+    return x.type if type(x) is Weak else type(x)
+
+
 def _real(x: Raw) -> Array:
-    """As `float(x)`."""
+    """Return `float(x)` as a float64."""
     x = convert.weak(x)
-    if type(x) is Array and not x.ndim and x.dtype.kind in "biuf":
+    if isinstance(x, Array | np.generic) and not x.ndim and x.dtype.kind in "biuf":
         return convert.asarray(x, _FLOAT)
-    if type(x) is Weak and x.type is int and not x.is_late and not x.within(-_EXACT_INTS, _EXACT_INTS):
-        x = x.pin()
-    if type(x) in (Weak, float, bool) or (type(x) is int and abs(x) <= _EXACT_INTS):
+    if _kind(x) in (float, bool) or (_kind(x) is int and max(map(abs, bounds_of(x))) < 2**1000):
         return convert.number_as(x, _FLOAT)
     raise Unsupported("Python arithmetic on something other than a real number")
 
 
+def _exactly_real(x: Raw) -> Array:
+    """Python compares and divides ints without rounding them first."""
+    low, high = -EXACT_IN_FLOATS, EXACT_IN_FLOATS
+    if _kind(x) is int and not (x.within(low, high) if type(x) is Weak else low <= x <= high):
+        raise Unsupported("Python needs the value of an int that a float may not hold")
+    return _real(x)
+
+
 def _message(function: Any, *args: Any) -> str:
-    """Python's own words for the error, which differ between its versions."""
+    """Return Python's own words for an error, which differ between its versions."""
     try:
         function(*args)
     except ArithmeticError as error:
@@ -60,73 +74,86 @@ def _refuse(condition: Array, error: type[Exception], message: str) -> None:
         refuse(condition, error, message)
 
 
-def _power(base: Raw, exponent: Raw) -> Array:
-    if not (type(base) in (int, float) and base > 0) and not (type(exponent) is int and exponent >= 0):
-        raise Unsupported("a power of a Python float that may be complex or divide by zero")
-    x, y = _real(base), _real(exponent)
-    result = xp.power(x, y)
-    _refuse(xp.isinf(result) & xp.isfinite(x) & xp.isfinite(y), OverflowError, _message(pow, 1e300, 2))
+def check_divisor(function: Any, number: Raw, divisor: Array, where: Node | None = None, left: type = float) -> None:
+    """Raise as Python's `function(left(1), number)` does, if the number, which `divisor` holds, is zero."""
+    kind = _kind(number) if convert.is_number(number) else float
+    if kind is int and not bounds_of(number)[0] <= 0 <= bounds_of(number)[1]:
+        return
+    is_zero = conditions.all_of([(divisor == 0).node, *[where] * bool(where)])  # type: ignore[list-item]
+    _refuse(new(is_zero), ZeroDivisionError, _message(function, left(1), kind(0)))
+
+
+def _from_library(op: str, *args: Array) -> Array:
+    """Under control flow, a last bit can change the way that the program takes, so it is the C library's."""
+    result = primitives.elementwise(op, *args)
+    result.storage.value.libm = current().control is not None  # type: ignore[attr-defined]
     return result
 
 
-def _magnitude(node: Node) -> int:
-    """A bound on the items of an integer value."""
-    whole = 1 if node.dtype == bool else int(np.iinfo(node.dtype).max) + 1
-    if isinstance(node, Elementwise) and node.magnitude:
-        return node.magnitude
-    if node.op.startswith("arg"):
-        return node.operands[0].most_items
-    if isinstance(node, Reindex) or (node.op in ("copy", "cast") and node.operands[0].dtype.kind in "biu"):
-        inner = _magnitude(node.operands[0]) if isinstance(node, Reindex | Elementwise) else whole
-        return whole if node.dtype.kind == "u" else min(whole, inner)
-    if isinstance(node, Elementwise) and node.op in ("floor_divide", "remainder"):
-        return _magnitude(node.operands[node.op == "remainder"])
-    if isinstance(node, Constant):
-        return max(abs(int(node.value.min(initial=0))), int(node.value.max(initial=1)))
-    if isinstance(node, Reduce) and node.op == "add":
-        return min(whole, _magnitude(node.operands[0]) * node.operands[0].most_items)
-    return whole
+def _power(base: Raw, exponent: Raw) -> Array:
+    x, y = _real(base), _real(exponent)
+    is_square = type(exponent) in (int, float) and exponent == 2
+    result = x * x if is_square else _from_library("power", x, y) if current().control else xp.power(x, y)
+    fails = ~xp.isfinite(result) & xp.isfinite(x) & xp.isfinite(y)
+    if (type(base) in (int, float) and base > 0) or is_square or (type(exponent) is int and exponent >= 0):
+        _refuse(fails, OverflowError, _message(pow, 1e300, 2))
+    else:
+        current().exit_if(fails.node, "a power of a Python float that may be complex or divide by zero")
+    return result
 
 
-def _on_ints(ufunc: Any, *operands: Raw) -> Array:
-    """Where bounds show that int64 holds the result, as they do for counts."""
-    bounds = []
-    for x in operands:
-        if type(x) is Weak and not x.is_late and not x.within(-_LARGEST_COUNT, _LARGEST_COUNT):
-            raise Unsupported("a Python int that may leave int64")
-        bounds.append(abs(x) if type(x) is not Weak else _magnitude(x.node) if x.is_late else _LARGEST_COUNT)
-    bound = math.prod(bounds) if ufunc is np.multiply else sum(bounds)
-    if bound >= 2**62 or ufunc not in (np.add, np.subtract, np.multiply, np.negative, np.absolute):
-        raise Unsupported(f"Python needs the value of an int, for {ufunc.__name__}")
-    result = call(ufunc, *(convert.number_as(x, np.dtype(np.int64)) for x in operands))
-    return as_python(new(current().graph.elementwise("copy", result.node, magnitude=max(bound, 1))))
+def _on_complex(ufunc: Any, *operands: Raw) -> Array:
+    if ufunc is np.power and type(operands[1]) is int and operands[1] in (2, 3):
+        z = new(convert.asarray(operands[0]).node, scalar=True)
+        result = z * z if operands[1] == 2 else z * (z * z)
+    elif ufunc.__name__ in _TOTAL - {"less", "less_equal", "greater", "greater_equal"} or ufunc is np.divide:
+        arrays = [new(convert.number_as(x, _COMPLEX).node, scalar=True) for x in operands]
+        if ufunc is np.divide:
+            check_divisor(operator.truediv, operands[1], arrays[1], left=complex)
+        result = call(operator.mul if ufunc is np.multiply else ufunc, *arrays)
+    else:
+        raise Unsupported(f"{ufunc.__name__} of a Python complex")
+    if ufunc in (np.power, np.absolute):
+        current().exit_if(xp.isinf(result).node, "a Python complex that may overflow")
+    return result
 
 
 def operate(ufunc: Any, *operands: Raw) -> Any:
-    """An operator on Python numbers alone."""
-    kinds = [x.type if type(x) is Weak else type(x) for x in operands]
-    late_ints = [x for x in operands if type(x) is Weak and x.is_late and x.type is int]
-    compares = ufunc.__name__ in COMPARISONS
-    if compares and set(kinds) == {int}:
-        return as_python(call(ufunc, *(convert.number_as(x, np.dtype(np.int64)) for x in operands)))
-    if late_ints and set(kinds) == {int} and ufunc is not np.divide:
-        return _on_ints(ufunc, *operands)
-    if float not in kinds and ufunc is not np.divide:
-        raise Unsupported("an operator on Python numbers alone")
-    if (compares or float not in kinds) and any(_magnitude(x.node) > _EXACT_INTS for x in late_ints):
-        raise Unsupported(f"Python needs the value of an int, for {ufunc.__name__}")
-    if ufunc is np.power:
-        return as_python(_power(*operands))
-    reals = list(map(_real, operands))
-    if ufunc in _DIVISIONS:
-        _refuse(reals[1] == 0, ZeroDivisionError, _message(_DIVISIONS[ufunc], kinds[0](1), kinds[1](0)))
-    elif ufunc.__name__ not in {"add", "subtract", "multiply", "negative", "positive", "absolute", *COMPARISONS}:
-        raise Unsupported(f"Python needs the value of a float, for {ufunc.__name__}")
-    return as_python(call(ufunc, *reals))
+    """Apply an operator to Python numbers alone."""
+    kinds, compares = set(map(_kind, operands)), ufunc.__name__ in COMPARISONS
+    is_late = current().control or any(type(x) is Weak and x.is_late for x in operands)
+    if ufunc is np.divmod:
+        return operate(np.floor_divide, *operands), operate(np.remainder, *operands)
+    if kinds == {bool} and ufunc in _LOGICAL:
+        return as_python(call(ufunc, *map(convert.asarray, operands)))
+    if kinds <= {int, bool} and ufunc is not np.divide:
+        if compares:
+            return as_python(call(ufunc, *(convert.number_as(x, np.dtype(np.int64)) for x in operands)))
+        if not is_late:
+            raise Unsupported("an operator on Python numbers alone")
+        if ufunc in _DIVISIONS:
+            check_divisor(_DIVISIONS[ufunc], operands[1], convert.asarray(operands[1]), left=int)
+        return python_ints.operate(ufunc, *operands)
+    with fp_errors.unwatched():
+        if complex in kinds or ufunc is np.power:
+            return as_python(_on_complex(ufunc, *operands) if complex in kinds else _power(*operands))
+        reals = list(map(_exactly_real if compares or float not in kinds else _real, operands))
+        if ufunc in _DIVISIONS:
+            check_divisor(_DIVISIONS[ufunc], operands[1], reals[1], left=_kind(operands[0]))
+        elif ufunc.__name__ not in _TOTAL:
+            raise Unsupported(f"Python needs the value of a float, for {ufunc.__name__}")
+        return as_python(call(ufunc, *reals))
+
+
+def member(name: Method | Attribute, x: Weak) -> Array:
+    """Return `x.real`, `x.imag` or `x.conjugate()` for a Python float or complex."""
+    if name not in (Attribute("real"), Attribute("imag"), Method("conjugate")) or x.type not in (float, complex):
+        raise Unsupported(f".{name.name} of a Python {x.type.__name__}")
+    return as_python(call(name, convert.asarray(x)))
 
 
 def carried(number: Any) -> Any:
-    """The same number, as a value of the plan that a loop can change."""
+    """Return the same number, as a value of the plan that a loop can change."""
     return number
 
 
@@ -140,31 +167,74 @@ def _float(x: Raw, /) -> Array:
     return as_python(_real(x))
 
 
-@implements(int)
-def _int(x: Array, /) -> Array:
-    """Only of a count or the like. Any other int is likely to decide a shape, or to need its value soon."""
-    if x.ndim or x.dtype.kind not in "biu" or _magnitude(x.node) > _EXACT_INTS:
+@implements(bool)
+def _bool(x: Array, /) -> Array:
+    if x.size != 1:
+        raise Unsupported("the truth of an array that does not have exactly one item")
+    return as_python(primitives.cast(x, bool).viewed((), [0] * x.ndim))
+
+
+@implements(complex)
+def _complex(real: Raw, imag: Raw = 0.0, /) -> Array:
+    if (value := convert.asarray(real)).dtype.kind == "c" and not value.ndim and type(imag) is float and not imag:
+        return as_python(primitives.cast(value, _COMPLEX))
+    return as_python(primitives.from_parts(_real(real), _real(imag)))
+
+
+def whole(rounding: str, x: Raw, /) -> Array:
+    """Return a real scalar as a Python int.
+
+    Without control flow it is only a count or the like, since any other int is likely to decide a shape.
+    """
+    if type(x := convert.weak(x)) is Weak and x.type in (int, bool):
+        return python_ints.operate(np.positive, x)
+    value = convert.asarray(x)
+    is_integer = value.dtype.kind in ("biu" if rounding == "trunc" else "iu")
+    is_count = is_integer and python_ints.magnitude(value.node) <= EXACT_IN_FLOATS
+    if value.ndim or not (is_count or (current().control and (is_integer or value.dtype.kind == "f"))):
         raise Unsupported("int() needs the value of an array")
-    return as_python(convert.asarray(x, np.int64))
+    return python_ints.from_integer(value) if is_integer else python_ints.from_float(_real(value), rounding)
+
+
+implements(int)(partial(whole, "trunc"))
+
+
+def _rounded(rounding: str, x: Raw, /) -> Array:
+    """NumPy's scalars have no methods of their own for these, so `math` takes them as floats."""
+    if type(x := convert.weak(x)) is Weak and x.type is not float:
+        return whole(rounding, x)
+    if rounding == "trunc" and type(x) is not Weak and convert.asarray(x).dtype != np.float64:
+        raise Unsupported("math.trunc of a NumPy scalar")
+    return whole(rounding, _real(x))
+
+
+for _name in ("floor", "ceil", "trunc"):
+    implements(getattr(math, _name))(partial(_rounded, _name))
 
 
 @implements(Method("item"))
 def _item(x: Array, /) -> Array:
     if x.size == 1 and x.dtype.kind in "iu":
-        return _int(x.reshape(()))
+        return whole("trunc", x.reshape(()))
     if x.size != 1 or x.dtype.kind not in "bf":
         raise Unsupported("Python needs the value of an array")
     return as_python(x.reshape(()) if x.dtype == bool else _real(x.reshape(())))
 
 
 def _maths(name: str, ufunc: Any, /, *args: Raw) -> Array:
+    if name == "log" and len(args) == 2:
+        return operate(np.divide, *(convert.weak(_maths(name, ufunc, x)) for x in args))
     if len(args) != ufunc.nin:
         raise Unsupported(f"math.{name} with these arguments")
     reals = list(map(_real, args))
-    result = call(ufunc, *reals)
+    with fp_errors.unwatched():
+        result = _from_library(ufunc.__name__, *reals) if ufunc.__name__ in LIBM else call(ufunc, *reals)
     if name not in _NEVER_RAISING:
         (x,) = reals
-        fails = (xp.isnan(result) & ~xp.isnan(x)) | (xp.isinf(result) & xp.isfinite(x))
+        if name in ("sqrt", "sin", "cos", "tan"):  # a test of the argument need not wait for the result
+            fails = x < 0 if name == "sqrt" else xp.isinf(x)
+        else:
+            fails = (xp.isnan(result) & ~xp.isnan(x)) | (xp.isinf(result) & xp.isfinite(x))
         _refuse(
             fails, *((OverflowError, "math range error") if name in _OVERFLOWING else (ValueError, "math domain error"))
         )
@@ -173,3 +243,19 @@ def _maths(name: str, ufunc: Any, /, *args: Raw) -> Array:
 
 for _name, _ufunc in (_FUNCTIONS | _OVERFLOWING | _NEVER_RAISING).items():
     implements(getattr(math, _name))(partial(_maths, _name, _ufunc))
+
+
+def _error_function(op: str, x: Raw, /) -> Array:
+    return as_python(_from_library(op, _real(x)))
+
+
+for _name in ("erf", "erfc"):
+    implements(getattr(math, _name))(partial(_error_function, _name))
+
+
+@implements(math.pow)
+def _pow(x: Raw, y: Raw, /) -> Array:
+    reals = _real(x), _real(y)
+    result = _from_library("power", *reals)
+    current().exit_if((~xp.isfinite(result)).node, "a math.pow that may raise")
+    return as_python(result)

@@ -11,11 +11,11 @@ from jitfuse.base.errors import Unsupported
 from jitfuse.codegen import index as ix
 from jitfuse.ir import layout
 from jitfuse.ir.graph import broadcast_index, broadcast_shapes
-from jitfuse.ir.node import Iota, Order, Shape
+from jitfuse.ir.node import Define, Iota, Order, Shape
 from jitfuse.ops import convert, keys, primitives
 from jitfuse.ops.array import Array, result_order
 from jitfuse.ops.assignment import TOO_LARGE, is_known, refuse, without_leading_ones
-from jitfuse.ops.program import Map
+from jitfuse.ops.program import Map, current
 from jitfuse.ops.views import arranged, at_least
 
 
@@ -39,6 +39,8 @@ def check_index(index: Array, extent: int, axis: int) -> None:
 def from_start(index: Array, extent: int) -> Array:
     """As int64, with the indices that count from the end made positive."""
     wide = primitives.cast(index, np.int64)
+    if index.bounds and index.bounds[0] >= 0:
+        return wide
     if is_known(index) and (isinstance(extent, int) or (convert.static(wide) >= 0).all()):
         values = convert.static(wide)
         return wide if (values >= 0).all() else primitives.constant(np.where(values < 0, values + extent, values))
@@ -46,6 +48,24 @@ def from_start(index: Array, extent: int) -> Array:
     if (index.dtype.kind != "i" and index.itemsize < 8) or (formula is not None and ix.bounds(formula)[0] >= 0):
         return wide
     return primitives.elementwise("where", wide < 0, wide + extent, wide)
+
+
+def as_sizes(x: Array, key: keys.Key) -> keys.Key:
+    """Return a key whose only arrays are integer scalars, with sizes in their place, so that it selects a view."""
+    program, entries, axis = current(), [], 0
+    for entry in key:
+        if type(entry) is Array and (not program.control or x.shape[axis] == 0):
+            entry = int(convert.static(entry))
+        elif type(entry) is Array:
+            check_index(entry, extent := x.shape[axis], axis)
+            place = primitives.uncopied(entry.node), str(extent)
+            if not isinstance(known := program.has_added(place), Define):
+                known = program.define(from_start(entry, extent).node, 0, ix.most(extent) - 1)
+                program.note_added(place, known)
+            entry = known.symbol.index
+        entries.append(entry)
+        axis += keys.axes_taken(entry)
+    return entries
 
 
 def _formula(index: Array, at: Map) -> ix.Index | None:

@@ -32,9 +32,8 @@ FORMULAS: dict[Any, dict[str, Callable[..., Any]]] = {ufunc: LOOPS[ufunc.__name_
 
 def _kind_of(x: Operand) -> Any:
     """What promotion sees: a dtype, or the type of a Python number."""
-    return (
-        x.dtype if type(x) is Array else x.type if type(x) is Weak else np.dtype(bool) if type(x) is bool else type(x)
-    )
+    kind = x.dtype if type(x) is Array else x.type if type(x) is Weak else type(x)
+    return np.dtype(bool) if kind is bool else kind
 
 
 def fits(number: Operand, dtype: np.dtype) -> bool:

@@ -1,0 +1,19 @@
+"""How tracing stops where it cannot go on. Nothing has happened by then, so there is nothing to undo."""
+
+from __future__ import annotations
+
+from jitfuse.base.errors import Reason
+
+
+class Abort(BaseException):
+    """The current operation cannot be part of a plan."""
+
+    def __init__(self, reason: Reason, may_exit: bool = False, is_fatal: bool = False) -> None:
+        self.reason = reason
+        self.may_exit = may_exit  # whether Python could take over at the operation
+        self.is_fatal = is_fatal  # whether tracing a loop in another way would be of no use
+        self.fault: Exception | None = None  # of the compiler
+
+
+class NoPath(BaseException):
+    """Every path through a call has left the plan, so the call gives no value."""

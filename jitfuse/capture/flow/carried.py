@@ -1,0 +1,268 @@
+"""What a loop carries from turn to turn. The form of each value is widened until every turn leaves one that fits it.
+
+A form lists what a position may hold: scalars of some types, objects that no turn changes, tuples, and arrays. Each part
+that varies has a slot, which is a storage that only the loop knows of. An array that has no holder but the positions
+that change moves from slot to slot, so buffers are swapped and not copied.
+"""
+
+from __future__ import annotations
+
+import dataclasses
+from collections import Counter
+from collections.abc import Callable, Iterator, Mapping
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from jitfuse._runtime import MISSING
+from jitfuse.base.errors import Unsupported
+from jitfuse.capture.flow.state import Position, State, holder_of
+from jitfuse.capture.flow.values import MOST_ALTERNATIVES, Alternatives, Values, is_same, is_tuple
+from jitfuse.capture.proxy import PROXIES
+from jitfuse.capture.values import is_inert
+from jitfuse.codegen import index as ix
+from jitfuse.ir.node import Empty, Node, Order, Shape
+from jitfuse.ops import conditions, unions
+from jitfuse.ops.array import INT64, Array, new
+from jitfuse.ops.program import CallersStorage, Storage
+from jitfuse.ops.unions import Case, OneOf, Types
+
+# An int within these bounds that a turn moves by no more than the step is taken to stay there. To get far enough out
+# to matter, it would need 2**46 turns.
+COUNT_BOUNDS, _COUNT_STEP = (-(2**50), 2**50), 16
+
+Key = tuple[Any, ...]  # of a slot
+
+
+class Slot(NamedTuple):
+    shape: Shape
+    dtype: np.dtype
+    order: Order
+
+
+class _View(NamedTuple):
+    """An array in a slot."""
+
+    slot: Key
+    array: Array  # one like it, in some other storage
+
+    def matches(self, other: _View) -> bool:
+        mine, theirs = ((*a.view, a.dtype, a.part, a.writeable, a.is_view) for a in (self.array, other.array))
+        return self.slot == other.slot and ix.same_form(mine, theirs)
+
+
+@dataclasses.dataclass
+class Form:
+    types: Types | None = None
+    objects: list[Any] = dataclasses.field(default_factory=list)  # as definitions take them
+    tuples: list[tuple[type, int]] = dataclasses.field(default_factory=list)  # whose items have forms of their own
+    views: list[_View] = dataclasses.field(default_factory=list)
+
+    @property
+    def variants(self) -> list[tuple[str, int]]:
+        counts = {"scalar": bool(self.types), "tuple": len(self.tuples), "object": len(self.objects)}
+        return [(kind, at) for kind, count in (counts | {"view": len(self.views)}).items() for at in range(count)]
+
+
+def widened(known: Types | None, seen: Types) -> Types:
+    """Return types that include both, with bounds that are likely to hold for every turn."""
+    slack = _COUNT_STEP if known and int in known.members else 0
+    is_count = COUNT_BOUNDS[0] - slack <= seen.bounds[0] and seen.bounds[1] <= COUNT_BOUNDS[1] + slack
+    seen = Types(seen.members, (COUNT_BOUNDS if is_count else INT64) if int in seen.members else (0, 0), False)
+    return known | seen if known else seen | seen
+
+
+class Carried:
+    def __init__(self, values: Values, entry: State) -> None:
+        self._values, self._entry, self._graph = values, entry, values.program.graph
+        self.forms: dict[Position, Form] = {}
+        self.slots: dict[Key, Slot] = {}  # of the arrays
+        self.written: set[Storage] = set()  # older storages, by some turn
+        self.has_grown = False
+
+    def _mirrors(self, position: Position) -> bool:
+        """Return whether a position's own slot has the items of whichever array it holds."""
+        form = self.forms[position]
+        if len(form.views) != 1 or form.views[0].slot != position or form.views[0].array.is_view:
+            return False
+        arrays = [x for x in form.objects if type(x) is Array]
+        is_alike = all(unions.layout_of(array) == unions.layout_of(form.views[0].array) for array in arrays)
+        return bool(arrays) and is_alike and self.written.isdisjoint(array.storage for array in arrays)
+
+    def note_written(self, storages: list[Storage]) -> None:
+        before = list(filter(self._mirrors, self.forms))
+        self.written.update(storages)
+        self.has_grown |= before != list(filter(self._mirrors, self.forms))
+
+    # From values to slots
+
+    def _flattened(self, position: Position, cases: list[Case]) -> Iterator[tuple[Position, list[Case]]]:
+        """Yield the cases of a position, and those of the items of its tuples, with values as definitions take them."""
+        values = self._values
+        cases = [(conditions.all_of([a, b]), option) for a, value in cases for b, option in values.cases(value)]
+        yield position, [(condition, values.operand(value)) for condition, value in cases]
+        for kind in dict.fromkeys((type(value), len(value)) for _, value in cases if is_tuple(value)):
+            alike = [(c, value) for c, value in cases if is_tuple(value) and (type(value), len(value)) == kind]
+            for at in range(kind[1]):
+                yield from self._flattened((*position, kind, at), [(c, value[at]) for c, value in alike])
+
+    def _index(self, variants: list[Any], wanted: Any, matches: Callable[[Any, Any], bool]) -> int:
+        at = next((at for at, variant in enumerate(variants) if matches(variant, wanted)), len(variants))
+        if at == len(variants):
+            if at == MOST_ALTERNATIVES:
+                raise Unsupported("a variable whose kind of value keeps changing")
+            variants.append(wanted)
+            self.has_grown = True
+        return at
+
+    def _is_lasting(self, value: Any, is_inner: Callable[[Array], bool]) -> bool:
+        """Return whether an object is the same one, with the same meaning, in every turn."""
+        if type(value) is Array:
+            return not is_inner(value)
+        if (holder := holder_of(value)) is not None:
+            return id(holder) in self._entry.holders
+        is_old = any(value is x for _, contents in self._entry.holders.values() for x in contents.values())
+        return (
+            value is MISSING or type(value) in PROXIES or is_inert(value) or (is_old and not hasattr(value, "arrays"))
+        )
+
+    def _variant(
+        self, form: Form, value: Any, homes: Mapping[Storage, Key], is_inner: Callable[[Array], bool]
+    ) -> tuple[str, int]:
+        if types := unions.types_of(value):
+            form.types, known = widened(form.types, types), form.types
+            self.has_grown |= form.types != known
+            return "scalar", 0
+        if is_tuple(value):
+            return "tuple", self._index(form.tuples, (type(value), len(value)), tuple.__eq__)
+        if type(value) is Array and (storage := value.storage) in homes:
+            slot = Slot(storage.value.shape, storage.value.dtype, storage.order)
+            known_slot = self.slots.setdefault(homes[storage], slot)
+            if not ix.same_form(tuple(slot), tuple(known_slot)) or is_inner(dataclasses.replace(value, storage=None)):
+                raise Unsupported("an array whose shape, dtype or layout changes from turn to turn")
+            return "view", self._index(form.views, _View(homes[storage], value), _View.matches)
+        if not self._is_lasting(value, is_inner):
+            raise Unsupported("an object or a view that one turn makes and the next one uses")
+        return "object", self._index(
+            form.objects,
+            value,
+            lambda a, b: unions.is_same_view(a, b) if type(a) is type(b) is Array else is_same(a, b),
+        )
+
+    def _homes(self, flat: dict[Position, list[Case]], moves: Callable[[Storage], bool]) -> dict[Storage, Key]:
+        """Return the slot for each storage that moves: that of a position which is sure to hold it, if there is one."""
+        held = {
+            position: [array for _, value in cases if unions.layout_of(value) for _, array in unions.cases(value)]
+            for position, cases in flat.items()
+        }
+        homes: dict[Storage, Key] = {}
+        for position, arrays in held.items():
+            if len(arrays) == 1 and moves(arrays[0].storage):
+                homes.setdefault(arrays[0].storage, position)
+        sure = set(homes)
+        for position, arrays in held.items():
+            for storage in (array.storage for array in arrays if moves(array.storage) and array.storage not in sure):
+                if homes.setdefault(storage, position) != position:
+                    raise Unsupported("an array that several variables may hold, as the data decide")
+        return homes
+
+    def conform(
+        self, given: Mapping[Position, Any], state: State, is_inner: Callable[[Array], bool]
+    ) -> dict[Key, Node]:
+        """Widen the forms to fit the values that a state has at the positions that change, and return the slots' values.
+
+        `is_inner` says whether an array's view, or its storage unless that is None, belongs to one turn.
+        """
+        true = conditions.known(True)
+        flat = dict(found for position, value in given.items() for found in self._flattened(position, [(true, value)]))
+        uses = Counter(
+            array.storage for cases in flat.values() for _, value in cases for array in dict.fromkeys(_held(value))
+        )
+
+        def moves(storage: Storage) -> bool:
+            return uses[storage] >= state.references[storage] and not isinstance(storage, CallersStorage)
+
+        homes, filled = self._homes(flat, moves), dict[Key, Node]()
+        for position, cases in flat.items():
+            form, by_variant = self.forms.setdefault(position, Form()), dict[tuple[str, int], list[Case]]()
+            for outer, value in cases:
+                for inner, option in unions.cases(value) if type(value) is OneOf else [(true, value)]:
+                    variant = self._variant(form, option, homes, is_inner)
+                    by_variant.setdefault(variant, []).append((conditions.all_of([outer, inner]), option))
+            for variant in form.variants[:-1]:
+                filled[position, variant] = conditions.any_of(c for c, _ in by_variant.get(variant, ()))
+            if form.types and (scalars := by_variant.get(("scalar", 0))):
+                parts = enumerate(unions.selected_parts(scalars, form.types))
+                filled |= {(position, at): part for at, part in parts if part}
+            arrays = [(condition, value) for condition, value in cases if unions.layout_of(value)]
+            options = (case for found in by_variant.values() for case in found if type(case[1]) is Array)
+            own = [(c, array.storage.value) for c, array in options if homes.get(array.storage) == position]
+            if arrays and self._mirrors(position):
+                filled[position] = conditions.selected([(condition, value.node) for condition, value in arrays])
+            elif own:
+                filled[position] = conditions.selected(own)
+        return filled
+
+    # From slots to values
+
+    def slot_layouts(self) -> dict[Key, Slot]:
+        found = dict(self.slots)
+        for position, form in self.forms.items():
+            found |= {(position, variant): Slot((), np.dtype(bool), ()) for variant in form.variants[:-1]}
+            found |= {(position, at): Slot((), d, ()) for at, d in enumerate(form.types.dtypes if form.types else ())}
+        return found
+
+    def storages(self, initial: Mapping[Key, Node]) -> dict[Key, Storage]:
+        """Return a storage for each slot, which holds what the first turn finds there."""
+        program = self._values.program
+        return {
+            key: Storage(program, initial.get(key) or self._graph.add(Empty((), shape, dtype)), order)
+            for key, (shape, dtype, order) in self.slot_layouts().items()
+        }
+
+    def head_values(self, storages: Mapping[Key, Storage]) -> Callable[[Position], Any]:
+        """Return what gives the value of a position at the start of a turn."""
+        values, tracers = self._values, list[tuple[_View, Array]]()
+
+        def scalar(key: Key) -> Array:
+            storage = storages[key]
+            return Array(storage, (), (), (), storage.value.dtype, is_scalar=True)
+
+        def array(view: _View) -> Array:
+            found = next((array for other, array in tracers if other.matches(view)), None)
+            if found is None:
+                tracers.append((view, found := dataclasses.replace(view.array, storage=storages[view.slot])))
+            return found
+
+        def value(position: Position) -> Any:
+            form = self.forms[position]
+            flags = conditions.completed([scalar((position, variant)).node for variant in form.variants[:-1]])
+            options: list[Any] = []
+            if form.types:
+                parts = [scalar((position, at)) for at in range(len(form.types.dtypes))]
+                options.append(unions.from_parts(form.types, parts))
+            options += [tuple.__new__(k[0], [value((*position, k, at)) for at in range(k[1])]) for k in form.tuples]
+            if any(Alternatives in map(type, option) for option in options if is_tuple(option)):
+                raise Unsupported("a tuple with an item whose kind of value depends on the data")
+            options += [*form.objects, *map(array, form.views)]
+            groups: dict[object, list[Case]] = {}
+            for at, case in enumerate(zip(flags, options)):
+                groups.setdefault(unions.layout_of(case[1]) or at, []).append(case)
+            cases = []
+            for group in groups.values():
+                found, alike = zip(*group)
+                mirror = alike[-1] if self._mirrors(position) else None
+                one = (
+                    alike[0]
+                    if len(alike) == 1
+                    else OneOf(tuple(new(c, scalar=True) for c in found[:-1]), alike, mirror)
+                )
+                is_ours = type(one) in (Array, OneOf, unions.Either)
+                cases.append((conditions.any_of(found), values.traced(one) if is_ours else one))
+            return cases[0][1] if len(cases) == 1 else Alternatives([(new(c, scalar=True), x) for c, x in cases])
+
+        return value
+
+
+def _held(value: Any) -> tuple[Array, ...]:
+    return value.arrays if type(value) is OneOf else (value,) if type(value) is Array else ()

@@ -1,0 +1,140 @@
+"""The places where a plan hands over to Python. Each describes the frames there, and the stores that wait."""
+
+from __future__ import annotations
+
+import functools
+import operator
+import types
+from collections.abc import Iterator
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from jitfuse._runtime import MISSING
+from jitfuse.base.errors import Reason, Unsupported
+from jitfuse.capture import frames, generators, holders, shadows
+from jitfuse.capture.cells import contents
+from jitfuse.capture.facades import Facade, is_stand_in_method
+from jitfuse.capture.flow.frame import Frame
+from jitfuse.capture.flow.resume import Continuation, Point
+from jitfuse.capture.flow.state import assign
+from jitfuse.capture.flow.values import Values
+from jitfuse.capture.journal import resolver
+from jitfuse.capture.proxy import PROXIES, handler_of
+from jitfuse.capture.results import Description, Slot, Stop, Store
+from jitfuse.ir.node import Exit, Node
+from jitfuse.ops.array import Recipe
+
+if TYPE_CHECKING:
+    from jitfuse.capture.trace import Trace
+
+_CLOSURE = operator.attrgetter("__closure__")
+
+
+def _function(code: types.CodeType, names: dict[str, Any], defaults: Any, keywords: Any, cells: Any) -> Any:
+    function = types.FunctionType(code, names, None, defaults, cells)
+    function.__kwdefaults__ = keywords
+    return function
+
+
+def _raise(error: BaseException) -> None:
+    raise error
+
+
+class _Frames:
+    """Resolves, for a `Description`, the objects that only running code holds."""
+
+    def __init__(self, trace: Trace, values: Values) -> None:
+        self._membrane, self._values = trace.membrane, values
+        self._resolve = resolver(trace, trace.recorder())
+        self._recipes: dict[int, tuple[Any, Any]] = {}
+        self.cells: list[types.CellType] = []  # which are made empty, since they may hold what holds them
+
+    def __call__(self, value: Any) -> Any:
+        if id(value) not in self._recipes:
+            self._recipes[id(value)] = value, self._recipe(value) or self._resolve(self._values.late(value))
+        return self._recipes[id(value)][1]
+
+    def _cell(self, cell: types.CellType) -> Recipe:
+        if id(cell) not in self._membrane.cell_places:
+            self.cells.append(cell)
+            return Recipe(types.CellType, ())
+        slot, position = self._membrane.cell_places[id(cell)]
+        if slot is None:
+            raise Unsupported("a closure that no guard holds")
+        return Recipe(operator.getitem, (Recipe(_CLOSURE, (Slot(slot, None),)), position))
+
+    def _recipe(self, value: Any) -> Recipe | None:
+        kind = type(value)
+        if kind is types.CellType:
+            return self._cell(value)
+        if kind is types.FunctionType and type(value.__globals__) is frames.Scope and not vars(value):
+            make = functools.partial(_function, value.__code__, value.__globals__.real)
+            return Recipe(make, (value.__defaults__, value.__kwdefaults__, value.__closure__))
+        if kind is types.MethodType and not is_stand_in_method(value):
+            return Recipe(types.MethodType, (value.__func__, value.__self__))
+        if kind is types.MethodType or kind in holders.BOUND_BY_C:
+            is_global = isinstance(value.__self__, types.ModuleType | None) and type(value.__self__) not in PROXIES
+            return Recipe(lambda: value, ()) if is_global else Recipe(getattr, (value.__self__, value.__name__))
+        if kind in PROXIES and isinstance(handler := handler_of(value), generators.DrawMethod):
+            return Recipe(getattr, (handler.generator.proxy, handler.real.__name__))
+        if kind is shadows.QuietErrors:
+            return Recipe(functools.partial(np.errstate, **value.settings), ())
+        if kind is slice:
+            return Recipe(slice, (value.start, value.stop, value.step))
+        if kind is set:
+            return Recipe(set, (list(value),))
+        if issubclass(kind, Facade) and hasattr(value, "_name"):
+            return Recipe(operator.methodcaller(value._name), (value._owner,))
+        return None
+
+    def assignments(self) -> Iterator[Store]:
+        for cell in self.cells:  # which grows as their contents are described
+            if (value := contents(cell)) is not MISSING:
+                yield Store(assign, cell, (), value)
+
+
+class Exits:
+    def __init__(self, trace: Trace, values: Values) -> None:
+        self._trace, self._values = trace, values
+        self.stops: list[Stop] = []
+        self.defers_signals = False  # as only a poll could make the stores or run the handlers
+
+    def _continuation(self, frame: Frame, reason: Reason | None, is_done: bool) -> Recipe:
+        points, states, call = [], [], None
+        for each in frame.stack():
+            assert each.statement
+            nodes = each.snippet.nodes if each.snippet else []
+            kept, names = [nodes[number] for number in each.kept], sorted(each.cells)
+            waits_for = None if call is None else nodes[call]
+            points.append(Point(each.routine, each.scope.real, each.statement, is_done, names, kept, waits_for))
+            states.append((tuple(each.cells[name] for name in names), tuple(each.kept.values())))
+            call, is_done = each.call, False
+        continuation = Continuation(points, self._trace.history.loops, reason, self._trace.on_exit)
+        return Recipe(functools.partial(functools.partial, continuation), (tuple(states),))
+
+    def _add(self, frame: Frame, condition: Node, reason: Reason | None, is_done: bool = False) -> None:
+        program, journal, is_poll = self._values.program, self._trace.journal, reason is None
+        resolve = _Frames(self._trace, self._values)
+        description = Description(program, resolve, is_lent=True)
+        commit = description.of(None, journal.commits()) if is_poll else None
+        if frame.is_resumable:
+            going_on = self._continuation(frame, reason, is_done)
+        else:
+            going_on = Recipe(lambda: _raise, ())
+        leave = description.of(going_on, journal.commits(after_poll=is_poll), resolve.assignments())
+        program.check_alarm()
+        program.commit()
+        for storage in description.storages:
+            program.enter(storage)
+        operands = [condition, *(storage.value for storage in description.storages)]
+        program.graph.add(Exit(operands, (), bool, number=len(self.stops), is_poll=is_poll))
+        self.stops.append(Stop(reason, len(operands) - 1, leave, commit, frame.is_resumable))
+
+    def add(self, frame: Frame, condition: Node, reason: Reason, is_done: bool = False) -> None:
+        """Exit where a condition holds. Python goes on at the frame's statement, or after it if that `is_done`."""
+        self._add(frame, condition, reason, is_done)
+
+    def add_poll(self, frame: Frame, condition: Node, has_handler: bool) -> None:
+        self.defers_signals |= has_handler or bool(self._trace.journal.stores)
+        self._add(frame, condition, None)
