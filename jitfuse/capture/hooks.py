@@ -38,6 +38,8 @@ def _in_trace(trace: Trace, site: Site, frame: FrameType, closure: FunctionType)
 
     trace.give_up_plan(*trace.loop_reason) if trace.planning else trace.flush()
     trace.ledger.crossings += 8
+    if site.routine.captured:
+        trace.go_eager("a compiled loop assigns a variable that a closure shares")
     variables = frames.variables(frame)
     given = {name: real(variables[name]) for name in site.inputs if name in variables}
     try:

@@ -39,6 +39,7 @@ def _trace_loop(site: Site, arguments: tuple[Any, ...], flow: Interpreter) -> tu
         if type(value) is int and name in changed:
             trace.history.expect_to_vary(name)
         variables[name] = membrane.wrap(value, slot, argument=True)
+    flow.exits.real_cells = {name: (_CLOSURE, at) for at, name in enumerate(names) if name in routine.own}
     trace.tripwire.arm()
     value = flow.run(routine, cells, variables, membrane.scope(closure), call=0)
     trace.tripwire.disarm()

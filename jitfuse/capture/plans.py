@@ -39,7 +39,8 @@ def with_flow(trace: Trace, body: Callable[[Interpreter], Any]) -> Any:
 def _entry(trace: Trace, signature: Signature, value: Any) -> Entry:
     recorder, journal, flow = trace.recorder(), trace.journal, trace.flow
     recorder.abandon_trials()
-    description = Description(recorder.program, resolver(trace, recorder))
+    resolve = resolver(trace, recorder)
+    description = Description(recorder.program, (lambda x: resolve(flow.values.late(x))) if flow else resolve)
     build = description.of(value, journal.commits() if flow else journal.stores.values())
     options, claimed = trace.history.options, journal.claimed()
     entry = plan_entry(

@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 import operator
 import types
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -44,22 +44,24 @@ def _raise(error: BaseException) -> None:
 class _Frames:
     """Resolves, for a `Description`, the objects that only running code holds."""
 
-    def __init__(self, trace: Trace, values: Values) -> None:
-        self._membrane, self._values = trace.membrane, values
+    def __init__(self, trace: Trace, values: Values, real_cells: Mapping[int, tuple[int, int]]) -> None:
+        self._membrane, self._values, self._real_cells = trace.membrane, values, real_cells
         self._resolve = resolver(trace, trace.recorder())
         self._recipes: dict[int, tuple[Any, Any]] = {}
         self.cells: list[types.CellType] = []  # which are made empty, since they may hold what holds them
 
     def __call__(self, value: Any) -> Any:
         if id(value) not in self._recipes:
-            self._recipes[id(value)] = value, self._recipe(value) or self._resolve(self._values.late(value))
+            found = self._recipe(value) or self._values.counted(value)
+            self._recipes[id(value)] = value, self._resolve(value) if found is None else found
         return self._recipes[id(value)][1]
 
     def _cell(self, cell: types.CellType) -> Recipe:
         if id(cell) not in self._membrane.cell_places:
             self.cells.append(cell)
+        if not (place := self._membrane.cell_places.get(id(cell)) or self._real_cells.get(id(cell))):
             return Recipe(types.CellType, ())
-        slot, position = self._membrane.cell_places[id(cell)]
+        slot, position = place
         if slot is None:
             raise Unsupported("a closure that no guard holds")
         return Recipe(operator.getitem, (Recipe(_CLOSURE, (Slot(slot, None),)), position))
@@ -98,6 +100,8 @@ class Exits:
     def __init__(self, trace: Trace, values: Values) -> None:
         self._trace, self._values = trace, values
         self.stops: list[Stop] = []
+        # The outermost frame's variables that are cells of a real closure, with its slot and their positions.
+        self.real_cells: dict[str, tuple[int, int]] = {}
         self.defers_signals = False  # as only a poll could make the stores or run the handlers
 
     def _continuation(self, frame: Frame, reason: Reason | None, is_done: bool) -> Recipe:
@@ -115,7 +119,9 @@ class Exits:
 
     def _add(self, frame: Frame, condition: Node, reason: Reason | None, is_done: bool = False) -> None:
         program, journal, is_poll = self._values.program, self._trace.journal, reason is None
-        resolve = _Frames(self._trace, self._values)
+        *_, root = frame.stack()
+        real_cells = {id(root.cells[name]): place for name, place in self.real_cells.items()}
+        resolve = _Frames(self._trace, self._values, real_cells)
         description = Description(program, resolve, is_lent=True)
         commit = description.of(None, journal.commits()) if is_poll else None
         if frame.is_resumable:

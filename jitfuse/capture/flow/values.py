@@ -99,14 +99,18 @@ class Values:
 
     def late(self, value: Any) -> Any:
         """Return a number that holds a loop's counter as a value of the plan, which can outlive the turn."""
-        if type(value) is Alternatives:
+        if type(value) is Alternatives and any(self.late(option) is not option for _, option in value.cases):
             return Alternatives([(condition, self.late(option)) for condition, option in value.cases])
         if is_tuple(value) and not all(map(operator.is_, items := list(map(self.late, value)), value)):
             return tuple.__new__(type(value), items)
+        return value if (array := self.counted(value)) is None else self.traced(array)
+
+    def counted(self, value: Any) -> Array | None:
+        """Return the scalar of a number that holds a counter or a size of the data, and None for anything else."""
         size = symbolic(value)
         if size is None or not self._trace.symbols.has_counter(size):
-            return value
-        return self.traced(python_int(convert.asarray(size), self._trace.symbols.bounds(size)))
+            return None
+        return python_int(convert.asarray(size), self._trace.symbols.bounds(size))
 
     def node(self, condition: Array) -> Node:
         self.program.enter(condition.storage)

@@ -58,6 +58,7 @@ def loop_routine(routine: Routine, loop: trees.Loop) -> Routine:
         frozenset(changed & later) | {position_of(loop)},
     )
     made.root_loop, made.is_guarded = root, routine.has_handler(loop)
+    made.captured |= changed & (routine.captured | (routine.variables - routine.own))
     return made
 
 
