@@ -38,8 +38,17 @@ from jitfuse.passes.frozen_work import hoist_frozen_work
 from jitfuse.passes.gather_convolutions import gather_convolutions
 from jitfuse.passes.gathered_products import gather_before_products
 from jitfuse.passes.own_buffers import own_buffers
+from jitfuse.passes.regions.arm_buffers import carry_alternatives, read_latest_versions
+from jitfuse.passes.regions.cold_work import sink_cold_work
+from jitfuse.passes.regions.fission import split_loops
+from jitfuse.passes.regions.folding import fold_conditions
 from jitfuse.passes.regions.hoisting import hoist_invariants, rewrite_bodies
+from jitfuse.passes.regions.if_conversion import convert_branches
 from jitfuse.passes.regions.independent_turns import run_independent_turns_at_once
+from jitfuse.passes.regions.induction import substitute_induction_variables
+from jitfuse.passes.regions.merge_branches import merge_branches
+from jitfuse.passes.regions.merge_writes import merge_masked_writes
+from jitfuse.passes.regions.polls import drop_short_polls
 from jitfuse.passes.regions.unroll import unroll_elementwise_repeats
 from jitfuse.passes.regions.unused_fills import skip_unused_fills
 from jitfuse.passes.regions.unused_results import remove_unused_results
@@ -54,11 +63,7 @@ _Args = ParamSpec("_Args")
 @stage("passes")
 @on_large_stack
 def compile_graph(graph: Graph, options: Options) -> Plan:
-    live = remove_unused_results(graph)
-    verify(live)
-    if log.isEnabledFor(logging.DEBUG):
-        log.debug("compiling:\n%s", show(live))
-    return assemble(_lower_graph(_optimise_regions(live, options), options), graph.outputs, options)
+    return assemble(_lower_graph(optimise_control_flow(graph, options), options), graph.outputs, options)
 
 
 class _Passes:
@@ -74,19 +79,40 @@ class _Passes:
         if log.isEnabledFor(logging.DEBUG) and (text := show(self.graph)) != show(before):
             log.debug("after %s:\n%s", rewrite.__name__, text)
 
-    def run_if(self, switch: str, *rewrites: Callable[[Graph], Graph]) -> None:
-        for rewrite in rewrites if self._options.enabled(switch) else ():
+    def run_all(self, *rewrites: Callable[[Graph], Graph]) -> None:
+        for rewrite in rewrites:
             self.run(rewrite)
+
+    def run_if(self, switch: str, *rewrites: Callable[[Graph], Graph]) -> None:
+        if self._options.enabled(switch):
+            self.run_all(*rewrites)
+
+
+def optimise_control_flow(graph: Graph, options: Options) -> Graph:
+    """Run the passes that look into the bodies of loops and branches."""
+    if log.isEnabledFor(logging.DEBUG):
+        log.debug("compiling:\n%s", show(graph))
+    passes = _Passes(graph, options)
+    passes.run_all(drop_short_polls, remove_unused_results)
+    verify(passes.graph)
+    if passes.graph.has(Region | Exit):
+        passes.graph = _optimise_regions(passes.graph, options)
+        passes.run(remove_unused_results)
+    return passes.graph
 
 
 def _optimise_regions(graph: Graph, options: Options) -> Graph:
     """Simplify the loops and branches of a graph, from the innermost out."""
-    passes = _Passes(rewrite_bodies(graph, lambda body: _optimise_regions(body, options)), options)
-    if passes.graph.has(Region):
-        passes.run(remove_unused_results)
-        passes.run(hoist_invariants)
-        passes.run_if("independent_turns", run_independent_turns_at_once)
-        passes.run_if("fusion", unroll_elementwise_repeats)
+    passes = _Passes(graph, options)
+    passes.run_if("simplify", fold_conditions, merge_branches)
+    if not passes.graph.has(Region):
+        return passes.graph
+    passes.graph = rewrite_bodies(passes.graph, lambda body: _optimise_regions(body, options))
+    passes.run_if("simplify", substitute_induction_variables)
+    passes.run_all(drop_short_polls, remove_unused_results, hoist_invariants)
+    passes.run_if("simplify", fold_conditions, convert_branches, merge_masked_writes, carry_alternatives)
+    passes.run_if("independent_turns", run_independent_turns_at_once, split_loops)
+    passes.run_if("fusion", unroll_elementwise_repeats)
     return passes.graph
 
 
@@ -101,7 +127,7 @@ def _lower_graph(graph: Graph, options: Options) -> Lowered:
     passes.run_if("convolutions", gather_convolutions)
     passes.run_if("simplify", simplify)
     passes.run_if("common_subexpressions", merge_common_subexpressions)
-    passes.run(remove_dead_code)
+    passes.run_all(remove_dead_code, read_latest_versions, sink_cold_work)
     passes.run_if("unused_fills", skip_unused_fills)
     if options.enabled("frozen_work"):
         passes.run(hoist_frozen_work, compile_once)
@@ -117,8 +143,7 @@ def _lower_graph(graph: Graph, options: Options) -> Lowered:
     passes.run(expand_contractions)
     passes.run_if("relabel_outputs", relabel_outputs)
     passes.run_if("direct_checks", direct_checks)
-    for rewrite in remove_dead_code, delay_checks, read_before_writing, own_buffers, remove_dead_code, final_layouts:
-        passes.run(rewrite)
+    passes.run_all(remove_dead_code, delay_checks, read_before_writing, own_buffers, remove_dead_code, final_layouts)
     graph = passes.graph
     verify(graph, with_bodies=False)
     parts = partition(graph, options)

@@ -44,7 +44,8 @@ class Sketch:
             for slot, a in enumerate(self.arrays)
         ]
 
-    def _local(self, node, dtype=None, depth=None):
+    def local(self, node, dtype=None, depth=None):
+        """Return what stands for a node, a number or an index expression in the body that is being built."""
         depth = len(self._outer) if depth is None else depth
         graph = self.graph if depth == len(self._outer) else self._outer[depth][0]
         if isinstance(node, ix.Expr):
@@ -56,7 +57,7 @@ class Sketch:
         _, operands, parameters = self._outer[depth - 1]
         if node not in parameters:
             parameters[node] = graph.add(Parameter((), node.shape, node.dtype, position=len(operands)))
-            operands.append(self._local(node, depth=depth - 1))
+            operands.append(self.local(node, depth=depth - 1))
         return parameters[node]
 
     def __getattr__(self, op):
@@ -67,7 +68,7 @@ class Sketch:
             nodes = [arg for arg in args[op == "where" :] if isinstance(arg, Node)]
             like = [nodes[0].dtype if nodes else None] * len(args)
             like[0] = bool if op == "where" else like[0]
-            return self.graph.elementwise(op, *map(self._local, args, like), **fields)
+            return self.graph.elementwise(op, *map(self.local, args, like), **fields)
 
         return elementwise
 
@@ -79,34 +80,34 @@ class Sketch:
         shape = x.shape[len(index) :]
         mapping, picks = self._map(x, index)
         if not picks:
-            return self.graph.reindex(self._local(x), shape, mapping)
-        return self.graph.add(Gather([self._local(x), *picks.values()], shape, x.dtype, map=mapping, picks=(*picks,)))
+            return self.graph.reindex(self.local(x), shape, mapping)
+        return self.graph.add(Gather([self.local(x), *picks.values()], shape, x.dtype, map=mapping, picks=(*picks,)))
 
     def _map(self, x, index):
         places = [ix.Var(f"pick{k}", x.shape[k]) if isinstance(i, Node) else None for k, i in enumerate(index)]
-        picks = {var: self._local(i) for var, i in zip(places, index) if var}
+        picks = {var: self.local(i) for var, i in zip(places, index) if var}
         return (*(var.index if var else i for var, i in zip(places, index)), *ix.axes(x.shape[len(index) :])), picks
 
     def store(self, x, index, value, visible=False, mask=None):
         """Return `x` after `x[index] = value`."""
         index = index if type(index) is tuple else (index,)
         mapping, picks = self._map(x, index)
-        operands = [self._local(x), self._local(value, x.dtype), *picks.values()]
-        operands += [] if mask is None else [self._local(mask)]
+        operands = [self.local(x), self.local(value, x.dtype), *picks.values()]
+        operands += [] if mask is None else [self.local(mask)]
         fields = {"map": mapping, "region": x.shape[len(index) :], "visible": visible, "masked": mask is not None}
         if picks:
             return self.graph.add(Scatter(operands, x.shape, x.dtype, picks=(*picks,), **fields))
         return self.graph.add(Update(operands, x.shape, x.dtype, **fields))
 
     def fold(self, op, x):
-        total = self.graph.add(Reduce([self._local(x)], (1,) * x.ndim, x.dtype, op=op, axes=tuple(range(x.ndim))))
+        total = self.graph.add(Reduce([self.local(x)], (1,) * x.ndim, x.dtype, op=op, axes=tuple(range(x.ndim))))
         return self.graph.reindex(total, (), (0,) * x.ndim)
 
     def check(self, value, low, high):
-        self.graph.add(Check([self._local(value)], (), np.int64, low=low, high=high, error=IndexError, message="{}"))
+        self.graph.add(Check([self.local(value)], (), np.int64, low=low, high=high, error=IndexError, message="{}"))
 
     def exit(self, condition, *values, number=0, is_poll=False):
-        self.graph.add(Exit(map(self._local, (condition, *values)), (), bool, number=number, is_poll=is_poll))
+        self.graph.add(Exit(map(self.local, (condition, *values)), (), bool, number=number, is_poll=is_poll))
 
     def poll(self, *values):
         self.exit(True, *values, is_poll=True)
@@ -114,19 +115,19 @@ class Sketch:
     def define(self, value, limit):
         self._symbols += 1
         symbol = ix.Symbol(f"k{self._symbols}", limit)
-        self.graph.add(Define([self._local(value)], (), bool, symbol=symbol))
+        self.graph.add(Define([self.local(value)], (), bool, symbol=symbol))
         return symbol.index
 
     def _region(self, kind, carried, function, last=(), memories=(), **fields):
-        operands = [self._local(node) for node in carried]
+        operands = [self.local(node) for node in carried]
         self._outer.append((self.graph, operands, {}))
         body = self.graph = Graph()
         results = function(*(body.add(Parameter((), o.shape, o.dtype, position=k)) for k, o in enumerate(operands)))
         results = [] if results is None else results if isinstance(results, list | tuple) else [results]
-        body.outputs = [Output(self._local(r, o.dtype), layout.c_order(o.ndim)) for r, o in zip(results, operands)]
+        body.outputs = [Output(self.local(r, o.dtype), layout.c_order(o.ndim)) for r, o in zip(results, operands)]
         self.graph = self._outer.pop()[0]
         step = self.graph.add(
-            kind([*operands, *map(self._local, last)], (), bool, body=body, memories=memories, **fields)
+            kind([*operands, *map(self.local, last)], (), bool, body=body, memories=memories, **fields)
         )
         items = [Item([step], o.shape, o.dtype, position=k, visible=k in memories) for k, o in enumerate(step.carried)]
         return [self.graph.add(item) for item in items]
@@ -140,7 +141,7 @@ class Sketch:
         return self._region(Branch, carried, arm, [condition], memories)
 
     def returning(self, *results):
-        self.graph.outputs = [Output(self._local(node), layout.c_order(node.ndim)) for node in results]
+        self.graph.outputs = [Output(self.local(node), layout.c_order(node.ndim)) for node in results]
         verify(self.graph)
         return self
 

@@ -1,19 +1,21 @@
 """Rewrites that change no bit of any result. `x + 0`, `x * 0` and `x - x` are not among them."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
 
+from jitfuse.codegen import index as ix
 from jitfuse.ir.evaluate import evaluate_node, peek
 from jitfuse.ir.graph import Graph
-from jitfuse.ir.node import Constant, Elementwise, Node, Pure, Reindex
+from jitfuse.ir.node import Constant, Elementwise, Empty, Node, Pure, Reindex, Update
 from jitfuse.ir.symbols import is_concrete
 
 _LARGEST_FOLDED = 256
 
 
-def _folded(graph: Graph, node: Node, operands: list[Node]) -> Node | None:
+def _folded(graph: Graph, node: Node, operands: Sequence[Node]) -> Node | None:
     if not operands or not isinstance(node, Pure) or isinstance(node, Reindex) or node.order is not None:
         return None
     if isinstance(node, Elementwise) and all(operand.literal is not None for operand in operands):
@@ -27,7 +29,14 @@ def _folded(graph: Graph, node: Node, operands: list[Node]) -> Node | None:
     return None
 
 
-def _cheaper(graph: Graph, node: Node, operands: list[Node]) -> Node | None:
+def _replaces_a_fill(write: Update, base: Node) -> bool:
+    is_new = base.literal is not None or isinstance(base, Empty)
+    return is_new and not write.masked and ix.same_form((write.region, write.map), (write.shape, ix.axes(write.shape)))
+
+
+def _cheaper(graph: Graph, node: Node, operands: Sequence[Node]) -> Node | None:
+    if isinstance(node, Update) and _replaces_a_fill(node, operands[0]):
+        return graph.broadcast(operands[1], node.shape)
     if not isinstance(node, Elementwise):
         return None
     if node.op == "copy" and node.order is None and isinstance(operands[0].viewed, Pure | Constant):
@@ -42,5 +51,10 @@ def _cheaper(graph: Graph, node: Node, operands: list[Node]) -> Node | None:
     return None
 
 
+def simpler(graph: Graph, node: Node, operands: Sequence[Node]) -> Node | None:
+    """Add and return something simpler that equals the node on these operands, if there is such a thing."""
+    return _folded(graph, node, operands) or _cheaper(graph, node, operands)
+
+
 def simplify(graph: Graph) -> Graph:
-    return graph.rewritten(lambda new, node, operands: _folded(new, node, operands) or _cheaper(new, node, operands))
+    return graph.rewritten(simpler)

@@ -8,9 +8,10 @@ from __future__ import annotations
 from collections.abc import Callable
 from dataclasses import replace
 
+from jitfuse.codegen import index as ix
 from jitfuse.ir import symbols
 from jitfuse.ir.graph import Graph, Output
-from jitfuse.ir.node import Constant, Elementwise, Empty, Node, Parameter, Pure
+from jitfuse.ir.node import Constant, Elementwise, Empty, Iota, Node, Parameter, Pure
 from jitfuse.ir.regions import Branch, Region, Repeat
 from jitfuse.passes.regions.rewriting import (
     BodyBuilder,
@@ -26,19 +27,22 @@ _DEEPEST_CHOICE = 6
 
 
 def rewrite_bodies(graph: Graph, rewrite: Callable[[Graph], Graph]) -> Graph:
-    """Pass each body through `rewrite`, with the constants among its operands in place."""
+    """Pass each body through `rewrite`, with the constants and counters that it is given in place."""
 
     def visit(new: Graph, region: Node, operands: list[Node]) -> Node | None:
         if not isinstance(region, Region):
             return None
-        first = len(region.carried)
+        outputs = region.body.outputs
+        known = {
+            k: operand
+            for k, operand in enumerate(operands)
+            if isinstance(operand, Constant | Iota) and (k >= len(outputs) or _keeps(outputs[k].node, k, operand))
+        }
 
         def fill_in(body: Graph, node: Node, _: list[Node]) -> Node | None:
-            value = operands[node.position] if isinstance(node, Parameter) and node.position >= first else None
-            return body.place(value) if isinstance(value, Constant) else None
+            return body.place(known[node.position]) if isinstance(node, Parameter) and node.position in known else None
 
-        has_constants = any(isinstance(operand, Constant) for operand in operands[first:])
-        body = rewrite(region.body.rewritten(fill_in) if has_constants else region.body)
+        body = rewrite(region.body.rewritten(fill_in) if known else region.body)
         return new.insert(replace(region, operands=operands, body=body))
 
     return graph.rewritten(visit) if graph.has(Region) else graph
@@ -48,6 +52,8 @@ def _keeps(output: Node, position: int, operand: Node, depth: int = _DEEPEST_CHO
     """Return whether an output always has the value that its position started with."""
     if isinstance(output, Parameter):
         return output.position == position
+    if isinstance(output, Iota):
+        return isinstance(operand, Iota) and ix.same_form(output.expr, operand.expr)
     if output.op == "where" and depth:
         return all(_keeps(choice, position, operand, depth - 1) for choice in output.operands[1:])
     return output.literal is not None is not operand.literal and output.literal.tobytes() == operand.literal.tobytes()
@@ -56,12 +62,17 @@ def _keeps(output: Node, position: int, operand: Node, depth: int = _DEEPEST_CHO
 def _known_results(graph: Graph, region: Region, operands: list[Node]) -> Results:
     """Return the items that need not be carried, since they are values of the graph around the region."""
     known, read = Results(), {parameter.position for parameter in carried_parameters(region.body)}
+    inner, last_turn = set(symbols.definitions(region.body)), dict[ix.Symbol, ix.Index]()
+    if isinstance(region, Repeat):
+        inner.update([] if region.test is None else [region.counter])
+        last_turn[region.counter] = region.count - 1
+        read.add(-1 if region.test is None else region.test)
     for position, (output, _) in enumerate(region.body.outputs):
         if _keeps(output, position, operands[position]):
             known[position] = operands[position]
-        elif isinstance(region, Branch) and isinstance(operands[position], Empty) and position not in read:
-            if isinstance(output, Constant):
-                known[position] = graph.place(output)
+        elif position not in read and (isinstance(region, Repeat) or isinstance(operands[position], Empty)):
+            if isinstance(output, Constant | Iota) and inner.isdisjoint(symbols.symbols_of(output)):
+                known[position] = graph.place(symbols.with_values(output, last_turn))
             elif isinstance(output, Parameter) and output.position >= len(region.carried):
                 known[position] = operands[output.position]
     return known

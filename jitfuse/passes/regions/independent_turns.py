@@ -1,168 +1,179 @@
 """Writes a repeat whose turns do not depend on one another as work on whole arrays, with an axis for the counter.
 
-That work is then fused, vectorised and threaded like any other, and its products reach oneDNN and the GEMM.
+That work is then fused, vectorised and threaded like any other, and its products reach oneDNN and the GEMM. Branches
+become masks. A loop that cannot be written so, as when it holds another, is only marked as `independent`.
+
+If the body has checks or exits, a first pass over the turns finds the first of those that fails. Only the writes that
+come before it are then made, and the checks and exits are run for that one turn.
 """
 
 from __future__ import annotations
 
-import itertools
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import replace
+
+import numpy as np
 
 from jitfuse.codegen import index as ix
 from jitfuse.ir import symbols
 from jitfuse.ir.graph import Graph
 from jitfuse.ir.node import (
-    Concatenate,
+    Check,
     Constant,
-    Contract,
-    Elementwise,
+    Effect,
+    Empty,
+    Exit,
     Gather,
-    Iota,
+    Item,
     Node,
     Parameter,
     Pure,
     Reduce,
-    Reindex,
-    Scan,
     Shape,
-    Update,
+    Write,
 )
-from jitfuse.ir.regions import Repeat
-from jitfuse.passes.regions.rewriting import Results, rewrite_regions
+from jitfuse.ir.regions import UNBOUNDED, Branch, Repeat, all_nodes, is_poll
+from jitfuse.passes.dead_code import remove_dead_code
+from jitfuse.passes.regions.batching import WORTH_SPECULATING, Batcher, fits_memory, varying
+from jitfuse.passes.regions.dependence import is_private_to_turns
+from jitfuse.passes.regions.if_conversion import convert_branches
+from jitfuse.passes.regions.merge_writes import merge_masked_writes
+from jitfuse.passes.regions.rewriting import (
+    Results,
+    add_region,
+    carried_parameters,
+    is_in_place,
+    rewrite_regions,
+    versions,
+    without_polls,
+)
 
-_KINDS = Pure | Parameter | Constant | Update
-_FUSES = Elementwise | Iota | Gather | Concatenate
-_MOST_BYTES = 32 << 20  # of a value that may be stored for all turns at once, unless the results are as large
-
-
-def _versions(body: Graph) -> list[list[Node]] | None:
-    """Of each carried buffer, if the turn does nothing to it but update it."""
-    chains = []
-    for position, (node, _) in enumerate(body.outputs):
-        chain = [node]
-        while isinstance(chain[-1], Update):
-            chain.append(chain[-1].operands[0])
-        if not isinstance(chain[-1], Parameter) or chain[-1].position != position:
-            return None
-        chains.append(chain)
-    return chains
+_BATCHED = Pure | Parameter | Constant | Empty | Write | Check | Exit
 
 
-def _are_apart(write: Sequence[ix.Index], access: Sequence[ix.Index], counter: ix.Symbol) -> bool:
-    """Whether some axis shows that no two turns meet at an item."""
-    for a, b in zip(write, access):
-        step = ix.stride(a, counter)
-        if isinstance(step, int) and step and ix.stride(b, counter) == step:
-            low, high = ix.gap(a, b)
-            if -abs(step) < low and high < abs(step):
-                return True
-        low, high = ix.gap(a, ix.substitute(b, {counter: ix.Var("turn", counter.extent).index}))
-        if low > 0 or high < 0:
-            return True
-    return False
+def _only_for(body: Graph, wanted: set[int]) -> tuple[Graph, set[int]]:
+    """Return the body without the work that these outputs do not need, and the positions that it then reads."""
+    outputs = [output for position, output in enumerate(body.outputs) if position in wanted]
+    needed = Graph.of(remove_dead_code(Graph.of(body, outputs)), body.outputs)
+    read = {parameter.position for parameter in carried_parameters(needed)}
+    return (needed, read) if read <= wanted else _only_for(body, wanted | read)
 
 
-def _is_private_to_turns(body: Graph, chain: list[Node], counter: ix.Symbol) -> bool:
-    accesses = [user for version in chain for user in body.users(version)]
-    if any(not isinstance(user, Reindex) and (user not in chain or user.operands[1] in chain) for user in accesses):
+class _Turns:
+    """The turns of a loop whose carried values are private `buffers`, or else are never read by a later turn."""
+
+    def __init__(self, repeat: Repeat, body: Graph, buffers: Collection[int]) -> None:
+        self.repeat, self.body = repeat, body
+        self.last_version = {v: body.outputs[k].node for k in buffers for v in versions(body.outputs[k].node)}
+        self.batched = varying(body, repeat.counter, self.last_version)
+        self.tests = [node for node in body if isinstance(node, Check | Exit)]
+
+    def can_run_at_once(self) -> bool:
+        overwritten: set[Node] = set()
+        for node in self.body:
+            if isinstance(node, Check | Exit) and (node.operands[0].shape or overwritten.intersection(node.operands)):
+                return False
+            if isinstance(node, Check) and symbols.symbols_of(node):
+                return False
+            if isinstance(node, Write) and node in self.last_version:
+                overwritten.add(node.replaced)
+        return fits_memory(self.body, self.batched, self.repeat.counter.extent)
+
+    def _places(self, batcher: Batcher, shape: Shape, test: int) -> Node:
+        """Return, for each turn, where one of its tests comes among those of all turns."""
+        return batcher.graph.iota(shape, ix.axes(shape)[0] * len(self.tests) + test)
+
+    def _first_failure(self, graph: Graph, operands: Sequence[Node]) -> Node:
+        """Return the place of the first test that fails, or else one past the last."""
+        batcher = Batcher(graph, self.repeat, operands, self.batched)
+        for node in self.body:
+            if isinstance(node, Write) and node in self.last_version:
+                write = batcher.write(node, batcher.now[node.replaced])
+                batcher.now[node] = graph.add(replace(write, visible=False))
+            elif not isinstance(node, Check | Exit):
+                batcher.add(node)
+        places = graph.constant(self.repeat.counter.extent * len(self.tests), np.int64)
+        for number, test in reversed(list(enumerate(self.tests))):
+            fails = batcher.whole(test.operands[0])
+            if isinstance(test, Check):
+                info = np.iinfo(fails.dtype)
+                low, high = (
+                    graph.constant(min(max(end, info.min), info.max), fails.dtype) for end in (test.low, test.high)
+                )
+                outside = graph.elementwise("less", fails, low), graph.elementwise("greater", fails, high)
+                fails = graph.elementwise("bitwise_or", *outside)
+            places = graph.elementwise("where", fails, self._places(batcher, fails.shape, number), places)
+        return graph.reindex(graph.add(Reduce([places], (1,), np.int64, op="minimum", axes=(0,))), (), (0,))
+
+    def _in_failing_turn(self, batcher: Batcher, node: Node, failure: Node) -> Node:
+        """If no turn fails, this is the value in the last one."""
+        if node not in self.batched:
+            return batcher.now[node]
+        pick, graph = ix.Var("pick0", batcher.turns), batcher.graph
+        turn = graph.elementwise("floor_divide", failure, graph.constant(len(self.tests), np.int64))
+        mapping = (pick.index, *ix.axes(node.shape))
+        return graph.add(Gather([batcher.now[node], turn], node.shape, node.dtype, map=mapping, picks=(pick,)))
+
+    def _before_failure(self, batcher: Batcher, write: Write, tests_passed: int, failure: Node) -> Write:
+        graph, shape = batcher.graph, (batcher.turns, *[1] * (len(write.region) - 1))
+        mask = graph.elementwise("less_equal", self._places(batcher, shape, tests_passed), failure)
+        mask = graph.elementwise("bitwise_and", write.mask, mask) if write.mask else mask
+        return replace(write, operands=[*write.operands[:2], *write.indices, mask], masked=True)
+
+    def add_to(self, graph: Graph, operands: Sequence[Node]) -> Results:
+        failure = self._first_failure(graph, operands) if self.tests else None
+        has_exits = any(isinstance(test, Exit) for test in self.tests)
+        batcher, tested = Batcher(graph, self.repeat, operands, self.batched), dict[Node, list[Node]]()
+        for node in self.body:
+            graph.source = node.source
+            if failure and isinstance(node, Check | Exit):
+                tested[node] = [self._in_failing_turn(batcher, operand, failure) for operand in node.operands]
+            elif isinstance(node, Write) and node in self.last_version:
+                write = batcher.write(node, batcher.now[node.replaced])
+                if failure and (write.visible or has_exits):
+                    write = self._before_failure(batcher, write, len(tested), failure)
+                batcher.now[node] = graph.add(write)
+            else:
+                batcher.add(node)
+        for test, values in tested.items():
+            final = (self.last_version.get(operand) for operand in test.operands)
+            graph.copy_of(test, [batcher.now[last] if last else value for last, value in zip(final, values)])
+        last_turn, outputs = batcher.turns - 1, enumerate(self.body.outputs)
+        return {position: batcher.at_turn(node, last_turn) for position, (node, _) in outputs if node in batcher.now}
+
+
+def _at_once(graph: Graph, repeat: Repeat, operands: list[Node], wanted: set[int]) -> Results | None:
+    if not all(isinstance(node, _BATCHED | Branch | Item) for node in all_nodes(repeat.body)):
+        return None
+    body, read = _only_for(without_polls(repeat.body), wanted)
+    if not all(is_in_place(body, position) for position in read):
+        return None
+    if body.has(Branch):
+        whole = merge_masked_writes(convert_branches(without_polls(repeat.body), WORTH_SPECULATING))
+        body, read = _only_for(whole, wanted)
+    if body.has(Branch) or repeat.counter in symbols.symbols_in(tuple(node.extents for node in body)):
+        return None
+    if not all(is_private_to_turns(body, position, repeat.counter) for position in read):
+        return None
+    turns = _Turns(repeat, body, read)
+    return turns.add_to(graph, operands) if turns.can_run_at_once() else None
+
+
+def _are_independent(repeat: Repeat) -> bool:
+    if any(isinstance(node, Effect) and not is_poll(node) for node in all_nodes(repeat.body)):
         return False
-    maps = [user.map for user in accesses if isinstance(user, Reindex | Update)]
-    return all(_are_apart(w.map, other, counter) for w in chain if isinstance(w, Update) for other in maps)
-
-
-def _fits_memory(body: Graph, nodes: Iterable[Node], turns: int) -> bool:
-    room = max([_MOST_BYTES, *(2 * node.most_items * node.dtype.itemsize for node, _ in body.outputs)])
-    fused = (n for n in nodes if isinstance(n, Reindex) or (isinstance(n, _FUSES) and len(body.users(n)) == 1))
-    return all(turns * node.most_items * node.dtype.itemsize <= room for node in set(nodes).difference(fused))
-
-
-class _Batcher:
-    def __init__(self, graph: Graph, repeat: Repeat, operands: list[Node], batched: set[Node]) -> None:
-        self.graph, self.counter, self.operands, self.batched = graph, repeat.counter, operands, batched
-        self.turns = ix.minimum(repeat.count, self.counter.extent)
-        self.now: dict[Node, Node] = {}
-
-    def _shifted(self, mapping: Iterable[ix.Index], shape: Shape) -> tuple[ix.Index, ...]:
-        turn, *axes = ix.axes((self.turns, *shape))
-        return tuple(ix.substitute(i, {self.counter: turn, **dict(zip(ix.axis_vars(shape), axes))}) for i in mapping)
-
-    def _aligned(self, node: Node, ndim: int) -> Node:
-        """The node with the axis of the turns, if only of extent 1, and `ndim` more."""
-        is_batched = node in self.batched
-        shape = (self.turns if is_batched else 1, *[1] * (ndim - node.ndim), *node.shape)
-        axes = ix.axes(shape)
-        return self.graph.reindex(self.now[node], shape, (*axes[:is_batched], *axes[len(shape) - node.ndim :]))
-
-    def _whole(self, node: Node) -> Node:
-        return self.graph.broadcast(self._aligned(node, node.ndim), (self.turns, *node.shape))
-
-    def _map(self, node: Reindex | Gather | Update, shape: Shape, has_turns: bool) -> tuple[ix.Index, ...]:
-        return self._shifted([self.counter.index] * has_turns + list(node.map), shape)
-
-    def _batched(self, node: Node) -> Node:
-        graph, shape, operands = self.graph, (self.turns, *node.shape), node.operands
-        match node:
-            case Iota():
-                return graph.add(Iota((), shape, node.dtype, expr=self._shifted([node.expr], node.shape)[0]))
-            case Reindex():
-                mapping = self._map(node, node.shape, operands[0] in self.batched)
-                return graph.reindex(self.now[operands[0]], shape, mapping)
-            case Gather():
-                new = [self.now[operands[0]], *(self._aligned(index, node.ndim) for index in operands[1:])]
-                node = replace(node, map=self._map(node, node.shape, operands[0] in self.batched))
-            case Update():
-                return self._update(node, self._whole(operands[0]), has_turns=True)
-            case Contract():
-                new = [self._aligned(operand, node.ndim + node.reduced) for operand in operands]
-            case Reduce():
-                new, node = [self._whole(operands[0])], replace(node, axes=tuple(axis + 1 for axis in node.axes))
-            case Concatenate() | Scan():
-                new, node = list(map(self._whole, operands)), replace(node, axis=node.axis + 1)
-            case _:
-                new = [self._aligned(operand, node.ndim) for operand in operands]
-        return graph.add(replace(node, operands=new, shape=shape))
-
-    def _update(self, node: Update, base: Node, has_turns: bool) -> Node:
-        value, mapping = self._aligned(node.operands[1], len(node.region)), self._map(node, node.region, has_turns)
-        region = (self.turns, *node.region)
-        return self.graph.add(
-            replace(node, operands=[base, value], shape=base.shape, map=mapping, region=region, by_turns=True)
-        )
-
-    def add(self, node: Node, is_carried: bool) -> None:
-        self.graph.source = node.source
-        if isinstance(node, Parameter):
-            self.now[node] = self.operands[node.position]
-        elif is_carried and isinstance(node, Update):
-            self.now[node] = self._update(node, self.now[node.operands[0]], has_turns=False)
-        elif node in self.batched:
-            self.now[node] = self._batched(node)
-        else:
-            self.now[node] = self.graph.copy_of(node, [self.now[operand] for operand in node.operands])
-
-
-def _at_once(graph: Graph, repeat: Repeat, operands: list[Node]) -> Results | None:
-    body, counter = repeat.body, repeat.counter
-    extents = tuple(node.extents for node in body)
-    if repeat.test is not None or any(isinstance(node, Update) and node.masked for node in body):
-        return None
-    if any(not isinstance(node, _KINDS) for node in body) or counter in symbols.symbols_in(extents):
-        return None
-    chains = _versions(body)
-    if chains is None or not all(_is_private_to_turns(body, chain, counter) for chain in chains):
-        return None
-    carried, batched = set(itertools.chain(*chains)), set[Node]()
-    for node in body:
-        if node not in carried and (batched.intersection(node.operands) or counter in symbols.free_symbols([node])):
-            batched.add(node)
-    if not _fits_memory(body, batched, counter.extent):
-        return None
-    batcher = _Batcher(graph, repeat, operands, batched)
-    for node in body:
-        batcher.add(node, node in carried)
-    return {position: batcher.now[node] for position, (node, _) in enumerate(body.outputs)}
+    return all(is_private_to_turns(repeat.body, position, repeat.counter) for position in range(len(repeat.carried)))
 
 
 def run_independent_turns_at_once(graph: Graph) -> Graph:
-    return rewrite_regions(graph, Repeat, _at_once)
+    def rewrite(new: Graph, repeat: Repeat, operands: list[Node]) -> Results | None:
+        if repeat.test is not None or repeat.most_turns >= UNBOUNDED:
+            return None
+        wanted = {*repeat.memories, *(item.position for item in graph.items(repeat))}
+        if (results := _at_once(new, repeat, operands, wanted)) is not None:
+            return results
+        return (
+            add_region(new, replace(repeat, operands=operands, independent=True)) if _are_independent(repeat) else None
+        )
+
+    return rewrite_regions(graph, Repeat, rewrite)

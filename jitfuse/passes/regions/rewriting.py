@@ -82,11 +82,18 @@ def carried_parameters(body: Graph) -> list[Parameter]:
     return [node for node in body if isinstance(node, Parameter) and node.position < len(body.outputs)]
 
 
-def first_version(node: Node) -> Node:
-    """Return the version of a buffer that writes and regions have led from to this one."""
-    while node.replaced:
-        node = node.replaced
-    return node
+def versions(node: Node) -> list[Node]:
+    """Return the versions of a buffer that lead to this one, latest first."""
+    chain = [node]
+    while earlier := chain[-1].replaced:
+        chain.append(earlier)
+    return chain
+
+
+def is_in_place(body: Graph, position: int) -> bool:
+    """Return whether a body's output is its own parameter, changed by nothing but writes and regions."""
+    first = versions(body.outputs[position].node)[-1]
+    return isinstance(first, Parameter) and first.position == position
 
 
 class BodyBuilder:

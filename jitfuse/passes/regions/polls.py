@@ -1,0 +1,26 @@
+"""Drops the polls of loops that are surely short. A poll keeps values alive, and stands in the way of other passes."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+from jitfuse.ir.graph import Graph
+from jitfuse.ir.node import Node
+from jitfuse.ir.regions import Region, Repeat, all_nodes, is_poll
+from jitfuse.passes.regions.rewriting import without_polls
+from jitfuse.passes.regions.work import cycles_of
+
+_SHORT = 100_000_000  # cycles, or about 30 ms
+
+
+def drop_short_polls(graph: Graph) -> Graph:
+    """A short loop inside a long one loses its poll too, since the outer one then comes round soon enough."""
+
+    def rewrite(new: Graph, node: Node, operands: list[Node]) -> Node | None:
+        if not isinstance(node, Region) or not any(map(is_poll, all_nodes(node.body))):
+            return None
+        body = drop_short_polls(node.body)
+        is_short = isinstance(node, Repeat) and cycles_of(node) <= _SHORT
+        return new.insert(replace(node, operands=operands, body=without_polls(body) if is_short else body))
+
+    return graph.rewritten(rewrite) if any(map(is_poll, all_nodes(graph))) else graph
