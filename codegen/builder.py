@@ -519,6 +519,15 @@ class Function:
         return self._definition(f"i32 @{self.name}(ptr %args, i64 %part, i64 %parts)")
 
 
+# It keeps the integer registers, so that a cold call does not push a hot loop's values onto the stack. `preserve_allcc`
+# would keep the vector registers too, but LLVM clears their upper halves as such a function returns.
+_CALL_BACK = """define internal preserve_mostcc i32 @call_back(ptr %callback, i64 %step) cold noinline #0 {
+  %run = load ptr, ptr %callback
+  %has_ended = call i32 %run(ptr %callback, i64 %step)
+  ret i32 %has_ended
+}"""
+
+
 class NestFunction(Function):
     """An entry point for the optimiser, which is told that the buffers lie apart. The callback follows them."""
 
@@ -534,8 +543,8 @@ class NestFunction(Function):
     def call_back(self, step: int) -> Vec:
         """Have the runtime run a step, or for 0 look for signals. The result says whether to return at once."""
         self._shares_buffers |= step > 0
-        run = self.emit("load ptr, ptr %callback")
-        return self.value(f"call i32 {run}(ptr %callback, i64 {step}) cold", I32, 1).ne(0)
+        self.module.declarations.add(_CALL_BACK)
+        return self.value(f"call preserve_mostcc i32 @call_back(ptr %callback, i64 {step})", I32, 1).ne(0)
 
     def __str__(self) -> str:
         entry, positions = Function(self.module, self.name), range(self.argument_count)

@@ -12,7 +12,20 @@ from dataclasses import dataclass, field
 from jitfuse.codegen import access, builder, folds
 from jitfuse.codegen import index as ix
 from jitfuse.codegen.arithmetic import compute
-from jitfuse.codegen.builder import I32, I64, U64, Function, Module, NestFunction, Pointer, Vec, intrinsic, pack, where
+from jitfuse.codegen.builder import (
+    BOOL,
+    I32,
+    I64,
+    U64,
+    Function,
+    Module,
+    NestFunction,
+    Pointer,
+    Vec,
+    intrinsic,
+    pack,
+    where,
+)
 from jitfuse.codegen.cpu import CACHE_LINE, Cpu
 from jitfuse.codegen.loops import (
     Assign,
@@ -188,7 +201,7 @@ class Scope:
     def body(self, body: Body, fold: Callable[[Fold, Vec], Vec] | None = None) -> None:
         values, sets = self.values, self._neighbours(body)
         stored: set[Store] = set()
-        for statement in body:
+        for position, statement in enumerate(body):
             match statement:
                 case Constant(name, dtype, value):
                     values[name] = self.fn.const(value, dtype)
@@ -234,9 +247,12 @@ class Scope:
                 case If():
                     with self._carrying(statement.body):
                         self._if(statement)
-                case While():
+                case While() if self.lanes == 1:
                     with self._carrying(statement.body):
                         self._while(statement)
+                case While():
+                    with self._carrying(statement.body):
+                        self._masked_while(statement, _last_read_in(body, position))
 
     def _assign(self, cell: _Cell, value: Vec) -> None:
         if cell.lanes > 1 and self.mask is not None and self.mask is not cell.mask:
@@ -270,19 +286,41 @@ class Scope:
             self.inner(mask=mask).body(branch.body)
 
     def _while(self, loop: While) -> None:
-        """The lanes go in step, so they share the counter. The loop goes on while any of them does."""
-        fn = self.fn
-        counter = fn.variable(fn.index(0))
-        running = fn.variable(self.narrowed(fn.const(True, builder.BOOL))) if self.lanes > 1 else None
-        with fn.do_while() as go_on_if:
-            scope = self.inner(mask=running.value if running else None)
+        counter = self.fn.variable(self.fn.index(0))
+        with self.fn.do_while() as go_on_if:
+            scope = self.inner()
             scope.values[loop.counter.text] = counter.value
             scope.body(loop.body)
             counter.set(counter.value + 1)
-            goes_on = scope.narrowed(scope.values[loop.test])
-            if running:
-                running.set(goes_on)
-            go_on_if(goes_on.any())
+            go_on_if(scope.values[loop.test])
+
+    def _masked_while(self, loop: While, dying: list[Variable]) -> None:
+        """The lanes go in step, so they share the counter. The loop goes on while any of them does.
+
+        A lane that has finished need not keep its values of the `dying` variables, which nothing reads afterwards.
+        """
+        fn, before = self.fn, self.inner()
+        stored = {statement.buffer for statement in walk(loop.body) if isinstance(statement, Store)}
+        loads = [statement for statement in loop.body if isinstance(statement, Load) and statement.buffer not in stored]
+        invariant = [load for load in loads if all(var.text in self.values for var in ix.variables(load.address))]
+        before.body(tuple(invariant))  # under a mask that changes, the optimiser would leave them in the loop
+        counter = fn.variable(fn.index(0))
+        running = fn.variable(-self.narrowed(fn.const(True, BOOL)).to(I64))  # as wide as the data, as AVX2 needs it
+        with fn.do_while() as go_on_if:
+            scope = before.inner(mask=running.value < 0)
+            scope.values[loop.counter.text] = counter.value
+            for variable in dying:
+                self.cells[variable].mask = scope.mask
+            scope.body(tuple(statement for statement in loop.body if statement not in invariant))
+            counter.set(counter.value + 1)
+            running.set(running.value & -scope.values[loop.test].to(I64))
+            go_on_if((running.value < 0).any())
+
+
+def _last_read_in(body: Body, position: int) -> list[Variable]:
+    """Return the variables that a body declares, and does not read after its statement at this position."""
+    later = {statement.variable for statement in walk(body[position + 1 :]) if isinstance(statement, Read)}
+    return [statement for statement in body[:position] if isinstance(statement, Variable) and statement not in later]
 
 
 class LoopEmitter:

@@ -26,6 +26,7 @@ from jitfuse.codegen.loops import (
 _TYPICAL_TURNS = 16  # of a `While`
 _MISPREDICTION = 8  # what a branch on the data costs scalar code, on average
 _DIVERGENCE = 1.5  # how much longer the slowest lane of a `While` runs than the average one
+_LEAST_GAIN = 1.3
 _MASKED_STORE = 8
 _SHORT_BODY = 60  # instructions, in which one vector leaves the processor waiting on its own results
 
@@ -119,7 +120,7 @@ def with_lanes(loop: Loop, countdown: Variable, cpu: Cpu) -> Loop:
     if ix.estimate(loop.extent) < width or not _is_possible(loop, varying, countdown):
         return loop
     vector = _Estimate(loop, varying, width)
-    if 1.3 * vector.body(loop.body) >= width * _Estimate(loop, varying, 1).body(loop.body):
+    if _LEAST_GAIN * vector.body(loop.body) >= width * _Estimate(loop, varying, 1).body(loop.body):
         return loop
     loops = [vector.body(s.body) for s in walk(loop.body) if isinstance(s, While)]
     is_waiting = bool(loops) and max(loops) <= _SHORT_BODY and ix.estimate(loop.extent) >= 8 * width
