@@ -4,6 +4,7 @@ import collections
 import dataclasses
 import linecache
 import re
+from unittest import mock
 
 import numpy as np
 from compare import assert_same, assert_same_memory
@@ -11,6 +12,8 @@ from differential.program import machine, outcome
 
 import jitfuse
 from jitfuse import _runtime
+from jitfuse.base.errors import Reason
+from jitfuse.capture.flow.exits import Exits
 from jitfuse.ir.regions import Repeat
 
 INDENT = "    "
@@ -77,12 +80,26 @@ def _mode(compiled):
     entries = _runtime.entries(compiled)
     if not entries:
         return "raised"
-    rolled = any(isinstance(node, Repeat) for plan in entries[0].report.plans for node in plan.graph)
-    translated = any(loop.runs for loop in entries[0].report.loops)
-    return entries[0].report.mode + ", rolled" * rolled + ", translated" * translated
+    report = entries[0].report
+    has_loop_plan = any(loop.runs for loop in report.loops)
+    marks = {
+        "rolled": any(isinstance(node, Repeat) for plan in report.plans for node in plan.graph),
+        "branched": has_loop_plan or (report.mode == "plan" and compiled._cache.history.flow_plans),
+        "compiled": has_loop_plan or report.mode == "plan",
+    }
+    return ", ".join([report.mode, *(mark for mark, holds in marks.items() if holds)])
 
 
-def compare(program, arguments, calls, dtype, special=False, disable=(), miniature=False, warnings_raise=False):
+def _leave_at_once(exits, frame, condition, has_handler):
+    """Stand in for a poll, as if something that the guards read had changed in every turn."""
+    if frame.is_resumable:
+        exits.add(frame, condition, Reason("a poll"))
+
+
+def compare(
+    program, arguments, calls, dtype, special=False, disable=(), miniature=False, warnings_raise=False,
+    leaves_at_polls=False,
+):  # fmt: skip
     """One compiled function serves all the calls. Counts how they ran."""
     compiled, modes = jitfuse.compile(program, disable=set(disable)), collections.Counter()
     for seed, sizes in enumerate(calls):
@@ -90,7 +107,7 @@ def compare(program, arguments, calls, dtype, special=False, disable=(), miniatu
         want_args, got_args = arguments(theirs, *sizes), arguments(ours, *sizes)
         want = outcome(program, *want_args, warnings_raise=warnings_raise)
         try:
-            with machine(miniature):
+            with machine(miniature), mock.patch.object(Exits, "add_poll", _leave_at_once if leaves_at_polls else Exits.add_poll):
                 got = outcome(compiled, *got_args, warnings_raise=warnings_raise)
             want_args, got_args = (list(map(_state, args)) for args in (want_args, got_args))
             if isinstance(want, Exception) or isinstance(got, Exception):

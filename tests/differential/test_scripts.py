@@ -9,18 +9,17 @@ import random
 import secrets
 
 import pytest
-from differential import branches, loops, masks, rows, state, streams
+from differential import branches, loops, masks, paths, rows, state, streams
 
-from jitfuse.codegen.builder import I64, where
-from jitfuse.ops import masked
-from jitfuse.translate import flow
+from jitfuse.ops import masked, unions
 
 # Each has its number of programs, and the way in which at least this share of its calls must run.
 FAMILIES = {
     "masks": (masks, 30, "plan", 0.4),
     "loops": (loops, 15, "rolled", 0.2),
-    "branches": (branches, 30, "translated", 0.4),
-    "rows": (rows, 20, "translated", 0.7),
+    "branches": (branches, 30, "compiled", 0.4),
+    "paths": (paths, 25, "branched", 0.5),
+    "rows": (rows, 20, "compiled", 0.7),
     "streams": (streams, 10, "plan", 0.4),
     "state": (state, 20, "plan", 0.4),
 }
@@ -54,8 +53,7 @@ def test_family(name, capsys):
     if failures:
         pytest.fail("\n\n".join(failures), pytrace=False)
     if count >= usual_count:  # the comparison has not become empty
-        compiled = sum(calls for mode, calls in modes.items() if mode.startswith("plan") or "translated" in mode)
-        assert compiled > 0.4 * modes.total()
+        assert sum(calls for mode, calls in modes.items() if "compiled" in mode) > 0.4 * modes.total()
         assert sum(calls for mode, calls in modes.items() if meant in mode) > share * modes.total(), modes
 
 
@@ -69,10 +67,18 @@ def test_a_planted_fault_is_found_and_printed_as_a_short_script(monkeypatch):
         exec(str(short), {})
 
 
-def test_a_variable_that_keeps_one_lane_of_a_vector_is_found(monkeypatch):
-    def first_lane_only(variable, value):
-        store(variable, where(value.fn.vector(range(value.lanes), I64).eq(0), value, 0))
+def test_a_fault_in_the_merging_of_two_arms_is_found(monkeypatch):
+    def forgetting_types(choices):
+        """The value is right, but has the type that the first arm gave it."""
+        merged = choose_scalar(choices)
+        return merged.options[0] if type(merged) is unions.Either else merged
 
-    store = flow._InMemory.set
-    monkeypatch.setattr(flow._InMemory, "set", first_lane_only)
-    assert any(rows.generated(random.Random(f"0 {number}")).difference() for number in range(FAMILIES["rows"][1]))
+    choose_scalar = unions.choose_scalar
+    monkeypatch.setattr(unions, "choose_scalar", forgetting_types)
+    assert any(paths.generated(random.Random(f"0 {number}")).difference() for number in range(FAMILIES["paths"][1]))
+
+
+def test_a_merge_that_loses_an_alias_is_found(monkeypatch):
+    choose_array = unions.choose_array
+    monkeypatch.setattr(unions, "choose_array", lambda choices, is_private: choose_array(choices, lambda array: True))
+    assert any(paths.generated(random.Random(f"0 {number}")).difference() for number in range(FAMILIES["paths"][1]))
