@@ -42,13 +42,14 @@ from jitfuse.passes.regions.arm_buffers import carry_alternatives, read_latest_v
 from jitfuse.passes.regions.cold_work import sink_cold_work
 from jitfuse.passes.regions.fission import split_loops
 from jitfuse.passes.regions.folding import fold_conditions
-from jitfuse.passes.regions.hoisting import hoist_invariants, rewrite_bodies
+from jitfuse.passes.regions.hoisting import hoist_invariants
 from jitfuse.passes.regions.if_conversion import convert_branches
 from jitfuse.passes.regions.independent_turns import run_independent_turns_at_once
 from jitfuse.passes.regions.induction import substitute_induction_variables
 from jitfuse.passes.regions.merge_branches import merge_branches
 from jitfuse.passes.regions.merge_writes import merge_masked_writes
 from jitfuse.passes.regions.polls import drop_short_polls
+from jitfuse.passes.regions.rewriting import rewrite_bodies
 from jitfuse.passes.regions.unroll import unroll_elementwise_repeats
 from jitfuse.passes.regions.unused_fills import skip_unused_fills
 from jitfuse.passes.regions.unused_results import remove_unused_results
@@ -107,6 +108,7 @@ def _optimise_regions(graph: Graph, options: Options) -> Graph:
     passes.run_if("simplify", fold_conditions, merge_branches)
     if not passes.graph.has(Region):
         return passes.graph
+    passes.run(hoist_invariants)  # first of all so that the bodies see the constants and views that they are given
     passes.graph = rewrite_bodies(passes.graph, lambda body: _optimise_regions(body, options))
     passes.run_if("simplify", substitute_induction_variables)
     passes.run_all(drop_short_polls, remove_unused_results, hoist_invariants)

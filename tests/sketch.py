@@ -168,7 +168,20 @@ def rewritten(sketch, *passes, also=()):
     return graph
 
 
+def _text(graph):
+    """Return the printed graph, without the fields that only say where an input lies or what a check raises."""
+    return re.sub(r", strides=\(.*?\)|, error=\w+, message='.*?'", "", show(graph))
+
+
 def assert_shows(graph, text):
-    """The fields that only say where an input lies, or what a check raises, are left out."""
-    shown = re.sub(r", strides=\(.*?\)|, error=\w+, message='.*?'", "", show(graph))
-    assert shown == inspect.cleandoc(text), "\n" + shown
+    assert _text(graph) == inspect.cleandoc(text)
+
+
+def assert_rewrites(sketch, passes, text, also=()):
+    """The text has the graph before the passes and after them, with a line `==>` between."""
+    graph = rewritten(sketch, *(passes if type(passes) is list else [passes]), also=also)
+    assert f"{_text(sketch.graph)}\n==>\n{_text(graph)}" == inspect.cleandoc(text)
+
+
+def assert_keeps(sketch, rewrite):
+    assert _text(rewrite(sketch.graph)) == _text(sketch.graph)

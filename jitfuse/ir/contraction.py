@@ -73,7 +73,7 @@ def typical_size(loops: Iterable[ix.Var]) -> int:
 
 
 def joined(loops: Iterable[ix.Var]) -> ix.Index:
-    """The position of these loops' turn, in C order."""
+    """Return the position of these loops' turn, in C order."""
     position: ix.Index = 0
     for loop in loops:
         position = position * loop.extent + loop.index
@@ -81,7 +81,7 @@ def joined(loops: Iterable[ix.Var]) -> ix.Index:
 
 
 def unjoined(groups: Iterable[Sequence[ix.Var]], positions: Iterable[ix.Index]) -> dict[ix.Var, ix.Index]:
-    """The value of each loop, given the `joined` position of each group."""
+    """Return the value of each loop, given the `joined` position of each group."""
     return {
         loop: position // size(loops[number + 1 :]) % loop.extent
         if number or isinstance(size(loops), int)
@@ -92,7 +92,7 @@ def unjoined(groups: Iterable[Sequence[ix.Var]], positions: Iterable[ix.Index]) 
 
 
 def _cut(indices: Iterable[ix.Index]) -> tuple[ix.Var, int] | None:
-    """A loop, and a factor of its extent, at which a division in the indices cuts it."""
+    """Return a loop, and a factor of its extent, at which a division in the indices cuts it."""
     for index in indices:
         for atom in ix.atoms_in(index):
             if isinstance(atom, ix.Call) and atom.name in ("div", "mod") and isinstance(atom.right, int):
@@ -104,7 +104,7 @@ def _cut(indices: Iterable[ix.Index]) -> tuple[ix.Var, int] | None:
 
 
 def split_axes(shape: Shape, indices: Sequence[ix.Index]) -> tuple[tuple[Loops, ...], list[ix.Index]]:
-    """Undoes reshapes: cuts each axis into loops, so that the indices divide as little as possible."""
+    """Undo reshapes: cut each axis into loops, so that the indices divide as little as possible."""
     parts: list[Loops] = [(ix.Var(f"p{axis}", n),) if n != 1 else () for axis, n in enumerate(shape)]
     result = list(ix.compose(indices, shape, map(joined, parts)))
     while cut := _cut(result):
@@ -120,7 +120,7 @@ def is_copy(node: Node) -> bool:
 
 
 def seen_through(node: Node, index: Iterable[ix.Index]) -> Factor:
-    """`node[index]`, in terms of what lies behind views and copies."""
+    """Return `node[index]` in terms of what lies behind views and copies."""
     index = tuple(index)
     while isinstance(node, Reindex) or is_copy(node):
         index = ix.compose(node.map, node.shape, index) if isinstance(node, Reindex) else index
@@ -133,7 +133,7 @@ def _is_zero(node: Node) -> bool:
 
 
 def unpadded(factor: Factor) -> Factor:
-    """The same items, read from what a border of zeros surrounds."""
+    """Return the same items, read from what a border of zeros surrounds."""
     source, index = factor
     inside = [piece for piece in source.operands if not _is_zero(piece)] if isinstance(source, Concatenate) else []
     if not isinstance(source, Concatenate) or len(inside) != 1:
@@ -146,7 +146,7 @@ def unpadded(factor: Factor) -> Factor:
 
 
 def analyse(node: Node, operands: Sequence[Node] = ()) -> Product:
-    """The product that a `contract` node computes, on `operands` if given.
+    """Return the product that a `contract` node computes, on `operands` if given.
 
     Its factors stay inside their sources; `unpadded` looks further.
     """

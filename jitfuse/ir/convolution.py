@@ -32,7 +32,7 @@ class Convolution(NamedTuple):
 
 
 def _stretches(index: ix.Index) -> Iterator[Terms]:
-    """The runs of terms that interleave. Each is an axis of the array that this one is a reshape of."""
+    """Yield the runs of terms that interleave. Each is an axis of the array that this one is a reshape of."""
     run: Terms = []
     reach = 0
     for atom, step in sorted(ix.terms_of(index), key=lambda term: abs(term[1])):
@@ -45,14 +45,14 @@ def _stretches(index: ix.Index) -> Iterator[Terms]:
 
 
 def _forwards(product: Product) -> Product:
-    """With every depth loop running forwards through the first factor."""
+    """Return the product with every depth loop running forwards through the first factor."""
     backwards = {atom for index in product.a.map for atom, step in ix.terms_of(index) if step < 0}
     turned = {loop: loop.high - loop.index for loop in product.depth if loop in backwards}
     return replace(product, a=product.a.substituted(turned), b=product.b.substituted(turned))
 
 
 def _window(product: Product, axis: int, run: Terms) -> tuple[Window, ix.Index] | None:
-    """The window that these terms form, and the index along `axis` in terms of its pixel."""
+    """Return the window that these terms form, and the index along `axis` in terms of its pixel."""
     index, steps = product.a.map[axis], dict(run)
     positions, taps = ([loop for loop in loops if steps.get(loop, 0) > 0] for loops in (product.rows, product.depth))
     if (len(run), len(positions), len(taps)) != (2, 1, 1):
@@ -93,7 +93,10 @@ def _with_windows(product: Product) -> Convolution:
 
 
 def as_convolution(product: Product) -> Convolution | None:
-    """With the factor that has windows first. Padding that a window cannot take over stays in that factor."""
+    """Return the product as a convolution, with the factor that has windows first.
+
+    Padding that a window cannot take over stays in that factor.
+    """
     for turned in (product, product.transposed):
         for a in dict.fromkeys([unpadded(turned.a), turned.a]):
             found = _with_windows(replace(turned, a=a))

@@ -97,7 +97,10 @@ def _write(node: Write, base: np.ndarray, value: np.ndarray, *indices: np.ndarra
 
 
 def _from_libm(op: str, *items: float) -> float:
-    """Python's `math` calls the C library, but raises where that gives NaN or an infinity."""
+    """Call the C library's function.
+
+    Python's `math` calls the C library, but raises where that gives NaN or an infinity.
+    """
     try:
         return float(getattr(math, op.replace("arc", "a").replace("power", "pow"))(*items))
     except (ValueError, OverflowError):
@@ -152,7 +155,7 @@ def _check(node: Check, value: np.ndarray, *size: np.ndarray) -> Any:
         if not node.low <= item <= node.high:
             assert node.error, "a late guard is not evaluated where it fails"
             raise node.error(node.message.format(item, *size))
-    return value
+    return 0
 
 
 def _exit(node: Exit, condition: np.ndarray, *values: np.ndarray) -> bool:

@@ -1,3 +1,5 @@
+"""The graph of nodes, and the means to build and rewrite one."""
+
 from __future__ import annotations
 
 import itertools

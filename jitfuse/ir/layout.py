@@ -31,7 +31,10 @@ def order_of(strides: Strides) -> Order:
 
 
 def common_order(ndim: int, operands: Sequence[tuple[Shape, Strides]]) -> Order:
-    """The order of a result, from its operands' shapes and strides. C order wins where they disagree or say nothing."""
+    """Return the order of a result, from its operands' shapes and strides.
+
+    C order wins where they disagree or say nothing.
+    """
     steps = [
         [0] * (ndim - len(shape)) + [0 if n == 1 else abs(s) for n, s in zip(shape, strides)]
         for shape, strides in operands
@@ -51,7 +54,7 @@ def common_order(ndim: int, operands: Sequence[tuple[Shape, Strides]]) -> Order:
 
 
 def reshaped_strides(shape: Shape, strides: Strides, new_shape: Shape, itemsize: int) -> Strides | None:
-    """The strides of a reshape in C order, or None if it has to copy."""
+    """Return the strides of a reshape in C order, or None if it has to copy."""
     if math.prod(shape) <= 1:
         return dense_strides(new_shape, c_order(len(new_shape)), itemsize)
     runs: list[tuple[Extent, Extent]] = []  # (items, stride) of the evenly spaced stretches, slowest first
@@ -71,7 +74,7 @@ def reshaped_strides(shape: Shape, strides: Strides, new_shape: Shape, itemsize:
 
 
 def may_repeat_items(shape: Shape, strides: Strides, itemsize: int) -> bool:
-    """Whether two indices might name the same memory."""
+    """Return whether two indices might name the same memory."""
     reach = itemsize
     for step, extent in sorted((abs(s), n) for n, s in zip(shape, strides) if n > 1):
         if step < reach:

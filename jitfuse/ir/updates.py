@@ -16,7 +16,10 @@ _MOST_ITEMS = 500  # NumPy's own threshold
 
 
 def _updated(graph: Graph, reads: dict[Node, frozenset[Node]], memory: dict[Node, Input]) -> set[Input]:
-    """`reads` gives the inputs that a value comes from, and `memory` the input of which it is a version."""
+    """Return the inputs that one graph updates.
+
+    `reads` gives the inputs that a value comes from, and `memory` the input of which it is a version.
+    """
     found = set[Input]()
     for node in graph:
         if isinstance(node, Input):

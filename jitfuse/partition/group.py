@@ -1,3 +1,5 @@
+"""The groups into which the partitioner sorts nodes. Each becomes one step."""
+
 from __future__ import annotations
 
 from dataclasses import dataclass, field

@@ -8,7 +8,7 @@ from jitfuse.ir.node import Concatenate, Elementwise, Input, Node, Order, Reduce
 
 
 def _steps(address: ix.Index, shape: Shape) -> Strides:
-    """About how far the address moves along each axis; where that is uneven, at the first step."""
+    """Return about how far the address moves along each axis; where that is uneven, at the first step."""
     origin = dict.fromkeys(ix.loop_variables(address), 0)
     start = ix.substitute(address, origin)
     return tuple(ix.typical(ix.substitute(address, origin | {var: 1}) - start) for var in ix.axis_vars(shape))
@@ -26,7 +26,7 @@ class Layouts:
             self.add(node, wanted.get(node))
 
     def add(self, node: Node, wanted: Order | None = None) -> None:
-        """Gives strides to a node whose operands have them."""
+        """Give strides to a node whose operands have them."""
         if isinstance(node, Input):
             self.strides[node] = node.strides
             self._orders[node] = node.order or layout.order_of(tuple(map(ix.typical, node.strides)))
@@ -37,7 +37,7 @@ class Layouts:
             self.strides[node] = layout.dense_strides(node.shape, self._orders[node])
 
     def _seen_through(self, node: Node) -> Strides:
-        """The strides with which a node's items lie in the memory that it shows."""
+        """Return the strides with which a node's items lie in the memory that it shows."""
         if not isinstance(node, Reindex):
             return tuple(map(ix.typical, self.strides[node]))
         return _steps(ix.dot(node.map, self.strides[node.operands[0]]), node.shape)
@@ -49,7 +49,7 @@ class Layouts:
         return layout.common_order(node.ndim, [(operand.shape, self._seen_through(operand)) for operand in followed])
 
     def order(self, node: Node) -> Order:
-        """Its axes, slowest first."""
+        """Return the node's axes, slowest first."""
         return self._natural_order(node) if isinstance(node, Reindex) else self._orders[node]
 
     def region_order(self, write: Write) -> Order:
@@ -58,7 +58,7 @@ class Layouts:
         return layout.order_of(_steps(ix.dot(write.map, self.strides[write]), write.region))
 
     def window(self, node: Node, symbolic: bool = False) -> tuple[ix.Extent, Strides] | None:
-        """The offset and strides of a view in the memory that it shows, if it is evenly spaced there."""
+        """Return the offset and strides of a view in the memory that it shows, if it is evenly spaced there."""
         if not isinstance(node, Reindex):
             return 0, self.strides[node]
         address = ix.dot(node.map, self.strides[node.viewed])

@@ -50,7 +50,10 @@ class Legality:
         return None
 
     def may_delay(self, node: Node, position: int, group: Group) -> bool:
-        """A write that the caller can see must not pass anything that can raise."""
+        """Return whether the node may run as late as the group.
+
+        A write that the caller can see must not pass anything that can raise.
+        """
         passed = bisect.bisect(self.effects, group.position) - bisect.bisect(self.effects, position)
         return not (node.is_effect and passed)
 

@@ -14,6 +14,7 @@ from jitfuse.base.stages import stage
 from jitfuse.ir.graph import Graph
 from jitfuse.ir.node import (
     After,
+    Concatenate,
     Constant,
     Contract,
     Empty,
@@ -39,6 +40,7 @@ from jitfuse.partition.tables import merge_tables
 _IN_MEMORY = Input | Constant | Empty | After | Item
 _RECENT_GROUPS = 8
 _MOST_ROOTS = 16
+_MOST_NUMBERS = 64  # that a group with no loops stores
 
 
 class _Uses:
@@ -82,7 +84,7 @@ class _Partitioner:
             self._inline(node, uses)
         elif isinstance(node, Contract):
             self._place_product(node, position, uses)
-        elif self._must_store(node, uses):
+        elif self._must_store(node, uses) or self._is_better_shared(node, uses):
             self._store(node, position, uses)
         elif reason := self._objection(node, uses):
             self.refusals.append(Refusal(node, reason))
@@ -92,7 +94,7 @@ class _Partitioner:
             self._inline(node, uses)
 
     def _place_product(self, node: Node, position: int, uses: _Uses) -> None:
-        """The only group that uses a product becomes its epilogue, if it can."""
+        """Give a product a group. The only group that uses it becomes its epilogue, if it can."""
         if len(uses.sites) == 1 and not uses.whole and node not in self.outputs:
             ((group, site),) = uses.sites
             if self.fuses and is_epilogue(group, node, site) and not self.legality.objection(node, group, site):
@@ -105,6 +107,24 @@ class _Partitioner:
 
     def _must_store(self, node: Node, uses: _Uses) -> bool:
         return not isinstance(node, INLINED) or bool(uses.whole) or node in self.outputs or node.order is not None
+
+    def _is_better_shared(self, node: Node, uses: _Uses) -> bool:
+        """Return whether the first of several groups that need a value should store it as it goes, for the others.
+
+        That holds for a costly number. It also holds for the next state of an array that is tested and then written
+        back in place, which could otherwise be computed only from a copy of the old state.
+        """
+        is_number = not node.shape and self.profit.is_worth_sharing(node)
+        if not (is_number or isinstance(node, Concatenate)) or len(groups := uses.groups) < 2:
+            return False
+        first, *later = sorted(groups, key=lambda group: group.position)
+        if is_number:
+            gains = not first.loops
+        else:
+            written = (root.node.operands[0] for group in later for root in group.roots if root.node.visible)
+            is_written_back = any(self.profit.sources[base] & self.profit.sources[node] for base in written)
+            gains = is_written_back and any(isinstance(member, Reduce) for member in first.nodes)
+        return gains and self._root_among_uses(node, first, uses) is not None
 
     def _objection(self, node: Node, uses: _Uses) -> str | None:
         if not self.fuses and not (node.op == "copy" or (node.label and not isinstance(node, Reduce))):
@@ -165,7 +185,7 @@ class _Partitioner:
         return Root(node, sites.nest(source.shape, order), accumulates=True)
 
     def _root_among_uses(self, node: Node, group: Group, uses: _Uses) -> Root | None:
-        """If the first group to use the node visits each of its items just once, that group can store them too."""
+        """Return a root in the first group to use the node, if that group visits each of its items just once."""
         here = [(site, depth) for (user, site), depth in uses.sites.items() if user is group]
         if not isinstance(node, INLINED) or group in uses.whole or len(here) != 1 or not self._takes_roots(group):
             return None
@@ -180,10 +200,10 @@ class _Partitioner:
 
     def _takes_roots(self, group: Group) -> bool:
         alone = not group.is_loop or group.product or isinstance(group.roots[0].node, Scatter | Scan)
-        return self.fuses and not alone and len(group.roots) < _MOST_ROOTS
+        return self.fuses and not alone and len(group.roots) < (_MOST_ROOTS if group.loops else _MOST_NUMBERS)
 
     def _companion(self, root: Root, position: int, first_user: Group | None) -> Group | None:
-        """A group that runs before any use of the root, over the same loops and some of the same data."""
+        """Return a group that runs before any use of the root, over the same loops and some of the same data."""
         node, loops = root.node, root.site.loops
         if isinstance(node, Scatter | Scan):
             return None
@@ -207,7 +227,7 @@ class _Partitioner:
         return source.viewed in self.legality.overwriter or bool(self.legality.objection(source, group, root.site))
 
     def _is_row_wise(self, root: Root, group: Group) -> bool:
-        """Nests of different depths share a kernel only as a row and a value for each row."""
+        """Return whether nests of different depths are a row and a value for each row, which can share a kernel."""
         shorter = [root] if len(root.site.loops) < len(group.loops) else group.roots
         return not any(other.accumulates or isinstance(other.node, Write) for other in shorter) and not any(
             isinstance(var, sites.Short) for other in shorter for var in other.site.loops

@@ -14,7 +14,10 @@ from jitfuse.partition.sites import Site
 
 
 def loops_at(node: Node, site: Site, index: Sequence[ix.Index]) -> dict[ix.Var, ix.Index] | None:
-    """The turn of the site's loops in which it is at `index`. None unless it is at each of the node's items once."""
+    """Return the turn of the site's loops in which it is at `index`.
+
+    None unless it is at each of the node's items once.
+    """
     if not all(isinstance(extent, int) for extent in (*node.shape, *(loop.extent for loop in site.loops))):
         along = {ix.lone_atom(at): (axis, n) for axis, (at, n) in enumerate(zip(site.index, node.shape)) if n != 1}
         if along.keys() != set(site.loops) or len(along) != sum(n != 1 for n in node.shape):
@@ -41,7 +44,7 @@ def loops_at(node: Node, site: Site, index: Sequence[ix.Index]) -> dict[ix.Var, 
 
 
 def is_epilogue(group: Group, node: Node, site: Site) -> bool:
-    """Whether the group, which uses the product at this site alone, can run on one block of it at a time."""
+    """Return whether the group, which uses the product at this site alone, can run on one block of it at a time."""
     if (
         not group.is_loop
         or group.product
@@ -65,7 +68,7 @@ class Followers:
                 self.nodes.add(node)
 
     def objection(self, node: Node, group: Group) -> str | None:
-        """Why the node is better not computed in a group that already has its product."""
+        """Return why the node is better not computed in a group that already has its product."""
         if group.product and isinstance(node, Reduce):
             return "a product would repeat the reduction for each of its blocks"
         return "it is the epilogue of one product, and feeds another" if group.product and node in self.nodes else None

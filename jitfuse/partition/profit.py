@@ -4,14 +4,15 @@ import math
 from collections.abc import Sequence
 
 from jitfuse.codegen import index as ix
-from jitfuse.codegen.costs import cost_of
 from jitfuse.ir.graph import Graph
 from jitfuse.ir.node import Concatenate, Elementwise, Gather, Iota, Node, Reduce, Reindex
 from jitfuse.partition.layouts import Layouts
 from jitfuse.partition.sites import Short, Site, is_picked
+from jitfuse.passes.work import item_cost
 
 _STORING = 6  # a value written to memory, beyond the loads that read it back
 _ONE_MORE_STEP = 500
+_SHARED_NUMBER = 3  # the cost from which a single number is stored for later steps
 _CACHED_BYTES = 256 << 10
 _MOST_STREAMS = 32  # rows that can be read side by side at full speed
 _SMALL_WORK = 20_000  # not worth threads
@@ -52,17 +53,17 @@ class Profit:
             return max(costs)
         if isinstance(node, Reduce):
             return (costs[0] + 1) * node.operands[0].most_items / max(node.most_items, 1)
-        return sum(costs) + (0 if isinstance(node, Reindex) else cost_of(node.op, node.dtype))
+        return sum(costs) + (0 if isinstance(node, Reindex) else item_cost(node))
 
     def folds_in_registers(self, node: Reduce) -> bool:
-        """Whether a reduction reads memory well enough with its own loops innermost."""
+        """Return whether a reduction reads memory well enough with its own loops innermost."""
         source = node.operands[0]
         reduced = [axis in node.axes for axis in self.layouts.order(source) if source.shape[axis] != 1]
         few_rows = source.most_items <= _MOST_STREAMS * node.most_items
         return reduced == sorted(reduced) or few_rows or self.footprint[node] <= _CACHED_BYTES
 
     def objection(self, node: Node, uses: Sequence[Site]) -> str | None:
-        """Why the node is better stored than computed at each of these sites."""
+        """Return why the node is better stored than computed at each of these sites."""
         cost, executions = self.cost[node], sum(site.executions for site in uses)
         if isinstance(node, Reduce):
             if not self.folds_in_registers(node):
@@ -78,8 +79,11 @@ class Profit:
             return f"each item would be computed {executions / node.most_items:,.1f} times"
         return None
 
+    def is_worth_sharing(self, number: Node) -> bool:
+        return self.cost[number] >= _SHARED_NUMBER
+
     def shares_work(self, node: Node, sources: int, turns: float) -> bool:
-        """Whether a value gains from being stored by a group with the same loops, that reads these sources."""
+        """Return whether a value gains from being stored by a group with the same loops, that reads these sources."""
         return turns <= _ONE_MORE_STEP or bool(self.sources_of(node) & sources)
 
     def sources_of(self, node: Node) -> int:

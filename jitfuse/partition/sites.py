@@ -43,7 +43,7 @@ class Site(NamedTuple):
     share: float = 1.0  # of the turns, in which it is needed at all
 
     def at(self, index: Sequence[ix.Index]) -> Site:
-        """The site of a value at `index`, hoisted out of the loops that it does not depend on."""
+        """Return the site of a value at `index`, hoisted out of the loops that it does not depend on."""
         used = frozenset().union(*map(ix.variables, index))
         loops = [var for var in self.loops if var in used or not isinstance(var, Short)]
         while long := [var for var in loops if not isinstance(var, Short)]:
@@ -57,7 +57,7 @@ class Site(NamedTuple):
         return self.share * math.prod(ix.bounds(var.extent)[1] for var in self.loops)
 
     def nested(self, shape: Shape, axes: Sequence[int], ordered: Container[int] = ()) -> tuple[list[ix.Var], Site]:
-        """New loops over these axes, outermost first, and the site inside them. Other axes keep their index."""
+        """Return new loops over these axes, outermost first, and the site inside them. Other axes keep their index."""
         long = [var for var in self.loops if not isinstance(var, Short)]
         short = [var for var in self.loops if isinstance(var, Short)]
         axes = [axis for axis in axes if shape[axis] != 1]
@@ -86,12 +86,15 @@ class Site(NamedTuple):
 
 
 def nest(shape: Shape, order: Order, ordered: Container[int] = ()) -> Site:
-    """The site inside loops over a whole shape."""
+    """Return the site inside loops over a whole shape."""
     return Site((), ()).nested(shape, order, ordered)[1]
 
 
 def ordered_axes(node: Node) -> set[int]:
-    """Those along which a scan or a scatter must go in turn. They are never unrolled, so they cannot be `Short`."""
+    """Return the axes along which a scan or a scatter must go in turn.
+
+    They are never unrolled, so they cannot be `Short`.
+    """
     if not isinstance(node, Scatter):
         return {node.axis} if isinstance(node, Scan) else set()
     region = node.region
@@ -108,7 +111,7 @@ def reduction_site(node: Reduce, site: Site, layouts: Layouts) -> tuple[list[ix.
 
 
 def pieces(node: Concatenate, site: Site) -> Iterator[tuple[Node, ix.Index, Site]]:
-    """The pieces of a concatenation that this site can reach, each with where it ends along the axis."""
+    """Yield the pieces of a concatenation that this site can reach, each with where it ends along the axis."""
     axis, start = node.axis, 0
     along = site.index[axis]
     low, high = ix.bounds(along)
@@ -123,7 +126,7 @@ def pieces(node: Concatenate, site: Site) -> Iterator[tuple[Node, ix.Index, Site
 
 
 def mapped(node: Reindex | Gather | Write, shape: Shape, site: Site, picks: Sequence[ix.Index]) -> tuple[ix.Index, ...]:
-    """The node's map at this site, given the values of its picks."""
+    """Return the node's map at this site, given the values of its picks."""
     values = dict(zip(ix.axis_vars(shape), site.index)) | dict(zip(node.picks, picks))
     return tuple(ix.substitute(index, values) for index in node.map)
 
@@ -134,7 +137,7 @@ def broadcast_site(site: Site, operand: Node) -> Site:
 
 
 def _picks(node: Node, site: Site, indices: Sequence[Node]) -> list[ix.Index]:
-    """Stand-ins for values that are known only at run time."""
+    """Return stand-ins for values that are known only at run time."""
     picks = []
     for var, operand in zip(node.picks, indices):
         at = broadcast_index(site.index, operand.shape)
@@ -143,19 +146,22 @@ def _picks(node: Node, site: Site, indices: Sequence[Node]) -> list[ix.Index]:
 
 
 def is_picked(index: ix.Index) -> bool:
-    """Whether the data decide it."""
+    """Return whether the data decide the index."""
     return any(type(atom) is ix.Atom for atom in ix.atoms_in(index))
 
 
 def _packing_site(node: Node, operand: Node) -> Site:
-    """A GEMM reads its operands in loops of its own, once for each block of the other one."""
+    """Return the site of a GEMM's operand.
+
+    It reads its operands in loops of its own, once for each block of the other one.
+    """
     loops = [ix.Var(f"g{axis}", extent) for axis, extent in enumerate(operand.shape)]
     others = node.most_items / math.prod(map(ix.most, operand.shape[: node.ndim]))
     return Site(tuple(var.index for var in loops), tuple(loops), math.ceil(others / _ITEMS_A_BLOCK))
 
 
 def operand_sites(node: Node, site: Site, layouts: Layouts) -> list[tuple[Node, Site]]:
-    """The operands whose items the node needs at this site. For a write, the site is in its region."""
+    """Return the operands whose items the node needs at this site. For a write, the site is in its region."""
     match node:
         case Elementwise():
             return [(operand, broadcast_site(site, operand)) for operand in node.operands]

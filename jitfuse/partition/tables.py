@@ -28,7 +28,7 @@ Uses = Mapping[Node, Sequence[tuple[Group, Site]]]
 
 
 def _is_plain(group: Group) -> bool:
-    """Whether it is a loop that changes nothing that exists."""
+    """Return whether the group is a loop that changes nothing that exists."""
     return group.is_loop and not group.product and all(isinstance(root.node, INLINED) for root in group.roots)
 
 
@@ -47,7 +47,7 @@ def _is_index(node: Node, user: Group) -> bool:
 
 
 def _row(node: Node, sites: Sequence[Site], user: Group, layouts: Layouts) -> ix.Var | None:
-    """The user's loop whose every turn reads only the row of that number."""
+    """Return the user's loop whose every turn reads only the row of that number."""
     var = ix.lone_atom(sites[0].index[0]) if node.ndim else None
     if not isinstance(var, ix.Var) or var.extent != node.shape[0] or user.row not in (None, var) or var in user.folded:
         return None
@@ -65,7 +65,7 @@ def _is_short(group: Group) -> bool:
 
 
 def merge_tables(groups: list[Group], uses: Uses, layouts: Layouts) -> list[Group]:
-    """`uses` holds the stored values that nothing needs as a whole array."""
+    """Return the groups that remain. `uses` holds the stored values that nothing needs as a whole array."""
     writes = [g.position for g in groups if any(isinstance(root.node, Write) for root in g.roots)]
     makers = {g.roots[0].node: g for g in groups if _is_plain(g) and len(g.roots) == 1 and g.roots[0].node in uses}
     merged: set[Group] = set()

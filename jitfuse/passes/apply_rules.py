@@ -90,7 +90,7 @@ def _inlined(graph: Graph, traced: Traced, arguments: Sequence[Node], root: Node
 
 
 def _round(graph: Graph, finders: Sequence[Finder]) -> tuple[Graph, list[Verdict]]:
-    """Rewrites matches that do not overlap. Where several rules match at one node, the first wins."""
+    """Rewrite matches that do not overlap. Where several rules match at one node, the first wins."""
     chosen: dict[Node, tuple[Match, Traced]] = {}
     taken: set[Node] = set()
     verdicts: list[Verdict] = []

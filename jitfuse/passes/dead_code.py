@@ -6,7 +6,10 @@ from jitfuse.ir.node import After
 
 
 def remove_dead_code(graph: Graph) -> Graph:
-    """An `After` stays, as the record of which inputs overlap. Bodies are left to `regions/unused_results.py`."""
+    """Return the live nodes.
+
+    An `After` stays, as the record of which inputs overlap. Bodies are left to `regions/unused_results.py`.
+    """
     live, defined = {node for node, _ in graph.outputs}, symbols.definitions(graph)
     for node in reversed(list(graph)):
         if node in live or node.is_effect or isinstance(node, After):

@@ -10,7 +10,7 @@ _MOST_ITEMS = 2048  # more are folded in vectors
 
 
 def _folded(value: Node) -> Node | None:
-    """The array of which this is the least or the greatest item."""
+    """Return the array of which this is the least or the greatest item."""
     value = value.viewed
     if value.op == "cast":
         value = value.operands[0].viewed
@@ -19,7 +19,7 @@ def _folded(value: Node) -> Node | None:
 
 
 def _as_run(graph: Graph, items: Node) -> Node | None:
-    """The items as a vector, if they are evenly spaced in an input."""
+    """Return the items as a vector, if they are evenly spaced in an input."""
     source = items.viewed
     if not isinstance(source, Input) or items.dtype not in ("int32", "int64") or not isinstance(items.size, int):
         return None

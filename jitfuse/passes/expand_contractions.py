@@ -1,3 +1,5 @@
+"""Turns the contractions that no library runs into products and sums."""
+
 import numpy as np
 
 from jitfuse.codegen import index as ix
@@ -15,7 +17,7 @@ def _total(graph: Graph, node: Contract, products: Node) -> Node:
 
 
 def expand_contractions(graph: Graph) -> Graph:
-    """Writes the contractions that neither oneDNN nor the GEMM took as a product and a sum, which fuse like others."""
+    """Write the contractions that neither oneDNN nor the GEMM took as a product and a sum, which fuse like others."""
 
     def expand(new: Graph, node: Node, operands: list[Node]) -> Node | None:
         def apply(op: str, *args: Node) -> Node:

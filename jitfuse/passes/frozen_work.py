@@ -26,7 +26,7 @@ Compiler = Callable[[Graph], Callable[..., np.ndarray]]
 
 
 def _stored(value: np.ndarray, order: Order) -> np.ndarray:
-    """A read-only copy that starts on a cache line."""
+    """Return a read-only copy that starts on a cache line."""
     memory: Any = _runtime.Frozen(np.ascontiguousarray(value.transpose(order)).reshape(-1).view(np.uint8))
     return np.ndarray(
         value.shape, value.dtype, memory, strides=layout.dense_strides(value.shape, order, value.itemsize)
@@ -95,7 +95,7 @@ def _nbytes(node: Node) -> int:
 
 
 def unchanging(nodes: Iterable[Node]) -> dict[Node, frozenset[Node]]:
-    """The nodes that only frozen arrays and constants decide, each with the frozen inputs behind it."""
+    """Return the nodes that only frozen arrays and constants decide, each with the frozen inputs behind it."""
     found: dict[Node, frozenset[Node]] = {}
     for node in nodes:
         if isinstance(node, Constant) or (isinstance(node, Input) and node.frozen and is_concrete(node)):
@@ -106,7 +106,10 @@ def unchanging(nodes: Iterable[Node]) -> dict[Node, frozenset[Node]]:
 
 
 def _is_worth_keeping(node: Node, behind: frozenset[Node]) -> bool:
-    """A value larger than its sources, such as a widening cast, is cheaper to compute than to read."""
+    """Return whether to hoist the node.
+
+    A value larger than its sources, such as a widening cast, is cheaper to compute than to read.
+    """
     if isinstance(node, Input | Constant | Reindex) or not node.size:
         return False
     if node.order is not None:  # it would be stored on every call
@@ -115,7 +118,7 @@ def _is_worth_keeping(node: Node, behind: frozenset[Node]) -> bool:
 
 
 def hoist_frozen_work(graph: Graph, compile: Compiler | None = None, packing_only: bool = False) -> Graph:
-    """With `packing_only`, hoist nothing but the copies that lay operands out for a product."""
+    """Hoist the work. With `packing_only`, hoist nothing but the copies that lay operands out for a product."""
     behind = unchanging(graph)
     needed = {node for node, _ in graph.outputs}
     hoisted = set()

@@ -65,7 +65,7 @@ def _term(node: Node, shared: set[Node]) -> _Term | None:
 
 
 def _grid(points: np.ndarray) -> list[tuple[int, np.ndarray]] | None:
-    """The extent and step of each axis, slowest first, of the lattice that these sorted points fill."""
+    """Return the extent and step of each axis, slowest first, of the lattice that these sorted points fill."""
     if len(points) == 1:
         return []
     step = points[1] - points[0]
@@ -89,7 +89,7 @@ def _addends(root: Node, shared: set[Node]) -> list[Node]:
 
 
 def _contraction(graph: Graph, root: Node, terms: Sequence[_Term], now: dict[Node, Node]) -> Node | None:
-    """The sum of the terms, if that is a convolution."""
+    """Return the sum of the terms, if that is a convolution."""
     first = min(terms, key=lambda term: term.offsets)
     if any(term.unshifted != first.unshifted for term in terms):
         return None

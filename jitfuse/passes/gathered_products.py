@@ -23,7 +23,7 @@ def _is_contiguous_in_depth(factor: Factor, product: Product) -> bool:
 
 
 def _gathered(graph: Graph, operand: Node, at: list[ix.Index], full: Shape, picks: dict[ix.Var, Node]) -> Node:
-    """`operand[at]`, with extent 1 along the axes of `full` that it does not depend on."""
+    """Return `operand[at]`, with extent 1 along the axes of `full` that it does not depend on."""
     source, mapping = seen_through(operand, broadcast_index(at, operand.shape))
     used = frozenset().union(*map(ix.variables, mapping))
     indices = {pick: index for pick, index in picks.items() if pick in used}

@@ -43,7 +43,7 @@ class Match(NamedTuple):
 
 
 def pattern_of(function: Callable[..., Any], *samples: np.ndarray) -> Pattern:
-    """An elementwise pattern matches at any shape. Any other, and every dtype, only as in `samples`."""
+    """Trace a pattern. An elementwise one matches at any shape. Any other, and every dtype, only as in `samples`."""
     program = Program(pin=lambda slot: None, is_guarded=lambda: False)
     with program.active():
         arguments = [from_caller(slot, sample) for slot, sample in enumerate(samples)]
@@ -63,7 +63,7 @@ class _Search:
         self.loose = loose
 
     def one(self, pattern: Node, node: Node, bound: Bound) -> Iterator[Bound]:
-        """Each way to bind the parameters that makes the two equal."""
+        """Yield each way to bind the parameters that makes the two equal."""
         pattern = _bare(pattern)
         if pattern.dtype != node.dtype:
             return
@@ -165,7 +165,7 @@ def _between(root: Node, arguments: Sequence[Node]) -> frozenset[Node]:
 
 
 def is_private(graph: Graph, node: Node, users: frozenset[Node]) -> bool:
-    """Whether nothing but these nodes needs the node's value."""
+    """Return whether nothing but these nodes needs the node's value."""
     return users.issuperset(graph.users(node)) and all(node is not output.node for output in graph.outputs)
 
 
@@ -177,10 +177,10 @@ def matches(
     loose: bool = False,
     shared: bool = False,
 ) -> Iterator[Match]:
-    """The ways in which the pattern computes `root`, with no intermediate that is used elsewhere.
+    """Yield the ways in which the pattern computes `root`, with no intermediate that is used elsewhere.
 
-    `given` fixes arguments by position. With `loose`, sums and products match however they are bracketed, and
-    constants to four digits. With `shared`, intermediates may be used elsewhere.
+    `given` fixes arguments by position. With `loose`, sums and products match however they are bracketed, and constants
+    to four digits. With `shared`, intermediates may be used elsewhere.
     """
     fixed = {pattern.parameters[position]: node for position, node in (given or {}).items()}
     for bound in _Search(loose).one(pattern.root, root, fixed):

@@ -8,7 +8,7 @@ from collections import Counter, defaultdict
 
 from jitfuse.ir.graph import Graph, Output
 from jitfuse.ir.node import After, Constant, Elementwise, Empty, Exit, Input, Node, Order, Reindex, Write
-from jitfuse.ir.regions import Region
+from jitfuse.ir.regions import Branch, Region
 from jitfuse.passes.early_reads import overwriters
 
 
@@ -33,7 +33,7 @@ def _fixed_order(node: Node, default: Order) -> Order:
 
 
 def _without_needless_copies(graph: Graph) -> Graph:
-    """Let exits and outputs take a buffer that is never overwritten, and not a copy of it that must be stored."""
+    """Let exits, arms and outputs take a buffer that is never overwritten, and not a stored copy of it."""
     changed = {*overwriters(graph), *(node.operands[0] for node in graph if isinstance(node, After))}
 
     def original(node: Node) -> Node:
@@ -42,11 +42,16 @@ def _without_needless_copies(graph: Graph) -> Graph:
             return original(source)
         return node
 
-    def rewrite(new: Graph, node: Node, operands: list[Node]) -> Node | None:
-        return new.copy_of(node, [original(operand) for operand in operands]) if isinstance(node, Exit) else None
+    now: dict[Node, Node] = {}
+
+    def rewrite(new: Graph, node: Node, operands: list[Node]) -> Node:
+        if isinstance(node, Exit | Branch):
+            operands[len(node.carried) :] = (now[original(o)] for o in node.operands[len(node.carried) :])
+        now[node] = new.copy_of(node, operands)
+        return now[node]
 
     result = Graph.of(graph, (Output(original(node), order) for node, order in graph.outputs))
-    return result.rewritten(rewrite) if graph.has(Exit) else result
+    return result.rewritten(rewrite) if graph.has(Exit | Branch) else result
 
 
 class _Owner:

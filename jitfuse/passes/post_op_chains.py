@@ -28,7 +28,7 @@ class Link(NamedTuple):
 
 
 def _rearranged(link: Link, view: Reindex) -> Link | None:
-    """The link after a view, if that is a reshape or a transposition."""
+    """Return the link after a view, if that is a reshape or a transposition."""
     strides = layout.dense_strides(link.end.shape, layout.c_order(link.end.ndim))
     parts, (address,) = split_axes(view.shape, [ix.dot(view.map, strides)])
     loops = [loop for part in parts for loop in part]
@@ -48,7 +48,7 @@ def _computed(link: Link, end: Node, nodes: frozenset[Node], stages: tuple[Stage
 
 
 def _nearby(graph: Graph, start: Node) -> list[Node]:
-    """The elementwise nodes after this one, nearest first."""
+    """Return the elementwise nodes after this one, nearest first."""
     found = [start]
     for node in found:
         if len(found) <= _LARGEST_PATTERN:
@@ -78,7 +78,7 @@ def _following(graph: Graph, link: Link, fastmath: bool) -> Link | None:
 
 
 def chain_of(graph: Graph, node: Node, product: Product, taken: Container[Node], fastmath: bool) -> Iterator[Link]:
-    """The links from a `contract` node on, its own first. None has a node that another chain has `taken`."""
+    """Yield the links from a `contract` node on, its own first. None has a node that another chain has `taken`."""
     link: Link | None = Link(node, tuple(map(joined, product.parts)), ix.axes(node.shape), frozenset([node]))
     stages = 0
     while link and not any(step in taken for step in link.nodes):

@@ -31,7 +31,7 @@ class Spelling(NamedTuple):
 
 
 def _number(node: Node) -> float:
-    """NaN, which fails every test, unless the node is a finite literal."""
+    """Return the node's value if it is a finite literal, and otherwise NaN, which fails every test."""
     return math.nan if node.literal is None or not np.isfinite(node.literal) else float(node.literal)
 
 

@@ -1,3 +1,5 @@
+"""Spares the copy of an output that is only a reshape or a transposition of another value."""
+
 from jitfuse.codegen import index as ix
 from jitfuse.ir import layout
 from jitfuse.ir.graph import Graph, Output

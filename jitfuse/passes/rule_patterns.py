@@ -65,7 +65,7 @@ def _is_passed_over(node: Node) -> bool:
 
 
 def _layers(node: Node) -> list[Node]:
-    """The node, and what lies behind it through views and casts."""
+    """Return the node, and what lies behind it through views and casts."""
     return [node, *_layers(node.operands[0])] if _is_passed_over(node) else [node]
 
 
@@ -75,7 +75,7 @@ def _outline(node: Node) -> Any:
 
 
 def _guesses(outline: Any, node: Node, bound: dict[int, list[Node]]) -> Iterator[dict[int, list[Node]]]:
-    """For each way in which the outline fits, the values that could stand for each parameter."""
+    """Yield, for each way in which the outline fits, the values that could stand for each parameter."""
     (kind, op, slot, *parts), layers = outline, _layers(node)
     node = layers[-1]
     if kind is Input:
@@ -99,7 +99,10 @@ def _all_guesses(
 
 
 def _behind_reshape(node: Node) -> Node:
-    """A sum or a product ends in a reshape, which in the user's graph may have merged with a later view."""
+    """Look behind a reshape.
+
+    A sum or a product ends in a reshape, which in the user's graph may have merged with a later view.
+    """
     while is_copy(node):
         node = node.operands[0]
     if not isinstance(node, Reindex) or node.size != (source := node.operands[0]).size or isinstance(source, Input):
@@ -151,7 +154,7 @@ class Finder:
         return _outline(traced.result)
 
     def matches_at(self, graph: Graph, root: Node) -> Iterator[tuple[Match, Traced]]:
-        """Also those with an intermediate that is used elsewhere."""
+        """Yield the matches at a node, including those with an intermediate that is used elsewhere."""
         guesses = (
             arguments
             for outline in self.outlines

@@ -16,7 +16,7 @@ from jitfuse.target.products import why_gemm
 
 
 def _axes_of(loops: Loops, extents: Shape) -> list[Loops]:
-    """Deals the loops out to the axes that they make up."""
+    """Deal the loops out to the axes that they make up."""
     left, parts = list(loops), []
     for extent in extents:
         count = next(count for count in range(len(left) + 1) if size(left[:count]) == extent)
@@ -37,7 +37,9 @@ def _in_memory_order(depth: Loops, factor: Factor) -> Loops:
 
 
 def _packed(graph: Graph, operand: Node, product: Product, parts: list[Loops], depth: Loops) -> Node:
-    """A view, equal to the operand, of a copy that holds each strip of columns in the order in which tiles read it."""
+    """Return a view, equal to the operand, of a copy that holds each strip of columns in the order in which tiles read
+    it.
+    """
     *outer, column = product.columns
     width = tile_for(size(product.columns), operand.dtype, machine.cpu()).columns
     strip, lane = ix.Var("strip", -(-column.extent // width)), ix.Var("lane", width)
@@ -57,7 +59,9 @@ def select_gemm(graph: Graph) -> Graph:
     frozen = unchanging(graph)
 
     def is_worth_packing(operand: Node, product: Product) -> bool:
-        """Not if it would grow, as it does behind a widening cast, nor if its columns are too short for strips."""
+        """Return whether to pack an operand: not if it would grow, as it does behind a widening cast, nor if its
+        columns are too short for strips.
+        """
         if operand not in frozen:
             return False
         batch, _, columns, depth = product.sizes

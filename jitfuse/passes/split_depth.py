@@ -22,7 +22,7 @@ _LEAST_DEPTH = 512 * _PIECES
 
 
 def _contract(graph: Graph, node: Contract, operands: Sequence[Node], shape: Shape, index: Sequence[ix.Index]) -> Node:
-    """The node's product over `shape`, with its operands read at `index`."""
+    """Return the node's product over `shape`, with its operands read at `index`."""
     views = []
     for operand in operands:
         at = broadcast_index(index, operand.shape)

@@ -3,11 +3,21 @@
 from __future__ import annotations
 
 from jitfuse.ir.graph import Graph
-from jitfuse.ir.node import Empty, Exit, Item, Node, Reindex
+from jitfuse.ir.node import Empty, Exit, Input, Item, Node, Parameter, Reindex
 from jitfuse.ir.regions import Branch
 from jitfuse.passes.motion import Motion
 from jitfuse.passes.regions.hoisting import hoist_invariants
 from jitfuse.passes.regions.logic import Formula, Logic, guard_of, is_choice
+
+
+def _can_be_taken_over(motion: Motion, value: Node, branch: Branch, choice: Node) -> bool:
+    """Return whether the branch can overwrite a value with no copy, which would cost as much as the choice does."""
+    graph = motion.graph
+    is_lent = isinstance(value, Input) or (isinstance(value, Parameter) and value.position >= len(graph.outputs))
+    if is_lent or value.visible or any(value is output for output, _ in graph.outputs):
+        return False
+    later = (user for user in graph.users(value) if motion.position[user] > motion.position[branch])
+    return all(user is choice or isinstance(user, Branch | Exit) for user in later)
 
 
 def carry_alternatives(graph: Graph) -> Graph:
@@ -28,6 +38,8 @@ def carry_alternatives(graph: Graph) -> Graph:
                 continue
             is_blank = isinstance(item.replaced, Empty) and item.position not in starts.get(branch, ())
             if not is_blank or logic.of(branch.condition) != fact or item.shape != other.shape:
+                continue
+            if not _can_be_taken_over(motion, other, branch, choice):
                 continue
             if (moved := motion.needed_before(branch, [other])) is not None and chosen.keys().isdisjoint(moved):
                 motion.move(branch, moved)

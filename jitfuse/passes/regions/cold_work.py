@@ -9,7 +9,7 @@ from jitfuse.ir.regions import Branch
 from jitfuse.passes.dead_code import remove_dead_code
 from jitfuse.passes.early_reads import overwriters
 from jitfuse.passes.regions.rewriting import BodyBuilder
-from jitfuse.passes.regions.work import cycles_of, in_vectors
+from jitfuse.passes.work import cycles_of, in_vectors
 
 _LEAST_CYCLES = 40  # of the work, for a branch to be worth compiling
 

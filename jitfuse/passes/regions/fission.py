@@ -16,7 +16,7 @@ from jitfuse.passes.regions.batching import WORTH_SPECULATING, Batcher, fits_mem
 from jitfuse.passes.regions.if_conversion import CHEAP, convert_branches
 from jitfuse.passes.regions.merge_writes import merge_masked_writes
 from jitfuse.passes.regions.rewriting import BodyBuilder, Results, add_region, rewrite_regions
-from jitfuse.passes.regions.work import cycles, cycles_of
+from jitfuse.passes.work import cycles, cycles_of
 
 _FEW_ITEMS = 16
 _TABLE_ITEM = 12  # cycles of a turn's work that pay for storing one item and reading it back
@@ -44,6 +44,9 @@ class _Split:
                 self.computed.add(node)
         used = {operand for node in self.sequential for operand in node.operands} | {node for node, _ in body.outputs}
         self.tables = self.computed & used
+        # The loop can invert a condition for itself.
+        inverses = {node for node in self.tables if node.op == "invert" and node.operands[0] in self.tables}
+        self.computed, self.tables = self.computed - inverses, self.tables - inverses
 
     def pays(self) -> bool:
         gain = cycles(self.computed) - _TABLE_ITEM * sum(table.most_items for table in self.tables)

@@ -79,6 +79,7 @@ class FoldingGraph(Graph):
         self.logic, self._ranges = Logic(), Ranges()
         self._values: dict[Hashable, Node] = {}
         self._conditions: dict[Formula, Node] = {}
+        self._left = FALSE  # when one of the exits so far is taken
 
     def place(self, node: Node) -> Node:
         if isinstance(node, Gather | Scatter):
@@ -91,10 +92,21 @@ class FoldingGraph(Graph):
             return self._values[key]
         if isinstance(node, Write) and node.mask and (holds := node.mask.literal) is not None:
             return self.insert(replace(node, operands=node.operands[:-1], masked=False)) if holds else node.replaced
-        is_idle = isinstance(node, Exit) and node.operands[0].literal == 0
-        if is_idle or (isinstance(node, Check) and self._ranges.lies_within(node.operands[0], node.low, node.high)):
+        if isinstance(node, Check | Exit) and not self._may_fail(node):
             return node  # nothing uses it
         return self.insert(node)
+
+    def _may_fail(self, test: Check | Exit) -> bool:
+        """Return whether a test may fail after those before it have passed, and take note that it passes too."""
+        if isinstance(test, Check):
+            is_known = self._ranges.lies_within(test.operands[0], test.low, test.high)
+            self._ranges.narrow(test.operands[0], test.low, test.high)
+            return not is_known
+        if test.is_poll or self.logic.is_full:
+            return bool(test.operands[0].literal != 0)
+        earlier = self._left
+        self._left = self.logic.choice(self.logic.of(test.operands[0]), TRUE, earlier)
+        return self._left != earlier
 
     def _value(self, node: Pure | Constant) -> Node:
         found = simpler(self, node, node.operands)

@@ -5,9 +5,6 @@ Nothing is taken out of a branch, since that work may not be needed. Constants a
 
 from __future__ import annotations
 
-from collections.abc import Callable
-from dataclasses import replace
-
 from jitfuse.codegen import index as ix
 from jitfuse.ir import symbols
 from jitfuse.ir.graph import Graph, Output
@@ -24,28 +21,6 @@ from jitfuse.passes.regions.rewriting import (
 )
 
 _DEEPEST_CHOICE = 6
-
-
-def rewrite_bodies(graph: Graph, rewrite: Callable[[Graph], Graph]) -> Graph:
-    """Pass each body through `rewrite`, with the constants and counters that it is given in place."""
-
-    def visit(new: Graph, region: Node, operands: list[Node]) -> Node | None:
-        if not isinstance(region, Region):
-            return None
-        outputs = region.body.outputs
-        known = {
-            k: operand
-            for k, operand in enumerate(operands)
-            if isinstance(operand, Constant | Iota) and (k >= len(outputs) or _keeps(outputs[k].node, k, operand))
-        }
-
-        def fill_in(body: Graph, node: Node, _: list[Node]) -> Node | None:
-            return body.place(known[node.position]) if isinstance(node, Parameter) and node.position in known else None
-
-        body = rewrite(region.body.rewritten(fill_in) if known else region.body)
-        return new.insert(replace(region, operands=operands, body=body))
-
-    return graph.rewritten(visit) if graph.has(Region) else graph
 
 
 def _keeps(output: Node, position: int, operand: Node, depth: int = _DEEPEST_CHOICE) -> bool:
@@ -79,7 +54,10 @@ def _known_results(graph: Graph, region: Region, operands: list[Node]) -> Result
 
 
 def _is_worth_hoisting(node: Elementwise) -> bool:
-    """A kernel works out single numbers before its loops, and reading a large value costs more than making it."""
+    """Return whether to compute an invariant before the loop.
+
+    A kernel works out single numbers before its loops, and reading a large value costs more than making it.
+    """
     largest = max(min(operand.most_items, operand.viewed.most_items) for operand in node.operands)
     return node.libm or (node.op != "copy" and 1 < node.most_items <= largest)
 
@@ -120,7 +98,10 @@ def _runs_once(repeat: Repeat) -> bool:
 
 
 def hoist_invariants(graph: Graph) -> Graph:
-    """A region that surely runs once is inlined, and one that never runs is dropped."""
+    """Hoist out of every loop of the graph.
+
+    A region that surely runs once is inlined, and one that never runs is dropped.
+    """
 
     def hoist(new: Graph, region: Region, operands: list[Node]) -> Results:
         if isinstance(region, Repeat) and _runs_once(region):

@@ -18,7 +18,7 @@ from jitfuse.ir.node import Check, Constant, Empty, Exit, Gather, Iota, Item, No
 from jitfuse.ir.regions import Branch
 from jitfuse.passes.regions.folding import FoldingGraph
 from jitfuse.passes.regions.rewriting import Results, inlined, is_in_place, rewrite_regions, versions
-from jitfuse.passes.regions.work import cycles_of, in_vectors
+from jitfuse.passes.work import cycles_of, in_vectors
 
 CHEAP = 24  # cycles: about what a wrongly predicted branch costs
 

@@ -106,7 +106,7 @@ class _Turns:
         return graph.reindex(graph.add(Reduce([places], (1,), np.int64, op="minimum", axes=(0,))), (), (0,))
 
     def _in_failing_turn(self, batcher: Batcher, node: Node, failure: Node) -> Node:
-        """If no turn fails, this is the value in the last one."""
+        """Return the value of a node in the turn that fails, or in the last turn if none does."""
         if node not in self.batched:
             return batcher.now[node]
         pick, graph = ix.Var("pick0", batcher.turns), batcher.graph

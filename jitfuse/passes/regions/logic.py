@@ -34,6 +34,11 @@ class Logic:
         self._formulas: dict[Node, Formula] = {}
         self.atoms: list[Node] = []
 
+    @property
+    def is_full(self) -> bool:
+        """Whether formulas should no longer be combined into larger ones."""
+        return len(self.atoms) > _MOST_ATOMS or len(self._choices) > _MOST_CHOICES
+
     def _decision(self, atom: int, then: Formula, otherwise: Formula) -> Formula:
         if then == otherwise:
             return then
@@ -76,7 +81,7 @@ class Logic:
             return TRUE if node.literal else FALSE
         if not isinstance(node, Elementwise) or any(operand.dtype != bool for operand in node.operands):
             return None
-        if depth > _DEEPEST or len(self.atoms) > _MOST_ATOMS or len(self._choices) > _MOST_CHOICES:
+        if depth > _DEEPEST or self.is_full:
             return None
         match node.op, [self.of(operand, depth + 1) for operand in node.operands]:
             case "copy" | "cast", [a]:

@@ -30,7 +30,10 @@ def _neighbours(graph: Graph) -> Iterator[tuple[Branch, Branch]]:
 
 
 def _can_follow(graph: Graph, first: Branch, second: Branch) -> bool:
-    """The second may take over a result of the first only if nothing else needs the version between them."""
+    """Return whether the branches can be joined.
+
+    The second may take over a result of the first only if nothing else needs the version between them.
+    """
     taken = [operand for operand in second.carried if _is_result(operand, first)]
     outputs = {node for node, _ in graph.outputs}
     return len(set(taken)) == len(taken) and all(graph.users(o) == [second] and o not in outputs for o in taken)
@@ -64,7 +67,10 @@ def _joined(graph: Graph, first: Branch, second: Branch, now: dict[Node, Node]) 
 
 
 def _merged(graph: Graph, first: Branch, second: Branch) -> Graph:
-    """All else that the second branch needs must come before the first."""
+    """Return the graph with the two branches joined.
+
+    All else that the second branch needs must come before the first.
+    """
     now: dict[Node, Node] = {}
     results: dict[Node, Results] = {}
 

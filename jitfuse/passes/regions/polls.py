@@ -8,13 +8,16 @@ from jitfuse.ir.graph import Graph
 from jitfuse.ir.node import Node
 from jitfuse.ir.regions import Region, Repeat, all_nodes, is_poll
 from jitfuse.passes.regions.rewriting import without_polls
-from jitfuse.passes.regions.work import cycles_of
+from jitfuse.passes.work import cycles_of
 
 _SHORT = 100_000_000  # cycles, or about 30 ms
 
 
 def drop_short_polls(graph: Graph) -> Graph:
-    """A short loop inside a long one loses its poll too, since the outer one then comes round soon enough."""
+    """Drop the polls at every depth.
+
+    A short loop inside a long one loses its poll too, since the outer one then comes round soon enough.
+    """
 
     def rewrite(new: Graph, node: Node, operands: list[Node]) -> Node | None:
         if not isinstance(node, Region) or not any(map(is_poll, all_nodes(node.body))):

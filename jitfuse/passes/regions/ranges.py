@@ -26,6 +26,8 @@ def _of_dtype(dtype: np.dtype) -> tuple[int, int]:
 
 
 class Ranges:
+    """Works out the bounds of nodes, and remembers them."""
+
     def __init__(self) -> None:
         self._known: dict[Node, tuple[int, int]] = {}
 
@@ -50,10 +52,19 @@ class Ranges:
                 return min(a[0], b[0]), max(a[1], b[1])
             case "remainder", [_, b] if b[0] > 0:
                 return 0, b[1] - 1
+            case "floor_divide", [a, b] if b[0] > 0:
+                return min(a[0] // b[0], a[0] // b[1]), max(a[1] // b[0], a[1] // b[1])
             case op, [a, b] if op in _ARITHMETIC:
                 corners = [_ARITHMETIC[op](x, y) for x in a for y in b]
                 return min(corners), max(corners)
         return None
+
+    def narrow(self, node: Node, low: ix.Index, high: ix.Index) -> None:
+        """Take note of a check. What comes after it matters only if it has passed."""
+        if node.dtype.kind in "iu":
+            least, most = self.of(node)
+            least, most = max(least, ix.bounds(low)[0]), min(most, ix.most(high))
+            self._known[node] = (least, most) if least <= most else self.of(node)
 
     def lies_within(self, node: Node, low: ix.Index, high: ix.Index) -> bool:
         if node.dtype.kind not in "biu":

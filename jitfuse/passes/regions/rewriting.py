@@ -23,7 +23,10 @@ def rewrite_regions(
     rewrite: Callable[[Graph, _Kind, list[Node]], Results | None],
     into: Graph | None = None,
 ) -> Graph:
-    """`rewrite(new graph, region, new operands)` adds what stands for such a region, or gives None to keep it."""
+    """Replace the regions of one kind.
+
+    `rewrite(new graph, region, new operands)` adds what stands for such a region, or gives None to keep it.
+    """
     results: dict[Node, Results] = {}
 
     def visit(new: Graph, node: Node, operands: list[Node]) -> Node | None:
@@ -38,6 +41,15 @@ def rewrite_regions(
         return graph
     rewritten = graph.rewritten(visit, into)
     return remove_dead_code(rewritten) if results else graph
+
+
+def rewrite_bodies(graph: Graph, rewrite: Callable[[Graph], Graph]) -> Graph:
+    def visit(new: Graph, node: Node, operands: list[Node]) -> Node | None:
+        return (
+            new.insert(replace(node, operands=operands, body=rewrite(node.body))) if isinstance(node, Region) else None
+        )
+
+    return graph.rewritten(visit) if graph.has(Region) else graph
 
 
 def add_region(graph: Graph, region: Region) -> Results:

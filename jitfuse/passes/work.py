@@ -12,7 +12,6 @@ from jitfuse.ir.node import Concatenate, Contract, Elementwise, Gather, Host, It
 from jitfuse.ir.regions import Region, Repeat
 
 _LANES = 4  # the items of an array that share an instruction, at least
-_LIBM_CALL = 60
 _HOST_CALL = 5_000
 _DRAW = 30  # an item
 
@@ -21,11 +20,16 @@ def in_vectors(shape: Shape) -> float:
     return max(math.prod(map(most, shape)) / _LANES, 1)
 
 
+def item_cost(node: Node) -> int:
+    """Return the instructions that a node's own operation takes for one item, or for one vector."""
+    return cost_of(f"libm_{node.op}" if isinstance(node, Elementwise) and node.libm else node.op, node.dtype)
+
+
 def cycles_of(node: Node) -> float:
     """Return the most that the node may take, whatever its symbols and conditions turn out to be."""
     match node:
         case Elementwise():
-            return _LIBM_CALL * node.most_items if node.libm else cost_of(node.op, node.dtype) * in_vectors(node.shape)
+            return item_cost(node) * (node.most_items if node.libm else in_vectors(node.shape))
         case Gather() | Scan():
             return node.most_items
         case Concatenate():
