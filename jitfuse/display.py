@@ -10,7 +10,7 @@ from html import escape
 from typing import Any
 
 MODES = {"plan": "one plan", "segments": "compiled segments, with Python between them", "numpy": "plain NumPy"}
-TRANSLATED = ", and translated loops"
+TRANSLATED = ", and compiled loops"
 _COLOURS = ("#8fb8de", "#f6b26b", "#93c47d", "#ea9999", "#b4a7d6", "#d5b895", "#f4b6d9", "#d9d96a", "#86d0d6")
 
 

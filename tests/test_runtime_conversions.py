@@ -53,9 +53,3 @@ def test_a_guard_on_a_number_that_is_no_int64_misses(value):
 
 def test_a_guard_on_contents_compares_their_length():
     assert call((np.zeros(4),), (("content", (1,), bytes(16)),)) is _runtime.MISSING
-
-
-@pytest.mark.parametrize("value", [2**64, "text", np.bytes_(b"x" * 100), (1.0, 2.0), [2**64], [1j]], ids=repr)
-def test_a_translated_loop_backs_out_of_a_value_that_has_no_box(value):
-    loop = _runtime.TranslatedLoop(0, [(0, False)], 0, 0, 2)  # it has no code, so it must not start
-    assert loop.run([value], (), lambda: True)[0] == 2

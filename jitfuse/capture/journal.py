@@ -9,27 +9,32 @@ from __future__ import annotations
 import functools
 import operator
 import types
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from jitfuse._runtime import MISSING, Commit, accumulate, commit
 from jitfuse.base import limits
-from jitfuse.base.errors import Unsupported
+from jitfuse.base.errors import Reason, Unsupported
 from jitfuse.capture import bytecode, frames, values
 from jitfuse.capture.number import Number
 from jitfuse.capture.proxy import PROXIES, handler_of
-from jitfuse.capture.results import Builder, Description, Slot, Store
+from jitfuse.capture.results import Builder, Description, Slot, Stop, Store
 from jitfuse.capture.sharing import Place, is_number
 from jitfuse.capture.tracer import Tracer, is_pending
-from jitfuse.ir.node import Mark
+from jitfuse.ir.node import Exit, Mark, Node
+from jitfuse.ops.array import Recipe
 
 if TYPE_CHECKING:
     from jitfuse.capture.recorder import Recorder
     from jitfuse.capture.trace import Trace
 
 APPENDED = object()  # the key under which a list has a tuple of its new items
+
+
+def _raise(error: BaseException) -> None:
+    raise error
 
 
 def _is_accumulating(trace: Trace) -> bool:
@@ -148,6 +153,36 @@ class Journal:
             found.append(Store(commit, owner, (self.ledger, int(kind), where, old), value))
         return found
 
+    def add_exit(
+        self,
+        condition: Node,
+        reason: Reason | None,
+        resolve: Callable[[Any], Any],
+        going_on: Recipe | None = None,
+        later: Iterable[Store] = (),
+    ) -> None:
+        """Add an exit, or with no reason a poll, that makes the stores and then calls what `going_on` gives.
+
+        A poll with nothing to go on with can only raise what a signal's handler raised.
+        """
+        program, stops = self._trace.recorder().program, self._trace.stops
+        description = Description(program, resolve, is_lent=True)
+        commit = None if reason else description.of(None, self.commits())
+        leave = description.of(going_on or Recipe(lambda: _raise, ()), self.commits(after_poll=not reason), later)
+        with program.active():
+            program.check_alarm()
+            program.commit()
+        for storage in description.storages:
+            program.enter(storage)
+        values = [storage.value for storage in description.storages]
+        program.graph.add(Exit([condition, *values], (), bool, number=len(stops), is_poll=not reason))
+        stops.append(Stop(reason, len(values), leave, commit, going_on is not None))
+
+    @property
+    def final(self) -> Iterable[Store]:
+        """The stores for the end of the call, or for its failure."""
+        return self.commits() if self.ledger or self._originals else self.stores.values()
+
     def only_accumulates(self, slot: int) -> bool:
         """Return whether all that the call does with what the guards hold in a slot is to add to it."""
         stored = (read for place, read in self._sharing.reads.items() if place in self._latest | self.stores)
@@ -236,7 +271,7 @@ class Journal:
                 recorder.write_out(storage)
             program.commit()
             program.graph.add(Mark((), (), bool))
-        self.failures.append((description := Description(program, resolve)).of(None, self.stores.values()))
+        self.failures.append((description := Description(program, resolve)).of(None, self.final))
         recorder.given |= description.given
         self._sealed = self._all_parts()
 
@@ -245,6 +280,7 @@ class Journal:
         self._sharing.reads.clear()
         self._latest.clear()
         self._originals.clear()
+        self.ledger = None
         return stores
 
     def make(self, stores: list[Store]) -> None:

@@ -188,6 +188,8 @@ class Membrane:
         return value if value is MISSING else self.wrap(value, None, frames.role)
 
     def import_module(self, name: str, *args: Any) -> Any:
+        if self.trace.flow and name not in sys.modules:  # the call may never come this way
+            self.trace.give_up_plan(f"the first import of {name or 'a module'}")
         module = builtins.__import__(name, *args)
         return self.item(sys.modules, self.constant(sys.modules), module.__name__, module.__name__)
 

@@ -41,15 +41,15 @@ def _entry(trace: Trace, signature: Signature, value: Any) -> Entry:
     recorder.abandon_trials()
     resolve = resolver(trace, recorder)
     description = Description(recorder.program, (lambda x: resolve(flow.values.late(x))) if flow else resolve)
-    build = description.of(value, journal.commits() if flow else journal.stores.values())
+    build = description.of(value, journal.final)
     options, claimed = trace.history.options, journal.claimed()
     entry = plan_entry(
         recorder.program, trace.guards, signature, description, build, options, journal.failures, claimed
     )
-    if flow:
+    if trace.stops:
         ledger = journal.ledger.number if journal.ledger else None
-        add_exits(entry, trace.guards, flow.exits.stops, polls.recheck(trace.guards, ledger, journal.only_accumulates))
-        entry.defers_signals = flow.exits.defers_signals or bool(journal.stores)
+        add_exits(entry, trace.guards, trace.stops, polls.recheck(trace.guards, ledger, journal.only_accumulates))
+    entry.defers_signals = bool(journal.ledger or (flow and (journal.stores or flow.exits.has_handlers)))
     return entry
 
 

@@ -35,6 +35,7 @@ from jitfuse.capture.ledger import Ledger
 from jitfuse.capture.membrane import Membrane
 from jitfuse.capture.number import number_for, pinned
 from jitfuse.capture.recorder import Recorder
+from jitfuse.capture.results import Stop
 from jitfuse.capture.script import Script
 from jitfuse.capture.sharing import Sharing
 from jitfuse.capture.symbols import Symbols
@@ -74,6 +75,7 @@ class Trace:
         self.loops: dict[Site, None] = {}  # that it came to
         self.flow: Interpreter | None = None  # while it follows every path, and so can run nothing
         self.on_exit: OnExit
+        self.stops: list[Stop] = []  # for the plan's exits, by their numbers
         self.may_want_flow = self.wants_flow = False  # whether it may end to start again in that way, and has done
         self.wanted_flow: list[Source] = []  # the lines that were running when an earlier trace did that
         self.loop_reason = ("a branch in a loop needs the value of an array", "")
@@ -175,6 +177,7 @@ class Trace:
         self.membrane.forget()
         self.journal.take()
         self.journal.failures.clear()
+        self.stops = []
         self.sharing.release()
         self.exits.escaped.clear()
 
@@ -399,7 +402,7 @@ class Trace:
                 try:
                     value = segment.recorder.static(tracer._index)
                 except Unsupported:
-                    if function is bool:
+                    if function is bool and (self.history.options.enabled("late_guards") or frames.is_in_loop()):
                         self.consider_flow("a branch needs the value of an array", "np.where needs none")
                     if function is bool and (outcome := self._late_guard(segment.recorder, tracer)) is not None:
                         return outcome

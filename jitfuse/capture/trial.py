@@ -21,6 +21,7 @@ from jitfuse._runtime import MISSING
 from jitfuse.base.errors import Unsupported
 from jitfuse.capture import frames, horizon, values
 from jitfuse.capture.appends import Appends
+from jitfuse.capture.journal import resolver
 from jitfuse.capture.liveness import Variables
 from jitfuse.capture.number import Number, number_for, size_of, symbolic
 from jitfuse.capture.snapshot import Path, Setter, Snapshot
@@ -28,7 +29,8 @@ from jitfuse.capture.tracer import Tracer
 from jitfuse.codegen import index as ix
 from jitfuse.ir.node import Host, Node, Pure, Reindex
 from jitfuse.ir.regions import UNBOUNDED, Repeat
-from jitfuse.ops import python_numbers
+from jitfuse.ops import convert, python_numbers
+from jitfuse.ops.array import as_python
 from jitfuse.ops.program import CallersStorage, Storage
 from jitfuse.ops.regions import Turn
 
@@ -194,7 +196,8 @@ class Trial:
         if not appends.can_roll(self.turn, moves, (self.before, after)):
             loop.objection = "as it appends what is also held elsewhere, or is not an array or a number"
             return None
-        if self._may_have_to_leave(most):
+        is_long = ix.most(most) * _work(self.turn.nodes) > _LONG_WORK
+        if is_long and (journal.stores or loop.variables.has_exit or frames.has_handler()):
             self.trace.consider_flow("a long loop that may have to be left")
         if journal.is_behind(self.recorder) or (self.turn.has_effects and not journal.is_sealed):
             loop.objection = "as it stores to an object, and also writes to arrays from outside, draws or can raise"
@@ -210,6 +213,8 @@ class Trial:
         if appends and not self._make_tables(count, most):
             return None
         carried += [(table, table) for table in appends.fill(self.turn, counter)]
+        if is_long and not journal.is_sealed:  # Ctrl-C must not lose them
+            self._add_poll()
         self.turn.roll(counter, count, operator.index(count) if appends else limit, carried)
         self.trace.segment.rolled_since(
             self._first_pending, lambda tracer: after.holds(tracer) or appends.holds(tracer)
@@ -220,10 +225,16 @@ class Trial:
             appends.extend(counter, operator.index(count))
         return count
 
-    def _may_have_to_leave(self, most: ix.Index) -> bool:
-        """Return whether the loop may run long, and an interrupt or a flag would then need Python's frames."""
-        is_at_stake = self.trace.journal.stores or self.loop.variables.has_exit or frames.has_handler()
-        return bool(is_at_stake) and ix.most(most) * _work(self.turn.nodes) > _LONG_WORK
+    def _add_poll(self) -> None:
+        resolve, symbols = resolver(self.trace, self.recorder), self.trace.symbols
+
+        def counted(value: Any) -> Any:
+            size = symbolic(value)
+            return (
+                as_python(convert.asarray(size)) if size is not None and symbols.has_counter(size) else resolve(value)
+            )
+
+        self.trace.journal.add_exit(self.recorder.program.graph.constant(True), None, counted)
 
     def _make_tables(self, count: ix.Index, most: ix.Index) -> bool:
         """Not for few turns, which fuse with what reads the list if they are written out."""

@@ -17,8 +17,8 @@ def _remarks(report: dict[str, Any]) -> dict[str, list[str]]:
     rules = [(rule["name"] + f" ({rule['source']})" * bool(rule["source"]), rule["reason"]) for rule in report["rules"]]
     loops = report["loops"]
     sections = {
-        "Loops translated from their source": [loop["source"] for loop in loops if loop["translated"]],
-        "Loops not translated": [f"{loop['source']}: {loop['reason']}" for loop in loops if not loop["translated"]],
+        "Loops compiled by themselves": [loop["source"] for loop in loops if loop["translated"]],
+        "Loops left to Python": [f"{loop['source']}: {loop['reason']}" for loop in loops if not loop["translated"]],
         "Rules that fired": [rule for rule, refusal in rules if not refusal],
         "Rules that were refused": [f"{rule}: {refusal}" for rule, refusal in rules if refusal],
         "Stored, not fused": list(dict.fromkeys(unfused)),

@@ -12,12 +12,20 @@ from jitfuse.codegen import index as ix
 from jitfuse.codegen.costs import cost_of
 from jitfuse.ir import evaluate, symbols
 from jitfuse.ir.graph import Graph, Output
-from jitfuse.ir.node import After, Constant, Define, Empty, Input, Iota, Item, Node, Order, Parameter, Pure
+from jitfuse.ir.node import After, Constant, Define, Empty, Exit, Input, Iota, Item, Node, Order, Parameter, Pure
 from jitfuse.ir.regions import Branch, Region, Repeat
 from jitfuse.ops.array import Array, new
 from jitfuse.ops.program import CallersStorage, Program, Storage
 
 _CHEAP_ARM = 24  # instructions, which cost less than a branch that is mispredicted now and then
+
+
+def _has_effects(nodes: Iterable[Node]) -> bool:
+    return any(
+        _has_effects(node.body) if isinstance(node, Region) else not (isinstance(node, Exit) and node.is_poll)
+        for node in nodes
+        if node.is_effect
+    )
 
 
 class Carried(NamedTuple):
@@ -220,7 +228,8 @@ class Turn(OpenRegion):
 
     @property
     def has_effects(self) -> bool:
-        return any(node.is_effect for node in self.nodes)
+        """Whether it has any but polls."""
+        return _has_effects(self.nodes)
 
     def took_for_constant(self, storages: Iterable[Storage]) -> bool:
         return any(self._found.get(storage) in self.program.looked_at for storage in storages)

@@ -165,7 +165,9 @@ def measure(
     mode, reasons = (entries[0].report.mode, entries[0].report.reasons) if entries else ("numpy", [cache.objection()])
     advice = [str(reason) for plan in clock.plans for part in plan.with_bodies() for reason in promotions(part.graph)]
     loops = entries[0].report.loops if entries else ()
-    advice += [f"the loop at {loop.source} is translated, and counts as time in Python" for loop in loops if loop.runs]
+    advice += [
+        f"the loop at {loop.source} is compiled by itself, and counts as time in Python" for loop in loops if loop.runs
+    ]
     advice += [f"calls recompile: {cause}" for cause in cache.recompiles]
     if (load := os.getloadavg()[0]) > (os.cpu_count() or 1) + 1:
         advice.append(f"the machine is busy, with a load of {load:.0f}, so these times are too long")

@@ -323,7 +323,7 @@ def test_a_filter_that_the_function_sets_itself():
     assert compiled.cache_info().hits == 3
 
 
-def test_python_runs_a_loop_that_branches():
+def test_a_loop_that_branches_is_checked():
     def roots(x):
         total = 0.0
         for value in x:
@@ -333,7 +333,7 @@ def test_python_runs_a_loop_that_branches():
 
     compiled, x = jitfuse.compile(roots), data(3000)
     compiled(x)
-    assert any(loop["translated"] for loop in jitfuse.explain(compiled, x).to_dict()["loops"])
+    assert jitfuse.explain(compiled, x).mode == "plan"
     with action("error"):
         assert_same([roots(x), "raised RuntimeWarning"], [compiled(x), attempt(compiled, -x)])
 

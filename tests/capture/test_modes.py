@@ -39,14 +39,14 @@ def test_small_work_steps_aside_unless_that_is_disabled():
     assert_ran(f, "segments")
 
 
-def test_loops_are_translated_whether_or_not_small_work_steps_aside():
+def test_loops_are_compiled_whether_or_not_small_work_steps_aside():
     for disable in ((), {"step_aside"}):
         mode(f := jitfuse.compile(shrink, disable=disable), data(8) / 3)
-        assert "translated" in modes_of(f)
+        assert modes_of(f) == {"plan"}
 
 
 def test_explain_tells_of_stepping_aside():
-    report = jitfuse.explain(jitfuse.compile(shrink), data(8) / 3).to_dict()
+    report = jitfuse.explain(jitfuse.compile(shrink, disable={"translation"}), data(8) / 3).to_dict()
     assert report["mode"] == "numpy" and "too few items" in report["reasons"][-1]
 
 

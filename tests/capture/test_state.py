@@ -225,7 +225,7 @@ def test_each_outcome_that_returns_gets_a_plan():
             raise ValueError(f"{total} is no total")
         return x / total if total > 0 else -x
 
-    f = jitfuse.compile(function, strict=True)
+    f = jitfuse.compile(function, strict=True, disable={"translation"})
     for x in [data(4), -data(4), np.zeros(4)] * 3:
         assert_same(function(x), f(x))
     assert f.cache_info()[:2] == (6, 3)
@@ -267,7 +267,7 @@ def test_many_outcomes_stop_making_plans():
     def signs(x):
         return x * ((1 if x[0] > 0 else 2) + (3 if x[1] > 0 else 5) + (7 if x[2] > 0 else 11) + (0 if x[3] > 0 else 20))
 
-    f = jitfuse.compile(signs)
+    f = jitfuse.compile(signs, disable={"translation"})
     for x in np.random.default_rng(0).standard_normal((100, 4)):
         assert_same(signs(x), f(x))
     assert f.cache_info().currsize == 9

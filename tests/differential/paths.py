@@ -85,7 +85,9 @@ def _leave(g, in_loop):
 
 
 def _if(g, depth, in_loop):
-    arm = _block(g, depth, in_loop) * g.chance(0.7) + _leave(g, in_loop) if g.chance(0.25) else _block(g, depth, in_loop)
+    arm = (
+        _block(g, depth, in_loop) * g.chance(0.7) + _leave(g, in_loop) if g.chance(0.25) else _block(g, depth, in_loop)
+    )
     lines = [f"if {_test(g)}:", *indented(arm)]
     lines += [f"elif {_test(g)}:", *indented(_block(g, 0, in_loop))] * g.chance(0.2)
     return lines + ["else:", *indented(_block(g, depth, in_loop))] * g.chance(0.4)

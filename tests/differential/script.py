@@ -107,7 +107,10 @@ def compare(
         want_args, got_args = arguments(theirs, *sizes), arguments(ours, *sizes)
         want = outcome(program, *want_args, warnings_raise=warnings_raise)
         try:
-            with machine(miniature), mock.patch.object(Exits, "add_poll", _leave_at_once if leaves_at_polls else Exits.add_poll):
+            with (
+                machine(miniature),
+                mock.patch.object(Exits, "add_poll", _leave_at_once if leaves_at_polls else Exits.add_poll),
+            ):
                 got = outcome(compiled, *got_args, warnings_raise=warnings_raise)
             want_args, got_args = (list(map(_state, args)) for args in (want_args, got_args))
             if isinstance(want, Exception) or isinstance(got, Exception):

@@ -21,8 +21,8 @@ from jitfuse.capture.flow.state import assign
 from jitfuse.capture.flow.values import Values
 from jitfuse.capture.journal import resolver
 from jitfuse.capture.proxy import PROXIES, handler_of
-from jitfuse.capture.results import Description, Slot, Stop, Store
-from jitfuse.ir.node import Exit, Node
+from jitfuse.capture.results import Slot, Store
+from jitfuse.ir.node import Node
 from jitfuse.ops.array import Recipe
 
 if TYPE_CHECKING:
@@ -35,10 +35,6 @@ def _function(code: types.CodeType, names: dict[str, Any], defaults: Any, keywor
     function = types.FunctionType(code, names, None, defaults, cells)
     function.__kwdefaults__ = keywords
     return function
-
-
-def _raise(error: BaseException) -> None:
-    raise error
 
 
 class _Frames:
@@ -99,10 +95,9 @@ class _Frames:
 class Exits:
     def __init__(self, trace: Trace, values: Values) -> None:
         self._trace, self._values = trace, values
-        self.stops: list[Stop] = []
         # The outermost frame's variables that are cells of a real closure, with its slot and their positions.
         self.real_cells: dict[str, tuple[int, int]] = {}
-        self.defers_signals = False  # as only a poll could make the stores or run the handlers
+        self.has_handlers = False  # around some loop
 
     def _continuation(self, frame: Frame, reason: Reason | None, is_done: bool) -> Recipe:
         points, states, call = [], [], None
@@ -117,30 +112,19 @@ class Exits:
         continuation = Continuation(points, self._trace.history.loops, reason, self._trace.on_exit)
         return Recipe(functools.partial(functools.partial, continuation), (tuple(states),))
 
-    def _add(self, frame: Frame, condition: Node, reason: Reason | None, is_done: bool = False) -> None:
-        program, journal, is_poll = self._values.program, self._trace.journal, reason is None
-        *_, root = frame.stack()
-        real_cells = {id(root.cells[name]): place for name, place in self.real_cells.items()}
-        resolve = _Frames(self._trace, self._values, real_cells)
-        description = Description(program, resolve, is_lent=True)
-        commit = description.of(None, journal.commits()) if is_poll else None
-        if frame.is_resumable:
-            going_on = self._continuation(frame, reason, is_done)
-        else:
-            going_on = Recipe(lambda: _raise, ())
-        leave = description.of(going_on, journal.commits(after_poll=is_poll), resolve.assignments())
-        program.check_alarm()
-        program.commit()
-        for storage in description.storages:
-            program.enter(storage)
-        operands = [condition, *(storage.value for storage in description.storages)]
-        program.graph.add(Exit(operands, (), bool, number=len(self.stops), is_poll=is_poll))
-        self.stops.append(Stop(reason, len(operands) - 1, leave, commit, frame.is_resumable))
+    def add(self, frame: Frame, condition: Node, reason: Reason | None, is_done: bool = False) -> None:
+        """Exit where a condition holds. Python goes on at the frame's statement, or after it if that `is_done`.
 
-    def add(self, frame: Frame, condition: Node, reason: Reason, is_done: bool = False) -> None:
-        """Exit where a condition holds. Python goes on at the frame's statement, or after it if that `is_done`."""
-        self._add(frame, condition, reason, is_done)
+        With no reason, it is a poll.
+        """
+        *_, root = frame.stack()
+        resolve = _Frames(self._trace, self._values, {id(root.cells[name]): at for name, at in self.real_cells.items()})
+        going_on = self._continuation(frame, reason, is_done)
+        self._trace.journal.add_exit(condition, reason, resolve, going_on, resolve.assignments())
 
     def add_poll(self, frame: Frame, condition: Node, has_handler: bool) -> None:
-        self.defers_signals |= has_handler or bool(self._trace.journal.stores)
-        self._add(frame, condition, None)
+        self.has_handlers |= has_handler
+        if frame.is_resumable:
+            self.add(frame, condition, None)
+        else:
+            self._trace.journal.add_exit(condition, None, _Frames(self._trace, self._values, {}))

@@ -17,6 +17,7 @@ from typing import TYPE_CHECKING, Any
 
 from jitfuse.base import limits
 from jitfuse.base.errors import Reason, Source, Unsupported
+from jitfuse.base.filters import raising_warnings
 from jitfuse.capture import bytecode, callables, frames, objects, shadows
 from jitfuse.capture.flow.aborts import Abort, NoPath
 from jitfuse.capture.flow.exits import Exits
@@ -174,11 +175,10 @@ class Interpreter:
             vars(self).update(before)
 
     def follow(self, paths: Paths, key: Hashable, run: Callable[[], Paths], is_arm: bool = False) -> Paths:
-        is_forked = len(paths) > 1
-        with self._within(
-            _is_conditional=self._is_conditional or is_forked, _is_in_arm=self._is_in_arm or (is_forked and is_arm)
-        ):
+        if len(paths) <= 1:
             return self.brancher.follow(paths, key, run)
+        with self._within(_is_conditional=True, _is_in_arm=self._is_in_arm or is_arm), raising_warnings():
+            return self.brancher.follow(paths, key, run)  # a warning from constants is for Python to give
 
     def in_turn(self, run: Callable[[], Paths]) -> Paths:
         with self._within(_is_conditional=False, _is_in_arm=False, _is_in_turn=True):

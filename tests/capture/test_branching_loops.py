@@ -1,4 +1,4 @@
-"""Loops that branch on their data. They are no plan, so `strict` cannot vouch for them: each test counts their runs."""
+"""Loops that branch on their data. Each runs as part of a call's one plan, and again compiled by itself."""
 
 import _thread
 import gc
@@ -16,19 +16,28 @@ from modes import modes_of, native_loop_runs
 from parity import attempt, data
 
 import jitfuse
-from jitfuse.translate import statements
+from jitfuse.capture.flow import loops
 
 X = data(2000)
 
 
-def check(function, *args, translated=True, ulps=0):
-    compiled = jitfuse.compile(function)
-    for _ in range(3):
+def after_an_effect(function):
+    def call(*args):
+        print(end="")
+        return function(*args)
+
+    return call
+
+
+def check(function, *args, compiles=True, ulps=0):
+    """Return the function as one plan, after comparing that and its loops' own plans with the plain function."""
+    whole, by_loops = jitfuse.compile(function, strict=compiles), jitfuse.compile(after_an_effect(function))
+    for compiled in 3 * [whole, by_loops]:
         theirs, ours = cloned(args), cloned(args)
         assert_same(attempt(function, *theirs), attempt(compiled, *ours), ulps)
         assert_same(theirs, ours)
-    assert (native_loop_runs(compiled) >= 3) if translated else modes_of(compiled) == {"numpy"}
-    return compiled
+    assert (native_loop_runs(by_loops) >= 3) if compiles else modes_of(whole, by_loops) == {"numpy"}
+    return jitfuse.compile(function)
 
 
 def peaks(x):
@@ -130,7 +139,7 @@ def test_a_generator_in_a_loops_head_is_closed_when_the_loop_is_left():
     assert log == 3 * ["closed", "after"]
 
 
-def test_a_loop_that_would_roll_is_translated_if_the_call_is_no_plan():
+def test_a_loop_that_would_roll_is_compiled_by_itself_if_the_call_is_no_plan():
     def smooth(x):
         out = np.zeros(len(x))
         for i in range(1, len(x)):
@@ -207,7 +216,7 @@ def test_draws_are_numpys_and_leave_the_generator_where_it_would(source):
     for _ in range(3):
         assert_same(metropolis(theirs, 3000), compiled(ours, 3000))
         assert theirs.normal() == ours.normal()
-    assert native_loop_runs(compiled) >= 2
+    assert modes_of(compiled) == {"plan"}
 
 
 def test_an_error_comes_at_its_turn_with_each_earlier_write_done_once():
@@ -298,7 +307,7 @@ def test_source_that_is_not_the_running_code_is_not_used(tmp_path, later):
     check(_imported(tmp_path / "kept.py", COUNT).count, X)
     count = _imported(tmp_path / "edited.py", COUNT).count
     (tmp_path / "edited.py").write_text(later)
-    check(count, X, translated=False)
+    check(count, X, compiles=False)
 
 
 def test_explain_names_each_loop_and_why_one_is_left():
@@ -309,22 +318,22 @@ def test_explain_names_each_loop_and_why_one_is_left():
                 seen[value] = seen.get(value, 0) + 1
         return len(seen)
 
-    explanation = jitfuse.explain(peaks, X)
+    explanation = jitfuse.explain(after_an_effect(peaks), X)
     assert [loop["translated"] for loop in explanation.to_dict()["loops"]] == [True]
-    assert "translated loops" in str(explanation).splitlines()[0]
+    assert "compiled loops" in str(explanation).splitlines()[0]
     (loop,) = jitfuse.explain(histogram, X).to_dict()["loops"]
-    assert not loop["translated"] and "test_translation.py:" in loop["reason"]
+    assert not loop["translated"] and "test_branching_loops.py:" in loop["reason"]
 
 
-def test_it_can_be_switched_off_and_is_not_strict():
+def test_it_can_be_switched_off():
     compiled = jitfuse.compile(peaks, disable={"translation"})
     assert compiled(X) == peaks(X) and not native_loop_runs(compiled)
     with pytest.raises(jitfuse.Unsupported):
-        jitfuse.compile(peaks, strict=True)(X)
+        jitfuse.compile(peaks, strict=True, disable={"translation"})(X)
 
 
-def test_a_fault_of_the_translator_warns_once(monkeypatch):
-    monkeypatch.setattr(statements, "run", lambda *args: 1 / 0)
+def test_a_fault_of_the_compiler_warns_once(monkeypatch):
+    monkeypatch.setattr(loops, "roll", lambda *args: 1 / 0)
     compiled = jitfuse.compile(peaks)
     with np.errstate(all="ignore"), pytest.warns(jitfuse.CompilerWarning) as caught:
         assert [compiled(X) for _ in range(3)] == 3 * [peaks(X)]
@@ -375,16 +384,17 @@ def test_a_variable_that_another_thread_rebinds_ends_the_loop():
     assert compiled(X) < most
 
 
-def test_threads_share_a_translation():
+def test_threads_share_a_plan():
     compiled, inputs = check(peaks, X), [data(2000, seed=seed) for seed in range(16)]
     with ThreadPoolExecutor(4) as pool:
         assert list(pool.map(compiled, inputs)) == list(map(peaks, inputs))
 
 
-def test_nothing_of_a_call_or_a_function_is_kept():
-    compiled, x = jitfuse.compile(peaks), X.copy()
+@pytest.mark.parametrize(("function", "mode"), [(peaks, "plan"), (after_an_effect(peaks), "translated")])
+def test_nothing_of_a_call_or_a_function_is_kept(function, mode):
+    compiled, x = jitfuse.compile(function), X.copy()
     compiled(x), compiled(x)
-    assert native_loop_runs(compiled) == 2
+    assert modes_of(compiled) == {mode}
     array, function = weakref.ref(x), weakref.ref(compiled)
     del x
     gc.collect()
@@ -411,7 +421,7 @@ def test_slices_of_lists_are_copies_and_a_list_can_extend_itself():
     check(recent, X)
 
 
-def test_a_long_loop_on_python_numbers_stops_being_traced():
+def test_a_nest_on_python_numbers_alone():
     def escape_times(n):
         times = np.zeros((n, n), np.uint8)
         for i in range(n):
@@ -424,4 +434,4 @@ def test_a_long_loop_on_python_numbers_stops_being_traced():
                         break
         return times
 
-    assert jitfuse.explain(check(escape_times, 40), 40).mode == "numpy"
+    check(escape_times, 40)
