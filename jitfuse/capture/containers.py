@@ -8,14 +8,17 @@ import types
 from collections.abc import Callable, ItemsView, Iterator, KeysView, Mapping, ValuesView
 from typing import Any
 
+import numpy as np
+
 from jitfuse._runtime import MISSING
-from jitfuse.capture import values
+from jitfuse.capture import frames, values
 from jitfuse.capture.facades import Cursor, Facade
 from jitfuse.capture.journal import APPENDED
 from jitfuse.capture.number import Number, calculate, pinned
 from jitfuse.capture.proxy import OPERATIONS, Handler, MappingProxy, SequenceProxy, handler_of
 from jitfuse.capture.tracer import Tracer
 
+_LONG_LIST = 64  # items
 _READING = frozenset(
     {"eq", "ne", "lt", "le", "gt", "ge", "add", "radd", "mul", "rmul", "or", "ror", "repr", "str", "format"}
 )
@@ -96,11 +99,23 @@ class List(_Container):
     methods = ("append",)
 
     @property
-    def _appended(self) -> tuple[Any, ...]:
+    def appended(self) -> tuple[Any, ...]:
         return () if (items := self.trace.journal.find(self.real, APPENDED)) is MISSING else items
 
     def _added(self) -> int:
-        return len(self._appended)
+        return len(self.appended)
+
+    def _consider_as_data(self, reason: str) -> None:
+        """Have the call's control flow captured if a loop works on a list of numbers, which a plan can then hold."""
+        first = self.real[0] if self.real else None
+        fields = first if type(first) is tuple else [first]
+        if all(issubclass(type(field), int | float | np.number) for field in fields) and frames.is_in_loop():
+            self.trace.consider_flow(reason)
+
+    def _change(self, name: str, /, *args: Any, **kwargs: Any) -> Any:
+        if name == "pop":
+            self._consider_as_data("list.pop on an object from outside")
+        return super()._change(name, *args, **kwargs)
 
     def _append(self, *args: Any) -> None:
         if len(args) != 1 or not self.trace.journal.append(self.real, self.slot, args):
@@ -110,13 +125,15 @@ class List(_Container):
         extends = name == "iadd" and type(args[0]) in (list, tuple)
         if extends and self.trace.journal.append(self.real, self.slot, tuple(args[0])):
             return self.proxy
+        if name == "delitem" and self.trace.flow:
+            self.trace.flow.lists.learn(self.proxy)
         return super().special(name, args)
 
     def _setitem(self, key: Any, value: Any) -> bool:
         if key.__class__ is not int or type(key) is Tracer:
             return False
         if type(key) is int and 0 < -key <= self._added():
-            items = list(self._appended)
+            items = list(self.appended)
             items[key] = value
             return self.trace.journal.store(self.real, self.slot, APPENDED, tuple(items))
         position = pinned(key) + (self._len() if key < 0 else 0)
@@ -127,7 +144,7 @@ class List(_Container):
 
     def _item(self, position: int) -> Any:
         if position >= len(self.real):
-            return self._appended[position - len(self.real)]
+            return self.appended[position - len(self.real)]
         if (value := self.trace.journal.find(self.real, position)) is not MISSING:
             return value
         return self.membrane.element(self.real, self.slot, position)
@@ -139,7 +156,7 @@ class List(_Container):
         if type(key) is int and 0 <= key < len(self.real):
             return self._item(key)
         if type(key) is int and 0 < -key <= self._added():
-            return self._appended[key]
+            return self.appended[key]
         if (
             type(key) is int
             and 0 < -key - self._added() <= len(self.real)
@@ -162,11 +179,13 @@ class List(_Container):
         return self._item(positions) if isinstance(positions, int) else self._made(list(map(self._item, positions)))
 
     def _iter(self) -> Iterator[Any]:
-        return Cursor(self.trace, self.proxy, self._in_order(), type(iter([])), iter)
+        return Cursor(self.trace, self.proxy, self._in_order(may_be_a_loop=True), type(iter([])), iter)
 
-    def _in_order(self) -> Iterator[Any]:
+    def _in_order(self, may_be_a_loop: bool = False) -> Iterator[Any]:
         position = 0
         while position < self._len():
+            if may_be_a_loop and position == 1 and len(self.real) > _LONG_LIST:
+                self._consider_as_data("a loop over a long list")
             yield self._item(position)
             position += 1
 

@@ -55,7 +55,7 @@ def _parts(value: Any, depth: int = 0) -> Iterator[Any]:
         for item in (*value, *value.values()) if kind is dict else value:
             yield from _parts(item, depth + 1)
     elif kind in PROXIES:
-        if handler_of(value).slot is None:
+        if handler_of(value).slot is None and not handler_of(value).planned:
             raise Unsupported("an object that no guard holds")
     elif not (kind in (Tracer, Number) or values.is_inert(value) or issubclass(kind, np.generic | type)):
         raise Unsupported(f"a {kind.__name__}")
@@ -80,7 +80,7 @@ def resolver(trace: Trace, recorder: Recorder) -> Callable[[Any], Any]:
             return Slot(value._slot, value._real)
         if kind in PROXIES:
             handler = handler_of(value)
-            return (
+            return handler.planned or (
                 handler if handler.local else handler.real if handler.slot is None else Slot(handler.slot, handler.real)
             )
         known = trace.membrane.tuple_slots.get(id(value))

@@ -344,6 +344,10 @@ class Membrane:
             return value
         if kind is types.FunctionType and getattr(value.__globals__, "membrane", None) is self:
             return value  # one that traced code made
+        flow = self.trace.flow
+        if kind is list and flow and slot is not None and (data := flow.lists.from_outside(value, slot)):
+            self._changeable.append(slot)
+            return self.adopt(data)
         handler = handlers.handler_for(value)(self, value, slot)
         if self.trace.eager and not handler.leads_to_users_code:
             return value

@@ -11,6 +11,7 @@ from jitfuse.capture import polls
 from jitfuse.capture.entries import Entry, add_exits, plan_entry
 from jitfuse.capture.flow.aborts import Abort, NoPath
 from jitfuse.capture.flow.interpreter import Interpreter
+from jitfuse.capture.flow.lists.usage import ListsChanged, Usages
 from jitfuse.capture.journal import resolver
 from jitfuse.capture.ledger import pays_for_numpy_steps
 from jitfuse.capture.recorder import Respecialised
@@ -24,12 +25,16 @@ Signature = tuple[int, tuple[str, ...]]  # the number of positional arguments, a
 
 def with_flow(trace: Trace, body: Callable[[Interpreter], Any]) -> Any:
     """Return what a body gives when every path through it is traced. Raises `Abort` if that is no plan."""
+    usages: Usages = {}
+    arguments = list(trace.guards.names)
     while True:
-        trace.flow = Interpreter(trace)
+        trace.flow = Interpreter(trace, usages)
         try:
             return body(trace.flow)
         except Respecialised:
             trace.plan_again()
+        except ListsChanged:
+            trace.plan_afresh(arguments)
         except NoPath:
             raise Abort(Reason("every path through it needs Python")) from None
         except Exception as error:
@@ -43,13 +48,19 @@ def _entry(trace: Trace, signature: Signature, value: Any) -> Entry:
     description = Description(recorder.program, (lambda x: resolve(flow.values.late(x))) if flow else resolve)
     build = description.of(value, journal.final)
     options, claimed = trace.history.options, journal.claimed()
+    if flow:
+        build, claimed = flow.lists.after_stores(build), claimed + flow.lists.claimed
+        for stop in trace.stops:
+            stop.leave = flow.lists.after_stores(stop.leave)
+            stop.commit = stop.commit and flow.lists.after_stores(stop.commit)
     entry = plan_entry(
         recorder.program, trace.guards, signature, description, build, options, journal.failures, claimed
     )
     if trace.stops:
         ledger = journal.ledger.number if journal.ledger else None
         add_exits(entry, trace.guards, trace.stops, polls.recheck(trace.guards, ledger, journal.only_accumulates))
-    entry.defers_signals = bool(journal.ledger or (flow and (journal.stores or flow.exits.has_handlers)))
+    needs_polls = flow and (journal.stores or flow.lists.has_stores or flow.exits.has_handlers)
+    entry.defers_signals = bool(journal.ledger or needs_polls)
     return entry
 
 

@@ -113,6 +113,7 @@ class Handler:
     proxy_type: type[Proxy] = Proxy
     is_guarded_by_identity = False
     local = False  # made by traced code
+    planned: Any = None  # for a list that traced code made and the plan holds, its value there
     leads_to_users_code = True  # so that a proxy is still of use once the call is eager
 
     def __init__(self, membrane: Membrane, real: Any, slot: int | None) -> None:
@@ -125,6 +126,10 @@ class Handler:
             self._proxy = self.proxy_type()
             _set_handler(self._proxy, self)
         return self._proxy
+
+    @property
+    def arrays(self) -> tuple[Any, ...]:
+        return self.planned.arrays if self.planned else ()
 
     def forget(self) -> None:
         """Cuts the cycle between handler and proxy, which would keep the real object until the next collection."""

@@ -114,6 +114,9 @@ class Description:
             return lambda script, first: value.number
         if kind is Array:
             return self._array(value)
+        if kind is Storage:  # as the plan has it, for a recipe that only reads it
+            position = self.storages.setdefault(value, len(self.storages))
+            return lambda script, first: first + position
         if kind is Recipe:
             return self._call(value.function, value.args, depth)
         if hasattr(kind, "recipe") and kind.__module__.startswith("jitfuse."):

@@ -20,6 +20,7 @@ from jitfuse.capture.flow.syntax.routine import Routine
 
 # Nanoseconds: what Python takes for a statement, on the low side, and what it costs to start the plan and to leave it.
 _STATEMENT_NS, _START_NS, _EXIT_NS = 60, 8_000, 25_000
+_LIST_ITEM_NS = 30  # to pack an item for the plan, or to make it afterwards
 _MOST_DEBT_NS, _MOST_CREDIT_NS = 400_000, 2_000_000
 _SHORTEST_PAUSE, _LONGEST_PAUSE = 64, 1 << 20  # starts of the loop
 
@@ -123,7 +124,9 @@ class Site:
             self.runs, self.reason = self.runs + 1, end.reason or self.reason
             variables |= {name: value for name, value in end.variables.items() if value is not MISSING}
             turns = variables[position] - first
-            self._account(turns * self._statements * _STATEMENT_NS - (_EXIT_NS if end.reason else _START_NS))
+            items = sum(len(value) for value in variables.values() if type(value) is list)
+            cost = (_EXIT_NS if end.reason else _START_NS) + items * _LIST_ITEM_NS
+            self._account(turns * self._statements * _STATEMENT_NS - cost)
             if type(end.value) is not str or end.value != lifting.AGAIN:
                 return end._replace(variables=variables)
         if has_begun:

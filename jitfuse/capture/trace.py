@@ -145,6 +145,14 @@ class Trace:
         self.membrane, self.ledger = Membrane(self), Ledger()
         self.segment = Segment(Step(), True, self.membrane.plain)
 
+    def plan_afresh(self, arguments: Sequence[str]) -> None:
+        """Forget the guards and the sizes too."""
+        self._forget()
+        self.guards = Script(arguments)
+        self.guards.test("errors", [], self.error_state)
+        self.symbols, self.journal = Symbols(self.guards, self.history.may_pin), Journal(self)
+        self.plan_again()
+
     def enter(self, code: CodeType) -> None:
         """Call this before traced code runs. A checked trace goes eager if the code's handlers are in the way."""
         self.sharing.enter(code)

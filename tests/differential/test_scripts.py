@@ -9,7 +9,7 @@ import random
 import secrets
 
 import pytest
-from differential import branches, loops, masks, paths, rows, state, streams
+from differential import branches, lists, loops, masks, paths, rows, state, streams
 
 from jitfuse.ops import masked, unions
 
@@ -19,6 +19,7 @@ FAMILIES = {
     "loops": (loops, 15, "rolled", 0.2),
     "branches": (branches, 30, "compiled", 0.4),
     "paths": (paths, 25, "branched", 0.5),
+    "lists": (lists, 20, "branched", 0.5),
     "rows": (rows, 20, "compiled", 0.7),
     "streams": (streams, 10, "plan", 0.4),
     "state": (state, 20, "plan", 0.4),

@@ -18,7 +18,7 @@ from jitfuse._runtime import MISSING
 from jitfuse.base.errors import Unsupported
 from jitfuse.capture.flow.state import Position, State, holder_of
 from jitfuse.capture.flow.values import MOST_ALTERNATIVES, Alternatives, Values, is_same, is_tuple
-from jitfuse.capture.proxy import PROXIES
+from jitfuse.capture.proxy import PROXIES, handler_of
 from jitfuse.capture.values import is_inert
 from jitfuse.codegen import index as ix
 from jitfuse.ir.node import Empty, Node, Order, Shape
@@ -121,10 +121,10 @@ class Carried:
             return not is_inner(value)
         if (holder := holder_of(value)) is not None:
             return id(holder) in self._entry.holders
+        if type(value) in PROXIES:
+            return not any(map(is_inner, handler_of(value).arrays))
         is_old = any(value is x for _, contents in self._entry.holders.values() for x in contents.values())
-        return (
-            value is MISSING or type(value) in PROXIES or is_inert(value) or (is_old and not hasattr(value, "arrays"))
-        )
+        return value is MISSING or is_inert(value) or (is_old and not hasattr(value, "arrays"))
 
     def _variant(
         self, form: Form, value: Any, homes: Mapping[Storage, Key], is_inner: Callable[[Array], bool]

@@ -22,7 +22,11 @@ from jitfuse.capture import bytecode, callables, frames, objects, shadows
 from jitfuse.capture.flow.aborts import Abort, NoPath
 from jitfuse.capture.flow.exits import Exits
 from jitfuse.capture.flow.frame import Frame
-from jitfuse.capture.flow.items import items_of
+from jitfuse.capture.flow.items import items_of, reverses_a_list
+from jitfuse.capture.flow.lists import calls as list_calls
+from jitfuse.capture.flow.lists.planner import Lists, real_list
+from jitfuse.capture.flow.lists.stand_in import planned
+from jitfuse.capture.flow.lists.usage import Usages
 from jitfuse.capture.flow.loops import Loop
 from jitfuse.capture.flow.paths import Brancher, Path, Paths, To
 from jitfuse.capture.flow.state import State, assign
@@ -32,7 +36,7 @@ from jitfuse.capture.flow.syntax.routine import Routine, routine_of
 from jitfuse.capture.flow.syntax.snippets import binder_of, snippet_of
 from jitfuse.capture.flow.values import Alternatives, Values, is_tuple
 from jitfuse.capture.number import symbolic
-from jitfuse.capture.proxy import PROXIES, SequenceProxy, handler_of
+from jitfuse.capture.proxy import PROXIES, handler_of
 from jitfuse.capture.tracer import Tracer
 from jitfuse.codegen import index as ix
 from jitfuse.ir.node import Node
@@ -48,10 +52,11 @@ _PASS_THROUGH = (callables.Function, callables.Compiled, callables.Partial, obje
 
 
 class Interpreter:
-    def __init__(self, trace: Trace) -> None:
+    def __init__(self, trace: Trace, usages: Usages) -> None:
         self.trace, self.values = trace, Values(trace)
+        self.lists = Lists(self.values, usages)
         self.exits = Exits(trace, self.values)
-        self.brancher = Brancher(self.values, lambda: (self.state(), self.frame.statement), self._leave)
+        self.brancher = Brancher(self.values, self.lists, lambda: (self.state(), self.frame.statement), self._leave)
         self.known_types: dict[Hashable, unions.Types] = {}  # of the variables of loops that have been rolled
         self.loops = 0  # that have been rolled
         self.has_forked = False
@@ -60,6 +65,7 @@ class Interpreter:
         self._call: int | None = 0  # for the frame that is about to be made
         self._abort: Abort | None = None  # that code which is not interpreted may have swallowed
         self._is_conditional = self._is_in_arm = self._is_in_turn = False
+        self._reverses_a_list = False  # so that Python could not go on with the loop, after it had changed the list
         self._was_clean = True  # when the current operation began
         self._budget = limits.STATEMENTS
         self.values.program.control = self
@@ -97,7 +103,7 @@ class Interpreter:
         return bool(self.frame) and any(f.routine.has_handler(f.statement) for f in self.frame.stack())
 
     def needs_python_to_raise(self) -> bool:
-        return bool(self.trace.journal.stores) or self._has_handler()
+        return bool(self.trace.journal.stores) or self.lists.has_stores or self._has_handler()
 
     def exit_if(self, condition: Node, reason: str) -> None:
         if not self._is_at_snippet() or not (self._was_clean or self._is_clean()):
@@ -186,6 +192,7 @@ class Interpreter:
 
     def fork_on(self, value: Any) -> Paths:
         """Return the paths on which a value is true and on which it is false."""
+        value = handler.length() if (handler := planned(value)) else value
         size = symbolic(value)
         if size is not None and self.trace.symbols.has_counter(size):
             value = value != 0
@@ -210,6 +217,8 @@ class Interpreter:
     def _leave(self, path: Path, reason: str) -> bool:
         """Make a path that waits exit the plan, if Python can go on from where it is."""
         if not path.last or isinstance(path.last, ast.Return | ast.If | ast.While) or not self.frame.is_resumable:
+            return False
+        if self._reverses_a_list:
             return False
         path.state.restore()
         self.frame.statement = path.last
@@ -255,7 +264,8 @@ class Interpreter:
 
     def _exit(self, abort: Abort, node: ast.stmt) -> Paths:
         """End the current path. One that every call takes is no exception, and Python had better run it all."""
-        is_aside = self._is_in_arm or self._is_in_turn or isinstance(node, ast.Raise | ast.Assert)
+        is_aside = (self._is_in_arm or self._is_in_turn) and not self._reverses_a_list
+        is_aside |= isinstance(node, ast.Raise | ast.Assert)
         if abort.may_exit and self._is_conditional and is_aside:
             self.frame.statement = node
             with self.values.program.active(), contextlib.suppress(Unsupported):
@@ -333,13 +343,14 @@ class Interpreter:
         found = []
 
         def start() -> Paths:
-            found.append(items_of(self.trace, self.values, self.frame, node.iter))
+            found.append(items_of(self.trace, self.values, self.lists, self.frame, node.iter))
             return {To.NEXT: None}
 
         for name in self.frame.routine.reads(node):
             if type(value := self.frame[name]) is Alternatives:
                 return self._for_each(value, self.frame.cells[name], functools.partial(self._for, node))
-        return self._attempt(node, start) and Loop(self, self.frame, node, found[0]).run()
+        with self._within(_reverses_a_list=self._reverses_a_list or reverses_a_list(self.frame, node.iter)):
+            return self._attempt(node, start) and Loop(self, self.frame, node, found[0]).run()
 
     def _try(self, node: ast.Try) -> Paths:
         """Nothing raises on a path that stays in the plan, so the handlers are Python's."""
@@ -421,7 +432,19 @@ class _Observer:
             return lambda *args, **kwargs: self._called(number, self._interpreter.call, (function, args, kwargs), {})
         if type(inner) in PROXIES and type(handler_of(inner)) in _PASS_THROUGH:
             return lambda *args, **kwargs: self._called(number, function, args, kwargs)
-        return function
+        interpret = functools.partial(self._interpreted, number)
+        return list_calls.callee(function, self._interpreter.lists, self._origin(number), interpret)
+
+    def _interpreted(self, number: int, function: types.FunctionType, *args: Any) -> Any:
+        """Trace a call of one of our own functions, which uses no globals, in place of a builtin."""
+        clone = types.FunctionType(function.__code__, self._frame.scope, None, function.__defaults__)
+        return self._called(number, self._interpreter.call, (clone, args, {}), {})
+
+    def _origin(self, place: int) -> Hashable:
+        return place, *(frame.statement for frame in self._frame.stack())
+
+    def made(self, place: int, value: Any) -> Any:
+        return self._interpreter.lists.made(value, self._origin(place))
 
     def _called(self, number: int, function: Any, args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> Any:
         self._interpreter._call = number
@@ -432,6 +455,8 @@ class _Observer:
 
     def inline(self, number: int) -> Any:
         frame, routine, interpreter = self._frame, self._snippet.routines[number], self._interpreter
+        if routine.extends and not (planned(items := frame[routine.extends]) or real_list(items) is not None):
+            interpreter.trace.give_up_plan("a generator that extends something other than a list")
         if routine.builtin and _real(frame.scope[routine.builtin]) is not getattr(builtins, routine.builtin):
             interpreter.trace.give_up_plan(f"{routine.builtin} is not the builtin")
         return interpreter.run(routine, frame.cells, {}, frame.scope, number)
@@ -445,10 +470,11 @@ class _Observer:
             types_ = unions.types_of(left), unions.types_of(right)
         if all(types_) and all(each.members == (bool,) for each in types_):  # type: ignore[union-attr]
             return a == b if is_same else a != b
-        if all(types_) or all(map(unions.layout_of, (left, right))) and unions.OneOf in (type(left), type(right)):
+        if all(types_) or (all(map(unions.layout_of, (left, right))) and unions.OneOf in (type(left), type(right))):
             trace.give_up_plan("`is` between values that the data decide")
         return (left is right) is is_same
 
     def container(self, value: Any) -> Any:
-        is_sequence = type(value) in (list, SequenceProxy) or is_tuple(value)
-        return Subscriptable(self._interpreter.trace, self._interpreter.values, value) if is_sequence else value
+        if real_list(value) is None and not is_tuple(value):
+            return value
+        return Subscriptable(self._interpreter.values, self._interpreter.lists, value, self._origin(-1))

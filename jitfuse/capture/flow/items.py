@@ -13,6 +13,8 @@ import numpy as np
 
 from jitfuse.base.errors import Unsupported
 from jitfuse.capture.flow.frame import Frame
+from jitfuse.capture.flow.lists.planner import Lists, real_list
+from jitfuse.capture.flow.lists.stand_in import planned
 from jitfuse.capture.flow.syntax import heads
 from jitfuse.capture.flow.values import Values
 from jitfuse.capture.number import Number, number_for, size_of
@@ -24,18 +26,20 @@ from jitfuse.ops import unions
 if TYPE_CHECKING:
     from jitfuse.capture.trace import Trace
 
+_LONGEST_WRITTEN_OUT = 8  # of the lists of numbers that a loop goes over
+
 
 class Items(NamedTuple):
     """There are as many as the least of `sizes` and `counts`."""
 
     sizes: tuple[ix.Index, ...]  # known when the plan starts, or from the counters of the loops around
-    counts: tuple[Tracer, ...]  # known only from the data
+    counts: tuple[Callable[[], Any], ...]  # known only from the data, and asked for before each turn
     item: Callable[[Any], Any]  # at a position, as traced code holds an int
 
 
 class _Head:
-    def __init__(self, trace: Trace, values: Values, frame: Frame) -> None:
-        self.trace, self.values, self.frame = trace, values, frame
+    def __init__(self, trace: Trace, values: Values, lists: Lists, frame: Frame) -> None:
+        self.trace, self.values, self.lists, self.frame = trace, values, lists, frame
 
     def _function(self, call: ast.Call) -> Any:
         """Return the builtin that a part of the pattern calls."""
@@ -73,7 +77,7 @@ class _Head:
         if Tracer in (type(start), type(stop)):
             count = stop - start if step > 0 else start - stop
             count = count if abs(step) == 1 else (count + (abs(step) - 1)) // abs(step)
-            return Items((), (count,), lambda at: start + (at if step == 1 else step * at))
+            return Items((), (lambda: count,), lambda at: start + (at if step == 1 else step * at))
         first, last = size_of(start), size_of(stop)
         size = (last - first + step - 1) // step if step > 0 else (first - last - step - 1) // -step
         return Items((size,), (), lambda at: number_for(self.trace, first + step * size_of(at)))
@@ -81,10 +85,12 @@ class _Head:
     def _count(self, items: Items) -> Any:
         if len(items.sizes + items.counts) > 1:
             raise Unsupported("the length of a zip")
-        return items.counts[0] if items.counts else number_for(self.trace, items.sizes[0])
+        return items.counts[0]() if items.counts else number_for(self.trace, items.sizes[0])
 
     def _reversed(self, items: Items) -> Items:
         last = self._count(items) - 1
+        if items.counts:
+            items = items._replace(counts=(lambda: last + 1,))
         return items._replace(item=lambda at: items.item(last - at))
 
     def _enumerate(self, items: Items, start: Any = 0) -> Items:
@@ -108,10 +114,14 @@ class _Head:
     def _rows(self, value: Any) -> Items | None:
         if type(value) is range:
             return self._range(value.start, value.stop, value.step)
+        if handler := planned(value):
+            return Items((), (handler.count,), handler.item_at)
+        if (real := real_list(value)) and len(real) > _LONGEST_WRITTEN_OUT:
+            self.lists.learn(value)
         if type(value) is not Tracer or value.__class__ is not np.ndarray or not value.ndim:
             return None
         count = value.shape[0]
-        return Items(*(((), (count,)) if type(count) is Tracer else ((size_of(count),), ())), value.__getitem__)
+        return Items(*(((), (lambda: count,)) if type(count) is Tracer else ((size_of(count),), ())), value.__getitem__)
 
     def items(self, node: Any) -> Items | None:
         if not isinstance(node, ast.Call):
@@ -120,13 +130,21 @@ class _Head:
         sources = {"range": 0, "ndindex": 0, "zip": len(node.args)}.get(name, 1)
         if name == "reversed" and isinstance(inner := node.args[0], ast.Call) and heads.iterator_name(inner) != "range":
             return None
+        if name == "reversed" and not isinstance(inner, ast.Call) and (handler := planned(self._value(inner))):
+            return Items((), *handler.backwards())
         args = [self.items(arg) if at < sources else self._value(arg) for at, arg in enumerate(node.args)]
         if not args or any(arg is None for arg in args[:sources]):
             return None
         return getattr(self, f"_{name}")(*args, **{each.arg: self._value(each.value) for each in node.keywords})
 
 
-def items_of(trace: Trace, values: Values, frame: Frame, pattern: ast.expr) -> Items | Iterator[Any]:
+def reverses_a_list(frame: Frame, pattern: ast.expr) -> bool:
+    calls = (node for node in ast.walk(pattern) if heads.is_iterator(node) and heads.iterator_name(node) == "reversed")
+    sources = [frame[arg.id] for call in calls for arg in call.args if isinstance(arg, ast.Name)]
+    return any(planned(source) or real_list(source) is not None for source in sources)
+
+
+def items_of(trace: Trace, values: Values, lists: Lists, frame: Frame, pattern: ast.expr) -> Items | Iterator[Any]:
     """Return an iterator if the items cannot be found by position."""
-    head = _Head(trace, values, frame)
+    head = _Head(trace, values, lists, frame)
     return head.items(pattern) or head.iterator(pattern)

@@ -14,7 +14,7 @@ from jitfuse.capture.flow.aborts import Abort
 from jitfuse.capture.flow.frame import Frame
 from jitfuse.capture.flow.items import Items
 from jitfuse.capture.flow.paths import Paths, To
-from jitfuse.capture.flow.rolling import Statements, roll
+from jitfuse.capture.flow.rolling import FEW_TURNS, Statements, roll
 from jitfuse.capture.flow.syntax import trees
 from jitfuse.capture.flow.syntax.liveness import position_of
 from jitfuse.capture.number import number_for, size_of
@@ -22,8 +22,7 @@ from jitfuse.codegen import index as ix
 from jitfuse.ir.regions import UNBOUNDED, Region
 from jitfuse.ops.regions import OpenRegion
 
-_FEW_TURNS = 8  # which fuse with one another if they are written out
-_FEW_NODES, _FEW_SCALAR_NODES = 400, 120  # in all those turns
+_FEW_NODES, _FEW_SCALAR_NODES = 400, 120  # in all the turns of a short loop
 _MOST_WRITTEN_OUT = 2_500  # nodes of a loop that cannot be rolled
 _MOST_PEELED = 3  # turns of a loop whose end the data decide
 
@@ -42,7 +41,7 @@ class Loop:
                 self._size = min(items.sizes)
         self._is_counted = isinstance(items, Items) and not items.counts
         self._failures, self._plain_turns, self._turn_nodes = 0, 0, 0
-        self._objection = ""
+        self._objection, self._has_rolled = "", False
 
     def run(self) -> Paths:
         owner, rename = self._owner, self._owner.brancher.renamed
@@ -53,7 +52,8 @@ class Loop:
         self._frame[position_of(self._node)] = number_for(owner.trace, self._done)
         paths = self._has_more(self._done)
         while To.TRUE in paths:
-            paths = owner.follow(paths, To.TRUE, functools.partial(self._advance, len(paths) > 1))
+            is_aside = self._has_rolled and not self._is_counted  # as a turn that indexes past an array's end is
+            paths = owner.follow(paths, To.TRUE, functools.partial(self._advance, len(paths) > 1), is_aside)
         paths = rename(paths, To.BREAK, To.AFTER_LOOP)
         return rename(owner.follow(paths, To.FALSE, lambda: owner.block(self._node.orelse)), To.AFTER_LOOP, To.NEXT)
 
@@ -66,7 +66,7 @@ class Loop:
             return {To.FALSE if self._next is MISSING else To.TRUE: None}
         if self._size is not None and not is_within_size and self._symbols.is_negative(self._size - done - 1):
             return {To.FALSE: None}
-        tests = [number_for(owner.trace, done) < count for count in items.counts]
+        tests = [number_for(owner.trace, done) < count() for count in items.counts]
         return owner.fork_on(functools.reduce(lambda a, b: a & b, tests) if tests else True)
 
     def _turn(self, done: ix.Index, is_within_size: bool = False) -> Paths:
@@ -100,7 +100,7 @@ class Loop:
                 self._objection = "items that are neither a range nor the rows of an array"
                 raise self._refuse()
             return self._plain_turn()
-        is_short = self._is_counted and isinstance(left, int) and left <= _FEW_TURNS
+        is_short = self._is_counted and isinstance(left, int) and left <= FEW_TURNS
         if is_short and not self._failures and (paths := self._short_turn(left)) is not None:
             return paths
         entry = self._owner.state()
@@ -137,7 +137,7 @@ class Loop:
 
     def _rolled(self) -> Paths:
         paths, turns = roll(self._owner, self._frame, self._node, self._left, self._turns_from)
-        self._failures = 0
+        self._failures, self._has_rolled = 0, True
         if turns is not None:
             self._done += turns
         if turns is None or isinstance(self._node, ast.While):

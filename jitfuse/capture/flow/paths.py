@@ -8,6 +8,8 @@ from collections.abc import Callable, Hashable
 from typing import Any, NamedTuple
 
 from jitfuse.base.errors import Unsupported
+from jitfuse.capture.flow.lists.planner import Lists, Side
+from jitfuse.capture.flow.lists.stand_in import planned
 from jitfuse.capture.flow.state import Position, State, combine
 from jitfuse.capture.flow.values import Values, is_same
 from jitfuse.ir.node import Node
@@ -42,11 +44,13 @@ class Brancher:
     def __init__(
         self,
         values: Values,
+        lists: Lists,
         capture: Callable[[], tuple[State, ast.stmt | None]],
         leave: Callable[[Path, str], bool],
     ) -> None:
         """`capture` gives the current state and statement. `leave` makes a path exit the plan, if it can."""
         self._values, self._program, self._capture, self._leave = values, values.program, capture, leave
+        self._lists = lists
 
     def fork(self, cases: dict[Hashable, Node]) -> Paths:
         """Return a path from here for each condition. The program must be active."""
@@ -76,7 +80,13 @@ class Brancher:
             return a.state.is_only_holder(array) and b.state.is_only_holder(array) and array.storage not in moved
 
         def leaf(position: Position, x: Any, y: Any) -> Any:
-            return x if is_same(x, y) else values.select([(first, x), (second, y)], is_private)
+            if x is not y:
+                x, y = self._lists.united(Side(x, a.state, first), Side(y, b.state, second))
+            if is_same(x, y):
+                return x
+            if planned(x) or planned(y):
+                self._lists.learn_together([x, y])
+            return values.select([(first, x), (second, y)], is_private)
 
         moved = (a.state.references.keys() & b.state.references.keys()) - self._at_one_position(a.state, b.state)
         with self._program.active():
@@ -84,6 +94,7 @@ class Brancher:
             try:
                 combine(a.state, b.state, leaf)
             except Unsupported as error:
+                self._lists.learn_from(error)
                 for leaving, staying in sorted([(a, b), (b, a)], key=lambda pair: -pair[0].state.size):
                     if self._leave(leaving, str(error)):
                         return staying

@@ -11,6 +11,7 @@ from jitfuse.base.errors import Unsupported
 from jitfuse.capture import horizon
 from jitfuse.capture.flow.carried import COUNT_BOUNDS, Carried, Form, Key, widened
 from jitfuse.capture.flow.frame import Frame
+from jitfuse.capture.flow.lists.planner import Lists, Side
 from jitfuse.capture.flow.paths import Brancher, Path, Paths, To
 from jitfuse.capture.flow.state import Position, State, combine
 from jitfuse.capture.flow.syntax import trees
@@ -30,6 +31,7 @@ if TYPE_CHECKING:
     from jitfuse.capture.trace import Trace
 
 _MOST_PASSES = 12
+FEW_TURNS = 8  # which fuse with one another if they are written out
 
 # Traces this many turns, from one that is that far ahead.
 Turns = Callable[[ix.Index, int], Paths]
@@ -40,6 +42,7 @@ class Statements(Protocol):
 
     trace: Trace
     values: Values
+    lists: Lists
     brancher: Brancher
     known_types: dict[Hashable, unions.Types]
 
@@ -51,7 +54,7 @@ class Statements(Protocol):
 
     def fork_on(self, value: Any) -> Paths: ...
 
-    def follow(self, paths: Paths, key: Hashable, run: Callable[[], Paths]) -> Paths: ...
+    def follow(self, paths: Paths, key: Hashable, run: Callable[[], Paths], is_arm: bool = False) -> Paths: ...
 
     def in_turn(self, run: Callable[[], Paths]) -> Paths: ...
 
@@ -98,12 +101,23 @@ class _Roller:
         combine(self.start, self.start, lambda at, x, _: value(at) if at in self.changing else x, self.ignored)
         return self.owner.state()
 
-    def _next_values(self, head: State, end: State, is_inner: Callable[[Array], bool]) -> dict[Key, Node]:
+    def _next_values(self, head: State, end: Path, is_inner: Callable[[Array], bool]) -> dict[Key, Node]:
         """Return the slots' values for the next turn, and learn from them."""
-        end.restore()
+        end.state.restore()
         self.frame.keep_only(self.live)
         following, pairs = self.owner.state(), dict[Position, tuple[Any, Any]]()
-        combine(head, following, lambda at, a, b: pairs.setdefault(at, (a, b))[0], self.ignored)
+        lists, is_long = self.owner.lists, not isinstance(self.left, int) or self.left > FEW_TURNS
+        try:
+            combine(head, following, lambda at, a, b: pairs.setdefault(at, (a, b))[0], self.ignored)
+        except Unsupported as error:
+            if is_long:
+                lists.learn_from(error)
+            raise
+        goes_on = self.values.node(end.condition)
+        for at, (a, b) in pairs.items():
+            pairs[at] = a, lists.united(Side(a, head, goes_on), Side(b, following, goes_on))[1]
+            if is_long:
+                lists.learn_replaced(a, b, head)
         new = {at: pair for at, pair in pairs.items() if at not in self.changing and not is_same(*pair)}
         self.changing |= dict.fromkeys(new)
         if not pairs.keys() >= self.changing.keys():
@@ -150,7 +164,8 @@ class _Roller:
                     program.commit()
                     written = [storage for storage in turn.written if storage not in own]
                     carried.note_written(written)
-                    results = self._next_values(head, paths[To.TRUE].state, is_inner)
+                    results = self._next_values(head, paths[To.TRUE], is_inner)
+                    carried.note_written(written := [storage for storage in turn.written if storage not in own])
                 if not self.carried.has_grown and not turn.took_for_constant(written):
                     values = {storage: results.get(key) or storage.value for key, storage in slots.items()}
                     return self._close(turn, counter, most, values, paths)

@@ -42,6 +42,15 @@ _FIELDS: dict[type, tuple[str, ...]] = {
 }
 
 
+class LengthVaries(Unsupported):
+    """A list has different lengths in two states."""
+
+    def __init__(self, list_id: int, items: list[Any], is_appended: bool = False) -> None:
+        """If they were `appended` to a list from outside, the items are only the new ones."""
+        super().__init__("a list whose length depends on the data")
+        self.list_id, self.items, self.is_appended = list_id, items, is_appended
+
+
 def _contents(holder: Any) -> Contents:
     kind = type(holder)
     if kind is types.CellType:
@@ -87,7 +96,8 @@ def _parts(value: Any) -> Iterable[Any]:
     """Return what an object that cannot change holds."""
     kind = type(value)
     if kind in PROXIES:
-        return [handler_of(value).instance] if type(handler_of(value).real) is super else ()  # type: ignore[attr-defined]
+        handler: Any = handler_of(value)
+        return [handler.instance] if type(handler.real) is super else handler.arrays
     if kind is Alternatives:
         return [part for case in value.cases for part in case]
     if kind in _FIELDS:
@@ -159,8 +169,10 @@ class _Pairing:
             a, b = (
                 {place: side[place] if place in side else holder.original(place) for place in a | b} for side in (a, b)
             )
+        elif type(holder) is list and len(a) != len(b):
+            raise LengthVaries(id(holder), [*a.values(), *b.values()])
         elif list(a) != list(b):
-            raise Unsupported(f"a {type(holder).__name__} whose length or keys depend on the data")
+            raise Unsupported(f"a {type(holder).__name__} whose keys depend on the data")
         merged = {key: self._value((id(holder), key), a[key], b[key], depth) for key in a}
         if type(holder) not in (types.CellType, Journal) and Alternatives in map(type, merged.values()):
             raise Unsupported("an item or an attribute whose kind of value depends on the data")
@@ -181,7 +193,7 @@ class _Pairing:
             self._holder(mine, self.first.holders[id(mine)][1], self.second.holders[id(theirs)][1], depth + 1)
             return a
         if _is_appended(position[-1]) and len(a) != len(b):
-            raise Unsupported("a list whose length depends on the data")
+            raise LengthVaries(position[-1][0], [*a, *b], is_appended=True)
         return self.leaf(position, a, b)
 
 

@@ -2,29 +2,40 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any
+from collections.abc import Hashable
+from typing import Any
 
 import numpy as np
 
+from jitfuse.capture.flow.lists.planner import Lists, real_list
 from jitfuse.capture.flow.values import Alternatives, Values, is_tuple
-from jitfuse.capture.number import symbolic
-from jitfuse.capture.tracer import Tracer
 from jitfuse.ops import unions
 
-if TYPE_CHECKING:
-    from jitfuse.capture.trace import Trace
-
 _MOST_SELECTED = 32  # items; more must be numbers of one type, which make a table
+_MOST_GUARDED = 8  # items of a list from outside
 
 
 class Subscriptable:
-    def __init__(self, trace: Trace, values: Values, items: Sequence[Any]) -> None:
-        self._trace, self._values, self._items = trace, values, items
+    def __init__(self, values: Values, lists: Lists, items: Any, origin: Hashable) -> None:
+        """`origin` is that of the list which a slice makes."""
+        self._trace, self._values, self._lists, self._items, self._origin = values.trace, values, lists, items, origin
+
+    def __setitem__(self, key: Any, value: Any) -> None:
+        if self._values.is_late(key):
+            self._lists.learn(self._items, value)
+        self._items[key] = value
+
+    def __delitem__(self, key: Any) -> None:
+        if self._values.is_late(key):
+            self._lists.learn(self._items)
+        del self._items[key]
 
     def __getitem__(self, key: Any) -> Any:
-        size = symbolic(key)
-        is_late = type(key) is Tracer or (size is not None and self._trace.symbols.has_counter(size))
+        is_late, real = self._values.is_late(key), real_list(self._items) or ()
+        if is_late and (type(key) is slice or len(real) > (_MOST_SELECTED if real is self._items else _MOST_GUARDED)):
+            self._lists.learn(self._items)
+        if type(key) is slice:
+            return self._lists.made(self._items[key], self._origin)
         if not is_late or not issubclass(key.__class__, int | np.integer) or not self._items:
             return self._items[key]
         index = self._trace.apply(int, (key,))

@@ -65,7 +65,7 @@ class Values:
     """Its methods need the program to be active."""
 
     def __init__(self, trace: Trace) -> None:
-        self._trace, self._segment, self._recorder = trace, trace.segment, trace.recorder()
+        self.trace, self._segment, self._recorder = trace, trace.segment, trace.recorder()
         self.program = self._recorder.program
 
     def computed(self, tracer: Tracer) -> tuple[Array, ...]:
@@ -95,7 +95,13 @@ class Values:
         self._recorder.catch_up()
         self._recorder.values.append(value)
         self._segment.count += 1
-        return Tracer(self._trace, Facts.of(value), self._segment, self._segment.count - 1)
+        return Tracer(self.trace, Facts.of(value), self._segment, self._segment.count - 1)
+
+    def is_late(self, key: Any) -> bool:
+        """Return whether only the plan knows an index, or some end of a slice."""
+        if type(key) is slice:
+            return any(map(self.is_late, (key.start, key.stop)))
+        return type(key) is Tracer or ((size := symbolic(key)) is not None and self.trace.symbols.has_counter(size))
 
     def late(self, value: Any) -> Any:
         """Return a number that holds a loop's counter as a value of the plan, which can outlive the turn."""
@@ -108,9 +114,9 @@ class Values:
     def counted(self, value: Any) -> Array | None:
         """Return the scalar of a number that holds a counter or a size of the data, and None for anything else."""
         size = symbolic(value)
-        if size is None or not self._trace.symbols.has_counter(size):
+        if size is None or not self.trace.symbols.has_counter(size):
             return None
-        return python_int(convert.asarray(size), self._trace.symbols.bounds(size))
+        return python_int(convert.asarray(size), self.trace.symbols.bounds(size))
 
     def node(self, condition: Array) -> Node:
         self.program.enter(condition.storage)

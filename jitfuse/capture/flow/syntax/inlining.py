@@ -16,6 +16,7 @@ _FOLDS: dict[Any, tuple[str, str, str]] = {
     ast.DictComp: ("R = {}", "V = KEY\nR[V] = ITEM", "return R"),
     "list": ("R = []", "R.append(ITEM)", "return R"),
     "tuple": ("R = []", "R.append(ITEM)", "return tuple(R)"),
+    "extend": ("pass", "R.append(ITEM)", "return None"),
     "sum": ("R = 0", "R = R + ITEM", "return R"),
     "any": ("pass", "if ITEM: return True", "return False"),
     "all": ("pass", "if not ITEM: return False", "return True"),
@@ -30,6 +31,7 @@ class Inlined(NamedTuple):
     body: list[ast.stmt]
     variables: set[str]  # its own; it shares the others with the code around it
     builtin: str = ""  # a name that must mean the builtin
+    extends: str = ""  # a variable that must hold a list
 
 
 def _returning(value: ast.expr, is_test: bool) -> list[ast.stmt]:
@@ -68,24 +70,28 @@ def _membership(node: ast.Compare, options: list[ast.expr]) -> Inlined:
     return Inlined(statements(f"V = X\nTESTS\nreturn {not is_in}", node, V=name, X=node.left, TESTS=tests), {name})
 
 
-def _fold(node: ast.expr, loops: Any, kind: Any) -> Inlined | None:
+def _fold(node: ast.expr, loops: Any, kind: Any, extends: str = "") -> Inlined | None:
     targets = trees.assigned(*(each.target for each in loops.generators))
     if any(each.is_async for each in loops.generators) or targets & trees.mentioned(loops.generators[0].iter):
         return None
     item = {"KEY": loops.key, "ITEM": loops.value} if kind is ast.DictComp else {"ITEM": loops.elt}
     names = {"R": hidden("result", node), "V": hidden("operand", node)}
-    before, body, after = (statements(template, node, **names, **item) for template in _FOLDS[kind])
+    used = names | {"R": extends} if extends else names
+    before, body, after = (statements(template, node, **used, **item) for template in _FOLDS[kind])
     for each in reversed(loops.generators):
         for test in reversed(each.ifs):
             body = statements("if T: BODY", test, T=test, BODY=body)
         body = statements("for T in ITEMS: BODY", each.iter, T=each.target, ITEMS=each.iter, BODY=body)
-    return Inlined(before + body + after, {*targets, *names.values()}, kind if isinstance(kind, str) else "")
+    builtin = kind if isinstance(kind, str) and not extends else ""
+    return None if extends in targets else Inlined(before + body + after, {*targets, *names.values()}, builtin, extends)
 
 
 def folds_a_generator(node: ast.Call) -> bool:
-    """Return whether a call looks like `sum(x for x in items)`."""
+    """Return whether a call looks like `sum(x for x in items)`, or `found.extend(x for x in items)`."""
     has_one = len(node.args) == 1 and isinstance(node.args[0], ast.GeneratorExp) and not node.keywords
-    return has_one and getattr(node.func, "id", "") in _FOLDS
+    if isinstance(node.func, ast.Attribute):
+        return has_one and node.func.attr == "extend" and isinstance(node.func.value, ast.Name)
+    return has_one and getattr(node.func, "id", "extend") in _FOLDS.keys() - {"extend"}
 
 
 def inlined(node: ast.AST, is_test: bool) -> Inlined | None:
@@ -106,6 +112,8 @@ def inlined(node: ast.AST, is_test: bool) -> Inlined | None:
             return _fold(node, node, type(node))
         case ast.Call(func=ast.Name(name)) if folds_a_generator(node):
             return _fold(node, node.args[0], name)
+        case ast.Call(func=ast.Attribute(ast.Name(name))) if folds_a_generator(node):
+            return _fold(node, node.args[0], "extend", name)
         case ast.Call(func=ast.Name("any" | "all" as name), args=[items], keywords=[]):
             loops = trees.expression("(V for V in ITEMS)", node, V=hidden("each", node), ITEMS=items)
             return None if isinstance(items, ast.Starred) else _fold(node, loops, name)

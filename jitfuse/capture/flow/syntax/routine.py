@@ -52,6 +52,7 @@ class Routine:
         """`own` and `outer` are its variables and those that it shares. `results` are read once it has ended."""
         self.definition, self.body = definition, body
         self.builtin = ""  # a name that must mean the builtin
+        self.extends = ""  # a variable that must hold a list
         self.own = frozenset(own | {name for name in trees.assigned(*body) if name[0] == "." and name not in outer})
         self.locations: dict[ast.stmt, Location] = {}
         self._locate(None, "body", body)
@@ -93,10 +94,10 @@ class Routine:
         if node not in self._inlined:
             found = inlining.inlined(node, is_test)
             self._inlined[node] = None
-            if found and found.builtin not in self.variables:
+            if found and found.builtin not in self.variables and found.extends in self.variables | {""}:
                 outer = self.variables - found.variables
                 routine = Routine(self.definition, normal_form.block(found.body), found.variables, outer)
-                self._inlined[node], routine.builtin = routine, found.builtin
+                self._inlined[node], routine.builtin, routine.extends = routine, found.builtin, found.extends
         return self._inlined[node]
 
 

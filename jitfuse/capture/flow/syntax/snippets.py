@@ -6,7 +6,8 @@ It tells the object in its parameter about what the interpreter must know:
 - `keep(number, value)`: a call has ended, or an operand waits for one, so Python must not evaluate it again;
 - `callee(number, function)`: a function is about to be called;
 - `inline(number)`: the value of an expression that branches or loops is wanted;
-- `identical(a, b)` and `container(value)`: in place of `is`, and before a subscript.
+- `identical(a, b)` and `container(value)`: in place of `is`, and before a subscript;
+- `made(place, value)`: an expression has made what may be a new list.
 """
 
 from __future__ import annotations
@@ -62,7 +63,7 @@ class Snippet:
         routine = self._routine.inlined(node, node is self._test) if is_value else None
         is_kept = routine or isinstance(node, ast.Call) or (waits and not _is_plain(node))
         if not is_value or not is_kept or isinstance(node, _NOT_VALUES):
-            return self._parts(node, -1, waits and not is_value or isinstance(node, _NOT_VALUES))
+            return self._parts(node, -1, (waits and not is_value) or isinstance(node, _NOT_VALUES))
         self.nodes.append(node)
         number = len(self.nodes) - 1
         if routine:
@@ -87,7 +88,9 @@ class Snippet:
             return self._told("callee", child, number, callee or self._rewritten(child, child_waits))
 
         new = trees.mapped(node, part)
-        if isinstance(new, ast.Subscript) and isinstance(new.ctx, ast.Load) and _may_be_an_index(node.slice):
+        if _makes_a_list(node):
+            return self._told("made", node, hash((new.end_lineno, new.end_col_offset)), new)
+        if isinstance(new, ast.Subscript) and not isinstance(new.slice, ast.Constant | ast.Tuple):
             return trees.changed(new, value=self._told("container", new.value, new.value))
         if isinstance(new, ast.Compare) and isinstance(new.ops[0], ast.Is | ast.IsNot):
             is_same = trees.expression(str(isinstance(new.ops[0], ast.Is)), new)
@@ -95,8 +98,10 @@ class Snippet:
         return new
 
 
-def _may_be_an_index(node: ast.expr) -> bool:
-    return not isinstance(node, ast.Constant | ast.Slice | ast.Tuple)
+def _makes_a_list(node: ast.AST) -> bool:
+    if isinstance(node, ast.BinOp):
+        return _makes_a_list(node.left) or _makes_a_list(node.right)
+    return isinstance(node, ast.List) and isinstance(node.ctx, ast.Load)
 
 
 @functools.lru_cache(maxsize=8192)

@@ -1,0 +1,92 @@
+"""Calls of builtins and of NumPy whose argument is a list of the plan."""
+
+from __future__ import annotations
+
+import functools
+import inspect
+import itertools
+import sys
+import types
+from collections.abc import Callable, Hashable, Mapping
+from typing import Any
+
+import numpy as np
+
+from jitfuse.capture import callables
+from jitfuse.capture.flow.lists import folds
+from jitfuse.capture.flow.lists.planner import Lists, real_list
+from jitfuse.capture.flow.lists.stand_in import PlannedList, planned
+from jitfuse.capture.proxy import PROXIES, handler_of
+from jitfuse.ops import registry
+
+Interpret = Callable[..., Any]  # traces a call of one of `folds`
+
+_TAKE_ARRAYS = ("Array", "Array | None", "Operand", "Operand | None")
+
+
+def _builtin(
+    function: Any, items: PlannedList, args: tuple[Any, ...], kwargs: Mapping[str, Any], run: Interpret
+) -> Any:
+    if function is sum and len(args) + len(kwargs) <= 2 and set(kwargs) <= {"start"}:
+        starts, is_of_floats = (*args[1:], *kwargs.values()), items.value.item.fields[0].members == (float,)
+        is_compensated = is_of_floats and not starts and sys.version_info >= (3, 12)
+        return run(folds.compensated_total if is_compensated else folds.total, items.proxy, *starts)
+    if len(args) == 1 and (function is min or function is max) and set(kwargs) <= {"default"}:
+        if not kwargs:
+            items.require_items()
+        return run(folds.extreme, items.proxy, function is max, *kwargs.values())
+    if len(args) == 1 and not kwargs and (function is list or function is bool):
+        return items.proxy.copy() if function is list else items.length() != 0
+    return NotImplemented
+
+
+def _takes_an_array(function: Any, position: int) -> bool:
+    """Return whether NumPy does no more with an argument than make an array of it."""
+    if isinstance(function, np.ufunc) or function in (np.array, np.asarray, np.asanyarray):
+        return position < getattr(function, "nin", 1)
+    definition = registry.definition_of(function)
+    parameters = list(inspect.signature(definition).parameters.values()) if definition else []
+    return position < len(parameters) and parameters[position].annotation in _TAKE_ARRAYS
+
+
+def _keeps_values(value: Any) -> bool:
+    """Return whether an argument is not a dtype to which Python's numbers convert in a way of their own."""
+    return not issubclass(type(value), type | str | np.dtype) or value is float or value is np.float64
+
+
+def _numpy(function: Any, /, *args: Any, **kwargs: Any) -> Any:
+    def converted(position: int, value: Any) -> Any:
+        items = planned(value)
+        return items.to_array() if items and _takes_an_array(handler_of(function).real, position) else value
+
+    is_plain = all(map(_keeps_values, (*args, kwargs.get("dtype"))))
+    return function(*(itertools.starmap(converted, enumerate(args)) if is_plain else args), **kwargs)
+
+
+def callee(function: Any, lists: Lists, origin: Hashable, run: Interpret) -> Any:
+    """Return what traced code calls in place of a function. A list that the call makes has this origin."""
+    real = handler_of(function).real if type(function) in PROXIES else function
+
+    def builtin(*args: Any, **kwargs: Any) -> Any:
+        items = planned(args[0]) if args else None
+        if items and (result := _builtin(real, items, args, kwargs, run)) is not NotImplemented:
+            return result
+        return lists.made(function(*args, **kwargs), origin) if real is list else function(*args, **kwargs)
+
+    def method(*args: Any, **kwargs: Any) -> Any:
+        name, owner = function.__name__, function.__self__
+        if name == "extend" and args and planned(args[0]):
+            lists.learn_together([owner, args[0]])
+        elif name == "extend" and type(owner) is not list and len(args) == 1 and type(args[0]) in (list, tuple):
+            owner += args[0]
+            return None
+        elif name in ("pop", "clear", "extend") and (type(owner) is not list or any(map(lists.values.is_late, args))):
+            lists.learn(owner)
+        return lists.made(function(*args, **kwargs), origin) if name == "copy" else function(*args, **kwargs)
+
+    if any(real is each for each in (sum, min, max, list, bool)):
+        return builtin
+    if type(function) in (types.BuiltinMethodType, types.MethodType) and real_list(function.__self__) is not None:
+        return method
+    is_numpys = type(function) in PROXIES and type(handler_of(function)) is callables.NumPy
+    return functools.partial(_numpy, function) if is_numpys else function
