@@ -313,8 +313,31 @@ class Scope:
                 self.cells[variable].mask = scope.mask
             scope.body(tuple(statement for statement in loop.body if statement not in invariant))
             counter.set(counter.value + 1)
-            running.set(running.value & -scope.values[loop.test].to(I64))
-            go_on_if((running.value < 0).any())
+            # Packing the lanes of a test only to join it with one that they all share would lengthen each turn.
+            tests = [scope.values[name] for name in _conjuncts(loop)]
+            if varying := [test for test in tests if test.lanes > 1]:
+                running.set(running.value & -functools.reduce(operator.and_, varying).to(I64))
+            shared = [test for test in tests if test.lanes == 1]
+            go_on_if(functools.reduce(operator.and_, shared, (running.value < 0).any()))
+
+
+def _conjuncts(loop: While) -> list[str]:
+    """Return values of a loop's body that all hold just if its test does."""
+    parts: dict[str, list[str]] = {}
+    held: dict[Variable, list[str]] = {}
+    for statement in loop.body:
+        match statement:
+            case Compute(name, dtype, "bitwise_and", args) if dtype == BOOL:
+                parts[name] = [part for arg in args for part in parts.get(arg, [arg])]
+            case Assign(variable, value):
+                held[variable] = parts.get(value, [value])
+            case Read(name, variable) if variable in held:
+                parts[name] = held[variable]
+            case Loop() | If() | While():
+                for inner in walk(statement.body):
+                    if isinstance(inner, Assign):
+                        held.pop(inner.variable, None)
+    return parts.get(loop.test, [loop.test])
 
 
 def _last_read_in(body: Body, position: int) -> list[Variable]:
