@@ -534,7 +534,7 @@ class NestFunction(Function):
     def __init__(self, module: Module, name: str) -> None:
         super().__init__(module, name)
         self.argument_count = 0
-        self._shares_buffers = False
+        self.exposed: list[Pointer] = []  # the buffers that the callback may touch
 
     def argument(self, position: int, dtype: np.dtype) -> Pointer:
         self.argument_count = max(self.argument_count, position + 1)
@@ -542,7 +542,6 @@ class NestFunction(Function):
 
     def call_back(self, step: int) -> Vec:
         """Have the runtime run a step, or for 0 look for signals. The result says whether to return at once."""
-        self._shares_buffers |= step > 0
         self.module.declarations.add(_CALL_BACK)
         return self.value(f"call preserve_mostcc i32 @call_back(ptr %callback, i64 {step})", I32, 1).ne(0)
 
@@ -551,7 +550,7 @@ class NestFunction(Function):
         arguments = [f"ptr {entry.argument(position, U8).ref}" for position in range(self.argument_count + 1)]
         entry.emit(f"call i32 @nest({', '.join(arguments)}, i64 %part, i64 %parts)")
         # Only a buffer whose address has escaped can be touched by a call.
-        escapes = [f"  store volatile ptr %a{k}, ptr %escaped" for k in positions if self._shares_buffers]
+        escapes = [f"  store volatile ptr {pointer.ref}, ptr %escaped" for pointer in self.exposed]
         parameters = ", ".join([*(f"ptr noalias %a{k}" for k in positions), "ptr %callback, i64 %part, i64 %parts"])
         head = f"internal i32 @nest({parameters}) noinline"
         return "\n".join([OPTIMISED, self._definition(head, "  %escaped = alloca ptr", *escapes), str(entry)])

@@ -469,6 +469,8 @@ def to_llvm(kernel: Kernel, cpu: Cpu) -> str:
     for body in kernel.phases:
         fn = module.function(kernel.fastmath, NestFunction if kernel.is_nest else Function)
         pointers = {buffer: fn.argument(position, buffer.dtype) for position, buffer in enumerate(kernel.buffers)}
+        if isinstance(fn, NestFunction):
+            fn.exposed += [pointers[buffer] for buffer in kernel.exposed]
         run_phase(
             fn, body, pointers, {"part": fn.part, "parts": fn.parts} | load_sizes(fn, kernel.sizes, len(pointers))
         )

@@ -95,17 +95,24 @@ class Var(Atom):
 class Symbol(Var):
     """An integer in `range(low, limit)` that is fixed while a kernel runs: a repeat's counter, or a size of the call.
 
-    One with a `slot` is the Python int that the guards hold there.
+    One with a `slot` is the Python int that the guards hold there. Estimates take it to be `usual`, if that is
+    given, and otherwise the middle of its range.
     """
 
-    __slots__ = ("slot",)
+    __slots__ = ("slot", "usual")
 
-    def __init__(self, name: str, limit: int, low: int = 0, slot: int | None = None) -> None:
+    def __init__(self, name: str, limit: int, low: int = 0, slot: int | None = None, usual: int | None = None) -> None:
+        self.usual = usual
         self.text, self.low, self.high, self.extent, self.slot = name, low, max(limit - 1, 0), limit, slot
         self.variables = frozenset([self])
 
     def __eq__(self, other: object) -> bool:
-        return isinstance(other, Symbol) and super().__eq__(other) and (self.low, self.slot) == (other.low, other.slot)
+        is_alike = isinstance(other, Symbol) and (self.low, self.slot, self.usual) == (
+            other.low,
+            other.slot,
+            other.usual,
+        )
+        return is_alike and super().__eq__(other)
 
     def __hash__(self) -> int:
         return hash((self.text, self.low, self.high, self.slot))
@@ -459,8 +466,8 @@ def substitute(index: Index, values: Mapping[Any, Index]) -> Index:
 
 
 def typical(index: Index) -> Index:
-    """With each symbol in the middle of its range. It is for estimates."""
-    return substitute(index, {symbol: (symbol.low + symbol.high + 1) // 2 for symbol in symbols(index)})
+    """Return the index with each symbol at its usual value, for estimates."""
+    return substitute(index, {s: (s.low + s.high + 1) // 2 if s.usual is None else s.usual for s in symbols(index)})
 
 
 def estimate(size: Index) -> int:

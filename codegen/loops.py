@@ -183,7 +183,7 @@ class Invoke:
 class Callback:
     """Has the runtime run one of the steps that the kernel owns, counted from 1, or for 0 look for signals.
 
-    The step may read and write the kernel's buffers. If it ends the plan, the kernel returns.
+    The step may read and write the kernel's exposed buffers. If it ends the plan, the kernel returns.
     """
 
     step: int = 0
@@ -308,6 +308,7 @@ class Kernel:
     # callback as a last argument, and it goes through LLVM's optimiser.
     is_nest: bool = False
     own_symbols: tuple[Symbol, ...] = ()  # those that its own statements give values to
+    exposed: tuple[Buffer, ...] = ()  # the buffers that the steps which it owns, or Python meanwhile, may touch
 
     def __str__(self) -> str:
         scratch = dict.fromkeys(buffer for body in self.phases for buffer in own_buffers(body))
@@ -315,5 +316,6 @@ class Kernel:
         head = f"{'nest' if self.is_nest else 'kernel'}({', '.join(parameters)})"
         lines = [f"{head} fastmath" if self.fastmath else head]
         lines += [f"symbol {text}" for text in describe_sizes(self.own_symbols)]
+        lines += [f"exposed {', '.join(buffer.name for buffer in self.exposed)}"] if self.exposed else []
         lines += [f"scratch {b.name}: {b.dtype}[{b.scratch or b.private}]" for b in scratch]
         return "\n".join(lines + [f"phase {number}:\n{_indented(body)}" for number, body in enumerate(self.phases)])

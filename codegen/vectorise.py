@@ -29,7 +29,9 @@ _LONG_LOOP = 128
 
 
 def _turns(loop: Loop) -> float:
-    extent = loop.var.extent if isinstance(loop.var.extent, int) else loop.var.high // 2 + 1
+    extent = loop.extent if isinstance(loop.extent, int) else loop.var.high // 2 + 1
+    if any(symbol.usual is not None for symbol in ix.symbols(loop.extent)):
+        extent = max(ix.estimate(loop.extent), 1)
     return extent / (loop.share[1] if loop.share and isinstance(loop.share[1], int) else 1)
 
 

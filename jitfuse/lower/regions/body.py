@@ -3,16 +3,20 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from dataclasses import replace
 
 from jitfuse.base.options import Options
 from jitfuse.codegen import index as ix
+from jitfuse.ir import evaluate, symbols
 from jitfuse.ir.graph import Graph, Output
-from jitfuse.ir.node import Input, Node, Parameter
+from jitfuse.ir.node import Define, Input, Node, Parameter, Reduce, Scan
 from jitfuse.ir.regions import Region, Repeat
 from jitfuse.lower.regions import weight
 from jitfuse.lower.steps import Body, Lowered, Memory, Step, Window, is_temporary
 from jitfuse.partition.group import Group
 from jitfuse.partition.layouts import Layouts
+
+_USUAL_EXTENT = 16
 
 
 def _cycles(moves: dict[Memory, Memory]) -> list[list[Memory]]:
@@ -46,12 +50,27 @@ def _inputs(region: Region, owned: list[int], layouts: Layouts) -> list[Node]:
     return inputs
 
 
+def _usually_small(define: Define) -> ix.Symbol | None:
+    """Return the symbol with a small usual value, as the length of a sparse row has, unless it counts an array's items."""
+    symbol, sources = define.symbol, evaluate.pending(define.operands, ())
+    if symbol.high - symbol.low <= 2 * _USUAL_EXTENT or any(isinstance(node, Reduce | Scan) for node in sources):
+        return None
+    return ix.Symbol(symbol.text, symbol.extent, symbol.low, usual=min(max(symbol.low, _USUAL_EXTENT), symbol.high))
+
+
 def _lower_body(region: Region, layouts: Layouts, lower_graph: Callable[[Graph], Lowered]) -> Body:
     owned = [position for position in range(len(region.carried)) if position not in region.memories]
     inputs = _inputs(region, owned, layouts)
 
-    def given(new: Graph, node: Node, _: list[Node]) -> Node | None:
-        return new.insert(inputs[node.position]) if isinstance(node, Parameter) else None
+    small: dict[ix.Symbol, ix.Index] = {}
+
+    def given(new: Graph, node: Node, operands: list[Node]) -> Node | None:
+        if isinstance(node, Parameter):
+            return new.insert(inputs[node.position])
+        if isinstance(node, Define) and (symbol := _usually_small(node)):
+            small[node.symbol] = symbol.index
+            return new.insert(replace(node, operands=operands, symbol=symbol))
+        return symbols.bind_node(new, node, operands, small) if small else None
 
     graph = region.body.rewritten(given)
     graph.outputs = [Output(graph.outputs[k].node, layouts.order(region.operands[k])) for k in owned]

@@ -262,9 +262,11 @@ def lower_nest(step: Step, body: Body, options: Options, standing_alone: Callabl
     builder.outermost(body)
     statements, own_symbols = tuple(builder.statements), tuple(builder.own_symbols)
     sizes = tuple(symbol for symbol in sizes_in(statements) if symbol not in own_symbols)
-    kernel = Kernel(tuple(builder.arguments), (statements,), sizes, options.fastmath, True, own_symbols)
     arguments = [*builder.arguments.values(), *(Size(size.index) for size in sizes)]
     needed = [window.memory for owned in builder.owned for window in owned.windows.values()]
+    seen = {*needed, *(body.outside[body.inputs[position]] for position in body.region.memories if needed)}
+    exposed = tuple(buffer for buffer, memory in builder.arguments.items() if memory in seen)
+    kernel = Kernel(tuple(builder.arguments), (statements,), sizes, options.fastmath, True, own_symbols, exposed)
     memories = list(dict.fromkeys([*arguments, *needed]))
     generators = [m for m in arguments if builder.draws and isinstance(m, Node) and m.dtype == object]
     pieces = int(min(weight.typical_work(body) / _WORK_A_PIECE + 2, _MOST_PIECES)) if body.is_shared else 0

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 from jitfuse.codegen import index as ix
-from jitfuse.codegen.loops import is_threaded, walk
+from jitfuse.codegen.loops import is_threaded, own_buffers, walk
 from jitfuse.ir.node import Exit, Host, Node
 from jitfuse.ir.regions import Repeat
 from jitfuse.lower import loop_step
@@ -15,6 +15,7 @@ _SMALL_BYTES = 512  # may fit registers
 _COPIED_BYTES = 2048  # a nest copies such a buffer about as quickly as the runtime swaps it
 _LIGHT_WORK = 400  # cycles a step, beside which the runtime's own time for a step counts
 _MOST_STATEMENTS = 6_000
+_MOST_SCRATCH_BYTES = 256 << 10
 A_DRAW = 10  # cycles an item
 _TYPICAL_TURNS = 16  # of a loop that ends on a test
 
@@ -56,6 +57,13 @@ def _statements(step: Step) -> int:
     return 4 + len(step.windows)
 
 
+def _scratch_bytes(body: Body) -> int:
+    """Return the stack that the kernels' rows and tables take, which in a nest they all have at once."""
+    kernels = (step.details["kernel"] for inner in _bodies(body) for step in inner.turn.steps if step.kind == "loop")
+    buffers = (buffer for kernel in kernels for phase in kernel.phases for buffer in own_buffers(phase))
+    return sum((buffer.scratch or buffer.private) * buffer.dtype.itemsize for buffer in buffers)
+
+
 def _work_between_steps(step: Step) -> float:
     """Return the work that hides the runtime's time for a step. A branch may not be taken, so it hides nothing."""
     if step.kind == "draw" and (items := _native_items(step)) is not None:
@@ -82,10 +90,11 @@ def _is_light(body: Body) -> bool:
         all(nbytes_of(cycle[0]) <= _COPIED_BYTES for inner in _bodies(body) for cycle in inner.cycles)
         and sum(map(_work_between_steps, steps)) <= _LIGHT_WORK * sum(map(is_inlined, steps))
         and sum(_statements(step) for step in steps if is_inlined(step)) <= _MOST_STATEMENTS
+        and _scratch_bytes(body) <= _MOST_SCRATCH_BYTES
     )
 
 
-def is_self_contained(body: Body) -> bool:
+def _is_self_contained(body: Body) -> bool:
     """Whether a turn needs nothing of the runtime but polls, and no memory of its own but the stack."""
     for inner in _bodies(body):
         own = (memory for memory in inner.turn.lifetimes() if is_temporary(memory) and memory not in inner.outside)
@@ -102,7 +111,9 @@ def has_independent_turns(body: Body) -> bool:
     """Whether a nest may run the turns of this region in lanes or on threads."""
     region = body.region
     is_independent = isinstance(region, Repeat) and region.independent and region.test is None
-    return is_independent and not body.cycles and is_self_contained(body)
+    return (
+        is_independent and not body.cycles and _is_self_contained(body) and _scratch_bytes(body) <= _MOST_SCRATCH_BYTES
+    )
 
 
 def weigh(body: Body) -> None:
