@@ -219,7 +219,8 @@ def aligned(*operands: Operand) -> list[Vec]:
 def where(condition: Vec, yes: Operand, no: Operand) -> Vec:
     a, b = aligned(yes, no)
     lanes = max(a.lanes, condition.lanes)
-    return a.fn.value(f"select {condition}, {a.spread(lanes)}, {b.spread(lanes)}", a.dtype, lanes)
+    hint = ", !unpredictable !{}" if condition.lanes == 1 else ""  # or LLVM may turn it back into a branch
+    return a.fn.value(f"select {condition}, {a.spread(lanes)}, {b.spread(lanes)}{hint}", a.dtype, lanes)
 
 
 def _suffix(v: Vec) -> str:

@@ -9,7 +9,7 @@ from lower.graphs import Program
 
 from jitfuse.codegen import index as ix
 from jitfuse.codegen import lanes
-from jitfuse.ir.node import Host, Item
+from jitfuse.ir.node import Host, Item, Scan
 from jitfuse.lower import loop_step
 from jitfuse.lower.regions import body
 
@@ -53,7 +53,7 @@ class RandomProgram(Program):
 
     def statement(self):
         rng, array, own, scalar = self.rng, self.rng.choice("xym"), self.rng.choice("xy"), self.rng.choice(SCALARS)
-        match rng.randrange(12):
+        match rng.randrange(13):
             case 0:
                 self["x"], self["y"] = self["y"], self["x"]
             case 1:
@@ -82,6 +82,12 @@ class RandomProgram(Program):
             case 8:
                 step = self.graph.add(Host([self[own], self[scalar]], (), bool, call=lambda x, k: (np.roll(x, k),)))
                 self[own] = self.graph.add(Item([step], (self.n,), np.int64, position=0))
+            case 9:
+                rows = self.define(self.scalar(), rng.choice([4, self.n // 3]))
+                row, column = ix.axes((rows, 3))
+                table = self.graph.reindex(self[array], (rows, 3), [3 * row + column])
+                sums = self.graph.add(Scan([table], table.shape, table.dtype, op="add", axis=rng.randrange(2)))
+                self[scalar] = self.op("remainder", self.total(sums), 13)
             case _:
                 self[scalar] = self.scalar()
 
