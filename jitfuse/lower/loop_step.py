@@ -132,17 +132,22 @@ def lower_loop(group: Group, layouts: Layouts, options: Options) -> Step:
     kernel = Kernel(tuple(buffers.values()), phases, sizes_in(*phases), options.fastmath)
     windows = [Window(memories[buffer], start * buffer.dtype.itemsize) for buffer, start in starts.items()]
     windows += [Window(Size(size.index)) for size in kernel.sizes]
-    # A statement that writes to the caller's memory is not left half done.
-    may_stop = not any(root.node.visible and not _is_by_turns(root) for root in group.roots)
-    is_long = may_stop and work >= _FEWEST_PIECES * _WORK_A_PIECE
+    is_long = work >= _FEWEST_PIECES * _WORK_A_PIECE and all(_may_stop(root, phases[-1]) for root in group.roots)
     add_to = functools.partial(add_kernel, kernel, pieces=tuple(map(_pieces, phases)) if is_long else ())
     return Step("loop", group, windows, add_to, work, {"kernel": kernel})
 
 
-def _is_by_turns(root: Root) -> bool:
-    """Whether the root is a write that stands for all the turns of a loop, which are its outermost loop too."""
+def _may_stop(root: Root, body: Body) -> bool:
+    """Return whether stopping between two pieces of a kernel leaves no statement on the caller's memory half done."""
     node, site, _ = root
-    return isinstance(node, Write) and node.by_turns and ix.variables(site.index[0]) == set(site.loops[:1])
+    if not (isinstance(node, Write) and node.visible):
+        return True
+    shared = [loop for loop in walk(body) if isinstance(loop, Loop) and loop.share]
+    is_outermost = len(shared) == 1 and shared[0] in body and ix.variables(site.index[0]) == set(site.loops[:1])
+    if not (node.by_turns and is_outermost):
+        return False
+    turns, extent = node.region[0], shared[0].extent  # that loop may take several turns at once, but no part of one
+    return ix.same_form(turns, extent) or (isinstance(turns, int) and isinstance(extent, int) and turns % extent == 0)
 
 
 def _pieces(body: Body) -> int:

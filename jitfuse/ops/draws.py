@@ -162,7 +162,7 @@ class _Arguments:
         """Return the shape of the result, given the one that it has in this call."""
         shapes = [operand.shape for operand in self.operands]
         size = tuple(self.size) if isinstance(self.size, list | tuple) else (self.size,)
-        if not (free := set(symbols_in((size, *shapes)))):
+        if not any(symbols_in((size, *shapes))):
             return drawn
         is_pick = (
             name == "choice"
@@ -170,7 +170,7 @@ class _Arguments:
             and np.ndim(self.args[0] if self.args else self.kwargs["a"]) <= 1
         )
         adds_axes = name in _OF_ROWS and not is_pick and (name == "choice" or any(symbols_in(tuple(shapes))))
-        if adds_axes or any(symbol.slot is None for symbol in free):
+        if adds_axes:
             raise Unsupported(f"{name} of a symbolic shape")
         if self.size is None:
             return () if is_pick else broadcast_shapes(*shapes)
