@@ -1,6 +1,7 @@
 """Lists whose length the data or a loop decide. Each test compares with the plain function."""
 
 import collections
+import copy
 import os
 import signal
 import threading
@@ -211,6 +212,14 @@ def test_python_goes_on_when_there_is_no_more_room(monkeypatch):
 
     monkeypatch.setattr(lists, "_LEAST_CAPACITY", 32)
     assert is_one_plan(check(positive, (X,), (X,), strict=False))
+
+
+@pytest.mark.parametrize("use", [copy.copy, lambda found: np.array(found, np.int8), lambda found: 2 * found])
+def test_a_list_is_no_array_where_they_differ(use):
+    def used(x):
+        return use([100 * i for i, value in enumerate(x) if value > 0])
+
+    check(used, (X,), (X[:2],), strict=False)
 
 
 def test_a_list_from_outside_is_data():

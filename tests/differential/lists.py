@@ -42,7 +42,7 @@ def _simple(g):
         unless_empty(f"del {name}[{_index(g, name)}]"), unless_empty(f"{name}[{_index(g, name)}] = {number}"),
         [f"del {name}[{_slice(g)}]"], [f"{name}.extend(({number}, j))"], [f"{name}.extend({other}[-2:])"],
         [f"window = {g.one_of('window', name)}[{g.one_of(_slice(g), '::-2', '1::3')}]"],
-        [g.one_of(f"{name}.clear()", "window = []", f"window = list({name})", f"window = {name}.copy()", "window = [v]")],
+        [g.one_of(f"{name}.clear()", "window = " + g.one_of("[]", f"list({name})", f"{name}.copy()", "[v]"))],
         [g.one_of(f"window = [each for each in {name} if each > v]", "stack, found = found, stack", "found += [x]")],
         ["if i == 3:", *indented([g.one_of(f"{name}.reverse()", f"{name}.insert(0, 4)", f"x = {name}.count(2)")])],
     )  # fmt: skip

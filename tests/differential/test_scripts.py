@@ -12,6 +12,7 @@ import pytest
 from differential import branches, lists, loops, masks, paths, rows, state, streams
 
 from jitfuse.ops import masked, unions
+from jitfuse.ops.lists import List
 
 # Each has its number of programs, and the way in which at least this share of its calls must run.
 FAMILIES = {
@@ -77,6 +78,11 @@ def test_a_fault_in_the_merging_of_two_arms_is_found(monkeypatch):
     choose_scalar = unions.choose_scalar
     monkeypatch.setattr(unions, "choose_scalar", forgetting_types)
     assert any(paths.generated(random.Random(f"0 {number}")).difference() for number in range(FAMILIES["paths"][1]))
+
+
+def test_a_list_that_keeps_a_deleted_item_is_found(monkeypatch):
+    monkeypatch.setattr(List, "delete", lambda self, start, count: None)
+    assert any(lists.generated(random.Random(f"0 {number}")).difference() for number in range(40))
 
 
 def test_a_merge_that_loses_an_alias_is_found(monkeypatch):

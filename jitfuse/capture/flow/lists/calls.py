@@ -12,7 +12,7 @@ from typing import Any
 
 import numpy as np
 
-from jitfuse.capture import callables
+from jitfuse.capture import callables, values
 from jitfuse.capture.flow.lists import folds
 from jitfuse.capture.flow.lists.planner import Lists, real_list
 from jitfuse.capture.flow.lists.stand_in import PlannedList, planned
@@ -44,23 +44,28 @@ def _takes_an_array(function: Any, position: int) -> bool:
     """Return whether NumPy does no more with an argument than make an array of it."""
     if isinstance(function, np.ufunc) or function in (np.array, np.asarray, np.asanyarray):
         return position < getattr(function, "nin", 1)
-    definition = registry.definition_of(function)
+    definition = registry.definition_of(function) if values.package_of(function) == "numpy" else None
     parameters = list(inspect.signature(definition).parameters.values()) if definition else []
     return position < len(parameters) and parameters[position].annotation in _TAKE_ARRAYS
 
 
-def _keeps_values(value: Any) -> bool:
-    """Return whether an argument is not a dtype to which Python's numbers convert in a way of their own."""
-    return not issubclass(type(value), type | str | np.dtype) or value is float or value is np.float64
+def _converts_alike(items: PlannedList, option: Any) -> bool:
+    """Return False for a dtype to which the items convert in a way of their own, as a Python int does to `int8`."""
+    if not isinstance(option, type | str | np.dtype):
+        return True
+    kinds = {kind for types in items.value.item.fields for kind in types.members}
+    if any(option is dtype for dtype in (int, np.int64)):
+        return kinds <= {bool, int, np.bool, np.int64}
+    return option is float or option is np.float64 or (option is np.float32 and kinds <= {float, np.float64, option})
 
 
 def _numpy(function: Any, /, *args: Any, **kwargs: Any) -> Any:
     def converted(position: int, value: Any) -> Any:
-        items = planned(value)
-        return items.to_array() if items and _takes_an_array(handler_of(function).real, position) else value
+        if not (items := planned(value)) or not _takes_an_array(handler_of(function).real, position):
+            return value
+        return items.to_array() if all(_converts_alike(items, x) for x in (*args, kwargs.get("dtype"))) else value
 
-    is_plain = all(map(_keeps_values, (*args, kwargs.get("dtype"))))
-    return function(*(itertools.starmap(converted, enumerate(args)) if is_plain else args), **kwargs)
+    return function(*itertools.starmap(converted, enumerate(args)), **kwargs)
 
 
 def callee(function: Any, lists: Lists, origin: Hashable, run: Interpret) -> Any:
