@@ -2,6 +2,7 @@
 
 import dis
 import functools
+import inspect
 import itertools
 from types import CodeType, FrameType
 from typing import Literal
@@ -157,6 +158,13 @@ def has_handler(frame: FrameType) -> bool:
 def handles_exceptions(code: CodeType) -> bool:
     """Return whether it, or a function inside it, has an `except`, `finally` or `with`."""
     return any(i.opname == "PUSH_EXC_INFO" for i in instructions_of(code)) or any(map(handles_exceptions, nested(code)))
+
+
+@functools.lru_cache(maxsize=2048)
+def has_generator_with_handler(code: CodeType) -> bool:
+    """Return whether it is or holds a generator that could run a `finally` when it is dropped."""
+    is_generator = code.co_flags & inspect.CO_GENERATOR
+    return handles_exceptions(code) if is_generator else any(map(has_generator_with_handler, nested(code)))
 
 
 def _catches_everything(code: CodeType) -> bool:

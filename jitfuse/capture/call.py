@@ -183,7 +183,7 @@ def _all_paths(
     if not entry:
         return next(iter(trace.reasons))
     entry.run_python(function)  # where NumPy would warn
-    outcome = Outcome(entry)
+    outcome, entry.report.loops = Outcome(entry), history.loops.sites  # which take over after an exit
     try:
         outcome.value = None if dry else entry.call(function, (*args, *kwargs.values()), signature[1])
     except BaseException as error:

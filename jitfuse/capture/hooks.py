@@ -96,6 +96,7 @@ class Loops:
     def __init__(self, compile_: Callable[[Site, tuple[Any, ...]], Compiled]) -> None:
         self.callers = set[Source]()  # the lines through which loops have been reached
         self.traced: dict[CodeType, CodeType | None] = {}  # each with its lifted form for tracing, if that is made
+        self.sites: list[Site] = []
         self._compile = compile_
         self._lifted: dict[CodeType, tuple[int, CodeType]] = {}  # each after the number of callers that it knows of
         self._hooks: dict[trees.Loop, tuple[Hook, Site]] = {}
@@ -104,12 +105,9 @@ class Loops:
         if loop not in self._hooks:
             site = Site(routine, loop, self, self._compile)
             self._hooks[loop] = Hook(site), site
+            self.sites.append(site)
         hook, site = self._hooks[loop]
         return None if site.has_lost else hook
-
-    @property
-    def sites(self) -> list[Site]:
-        return [site for _, site in self._hooks.values()]
 
     def forget_lifted(self) -> None:
         """Have code lifted afresh, without the hooks of the loops that are left to Python."""

@@ -74,6 +74,8 @@ def resolver(trace: Trace, recorder: Recorder) -> Callable[[Any], Any]:
 
     def resolve(value: Any) -> Any:
         kind = type(value)
+        if known := trace.membrane.tuple_slots.get(id(value)):
+            return Slot(known[1], known[2])
         if kind is Tracer and is_pending(value):
             return recorder.values[value._index]
         if kind is Tracer or kind is Number:
@@ -83,8 +85,7 @@ def resolver(trace: Trace, recorder: Recorder) -> Callable[[Any], Any]:
             return handler.planned or (
                 handler if handler.local else handler.real if handler.slot is None else Slot(handler.slot, handler.real)
             )
-        known = trace.membrane.tuple_slots.get(id(value))
-        return Slot(known[1], known[2]) if known else value
+        return value
 
     return resolve
 

@@ -28,6 +28,7 @@ from jitfuse.capture import (
     generators,
     handlers,
     objects,
+    overlap,
     shadows,
     shapes,
     values,
@@ -70,7 +71,7 @@ class Membrane:
         self.handed_out: set[type] = set()
         self._changeable: list[int] = []
         self._dicts: dict[int, dict[int, None]] = {}  # the slots of each that was read or stored to, by its id
-        self.tuple_slots: dict[int, tuple[Any, int, Any]] = {}  # by the id of a tuple as traced code holds it
+        self.tuple_slots: dict[int, tuple[Any, int, Any]] = {}  # by the id of a tuple or a view, as traced
         self.cell_places: dict[int, tuple[int | None, int]] = {}  # by the id of a copy: a function's slot, a position
         self.compares_identity = False
         self._immutables: dict[int, list[tuple[Any, int, Any]]] = {}  # as `_known`, for each place that it came from
@@ -328,6 +329,14 @@ class Membrane:
                 self.test("equal", self.read("call", slot, _ARRAY_KIND), _ARRAY_KIND(value))
             trace.go_eager(*objection)
             return value
+        is_view = (
+            trace.shared_owners
+            and slot is not None
+            and type(value) is np.ndarray
+            and overlap.owner_of(value) is not value
+        )
+        if is_view and id(overlap.owner_of(value)) in trace.shared_owners:
+            return self._view(value, slot)
         tracer = Tracer(trace, value)
         if slot is not None:
             tracer._slot = slot
@@ -335,6 +344,16 @@ class Membrane:
         if type(value) is np.ndarray:
             self.remember(value, tracer, slot)
             self._changeable += [] if slot is None else [slot]
+        return tracer
+
+    def _view(self, value: np.ndarray, slot: Any) -> Tracer:
+        self.trace.guards.array(slot, value)
+        self.test("equal", self.read("call", slot, overlap.offset_of), offset := overlap.offset_of(value))
+        owner = self.wrap(overlap.owner_of(value), self.read("call", slot, overlap.owner_of, ".base"))
+        tracer = self.trace.apply(overlap.view_of, (owner, value.shape, value.strides, offset))
+        self.tuple_slots[id(tracer)] = tracer, slot, value
+        self.remember(value, tracer, slot)
+        self._changeable.append(slot)
         return tracer
 
     def _object(self, value: Any, slot: int | None) -> Any:

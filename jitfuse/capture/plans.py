@@ -47,6 +47,8 @@ def _entry(trace: Trace, signature: Signature, value: Any) -> Entry:
     resolve = resolver(trace, recorder)
     description = Description(recorder.program, (lambda x: resolve(flow.values.late(x))) if flow else resolve)
     build = description.of(value, journal.final)
+    if any(stop.commit and stop.can_resume for stop in trace.stops):
+        polls.watch_flags(recorder.program, trace.guards)
     options, claimed = trace.history.options, journal.claimed()
     if flow:
         build, claimed = flow.lists.after_stores(build), claimed + flow.lists.claimed

@@ -7,9 +7,14 @@ import types
 from collections.abc import Callable, Sequence
 from typing import Any
 
+import numpy as np
+
 from jitfuse._runtime import MISSING
 from jitfuse.capture.cells import contents
 from jitfuse.capture.script import Script
+from jitfuse.ops.program import Program
+
+_MOST_FLAG_BYTES = 128
 
 Reader = Callable[[Any], Any]
 
@@ -28,7 +33,7 @@ def _reader(op: str, constant: Any) -> tuple[Reader, Any] | None:
         return lambda function: contents(function.__closure__[constant]), MISSING
     if op == "call" and type(descriptor := getattr(constant, "__self__", None)) is types.MemberDescriptorType:
         return constant, descriptor
-    return (constant, None) if op == "call" and constant in (len, bool) else None
+    return (constant, None) if op == "call" and constant in (len, bool, np.ndarray.tobytes) else None
 
 
 def _is_unchanged(readers: list[tuple[Reader, Any]], ledger: Any, owners: Any, values: Any) -> bool:
@@ -36,9 +41,16 @@ def _is_unchanged(readers: list[tuple[Reader, Any]], ledger: Any, owners: Any, v
         stored = ledger.get((id(owner), key), value) if ledger else value
         if key is None and stored is not value:
             continue  # the length of a list that the call appends to
-        if (now := read(owner)) is not stored and not (type(now) is type(stored) is int and now == stored):
+        if (now := read(owner)) is not stored and not (type(now) is type(stored) in (int, bytes) and now == stored):
             return False
     return True
+
+
+def watch_flags(program: Program, guards: Script) -> None:
+    """Have the guards note what is in the small arrays that the plan only reads, since one may be a stop flag."""
+    for storage in program.inputs.values():
+        if not storage.last_write and not storage.is_scalar and storage.array.nbytes <= _MOST_FLAG_BYTES:
+            guards.read("call", [storage.slot], np.ndarray.tobytes)
 
 
 def recheck(guards: Script, ledger: int | None, is_exempt: Callable[[int], bool]) -> Callable[[Script], int]:

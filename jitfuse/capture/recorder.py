@@ -45,7 +45,7 @@ class _Unsealed(Exception):
 
 
 class Respecialised(BaseException):
-    """Sizes that the graph holds as symbols have turned out to be fixed, and its open regions cannot follow that."""
+    """More has become known of the inputs than the graph's open regions can follow, so it must be traced again."""
 
 
 class Recorder:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import ast
 import types
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
 from jitfuse import _runtime
@@ -94,7 +94,9 @@ class Site:
 
     def _miss(self, *arguments: Any) -> Any:
         self._misses += 1
-        if self._misses > limits.LOOP_PLANS:
+        if any(issubclass(type(x), Iterator) for name, x in zip(self.inputs, arguments[1:]) if name[0] == "."):
+            found = Compiled(None, Reason("it goes over an iterator", self.source))
+        elif self._misses > limits.LOOP_PLANS:
             found = Compiled(None, Reason("what it works on keeps changing", self.source))
         else:
             found = self._compile(self, arguments)

@@ -26,7 +26,7 @@ from jitfuse import _runtime
 from jitfuse.base import limits
 from jitfuse.base.callers import caller_at
 from jitfuse.base.errors import Reason, Source, Unsupported
-from jitfuse.capture import bytecode, frames, iterables, rolled, segments
+from jitfuse.capture import bytecode, frames, iterables, overlap, rolled, segments
 from jitfuse.capture.entries import Entry
 from jitfuse.capture.exits import Exits
 from jitfuse.capture.history import History
@@ -34,7 +34,7 @@ from jitfuse.capture.journal import Journal
 from jitfuse.capture.ledger import Ledger
 from jitfuse.capture.membrane import Membrane
 from jitfuse.capture.number import number_for, pinned
-from jitfuse.capture.recorder import Recorder
+from jitfuse.capture.recorder import Recorder, Respecialised
 from jitfuse.capture.results import Stop
 from jitfuse.capture.script import Script
 from jitfuse.capture.sharing import Sharing
@@ -75,6 +75,7 @@ class Trace:
         self.loops: dict[Site, None] = {}  # that it came to
         self.flow: Interpreter | None = None  # while it follows every path, and so can run nothing
         self.on_exit: OnExit
+        self.shared_owners: set[int] = set()  # the ids of arrays whose views are traced as views of them
         self.stops: list[Stop] = []  # for the plan's exits, by their numbers
         self.may_want_flow = self.wants_flow = False  # whether it may end to start again in that way, and has done
         self.wanted_flow: list[Source] = []  # the lines that were running when an earlier trace did that
@@ -156,6 +157,10 @@ class Trace:
     def enter(self, code: CodeType) -> None:
         """Call this before traced code runs. A checked trace goes eager if the code's handlers are in the way."""
         self.sharing.enter(code)
+        if self.planning and bytecode.has_generator_with_handler(code):  # which must not be left half way
+            self.may_want_flow = False
+            if self.flow:
+                self.give_up_plan(f"{code.co_name} has a generator with a `try` or a `with`")
         self._may_retry |= self.planning and bytecode.may_retry(code)
         if self.error_state and (self._may_retry if self.planning else bytecode.handles_exceptions(code)):
             self.go_eager(f"{code.co_name} handles exceptions, and floating-point errors may raise")
@@ -178,6 +183,8 @@ class Trace:
 
     def _forget(self) -> None:
         self.tripwire.disarm()
+        if self.flow:
+            self.flow.close()
         self.flow = self.symbols.refuse = self.symbols.exit_if_negative = None
         self.planning = self.symbols.is_guarding = False
         self.segment.close()
@@ -344,6 +351,10 @@ class Trace:
     def _keep_planning(self, step: Step) -> None:
         segment = self.segment
         self._guard(step.conditions)
+        if self.flow and self.flow.values.program.has_aliased_write and not self.shared_owners:
+            inputs = self.flow.values.program.inputs.values()
+            self.shared_owners = {id(overlap.owner_of(storage.array)) for storage in inputs if storage.overlapping}
+            raise Respecialised
         if segment.recorder and len(segment.recorder.program.graph) + self.ledger.operations // 4 > limits.GRAPH_NODES:
             reason = f"a graph of more than {limits.GRAPH_NODES} nodes", "compile the body of the loop instead"
             if self.flow:

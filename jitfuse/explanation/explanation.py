@@ -51,6 +51,7 @@ class Explanation:
                 {"source": str(loop.source), "translated": loop.runs > 0, "reason": str(loop.reason or "")}
                 for loop in self.loops
                 if loop.runs or loop.reason
+                if loop.runs or loop.reason
             ],
             "promotions": [str(reason) for reason in widened],
             "recompiles": self.recompiles,

@@ -209,7 +209,7 @@ class CallersStorage(Storage):
 
     def follow(self, write: Node) -> None:
         """Take note of a write to an input that overlaps this one."""
-        old = self.memory
+        old, self.program.has_aliased_write = self.memory, True
         self.value = self.memory = self.program.graph.add(After([old, write], old.shape, old.dtype, slot=self.slot))
 
     def _before_write(self) -> None:
@@ -262,6 +262,7 @@ class Program:
         self.watched = 0  # the `ErrorState` at the current operation of a checked program
         self.watched_items: Node | None = None  # a mask, outside which NumPy would compute nothing
         self.may_warn = False
+        self.has_aliased_write = False  # to an input that overlaps another
 
     @contextmanager
     def active(self) -> Iterator[None]:

@@ -6,7 +6,6 @@ Python's `min` and `max` are here too, since they give one of their arguments, w
 
 from __future__ import annotations
 
-import contextlib
 import dataclasses
 import functools
 import itertools
@@ -18,6 +17,7 @@ from typing import Any
 import numpy as np
 
 from jitfuse.base.errors import Unsupported
+from jitfuse.codegen import index as ix
 from jitfuse.ir.node import Node
 from jitfuse.ops import conditions, convert, python_numbers, registry, unions
 from jitfuse.ops.array import ARITHMETIC, INT64, PYTHON_DTYPES, RELATIONS, Array, Raw, new
@@ -100,23 +100,25 @@ def _by_arms(function: Any, args: Sequence[Any], kwargs: Mapping[str, Any], defi
     return _chosen(choices, lambda array: array.storage.number >= first_storage)
 
 
-def _only_reading(function: Any, args: Sequence[Any], kwargs: Mapping[str, Any], define: Define) -> Any:
-    """Return NotImplemented if the call writes to one of its unions of arrays, or gives a view of one."""
+def _on_arrays(function: Any, args: Sequence[Any], kwargs: Mapping[str, Any], define: Define) -> Any:
+    """Make the call once on read-only copies of the unions, which does for any that neither writes nor gives a view."""
     program, found = current(), [union for union in _unions(args, kwargs) if type(union) is OneOf]
     if not all(unions.is_dense(union.options[0]) or union.options[0].ndim == 1 for union in found):
         return NotImplemented
-    with (
-        contextlib.suppress(ValueError),
-        program.attempt(array.storage for array in _arrays([args, [*kwargs.values()]])),
-    ):
-        copies = {union: new(union.node, union.options[0].order_for("K")) for union in found}
-        for copy in copies.values():
-            copy.writeable = False
-        result = call(function, _replaced(list(args), copies), _replaced(dict(kwargs), copies), define)
-        if {array.storage for array in _arrays(result)}.isdisjoint(copy.storage for copy in copies.values()):
-            return result
-        raise ValueError
-    return NotImplemented
+    operands = (array.storage for array in _arrays([args, [*kwargs.values()]]))
+    try:
+        with program.attempt(operands):
+            copies = {union: new(union.node, union.options[0].order_for("K")) for union in found}
+            for copy in copies.values():
+                copy.writeable = False
+            result = call(function, _replaced(list(args), copies), _replaced(dict(kwargs), copies), define)
+    except ValueError:
+        return NotImplemented
+    if {array.storage for array in _arrays(result)}.isdisjoint(copy.storage for copy in copies.values()):
+        return result
+    view = _by_arms(function, args, kwargs, define)
+    is_alike = type(view) is OneOf and type(result) is Array and ix.same_form(result.shape, view.options[0].shape)
+    return OneOf(view.flags, view.options, result) if is_alike else view
 
 
 def _typed(value: Array, kinds: Sequence[tuple[Node, type]], bounds: tuple[int, int]) -> Array | Either:
@@ -209,7 +211,7 @@ def call(function: Any, args: Sequence[Any], kwargs: Mapping[str, Any], define: 
         return define(function, args, kwargs)
     result = NotImplemented
     if any(type(union) is OneOf for union in found):
-        result = _only_reading(function, args, kwargs, define)
+        result = _on_arrays(function, args, kwargs, define)
     elif not kwargs and all(len(union.payloads) == 1 for union in found):
         result = _on_payloads(function, args, found, define)
     return _by_arms(function, args, kwargs, define) if result is NotImplemented else result

@@ -29,15 +29,16 @@ def after_an_effect(function):
     return call
 
 
-def check(function, *args, compiles=True, ulps=0):
+def check(function, *args, compiles=True, strict=True, ulps=0):
     """Return the function as one plan, after comparing that and its loops' own plans with the plain function."""
-    whole, by_loops = jitfuse.compile(function, strict=compiles), jitfuse.compile(after_an_effect(function))
+    whole, by_loops = jitfuse.compile(function, strict=compiles and strict), jitfuse.compile(after_an_effect(function))
     for compiled in 3 * [whole, by_loops]:
         theirs, ours = cloned(args), cloned(args)
         assert_same(attempt(function, *theirs), attempt(compiled, *ours), ulps)
         assert_same(theirs, ours)
     assert (native_loop_runs(by_loops) >= 3) if compiles else modes_of(whole, by_loops) == {"numpy"}
-    return jitfuse.compile(function)
+    attempt(lenient := jitfuse.compile(function), *cloned(args))
+    return lenient
 
 
 def peaks(x):
@@ -117,7 +118,7 @@ def test_python_evaluates_the_calls_in_a_loops_head_once():
                 count, best = count + rank, value * at
         return count
 
-    check(records, X, np.zeros(1))
+    check(records, X, np.zeros(1), strict=False)  # which has a NumPy step
 
 
 def test_a_generator_in_a_loops_head_is_closed_when_the_loop_is_left():
@@ -266,6 +267,7 @@ def test_arguments_that_overlap():
     spread(theirs[:-1], theirs[1:])
     compiled(ours[:-1], ours[1:])
     assert_same(theirs, ours)
+    assert modes_of(compiled) == {"plan"}
 
 
 def test_cells_attributes_and_helpers_are_read_afresh():

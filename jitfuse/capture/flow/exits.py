@@ -12,7 +12,7 @@ import numpy as np
 
 from jitfuse._runtime import MISSING
 from jitfuse.base.errors import Reason, Unsupported
-from jitfuse.capture import frames, generators, holders, shadows
+from jitfuse.capture import frames, generators, holders, objects, shadows
 from jitfuse.capture.cells import contents
 from jitfuse.capture.facades import Facade, is_stand_in_method
 from jitfuse.capture.flow.frame import Frame
@@ -76,6 +76,8 @@ class _Frames:
             return Recipe(lambda: value, ()) if is_global else Recipe(getattr, (value.__self__, value.__name__))
         if kind in PROXIES and isinstance(handler := handler_of(value), generators.DrawMethod):
             return Recipe(getattr, (handler.generator.proxy, handler.real.__name__))
+        if kind in PROXIES and isinstance(handler := handler_of(value), objects.Super):
+            return Recipe(super, (handler.real.__thisclass__, handler.instance))
         if kind is shadows.QuietErrors:
             return Recipe(functools.partial(np.errstate, **value.settings), ())
         if kind is slice:

@@ -15,6 +15,7 @@ import types
 from collections.abc import Callable, Hashable, Iterator, Mapping
 from typing import TYPE_CHECKING, Any
 
+from jitfuse._runtime import MISSING
 from jitfuse.base import limits
 from jitfuse.base.errors import Reason, Source, Unsupported
 from jitfuse.base.filters import raising_warnings
@@ -70,6 +71,12 @@ class Interpreter:
         self._budget = limits.STATEMENTS
         self.values.program.control = self
         trace.symbols.refuse, trace.symbols.exit_if_negative = trace.give_up_plan, self._exit_if_negative
+
+    def close(self) -> None:
+        """Let go of the caller's objects now, and not when cycles are collected."""
+        for name in self.root.routine.own if self.root else ():
+            self.root[name] = MISSING
+        self.root = self._abort = None
 
     # For the rest of the tracer
 

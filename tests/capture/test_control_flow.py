@@ -1,0 +1,323 @@
+"""Python's control flow on data. Each function must be one plan, whichever way its data take it."""
+
+import dataclasses
+import inspect
+import linecache
+import logging
+import sys
+import textwrap
+import types
+import warnings
+
+import numpy as np
+import pytest
+from compare import assert_same, assert_same_memory, cloned
+from modes import modes_of, native_loop_runs
+from parity import attempt, data
+
+import jitfuse
+
+X = data(40) - 2
+INPUTS = [X, -X, np.abs(X), -np.abs(X), np.zeros(40), np.where(X > 1, np.nan, X)]
+
+
+def check(function, *others, inputs=INPUTS, strict=True):
+    compiled = jitfuse.compile(function, strict=strict)
+    for x in inputs:
+        theirs, ours = cloned((x, *others)), cloned((x, *others))
+        want, got = attempt(function, *theirs), attempt(compiled, *ours)
+        assert_same(want, got, ulps=4)
+        assert_same(theirs, ours, ulps=4)
+        assert_same_memory([theirs, want], [ours, got])
+    assert modes_of(compiled) == {"plan"} and compiled.cache_info().misses == 1
+    return compiled
+
+
+def kinds(compiled, *args):
+    def found(steps):
+        return [kind for step in steps for kind in (step["kind"], *found(step.get("steps", ())))]
+
+    return found(jitfuse.explain(compiled, *args).to_dict()["steps"])
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        lambda x: x * 2 if x[0] > 0 else x - 1,
+        lambda x: x if x[0] > 0 else x[::2].sum(),
+        lambda x: (x[0] > 0 and x[1]) or None,
+        lambda x: x[0] or 1,
+        lambda x: not x[0] > x[1],
+        lambda x: -1 < x[0] <= x[1] < 2,
+        lambda x: int(x[0] > 0) in (1, 2),
+        lambda x: any(v > 1.5 for v in x) is True,
+        lambda x: (all(x > -1), sum(v for v in x if v > 0), max(v * 2 for v in x)),
+        lambda x: (x[1] > 0 or 7) * (3, 2.5)[int(x[0] > 0)],
+    ],
+)
+def test_expressions(function):
+    check(function)
+
+
+def test_early_returns_of_different_kinds():
+    def describe(x):
+        if np.isnan(x).any():
+            return None
+        if x.max() <= 0:
+            return "nothing", x
+        x /= x.max()
+        return x[:3]
+
+    check(describe)
+
+
+def test_assert_and_raise_carry_their_own_messages():
+    def checked(x):
+        x += 1
+        assert x[0] < 2, "too high"
+        if x.min() < -0.5:
+            raise ValueError(f"{x.min():.2f} is too low")
+        return x
+
+    namespace = {"np": np}  # pytest rewrites the asserts of this file, so the function has no source here
+    check(_imported(checked, namespace))
+    with pytest.raises(ValueError, match=r"^-1\.\d\d is too low$"):
+        jitfuse.compile(_imported(checked, namespace), strict=True)(np.full(3, -2.25))
+
+
+def _imported(function, namespace):
+    text = textwrap.dedent(inspect.getsource(function))
+    name = f"<{function.__name__}>"
+    linecache.cache[name] = (len(text), None, text.splitlines(True), name)
+    exec(compile(text, name, "exec"), namespace)
+    return namespace[function.__name__]
+
+
+def test_a_zero_that_becomes_a_float_keeps_pythons_types():
+    def total_of_large(x):
+        total, count = 0, False
+        for value in x:
+            if value > 1:
+                total, count = total + value, count + 1
+        return total, count
+
+    check(total_of_large)
+
+
+def test_an_argument_is_returned_itself_until_a_step_is_accepted():
+    def settle(x):
+        for _ in range(30):
+            trial = x * 0.5
+            if trial.max() > 0.1:
+                x = trial
+        return x
+
+    check(settle)
+
+
+def test_a_write_reaches_whichever_array_was_chosen():
+    def pick(x, other):
+        target = x if x[0] > 0 else other
+        target += 1
+        other[0] = 9
+        return target * 2, target
+
+    check(pick, np.ones(40))
+
+
+@pytest.mark.parametrize("own", [True, False])
+def test_buffers_that_trade_places(own):
+    def relax(u, v):
+        if own:
+            u, v = u.copy(), v.copy()
+        for sweep in range(50):  # noqa: B007
+            v[1:-1] = 0.5 * (u[2:] + u[:-2])
+            u, v = v, u
+            if np.abs(u - v)[1:-1].max() < 0.3:
+                break
+        return u, v, sweep
+
+    check(relax, np.zeros(40))
+
+
+def test_a_convergence_test_fuses_with_its_sweep():
+    def relax(u):
+        while True:
+            new = u.copy()
+            new[1:-1] = 0.25 * (u[2:] + u[:-2]) + 0.5 * u[1:-1]
+            error, u = np.abs(new - u).max(), new
+            if not error > 0.01:
+                return u
+
+    steps = jitfuse.explain(check(relax, inputs=[data(20_000)]), data(20_000)).to_dict()["steps"]
+    (sweep,) = [step["ops"] for step in steps[-1]["steps"] if "max" in step.get("ops", ())]
+    assert "multiply" in sweep and "where" not in sweep
+
+
+def test_independent_turns_that_branch_are_one_kernel():
+    def respond(x):
+        out = np.empty_like(x)
+        for i in range(len(x)):
+            if x[i] > 0:
+                out[i] = np.exp(-x[i])
+            else:
+                out[i] = x[i] * x[i]
+        return out
+
+    assert kinds(check(respond), X) == ["loop"]
+
+
+def test_stores_and_draws_under_a_branch():
+    def step(x, state, table, rng):
+        for value in x:
+            if value > 0.5:
+                state.count += 1
+                state.best = x * value
+                table["last"] = rng.normal()
+        return rng.random()
+
+    function, state = jitfuse.compile(step, strict=True), lambda: types.SimpleNamespace(count=0, best=None)
+    for x in INPUTS:
+        theirs, ours = ((x, state(), {}, np.random.default_rng(1)) for _ in range(2))
+        assert step(*theirs) == function(*ours)
+        assert_same([vars(theirs[1]), theirs[2]], [vars(ours[1]), ours[2]])
+
+
+@dataclasses.dataclass
+class Base:
+    scale: float
+
+    def shrink(self, x):
+        while x.max() > self.scale:
+            x = x * 0.5
+        return x
+
+
+class Derived(Base):
+    def __call__(self, x):
+        return super().shrink(x) + 1 if x[0] else x
+
+
+def test_methods_and_instances_that_the_body_makes():
+    check(lambda x: Derived(0.25)(x))
+
+
+def test_an_arm_that_is_not_taken_leaves_no_mark(capsys, caplog):
+    def careful(x, seen):
+        for value in x:
+            if value > 100:
+                import this  # noqa: F401
+            elif value > 99:
+                print("high")
+                logging.getLogger().error("high")
+            elif value > 98:
+                seen.add(1)
+            elif value > 97:
+                x[0] = np.log(np.float64(-1)) + x[1000] + 1 // 0
+        return x + 1
+
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("default")
+        compiled = jitfuse.compile(careful, strict=True)
+        assert_same(X + 1, compiled(X.copy(), seen := set()))
+    assert not (caught or seen or caplog.records or capsys.readouterr().out or "this" in sys.modules)
+
+
+def noisy(x, log):
+    total = 0.0
+    for i, value in enumerate(x):
+        total += scaled(value, log) + i
+    return total
+
+
+def scaled(value, log):
+    if value > 1.5:
+        log.add(f"{value:.1f}")
+    return value * 2
+
+
+def test_python_runs_an_arm_that_did_not_compile_and_the_plan_is_entered_again():
+    compiled, x = jitfuse.compile(noisy), np.where(np.arange(50_000) % 10_000 == 7, 2.0, 1.0)
+    assert (compiled(x, ours := set()), ours) == (noisy(x, theirs := set()), theirs)
+    assert modes_of(compiled) == {"plan", "translated"} and native_loop_runs(compiled) == 5
+
+
+def test_strict_refuses_an_exit_only_when_it_is_taken():
+    compiled = jitfuse.compile(noisy, strict=True)
+    assert compiled(np.ones(50), set()) == noisy(np.ones(50), set())
+    with pytest.raises(jitfuse.Unsupported, match=r"test_control_flow\.py:\d+"):
+        compiled(np.full(50, 2.0), set())
+
+
+def test_what_a_statement_has_done_before_an_exit_is_not_done_again():
+    def grow(x, rng, box):
+        total = 1
+        for _ in x:
+            if x[0] > -9:
+                total = total * (2 + int(rng.random() * 1000)) + bump(box, x)
+        return total
+
+    def bump(box, x):
+        box.calls += 1
+        x[1] += 1
+        return 1
+
+    theirs, ours = ((X.copy(), np.random.default_rng(0), types.SimpleNamespace(calls=0)) for _ in range(2))
+    assert grow(*theirs) == jitfuse.compile(grow)(*ours) > 2**64
+    assert_same([theirs[0], theirs[1].random(), theirs[2].calls], [ours[0], ours[1].random(), ours[2].calls])
+
+
+def test_an_update_in_place_is_not_made_twice_when_its_store_needs_python():
+    module = types.ModuleType("settings")
+
+    def bump(x):
+        for value in x:
+            if value > 1.5:
+                module.total += 1.0
+
+    found = []
+    for function in (bump, jitfuse.compile(bump)):
+        module.total = np.zeros(3)
+        function(X)
+        found.append(module.total)
+    assert_same(*found)
+
+
+def test_the_functions_own_handlers_meet_an_error_at_its_turn():
+    def lookup(x, table):
+        found, misses = 0.0, 0
+        for value in x:
+            try:
+                if value > 0:
+                    found += table[int(value * 3)]
+            except IndexError:
+                misses += 1
+            finally:
+                found += 0.5
+        return found, misses
+
+    compiled = jitfuse.compile(lookup)
+    for table in (data(9), data(3)):
+        assert_same(lookup(X, table), compiled(X, table))
+    assert "plan" in modes_of(compiled)
+
+
+def test_columns_of_one_array_are_written_in_a_loop():
+    def bounce(x, y):
+        for i in range(1, len(x)):
+            if x[i] > y[i - 1]:
+                y[i], x[i - 1] = x[i], y[i]
+        return y
+
+    compiled, theirs, ours = jitfuse.compile(bounce, strict=True), data(50, 2), data(50, 2)
+    bounce(*theirs.T)
+    x, y = ours.T
+    assert compiled(x, y) is y
+    assert_same(theirs, ours)
+
+
+def test_a_recursion_that_the_data_decide_is_left_to_python():
+    def halvings(x):
+        return 0 if x.max() < 0.01 else 1 + halvings(x / 2)
+
+    assert [jitfuse.compile(halvings)(x) for x in INPUTS[:5]] == list(map(halvings, INPUTS[:5]))
