@@ -13,7 +13,9 @@ from jitfuse.capture import frames, size
 from jitfuse.capture.facades import name_methods
 from jitfuse.capture.tracer import LOOKS, Tracer
 from jitfuse.codegen import index as ix
+from jitfuse.ops import convert
 from jitfuse.ops.array import define_operators
+from jitfuse.ops.python_ints import python_int
 from jitfuse.ops.registry import DEFINITIONS, Member
 
 if TYPE_CHECKING:
@@ -107,6 +109,9 @@ def number_for(trace: Trace, index: Any) -> Any:
         return tuple(number_for(trace, item) for item in index)
     if type(index) is not ix.Expr:
         return index
+    if trace.flow and trace.symbols.is_from_data(index):  # so that traced code asks no judge about it
+        with trace.flow.values.program.active():
+            return trace.flow.values.traced(python_int(convert.asarray(index), trace.symbols.bounds(index)))
     index = trace.symbols.settled(index) if trace.planning else trace.symbols.value(index)
     return Number(trace, 0, -1, index) if isinstance(index, ix.Expr) else index
 

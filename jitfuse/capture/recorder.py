@@ -22,7 +22,7 @@ from jitfuse.codegen.costs import cost_of
 from jitfuse.ir import layout
 from jitfuse.ir import symbols as in_graph
 from jitfuse.ir.node import Check, Elementwise
-from jitfuse.ops import convert, fp_errors, masked, primitives, python_numbers, registry, union_calls
+from jitfuse.ops import convert, data_sizes, fp_errors, masked, primitives, python_numbers, registry, union_calls
 from jitfuse.ops.array import Array, Weak, from_caller
 from jitfuse.ops.draws import Generator
 from jitfuse.ops.masked import Masked
@@ -213,15 +213,28 @@ class Recorder:
             return union_calls.call(step.function, args, kwargs, self._definition)
         return self._definition(step.function, args, kwargs)
 
+    def compact_masks(self) -> None:
+        """Start a trace with control flow again, so that it picks out the items that masks select."""
+        assert self.symbols
+        self.symbols.compacts = True
+        raise Respecialised
+
     def _definition(self, function: Any, args: Any, kwargs: Any) -> Any:
-        if masked.concerns(function, args, kwargs):
-            return masked.call(function, args, kwargs)
+        if not (self.program.control and self.symbols and self.symbols.compacts) and masked.concerns(
+            function, args, kwargs
+        ):
+            try:
+                return masked.call(function, args, kwargs)
+            except Unsupported:
+                if self.program.control:
+                    self.compact_masks()
+                raise
         if isinstance(function, registry.Method | registry.Attribute) and type(args[0]) is Weak:
             return python_numbers.member(function, args[0])
         leaves = convert.leaves([args, list(kwargs.values())])
         operands = [leaf for leaf in leaves if type(leaf) in (Array, Weak, ix.Expr)]
         try:
-            result = registry.call(function, *args, **kwargs)
+            result = data_sizes.call(function, args, kwargs)
             if operands or type(result) is not Array or not result.is_scalar or not is_pure(function):
                 return result
         except Unsupported:

@@ -64,6 +64,6 @@ def peek(trace: Trace, repeat: Repeat, args: Sequence[Any]) -> Any:
             for position, (output, _) in enumerate(body.outputs):
                 visible = position in repeat.memories
                 graph.add(Item([step], output.shape, output.dtype, position=position, visible=visible))
-            program.graph = with_tight_counters(graph, {})
+            program.graph = with_tight_counters(graph, {}, {})
             results = tuple(new(node) for node in list(program.graph) if isinstance(node, Item))
         return _run(trace, program, given, results)

@@ -16,6 +16,7 @@ from jitfuse.ir.node import Shape
 
 LARGEST_PARAMETER = 1 << 40
 _INT64 = 2**63 - 1
+_USUAL_EXTENT = 16  # of those that the data decide, so that work on them is light and stays on one thread
 
 
 class Symbols:
@@ -31,7 +32,10 @@ class Symbols:
         self._extents: dict[int, ix.Symbol] = {}  # by value
         self._of_shapes: set[ix.Symbol] = set()  # and not of int arguments
         self._counters = 0
-        self.of_data: set[ix.Symbol] = set()  # the plan gives these their values
+        # The plan gives these their values. Each has an upper bound in terms of the call's parameters.
+        self.of_data: dict[ix.Symbol, ix.Index] = {}
+        self.data_extents: set[ix.Symbol] = set()  # those of them that questions take to be at least two
+        self.compacts = False  # whether `x[mask]` picks its items out, and so has such an extent
         # With control flow: what makes the plan exit where a size is negative, and what refuses to fix a value.
         self.exit_if_negative: Callable[[ix.Index], None] | None = None
         self.refuse: Callable[[str], None] | None = None
@@ -72,11 +76,42 @@ class Symbols:
         self.values[symbol], self.predicates[symbol] = 0, []
         return symbol
 
-    def from_data(self, low: int, high: int) -> ix.Symbol:
-        """Return a symbol that a node defines. Questions about it get the answers for a small value, and an exit."""
-        self.of_data.add(symbol := ix.Symbol(f"d{len(self.of_data)}", high + 1, low))
-        self.values[symbol] = min(max(low, 2), high)
+    def from_data(self, low: int, limit: ix.Index, is_extent: bool = False, sample: ix.Index = 0) -> ix.Symbol:
+        """Return a symbol for a node to define, which is at most `limit`. Tracing goes on with a sample value."""
+        bound = ix.maximum(self.upper(self.settled(limit)), 2 if is_extent else low)
+        usual = _USUAL_EXTENT if is_extent else None
+        symbol = ix.Symbol(f"d{len(self.of_data)}", ix.most(bound) + 1, low, usual=usual)
+        self.of_data[symbol] = bound
+        self.values[symbol] = max(low, min(2, self.value(limit)) if is_extent else self.value(sample))
+        self.data_extents.update([symbol] * is_extent)
         return symbol
+
+    def like(self, old: ix.Symbol) -> ix.Symbol:
+        """Return a symbol for a node to define, in place of one whose region has ended."""
+        symbol = self.from_data(old.low, self.of_data.get(old, old.high), old in self.data_extents)
+        self.values[symbol] = self.values[old]
+        return symbol
+
+    def upper(self, size: ix.Index) -> ix.Index:
+        """Return an upper bound in which there are only the call's parameters."""
+
+        def of_atom(atom: ix.Atom) -> ix.Index:
+            if all(getattr(symbol, "slot", None) is not None for symbol in atom.variables):
+                return atom.index
+            if isinstance(atom, ix.Call) and atom.name != "mod" and min(ix.bounds(atom.left)[0], atom.low) >= 0:
+                right = max(ix.bounds(atom.right)[0], 1) if atom.name == "div" else self.upper(atom.right)
+                return ix.OPERATIONS[atom.name](self.upper(atom.left), right)
+            return self.of_data.get(atom, atom.high)  # type: ignore[call-overload]
+
+        parts = ((of_atom(atom) if weight > 0 else atom.low, weight) for atom, weight in ix.terms_of(size))
+        return ix.weighted_sum([(ix.offset_of(size), 1), *parts])
+
+    def is_from_data(self, size: ix.Index) -> bool:
+        return not self.of_data.keys().isdisjoint(ix.variables(size))
+
+    def _bounds_if_long(self, size: ix.Index) -> tuple[int, int]:
+        long = {s: ix.Symbol(s.text, s.extent, 2).index for s in ix.symbols(size) & self.data_extents}
+        return self.bounds(ix.substitute(size, long))
 
     def discard(self, counter: ix.Symbol) -> None:
         """Forget a counter whose turn has been taken back."""
@@ -118,12 +153,21 @@ class Symbols:
         return not (found.isdisjoint(self.predicates) and found.isdisjoint(self.of_data))
 
     def is_negative(self, size: ix.Index) -> bool:
+        if self.is_from_data(size):
+            low, high = self._bounds_if_long(self.settled(size))
+            if low >= 0 or high < 0:
+                return high < 0
         negative = self.value(size) < 0
         self._require(self.settled(-size - 1 if negative else size))
         return negative
 
     def is_zero(self, size: ix.Index) -> bool:
         size = self.settled(size)
+        if self.is_from_data(size):  # sizes that are equal must have one form, so the plan exits if these are
+            low, high = self._bounds_if_long(size)
+            if low <= 0 <= high:
+                self._require(ix.maximum(size, -size) - 1)
+            return False
         low, high = self.bounds(size)
         if self.value(size) == 0 and not self.has_counter(size):
             self._solve(size)
@@ -177,7 +221,7 @@ class Symbols:
     def _require(self, size: ix.Index) -> None:
         if self.bounds(size)[0] >= 0 or not self.is_guarding:
             return
-        if self.exit_if_negative and not self.of_data.isdisjoint(ix.variables(size)):
+        if self.exit_if_negative and self.is_from_data(size):
             return self.exit_if_negative(size)
         for counter in reversed(self.predicates):
             if counter in ix.variables(size):

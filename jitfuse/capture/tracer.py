@@ -186,6 +186,8 @@ def _member(name: str) -> property:
     def size(self: Tracer) -> Any:
         if (known := getattr(self._trace.facts(self), name)) is not None:
             return self._trace.traced_size(known)
+        if self._trace.flow:
+            self._trace.recorder().compact_masks()
         self._trace.look(len, self, foldable=False)
         return getattr(self._real, name)
 

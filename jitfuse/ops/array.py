@@ -117,6 +117,8 @@ class Array:
         axes = layout.c_order(self.ndim)
         if order not in ("C", "F", "A", "K", None):
             raise Unsupported(f"order={order!r}")
+        if order in ("K", None) and any(map(self.storage.program.is_from_data, self.shape)):
+            return layout.order_of(self.strides)
         if order == "C" or (order != "F" and self.is_contiguous()):
             return axes
         if order == "F" or self.is_contiguous("F"):

@@ -11,7 +11,7 @@ import numpy as np
 from jitfuse.base.errors import Unsupported
 from jitfuse.codegen import index as ix
 from jitfuse.ir import layout
-from jitfuse.ops import convert, fp_errors, keys, primitives
+from jitfuse.ops import convert, extents, fp_errors, keys, primitives
 from jitfuse.ops.array import Array, Raw, new
 from jitfuse.ops.assignment import converted, fitted, is_known, without_leading_ones
 from jitfuse.ops.creation import memory_order
@@ -25,7 +25,7 @@ from jitfuse.ops.views import as_axis, as_shape, at_least, existing, in_memory, 
 
 @implements(operator.getitem)
 def getitem(x: Array, key: Raw, /) -> Array:
-    entries = keys.parse(key, x.ndim)
+    entries = keys.parse_for(x, key)
     arrays = [entry for entry in entries if type(entry) is Array]
     if all(map(keys.is_integer, entries)):
         return new((select(x, entries).read() if arrays else keys.sliced(x, entries)).node, scalar=True)
@@ -38,7 +38,7 @@ def getitem(x: Array, key: Raw, /) -> Array:
 @implements(operator.setitem)
 def setitem(x: Array, key: Raw, value: Raw, /) -> None:
     x.require_writeable()
-    entries = keys.parse(key, x.ndim)
+    entries = keys.parse_for(x, key)
     arrays = [entry for entry in entries if type(entry) is Array]
     if all(map(keys.is_integer, arrays)):
         if current().control and not all(map(keys.is_integer, entries)):
@@ -46,7 +46,9 @@ def setitem(x: Array, key: Raw, value: Raw, /) -> None:
         selection = select(x, entries) if arrays else None
         target = selection or keys.sliced(x, entries)
         value = fitted(value, x.dtype, len(target.shape), all(map(keys.is_integer, entries)))
-        return target.write(value) if isinstance(target, Selection) else target.assign(value)
+        if isinstance(target, Selection):
+            return target.write(value)
+        return target.assign(extents.shaped_as(value, target.shape))
     value = converted(value, x.dtype)
     if not write_masked(x, entries, value):
         selection = select(x, entries)
@@ -209,7 +211,7 @@ def _define_at(ufunc: np.ufunc) -> None:
         a, op = _destination(a), ufunc.__name__
         if op.startswith("logical") and (a.dtype != bool or convert.asarray(b).dtype != bool):
             raise Unsupported(f"{op}.at on anything but bools")
-        selection = select(a, keys.parse(indices, a.ndim))
+        selection = select(a, keys.parse_for(a, indices))
         value = _operand_at(ufunc, a.dtype, b)
         if value.ndim > len(selection.shape):
             raise Unsupported("ufunc.at with values that have more axes than their destination")

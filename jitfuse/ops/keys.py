@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from jitfuse.codegen import index as ix
-from jitfuse.ops import convert
+from jitfuse.ops import convert, extents
 from jitfuse.ops.array import Array, Raw, Weak, new
 from jitfuse.ops.assignment import is_known
 from jitfuse.ops.program import current
@@ -22,7 +22,10 @@ def _entry(item: Raw) -> Any:
     if item is None or item is ... or type(item) is ix.Expr:
         return item
     if type(item) is slice:
-        return convert.static(item)
+        return slice(
+            *(end if extents.is_late(end) else convert.static(end) for end in (item.start, item.stop)),
+            convert.static(item.step),
+        )
     if type(item) is Weak and item.type in (int, bool) and (item.is_late or current().control):
         item = dataclasses.replace(new(item.node, scalar=True), bounds=item.bounds)
     if not isinstance(item, Array | bool | np.bool_ | np.ndarray | list | tuple | range):
@@ -55,6 +58,16 @@ def parse(key: Raw, ndim: int) -> Key:
     return [*entries[:position], *[slice(None)] * left, *entries[position:]]
 
 
+def parse_for(x: Array, key: Raw) -> Key:
+    """As `parse`, but an integer becomes an array, which the plan checks, if the data decide its axis's extent."""
+    entries, axis = parse(key, x.ndim), 0
+    for position, entry in enumerate(entries):
+        if type(entry) in (int, ix.Expr) and current().is_from_data(x.shape[axis]):
+            entries[position] = dataclasses.replace(convert.asarray(entry), is_scalar=True, bounds=ix.bounds(entry))
+        axis += axes_taken(entry)
+    return entries
+
+
 def is_integer(entry: Any) -> bool:
     return type(entry) in (int, ix.Expr) or (type(entry) is Array and entry.ndim == 0 and entry.dtype != bool)
 
@@ -67,6 +80,8 @@ def wrapped(index: int, extent: int) -> int:
 
 def _span(entry: slice, extent: ix.Extent) -> tuple[ix.Extent, ix.Extent, int]:
     """The first item, the number of items and the step. It asks as little as it can of sizes."""
+    if current().is_from_data(extent) or not {Array, Weak}.isdisjoint(map(type, (entry.start, entry.stop))):
+        return extents.span(entry, extent)
     step = range(0, 0, 1 if entry.step is None else entry.step).step
     low, high = (0, extent) if step > 0 else (-1, extent - 1)
 

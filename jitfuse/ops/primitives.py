@@ -182,10 +182,18 @@ def _check(value: Node, low: int, high: int, error: type[Exception], message: st
     return graph.add(Check([value, *size], (), np.int64, low=low, high=high, error=error, message=message))
 
 
-def _ends(x: Array, ops: Sequence[str]) -> list[Node]:
-    """Return the extremes of an integer array, as 0-d int64s."""
+def unless_empty(value: Array, size: ix.Extent, default: Array) -> Array:
+    """Return a value, or the default where the data make a size 0."""
+    if not current().is_from_data(size):
+        return value
+    return elementwise("where", elementwise("equal", positions((), size), constant(0, np.int64)), default, value)
+
+
+def _ends(x: Array, ops: Sequence[str], default: int) -> list[Node]:
+    """Return the extremes of an integer array, as 0-d int64s. They are `default` if it turns out to be empty."""
     ends = [reduce(op, x, range(x.ndim)) for op in ops] if x.ndim else [x]
-    return [cast(end, np.int64).viewed((), [0] * x.ndim).node for end in ends]
+    items = [cast(end, np.int64).viewed((), [0] * x.ndim) for end in ends]
+    return [(unless_empty(item, x.size, constant(default, np.int64)) if x.ndim else item).node for item in items]
 
 
 def check_within(x: Array, first: ix.Index, extent: ix.Index, error: type[Exception], message: str) -> None:
@@ -196,13 +204,16 @@ def check_within(x: Array, first: ix.Index, extent: ix.Index, error: type[Except
     node = x.node
     if isinstance(node.viewed, Iota) and x.dtype == np.int64:  # as from `arange(n)`
         least, greatest = ix.span(node.viewed.expr)
-        if ix.is_size(least + greatest) and first <= least and greatest < extent:
+        is_late = any(map(current().is_from_data, (least, greatest, extent)))
+        if ix.is_size(least + greatest) and not is_late and first <= least and greatest < extent:
             return
     if x.size:
         wide, limit = cast(x, np.int64), positions((), extent)
         is_inside = (wide >= positions((), first)) & (wide < limit)
+        if current().is_from_data(extent):  # an index of zero may be outside too
+            return current().exit_if((~is_inside).any().node, "an index is out of range")
         strays = elementwise("where", is_inside, constant(0, np.int64), wide)  # zero is never outside
-        for end in _ends(strays, ("maximum", "minimum")):
+        for end in _ends(strays, ("maximum", "minimum"), 0):
             _check(end, 0, 0, error, message, limit.node)
 
 
@@ -214,7 +225,7 @@ def check_range(x: Array, low: int, high: int, error: type[Exception], message: 
     if not ops or program.has_added(key := (uncopied(x.node), low, high)):
         return
     is_constant = program.is_constant(x.node)
-    for end in _ends(x, ops):
+    for end in _ends(x, ops, low):
         if not is_constant:
             program.note_added(key, _check(end, low, high, error, message))
         elif not low <= (value := program.peek(end)) <= high:

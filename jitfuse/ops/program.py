@@ -54,12 +54,21 @@ class Sizes(ix.Judge, Protocol):
     """Knows the symbols of the call being traced."""
 
     values: dict[ix.Symbol, int]
+    of_data: dict[ix.Symbol, ix.Index]
+    data_extents: set[ix.Symbol]
+    compacts: bool
 
     def value(self, size: ix.Index) -> int: ...
 
     def settled(self, size: ix.Index) -> ix.Index: ...
 
-    def from_data(self, low: int, high: int) -> ix.Symbol: ...
+    def from_data(self, low: int, limit: ix.Index, is_extent: bool = False, sample: ix.Index = 0) -> ix.Symbol: ...
+
+    def upper(self, size: ix.Index) -> ix.Index: ...
+
+    def like(self, old: ix.Symbol) -> ix.Symbol: ...
+
+    def is_from_data(self, size: ix.Index) -> bool: ...
 
 
 class Control(Protocol):
@@ -248,6 +257,7 @@ class Program:
         self.region: Scope | None = None  # the innermost that is open
         self.control: Control | None = None  # if the call's control flow is being captured
         self.inputs: dict[int, CallersStorage] = {}
+        self.needs_long = ""  # the name of the current operation, unless it is right for extents of 0 and 1
         self.fallible = 0  # how many nodes can raise
         self.writes = 0  # to any storage
         self.changes = 0  # how many writes and draws the caller could see
@@ -308,10 +318,31 @@ class Program:
             self.fallible += 1
             self.control.exit_if(condition, reason)
 
-    def define(self, value: Node, low: int, high: int) -> Define:
+    def define(self, value: Node, low: int, limit: ix.Index, **options: Any) -> Define:
         """Make an int64 scalar, clamped to a range, a size for the rest of the open region."""
         assert self.sizes
-        return self.graph.add(Define([value], (), bool, symbol=self.sizes.from_data(low, high)))
+        return self.graph.add(Define([value], (), bool, symbol=self.sizes.from_data(low, limit, **options)))
+
+    def define_like(self, value: Node, old: ix.Symbol) -> ix.Index:
+        """Return a size that takes over from a symbol whose region has ended, given the value that it had."""
+        assert self.sizes
+        return self.graph.add(Define([value], (), bool, symbol=self.sizes.like(old))).symbol.index
+
+    def is_from_data(self, size: ix.Index) -> bool:
+        return self.sizes is not None and self.sizes.is_from_data(size)
+
+    def exit_if_below(self, size: ix.Index, least: int, reason: str) -> None:
+        """Exit where a size that the data decide is too small."""
+        if self.is_from_data(size) and ix.bounds(size)[0] < least and not self.has_added(key := (str(size), least)):
+            graph = self.graph
+            self.exit_if(test := graph.elementwise("less", graph.iota((), size), graph.constant(least)), reason)
+            self.note_added(key, test)
+
+    def require_long(self, size: ix.Index) -> None:
+        """Exit where the data make an extent in a size 0 or 1, if the current operation is not right for those."""
+        if self.needs_long and self.sizes:
+            for symbol in sorted(ix.symbols(size) & self.sizes.data_extents, key=str):
+                self.exit_if_below(symbol.index, 2, f"{self.needs_long} of an array with fewer than two items")
 
     @contextmanager
     def attempt(self, operands: Iterable[Storage]) -> Iterator[None]:
@@ -374,7 +405,7 @@ class Program:
 
     def has_added(self, key: Hashable) -> Node | None:
         """Return the node that was noted under a key, if it comes before whatever is added now."""
-        return node if (node := self._added.get(key)) in self.graph.dag else None
+        return node if (node := self._added.get(key)) in self.graph else None
 
     def note_added(self, key: Hashable, node: Node) -> None:
         self._added[key] = node
@@ -436,6 +467,13 @@ class Program:
     def depends_on(self, node: Node) -> list[Input]:
         """The inputs that the node's value comes from."""
         return [step for step in evaluate.pending([node], ()) if isinstance(step, Input)]
+
+    def is_late(self, node: Node) -> bool:
+        """Return whether a value depends on arrays, draws, loops or branches, so that no guard could know it."""
+        behind = evaluate.pending([node], ())
+        if any(_varies(step) or (isinstance(step, Input) and (step.ndim or step.dtype == object)) for step in behind):
+            return True
+        return any(symbol.slot is None for symbol in symbols.free_symbols(behind))
 
     def is_constant(self, node: Node) -> bool:
         seen, stack = {node}, [node]

@@ -18,6 +18,7 @@ from jitfuse.ops.array import Array, Raw, Weak, result_order
 from jitfuse.ops.convert import as_dtype, asarray, operand, result_type
 from jitfuse.ops.numeric import ABSENT, by_numpy, delivered, fresh, is_half, stand_in, widened, xp
 from jitfuse.ops.primitives import cast, constant, filled, from_parts, parts
+from jitfuse.ops.program import current
 from jitfuse.ops.registry import Member, Method, implements
 from jitfuse.ops.ufuncs import UFUNCS
 
@@ -72,7 +73,10 @@ def _folded(op: str, x: Array, axes: Sequence[int]) -> Array:
         return filled(tuple(1 if axis in axes else n for axis, n in enumerate(x.shape)), _neutral(op, x.dtype))
     if count(x, axes) == 1:
         return x + 0 if op == "add" else x  # a sum starts from 0.0, so it is never -0.0
-    return primitives.reduce(op, x, axes)
+    result = primitives.reduce(op, x, axes)
+    if op in ("maximum", "minimum") and current().is_from_data(size := count(x, axes)):
+        return primitives.unless_empty(result, size, _neutral(op, x.dtype))
+    return result
 
 
 def _may_be_negative_zero(value: Any) -> bool:
@@ -115,6 +119,8 @@ def reduce(
         if masks or start:
             raise Unsupported(f"{ufunc.__name__}.reduce in {result_dtype} with initial= or where=")
         return delivered(by_numpy(ufunc.reduce, array, axis=axis, dtype=dtype, keepdims=keepdims), out)
+    if ufunc.identity is None and not start:
+        current().exit_if_below(count(array, axes), 1, f"the {ufunc.__name__} of no items")
     x = widened(cast(array, result_dtype))
     keeps_sign = op == "add" and x.dtype.kind not in "iu" and any(map(_may_be_negative_zero, start))
     for mask in masks:
@@ -200,6 +206,7 @@ def position_of(op: str, /, a: Array, axis: Any = None, out: Raw = None, *, keep
     shape = getattr(np, op)(stand_in(a), axis, keepdims=keepdims).shape
     if a.dtype.kind in "cV" or a.size == 0:
         return delivered(by_numpy(getattr(np, op), a, axis=axis, keepdims=keepdims), out)
+    current().exit_if_below(a.size, 1, f"the {op} of no items")
     x, along = flattened(a, axis)
     found = primitives.reduce(op, widened(x), [along])
     if x.ndim == 1:

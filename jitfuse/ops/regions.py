@@ -12,7 +12,21 @@ from jitfuse.codegen import index as ix
 from jitfuse.codegen.costs import cost_of
 from jitfuse.ir import evaluate, symbols
 from jitfuse.ir.graph import Graph, Output
-from jitfuse.ir.node import After, Constant, Define, Empty, Exit, Input, Iota, Item, Node, Order, Parameter, Pure
+from jitfuse.ir.node import (
+    After,
+    Constant,
+    Define,
+    Empty,
+    Exit,
+    Input,
+    Iota,
+    Item,
+    Node,
+    Order,
+    Parameter,
+    Pure,
+    Update,
+)
 from jitfuse.ir.regions import Branch, Region, Repeat
 from jitfuse.ops.array import Array, new
 from jitfuse.ops.program import CallersStorage, Program, Storage
@@ -36,6 +50,23 @@ class Carried(NamedTuple):
     result: Node
     order: Order
     is_memory: bool = False  # the caller's
+
+
+def pad(storage: Storage, arrays: Iterable[Array], inner: Collection[ix.Symbol]) -> None:
+    """Give a storage its largest shape, if that depends on a region's own symbols. Its arrays become views of it."""
+    program, value = storage.program, storage.value
+    axes = [axis for axis, size in enumerate(value.shape) if not ix.symbols(size).isdisjoint(inner)]
+    if not axes:
+        return
+    if axes != [storage.order[0]] or not program.sizes:
+        raise Unsupported("an array that outlives a turn or a branch, on which the size of its rows depends")
+    shape = tuple(program.sizes.upper(size) if axis in axes else size for axis, size in enumerate(value.shape))
+    whole = program.graph.add(Empty((), shape, value.dtype))
+    storage.restart(
+        program.graph.add(Update([whole, value], shape, value.dtype, map=ix.axes(value.shape), region=value.shape))
+    )
+    for array in arrays:
+        array.is_view |= array.storage is storage
 
 
 class OpenRegion:
@@ -157,8 +188,8 @@ class OpenRegion:
         inner = {*own_symbols, *(node.symbol for node in nodes if isinstance(node, Define))}
         arrays = list(dict.fromkeys(exports))
         storages = [s for s in dict.fromkeys(array.storage for array in arrays) if is_own(s)]
-        if inner and not inner.isdisjoint(symbols.symbols_in(tuple(s.value.shape for s in storages))):
-            raise Unsupported("an array whose size depends on a turn or a branch, and that outlives it")
+        for storage in storages if inner else ():
+            pad(storage, arrays, inner)
         leaked = sorted(inner.intersection(symbols.symbols_in(tuple(a.view for a in arrays))), key=str) if inner else []
         numbers = [new(program.graph.add(Iota((), (), np.int64, expr=symbol.index))).storage for symbol in leaked]
         places: dict[Storage, int | Node] = {}
@@ -166,7 +197,11 @@ class OpenRegion:
             places[storage] = len(carried)
             carried.append(self._in_place(storage))
         results = {(each.result, each.order): at for at, each in enumerate(carried) if each.before in self._own}
-        for storage in (*storages, *numbers):
+        for storage, symbol in zip(numbers, leaked):  # if an arm is not taken, its views are still inside their arrays
+            places[storage] = len(carried)
+            initial = self._before(Constant((), (), np.int64, value=np.array(symbol.low, np.int64)))
+            carried.append(Carried(None, initial, storage.value, ()))
+        for storage in storages:
             value = storage.value
             if isinstance(value, Constant) and not value.ndim:
                 places[storage] = self._before(value.with_operands(()))
@@ -178,9 +213,7 @@ class OpenRegion:
         items = self._enclose(carried, make)
         for storage, place in places.items():
             storage.take_result(items[place] if isinstance(place, int) else place)
-        values = {
-            old: program.define(number.value, old.low, old.high).symbol.index for old, number in zip(leaked, numbers)
-        }
+        values = {old: program.define_like(number.value, old) for old, number in zip(leaked, numbers)}
         for array in arrays if values else ():
             array.view = symbols.bound(array.view, values)
 

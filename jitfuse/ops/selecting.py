@@ -27,7 +27,11 @@ def _has_bfloat16(*operands: Operand) -> bool:
 
 
 @implements(np.where)
-def where(condition: Array, x: Operand, y: Operand, /) -> Array:
+def _where(condition: Array, /, *choices: Operand) -> Any:
+    return where(condition, *choices) if choices else xp.nonzero(condition)
+
+
+def where(condition: Array, x: Operand, y: Operand) -> Array:
     dtype = result_type(x, y)
     if _has_bfloat16(x, y) and any(type(v) is not Array or v.dtype.kind != "V" for v in (x, y)):
         if any(type(v) is Array and not v.ndim for v in (x, y)):  # NumPy promotes such a mix by value

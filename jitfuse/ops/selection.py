@@ -11,8 +11,8 @@ from jitfuse.base.errors import Unsupported
 from jitfuse.codegen import index as ix
 from jitfuse.ir import layout
 from jitfuse.ir.graph import broadcast_index, broadcast_shapes
-from jitfuse.ir.node import Define, Iota, Order, Shape
-from jitfuse.ops import convert, keys, primitives
+from jitfuse.ir.node import Iota, Order, Shape
+from jitfuse.ops import convert, extents, keys, primitives
 from jitfuse.ops.array import Array, result_order
 from jitfuse.ops.assignment import TOO_LARGE, is_known, refuse, without_leading_ones
 from jitfuse.ops.program import Map, current
@@ -58,11 +58,7 @@ def as_sizes(x: Array, key: keys.Key) -> keys.Key:
             entry = int(convert.static(entry))
         elif type(entry) is Array:
             check_index(entry, extent := x.shape[axis], axis)
-            place = primitives.uncopied(entry.node), str(extent)
-            if not isinstance(known := program.has_added(place), Define):
-                known = program.define(from_start(entry, extent).node, 0, ix.most(extent) - 1)
-                program.note_added(place, known)
-            entry = known.symbol.index
+            entry = extents.place(from_start(entry, extent).node, extent - 1, primitives.uncopied(entry.node))
         entries.append(entry)
         axis += keys.axes_taken(entry)
     return entries
@@ -115,7 +111,11 @@ class Selection:
         picks: dict[ix.Var, Array] = {}
         for axis, index in self.indices.items():
             index = from_start(index, self.source.shape[axis])
-            formula = _formula(index, at[self.place : end]) if formulas else None
+            formula = (
+                _formula(index, at[self.place : end])
+                if formulas and not current().is_from_data(self.source.shape[axis])
+                else None
+            )
             if formula is None:
                 pick = primitives.pick(len(picks), self.source.shape[axis])
                 picks[pick] = arranged(index, [*range(index.ndim), *[None] * (len(at) - end)])
@@ -131,6 +131,7 @@ class Selection:
         return primitives.gather(self.source, self.shape, mapping, picks, order)
 
     def write(self, value: Array, op: str = "copy") -> None:
+        value = extents.shaped_as(value, self.shape)
         if broadcast_shapes(self.shape, value.shape) != self.shape:
             raise ValueError("the value does not broadcast to the selection")
         if 0 in self.shape:
@@ -163,6 +164,8 @@ def located(x: Array, key: keys.Key) -> tuple[Array, list[tuple[Array, int, int]
             places[position] = viewed_axis
         if type(entry) is Array:
             taken = keys.axes_taken(entry)
+            if is_mask(entry) and 1 not in entry.shape:
+                entry = extents.shaped_as(entry, x.shape[axis : axis + taken])
             if is_mask(entry) and entry.shape != x.shape[axis : axis + taken]:
                 raise IndexError("the mask does not match the array")
             arrays.append((entry, viewed_axis, axis))
@@ -186,9 +189,11 @@ def select(x: Array, key: keys.Key) -> Selection:
         elif not depends_on_data(array):
             found = np.atleast_1d(convert.static(array) if array.size else np.zeros(array.shape)).nonzero()
             indices.update(enumerate((primitives.constant(index.copy()) for index in found), first))
+        elif current().control and array.ndim:
+            indices.update(enumerate(extents.nonzero(array), first))
         else:
             raise Unsupported("indexing with a mask, which gives a length that depends on the data")
-    selection = Selection(view, indices, place)
+    selection = Selection(view, dict(zip(indices, extents.aligned(*indices.values()))), place)
     is_empty = 0 in selection.common
     for array, _, axis in sorted(arrays, key=lambda found: found[0].ndim > 0):  # NumPy checks single integers first
         if not is_mask(array) and not (is_empty and array.ndim):

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import operator
 from collections.abc import Callable
 from functools import partial
 from typing import Any
@@ -14,6 +15,7 @@ from jitfuse.ops.array import Array, Raw, as_python, result_order
 from jitfuse.ops.convert import asarray
 from jitfuse.ops.numeric import ABSENT, delivered, fresh, is_inexact, refuse, stand_in, widened, xp
 from jitfuse.ops.primitives import cast, filled, parts
+from jitfuse.ops.program import current
 from jitfuse.ops.reductions import axes_of, count, without
 from jitfuse.ops.registry import Method, implements
 
@@ -26,13 +28,15 @@ def _checked_axes(a: Array, axis: Any, dtype: Any) -> tuple[int, ...]:
 
 def _items(a: Array, axes: tuple[int, ...], where: Raw, ddof: float = 0) -> Any:
     """What a sum is divided by: a number, or under a mask an array."""
-    if count(a, axes) <= ddof or where is False:
+    if current().is_from_data(size := count(a, axes)):
+        current().exit_if_below(size, operator.index(ddof) + 1, "a mean or variance of too few items")
+    if where is False or (not current().is_from_data(size) and size <= ddof):
         raise Unsupported("a mean or variance of too few items, of which NumPy warns")
     if where is not True:
         items = xp.sum(filled(a.shape, asarray(where)), axes, keepdims=True) - ddof
         fp_errors.warns_if(items <= 0)
         return xp.maximum(items, 0)
-    return count(a, axes) - ddof
+    return size - ddof
 
 
 def _shared(total: Array, items: Any) -> Array:

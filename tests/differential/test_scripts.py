@@ -9,7 +9,7 @@ import random
 import secrets
 
 import pytest
-from differential import branches, lists, loops, masks, paths, rows, state, streams
+from differential import branches, extents, lists, loops, masks, paths, rows, state, streams
 
 from jitfuse.ops import masked, unions
 from jitfuse.ops.lists import List
@@ -22,6 +22,7 @@ FAMILIES = {
     "paths": (paths, 25, "branched", 0.5),
     "lists": (lists, 20, "branched", 0.5),
     "rows": (rows, 20, "compiled", 0.7),
+    "extents": (extents, 15, "compiled", 0.7),
     "streams": (streams, 10, "plan", 0.4),
     "state": (state, 20, "plan", 0.4),
 }

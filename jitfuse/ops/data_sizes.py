@@ -1,0 +1,152 @@
+"""Calls that take or give arrays whose extents the data decide. `extents.py` makes those extents."""
+
+from __future__ import annotations
+
+import copy
+import math
+import operator
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from jitfuse.base.errors import Unsupported
+from jitfuse.codegen import index as ix
+from jitfuse.ir.node import Iota
+from jitfuse.ops import convert, extents, primitives, python_ints, registry
+from jitfuse.ops.array import ARITHMETIC, RELATIONS, UNARY, Array, Raw, new
+from jitfuse.ops.assignment import is_known
+from jitfuse.ops.program import current
+from jitfuse.ops.registry import Attribute, Member, Method, implements
+
+_MOST_ITEMS = 1 << 24  # of a new array whose size is an int with no tighter bound
+
+_OPERATORS = [*ARITHMETIC, *(f"i{name}" for name in ARITHMETIC), *RELATIONS, *UNARY]
+_BROADCASTING = {
+    *(getattr(operator, f"__{name}__") for name in _OPERATORS if not name.endswith("matmul")),
+    divmod, np.where, np.clip, Method("clip"), np.isclose, np.allclose, np.copyto,
+}  # fmt: skip
+_PRODUCTS = {operator.matmul, np.matmul, np.dot, Method("dot")}
+_FILLS = {np.zeros, np.ones, np.empty, np.full}
+
+# Besides the above and the ufuncs, these are right for extents of 0 and 1, or exit for those that NumPy refuses.
+_FUNCTIONS = """all amax amin any append argmax argmin argwhere around array asarray astype concatenate copy
+    count_nonzero cumprod cumsum diff empty_like flatnonzero flip full_like hstack imag max mean min nan_to_num nansum
+    ndim nonzero ones_like outer prod ptp real round searchsorted shape size std sum transpose var vdot zeros_like"""
+_METHODS = """all any argmax argmin astype conj copy cumprod cumsum fill max mean min nonzero prod round searchsorted
+    std sum transpose var"""
+_FOR_ANY_EXTENT = {
+    *_BROADCASTING, *_PRODUCTS, *_FILLS, *(getattr(np, name, None) for name in _FUNCTIONS.split()),
+    *map(Method, _METHODS.split()), *map(Attribute, ("T", "real", "imag")), operator.getitem, operator.setitem,
+    copy.copy, np.linalg.norm,
+}  # fmt: skip
+
+
+def _is_for_any_extent(function: Any) -> bool:
+    if isinstance(function, Member):
+        return isinstance(function.owner, np.ufunc) and function.name in ("reduce", "accumulate", "outer", "at")
+    return isinstance(function, np.ufunc) or function in _FOR_ANY_EXTENT
+
+
+def _as_extent(count: Raw, most: int) -> ix.Index:
+    """Return a late integer as an extent of a new array. The plan exits where it is negative or above `most`."""
+    program, node = current(), extents.as_int64(count)
+    if isinstance(node, Iota) and program.sizes and ix.lone_atom(node.expr) in program.sizes.data_extents:
+        return node.expr
+    low, high = count.bounds or (-1, python_ints.magnitude(node))
+    for op, end in [("less", 0)] * (low < 0) + [("greater", most)] * (high > most):
+        test = program.graph.elementwise(op, node, program.graph.constant(end))
+        program.exit_if(test, "the size of a new array is negative, or too large for the plan")
+    return extents.extent(node, min(high, most))
+
+
+def _as_shape(shape: Raw) -> Raw:
+    sizes = list(shape) if isinstance(shape, list | tuple) else [shape]
+    if not (late := [axis for axis, size in enumerate(sizes) if extents.is_late(size)]):
+        return shape
+    room = _MOST_ITEMS // max(math.prod(size for size in sizes if type(size) is int), 1)
+    most = max(round(room ** (1 / len(late))), 2)
+    return tuple(_as_extent(size, most) if axis in late else size for axis, size in enumerate(sizes))
+
+
+def _arange(*args: Raw, **options: Any) -> Array:
+    start, stop, step = (0, args[0], 1) if len(args) == 1 else (*args, 1)[:3]
+    step = operator.index(convert.static(step))
+    samples = [convert.result_type(end).type(0) if type(end) is Array else 0 for end in (start, stop)]
+    dtype = np.arange(*samples, step, **options).dtype
+    is_exact = dtype == np.int64 or (dtype.char in "ifd" and len(args) == 1)
+    if len(args) > 3 or not is_exact or any(convert.result_type(end).kind not in "iu" for end in (start, stop)):
+        raise Unsupported("arange up to a number that the data decide, with these arguments")
+    first, last = (convert.weak(registry.call(int, x)) if type(x) is Array else x for x in (start, stop))
+    if ix.same_form(first, 0) and step == 1 and isinstance(extents.as_int64(last), Iota):
+        count = last
+    else:
+        reach = python_ints.operate(np.subtract, *map(convert.weak, (last, first)[:: 1 if step > 0 else -1]))
+        count = convert.weak(python_ints.operate(np.add, convert.weak(reach), abs(step) - 1))
+        count = count if abs(step) == 1 else convert.weak(python_ints.operate(np.floor_divide, count, abs(step)))
+    if count.bounds[0] < 0:
+        count = convert.weak(
+            python_ints.python_int(np.maximum(convert.asarray(count), 0), (0, max(count.bounds[1], 0)))
+        )
+    shape = (_as_extent(count, _MOST_ITEMS),)
+    return primitives.cast(primitives.positions(shape, step * ix.axes(shape)[0]) + first, dtype)
+
+
+def _aligned(function: Any, args: Sequence[Raw], kwargs: Mapping[str, Raw]) -> tuple[list[Raw], dict[str, Raw]]:
+    """Return the arguments with one form for the extents that NumPy needs to be equal."""
+    values = [*args, *kwargs.values()]
+    if function in _BROADCASTING or (isinstance(function, np.ufunc) and not function.signature):
+        values = extents.aligned(*values)
+    elif function in (*_PRODUCTS, np.vdot) and len(args) > 1 and all(type(x) is Array and x.ndim for x in args[:2]):
+        values[:2] = extents.matched(values[:2], [-1, max(-2, -args[1].ndim)])
+    return values[: len(args)], dict(zip(kwargs, values[len(args) :]))
+
+
+def call(function: Any, args: Sequence[Raw], kwargs: Mapping[str, Raw]) -> Any:
+    """Add a call as `registry.call` does, where sizes may come from the data."""
+    program, given = current(), [*args, *kwargs.values()]
+    if not program.control:
+        return registry.call(function, *args, **kwargs)
+    if function in _FILLS and args:
+        args = [_as_shape(args[0]), *args[1:]]
+    if function is np.arange and any(map(extents.is_late, args[:2])):
+        return _arange(*args, **kwargs)
+    program.needs_long = "" if _is_for_any_extent(function) else registry.name_of(function)
+    try:
+        for size in (size for x in convert.leaves(given) if type(x) is Array for size in x.shape):
+            program.require_long(size)
+        args, kwargs = _aligned(function, args, kwargs)
+        result = registry.call(function, *args, **kwargs)
+    finally:
+        program.needs_long = ""
+    originals = {id(view): x for view, x in zip([*args, *kwargs.values()], given) if type(view) is Array}
+    if type(result) is tuple:
+        return tuple(originals.get(id(each), each) for each in result)
+    return originals.get(id(result), result)
+
+
+def _flags(a: Array, name: str) -> Array:
+    if not current().control or not a.ndim or a.size == 0 or is_known(a):
+        raise Unsupported(f"{name}, which gives a length that depends on the data")
+    return primitives.cast(a, bool)
+
+
+@implements(np.flatnonzero)
+def flatnonzero(a: Array) -> Array:
+    return extents.flat_nonzero(_flags(a, "flatnonzero"))
+
+
+def _table(a: Array, name: str) -> Array:
+    """Return a row for each item that is not zero, with its indices."""
+    return primitives.concatenate([index[:, None] for index in extents.nonzero(_flags(a, name))], 1)
+
+
+@implements(np.nonzero, Method("nonzero"))
+def nonzero(a: Array) -> tuple[Array, ...]:
+    table = _table(a, "nonzero")
+    return tuple(table[:, axis] for axis in range(a.ndim))  # NumPy's too are the columns of one array
+
+
+@implements(np.argwhere)
+def argwhere(a: Array) -> Array:
+    return new(_table(a, "argwhere").node, (1, 0))
