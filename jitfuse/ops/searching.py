@@ -5,16 +5,18 @@ from __future__ import annotations
 import numpy as np
 
 from jitfuse.base.errors import Unsupported
+from jitfuse.codegen import index as ix
 from jitfuse.ops import fp_errors
 from jitfuse.ops.array import Array
 from jitfuse.ops.numeric import by_numpy, fresh, host_step, is_inexact, refuse, widened, xp
-from jitfuse.ops.primitives import cast, constant, filled, gather, pick
+from jitfuse.ops.primitives import cast, constant, filled, gather, pick, positions
+from jitfuse.ops.program import current
 from jitfuse.ops.registry import Method, implements
 
 
 def _item(table: Array, position: Array) -> Array:
     """A position beyond an end gives the item at that end."""
-    var = pick(0, len(table))
+    var = pick(0, table.size)
     return gather(table, position.shape, (var.index,), {var: position})
 
 
@@ -25,7 +27,13 @@ def _place(table: Array, values: Array, side: str) -> Array:
             return ~(item >= values) & (item == item) if is_inexact(item) else item < values
         return (item <= values) | (values != values) if is_inexact(item) else item <= values
 
-    start, length = constant(0), len(table)
+    start, length = constant(0), table.size
+    if current().is_from_data(length):
+        for bit in reversed(range(ix.most(length).bit_length())):
+            later = start + (1 << bit)
+            start = xp.where((later <= positions((), length)) & precedes(_item(table, later - 1)), later, start)
+        return start
+    length = len(table)
     if not length:
         return filled(values.shape, start)
     while length > 1:

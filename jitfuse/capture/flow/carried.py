@@ -2,14 +2,15 @@
 
 A form lists what a position may hold: scalars of some types, objects that no turn changes, tuples, and arrays. Each part
 that varies has a slot, which is a storage that only the loop knows of. An array that has no holder but the positions
-that change moves from slot to slot, so buffers are swapped and not copied.
+that change moves from slot to slot, so buffers are swapped and not copied. A view whose place or size a turn decides
+has a slot for each of the symbols in it.
 """
 
 from __future__ import annotations
 
 import dataclasses
 from collections import Counter
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -21,10 +22,12 @@ from jitfuse.capture.flow.values import MOST_ALTERNATIVES, Alternatives, Values,
 from jitfuse.capture.proxy import PROXIES, handler_of
 from jitfuse.capture.values import is_inert
 from jitfuse.codegen import index as ix
+from jitfuse.ir import symbols as in_graph
 from jitfuse.ir.node import Empty, Node, Order, Shape
 from jitfuse.ops import conditions, unions
 from jitfuse.ops.array import INT64, Array, new
 from jitfuse.ops.program import CallersStorage, Storage
+from jitfuse.ops.regions import pad
 from jitfuse.ops.unions import Case, OneOf, Types
 
 # An int within these bounds that a turn moves by no more than the step is taken to stay there. To get far enough out
@@ -40,15 +43,34 @@ class Slot(NamedTuple):
     order: Order
 
 
-class _View(NamedTuple):
-    """An array in a slot."""
+_SIZE = Slot((), np.dtype(np.int64), ())
 
-    slot: Key
-    array: Array  # one like it, in some other storage
+
+class _View(NamedTuple):
+    """An array in a slot, or a view that moves over an older storage."""
+
+    slot: Key | Storage
+    array: Array  # one like it, perhaps in some other storage
+    symbols: tuple[ix.Symbol, ...]  # in its view, that belong to one turn
+
+    def _form(self) -> tuple[Any, ...]:
+        a, names = self.array, {s: ix.Symbol(f"m{at}", s.extent).index for at, s in enumerate(self.symbols)}
+        return *in_graph.bound(a.view, names), a.dtype, a.part, a.writeable, a.is_view
 
     def matches(self, other: _View) -> bool:
-        mine, theirs = ((*a.view, a.dtype, a.part, a.writeable, a.is_view) for a in (self.array, other.array))
-        return self.slot == other.slot and ix.same_form(mine, theirs)
+        return self.slot == other.slot and ix.same_form(self._form(), other._form())
+
+
+class Inside(NamedTuple):
+    """What belongs to one turn."""
+
+    symbols: Collection[ix.Symbol] = ()
+    is_own: Callable[[Storage], bool] = lambda storage: False
+
+    def symbols_in(self, sizes: tuple[Any, ...]) -> tuple[ix.Symbol, ...]:
+        """Return those of the turn's symbols that some sizes hold, the oldest first."""
+        found = set(in_graph.symbols_in(sizes)) if self.symbols else ()
+        return tuple(symbol for symbol in self.symbols if symbol in found)
 
 
 @dataclasses.dataclass
@@ -115,10 +137,10 @@ class Carried:
             self.has_grown = True
         return at
 
-    def _is_lasting(self, value: Any, is_inner: Callable[[Array], bool]) -> bool:
+    def _is_lasting(self, value: Any, inside: Inside) -> bool:
         """Return whether an object is the same one, with the same meaning, in every turn."""
         if type(value) is Array:
-            return not is_inner(value)
+            return not inside.is_own(value.storage)
         if (holder := holder_of(value)) is not None:
             return id(holder) in self._entry.holders
         if type(value) in PROXIES:
@@ -127,7 +149,7 @@ class Carried:
         return value is MISSING or is_inert(value) or (is_old and not hasattr(value, "arrays"))
 
     def _variant(
-        self, form: Form, value: Any, homes: Mapping[Storage, Key], is_inner: Callable[[Array], bool]
+        self, form: Form, value: Any, homes: Mapping[Storage, Key], inside: Inside
     ) -> tuple[str, int]:
         if types := unions.types_of(value):
             form.types, known = widened(form.types, types), form.types
@@ -138,11 +160,13 @@ class Carried:
         if type(value) is Array and (storage := value.storage) in homes:
             slot = Slot(storage.value.shape, storage.value.dtype, storage.order)
             known_slot = self.slots.setdefault(homes[storage], slot)
-            if not ix.same_form(tuple(slot), tuple(known_slot)) or is_inner(dataclasses.replace(value, storage=None)):
+            if not ix.same_form(tuple(slot), tuple(known_slot)):
                 raise Unsupported("an array whose shape, dtype or layout changes from turn to turn")
-            return "view", self._index(form.views, _View(homes[storage], value), _View.matches)
-        if not self._is_lasting(value, is_inner):
+        elif not self._is_lasting(value, inside):
             raise Unsupported("an object or a view that one turn makes and the next one uses")
+        if type(value) is Array and ((moving := inside.symbols_in(value.view)) or storage in homes):
+            view = _View(homes.get(storage, storage), dataclasses.replace(value), moving)
+            return "view", self._index(form.views, view, _View.matches)
         return "object", self._index(
             form.objects,
             value,
@@ -167,12 +191,9 @@ class Carried:
         return homes
 
     def conform(
-        self, given: Mapping[Position, Any], state: State, is_inner: Callable[[Array], bool]
+        self, given: Mapping[Position, Any], state: State, inside: Inside
     ) -> dict[Key, Node]:
-        """Widen the forms to fit the values that a state has at the positions that change, and return the slots' values.
-
-        `is_inner` says whether an array's view, or its storage unless that is None, belongs to one turn.
-        """
+        """Widen the forms to fit what a state has at the positions that change, and return the slots' values."""
         true = conditions.known(True)
         flat = dict(found for position, value in given.items() for found in self._flattened(position, [(true, value)]))
         uses = Counter(
@@ -183,11 +204,15 @@ class Carried:
             return uses[storage] >= state.references[storage] and not isinstance(storage, CallersStorage)
 
         homes, filled = self._homes(flat, moves), dict[Key, Node]()
+        held = [array for cases in flat.values() for _, value in cases for array in _held(value)]
+        for storage in {array.storage for array in held if inside.symbols_in(array.shape)} & homes.keys():
+            pad(storage, state.arrays, inside.symbols)
+            homes[storage] += ("padded",)  # the array that the loop finds there may well have another size
         for position, cases in flat.items():
             form, by_variant = self.forms.setdefault(position, Form()), dict[tuple[str, int], list[Case]]()
             for outer, value in cases:
                 for inner, option in unions.cases(value) if type(value) is OneOf else [(true, value)]:
-                    variant = self._variant(form, option, homes, is_inner)
+                    variant = self._variant(form, option, homes, inside)
                     by_variant.setdefault(variant, []).append((conditions.all_of([outer, inner]), option))
             for variant in form.variants[:-1]:
                 filled[position, variant] = conditions.any_of(c for c, _ in by_variant.get(variant, ()))
@@ -195,12 +220,17 @@ class Carried:
                 parts = enumerate(unions.selected_parts(scalars, form.types))
                 filled |= {(position, at): part for at, part in parts if part}
             arrays = [(condition, value) for condition, value in cases if unions.layout_of(value)]
-            options = (case for found in by_variant.values() for case in found if type(case[1]) is Array)
-            own = [(c, array.storage.value) for c, array in options if homes.get(array.storage) == position]
+            options = [case for found in by_variant.values() for case in found if type(case[1]) is Array]
+            for slot in (position, (*position, "padded")):
+                if own := [(c, array.storage.value) for c, array in options if homes.get(array.storage) == slot]:
+                    filled[slot] = conditions.selected(own)
             if arrays and self._mirrors(position):
                 filled[position] = conditions.selected([(condition, value.node) for condition, value in arrays])
-            elif own:
-                filled[position] = conditions.selected(own)
+            for at in range(len(form.views)):
+                views = [(c, inside.symbols_in(array.view)) for c, array in by_variant.get(("view", at), ())]
+                for k in range(len(form.views[at].symbols) if views else 0):
+                    sizes = [(c, self._graph.iota((), symbols[k].index)) for c, symbols in views]
+                    filled[position, "size", at, k] = conditions.selected(sizes)
         return filled
 
     # From slots to values
@@ -210,15 +240,19 @@ class Carried:
         for position, form in self.forms.items():
             found |= {(position, variant): Slot((), np.dtype(bool), ()) for variant in form.variants[:-1]}
             found |= {(position, at): Slot((), d, ()) for at, d in enumerate(form.types.dtypes if form.types else ())}
+            for at, view in enumerate(form.views):
+                found |= {(position, "size", at, k): _SIZE for k in range(len(view.symbols))}
         return found
 
     def storages(self, initial: Mapping[Key, Node]) -> dict[Key, Storage]:
         """Return a storage for each slot, which holds what the first turn finds there."""
-        program = self._values.program
-        return {
-            key: Storage(program, initial.get(key) or self._graph.add(Empty((), shape, dtype)), order)
-            for key, (shape, dtype, order) in self.slot_layouts().items()
-        }
+
+        def unset(slot: Slot) -> Node:
+            """A size is 0, so that a view that is not in use is still inside its array."""
+            return self._graph.constant(0, np.int64) if slot is _SIZE else self._graph.add(Empty((), *slot[:2]))
+
+        program, slots = self._values.program, self.slot_layouts()
+        return {key: Storage(program, initial.get(key) or unset(slot), slot.order) for key, slot in slots.items()}
 
     def head_values(self, storages: Mapping[Key, Storage]) -> Callable[[Position], Any]:
         """Return what gives the value of a position at the start of a turn."""
@@ -228,10 +262,18 @@ class Carried:
             storage = storages[key]
             return Array(storage, (), (), (), storage.value.dtype, is_scalar=True)
 
-        def array(view: _View) -> Array:
+        def array(position: Position, at: int) -> Array:
+            view, define = self.forms[position].views[at], values.program.define_like
+            storage = view.slot if isinstance(view.slot, Storage) else storages[view.slot]
+            if view.symbols:
+                sizes = {s: define(scalar((position, "size", at, k)).node, s) for k, s in enumerate(view.symbols)}
+                moved = dataclasses.replace(view.array, storage=storage)
+                moved.view = in_graph.bound(moved.view, sizes)
+                values.program.enter(storage)
+                return moved
             found = next((array for other, array in tracers if other.matches(view)), None)
             if found is None:
-                tracers.append((view, found := dataclasses.replace(view.array, storage=storages[view.slot])))
+                tracers.append((view, found := dataclasses.replace(view.array, storage=storage)))
             return found
 
         def value(position: Position) -> Any:
@@ -244,7 +286,7 @@ class Carried:
             options += [tuple.__new__(k[0], [value((*position, k, at)) for at in range(k[1])]) for k in form.tuples]
             if any(Alternatives in map(type, option) for option in options if is_tuple(option)):
                 raise Unsupported("a tuple with an item whose kind of value depends on the data")
-            options += [*form.objects, *map(array, form.views)]
+            options += [*form.objects, *(array(position, at) for at in range(len(form.views)))]
             groups: dict[object, list[Case]] = {}
             for at, case in enumerate(zip(flags, options)):
                 groups.setdefault(unions.layout_of(case[1]) or at, []).append(case)

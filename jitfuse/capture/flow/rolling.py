@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any, Protocol
 
 from jitfuse.base.errors import Unsupported
 from jitfuse.capture import horizon
-from jitfuse.capture.flow.carried import COUNT_BOUNDS, Carried, Form, Key, widened
+from jitfuse.capture.flow.carried import COUNT_BOUNDS, Carried, Form, Inside, Key, widened
 from jitfuse.capture.flow.frame import Frame
 from jitfuse.capture.flow.lists.planner import Lists, Side
 from jitfuse.capture.flow.paths import Brancher, Path, Paths, To
@@ -19,11 +19,9 @@ from jitfuse.capture.flow.syntax.liveness import position_of
 from jitfuse.capture.flow.values import Values, is_same
 from jitfuse.capture.tracer import Tracer
 from jitfuse.codegen import index as ix
-from jitfuse.ir import symbols as in_graph
 from jitfuse.ir.node import Define, Node
 from jitfuse.ir.regions import UNBOUNDED
 from jitfuse.ops import unions
-from jitfuse.ops.array import Array
 from jitfuse.ops.program import Storage
 from jitfuse.ops.regions import Turn
 
@@ -92,7 +90,7 @@ class _Roller:
         if not initial.keys() >= self.changing.keys():
             raise Unsupported("objects that hold one another differently from turn to turn")
         given = {position: initial[position] for position in self.changing}
-        return self.carried.storages(self.carried.conform(given, self.start, lambda array: False))
+        return self.carried.storages(self.carried.conform(given, self.start, Inside()))
 
     def _head(self, slots: dict[Key, Storage], turn: Turn) -> State:
         for storage in slots.values():
@@ -101,7 +99,7 @@ class _Roller:
         combine(self.start, self.start, lambda at, x, _: value(at) if at in self.changing else x, self.ignored)
         return self.owner.state()
 
-    def _next_values(self, head: State, end: Path, is_inner: Callable[[Array], bool]) -> dict[Key, Node]:
+    def _next_values(self, head: State, end: Path, inside: Inside) -> dict[Key, Node]:
         """Return the slots' values for the next turn, and learn from them."""
         end.state.restore()
         self.frame.keep_only(self.live)
@@ -122,7 +120,7 @@ class _Roller:
         self.changing |= dict.fromkeys(new)
         if not pairs.keys() >= self.changing.keys():
             raise Unsupported("objects that hold one another differently from turn to turn")
-        filled = self.carried.conform({at: pairs[at][1] for at in self.changing}, following, is_inner)
+        filled = self.carried.conform({at: pairs[at][1] for at in self.changing}, following, inside)
         self.carried.has_grown |= bool(new)
         journal, stored = self.owner.trace.journal, self.owner.trace.journal.waiting()
         self.start.restore()
@@ -154,17 +152,13 @@ class _Roller:
                 if To.TRUE not in found:
                     raise Unsupported("a turn that never leads to another")
                 paths = self.owner.brancher.captured(found)
-                inner = {counter, *(node.symbol for node in turn.nodes if isinstance(node, Define))}
-
-                def is_inner(array: Array) -> bool:
-                    is_made = array.storage is not None and (array.storage in own or turn.made(array.storage))
-                    return is_made or not inner.isdisjoint(in_graph.symbols_in(array.view))
-
+                inner = [counter, *(node.symbol for node in turn.nodes if isinstance(node, Define))]
+                inside = Inside(inner, lambda storage: storage in own or turn.made(storage))
                 with program.active():
                     program.commit()
                     written = [storage for storage in turn.written if storage not in own]
                     carried.note_written(written)
-                    results = self._next_values(head, paths[To.TRUE], is_inner)
+                    results = self._next_values(head, paths[To.TRUE], inside)
                     carried.note_written(written := [storage for storage in turn.written if storage not in own])
                 if not self.carried.has_grown and not turn.took_for_constant(written):
                     values = {storage: results.get(key) or storage.value for key, storage in slots.items()}

@@ -1,0 +1,129 @@
+"""Slices, selections and new arrays whose sizes the data decide, in plans with control flow."""
+
+import numpy as np
+import pytest
+from compare import assert_same, assert_same_memory, cloned
+from differential.program import outcome
+from differential.script import run_source
+from modes import assert_ran, reports
+
+import jitfuse
+
+# The slices between these are of several items, of one, empty, reversed, counted from the end and cut short.
+ENDS = np.array([0, 4, 5, 5, 9, 2, -3, 40, 7, 12])
+
+_LOOP = """
+def program(x, y, p, ends):
+    out, kept = np.zeros(len(ends)), None
+    for i in range(len(ends) - 1):
+        lo, hi = ends[i], ends[i + 1]
+        if lo != 99:
+            {statements}
+    return out, kept
+"""
+
+
+def in_a_loop(statements):
+    return run_source(_LOOP.format(statements=statements.replace("\n", "\n" + " " * 12)), {"np": np})["program"]
+
+
+def arguments(n=12, ends=ENDS):
+    rng = np.random.default_rng(n)
+    return rng.integers(-9, 10, n).astype(float), rng.permutation(n), rng.integers(-9, 10, (n, 3)).astype(float), ends
+
+
+def check(program, *calls, **options):
+    """Compare the calls with NumPy's, and return the compiled function."""
+    compiled = jitfuse.compile(program, **options)
+    for args in calls or [arguments()]:
+        want_args, got_args = cloned(list(args)), cloned(list(args))
+        want, got = outcome(program, *want_args), outcome(compiled, *got_args)
+        assert_same([repr(want) if isinstance(want, Exception) else want, want_args],
+                    [repr(got) if isinstance(got, Exception) else got, got_args], ulps=4)  # fmt: skip
+        if not isinstance(want, Exception):
+            assert_same_memory([want_args, want], [got_args, got])
+    assert {report.mode for report in reports(compiled)} == {"plan"}
+    return compiled
+
+
+@pytest.mark.parametrize(
+    "statements",
+    [
+        "out[i] = x[lo:hi].sum() + x[hi:lo:-2].prod()",
+        "out[i] = x[max(0, i - 3) : i + 4].mean()",
+        "out[i] = p[ends[i] : ends[i + 1], 0] @ x[y[ends[i] : ends[i + 1]]]",
+        "out[i] = (p[lo:hi] @ p[0]).max(initial=-5) + len(x[:hi]) + p[lo:].size",
+        "part = x[lo:hi]\nif len(part) > 1:\n    out[i] = part.argmax() + part.std() + part[-1] + np.diff(part).min()",
+        "x[lo:hi] += np.cumsum(p[lo:hi, 1])\np[:hi] -= 1",
+        "x[y[lo:hi]] = p[lo:hi, 2]\nnp.add.at(out, y[lo:hi] % 3, 1)",
+        "for item in x[lo:hi]:\n    out[i] = 2 * out[i] + item",
+        "out[i] = (np.ones(abs(hi)) * np.arange(abs(hi))).sum() + np.arange(lo, hi, 2).sum()",
+        "out[i] = np.flatnonzero(x > lo).sum() + np.nonzero(p > lo)[1].sum() + len(np.where(x > hi)[0])",
+        "chosen = x[x > lo]\nchosen[:1] = 0\nout[i] = np.cumsum(chosen).sum() + len(chosen)",
+        "out[i] = np.searchsorted(np.cumsum(abs(x[lo:hi])), 9) + np.searchsorted(np.cumsum(abs(x)), hi)",
+        "kept = x[lo:hi]",
+        "kept = p[lo:hi] * 2",
+        "kept = np.flatnonzero(x > lo)",
+        "if kept is not None:\n    kept += p[i]\nkept = p[i]",
+        "if kept is not None:\n    out[i] = kept.sum()\nkept = x[lo:hi] + 1",
+    ],
+)
+def test_no_extent_makes_the_plan_exit(statements):
+    check(in_a_loop(statements), strict=True)
+
+
+def test_the_bounds_follow_sizes_of_the_call_that_keep_changing():
+    program = in_a_loop("kept = x[lo:hi] * 2\nout[i] = np.cumsum(kept).sum() + p[y[hi % len(y)]].sum()")
+    assert len(reports(check(program, *map(arguments, range(20, 30)), strict=True))) <= 5
+
+
+@pytest.mark.parametrize(
+    "statements",
+    [
+        "out[i] = x[lo:hi].max()",
+        "out[i] = x[lo:hi][0]",
+        "out[i] = x[lo : lo + 3].sum()",
+        "out[i] = (x[lo:hi] * x[:hi]).sum()",
+        "out[i] = (x[lo:hi] * x[:4]).sum()",
+        "out[i] = np.roll(x[lo:hi], 1) @ x[lo:hi]",
+        "out[i] = np.zeros(hi).size",
+        "kept = p[lo:hi] + 1\nif hi == 2:\n    x.tolist()",
+    ],
+)
+def test_python_takes_over_where_an_assumption_fails(statements):
+    check(in_a_loop(statements))
+
+
+def test_the_mean_of_an_empty_slice_warns():
+    program = in_a_loop("out[i] = x[lo:hi].mean()")
+    compiled = jitfuse.compile(program)
+    with pytest.warns(RuntimeWarning) as caught:
+        assert_same(program(*arguments()), compiled(*arguments()))
+    assert sum("Mean of empty slice" in str(warning.message) for warning in caught) == 6
+    assert_ran(compiled, "plan")
+
+
+def test_a_window_of_fixed_width_is_an_ordinary_array():
+    program = in_a_loop("p[i] = np.cross(x[lo : lo + 3], x[hi - 1 : hi + 2])")
+    check(program, arguments(ends=np.array([0, 4, 9, 1, 1, 7, 3, 2, 8, 5, 6])), strict=True)
+
+
+def test_a_frontier_grows_and_shrinks():
+    def distances(linked):
+        found, frontier, steps = np.full(len(linked), -1), np.array([0]), 0
+        while len(frontier):
+            found[frontier] = steps
+            frontier, steps = np.flatnonzero(linked[frontier].any(0) & (found < 0)), steps + 1
+        return found, frontier
+
+    check(distances, [np.random.default_rng(0).random((60, 60)) < 0.04], strict=True)
+
+
+def test_a_result_is_cut_to_size():
+    def leading(x, p):
+        n = 0
+        while x[n] < 5:
+            n += 1
+        return x[:n], p[:n] + 1, np.flatnonzero(x > n)
+
+    check(leading, *([np.arange(9.0) + shift, np.ones((9, 2))] for shift in (0, 4, 5)), strict=True)
