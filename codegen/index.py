@@ -435,7 +435,7 @@ def maximum(a: Index, b: Index) -> Index:
 
 
 def clamp(index: Index, extent: Index) -> Index:
-    return minimum(maximum(index, 0), extent - 1)
+    return minimum(maximum(index, 0), maximum(extent - 1, 0))
 
 
 OPERATIONS: dict[str, Callable[[Any, Any], Index]] = {

@@ -115,8 +115,7 @@ class Terms:
     def pick(self, term: Term, extent: ix.Extent) -> ix.Index:
         """The term as an index into an axis. It is clamped, so whatever the data, no access leaves its array."""
         if term.op in ("constant", "position"):
-            index = int(term.data) if term.op == "constant" else term.index
-            return ix.minimum(ix.maximum(index, 0), ix.maximum(extent - 1, 0))
+            return ix.clamp(int(term.data) if term.op == "constant" else term.index, extent)
         last = self.position(ix.maximum(extent - 1, 0))
         inside = self.compute("minimum", I64, self.compute("maximum", I64, term, self.constant(0, I64)), last)
         return Pick(inside, ix.bounds(extent)[1] - 1).index
