@@ -86,7 +86,7 @@ class Recorder:
     def bind_values(self, first: int, values: in_graph.Values) -> None:
         """Gives symbols values in the arrays from that one on."""
         for array in _arrays(self.values[first:]):
-            array.view = in_graph.bound(array.view, values)
+            array.geometry = in_graph.bound(array.geometry, values)
 
     def _before_fallible(self) -> bool:
         """A peek follows, which keeps the values of all arrays that are still referred to, so dead ones are let go."""

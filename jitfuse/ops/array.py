@@ -86,13 +86,13 @@ class Array:
         return self.dtype.itemsize
 
     @property
-    def view(self) -> tuple[Any, ...]:
+    def geometry(self) -> tuple[Any, ...]:
         """The fields that say which items of the storage it shows, and that may hold symbols."""
         return self.shape, self.map, self.strides, self.offset
 
-    @view.setter
-    def view(self, view: tuple[Any, ...]) -> None:
-        self.shape, self.map, self.strides, self.offset = view
+    @geometry.setter
+    def geometry(self, fields: tuple[Any, ...]) -> None:
+        self.shape, self.map, self.strides, self.offset = fields
 
     @property
     def node(self) -> Node:

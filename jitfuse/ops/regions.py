@@ -190,7 +190,9 @@ class OpenRegion:
         storages = [s for s in dict.fromkeys(array.storage for array in arrays) if is_own(s)]
         for storage in storages if inner else ():
             pad(storage, arrays, inner)
-        leaked = sorted(inner.intersection(symbols.symbols_in(tuple(a.view for a in arrays))), key=str) if inner else []
+        leaked = (
+            sorted(inner.intersection(symbols.symbols_in(tuple(a.geometry for a in arrays))), key=str) if inner else []
+        )
         numbers = [new(program.graph.add(Iota((), (), np.int64, expr=symbol.index))).storage for symbol in leaked]
         places: dict[Storage, int | Node] = {}
         for storage in (storage for storage in self.written if not is_own(storage)):
@@ -215,7 +217,7 @@ class OpenRegion:
             storage.take_result(items[place] if isinstance(place, int) else place)
         values = {old: program.define_like(number.value, old) for old, number in zip(leaked, numbers)}
         for array in arrays if values else ():
-            array.view = symbols.bound(array.view, values)
+            array.geometry = symbols.bound(array.geometry, values)
 
 
 class Arm(OpenRegion):

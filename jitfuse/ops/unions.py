@@ -208,7 +208,7 @@ def layout_of(value: Raw) -> object:
 
 
 def is_same_view(a: Array, b: Array) -> bool:
-    return a is b or (a.storage is b.storage and ix.same_form((*a.view, a.part), (*b.view, b.part)))
+    return a is b or (a.storage is b.storage and ix.same_form((*a.geometry, a.part), (*b.geometry, b.part)))
 
 
 def is_dense(array: Array) -> bool:

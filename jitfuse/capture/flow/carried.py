@@ -55,7 +55,7 @@ class _View(NamedTuple):
 
     def _form(self) -> tuple[Any, ...]:
         a, names = self.array, {s: ix.Symbol(f"m{at}", s.extent).index for at, s in enumerate(self.symbols)}
-        return *in_graph.bound(a.view, names), a.dtype, a.part, a.writeable, a.is_view
+        return *in_graph.bound(a.geometry, names), a.dtype, a.part, a.writeable, a.is_view
 
     def matches(self, other: _View) -> bool:
         return self.slot == other.slot and ix.same_form(self._form(), other._form())
@@ -148,9 +148,7 @@ class Carried:
         is_old = any(value is x for _, contents in self._entry.holders.values() for x in contents.values())
         return value is MISSING or is_inert(value) or (is_old and not hasattr(value, "arrays"))
 
-    def _variant(
-        self, form: Form, value: Any, homes: Mapping[Storage, Key], inside: Inside
-    ) -> tuple[str, int]:
+    def _variant(self, form: Form, value: Any, homes: Mapping[Storage, Key], inside: Inside) -> tuple[str, int]:
         if types := unions.types_of(value):
             form.types, known = widened(form.types, types), form.types
             self.has_grown |= form.types != known
@@ -164,7 +162,7 @@ class Carried:
                 raise Unsupported("an array whose shape, dtype or layout changes from turn to turn")
         elif not self._is_lasting(value, inside):
             raise Unsupported("an object or a view that one turn makes and the next one uses")
-        if type(value) is Array and ((moving := inside.symbols_in(value.view)) or storage in homes):
+        if type(value) is Array and ((moving := inside.symbols_in(value.geometry)) or storage in homes):
             view = _View(homes.get(storage, storage), dataclasses.replace(value), moving)
             return "view", self._index(form.views, view, _View.matches)
         return "object", self._index(
@@ -190,9 +188,7 @@ class Carried:
                     raise Unsupported("an array that several variables may hold, as the data decide")
         return homes
 
-    def conform(
-        self, given: Mapping[Position, Any], state: State, inside: Inside
-    ) -> dict[Key, Node]:
+    def conform(self, given: Mapping[Position, Any], state: State, inside: Inside) -> dict[Key, Node]:
         """Widen the forms to fit what a state has at the positions that change, and return the slots' values."""
         true = conditions.known(True)
         flat = dict(found for position, value in given.items() for found in self._flattened(position, [(true, value)]))
@@ -227,7 +223,7 @@ class Carried:
             if arrays and self._mirrors(position):
                 filled[position] = conditions.selected([(condition, value.node) for condition, value in arrays])
             for at in range(len(form.views)):
-                views = [(c, inside.symbols_in(array.view)) for c, array in by_variant.get(("view", at), ())]
+                views = [(c, inside.symbols_in(array.geometry)) for c, array in by_variant.get(("view", at), ())]
                 for k in range(len(form.views[at].symbols) if views else 0):
                     sizes = [(c, self._graph.iota((), symbols[k].index)) for c, symbols in views]
                     filled[position, "size", at, k] = conditions.selected(sizes)
@@ -268,7 +264,7 @@ class Carried:
             if view.symbols:
                 sizes = {s: define(scalar((position, "size", at, k)).node, s) for k, s in enumerate(view.symbols)}
                 moved = dataclasses.replace(view.array, storage=storage)
-                moved.view = in_graph.bound(moved.view, sizes)
+                moved.geometry = in_graph.bound(moved.geometry, sizes)
                 values.program.enter(storage)
                 return moved
             found = next((array for other, array in tracers if other.matches(view)), None)
