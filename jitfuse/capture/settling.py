@@ -28,7 +28,7 @@ def with_tight_counters(graph: Graph, values: in_graph.Values, limits: in_graph.
     def rewrite(new: Graph, node: Node, operands: list[Node]) -> Node:
         if isinstance(node, Define) and (old := node.symbol) in limits:
             high = max(ix.most(in_graph.bound(limits[old], values)), old.low + 1)
-            values[old] = (symbol := ix.Symbol(old.text, high + 1, old.low, usual=old.usual)).index
+            values[old] = (symbol := ix.Symbol(old.text, high + 1, old.low)).index
             return new.add(replace(node, operands=operands, symbol=symbol))
         if isinstance(node, Branch):
             return new.add(replace(node, operands=operands, body=with_tight_counters(node.body, values, limits, depth)))

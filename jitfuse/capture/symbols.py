@@ -16,7 +16,6 @@ from jitfuse.ir.node import Shape
 
 LARGEST_PARAMETER = 1 << 40
 _INT64 = 2**63 - 1
-_USUAL_EXTENT = 16  # of those that the data decide, so that work on them is light and stays on one thread
 
 
 class Symbols:
@@ -79,8 +78,7 @@ class Symbols:
     def from_data(self, low: int, limit: ix.Index, is_extent: bool = False, sample: ix.Index = 0) -> ix.Symbol:
         """Return a symbol for a node to define, which is at most `limit`. Tracing goes on with a sample value."""
         bound = ix.maximum(self.upper(self.settled(limit)), 2 if is_extent else low)
-        usual = _USUAL_EXTENT if is_extent else None
-        symbol = ix.Symbol(f"d{len(self.of_data)}", ix.most(bound) + 1, low, usual=usual)
+        symbol = ix.Symbol(f"d{len(self.of_data)}", ix.most(bound) + 1, low)
         self.of_data[symbol] = bound
         self.values[symbol] = max(low, min(2, self.value(limit)) if is_extent else self.value(sample))
         self.data_extents.update([symbol] * is_extent)

@@ -399,6 +399,8 @@ class Trace:
     def facts(self, tracer: Tracer) -> Any:
         """What tells its sizes."""
         real = tracer._real
+        if self.flow and self.symbols.of_data and is_pending(tracer):  # the end of a region renames its symbols
+            return Facts.of(self.recorder().values[tracer._index])
         if self.planning and type(real) is np.ndarray and (layout := self.symbols.layouts.get(tracer._slot)):
             size = math.prod(layout[0])
             return Facts(np.ndarray, real.dtype, *layout, real.ndim, size, real.itemsize, size * real.itemsize, True)

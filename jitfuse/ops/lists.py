@@ -249,7 +249,7 @@ class List:
             program.exit_if(_op("equal", length, 0), "an array is made of an empty list")
         if not any(set(field) == {dtype} for field in kinds):
             self._require_some(dtype)
-        shape = (program.define(length, 0, self.capacity).symbol.index,)
+        shape = (program.define(length, 0, self.capacity, is_extent=True).symbol.index,)
         for column in self.columns:
             program.enter(column.storage)
         fields = []

@@ -144,7 +144,7 @@ class Carried:
         if (holder := holder_of(value)) is not None:
             return id(holder) in self._entry.holders
         if type(value) in PROXIES:
-            return not any(map(is_inner, handler_of(value).arrays))
+            return not any(inside.is_own(array.storage) for array in handler_of(value).arrays)
         is_old = any(value is x for _, contents in self._entry.holders.values() for x in contents.values())
         return value is MISSING or is_inert(value) or (is_old and not hasattr(value, "arrays"))
 

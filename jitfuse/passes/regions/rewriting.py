@@ -75,8 +75,7 @@ def inlined(
         if isinstance(node, Parameter):
             now[node] = operands[node.position]
         elif isinstance(node, Define):  # the graph may define a symbol of that name itself
-            old = node.symbol
-            symbol = ix.Symbol(f"{old.text}_{len(graph)}", old.extent, old.low, usual=old.usual)
+            symbol = ix.Symbol(f"{node.symbol.text}_{len(graph)}", node.symbol.extent, node.symbol.low)
             values[node.symbol] = symbol.index
             graph.add(replace(node, operands=args, symbol=symbol))
         elif keep_polls or not is_poll(node):
