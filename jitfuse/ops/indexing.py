@@ -155,6 +155,9 @@ def fill_diagonal(a: Raw, val: Raw, wrap: bool = False) -> None:
 def compress(condition: Array, a: Array, axis: Any = None) -> Array:
     if condition.ndim != 1:
         raise ValueError("the condition must be a vector")
+    if not is_known(condition) and current().control:
+        current().needs_long = ""  # any number of items may be chosen
+        return take(a, extents.flat_nonzero(primitives.cast(condition, bool)), axis)
     if not is_known(condition):
         raise Unsupported("compress, which gives a length that depends on the data")
     return take(a, primitives.constant(np.flatnonzero(convert.static(condition))), axis)

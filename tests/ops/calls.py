@@ -70,6 +70,8 @@ class Call:
             statement = f"result = {args[0]}.{function.name}"
         elif isinstance(function, registry.Method):
             statement = f"result = {args[0]}.{function.name}({', '.join(args[1:])})"
+        elif isinstance(function, registry.Member) and function.name == "__getitem__":
+            statement = f"result = {named(function.owner, constants)}[{args[0]}]"
         elif isinstance(function, registry.Member):
             statement = f"result = {named(function.owner, constants)}.{function.name}({', '.join(args)})"
         else:

@@ -14,14 +14,14 @@ from compare import assert_same, assert_same_memory, cloned
 from differential.program import outcome
 from differential.script import run_source
 from differential.sizes import around_edges
-from modes import modes_of
+from modes import assert_ran, modes_of
 from ops.calls import calls_by_name
 
 import jitfuse
 from jitfuse.ops import registry
 
 MOST_CALLS, SEED = int(os.environ.get("JITFUSE_PROGRAMS", 1)), os.environ.get("JITFUSE_SEED", 0)
-NAMES = sorted({registry.name_of(function) for function in registry.DEFINITIONS})
+NAMES = sorted({registry.name_of(function) for function in registry.DEFINITIONS} - {"carried"})  # no user calls that
 
 FLAGS = np.arange(12) == 1
 
@@ -44,6 +44,9 @@ def check(call):
     want = outcome(program, *want_args)
     compiled = jitfuse.compile(program, strict=call.compiles and not isinstance(want, Exception))
     got = outcome(compiled, *got_args)
+    if isinstance(got, jitfuse.Unsupported) and "is a NumPy step" in str(got):  # which `strict` refuses anywhere
+        got = outcome(compiled := jitfuse.compile(program, disable={"step_aside"}), *got_args)
+        assert_ran(compiled, "plan")
     at = f"{statement} with {constants | variables!r:.600}"
     assert modes_of(compiled), "nothing was traced"
     if isinstance(want, Exception) or isinstance(got, Exception):
