@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import copy
-import math
 import operator
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -12,14 +11,13 @@ import numpy as np
 
 from jitfuse.base.errors import Unsupported
 from jitfuse.codegen import index as ix
+from jitfuse.ir import layout
 from jitfuse.ir.node import Iota
 from jitfuse.ops import convert, extents, primitives, python_ints, registry
 from jitfuse.ops.array import ARITHMETIC, RELATIONS, UNARY, Array, Raw, new
 from jitfuse.ops.assignment import is_known
 from jitfuse.ops.program import current
 from jitfuse.ops.registry import Attribute, Member, Method, implements
-
-_MOST_ITEMS = 1 << 24  # of a new array whose size is an int with no tighter bound
 
 _OPERATORS = [*ARITHMETIC, *(f"i{name}" for name in ARITHMETIC), *RELATIONS, *UNARY]
 _BROADCASTING = {
@@ -38,35 +36,19 @@ _METHODS = """all any argmax argmin astype conj copy cumprod cumsum fill max mea
 _FOR_ANY_EXTENT = {
     *_BROADCASTING, *_PRODUCTS, *_FILLS, *(getattr(np, name, None) for name in _FUNCTIONS.split()),
     *map(Method, _METHODS.split()), *map(Attribute, ("T", "real", "imag")), operator.getitem, operator.setitem,
-    copy.copy, np.linalg.norm,
+    copy.copy, np.linalg.norm, np.cross,
 }  # fmt: skip
 
 
-def _is_for_any_extent(function: Any) -> bool:
+def _is_for_any_extent(function: Any, args: Sequence[Raw]) -> bool:
+    if function in (np.ravel, Method("ravel"), Method("flatten")):  # whether others give a view depends on the extents
+        x = args[0] if args else None
+        return type(x) is Array and ix.same_form(
+            x.strides, layout.dense_strides(x.shape, layout.c_order(x.ndim), x.itemsize)
+        )
     if isinstance(function, Member):
         return isinstance(function.owner, np.ufunc) and function.name in ("reduce", "accumulate", "outer", "at")
     return isinstance(function, np.ufunc) or function in _FOR_ANY_EXTENT
-
-
-def _as_extent(count: Raw, most: int) -> ix.Index:
-    """Return a late integer as an extent of a new array. The plan exits where it is negative or above `most`."""
-    program, node = current(), extents.as_int64(count)
-    if isinstance(node, Iota) and program.sizes and ix.lone_atom(node.expr) in program.sizes.data_extents:
-        return node.expr
-    low, high = count.bounds or (-1, python_ints.magnitude(node))
-    for op, end in [("less", 0)] * (low < 0) + [("greater", most)] * (high > most):
-        test = program.graph.elementwise(op, node, program.graph.constant(end))
-        program.exit_if(test, "the size of a new array is negative, or too large for the plan")
-    return extents.extent(node, min(high, most))
-
-
-def _as_shape(shape: Raw) -> Raw:
-    sizes = list(shape) if isinstance(shape, list | tuple) else [shape]
-    if not (late := [axis for axis, size in enumerate(sizes) if extents.is_late(size)]):
-        return shape
-    room = _MOST_ITEMS // max(math.prod(size for size in sizes if type(size) is int), 1)
-    most = max(round(room ** (1 / len(late))), 2)
-    return tuple(_as_extent(size, most) if axis in late else size for axis, size in enumerate(sizes))
 
 
 def _arange(*args: Raw, **options: Any) -> Array:
@@ -88,7 +70,7 @@ def _arange(*args: Raw, **options: Any) -> Array:
         count = convert.weak(
             python_ints.python_int(np.maximum(convert.asarray(count), 0), (0, max(count.bounds[1], 0)))
         )
-    shape = (_as_extent(count, _MOST_ITEMS),)
+    shape = (extents.as_extent(count),)
     return primitives.cast(primitives.positions(shape, step * ix.axes(shape)[0]) + first, dtype)
 
 
@@ -108,10 +90,10 @@ def call(function: Any, args: Sequence[Raw], kwargs: Mapping[str, Raw]) -> Any:
     if not program.control:
         return registry.call(function, *args, **kwargs)
     if function in _FILLS and args:
-        args = [_as_shape(args[0]), *args[1:]]
+        args = [extents.as_shape(args[0]), *args[1:]]
     if function is np.arange and any(map(extents.is_late, args[:2])):
         return _arange(*args, **kwargs)
-    program.needs_long = "" if _is_for_any_extent(function) else registry.name_of(function)
+    program.needs_long = "" if _is_for_any_extent(function, args) else registry.name_of(function)
     try:
         for size in (size for x in convert.leaves(given) if type(x) is Array for size in x.shape):
             program.require_long(size)

@@ -24,7 +24,7 @@ from jitfuse.ir import layout
 from jitfuse.ir.graph import broadcast_shapes
 from jitfuse.ir.node import Host, Item, NativeDraw, Node, Shape
 from jitfuse.ir.symbols import symbols_in
-from jitfuse.ops import convert
+from jitfuse.ops import convert, extents
 from jitfuse.ops.array import Array, Raw, Weak, as_python, compiles, new
 from jitfuse.ops.numeric import refuse
 from jitfuse.ops.primitives import cast, constant, elementwise
@@ -111,9 +111,12 @@ class _Arguments:
     def __init__(self, name: str, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
         self.operands: list[Array] = []
         self.size: Any = None
+        self._takes_late_sizes = name in _NATIVE
+        if self._takes_late_sizes:
+            current().needs_long = ""  # they may be 0 or 1
         roles = ["data"] * _SIZE_AT.get(name, len(args)) + ["size"] + (["option", "data"] if name == "choice" else [])
         if name in _BY_EXTENTS:
-            roles = ["size"] * len(args)
+            roles, args = ["size"] * len(args), extents.as_shape(args)
         elif name in ("permutation", "shuffle"):
             roles = ["size" if convert.is_number(args[0]) or getattr(args[0], "is_scalar", False) else "data"]
         if "out" in kwargs or (name in _FILLING and len(args) > 2):
@@ -127,6 +130,7 @@ class _Arguments:
             self.size = convert.static(args)
 
     def _taken(self, value: Raw, role: str) -> Any:
+        value = extents.as_shape(value) if role == "size" and self._takes_late_sizes else value
         value = value if role == "data" else convert.static(value)
         self.size = value if role == "size" else self.size
         if not any(type(item) in (Array, Weak, ix.Expr) for item in convert.leaves(value)):
@@ -140,8 +144,8 @@ class _Arguments:
 
     def has_items(self, least: int) -> bool:
         """Return whether each extent of the size is sure to be an int, and at least this."""
-        extents = self.size if isinstance(self.size, list | tuple) else [self.size]
-        return all(n is None or (type(n) in (int, ix.Expr) and ix.bounds(n)[0] >= least) for n in extents)
+        sizes = self.size if isinstance(self.size, list | tuple) else [self.size]
+        return all(n is None or (type(n) in (int, ix.Expr) and ix.bounds(n)[0] >= least) for n in sizes)
 
     def call(self, name: str, kind: type) -> Callable[..., Any]:
         """Return the draw as a function of the generator and the operands. One with no axes comes as a number."""

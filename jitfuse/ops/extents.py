@@ -10,6 +10,7 @@ and so does the first item of one that is empty.
 from __future__ import annotations
 
 import dataclasses
+import math
 import operator
 from typing import Any
 
@@ -18,11 +19,13 @@ import numpy as np
 from jitfuse.base.errors import Unsupported
 from jitfuse.codegen import index as ix
 from jitfuse.ir.node import Define, Elementwise, Iota, Node, Reindex
-from jitfuse.ops import convert, primitives
+from jitfuse.ops import convert, primitives, python_ints
 from jitfuse.ops.array import Array, Raw, Weak
 from jitfuse.ops.program import current
 
-Span = tuple[ix.Index, ix.Extent, int]  # the first item, the number of items and the step
+Span = tuple[ix.Index, ix.Extent, ix.Index]  # the first item, the number of items and the step
+
+_MOST_ITEMS = 1 << 24  # of a new array whose size is an int with no tighter bound
 
 
 def is_late(value: Raw) -> bool:
@@ -84,6 +87,28 @@ def extent(value: Node, limit: ix.Index, key: object = None) -> ix.Index:
     return size
 
 
+def as_extent(count: Raw, most: int = _MOST_ITEMS) -> ix.Index:
+    """Return a late integer as an extent of a new array. The plan exits where it is negative or above `most`."""
+    program, node = current(), as_int64(count)
+    if isinstance(node, Iota) and program.sizes and ix.lone_atom(node.expr) in program.sizes.data_extents:
+        return node.expr
+    low, high = count.bounds or (-1, python_ints.magnitude(node))
+    for op, end in [("less", 0)] * (low < 0) + [("greater", most)] * (high > most):
+        test = program.graph.elementwise(op, node, program.graph.constant(end))
+        program.exit_if(test, "the size of a new array is negative, or too large for the plan")
+    return extent(node, min(high, most))
+
+
+def as_shape(shape: Raw) -> Raw:
+    """Return the shape of a new array, with extents in place of the integers that only the plan knows."""
+    sizes = list(shape) if isinstance(shape, list | tuple) else [shape]
+    if not (late := [axis for axis, size in enumerate(sizes) if is_late(size)]):
+        return shape
+    room = _MOST_ITEMS // max(math.prod(size for size in sizes if type(size) is int), 1)
+    most = max(round(room ** (1 / len(late))), 2)
+    return tuple(as_extent(size, most) if axis in late else size for axis, size in enumerate(sizes))
+
+
 def _linear(node: Node) -> tuple[object, ix.Index]:
     """Return an integer as the identity of some value, and a size that is added to that."""
     node = primitives.uncopied(node)
@@ -112,27 +137,40 @@ def _end(end: Raw, default: ix.Index, size: ix.Extent, low: int, high: ix.Index)
     return _apply("minimum", node, high)
 
 
+def _step(step: Raw, size: ix.Extent) -> tuple[int, ix.Index]:
+    """Return the sign and the size of a slice's step. One that only the plan knows is taken to be positive if it may be."""
+    if not is_late(step):
+        step = range(0, 0, 1 if step is None else convert.static(step)).step
+        return (1, step) if step > 0 else (-1, -step)
+    sign, node = -1 if step.bounds and step.bounds[1] <= 0 else 1, as_int64(step)
+    current().exit_if(_apply("less_equal" if sign > 0 else "greater_equal", node, 0), "a step has an unexpected sign")
+    length = node if sign > 0 else _apply("negative", _apply("maximum", node, -size - 1))
+    return sign, _defined(("step", _identity(step), str(size)), _apply("minimum", length, size + 1), 1, size + 1)
+
+
 def span(entry: slice, size: ix.Extent) -> Span:
-    """Return what a slice selects of an axis, where the data decide an end of the slice or the axis's extent."""
-    step = range(0, 0, 1 if entry.step is None else convert.static(entry.step)).step
-    if ix.same_form(size, 0) or (entry.start is None and entry.stop is None and step == 1):
+    """Return what a slice selects of an axis, where the data decide a part of the slice or the axis's extent."""
+    sign, step = _step(entry.step, size)
+    is_plain = ix.same_form((sign, step), (1, 1))
+    if ix.same_form(size, 0) or (entry.start is None and entry.stop is None and is_plain):
         return 0, size, 1
-    low, high = (0, size) if step > 0 else (-1, size - 1)
-    start = _end(entry.start, low if step > 0 else high, size, low, high)
-    stop = _end(entry.stop, high if step > 0 else low, size, low, high)
-    reach = _apply("subtract", *((stop, start) if step > 0 else (start, stop)))
-    if step == 1 and is_late(entry.start) and is_late(entry.stop) and not current().is_from_data(size):
+    low, high = (0, size) if sign > 0 else (-1, size - 1)
+    start = _end(entry.start, low if sign > 0 else high, size, low, high)
+    stop = _end(entry.stop, high if sign > 0 else low, size, low, high)
+    reach, start_key = _apply("subtract", *(stop, start)[::sign]), (_identity(entry.start), str(size))
+    if is_plain and is_late(entry.start) and is_late(entry.stop) and not current().is_from_data(size):
         (a, before), (b, after) = (_linear(as_int64(end)) for end in (entry.start, entry.stop))
-        if a == b and 0 < (count := after - before) <= size:
-            current().exit_if(_apply("not_equal", reach, count), "a slice is cut short")
-            return place(start, size - count, (_identity(entry.start), str(size))), count, 1  # type: ignore[arg-type]
-    key = _trimmed(entry) or (_identity(entry.start), _identity(entry.stop), step)
-    count = reach if abs(step) == 1 else _apply("floor_divide", _apply("add", reach, abs(step) - 1), abs(step))
+        if a == b and 0 < (width := after - before) <= size:
+            current().exit_if(_apply("not_equal", reach, width), "a slice is cut short")
+            return place(start, size - width, start_key), width, 1  # type: ignore[arg-type]
+    key = _trimmed(entry) or (_identity(entry.start), _identity(entry.stop), sign, str(step))
+    count = reach if ix.same_form(step, 1) else _apply("floor_divide", _apply("add", reach, step - 1), step)
     if isinstance(start, Node):
-        first = place(start, size - 1, (_identity(entry.start), str(size)), step < 0)
+        first = place(start, size - 1, start_key, is_from_end=sign < 0)
     else:
         first = ix.maximum(ix.minimum(start, size - 1), 0)
-    return first, extent(count, (size + abs(step) - 1) // abs(step), (key, str(size))), step
+    least_step = ix.bounds(step)[0]
+    return first, extent(count, (size + least_step - 1) // least_step, (key, str(size))), sign * step
 
 
 def _trimmed(entry: slice) -> tuple[str, int] | None:
@@ -212,7 +250,9 @@ def flat_nonzero(mask: Array) -> Array:
     count = extent(primitives.reduce("add", ones, [0]).viewed((), [0]).node, size, ("nonzero", key))
     places = primitives.elementwise("where", flags, primitives.scan("add", ones, 0), zero)  # 0 takes the false ones
     table, pick = primitives.filled((size + 1,), zero), primitives.pick(0, size + 1)
+    writes = current().writes
     table.scatter(flags.shape, (pick.index,), {pick: places}, primitives.positions(flags.shape, *ix.axes(flags.shape)))
+    current().writes = writes  # no one else sees the table, so Python can still do the statement again
     return table.reindexed((count,), [ix.minimum(1, size) + ix.axes((count,))[0]])
 
 

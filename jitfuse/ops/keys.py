@@ -22,10 +22,9 @@ def _entry(item: Raw) -> Any:
     if item is None or item is ... or type(item) is ix.Expr:
         return item
     if type(item) is slice:
-        return slice(
-            *(end if extents.is_late(end) else convert.static(end) for end in (item.start, item.stop)),
-            convert.static(item.step),
-        )
+        step = convert.weak(item.step) if current().control else item.step
+        parts = item.start, item.stop, step if extents.is_late(step) else item.step
+        return slice(*(part if extents.is_late(part) else convert.static(part) for part in parts))
     if type(item) is Weak and item.type in (int, bool) and (item.is_late or current().control):
         item = dataclasses.replace(new(item.node, scalar=True), bounds=item.bounds)
     if not isinstance(item, Array | bool | np.bool_ | np.ndarray | list | tuple | range):
@@ -78,9 +77,9 @@ def wrapped(index: int, extent: int) -> int:
     return index + extent if index < 0 else index
 
 
-def _span(entry: slice, extent: ix.Extent) -> tuple[ix.Extent, ix.Extent, int]:
+def _span(entry: slice, extent: ix.Extent) -> extents.Span:
     """The first item, the number of items and the step. It asks as little as it can of sizes."""
-    if current().is_from_data(extent) or not {Array, Weak}.isdisjoint(map(type, (entry.start, entry.stop))):
+    if current().is_from_data(extent) or not {Array, Weak}.isdisjoint(map(type, (entry.start, entry.stop, entry.step))):
         return extents.span(entry, extent)
     step = range(0, 0, 1 if entry.step is None else entry.step).step
     low, high = (0, extent) if step > 0 else (-1, extent - 1)
@@ -101,7 +100,7 @@ def _span(entry: slice, extent: ix.Extent) -> tuple[ix.Extent, ix.Extent, int]:
 def sliced(x: Array, key: Key) -> Array:
     """The view that a key without arrays selects."""
     shape, strides, axis = [], [], 0
-    starts: list[tuple[int, int, int | None]] = []  # for each axis of x: start, step, and the axis that it becomes
+    starts: list[tuple[ix.Index, ix.Index, int | None]] = []  # for each axis of x: start, step, and its new axis
     for entry in key:
         if entry is None:
             shape.append(1)
@@ -110,7 +109,7 @@ def sliced(x: Array, key: Key) -> Array:
             start, extent, step = _span(entry, x.shape[axis])
             starts.append((start, step, len(shape)))
             shape.append(extent)
-            strides.append(x.strides[axis] * (step if step == 1 or extent > 1 else 1))
+            strides.append(x.strides[axis] * (step if ix.same_form(step, 1) or extent > 1 else 1))
         elif entry is not ...:
             starts.append((wrapped(entry, x.shape[axis]), 0, None))
         axis += axes_taken(entry)

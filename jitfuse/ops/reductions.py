@@ -206,7 +206,7 @@ def position_of(op: str, /, a: Array, axis: Any = None, out: Raw = None, *, keep
     shape = getattr(np, op)(stand_in(a), axis, keepdims=keepdims).shape
     if a.dtype.kind in "cV" or a.size == 0:
         return delivered(by_numpy(getattr(np, op), a, axis=axis, keepdims=keepdims), out)
-    current().exit_if_below(a.size, 1, f"the {op} of no items")
+    current().exit_if_below(count(a, axes_of(a, axis)), 1, f"the {op} of no items")
     x, along = flattened(a, axis)
     found = primitives.reduce(op, widened(x), [along])
     if x.ndim == 1:

@@ -10,7 +10,7 @@ import numpy as np
 from jitfuse.base.errors import Unsupported
 from jitfuse.codegen import index as ix
 from jitfuse.codegen.costs import cost_of
-from jitfuse.ir import evaluate, symbols
+from jitfuse.ir import evaluate, layout, symbols
 from jitfuse.ir.graph import Graph, Output
 from jitfuse.ir.node import (
     After,
@@ -53,20 +53,16 @@ class Carried(NamedTuple):
 
 
 def pad(storage: Storage, arrays: Iterable[Array], inner: Collection[ix.Symbol]) -> None:
-    """Give a storage its largest shape, if that depends on a region's own symbols. Its arrays become views of it."""
-    program, value = storage.program, storage.value
-    axes = [axis for axis, size in enumerate(value.shape) if not ix.symbols(size).isdisjoint(inner)]
-    if not axes:
+    """Make a storage a vector of its largest size, if its shape has a region's own symbols. Its arrays become views."""
+    program, graph, value = storage.program, storage.program.graph, storage.value
+    if not program.sizes or set(symbols.symbols_in(value.shape)).isdisjoint(inner):
         return
-    if axes != [storage.order[0]] or not program.sizes:
-        raise Unsupported("an array that outlives a turn or a branch, on which the size of its rows depends")
-    shape = tuple(program.sizes.upper(size) if axis in axes else size for axis, size in enumerate(value.shape))
-    whole = program.graph.add(Empty((), shape, value.dtype))
-    storage.restart(
-        program.graph.add(Update([whole, value], shape, value.dtype, map=ix.axes(value.shape), region=value.shape))
-    )
-    for array in arrays:
-        array.is_view |= array.storage is storage
+    shape, strides = (program.sizes.upper(value.size),), layout.dense_strides(value.shape, storage.order)
+    whole, mapping = graph.add(Empty((), shape, value.dtype)), (ix.dot(ix.axes(value.shape), strides),)
+    storage.restart(graph.add(Update([whole, value], shape, value.dtype, map=mapping, region=value.shape)))
+    storage.order = (0,)
+    for array in {array for array in arrays if array.storage is storage}:
+        array.map, array.is_view = (ix.dot(array.map, strides),), True
 
 
 class OpenRegion:

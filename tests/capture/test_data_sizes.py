@@ -61,7 +61,12 @@ def check(program, *calls, **options):
         "out[i] = np.flatnonzero(x > lo).sum() + np.nonzero(p > lo)[1].sum() + len(np.where(x > hi)[0])",
         "chosen = x[x > lo]\nchosen[:1] = 0\nout[i] = np.cumsum(chosen).sum() + len(chosen)",
         "out[i] = np.searchsorted(np.cumsum(abs(x[lo:hi])), 9) + np.searchsorted(np.cumsum(abs(x)), hi)",
+        "x[i * i :: i + 2] = 0\nout[i] = x[lo : hi : abs(lo) + 1].sum()",
+        "for row, column in np.ndindex(abs(lo), 2):\n    out[i] += p[row % 12, column]",
+        "out[i] = x[x > lo][0] if (x > lo).any() else 0",
+        "out[i] = sum(x[lo:hi]) + (max(x[lo:hi]) if x[lo:hi].size else 0)",
         "kept = x[lo:hi]",
+        "kept = p[lo:hi, : abs(lo)] + 1",
         "kept = p[lo:hi] * 2",
         "kept = np.flatnonzero(x > lo)",
         "if kept is not None:\n    kept += p[i]\nkept = p[i]",
@@ -81,6 +86,7 @@ def test_the_bounds_follow_sizes_of_the_call_that_keep_changing():
     "statements",
     [
         "out[i] = x[lo:hi].max()",
+        "out[i] = max(x[lo:hi])",
         "out[i] = x[lo:hi][0]",
         "out[i] = x[lo : lo + 3].sum()",
         "out[i] = (x[lo:hi] * x[:hi]).sum()",
@@ -108,6 +114,18 @@ def test_a_window_of_fixed_width_is_an_ordinary_array():
     check(program, arguments(ends=np.array([0, 4, 9, 1, 1, 7, 3, 2, 8, 5, 6])), strict=True)
 
 
+def test_the_data_decide_how_many_numbers_are_drawn():
+    def totals(counts, rng):
+        out = np.zeros(len(counts))
+        for i, count in enumerate(counts):
+            if count >= 0:
+                out[i] = rng.normal(size=count).max(initial=0) + rng.integers(5, size=(count, 2)).sum()
+        return out, rng.random()
+
+    got = jitfuse.compile(totals, strict=True)(ENDS, np.random.default_rng(0))
+    assert_same(totals(ENDS, np.random.default_rng(0)), got)
+
+
 def test_a_frontier_grows_and_shrinks():
     def distances(linked):
         found, frontier, steps = np.full(len(linked), -1), np.array([0]), 0
@@ -124,6 +142,6 @@ def test_a_result_is_cut_to_size():
         n = 0
         while x[n] < 5:
             n += 1
-        return x[:n], p[:n] + 1, np.flatnonzero(x > n)
+        return x[:n], p[:n] + 1, p.T[:, :n] + 1, np.flatnonzero(x > n), np.argwhere(p > n)
 
     check(leading, *([np.arange(9.0) + shift, np.ones((9, 2))] for shift in (0, 4, 5)), strict=True)

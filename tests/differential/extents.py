@@ -11,8 +11,8 @@ def _end(g):
 
 
 def _part(g):
-    step = g.one_of(*[""] * 8, ":2", ":-1", ":-2")
-    return g.one_of(*["lo:hi"] * 3, f"{_end(g)}:{_end(g)}{step}", f"lo:{_end(g)}{step}", ":k", "lo:lo + 2")
+    step = g.one_of(*[""] * 8, ":2", ":-1", ":-2", ":k + 1", ":i + 1")
+    return g.one_of(*["lo:hi"] * 5, f"{_end(g)}:{_end(g)}{step}", f"lo:{_end(g)}{step}", ":k", "lo:lo + 2")
 
 
 def _vector(g, part, depth=2):
@@ -61,6 +61,7 @@ def _statement(g, depth=1):
         f"u[places[{part}]] = {x}", f"np.add.at(u, places[{part}], np.sign({x}))", f"z[{part}] = w",
         f"r = r + {g.summable(f'p[{part}]')}.sum(0)", f"last = {_any_vector(g)}", "k = (k + int(b[i])) % (n + 1)",
         "u[b > a[i]] = np.cumsum(np.sign(a[b > a[i]]))", f"b[{part}] = b[{part}][::-1]",
+        f"u[{_part(g)}] = u[{part}]", f"last = p[{part}, :k] {g.one_of('', '+ 1')}",
         "v[i] = 0 if last is None else np.sign(last).sum()",
     )]  # fmt: skip
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ast
+import functools
 import itertools
 import math
 import operator
@@ -104,8 +105,18 @@ class _Head:
                 raise Unsupported("a strict zip of items that may differ in number")
         return Items(sizes, counts, lambda at: tuple(items.item(at) for items in each))
 
+    def _late_ndindex(self, extents: list[Any]) -> Items:
+        is_negative = functools.reduce(operator.or_, [n < 0 for n in extents])
+        with self.values.program.active():
+            self.values.program.exit_if(unions.truth(self.values.operand(is_negative)), "an extent is negative")
+        count, *steps = (math.prod(extents[axis:]) for axis in range(len(extents) + 1))
+        return Items((), (lambda: count,), lambda at: tuple(at // s % n for s, n in zip(steps, extents)))
+
     def _ndindex(self, *shape: Any) -> Items:
-        extents = [operator.index(n) for n in (shape[0] if len(shape) == 1 and type(shape[0]) is tuple else shape)]
+        given = shape[0] if len(shape) == 1 and type(shape[0]) is tuple else shape
+        if Tracer in map(type, given):
+            return self._late_ndindex(list(map(self._integer, given)))
+        extents = [operator.index(n) for n in given]
         if min(extents, default=0) < 0:
             raise Unsupported("np.ndindex with a negative extent")
         steps = [math.prod(extents[axis + 1 :]) for axis in range(len(extents))]

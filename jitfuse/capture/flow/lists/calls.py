@@ -16,8 +16,11 @@ from jitfuse.capture import callables, values
 from jitfuse.capture.flow.lists import folds
 from jitfuse.capture.flow.lists.planner import Lists, real_list
 from jitfuse.capture.flow.lists.stand_in import PlannedList, planned
+from jitfuse.capture.flow.values import Values
 from jitfuse.capture.proxy import PROXIES, handler_of
+from jitfuse.capture.tracer import Tracer
 from jitfuse.ops import registry
+from jitfuse.ops.array import Array
 
 Interpret = Callable[..., Any]  # traces a call of one of `folds`
 
@@ -38,6 +41,17 @@ def _builtin(
     if len(args) == 1 and not kwargs and (function is list or function is bool):
         return items.proxy.copy() if function is list else items.length() != 0
     return NotImplemented
+
+
+def _of_a_vector(function: Any, values: Values, args: tuple[Any, ...], run: Interpret) -> Any:
+    """Trace `sum`, `min` or `max` as a loop, if the data decide how many items its vector has."""
+    with values.program.active():
+        vector = values.operand(args[0])
+        if type(vector) is not Array or vector.ndim != 1 or not values.program.is_from_data(vector.size):
+            return NotImplemented
+        if function is not sum:
+            values.program.exit_if_below(vector.size, 1, f"the {function.__name__} of no items")
+    return run(folds.total, *args) if function is sum else run(folds.extreme, *args, function is max)
 
 
 def _takes_an_array(function: Any, position: int) -> bool:
@@ -75,6 +89,9 @@ def callee(function: Any, lists: Lists, origin: Hashable, run: Interpret) -> Any
     def builtin(*args: Any, **kwargs: Any) -> Any:
         items = planned(args[0]) if args else None
         if items and (result := _builtin(real, items, args, kwargs, run)) is not NotImplemented:
+            return result
+        is_fold = real in (sum, min, max) and len(args) == 1 and type(args[0]) is Tracer and not kwargs
+        if is_fold and (result := _of_a_vector(real, lists.values, args, run)) is not NotImplemented:
             return result
         return lists.made(function(*args, **kwargs), origin) if real is list else function(*args, **kwargs)
 
