@@ -236,6 +236,19 @@ def test_a_list_from_outside_is_data():
     assert is_one_plan(check(drained, *calls))
 
 
+def test_an_append_before_a_loop_outlives_the_loops_first_pass():
+    def logged(x, log):
+        total = np.zeros(3)
+        log.append(x[0])
+        for value in x:
+            if value > 0:
+                total = total + value
+                log.append(value)
+        return total
+
+    assert is_one_plan(check(logged, (X, [])))
+
+
 def test_a_list_from_outside_with_other_types_gets_another_plan():
     def clipped(items):
         for i in range(len(items)):

@@ -139,8 +139,9 @@ class _Roller:
         is_endless = ix.same_form(self.left, UNBOUNDED)
         if not is_endless and symbols.is_negative(self.left - period):
             raise Unsupported("too few turns")
-        most, first_node = UNBOUNDED if is_endless else self.left // period, len(program.graph)
         with program.active():
+            program.commit()  # so that rewinding takes out no earlier write
+            most, first_node = UNBOUNDED if is_endless else self.left // period, len(program.graph)
             slots = self._slots()
         carried.has_grown, own = False, set(slots.values())
         counter = symbols.counter(COUNT_BOUNDS[1] if is_endless else max(ix.most(most), 2))
