@@ -222,6 +222,19 @@ def test_a_list_is_no_array_where_they_differ(use):
     check(used, (X,), (X[:2],), strict=False)
 
 
+def test_an_array_is_made_of_a_list():
+    def arrays(x):
+        times, pairs = [0], []
+        for i, value in enumerate(x):
+            if value > 0:
+                times.append(i * 0.5)
+                pairs.append((i, value))
+        return np.array(times), np.array(pairs)
+
+    check(arrays, (X,), (-X,))
+    assert is_one_plan(check(arrays, (0 * X,), strict=False))
+
+
 def test_a_list_from_outside_is_data():
     def drained(work, x):
         total = 0
