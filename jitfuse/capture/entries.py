@@ -39,6 +39,7 @@ class Report:
     reasons: list[Reason] = field(default_factory=list)
     plans: list[Plan] = field(default_factory=list)
     loops: list[Site] = field(default_factory=list)  # that were offered to be compiled by themselves
+    exits: list[Reason] = field(default_factory=list)  # for which the plan would hand over to Python
 
 
 class Entry(_runtime.Entry):
@@ -130,6 +131,7 @@ def add_exits(entry: Entry, guards: Script, stops: Sequence[Stop], recheck: Call
     """Give an entry the scripts of the exits that its plan still has."""
     (plan,) = entry.report.plans
     numbers = {node.number for part in plan.with_bodies() for node in part.graph if isinstance(node, Exit)}
+    entry.report.exits = list({stop.reason: None for at, stop in enumerate(stops) if stop.reason and at in numbers})
     for number, stop in enumerate(stops):
         names, first = [*guards.names, *["value"] * stop.values], len(guards.names)
         if number not in numbers:

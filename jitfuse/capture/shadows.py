@@ -185,5 +185,6 @@ FUNCTIONS: dict[Any, Callable[..., Any]] = {
 }
 CONSTRUCTORS: dict[Any, Callable[..., Any]] = {
     type: _type, super: _super, float: _converting(float), int: _converting(int), np.errstate: _errstate,
-    np.ndindex: _ndindex, bool: _converting_in_flow(bool), complex: _converting_in_flow(complex), **iterables.CONSTRUCTORS,
+    np.ndindex: _ndindex, bool: _converting_in_flow(bool), complex: _converting_in_flow(complex),
+    **iterables.CONSTRUCTORS,
 }  # fmt: skip

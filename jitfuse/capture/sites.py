@@ -1,4 +1,4 @@
-"""A loop that is compiled by itself, because the call around it is not one plan. Whether that pays is judged by counts."""
+"""A loop that is compiled by itself, because the call around it is not one plan. Counts tell whether that pays."""
 
 from __future__ import annotations
 

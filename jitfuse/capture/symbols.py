@@ -116,7 +116,7 @@ class Symbols:
         self.predicates.pop(counter, None)
 
     def close(self, counter: ix.Symbol, last: ix.Index | None) -> None:
-        """From here on the counter means its last turn, if known. What its first turn assumed passes to the loops around it."""
+        """Let a counter mean its last turn, if known. What its first turn assumed passes to the loops around it."""
         if last is not None:
             self.fixed[counter] = last
         for size in self.predicates.pop(counter):

@@ -27,4 +27,6 @@ def explain(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Expla
     outcome.result()
     assert outcome.entry is not None
     report = outcome.entry.report
-    return Explanation(cache.name, report.mode, report.reasons, report.plans, causes, would_miss, report.loops)
+    return Explanation(
+        cache.name, report.mode, report.reasons, report.plans, causes, would_miss, report.loops, report.exits
+    )

@@ -31,6 +31,7 @@ class Explanation:
     recompiles: list[str] = field(default_factory=list)
     would_recompile: str | None = None
     loops: list[Site] = field(default_factory=list)
+    exits: list[Reason] = field(default_factory=list)
 
     def to_dict(self) -> dict[str, Any]:
         parts = [part for plan in self.plans for part in plan.with_bodies()]
@@ -47,6 +48,7 @@ class Explanation:
                 for plan in parts
                 for name, source, refusal in plan.verdicts
             ],
+            "exits": list(map(str, self.exits)),
             "loops": [
                 {"source": str(loop.source), "translated": loop.runs > 0, "reason": str(loop.reason or "")}
                 for loop in self.loops

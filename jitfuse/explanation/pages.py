@@ -17,6 +17,7 @@ def _remarks(report: dict[str, Any]) -> dict[str, list[str]]:
     rules = [(rule["name"] + f" ({rule['source']})" * bool(rule["source"]), rule["reason"]) for rule in report["rules"]]
     loops = report["loops"]
     sections = {
+        "Python takes over if a call comes to": report["exits"],
         "Loops compiled by themselves": [loop["source"] for loop in loops if loop["translated"]],
         "Loops left to Python": [f"{loop['source']}: {loop['reason']}" for loop in loops if not loop["translated"]],
         "Rules that fired": [rule for rule, refusal in rules if not refusal],

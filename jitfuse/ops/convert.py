@@ -36,7 +36,7 @@ def _is_within(node: Node, bounds: Bounds, low: int, high: int) -> bool:
 def weak(value: Any) -> Any:
     """Return a size, or a Python number of the plan, as an operand. Anything else stays as it is."""
     if type(value) is ix.Expr:
-        node = current().graph.add(Iota((), (), np.int64, expr=value))
+        node: Node = current().graph.add(Iota((), (), np.int64, expr=value))
         return Weak(int, node, value.__index__, lambda low, high: low <= value <= high, bounds=ix.bounds(value))
     if type(value) is Array and value.is_python:
         node, bounds = value.node, (0, 1) if value.dtype == bool else value.bounds or INT64

@@ -447,7 +447,7 @@ class Program:
 
     def _sample(self, region: Region, args: Sequence[Any]) -> tuple[Any, ...]:
         """Return likely results of a region, after one turn. They serve only to find dtypes and shapes."""
-        given = {node: args[node.position] for node in region.body if isinstance(node, Parameter)}
+        given: dict[Node, Any] = {node: args[node.position] for node in region.body if isinstance(node, Parameter)}
         is_skipped = isinstance(region, Branch) and not args[-1]
         return tuple(
             arg

@@ -129,7 +129,7 @@ def operate(ufunc: Any, *operands: Raw) -> Array:
     arrays = [convert.number_as(x, np.dtype(np.int64)) for x in operands]
     with fp_errors.unwatched():
         if ufunc in (np.floor_divide, np.remainder):
-            return _divided(ufunc, *arrays, *bounds)  # type: ignore[call-arg, arg-type]
+            return _divided(ufunc, *arrays, *bounds)  # type: ignore[arg-type]
         result = call(ufunc, *arrays)
         if ufunc in (np.bitwise_and, np.bitwise_or, np.bitwise_xor):
             return python_int(result, _bitwise_bounds(ufunc, *bounds))

@@ -20,7 +20,7 @@ from jitfuse.base.errors import Unsupported
 from jitfuse.codegen import index as ix
 from jitfuse.ir.node import Node
 from jitfuse.ops import conditions, convert, python_numbers, registry, unions
-from jitfuse.ops.array import ARITHMETIC, INT64, PYTHON_DTYPES, RELATIONS, Array, Raw, new
+from jitfuse.ops.array import ARITHMETIC, INT64, PYTHON_DTYPES, RELATIONS, Array, Raw, Weak, new
 from jitfuse.ops.program import current
 from jitfuse.ops.python_ints import EXACT_IN_FLOATS, python_int
 from jitfuse.ops.regions import Arm
@@ -146,7 +146,7 @@ def _among_numbers(function: Any, args: Sequence[Any], types: Sequence[Types]) -
     dtype, kinds = np.dtype(np.float64 if on_floats else np.int64), []
     for combination in itertools.product(*map(_kinds, args, types)):
         found = {kind for _, kind in combination}
-        kind = dtype.type if dtype.type in found else float if float in found else int
+        kind: type = dtype.type if dtype.type in found else float if float in found else int
         kind = kind if function not in _RELATIONS else np.bool if kind is dtype.type else bool
         kinds.append((conditions.all_of(condition for condition, _ in combination), kind))
     operands = [convert.asarray(x.payloads[0] if type(x) is Either else x, dtype) for x in args]
@@ -160,12 +160,16 @@ def _among_numbers(function: Any, args: Sequence[Any], types: Sequence[Types]) -
     return _typed(registry.call(function, *scalars), kinds, (-reach, reach))
 
 
+def _sample_number(x: Any) -> Any:
+    return (x.type if type(x) is Weak else type(x))(1)
+
+
 def _in_one_dtype(function: Any, args: Sequence[Any]) -> Any:
     """Compute once where NumPy does the work for every combination of types, and in the same dtype."""
-    samples = [
+    samples: list[list[Any]] = [
         [kind(1) if kind in PYTHON_DTYPES else np.dtype(kind) for kind in x.types.members]
         if type(x) is Either
-        else [x.dtype if type(x) is Array else getattr(x, "type", type(x))(1)]
+        else [x.dtype if type(x) is Array else _sample_number(x)]
         for x in (arg if type(arg) is Either else convert.operand(arg) for arg in args)
     ]
     combinations = list(itertools.product(*samples))

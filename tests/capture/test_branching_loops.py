@@ -316,8 +316,7 @@ def test_explain_names_each_loop_and_why_one_is_left():
     def histogram(x):
         seen = {}
         for value in x:
-            if value > 1:
-                seen[value] = seen.get(value, 0) + 1
+            seen[value] = seen.get(value, 0) + 1
         return len(seen)
 
     explanation = jitfuse.explain(after_an_effect(peaks), X)

@@ -242,6 +242,11 @@ def test_python_runs_an_arm_that_did_not_compile_and_the_plan_is_entered_again()
     assert modes_of(compiled) == {"plan", "translated"} and native_loop_runs(compiled) == 5
 
 
+def test_explain_lists_the_exits():
+    (reason,) = jitfuse.explain(noisy, X, set()).to_dict()["exits"]
+    assert "test_control_flow.py:" in reason
+
+
 def test_strict_refuses_an_exit_only_when_it_is_taken():
     compiled = jitfuse.compile(noisy, strict=True)
     assert compiled(np.ones(50), set()) == noisy(np.ones(50), set())

@@ -64,8 +64,8 @@ def _on_arrays(g):
     return g.one_of(
         f"{target} = {source}", f"{target} = {source}", f"{target} = ({source} + {_array(g)}) % 11", "u, v = v, u",
         f"{target} = {source}.copy()", f"{target} = {source}[::-1]", f"{_array(g)} += {number}", "a, b = b, a",
-        f"{source}[{g.index('n')}] = {number}", f"{source}[1:] -= {_array(g)}[:-1] // 4", f"{target} = capped({source}, 8)",
-        f"p[int({_leaf(g)}) % n] += w", f"{source}[{g.index('n')}] += 1",
+        f"{source}[{g.index('n')}] = {number}", f"{source}[1:] -= {_array(g)}[:-1] // 4",
+        f"{target} = capped({source}, 8)", f"p[int({_leaf(g)}) % n] += w", f"{source}[{g.index('n')}] += 1",
     )  # fmt: skip
 
 
@@ -73,8 +73,9 @@ def _simple(g):
     number = _number(g)
     return g.one_of(
         *[f"{g.one_of(*'xyh')} {g.one_of('=', '=', '+=', '-=')} {number}"] * 4, f"x, y = y, {number}", "j += 1",
-        f"flag = {_test(g, 0)}", f"pair = (j, {number})", "j, x = pair", f"best = {number}", *[lambda: _on_arrays(g)] * 7,
-        f"box.t {g.one_of('=', '+=')} {number}", "box.n += 1", f"table['key'] = {number}", f"table['new'] = {number}",
+        f"flag = {_test(g, 0)}", f"pair = (j, {number})", "j, x = pair", f"best = {number}",
+        *[lambda: _on_arrays(g)] * 7, f"box.t {g.one_of('=', '+=')} {number}", "box.n += 1",
+        f"table['key'] = {number}", f"table['new'] = {number}",
         f"own['x'] = {number}", f"box.t, x = x, {number}", f"assert {_test(g, 0)} or j < 5",
     )  # fmt: skip
 

@@ -1,8 +1,8 @@
 """What a loop carries from turn to turn. The form of each value is widened until every turn leaves one that fits it.
 
-A form lists what a position may hold: scalars of some types, objects that no turn changes, tuples, and arrays. Each part
-that varies has a slot, which is a storage that only the loop knows of. An array that has no holder but the positions
-that change moves from slot to slot, so buffers are swapped and not copied. A view whose place or size a turn decides
+A form lists what a position may hold: scalars of some types, objects that no turn changes, tuples, and arrays. Each
+part that varies has a slot, which is a storage that only the loop knows of. An array that has no holder but the
+positions that change moves from slot to slot, so buffers are swapped and not copied. A view whose place or size a turn decides
 has a slot for each of the symbols in it.
 """
 

@@ -102,7 +102,8 @@ class Exits:
         self.has_handlers = False  # around some loop
 
     def _continuation(self, frame: Frame, reason: Reason | None, is_done: bool) -> Recipe:
-        points, states, call = [], [], None
+        points, states = [], []
+        call: int | None = None
         for each in frame.stack():
             assert each.statement
             nodes = each.snippet.nodes if each.snippet else []

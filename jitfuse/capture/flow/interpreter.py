@@ -15,7 +15,6 @@ import types
 from collections.abc import Callable, Hashable, Iterator, Mapping
 from typing import TYPE_CHECKING, Any
 
-from jitfuse._runtime import MISSING
 from jitfuse.base import limits
 from jitfuse.base.errors import Reason, Source, Unsupported
 from jitfuse.base.filters import raising_warnings
@@ -49,7 +48,7 @@ if TYPE_CHECKING:
 _JUMPS: dict[type, To] = {ast.Pass: To.NEXT, ast.Break: To.BREAK, ast.Continue: To.CONTINUE}
 _SIMPLE = (ast.Assign, ast.AugAssign, ast.Expr, ast.Delete, ast.FunctionDef, ast.Import, ast.ImportFrom, ast.Return)
 # A call of one of these gives just what the user's function behind it returns.
-_PASS_THROUGH = (callables.Function, callables.Compiled, callables.Partial, objects.Instance)
+_PASS_THROUGH: tuple[type, ...] = (callables.Function, callables.Compiled, callables.Partial, objects.Instance)
 
 
 class Interpreter:
@@ -59,6 +58,7 @@ class Interpreter:
         self.exits = Exits(trace, self.values)
         self.brancher = Brancher(self.values, self.lists, lambda: (self.state(), self.frame.statement), self._leave)
         self.known_types: dict[Hashable, unions.Types] = {}  # of the variables of loops that have been rolled
+        self.heavy_loops: set[ast.stmt] = set()  # whose turns are not worth writing out, however few
         self.loops = 0  # that have been rolled
         self.has_forked = False
         self.root: Frame | None = None
@@ -74,8 +74,8 @@ class Interpreter:
 
     def close(self) -> None:
         """Let go of the caller's objects now, and not when cycles are collected."""
-        for name in self.root.routine.own if self.root else ():
-            self.root[name] = MISSING
+        if self.root:
+            self.root.keep_only(frozenset())
         self.root = self._abort = None
 
     # For the rest of the tracer
@@ -146,7 +146,7 @@ class Interpreter:
         call: int | None,
         held: tuple[Any, ...] = (),
     ) -> Any:
-        """Trace a routine, given the cells that it shares and the values of its own variables, and return its result."""
+        """Trace a routine, given the cells that it shares and its own variables' values, and return its result."""
         caller = self.frame
         if caller and self._is_conditional and any(frame.routine is routine for frame in caller.stack()):
             self.trace.give_up_plan("a recursion that the data decide")
@@ -434,7 +434,7 @@ class _Observer:
         return option
 
     def callee(self, number: int, function: Any) -> Any:
-        inner = function.__func__ if type(function) is types.MethodType else function
+        inner: Any = function.__func__ if type(function) is types.MethodType else function
         if type(function) is types.FunctionType and type(function.__globals__) is frames.Scope:
             return lambda *args, **kwargs: self._called(number, self._interpreter.call, (function, args, kwargs), {})
         if type(inner) in PROXIES and type(handler_of(inner)) in _PASS_THROUGH:

@@ -146,7 +146,7 @@ class _Head:
         args = [self.items(arg) if at < sources else self._value(arg) for at, arg in enumerate(node.args)]
         if not args or any(arg is None for arg in args[:sources]):
             return None
-        return getattr(self, f"_{name}")(*args, **{each.arg: self._value(each.value) for each in node.keywords})
+        return getattr(self, f"_{name}")(*args, **{str(each.arg): self._value(each.value) for each in node.keywords})
 
 
 def reverses_a_list(frame: Frame, pattern: ast.expr) -> bool:

@@ -100,9 +100,11 @@ class Loop:
                 self._objection = "items that are neither a range nor the rows of an array"
                 raise self._refuse()
             return self._plain_turn()
-        is_short = self._is_counted and isinstance(left, int) and left <= FEW_TURNS
-        if is_short and not self._failures and (paths := self._short_turn(left)) is not None:
-            return paths
+        few = left if self._is_counted and isinstance(left, int) and left <= FEW_TURNS else 0
+        if few and not self._failures and self._node not in self._owner.heavy_loops:
+            if (paths := self._short_turn(few)) is not None:
+                return paths
+            self._owner.heavy_loops.add(self._node)
         entry = self._owner.state()
         try:
             return self._rolled()

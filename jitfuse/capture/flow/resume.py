@@ -42,7 +42,7 @@ class Point:
     waits_for: ast.expr | None  # the part that the next frame gives the value of
 
     def _substituted(self, node: Any) -> Any:
-        if node is self.waits_for:
+        if self.waits_for and node is self.waits_for:
             return trees.expression("F()", node, F=_INNER)
         at = next((at for at, kept in enumerate(self.kept) if kept is node), None)
         return trees.mapped(node, self._substituted) if at is None else trees.expression(f"K[{at}]", node, K=_KEPT)
@@ -141,7 +141,7 @@ class Resumption:
         return functools.partial(function, tools, state[1], inner, error)
 
 
-# Told of each exit that is taken: why, what finishes the call, and the outermost frame's cells. Gives the call's result.
+# Gives the result of a call that exits, from the reason, what finishes the call, and the outermost frame's cells.
 OnExit = Callable[[Reason | None, Callable[[], Any], dict[str, types.CellType]], Any]
 
 

@@ -43,6 +43,7 @@ class Statements(Protocol):
     lists: Lists
     brancher: Brancher
     known_types: dict[Hashable, unions.Types]
+    heavy_loops: set[ast.stmt]
 
     def state(self) -> State: ...
 

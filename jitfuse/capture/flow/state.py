@@ -127,7 +127,8 @@ class State:
             if (budget := budget - 1) < 0:
                 raise Unsupported("too much state across a test of the data")
             if type(value) is Tracer or type(value) is Array:
-                self.arrays += (arrays := dict.fromkeys(values.computed(value) if type(value) is Tracer else [value]))
+                arrays: dict[Any, None] = dict.fromkeys(values.computed(value) if type(value) is Tracer else [value])
+                self.arrays += arrays
                 self.references.update(array.storage for array in arrays)
             elif (holder := holder_of(value)) is None:
                 waiting += _parts(value)

@@ -50,7 +50,7 @@ def _chain(node: ast.Compare, is_test: bool) -> Inlined:
     names = [f"{hidden('operand', node)} {position}" for position in range(len(operands))]
     body, result = statements("V = X", node, V=names[0], X=node.left), hidden("result", node)
     for left, op, right, operand in zip(names, node.ops, names[1:], node.comparators):
-        test = trees.changed(trees.expression("A < B", node, A=left, B=right), ops=[op])  # type: ignore[type-var]
+        test = trees.changed(trees.expression("A < B", node, A=left, B=right), ops=[op])
         body += statements("V = X", node, V=right, X=operand)
         if operand is operands[-1]:
             body += _returning(test, is_test)

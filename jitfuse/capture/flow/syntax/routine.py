@@ -126,4 +126,4 @@ def _routine(definition: Definition) -> Routine | None:
 def routine_of(code: CodeType, module: dict[str, Any]) -> Routine | None:
     """Return None if the function cannot be run a statement at a time."""
     definition = definition_of(code, module)
-    return definition and _routine(definition)
+    return _routine(definition) if definition else None

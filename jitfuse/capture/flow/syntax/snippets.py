@@ -80,7 +80,7 @@ class Snippet:
 
         def part(child: Any) -> Any:
             child_waits = waits or any(other is not child for other in calling)
-            if child is not getattr(node, "func", None):
+            if not (isinstance(node, ast.Call) and child is node.func):
                 is_text = isinstance(node, ast.FormattedValue) and child is node.format_spec
                 return self._parts(child, -1, child_waits) if is_text else self._rewritten(child, child_waits)
             is_method = isinstance(child, ast.Attribute)
