@@ -138,7 +138,7 @@ def _end(end: Raw, default: ix.Index, size: ix.Extent, low: int, high: ix.Index)
 
 
 def _step(step: Raw, size: ix.Extent) -> tuple[int, ix.Index]:
-    """Return the sign and the size of a slice's step. One that only the plan knows is taken to be positive if it may be."""
+    """Return the sign and the size of a slice's step. A late one is taken to be positive if it may be."""
     if not is_late(step):
         step = range(0, 0, 1 if step is None else convert.static(step)).step
         return (1, step) if step > 0 else (-1, -step)

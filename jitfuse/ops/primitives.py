@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import math
 import operator
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
@@ -151,7 +152,10 @@ def contract(a: Array, b: Array, reduced: int, name: str = "matmul") -> Array:
     if 0 in full:
         return filled(shape, constant(0, a.dtype))
     fp_errors.watch_product(a, b, full[len(shape) :])
-    return new(current().graph.add(Contract([a.node, b.node], shape, a.dtype, op=name, reduced=reduced)))
+    result = new(current().graph.add(Contract([a.node, b.node], shape, a.dtype, op=name, reduced=reduced)))
+    if current().is_from_data(depth := math.prod(full[len(shape) :])):  # a GEMM of no depth stores nothing
+        return unless_empty(result, depth, constant(0, a.dtype))
+    return result
 
 
 def pick(number: int, extent: ix.Extent) -> ix.Var:

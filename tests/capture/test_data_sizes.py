@@ -126,6 +126,15 @@ def test_the_data_decide_how_many_numbers_are_drawn():
     assert_same(totals(ENDS, np.random.default_rng(0)), got)
 
 
+@pytest.mark.parametrize("product", ["a[:k] @ a", "a @ a[:, :k]", "a[:, :k] @ a[:k]", "a[:k, :k] @ a[:k, :k]"])
+def test_a_matrix_product_may_have_no_rows_columns_or_depth(product):
+    lines = ["def program(a):", " k = 0", " while a[k, 0] > 0: k += 1", f" return {product}"]
+    calls = [[np.random.default_rng(k).integers(1, 9, (200, 200)).astype(float)] for k in range(4)]
+    for (a,), k in zip(calls, (150, 0, 1, 7)):
+        a[k, 0] = 0
+    check(run_source("\n".join(lines), {})["program"], *calls, strict=True)
+
+
 def test_a_frontier_grows_and_shrinks():
     def distances(linked):
         found, frontier, steps = np.full(len(linked), -1), np.array([0]), 0

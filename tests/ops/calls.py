@@ -108,14 +108,8 @@ def calls_by_name():
         name = registry.name_of(function)
         if not depth or (name not in direct and name not in nested):
             with contextlib.suppress(Unsupported):  # values are not at hand after a write to overlapping arrays
-                found = Call(
-                    function,
-                    _real(args),
-                    {k: _real(v) for k, v in kwargs.items()},
-                    case.ulps,
-                    case.strides,
-                    case.outcome == "same",
-                )
+                options = {key: _real(value) for key, value in kwargs.items()}
+                found = Call(function, _real(args), options, case.ulps, case.strides, case.outcome == "same")
                 (nested.setdefault(name, []) if depth else direct[name]).append(found)
         depth += 1
         try:
