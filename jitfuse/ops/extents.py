@@ -12,15 +12,17 @@ from __future__ import annotations
 import dataclasses
 import math
 import operator
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
 from jitfuse.base.errors import Unsupported
 from jitfuse.codegen import index as ix
+from jitfuse.ir import symbols as in_graph
 from jitfuse.ir.node import Define, Elementwise, Iota, Node, Reindex
-from jitfuse.ops import convert, primitives, python_ints
-from jitfuse.ops.array import Array, Raw, Weak
+from jitfuse.ops import conditions, convert, primitives, python_ints
+from jitfuse.ops.array import Array, Raw, Weak, new
 from jitfuse.ops.program import current
 
 Span = tuple[ix.Index, ix.Extent, ix.Index]  # the first item, the number of items and the step
@@ -240,6 +242,39 @@ def shaped_as(value: Array, shape: tuple[ix.Extent, ...]) -> Array:
             _common(own, wanted)
             value = _resized(value, axis, wanted, is_inside=False)
     return value
+
+
+def _symbols_of(x: Array) -> list[ix.Symbol]:
+    """Return the symbols in a view that the data decide, the oldest first."""
+    sizes, found = current().sizes, set(in_graph.symbols_in(x.geometry))
+    return [symbol for symbol in sizes.of_data if symbol in found] if sizes else []
+
+
+def likeness(x: Array, is_private: Callable[[Array], bool]) -> object:
+    """Return a key that is the same for views which `choose` can merge, or None if there are none."""
+    program, whole = current(), x.storage.value
+    if not any(map(program.is_from_data, x.shape)) or any(map(program.is_from_data, whole.shape)):
+        return None
+    assert program.sizes
+    symbols = _symbols_of(x)
+    names = {symbol: ix.Symbol(f"m{at}", symbol.extent, symbol.low).index for at, symbol in enumerate(symbols)}
+    ranges = [(s.low, program.sizes.of_data[s], s in program.sizes.data_extents) for s in symbols]
+    form = in_graph.bound(x.geometry, names), ranges, x.dtype, x.part, x.writeable, x.warns_on_write
+    return str(form), str((whole.shape, whole.dtype, x.storage.order)) if is_private(x) else x.storage
+
+
+def choose(choices: list[tuple[Node, Array]]) -> Array:
+    """Return one view for several that are alike, which is the one whose condition holds."""
+    program, first = current(), choices[0][1]
+    result, sizes = dataclasses.replace(first), {}
+    for at, symbol in enumerate(_symbols_of(first)):
+        value = conditions.selected([(condition, as_int64(_symbols_of(x)[at].index)) for condition, x in choices])
+        sizes[symbol] = program.define_like(value, symbol)
+    result.geometry = in_graph.bound(first.geometry, sizes)
+    if any(x.storage is not first.storage for _, x in choices):
+        items = conditions.selected([(condition, x.storage.value) for condition, x in choices])
+        result.storage = new(items, first.storage.order).storage
+    return result
 
 
 def flat_nonzero(mask: Array) -> Array:

@@ -65,6 +65,7 @@ def check(program, *calls, **options):
         "for row, column in np.ndindex(abs(lo), 2):\n    out[i] += p[row % 12, column]",
         "out[i] = x[x > lo][0] if (x > lo).any() else 0",
         "out[i] = sum(x[lo:hi]) + (max(x[lo:hi]) if x[lo:hi].size else 0)",
+        "part = x[lo:hi] if lo < hi else x[hi:lo]\npart += 1",
         "kept = x[lo:hi]",
         "kept = p[lo:hi, : abs(lo)] + 1",
         "kept = p[lo:hi] * 2",

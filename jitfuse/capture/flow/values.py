@@ -15,7 +15,7 @@ from jitfuse.capture.tracer import Facts, Tracer, is_pending
 from jitfuse.capture.values import is_inert, is_namedtuple
 from jitfuse.codegen import index as ix
 from jitfuse.ir.node import Node
-from jitfuse.ops import conditions, convert, unions
+from jitfuse.ops import conditions, convert, extents, unions
 from jitfuse.ops.array import Array, Recipe, new
 from jitfuse.ops.program import Storage
 from jitfuse.ops.python_ints import python_int
@@ -150,6 +150,20 @@ class Values:
         is_array = unions.layout_of(operands[0][1])
         return [(condition, self.traced(unions.choose_array(operands, is_private)) if is_array else first)]
 
+    def _with_one_extent(self, cases: list[Case], is_private: Callable[[Array], bool]) -> list[Case]:
+        """Merge the arrays that differ only in the sizes that the data decide, and in memory that no one else sees."""
+        groups: dict[object, list[Case]] = {}
+        for at, (condition, value) in enumerate(cases):
+            array = self.operand(value) if len(cases) > 1 and type(value) is Tracer else None
+            key = extents.likeness(array, is_private) if type(array) is Array else None
+            groups.setdefault(key or at, []).append((condition, value))
+
+        def merged(group: list[Case]) -> Case:
+            array = extents.choose([(condition, self.operand(value)) for condition, value in group])
+            return conditions.any_of(condition for condition, _ in group), self.traced(array)
+
+        return [merged(group) if len(group) > 1 else group[0] for group in groups.values()]
+
     def select(self, choices: Sequence[Case], is_private: Callable[[Array], bool] = lambda array: False) -> Any:
         """Return the value whose condition holds. No other holder can see an array that is private."""
         groups: dict[object, list[Case]] = {}
@@ -157,6 +171,7 @@ class Values:
             for inner, option in self.cases(value):
                 groups.setdefault(self._group_of(option), []).append((conditions.all_of([outer, inner]), option))
         cases = [case for group in groups.values() for case in self._merged(group, is_private)]
+        cases = self._with_one_extent(cases, is_private)
         if len(cases) > MOST_ALTERNATIVES:
             raise Unsupported(f"a variable that may hold more than {MOST_ALTERNATIVES} kinds of value")
         return cases[0][1] if len(cases) == 1 else Alternatives([(new(c, scalar=True), value) for c, value in cases])

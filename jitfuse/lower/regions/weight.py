@@ -84,10 +84,14 @@ def typical_work(body: Body) -> float:
     return work * (turns if region.test is None else min(turns, _TYPICAL_TURNS))
 
 
+def _usual_bytes(memory: Memory) -> int:
+    return ix.estimate(memory.size) * memory.dtype.itemsize if isinstance(memory, Node) else nbytes_of(memory)
+
+
 def _is_light(body: Body) -> bool:
     steps = body.turn.steps
     return (
-        all(nbytes_of(cycle[0]) <= _COPIED_BYTES for inner in _bodies(body) for cycle in inner.cycles)
+        all(_usual_bytes(cycle[0]) <= _COPIED_BYTES for inner in _bodies(body) for cycle in inner.cycles)
         and sum(map(_work_between_steps, steps)) <= _LIGHT_WORK * sum(map(is_inlined, steps))
         and sum(_statements(step) for step in steps if is_inlined(step)) <= _MOST_STATEMENTS
         and _scratch_bytes(body) <= _MOST_SCRATCH_BYTES
