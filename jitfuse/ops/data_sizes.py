@@ -12,10 +12,10 @@ import numpy as np
 from jitfuse.base.errors import Unsupported
 from jitfuse.codegen import index as ix
 from jitfuse.ir import layout
-from jitfuse.ir.node import Iota
 from jitfuse.ops import convert, extents, primitives, python_ints, registry
 from jitfuse.ops.array import ARITHMETIC, RELATIONS, UNARY, Array, Raw, new
 from jitfuse.ops.assignment import is_known
+from jitfuse.ops.numeric import xp
 from jitfuse.ops.program import current
 from jitfuse.ops.registry import Attribute, Member, Method, implements
 
@@ -51,25 +51,26 @@ def _is_for_any_extent(function: Any, args: Sequence[Raw]) -> bool:
     return isinstance(function, np.ufunc) or function in _FOR_ANY_EXTENT
 
 
-def _arange(*args: Raw, **options: Any) -> Array:
+def _arange(*args: Raw, **options: Raw) -> Array:
+    """Return `np.arange` where only the plan knows an end."""
+
+    def operate(ufunc: np.ufunc, *operands: Raw) -> Raw:
+        return convert.weak(python_ints.operate(ufunc, *map(convert.weak, operands)))
+
     start, stop, step = (0, args[0], 1) if len(args) == 1 else (*args, 1)[:3]
     step = operator.index(convert.static(step))
-    samples = [convert.result_type(end).type(0) if type(end) is Array else 0 for end in (start, stop)]
-    dtype = np.arange(*samples, step, **options).dtype
+    samples = [end.dtype.type(0) if type(end) is Array else 0 for end in (start, stop)]
+    dtype = xp.arange(*samples, step, **options).dtype
     is_exact = dtype == np.int64 or (dtype.char in "ifd" and len(args) == 1)
     if len(args) > 3 or not is_exact or any(convert.result_type(end).kind not in "iu" for end in (start, stop)):
         raise Unsupported("arange up to a number that the data decide, with these arguments")
-    first, last = (convert.weak(registry.call(int, x)) if type(x) is Array else x for x in (start, stop))
-    if ix.same_form(first, 0) and step == 1 and isinstance(extents.as_int64(last), Iota):
-        count = last
-    else:
-        reach = python_ints.operate(np.subtract, *map(convert.weak, (last, first)[:: 1 if step > 0 else -1]))
-        count = convert.weak(python_ints.operate(np.add, convert.weak(reach), abs(step) - 1))
-        count = count if abs(step) == 1 else convert.weak(python_ints.operate(np.floor_divide, count, abs(step)))
-    if count.bounds[0] < 0:
-        count = convert.weak(
-            python_ints.python_int(np.maximum(convert.asarray(count), 0), (0, max(count.bounds[1], 0)))
-        )
+    first, count = (convert.weak(registry.call(int, x)) if type(x) is Array else x for x in (start, stop))
+    if len(args) > 1:
+        reach = operate(np.subtract, count, first) if step > 0 else operate(np.subtract, first, count)
+        count = operate(np.floor_divide, operate(np.add, reach, abs(step) - 1), abs(step))
+    low, high = python_ints.bounds_of(count)
+    if low < 0:
+        count = python_ints.python_int(xp.maximum(convert.asarray(count), 0), (0, max(high, 0)))
     shape = (extents.as_extent(count),)
     return primitives.cast(primitives.positions(shape, step * ix.axes(shape)[0]) + first, dtype)
 

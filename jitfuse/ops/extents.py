@@ -43,7 +43,7 @@ def as_int64(value: Raw) -> Node:
     graph = current().graph
     if not isinstance(value, Array | Weak):
         size = value if type(value) is ix.Expr else min(max(operator.index(value), -(2**62)), 2**62)
-        return graph.iota((), size) if type(size) is ix.Expr else graph.constant(size, np.int64)
+        return graph.iota((), size) if isinstance(size, ix.Expr) else graph.constant(size, np.int64)
     node = primitives.uncopied(value.node)
     if node.dtype == np.uint64:
         node = graph.elementwise("minimum", node, graph.constant(2**63 - 1, np.uint64))
@@ -117,7 +117,7 @@ def _linear(node: Node) -> tuple[object, ix.Index]:
     if isinstance(node, Elementwise) and node.op == "cast" and node.operands[0].dtype.kind in "iu":
         return _linear(node.operands[0])
     if node.literal is not None or (isinstance(node, Iota) and not current().is_late(node)):
-        return None, node.expr if isinstance(node, Iota) else int(node.literal)  # type: ignore[arg-type]
+        return None, node.expr if isinstance(node, Iota) else int(node.literal)
     if isinstance(node, Elementwise) and node.op in ("add", "subtract"):
         (a, left), (b, right) = map(_linear, node.operands)
         if b is None or (a is None and node.op == "add"):

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-import operator
+import math
 from collections.abc import Callable
 from functools import partial
 from typing import Any
@@ -29,7 +29,7 @@ def _checked_axes(a: Array, axis: Any, dtype: Any) -> tuple[int, ...]:
 def _items(a: Array, axes: tuple[int, ...], where: Raw, ddof: float = 0) -> Any:
     """What a sum is divided by: a number, or under a mask an array."""
     if current().is_from_data(size := count(a, axes)):
-        current().exit_if_below(size, operator.index(ddof) + 1, "a mean or variance of too few items")
+        current().exit_if_below(size, math.floor(ddof) + 1, "a mean or variance of too few items")
     if where is False or (not current().is_from_data(size) and size <= ddof):
         raise Unsupported("a mean or variance of too few items, of which NumPy warns")
     if where is not True:

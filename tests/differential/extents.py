@@ -62,7 +62,8 @@ def _statement(g, depth=1):
         f"r = r + {g.summable(f'p[{part}]')}.sum(0)", f"last = {_any_vector(g)}", "k = (k + int(b[i])) % (n + 1)",
         "u[b > a[i]] = np.cumsum(np.sign(a[b > a[i]]))", f"b[{part}] = b[{part}][::-1]",
         f"u[{_part(g)}] = u[{part}]",
-        f"last = u[{part}] if a[i] > 0 else u[{_part(g)}]", "if last is not None: last *= -1", f"last = p[{part}, :k] {g.one_of('', '+ 1')}",
+        f"last = u[{part}] if a[i] > 0 else u[{_part(g)}]", "if last is not None: last *= -1",
+        f"last = p[{part}, :k] {g.one_of('', '+ 1')}",
         "v[i] = 0 if last is None else np.sign(last).sum()",
     )]  # fmt: skip
 

@@ -480,9 +480,9 @@ class _Observer:
             return a == b if is_same else a != b
         if all(types_) or (all(map(unions.layout_of, (left, right))) and unions.OneOf in (type(left), type(right))):
             trace.give_up_plan("`is` between values that the data decide")
-        if left is not right and type(left) is type(right) is Array and left.storage is right.storage:
-            if any(map(trace.symbols.is_from_data, (left.offset, right.offset, *left.shape, *right.shape))):
-                trace.give_up_plan("`is` between views that the data decide")  # merging and carrying make new ones
+        are_views = left is not right and type(left) is type(right) is Array and left.storage is right.storage
+        if are_views and any(map(trace.symbols.is_from_data, (left.offset, right.offset, *left.shape, *right.shape))):
+            trace.give_up_plan("`is` between views that the data decide")  # merging and carrying make new ones
         return (left is right) is is_same
 
     def container(self, value: Any) -> Any:

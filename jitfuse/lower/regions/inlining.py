@@ -23,6 +23,7 @@ from jitfuse.codegen.loops import (
     Statement,
     Store,
     Variable,
+    walk,
 )
 
 Home: TypeAlias = Variable | Buffer
@@ -80,7 +81,9 @@ class Inliner:
                 case Loop() if ix.same_form(statement.extent, 1) and not statement.folds:
                     yield from self.body(statement.body)
                 case Loop():
-                    yield replace(statement, body=tuple(self.body(statement.body)))
+                    inner = tuple(self.body(statement.body))
+                    has_one_item = any(isinstance(each, Assign) for each in walk(inner))  # which a register holds
+                    yield replace(statement, body=inner, lanes=1 if has_one_item else statement.lanes)
                 case Prefetch():
                     home, address = self._place(statement)
                     yield from [Prefetch(home, address)] if isinstance(home, Buffer) else []
