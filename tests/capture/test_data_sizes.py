@@ -5,7 +5,7 @@ import pytest
 from compare import assert_same, assert_same_memory, cloned
 from differential.program import outcome
 from differential.script import run_source
-from modes import assert_ran, reports
+from modes import reports
 
 import jitfuse
 
@@ -107,7 +107,7 @@ def test_the_mean_of_an_empty_slice_warns():
     with pytest.warns(RuntimeWarning) as caught:
         assert_same(program(*arguments()), compiled(*arguments()))
     assert sum("Mean of empty slice" in str(warning.message) for warning in caught) == 6
-    assert_ran(compiled, "plan")
+    assert {report.mode for report in reports(compiled)} == {"plan"}
 
 
 def test_a_window_of_fixed_width_is_an_ordinary_array():
