@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 from sketch import Sketch, assert_keeps, assert_rewrites, rewritten
 
+from jitfuse.codegen import index as ix
 from jitfuse.ir.regions import UNBOUNDED, Repeat, all_nodes, is_poll
 from jitfuse.passes.regions.fission import split_loops
 from jitfuse.passes.regions.hoisting import hoist_invariants
@@ -305,6 +306,13 @@ def test_only_the_turns_before_the_first_that_fails_its_check_store():
         """,
         also=failing,
     )
+
+
+@pytest.mark.parametrize(("count", "stays"), [(4, False), (4 - ix.Symbol("first", 4, slot=1).index, True)])
+def test_a_loop_that_is_resumed_after_each_exit_does_not_look_ahead(count, stays):
+    s = Sketch(X, 0)
+    s.repeat(count, [], lambda t: s.exit(s.less(s.at(s.inputs[0], t), 0), t))
+    assert bool(loops(rewritten(s.returning(), run_independent_turns_at_once))) == stays
 
 
 def nest(place, test=lambda s, t: None):

@@ -13,6 +13,7 @@ from jitfuse.ir.node import (
     Contract,
     Effect,
     Elementwise,
+    Exit,
     Gather,
     Iota,
     Map,
@@ -24,13 +25,22 @@ from jitfuse.ir.node import (
     Shape,
     Write,
 )
-from jitfuse.ir.regions import Repeat
+from jitfuse.ir.regions import Repeat, all_nodes
 
 _FUSES = Elementwise | Iota | Gather | Concatenate
 _MOST_BYTES = 32 << 20  # of a value that may be stored for all turns at once, unless the results are as large
 
 # The most that an arm may cost, in cycles, for all turns to run it so that they can run in vectors.
 WORTH_SPECULATING = 2_000
+
+
+def may_be_resumed_often(repeat: Repeat) -> bool:
+    """Return whether Python may enter the loop again after each of many exits, with ever fewer turns left.
+
+    Work done for all turns ahead would then be done once for each exit.
+    """
+    has_exit = any(isinstance(node, Exit) and not node.is_poll for node in all_nodes(repeat.body))
+    return has_exit and not isinstance(repeat.count, int)
 
 
 def varying(nodes: Iterable[Node], counter: ix.Symbol, buffers: Collection[Node] = ()) -> set[Node]:

@@ -12,7 +12,7 @@ from jitfuse.ir import symbols
 from jitfuse.ir.graph import Graph, Output
 from jitfuse.ir.node import Constant, Host, Iota, Node, Parameter, Pure, Reindex, Write
 from jitfuse.ir.regions import Branch, Repeat, all_nodes
-from jitfuse.passes.regions.batching import WORTH_SPECULATING, Batcher, fits_memory, varying
+from jitfuse.passes.regions.batching import WORTH_SPECULATING, Batcher, fits_memory, may_be_resumed_often, varying
 from jitfuse.passes.regions.if_conversion import CHEAP, convert_branches
 from jitfuse.passes.regions.merge_writes import merge_masked_writes
 from jitfuse.passes.regions.rewriting import BodyBuilder, Results, add_region, rewrite_regions
@@ -82,6 +82,8 @@ def _split(graph: Graph, repeat: Repeat, operands: list[Node]) -> Results | None
     if repeat.test is not None or repeat.independent or any(s.slot is None for s in ix.symbols(repeat.count)):
         return None
     if cycles_of(repeat) < _LEAST_GAIN or any(isinstance(node, Host) for node in all_nodes(repeat.body)):
+        return None
+    if may_be_resumed_often(repeat):
         return None
     split = _Split(repeat, repeat.body)
     # Arms are run for all turns only if that leaves little of their work in the loop.

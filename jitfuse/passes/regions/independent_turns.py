@@ -34,7 +34,7 @@ from jitfuse.ir.node import (
 )
 from jitfuse.ir.regions import UNBOUNDED, Branch, Repeat, all_nodes, is_poll
 from jitfuse.passes.dead_code import remove_dead_code
-from jitfuse.passes.regions.batching import WORTH_SPECULATING, Batcher, fits_memory, varying
+from jitfuse.passes.regions.batching import WORTH_SPECULATING, Batcher, fits_memory, may_be_resumed_often, varying
 from jitfuse.passes.regions.dependence import is_private_to_turns
 from jitfuse.passes.regions.if_conversion import convert_branches
 from jitfuse.passes.regions.merge_writes import merge_masked_writes
@@ -144,6 +144,8 @@ class _Turns:
 
 def _at_once(graph: Graph, repeat: Repeat, operands: list[Node], wanted: set[int]) -> Results | None:
     if not all(isinstance(node, _BATCHED | Branch | Item) for node in all_nodes(repeat.body)):
+        return None
+    if may_be_resumed_often(repeat):
         return None
     body, read = _only_for(without_polls(repeat.body), wanted)
     if not all(is_in_place(body, position) for position in read):
