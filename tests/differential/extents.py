@@ -76,4 +76,5 @@ def generated(rng):
     more = {"starts": "np.sort(values.rng.integers(0, n + 2, n + 1))", "places": "values.rng.permutation(n)"}
     calls = [(n, g.one_of(1, 3, 8), 3) for n in g.one_of([12, 12], [1, 40], [9, 11, 14, 2, 20])]
     script = g.script(body, calls, more=more)
-    return dataclasses.replace(script, options=script.options | {"disable": ["step_aside"], "miniature": False})
+    options = {"disable": ["step_aside"], "miniature": False, "leaves_at_polls": g.chance(0.1)}
+    return dataclasses.replace(script, options=script.options | options)
