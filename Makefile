@@ -51,12 +51,12 @@ test-onednn:  # ONEDNN=the prefix of a oneDNN 3 that threads with OpenMP
 
 test-sanitized:
 	$(MAKE) test VENV=build/sanitized CMAKE="-C cmake.define.JITFUSE_SANITIZE=ON" \
-		TESTS="tests/capture tests/onednn/test_weights.py tests/test_api.py tests/test_regressions.py" \
+		TESTS="tests/frontend tests/onednn/test_weights.py tests/test_api.py tests/test_regressions.py" \
 		PRELOAD="ASAN_OPTIONS=detect_leaks=0:allocator_may_return_null=1 PYTHONMALLOC=malloc \
 		LD_PRELOAD='$$($(CXX) -print-file-name=libasan.so) $$($(CXX) -print-file-name=libstdc++.so)'"
 
 test-x86-64:  # LEVEL=x86-64, x86-64-v3 or x86-64-v4
-	$(MAKE) test TESTS="--cpu $(LEVEL) tests/ops tests/codegen tests/differential tests/capture/test_loops.py"
+	$(MAKE) test TESTS="--cpu $(LEVEL) tests/ops tests/codegen tests/differential tests/frontend/test_loops.py"
 
 test-aarch64:
 	tools/test_aarch64.sh

@@ -19,11 +19,11 @@ from jitfuse.base.threads import get_num_threads, set_num_threads
 from jitfuse.decorator import compile
 
 # These bring in the whole compiler, so they load on first use.
-_LAZY = {"explain": "explanation", "profile": "profiling", "Profile": "profiling"}
+_LAZY = {"explain": "reports.explain", "profile": "profiling", "Profile": "profiling"}
 
 if TYPE_CHECKING:
-    from jitfuse.explanation import explain
     from jitfuse.profiling import Profile, profile
+    from jitfuse.reports.explain import explain
 else:
 
     def __getattr__(name):

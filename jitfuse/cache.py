@@ -21,9 +21,10 @@ from jitfuse.base.log import log
 from jitfuse.base.options import Options
 
 if TYPE_CHECKING:
-    from jitfuse.capture.entries import Entry
-    from jitfuse.capture.history import History
+    from jitfuse.frontend.entries.entry import Entry
+    from jitfuse.frontend.history import History
 
+TWIN = "._cache.twin"  # the path from a compiled function to its twin
 _KEPT_RECOMPILES = 10
 
 watchers: list[Callable[[Cache], None]] = []  # each is told of every function that is compiled
@@ -54,13 +55,18 @@ class Cache:
 
     @functools.cached_property
     def twin(self) -> types.FunctionType:
-        """Pickles find it here by name."""
-        from jitfuse.pickling import twin_of
-
-        return twin_of(self.function, self.dispatcher)
+        """A copy of the function with a name that leads here, by which pickles find it."""
+        function: Any = self.function
+        twin = types.FunctionType(
+            function.__code__, function.__globals__, function.__name__, None, function.__closure__
+        )
+        wrapper: Any = self.dispatcher
+        twin.__module__, twin.__qualname__ = wrapper.__module__, wrapper.__qualname__ + TWIN
+        return twin
 
     def new_history(self) -> History:
-        from jitfuse.capture.loop_plans import new_history  # with networkx, which takes longer to import than NumPy
+        # This brings in networkx, which takes longer to import than NumPy.
+        from jitfuse.frontend.loops.compiling import new_history
 
         return new_history(self.name, self.function, self.options)
 
@@ -108,9 +114,9 @@ class Cache:
             return call_as_user(self.function, args, kwargs)
 
         start = time.perf_counter()
-        preload("jitfuse.capture.call")
+        preload("jitfuse.frontend.call")
         with LOADING:
-            from jitfuse.capture.call import capture
+            from jitfuse.frontend.call import capture
             from jitfuse.recompiles import cause
 
         if why := cause(self.function, _runtime.entries(self.dispatcher), args, kwargs):

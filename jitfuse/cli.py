@@ -10,11 +10,11 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from jitfuse.display import size
+from jitfuse.reports.display import size
 
 
 def _profile(options: argparse.Namespace) -> Any:
-    from jitfuse import programs
+    from jitfuse.reports import programs
 
     Path(options.script).open("rb").close()
     output = options.json and Path(options.json).absolute()  # the program may change the working folder
@@ -31,7 +31,8 @@ def _profile(options: argparse.Namespace) -> Any:
 
 
 def _show(options: argparse.Namespace) -> None:
-    from jitfuse.profiling import Profile, Sweep, records
+    from jitfuse.profiling import Profile, Sweep
+    from jitfuse.reports.profile import records
 
     saved = records.read(options.file, Profile, Sweep)
     if options.trace:
@@ -48,8 +49,8 @@ def _table(facts: dict[str, str]) -> None:
 
 
 def _info(options: argparse.Namespace) -> None:
-    from jitfuse import environment
     from jitfuse.codegen import disk
+    from jitfuse.reports import environment
 
     _table(environment.describe() | {"cache": str(disk.folder())})
 

@@ -13,21 +13,15 @@ from types import FunctionType
 from typing import Any
 
 from jitfuse.base.options import Options
+from jitfuse.cache import TWIN
 from jitfuse.decorator import _compiled
 
 FORMAT = 1
-_TWIN = "._cache.twin"
 _OUR_ATTRIBUTES = {*functools.WRAPPER_ASSIGNMENTS, "__wrapped__", "_cache", "cache_clear", "cache_info"}
 
 
 def _named(module: str, name: str) -> Any:
     return functools.reduce(lambda owner, part: getattr(owner, part, None), name.split("."), sys.modules.get(module))
-
-
-def twin_of(function: Any, wrapper: Any) -> FunctionType:
-    twin = FunctionType(function.__code__, function.__globals__, function.__name__, None, function.__closure__)
-    twin.__module__, twin.__qualname__ = wrapper.__module__, wrapper.__qualname__ + _TWIN
-    return twin
 
 
 def reduce(wrapper: Any, protocol: int) -> Any:
@@ -50,7 +44,7 @@ def restore(version: int, *parts: Any) -> Any:
         raise ValueError(f"this compiled function was pickled in format {version}, and this jitfuse reads {FORMAT}")
     function, options, *place = parts
     if place:
-        if _named(place[0], place[1] + _TWIN) is function:
+        if _named(place[0], place[1] + TWIN) is function:
             return _named(*place)
         function.__module__, function.__qualname__ = place
     return _compiled(function, Options(**options))

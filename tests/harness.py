@@ -7,9 +7,9 @@ import numpy as np
 from jitfuse.ir import evaluate
 from jitfuse.ir.graph import Output
 from jitfuse.ir.verify import verify
-from jitfuse.ops.array import Array, Weak, from_caller
-from jitfuse.ops.program import CallersStorage, Program
-from jitfuse.ops.registry import DEFINITIONS, Member, call
+from jitfuse.ops.core.array import Array, Weak, from_caller
+from jitfuse.ops.core.program import CallersStorage, Program
+from jitfuse.ops.core.registry import DEFINITIONS, Member, call
 
 
 class Routed:

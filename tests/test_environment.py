@@ -90,7 +90,7 @@ def test_cached_steps_are_whole_inside_a_parallel_region():
 
 def test_a_plan_with_no_guard_on_its_team_is_whole_inside_a_parallel_region():
     program = """
-        from jitfuse.capture.script import Script
+        from jitfuse.frontend.guards.script import Script
         test = Script.test
         Script.test = lambda self, op, *rest: None if op == "threads" else test(self, op, *rest)
         print(wrong(), in_a_region(wrong, 2), gomp.omp_set_max_active_levels(0) * 0, wrong())

@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 import jitfuse
-from jitfuse.capture.ledger import Ledger
+from jitfuse.frontend.profit import Ledger
 
 
 @pytest.fixture

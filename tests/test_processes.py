@@ -124,8 +124,8 @@ def test_a_child_forked_while_another_thread_loads_the_compiler():
     program = """
 import os, sys, threading, numpy as np, jitfuse
 (loader := threading.Thread(target=jitfuse.compile(lambda x: x + 1), args=[np.ones(3)])).start()
-while "jitfuse.capture.call" not in sys.modules and loader.is_alive(): pass
-assert "jitfuse.capture.call" in sys.modules
+while "jitfuse.frontend.call" not in sys.modules and loader.is_alive(): pass
+assert "jitfuse.frontend.call" in sys.modules
 if not (child := os.fork()):
     os._exit(int(jitfuse.compile(lambda x: x * 2, strict=True)(np.ones(3))[0]))
 assert os.waitstatus_to_exitcode(os.waitpid(child, 0)[1]) == 2

@@ -8,9 +8,9 @@ from modes import assert_ran
 from ops.cases import data
 
 import jitfuse
-from jitfuse.capture import holders
 from jitfuse.codegen.loops import Loop, walk
-from jitfuse.ops import primitives
+from jitfuse.frontend.stand_ins import holders
+from jitfuse.ops.core import primitives
 
 
 def check(function, *args, strict=True, mode="plan"):

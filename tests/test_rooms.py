@@ -8,7 +8,7 @@ import pytest
 ROOT = Path(__file__).parent.parent
 # Each may import those after it. Any other module of the package is at the top.
 ROOMS = [
-    "capture",
+    "frontend",
     "pipeline",
     "lower",
     "partition",

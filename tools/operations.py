@@ -11,10 +11,12 @@ from typing import Any
 import numpy as np
 
 from jitfuse import nn
-from jitfuse.ops import hosted, python_numbers, special
-from jitfuse.ops.pointwise import Truth
-from jitfuse.ops.registry import DEFINITIONS, Attribute, Member, Method
-from jitfuse.ops.tables import rows
+from jitfuse.ops import hosted
+from jitfuse.ops.core.registry import DEFINITIONS, Attribute, Member, Method
+from jitfuse.ops.elementwise import special
+from jitfuse.ops.elementwise.pointwise import Truth
+from jitfuse.ops.scalars import python_numbers
+from jitfuse.ops.shapes.tables import rows
 
 PAGE = Path(__file__).parent.parent / "docs" / "operations.md"
 

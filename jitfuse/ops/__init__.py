@@ -1,35 +1,13 @@
 """NumPy's functions, defined over the graph's few primitives. Importing a family registers its definitions."""
 
-from jitfuse.ops import (
-    calculus,
-    convert,
-    creation,
-    data_sizes,
-    draws,
-    einsum,
-    geometry,
-    grids,
-    hosted,
-    indexing,
-    joining,
-    layers,
-    medians,
-    memory,
-    metadata,
-    operators,
-    pointwise,
-    products,
-    reductions,
-    repetition,
-    searching,
-    selecting,
-    special,
-    statistics,
-    tables,
-    ufuncs,
-    union_calls,
-    views,
-)
+from jitfuse.ops import draws, hosted
+from jitfuse.ops.core import convert
+from jitfuse.ops.dynamic import data_sizes, union_calls
+from jitfuse.ops.elementwise import operators, pointwise, selecting, special, ufuncs
+from jitfuse.ops.indexing import repetition, searching, subscripts
+from jitfuse.ops.products import einsum, layers, matmul
+from jitfuse.ops.reductions import calculus, folds, geometry, medians, statistics
+from jitfuse.ops.shapes import creation, grids, joining, memory, metadata, tables, views
 
 __all__ = [
     "calculus",
@@ -38,24 +16,24 @@ __all__ = [
     "data_sizes",
     "draws",
     "einsum",
+    "folds",
     "geometry",
     "grids",
     "hosted",
-    "indexing",
     "joining",
     "layers",
+    "matmul",
     "medians",
     "memory",
     "metadata",
     "operators",
     "pointwise",
-    "products",
-    "reductions",
     "repetition",
     "searching",
     "selecting",
     "special",
     "statistics",
+    "subscripts",
     "tables",
     "ufuncs",
     "union_calls",

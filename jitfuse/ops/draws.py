@@ -24,12 +24,13 @@ from jitfuse.ir import layout
 from jitfuse.ir.graph import broadcast_shapes
 from jitfuse.ir.node import Host, Item, NativeDraw, Node, Shape
 from jitfuse.ir.symbols import symbols_in
-from jitfuse.ops import convert, extents
-from jitfuse.ops.array import Array, Raw, Weak, as_python, compiles, new
-from jitfuse.ops.numeric import refuse
-from jitfuse.ops.primitives import cast, constant, elementwise
-from jitfuse.ops.program import current
-from jitfuse.ops.registry import FINDERS
+from jitfuse.ops.core import convert
+from jitfuse.ops.core.array import Array, Raw, Weak, as_python, compiles, new
+from jitfuse.ops.core.numeric import refuse
+from jitfuse.ops.core.primitives import cast, constant, elementwise
+from jitfuse.ops.core.program import current
+from jitfuse.ops.core.registry import FINDERS
+from jitfuse.ops.dynamic import extents
 
 # By the number of parameters that come before `size`.
 _DISTRIBUTIONS = (

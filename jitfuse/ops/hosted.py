@@ -16,10 +16,10 @@ from typing import Any
 import numpy as np
 
 from jitfuse.base.errors import Unsupported
-from jitfuse.ops.array import Array, Raw, Weak
-from jitfuse.ops.convert import asarray, is_number, leaves, static
-from jitfuse.ops.numeric import by_numpy, host_step, is_inexact
-from jitfuse.ops.registry import FINDERS, Method, implements
+from jitfuse.ops.core.array import Array, Raw, Weak
+from jitfuse.ops.core.convert import asarray, is_number, leaves, static
+from jitfuse.ops.core.numeric import by_numpy, host_step, is_inexact
+from jitfuse.ops.core.registry import FINDERS, Method, implements
 
 _TRANSFORMS = "fft ifft fft2 ifft2 fftn ifftn rfft irfft rfft2 irfft2 rfftn irfftn hfft ihfft"
 

@@ -13,7 +13,7 @@ from jitfuse.ir import layout
 from jitfuse.ir.contraction import is_copy
 from jitfuse.ir.graph import Graph
 from jitfuse.ir.node import Node, Reindex, Shape
-from jitfuse.ops.views import unravel
+from jitfuse.ops.shapes.views import unravel
 from jitfuse.passes.common_subexpressions import merge_common_subexpressions
 from jitfuse.passes.dead_code import remove_dead_code
 from jitfuse.passes.matcher import Match, is_private

@@ -14,8 +14,8 @@ import numpy as np
 
 from jitfuse.ir.graph import Graph, Output
 from jitfuse.ir.node import Constant, Contract, Elementwise, Input, Node
-from jitfuse.ops.array import from_caller
-from jitfuse.ops.program import Program
+from jitfuse.ops.core.array import from_caller
+from jitfuse.ops.core.program import Program
 from jitfuse.passes.simplify import simplify
 
 # The operation that gives the same with its two operands exchanged.

@@ -10,8 +10,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from jitfuse.ir.node import Node
-from jitfuse.ops.numeric import xp
-from jitfuse.ops.primitives import elementwise
+from jitfuse.ops.core.numeric import xp
+from jitfuse.ops.core.primitives import elementwise
 from jitfuse.passes.matcher import Pattern, pattern_of
 
 

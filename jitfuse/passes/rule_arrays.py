@@ -6,8 +6,8 @@ import operator
 from collections.abc import Callable, Iterator
 from typing import Any
 
-from jitfuse.ops.array import Array, define_operators
-from jitfuse.ops.registry import Member, call
+from jitfuse.ops.core.array import Array, define_operators
+from jitfuse.ops.core.registry import Member, call
 
 
 def _converted(value: Any, kind: type, convert: Callable[[Any], Any]) -> Any:

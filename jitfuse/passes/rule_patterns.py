@@ -18,9 +18,9 @@ from jitfuse.ir import layout
 from jitfuse.ir.contraction import is_copy
 from jitfuse.ir.graph import Graph, Output
 from jitfuse.ir.node import Contract, Elementwise, Input, Node, Reindex, Shape
-from jitfuse.ops import convert
-from jitfuse.ops.array import from_caller
-from jitfuse.ops.program import Program
+from jitfuse.ops.core import convert
+from jitfuse.ops.core.array import from_caller
+from jitfuse.ops.core.program import Program
 from jitfuse.passes.dead_code import remove_dead_code
 from jitfuse.passes.matcher import EXCHANGED, Match, Pattern, matches
 from jitfuse.passes.rule_arrays import call_with

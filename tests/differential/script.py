@@ -13,7 +13,7 @@ from differential.program import machine, outcome
 import jitfuse
 from jitfuse import _runtime
 from jitfuse.base.errors import Reason
-from jitfuse.capture.flow.exits import Exits
+from jitfuse.frontend.flow.exits import Exits
 from jitfuse.ir.regions import Repeat
 
 INDENT = "    "

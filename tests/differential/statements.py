@@ -11,7 +11,7 @@ from differential.program import Program
 from ops.table import CASES
 from ops.table.ufuncs import APPROXIMATE
 
-from jitfuse.ops.ufuncs import UFUNCS
+from jitfuse.ops.elementwise.ufuncs import UFUNCS
 
 KINDS = {}
 REAL = "biuf"

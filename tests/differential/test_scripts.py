@@ -11,8 +11,9 @@ import secrets
 import pytest
 from differential import branches, extents, lists, loops, masks, paths, rows, state, streams
 
-from jitfuse.ops import masked, unions
-from jitfuse.ops.lists import List
+from jitfuse.ops.dynamic import unions
+from jitfuse.ops.dynamic.lists import List
+from jitfuse.ops.indexing import masked
 
 # Each has its number of programs, and the way in which at least this share of its calls must run.
 FAMILIES = {

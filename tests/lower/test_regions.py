@@ -11,8 +11,8 @@ from threadpoolctl import threadpool_limits
 
 from jitfuse.codegen import index as ix
 from jitfuse.codegen.loops import Callback, Copy, Loop, walk
-from jitfuse.explanation.steps import describe
 from jitfuse.ir.node import LIBM, Empty, Host, Item
+from jitfuse.reports.steps import describe
 
 
 def statements(step, kind):

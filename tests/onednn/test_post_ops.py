@@ -20,7 +20,7 @@ from jitfuse.ir.node import OneDnn
 from jitfuse.ir.onednn import Tensor
 from jitfuse.ir.verify import verify
 from jitfuse.lower.onednn.select import select_onednn
-from jitfuse.ops.registry import call
+from jitfuse.ops.core.registry import call
 from jitfuse.passes.simplify import simplify
 from jitfuse.target import machine, onednn
 

@@ -12,9 +12,9 @@ import numpy as np
 from ops.table import CASES
 
 from jitfuse.base.errors import Unsupported
-from jitfuse.ops import array, registry
-from jitfuse.ops.array import Array, Weak
-from jitfuse.ops.program import current
+from jitfuse.ops.core import array, registry
+from jitfuse.ops.core.array import Array, Weak
+from jitfuse.ops.core.program import current
 
 _BINARY = {
     "add": "+", "sub": "-", "mul": "*", "truediv": "/", "floordiv": "//", "mod": "%", "pow": "**", "matmul": "@",

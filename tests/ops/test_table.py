@@ -12,7 +12,7 @@ from ops.cases import check
 from ops.table import CASES
 
 import jitfuse
-from jitfuse.ops import registry
+from jitfuse.ops.core import registry
 
 
 def with_other_data(case):

@@ -18,7 +18,7 @@ from modes import assert_ran, modes_of
 from ops.calls import calls_by_name
 
 import jitfuse
-from jitfuse.ops import registry
+from jitfuse.ops.core import registry
 
 MOST_CALLS, SEED = int(os.environ.get("JITFUSE_PROGRAMS", 1)), os.environ.get("JITFUSE_SEED", 0)
 NAMES = sorted({registry.name_of(function) for function in registry.DEFINITIONS} - {"carried"})  # no user calls that

@@ -51,7 +51,7 @@ def _inputs(region: Region, owned: list[int], layouts: Layouts) -> list[Node]:
 
 
 def _usually_small(define: Define) -> ix.Symbol | None:
-    """Return the symbol with a small usual value, as the length of a sparse row has, unless it counts an array's items."""
+    """Return the symbol with a small usual value, like a sparse row's length, unless it counts an array's items."""
     symbol, sources = define.symbol, evaluate.pending(define.operands, ())
     if symbol.high - symbol.low <= 2 * _USUAL_EXTENT or any(isinstance(node, Reduce | Scan) for node in sources):
         return None

@@ -2,7 +2,7 @@ import numpy as np
 from ops.cases import case, data, raises, unsupported
 from ops.table.numeric_inputs import INF, NAN, routed, special, with_nan
 
-from jitfuse.ops.pointwise import Truth
+from jitfuse.ops.elementwise.pointwise import Truth
 
 V, M, INTS, Z = data(6), data(4, 6), data(4, 6, dtype=np.int16), data(6, dtype=np.complex64)
 F, ODD = np.asfortranarray(data(3, 4, 5, dtype=np.float32)), special(np.float64)

@@ -3,8 +3,8 @@
 import ml_dtypes
 import numpy as np
 
-from jitfuse.ops import registry
-from jitfuse.ops.array import Array, Weak
+from jitfuse.ops.core import registry
+from jitfuse.ops.core.array import Array, Weak
 
 BFLOAT16 = np.dtype(ml_dtypes.bfloat16)
 NAN, INF = np.nan, np.inf

@@ -4,8 +4,9 @@ import numpy as np
 from ops.cases import case, data, raises
 from ops.table.numeric_inputs import routed
 
-from jitfuse.ops import python_numbers, tables
-from jitfuse.ops.array import Array
+from jitfuse.ops.core.array import Array
+from jitfuse.ops.scalars import python_numbers
+from jitfuse.ops.shapes import tables
 
 UNARY = "sqrt sin cos tan asin acos log log2 log10 log1p atanh exp exp2 expm1 sinh cosh atan tanh asinh cbrt fabs"
 

@@ -2,7 +2,7 @@ import numpy as np
 from ops.cases import case, data, raises, unsupported
 from ops.table.numeric_inputs import INF, NAN, with_nan
 
-from jitfuse.ops.ufuncs import UFUNCS
+from jitfuse.ops.elementwise.ufuncs import UFUNCS
 
 V, M, T, EMPTY = data(8), data(4, 8), data(2, 4, 4, dtype=np.float32), data(3, 0)
 F, MASK, SMALL = np.asfortranarray(T), np.arange(8) % 2 == 0, np.array([[3, 1, 2], [1, 2, 2]])

@@ -4,7 +4,7 @@ import numpy as np
 from ops.cases import case, data, raises, unsupported
 from ops.table.numeric_inputs import BFLOAT16, INF, NAN, every_pair, routed, special
 
-from jitfuse.ops.ufuncs import UFUNCS
+from jitfuse.ops.elementwise.ufuncs import UFUNCS
 
 APPROXIMATE = """exp exp2 expm1 log log2 log10 log1p sin cos tan arcsin arccos arctan arctan2 sinh cosh tanh arcsinh
     arccosh arctanh cbrt hypot logaddexp logaddexp2 power float_power"""

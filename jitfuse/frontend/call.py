@@ -1,0 +1,271 @@
+"""One call of a compiled function that no plan served: capture it, finish it, and say how its like should run."""
+
+from __future__ import annotations
+
+import functools
+import inspect
+from collections.abc import Callable
+from dataclasses import dataclass
+from types import FunctionType
+from typing import Any
+
+from jitfuse._runtime import MISSING
+from jitfuse.base import counters, limits
+from jitfuse.base.callers import call_as_user
+from jitfuse.base.errors import Reason, Source, Unsupported
+from jitfuse.base.log import log
+from jitfuse.frontend import plans
+from jitfuse.frontend.entries.entry import Entry, Report
+from jitfuse.frontend.flow.aborts import Abort
+from jitfuse.frontend.guards.script import Script
+from jitfuse.frontend.history import History
+from jitfuse.frontend.inspection import bytecode
+from jitfuse.frontend.loops.hooks import run_plain
+from jitfuse.frontend.trace import Restart, Trace
+
+_STRIKES = 3  # warm calls that did not pay
+_MANY_OPERATIONS = 100  # enough to try the loops that were traced
+
+
+@dataclass
+class Outcome:
+    entry: Entry | None = None  # none, if the call raised before it showed its mode
+    value: Any = None
+    error: BaseException | None = None
+    fault: Exception | None = None
+    shows_mode: bool = True
+
+    def result(self) -> Any:
+        error, self.error = self.error, None  # the traceback would otherwise keep itself alive
+        if error is None:
+            return self.value
+        try:
+            raise error
+        finally:
+            del error
+
+
+def _finish(trace: Trace, value: Any) -> Any:
+    """Runs what is left of the tape, and gives the real value."""
+    trace.unwind_if_unsafe()
+    trace.tripwire.disarm()
+    trace.planning = False
+    try:
+        trace.flush()
+        if not trace.finished:
+            value = trace.exits.unwrap(value)
+            trace.exits.sweep()
+        return value
+    finally:
+        trace.end()
+
+
+def _where(function: Any) -> Source | None:
+    code = getattr(inspect.unwrap(function), "__code__", None)
+    return Source(code.co_filename, code.co_firstlineno) if code else None
+
+
+def _fallback(trace: Trace, function: Any, signature: tuple[int, tuple[str, ...]]) -> Entry:
+    reasons = [
+        reason if reason.source else Reason(reason.what, _where(function), reason.advice) for reason in trace.reasons
+    ]
+    report = Report("segments", reasons, [plan for entry in trace.used for plan in entry.report.plans])
+    report.loops = list(trace.loops)
+    entry = Entry(*signature, trace.guards.loosened(trace.history.has_settled), report)
+    covers_plans = trace.guards.branches_on_data or (trace.late_guards > 0 and trace.history.branching_plans > 0)
+    entry.names, entry.is_last_resort = trace.guards.names, covers_plans
+    entry.run_python(_Segments(function, trace.history, entry))
+    _judge(trace, entry, function, trace.ledger.pays())
+    return entry
+
+
+def _judge(trace: Trace, entry: Entry, function: Any, pays: bool) -> None:
+    if trace.eager or trace.faults or (trace.history.options.enabled("step_aside") and not pays):
+        if not trace.eager and not trace.faults:
+            entry.report.reasons.append(Reason("too few items an operation to pay for segments", _where(function)))
+        elif not trace.is_first:
+            entry.report.reasons += trace.reasons
+        entry.report.mode, entry.report.plans = "numpy", []
+        is_busy = trace.ledger.operations > _MANY_OPERATIONS or trace.ledger.has_rolled
+        sites = [site for site in trace.loops if site.runs or (is_busy and not site.reason)]
+        run_plain(function, trace.history.loops, [] if trace.faults else sites, entry.run_python)
+
+
+def _is_lazy(function: Any) -> bool:
+    return any(
+        test(function)
+        for test in (inspect.isgeneratorfunction, inspect.iscoroutinefunction, inspect.isasyncgenfunction)
+    )
+
+
+def _run_body(trace: Trace, function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    membrane, planning = trace.membrane, trace.planning
+    given = [function, *args, *kwargs.values()]
+    code = function.__code__ if type(function) is FunctionType else None
+    membrane.compares_identity = planning and code is not None and bytecode.compares_identity(code)
+    names = dict(enumerate(code.co_varnames[: min(code.co_argcount, len(args))], 1)) if code else {}
+
+    def role(slot: int) -> bytecode.Role:
+        return bytecode.role_of(code, names[slot]) if slot in names else "other"
+
+    traced = [
+        membrane.wrap(value, slot if planning else None, functools.partial(role, slot), argument=True)
+        for slot, value in enumerate(given)
+    ]
+    if trace.is_first and (isinstance(function, type) or _is_lazy(function)):
+        trace.go_eager("a class" if isinstance(function, type) else "a generator or coroutine function")
+    if trace.eager:
+        trace.finished = True
+        return call_as_user(function, args, kwargs)
+    if planning:
+        trace.tripwire.arm()
+    return traced[0](*traced[1 : len(args) + 1], **dict(zip(kwargs, traced[len(args) + 1 :])))
+
+
+def _complete(
+    trace: Trace, outcome: Outcome, function: Any, args: tuple[Any, ...], kwargs: dict[str, Any], dry: bool
+) -> None:
+    """Run the body and all that it left waiting. The outcome gets an entry if that was one plan."""
+    signature = len(args), tuple(kwargs)
+    try:
+        value = _run_body(trace, function, args, kwargs)
+        trace.tripwire.disarm()
+        if trace.still_planning() and not trace.must_restart and (entry := plans.plan(trace, signature, value)):
+            outcome.entry = entry
+            entry.run_python(function)  # where NumPy would warn
+            outcome.value = None if dry else entry.call(function, (*args, *kwargs.values()), signature[1])
+            if outcome.value is not MISSING:
+                trace.history.branching_plans += trace.late_guards > 0
+                return
+            outcome.entry, outcome.shows_mode = None, not trace.is_stale()
+            trace.give_up_plan("what the function reads changed while it ran")
+        outcome.value = _finish(trace, value)
+    except Restart:
+        raise
+    except BaseException as error:
+        outcome.error = error
+        if not outcome.entry:
+            showed_its_mode = trace.ledger.flushes > 0 and not trace.eager and not trace.late_guards
+            _finish(trace, error)
+            outcome.shows_mode &= showed_its_mode
+
+
+class _ExitsTaken:
+    """Finishes the calls that leave their plan."""
+
+    def __init__(self, history: History) -> None:
+        self._name, self._is_strict = history.name, history.options.strict
+        self.count = 0  # of those that returned, and did not leave at a poll
+
+    def __call__(self, reason: Reason | None, run: Callable[[], Any], cells: object) -> Any:
+        value = run()
+        self.count += reason is not None
+        if reason and self._is_strict:
+            raise Unsupported(f"{self._name} is not one plan: {reason}")
+        return value
+
+
+def _all_paths(
+    trace: Trace, function: Any, args: tuple[Any, ...], kwargs: dict[str, Any], dry: bool
+) -> Outcome | Reason:
+    """Capture every path through the call and run its plan, or else return why not, with nothing done."""
+    history, signature = trace.history, (len(args), tuple(kwargs))
+    trace.on_exit = exits = _ExitsTaken(history)
+    try:
+        value = plans.with_flow(trace, lambda _: _run_body(trace, function, args, kwargs))
+        trace.tripwire.disarm()
+        has_loop = bool(trace.flow and trace.flow.loops)
+        entry = plans.plan(trace, signature, value)
+    except Abort as abort:
+        trace.faults += [abort.fault] if abort.fault else []
+        return abort.reason
+    finally:
+        trace.end()
+    if not entry:
+        return next(iter(trace.reasons))
+    entry.run_python(function)  # where NumPy would warn
+    outcome, entry.report.loops = Outcome(entry), history.loops.sites  # which take over after an exit
+    try:
+        outcome.value = None if dry else entry.call(function, (*args, *kwargs.values()), signature[1])
+    except BaseException as error:
+        outcome.error = error
+    if outcome.value is MISSING:
+        return Reason("what the function reads changed while it ran")
+    if exits.count and not has_loop:  # late guards and segments also compile the rest
+        history.flow_plans, history.flow_failures, outcome.entry = 0, limits.TRACES, None
+    else:
+        history.flow_plans += 1
+    return outcome
+
+
+def _one_path(trace: Trace, function: Any, args: tuple[Any, ...], kwargs: dict[str, Any], dry: bool) -> Outcome | None:
+    """Trace the way that this call takes. Return None, with nothing done, if it had better trace them all."""
+    outcome, signature = Outcome(), (len(args), tuple(kwargs))
+    try:
+        try:
+            _complete(trace, outcome, function, args, kwargs, dry)
+        except Restart:
+            outcome.error = None
+        if trace.must_restart and trace.wants_flow:
+            return None
+        if trace.must_restart:
+            trace.restart()
+            _complete(trace, outcome, function, args, kwargs, dry)
+    finally:
+        trace.end()
+    if outcome.shows_mode and not outcome.entry:
+        outcome.entry, outcome.fault = _fallback(trace, function, signature), next(iter(trace.faults), None)
+    return outcome
+
+
+def capture(
+    function: Any, history: History, args: tuple[Any, ...], kwargs: dict[str, Any], dry: bool = False
+) -> Outcome:
+    """Run the function, once. If `dry`, a call that is one plan is only compiled."""
+    counters.count("traces")
+    names = [history.name, *(f"argument {position}" for position in range(len(args))), *kwargs]
+    new_trace = functools.partial(Trace, history, always_compiles=dry)
+    first, faults, reason = new_trace(Script(names)), list[Exception](), None
+    first.may_want_flow = history.options.enabled("translation")
+    if outcome := _one_path(first, function, args, kwargs, dry):
+        return outcome
+    if history.tries_flow:
+        if isinstance(found := _all_paths(trace := new_trace(Script(names)), function, args, kwargs, dry), Outcome):
+            return found
+        log.debug("the control flow of %s is not captured: %s", history.name, found)
+        history.flow_failures += 1
+        faults, reason = trace.faults, found
+    last = new_trace(Script(names))
+    last.wanted_flow, last.loop_reason = first.wanted_flow, first.loop_reason
+    outcome = _one_path(last, function, args, kwargs, dry)
+    assert outcome
+    if outcome.entry and reason and (faults or outcome.entry.report.mode != "plan"):
+        outcome.entry.report.reasons += [reason] * (reason not in outcome.entry.report.reasons)
+    outcome.fault = outcome.fault or next(iter(faults), None)
+    return outcome
+
+
+class _Segments:
+    """Runs the function again on tracers, with no guards, since Python reads everything afresh."""
+
+    def __init__(self, function: Any, history: History, entry: Entry) -> None:
+        self.function, self.history, self.entry = function, history, entry
+        self.calls = self.strikes = 0
+
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        if self.history.is_running():
+            return self.function(*args, **kwargs)
+        trace = Trace(self.history, None)
+        try:
+            value = _run_body(trace, self.function, args, kwargs)
+        except BaseException as error:
+            _finish(trace, error)
+            raise
+        value = _finish(trace, value)
+        self.calls += 1
+        if self.calls > 2:  # a tape is compiled when it comes for the second time
+            self.strikes = max(0, self.strikes + (-1 if trace.ledger.pays_as_it_ran() else 1))
+        _judge(trace, self.entry, self.function, self.strikes < _STRIKES)
+        if trace.faults:
+            self.history.report_fault(trace.faults[0])
+        return value

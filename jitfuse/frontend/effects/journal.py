@@ -1,0 +1,291 @@
+"""The stores to outside objects that a call has made while it is planned. They wait here, and later reads see them.
+
+A plan makes them once its steps have run. Before anything that can raise, they are sealed: their arrays are written
+out, and a mark in the plan tells a call that fails later which stores to make.
+"""
+
+from __future__ import annotations
+
+import functools
+import operator
+import types
+from collections.abc import Callable, Iterable, Iterator
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from jitfuse._runtime import MISSING, Commit, accumulate, commit
+from jitfuse.base import limits
+from jitfuse.base.errors import Reason, Unsupported
+from jitfuse.frontend.effects.results import Builder, Description, Slot, Stop, Store
+from jitfuse.frontend.effects.sharing import Place, is_number
+from jitfuse.frontend.inspection import bytecode, frames, kinds
+from jitfuse.frontend.stand_ins.number import Number
+from jitfuse.frontend.stand_ins.proxy import PROXIES, handler_of
+from jitfuse.frontend.stand_ins.tracer import Tracer, is_pending
+from jitfuse.ir.node import Exit, Mark, Node
+from jitfuse.ops.core.array import Recipe
+
+if TYPE_CHECKING:
+    from jitfuse.frontend.tape.recorder import Recorder
+    from jitfuse.frontend.trace import Trace
+
+APPENDED = object()  # the key under which a list has a tuple of its new items
+
+
+def _raise(error: BaseException) -> None:
+    raise error
+
+
+def _is_accumulating(trace: Trace) -> bool:
+    """Return whether traced code is storing a `+=` or `-=`. In an eager trace, a call in it could store unseen."""
+    frame = next(frames.traced(), None)
+    return frame is not None and bytecode.is_accumulating(frame.f_code, frame.f_lasti, with_calls=not trace.eager)
+
+
+def _parts(value: Any, depth: int = 0) -> Iterator[Any]:
+    """The value and all that it holds. Raises `Unsupported` unless a plan could make the same."""
+    kind = type(value)
+    yield value
+    if depth > limits.NESTING // 2:
+        raise Unsupported("too deep")
+    if kind in PROXIES and handler_of(value).local:
+        yield from _parts(vars(handler_of(value).real), depth + 1)
+    elif kind in (tuple, list, dict) or kinds.is_namedtuple(kind):
+        for item in (*value, *value.values()) if kind is dict else value:
+            yield from _parts(item, depth + 1)
+    elif kind in PROXIES:
+        if handler_of(value).slot is None and not handler_of(value).planned:
+            raise Unsupported("an object that no guard holds")
+    elif not (kind in (Tracer, Number) or kinds.is_inert(value) or issubclass(kind, np.generic | type)):
+        raise Unsupported(f"a {kind.__name__}")
+
+
+def _can_be_made(value: Any) -> bool:
+    try:
+        list(_parts(value))
+    except Unsupported:
+        return False
+    return True
+
+
+def resolver(trace: Trace, recorder: Recorder) -> Callable[[Any], Any]:
+    """For a `Description` of what traced code holds."""
+
+    def resolve(value: Any) -> Any:
+        kind = type(value)
+        if known := trace.membrane.tuple_slots.get(id(value)):
+            return Slot(known[1], known[2])
+        if kind is Tracer and is_pending(value):
+            return recorder.values[value._index]
+        if kind is Tracer or kind is Number:
+            return Slot(value._slot, value._real)
+        if kind in PROXIES:
+            handler = handler_of(value)
+            return handler.planned or (
+                handler if handler.local else handler.real if handler.slot is None else Slot(handler.slot, handler.real)
+            )
+        return value
+
+    return resolve
+
+
+class Journal:
+    def __init__(self, trace: Trace) -> None:
+        self._trace = trace
+        self.stores: dict[tuple[int, Any], Store] = {}  # by the id of the owner, and the key
+        self.failures: list[Builder] = []  # for each seal
+        self._sealed: list[Any] = []  # the parts of the stores, as the last seal found them
+        self._changes = 0  # of the program, by then
+        self._sharing = trace.sharing
+        self.count = 0  # of the stores so far, on all paths
+        self._latest: dict[Place, Store] = {}  # on any path
+        self._originals: dict[Place, Any] = {}  # of the places that some paths leave as they are
+        self.ledger: Slot | None = None  # a dict of each call's own, in which `commit` notes what it has stored
+
+    def find(self, owner: Any, key: Any) -> Any:
+        """Return what waits to be stored there, or MISSING if the real object is to be read."""
+        if not self.stores or (place := (id(owner), key)) not in self.stores:
+            if not self._trace.eager:  # where it could wait for a lock unseen
+                self._sharing.before_read(owner, key)
+            return MISSING
+        if place in self._sharing.reads:
+            self._sharing.reads[place].uses += 1
+        return self._readable(self.stores[place].value)
+
+    def _readable(self, value: Any) -> Any:
+        if hasattr(type(value), "cases"):
+            self._trace.give_up_plan("an attribute or an item whose kind of value depends on the data")
+        return value
+
+    # Paths
+
+    def waiting(self) -> dict[Place, Any]:
+        self._latest |= self.stores
+        return {place: store.value for place, store in self.stores.items()}
+
+    def replace_waiting(self, waiting: dict[Place, Any]) -> None:
+        self._latest |= self.stores
+        self.stores = {place: self._latest[place]._replace(value=value) for place, value in waiting.items()}
+
+    def original(self, place: Place) -> Any:
+        """Return what a path has at a place to which it has not stored, though another path has."""
+        if place not in self._originals:
+            owner, key, membrane = self._latest[place].owner, place[1], self._trace.membrane
+            stores, self.stores = self.stores, {}
+            try:
+                self._originals[place] = () if key is APPENDED else membrane.stored_at(owner.real, owner.number, key)
+            finally:
+                self.stores = stores
+        return self._originals[place]
+
+    def commits(self, after_poll: bool = False) -> list[Store]:
+        """Return the stores in a form that a call can make more than once: at each poll, and at its end."""
+        found = []
+        for place, (function, owner, key, value) in self.stores.items():
+            self.ledger = self.ledger or Slot(self._trace.guards.make("dict", (), None), None)
+            if function is accumulate:
+                kind, old = Commit.add, key[1]
+            elif place[1] is APPENDED:
+                kind, old = Commit.extend, MISSING
+            else:
+                kind, old = Commit.defer if after_poll else Commit.assign, self._originals.get(place, MISSING)
+            where = None if place[1] is APPENDED else Slot(self._trace.guards.constant(place[1]), place[1])
+            found.append(Store(commit, owner, (self.ledger, int(kind), where, old), value))
+        return found
+
+    def add_exit(
+        self,
+        condition: Node,
+        reason: Reason | None,
+        resolve: Callable[[Any], Any],
+        going_on: Recipe | None = None,
+        later: Iterable[Store] = (),
+    ) -> None:
+        """Add an exit, or with no reason a poll, that makes the stores and then calls what `going_on` gives.
+
+        A poll with nothing to go on with can only raise what a signal's handler raised.
+        """
+        program, stops = self._trace.recorder().program, self._trace.stops
+        description = Description(program, resolve, is_lent=True)
+        commit = None if reason else description.of(None, self.commits())
+        leave = description.of(going_on or Recipe(lambda: _raise, ()), self.commits(after_poll=not reason), later)
+        with program.active():
+            program.check_alarm()
+            program.commit()
+        for storage in description.storages:
+            program.enter(storage)
+        values = [storage.value for storage in description.storages]
+        program.graph.add(Exit([condition, *values], (), bool, number=len(stops), is_poll=not reason))
+        stops.append(Stop(reason, len(values), leave, commit, going_on is not None))
+
+    @property
+    def final(self) -> Iterable[Store]:
+        """The stores for the end of the call, or for its failure."""
+        return self.commits() if self.ledger or self._originals else self.stores.values()
+
+    def only_accumulates(self, slot: int) -> bool:
+        """Return whether all that the call does with what the guards hold in a slot is to add to it."""
+        stored = (read for place, read in self._sharing.reads.items() if place in self._latest | self.stores)
+        return any(read.slot == slot and not read.needs_claim for read in stored)
+
+    def claimed(self) -> list[int]:
+        """Return the slots of the objects that a plan of this call must claim."""
+        reads = ((self._sharing.reads.get(place), store) for place, store in (self._latest | self.stores).items())
+        return [store.owner.number for read, store in reads if read and read.needs_claim]
+
+    def keys_of(self, owner: Any) -> list[Any]:
+        stores = [(key, store) for (place, key), store in self.stores.items() if place == id(owner)]
+        for _, store in stores:
+            self._readable(store.value)
+        return [key for key, _ in stores]
+
+    def store(self, owner: Any, slot: int | None, key: Any, value: Any, read: tuple[str, str] | None = None) -> bool:
+        """Return whether the store is seen to. The key is that of an item, a slot's descriptor, or `APPENDED`.
+
+        `read` is how the guards would read the item. Putting back the array that is there, as `+=` does, is no store.
+        """
+        trace, place = self._trace, (id(owner), key)
+        earlier = self._sharing.reads.get(place)
+        kind = value.__class__ if type(value) in (Tracer, Number) else type(value)
+        adds = earlier is not None and is_number(type(earlier.value)) and is_number(kind) and _is_accumulating(trace)
+        if not _can_be_made(value) or slot is None or not trace.still_planning():
+            self._sharing.is_storing = True
+            if earlier and adds and place not in self.stores:
+                update = functools.partial(accumulate, owner, key, earlier.value)
+                trace.effect(f"an assignment to {read[1] if read else key.__name__}", update, (value,))
+                return True
+            return False
+        is_outside = type(value) is Tracer and not is_pending(value) and place not in self.stores
+        if read and is_outside and trace.membrane.read(read[0], slot, key, read[1]) == value._slot:
+            return True
+        self.count += 1
+        if earlier:
+            earlier.uses -= adds
+            earlier.only_accumulates &= adds
+        if earlier and earlier.only_accumulates and earlier.slot is not None:
+            where, old = Slot(trace.guards.constant(key), key), Slot(earlier.slot, earlier.value)
+            self.stores[place] = Store(accumulate, Slot(slot, owner), (where, old), value)
+        elif key is APPENDED:
+            self.stores[place] = Store(list.extend, Slot(slot, owner), (), value)
+        elif type(key) is types.MemberDescriptorType:
+            self.stores[place] = Store(key.__set__, Slot(slot, owner), (), value)
+        else:
+            self.stores[place] = Store(operator.setitem, Slot(slot, owner), (key,), value)
+        return True
+
+    def append(self, owner: list[Any], slot: int | None, items: tuple[Any, ...]) -> bool:
+        """As `store`, but it looks only at the new items."""
+        earlier = self.find(owner, APPENDED)
+        if (can_wait := self.store(owner, slot, APPENDED, items)) and earlier is not MISSING:
+            self._replace((id(owner), APPENDED), earlier + items)
+        return can_wait
+
+    def _replace(self, place: tuple[int, Any], value: Any) -> None:
+        self.stores[place] = self.stores[place]._replace(value=value)
+
+    def roots(self) -> Iterator[tuple[Any, Any, Callable[[Any], None]]]:
+        """To a loop, what waits here is like its variables."""
+        return ((place, s.value, functools.partial(self._replace, place)) for place, s in list(self.stores.items()))
+
+    def _all_parts(self) -> list[Any]:
+        return [part for store in self.stores.values() for part in _parts(store.value)]
+
+    @property
+    def is_sealed(self) -> bool:
+        parts = self._all_parts()
+        return len(parts) == len(self._sealed) and all(map(operator.is_, parts, self._sealed))
+
+    def is_behind(self, recorder: Recorder) -> bool:
+        """Whether a write or a draw may have come after a store that a failure would not make."""
+        return not self.is_sealed and recorder.program.changes > self._changes
+
+    def seal(self, recorder: Recorder) -> None:
+        program, resolve = recorder.program, resolver(self._trace, recorder)
+        self._changes = program.changes
+        if self.is_sealed:
+            return
+        recorder.abandon_trials()
+        (unwritten := Description(program, resolve)).of(None, self.stores.values())
+        with program.active():
+            for storage in unwritten.storages:
+                recorder.write_out(storage)
+            program.commit()
+            program.graph.add(Mark((), (), bool))
+        self.failures.append((description := Description(program, resolve)).of(None, self.final))
+        recorder.given |= description.given
+        self._sealed = self._all_parts()
+
+    def take(self) -> list[Store]:
+        stores, self.stores, self._sealed = list(self.stores.values()), {}, []
+        self._sharing.reads.clear()
+        self._latest.clear()
+        self._originals.clear()
+        self.ledger = None
+        return stores
+
+    def make(self, stores: list[Store]) -> None:
+        """For real, once the tape has run."""
+        for function, owner, key, value in stores:
+            store = functools.partial(function, *(part.real if type(part) is Slot else part for part in (owner, *key)))
+            self._trace.exits.call_outside(store, [value], {}, keeps=True)

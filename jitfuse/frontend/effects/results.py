@@ -1,0 +1,185 @@
+"""Describes what a call leaves behind, its result and its stores, as steps of a script that runs after the plan."""
+
+from __future__ import annotations
+
+import functools
+import operator
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from jitfuse._runtime import MISSING
+from jitfuse.base import limits
+from jitfuse.base.errors import Reason, Unsupported
+from jitfuse.base.flags import warn_on_write
+from jitfuse.codegen import index as ix
+from jitfuse.frontend.guards.script import Script
+from jitfuse.frontend.inspection import kinds
+from jitfuse.frontend.stand_ins.proxy import Handler
+from jitfuse.ir import layout, symbols
+from jitfuse.ops.core import convert
+from jitfuse.ops.core.array import Array, Recipe, as_python
+from jitfuse.ops.core.program import CallersStorage, Program, Storage
+
+# Given the script and the slot of the plan's first result, adds to the script, and gives a value's slot.
+Builder = Callable[[Script, int], int]
+
+
+@dataclass(frozen=True)
+class Slot:
+    """An object that the guards have read."""
+
+    number: int
+    real: Any = field(compare=False)
+
+
+class Store(NamedTuple):
+    """`function(owner, *key, value)`"""
+
+    function: Callable[..., Any]
+    owner: Any
+    key: tuple[Any, ...]
+    value: Any
+
+
+@dataclass
+class Stop:
+    """What the entry does at one exit."""
+
+    reason: Reason | None  # none for a poll
+    values: int  # how many the exit hands over
+    leave: Builder  # makes the stores, and gives what goes on in Python
+    commit: Builder | None = None  # at a poll, makes the stores
+    can_resume: bool = True  # if not, Python can only raise
+
+
+def _instance(cls: type, attributes: dict[str, Any]) -> Any:
+    made: Any = object.__new__(cls)
+    vars(made).update(attributes)
+    return made
+
+
+class Description:
+    """`resolve` turns each part that was traced into an `Array`, a `Slot`, or the handler of an instance it made."""
+
+    def __init__(
+        self, program: Program, resolve: Callable[[Any], Any] = lambda value: value, is_lent: bool = False
+    ) -> None:
+        """If the plan's values are only lent, as at an exit, the script copies them."""
+        self._program, self._resolve, self._is_lent = program, resolve, is_lent
+        self._sizes: dict[ix.Symbol, Builder] = {}  # of the symbols that only the plan knows
+        self._buffers: dict[Storage, Builder] = {}
+        self._settled = program.sizes.settled if program.sizes else lambda size: size
+        self.storages: dict[Storage, int] = {}  # that the plan must give as results
+        self.given: dict[int, Any] = {}  # what the slots that it uses hold in this call
+        self._described: dict[int, tuple[Any, Builder]] = {}
+
+    def of(self, result: Any, stores: Iterable[Store] = (), later: Iterable[Store] = ()) -> Builder:
+        """The stores in `later` are asked for once all else has been described."""
+
+        def described(some: Iterable[Store]) -> list[tuple[Callable[..., Any], list[Builder]]]:
+            return [(s.function, [self._value(part) for part in (s.owner, *s.key, s.value)]) for s in some]
+
+        with self._program.active():
+            calls, returned = described(stores), self._value(result)
+            calls += described(later)
+
+        def build(script: Script, first: int) -> int:
+            arguments = [[part(script, first) for part in parts] for _, parts in calls]
+            slot = returned(script, first)
+            for (function, _), slots in zip(calls, arguments):
+                script.build("call", slots, function)
+            return slot
+
+        return build
+
+    def _value(self, value: Any, depth: int = 0) -> Builder:
+        value = self._resolve(value)
+        if depth > limits.NESTING:
+            raise Unsupported(f"a result nested more than {limits.NESTING} deep")
+        if id(value) not in self._described:
+            self._described[id(value)] = value, functools.cache(self._new(value, depth))
+        return self._described[id(value)][1]
+
+    def _call(self, function: Callable[..., Any], operands: Iterable[Any], depth: int) -> Builder:
+        parts = [self._value(operand, depth) for operand in operands]
+        return lambda script, first: script.build("call", [part(script, first) for part in parts], function)
+
+    def _new(self, value: Any, depth: int) -> Builder:
+        kind = type(value)
+        if kind is Slot:
+            self.given[value.number] = value.real
+            return lambda script, first: value.number
+        if kind is Array:
+            return self._array(value)
+        if kind is Storage:  # as the plan has it, for a recipe that only reads it
+            position = self.storages.setdefault(value, len(self.storages))
+            return lambda script, first: first + position
+        if kind is Recipe:
+            return self._call(value.function, value.args, depth)
+        if hasattr(kind, "recipe") and kind.__module__.startswith("jitfuse."):
+            return self._value(value.recipe(), depth)
+        if issubclass(kind, Handler):
+            return self._call(_instance, (type(value.real), vars(value.real)), depth)
+        if kind in (tuple, list, dict):
+            items = [self._value(item, depth + 1) for item in (sum(value.items(), ()) if kind is dict else value)]
+            return lambda script, first: script.build(kind.__name__, [item(script, first) for item in items])
+        if kinds.is_namedtuple(kind):
+            return self._call(tuple.__new__, (kind, tuple(value)), depth)
+        if value is MISSING or kinds.is_inert(value) or issubclass(kind, np.generic | type):
+            return lambda script, first: script.constant(value)
+        raise Unsupported(f"the function returns a {kind.__name__} that it made")
+
+    def _late_sizes(self, sizes: tuple[Any, ...]) -> Callable[[Script, int], None]:
+        """Return what tells a script where it finds the symbols in some sizes that the guards do not hold."""
+        late = [symbol for symbol in symbols.symbols_in(sizes) if symbol.slot is None]
+        for symbol in late:
+            self._sizes[symbol] = self._sizes.get(symbol) or self._value(as_python(convert.asarray(symbol.index)))
+        builders = {symbol: self._sizes[symbol] for symbol in late}
+        return lambda script, first: script.late.update({s: build(script, first) for s, build in builders.items()})
+
+    def _buffer(self, storage: Storage, is_scalar: bool) -> Builder:
+        if isinstance(storage, CallersStorage):
+            slot = storage.slot
+            return lambda script, first: slot
+        position = self.storages.setdefault(storage, len(self.storages))
+        if not self._is_lent or (is_scalar and not storage.value.ndim):
+            return lambda script, first: first + position
+        if storage not in self._buffers:
+            dtype, shape = storage.value.dtype, tuple(map(self._settled, storage.value.shape))
+            strides, bind = layout.dense_strides(shape, storage.order, dtype.itemsize), self._late_sizes(shape)
+
+            def copy(script: Script, first: int) -> int:
+                bind(script, first)
+                slot = script.build("empty", (), script.layout(dtype, shape, strides))
+                script.build("call", [slot, script.constant(...), first + position], operator.setitem)
+                return slot
+
+            self._buffers[storage] = functools.cache(copy)
+        return self._buffers[storage]
+
+    def _array(self, array: Array) -> Builder:
+        storage, buffer = array.storage, self._buffer(array.storage, array.is_scalar)
+        shape, strides = (tuple(map(self._settled, sizes)) for sizes in (array.shape, array.strides))
+        offset = self._settled(array.offset)
+        bind = self._late_sizes((shape, strides, offset) if array.is_view else ())
+        is_callers_scalar = isinstance(storage, CallersStorage) and storage.is_scalar
+        dtype, is_view, writeable, warns = array.dtype, array.is_view, array.writeable, array.warns_on_write
+        is_scalar, python_type = array.is_scalar, array.scalar_type if array.is_python else None
+
+        def build(script: Script, first: int) -> int:
+            slot = buffer(script, first)
+            if is_view:
+                bind(script, first)
+                late = [script.size(offset - ix.offset_of(offset))] if isinstance(offset, ix.Expr) else []
+                view = script.layout(dtype, shape, strides), writeable, ix.offset_of(offset)
+                slot = script.build("view", [slot, *late], view)
+                if writeable and warns:
+                    script.build("call", [slot], warn_on_write)
+            if is_scalar and (is_view or not is_callers_scalar):
+                slot = script.build("scalar", [slot])
+            return script.build("call", [slot], python_type) if python_type else slot
+
+        return build

@@ -1,0 +1,183 @@
+"""A recorded graph to a cache entry: its plan, the last guards that the plan needs, and the making of its result."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any, cast
+
+import numpy as np
+
+from jitfuse import _runtime, pipeline
+from jitfuse.base.errors import Reason
+from jitfuse.base.options import Options
+from jitfuse.codegen import index as ix
+from jitfuse.frontend.effects.results import Builder, Description, Stop
+from jitfuse.frontend.entries.rehearsal import Rehearsal
+from jitfuse.frontend.guards.rule_state import guard_rules
+from jitfuse.frontend.guards.script import Instruction, Script
+from jitfuse.frontend.guards.size_ranges import settle
+from jitfuse.frontend.guards.symbols import Symbols
+from jitfuse.ir import evaluate
+from jitfuse.ir.graph import Graph, Output
+from jitfuse.ir.layout import dense_strides
+from jitfuse.ir.node import Exit, Input, Node
+from jitfuse.ir.updates import updated_inputs
+from jitfuse.lower.assemble import Plan
+from jitfuse.lower.steps import Size
+from jitfuse.ops.core.program import Program
+
+if TYPE_CHECKING:
+    from jitfuse.frontend.loops.sites import Site
+
+
+@dataclass
+class Report:
+    """How one kind of call runs."""
+
+    mode: str
+    reasons: list[Reason] = field(default_factory=list)
+    plans: list[Plan] = field(default_factory=list)
+    loops: list[Site] = field(default_factory=list)  # that were offered to be compiled by themselves
+    exits: list[Reason] = field(default_factory=list)  # for which the plan would hand over to Python
+
+
+class Entry(_runtime.Entry):
+    """Keeps alive, where the garbage collector sees it, all that the runtime's entry borrows."""
+
+    def __init__(
+        self, positional: int, keywords: tuple[str, ...], guards: tuple[Instruction, ...], report: Report
+    ) -> None:
+        super().__init__(positional, keywords, guards)
+        self.keywords, self.guards, self.report = keywords, guards, report
+        self.names: list[str] = []  # of the guards' slots
+        self._scripts: list[tuple[Instruction, ...]] = []
+        self.targets: list[Callable[..., Any]] = []
+
+    def kept(self, script: Script) -> tuple[Instruction, ...]:
+        self._scripts.append(tuple(script.instructions))
+        return self._scripts[-1]
+
+    def rehearse(self, rehearsal: Rehearsal) -> None:
+        self._rehearsal = rehearsal
+        self.set_rehearsal(rehearsal)
+
+    def run_python(self, target: Callable[..., Any]) -> None:
+        self.targets.append(target)  # another thread may still be inside the earlier one
+        self.set_target(target)
+
+
+def _guard_overlap(program: Program, guards: Script) -> None:
+    """A plan that writes holds only while no input overlaps the written one that did not before."""
+    arrays = [s for s in program.inputs.values() if s.array.size and not s.is_scalar and not s.is_made]
+    for storage in arrays:
+        others = [other.slot for other in arrays if other is not storage and other not in storage.overlapping]
+        if storage.last_write and others:
+            guards.test("apart", [storage.slot, *others])
+
+
+def _changed_slots(program: Program) -> set[int]:
+    """Return the slots of the generators, and of the arrays whose memory the graph has written to so far."""
+    written = [storage for storage in program.inputs.values() if storage.last_write]
+    arrays = {other.slot for storage in written for other in (storage, *storage.overlapping)}
+    return arrays | {node.slot for node in program.graph if isinstance(node, Input) and node.dtype == object}
+
+
+def _slot_of(node: Node | Size, guards: Script) -> int:
+    """An input that is derived from frozen arrays is looked up after the guards, and made if it is not there."""
+    if isinstance(node, Size):
+        return guards.size(node.index)
+    assert isinstance(node, Input)
+    if derivation := node.derived:
+        return guards.build("derived", [source.slot for source in derivation.sources], (derivation, derivation.recipe))
+    return node.slot
+
+
+def _finished(program: Program, description: Description) -> Graph:
+    with program.active():
+        program.check_alarm()
+        program.commit()
+    program.graph.outputs = [Output(storage.value, storage.order) for storage in description.storages]
+    return program.graph
+
+
+def _compiled(graph: Graph, symbols: Symbols | None, options: Options) -> Plan:
+    """A pass that needs the value of a size gets a plan for that value alone."""
+    try:
+        return pipeline.compile_graph(settle(symbols, graph), options)
+    except ix.Unknown:
+        if not symbols or not (free := symbols.ranges.keys() - symbols.fixed.keys()):
+            raise
+    for symbol in free:
+        symbols.pin(symbol.index)
+    return pipeline.compile_graph(settle(symbols, graph), options)
+
+
+def evaluated(program: Program, given: Sequence[Any], result: Any) -> Any:
+    """The result by the graph's evaluator, given what each slot holds. It is the way out of a compiler fault."""
+    build = (description := Description(program)).of(result)
+    graph = settle(cast(Symbols | None, program.sizes), _finished(program, description))
+    objects = list(given)
+    for value, (_, order) in zip(evaluate.run(graph, given), graph.outputs):
+        objects.append(np.ndarray(value.shape, value.dtype, strides=dense_strides(value.shape, order, value.itemsize)))
+        objects[-1][...] = value
+    entry, script = Entry(len(objects) - 1, (), (), Report("numpy")), Script([""] * (len(objects) + 1))
+    returned = build(script, len(given))
+    entry.set_plan(_runtime.Plan(0, [], [], 0, False), [], entry.kept(script), returned)
+    return entry.call(None, tuple(objects[1:]), ())
+
+
+def add_exits(entry: Entry, guards: Script, stops: Sequence[Stop], recheck: Callable[[Script], int]) -> None:
+    """Give an entry the scripts of the exits that its plan still has."""
+    (plan,) = entry.report.plans
+    numbers = {node.number for part in plan.with_bodies() for node in part.graph if isinstance(node, Exit)}
+    entry.report.exits = list({stop.reason: None for at, stop in enumerate(stops) if stop.reason and at in numbers})
+    for number, stop in enumerate(stops):
+        names, first = [*guards.names, *["value"] * stop.values], len(guards.names)
+        if number not in numbers:
+            entry.add_exit((), 0)
+            continue
+        continuation = stop.leave(leave := Script(names), first)
+        if not stop.commit:
+            entry.add_exit(entry.kept(leave), continuation)
+            continue
+        stop.commit(commit := Script(names), first)
+        unchanged = recheck(commit) if stop.can_resume else commit.constant(lambda: True)
+        entry.add_exit(entry.kept(leave), continuation, entry.kept(commit), unchanged)
+
+
+def plan_entry(
+    program: Program,
+    guards: Script,
+    signature: tuple[int, tuple[str, ...]],
+    description: Description,
+    build: Builder,
+    options: Options,
+    failures: Sequence[Builder] = (),
+    claimed: Sequence[int] = (),
+) -> Entry:
+    """`build` is of this description. `failures` makes the stores that come before each of the graph's marks.
+
+    `claimed` has the slots of the objects that the call reads and then stores to.
+    """
+    changes_early = bool(_changed_slots(program))
+    plan = _compiled(_finished(program, description), cast(Symbols | None, program.sizes), options)
+    _guard_overlap(program, guards)
+    guard_rules(options.rules, guards)
+    if any(step.kind in ("onednn", "reorder") for step in plan.all_steps):
+        guards.test("threads", [], _runtime.team_size())
+    inputs = [_slot_of(node, guards) for node in plan.inputs]
+    entry = Entry(*signature, tuple(guards.instructions), Report("plan", plans=[plan]))
+    entry.names = guards.names
+    names = [*guards.names, *["result"] * len(description.storages), "arena"]
+    returned = build(script := Script(names), len(guards.names))
+    entry.set_plan(plan.native, inputs, entry.kept(script), returned)
+    if program.may_warn and changes_early:
+        changed = _changed_slots(program)
+        entry.rehearse(Rehearsal(plan.native, len(inputs), [at for at, slot in enumerate(inputs) if slot in changed]))
+    updated = [node.slot for node in updated_inputs(program.graph)] if program.changes else []
+    entry.claimed = [*claimed, *updated]
+    for failure in failures:
+        failure(script := Script(names), len(guards.names))
+        entry.add_failure(entry.kept(script))
+    return entry

@@ -1,0 +1,69 @@
+"""Runs a graph that holds repeats while its call is still being traced. The tape lacks their turns, and cannot."""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from jitfuse.base.errors import Unsupported
+from jitfuse.frontend.effects.results import Builder, Description
+from jitfuse.frontend.entries.entry import evaluated, plan_entry
+from jitfuse.frontend.guards.script import Script
+from jitfuse.frontend.guards.size_ranges import with_tight_counters
+from jitfuse.ir import evaluate
+from jitfuse.ir.node import Check, Item
+from jitfuse.ir.regions import Repeat
+from jitfuse.ops.core.array import from_caller, new
+from jitfuse.ops.core.program import Program
+
+if TYPE_CHECKING:
+    from jitfuse.frontend.tape.recorder import Recorder
+    from jitfuse.frontend.trace import Trace
+
+_QUICKER_THAN_COMPILING = 1_000  # evaluations of a node
+
+
+def _run(trace: Trace, program: Program, given: Sequence[Any], result: Any, failures: Sequence[Builder] = ()) -> Any:
+    guards, signature = Script([""] * len(given)), (len(given) - 1, ())
+    try:
+        build = (description := Description(program)).of(result)
+        entry = plan_entry(program, guards, signature, description, build, trace.history.options, failures)
+    except Exception as fault:
+        if not isinstance(fault, Unsupported):
+            trace.fail(fault)
+        return evaluated(program, given, result)
+    trace.used[entry] = None
+    return entry.call(None, tuple(given[1:]), ())
+
+
+def flush(trace: Trace, recorder: Recorder, wanted: Sequence[int]) -> Sequence[Any]:
+    recorder.abandon_trials()
+    for symbol in trace.symbols.values:
+        trace.symbols.pin(symbol.index)
+    graph = recorder.program.graph
+    graph.dag.remove_nodes_from([node for node in graph if isinstance(node, Check) and not node.error])  # they held
+    given = [recorder.given.get(slot) for slot in range(max(recorder.given, default=0) + 1)]
+    result = tuple(recorder.values[number] for number in wanted)
+    return _run(trace, recorder.program, given, result, trace.journal.failures)
+
+
+def peek(trace: Trace, repeat: Repeat, args: Sequence[Any]) -> Any:
+    """The results of a repeat with no free symbols."""
+    body = repeat.body
+    if repeat.count * len(body) <= _QUICKER_THAN_COMPILING and all(not isinstance(node, Repeat) for node in body):
+        return evaluate.evaluate_node(repeat, args)
+    given: list[Any] = [None, *(np.array(arg) for arg in args)]
+    program = Program(lambda slot: None, lambda: False)
+    with contextlib.closing(program):
+        with program.active():
+            graph = program.graph
+            step = graph.copy_of(repeat, [from_caller(slot, array).node for slot, array in enumerate(given) if slot])
+            for position, (output, _) in enumerate(body.outputs):
+                visible = position in repeat.memories
+                graph.add(Item([step], output.shape, output.dtype, position=position, visible=visible))
+            program.graph = with_tight_counters(graph, {}, {})
+            results = tuple(new(node) for node in list(program.graph) if isinstance(node, Item))
+        return _run(trace, program, given, results)

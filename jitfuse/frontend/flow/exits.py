@@ -1,0 +1,135 @@
+"""The places where a plan hands over to Python. Each describes the frames there, and the stores that wait."""
+
+from __future__ import annotations
+
+import functools
+import operator
+import types
+from collections.abc import Iterator, Mapping
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from jitfuse._runtime import MISSING
+from jitfuse.base.errors import Reason, Unsupported
+from jitfuse.frontend.effects.journal import resolver
+from jitfuse.frontend.effects.results import Slot, Store
+from jitfuse.frontend.flow.frame import Frame
+from jitfuse.frontend.flow.resume import Continuation, Point
+from jitfuse.frontend.flow.state import assign
+from jitfuse.frontend.flow.values import Values
+from jitfuse.frontend.inspection import frames
+from jitfuse.frontend.inspection.cells import contents
+from jitfuse.frontend.membrane import generators, objects, shadows
+from jitfuse.frontend.stand_ins import holders
+from jitfuse.frontend.stand_ins.facades import Facade, is_stand_in_method
+from jitfuse.frontend.stand_ins.proxy import PROXIES, handler_of
+from jitfuse.ir.node import Node
+from jitfuse.ops.core.array import Recipe
+
+if TYPE_CHECKING:
+    from jitfuse.frontend.trace import Trace
+
+_CLOSURE = operator.attrgetter("__closure__")
+
+
+def _function(code: types.CodeType, names: dict[str, Any], defaults: Any, keywords: Any, cells: Any) -> Any:
+    function = types.FunctionType(code, names, None, defaults, cells)
+    function.__kwdefaults__ = keywords
+    return function
+
+
+class _Frames:
+    """Resolves, for a `Description`, the objects that only running code holds."""
+
+    def __init__(self, trace: Trace, values: Values, real_cells: Mapping[int, tuple[int, int]]) -> None:
+        self._membrane, self._values, self._real_cells = trace.membrane, values, real_cells
+        self._resolve = resolver(trace, trace.recorder())
+        self._recipes: dict[int, tuple[Any, Any]] = {}
+        self.cells: list[types.CellType] = []  # which are made empty, since they may hold what holds them
+
+    def __call__(self, value: Any) -> Any:
+        if id(value) not in self._recipes:
+            found = self._recipe(value) or self._values.counted(value)
+            self._recipes[id(value)] = value, self._resolve(value) if found is None else found
+        return self._recipes[id(value)][1]
+
+    def _cell(self, cell: types.CellType) -> Recipe:
+        if id(cell) not in self._membrane.cell_places:
+            self.cells.append(cell)
+        if not (place := self._membrane.cell_places.get(id(cell)) or self._real_cells.get(id(cell))):
+            return Recipe(types.CellType, ())
+        slot, position = place
+        if slot is None:
+            raise Unsupported("a closure that no guard holds")
+        return Recipe(operator.getitem, (Recipe(_CLOSURE, (Slot(slot, None),)), position))
+
+    def _recipe(self, value: Any) -> Recipe | None:
+        kind = type(value)
+        if kind is types.CellType:
+            return self._cell(value)
+        if kind is types.FunctionType and type(value.__globals__) is frames.Scope and not vars(value):
+            make = functools.partial(_function, value.__code__, value.__globals__.real)
+            return Recipe(make, (value.__defaults__, value.__kwdefaults__, value.__closure__))
+        if kind is types.MethodType and not is_stand_in_method(value):
+            return Recipe(types.MethodType, (value.__func__, value.__self__))
+        if kind is types.MethodType or kind in holders.BOUND_BY_C:
+            is_global = isinstance(value.__self__, types.ModuleType | None) and type(value.__self__) not in PROXIES
+            return Recipe(lambda: value, ()) if is_global else Recipe(getattr, (value.__self__, value.__name__))
+        if kind in PROXIES and isinstance(handler := handler_of(value), generators.DrawMethod):
+            return Recipe(getattr, (handler.generator.proxy, handler.real.__name__))
+        if kind in PROXIES and isinstance(handler := handler_of(value), objects.Super):
+            return Recipe(super, (handler.real.__thisclass__, handler.instance))
+        if kind is shadows.QuietErrors:
+            return Recipe(functools.partial(np.errstate, **value.settings), ())
+        if kind is slice:
+            return Recipe(slice, (value.start, value.stop, value.step))
+        if kind is set:
+            return Recipe(set, (list(value),))
+        if issubclass(kind, Facade) and hasattr(value, "_name"):
+            return Recipe(operator.methodcaller(value._name), (value._owner,))
+        return None
+
+    def assignments(self) -> Iterator[Store]:
+        for cell in self.cells:  # which grows as their contents are described
+            if (value := contents(cell)) is not MISSING:
+                yield Store(assign, cell, (), value)
+
+
+class Exits:
+    def __init__(self, trace: Trace, values: Values) -> None:
+        self._trace, self._values = trace, values
+        # The outermost frame's variables that are cells of a real closure, with its slot and their positions.
+        self.real_cells: dict[str, tuple[int, int]] = {}
+        self.has_handlers = False  # around some loop
+
+    def _continuation(self, frame: Frame, reason: Reason | None, is_done: bool) -> Recipe:
+        points, states = [], []
+        call: int | None = None
+        for each in frame.stack():
+            assert each.statement
+            nodes = each.snippet.nodes if each.snippet else []
+            kept, names = [nodes[number] for number in each.kept], sorted(each.cells)
+            waits_for = None if call is None else nodes[call]
+            points.append(Point(each.routine, each.scope.real, each.statement, is_done, names, kept, waits_for))
+            states.append((tuple(each.cells[name] for name in names), tuple(each.kept.values())))
+            call, is_done = each.call, False
+        continuation = Continuation(points, self._trace.history.loops, reason, self._trace.on_exit)
+        return Recipe(functools.partial(functools.partial, continuation), (tuple(states),))
+
+    def add(self, frame: Frame, condition: Node, reason: Reason | None, is_done: bool = False) -> None:
+        """Exit where a condition holds. Python goes on at the frame's statement, or after it if that `is_done`.
+
+        With no reason, it is a poll.
+        """
+        *_, root = frame.stack()
+        resolve = _Frames(self._trace, self._values, {id(root.cells[name]): at for name, at in self.real_cells.items()})
+        going_on = self._continuation(frame, reason, is_done)
+        self._trace.journal.add_exit(condition, reason, resolve, going_on, resolve.assignments())
+
+    def add_poll(self, frame: Frame, condition: Node, has_handler: bool) -> None:
+        self.has_handlers |= has_handler
+        if frame.is_resumable:
+            self.add(frame, condition, None)
+        else:
+            self._trace.journal.add_exit(condition, None, _Frames(self._trace, self._values, {}))

@@ -1,0 +1,493 @@
+"""Traces a function a statement at a time, so that it can follow every path.
+
+Python itself runs each simple statement, on tracers and behind the membrane. This module decides only which statement
+comes next, and under which condition. Where a path meets something that cannot be compiled, it exits the plan.
+"""
+
+from __future__ import annotations
+
+import ast
+import builtins
+import contextlib
+import functools
+import itertools
+import types
+from collections.abc import Callable, Hashable, Iterator, Mapping
+from typing import TYPE_CHECKING, Any
+
+from jitfuse.base import limits
+from jitfuse.base.errors import Reason, Source, Unsupported
+from jitfuse.base.filters import raising_warnings
+from jitfuse.codegen import index as ix
+from jitfuse.frontend.flow.aborts import Abort, NoPath
+from jitfuse.frontend.flow.exits import Exits
+from jitfuse.frontend.flow.frame import Frame
+from jitfuse.frontend.flow.items import items_of, reverses_a_list
+from jitfuse.frontend.flow.lists import calls as list_calls
+from jitfuse.frontend.flow.lists.planner import Lists, real_list
+from jitfuse.frontend.flow.lists.stand_in import planned
+from jitfuse.frontend.flow.lists.usage import Usages
+from jitfuse.frontend.flow.loops import Loop
+from jitfuse.frontend.flow.paths import Brancher, Path, Paths, To
+from jitfuse.frontend.flow.state import State, assign
+from jitfuse.frontend.flow.subscripts import Subscriptable
+from jitfuse.frontend.flow.values import Alternatives, Values, is_tuple
+from jitfuse.frontend.inspection import bytecode, frames
+from jitfuse.frontend.membrane import callables, objects, shadows
+from jitfuse.frontend.stand_ins.number import symbolic
+from jitfuse.frontend.stand_ins.proxy import PROXIES, handler_of
+from jitfuse.frontend.stand_ins.tracer import Tracer
+from jitfuse.frontend.syntax import trees
+from jitfuse.frontend.syntax.routine import Routine, routine_of
+from jitfuse.frontend.syntax.snippets import binder_of, snippet_of
+from jitfuse.ir.node import Node
+from jitfuse.ops.core import conditions, convert
+from jitfuse.ops.core.array import Array
+from jitfuse.ops.dynamic import unions
+
+if TYPE_CHECKING:
+    from jitfuse.frontend.trace import Trace
+
+_JUMPS: dict[type, To] = {ast.Pass: To.NEXT, ast.Break: To.BREAK, ast.Continue: To.CONTINUE}
+_SIMPLE = (ast.Assign, ast.AugAssign, ast.Expr, ast.Delete, ast.FunctionDef, ast.Import, ast.ImportFrom, ast.Return)
+# A call of one of these gives just what the user's function behind it returns.
+_PASS_THROUGH: tuple[type, ...] = (callables.Function, callables.Compiled, callables.Partial, objects.Instance)
+
+
+class Interpreter:
+    def __init__(self, trace: Trace, usages: Usages) -> None:
+        self.trace, self.values = trace, Values(trace)
+        self.lists = Lists(self.values, usages)
+        self.exits = Exits(trace, self.values)
+        self.brancher = Brancher(self.values, self.lists, lambda: (self.state(), self.frame.statement), self._leave)
+        self.known_types: dict[Hashable, unions.Types] = {}  # of the variables of loops that have been rolled
+        self.heavy_loops: set[ast.stmt] = set()  # whose turns are not worth writing out, however few
+        self.loops = 0  # that have been rolled
+        self.has_forked = False
+        self.root: Frame | None = None
+        self.frame: Any = None
+        self._call: int | None = 0  # for the frame that is about to be made
+        self._abort: Abort | None = None  # that code which is not interpreted may have swallowed
+        self._is_conditional = self._is_in_arm = self._is_in_turn = False
+        self._reverses_a_list = False  # so that Python could not go on with the loop, after it had changed the list
+        self._was_clean = True  # when the current operation began
+        self._budget = limits.STATEMENTS
+        self.values.program.control = self
+        trace.symbols.refuse, trace.symbols.exit_if_negative = trace.give_up_plan, self._exit_if_negative
+
+    def close(self) -> None:
+        """Let go of the caller's objects now, and not when cycles are collected."""
+        if self.root:
+            self.root.keep_only(frozenset())
+        self.root = self._abort = None
+
+    # For the rest of the tracer
+
+    def abort(self, reason: Reason, is_fatal: bool = False) -> Abort:
+        self._abort = Abort(reason, not is_fatal and self._is_at_snippet() and self._is_clean(), is_fatal)
+        return self._abort
+
+    def _native_frames(self) -> Iterator[types.FrameType]:
+        """Yield the running frames of this trace that are not snippets."""
+        snippets = {frame.snippet.code for frame in self.frame.stack() if frame.snippet} if self.frame else set()
+        ours = itertools.takewhile(lambda frame: frame.f_globals.membrane is self.trace.membrane, frames.traced())  # type: ignore[attr-defined]
+        return (frame for frame in ours if frame.f_code not in snippets)
+
+    def _is_at_snippet(self) -> bool:
+        return bool(self.frame) and self.frame.is_resumable and not any(self._native_frames())
+
+    def _effects(self) -> int:
+        return self.values.program.writes + self.values.program.changes + self.trace.journal.count
+
+    def _is_clean(self) -> bool:
+        """Return whether nothing has happened that Python would do again, if it took over the current statement."""
+        return self.frame.effects == self._effects()
+
+    def before_operation(self) -> None:
+        self._was_clean = bool(self.frame) and self._is_clean()
+
+    def has_native_handler(self) -> bool:
+        return any(map(bytecode.has_handler, self._native_frames()))
+
+    def _has_handler(self) -> bool:
+        return bool(self.frame) and any(f.routine.has_handler(f.statement) for f in self.frame.stack())
+
+    def needs_python_to_raise(self) -> bool:
+        return bool(self.trace.journal.stores) or self.lists.has_stores or self._has_handler()
+
+    def exit_if(self, condition: Node, reason: str) -> None:
+        if not self._is_at_snippet() or not (self._was_clean or self._is_clean()):
+            raise Unsupported(f"{reason}, in code that Python could not go on with")
+        self.exits.add(self.frame, condition, Reason(reason, self._source()))
+
+    def _exit_if_negative(self, size: ix.Index) -> None:
+        with self.values.program.active():
+            self.exit_if((convert.asarray(size) < 0).node, "a size that the data decide is not as it was assumed to be")
+
+    def call(self, function: types.FunctionType, args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> Any:
+        """Call a function whose globals are a `Scope`."""
+        call, self._call, scope = self._call, None, function.__globals__
+        assert isinstance(scope, frames.Scope)
+        if not (routine := routine_of(function.__code__, scope.real)):
+            if bytecode.compares_with_a_bool(function.__code__):
+                self.trace.give_up_plan(f"{function.__name__} has no source, and uses `is` on a bool")
+            return function(*args, **kwargs)
+        code, names = binder_of(routine)
+        binder = types.FunctionType(code, {}, None, function.__defaults__)
+        binder.__kwdefaults__ = function.__kwdefaults__
+        variables = dict(zip(names, binder(*args, **kwargs)))
+        cells = dict(zip(function.__code__.co_freevars, function.__closure__ or ()))
+        held = () if call is not None else (*args, *kwargs.values())
+        return self.run(routine, cells, variables, scope, call, held)
+
+    def run(
+        self,
+        routine: Routine,
+        cells: Mapping[str, types.CellType],
+        variables: Mapping[str, Any],
+        scope: frames.Scope,
+        call: int | None,
+        held: tuple[Any, ...] = (),
+    ) -> Any:
+        """Trace a routine, given the cells that it shares and its own variables' values, and return its result."""
+        caller = self.frame
+        if caller and self._is_conditional and any(frame.routine is routine for frame in caller.stack()):
+            self.trace.give_up_plan("a recursion that the data decide")
+        frame = Frame(routine, {**cells, **{name: types.CellType() for name in routine.own}}, scope, caller, call, held)
+        for name, value in variables.items():
+            frame[name] = value
+        self.frame, self.root, self._call = frame, self.root or frame, None
+        try:
+            paths = self.block(routine.body)
+            paths = self.brancher.follow(paths, To.NEXT, functools.partial(self._returning, None))
+        except Exception as error:
+            abort = self.abort(Reason(str(error), self._source()), is_fatal=not isinstance(error, Unsupported))
+            abort.may_exit, abort.fault = False, error if abort.is_fatal else None
+            raise abort from error
+        finally:
+            self.frame = caller
+        if not paths:
+            raise NoPath
+        if call is None and type(frame.result.cell_contents) is Alternatives:
+            self.trace.give_up_plan("a call gives values of several kinds")
+        return frame.result.cell_contents
+
+    def state(self) -> State:
+        return State([self.trace.journal, *self.frame.roots()], self.values)
+
+    def _source(self) -> Source | None:
+        node = self.frame and self.frame.statement
+        return Source(self.frame.routine.definition.code.co_filename, node.lineno) if node else None
+
+    # Paths
+
+    @contextlib.contextmanager
+    def _within(self, **flags: bool) -> Iterator[None]:
+        before = {name: getattr(self, name) for name in flags}
+        vars(self).update(flags)
+        try:
+            yield
+        finally:
+            vars(self).update(before)
+
+    def follow(self, paths: Paths, key: Hashable, run: Callable[[], Paths], is_arm: bool = False) -> Paths:
+        if len(paths) <= 1:
+            return self.brancher.follow(paths, key, run)
+        with self._within(_is_conditional=True, _is_in_arm=self._is_in_arm or is_arm), raising_warnings():
+            return self.brancher.follow(paths, key, run)  # a warning from constants is for Python to give
+
+    def in_turn(self, run: Callable[[], Paths]) -> Paths:
+        with self._within(_is_conditional=False, _is_in_arm=False, _is_in_turn=True):
+            return run()
+
+    def fork_on(self, value: Any) -> Paths:
+        """Return the paths on which a value is true and on which it is false."""
+        value = handler.length() if (handler := planned(value)) else value
+        size = symbolic(value)
+        if size is not None and self.trace.symbols.has_counter(size):
+            value = value != 0
+        if type(value) is not Tracer:
+            return {To.TRUE if value else To.FALSE: None}
+        program = self.values.program
+        with program.active():
+            truth = unions.truth(self.values.operand(value))
+            truth = conditions.known(program.peek(truth)) if program.is_constant(truth) else truth
+            self.has_forked |= truth.literal is None
+            return self.brancher.fork({To.TRUE: truth, To.FALSE: conditions.negated(truth)})
+
+    def poll(self, path: Path, before: ast.stmt) -> None:
+        self.loops += 1
+        path.state.restore()
+        self.frame.statement = before
+        if not self.frame.is_resumable and self._has_handler():
+            raise Unsupported("a loop under a handler, in code that Python could not go on with")
+        with self.values.program.active():
+            self.exits.add_poll(self.frame, self.values.node(path.condition), self._has_handler())
+
+    def _leave(self, path: Path, reason: str) -> bool:
+        """Make a path that waits exit the plan, if Python can go on from where it is."""
+        if not path.last or isinstance(path.last, ast.Return | ast.If | ast.While) or not self.frame.is_resumable:
+            return False
+        if self._reverses_a_list:
+            return False
+        path.state.restore()
+        self.frame.statement = path.last
+        is_done = not isinstance(path.last, ast.Break | ast.Continue)
+        self.exits.add(self.frame, self.values.node(path.condition), Reason(reason, self._source()), is_done)
+        return True
+
+    def _attempt(self, node: ast.stmt, run: Callable[[], Paths]) -> Paths:
+        """Trace a simple statement or a test, once for each kind of value that the variables in it may hold."""
+        frame = self.frame
+        frame.statement, frame.effects = node, self._effects()
+        if (budget := self._budget - 1) < 0:
+            raise self.abort(Reason(f"more than {limits.STATEMENTS} statements", self._source()), is_fatal=True)
+        self._budget = budget
+        for name in frame.routine.reads(node):
+            if type(value := frame[name]) is Alternatives:
+                return self._for_each(value, frame.cells[name], functools.partial(self._attempt, node, run))
+        try:
+            return run()
+        except NoPath:
+            return {}
+        except Abort as abort:
+            return self._exit(abort, node)
+        except Exception as error:  # which Python will meet too, if it comes this way
+            reason = str(error) if isinstance(error, Unsupported) else f"the code raises {error!r}"
+            may_exit = frame.is_resumable and self._is_clean() and _is_shallow(error)
+            return self._exit(Abort(Reason(reason, self._source()), may_exit), node)
+        finally:
+            frame.snippet, self._abort = None, None
+            frame.kept.clear()
+
+    def _for_each(self, value: Alternatives, cell: types.CellType, run: Callable[[], Paths]) -> Paths:
+        def bound_to(option: Any) -> Paths:
+            assign(cell, option)
+            return run()
+
+        with self.values.program.active():
+            cases = list(self.values.cases(value))
+            paths = self.brancher.fork({at: condition for at, (condition, _) in enumerate(cases)})
+        for at, (_, option) in enumerate(cases):
+            paths = self.follow(paths, at, functools.partial(bound_to, option), is_arm=True)
+        return paths
+
+    def _exit(self, abort: Abort, node: ast.stmt) -> Paths:
+        """End the current path. One that every call takes is no exception, and Python had better run it all."""
+        is_aside = (self._is_in_arm or self._is_in_turn) and not self._reverses_a_list
+        is_aside |= isinstance(node, ast.Raise | ast.Assert)
+        if abort.may_exit and self._is_conditional and is_aside:
+            self.frame.statement = node
+            with self.values.program.active(), contextlib.suppress(Unsupported):
+                self.exits.add(self.frame, conditions.known(True), abort.reason)
+                return {}
+        abort.may_exit = False
+        raise abort
+
+    # Statements
+
+    def block(self, body: list[ast.stmt]) -> Paths:
+        paths: Paths = {To.NEXT: None}
+        for at, node in enumerate(body):
+            paths = self._statement(node)
+            if len(paths) > 1 or To.NEXT not in paths:
+                return (
+                    self.follow(paths, To.NEXT, functools.partial(self.block, body[at + 1 :]))
+                    if body[at + 1 :]
+                    else paths
+                )
+        return paths
+
+    def _statement(self, node: ast.stmt) -> Paths:
+        match node:
+            case ast.If():
+                paths = self.follow(self.test(node), To.TRUE, functools.partial(self.block, node.body), is_arm=True)
+                return self.follow(paths, To.FALSE, functools.partial(self.block, node.orelse), is_arm=True)
+            case ast.While():
+                self._note_loop()
+                return Loop(self, self.frame, node, None).run()
+            case ast.For():
+                self._note_loop()
+                return self._for(node)
+            case ast.Try():
+                return self._try(node)
+            case ast.With(items=[ast.withitem(ast.Name(name), None)]) if type(self.frame[name]) is shadows.QuietErrors:
+                with self.frame[name]:
+                    return self.block(node.body)
+        return self._attempt(node, functools.partial(self._simple, node))
+
+    def _note_loop(self) -> None:
+        """Tell the function's loops of the calls that lead here, in case Python has to come this way."""
+        for inner, outer in itertools.pairwise(self.frame.stack()):
+            if inner.call is not None and outer.snippet:
+                file, line = outer.routine.definition.code.co_filename, outer.snippet.nodes[inner.call].lineno
+                self.trace.history.loops.callers.add(Source(file, line))
+
+    def _simple(self, node: ast.stmt) -> Paths:
+        frame = self.frame
+        if isinstance(node, ast.Return):
+            return self._returning(node.value and self._evaluate(node.value, is_direct=True))
+        if isinstance(node, _SIMPLE):
+            is_direct = isinstance(node, ast.Expr) or (
+                isinstance(node, ast.Assign) and type(node.targets[0]) is ast.Name
+            )
+            self._evaluate(node, is_direct)
+        elif type(node) not in _JUMPS:
+            raise self.abort(Reason(f"a `{type(node).__name__.lower()}` statement", self._source()))
+        frame.keep_only(frame.routine.liveness.after[node])
+        return {_JUMPS.get(type(node), To.NEXT): None}
+
+    def _returning(self, value: Any) -> Paths:
+        frame = self.frame
+        frame.result.cell_contents = value
+        frame.keep_only(frame.routine.liveness.after.get(frame.statement, frame.routine.results))
+        return {To.RETURN: None}
+
+    def test(self, node: ast.If | ast.While) -> Paths:
+        def forked() -> Paths:
+            return self.fork_on(self._evaluate(node.test, is_direct=False, is_test=True))
+
+        return self._attempt(node, forked)
+
+    def _for(self, node: ast.For) -> Paths:
+        found = []
+
+        def start() -> Paths:
+            found.append(items_of(self.trace, self.values, self.lists, self.frame, node.iter))
+            return {To.NEXT: None}
+
+        for name in self.frame.routine.reads(node):
+            if type(value := self.frame[name]) is Alternatives:
+                return self._for_each(value, self.frame.cells[name], functools.partial(self._for, node))
+        with self._within(_reverses_a_list=self._reverses_a_list or reverses_a_list(self.frame, node.iter)):
+            return self._attempt(node, start) and Loop(self, self.frame, node, found[0]).run()
+
+    def _try(self, node: ast.Try) -> Paths:
+        """Nothing raises on a path that stays in the plan, so the handlers are Python's."""
+        frame = self.frame
+
+        def finishing(target: Hashable) -> Paths:
+            frame.is_leaving, before = frame.is_leaving or target is not To.NEXT, frame.is_leaving
+            try:
+                return {(target if key is To.NEXT else key,): path for key, path in self.block(node.finalbody).items()}
+            finally:
+                frame.is_leaving = before
+
+        if any(
+            isinstance(part, ast.Return | ast.Break | ast.Continue) for s in node.finalbody for part in trees.walk(s)
+        ):
+            raise Unsupported("a jump in a `finally`")
+        paths = self.block(node.body)
+        paths = self.follow(paths, To.NEXT, functools.partial(self.block, node.orelse)) if node.orelse else paths
+        if not node.finalbody:
+            return paths
+        for target in list(paths):
+            paths = self.follow(paths, target, functools.partial(finishing, target))
+        return {key[0]: path for key, path in paths.items()}  # type: ignore[index]
+
+    def _evaluate(self, node: ast.stmt | ast.expr, is_direct: bool, is_test: bool = False) -> Any:
+        """If it `is_direct`, the value of its outermost expression goes straight to a variable or a result."""
+        frame = self.frame
+        frame.snippet = snippet = snippet_of(frame.routine, node, is_test)
+        function = types.FunctionType(
+            snippet.code, frame.scope, None, None, tuple(frame.cells[name] for name in snippet.code.co_freevars)
+        )
+        outermost = getattr(node, "value", None) if isinstance(node, ast.stmt) else node
+        value = function(_Observer(self, frame, outermost if is_direct else None))
+        if self._abort:
+            self._abort.may_exit = False
+            raise self._abort
+        return value
+
+
+def _real(value: Any) -> Any:
+    return handler_of(value).real if type(value) in PROXIES else value
+
+
+def _is_shallow(error: Exception) -> bool:
+    """Return whether an exception came from a snippet itself, and not from other traced code that it called."""
+    step, found = error.__traceback__, 0
+    while step:
+        found, step = found + (type(step.tb_frame.f_globals) is frames.Scope), step.tb_next
+    return found <= 1
+
+
+class _Observer:
+    """What a snippet tells of its progress. See `syntax/snippets.py`."""
+
+    def __init__(self, interpreter: Interpreter, frame: Frame, direct: ast.AST | None) -> None:
+        assert frame.snippet
+        self._interpreter, self._frame, self._snippet, self._direct = interpreter, frame, frame.snippet, direct
+
+    def keep(self, number: int, value: Any) -> Any:
+        kept = self._frame.kept
+        for inner in range(number + 1, self._snippet.ends[number]):
+            kept.pop(inner, None)
+        kept[number], self._frame.effects = value, self._interpreter._effects()
+        if type(value) is Alternatives and self._snippet.nodes[number] is not self._direct:
+            kept[number] = value = self._likeliest(value)
+        return value
+
+    def _likeliest(self, value: Alternatives) -> Any:
+        """Return one kind of value for an expression to go on with. The plan exits for the others."""
+        values = self._interpreter.values
+        with values.program.active():
+            condition, option = max(values.cases(value), key=lambda case: type(case[1]) is Tracer)
+            self._interpreter.exit_if(conditions.negated(condition), "a call gives values of several kinds")
+        return option
+
+    def callee(self, number: int, function: Any) -> Any:
+        inner: Any = function.__func__ if type(function) is types.MethodType else function
+        if type(function) is types.FunctionType and type(function.__globals__) is frames.Scope:
+            return lambda *args, **kwargs: self._called(number, self._interpreter.call, (function, args, kwargs), {})
+        if type(inner) in PROXIES and type(handler_of(inner)) in _PASS_THROUGH:
+            return lambda *args, **kwargs: self._called(number, function, args, kwargs)
+        interpret = functools.partial(self._interpreted, number)
+        return list_calls.callee(function, self._interpreter.lists, self._origin(number), interpret)
+
+    def _interpreted(self, number: int, function: types.FunctionType, *args: Any) -> Any:
+        """Trace a call of one of our own functions, which uses no globals, in place of a builtin."""
+        clone = types.FunctionType(function.__code__, self._frame.scope, None, function.__defaults__)
+        return self._called(number, self._interpreter.call, (clone, args, {}), {})
+
+    def _origin(self, place: int) -> Hashable:
+        return place, *(frame.statement for frame in self._frame.stack())
+
+    def made(self, place: int, value: Any) -> Any:
+        return self._interpreter.lists.made(value, self._origin(place))
+
+    def _called(self, number: int, function: Any, args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> Any:
+        self._interpreter._call = number
+        try:
+            return function(*args, **kwargs)
+        finally:
+            self._interpreter._call = None
+
+    def inline(self, number: int) -> Any:
+        frame, routine, interpreter = self._frame, self._snippet.routines[number], self._interpreter
+        if routine.extends and not (planned(items := frame[routine.extends]) or real_list(items) is not None):
+            interpreter.trace.give_up_plan("a generator that extends something other than a list")
+        if routine.builtin and _real(frame.scope[routine.builtin]) is not getattr(builtins, routine.builtin):
+            interpreter.trace.give_up_plan(f"{routine.builtin} is not the builtin")
+        return interpreter.run(routine, frame.cells, {}, frame.scope, number)
+
+    def identical(self, a: Any, b: Any, is_same: bool) -> Any:
+        trace, values = self._interpreter.trace, self._interpreter.values
+        if a is b or Tracer not in (type(a), type(b)) or a is None or b is None:
+            return (a is b) is is_same
+        with values.program.active():
+            left, right = values.operand(a), values.operand(b)
+            types_ = unions.types_of(left), unions.types_of(right)
+        if all(types_) and all(each.members == (bool,) for each in types_):  # type: ignore[union-attr]
+            return a == b if is_same else a != b
+        if all(types_) or (all(map(unions.layout_of, (left, right))) and unions.OneOf in (type(left), type(right))):
+            trace.give_up_plan("`is` between values that the data decide")
+        are_views = left is not right and type(left) is type(right) is Array and left.storage is right.storage
+        if are_views and any(map(trace.symbols.is_from_data, (left.offset, right.offset, *left.shape, *right.shape))):
+            trace.give_up_plan("`is` between views that the data decide")  # merging and carrying make new ones
+        return (left is right) is is_same
+
+    def container(self, value: Any) -> Any:
+        if real_list(value) is None and not is_tuple(value):
+            return value
+        return Subscriptable(self._interpreter.values, self._interpreter.lists, value, self._origin(-1))

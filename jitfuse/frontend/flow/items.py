@@ -1,0 +1,161 @@
+"""The items of a `for` statement, by position where the head allows it."""
+
+from __future__ import annotations
+
+import ast
+import functools
+import itertools
+import math
+import operator
+from collections.abc import Callable, Iterator
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import numpy as np
+
+from jitfuse.base.errors import Unsupported
+from jitfuse.codegen import index as ix
+from jitfuse.frontend.flow.frame import Frame
+from jitfuse.frontend.flow.lists.planner import Lists, real_list
+from jitfuse.frontend.flow.lists.stand_in import planned
+from jitfuse.frontend.flow.values import Values
+from jitfuse.frontend.stand_ins.number import Number, number_for, size_of
+from jitfuse.frontend.stand_ins.proxy import PROXIES, handler_of
+from jitfuse.frontend.stand_ins.tracer import Tracer
+from jitfuse.frontend.syntax import heads
+from jitfuse.ops.dynamic import unions
+
+if TYPE_CHECKING:
+    from jitfuse.frontend.trace import Trace
+
+_LONGEST_WRITTEN_OUT = 8  # of the lists of numbers that a loop goes over
+
+
+class Items(NamedTuple):
+    """There are as many as the least of `sizes` and `counts`."""
+
+    sizes: tuple[ix.Index, ...]  # known when the plan starts, or from the counters of the loops around
+    counts: tuple[Callable[[], Any], ...]  # known only from the data, and asked for before each turn
+    item: Callable[[Any], Any]  # at a position, as traced code holds an int
+
+
+class _Head:
+    def __init__(self, trace: Trace, values: Values, lists: Lists, frame: Frame) -> None:
+        self.trace, self.values, self.lists, self.frame = trace, values, lists, frame
+
+    def _function(self, call: ast.Call) -> Any:
+        """Return the builtin that a part of the pattern calls."""
+        name, named = heads.iterator_name(call), call.func.value if isinstance(call.func, ast.Attribute) else call.func
+        variable = named.id  # type: ignore[attr-defined]
+        found = self.frame[variable] if variable in self.frame.cells else self.frame.scope[variable]
+        real = handler_of(found).real if type(found) in PROXIES else found
+        if real is not (np if name == "ndindex" else heads.ITERATORS[name]):
+            raise Unsupported(f"{name} is not the usual one")
+        return heads.ITERATORS[name]
+
+    def _value(self, node: Any) -> Any:
+        if isinstance(node, ast.Call):
+            options = {each.arg: self._value(each.value) for each in node.keywords}
+            return self._function(node)(*map(self._value, node.args), **options)  # type: ignore[arg-type]
+        return node.value if isinstance(node, ast.Constant) else self.frame[node.id]
+
+    def iterator(self, node: ast.expr) -> Iterator[Any]:
+        return iter(self._value(node))
+
+    def _integer(self, value: Any) -> Any:
+        if type(value) is Number and value.__class__ is int:
+            return value
+        if type(value) is not Tracer:
+            return operator.index(value)
+        with self.values.program.active():
+            types = unions.types_of(self.values.operand(value))
+        if not types or not all(issubclass(kind, int | np.integer) for kind in types.members):
+            raise Unsupported("a count that may not be an integer")
+        return self.trace.apply(int, (value,))
+
+    def _range(self, *args: Any) -> Items:
+        start, stop = (0, self._integer(args[0])) if len(args) == 1 else map(self._integer, args[:2])
+        step = range(0, 0, *args[2:]).step
+        if Tracer in (type(start), type(stop)):
+            count = stop - start if step > 0 else start - stop
+            count = count if abs(step) == 1 else (count + (abs(step) - 1)) // abs(step)
+            return Items((), (lambda: count,), lambda at: start + (at if step == 1 else step * at))
+        first, last = size_of(start), size_of(stop)
+        size = (last - first + step - 1) // step if step > 0 else (first - last - step - 1) // -step
+        return Items((size,), (), lambda at: number_for(self.trace, first + step * size_of(at)))
+
+    def _count(self, items: Items) -> Any:
+        if len(items.sizes + items.counts) > 1:
+            raise Unsupported("the length of a zip")
+        return items.counts[0]() if items.counts else number_for(self.trace, items.sizes[0])
+
+    def _reversed(self, items: Items) -> Items:
+        last = self._count(items) - 1
+        if items.counts:
+            items = items._replace(counts=(lambda: last + 1,))
+        return items._replace(item=lambda at: items.item(last - at))
+
+    def _enumerate(self, items: Items, start: Any = 0) -> Items:
+        first = self._integer(start)
+        return items._replace(item=lambda at: (first + at, items.item(at)))
+
+    def _zip(self, *each: Items, strict: Any = False) -> Items:
+        sizes, counts = (tuple(itertools.chain.from_iterable(field)) for field in list(zip(*each))[:2])
+        with ix.judged_by(self.trace.symbols):
+            if strict and (counts or any(size != sizes[0] for size in sizes)):
+                raise Unsupported("a strict zip of items that may differ in number")
+        return Items(sizes, counts, lambda at: tuple(items.item(at) for items in each))
+
+    def _late_ndindex(self, extents: list[Any]) -> Items:
+        is_negative = functools.reduce(operator.or_, [n < 0 for n in extents])
+        with self.values.program.active():
+            self.values.program.exit_if(unions.truth(self.values.operand(is_negative)), "an extent is negative")
+        count, *steps = (math.prod(extents[axis:]) for axis in range(len(extents) + 1))
+        return Items((), (lambda: count,), lambda at: tuple(at // s % n for s, n in zip(steps, extents)))
+
+    def _ndindex(self, *shape: Any) -> Items:
+        given = shape[0] if len(shape) == 1 and type(shape[0]) is tuple else shape
+        if Tracer in map(type, given):
+            return self._late_ndindex(list(map(self._integer, given)))
+        extents = [operator.index(n) for n in given]
+        if min(extents, default=0) < 0:
+            raise Unsupported("np.ndindex with a negative extent")
+        steps = [math.prod(extents[axis + 1 :]) for axis in range(len(extents))]
+        return Items((math.prod(extents),), (), lambda at: tuple(at // s % n for s, n in zip(steps, extents)))
+
+    def _rows(self, value: Any) -> Items | None:
+        if type(value) is range:
+            return self._range(value.start, value.stop, value.step)
+        if handler := planned(value):
+            return Items((), (handler.count,), handler.item_at)
+        if (real := real_list(value)) and len(real) > _LONGEST_WRITTEN_OUT:
+            self.lists.learn(value)
+        if type(value) is not Tracer or value.__class__ is not np.ndarray or not value.ndim:
+            return None
+        count = value.shape[0]
+        return Items(*(((), (lambda: count,)) if type(count) is Tracer else ((size_of(count),), ())), value.__getitem__)
+
+    def items(self, node: Any) -> Items | None:
+        if not isinstance(node, ast.Call):
+            return self._rows(self._value(node))
+        name = self._function(node).__name__
+        sources = {"range": 0, "ndindex": 0, "zip": len(node.args)}.get(name, 1)
+        if name == "reversed" and isinstance(inner := node.args[0], ast.Call) and heads.iterator_name(inner) != "range":
+            return None
+        if name == "reversed" and not isinstance(inner, ast.Call) and (handler := planned(self._value(inner))):
+            return Items((), *handler.backwards())
+        args = [self.items(arg) if at < sources else self._value(arg) for at, arg in enumerate(node.args)]
+        if not args or any(arg is None for arg in args[:sources]):
+            return None
+        return getattr(self, f"_{name}")(*args, **{str(each.arg): self._value(each.value) for each in node.keywords})
+
+
+def reverses_a_list(frame: Frame, pattern: ast.expr) -> bool:
+    calls = (node for node in ast.walk(pattern) if heads.is_iterator(node) and heads.iterator_name(node) == "reversed")
+    sources = [frame[arg.id] for call in calls for arg in call.args if isinstance(arg, ast.Name)]
+    return any(planned(source) or real_list(source) is not None for source in sources)
+
+
+def items_of(trace: Trace, values: Values, lists: Lists, frame: Frame, pattern: ast.expr) -> Items | Iterator[Any]:
+    """Return an iterator if the items cannot be found by position."""
+    head = _Head(trace, values, lists, frame)
+    return head.items(pattern) or head.iterator(pattern)

@@ -1,0 +1,208 @@
+"""Python's side of a path: the variables, the objects that traced code has made, and the stores that wait.
+
+Arrays are no part of it. Paths exclude one another, and an arm that does not run changes nothing, so all paths share
+one sequence of versions of each array.
+"""
+
+from __future__ import annotations
+
+import functools
+import types
+from collections import Counter
+from collections.abc import Callable, Iterable
+from typing import Any
+
+import numpy as np
+
+from jitfuse._runtime import MISSING
+from jitfuse.base import limits
+from jitfuse.base.errors import Unsupported
+from jitfuse.frontend.effects.journal import APPENDED, Journal
+from jitfuse.frontend.flow.values import Alternatives, Values, is_tuple
+from jitfuse.frontend.inspection.cells import contents as cell_contents
+from jitfuse.frontend.inspection.kinds import ATOMS, is_inert
+from jitfuse.frontend.stand_ins import holders
+from jitfuse.frontend.stand_ins.facades import Cursor, Facade
+from jitfuse.frontend.stand_ins.number import Number
+from jitfuse.frontend.stand_ins.proxy import PROXIES, handler_of
+from jitfuse.frontend.stand_ins.tracer import Tracer
+from jitfuse.ops.core.array import Array
+from jitfuse.ops.core.program import CallersStorage, Storage
+
+Contents = dict[Any, Any]
+Position = tuple[Any, ...]  # the id of a holder, and a key in it
+
+_MOST_VALUES = 20_000
+_HOLDERS = (types.CellType, list, dict, set, Journal)
+_FIELDS: dict[type, tuple[str, ...]] = {
+    slice: ("start", "stop", "step"),
+    types.MethodType: ("__func__", "__self__"),
+    types.FunctionType: ("__closure__", "__defaults__", "__kwdefaults__"),
+    functools.partial: ("func", "args", "keywords"),
+}
+
+
+class LengthVaries(Unsupported):
+    """A list has different lengths in two states."""
+
+    def __init__(self, list_id: int, items: list[Any], is_appended: bool = False) -> None:
+        """If they were `appended` to a list from outside, the items are only the new ones."""
+        super().__init__("a list whose length depends on the data")
+        self.list_id, self.items, self.is_appended = list_id, items, is_appended
+
+
+def _contents(holder: Any) -> Contents:
+    kind = type(holder)
+    if kind is types.CellType:
+        return {"": cell_contents(holder)}
+    if kind is Journal:
+        return holder.waiting()
+    if kind is not list and not all(map(is_inert, holder)):
+        raise Unsupported("a dict or a set whose keys are objects")
+    return dict(enumerate(holder)) if kind is list else dict.fromkeys(holder) if kind is set else dict(holder)
+
+
+def _is_appended(key: Any) -> bool:
+    return type(key) is tuple and len(key) == 2 and key[1] is APPENDED
+
+
+def assign(cell: types.CellType, value: Any) -> None:
+    """Bind a variable, or unbind it if the value is MISSING."""
+    cell.cell_contents = value
+    if value is MISSING:
+        del cell.cell_contents
+
+
+def _put(holder: Any, contents: Contents) -> None:
+    if type(holder) is types.CellType:
+        assign(holder, contents[""])
+    elif type(holder) is Journal:
+        holder.replace_waiting(contents)
+    elif type(holder) is list:
+        holder[:] = contents.values()
+    elif type(holder) is not set or holder != contents.keys():  # filling a set again could change its order
+        holder.clear()
+        holder.update(contents)
+
+
+def holder_of(value: Any) -> Any:
+    """Return what holds the contents of a container or an instance that traced code made, and otherwise None."""
+    if type(value) in PROXIES:
+        return vars(handler_of(value).real) if handler_of(value).local else None
+    return value if type(value) in _HOLDERS else None
+
+
+def _parts(value: Any) -> Iterable[Any]:
+    """Return what an object that cannot change holds."""
+    kind = type(value)
+    if kind in PROXIES:
+        handler: Any = handler_of(value)
+        return [handler.instance] if type(handler.real) is super else handler.arrays
+    if kind is Alternatives:
+        return [part for case in value.cases for part in case]
+    if kind in _FIELDS:
+        return [getattr(value, name) for name in _FIELDS[kind]]
+    if is_tuple(value):
+        return value
+    if kind in holders.BOUND_BY_C or kind in holders.DICT_VIEWS:
+        return [part for part in holders.sources(value) if type(part) is not types.ModuleType]
+    if issubclass(kind, Facade) and kind is not Cursor:
+        return [value._owner]
+    if kind is Number or value is MISSING or is_inert(value) or issubclass(kind, np.generic | type):
+        return ()
+    raise Unsupported(f"a {value.__class__.__name__}, whose state cannot be read, across a test of the data")
+
+
+class State:
+    """The contents, at one moment, of every holder that can be reached from some roots."""
+
+    def __init__(self, roots: Iterable[Any], values: Values) -> None:
+        self.holders: dict[int, tuple[Any, Contents]] = {}
+        self.references: Counter[int | Storage] = Counter()  # to each holder, by its id, and to each storage
+        self.arrays: list[Array] = []
+        waiting, budget = list(roots), _MOST_VALUES
+        while waiting:
+            if type(value := waiting.pop()) in ATOMS:
+                continue
+            if (budget := budget - 1) < 0:
+                raise Unsupported("too much state across a test of the data")
+            if type(value) is Tracer or type(value) is Array:
+                arrays: dict[Any, None] = dict.fromkeys(values.computed(value) if type(value) is Tracer else [value])
+                self.arrays += arrays
+                self.references.update(array.storage for array in arrays)
+            elif (holder := holder_of(value)) is None:
+                waiting += _parts(value)
+            else:
+                self.references[id(holder)] += 1
+                if id(holder) not in self.holders:
+                    self.holders[id(holder)] = holder, (contents := _contents(holder))
+                    waiting += contents.values()
+
+    def restore(self) -> None:
+        for holder, contents in self.holders.values():
+            _put(holder, contents)
+
+    @property
+    def size(self) -> int:
+        """How many values its holders have, with the items that wait to be appended."""
+        found = [contents for _, contents in self.holders.values()]
+        return sum(map(len, found)) + sum(len(v) for each in found for key, v in each.items() if _is_appended(key))
+
+    def is_only_holder(self, array: Array) -> bool:
+        return self.references[array.storage] <= 1 and not isinstance(array.storage, CallersStorage)
+
+
+Leaf = Callable[[Position, Any, Any], Any]
+
+
+class _Pairing:
+    """Walks two states side by side."""
+
+    def __init__(self, first: State, second: State, leaf: Leaf, ignored: frozenset[int]) -> None:
+        self.first, self.second, self.leaf = first, second, leaf
+        self.changes: list[tuple[Any, Contents]] = []
+        for key, (holder, contents) in first.holders.items():
+            if key in second.holders and key not in ignored:
+                self._holder(holder, contents, second.holders[key][1], 0)
+
+    def _holder(self, holder: Any, a: Contents, b: Contents, depth: int) -> None:
+        if type(holder) is Journal:
+            a, b = (
+                {place: side[place] if place in side else holder.original(place) for place in a | b} for side in (a, b)
+            )
+        elif type(holder) is list and len(a) != len(b):
+            raise LengthVaries(id(holder), [*a.values(), *b.values()])
+        elif list(a) != list(b):
+            raise Unsupported(f"a {type(holder).__name__} whose keys depend on the data")
+        merged = {key: self._value((id(holder), key), a[key], b[key], depth) for key in a}
+        if type(holder) not in (types.CellType, Journal) and Alternatives in map(type, merged.values()):
+            raise Unsupported("an item or an attribute whose kind of value depends on the data")
+        self.changes.append((holder, merged))
+
+    def _are_twins(self, a: Any, b: Any) -> bool:
+        """Return whether two objects are alike, and each exists on its own path alone and has one holder there."""
+        sides = ((holder_of(a), self.first, self.second), (holder_of(b), self.second, self.first))
+        if any(x is None or id(x) in other.holders or own.references[id(x)] != 1 for x, own, other in sides):
+            return False
+        keys = [list(own.holders[id(x)][1]) for x, own, _ in sides]
+        classes = [type(handler_of(x).real if type(x) in PROXIES else x) for x in (a, b)]
+        return classes[0] is classes[1] and keys[0] == keys[1]
+
+    def _value(self, position: Position, a: Any, b: Any, depth: int) -> Any:
+        if a is not b and depth < limits.NESTING and self._are_twins(a, b):
+            mine, theirs = holder_of(a), holder_of(b)
+            self._holder(mine, self.first.holders[id(mine)][1], self.second.holders[id(theirs)][1], depth + 1)
+            return a
+        if _is_appended(position[-1]) and len(a) != len(b):
+            raise LengthVaries(position[-1][0], [*a, *b], is_appended=True)
+        return self.leaf(position, a, b)
+
+
+def combine(first: State, second: State, leaf: Leaf, ignored: frozenset[int] = frozenset()) -> None:
+    """Make current the state that has `leaf(position, a, b)` wherever both have a value, and the rest of each.
+
+    The holders whose ids are `ignored` are as in the first. Nothing changes if this raises `Unsupported`.
+    """
+    changes = _Pairing(first, second, leaf, ignored).changes
+    for holder, contents in (*second.holders.values(), *first.holders.values(), *changes):
+        _put(holder, contents)

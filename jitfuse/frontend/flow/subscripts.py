@@ -1,0 +1,61 @@
+"""A tuple or a list, indexed by an int that only the plan knows."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable
+from typing import Any
+
+import numpy as np
+
+from jitfuse.frontend.flow.lists.planner import Lists, real_list
+from jitfuse.frontend.flow.values import Alternatives, Values, is_tuple
+from jitfuse.ops.dynamic import unions
+
+_MOST_SELECTED = 32  # items; more must be numbers of one type, which make a table
+_MOST_GUARDED = 8  # items of a list from outside
+
+
+class Subscriptable:
+    def __init__(self, values: Values, lists: Lists, items: Any, origin: Hashable) -> None:
+        """`origin` is that of the list which a slice makes."""
+        self._trace, self._values, self._lists, self._items, self._origin = values.trace, values, lists, items, origin
+
+    def __setitem__(self, key: Any, value: Any) -> None:
+        if self._values.is_late(key):
+            self._lists.learn(self._items, value)
+        self._items[key] = value
+
+    def __delitem__(self, key: Any) -> None:
+        if self._values.is_late(key):
+            self._lists.learn(self._items)
+        del self._items[key]
+
+    def __getitem__(self, key: Any) -> Any:
+        is_late, real = self._values.is_late(key), real_list(self._items) or ()
+        if is_late and (type(key) is slice or len(real) > (_MOST_SELECTED if real is self._items else _MOST_GUARDED)):
+            self._lists.learn(self._items)
+        if type(key) is slice:
+            return self._lists.made(self._items[key], self._origin)
+        if not is_late or not issubclass(key.__class__, int | np.integer) or not self._items:
+            return self._items[key]
+        index = self._trace.apply(int, (key,))
+        with self._values.program.active():
+            outside = self._values.operand((index < -len(self._items)) | (index >= len(self._items)))
+            self._values.program.exit_if(unions.truth(outside), "an index is out of range")
+        return self._picked(list(self._items), index)
+
+    def _picked(self, items: list[Any], index: Any) -> Any:
+        trace, values, kinds = self._trace, self._values, set(map(type, items))
+        if all(map(is_tuple, items)) and len(kinds) == 1 and len(set(map(len, items))) == 1:
+            return tuple.__new__(kinds.pop(), [self._picked(list(column), index) for column in zip(*items)])
+        if kinds == {float} or (kinds == {int} and max(map(abs, items)) < 2**53):
+            return trace.apply(np.array, (items,))[index].item()
+        if len(items) > _MOST_SELECTED:
+            trace.give_up_plan("an item of a long list, at a place that the data decide")
+        position = index % len(items)
+        tests = [position == at for at in range(len(items))]
+        with values.program.active():
+            found = values.select([(unions.truth(values.operand(test)), x) for test, x in zip(tests, items)])
+        if type(found) is Alternatives:
+            trace.give_up_plan("an item of a list, whose kind depends on the data")
+        return found

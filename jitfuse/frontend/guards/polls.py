@@ -1,0 +1,70 @@
+"""What a long loop checks now and then: whether the objects that its guards read still hold what they did."""
+
+from __future__ import annotations
+
+import functools
+import types
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from jitfuse._runtime import MISSING
+from jitfuse.frontend.guards.script import Script
+from jitfuse.frontend.inspection.cells import contents
+from jitfuse.ops.core.program import Program
+
+_MOST_FLAG_BYTES = 128
+
+Reader = Callable[[Any], Any]
+
+
+def _element(position: int, sequence: Sequence[Any]) -> Any:
+    return sequence[position] if -len(sequence) <= position < len(sequence) else MISSING
+
+
+def _reader(op: str, constant: Any) -> tuple[Reader, Any] | None:
+    """Return what reads a place again, and the key under which a store to it is noted."""
+    if op == "item":
+        return lambda mapping: dict.get(mapping, constant, MISSING), constant
+    if op == "element":
+        return functools.partial(_element, constant), constant
+    if op == "cell":
+        return lambda function: contents(function.__closure__[constant]), MISSING
+    if op == "call" and type(descriptor := getattr(constant, "__self__", None)) is types.MemberDescriptorType:
+        return constant, descriptor
+    return (constant, None) if op == "call" and constant in (len, bool, np.ndarray.tobytes) else None
+
+
+def _is_unchanged(readers: list[tuple[Reader, Any]], ledger: Any, owners: Any, values: Any) -> bool:
+    for (read, key), owner, value in zip(readers, owners, values):
+        stored = ledger.get((id(owner), key), value) if ledger else value
+        if key is None and stored is not value:
+            continue  # the length of a list that the call appends to
+        if (now := read(owner)) is not stored and not (type(now) is type(stored) in (int, bytes) and now == stored):
+            return False
+    return True
+
+
+def watch_flags(program: Program, guards: Script) -> None:
+    """Have the guards note what is in the small arrays that the plan only reads, since one may be a stop flag."""
+    for storage in program.inputs.values():
+        if not storage.last_write and not storage.is_scalar and storage.array.nbytes <= _MOST_FLAG_BYTES:
+            guards.read("call", [storage.slot], np.ndarray.tobytes)
+
+
+def recheck(guards: Script, ledger: int | None, is_exempt: Callable[[int], bool]) -> Callable[[Script], int]:
+    """Return what adds to a script the making of the function that says whether the plan may go on."""
+    readers, owners, values = [], [], []
+    for op, slots, constant, slot in guards.reads():
+        if len(slots) == 1 and (reader := _reader(op, constant)) and not is_exempt(slot):
+            readers.append(reader), owners.append(slots[0]), values.append(slot)  # type: ignore[func-returns-value]
+    lengths = [(slots[0], length) for op, slots, length in guards.instructions if op == "length"]
+
+    def build(script: Script) -> int:
+        make = functools.partial(functools.partial, _is_unchanged, readers + [(len, None)] * len(lengths))
+        found = [*owners, *(slot for slot, _ in lengths)], [*values, *(script.constant(n) for _, n in lengths)]
+        given = script.constant(None) if ledger is None else ledger
+        return script.build("call", [given, *(script.build("tuple", slots) for slots in found)], make)
+
+    return build

@@ -1,0 +1,132 @@
+"""Writes the scripts that the runtime runs around a plan. `runtime/script.cpp` has the vocabulary."""
+
+from __future__ import annotations
+
+import functools
+import operator
+from collections.abc import Callable, Iterable
+from typing import Any
+
+import numpy as np
+
+from jitfuse import _runtime
+from jitfuse.base.flags import is_writeable
+from jitfuse.codegen import index as ix
+
+Instruction = tuple[str, tuple[int, ...], Any]
+
+_ON_INTS: dict[str, Any] = {"div": operator.floordiv, "mod": operator.mod, "min": min, "max": max, "mul": operator.mul}
+_VALUE_TESTS = ("equal", "content", "length", "keys")
+_MOST_BRANCHES = 16  # on options; any more are on data
+
+
+def is_frozen(array: np.ndarray) -> bool:
+    return _runtime.frozen_owner(array) is not None
+
+
+class Script:
+    """Each read fills the next slot. `names` says where each slot's object came from, in the user's terms."""
+
+    def __init__(self, names: Iterable[str]) -> None:
+        self.names = list(names)
+        self.instructions: list[Instruction] = []
+        self.late: dict[ix.Atom, int] = {}  # the slots of symbols to which the plan gives their values
+        self._done: dict[Any, int] = {}
+        self._constants: dict[int, Any] = {}  # of the reads, by slot
+        self._made: set[int] = set()  # positions of instructions
+        self._branches: list[int] = []  # the same
+
+    def build(self, op: str, slots: Iterable[int], constant: Any = None, name: str = "") -> int:
+        self.instructions.append((op, tuple(slots), constant))
+        self.names.append(name)
+        return len(self.names) - 1
+
+    def read(self, op: str, slots: Iterable[int], constant: Any = None, name: str = "") -> int:
+        """As `build`, but nothing changes while guards run, so a read is done only once."""
+        slots = tuple(slots)
+        key = (op, slots, id(constant) if op in ("constant", "call") else (type(constant), constant))
+        if key not in self._done:
+            self._done[key] = self.build(op, slots, constant, name)
+            self._constants[self._done[key]] = constant
+        return self._done[key]
+
+    def reads(self) -> list[tuple[str, tuple[int, ...], Any, int]]:
+        """Return each instruction that reads from an object, with the slot that it fills."""
+        found = ((key[0], key[1], slot) for key, slot in self._done.items() if slot >= 0)
+        return [(op, slots, self._constants[slot], slot) for op, slots, slot in found]
+
+    def make(self, op: str, slots: Iterable[int], constant: Any) -> int:
+        """A new object for each call, which only the plan needs."""
+        self._made.add(len(self.instructions))
+        return self.build(op, slots, constant)
+
+    def constant(self, value: Any, name: str = "") -> int:
+        return self.read("constant", (), value, name)
+
+    def calculate(self, function: Callable[..., Any], *slots: int) -> int:
+        name = f"{function.__name__}({', '.join(self.names[slot] for slot in slots)})"
+        return self.read("call", slots, function, name[:200])
+
+    def size(self, size: ix.Index) -> int:
+        """The slot of an expression of symbols that have slots."""
+        if not isinstance(size, ix.Expr):
+            return self.constant(size, repr(size))
+        slots = [self.size(size.constant)] if size.constant else []
+        for atom, weight in size.terms:
+            if isinstance(atom, ix.Call):
+                slot = self.calculate(_ON_INTS[atom.name], self.size(atom.left), self.size(atom.right))
+            else:
+                slot = self.late[atom] if atom in self.late else atom.slot  # type: ignore[attr-defined]
+            slots.append(slot if weight == 1 else self.calculate(operator.mul, slot, self.size(weight)))
+        return functools.reduce(functools.partial(self.calculate, operator.add), slots)
+
+    def layout(self, dtype: np.dtype, shape: Iterable[ix.Index], strides: Iterable[ix.Index]) -> tuple[Any, ...]:
+        return dtype, *(tuple((self.size(n),) if isinstance(n, ix.Expr) else n for n in ns) for ns in (shape, strides))
+
+    def test(self, op: str, slots: Iterable[int], constant: Any = None) -> None:
+        """Within one call, a slot passes only one test of a kind, but for ranges."""
+        slots = tuple(slots)
+        key = (op, slots, constant if op == "between" else None)
+        if key in self._done:
+            return
+        self._done[key] = -1
+        self.instructions.append((op, slots, constant))
+
+    def branch(self, slot: int, outcome: bool) -> bool:
+        """Tests the outcome of a comparison of Python numbers. False if that was tested before."""
+        position = len(self.instructions)
+        self.test("is", [slot], outcome)
+        if is_new := len(self.instructions) > position:
+            self._branches.append(position)
+        return is_new
+
+    @property
+    def branches_on_data(self) -> bool:
+        return len(self._branches) > _MOST_BRANCHES
+
+    def pin(self, slot: int, value: Any) -> None:
+        """Tests a number or an array by value."""
+        is_array = isinstance(value, np.ndarray)
+        self.test("content" if is_array else "equal", [slot], value.tobytes() if is_array else value)
+
+    def array(self, slot: int, value: np.ndarray | np.generic) -> None:
+        if isinstance(value, np.ndarray):
+            self.test(
+                "array", [slot], ((value.dtype, value.shape, value.strides), is_writeable(value), is_frozen(value))
+            )
+        else:
+            self.test("type", [slot], type(value))
+
+    def loosened(self, has_settled: Callable[[str, Any], bool]) -> tuple[Instruction, ...]:
+        """The guards for an entry under which Python runs again. They only tell kinds of call apart, and prove nothing,
+        so a test of a value that keeps changing goes, and so does all that follows a branch on data."""
+        kept: list[Instruction] = []
+        end = self._branches[0] if self.branches_on_data else None
+        for position, (op, slots, constant) in enumerate(self.instructions[:end]):
+            if position in self._made:
+                kept.append(("constant", (), None))
+            elif op not in _VALUE_TESTS or has_settled(f"{op} {self.names[slots[0]]}", constant):
+                kept.append((op, slots, constant))
+            elif op == "equal":
+                kept.append(("type", slots, type(constant)))
+        return tuple(kept)

@@ -1,0 +1,140 @@
+"""The running frames of traced code."""
+
+from __future__ import annotations
+
+import ctypes
+import operator
+import sys
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from types import FrameType
+from typing import TYPE_CHECKING, Any
+
+from jitfuse._runtime import MISSING
+from jitfuse.base.callers import caller_like
+from jitfuse.base.errors import Source
+from jitfuse.frontend.inspection import bytecode, uses
+
+if TYPE_CHECKING:
+    from jitfuse.frontend.membrane.inbound import Membrane
+
+_SHOWN_WARNINGS = "__warningregistry__"
+
+
+class Scope(dict[str, Any]):
+    """The globals of a cloned function. Python asks a subclass of dict for each name that it reads."""
+
+    __slots__ = ("builtins", "membrane", "real")
+
+    def __init__(self, membrane: Membrane, real: dict[str, Any], builtins: dict[str, Any]) -> None:
+        # Tracebacks, warnings, imports and debuggers read these without asking.
+        names = ("__name__", "__file__", "__package__", "__spec__", "__loader__", _SHOWN_WARNINGS)
+        super().__init__({name: real[name] for name in names if name in real})
+        self["__builtins__"] = builtins | {"__import__": _import}  # where C code looks for `open`, `iter` and the like
+        self.membrane, self.real, self.builtins = membrane, real, builtins
+
+    def __getitem__(self, name: str) -> Any:
+        if name == "__builtins__":
+            return self.builtins
+        membrane = self.membrane
+        for namespace in (self.real, self.builtins):
+            if (value := membrane.read_global(namespace, name)) is not MISSING:
+                return membrane.release.result(value, sys._getframe(1)) if membrane.trace.eager else value
+        return super().__getitem__(name)  # a debugger may have put it here
+
+    def __contains__(self, name: object) -> bool:
+        """Answer for the module, so that cloudpickle finds the globals of a function that traced code made."""
+        return name in self.real
+
+    def share_shown_warnings(self) -> None:
+        """Tell the module which warnings its traced code has shown, so that they are not shown again."""
+        if shown := self.get(_SHOWN_WARNINGS):
+            self.real.setdefault(_SHOWN_WARNINGS, shown)
+
+
+def _import(name: str, scope: Any = None, *args: Any) -> Any:
+    module = scope.membrane.import_module(name, scope.real, *args)
+    return scope.membrane.release.result(module, sys._getframe(1)) if scope.membrane.trace.eager else module
+
+
+def traced() -> Iterator[FrameType]:
+    """Innermost first."""
+    frame: FrameType | None = sys._getframe(1)
+    while frame:
+        if type(frame.f_globals) is Scope:
+            yield frame
+        frame = frame.f_back
+
+
+def source() -> Source | None:
+    return next((Source(frame.f_code.co_filename, frame.f_lineno or 0) for frame in traced()), None)
+
+
+def call_from_traced_line(function: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
+    """Warnings and log records name their caller, which must look like the user's line and not like ours."""
+    for frame in traced():
+        return caller_like(frame)(function, args, kwargs)
+    return function(*args, **kwargs)
+
+
+def has_handler() -> bool:
+    return any(map(bytecode.has_handler, traced()))
+
+
+def is_in_loop() -> bool:
+    return any(bytecode.is_in_loop(frame.f_code, frame.f_lasti) for frame in traced())
+
+
+def may_ask_identity() -> bool:
+    """Return whether traced code may use `is` on the NumPy bool that it is computing."""
+    return any(
+        "compared by identity" in uses.of_result(frame.f_code, frame.f_lasti) or uses.names_a_numpy_bool(frame.f_code)
+        for frame in traced()
+    )
+
+
+def assigns(name: object) -> bool:
+    return type(name) is str and any(name in bytecode.assigned_names(frame.f_code) for frame in traced())
+
+
+def role(of_result: bool = False) -> bytecode.Role:
+    """What traced code is about to do with the global or attribute that it is reading, or with a call's result."""
+    return next((bytecode.role_at(frame.f_code, frame.f_lasti, of_result) for frame in traced()), "other")
+
+
+def as_written(function: Callable[..., Any], left: Any) -> Callable[..., Any]:
+    """For `items += other`, Python asks a stand-in's reflected operator before it lets the list change itself."""
+    frame = next(traced(), None) if type(left) in (list, set, dict) else None
+    in_place = frame is not None and bytecode.is_in_place(frame.f_code, frame.f_lasti)
+    return getattr(operator, f"i{function.__name__.rstrip('_')}", function) if in_place else function
+
+
+def variables(frame: FrameType) -> dict[str, Any]:
+    found = dict(live := frame.f_locals)
+    if sys.version_info < (3, 13):  # that is a copy too, which would keep its values alive
+        live.clear()
+    return found
+
+
+def _write_back(frame: FrameType) -> None:
+    if sys.version_info < (3, 13):
+        ctypes.pythonapi.PyFrame_LocalsToFast(ctypes.py_object(frame), ctypes.c_int(0))
+
+
+def assign(frame: FrameType, name: str, value: Any) -> None:
+    frame.f_locals[name] = value
+    _write_back(frame)
+
+
+def assign_all(frame: FrameType, values: dict[str, Any]) -> None:
+    (live := frame.f_locals).update(values)
+    _write_back(frame)
+    if sys.version_info < (3, 13):
+        live.clear()
+
+
+def replace_locals(frame: FrameType, replace: Callable[[Any], Any]) -> None:
+    live = frame.f_locals
+    for name, value in list(live.items()):
+        if (new := replace(value)) is not value:
+            live[name] = new
+    _write_back(frame)

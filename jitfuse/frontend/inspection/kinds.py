@@ -1,0 +1,91 @@
+"""Sorts the objects that meet the membrane."""
+
+import enum
+import functools
+import sys
+import sysconfig
+import types
+from typing import Any
+
+import numpy as np
+
+from jitfuse.base import limits
+from jitfuse.ops.core.array import compiles
+
+ATOMS = frozenset({type(None), bool, int, float, complex, str, bytes, types.EllipsisType, types.NotImplementedType})
+_NESTS = frozenset({tuple, frozenset, slice})
+_DESCRIPTIONS = (np.dtype, np.finfo, np.iinfo, enum.Enum, types.UnionType, type(np._NoValue))
+_LIBRARY_FOLDERS = tuple({sysconfig.get_path(name) for name in ("stdlib", "platstdlib", "purelib", "platlib")})
+
+
+def is_inert(value: Any) -> bool:
+    """Whether it cannot change, and holds nothing that can, so that traced code may have the real thing.
+
+    One that is nested too deeply for guards to compare does not count.
+    """
+    kind = type(value)
+    if kind in ATOMS or kind is range:
+        return True
+    if kind not in _NESTS:
+        return issubclass(kind, _DESCRIPTIONS) or (issubclass(kind, type) and is_plain_class(value))
+    level = {id(value): value}
+    for _ in range(limits.NESTING):
+        nests, level = level.values(), {}
+        for nest in nests:
+            for part in (nest.start, nest.stop, nest.step) if type(nest) is slice else nest:
+                if type(part) in _NESTS:
+                    level[id(part)] = part
+                elif not is_inert(part):
+                    return False
+        if not level:
+            return True
+    return False
+
+
+def is_plain_class(cls: type) -> bool:
+    """Whether calling it, or its methods, does nothing but compute through the protocols that tracers follow."""
+    module = getattr(cls, "__module__", None)
+    if module == "builtins":
+        return cls not in (type, super, memoryview, bytearray) and not issubclass(cls, types.ModuleType)
+    if module in ("itertools", "operator") or cls is functools.partial:
+        return True
+    if issubclass(cls, BaseException):
+        return is_library_class(cls)
+    return cls in (np.ndarray, np.ufunc) or issubclass(cls, np.generic | np.dtype | enum.Enum)
+
+
+def is_namedtuple(cls: type) -> bool:
+    return issubclass(cls, tuple) and hasattr(cls, "_fields") and not cls.__dictoffset__
+
+
+def is_array_like(cls: type) -> bool:
+    return issubclass(cls, np.ndarray | np.generic) or any(
+        hasattr(cls, name) for name in ("__array__", "__array_ufunc__", "__array_function__", "__array_priority__")
+    )
+
+
+def objection(value: Any) -> tuple[str, str] | None:
+    """Why an array, or something like one, cannot be compiled, and what to change."""
+    kind = type(value)
+    if kind is np.ndarray or (isinstance(value, np.generic) and kind is value.dtype.type):
+        if not compiles(value.dtype):
+            return f"an array of dtype {value.dtype}", "convert it with .astype() to a native numeric dtype"
+        if kind is np.ndarray and not (value.flags.aligned and all(s % value.itemsize == 0 for s in value.strides)):
+            return "an array that is not aligned", "pass a .copy()"
+        return None
+    advice = {"pandas": ".to_numpy()", "xarray": ".to_numpy()", "scipy": ".toarray()"}.get(package_of(kind))
+    advice = advice or (".filled()" if kind.__name__ == "MaskedArray" else "np.asarray()")
+    return f"a {kind.__name__}", f"pass a plain array, from {advice}"
+
+
+def package_of(value: Any) -> str:
+    return str(getattr(value, "__module__", None) or "").partition(".")[0]
+
+
+def is_library(file: str) -> bool:
+    return file.startswith("<frozen ") or file.startswith(_LIBRARY_FOLDERS) or "/site-packages/" in file
+
+
+def is_library_class(cls: type) -> bool:
+    is_compiled = not cls.__flags__ & (1 << 9) or cls.__flags__ & (1 << 8)  # not a heap type, or an immutable one
+    return bool(is_compiled) or is_library(getattr(sys.modules.get(cls.__module__), "__file__", None) or "")

@@ -1,0 +1,82 @@
+"""Compiles a loop by itself. Its variables are the arguments, and those that it assigns are the result."""
+
+from __future__ import annotations
+
+import functools
+import operator
+from collections.abc import Callable
+from typing import Any
+
+from jitfuse._runtime import MISSING
+from jitfuse.base import counters
+from jitfuse.base.errors import Reason
+from jitfuse.base.log import log
+from jitfuse.base.options import Options
+from jitfuse.frontend import plans
+from jitfuse.frontend.flow.aborts import Abort
+from jitfuse.frontend.flow.interpreter import Interpreter
+from jitfuse.frontend.guards.script import Script
+from jitfuse.frontend.history import History
+from jitfuse.frontend.loops.hooks import Loops
+from jitfuse.frontend.loops.sites import Compiled, Site, declined, ending
+from jitfuse.frontend.syntax import trees
+from jitfuse.frontend.trace import Trace
+
+_CLOSURE, _GLOBALS = 1, operator.attrgetter("__globals__")  # the first argument's slot, and what it must keep
+
+
+def _trace_loop(site: Site, arguments: tuple[Any, ...], flow: Interpreter) -> tuple[Any, dict[str, Any]]:
+    trace, routine, (closure, *given) = flow.trace, site.routine, arguments
+    membrane, variables, changed = trace.membrane, {}, trees.assigned(*routine.body)
+    membrane.test("is", membrane.read("call", _CLOSURE, _GLOBALS), closure.__globals__)
+    trace.enter(routine.definition.code)
+    names = closure.__code__.co_freevars
+    cells = {name: membrane.cell(closure, _CLOSURE, at) for at, name in enumerate(names) if name not in routine.own}
+    for slot, (name, value) in enumerate(zip(site.inputs, given), _CLOSURE + 1):
+        if value is MISSING:
+            membrane.test("is", slot, MISSING)
+            continue
+        if type(value) is int and name in changed:
+            trace.history.expect_to_vary(name)
+        variables[name] = membrane.wrap(value, slot, argument=True)
+    flow.exits.real_cells = {name: (_CLOSURE, at) for at, name in enumerate(names) if name in routine.own}
+    trace.tripwire.arm()
+    value = flow.run(routine, cells, variables, membrane.scope(closure), call=0)
+    trace.tripwire.disarm()
+    if any(membrane.cells.has_copied(cell) for name, cell in zip(names, closure.__closure__ or ()) if name in changed):
+        trace.give_up_plan("it assigns a variable that a function made before it reads")
+    if not flow.loops and not flow.has_forked:
+        trace.give_up_plan("it has few turns, or goes over a list")
+    assert flow.root
+    return value, {name: flow.root[name] for name in sorted(routine.results)}
+
+
+def _compile(parent: History, site: Site, arguments: tuple[Any, ...]) -> Compiled:
+    counters.count("traces")
+    site.history = site.history or History(parent.name, parent.package, parent.options, parent.loops)
+    trace = Trace(site.history, Script(["the loop", "its closure", *site.inputs]))
+    trace.on_exit, entry, reason = ending, None, None
+    try:
+        value = plans.with_flow(trace, functools.partial(_trace_loop, site, arguments))
+        statements = len(site.routine.locations) + trace.ledger.operations
+        entry = plans.plan(trace, (len(arguments), ()), value)
+    except Abort as abort:
+        reason = abort.reason
+        trace.faults += [abort.fault] if abort.fault else []
+    finally:
+        trace.end()
+    if trace.faults:
+        parent.report_fault(trace.faults[0])
+    if entry:
+        entry.run_python(declined)
+        return Compiled(entry, None, statements)
+    log.info("Python runs the loop at %s: %s", site.source, reason)
+    return Compiled(None, reason or Reason("the compiler failed", site.source))
+
+
+def new_history(name: str, function: Callable[..., Any], options: Options) -> History:
+    """Return the history of a function that has not been called yet."""
+    history: History = History(
+        name, History.package_of(function), options, Loops(lambda site, arguments: _compile(history, site, arguments))
+    )
+    return history

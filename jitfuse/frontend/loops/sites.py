@@ -1,0 +1,148 @@
+"""A loop that is compiled by itself, because the call around it is not one plan. Counts tell whether that pays."""
+
+from __future__ import annotations
+
+import ast
+import types
+from collections.abc import Callable, Iterator
+from typing import Any, NamedTuple
+
+from jitfuse import _runtime
+from jitfuse._runtime import MISSING
+from jitfuse.base import limits
+from jitfuse.base.errors import Reason, Source
+from jitfuse.frontend.flow.resume import Loops, Point, Resumption
+from jitfuse.frontend.flow.state import assign
+from jitfuse.frontend.inspection.cells import contents
+from jitfuse.frontend.syntax import lifting, trees
+from jitfuse.frontend.syntax.liveness import position_of
+from jitfuse.frontend.syntax.routine import Routine
+
+# Nanoseconds: what Python takes for a statement, on the low side, and what it costs to start the plan and to leave it.
+_STATEMENT_NS, _START_NS, _EXIT_NS = 60, 8_000, 25_000
+_LIST_ITEM_NS = 30  # to pack an item for the plan, or to make it afterwards
+_MOST_DEBT_NS, _MOST_CREDIT_NS = 400_000, 2_000_000
+_SHORTEST_PAUSE, _LONGEST_PAUSE = 64, 1 << 20  # starts of the loop
+
+
+class Ending(NamedTuple):
+    """How a loop's routine has ended."""
+
+    value: Any
+    variables: dict[str, Any]  # that it has assigned, and that are needed
+    error: BaseException | None = None
+    reason: Reason | None = None  # of the exit that it took
+
+
+class Compiled(NamedTuple):
+    entry: _runtime.Entry | None
+    reason: Reason | None = None  # why there is none
+    statements: int = 0  # that Python would run for a turn, about
+
+
+def ending(reason: Reason | None, run: Callable[[], Any], cells: dict[str, types.CellType]) -> Ending:
+    """Finish a turn in Python. The variables go back to the frame even if that raises, for the sake of its handlers."""
+    value, error = None, None
+    try:
+        value = run()
+    except BaseException as raised:
+        error = raised
+    return Ending(value, {name: contents(cell) for name, cell in cells.items()}, error, reason)
+
+
+def declined(*arguments: Any) -> None:
+    """Stand in for a plan that cannot serve a run, and has done nothing."""
+
+
+class Site:
+    def __init__(
+        self, routine: Routine, loop: trees.Loop, loops: Loops, compile_: Callable[[Site, tuple[Any, ...]], Compiled]
+    ) -> None:
+        self._around, self._loop, self._loops, self._compile = routine, loop, loops, compile_
+        self.source = Source(routine.definition.code.co_filename, loop.lineno)
+        self.lines = range(loop.lineno, (loop.end_lineno or 0) + 1)
+        self.runs = 0  # as a plan
+        self.reason: Reason | None = None  # why Python last ran it, or a turn of it
+        self.is_refused = False
+        self.history: Any = None
+        self.dispatcher = _runtime.dispatcher(declined, self._miss)
+        self._misses = self._skips = self._statements = 0
+        self._balance, self._pause = 0, _SHORTEST_PAUSE
+        self._inputs: list[str] | None = None
+
+    @property
+    def routine(self) -> Routine:
+        return lifting.loop_routine(self._around, self._loop)
+
+    @property
+    def shared(self) -> list[str]:
+        return lifting.shared_variables(self._around, self._loop)
+
+    @property
+    def inputs(self) -> list[str]:
+        self._inputs = self._inputs or [position_of(self._loop), *lifting.inputs_of(self.routine)]
+        return self._inputs
+
+    @property
+    def has_lost(self) -> bool:
+        return self.is_refused or self._pause > _SHORTEST_PAUSE
+
+    def is_paused(self) -> bool:
+        """Count one more start of the loop, and return whether Python is to run it."""
+        self._skips = max(self._skips - 1, -1)
+        return self.is_refused or self._skips >= 0
+
+    def _miss(self, *arguments: Any) -> Any:
+        self._misses += 1
+        if any(issubclass(type(x), Iterator) for name, x in zip(self.inputs, arguments[1:]) if name[0] == "."):
+            found = Compiled(None, Reason("it goes over an iterator", self.source))
+        elif self._misses > limits.LOOP_PLANS:
+            found = Compiled(None, Reason("what it works on keeps changing", self.source))
+        else:
+            found = self._compile(self, arguments)
+        if not found.entry:
+            self.reason, self.is_refused = found.reason, True
+            return None
+        self._statements = max(self._statements, found.statements)
+        _runtime.insert(self.dispatcher, found.entry)
+        return None if (result := found.entry.call(declined, arguments, ())) is MISSING else result
+
+    def _account(self, gain: int) -> None:
+        self._balance = min(self._balance + gain, _MOST_CREDIT_NS)
+        if self._balance >= _MOST_CREDIT_NS:
+            self._pause = _SHORTEST_PAUSE
+        if self._balance < -_MOST_DEBT_NS:
+            self._balance, self._pause = 0, min(4 * self._pause, _LONGEST_PAUSE)
+            self._skips = self._pause
+
+    def run(self, closure: types.FunctionType, variables: dict[str, Any]) -> Ending | None:
+        """Run the loop to its end, given its inputs. Return None if Python is to run all of it."""
+        position, is_for, has_begun = self.inputs[0], isinstance(self._loop, ast.For), False
+        while self._skips < 0:
+            first = variables[position] = variables.get(position, 0) if is_for else 0
+            if (found := self.dispatcher(closure, *[variables.get(name, MISSING) for name in self.inputs])) is None:
+                break
+            end, has_begun = Ending(*found), True
+            self.runs, self.reason = self.runs + 1, end.reason or self.reason
+            variables |= {name: value for name, value in end.variables.items() if value is not MISSING}
+            turns = variables[position] - first
+            items = sum(len(value) for value in variables.values() if type(value) is list)
+            cost = (_EXIT_NS if end.reason else _START_NS) + items * _LIST_ITEM_NS
+            self._account(turns * self._statements * _STATEMENT_NS - cost)
+            if type(end.value) is not str or end.value != lifting.AGAIN:
+                return end._replace(variables=variables)
+        if has_begun:
+            return self._finish(closure, variables)
+        self._account(-_START_NS)
+        return None
+
+    def _finish(self, closure: types.FunctionType, variables: dict[str, Any]) -> Ending:
+        """Run the other turns in Python."""
+        routine = self.routine
+        assert routine.root_loop
+        cells = dict(zip(closure.__code__.co_freevars, closure.__closure__ or ()))
+        for name in routine.own:
+            assign(cells.setdefault(name, types.CellType()), variables.get(name, MISSING))
+        point = Point(routine, closure.__globals__, routine.root_loop.body[-1], True, list(cells), [], None)
+        rest = Resumption(point, self._loops, finishes=True).bound((list(cells.values()), ()), None, None)
+        return ending(None, rest, {name: cells[name] for name in routine.own})

@@ -1,0 +1,1 @@
+"""The boundary between traced code and the real objects outside it."""

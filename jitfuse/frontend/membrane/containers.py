@@ -1,0 +1,366 @@
+"""Lists and dicts from outside. Reads are guarded, stores go to the journal, and other changes are effects."""
+
+from __future__ import annotations
+
+import collections
+import operator
+import types
+from collections.abc import Callable, ItemsView, Iterator, KeysView, Mapping, ValuesView
+from typing import Any
+
+import numpy as np
+
+from jitfuse._runtime import MISSING
+from jitfuse.frontend.effects.journal import APPENDED
+from jitfuse.frontend.inspection import frames, kinds
+from jitfuse.frontend.stand_ins.facades import Cursor, Facade
+from jitfuse.frontend.stand_ins.number import Number, calculate, pinned
+from jitfuse.frontend.stand_ins.proxy import OPERATIONS, Handler, MappingProxy, SequenceProxy, handler_of
+from jitfuse.frontend.stand_ins.tracer import Tracer
+
+_LONG_LIST = 64  # items
+_READING = frozenset(
+    {"eq", "ne", "lt", "le", "gt", "ge", "add", "radd", "mul", "rmul", "or", "ror", "repr", "str", "format"}
+)
+
+
+class _Container(Handler):
+    """`_<name>` answers the special method or the method of that name."""
+
+    methods: tuple[str, ...] = ()
+    copied_methods: tuple[str, ...] = ()
+
+    def snapshot(self) -> Any:
+        raise NotImplementedError
+
+    def _added(self) -> int:
+        """How many new items wait in the journal."""
+        raise NotImplementedError
+
+    def _len(self) -> int:
+        added = self._added()
+        length, trace = len(self.real) + added, self.trace
+        self.membrane.test("length", self.slot, len(self.real))
+        name = f"the length of {trace.guards.names[self.slot]}" if self.slot is not None and trace.planning else None
+        if name and not trace.history.may_pin(name, len(self.real)):
+            trace.give_up_plan(f"{name} is compiled in, and keeps changing")
+        return length
+
+    def length(self) -> Any:
+        """A number, so that a growing history needs no new plans."""
+        trace, added = self.trace, self._added()
+        if self.slot is None or not trace.planning:
+            return self._len()
+        slot = trace.guards.calculate(len, self.slot)
+        if not trace.history.varies(trace.guards.names[slot], len(self.real)):
+            return self._len()
+        return calculate(trace, operator.add, (Number(trace, len(self.real), slot), added))
+
+    def _bool(self) -> bool:
+        if not self._added():
+            self.membrane.test("is", self.membrane.read("call", self.slot, bool, " is not empty"), bool(self.real))
+        return bool(self._added() or self.real)
+
+    def _setitem(self, key: Any, value: Any) -> bool:
+        """Whether the journal took it."""
+        raise NotImplementedError
+
+    def _change(self, name: str, /, *args: Any, **kwargs: Any) -> Any:
+        what = f"{type(self.real).__name__}.{name} on an object from outside"
+        return self.trace.effect(what, getattr(type(self.real), name), (self.proxy, *args), kwargs)
+
+    def attribute(self, name: str) -> Any:
+        is_method = callable(getattr(self.real, name)) and hasattr(getattr(type(self.real), name, None), "__objclass__")
+        return self.bound(name) if is_method else super().attribute(name)
+
+    def call_method(self, name: str, args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> Any:
+        if name in self.methods:
+            return getattr(self, f"_{name}")(*args, **kwargs)
+        if name in self.copied_methods:
+            return getattr(self.snapshot(), name)(*args, **kwargs)
+        return self._change(name, *args, **kwargs)
+
+    def _made(self, container: Any) -> Any:
+        """Return a new container of items as traced code gets it."""
+        return self.membrane.release.everywhere(container) if self.trace.eager else container
+
+    def special(self, name: str, args: tuple[Any, ...]) -> Any:
+        if name == "setitem" and self._setitem(*args):
+            return None
+        if name in ("getitem", "len", "bool", "iter", "reversed", "contains"):
+            return getattr(self, f"_{name}")(*args)
+        return OPERATIONS[name](self.snapshot(), *args) if name in _READING else super().special(name, args)
+
+
+class List(_Container):
+    proxy_type = SequenceProxy
+    copied_methods = ("copy", "count", "index")
+
+    methods = ("append",)
+
+    @property
+    def appended(self) -> tuple[Any, ...]:
+        return () if (items := self.trace.journal.find(self.real, APPENDED)) is MISSING else items
+
+    def _added(self) -> int:
+        return len(self.appended)
+
+    def _consider_as_data(self, reason: str) -> None:
+        """Have the call's control flow captured if a loop works on a list of numbers, which a plan can then hold."""
+        first = self.real[0] if self.real else None
+        fields = first if type(first) is tuple else [first]
+        if all(issubclass(type(field), int | float | np.number) for field in fields) and frames.is_in_loop():
+            self.trace.consider_flow(reason)
+
+    def _change(self, name: str, /, *args: Any, **kwargs: Any) -> Any:
+        if name == "pop":
+            self._consider_as_data("list.pop on an object from outside")
+        return super()._change(name, *args, **kwargs)
+
+    def _append(self, *args: Any) -> None:
+        if len(args) != 1 or not self.trace.journal.append(self.real, self.slot, args):
+            self._change("append", *args)
+
+    def special(self, name: str, args: tuple[Any, ...]) -> Any:
+        extends = name == "iadd" and type(args[0]) in (list, tuple)
+        if extends and self.trace.journal.append(self.real, self.slot, tuple(args[0])):
+            return self.proxy
+        if name == "delitem" and self.trace.flow:
+            self.trace.flow.lists.learn(self.proxy)
+        return super().special(name, args)
+
+    def _setitem(self, key: Any, value: Any) -> bool:
+        if key.__class__ is not int or type(key) is Tracer:
+            return False
+        if type(key) is int and 0 < -key <= self._added():
+            items = list(self.appended)
+            items[key] = value
+            return self.trace.journal.store(self.real, self.slot, APPENDED, tuple(items))
+        position = pinned(key) + (self._len() if key < 0 else 0)
+        if not 0 <= position < len(self.real):
+            return False
+        self.membrane.read("element", self.slot, position, f"[{position}]")  # which fails if it is not there
+        return self.trace.journal.store(self.real, self.slot, position, value, ("element", f"[{position}]"))
+
+    def _item(self, position: int) -> Any:
+        if position >= len(self.real):
+            return self.appended[position - len(self.real)]
+        if (value := self.trace.journal.find(self.real, position)) is not MISSING:
+            return value
+        return self.membrane.element(self.real, self.slot, position)
+
+    def snapshot(self) -> list[Any]:
+        return self._made(list(self._in_order()))
+
+    def _getitem(self, key: Any) -> Any:
+        if type(key) is int and 0 <= key < len(self.real):
+            return self._item(key)
+        if type(key) is int and 0 < -key <= self._added():
+            return self.appended[key]
+        if (
+            type(key) is int
+            and 0 < -key - self._added() <= len(self.real)
+            and {APPENDED} >= set(self.trace.journal.keys_of(self.real))
+        ):
+            return self.membrane.element(self.real, self.slot, key + self._added())
+        is_tail = type(key) is slice and type(key.start) is int and key.stop is None and key.step is None
+        if is_tail and 0 < -key.start <= len(self.real) + self._added():  # of any length from that one up
+            return self._made([self._getitem(position) for position in range(key.start, 0)])
+        if type(key) is not slice and not hasattr(key, "__index__"):
+            return [][key]
+        key = (
+            slice(*(None if end is None else operator.index(end) for end in (key.start, key.stop, key.step)))
+            if type(key) is slice
+            else operator.index(key)
+        )
+        if type(key) is int and not -self._len() <= key < self._len():
+            return [][key]
+        positions = range(self._len())[key]
+        return self._item(positions) if isinstance(positions, int) else self._made(list(map(self._item, positions)))
+
+    def _iter(self) -> Iterator[Any]:
+        return Cursor(self.trace, self.proxy, self._in_order(may_be_a_loop=True), type(iter([])), iter)
+
+    def _in_order(self, may_be_a_loop: bool = False) -> Iterator[Any]:
+        position = 0
+        while position < self._len():
+            if may_be_a_loop and position == 1 and len(self.real) > _LONG_LIST:
+                self._consider_as_data("a loop over a long list")
+            yield self._item(position)
+            position += 1
+
+    def _reversed(self) -> Iterator[Any]:
+        length = self._len()
+
+        def real_iterator(real: list[Any]) -> Iterator[Any]:
+            (iterator := reversed(real)).__setstate__(length - 1)
+            return iterator
+
+        items = (self._item(position) for position in reversed(range(length)) if position < self._len())
+        return Cursor(self.trace, self.proxy, items, type(reversed([])), real_iterator)
+
+    def _contains(self, item: Any) -> bool:
+        return item in self._iter()
+
+
+class _View(Facade):
+    _mapping: Any
+    _name: str  # of the dict's method
+
+    @property
+    def _owner(self) -> Any:
+        return self._mapping
+
+    def _of(self, real: Any) -> Any:
+        return getattr(real, self._name)()
+
+    @property  # type: ignore[misc]
+    def __class__(self) -> type:
+        return type(self._of(handler_of(self._mapping).real))
+
+    def _item(self, key: Any) -> Any:
+        raise NotImplementedError
+
+    def _cursor(self, start: Callable[[Any], Iterator[Any]]) -> Cursor:
+        handler: Any = handler_of(self._mapping)
+        keys = handler._keys_in_order() if start is iter else reversed(list(handler._keys_in_order()))
+        kind = type(start(self._of(handler.real)))
+        return Cursor(handler.trace, self._mapping, map(self._item, keys), kind, lambda real: start(self._of(real)))
+
+    def __iter__(self) -> Iterator[Any]:
+        return self._cursor(iter)
+
+    def __reversed__(self) -> Iterator[Any]:
+        return self._cursor(reversed)
+
+    def __repr__(self) -> str:
+        return repr(self._of(type(handler_of(self._mapping).real)() | dict(self._mapping)))
+
+    @property
+    def mapping(self) -> types.MappingProxyType[Any, Any]:
+        return handler_of(self._mapping).trace.effect("the mapping of a view", getattr, (self, "mapping"))
+
+
+class _Keys(_View, KeysView):
+    _name = "keys"
+
+    def _item(self, key: Any) -> Any:
+        return key
+
+
+class _Values(_View, ValuesView):
+    _name = "values"
+
+    def _item(self, key: Any) -> Any:
+        return self._mapping[key]
+
+
+class _Items(_View, ItemsView):
+    _name = "items"
+
+    def _item(self, key: Any) -> Any:
+        handler: Any = handler_of(self._mapping)
+        return handler._made((key, self._mapping[key]))
+
+
+class Dict(_Container):
+    proxy_type = MappingProxy
+    methods = ("get", "keys", "values", "items", "copy")
+
+    @property
+    def _new_keys(self) -> list[Any]:
+        self.membrane.note_dict(self.real, self.slot)
+        stored = self.trace.journal.keys_of(self.real)
+        for key in stored:
+            if self.slot is not None and self.trace.planning:
+                guards = self.trace.guards
+                guards.test(
+                    "is", [guards.calculate(operator.contains, self.slot, guards.constant(key))], key in self.real
+                )
+        return [key for key in stored if key not in self.real]
+
+    def _added(self) -> int:
+        return len(self._new_keys)
+
+    def _setitem(self, key: Any, value: Any) -> bool:
+        key = pinned(key) if type(key) is Number else key
+        is_plain = type(key) in (str, int, bool, bytes) or (type(key) is tuple and {*map(type, key)} <= {str, int})
+        return is_plain and self.membrane.store_item(self.real, self.slot, key, value)
+
+    def _get(self, key: Any, default: Any = None, /) -> Any:
+        key = pinned(key) if type(key) is Number else key
+        if type(key) is Tracer or not kinds.is_inert(key):
+            missing = (
+                self.trace.effect("a dict key that is an object", operator.contains, (self.proxy, key), keeps=False)
+                is False
+            )
+            return default if missing else self.membrane.wrap(self.real[self.trace.exits.copy_out(key)])
+        value = self.membrane.item(self.real, self.slot, key)
+        return default if value is MISSING else value
+
+    def _getitem(self, key: Any) -> Any:
+        if (value := self._get(key, MISSING)) is not MISSING:
+            return value
+        if type(self.real) is collections.defaultdict:
+            return Handler.special(self, "getitem", (key,))
+        raise KeyError(self.trace.exits.copy_out(key))
+
+    def _contains(self, key: Any) -> bool:
+        return self._get(key, MISSING) is not MISSING
+
+    def _iter(self) -> Iterator[Any]:
+        return iter(self._keys())
+
+    def _keys_in_order(self) -> Iterator[Any]:
+        keys = tuple(self.real)
+        if self.trace.planning and not kinds.is_inert(keys):
+            self.trace.give_up_plan("a dict whose keys are objects")
+        if type(self.real) is collections.OrderedDict:  # which has an order of its own
+            self.membrane.test("equal", self.membrane.read("call", self.slot, tuple), keys)
+        else:
+            self.membrane.test("keys", self.slot, keys)
+        return self._in_order(self._new_keys)
+
+    def _in_order(self, new: list[Any]) -> Iterator[Any]:
+        count = len(self.real) + len(new)
+        for key in (*self.real, *new) if new else self.real:
+            yield key if type(key) is str else self.membrane.wrap(key)
+            if len(self.real) + self._added() != count:
+                raise RuntimeError("dictionary changed size during iteration")
+
+    def _reversed(self) -> Iterator[Any]:
+        return reversed(self._keys())
+
+    def snapshot(self) -> dict[Any, Any]:
+        return self._made({key: self._getitem(key) for key in self._keys_in_order()})
+
+    def _copy(self) -> Any:
+        return (
+            self.snapshot()
+            if type(self.real) is dict
+            else self.trace.effect("a copy of a dict", type(self.real).copy, (self.proxy,))
+        )
+
+    def _keys(self) -> _Keys:
+        return _Keys(self.proxy)
+
+    def _values(self) -> _Values:
+        return _Values(self.proxy)
+
+    def _items(self) -> _Items:
+        return _Items(self.proxy)
+
+
+class Set(Handler):
+    def special(self, name: str, args: tuple[Any, ...]) -> Any:
+        if name == "contains" and kinds.is_inert(key := pinned(args[0])):
+            if self.trace.planning and self.slot is not None:
+                guards = self.trace.guards
+                guards.test(
+                    "is", [guards.read("call", [self.slot, guards.constant(key)], operator.contains)], key in self.real
+                )
+            return key in self.real
+        if name in ("ror", "rand", "rsub", "rxor") and kinds.is_inert(members := frozenset(self.real)):
+            self.membrane.test("equal", self.membrane.read("call", self.slot, frozenset), members)
+            return OPERATIONS[name](set(members), *args)
+        return super().special(name, args)

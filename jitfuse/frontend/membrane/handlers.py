@@ -1,0 +1,65 @@
+"""Chooses the handler behind an object's proxy."""
+
+import array
+import cmath
+import collections
+import copy
+import functools
+import math
+import mmap
+import types
+from typing import Any
+
+from jitfuse import _runtime
+from jitfuse.frontend.inspection import kinds
+from jitfuse.frontend.membrane import callables, containers, generators, objects, shadows
+from jitfuse.frontend.stand_ins.proxy import Handler
+from jitfuse.ops.core.purity import is_pure
+from jitfuse.ops.core.registry import DEFINITIONS, Member, definition_of
+
+BY_TYPE: dict[type, type[Handler]] = {
+    list: containers.List,
+    set: containers.Set,
+    dict: containers.Dict,
+    collections.defaultdict: containers.Dict,
+    collections.OrderedDict: containers.Dict,
+    functools.partial: callables.Partial,
+    types.ModuleType: objects.Module,
+    _runtime.Dispatcher: callables.Compiled,
+}
+
+_BUFFERS = (bytearray, memoryview, array.array, mmap.mmap)
+
+_BUILTINS: dict[Any, type[Handler]] = {
+    **{f: callables.Maths for m in (math, cmath) for f in vars(m).values() if type(f) is types.BuiltinFunctionType},
+    **dict.fromkeys(shadows.FUNCTIONS, callables.Shadowed),
+    print: callables.Reader,
+}
+
+
+def _is_numpys(value: Any) -> bool:
+    """Asks nothing of a user's object, whose `__hash__` or `__getattr__` may have effects."""
+    kind = type(value)
+    if kind is types.FunctionType and kinds.package_of(value) not in ("numpy", "scipy"):
+        return value in DEFINITIONS or value is copy.deepcopy
+    is_theirs = kinds.package_of(kind) in ("numpy", "scipy", "uarray") and kind.__hash__ is object.__hash__
+    if not (is_theirs or kind in (types.FunctionType, types.BuiltinFunctionType)):
+        return False
+    return any(is_pure(function) or definition_of(function) for function in (value, Member(value, "__getitem__")))
+
+
+def handler_for(value: Any) -> type[Handler]:
+    kind = type(value)
+    if kind in BY_TYPE:
+        return BY_TYPE[kind]
+    if issubclass(kind, types.ModuleType):
+        return objects.Module
+    if kind is types.BuiltinFunctionType and value in _BUILTINS:
+        return _BUILTINS[value]
+    if issubclass(kind, _BUFFERS):
+        return objects.Buffer
+    if handler := generators.handler_for(value):
+        return handler
+    if _is_numpys(value):
+        return callables.NumPy
+    return callables.Function if kind is types.FunctionType else objects.Instance

@@ -1,0 +1,61 @@
+"""Catches what the membrane overlooked: traced code calling Python code that is neither a clone nor ours."""
+
+from __future__ import annotations
+
+import gc
+from types import FrameType
+from typing import TYPE_CHECKING
+
+from jitfuse import _runtime
+from jitfuse.frontend.inspection.frames import Scope, replace_locals
+
+if TYPE_CHECKING:
+    from jitfuse.frontend.trace import Trace
+
+# These compute from their arguments alone, or are ours.
+_TRUSTED = frozenset({
+    "abc", "collections", "collections.abc", "_collections_abc", "enum", "typing", "weakref", "_weakrefset",
+    "numpy._core._dtype", "numpy._core._internal", "numpy._core.getlimits", "numpy._core.arrayprint",
+    "jitfuse.ops.core.array", "jitfuse.ops.core.registry",
+})  # fmt: skip
+
+
+def _is_collecting() -> bool:
+    """The collector runs finalisers on top of any frame. While it does, it ignores a request to collect."""
+    before = gc.get_stats()[0]["collections"]
+    gc.collect(0)
+    return gc.get_stats()[0]["collections"] == before
+
+
+class Tripwire:
+    __slots__ = ("_hook", "_trace")
+
+    def __init__(self, trace: Trace) -> None:
+        self._trace = trace
+        self._hook: _runtime.Tripwire | None = None
+
+    def arm(self) -> None:
+        if not self._trace.eager:
+            self.watch()
+
+    def watch(self) -> None:
+        """Arm it even if the call is eager, for the sake of the stand-ins that foreign code might be given."""
+        if not self._hook:
+            self._hook = _runtime.Tripwire(Scope, "jitfuse.frontend", self._trip)
+            self._hook.arm()
+
+    def disarm(self) -> None:
+        if self._hook:
+            self._hook.disarm()
+            self._hook = None
+
+    def _trip(self, frame: FrameType) -> None:
+        module = str(frame.f_globals.get("__name__"))
+        trace, name = self._trace, frame.f_code.co_qualname
+        is_ndindex = module.startswith("numpy.") and name.startswith("ndindex.")
+        if module in _TRUSTED or module.startswith("namedtuple_") or is_ndindex:
+            return
+        if trace.eager or not _is_collecting():
+            trace.go_eager(f"{name} was reached in a way that cannot be traced")
+            replace_locals(frame, trace.exits.unwrap)
+            trace.membrane.release.settle(frame.f_back or frame)

@@ -1,0 +1,106 @@
+"""Makes the entry of a trace that has stayed one plan to its end."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+from jitfuse.base.errors import Reason, Unsupported
+from jitfuse.base.rules import RuleError
+from jitfuse.frontend.effects.journal import resolver
+from jitfuse.frontend.effects.results import Description
+from jitfuse.frontend.entries.entry import Entry, add_exits, plan_entry
+from jitfuse.frontend.flow.aborts import Abort, NoPath
+from jitfuse.frontend.flow.interpreter import Interpreter
+from jitfuse.frontend.flow.lists.usage import ListsChanged, Usages
+from jitfuse.frontend.guards import polls
+from jitfuse.frontend.profit import pays_for_numpy_steps
+from jitfuse.frontend.tape.recorder import Respecialised
+from jitfuse.frontend.trace import Trace
+from jitfuse.ir.node import Item
+from jitfuse.lower.steps import nbytes_of
+
+Signature = tuple[int, tuple[str, ...]]  # the number of positional arguments, and the names of the others
+
+
+def with_flow(trace: Trace, body: Callable[[Interpreter], Any]) -> Any:
+    """Return what a body gives when every path through it is traced. Raises `Abort` if that is no plan."""
+    usages: Usages = {}
+    arguments = list(trace.guards.names)
+    while True:
+        trace.flow = Interpreter(trace, usages)
+        try:
+            return body(trace.flow)
+        except Respecialised:
+            trace.plan_again()
+        except ListsChanged:
+            trace.plan_afresh(arguments)
+        except NoPath:
+            raise Abort(Reason("every path through it needs Python")) from None
+        except Exception as error:
+            raise Abort(Reason(f"it raises {error!r}")) from error
+
+
+def _entry(trace: Trace, signature: Signature, value: Any) -> Entry:
+    recorder, journal, flow = trace.recorder(), trace.journal, trace.flow
+    recorder.abandon_trials()
+    resolve = resolver(trace, recorder)
+    description = Description(recorder.program, (lambda x: resolve(flow.values.late(x))) if flow else resolve)
+    build = description.of(value, journal.final)
+    if any(stop.commit and stop.can_resume for stop in trace.stops):
+        polls.watch_flags(recorder.program, trace.guards)
+    options, claimed = trace.history.options, journal.claimed()
+    if flow:
+        build, claimed = flow.lists.after_stores(build), claimed + flow.lists.claimed
+        for stop in trace.stops:
+            stop.leave = flow.lists.after_stores(stop.leave)
+            stop.commit = stop.commit and flow.lists.after_stores(stop.commit)
+    entry = plan_entry(
+        recorder.program, trace.guards, signature, description, build, options, journal.failures, claimed
+    )
+    if trace.stops:
+        ledger = journal.ledger.number if journal.ledger else None
+        add_exits(entry, trace.guards, trace.stops, polls.recheck(trace.guards, ledger, journal.only_accumulates))
+    needs_polls = flow and (journal.stores or flow.lists.has_stores or flow.exits.has_handlers)
+    entry.defers_signals = bool(journal.ledger or needs_polls)
+    return entry
+
+
+def plan(trace: Trace, signature: Signature, value: Any) -> Entry | None:
+    """Return None if the trace had better go on as segments or in NumPy, for which it then has the reason."""
+    segment, options = trace.segment, trace.history.options
+    trace.sharing.release()  # the guards read everything again
+    steps_aside = options.enabled("step_aside") and not options.strict
+    if steps_aside and segment.step.previous is None:
+        trace.go_eager("the function does no array work")
+        return None
+    trace.membrane.guard_identities()
+    try:
+        entry = _entry(trace, signature, value)
+    except Unsupported as error:
+        trace.give_up_plan(str(error))
+        return None
+    except RuleError:
+        raise
+    except Exception as fault:
+        trace.fail(fault)
+        return None
+    if not trace.still_planning():
+        return None
+    (compiled,) = entry.report.plans
+    by_numpy = [next(iter(step.group.nodes)) for step in compiled.all_steps if step.kind == "numpy"]
+    entry.report.reasons = [Reason(f"{node.op} is a NumPy step", node.source) for node in by_numpy]
+    results = [
+        node
+        for part in compiled.with_bodies()
+        for node in part.graph
+        if isinstance(node, Item) and node.operands[0] in by_numpy
+    ]
+    copied = sum(map(nbytes_of, results))
+    gain = sum(gain for tracer, gain in segment.pending if tracer() is None)
+    pays = pays_for_numpy_steps(gain, trace.ledger.operations, len(by_numpy), copied)
+    if steps_aside and by_numpy and (len(by_numpy) == len(compiled.all_steps) or not pays):
+        trace.reasons.update(dict.fromkeys(entry.report.reasons))
+        trace.go_eager("too little fuses around the NumPy steps")
+        return None
+    return entry

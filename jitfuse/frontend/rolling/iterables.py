@@ -1,0 +1,114 @@
+"""What a `for` statement gets in place of `range`, and of `enumerate`, `zip` and `reversed` of ranges and arrays."""
+
+from __future__ import annotations
+
+import operator
+import sys
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from types import FrameType
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from jitfuse.codegen import index as ix
+from jitfuse.frontend.inspection import frames, loop_variables
+from jitfuse.frontend.rolling import turns
+from jitfuse.frontend.stand_ins.facades import Cursor
+from jitfuse.frontend.stand_ins.number import Number, number_for, size_of
+from jitfuse.frontend.stand_ins.tracer import Tracer
+
+if TYPE_CHECKING:
+    from jitfuse.frontend.trace import Trace
+
+_ROWS = type(iter(np.empty(0)))
+
+
+@dataclass(eq=False)
+class Indexed:
+    """Items by position. It is given only to a `for` statement, or to the builtins below on the way to one."""
+
+    trace: Trace
+    count: ix.Index
+    item: Callable[[ix.Index], Any]
+    arrays: tuple[Tracer, ...] = ()
+    rows_of: Tracer | None = None  # if these are an array's rows, which any code may ask for
+
+    def __iter__(self) -> Iterator[Any]:
+        return self.iterated_by(sys._getframe(1))
+
+    def iterated_by(self, frame: FrameType) -> Iterator[Any]:
+        trace = self.trace
+        is_ours = type(frame.f_globals) is frames.Scope and frame.f_globals.membrane is trace.membrane
+        if is_ours and (variables := loop_variables.loop_at(frame.f_code, frame.f_lasti)):
+            return map(self.item, turns.turns(trace, frame, variables, self.count, self.arrays))
+        items = map(self.item, range(trace.symbols.pin(self.count)))
+        return items if self.rows_of is None else Cursor(trace, self.rows_of, items, _ROWS, iter)
+
+
+def rows(array: Tracer) -> Indexed:
+    trace = array._trace
+    return Indexed(trace, size_of(array.shape[0]), lambda position: array[number_for(trace, position)], (array,), array)
+
+
+def _feeds_a_loop(trace: Trace) -> bool:
+    frame = next(frames.traced(), None)
+    if frame is None or trace.eager or trace.finished:
+        return False
+    wrappers = loop_variables.wrappers_at(frame.f_code, frame.f_lasti)
+    return wrappers is not None and all(name in _WRAPPERS and name not in frame.f_globals.real for name in wrappers)  # type: ignore[attr-defined]
+
+
+def _integer(value: Any) -> ix.Index:
+    return size_of(value) if type(value) is Number and value.__class__ is int else operator.index(value)
+
+
+def _range(trace: Trace, *args: Any, **kwargs: Any) -> Any:
+    if kwargs or not 1 <= len(args) <= 3 or not _feeds_a_loop(trace):
+        return range(*args, **kwargs)
+    start, stop = (0, _integer(args[0])) if len(args) == 1 else map(_integer, args[:2])
+    step = range(0, 0, *args[2:]).step
+    count = (stop - start + step - 1) // step if step > 0 else (start - stop - step - 1) // -step
+    count = 0 if trace.symbols.is_negative(count) else count
+    return Indexed(trace, count, lambda position: number_for(trace, start + step * position))
+
+
+def _indexed(trace: Trace, values: tuple[Any, ...]) -> list[Indexed] | None:
+    """The same, if they all have items by position and go to a loop."""
+    if not (
+        values
+        and all(type(v) is Indexed or (type(v) is Tracer and v.__class__ is np.ndarray and v.ndim) for v in values)
+        and _feeds_a_loop(trace)
+    ):
+        return None
+    return [value if type(value) is Indexed else rows(value) for value in values]
+
+
+def _reversed(trace: Trace, *args: Any, **kwargs: Any) -> Any:
+    if kwargs or len(args) != 1 or not (found := _indexed(trace, args)):
+        return reversed(*args, **kwargs)
+    (items,) = found
+    return Indexed(trace, items.count, lambda position: items.item(items.count - 1 - position), items.arrays)
+
+
+def _enumerate(trace: Trace, *args: Any, **kwargs: Any) -> Any:
+    starts = [*args[1:], *kwargs.values()]
+    if len(starts) > 1 or set(kwargs) - {"start"} or not (found := _indexed(trace, args[:1])):
+        return enumerate(*args, **kwargs)
+    (items,), start = found, _integer(*starts or [0])
+    return Indexed(trace, items.count, lambda at: (number_for(trace, start + at), items.item(at)), items.arrays)
+
+
+def _zip(trace: Trace, *args: Any, **kwargs: Any) -> Any:
+    if not (found := _indexed(trace, args)):
+        return zip(*args, **kwargs)
+    with ix.judged_by(trace.symbols):
+        count = min(items.count for items in found)
+        if kwargs and (set(kwargs) != {"strict"} or any(items.count != count for items in found)):
+            return zip(*args, **kwargs)
+    arrays = tuple(array for items in found for array in items.arrays)
+    return Indexed(trace, count, lambda position: tuple([items.item(position) for items in found]), arrays)
+
+
+_WRAPPERS = ("reversed", "enumerate", "zip")
+CONSTRUCTORS: dict[Any, Callable[..., Any]] = {range: _range, reversed: _reversed, enumerate: _enumerate, zip: _zip}

@@ -1,0 +1,150 @@
+"""Runs the turns of a `for` statement. Every turn that Python runs is a real one, and some are traced on trial.
+
+A trial that succeeds becomes a repeat, and Python skips the turns that it stands for.
+"""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Callable, Generator, Iterator, Sequence
+from types import FrameType
+from typing import TYPE_CHECKING, Any
+
+from jitfuse.base import limits
+from jitfuse.base.errors import Unsupported
+from jitfuse.codegen import index as ix
+from jitfuse.frontend.inspection.loop_variables import Variables
+from jitfuse.frontend.rolling.candidate import FEW_NODES, Loop, Trial
+from jitfuse.frontend.stand_ins.tracer import Tracer
+
+if TYPE_CHECKING:
+    from jitfuse.frontend.trace import Trace
+
+# Unrolled, so few turns fuse with one another.
+_FEW_TURNS = 8
+# The turns in each trial, while none succeeds or shows a period. State that alternates needs two trials of a length.
+_PERIODS = (1, 1, 1, 1, 2, 2, 3, 3, 4, 4)
+_OPERATIONS_A_SEGMENT = 64
+
+
+class _Turns:
+    """The positions `first` to `first + count`, of which each trial gets a symbolic one."""
+
+    def __init__(self, trace: Trace, loop: Loop, first: ix.Index, count: ix.Index) -> None:
+        self.trace, self.symbols, self.loop = trace, trace.symbols, loop
+        self.next, self.end = first, first + count
+        self.is_short = isinstance(count, int) and count <= _FEW_TURNS
+        self.turn_nodes = 0  # that the last turn added
+        self.holds_repeat = False
+
+    @property
+    def left(self) -> ix.Index:
+        return self.symbols.settled(self.end - self.next)
+
+    def _has(self, turns: int) -> bool:
+        return self.trace.planning and not self.symbols.is_negative(self.left - turns)
+
+    def __iter__(self) -> Iterator[ix.Index]:
+        failures, period = 0.0, 1
+        while self._has(1):
+            if self._is_better_unrolled():
+                yield from self._plain(1)
+                continue
+            if period > 1 and not self._has(period * (1 + isinstance(self.left, int))):
+                period = 1
+            count = yield from self._try(period)
+            failures += 1 if count is None else 0.25
+            if count is not None and not ix.same_form(count, 0):
+                self.next += period * (count - 1)
+                failures, period = 0, 1
+            elif failures >= len(_PERIODS):
+                yield from self._give_up(int(failures) - len(_PERIODS))
+                period = 1
+            elif self.loop.period > 1 and self.loop.period * period <= self.symbols.value(self.left) // 2:
+                period *= self.loop.period
+            else:
+                period = max(period, _PERIODS[int(failures)])
+        yield from _as_segments(self.trace, self.symbols.value(self.next), self.symbols.value(self.end))
+
+    def _is_better_unrolled(self) -> bool:
+        left = self.left
+        is_light = isinstance(left, int) and left * self.turn_nodes <= FEW_NODES and not self.holds_repeat
+        return ix.same_form(left, 1) or (is_light and self.is_short)
+
+    def _node_count(self) -> int:
+        return len(self.trace.recorder().program.graph) if self.trace.planning else 0
+
+    def _plain(self, turns: int) -> Iterator[ix.Index]:
+        for _ in range(turns):
+            if self._has(1):
+                nodes, repeats = self._node_count(), self.trace.segment.repeats
+                self.next += 1
+                yield self.next - 1
+                self.turn_nodes = self._node_count() - nodes
+                self.holds_repeat = self.trace.segment.repeats > repeats
+
+    def _give_up(self, times: int) -> Iterator[ix.Index]:
+        """For twice as many turns as the last time."""
+        self.symbols.pin(self.left)
+        yield from self._plain(1)
+        if self.trace.planning and self.turn_nodes * self.symbols.value(self.left) > limits.GRAPH_NODES:
+            self.trace.give_up_plan(f"a long loop that cannot be rolled, {self.loop.objection}")
+        yield from self._plain(16 << times)
+
+    def _try(self, period: int) -> Generator[ix.Index, None, ix.Index | None]:
+        """Runs this many turns as one trial, and gives what `Trial.roll` does."""
+        most, self.loop.period = self.left // period, 1
+        trial = self._guarded(Trial, self.trace, self.loop, max(ix.bounds(most)[1], 2))
+        if trial is None:
+            yield from self._plain(period)
+            return None
+        first = self.next + period * trial.counter.index
+        self.next += period
+        try:
+            if period == 1:
+                yield first
+            else:
+                yield from _Turns(
+                    self.trace,
+                    _loop(self.trace, self.loop.frame, self.loop.variables, self.loop.iterated),
+                    first,
+                    period,
+                )
+            return self._guarded(trial.roll, most) if trial.is_open else None
+        finally:  # also when the turn breaks, returns or raises
+            self._guarded(trial.abandon)
+
+    def _guarded(self, function: Callable[..., Any], *args: Any) -> Any:
+        """No exception of ours may pass through the user's code."""
+        try:
+            return function(*args)
+        except Unsupported as error:
+            self.loop.objection = f"as it holds {error}"
+        except Exception as fault:
+            self.trace.fail(fault)
+            self.trace.go_eager("a loop could not be rolled")
+        return None
+
+
+def _loop(trace: Trace, frame: FrameType, variables: Variables, iterated: Sequence[Tracer]) -> Loop:
+    return Loop(frame, variables, iterated, trace.recorder().program.storage_count)
+
+
+def _as_segments(trace: Trace, first: int, end: int) -> Iterator[int]:
+    """A flush at the head of a turn makes the next tape the same as the last."""
+    positions = iter(range(first, end))
+    for position in positions:
+        if trace.eager or trace.finished:
+            yield from itertools.chain([position], positions)
+            return
+        if trace.segment.count >= _OPERATIONS_A_SEGMENT:
+            trace.flush()
+        yield position
+
+
+def turns(
+    trace: Trace, frame: FrameType, variables: Variables, count: ix.Index, iterated: Sequence[Tracer]
+) -> Iterator[ix.Index]:
+    if not trace.planning:
+        return _as_segments(trace, 0, trace.symbols.value(count))
+    return iter(_Turns(trace, _loop(trace, frame, variables, iterated), 0, count))

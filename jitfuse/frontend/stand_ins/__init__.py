@@ -1,0 +1,1 @@
+"""What traced code holds in place of arrays, numbers and other objects."""

@@ -1,0 +1,121 @@
+"""Compiles one simple statement, or one expression, as a function whose variables are all cells.
+
+A snippet runs in a real frame with the function's name and line numbers, so the membrane treats it as any traced code.
+It tells the object in its parameter about what the interpreter must know:
+
+- `keep(number, value)`: a call has ended, or an operand waits for one, so Python must not evaluate it again;
+- `callee(number, function)`: a function is about to be called;
+- `inline(number)`: the value of an expression that branches or loops is wanted;
+- `identical(a, b)` and `container(value)`: in place of `is`, and before a subscript;
+- `made(place, value)`: an expression has made what may be a new list.
+"""
+
+from __future__ import annotations
+
+import ast
+import functools
+from collections.abc import Sequence
+from types import CodeType
+from typing import Any
+
+from jitfuse.frontend.syntax import source, trees
+from jitfuse.frontend.syntax.normal_form import has_call
+from jitfuse.frontend.syntax.routine import Routine
+
+_OBSERVER = ".observer"
+_NOT_VALUES = (ast.Starred, ast.FormattedValue)
+
+
+def with_cells(routine: Routine, body: list[ast.stmt], parameters: Sequence[str], origin: ast.AST) -> CodeType:
+    """Return the code of a function that runs these statements on the cells of a routine's variables."""
+    free = sorted(routine.variables & trees.mentioned(*body))
+    declared = [trees.placed(ast.Nonlocal(free), origin)] if free else []
+    definition = routine.definition
+    node = source.function(definition.code.co_name, source.parameters(parameters), declared + body, origin)
+    return definition.with_inner_originals(definition.compiled(node, free))
+
+
+def _is_plain(node: ast.AST) -> bool:
+    return isinstance(node, ast.Name | ast.Constant | ast.Lambda)
+
+
+def _is_dotted(node: ast.AST) -> bool:
+    return isinstance(node, ast.Name) or (isinstance(node, ast.Attribute) and _is_dotted(node.value))
+
+
+class Snippet:
+    def __init__(self, routine: Routine, node: ast.stmt | ast.expr, is_test: bool) -> None:
+        self._routine, self._test = routine, node if is_test else None
+        self.nodes: list[ast.expr] = []  # by their numbers, each before those inside it
+        self.ends: dict[int, int] = {}  # for each number, the first later one that is not inside it
+        self.routines: dict[int, Routine] = {}
+        new = self._rewritten(node, waits=False)
+        body = trees.statements("return V", node, V=new) if isinstance(node, ast.expr) else [new]
+        self.code = with_cells(routine, body, [_OBSERVER], node)
+
+    def _told(self, method: str, origin: ast.AST, *args: Any) -> ast.expr:
+        call: Any = trees.expression(f"O.{method}()", origin, O=_OBSERVER)
+        return trees.changed(call, args=[trees.placed(ast.Constant(a), origin) if type(a) is int else a for a in args])
+
+    def _rewritten(self, node: Any, waits: bool) -> Any:
+        """If the node `waits`, a call may run between its evaluation and the use of its value."""
+        is_value = isinstance(node, ast.expr) and isinstance(getattr(node, "ctx", ast.Load()), ast.Load)
+        routine = self._routine.inlined(node, node is self._test) if is_value else None
+        is_kept = routine or isinstance(node, ast.Call) or (waits and not _is_plain(node))
+        if not is_value or not is_kept or isinstance(node, _NOT_VALUES):
+            return self._parts(node, -1, (waits and not is_value) or isinstance(node, _NOT_VALUES))
+        self.nodes.append(node)
+        number = len(self.nodes) - 1
+        if routine:
+            self.routines[number] = routine
+        new = self._told("inline", node, number) if routine else self._parts(node, number, False)
+        self.ends[number] = len(self.nodes)
+        return self._told("keep", node, number, new)
+
+    def _parts(self, node: Any, number: int, waits: bool) -> Any:
+        if isinstance(node, trees.SCOPES) or not isinstance(node, ast.expr | ast.stmt | ast.keyword):
+            return node
+        children = list(ast.iter_child_nodes(node))
+        calling = [child for child in children if has_call(child)]
+
+        def part(child: Any) -> Any:
+            child_waits = waits or any(other is not child for other in calling)
+            if not (isinstance(node, ast.Call) and child is node.func):
+                is_text = isinstance(node, ast.FormattedValue) and child is node.format_spec
+                return self._parts(child, -1, child_waits) if is_text else self._rewritten(child, child_waits)
+            is_method = isinstance(child, ast.Attribute)
+            callee = child if _is_dotted(child) else self._parts(child, -1, child_waits) if is_method else None
+            return self._told("callee", child, number, callee or self._rewritten(child, child_waits))
+
+        new = trees.mapped(node, part)
+        if _makes_a_list(node):
+            return self._told("made", node, hash((new.end_lineno, new.end_col_offset)), new)
+        if isinstance(new, ast.Subscript) and not isinstance(new.slice, ast.Constant | ast.Tuple):
+            return trees.changed(new, value=self._told("container", new.value, new.value))
+        if isinstance(new, ast.Compare) and isinstance(new.ops[0], ast.Is | ast.IsNot):
+            is_same = trees.expression(str(isinstance(new.ops[0], ast.Is)), new)
+            return self._told("identical", new, new.left, new.comparators[0], is_same)
+        return new
+
+
+def _makes_a_list(node: ast.AST) -> bool:
+    if isinstance(node, ast.BinOp):
+        return _makes_a_list(node.left) or _makes_a_list(node.right)
+    return isinstance(node, ast.List) and isinstance(node.ctx, ast.Load)
+
+
+@functools.lru_cache(maxsize=8192)
+def snippet_of(routine: Routine, node: ast.stmt | ast.expr, is_test: bool = False) -> Snippet:
+    return Snippet(routine, node, is_test)
+
+
+@functools.lru_cache(maxsize=1024)
+def binder_of(routine: Routine) -> tuple[CodeType, list[str]]:
+    """Return the code of a function with a routine's parameters, which gives their values, and their names."""
+    definition = routine.definition
+    node, arguments = definition.node, definition.node.args
+    bare = trees.mapped(arguments, lambda each: ast.arg(each.arg) if isinstance(each, ast.arg) else [])
+    bare.kw_defaults = [None] * len(bare.kwonlyargs)
+    names = [each.arg for each in ast.iter_child_nodes(bare) if isinstance(each, ast.arg)]
+    body = trees.statements(f"return [{', '.join(names)}]", node)
+    return definition.compiled(source.function(definition.code.co_name, bare, body, node), ()), names

@@ -1,0 +1,127 @@
+"""Finds a function's syntax tree. A tree counts only if it compiles to the very code that is running."""
+
+from __future__ import annotations
+import __future__
+
+import ast
+import functools
+import inspect
+import linecache
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from types import CodeType
+from typing import Any
+
+from jitfuse.base.filters import ignoring_warnings
+from jitfuse.frontend.syntax import trees
+
+_SUSPENDS = inspect.CO_GENERATOR | inspect.CO_COROUTINE | inspect.CO_ASYNC_GENERATOR
+
+Function = ast.FunctionDef | ast.Lambda
+Scopes = tuple[ast.ClassDef | ast.FunctionDef | ast.AsyncFunctionDef | ast.Lambda, ...]
+
+
+@dataclass(frozen=True)
+class Original:
+    """The last constant of code that was made from other code."""
+
+    code: CodeType
+
+
+def original(code: CodeType) -> CodeType:
+    return code.co_consts[-1].code if code.co_consts and isinstance(code.co_consts[-1], Original) else code
+
+
+def _inner(code: CodeType) -> Iterator[CodeType]:
+    return (constant for constant in code.co_consts if isinstance(constant, CodeType))
+
+
+def parameters(names: Iterable[str]) -> ast.arguments:
+    return ast.arguments([], [ast.arg(name) for name in names], None, [], [], None, [])
+
+
+def function(name: str, arguments: ast.arguments, body: Sequence[ast.stmt], origin: ast.AST) -> ast.FunctionDef:
+    """Return a `def` statement that is placed at `origin`."""
+    for argument in ast.iter_child_nodes(arguments):
+        trees.placed(argument, origin)
+    (template,) = trees.statements("def _(): pass", origin)
+    return trees.changed(template, name=name, args=arguments, body=list(body))
+
+
+@dataclass(frozen=True, eq=False)
+class Definition:
+    """A function's code, its tree, and as much of its surroundings as decides how the tree compiles."""
+
+    code: CodeType
+    node: Function
+    is_nested: bool  # in another function
+    class_name: str  # of the class that it lies in, at any depth, which private names are mangled with
+    imported: tuple[str, ...]  # Python compiles a call of a method of these names in another way
+
+    def compiled(self, node: Function, free: Iterable[str]) -> CodeType:
+        """Return the code of a function that stands in this one's place, and can see these variables."""
+        statement: Any = node if isinstance(node, ast.FunctionDef) else trees.placed(ast.Expr(node), node)
+        depth, free = 1, list(free)
+        if self.is_nested or set(free) - {"__class__"}:
+            statement, depth, free = function("_", parameters(free), [statement], node), 2, []
+        if self.class_name:
+            (template,) = trees.statements(f"class {self.class_name}: pass", node)
+            statement, depth = trees.changed(template, body=[statement]), depth + 1
+        names = sorted(trees.mentioned(node).intersection(self.imported))
+        imports = [trees.placed(ast.Import([trees.placed(ast.alias(name), node)]), node) for name in names]
+        flags = self.code.co_flags & __future__.annotations.compiler_flag
+        with ignoring_warnings():  # the user has had them once
+            code = compile(ast.Module([*imports, statement], []), self.code.co_filename, "exec", flags, True)
+        for _ in range(depth):
+            *_, code = _inner(code)  # any earlier ones belong to decorators and defaults
+        return code.replace(co_qualname=self.code.co_qualname)
+
+    def with_inner_originals(self, code: CodeType) -> CodeType:
+        """Return compiled code in which the inner functions are this function's own code objects."""
+        own = {inner: inner for inner in _inner(self.code)}
+        return code.replace(co_consts=tuple(own.get(c, c) if isinstance(c, CodeType) else c for c in code.co_consts))
+
+
+def _functions(node: ast.AST, scopes: Scopes = ()) -> Iterator[tuple[Function, Scopes]]:
+    for child in trees.walk(node, lambda each: each is node or not isinstance(each, (*trees.FUNCTIONS, ast.ClassDef))):
+        if child is not node and isinstance(child, (*trees.FUNCTIONS, ast.ClassDef)):
+            if isinstance(child, Function):
+                yield child, scopes
+            yield from _functions(child, (*scopes, child))
+
+
+@functools.lru_cache(maxsize=16)
+def _parsed(text: str) -> tuple[dict[int, list[tuple[Function, Scopes]]], tuple[str, ...]]:
+    """Return a module's functions by their first lines, and the names that it imports."""
+    with ignoring_warnings():
+        module = ast.parse(text)
+    functions = defaultdict(list)
+    for node, scopes in _functions(module):
+        functions[min(each.lineno for each in (node, *getattr(node, "decorator_list", ())))].append((node, scopes))
+    top = trees.walk(module, lambda node: not isinstance(node, (*trees.SCOPES, ast.expr)))
+    return dict(functions), tuple(trees.mentioned(*(node for node in top if isinstance(node, ast.alias))) - {"*"})
+
+
+@functools.lru_cache(maxsize=1024)
+def _verified(code: CodeType, file: str, text: str) -> Definition | None:
+    functions, imported = _parsed(text)
+    for node, scopes in functions.get(code.co_firstlineno, ()):
+        classes = [scope.name for scope in scopes if isinstance(scope, ast.ClassDef)]
+        is_nested = bool(code.co_flags & inspect.CO_NESTED)
+        for names in (imported, ()):  # a notebook compiles each statement by itself
+            definition = Definition(code, node, is_nested, classes[-1] if classes else "", names)
+            if definition.compiled(node, code.co_freevars) == code:
+                return definition
+    return None
+
+
+def definition_of(code: CodeType, module: dict[str, Any]) -> Definition | None:
+    """Return None for a generator, and for code whose source is missing or has been edited."""
+    code = original(code)
+    if code.co_flags & _SUSPENDS:
+        return None
+    try:
+        return _verified(code, code.co_filename, "".join(linecache.getlines(code.co_filename, module)))
+    except (SyntaxError, ValueError, RecursionError):
+        return None

@@ -1,0 +1,1 @@
+"""Records the NumPy operations of a trace, and builds their graph."""

@@ -1,0 +1,375 @@
+"""Builds the graph of a tape, by running each operation's definition."""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Callable, Iterable, Iterator
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from jitfuse import _runtime
+from jitfuse.base.error_state import UNCHECKED, UNCHECKED_REASON
+from jitfuse.base.errors import Source, Unsupported
+from jitfuse.base.filters import raising_warnings, refusing_what_warns
+from jitfuse.base.flags import is_writeable
+from jitfuse.codegen import index as ix
+from jitfuse.codegen.costs import cost_of
+from jitfuse.frontend.guards.symbols import Symbols
+from jitfuse.frontend.inspection import kinds
+from jitfuse.frontend.stand_ins.tracer import Facts
+from jitfuse.frontend.tape.steps import INT_INPUT_LIMIT, Ref, Segment, Step, filled
+from jitfuse.ir import layout
+from jitfuse.ir import symbols as in_graph
+from jitfuse.ir.node import Check, Elementwise
+from jitfuse.ops.core import convert, fp_errors, primitives, registry
+from jitfuse.ops.core.array import Array, Weak, from_caller
+from jitfuse.ops.core.program import Program, Storage
+from jitfuse.ops.core.purity import is_pure
+from jitfuse.ops.draws import Generator
+from jitfuse.ops.dynamic import data_sizes, union_calls
+from jitfuse.ops.dynamic.unions import Either, OneOf, truth
+from jitfuse.ops.indexing import masked
+from jitfuse.ops.indexing.masked import Masked
+from jitfuse.ops.scalars import python_numbers
+
+if TYPE_CHECKING:
+    from jitfuse.frontend.effects.journal import Journal
+    from jitfuse.frontend.rolling.candidate import Trial
+
+# Nanoseconds that NumPy spends, and a fused loop does not, on each byte of a temporary and each instruction of an item.
+_A_BYTE, _AN_INSTRUCTION = 0.02, 0.04
+_A_MASKED_ITEM = 0.5  # and on each item of a mask that it reads through
+_COMPOUND = (Either, OneOf, Masked)  # values that are made of several arrays
+
+
+class _Unsealed(Exception):
+    """An operation can raise, and stores are waiting."""
+
+
+class Respecialised(BaseException):
+    """More has become known of the inputs than the graph's open regions can follow, so it must be traced again."""
+
+
+class Recorder:
+    def __init__(
+        self,
+        segment: Segment,
+        has_handler: Callable[[], bool],
+        symbols: Symbols | None = None,
+        journal: Journal | None = None,
+        **options: Any,
+    ) -> None:
+        """Only a call that is being planned has `symbols` and a `journal`. The options are the program's."""
+        self.segment, self.symbols, self._journal = segment, symbols, journal
+        self.program = Program(self._pin, self._before_fallible, symbols, **options)
+        self.trials: list[Trial] = []  # the turns of loops that are open, outermost first
+        self.given: dict[int, Any] = {}  # the inputs, by slot
+        self._has_handler = has_handler
+        self.values: list[Any] = []
+        self.positions: dict[int, int] = {}  # of the inputs, by slot
+        self.conditions: list[tuple[int, Any, Any]] = []  # that the current operation has put on the inputs
+        self._inputs = 0
+        self._checked = self._followed = 0
+        self.tip: Step | None = segment.step  # the last step in the graph, or None after a failure
+        for step in segment.step.tape():
+            self._run(step)
+
+    def close(self) -> None:
+        for trial in self.trials:
+            trial.is_open = False
+        self.trials.clear()
+        self.given.clear()
+        self.program.close()
+
+    def abandon_trials(self) -> None:
+        if self.trials:
+            self.trials[0].abandon()
+
+    def bind_values(self, first: int, values: in_graph.Values) -> None:
+        """Gives symbols values in the arrays from that one on."""
+        for array in _arrays(self.values[first:]):
+            array.geometry = in_graph.bound(array.geometry, values)
+
+    def _before_fallible(self) -> bool:
+        """A peek follows, which keeps the values of all arrays that are still referred to, so dead ones are let go."""
+        segment = self.segment
+        if self._journal and not self.program.control and not self._journal.is_sealed:
+            raise _Unsealed
+        if segment.planning and not self.program.control and len(segment.pending) > self._checked:
+            live = {tracer._index for tracer in segment.live()}
+            for number, value in enumerate(self.values):
+                is_ours = type(value) in _COMPOUND or (type(value) is Array and not hasattr(value.storage, "slot"))
+                if is_ours and number not in live:
+                    self.values[number] = None
+            self._checked = len(segment.pending) * 9 // 8
+        return self._has_handler()
+
+    def _pin(self, slot: int) -> None:
+        position = self.positions[slot]
+        value = self.segment.inputs[position]
+        self.conditions.append(
+            (position, value, value) if type(value) in (int, float) else (position, value.tobytes(), None)
+        )
+
+    def _weak(self, slot: int, real: Any) -> Weak:
+        def pin() -> Any:
+            self._pin(slot)
+            return real
+
+        def within(low: int, high: int) -> bool:
+            if low <= real <= high:
+                self.conditions.append((self.positions[slot], low, high))
+            else:
+                pin()
+            return low <= real <= high
+
+        return Weak(type(real), self.program.number(slot, real), pin, within)
+
+    def _add_input(self) -> None:
+        position, segment = self._inputs, self.segment
+        real, slot = segment.inputs[position], segment.slots[position] if segment.planning else position + 1
+        self._inputs += 1
+        if isinstance(slot, ix.Expr):
+            return self.values.append(slot)
+        self.positions[slot], self.given[slot] = position, real
+        if type(real) is int and segment.planning:  # the plan takes it as an int64
+            self.conditions.append((position, 1 - INT_INPUT_LIMIT, INT_INPUT_LIMIT - 1))
+        if type(real) in (int, float):
+            return self.values.append(self._weak(slot, real))
+        if not isinstance(real, np.ndarray | np.generic):
+            return self.values.append(Generator(self.program.generator(slot, real)))
+        self.values.append(from_caller(slot, real, self.symbols.layout_of(slot) if self.symbols else None))
+
+    def catch_up(self) -> None:
+        """Add the inputs that the tape has met outside any step, or in one that was refused."""
+        with self.program.active():
+            while self._inputs < len(self.segment.inputs):
+                self._add_input()
+        self.tip = self.segment.step
+
+    def _operand(self, number: int) -> Any:
+        value = self.values[number]
+        return self.symbols.settled(value) if self.symbols and type(value) is ix.Expr else convert.weak(value)
+
+    def _define(self, step: Step) -> Any:
+        """A definition that cannot take symbols gets values in their place."""
+        while (symbols := self.symbols) and (
+            symbols.values or self.program.control or (self._journal and self._journal.stores)
+        ):
+            self._follow_parameters(symbols)
+            storages = [array.storage for array in _arrays(self.values[number] for number in step.operands())]
+            storages += [self.program.alarm] if self.program.alarm else []
+            for storage in storages:
+                self.program.enter(storage)
+            try:
+                with self.program.attempt(storages):
+                    result = self._call(step)
+                    if self._is_behind(symbols):
+                        raise ix.Unknown("a size has two forms")
+                    return result
+            except _Unsealed:
+                assert self._journal
+                self._journal.seal(self)
+            except Exception:
+                if not self._is_behind(symbols) and not self._pin_some(step, symbols):
+                    raise
+        return self._call(step)
+
+    def _is_behind(self, symbols: Symbols) -> bool:
+        return len(symbols.fixed_parameters) > self._followed
+
+    def _follow_parameters(self, symbols: Symbols) -> None:
+        """Sizes that are known to be equal must have one form, as maps are composed by the forms of extents."""
+        if self._is_behind(symbols):
+            values = symbols.fixed_parameters
+            self._followed, views = len(values), tuple((a.shape, a.map, a.strides) for a in _arrays(self.values))
+            if not in_graph.free_symbols(self.program.graph).union(in_graph.symbols_in(views)).isdisjoint(values):
+                self.abandon_trials()
+                if self.program.control:
+                    raise Respecialised
+                self.program.rebind(0, values)
+                self.bind_values(0, values)
+
+    def _pin_some(self, step: Step, symbols: Symbols) -> bool:
+        """First those of the operation's numbers, then the counters, then those in its arrays' shapes."""
+        operands = [self.values[number] for number in step.operands()]
+        sizes = tuple(symbols.settled(size) for size in operands if type(size) is ix.Expr)
+        shapes = tuple((a.shape, a.map, a.strides, a.storage.value.shape) for a in _arrays(operands))
+        free = set(in_graph.symbols_in(sizes))
+        if self.program.control and any(
+            map(symbols.has_counter, (*sizes, *(s.index for s in in_graph.symbols_in(shapes))))
+        ):
+            return False
+        if not free and self.trials:
+            self.trials[-1].abandon()
+            return True
+        free = (free or set(in_graph.symbols_in(shapes))) - symbols.fixed.keys()
+        for symbol in free:
+            symbols.pin(symbol.index)
+        return bool(free)
+
+    def _call(self, step: Step) -> Any:
+        args = filled(step.args, self._operand)
+        kwargs = {name: filled(value, self._operand) for name, value in step.kwargs.items()}
+        if union_calls.concerns(step.function, args, kwargs):
+            return union_calls.call(step.function, args, kwargs, self._definition)
+        return self._definition(step.function, args, kwargs)
+
+    def compact_masks(self) -> None:
+        """Start a trace with control flow again, so that it picks out the items that masks select."""
+        assert self.symbols
+        self.symbols.compacts = True
+        raise Respecialised
+
+    def _definition(self, function: Any, args: Any, kwargs: Any) -> Any:
+        if not (self.program.control and self.symbols and self.symbols.compacts) and masked.concerns(
+            function, args, kwargs
+        ):
+            try:
+                return masked.call(function, args, kwargs)
+            except Unsupported:
+                if self.program.control:
+                    self.compact_masks()
+                raise
+        if isinstance(function, registry.Method | registry.Attribute) and type(args[0]) is Weak:
+            return python_numbers.member(function, args[0])
+        leaves = convert.leaves([args, list(kwargs.values())])
+        operands = [leaf for leaf in leaves if type(leaf) in (Array, Weak, ix.Expr)]
+        try:
+            result = data_sizes.call(function, args, kwargs)
+            if operands or type(result) is not Array or not result.is_scalar or not is_pure(function):
+                return result
+        except Unsupported:
+            arrays = [operand for operand in operands if type(operand) is Array]
+            is_foldable = is_pure(function) or (operands and not kwargs and all(map(convert.is_number, args)))
+            if (
+                not is_foldable
+                or any(type(operand) is ix.Expr or getattr(operand, "is_late", False) for operand in operands)
+                or not all(self.program.is_constant(a.node) for a in arrays)
+            ):
+                raise
+        return _folded(function, args, kwargs)
+
+    def _run(self, step: Step) -> tuple[Any, list[Facts]]:
+        self.conditions = []
+        self.program.graph.source = step.source
+        if self.program.alarm:
+            self.program.watched = _runtime.error_state()
+            if self.program.watched & UNCHECKED:
+                raise Unsupported(UNCHECKED_REASON)
+        with self.program.active(), refusing_what_warns():
+            for _ in range(step.inputs):
+                self._add_input()
+            first = len(self.values)
+            known = {id(self.values[n]): n for n in step.operands()}
+            template = self._template(self._define(step), known)
+        self.program.watched = 0
+        return template, [Facts.of(array) for array in self.values[first:]]
+
+    def record(self, step: Step) -> None:
+        """Adds a new operation to the graph, and fills in its step."""
+        size = len(self.program.graph)
+        self.tip = None
+        step.result, step.made = self._run(step)
+        self.tip, step.conditions = step, self.conditions
+        if step.made and len(self.program.graph) > size:
+            step.gain = _gain(step, self.values[-1], self.symbols.value if self.symbols else int)
+
+    def _template(self, result: Any, known: dict[int, int]) -> Any:
+        if type(result) in (Array, *_COMPOUND):
+            if id(result) not in known:
+                known[id(result)] = len(self.values)
+                self.values.append(result)
+            return Ref(known[id(result)])
+        if isinstance(result, list | tuple):
+            return getattr(type(result), "_make", type(result))([self._template(item, known) for item in result])
+        if type(result) is Weak:
+            return result.pin()
+        if not (kinds.is_inert(result) or isinstance(result, np.generic | ix.Expr)):
+            raise Unsupported(f"a result of type {type(result).__name__}")
+        return result
+
+    def write_out(self, storage: Storage) -> None:
+        """Moves it into an array that each call makes before its plan runs, where writes show as in the caller's."""
+        assert self.symbols
+        node, settled, guards = storage.value, self.symbols.settled, self.symbols.guards
+        shape = tuple(map(settled, node.shape))
+        strides = layout.dense_strides(shape, storage.order, node.dtype.itemsize * (0 not in shape))
+        slot = guards.make("empty", (), guards.layout(node.dtype, shape, strides))
+        now = [tuple(map(self.symbols.value, sizes)) for sizes in (shape, strides)]
+        self.given[slot] = np.ndarray(now[0], node.dtype, strides=now[1])
+        made = self.program.input(slot, self.given[slot], shape, strides)
+        made.is_made, made.order = True, storage.order
+        if 0 not in shape:
+            made.write(shape, ix.axes(shape), node)
+        for array in _arrays(self.values):
+            array.storage = made if array.storage is storage else array.storage
+
+    def late_guard(self, number: int, source: Source | None) -> bool:
+        """The truth of a value now. The plan holds only where it is the same."""
+        array, program = self.values[number], self.program
+        program.graph.source = source
+        with program.active():
+            flag = program.graph.elementwise("cast", truth(array), dtype=np.int64)
+            outcome = int(program.peek(flag))
+            program.graph.add(Check([flag], (), np.int64, low=outcome, high=outcome, error=None, message=""))
+        return bool(outcome)
+
+    def depends_on_data(self, number: int) -> bool:
+        array = self.values[number]
+        return type(array) in _COMPOUND or any(source.shape for source in self.program.depends_on(array.storage.value))
+
+    def static(self, number: int) -> Any:
+        """A value that Python wants, if no more than constants and integer scalars decide it."""
+        array, self.conditions = self.values[number], []
+        with self.program.active():
+            if self.depends_on_data(number):
+                raise Unsupported("it depends on the data")
+            return convert.static(array)
+
+
+def _arrays(values: Iterable[Any]) -> Iterator[Array]:
+    for value in values:
+        yield from value.arrays if type(value) in _COMPOUND else [value] * (type(value) is Array)
+
+
+def _gain(step: Step, made: Array | Masked | Either | OneOf, value: Callable[[Any], int]) -> float:
+    if isinstance(made, Either | OneOf):
+        return 0.0
+    if isinstance(made, Masked):
+        return _gain(step, made.dense, value) + value(made.mask.size) * _A_MASKED_ITEM * (
+            step.function is operator.getitem
+        )
+    if made.is_view:
+        return 0.0
+    node = made.storage.value
+    work = 3 * cost_of(node.op, node.dtype) - 3 if isinstance(node, Elementwise) else 0
+    return value(made.size) * made.itemsize * (_A_BYTE + _AN_INSTRUCTION * work / 8)
+
+
+def _folded(function: Any, args: list[Any], kwargs: dict[str, Any]) -> Any:
+    """A pure call on constants, worked out now."""
+    args, kwargs = convert.static(args), {name: convert.static(value) for name, value in kwargs.items()}
+    arrays = [leaf for leaf in convert.leaves([args, list(kwargs.values())]) if isinstance(leaf, np.ndarray)]
+    for array in arrays:
+        array.flags.writeable = False
+
+    def traced(result: Any) -> Any:
+        if isinstance(result, list | tuple):
+            return getattr(type(result), "_make", type(result))(list(map(traced, result)))
+        if not isinstance(result, np.ndarray):
+            return result
+        if (
+            type(result) is not np.ndarray
+            or not is_writeable(result)
+            or any(np.may_share_memory(result, a) for a in arrays)
+        ):
+            raise Unsupported(f"{registry.name_of(function)} gives a view or a subclass")
+        return primitives.constant(result)
+
+    try:
+        with fp_errors.computing_constants(), raising_warnings():
+            return traced(function(*args, **kwargs))
+    except Exception as error:
+        raise Unsupported(f"{registry.name_of(function)} is not compiled with these arguments") from error

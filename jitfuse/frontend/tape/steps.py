@@ -1,0 +1,233 @@
+"""The operations recorded since the last flush.
+
+A function's tapes form a tree: each `Step` is one operation, and knows the steps that have followed it. Recording an
+operation that was seen before is one look-up there, and a graph is built only for a new one.
+
+A tape numbers its values, inputs and results alike, in the order in which they first appear. In a step's key, an
+argument is such a number, or a tuple that starts with one of the tags below.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import weakref
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import numpy as np
+
+from jitfuse.base import limits
+from jitfuse.base.callers import Caller
+from jitfuse.base.errors import Source, Unsupported
+from jitfuse.base.flags import is_writeable
+from jitfuse.frontend.inspection import kinds
+from jitfuse.frontend.stand_ins.number import Number, pinned, symbolic
+from jitfuse.frontend.stand_ins.tracer import Facts, Tracer, is_pending
+from jitfuse.ops.core.registry import resolved
+
+if TYPE_CHECKING:
+    from jitfuse.frontend.tape.recorder import Recorder
+
+INPUT, LITERAL, SEQUENCE = "input", "literal", "sequence"
+INT_INPUT_LIMIT = 2**62  # a larger int is a constant of its plan
+
+
+class Ref(NamedTuple):
+    number: int
+
+
+@dataclass(frozen=True)
+class Given:
+    """An object that an operation takes as it is, from a slot of the guards."""
+
+    real: Any
+    _slot: int
+
+
+class Step:
+    __slots__ = (
+        "args", "caller", "conditions", "entries", "following", "function", "gain", "inputs", "kwargs", "made",
+        "previous", "refusal", "result", "runs", "source", "variant",
+    )  # fmt: skip
+
+    def __init__(self, previous: Step | None = None, key: tuple[Any, ...] = (None, ()), first_value: int = 0) -> None:
+        self.previous = previous
+        self.following: dict[tuple[Any, ...], Step] = {}
+        self.variant: Step | None = None  # another with the same key, for other values of the numbers
+        self.conditions: list[tuple[int, Any, Any]] = []  # (input, low, high), or (input, bytes, None)
+        self.inputs = 0  # how many it adds
+        self.function, names = key[:2]
+        arguments = [self._decode(part, first_value) for part in key[2:]]
+        self.args = arguments[: len(arguments) - len(names)]
+        self.kwargs = dict(zip(names, arguments[len(self.args) :]))
+        self.result: Any = None  # with a `Ref` for each array
+        self.made: list[Facts] = []  # of the new arrays
+        self.gain = 0.0  # the nanoseconds that fusing its result away saves
+        self.refusal: Exception | None = None  # why NumPy runs it
+        self.source: Source | None = None
+        self.caller: Caller = _call  # one that stands on that line, for the sake of warnings
+        self.runs = 0  # of the tapes that end here
+        self.entries: dict[tuple[int, ...], list[Any]] = {}  # their plans, by the values that are still needed
+
+    def _decode(self, part: Any, first_value: int) -> Any:
+        if type(part) is int:
+            return Ref(part)
+        if part[0] is INPUT:
+            self.inputs += 1
+            return Ref(first_value + self.inputs - 1)
+        if part[0] is LITERAL:
+            return part[2]
+        items = [self._decode(item, first_value) for item in part[2:]]
+        return slice(*items) if part[1] is slice else part[1](items)
+
+    def holds_for(self, inputs: Sequence[Any]) -> bool:
+        return all(
+            inputs[at].tobytes() == low if high is None else low <= inputs[at] <= high
+            for at, low, high in self.conditions
+        )
+
+    def rank(self) -> int:
+        return self.variant.rank() + 1 if self.variant else 0
+
+    def operands(self) -> list[int]:
+        found: list[int] = []
+        filled([self.args, list(self.kwargs.values())], found.append)
+        return found
+
+    def tape(self) -> list[Step]:
+        steps, step = [], self
+        while step.previous:
+            steps.append(step)
+            step = step.previous
+        return steps[::-1]
+
+
+def filled(template: Any, value: Callable[[int], Any]) -> Any:
+    """The template with each `Ref` replaced."""
+    kind = type(template)
+    if kind is Ref:
+        return value(template.number)
+    if kind is slice:
+        return slice(*filled((template.start, template.stop, template.step), value))
+    if isinstance(template, list | tuple):
+        return getattr(kind, "_make", kind)([filled(item, value) for item in template])
+    return template
+
+
+class Segment:
+    """One call's way down the tree."""
+
+    __slots__ = ("count", "inputs", "pending", "plain", "planning", "positions", "recorder", "repeats", "slots", "step")
+
+    def __init__(self, root: Step, planning: bool, plain: Callable[[Any], Any]) -> None:
+        """While `planning`, only a `Number` is a parameter. After that any number may differ from call to call.
+
+        `plain(x)` gives what a proxy stands for, if that is a list or a constant, and otherwise raises `Unsupported`.
+        """
+        self.step, self.planning, self.plain = root, planning, plain
+        self.count = 0
+        self.inputs: list[Any] = []
+        self.positions: dict[int, int] = {}  # among the inputs, by the number of the value
+        self.slots: list[Any] = []  # of the inputs, while planning; for a size, its expression
+        self.repeats = 0  # with any, the tape lacks the turns that they stand for, so only the graph can run
+        self.pending: list[tuple[weakref.ref[Tracer], float]] = []  # each with its step's gain
+        self.recorder: Recorder | None = None
+
+    def _input(self, real: Any, origin: Any) -> tuple[Any, ...]:
+        self.positions[self.count] = len(self.inputs)
+        self.inputs.append(real)
+        self.count += 1
+        if self.planning:
+            self.slots.append(origin._slot if (size := symbolic(origin)) is None else size)
+        if type(real) is np.ndarray:
+            return INPUT, real.dtype.num, real.shape, real.strides, is_writeable(real)
+        return INPUT, type(real)
+
+    def encode(self, value: Any, depth: int = 0) -> Any:
+        kind = type(value)
+        if kind is Tracer:
+            if value._segment is self:
+                return value._index
+            if is_pending(value):  # of another trace, which is waiting for this one
+                value._trace.flush()
+            value._segment, value._index = self, self.count
+            return self._input(value._real, value)
+        if kind is Number and isinstance(settled := symbolic(value), int):
+            value, kind = settled, int
+        if kind is Number:
+            if self.planning and (type(value._real) is float or abs(value._real) < INT_INPUT_LIMIT):
+                return self._input(value._real, value)
+            value = pinned(value)
+            kind = type(value)
+        if kind is float or (kind is int and not depth and abs(value) < INT_INPUT_LIMIT):
+            if not self.planning and value and value == value:  # zeros and NaN cannot be told by a range
+                return self._input(value, None)
+            return LITERAL, kind, value, repr(value)
+        if kind is tuple or kind is list or kind is slice or kinds.is_namedtuple(kind):
+            if depth > limits.NESTING:
+                raise Unsupported(f"sequences nested more than {limits.NESTING} deep")
+            items = (value.start, value.stop, value.step) if kind is slice else value
+            return SEQUENCE, kind if kind in (list, slice) else tuple, *[self.encode(item, depth + 1) for item in items]
+        if issubclass(kind, np.generic) and not kinds.objection(value):
+            return (LITERAL, kind, value, value.tobytes()) if self.planning else self._input(value, None)
+        if kind in kinds.ATOMS or kinds.is_inert(value):
+            return LITERAL, kind, value, repr(value) if kind is complex else None
+        plain = self.plain(value)
+        if type(plain) is not Given:
+            return self.encode(plain, depth)
+        if not self.planning:
+            raise Unsupported("a generator as an argument")
+        return self._input(plain.real, plain)
+
+    def rolled_since(self, first: int, is_carried: Callable[[Tracer], bool]) -> None:
+        """The operations from that one on have become a repeat. Only dead variables hold their other results."""
+        self.repeats += 1
+        pending, self.pending = self.pending[first:], self.pending[:first]
+        for reference, gain in pending:
+            if (tracer := reference()) is None or is_carried(tracer):
+                self.pending.append((reference, gain))
+            else:
+                tracer._real = tracer._segment = None
+
+    def close(self) -> None:
+        if self.recorder:
+            self.recorder.close()
+        self.recorder = None
+        self.inputs.clear()
+
+    def live(self) -> Iterator[Tracer]:
+        return (tracer for reference, _ in self.pending if (tracer := reference()) is not None)
+
+    def replay(self, wanted: Sequence[int], reports_errors: bool) -> list[Any]:
+        """Run the tape by NumPy, exactly as the plain function would have. A report names the operation's own line."""
+        tape, inputs = self.step.tape(), iter(self.inputs)
+        last_use = {number: step for step in tape for number in step.operands()}
+        kept, known = set(wanted), dict[int, Any]()
+        count = 0
+        with contextlib.nullcontext() if reports_errors else np.errstate(all="ignore"):
+            for step in tape:
+                known.update((count + k, next(inputs)) for k in range(step.inputs))
+                count += step.inputs + len(step.made)
+                kwargs = {name: filled(value, known.__getitem__) for name, value in step.kwargs.items()}
+                _bind(
+                    step.result,
+                    step.caller(*resolved(step.function, filled(step.args, known.__getitem__)), kwargs),
+                    known,
+                )
+                for number in {*step.operands(), *range(count - len(step.made), count)} - kept:
+                    if last_use.get(number, step) is step:
+                        del known[number]
+        return [known[number] for number in wanted]
+
+
+def _call(function: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
+    return function(*args, **kwargs)
+
+
+def _bind(template: Any, result: Any, known: dict[int, Any]) -> None:
+    if type(template) is Ref:
+        known[template.number] = result
+    elif isinstance(template, list | tuple):
+        for part, item in zip(template, result, strict=True):
+            _bind(part, item, known)

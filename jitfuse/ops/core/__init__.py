@@ -1,0 +1,1 @@
+"""Arrays under construction, the primitives on them, and the registry of definitions."""

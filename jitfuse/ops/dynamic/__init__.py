@@ -1,0 +1,1 @@
+"""Values whose type, identity or size the data decide."""

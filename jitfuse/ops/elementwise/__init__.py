@@ -1,0 +1,1 @@
+"""Ufuncs, operators and other functions that work item by item."""

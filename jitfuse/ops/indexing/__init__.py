@@ -1,0 +1,1 @@
+"""Functions that pick or place items by index or by mask."""

@@ -1,0 +1,214 @@
+"""`a[mask]` for a mask that depends on the data. Its length is not known, so work on it is done on all of `a`.
+
+That holds for as long as each item keeps to itself. Anything else is `Unsupported`: the tape then runs, and NumPy picks
+the items out.
+"""
+
+from __future__ import annotations
+
+import copy
+import dataclasses
+import operator
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from jitfuse.base.errors import Unsupported
+from jitfuse.ir.node import Elementwise, Input
+from jitfuse.ops.core import convert, fp_errors, registry
+from jitfuse.ops.core.array import ARITHMETIC, RELATIONS, UNARY, Array, Raw, Recipe
+from jitfuse.ops.core.numeric import fresh
+from jitfuse.ops.core.program import current
+from jitfuse.ops.core.registry import Attribute, Method
+from jitfuse.ops.indexing import keys, masked_folds
+from jitfuse.ops.indexing.masked_equality import are_equal
+from jitfuse.ops.indexing.selection import depends_on_data, is_mask, located, require_apart, write_where
+from jitfuse.ops.shapes.assignment import converted
+
+_OPERATORS = [name for name in [*ARITHMETIC, *(f"i{name}" for name in ARITHMETIC)] if not name.endswith("matmul")]
+_BROADCASTING = {
+    **{getattr(operator, f"__{name}__"): 2 for name in [*_OPERATORS, *RELATIONS, *UNARY]},
+    divmod: 2, np.where: 3, np.clip: 4, np.isclose: 2,
+}  # fmt: skip
+
+# Besides the ufuncs. Each has the number of its positional arguments that come before one for a shape or an order.
+_ITEMWISE: dict[Any, int] = {
+    **_BROADCASTING,
+    **dict.fromkeys([np.copy, copy.copy, Method("copy"), Method("conj"), Method("conjugate"), np.sinc], 1),
+    **dict.fromkeys([np.astype, Method("astype"), np.array, np.asarray, np.angle], 2),
+    **dict.fromkeys([np.zeros_like, np.ones_like, np.isposinf, np.isneginf], 2),
+    **dict.fromkeys([np.full_like, np.round, np.around, Method("round")], 3),
+    **dict.fromkeys([Method("clip"), np.nan_to_num], 4),
+}
+_PARTS = (np.real, np.imag, Attribute("real"), Attribute("imag"))
+_LAYOUT_OPTIONS = frozenset({"order", "shape", "ndmin"})
+
+
+@dataclasses.dataclass(eq=False)
+class Masked:
+    """Stands for `dense[mask]`: items, or rows if `dense` has one axis more. No other value writes to the two."""
+
+    dense: Array
+    mask: Array
+    view_of: tuple[Callable[..., Any], Masked] | None = None  # what gives it, as a view of another
+
+    @property
+    def arrays(self) -> tuple[Array, ...]:
+        return self.dense, self.mask
+
+    @property
+    def ndim(self) -> int:
+        return self.dense.ndim - self.mask.ndim + 1
+
+    def recipe(self) -> Recipe:
+        if self.view_of:
+            return Recipe(self.view_of[0], self.view_of[1:])
+        return Recipe(operator.getitem, (_uncopied(self.dense), _uncopied(self.mask)))
+
+
+def _uncopied(x: Array) -> Array:
+    """The caller's array, if `x` is a copy of it and neither has changed."""
+    node = x.storage.value
+    if isinstance(node, Elementwise) and node.op == "copy" and not x.is_view:
+        for storage in x.storage.program.inputs.values():
+            if storage.value is node.operands[0] and isinstance(storage.value, Input):
+                return dataclasses.replace(x, storage=storage)
+    return x
+
+
+def concerns(function: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> bool:
+    """Whether a call takes a `Masked`, or may give one."""
+    if any(type(leaf) is Masked for leaf in convert.leaves([args, list(kwargs.values())])):
+        return True
+    if function is not operator.getitem or type(args[0]) is not Array:
+        return False
+    entries = args[1] if isinstance(args[1], tuple) else [args[1]]
+    return any(is_mask(entry) and depends_on_data(entry) for entry in entries)
+
+
+def call(function: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
+    """As `registry.call`, for the calls that `concerns` picks."""
+    if function is operator.getitem:
+        return _columns(*args) if type(args[0]) is Masked else _read(*args)
+    if function is operator.setitem:
+        return _write(*args)
+    if function in _PARTS and len(args) == 1:
+        return _view(args[0], function, registry.call(function, args[0].dense))
+    if function in masked_folds.FOLDS and len(args) in (1, 2) and type(args[0]) is Masked:
+        second = dict(zip(["ord" if function is np.linalg.norm else "axis"], args[1:]))
+        return _fold(function, args[0], dict(**second, **kwargs))
+    is_ufunc = isinstance(function, np.ufunc) and function.signature is None
+    if (is_ufunc or len(args) <= _ITEMWISE.get(function, -1)) and _LAYOUT_OPTIONS.isdisjoint(kwargs):
+        return _itemwise(function, args, kwargs)
+    raise _needs_length(registry.name_of(function))
+
+
+def _needs_length(what: str) -> Unsupported:
+    return Unsupported(f"{what} with a mask, which gives a length that depends on the data")
+
+
+def _under_mask(x: Raw, key: Raw) -> tuple[Array, Array]:
+    """The view whose first axes the key's mask runs over, and that mask."""
+    if type(x) is Array and not any(type(leaf) is Masked for leaf in convert.leaves(key)):
+        view, arrays, _ = located(x, keys.parse(key, x.ndim))
+        if len(arrays) == 1:
+            mask, first, _ = arrays[0]
+            # With two axes more, the selection's memory order would have to be followed too.
+            if is_mask(mask) and mask.ndim and first == 0 and view.ndim <= mask.ndim + 1:
+                return view, mask
+    raise _needs_length("this indexing")
+
+
+def _read(x: Array, key: Raw) -> Masked:
+    dense, mask = (fresh(array, array.order_for("K")) for array in _under_mask(x, key))
+    return Masked(dense, mask)
+
+
+def _write(x: Raw, key: Raw, value: Raw) -> None:
+    view, mask = _under_mask(x, key)
+    if type(value) is not Masked or value.dense.ndim != view.ndim or not are_equal(mask, value.mask):
+        raise _needs_length("this assignment")
+    require_apart(view, mask)
+    with fp_errors.only_where(mask, view.ndim):
+        items = converted(value.dense, view.dtype)
+    write_where(view, mask, items)
+
+
+def _view(x: Masked, function: Callable[..., Any], dense: Array) -> Masked:
+    return x if dense is x.dense else Masked(dense, x.mask, (function, x))
+
+
+def _pinned(entry: Any) -> Any:
+    """With plain ints for sizes, since a recipe keeps it."""
+    if type(entry) is slice:
+        return slice(*map(_pinned, (entry.start, entry.stop, entry.step)))
+    return entry if entry is None or type(entry) is Array else operator.index(entry)
+
+
+def _columns(x: Masked, key: Raw) -> Masked:
+    """`x[:, 0]`, `x[:, None]` and the like, which keep every row."""
+    if any(type(leaf) in (Masked, Array) for leaf in convert.leaves(key)):
+        raise _needs_length("this indexing")
+    first, *rest = (_pinned(entry) for entry in keys.parse(key, x.ndim) if entry is not ...)
+    left = sum(type(entry) is not int for entry in rest)
+    if any(type(entry) is Array for entry in (first, *rest)) or first != slice(None) or left > 1:
+        raise _needs_length("this indexing")
+    return _view(x, operator.itemgetter((first, *rest)), keys.sliced(x.dense, [*[first] * x.mask.ndim, *rest]))
+
+
+def _fold(function: Any, x: Masked, options: dict[str, Any]) -> Array | Masked:
+    axis = options.pop("axis", None)
+    if not any(type(leaf) is Masked for leaf in convert.leaves([axis, *options.values()])):
+        axis = convert.static(axis)
+        if x.ndim == 2 and type(axis) is int and axis in (1, -1) and not {"out", "where", "mean"} & options.keys():
+            return Masked(_without_checks(x, function, [x.dense], {**options, "axis": -1}), x.mask)
+        if axis is None or (type(axis) is int and axis in (0, -x.ndim)):
+            return masked_folds.fold(function, x.dense, x.mask, axis is None, **options)
+    raise _needs_length(f"this call of {registry.name_of(function)}")
+
+
+def _without_checks(x: Masked, function: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
+    """A call on dense values, which is of no use if it could raise: an item outside the mask might be the cause."""
+    program = current()
+    fallible = program.fallible
+    try:
+        with fp_errors.only_where(x.mask, x.dense.ndim):
+            result = registry.call(function, *args, **kwargs)
+        if program.fallible == fallible:
+            return result
+    except ValueError:
+        pass
+    raise _needs_length(f"this call of {registry.name_of(function)}")
+
+
+def _itemwise(function: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
+    given = [leaf for leaf in convert.leaves([args, list(kwargs.values())]) if type(leaf) is Masked]
+    first, what = given[0], f"this call of {registry.name_of(function)}"
+    if any(x.ndim != first.ndim or not are_equal(x.mask, first.mask) for x in given[1:]):
+        raise _needs_length(what)
+
+    def dense(value: Any, name: str = "") -> Any:
+        if type(value) is Masked:
+            return value.dense
+        if name == "out" and type(value) is tuple:
+            return tuple(map(dense, value))
+        if not isinstance(value, Array | list | tuple | range):
+            return value
+        # Any other array must be the same for every item, however many there are, and so cannot be written to.
+        array = convert.asarray(value)
+        if array.ndim > first.ndim or (array.ndim == first.ndim and array.shape[0] != 1):
+            raise _needs_length(what)
+        return dataclasses.replace(array, writeable=False)
+
+    def selected(result: Array | None) -> Masked | None:
+        if result is None:
+            return None
+        return next((x for x in given if x.dense is result), None) or Masked(result, first.mask)
+
+    # The others take their shape from their first argument, and `items += x` extends a list.
+    broadcasts = isinstance(function, np.ufunc) or function in _BROADCASTING
+    if not args or isinstance(args[0], list) or not (broadcasts or type(args[0]) is Masked):
+        raise _needs_length(what)
+    result = _without_checks(first, function, list(map(dense, args)), {k: dense(v, k) for k, v in kwargs.items()})
+    return tuple(map(selected, result)) if type(result) is tuple else selected(result)

@@ -1,0 +1,183 @@
+"""Copies in which items move or come more than once: padding, rolls, tiles, repeats, insertions and deletions."""
+
+from __future__ import annotations
+
+import math
+import operator
+from typing import Any
+
+import numpy as np
+
+from jitfuse.base.errors import Unsupported
+from jitfuse.codegen import index as ix
+from jitfuse.ir.node import Order
+from jitfuse.ops.core import convert, primitives
+from jitfuse.ops.core.array import Array, Raw, new
+from jitfuse.ops.core.registry import Method, implements
+from jitfuse.ops.indexing.selection import Selection
+from jitfuse.ops.shapes.assignment import converted, is_known, packed, without_leading_ones
+from jitfuse.ops.shapes.views import (
+    along,
+    as_axis,
+    as_shape,
+    at_least,
+    broadcast,
+    in_memory,
+    integers,
+    reshape,
+    with_item,
+)
+
+_MOST_RUNS = 8  # each becomes a loop of its own
+
+
+def _runs(x: Array, axis: int, indices: np.ndarray) -> list[Array]:
+    """Pieces that join to give the items at constant indices: evenly spaced views, or one gather if there are many."""
+    pieces: list[Array] = []
+    start = 0
+    while start < len(indices):
+        if len(pieces) == _MOST_RUNS:
+            return [Selection(x, {axis: primitives.constant(indices)}, axis).read()]
+        steps = np.diff(indices[start:])
+        count = 1 + int(np.append(steps != steps[:1], True).argmax())
+        shape = with_item(x.shape, axis, count)
+        at = ix.axes(shape)
+        step = int(steps[0]) if count > 1 else 0
+        pieces.append(x.viewed(shape, with_item(at, axis, int(indices[start]) + step * at[axis])))
+        start += count
+    return pieces
+
+
+def _taken(x: Array, axis: int, indices: np.ndarray, order: Order | None = None) -> Array:
+    return primitives.concatenate(_runs(x, axis, indices) or [along(x, axis, 0, 0)], axis, order)
+
+
+def _fill_values(values: Raw, x: Array) -> list[list[Array]]:
+    """What goes before and after each axis. NumPy assigns NumPy scalars if all axes get the same, or else numbers."""
+    table = in_memory(convert.asarray(values))
+    if table.ndim < 3 and table.size in (1, 2) and table.shape != (2, 1):
+        fills = [packed(item, x.dtype) for item in reshape(table, -1)]
+        fills = [primitives.constant(convert.static(fill)) if is_known(fill) else fill for fill in fills]
+        return [[fills[0], fills[-1]]] * x.ndim
+    numbers = np.broadcast_to(convert.static(table), (x.ndim, 2)).tolist()
+    return [[packed(number, x.dtype) for number in pair] for pair in numbers]
+
+
+@implements(np.pad)
+def pad(array: Array, pad_width: Any, mode: Any = "constant", **kwargs: Raw) -> Array:
+    if mode not in ("constant", "empty", "edge", "reflect", "symmetric", "wrap") or isinstance(pad_width, dict):
+        raise Unsupported(f"pad with mode={mode!r}, or with widths in a dict")
+    fills = _fill_values(kwargs.pop("constant_values", 0) if mode == "constant" else 0, array)
+    if kwargs and (mode not in ("reflect", "symmetric") or kwargs != {"reflect_type": "even"}):
+        raise Unsupported(f"pad with {', '.join(kwargs)}")
+    if np.asarray(pad_width).dtype.kind != "i" or np.min(pad_width) < 0:
+        raise ValueError("the widths must be integers, and not negative")
+    result = array
+    for axis, widths in enumerate(np.broadcast_to(pad_width, (array.ndim, 2)).tolist()):
+        if mode in ("constant", "empty"):
+            before, after = ([broadcast(v, with_item(result.shape, axis, n))] for v, n in zip(fills[axis], widths))
+        else:
+            sources = np.pad(np.arange(array.shape[axis]), widths, mode)
+            before, after = (
+                _runs(result, axis, part) for part in (sources[: widths[0]], sources[len(sources) - widths[1] :])
+            )
+        result = primitives.concatenate([*before, result, *after], axis)
+    return new(result.node, array.order_for("A"))
+
+
+@implements(np.roll)
+def roll(a: Array, shift: Any, axis: Any = None) -> Array:
+    if axis is None:
+        return new(reshape(roll(reshape(a, -1), shift, 0), a.shape).node)
+    if a.ndim == 0:
+        raise ValueError("there is no axis to roll")
+    if convert.asarray(shift).dtype.kind not in "iu":
+        raise Unsupported("a shift that is not an integer")
+    totals, result = [0] * a.ndim, a
+    for amount, position in zip(*np.broadcast_arrays(np.array(integers(shift), object), integers(axis))):
+        totals[as_axis(position, a.ndim)] += amount
+    for position, (total, extent) in enumerate(zip(totals, a.shape)):
+        is_near = -extent < total < extent  # then no symbol needs dividing
+        if cut := (extent - total if total > 0 else -total) if is_near else -total % (operator.index(extent) or 1):
+            result = primitives.concatenate(
+                [along(result, position, cut, None), along(result, position, 0, cut)], position
+            )
+    return new(result.node, a.order_for("K"))
+
+
+def _shifted(x: Array, axes: Any, direction: int) -> Array:
+    axes = tuple(range(x.ndim)) if axes is None else integers(axes)
+    if not axes:
+        raise Unsupported("a shift along no axes")
+    return roll(x, [direction * (x.shape[axis] // 2) for axis in axes], axes)
+
+
+@implements(np.fft.fftshift)
+def fftshift(x: Array, axes: Any = None) -> Array:
+    return _shifted(x, axes, 1)
+
+
+@implements(np.fft.ifftshift)
+def ifftshift(x: Array, axes: Any = None) -> Array:
+    return _shifted(x, axes, -1)
+
+
+@implements(np.tile)
+def tile(A: Array, reps: Any) -> Array:
+    reps = as_shape(reps)
+    x = at_least(A, len(reps))
+    shape = tuple(extent * count for extent, count in zip(x.shape, (1,) * (x.ndim - len(reps)) + reps))
+    if x.size == 0 and any(count != 1 for count in reps):
+        return reshape(x, shape)  # NumPy's is a view too
+    mapping = [i % (extent or 1) for i, extent in zip(ix.axes(shape), x.shape)]
+    return x.reindexed(shape, mapping, x.order_for("K") if shape == x.shape else None)
+
+
+@implements(np.repeat, Method("repeat"))
+def repeat(a: Array, repeats: Any, axis: Any = None) -> Array:
+    a, axis = (in_memory(reshape(a, -1)), 0) if axis is None else (at_least(a, 1), as_axis(axis, a.ndim or 1))
+    if np.size(repeats) != 1:
+        return _taken(a, axis, np.repeat(np.arange(a.shape[axis]), repeats))
+    count = len(np.repeat(np.empty((1, 0)), repeats, 0))
+    shape = with_item(a.shape, axis, a.shape[axis] * count)
+    at = ix.axes(shape)
+    return a.reindexed(shape, with_item(at, axis, at[axis] // (count or 1)))
+
+
+@implements(np.resize)
+def resize(a: Array, new_shape: Any) -> Array:
+    shape = as_shape(new_shape)
+    if a.size == 0:
+        return primitives.filled(shape, primitives.constant(0, a.dtype))
+    flat = (math.prod(shape),)
+    return new(reshape(reshape(a, -1).reindexed(flat, [ix.axes(flat)[0] % a.size]), shape).node)
+
+
+@implements(np.delete)
+def delete(arr: Array, obj: Any, axis: Any = None) -> Array:
+    arr, axis = (reshape(arr, -1), 0) if axis is None else (arr, as_axis(axis, arr.ndim))
+    kept = np.delete(np.arange(arr.shape[axis]), obj)
+    if type(obj) is slice or (np.size(obj) == 1 and np.asarray(obj).dtype != bool):
+        return _taken(arr, axis, kept, arr.order_for("A"))
+    return _taken(arr, axis, kept, Selection(arr, {axis: primitives.constant(kept)}, axis).order)
+
+
+@implements(np.insert)
+def insert(arr: Array, obj: Any, values: Raw, axis: Any = None) -> Array:
+    arr, axis = (reshape(arr, -1), 0) if axis is None else (arr, as_axis(axis, arr.ndim))
+    extent, values = arr.shape[axis], converted(values, arr.dtype)
+    places = np.arange(*obj.indices(extent)) if type(obj) is slice else np.asarray(obj)
+    if places.dtype == bool:
+        raise Unsupported("insert at a mask")
+    count = places.size
+    if count == 1:  # any number of items can go in at one place
+        values = at_least(values, arr.ndim)
+        values = values if places.ndim else np.moveaxis(values, 0, axis)
+        count = values.shape[axis]
+    values = broadcast(without_leading_ones(values, arr.ndim), with_item(arr.shape, axis, count))
+    sources = np.insert(np.arange(extent), obj, np.arange(extent, extent + count))
+    if places.size == 1:
+        cut = int(np.argmax(sources >= extent)) if count else 0
+        pieces = [along(arr, axis, 0, cut), values, along(arr, axis, cut, None)]
+        return primitives.concatenate(pieces, axis, arr.order_for("A"))
+    return _taken(primitives.concatenate([arr, values], axis), axis, sources, arr.order_for("A"))

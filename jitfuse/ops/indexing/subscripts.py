@@ -1,0 +1,259 @@
+"""`x[key]` and `x[key] = value`, and the functions that pick or place items by index."""
+
+from __future__ import annotations
+
+import math
+import operator
+from typing import Any
+
+import numpy as np
+
+from jitfuse.base.errors import Unsupported
+from jitfuse.codegen import index as ix
+from jitfuse.ir import layout
+from jitfuse.ops.core import convert, fp_errors, primitives
+from jitfuse.ops.core.array import Array, Raw, new
+from jitfuse.ops.core.program import CallersStorage, current
+from jitfuse.ops.core.registry import Member, Method, implements
+from jitfuse.ops.dynamic import extents
+from jitfuse.ops.indexing import keys
+from jitfuse.ops.indexing.repetition import resize
+from jitfuse.ops.indexing.selection import Selection, as_sizes, check_index, from_start, is_mask, select, write_masked
+from jitfuse.ops.shapes.assignment import converted, fitted, is_known, without_leading_ones
+from jitfuse.ops.shapes.creation import memory_order
+from jitfuse.ops.shapes.grids import counting
+from jitfuse.ops.shapes.views import (
+    as_axis,
+    as_shape,
+    at_least,
+    existing,
+    in_memory,
+    ravel,
+    reshape,
+    unravel,
+    with_item,
+)
+
+
+@implements(operator.getitem)
+def getitem(x: Array, key: Raw, /) -> Array:
+    entries = keys.parse_for(x, key)
+    arrays = [entry for entry in entries if type(entry) is Array]
+    if all(map(keys.is_integer, entries)):
+        return new((select(x, entries).read() if arrays else keys.sliced(x, entries)).node, scalar=True)
+    if all(array.is_scalar and not is_mask(array) for array in arrays):
+        return keys.sliced(x, as_sizes(x, entries))
+    selection = select(x, entries)
+    return selection.read(selection.order)
+
+
+@implements(operator.setitem)
+def setitem(x: Array, key: Raw, value: Raw, /) -> None:
+    x.require_writeable()
+    entries = keys.parse_for(x, key)
+    arrays = [entry for entry in entries if type(entry) is Array]
+    if all(map(keys.is_integer, arrays)):
+        if current().control and not all(map(keys.is_integer, entries)):
+            entries, arrays = as_sizes(x, entries), []
+        selection = select(x, entries) if arrays else None
+        target = selection or keys.sliced(x, entries)
+        value = fitted(value, x.dtype, len(target.shape), all(map(keys.is_integer, entries)))
+        if isinstance(target, Selection):
+            return target.write(value)
+        return target.assign(extents.shaped_as(value, target.shape))
+    value = converted(value, x.dtype)
+    if not write_masked(x, entries, value):
+        selection = select(x, entries)
+        if value.size > 1 and not selection.has_last_write():
+            raise Unsupported("assignment through index arrays that are transposed or reversed")
+        selection.write(without_leading_ones(value, len(selection.shape)))
+
+
+def _in_range(indices: Array, extent: int, axis: int, mode: str) -> Array:
+    if indices.dtype.kind not in "biu" or mode not in ("raise", "wrap", "clip"):
+        raise Unsupported(f"indices of dtype {indices.dtype} with mode={mode!r}")
+    if indices.dtype in (bool, np.uint64) or mode != "raise":
+        indices = primitives.cast(indices, np.int64)
+    if mode == "raise":
+        check_index(indices, extent, axis)
+        return indices
+    if mode == "wrap":
+        return indices % extent
+    return indices.clip(0, extent - 1)
+
+
+@implements(np.take, Method("take"))
+def take(a: Array, indices: Array, axis: Any = None, out: Raw = None, mode: str = "raise") -> Array:
+    a, axis = (reshape(a, -1), 0) if axis is None else (at_least(a, 1), as_axis(axis, a.ndim or 1))
+    if out is not None or (a.size == 0 and indices.size):
+        raise Unsupported("take with out, or from an empty array")
+    return new(Selection(a, {axis: _in_range(indices, a.shape[axis], axis, mode)}, axis).read().node, scalar=True)
+
+
+def _key_along(arr: Array, indices: Array, axis: int) -> tuple[Array, ...]:
+    if indices.dtype.kind not in "iu" or indices.ndim != arr.ndim:
+        raise ValueError("the indices must be integers, with as many axes as the array")
+    grids = [counting(with_item([1] * arr.ndim, k, extent), k) for k, extent in enumerate(arr.shape)]
+    return with_item(grids, as_axis(axis, arr.ndim), indices)
+
+
+@implements(np.take_along_axis)
+def take_along_axis(arr: Raw, indices: Raw, axis: Any = -1) -> Array:
+    arr, axis = (ravel(existing(arr)), 0) if axis is None else (existing(arr), axis)
+    return arr[_key_along(arr, existing(indices), axis)]
+
+
+@implements(np.put_along_axis)
+def put_along_axis(arr: Raw, indices: Raw, values: Raw, axis: Any) -> None:
+    if axis is None:
+        raise Unsupported("put_along_axis with axis=None")
+    _destination(arr)[_key_along(arr, existing(indices), axis)] = values
+
+
+def _destination(a: Raw) -> Array:
+    if type(a) is not Array:
+        raise TypeError("the destination must be an array")
+    a.require_writeable()
+    return a
+
+
+def _cycled(values: Array, destination: Array, shape: Any) -> Array:
+    """`values`, repeated as often as the shape needs."""
+    if values.size == 0 or values.may_overlap(destination):  # NumPy may read them as it writes
+        raise Unsupported("values that are empty, or part of their destination")
+    return reshape(values, ()) if values.size == 1 else resize(values, shape)
+
+
+@implements(np.put)
+def put(a: Raw, ind: Array, v: Raw, mode: str = "raise") -> None:
+    a, ind = _destination(a), reshape(ind, -1)
+    if ind.dtype == np.uint64:
+        raise Unsupported("put with uint64 indices")
+    if a.size == 0 or ind.may_overlap(a):
+        raise Unsupported("put into an empty array, or into its own indices")
+    if mode == "raise" and isinstance(a.storage, CallersStorage) and ind.size > 1 and not is_known(ind):
+        raise Unsupported("put into an argument, which NumPy leaves partly written if an index is out of bounds")
+    values = _cycled(converted(v, a.dtype), a, ind.shape)
+    index, pick = from_start(_in_range(ind, a.size, 0, mode), a.size), primitives.pick(0, a.size)
+    a.scatter(ind.shape, unravel(pick.index, a.shape, layout.c_order(a.ndim)), {pick: index}, values)
+
+
+@implements(Method("put"))
+def put_method(a: Raw, indices: Array, values: Raw, /, mode: str = "raise") -> None:
+    put(a, indices, values, mode)
+
+
+@implements(np.putmask)
+def putmask(a: Raw, /, mask: Array, values: Raw) -> None:
+    a = _destination(a)
+    if isinstance(values, Array | np.ndarray | np.generic) and not np.can_cast(values.dtype, a.dtype):
+        raise Unsupported("putmask with values of a wider dtype")
+    mask = reshape(primitives.cast(in_memory(mask), bool), a.shape)
+    a.assign(primitives.elementwise("where", mask, _cycled(converted(values, a.dtype), a, a.shape), a))
+
+
+@implements(np.fill_diagonal)
+def fill_diagonal(a: Raw, val: Raw, wrap: bool = False) -> None:
+    a = _destination(a)
+    if a.ndim < 2 or (a.ndim > 2 and len(set(a.shape)) > 1):
+        raise ValueError("the array must be a matrix or a cube")
+    if wrap and a.shape[0] > a.shape[1]:
+        raise Unsupported("fill_diagonal with wrap")
+    shape = (min(a.shape),)
+    a.viewed(shape, ix.axes(shape) * a.ndim).assign(_cycled(converted(val, a.dtype), a, shape))
+
+
+@implements(np.compress)
+def compress(condition: Array, a: Array, axis: Any = None) -> Array:
+    if condition.ndim != 1:
+        raise ValueError("the condition must be a vector")
+    if not is_known(condition) and current().control:
+        current().needs_long = ""  # any number of items may be chosen
+        return take(a, extents.flat_nonzero(primitives.cast(condition, bool)), axis)
+    if not is_known(condition):
+        raise Unsupported("compress, which gives a length that depends on the data")
+    return take(a, primitives.constant(np.flatnonzero(convert.static(condition))), axis)
+
+
+@implements(Method("compress"))
+def compress_method(a: Array, /, condition: Array, axis: Any = None) -> Array:
+    return compress(condition, a, axis)
+
+
+@implements(np.extract)
+def extract(condition: Array, arr: Array) -> Array:
+    return compress(ravel(condition), arr)
+
+
+@implements(np.unravel_index)
+def unravel_index(indices: Array, shape: Any, order: str = "C") -> tuple[Array, ...]:
+    shape = as_shape(shape)
+    if indices.dtype.kind not in "iu" or indices.dtype == np.uint64 or indices.size == 0 or not shape or 0 in shape:
+        raise Unsupported("unravel_index of anything but integers, or with nothing to index")
+    size = math.prod(shape)
+    primitives.check_within(indices, 0, size, ValueError, "index {} is out of bounds for array with size {}")
+    flat, steps = primitives.cast(indices, np.intp), layout.dense_strides(shape, memory_order(order, len(shape)))
+    coordinates = [flat // step % extent for step, extent in zip(steps, shape)]
+    if not indices.ndim:
+        return tuple(coordinates)
+    table = primitives.concatenate([coordinate[..., None] for coordinate in coordinates], indices.ndim)
+    return tuple(table[..., axis] for axis in range(len(shape)))  # NumPy's too are the columns of one array
+
+
+_ON_BOOLS = {"add": "bitwise_or", "multiply": "bitwise_and", "logical_or": "bitwise_or", "logical_and": "bitwise_and"}
+
+
+def _operand_at(ufunc: np.ufunc, dtype: np.dtype, b: Raw) -> Array:
+    """`b` in the destination's dtype, if computing in that gives what NumPy gets in a wider one and then narrows."""
+    array = convert.asarray(b)
+    working = ufunc.resolve_dtypes((dtype, array.dtype, None))[0]
+    wraps = dtype.kind in "iu" and working.kind in "iu" and ufunc not in (np.maximum, np.minimum)
+    if dtype.char in "?bBhHiIlLqQfd" and (working == dtype or wraps):
+        return primitives.cast(array, dtype)
+    if dtype.char in "bBhHiIlLqQf" and working.kind == dtype.kind and (convert.is_number(b) or is_known(array)):
+        values = np.asarray(convert.static(array))
+        with np.errstate(all="ignore"):
+            if np.array_equal(values.astype(dtype), values):
+                return primitives.constant(values.astype(dtype))
+    raise Unsupported(f"{ufunc.__name__}.at on {dtype} with {array.dtype} values")
+
+
+def _define_at(ufunc: np.ufunc) -> None:
+    @implements(Member(ufunc, "at"))
+    def at(a: Raw, indices: Raw, b: Raw, /) -> None:
+        if type(a) is Array and not a.writeable:
+            raise Unsupported("ufunc.at on a read-only array, which NumPy writes to all the same")
+        a, op = _destination(a), ufunc.__name__
+        if op.startswith("logical") and (a.dtype != bool or convert.asarray(b).dtype != bool):
+            raise Unsupported(f"{op}.at on anything but bools")
+        selection = select(a, keys.parse_for(a, indices))
+        value = _operand_at(ufunc, a.dtype, b)
+        if value.ndim > len(selection.shape):
+            raise Unsupported("ufunc.at with values that have more axes than their destination")
+        if op == "subtract":
+            op, value = "add", primitives.elementwise("negative", value)
+        selection.write(value, _ON_BOOLS.get(op, op) if a.dtype == bool else op)
+        fp_errors.watch_finite(a)
+
+
+for _ufunc in (
+    np.add, np.subtract, np.multiply, np.maximum, np.minimum, np.bitwise_and, np.bitwise_or, np.bitwise_xor,
+    np.logical_and, np.logical_or,
+):  # fmt: skip
+    _define_at(_ufunc)
+
+
+@implements(np.bincount)
+def bincount(x: Array, /, weights: Array | None = None, minlength: int = 0) -> Array:
+    if x.ndim != 1 or x.dtype.kind not in "biu" or not x.size or x.dtype == np.uint64 or operator.index(minlength) < 0:
+        raise Unsupported("bincount of anything but a vector of integers")
+    if weights is not None and (weights.shape != x.shape or not np.can_cast(weights.dtype, np.float64)):
+        raise ValueError("the weights do not fit")
+    if is_known(x):
+        minlength = len(np.bincount(convert.static(x), minlength=minlength))
+    elif x.dtype.kind == "i" or minlength < (2 if x.dtype == bool else 256**x.itemsize):
+        raise Unsupported("bincount, which gives a length that depends on the data")
+    added = primitives.constant(1, np.intp) if weights is None else primitives.cast(weights, np.float64)
+    counts = primitives.filled((minlength,), primitives.constant(0, added.dtype))
+    Selection(counts, {0: primitives.cast(x, np.uint8) if x.dtype == bool else x}, 0).write(added, "add")
+    return counts

@@ -1,0 +1,1 @@
+"""Matrix products, `einsum` and the layers of `jitfuse.nn`."""

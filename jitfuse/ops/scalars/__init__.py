@@ -1,0 +1,1 @@
+"""Python's own ints and floats, when only the plan knows their values."""

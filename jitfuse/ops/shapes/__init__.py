@@ -1,0 +1,1 @@
+"""Functions that make, view and join arrays."""

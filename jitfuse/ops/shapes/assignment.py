@@ -1,0 +1,72 @@
+"""What becomes of a value on its way into an array."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from jitfuse.base.errors import Unsupported
+from jitfuse.ops.core import convert, primitives
+from jitfuse.ops.core.array import Array, Raw
+from jitfuse.ops.core.program import current
+from jitfuse.ops.shapes.views import arranged
+
+TOO_LARGE = "Python int too large to convert to C long"
+
+
+def refuse(condition: Array, error: type[Exception], message: str) -> None:
+    """Makes the plan raise here if the condition holds."""
+    primitives.check_range(primitives.cast(condition, np.uint8), 0, 0, error, message)
+
+
+def _check_fits(scalar: Array, dtype: np.dtype) -> None:
+    """A NumPy scalar goes into a signed array by way of a Python int, so it raises where an array would wrap."""
+    if scalar.dtype.kind == "f":
+        wide = primitives.cast(scalar, np.float64)
+        refuse(wide != wide, ValueError, "cannot convert float NaN to integer")
+        refuse(abs(wide) == np.inf, OverflowError, "cannot convert float infinity to integer")
+        refuse((wide >= 2.0**63) | (wide < -(2.0**63)), OverflowError, TOO_LARGE)
+    elif scalar.dtype == np.uint64:
+        refuse(scalar >= 2**63, OverflowError, TOO_LARGE)
+    elif scalar.dtype.kind not in "iu":
+        raise Unsupported(f"a {scalar.dtype} scalar stored in an integer array")
+    info, message = np.iinfo(dtype), f"Python integer {{}} out of bounds for {dtype}"
+    primitives.check_range(primitives.cast(scalar, np.int64), info.min, info.max, OverflowError, message)
+
+
+def packed(value: Raw, dtype: np.dtype) -> Array:
+    """`value` as `x[...] = value` converts it."""
+    if isinstance(value, np.generic):
+        value = convert.asarray(value)
+    if type(value) is Array and value.is_scalar and dtype.kind == "i" and not np.can_cast(value.dtype, dtype):
+        _check_fits(value, dtype)
+    return converted(value, dtype)
+
+
+def converted(value: Raw, dtype: np.dtype) -> Array:
+    """`value` as `np.asarray(value, dtype)` converts it."""
+    if dtype.kind not in "cb" and any(np.iscomplexobj(item) for item in convert.leaves(value)):
+        raise Unsupported("a cast that discards an imaginary part, of which NumPy warns")
+    return convert.asarray(value, dtype)
+
+
+def without_leading_ones(value: Array, ndim: int) -> Array:
+    """An assigned array may have more axes than its destination, if they hold one item."""
+    extra = value.ndim - ndim
+    if extra <= 0:
+        return value
+    if any(extent != 1 for extent in value.shape[:extra]):
+        raise ValueError("the value does not broadcast to its destination")
+    return arranged(value, range(extra, value.ndim))
+
+
+def fitted(value: Raw, dtype: np.dtype, ndim: int, is_item: bool = False) -> Array:
+    """`value`, ready to be assigned to a basic index that leaves this many axes, or a single item."""
+    array = packed(value, dtype)
+    if array.ndim > ndim and (is_item or isinstance(value, list | tuple | range)):
+        raise Unsupported("a sequence assigned to a single item")
+    return without_leading_ones(array, ndim)
+
+
+def is_known(x: Array) -> bool:
+    """Whether the items are the same on every call."""
+    return current().is_constant(x.node)

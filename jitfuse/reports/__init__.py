@@ -1,0 +1,1 @@
+"""What jitfuse tells its users: explanations, profiles and their pages."""

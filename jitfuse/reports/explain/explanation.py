@@ -1,0 +1,106 @@
+"""What `explain` returns."""
+
+from __future__ import annotations
+
+import linecache
+import os
+from dataclasses import dataclass, field
+from typing import Any
+
+from jitfuse.base.errors import Reason
+from jitfuse.codegen import emit
+from jitfuse.codegen.gemm import emit as emit_gemm
+from jitfuse.codegen.gemm.kernel import Gemm
+from jitfuse.frontend.loops.sites import Site
+from jitfuse.ir.node import OneDnn
+from jitfuse.lower.assemble import Plan
+from jitfuse.reports.explain import drawing, pages
+from jitfuse.reports.promotions import promotions
+from jitfuse.reports.steps import describe, label, shown_steps
+from jitfuse.target import machine
+
+
+@dataclass(repr=False)
+class Explanation:
+    """Print it, or show it in a notebook. Steps are numbered from 1."""
+
+    name: str
+    mode: str
+    reasons: list[Reason]
+    plans: list[Plan]
+    recompiles: list[str] = field(default_factory=list)
+    would_recompile: str | None = None
+    loops: list[Site] = field(default_factory=list)
+    exits: list[Reason] = field(default_factory=list)
+
+    def to_dict(self) -> dict[str, Any]:
+        parts = [part for plan in self.plans for part in plan.with_bodies()]
+        refusals = [refusal for plan in parts for refusal in plan.partition.refusals]
+        widened = dict.fromkeys(reason for plan in parts for reason in promotions(plan.graph))
+        return {
+            "name": self.name,
+            "mode": self.mode,
+            "reasons": [str(reason) for reason in self.reasons],
+            "steps": [describe(step) for step in shown_steps(self.plans)],
+            "unfused": [{"op": label(node), "source": str(node.source or ""), "reason": why} for node, why in refusals],
+            "rules": [
+                {"name": name, "source": str(source or ""), "fired": not refusal, "reason": refusal}
+                for plan in parts
+                for name, source, refusal in plan.verdicts
+            ],
+            "exits": list(map(str, self.exits)),
+            "loops": [
+                {"source": str(loop.source), "translated": loop.runs > 0, "reason": str(loop.reason or "")}
+                for loop in self.loops
+                if loop.runs or loop.reason
+                if loop.runs or loop.reason
+            ],
+            "promotions": [str(reason) for reason in widened],
+            "recompiles": self.recompiles,
+            "would_recompile": self.would_recompile,
+            "lines": self._lines(),
+        }
+
+    def _lines(self) -> dict[str, str]:
+        """The text of each line that is named, where Python still has it."""
+        nodes = [node for plan in self.plans for part in plan.with_bodies() for node in part.graph]
+        sources = [reason.source for reason in self.reasons]
+        for node in nodes:
+            sources += [node.source, *(node.report.sources if isinstance(node, OneDnn) and node.report else ())]
+        return {str(s): text for s in dict.fromkeys(sources) if s and (text := linecache.getline(*s).strip())}
+
+    def __repr__(self) -> str:
+        return pages.text(self.to_dict())
+
+    def _repr_html_(self) -> str:
+        return pages.html(self.to_dict())
+
+    def _kernel(self, number: int) -> Any:
+        steps = shown_steps(self.plans)
+        if not 1 <= number <= len(steps):
+            raise IndexError(f"there is no step {number}: {self.name} has {len(steps)}, numbered from 1")
+        if "kernel" not in (step := steps[number - 1]).details:
+            raise ValueError(f"step {number} is of kind {step.kind!r}, which has no generated code")
+        return step.details["kernel"]
+
+    def loop_ir(self, step: int) -> str:
+        return str(self._kernel(step))
+
+    def llvm_ir(self, step: int) -> str:
+        kernel = self._kernel(step)
+        if isinstance(kernel, Gemm):
+            return emit_gemm.to_llvm(kernel, machine.cpu())
+        return emit.to_llvm(kernel, machine.cpu())
+
+    def assembly(self, step: int) -> str:
+        from jitfuse.codegen import jit
+
+        return jit.assembly(self.llvm_ir(step), machine.cpu())
+
+    def to_dot(self) -> str:
+        """The graph for Graphviz, with a coloured cluster for each step."""
+        return drawing.dot(self.name, self.plans)
+
+    def draw(self, path: str | os.PathLike[str] | None = None) -> Any:
+        """A matplotlib figure of the graph with a colour for each step, also saved to `path` if that is given."""
+        return drawing.draw(self.name, self.plans, path)

@@ -1,0 +1,1 @@
+"""Measures where a call's time goes, beside NumPy's."""

@@ -1,0 +1,190 @@
+"""Measures one call. It compiles the function afresh, so the caller's own cache and plans are never touched."""
+
+from __future__ import annotations
+
+import functools
+import math
+import os
+import statistics
+import time
+import tracemalloc
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
+
+import numpy as np
+
+from jitfuse import _runtime
+from jitfuse.base.copying import arrays_in, copy_exactly
+from jitfuse.base.flags import is_writeable
+from jitfuse.base.stages import stopwatch
+from jitfuse.cache import Cache, cache_of
+from jitfuse.codegen import cache as kernels
+from jitfuse.frontend.call import capture
+from jitfuse.lower.assemble import Plan
+from jitfuse.reports import environment
+from jitfuse.reports.profile import ceilings, work
+from jitfuse.reports.profile.difference import Difference, difference
+from jitfuse.reports.profile.progress import Progress
+from jitfuse.reports.profile.records import CallRecord, StepRecord
+from jitfuse.reports.profile.timing import StepClock, samples
+from jitfuse.reports.promotions import promotions
+from jitfuse.reports.steps import describe, shown_steps
+
+_ROUNDS = 5
+_WARM_CALLS = 6  # by when segments are compiled, or have stepped aside
+_SPINNING = 0.15  # seconds for which a BLAS's threads stay busy after a product
+
+
+class _Arguments:
+    """A working copy. If the function writes to its arrays, `reset` puts their first values back."""
+
+    def __init__(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
+        self.args, self.kwargs = copy_exactly((args, kwargs))
+        arrays = [array for array in arrays_in((self.args, self.kwargs)) if is_writeable(array)]
+        self._first = [(array, array.copy("K")) for array in arrays]
+
+    def bind(self, function: Callable[..., Any]) -> Callable[[], Any]:
+        return functools.partial(function, *self.args, **self.kwargs)
+
+    def resetter(self) -> Callable[[], None] | None:
+        """To be asked after a call. It is None if that changed nothing."""
+        self._first = [(array, first) for array, first in self._first if array.tobytes() != first.tobytes()]
+        return self._reset if self._first else None
+
+    def _reset(self) -> None:
+        for array, first in self._first:
+            array[...] = first
+
+
+def _plans(cache: Cache) -> Iterator[Plan]:
+    """Those that warm calls may run, about in the order in which they first did."""
+    reports = [entry.report for entry in reversed(_runtime.entries(cache.dispatcher))]
+    yield from (plan for report in reports if report.mode == "plan" for plan in report.plans)
+    steps = list(cache.history.tapes.values()) if cache.history else []
+    while steps:
+        step = steps.pop()
+        yield from (plan for entries in step.entries.values() for entry in entries for plan in entry.report.plans)
+        steps += filter(None, [step.variant, *reversed(step.following.values())])
+
+
+def _compile_stages(cache: Cache, arguments: _Arguments) -> tuple[dict[str, float], bool]:
+    """And whether the call ran, which one that is not a plan has to."""
+    stages: dict[str, float] = {}
+    with stopwatch("tracing", stages):
+        outcome = capture(cache.function, cache.new_history(), arguments.args, arguments.kwargs, dry=True)
+    outcome.result()
+    return stages, not (outcome.entry and outcome.entry.report.mode == "plan")
+
+
+def _difference(cache: Cache, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Difference:
+    state, outcomes = np.random.get_state(), []
+    for function in (cache.function, cache.dispatcher):
+        np.random.set_state(state)
+        own_args, own_kwargs = copy_exactly((args, kwargs))
+        outcomes.append((function(*own_args, **own_kwargs), own_args, own_kwargs))
+    return difference(*outcomes)
+
+
+def _peak_bytes(call: Callable[[], Any], reset: Callable[[], None] | None) -> int:
+    """Of what Python and NumPy allocate, with the results."""
+    if reset:
+        reset()
+    was_tracing = tracemalloc.is_tracing()
+    if not was_tracing:
+        tracemalloc.start()
+    try:
+        tracemalloc.reset_peak()
+        before = tracemalloc.get_traced_memory()[0]
+        call()
+        return max(0, tracemalloc.get_traced_memory()[1] - before)
+    finally:
+        if not was_tracing:
+            tracemalloc.stop()
+
+
+def _unseen_bytes(plans: Sequence[Plan]) -> int:
+    """An arena is a NumPy array only if a NumPy step may keep a view of it."""
+    return max(
+        (plan.arena_bytes for plan in plans if all(step.kind not in ("numpy", "draw") for step in plan.all_steps)),
+        default=0,
+    )
+
+
+def _step_records(clock: StepClock) -> Iterator[StepRecord]:
+    for number, plan in enumerate(clock.plans):
+        runs = clock.runs[number] / clock.calls
+        for step in shown_steps([plan]) if runs else ():
+            words, nbytes, flops = describe(step), work.bytes_moved(step), work.flops(step)
+            yield StepRecord(
+                step.kind, words["ops"], words["source"], clock.seconds(number, step.native), nbytes * runs,
+                flops * runs, ceilings.bytes_a_second(nbytes), ceilings.flops_a_second(work.is_float64(step)),
+            )  # fmt: skip
+
+
+def _brief(value: Any) -> str:
+    return f"{value.dtype}{list(value.shape)}" if isinstance(value, np.ndarray) else type(value).__name__
+
+
+def measure(
+    function: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any], seconds: float, progress: Progress
+) -> CallRecord:
+    if not 0 <= seconds < math.inf:
+        raise ValueError(f"seconds must be a time, not {seconds!r}")
+    theirs, args = cache_of(function, args)
+    cache, machine = Cache(theirs.function, theirs.options), environment.describe()  # which also loads the libraries
+    arguments = _Arguments(args, kwargs)
+    plain, compiled = arguments.bind(cache.function), arguments.bind(cache.dispatcher)
+
+    progress(0, f"compiling {cache.name}")
+    plain()
+    reset = arguments.resetter()
+    with kernels.cold():
+        stages, ran = ({}, False) if cache.objection() else _compile_stages(cache, _Arguments(args, kwargs))
+        for _ in range(_WARM_CALLS if ran else 3):
+            next(samples(compiled, 0, reset))
+    entries = _runtime.entries(cache.dispatcher)
+    clock = StepClock(list(_plans(cache)))
+
+    kinds = {step.kind for plan in clock.plans for step in plan.all_steps}
+    pause = (
+        min(_SPINNING, seconds / 5)
+        if kinds - {"loop", "check", "mark", "size", "exit", "repeat", "branch", "draw"} and _runtime.num_threads() > 1
+        else 0
+    )
+    share, rounds, numpy_rounds = seconds / (3 * _ROUNDS), [], []
+    for number in range(_ROUNDS):  # they take turns, so that a noisy spell hits both
+        progress((1 + number) / (2 + _ROUNDS), f"timing {cache.name}, round {number + 1} of {_ROUNDS}")
+        numpy_rounds.append(statistics.median(samples(plain, share, reset)))
+        time.sleep(pause)
+        next(samples(compiled, 0, reset))  # wakes the threads and fills the caches
+        rounds.append(statistics.median(samples(compiled, share, reset)))
+        clock.time(compiled, share, reset)
+    if ran:
+        stages["tracing"] = max(0.0, stages["tracing"] - statistics.median(rounds))
+
+    progress((1 + _ROUNDS) / (2 + _ROUNDS), "comparing results, and measuring the machine")
+    mode, reasons = (entries[0].report.mode, entries[0].report.reasons) if entries else ("numpy", [cache.objection()])
+    advice = [str(reason) for plan in clock.plans for part in plan.with_bodies() for reason in promotions(part.graph)]
+    loops = entries[0].report.loops if entries else ()
+    advice += [
+        f"the loop at {loop.source} is compiled by itself, and counts as time in Python" for loop in loops if loop.runs
+    ]
+    advice += [f"calls recompile: {cause}" for cause in cache.recompiles]
+    if (load := os.getloadavg()[0]) > (os.cpu_count() or 1) + 1:
+        advice.append(f"the machine is busy, with a load of {load:.0f}, so these times are too long")
+    peak, numpy_peak = _peak_bytes(compiled, reset) + _unseen_bytes(clock.plans), _peak_bytes(plain, reset)
+    return CallRecord(
+        cache.name,
+        ", ".join([*map(_brief, args), *(f"{name}={_brief(value)}" for name, value in kwargs.items())]),
+        mode,
+        [str(reason) for reason in reasons if reason],
+        list(dict.fromkeys(advice)),
+        list(_step_records(clock)),
+        rounds,
+        numpy_rounds,
+        *_difference(cache, args, kwargs),
+        peak,
+        numpy_peak,
+        {name: max(0.0, spent) for name, spent in stages.items()},
+        machine,
+    )

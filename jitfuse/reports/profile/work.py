@@ -1,0 +1,79 @@
+"""The bytes that a step must move and the arithmetic that it must do, counted from the graph."""
+
+from __future__ import annotations
+
+import math
+from collections import Counter
+from collections.abc import Callable
+
+from jitfuse.codegen import index as ix
+from jitfuse.ir.contraction import size
+from jitfuse.ir.graph import broadcast_shapes
+from jitfuse.ir.node import Constant, Contract, Elementwise, Gather, Input, Node, OneDnn, Reduce, Reindex, Scan, Write
+from jitfuse.ir.regions import Repeat
+from jitfuse.lower.steps import Body, Step
+from jitfuse.reports.steps import shown_steps
+
+_NO_ARITHMETIC = frozenset({"copy", "where", "cast", "bitcast", "real", "imag", "complex"})
+
+
+def _items_written(node: Node) -> int:
+    return ix.estimate(math.prod(node.region if isinstance(node, Write) else node.shape))
+
+
+def _items(node: Node) -> int:
+    return ix.estimate(node.size)
+
+
+def _over_turns(body: Body, count: Callable[[Step], int]) -> int:
+    """Count a branch, and a loop that ends on a test, as one turn, since how many they take is not known."""
+    region = body.region
+    turns = ix.estimate(region.count) if isinstance(region, Repeat) and region.test is None else 1
+    return turns * sum(map(count, shown_steps([body.turn])))
+
+
+def bytes_moved(step: Step) -> int:
+    """Each item counts once, however often it is read."""
+    if step.body:
+        return _over_turns(step.body, bytes_moved)
+    if layouts := [window.layout for window in step.windows if window.layout]:
+        return sum(
+            dtype.itemsize * ix.estimate(math.prod(n for n, s in zip(shape, strides) if s))
+            for dtype, shape, strides in layouts
+        )
+    read: Counter[Node] = Counter()
+    for node in step.group.nodes:
+        for operand in node.operands[isinstance(node, Write) :]:
+            if operand not in step.group.nodes or isinstance(operand, Input | Constant):
+                read[operand.viewed] += _items(node if isinstance(node, Reindex | Gather) else operand)
+    written = sum(_items_written(root.node) * root.node.dtype.itemsize for root in step.group.roots)
+    return written + sum(min(items, _items(node)) * node.dtype.itemsize for node, items in read.items() if node.shape)
+
+
+def _flops(node: Node) -> int:
+    if isinstance(node, OneDnn):
+        call = node.call
+        if not call.weights or call.kind == "reorder":
+            return 0
+        depth = math.prod(call.weights.dims) // call.result.dims[1] if call.slides else call.source.dims[-1]
+        return math.prod(call.result.dims) * (2 * depth + len(call.post_ops))
+    if node.dtype.kind not in "fc":
+        return 0
+    if isinstance(node, Contract):
+        nest = node.nest
+        items = math.prod(map(size, nest[:4]) if nest else broadcast_shapes(*(x.shape for x in node.operands)))
+        return ix.estimate(items) * (8 if node.dtype.kind == "c" else 2)
+    if isinstance(node, Reduce | Scan):
+        return _items(node.operands[0])
+    return _items(node) if isinstance(node, Elementwise) and node.op not in _NO_ARITHMETIC else 0
+
+
+def flops(step: Step) -> int:
+    """A function such as `exp` counts as one. A NumPy step's arithmetic is unknown, and counts as none."""
+    return _over_turns(step.body, flops) if step.body else sum(map(_flops, step.group.nodes))
+
+
+def is_float64(step: Step) -> bool:
+    if step.body and step.body.turn.steps:
+        return is_float64(max(step.body.turn.steps, key=flops))
+    return max(step.group.nodes, key=_flops).dtype.name in ("float64", "complex128")

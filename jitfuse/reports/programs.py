@@ -1,0 +1,91 @@
+"""Runs a whole program, and reports on each function that it compiles."""
+
+from __future__ import annotations
+
+import os
+import runpy
+import sys
+import time
+import traceback
+from collections.abc import Sequence
+from typing import Any
+
+from jitfuse import _runtime, cache
+from jitfuse.base.counters import stats
+from jitfuse.reports.display import duration, text_table
+
+FORMAT = 1
+
+
+def _execute(script: str) -> Any:
+    """The exit status, as `sys.exit` takes it."""
+    try:
+        runpy.run_path(script, run_name="__main__")
+    except SystemExit as exit:
+        return exit.code
+    except BaseException as error:
+        frames = error.__traceback__
+        while frames and frames.tb_frame.f_globals.get("__name__") in (__name__, "runpy"):
+            frames = frames.tb_next
+        traceback.print_exception(type(error), error, frames)
+        return 130 if isinstance(error, KeyboardInterrupt) else 1
+    return 0
+
+
+def _function(found: cache.Cache) -> dict[str, Any]:
+    reports = [entry.report for entry in _runtime.entries(found.dispatcher)]
+    reasons = [reason for report in reports for reason in report.reasons]
+    modes = [report.mode for report in reports] + ["numpy"] * bool(found.last_objection or found.disabled)
+    code = getattr(found.function, "__code__", None)
+    return {
+        "name": found.name,
+        "source": f"{os.path.basename(code.co_filename)}:{code.co_firstlineno}" if code else "",
+        "modes": sorted(set(modes)),
+        "calls": found.dispatcher._timed_calls,
+        "hits": found.dispatcher._hits,
+        "recompiles": found.recompile_count,
+        "seconds": found.dispatcher._seconds,
+        "compile_seconds": found.tracing_seconds,
+        "causes": list(dict.fromkeys(found.recompiles)),
+        "fallbacks": list(dict.fromkeys(str(reason) for reason in (*reasons, found.last_objection) if reason)),
+    }
+
+
+def run(script: str, args: Sequence[str]) -> tuple[Any, dict[str, Any]]:
+    """The program's exit status, and the report. It runs as `python script args` would, in this process."""
+    caches: list[cache.Cache] = []
+
+    def watch(found: cache.Cache) -> None:
+        _runtime.time_calls(found.dispatcher)
+        caches.append(found)
+
+    cache.watchers.append(watch)
+    sys.argv[:] = [script, *args]
+    sys.path[: not sys.flags.safe_path] = [os.path.dirname(os.path.realpath(script))]
+    start = time.perf_counter()
+    status = _execute(os.path.abspath(script))
+    seconds = time.perf_counter() - start
+    functions = sorted(map(_function, caches), key=lambda function: -function["seconds"])
+    head = {"format": "jitfuse program", "version": FORMAT, "script": script, "seconds": seconds}
+    return status, head | {"stats": stats(), "functions": functions}
+
+
+def text(report: dict[str, Any]) -> str:
+    functions, counts = report["functions"], report["stats"]
+    kernels = f"kernels: {counts['kernels_compiled']} compiled, {counts['kernels_loaded']} loaded from disk"
+    lines = [f"{report['script']} ran for {duration(report['seconds'])}; {kernels}", ""]
+    if not functions:
+        return "\n".join([*lines, "It gave no function to jitfuse.compile."])
+    header = "function", "mode", "calls", "hits", "recompiles", "time", "compiling", "source"
+    rows = [
+        (
+            f["name"], ", ".join(f["modes"]), f"{f['calls']:,}", f"{f['hits']:,}", f"{f['recompiles']:,}",
+            duration(f["seconds"]), duration(f["compile_seconds"]), f["source"],
+        )
+        for f in functions
+    ]  # fmt: skip
+    lines += text_table(header, rows, "<<>>>>><")
+    for f in functions:
+        notes = [*(f"  fell back: {why}" for why in f["fallbacks"]), *(f"  recompiled: {why}" for why in f["causes"])]
+        lines += ["", f["name"], *notes] if notes else []
+    return "\n".join(lines)
