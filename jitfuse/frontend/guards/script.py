@@ -76,7 +76,8 @@ class Script:
             if isinstance(atom, ix.Call):
                 slot = self.calculate(_ON_INTS[atom.name], self.size(atom.left), self.size(atom.right))
             else:
-                slot = self.late[atom] if atom in self.late else atom.slot  # type: ignore[attr-defined]
+                assert isinstance(atom, ix.Symbol)
+                slot = self.late[atom] if atom.slot is None else atom.slot
             slots.append(slot if weight == 1 else self.calculate(operator.mul, slot, self.size(weight)))
         return functools.reduce(functools.partial(self.calculate, operator.add), slots)
 
