@@ -1,4 +1,4 @@
-"""When fusing pays: memory traffic saved against work repeated. Costs are in instructions an item."""
+"""When fusing pays: memory traffic saved against work repeated."""
 
 import math
 from collections.abc import Sequence
@@ -8,14 +8,10 @@ from jitfuse.ir.graph import Graph
 from jitfuse.ir.node import Concatenate, Elementwise, Gather, Iota, Node, Reduce, Reindex
 from jitfuse.partition.layouts import Layouts
 from jitfuse.partition.sites import Short, Site, is_picked
-from jitfuse.passes.work import item_cost
+from jitfuse.target import costs
 
-_STORING = 6  # a value written to memory, beyond the loads that read it back
-_ONE_MORE_STEP = 500
-_SHARED_NUMBER = 3  # the cost from which a single number is stored for later steps
 _CACHED_BYTES = 256 << 10
 _MOST_STREAMS = 32  # rows that can be read side by side at full speed
-_SMALL_WORK = 20_000  # not worth threads
 
 INLINED = Elementwise | Iota | Gather | Concatenate | Reduce
 
@@ -23,12 +19,13 @@ INLINED = Elementwise | Iota | Gather | Concatenate | Reduce
 class Profit:
     def __init__(self, graph: Graph, layouts: Layouts) -> None:
         self.layouts = layouts
-        self.cost: dict[Node, float] = {}  # of one item, with the operands that are likely to be computed for it
+        self.item_ns: dict[Node, float] = {}  # with the operands that are likely to be computed for it
         self.footprint: dict[Node, int] = {}  # the bytes of the largest array behind it
         self.sources: dict[Node, int] = {}  # a bit for each array behind it
         for number, node in enumerate(graph):
             computed = isinstance(node, INLINED | Reindex)
-            self.cost[node] = self._cost(node, graph) if computed else 0 if node.literal is not None else 1
+            load_ns = costs.LOAD_NS if node.literal is None else 0
+            self.item_ns[node] = self._item_ns(node, graph) if computed else load_ns
             behind = [self.footprint[operand] for operand in node.operands]
             self.footprint[node] = max(behind, default=0) if computed else node.most_items * node.dtype.itemsize
             if isinstance(node, Gather) and node.ndim > 2:  # a bag of rows: the rest of their table is not touched
@@ -39,21 +36,21 @@ class Profit:
             for operand in node.operands if computed else ():
                 self.sources[node] |= self.sources[operand]
 
-    def _cost(self, node: Node, graph: Graph) -> float:
+    def _item_ns(self, node: Node, graph: Graph) -> float:
         def of(operand: Node) -> float:
             shared = len(graph.users(operand)) > 1 or (
                 not isinstance(node, Concatenate) and operand.most_items < node.most_items
             )
-            return (
-                0 if operand.most_items == 1 < node.most_items else min(self.cost[operand], 1 if shared else math.inf)
-            )
+            if operand.most_items == 1 < node.most_items:
+                return 0
+            return min(self.item_ns[operand], costs.LOAD_NS if shared else math.inf)
 
-        costs = [of(operand) for operand in dict.fromkeys(node.operands)]
+        operands_ns = [of(operand) for operand in dict.fromkeys(node.operands)]
         if isinstance(node, Concatenate):
-            return max(costs)
+            return max(operands_ns)
         if isinstance(node, Reduce):
-            return (costs[0] + 1) * node.operands[0].most_items / max(node.most_items, 1)
-        return sum(costs) + (0 if isinstance(node, Reindex) else item_cost(node))
+            return (operands_ns[0] + costs.INSTRUCTION_NS) * node.operands[0].most_items / max(node.most_items, 1)
+        return sum(operands_ns) + (0 if isinstance(node, Reindex) else costs.item_ns(node))
 
     def folds_in_registers(self, node: Reduce) -> bool:
         """Return whether a reduction reads memory well enough with its own loops innermost."""
@@ -64,27 +61,28 @@ class Profit:
 
     def objection(self, node: Node, uses: Sequence[Site]) -> str | None:
         """Return why the node is better stored than computed at each of these sites."""
-        cost, executions = self.cost[node], sum(site.executions for site in uses)
+        item_ns, executions = self.item_ns[node], sum(site.executions for site in uses)
         if isinstance(node, Reduce):
             if not self.folds_in_registers(node):
                 return "it reduces an outer axis, so its results are known only after the whole pass"
             alone = any(all(isinstance(var, Short) for var in site.loops) for site in uses)
-            if alone and cost * node.most_items > _SMALL_WORK:
+            if alone and item_ns * node.most_items > costs.THREADED_REDUCTION_NS:
                 return "its few results need all threads, which must finish before any is used"
         # If the data decide which piece holds an item, all are read, an item at a time.
         chosen = isinstance(node, Concatenate) and any(is_picked(site.index[node.axis]) for site in uses)
         if chosen and executions * len(node.operands) > node.most_items:
             return "each item would be chosen from among all the pieces"
-        if cost > 2 and executions * (cost - 1) > node.most_items * (cost + _STORING) + _ONE_MORE_STEP:
+        stored_ns = node.most_items * (item_ns + costs.STORE_NS) + costs.STEP_NS
+        if item_ns > costs.RECOMPUTED_ITEM_NS and executions * (item_ns - costs.LOAD_NS) > stored_ns:
             return f"each item would be computed {executions / node.most_items:,.1f} times"
         return None
 
     def is_worth_sharing(self, number: Node) -> bool:
-        return self.cost[number] >= _SHARED_NUMBER
+        return self.item_ns[number] >= costs.SHARED_NUMBER_NS
 
     def shares_work(self, node: Node, sources: int, turns: float) -> bool:
         """Return whether a value gains from being stored by a group with the same loops, that reads these sources."""
-        return turns <= _ONE_MORE_STEP or bool(self.sources_of(node) & sources)
+        return turns * costs.INSTRUCTION_NS <= costs.STEP_NS or bool(self.sources_of(node) & sources)
 
     def sources_of(self, node: Node) -> int:
         found = 0

@@ -10,19 +10,15 @@ from jitfuse.codegen.cpu import Cpu
 from jitfuse.ir.contraction import Product, size
 from jitfuse.ir.convolution import Convolution
 from jitfuse.ir.node import Input
-from jitfuse.target import machine
+from jitfuse.target import costs, machine
 
 _LEAST_WORK = 512  # multiply-adds: less than this is done in the time that a call of oneDNN takes
-_LEAST_WORK_IN_A_ROW = 1 << 14  # generated code starts a microsecond sooner, and takes in the work on its operands
-_LEAST_WORK_IN_A_MATRIX = 1 << 18
-_LEAST_WORK_IN_A_BATCH = 1 << 22  # of each matrix: oneDNN starts anew for each, and needs them copied to be dense
 _LEAST_COLUMNS = 5  # fewer leave most of its vectors empty; with one, the product is a reduction, and fuses
 _LEAST_TILED = 64  # multiply-adds in each matrix: fewer are unrolled, in vectors across the batch
 _LEAST_FILTERS = 4  # inputs times outputs: oneDNN's vectors run across channels, ours along the image
 _WORTH_WIDENING = 4  # rows
 _WORTH_REPACKING = 32  # rows
 _CACHED_WEIGHTS = 1 << 18  # items
-_WORTH_THREADS = 1 << 16
 _LEAST_WORKER_STACK_BYTES = 100 << 10  # oneDNN starts its own regions, whose threads we cannot give another stack
 _TINY_MATRIX = 4096  # multiply-adds: packing and partly filled tiles cost as much as they do
 _FIRST_CACHE = 32 << 10
@@ -57,10 +53,10 @@ def suits_onednn(found: Convolution, dtype: np.dtype, fastmath: bool) -> bool:
         return False  # a loop reads the narrow weights as they are
     if columns < _LEAST_COLUMNS or _is_symmetric(found.product):
         return False
-    least = _LEAST_WORK_IN_A_BATCH if batch > 1 else _LEAST_WORK_IN_A_MATRIX if rows > 1 else _LEAST_WORK_IN_A_ROW
-    if batch == 1 and rows > 1 and isinstance(found.product.a.source, Input):  # there is no such work to take in
-        least = _TINY_MATRIX
-    return rows * columns * depth >= least
+    if batch == 1 and rows > 1 and isinstance(found.product.a.source, Input):  # generated code would fuse nothing
+        return rows * columns * depth >= _TINY_MATRIX
+    least_ns = costs.ONEDNN_BATCH_NS if batch > 1 else costs.ONEDNN_MATRIX_NS if rows > 1 else costs.ONEDNN_ROW_NS
+    return rows * columns * depth * costs.MULTIPLY_ADD_NS >= least_ns
 
 
 def weights_policy(
@@ -106,9 +102,9 @@ def share_worth_gathering(product: Product, dtype: np.dtype, is_tiled: bool, in_
     return 0.6 if in_vectors and (rows + columns) * depth * dtype.itemsize <= _FIRST_CACHE else 1 / 32
 
 
-def threads_for(work: int) -> int:
+def threads_for(multiply_adds: int) -> int:
     """Return the size of the team that a primitive is made for, which must be one that the calling thread can get."""
-    team = _runtime.team_size() if work >= _WORTH_THREADS else 1
+    team = _runtime.team_size() if multiply_adds * costs.MULTIPLY_ADD_NS >= costs.ONEDNN_THREADS_NS else 1
     return team if team > 1 and _worker_stack_bytes() >= _LEAST_WORKER_STACK_BYTES else 1
 
 

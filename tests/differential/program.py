@@ -23,10 +23,10 @@ _MINIATURE = {
     "lower.reductions._WORK_A_CHUNK": 64,
     "partition.profit._CACHED_BYTES": 256,
     "partition.profit._MOST_STREAMS": 3,
-    "partition.profit._ONE_MORE_STEP": 5,
-    "partition.profit._SMALL_WORK": 200,
     "passes.regions.unroll._LEAST_BYTES": 0,
     "passes.regions.unused_fills._LEAST_BYTES": 0,
+    "target.costs.STEP_NS": 1.25,
+    "target.costs.THREADED_REDUCTION_NS": 50,
     "target.machine.streaming_bytes": lambda: 16 * _runtime.SMALLEST_POOLED_BYTES,  # only the pool aligns results
 }
 _VARIABLE = re.compile(r"\b[av]\d+\b")

@@ -2,7 +2,7 @@ import importlib.util
 
 import pytest
 
-from jitfuse.target import products
+from jitfuse.target import costs
 
 # A build without oneDNN has no such steps to test. tests/test_nn.py runs everywhere.
 collect_ignore_glob = [] if importlib.util.find_spec("jitfuse._onednn") else ["test_*.py"]
@@ -11,5 +11,5 @@ collect_ignore_glob = [] if importlib.util.find_spec("jitfuse._onednn") else ["t
 @pytest.fixture(autouse=True)
 def small_products_go_to_onednn(monkeypatch):
     """So that its steps can be tested on arrays that take no time."""
-    monkeypatch.setattr(products, "_LEAST_WORK_IN_A_ROW", 512)
-    monkeypatch.setattr(products, "_LEAST_WORK_IN_A_MATRIX", 512)
+    monkeypatch.setattr(costs, "ONEDNN_ROW_NS", 512 * costs.MULTIPLY_ADD_NS)
+    monkeypatch.setattr(costs, "ONEDNN_MATRIX_NS", 512 * costs.MULTIPLY_ADD_NS)

@@ -12,9 +12,10 @@ from jitfuse.codegen import index as ix
 from jitfuse.ir.regions import UNBOUNDED
 from jitfuse.passes.early_reads import read_before_writing
 from jitfuse.passes.own_buffers import own_buffers
-from jitfuse.passes.regions import cold_work, fission, if_conversion, independent_turns
+from jitfuse.passes.regions import cold_work, if_conversion, independent_turns
 from jitfuse.passes.regions.arm_buffers import read_latest_versions
 from jitfuse.pipeline import optimise_control_flow
+from jitfuse.target import costs
 
 PROGRAMS = int(os.environ.get("JITFUSE_PROGRAMS", 150))
 LENGTH = 6
@@ -162,9 +163,9 @@ def check(seed):
 
 @pytest.fixture(autouse=True)
 def miniature(monkeypatch):
-    monkeypatch.setattr(fission, "_LEAST_GAIN", 1)
-    monkeypatch.setattr(fission, "_TABLE_ITEM", 0)
-    monkeypatch.setattr(cold_work, "_LEAST_CYCLES", 1)
+    monkeypatch.setattr(costs, "NEW_KERNEL_GAIN_NS", costs.INSTRUCTION_NS)
+    monkeypatch.setattr(costs, "TABLE_ITEM_NS", 0)
+    monkeypatch.setattr(costs, "NEW_BRANCH_GAIN_NS", costs.INSTRUCTION_NS)
 
 
 @pytest.mark.parametrize("seed", range(PROGRAMS))

@@ -30,9 +30,6 @@ from jitfuse.ir.regions import Repeat, all_nodes
 _FUSES = Elementwise | Iota | Gather | Concatenate
 _MOST_BYTES = 32 << 20  # of a value that may be stored for all turns at once, unless the results are as large
 
-# The most that an arm may cost, in cycles, for all turns to run it so that they can run in vectors.
-WORTH_SPECULATING = 2_000
-
 
 def may_be_resumed_often(repeat: Repeat) -> bool:
     """Return whether Python may enter the loop again after each of many exits, with ever fewer turns left.

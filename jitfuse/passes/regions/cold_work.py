@@ -9,9 +9,7 @@ from jitfuse.ir.regions import Branch
 from jitfuse.passes.dead_code import remove_dead_code
 from jitfuse.passes.early_reads import overwriters
 from jitfuse.passes.regions.rewriting import BodyBuilder
-from jitfuse.passes.work import cycles_of, in_vectors
-
-_LEAST_CYCLES = 40  # of the work, for a branch to be worth compiling
+from jitfuse.target import costs
 
 
 def _cold_nodes(graph: Graph) -> set[Node]:
@@ -40,7 +38,8 @@ def sink_cold_work(graph: Graph) -> Graph:
 
     def rewrite(new: Graph, node: Node, operands: list[Node]) -> Node:
         work = pending(node.operands[1:], hot) if node in exits else []
-        if sum(max(cycles_of(part), in_vectors(part.shape)) for part in work if part.shape) < _LEAST_CYCLES:
+        saved_ns = sum(max(costs.node_ns(part), costs.sweep_ns(part.shape)) for part in work if part.shape)
+        if saved_ns < costs.NEW_BRANCH_GAIN_NS:
             now[node] = new.copy_of(node, operands)
             return now[node]
         builder = BodyBuilder(Branch((), (), bool, body=Graph(), source=node.source), ())

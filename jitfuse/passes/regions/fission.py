@@ -12,15 +12,13 @@ from jitfuse.ir import symbols
 from jitfuse.ir.graph import Graph, Output
 from jitfuse.ir.node import Constant, Host, Iota, Node, Parameter, Pure, Reindex, Write
 from jitfuse.ir.regions import Branch, Repeat, all_nodes
-from jitfuse.passes.regions.batching import WORTH_SPECULATING, Batcher, fits_memory, may_be_resumed_often, varying
-from jitfuse.passes.regions.if_conversion import CHEAP, convert_branches
+from jitfuse.passes.regions.batching import Batcher, fits_memory, may_be_resumed_often, varying
+from jitfuse.passes.regions.if_conversion import convert_branches
 from jitfuse.passes.regions.merge_writes import merge_masked_writes
 from jitfuse.passes.regions.rewriting import BodyBuilder, Results, add_region, rewrite_regions
-from jitfuse.passes.work import cycles, cycles_of
+from jitfuse.target import costs
 
 _FEW_ITEMS = 16
-_TABLE_ITEM = 12  # cycles of a turn's work that pay for storing one item and reading it back
-_LEAST_GAIN = 30_000  # cycles in all, for one more kernel to be worth compiling
 
 
 class _Split:
@@ -49,8 +47,8 @@ class _Split:
         self.computed, self.tables = self.computed - inverses, self.tables - inverses
 
     def pays(self) -> bool:
-        gain = cycles(self.computed) - _TABLE_ITEM * sum(table.most_items for table in self.tables)
-        if gain * ix.estimate(self.repeat.count) < _LEAST_GAIN:
+        gain = costs.nodes_ns(self.computed) - costs.TABLE_ITEM_NS * sum(table.most_items for table in self.tables)
+        if gain * ix.estimate(self.repeat.count) < costs.NEW_KERNEL_GAIN_NS:
             return False
         sizes = (
             math.prod(map(ix.most, n.region)) if isinstance(n, Write) else n.most_items
@@ -81,16 +79,16 @@ class _Split:
 def _split(graph: Graph, repeat: Repeat, operands: list[Node]) -> Results | None:
     if repeat.test is not None or repeat.independent or any(s.slot is None for s in ix.symbols(repeat.count)):
         return None
-    if cycles_of(repeat) < _LEAST_GAIN or any(isinstance(node, Host) for node in all_nodes(repeat.body)):
+    if costs.node_ns(repeat) < costs.NEW_KERNEL_GAIN_NS:
         return None
-    if may_be_resumed_often(repeat):
+    if any(isinstance(node, Host) for node in all_nodes(repeat.body)) or may_be_resumed_often(repeat):
         return None
     split = _Split(repeat, repeat.body)
     # Arms are run for all turns only if that leaves little of their work in the loop.
     if any(isinstance(node, Branch) and node.condition not in split.sequential for node in repeat.body):
-        flat = _Split(repeat, merge_masked_writes(convert_branches(repeat.body, WORTH_SPECULATING)))
-        always = cycles(node for node in split.sequential if not isinstance(node, Branch))
-        if cycles(flat.sequential) <= always + CHEAP and flat.pays():
+        flat = _Split(repeat, merge_masked_writes(convert_branches(repeat.body, costs.SPECULATED_ARM_NS)))
+        always = costs.nodes_ns(node for node in split.sequential if not isinstance(node, Branch))
+        if costs.nodes_ns(flat.sequential) <= always + costs.MISPREDICTION_NS and flat.pays():
             return flat.add_to(graph, operands)
     return split.add_to(graph, operands) if split.pays() else None
 

@@ -18,9 +18,7 @@ from jitfuse.ir.node import Check, Constant, Empty, Exit, Gather, Iota, Item, No
 from jitfuse.ir.regions import Branch
 from jitfuse.passes.regions.folding import FoldingGraph
 from jitfuse.passes.regions.rewriting import Results, inlined, is_in_place, rewrite_regions, versions
-from jitfuse.passes.work import cycles_of, in_vectors
-
-CHEAP = 24  # cycles: about what a wrongly predicted branch costs
+from jitfuse.target import costs
 
 
 def _passing_value(check: Check) -> ix.Index | None:
@@ -31,18 +29,18 @@ def _passing_value(check: Check) -> ix.Index | None:
     return 0 if ix.most(check.low) <= 0 <= ix.bounds(check.high)[0] else None
 
 
-def speculation_cost(branch: Branch) -> float:
-    """Return the cycles that the arm takes without its branch, which is infinite if it cannot run so."""
+def speculation_ns(branch: Branch) -> float:
+    """Return the time that the arm takes without its branch, which is infinite if it cannot run so."""
     for node in branch.body:
-        if isinstance(node, Branch) and speculation_cost(node) < math.inf:
+        if isinstance(node, Branch) and speculation_ns(node) < math.inf:
             continue
         if not isinstance(node, Pure | Constant | Empty | Parameter | Item | Write | Check | Exit):
             return math.inf
         if isinstance(node, Check) and _passing_value(node) is None:
             return math.inf
     chosen = (o for k, o in enumerate(branch.carried) if not (isinstance(o, Empty) or is_in_place(branch.body, k)))
-    choosing = sum(in_vectors(operand.shape) for operand in chosen if operand.shape)
-    return choosing + sum(speculation_cost(n) if isinstance(n, Branch) else cycles_of(n) for n in branch.body)
+    choosing = sum(costs.sweep_ns(operand.shape) for operand in chosen if operand.shape)
+    return choosing + sum(speculation_ns(n) if isinstance(n, Branch) else costs.node_ns(n) for n in branch.body)
 
 
 def _kept_inside(node: Reindex | Gather | Write) -> Reindex | Gather | Write:
@@ -106,14 +104,12 @@ class _Arm:
         }
 
 
-def convert_branches(graph: Graph, most_cycles: float = CHEAP) -> Graph:
+def convert_branches(graph: Graph, most_ns: float = costs.MISPREDICTION_NS) -> Graph:
     folding = FoldingGraph()
 
     def convert(new: Graph, branch: Branch, operands: list[Node]) -> Results | None:
         if (holds := operands[-1].literal) is not None:
             return inlined(new, branch.body, operands) if holds else dict(enumerate(operands))
-        return (
-            _Arm(folding, operands[-1]).results(branch, operands) if speculation_cost(branch) <= most_cycles else None
-        )
+        return _Arm(folding, operands[-1]).results(branch, operands) if speculation_ns(branch) <= most_ns else None
 
     return rewrite_regions(graph, Branch, convert, folding)

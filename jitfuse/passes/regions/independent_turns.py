@@ -34,7 +34,7 @@ from jitfuse.ir.node import (
 )
 from jitfuse.ir.regions import UNBOUNDED, Branch, Repeat, all_nodes, is_poll
 from jitfuse.passes.dead_code import remove_dead_code
-from jitfuse.passes.regions.batching import WORTH_SPECULATING, Batcher, fits_memory, may_be_resumed_often, varying
+from jitfuse.passes.regions.batching import Batcher, fits_memory, may_be_resumed_often, varying
 from jitfuse.passes.regions.dependence import is_private_to_turns
 from jitfuse.passes.regions.if_conversion import convert_branches
 from jitfuse.passes.regions.merge_writes import merge_masked_writes
@@ -47,6 +47,7 @@ from jitfuse.passes.regions.rewriting import (
     versions,
     without_polls,
 )
+from jitfuse.target import costs
 
 _BATCHED = Pure | Parameter | Constant | Empty | Write | Check | Exit
 
@@ -151,7 +152,7 @@ def _at_once(graph: Graph, repeat: Repeat, operands: list[Node], wanted: set[int
     if not all(is_in_place(body, position) for position in read):
         return None
     if body.has(Branch):
-        whole = merge_masked_writes(convert_branches(without_polls(repeat.body), WORTH_SPECULATING))
+        whole = merge_masked_writes(convert_branches(without_polls(repeat.body), costs.SPECULATED_ARM_NS))
         body, read = _only_for(whole, wanted)
     if body.has(Branch) or repeat.counter in symbols.symbols_in(tuple(node.extents for node in body)):
         return None

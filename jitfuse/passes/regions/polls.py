@@ -8,9 +8,7 @@ from jitfuse.ir.graph import Graph
 from jitfuse.ir.node import Node
 from jitfuse.ir.regions import Region, Repeat, all_nodes, is_poll
 from jitfuse.passes.regions.rewriting import without_polls
-from jitfuse.passes.work import cycles_of
-
-_SHORT = 100_000_000  # cycles, or about 30 ms
+from jitfuse.target import costs
 
 
 def drop_short_polls(graph: Graph) -> Graph:
@@ -23,7 +21,7 @@ def drop_short_polls(graph: Graph) -> Graph:
         if not isinstance(node, Region) or not any(map(is_poll, all_nodes(node.body))):
             return None
         body = drop_short_polls(node.body)
-        is_short = isinstance(node, Repeat) and cycles_of(node) <= _SHORT
+        is_short = isinstance(node, Repeat) and costs.node_ns(node) <= costs.UNPOLLED_LOOP_NS
         return new.insert(replace(node, operands=operands, body=without_polls(body) if is_short else body))
 
     return graph.rewritten(rewrite) if any(map(is_poll, all_nodes(graph))) else graph

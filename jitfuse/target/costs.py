@@ -1,0 +1,90 @@
+"""The table of costs: every estimate of time by which the compiler decides something, in nanoseconds.
+
+The estimates are fixed, never measured at run time, so that the same call gets the same plan on every run.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterable
+
+from jitfuse.codegen.costs import cost_of
+from jitfuse.codegen.index import most
+from jitfuse.ir.graph import broadcast_shapes
+from jitfuse.ir.node import Concatenate, Contract, Elementwise, Gather, Host, Item, Node, Reduce, Scan, Shape, Write
+from jitfuse.ir.regions import Region, Repeat
+
+# Compiled code.
+
+INSTRUCTION_NS = 0.25  # one simple instruction, on a number or on a vector; a power of two, so that scaling is exact
+MULTIPLY_ADD_NS = INSTRUCTION_NS / 16  # in the tiles of a matrix product
+LOAD_NS = INSTRUCTION_NS  # to read an item that has been stored
+STORE_NS = 1.5  # to write an item to memory, beyond the loads that read it back
+TABLE_ITEM_NS = 3  # to store an item before a loop, and to read it back in its turn
+MISPREDICTION_NS = 6  # a branch that is predicted wrongly
+STEP_NS = 125  # to start one more step of a plan
+HOST_CALL_NS = 1_250  # to call NumPy from a plan
+HOST_ITEM_NS = 7.5  # each item that such a call reads or draws
+
+_LEAST_LANES = 4  # the items of an array that share an instruction
+
+
+def sweep_ns(shape: Shape) -> float:
+    """Return the time of one simple instruction on every item of an array, in vectors."""
+    return max(math.prod(map(most, shape)) / _LEAST_LANES, 1) * INSTRUCTION_NS
+
+
+def _instructions(node: Node) -> int:
+    return cost_of(f"libm_{node.op}" if isinstance(node, Elementwise) and node.libm else node.op, node.dtype)
+
+
+def item_ns(node: Node) -> float:
+    """Return the time of a node's own operation for one item, or for one vector."""
+    return _instructions(node) * INSTRUCTION_NS
+
+
+def node_ns(node: Node) -> float:
+    """Return the longest that a node may take, whatever its symbols and conditions turn out to be."""
+    match node:
+        case Elementwise():
+            return item_ns(node) * node.most_items if node.libm else _instructions(node) * sweep_ns(node.shape)
+        case Gather() | Scan():
+            return node.most_items * INSTRUCTION_NS
+        case Concatenate():
+            return sweep_ns(node.shape)
+        case Reduce():
+            return sweep_ns(node.operands[0].shape)
+        case Contract():
+            return sweep_ns(broadcast_shapes(*(operand.shape for operand in node.operands)))
+        case Write():
+            return sweep_ns(node.region) * (_LEAST_LANES if node.picks and node.region else 1)
+        case Region():
+            return (nodes_ns(node.body) + INSTRUCTION_NS) * (node.most_turns if isinstance(node, Repeat) else 1)
+        case Host():  # it may be a factorisation of a matrix
+            return HOST_CALL_NS + HOST_ITEM_NS * sum(operand.most_items**1.5 for operand in node.operands)
+        case Item() if isinstance(node.operands[0], Host):
+            return HOST_ITEM_NS * node.most_items
+    return INSTRUCTION_NS if node.is_effect else 0
+
+
+def nodes_ns(nodes: Iterable[Node]) -> float:
+    """Return the longest that these nodes may take together."""
+    return sum(map(node_ns, nodes))
+
+
+# Break-even points: the least or the most time that some work may take for a choice to pay.
+
+SHARED_NUMBER_NS = 0.75  # a single number is stored for later steps, rather than computed again
+RECOMPUTED_ITEM_NS = 0.5  # at most: an item is computed again wherever it is needed
+THREADED_REDUCTION_NS = 5_000  # a reduction to a few results gets a step of its own, so that threads can share it
+SPECULATED_ARM_NS = 500  # at most: all turns run an arm, so that they can run in vectors
+UNPOLLED_LOOP_NS = 25_000_000  # at most: a loop ends soon enough to need no poll
+ONEDNN_ROW_NS = 256  # oneDNN takes a product of one row. Generated code starts sooner, and fuses its operands' work
+ONEDNN_MATRIX_NS = 4_096  # oneDNN takes a product of matrices
+ONEDNN_BATCH_NS = 65_536  # oneDNN takes a batch, of which it starts anew for each matrix and needs each to be dense
+ONEDNN_THREADS_NS = 1_024  # a primitive of oneDNN's runs on all threads
+
+# The compiler: the least time that one more piece of code must save a call to be worth compiling.
+
+NEW_BRANCH_GAIN_NS = 10
+NEW_KERNEL_GAIN_NS = 7_500
