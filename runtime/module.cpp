@@ -111,4 +111,8 @@ PYBIND11_MODULE(_runtime, module) {
         .def(py::init<py::object, py::object, py::object>())
         .def("arm", &Tripwire::arm)
         .def("disarm", &Tripwire::disarm);
+    py::class_<Hooks>(module, "Hooks")
+        .def(py::init<bool>(), py::arg("on"))
+        .def("__enter__", &Hooks::enter)
+        .def("__exit__", [](const Hooks& hooks, const py::args&) { hooks.exit(); });
 }

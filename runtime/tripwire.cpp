@@ -1,5 +1,7 @@
 #include "tripwire.hpp"
 
+#include <utility>
+
 namespace jitfuse {
 
 static bool is_within(PyObject* package, PyObject* outer) {
@@ -8,7 +10,19 @@ static bool is_within(PyObject* package, PyObject* outer) {
     return PyUnicode_GET_LENGTH(package) == length || PyUnicode_READ_CHAR(package, length) == '.';
 }
 
+// Returns whether they were on.
+static bool switch_hooks(bool on) {
+    static thread_local bool are_on = true;
+    if (on != are_on) (on ? PyThreadState_LeaveTracing : PyThreadState_EnterTracing)(PyThreadState_Get());
+    return std::exchange(are_on, on);
+}
+
+void Hooks::enter() { were_on_ = switch_hooks(on_); }
+
+void Hooks::exit() const { switch_hooks(were_on_); }
+
 void Tripwire::arm() {
+    were_hooks_on_ = switch_hooks(true);  // a signal's handler may start a trace in the middle of another
     PyThreadState* thread = PyThreadState_Get();
     earlier_hook_ = thread->c_profilefunc;
     earlier_argument_ = py::reinterpret_borrow<py::object>(thread->c_profileobj);
@@ -19,6 +33,7 @@ void Tripwire::disarm() {
     // If the traced code set a hook of its own, that one stays.
     if (PyThreadState_Get()->c_profilefunc == on_event) PyEval_SetProfile(earlier_hook_, earlier_argument_.ptr());
     earlier_argument_ = py::object();
+    if (!were_hooks_on_) switch_hooks(false);
 }
 
 int Tripwire::on_event(PyObject* capsule, PyFrameObject* frame, int event, PyObject*) {

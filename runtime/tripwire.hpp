@@ -20,6 +20,19 @@ private:
 
     py::object scope_, own_package_, trip_, earlier_argument_;
     Py_tracefunc earlier_hook_ = nullptr;
+    bool were_hooks_on_ = true;
+};
+
+// A `with` block in which the thread's profile and trace hooks are on or off. Under any hook, CPython runs the compiler
+// at half speed, so they are off wherever no traced code can run. It is in C so that a hook sees no half of a call.
+class Hooks {
+public:
+    explicit Hooks(bool on) : on_(on) {}
+    void enter();
+    void exit() const;
+
+private:
+    bool on_, were_on_ = true;
 };
 
 }  // namespace jitfuse

@@ -338,7 +338,8 @@ class Trace:
             recorder = self.recorder()
             if step.rank() >= _MOST_VARIANTS:
                 raise Unsupported(f"an option of {name_of(step.function)} keeps changing")
-            recorder.record(step)
+            with _runtime.Hooks(on=False):
+                recorder.record(step)
         except Exception as error:
             step.refusal = error if not isinstance(error, Unsupported) else Unsupported(str(error))
             if not isinstance(error, Unsupported):

@@ -15,6 +15,7 @@ import types
 from collections.abc import Callable, Hashable, Iterator, Mapping
 from typing import TYPE_CHECKING, Any
 
+from jitfuse._runtime import Hooks
 from jitfuse.base import limits
 from jitfuse.base.errors import Reason, Source, Unsupported
 from jitfuse.base.filters import raising_warnings
@@ -158,8 +159,9 @@ class Interpreter:
             frame[name] = value
         self.frame, self.root, self._call = frame, self.root or frame, None
         try:
-            paths = self.block(routine.body)
-            paths = self.brancher.follow(paths, To.NEXT, functools.partial(self._returning, None))
+            with Hooks(on=False):
+                paths = self.block(routine.body)
+                paths = self.brancher.follow(paths, To.NEXT, functools.partial(self._returning, None))
         except Exception as error:
             abort = self.abort(Reason(str(error), self._source()), is_fatal=not isinstance(error, Unsupported))
             abort.may_exit, abort.fault = False, error if abort.is_fatal else None
@@ -207,7 +209,8 @@ class Interpreter:
         if size is not None and self.trace.symbols.has_counter(size):
             value = value != 0
         if type(value) is not Tracer:
-            return {To.TRUE if value else To.FALSE: None}
+            with Hooks(on=True):
+                return {To.TRUE if value else To.FALSE: None}
         program = self.values.program
         with program.active():
             truth = unions.truth(self.values.operand(value))
@@ -353,7 +356,8 @@ class Interpreter:
         found = []
 
         def start() -> Paths:
-            found.append(items_of(self.trace, self.values, self.lists, self.frame, node.iter))
+            with Hooks(on=True):
+                found.append(items_of(self.trace, self.values, self.lists, self.frame, node.iter))
             return {To.NEXT: None}
 
         for name in self.frame.routine.reads(node):
@@ -393,7 +397,8 @@ class Interpreter:
             snippet.code, frame.scope, None, None, tuple(frame.cells[name] for name in snippet.code.co_freevars)
         )
         outermost = getattr(node, "value", None) if isinstance(node, ast.stmt) else node
-        value = function(_Observer(self, frame, outermost if is_direct else None))
+        with Hooks(on=True):
+            value = function(_Observer(self, frame, outermost if is_direct else None))
         if self._abort:
             self._abort.may_exit = False
             raise self._abort

@@ -8,7 +8,7 @@ import itertools
 from collections.abc import Iterator
 from typing import Any
 
-from jitfuse._runtime import MISSING
+from jitfuse._runtime import MISSING, Hooks
 from jitfuse.base.errors import Reason, Source, Unsupported
 from jitfuse.codegen import index as ix
 from jitfuse.frontend.flow.aborts import Abort
@@ -62,7 +62,8 @@ class Loop:
         if isinstance(self._node, ast.While):
             return owner.test(self._node)
         if not isinstance(items, Items):
-            self._next = next(items, MISSING)  # type: ignore[arg-type]
+            with Hooks(on=True):
+                self._next = next(items, MISSING)  # type: ignore[arg-type]
             return {To.FALSE if self._next is MISSING else To.TRUE: None}
         if self._size is not None and not is_within_size and self._symbols.is_negative(self._size - done - 1):
             return {To.FALSE: None}
