@@ -410,6 +410,7 @@ class NativeDraw(NamedTuple):
     function: str
     state_offset: int  # in the generator object
     parameters: tuple[int | np.generic, ...]  # each is the position of a 0-d operand, or a constant
+    items: int | None = None  # how many it draws, unless only its result can tell
 
 
 @node_kind

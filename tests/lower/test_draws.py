@@ -78,6 +78,23 @@ def test_a_bad_parameter_raises_numpys_error_after_the_earlier_draws(kind, call,
     np.testing.assert_array_equal(ours[-1], theirs[-1])
 
 
+def compound_poisson(rng, n):
+    total = 0.0
+    for _ in range(n):
+        rng.random()
+        total += rng.normal(size=rng.poisson(2.0)).sum()
+    return total
+
+
+def test_a_draw_that_is_unused_or_has_a_drawn_size_is_native_too():
+    ours, theirs = np.random.default_rng(0), np.random.default_rng(0)
+    compiled = jitfuse.compile(compound_poisson, strict=True)
+    assert compiled(ours, 500) == pytest.approx(compound_poisson(theirs, 500), rel=1e-12)
+    assert next_draws(ours) == next_draws(theirs)
+    (nest,) = (step for step in jitfuse.explain(compiled, ours, 500).plans[0].steps if step.body)
+    assert sum(isinstance(statement, Invoke) for statement in walk(nest.details["kernel"].phases[0])) == 3
+
+
 def test_another_thread_can_draw_while_a_long_loop_does():
     @jitfuse.compile(strict=True)
     def walk_on(rng, position, n):

@@ -26,7 +26,7 @@ def _arguments(writer: Writer, function: str, parameters: list[str]) -> list[str
     return [most] if function == "random_interval" else [parameters[0], most, zero, zero]  # with no mask
 
 
-def add_draw(writer: Writer, draw: NativeDraw, operands: dict[int, str], result: Home, items: ix.Index) -> None:
+def add_draw(writer: Writer, draw: NativeDraw, operands: dict[int, str], result: Home | None, items: ix.Index) -> None:
     """Add a draw of some items. `operands` has the values of the generator and the computed parameters."""
     dtype = I64 if draw.function in _OF_INTEGERS else F64
     parameters = [
@@ -40,7 +40,8 @@ def add_draw(writer: Writer, draw: NativeDraw, operands: dict[int, str], result:
     state = writer.compute("add", I64, operands[0], writer.constant(draw.state_offset))
     arguments, var = (state, *_arguments(writer, draw.function, parameters)), ix.Var(writer.fresh("k"), items)
     with writer.block() as statements:
-        writer.add(Invoke(item := writer.fresh(), result.dtype, function, arguments))
+        writer.add(Invoke(item := writer.fresh(), I64 if draw.function == "random_poisson" else dtype, function, arguments))
         item = writer.compute("add", I64, item, parameters[0]) if draw.function == "random_interval" else item
-        writer.add(store(result, var.index, item))
+        if result:
+            writer.add(store(result, var.index, item))
     writer.add(Loop(var, tuple(statements), ordered=True))

@@ -211,13 +211,13 @@ class _Builder(Writer):
         return self._varying(sum(map(costs.work_of, kernel.phases)))
 
     def _draw(self, step: Step, homes: Homes) -> float:
-        host, self.draws = step.group.only(Host), True
-        assert host.native is not None
+        host, items, self.draws = step.group.only(Host), weight.native_items(step), True
+        assert host.native is not None and items is not None
         used = [0, *(position for position in host.native.parameters if isinstance(position, int))]
         operands = {position: self._scalar(step.windows[position], homes) for position in used}
-        result = step.windows[len(host.operands)].memory
-        add_draw(self, host.native, operands, self._home(result, homes), _items(result))
-        return self._varying(_items(result) * weight.A_DRAW)
+        result = weight.drawn_into(step)
+        add_draw(self, host.native, operands, self._home(result, homes) if result else None, items)
+        return self._varying(items * weight.A_DRAW)
 
     def _varying(self, work: ix.Index) -> float:
         """Charge work that depends on symbols as it is done, unless it is always brief."""

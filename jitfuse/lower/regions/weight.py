@@ -25,11 +25,16 @@ def is_small(memory: Memory) -> bool:
     return 0 < nbytes_of(memory) <= _SMALL_BYTES and (not isinstance(memory, Node) or isinstance(memory.size, int))
 
 
-def _native_items(step: Step) -> int | None:
-    """Return about how many items a draw has, if generated code can make it and something uses it."""
-    host = step.group.only(Host)
-    results = [window.memory for window in step.windows[len(host.operands) :] if isinstance(window.memory, Node)]
-    return ix.estimate(results[0].size) if host.native and results else None
+def drawn_into(step: Step) -> Node | None:
+    """Return the memory that a draw fills, or None if nothing uses the result."""
+    results = (window.memory for window in step.windows[len(step.group.only(Host).operands) :])
+    return next((memory for memory in results if isinstance(memory, Node)), None)
+
+
+def native_items(step: Step) -> ix.Index | None:
+    """Return how many items a draw has, if generated code can make it."""
+    native, result = step.group.only(Host).native, drawn_into(step)
+    return None if native is None else result.size if result else native.items
 
 
 def is_inlined(step: Step) -> bool:
@@ -39,7 +44,7 @@ def is_inlined(step: Step) -> bool:
     if step.kind == "loop":
         return not any(map(is_threaded, step.details["kernel"].phases))
     if step.kind == "draw":
-        return _native_items(step) is not None
+        return native_items(step) is not None
     return step.kind in ("check", "exit", "size")
 
 
@@ -66,8 +71,8 @@ def _scratch_bytes(body: Body) -> int:
 
 def _work_between_steps(step: Step) -> float:
     """Return the work that hides the runtime's time for a step. A branch may not be taken, so it hides nothing."""
-    if step.kind == "draw" and (items := _native_items(step)) is not None:
-        return items * A_DRAW
+    if step.kind == "draw" and (items := native_items(step)) is not None:
+        return ix.estimate(items) * A_DRAW
     if step.body is None:
         return step.work
     if is_inlined(step) or not isinstance(step.body.region, Repeat):
