@@ -36,7 +36,7 @@ public:
     // A new reference to the call's result, or `missing()` if a guard fails. `on_hit` runs once all guards have held.
     // GCC would pass a `std::optional` through memory, with a stall that shows in a tiny call.
     template <typename OnHit>
-    PyObject* call(const Arguments& arguments, const OnHit& on_hit) const {
+    [[gnu::always_inline]] PyObject* call(const Arguments& arguments, const OnHit& on_hit) const {
         if (!takes(arguments)) return missing();
         std::optional<Claim> claim;
         if (!claimed.empty()) claim.emplace();

@@ -38,6 +38,7 @@ static void call_on_new_thread(pybind11::handle function) {
 PYBIND11_MODULE(_runtime, module) {
     using namespace jitfuse;
     if (_import_array() < 0) throw py::error_already_set();
+    missing_sentinel = checked(PyObject_CallNoArgs(reinterpret_cast<PyObject*>(&PyBaseObject_Type)));
     pool::start();
     make_threads_fork_safe();
 

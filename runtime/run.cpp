@@ -62,7 +62,13 @@ public:
     }
 
     size_t position() const { return next_; }
-    void step() { std::visit(*this, plan_.steps_[next_++]); }
+
+    // Most steps are kernels, which are spared the large frame that the other kinds need.
+    [[gnu::always_inline]] void step() {
+        const Step& next = plan_.steps_[next_++];
+        if (const auto* kernel = std::get_if<KernelStep>(&next)) return (*this)(*kernel);
+        std::visit(*this, next);
+    }
 
     // Python may only run, and the call may only end, after this. It is not in a destructor: at exit, taking the GIL
     // ends a daemon thread by unwinding it, which there would abort the process.

@@ -27,11 +27,6 @@ namespace jitfuse {
 #define JITFUSE_ENUMERATOR(name) name,
 enum class Script::Op : uint8_t { JITFUSE_OPS(JITFUSE_ENUMERATOR) };
 
-PyObject* missing() {
-    static PyObject* const sentinel = PyObject_CallNoArgs(reinterpret_cast<PyObject*>(&PyBaseObject_Type));
-    return sentinel;
-}
-
 namespace {
 
 using Instruction = Script::Instruction;

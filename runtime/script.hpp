@@ -45,7 +45,8 @@ private:
 };
 
 // What a read of an absent key, attribute or cell gives.
-PyObject* missing();
+inline PyObject* missing_sentinel = nullptr;  // made when the module loads
+inline PyObject* missing() { return missing_sentinel; }
 
 class Script {
 public:

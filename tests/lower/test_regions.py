@@ -9,6 +9,7 @@ import pytest
 from lower.graphs import Entry, Program, outline
 from threadpoolctl import threadpool_limits
 
+import jitfuse
 from jitfuse.codegen import index as ix
 from jitfuse.codegen.loops import Callback, Copy, Loop, walk
 from jitfuse.ir.node import LIBM, Empty, Host, Item
@@ -132,3 +133,18 @@ def test_the_number_of_threads_changes_no_escape_time():
     with threadpool_limits(1):
         alone = p.executed(plan)[0]
     np.testing.assert_array_equal(alone, p.executed(plan)[0])
+
+
+def test_branches_and_exits_are_explained_and_profiled():
+    def damped(u):
+        for _ in range(50):
+            if u.max() > 1:
+                u = np.sort(u * 0.9)
+            if u[0] > 1e9:
+                print("diverged")
+        return u
+
+    explanation = jitfuse.explain(damped, np.arange(9000.0))
+    (repeat,) = (step for step in explanation.to_dict()["steps"] if step["kind"] == "repeat")
+    assert [step["kind"] for step in repeat["steps"] if step["kind"] != "loop"] == ["branch", "exit"]
+    assert "repeat" in explanation.to_dot() and "repeat" in str(jitfuse.profile(damped, np.arange(9000.0)))
