@@ -10,6 +10,7 @@ from __future__ import annotations
 
 import copy
 import functools
+import math
 import operator
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
@@ -293,11 +294,14 @@ def _draw(name: str, generator: Raw, /, *args: Raw, **kwargs: Raw) -> Any:
     ):
         raise Unsupported(f"{name} gives a dtype that is not compiled")
     program.changes += 1
+    shape = arguments.shape(name, array.shape)
+    if native and isinstance(items := math.prod(shape), int):
+        native = native._replace(items=items)
     step = program.graph.add(Host(nodes, (), bool, op=name, call=call, draws=True, fill=fill, native=native))
     if result is None:
         return None
     order = layout.c_order(array.ndim) if array.flags.c_contiguous else layout.order_of(array.strides)
-    node = program.graph.add(Item([step], arguments.shape(name, array.shape), array.dtype, position=0, order=order))
+    node = program.graph.add(Item([step], shape, array.dtype, position=0, order=order))
     program.remember(node, array)
     if name == "shuffle":
         return args[0].assign(new(node))

@@ -139,7 +139,7 @@ def test_branches_and_exits_are_explained_and_profiled():
     def damped(u):
         for _ in range(50):
             if u.max() > 1:
-                u = np.sort(u * 0.9)
+                u = np.sin(u[::-1]) + u * 0.5
             if u[0] > 1e9:
                 print("diverged")
         return u

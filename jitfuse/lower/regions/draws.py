@@ -39,8 +39,9 @@ def add_draw(writer: Writer, draw: NativeDraw, operands: dict[int, str], result:
     function = writer.load(writer.argument(address, I64))
     state = writer.compute("add", I64, operands[0], writer.constant(draw.state_offset))
     arguments, var = (state, *_arguments(writer, draw.function, parameters)), ix.Var(writer.fresh("k"), items)
+    drawn = I64 if draw.function == "random_poisson" else dtype
     with writer.block() as statements:
-        writer.add(Invoke(item := writer.fresh(), I64 if draw.function == "random_poisson" else dtype, function, arguments))
+        writer.add(Invoke(item := writer.fresh(), drawn, function, arguments))
         item = writer.compute("add", I64, item, parameters[0]) if draw.function == "random_interval" else item
         if result:
             writer.add(store(result, var.index, item))
