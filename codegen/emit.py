@@ -115,12 +115,12 @@ class Scope:
         return self.fn.index(offset) if total is None else total + offset if offset else total
 
     def _depth(self, atom: ix.Atom) -> int:
-        """Sums start with what was defined first, so that LLVM can hoist their invariant part."""
+        """Return how late an atom is defined. Sums start with the earliest, so that their invariant part is hoisted."""
         names = list(self.values)
         return max(names.index(var.text) for var in atom.variables if var.text in self.values)
 
     def _stride(self, address: ix.Index) -> ix.Index | None:
-        """From one lane's address to the next, or None if each must be worked out."""
+        """Return the distance from one lane's address to the next, or None if each must be worked out."""
         if self.vector_var is None or self.lanes == 1:
             return 0
         varying = any(self.values[var.text].lanes > 1 for var in ix.variables(address) if var.text in self.values)
@@ -147,7 +147,7 @@ class Scope:
         return addresses
 
     def _scratch_row(self, statement: Load | Store) -> Pointer | None:
-        """Where the vectors run across rows, each item of a row's scratch is a vector."""
+        """Return the address in scratch if the vectors run across rows, so that each of its items is a vector."""
         if statement.buffer.scratch and self.vector_var and self.vector_var not in ix.variables(statement.address):
             return self.pointers[statement.buffer].at(self.index(statement.address * self.full_lanes))
         return None
@@ -261,7 +261,7 @@ class Scope:
 
     @contextmanager
     def _carrying(self, body: Body) -> Iterator[None]:
-        """Only the variables that a body assigns need phis, and only those must be as wide as their lanes."""
+        """Give phis to just the variables that a body assigns, which must then be as wide as their lanes."""
         statements = list(walk(body)) if self.cells else []
         declared = {statement for statement in statements if isinstance(statement, Variable)}
         assigned = dict.fromkeys(s.variable for s in statements if isinstance(s, Assign) and s.variable not in declared)
@@ -295,7 +295,7 @@ class Scope:
             go_on_if(scope.values[loop.test])
 
     def _masked_while(self, loop: While, dying: list[Variable]) -> None:
-        """The lanes go in step, so they share the counter. The loop goes on while any of them does.
+        """Emit a loop that goes on while any lane does. The lanes go in step, so they share the counter.
 
         A lane that has finished need not keep its values of the `dying` variables, which nothing reads afterwards.
         """
@@ -370,7 +370,7 @@ class LoopEmitter:
             self.scope.values[fold.name] = total.total(across_lanes=self.is_vector)
 
     def _masked_turns(self, start: Vec, stop: Vec) -> None:
-        """A body that branches is large, and runs under masks anyway, so the last turn needs no code of its own."""
+        """Emit a loop whose last turn has a mask and no code of its own, as suits a large body that branches."""
         lanes, end = self.loop.lanes, self.scope.index(self.loop.extent)
         with self.fn.loop(start, stop, lanes) as turn:
             is_whole = isinstance(self.loop.extent, int) and self.loop.extent % lanes == 0
@@ -380,7 +380,7 @@ class LoopEmitter:
             scope.body(self.loop.body)
 
     def _stretch(self) -> tuple[Vec, Vec]:
-        """Shares begin at multiples of the lanes, so a turn has the same lane whatever the number of threads."""
+        """Return the ends of this share. It begins at a multiple of the lanes, so threads change no turn's lane."""
         loop, index = self.loop, self.scope.index
         if not loop.share:
             return index(0), index(loop.extent)

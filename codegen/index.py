@@ -178,7 +178,7 @@ class Expr:
 
     def __repr__(self) -> str:
         parts = [atom.text if c == 1 else f"{c}*{atom.text}" for atom, c in self.terms]
-        return " + ".join(parts + [str(self.constant)] * (self.constant != 0)).replace("+ -", "- ")
+        return " + ".join([*parts, str(self.constant)] if self.constant else parts).replace("+ -", "- ")
 
     def __add__(self, other: Index) -> Index:
         return weighted_sum([(self, 1), (other, 1)])

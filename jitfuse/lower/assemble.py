@@ -28,7 +28,7 @@ class Plan(Lowered):
     constant_bytes: int
 
     def first_result(self, *arrays: Any) -> Any:
-        """Runs with no guards, so the arrays, given by slot, must be just as the graph's inputs describe them."""
+        """Run the plan with no guards. The arrays, given by slot, must be just as the graph's inputs describe them."""
         entry = _runtime.Entry(len(arrays), (), ())
         entry.set_plan(self.native, [1 + node.slot for node in self.inputs], (), 1 + len(arrays))
         return entry.call(None, arrays, ())
@@ -66,7 +66,7 @@ def _cut(number: int, layout: Layout, group: Group) -> Step:
 
 
 def assemble(lowered: Lowered, as_returned: list[Output], options: Options) -> Plan:
-    """`as_returned` gives each of the graph's outputs the shape and order in which the caller sees its bytes."""
+    """Build the runtime's plan. `as_returned` has the shape and order in which the caller sees each output's bytes."""
     made, cuts = [], []
     for number, (node, order) in enumerate(as_returned):
         made.append(_layout(node.shape, node.dtype, order))

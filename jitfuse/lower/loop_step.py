@@ -41,7 +41,7 @@ _MEMORY_BOUND = 1.5  # instructions a byte written
 
 
 def _peel_scan(terms: Terms, sink: Sink) -> list[Sink]:
-    """The first turn of a scan along an outer axis has nothing to combine with."""
+    """Split off the first turn of a scan along an outer axis, which has nothing to combine with."""
     if sink.previous is None:
         return [sink]
     (var,) = sink.ordered
@@ -80,7 +80,7 @@ def _normalised(body: Body, starts: dict[Buffer, int], buffers: dict[Buffer, Buf
 
 
 def _starts(phases: list[Body]) -> dict[Buffer, int]:
-    """Offsets go into the arguments, so that the same work on another part of an array is the same kernel."""
+    """Return each buffer's least offset, which goes into its argument so that other parts can share the kernel."""
     starts: dict[Buffer, int] = {}
     for statement in itertools.chain.from_iterable(map(walk, phases)):
         if isinstance(statement, Load | Store) and statement.buffer.is_argument:
@@ -100,7 +100,7 @@ def _hinted(body: Body, cost: float, group: Group, buffers: dict[Node, Buffer]) 
 
 
 def _bodies(group: Group, layouts: Layouts) -> tuple[list[Body], float, dict[Buffer, Memory]]:
-    """The phases, their cost, and the memory behind each buffer."""
+    """Return the phases, their cost, and the memory behind each buffer."""
     terms, cpu = Terms(), machine.cpu()
     tables = Tables(group, layouts, terms, cpu)
     memories: dict[Buffer, Memory] = {}

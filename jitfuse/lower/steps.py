@@ -68,7 +68,7 @@ class Window(NamedTuple):
 
 
 def window_of(node: Node, layouts: Layouts) -> Window:
-    """Where a library step finds an operand or puts a result."""
+    """Return where a library step finds an operand or puts a result."""
     itemsize = node.dtype.itemsize
     if node.size == 0:
         return Window(Workspace(0), 0, (node.dtype, node.shape, (0,) * node.ndim))
@@ -140,7 +140,7 @@ class Lowered:
 
 @dataclass
 class Body:
-    """What a region runs."""
+    """The lowered body of a region, and how its memory connects with that around the region."""
 
     region: Region
     turn: Lowered

@@ -39,6 +39,17 @@ def test_a_scalar_loop_with_branches_is_one_kernel():
     assert describe(plan.steps[-1])["notes"] == ["turns until its test fails, as one generated function"]
 
 
+def test_a_short_body_of_middling_work_is_one_kernel():
+    def power_iteration(a, v):
+        while np.abs(a @ v - v).max() > 1e-9:
+            v = a @ v
+        return v
+
+    a = np.random.default_rng(0).random((60, 60))
+    steps = jitfuse.explain(power_iteration, a / a.sum(axis=0), np.ones(60)).plans[0].all_steps
+    assert {step.body.is_light for step in steps if step.body} == {True}
+
+
 def test_without_nests_the_runtime_walks_the_same_loop():
     assert list(outline(collatz().compare("steps", disable=["nests"]))[-1]) == ["repeat"]
 

@@ -14,6 +14,7 @@ from jitfuse.lower.steps import Body, Memory, Step, is_temporary, nbytes_of
 _SMALL_BYTES = 512  # may fit registers
 _COPIED_BYTES = 2048  # a nest copies such a buffer about as quickly as the runtime swaps it
 _LIGHT_WORK = 400  # cycles a step, beside which the runtime's own time for a step counts
+_MIDDLING_WORK, _FEW_STATEMENTS = 5_000, 150  # it still counts a little, and so short a body is quick to optimise
 _MOST_STATEMENTS = 6_000
 _MOST_SCRATCH_BYTES = 256 << 10
 A_DRAW = 10  # cycles an item
@@ -95,10 +96,12 @@ def _usual_bytes(memory: Memory) -> int:
 
 def _is_light(body: Body) -> bool:
     steps = body.turn.steps
+    statements = sum(_statements(step) for step in steps if is_inlined(step))
+    most_work = _MIDDLING_WORK if statements <= _FEW_STATEMENTS else _LIGHT_WORK
     return (
         all(_usual_bytes(cycle[0]) <= _COPIED_BYTES for inner in _bodies(body) for cycle in inner.cycles)
-        and sum(map(_work_between_steps, steps)) <= _LIGHT_WORK * sum(map(is_inlined, steps))
-        and sum(_statements(step) for step in steps if is_inlined(step)) <= _MOST_STATEMENTS
+        and sum(map(_work_between_steps, steps)) <= most_work * sum(map(is_inlined, steps))
+        and statements <= _MOST_STATEMENTS
         and _scratch_bytes(body) <= _MOST_SCRATCH_BYTES
     )
 
