@@ -17,9 +17,11 @@ def test_the_samples_run(page, tmp_path, monkeypatch):
     module, text = types.ModuleType("page"), page.read_text()
     monkeypatch.setitem(sys.modules, module.__name__, module)  # where pickle and dataclasses look for it
     monkeypatch.chdir(tmp_path)
-    for sample in SAMPLE.finditer(text):
-        above = "\n" * text.count("\n", 0, sample.start(1))  # so a traceback names the page's own line
-        exec(compile(above + sample[1], str(page), "exec"), vars(module))
+    source = ""
+    for sample in SAMPLE.finditer(text):  # each keeps its line numbers
+        source += "\n" * (text.count("\n", 0, sample.start(1)) - source.count("\n")) + sample[1]
+    (script := tmp_path / "page.py").write_text(source)
+    exec(compile(source, str(script), "exec"), vars(module))
 
 
 def test_links_lead_to_files_and_headings():

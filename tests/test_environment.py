@@ -183,7 +183,7 @@ def test_a_small_stack_compiles_and_runs_every_step(threads):
     assert with_steps("print(on_a_thread(wrong, 64 << 10))", JITFUSE_NUM_THREADS=threads) == "[[]]"
 
 
-def test_the_smallest_stack_runs_a_translated_loop_that_polls(tmp_path):
+def test_the_smallest_stack_runs_a_branching_loop_that_polls(tmp_path):
     (tmp_path / "halving.py").write_text(
         textwrap.dedent("""
         def halvings(x, rounds):
@@ -199,9 +199,9 @@ def test_the_smallest_stack_runs_a_translated_loop_that_polls(tmp_path):
     program = """
         from halving import halvings
         f, x = jitfuse.compile(halvings), np.arange(3000.0)
-        print(on_a_thread(lambda: f(x, 3000), 32 << 10) == [3000 * halvings(x, 1)], jitfuse.stats()["kernels_compiled"])
+        print(on_a_thread(lambda: f(x, 3000), 32 << 10) == [3000 * halvings(x, 1)], jitfuse.explain(f, x, 3000).mode)
     """
-    assert with_steps(program, PYTHONPATH=str(tmp_path)) == "True 1"
+    assert with_steps(program, PYTHONPATH=str(tmp_path)) == "True plan"
 
 
 def test_an_error_in_the_compiler_reaches_a_thread_with_a_small_stack():

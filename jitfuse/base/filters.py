@@ -12,7 +12,7 @@ from typing import Any
 
 from jitfuse.base.errors import Unsupported
 
-_OWN_MODULES = re.compile(r"jitfuse\.(ops|capture)\.")
+_OWN_MODULES = re.compile(r"jitfuse\.(ops|frontend)\.")
 
 
 class ThisThread:

@@ -107,7 +107,7 @@ def _stand_in_within(root):
     while waiting and len(seen) < _MOST_OBJECTS:
         value = waiting.pop()
         kind = type(value)
-        if str(kind.__module__).startswith(f"{jitfuse.__name__}.capture"):
+        if str(kind.__module__).startswith(f"{jitfuse.__name__}.frontend"):
             return kind
         if id(value) in seen or issubclass(kind, type | types.ModuleType | types.FrameType | types.TracebackType):
             continue

@@ -17,17 +17,15 @@ def double(x):
     return x * 2
 
 @jitfuse.compile
-def branchy(x):
-    while x.sum() > 0:
-        x = x - 1
-    return x
+def talks(x):
+    return str(x - 1)
 
 @jitfuse.compile
 def unused(x): ...
 
 for n in (3, 3, 3, 4, 4):
     double(np.ones(n))
-branchy(np.ones(3))
+talks(np.ones(3))
 print(__name__, sys.argv[1:])
 sys.exit(7)
 """
@@ -39,12 +37,12 @@ def test_profile_runs_a_program_and_reports_each_function(python, tmp_path):
     (tmp_path / "app/neighbour.py").touch()
     done = python("-m", "jitfuse", "profile", "--json", "out.json", "app/main.py", "--json", "-h", status=7)
     assert done.stdout == "__main__ ['--json', '-h']\n"
-    assert "recompiled: x is float64[4], and was float64[3]" in done.stderr and "fell back: a branch" in done.stderr
+    assert "recompiled: x is float64[4], and was float64[3]" in done.stderr and "fell back: text needs the value" in done.stderr
     functions = json.loads((tmp_path / "out.json").read_text())["functions"]
     counts = {f["name"]: (f["modes"], f["calls"], f["hits"], f["recompiles"], f["seconds"] > 0) for f in functions}
     assert counts == {
         "double": (["plan"], 5, 3, 1, True),
-        "branchy": (["numpy"], 1, 0, 0, True),
+        "talks": (["numpy"], 1, 0, 0, True),
         "unused": ([], 0, 0, 0, False),
     }
 

@@ -129,7 +129,7 @@ def test_compiling_is_measured_even_when_the_kernels_are_cached():
 def test_a_segment_that_runs_several_times_a_call_counts_each():
     @jitfuse.compile(disable={"step_aside"})
     def repeat(x):
-        return [round(np.exp(x).sum()) for _ in range(3)]
+        return [str(np.exp(x).sum()) for _ in range(3)]
 
     result = quick(repeat, data(1000))
     assert result.mode == "segments" and result.reasons

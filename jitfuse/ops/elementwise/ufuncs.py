@@ -19,9 +19,7 @@ from jitfuse.ops.core.numeric import by_numpy, destination, is_half, stand_in, w
 from jitfuse.ops.core.primitives import cast, constant, elementwise
 from jitfuse.ops.core.program import current
 from jitfuse.ops.core.registry import implements
-from jitfuse.ops.elementwise import (
-    powers,
-)
+from jitfuse.ops.elementwise import complex_loops, powers  # noqa: F401  the first adds to LOOPS
 from jitfuse.ops.elementwise.real_loops import LOOPS
 
 UFUNCS = sorted(
