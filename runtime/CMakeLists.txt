@@ -23,8 +23,9 @@ function(jitfuse_extension name)
 endfunction()
 
 jitfuse_extension(_runtime
-  derived.cpp dispatcher.cpp entry.cpp error_state.cpp exits.cpp frozen.cpp generators.cpp module.cpp plan.cpp pool.cpp
-  run.cpp script.cpp stack.cpp threads.cpp tripwire.cpp updates.cpp write_watch.cpp)
+  dispatcher.cpp entry.cpp error_state.cpp module.cpp script.cpp stack.cpp threads.cpp tripwire.cpp updates.cpp
+  memory/derived.cpp memory/frozen.cpp memory/pool.cpp memory/write_watch.cpp
+  plan/exits.cpp plan/generators.cpp plan/plan.cpp plan/run.cpp)
 target_include_directories(_runtime SYSTEM PRIVATE ${Python_NumPy_INCLUDE_DIRS})
 # One translation unit: pybind11 is parsed once, and the path of a hit is inlined.
 set_target_properties(_runtime PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 0)

@@ -4,7 +4,7 @@
 #include <optional>
 
 #include "error_state.hpp"
-#include "plan.hpp"
+#include "plan/plan.hpp"
 #include "updates.hpp"
 
 namespace jitfuse {

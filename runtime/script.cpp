@@ -7,10 +7,10 @@
 #include <string>
 #include <unordered_map>
 
-#include "derived.hpp"
 #include "error_state.hpp"
-#include "frozen.hpp"
-#include "pool.hpp"
+#include "memory/derived.hpp"
+#include "memory/frozen.hpp"
+#include "memory/pool.hpp"
 #include "threads.hpp"
 
 namespace jitfuse {

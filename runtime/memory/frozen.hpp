@@ -2,7 +2,7 @@
 // and SciPy's LAPACK and BLAS wrappers write to it all the same.
 #pragma once
 
-#include "python.hpp"
+#include "../python.hpp"
 #include "write_watch.hpp"
 
 namespace jitfuse {

@@ -1,7 +1,7 @@
 // Native draws: the locks of the generators, and those of a RandomState's distributions that NumPy does not export.
 #pragma once
 
-#include "python.hpp"
+#include "../python.hpp"
 
 namespace jitfuse {
 

@@ -2,7 +2,7 @@
 // One that stays idle for two or three seconds goes back to the system.
 #pragma once
 
-#include "python.hpp"
+#include "../python.hpp"
 
 namespace jitfuse::pool {
 

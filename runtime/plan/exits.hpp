@@ -1,7 +1,7 @@
 // The ways in which a plan can end before its last step, and the scripts that hand its state back to Python.
 #pragma once
 
-#include "script.hpp"
+#include "../script.hpp"
 
 namespace jitfuse {
 

@@ -4,8 +4,8 @@
 
 #include <variant>
 
+#include "../threads.hpp"
 #include "exits.hpp"
-#include "threads.hpp"
 
 namespace jitfuse {
 

@@ -6,9 +6,9 @@
 #include <chrono>
 #include <thread>
 
+#include "../memory/pool.hpp"
 #include "generators.hpp"
 #include "plan.hpp"
-#include "pool.hpp"
 
 namespace jitfuse {
 
