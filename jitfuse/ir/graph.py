@@ -121,6 +121,8 @@ class Graph:
         return self.place(Iota((), shape, np.int64, expr=expr, source=self.source))
 
     def reindex(self, source: Node, shape: Shape, mapping: Iterable[Index]) -> Node:
+        if not shape and not source.shape and not isinstance(source, Reindex):
+            return source
         mapping = tuple(mapping)
         if isinstance(source, Reindex):
             mapping, source = compose(source.map, source.shape, mapping), source.operands[0]

@@ -129,7 +129,9 @@ class Interpreter:
         """Call a function whose globals are a `Scope`."""
         call, self._call, scope = self._call, None, function.__globals__
         assert isinstance(scope, frames.Scope)
-        if not (routine := routine_of(function.__code__, scope.real)):
+        with Hooks(on=False):
+            routine = routine_of(function.__code__, scope.real)
+        if not routine:
             if bytecode.compares_with_a_bool(function.__code__):
                 self.trace.give_up_plan(f"{function.__name__} has no source, and uses `is` on a bool")
             return function(*args, **kwargs)

@@ -108,7 +108,7 @@ def _parts(value: Any) -> Iterable[Any]:
         return [part for part in holders.sources(value) if type(part) is not types.ModuleType]
     if issubclass(kind, Facade) and kind is not Cursor:
         return [value._owner]
-    if kind is Number or value is MISSING or is_inert(value) or issubclass(kind, np.generic | type):
+    if kind is Number or is_inert(value) or issubclass(kind, np.generic | type):
         return ()
     raise Unsupported(f"a {value.__class__.__name__}, whose state cannot be read, across a test of the data")
 
@@ -120,20 +120,20 @@ class State:
         self.holders: dict[int, tuple[Any, Contents]] = {}
         self.references: Counter[int | Storage] = Counter()  # to each holder, by its id, and to each storage
         self.arrays: list[Array] = []
-        waiting, budget = list(roots), _MOST_VALUES
+        waiting, budget, references = list(roots), _MOST_VALUES, self.references
         while waiting:
-            if type(value := waiting.pop()) in ATOMS:
+            if type(value := waiting.pop()) in ATOMS or value is MISSING:
                 continue
             if (budget := budget - 1) < 0:
                 raise Unsupported("too much state across a test of the data")
             if type(value) is Tracer or type(value) is Array:
-                arrays: dict[Any, None] = dict.fromkeys(values.computed(value) if type(value) is Tracer else [value])
-                self.arrays += arrays
-                self.references.update(array.storage for array in arrays)
+                for array in dict.fromkeys(values.computed(value)) if type(value) is Tracer else [value]:
+                    self.arrays.append(array)
+                    references[array.storage] = references.get(array.storage, 0) + 1
             elif (holder := holder_of(value)) is None:
                 waiting += _parts(value)
             else:
-                self.references[id(holder)] += 1
+                references[id(holder)] = references.get(id(holder), 0) + 1
                 if id(holder) not in self.holders:
                     self.holders[id(holder)] = holder, (contents := _contents(holder))
                     waiting += contents.values()

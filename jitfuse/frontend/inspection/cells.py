@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import contextlib
 import functools
 import linecache
 import re
@@ -15,9 +14,10 @@ from jitfuse._runtime import MISSING
 
 
 def contents(cell: CellType) -> Any:
-    with contextlib.suppress(ValueError):
+    try:
         return cell.cell_contents
-    return MISSING
+    except ValueError:
+        return MISSING
 
 
 @functools.lru_cache(maxsize=1024)

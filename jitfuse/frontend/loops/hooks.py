@@ -115,8 +115,9 @@ class Loops:
 
     def _code(self, function: FunctionType, lines: set[int]) -> CodeType:
         code = function.__code__
-        routine = routine_of(code, function.__globals__) if lines or bytecode.has_loop(code) else None
-        return lifting.lifted(routine, function.__globals__, self.hook, _Relay(self), lines) if routine else code
+        with _runtime.Hooks(on=False):
+            routine = routine_of(code, function.__globals__) if lines or bytecode.has_loop(code) else None
+            return lifting.lifted(routine, function.__globals__, self.hook, _Relay(self), lines) if routine else code
 
     def for_tracing(self, function: FunctionType) -> CodeType:
         code = self.traced[function.__code__] = self.traced.get(function.__code__) or self._code(function, set())

@@ -7,7 +7,6 @@ import ast
 import functools
 import inspect
 import linecache
-from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from types import CodeType
@@ -83,30 +82,33 @@ class Definition:
         return code.replace(co_consts=tuple(own.get(c, c) if isinstance(c, CodeType) else c for c in code.co_consts))
 
 
-def _functions(node: ast.AST, scopes: Scopes = ()) -> Iterator[tuple[Function, Scopes]]:
-    for child in trees.walk(node, lambda each: each is node or not isinstance(each, (*trees.FUNCTIONS, ast.ClassDef))):
-        if child is not node and isinstance(child, (*trees.FUNCTIONS, ast.ClassDef)):
-            if isinstance(child, Function):
+def _first_line(node: Any) -> int:
+    return min(each.lineno for each in (node, *getattr(node, "decorator_list", ())))
+
+
+def _functions_at(line: int, node: ast.AST, scopes: Scopes = ()) -> Iterator[tuple[Function, Scopes]]:
+    """Yield the functions inside a node that start on a line, each with the scopes around it."""
+    for child in ast.iter_child_nodes(node):
+        if not hasattr(child, "lineno") or _first_line(child) <= line <= child.end_lineno:  # type: ignore[attr-defined]
+            if isinstance(child, Function) and _first_line(child) == line:
                 yield child, scopes
-            yield from _functions(child, (*scopes, child))
+            is_scope = isinstance(child, (*trees.FUNCTIONS, ast.ClassDef))
+            yield from _functions_at(line, child, (*scopes, child) if is_scope else scopes)  # type: ignore[arg-type]
 
 
 @functools.lru_cache(maxsize=16)
-def _parsed(text: str) -> tuple[dict[int, list[tuple[Function, Scopes]]], tuple[str, ...]]:
-    """Return a module's functions by their first lines, and the names that it imports."""
+def _parsed(text: str) -> tuple[ast.Module, tuple[str, ...]]:
+    """Return a module's tree, and the names that it imports."""
     with ignoring_warnings():
         module = ast.parse(text)
-    functions = defaultdict(list)
-    for node, scopes in _functions(module):
-        functions[min(each.lineno for each in (node, *getattr(node, "decorator_list", ())))].append((node, scopes))
     top = trees.walk(module, lambda node: not isinstance(node, (*trees.SCOPES, ast.expr)))
-    return dict(functions), tuple(trees.mentioned(*(node for node in top if isinstance(node, ast.alias))) - {"*"})
+    return module, tuple(trees.mentioned(*(node for node in top if isinstance(node, ast.alias))) - {"*"})
 
 
 @functools.lru_cache(maxsize=1024)
 def _verified(code: CodeType, file: str, text: str) -> Definition | None:
-    functions, imported = _parsed(text)
-    for node, scopes in functions.get(code.co_firstlineno, ()):
+    module, imported = _parsed(text)
+    for node, scopes in _functions_at(code.co_firstlineno, module):
         classes = [scope.name for scope in scopes if isinstance(scope, ast.ClassDef)]
         is_nested = bool(code.co_flags & inspect.CO_NESTED)
         for names in (imported, ()):  # a notebook compiles each statement by itself

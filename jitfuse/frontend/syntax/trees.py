@@ -28,7 +28,7 @@ def mapped(node: Tree, rewrite: Callable[[Any], Any]) -> Tree:
     """Return a copy of a node with each child rewritten. A statement may be rewritten to a list of them."""
     fields: dict[str, Any] = {}
     for name, child in ast.iter_fields(node):
-        if isinstance(child, ast.AST):
+        if isinstance(child, ast.AST) and name not in ("ctx", "op"):
             fields[name] = rewrite(child)
         elif isinstance(child, list):
             items = [rewrite(item) if isinstance(item, ast.AST) else item for item in child]
@@ -78,8 +78,12 @@ def walk(node: ast.AST, descend: Callable[[ast.AST], bool] = lambda node: True) 
     stack = [node]
     while stack:
         yield (node := stack.pop())
-        if descend(node):
-            stack += ast.iter_child_nodes(node)
+        if type(node) is not ast.Name and descend(node):
+            for child in vars(node).values():  # which is thrice as fast as `ast.iter_child_nodes`
+                if type(child) is list:
+                    stack += [item for item in child if isinstance(item, ast.AST)]
+                elif isinstance(child, ast.AST):
+                    stack.append(child)
 
 
 def in_scope(node: ast.AST) -> Iterator[ast.AST]:

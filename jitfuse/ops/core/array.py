@@ -271,10 +271,11 @@ def new(node: Node, order: Order | None = None, scalar: bool = False) -> Array:
         raise Unsupported(f"dtype {node.dtype} is not compiled")
     if isinstance(node.viewed, _CHANGING_MEMORY) or node.viewed.is_effect:
         node = program.graph.elementwise("copy", node)
+    if not node.shape:
+        return Array(Storage(program, node, ()), (), (), (), node.dtype, is_scalar=scalar)
     order = layout.c_order(node.ndim) if order is None else order
-    strides = layout.dense_strides(node.shape, order, node.dtype.itemsize * (0 not in node.shape))  # as NumPy's
-    storage = Storage(program, node, order)
-    return Array(storage, node.shape, ix.axes(node.shape), strides, node.dtype, is_scalar=scalar and not node.shape)
+    strides = layout.dense_strides(node.shape, order, 0 if 0 in node.shape else node.dtype.itemsize)  # as NumPy's
+    return Array(Storage(program, node, order), node.shape, ix.axes(node.shape), strides, node.dtype)
 
 
 def as_python(number: Array) -> Array:

@@ -106,6 +106,11 @@ def _parameters(definition: Callable[..., Any]) -> tuple[inspect.Signature, dict
     return signature, conversions
 
 
+@functools.lru_cache(maxsize=2048)
+def _is_positional(definition: Callable[..., Any]) -> bool:
+    return all(each.kind <= each.POSITIONAL_OR_KEYWORD for each in _parameters(definition)[0].parameters.values())
+
+
 def call(function: Any, /, *args: Any, **kwargs: Any) -> Any:
     """Adds a call of a NumPy callable to the current program."""
     definition = definition_of(function)
@@ -114,6 +119,8 @@ def call(function: Any, /, *args: Any, **kwargs: Any) -> Any:
     signature, conversions = _parameters(definition)
     if "out" in kwargs and "out" not in conversions and kwargs["out"] is None:
         del kwargs["out"]
+    if not kwargs and len(args) == len(conversions) and _is_positional(definition):  # as operators are; binding is slow
+        return definition(*(convert(arg) for convert, arg in zip(conversions.values(), args)))
     try:
         bound = signature.bind(*args, **kwargs)
     except TypeError as error:
