@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 import jitfuse
-from jitfuse.frontend.profit import Ledger
+from jitfuse.frontend.profit import CostEstimate
 
 
 @pytest.fixture
@@ -30,7 +30,7 @@ def warns(x):
 
 
 def leaks(x):
-    return [Ledger()]
+    return [CostEstimate()]
 
 
 FAULTS = {

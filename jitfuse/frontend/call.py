@@ -15,13 +15,14 @@ from jitfuse.base.callers import call_as_user
 from jitfuse.base.errors import Reason, Source, Unsupported
 from jitfuse.base.log import log
 from jitfuse.frontend import plans
+from jitfuse.frontend.base_trace import Restart
 from jitfuse.frontend.entries.entry import Entry, Report
 from jitfuse.frontend.flow.aborts import Abort
 from jitfuse.frontend.guards.script import Script
 from jitfuse.frontend.history import History
 from jitfuse.frontend.inspection import bytecode
-from jitfuse.frontend.loops.hooks import run_plain
-from jitfuse.frontend.trace import Restart, Trace
+from jitfuse.frontend.phase import EAGER, PLANNING
+from jitfuse.frontend.trace import Trace
 
 _STRIKES = 3  # warm calls that did not pay
 _MANY_OPERATIONS = 100  # enough to try the loops that were traced
@@ -49,12 +50,12 @@ def _finish(trace: Trace, value: Any) -> Any:
     """Runs what is left of the tape, and gives the real value."""
     trace.unwind_if_unsafe()
     trace.tripwire.disarm()
-    trace.planning = False
+    trace.stop_planning()
     try:
         trace.flush()
         if not trace.finished:
-            value = trace.exits.unwrap(value)
-            trace.exits.sweep()
+            value = trace.outbound.unwrap(value)
+            trace.outbound.sweep()
         return value
     finally:
         trace.end()
@@ -70,25 +71,25 @@ def _fallback(trace: Trace, function: Any, signature: tuple[int, tuple[str, ...]
         reason if reason.source else Reason(reason.what, _where(function), reason.advice) for reason in trace.reasons
     ]
     report = Report("segments", reasons, [plan for entry in trace.used for plan in entry.report.plans])
-    report.loops = list(trace.loops)
-    entry = Entry(*signature, trace.guards.loosened(trace.history.has_settled), report)
+    report.loops = list(trace.sites)
+    entry = Entry(*signature, trace.guards.loosened(trace.history.variation.is_option), report)
     covers_plans = trace.guards.branches_on_data or (trace.late_guards > 0 and trace.history.branching_plans > 0)
     entry.names, entry.is_last_resort = trace.guards.names, covers_plans
     entry.run_python(_Segments(function, trace.history, entry))
-    _judge(trace, entry, function, trace.ledger.pays())
+    _step_aside_unless_it_pays(trace, entry, function, trace.estimate.pays())
     return entry
 
 
-def _judge(trace: Trace, entry: Entry, function: Any, pays: bool) -> None:
-    if trace.eager or trace.faults or (trace.history.options.enabled("step_aside") and not pays):
-        if not trace.eager and not trace.faults:
+def _step_aside_unless_it_pays(trace: Trace, entry: Entry, function: Any, pays: bool) -> None:
+    if trace.phase is EAGER or trace.faults or (trace.history.options.enabled("step_aside") and not pays):
+        if trace.phase is not EAGER and not trace.faults:
             entry.report.reasons.append(Reason("too few items an operation to pay for segments", _where(function)))
         elif not trace.is_first:
             entry.report.reasons += trace.reasons
         entry.report.mode, entry.report.plans = "numpy", []
-        is_busy = trace.ledger.operations > _MANY_OPERATIONS or trace.ledger.has_rolled
-        sites = [site for site in trace.loops if site.runs or (is_busy and not site.reason)]
-        run_plain(function, trace.history.loops, [] if trace.faults else sites, entry.run_python)
+        is_busy = trace.estimate.operations > _MANY_OPERATIONS or trace.estimate.has_rolled
+        sites = [site for site in trace.sites if site.runs or (is_busy and not site.reason)]
+        trace.history.loops.run_plain(function, [] if trace.faults else sites, entry.run_python)
 
 
 def _is_lazy(function: Any) -> bool:
@@ -99,7 +100,7 @@ def _is_lazy(function: Any) -> bool:
 
 
 def _run_body(trace: Trace, function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-    membrane, planning = trace.membrane, trace.planning
+    membrane, planning = trace.membrane, trace.phase is PLANNING
     given = [function, *args, *kwargs.values()]
     code = function.__code__ if type(function) is FunctionType else None
     membrane.compares_identity = planning and code is not None and bytecode.compares_identity(code)
@@ -114,7 +115,7 @@ def _run_body(trace: Trace, function: Any, args: tuple[Any, ...], kwargs: dict[s
     ]
     if trace.is_first and (isinstance(function, type) or _is_lazy(function)):
         trace.go_eager("a class" if isinstance(function, type) else "a generator or coroutine function")
-    if trace.eager:
+    if trace.phase is EAGER:
         trace.finished = True
         return call_as_user(function, args, kwargs)
     if planning:
@@ -130,7 +131,7 @@ def _complete(
     try:
         value = _run_body(trace, function, args, kwargs)
         trace.tripwire.disarm()
-        if trace.still_planning() and not trace.must_restart and (entry := plans.plan(trace, signature, value)):
+        if trace.still_planning() and not trace.restarts_in and (entry := plans.plan(trace, signature, value)):
             outcome.entry = entry
             entry.run_python(function)  # where NumPy would warn
             outcome.value = None if dry else entry.call(function, (*args, *kwargs.values()), signature[1])
@@ -145,7 +146,7 @@ def _complete(
     except BaseException as error:
         outcome.error = error
         if not outcome.entry:
-            showed_its_mode = trace.ledger.flushes > 0 and not trace.eager and not trace.late_guards
+            showed_its_mode = trace.estimate.flushes > 0 and trace.phase is not EAGER and not trace.late_guards
             _finish(trace, error)
             outcome.shows_mode &= showed_its_mode
 
@@ -174,7 +175,7 @@ def _all_paths(
     try:
         value = plans.with_flow(trace, lambda _: _run_body(trace, function, args, kwargs))
         trace.tripwire.disarm()
-        has_loop = bool(trace.flow and trace.flow.loops)
+        has_loop = bool((flow := plans.interpreter_of(trace)) and flow.loops)
         entry = plans.plan(trace, signature, value)
     except Abort as abort:
         trace.faults += [abort.fault] if abort.fault else []
@@ -206,9 +207,9 @@ def _one_path(trace: Trace, function: Any, args: tuple[Any, ...], kwargs: dict[s
             _complete(trace, outcome, function, args, kwargs, dry)
         except Restart:
             outcome.error = None
-        if trace.must_restart and trace.wants_flow:
+        if trace.restarts_in is PLANNING:
             return None
-        if trace.must_restart:
+        if trace.restarts_in:
             trace.restart()
             _complete(trace, outcome, function, args, kwargs, dry)
     finally:
@@ -264,8 +265,8 @@ class _Segments:
         value = _finish(trace, value)
         self.calls += 1
         if self.calls > 2:  # a tape is compiled when it comes for the second time
-            self.strikes = max(0, self.strikes + (-1 if trace.ledger.pays_as_it_ran() else 1))
-        _judge(trace, self.entry, self.function, self.strikes < _STRIKES)
+            self.strikes = max(0, self.strikes + (-1 if trace.estimate.pays_as_it_ran() else 1))
+        _step_aside_unless_it_pays(trace, self.entry, self.function, self.strikes < _STRIKES)
         if trace.faults:
             self.history.report_fault(trace.faults[0])
         return value

@@ -7,7 +7,6 @@ from typing import Any
 
 from jitfuse.base.errors import Reason, Unsupported
 from jitfuse.base.rules import RuleError
-from jitfuse.frontend.effects.journal import resolver
 from jitfuse.frontend.effects.results import Description
 from jitfuse.frontend.entries.entry import Entry, add_exits, plan_entry
 from jitfuse.frontend.flow.aborts import Abort, NoPath
@@ -28,9 +27,9 @@ def with_flow(trace: Trace, body: Callable[[Interpreter], Any]) -> Any:
     usages: Usages = {}
     arguments = list(trace.guards.names)
     while True:
-        trace.flow = Interpreter(trace, usages)
+        trace.flow = flow = Interpreter(trace, usages)
         try:
-            return body(trace.flow)
+            return body(flow)
         except Respecialised:
             trace.plan_again()
         except ListsChanged:
@@ -41,28 +40,34 @@ def with_flow(trace: Trace, body: Callable[[Interpreter], Any]) -> Any:
             raise Abort(Reason(f"it raises {error!r}")) from error
 
 
+def interpreter_of(trace: Trace) -> Interpreter | None:
+    return trace.flow if isinstance(trace.flow, Interpreter) else None
+
+
 def _entry(trace: Trace, signature: Signature, value: Any) -> Entry:
-    recorder, journal, flow = trace.recorder(), trace.journal, trace.flow
-    recorder.abandon_trials()
-    resolve = resolver(trace, recorder)
+    recorder, journal, flow = trace.recorder(), trace.journal, interpreter_of(trace)
+    recorder.abandon_candidates()
+    resolve = journal.resolver(recorder)
     description = Description(recorder.program, (lambda x: resolve(flow.values.late(x))) if flow else resolve)
     build = description.of(value, journal.final)
-    if any(stop.commit and stop.can_resume for stop in trace.stops):
+    if any(stub.commit and stub.can_resume for stub in journal.exit_stubs):
         polls.watch_flags(recorder.program, trace.guards)
     options, claimed = trace.history.options, journal.claimed()
     if flow:
         build, claimed = flow.lists.after_stores(build), claimed + flow.lists.claimed
-        for stop in trace.stops:
-            stop.leave = flow.lists.after_stores(stop.leave)
-            stop.commit = stop.commit and flow.lists.after_stores(stop.commit)
+        for stub in journal.exit_stubs:
+            stub.leave = flow.lists.after_stores(stub.leave)
+            stub.commit = stub.commit and flow.lists.after_stores(stub.commit)
     entry = plan_entry(
         recorder.program, trace.guards, signature, description, build, options, journal.failures, claimed
     )
-    if trace.stops:
-        ledger = journal.ledger.number if journal.ledger else None
-        add_exits(entry, trace.guards, trace.stops, polls.recheck(trace.guards, ledger, journal.only_accumulates))
+    if journal.exit_stubs:
+        committed = journal.committed.slot if journal.committed else None
+        add_exits(
+            entry, trace.guards, journal.exit_stubs, polls.recheck(trace.guards, committed, journal.only_accumulates)
+        )
     needs_polls = flow and (journal.stores or flow.lists.has_stores or flow.exits.has_handlers)
-    entry.defers_signals = bool(journal.ledger or needs_polls)
+    entry.defers_signals = bool(journal.committed or needs_polls)
     return entry
 
 
@@ -71,7 +76,7 @@ def plan(trace: Trace, signature: Signature, value: Any) -> Entry | None:
     segment, options = trace.segment, trace.history.options
     trace.sharing.release()  # the guards read everything again
     steps_aside = options.enabled("step_aside") and not options.strict
-    if steps_aside and segment.step.previous is None:
+    if steps_aside and segment.last.previous is None:
         trace.go_eager("the function does no array work")
         return None
     trace.membrane.guard_identities()
@@ -98,7 +103,7 @@ def plan(trace: Trace, signature: Signature, value: Any) -> Entry | None:
     ]
     copied = sum(map(nbytes_of, results))
     gain = sum(gain for tracer, gain in segment.pending if tracer() is None)
-    pays = pays_for_numpy_steps(gain, trace.ledger.operations, len(by_numpy), copied)
+    pays = pays_for_numpy_steps(gain, trace.estimate.operations, len(by_numpy), copied)
     if steps_aside and by_numpy and (len(by_numpy) == len(compiled.all_steps) or not pays):
         trace.reasons.update(dict.fromkeys(entry.report.reasons))
         trace.go_eager("too little fuses around the NumPy steps")

@@ -32,13 +32,13 @@ class Unrolled:
         return self.scalars > _MOST_UNROLLED_SCALARS + _OPERATIONS_A_LINE * len(self.lines) + 4 * self.arrays
 
 
-class Ledger:
-    __slots__ = ("crossings", "flushes", "gain", "has_rolled", "new_steps", "operations", "replays", "unrolled")
+class CostEstimate:
+    __slots__ = ("crossings", "flushes", "gain", "has_rolled", "new_operations", "operations", "replays", "unrolled")
 
     def __init__(self) -> None:
         self.gain = 0.0  # from the temporaries that were fused away
         self.operations = self.crossings = self.flushes = 0
-        self.new_steps = self.replays = 0  # which should stop once the function is warm
+        self.new_operations = self.replays = 0  # which should stop once the function is warm
         self.unrolled, self.has_rolled = Unrolled(), False
 
     def rolled(self) -> None:
@@ -54,9 +54,9 @@ class Ledger:
 
     def pays_as_it_ran(self) -> bool:
         """Counting the work on tapes that had never been seen."""
-        return self.gain > self.overhead + self.new_steps * _A_NEW_STEP and self.replays * 2 <= self.flushes
+        return self.gain > self.overhead + self.new_operations * _A_NEW_STEP and self.replays * 2 <= self.flushes
 
     def is_hopeless(self) -> bool:
         # Gains are only counted at a flush, so a long stretch of new steps may yet pay.
-        has_traced_long = self.flushes >= 16 and self.new_steps * _A_NEW_STEP > 150_000_000
+        has_traced_long = self.flushes >= 16 and self.new_operations * _A_NEW_STEP > 150_000_000
         return (self.overhead > 20_000_000 or has_traced_long) and not self.pays()

@@ -9,7 +9,7 @@ from ops.table import CASES
 from parity import attempt, data, one_plan
 
 import jitfuse
-from jitfuse.frontend.history import History
+from jitfuse.frontend.guards.variation import Variation
 
 
 def served(function, arguments, sizes, most_traces, ulps=0):
@@ -105,9 +105,11 @@ def test_a_value_is_not_stored_by_a_loop_over_some_of_its_items():
 
 @pytest.mark.parametrize("name", [name for name, case in CASES.items() if case.outcome == "same"][::12])
 def test_a_definition_with_every_extent_symbolic(name, monkeypatch):
-    monkeypatch.setattr(History, "keeps_changing", lambda self, place, size: ".shape" in place)
-    varies = History.varies
-    monkeypatch.setattr(History, "varies", lambda self, place, value: ".strides" in place or varies(self, place, value))
+    monkeypatch.setattr(Variation, "keeps_changing", lambda self, place, size: ".shape" in place)
+    varies = Variation.varies
+    monkeypatch.setattr(
+        Variation, "varies", lambda self, place, value: ".strides" in place or varies(self, place, value)
+    )
     compiled = jitfuse.compile(CASES[name].function, disable={"step_aside"})
     check(CASES[name], lambda function, *args: compiled(*args))
     assert_ran(compiled, "plan")

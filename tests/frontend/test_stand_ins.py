@@ -658,7 +658,7 @@ def test_a_lazy_import_is_resolved(monkeypatch):
         exec("lazy import numpy as np\nlazy from numpy import exp", namespace)
         exec("lazy from numpy import sqrt", vars(module))
     else:
-        monkeypatch.setattr("jitfuse.frontend.membrane.inbound._LAZY_IMPORT", LazyImport)
+        monkeypatch.setattr("jitfuse.frontend.membrane.reads._LAZY_IMPORT", LazyImport)
         namespace, module.sqrt = {"np": LazyImport(np), "exp": LazyImport(np.exp)}, LazyImport(np.sqrt)
     exec("def f(x, helpers):\n    return helpers.sqrt(np.abs(exp(x * 0)))", namespace)
     assert jitfuse.compile(namespace["f"], strict=True)(X, module).tolist() == [1.0] * 4

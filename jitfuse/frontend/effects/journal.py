@@ -10,25 +10,24 @@ import functools
 import operator
 import types
 from collections.abc import Callable, Iterable, Iterator
-from typing import TYPE_CHECKING, Any
+from typing import Any, Protocol
 
 import numpy as np
 
 from jitfuse._runtime import MISSING, Commit, accumulate, commit
 from jitfuse.base import limits
 from jitfuse.base.errors import Reason, Unsupported
-from jitfuse.frontend.effects.results import Builder, Description, Slot, Stop, Store
-from jitfuse.frontend.effects.sharing import Place, is_number
+from jitfuse.frontend.effects.results import Builder, Description, ExitStub, Guarded, Store
+from jitfuse.frontend.effects.sharing import Place, Sharing, is_number
+from jitfuse.frontend.guards.script import Script
 from jitfuse.frontend.inspection import bytecode, frames, kinds
+from jitfuse.frontend.phase import EAGER, Phase
 from jitfuse.frontend.stand_ins.number import Number
 from jitfuse.frontend.stand_ins.proxy import PROXIES, handler_of
 from jitfuse.frontend.stand_ins.tracer import Tracer, is_pending
+from jitfuse.frontend.tape.recorder import Recorder
 from jitfuse.ir.node import Exit, Mark, Node
 from jitfuse.ops.core.array import Recipe
-
-if TYPE_CHECKING:
-    from jitfuse.frontend.tape.recorder import Recorder
-    from jitfuse.frontend.trace import Trace
 
 APPENDED = object()  # the key under which a list has a tuple of its new items
 
@@ -37,10 +36,10 @@ def _raise(error: BaseException) -> None:
     raise error
 
 
-def _is_accumulating(trace: Trace) -> bool:
+def _is_accumulating(phase: Phase) -> bool:
     """Return whether traced code is storing a `+=` or `-=`. In an eager trace, a call in it could store unseen."""
     frame = next(frames.traced(), None)
-    return frame is not None and bytecode.is_accumulating(frame.f_code, frame.f_lasti, with_calls=not trace.eager)
+    return frame is not None and bytecode.is_accumulating(frame.f_code, frame.f_lasti, with_calls=phase is not EAGER)
 
 
 def _parts(value: Any, depth: int = 0) -> Iterator[Any]:
@@ -69,44 +68,64 @@ def _can_be_made(value: Any) -> bool:
     return True
 
 
-def resolver(trace: Trace, recorder: Recorder) -> Callable[[Any], Any]:
-    """For a `Description` of what traced code holds."""
+class JournalOwner(Protocol):
+    """A trace, which decides whether a store can wait."""
 
-    def resolve(value: Any) -> Any:
-        kind = type(value)
-        if known := trace.membrane.tuple_slots.get(id(value)):
-            return Slot(known[1], known[2])
-        if kind is Tracer and is_pending(value):
-            return recorder.values[value._index]
-        if kind is Tracer or kind is Number:
-            return Slot(value._slot, value._real)
-        if kind in PROXIES:
-            handler = handler_of(value)
-            return handler.planned or (
-                handler if handler.local else handler.real if handler.slot is None else Slot(handler.slot, handler.real)
-            )
-        return value
+    phase: Phase
 
-    return resolve
+    def still_planning(self) -> bool: ...
+
+    def give_up_plan(self, what: str) -> None: ...
+
+    def effect(self, what: str, function: Any, args: tuple[Any, ...]) -> Any: ...
+
+    def recorder(self) -> Recorder: ...
 
 
 class Journal:
-    def __init__(self, trace: Trace) -> None:
-        self._trace = trace
+    def __init__(
+        self, trace: JournalOwner, guards: Script, sharing: Sharing, read: Callable[[Any, int, Any], Any]
+    ) -> None:
+        """`read(owner, slot, key)` gives what traced code would find in an outside object."""
+        self._trace, self._guards, self._sharing, self._read = trace, guards, sharing, read
+        self.exit_stubs: list[ExitStub] = []  # for the plan's exits, by their numbers
+        self._origins: dict[int, tuple[Any, int, Any]] = {}  # by the id of a tuple or a view, as traced
         self.stores: dict[tuple[int, Any], Store] = {}  # by the id of the owner, and the key
         self.failures: list[Builder] = []  # for each seal
         self._sealed: list[Any] = []  # the parts of the stores, as the last seal found them
         self._changes = 0  # of the program, by then
-        self._sharing = trace.sharing
         self.count = 0  # of the stores so far, on all paths
         self._latest: dict[Place, Store] = {}  # on any path
         self._originals: dict[Place, Any] = {}  # of the places that some paths leave as they are
-        self.ledger: Slot | None = None  # a dict of each call's own, in which `commit` notes what it has stored
+        self.committed: Guarded | None = None  # a dict of each call's own, in which `commit` notes what it has stored
+
+    def note_origin(self, traced: Any, slot: int, real: Any) -> None:
+        """Note that a tuple or a view stands for the object in a slot, so that a plan hands on that very object."""
+        self._origins.setdefault(id(traced), (traced, slot, real))
+
+    def resolver(self, recorder: Recorder) -> Callable[[Any], Any]:
+        """Return the function with which a `Description` resolves what traced code holds."""
+
+        def resolve(value: Any) -> Any:
+            kind = type(value)
+            if known := self._origins.get(id(value)):
+                return Guarded(known[1], known[2])
+            if kind is Tracer and is_pending(value):
+                return recorder.values[value._index]
+            if kind is Tracer or kind is Number:
+                return Guarded(value._slot, value._real)
+            if kind not in PROXIES:
+                return value
+            if (handler := handler_of(value)).planned or handler.local:
+                return handler.planned or handler
+            return handler.real if handler.slot is None else Guarded(handler.slot, handler.real)
+
+        return resolve
 
     def find(self, owner: Any, key: Any) -> Any:
         """Return what waits to be stored there, or MISSING if the real object is to be read."""
         if not self.stores or (place := (id(owner), key)) not in self.stores:
-            if not self._trace.eager:  # where it could wait for a lock unseen
+            if self._trace.phase is not EAGER:  # where it could wait for a lock unseen
                 self._sharing.before_read(owner, key)
             return MISSING
         if place in self._sharing.reads:
@@ -131,10 +150,10 @@ class Journal:
     def original(self, place: Place) -> Any:
         """Return what a path has at a place to which it has not stored, though another path has."""
         if place not in self._originals:
-            owner, key, membrane = self._latest[place].owner, place[1], self._trace.membrane
+            owner, key = self._latest[place].owner, place[1]
             stores, self.stores = self.stores, {}
             try:
-                self._originals[place] = () if key is APPENDED else membrane.stored_at(owner.real, owner.number, key)
+                self._originals[place] = () if key is APPENDED else self._read(owner.real, owner.slot, key)
             finally:
                 self.stores = stores
         return self._originals[place]
@@ -143,15 +162,15 @@ class Journal:
         """Return the stores in a form that a call can make more than once: at each poll, and at its end."""
         found = []
         for place, (function, owner, key, value) in self.stores.items():
-            self.ledger = self.ledger or Slot(self._trace.guards.make("dict", (), None), None)
+            self.committed = self.committed or Guarded(self._guards.make("dict", (), None), None)
             if function is accumulate:
                 kind, old = Commit.add, key[1]
             elif place[1] is APPENDED:
                 kind, old = Commit.extend, MISSING
             else:
                 kind, old = Commit.defer if after_poll else Commit.assign, self._originals.get(place, MISSING)
-            where = None if place[1] is APPENDED else Slot(self._trace.guards.constant(place[1]), place[1])
-            found.append(Store(commit, owner, (self.ledger, int(kind), where, old), value))
+            where = None if place[1] is APPENDED else Guarded(self._guards.constant(place[1]), place[1])
+            found.append(Store(commit, owner, (self.committed, int(kind), where, old), value))
         return found
 
     def add_exit(
@@ -166,7 +185,7 @@ class Journal:
 
         A poll with nothing to go on with can only raise what a signal's handler raised.
         """
-        program, stops = self._trace.recorder().program, self._trace.stops
+        program, stubs = self._trace.recorder().program, self.exit_stubs
         description = Description(program, resolve, is_lent=True)
         commit = None if reason else description.of(None, self.commits())
         leave = description.of(going_on or Recipe(lambda: _raise, ()), self.commits(after_poll=not reason), later)
@@ -176,13 +195,13 @@ class Journal:
         for storage in description.storages:
             program.enter(storage)
         values = [storage.value for storage in description.storages]
-        program.graph.add(Exit([condition, *values], (), bool, number=len(stops), is_poll=not reason))
-        stops.append(Stop(reason, len(values), leave, commit, going_on is not None))
+        program.graph.add(Exit([condition, *values], (), bool, number=len(stubs), is_poll=not reason))
+        stubs.append(ExitStub(reason, len(values), leave, commit, going_on is not None))
 
     @property
     def final(self) -> Iterable[Store]:
         """The stores for the end of the call, or for its failure."""
-        return self.commits() if self.ledger or self._originals else self.stores.values()
+        return self.commits() if self.committed or self._originals else self.stores.values()
 
     def only_accumulates(self, slot: int) -> bool:
         """Return whether all that the call does with what the guards hold in a slot is to add to it."""
@@ -192,7 +211,7 @@ class Journal:
     def claimed(self) -> list[int]:
         """Return the slots of the objects that a plan of this call must claim."""
         reads = ((self._sharing.reads.get(place), store) for place, store in (self._latest | self.stores).items())
-        return [store.owner.number for read, store in reads if read and read.needs_claim]
+        return [store.owner.slot for read, store in reads if read and read.needs_claim]
 
     def keys_of(self, owner: Any) -> list[Any]:
         stores = [(key, store) for (place, key), store in self.stores.items() if place == id(owner)]
@@ -208,7 +227,9 @@ class Journal:
         trace, place = self._trace, (id(owner), key)
         earlier = self._sharing.reads.get(place)
         kind = value.__class__ if type(value) in (Tracer, Number) else type(value)
-        adds = earlier is not None and is_number(type(earlier.value)) and is_number(kind) and _is_accumulating(trace)
+        adds = (
+            earlier is not None and is_number(type(earlier.value)) and is_number(kind) and _is_accumulating(trace.phase)
+        )
         if not _can_be_made(value) or slot is None or not trace.still_planning():
             self._sharing.is_storing = True
             if earlier and adds and place not in self.stores:
@@ -217,21 +238,25 @@ class Journal:
                 return True
             return False
         is_outside = type(value) is Tracer and not is_pending(value) and place not in self.stores
-        if read and is_outside and trace.membrane.read(read[0], slot, key, read[1]) == value._slot:
+        if (
+            read
+            and is_outside
+            and self._guards.read(read[0], [slot], key, self._guards.names[slot] + read[1]) == value._slot
+        ):
             return True
         self.count += 1
         if earlier:
             earlier.uses -= adds
             earlier.only_accumulates &= adds
         if earlier and earlier.only_accumulates and earlier.slot is not None:
-            where, old = Slot(trace.guards.constant(key), key), Slot(earlier.slot, earlier.value)
-            self.stores[place] = Store(accumulate, Slot(slot, owner), (where, old), value)
+            where, old = Guarded(self._guards.constant(key), key), Guarded(earlier.slot, earlier.value)
+            self.stores[place] = Store(accumulate, Guarded(slot, owner), (where, old), value)
         elif key is APPENDED:
-            self.stores[place] = Store(list.extend, Slot(slot, owner), (), value)
+            self.stores[place] = Store(list.extend, Guarded(slot, owner), (), value)
         elif type(key) is types.MemberDescriptorType:
-            self.stores[place] = Store(key.__set__, Slot(slot, owner), (), value)
+            self.stores[place] = Store(key.__set__, Guarded(slot, owner), (), value)
         else:
-            self.stores[place] = Store(operator.setitem, Slot(slot, owner), (key,), value)
+            self.stores[place] = Store(operator.setitem, Guarded(slot, owner), (key,), value)
         return True
 
     def append(self, owner: list[Any], slot: int | None, items: tuple[Any, ...]) -> bool:
@@ -261,11 +286,11 @@ class Journal:
         return not self.is_sealed and recorder.program.changes > self._changes
 
     def seal(self, recorder: Recorder) -> None:
-        program, resolve = recorder.program, resolver(self._trace, recorder)
+        program, resolve = recorder.program, self.resolver(recorder)
         self._changes = program.changes
         if self.is_sealed:
             return
-        recorder.abandon_trials()
+        recorder.abandon_candidates()
         (unwritten := Description(program, resolve)).of(None, self.stores.values())
         with program.active():
             for storage in unwritten.storages:
@@ -281,11 +306,11 @@ class Journal:
         self._sharing.reads.clear()
         self._latest.clear()
         self._originals.clear()
-        self.ledger = None
+        self.committed = None
         return stores
 
-    def make(self, stores: list[Store]) -> None:
-        """For real, once the tape has run."""
-        for function, owner, key, value in stores:
-            store = functools.partial(function, *(part.real if type(part) is Slot else part for part in (owner, *key)))
-            self._trace.exits.call_outside(store, [value], {}, keeps=True)
+    def forget(self) -> None:
+        self.take()
+        self.failures.clear()
+        self.exit_stubs = []
+        self._origins.clear()

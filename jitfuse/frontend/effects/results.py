@@ -28,10 +28,10 @@ Builder = Callable[[Script, int], int]
 
 
 @dataclass(frozen=True)
-class Slot:
+class Guarded:
     """An object that the guards have read."""
 
-    number: int
+    slot: int
     real: Any = field(compare=False)
 
 
@@ -43,9 +43,14 @@ class Store(NamedTuple):
     key: tuple[Any, ...]
     value: Any
 
+    def on_real_objects(self) -> Callable[[Any], Any]:
+        """Return the function that stores its argument now."""
+        parts = (part.real if type(part) is Guarded else part for part in (self.owner, *self.key))
+        return functools.partial(self.function, *parts)
+
 
 @dataclass
-class Stop:
+class ExitStub:
     """What the entry does at one exit."""
 
     reason: Reason | None  # none for a poll
@@ -62,7 +67,7 @@ def _instance(cls: type, attributes: dict[str, Any]) -> Any:
 
 
 class Description:
-    """`resolve` turns each part that was traced into an `Array`, a `Slot`, or the handler of an instance it made."""
+    """`resolve` turns each part that was traced into an `Array`, a `Guarded`, or the handler of an instance it made."""
 
     def __init__(
         self, program: Program, resolve: Callable[[Any], Any] = lambda value: value, is_lent: bool = False
@@ -71,7 +76,7 @@ class Description:
         self._program, self._resolve, self._is_lent = program, resolve, is_lent
         self._sizes: dict[ix.Symbol, Builder] = {}  # of the symbols that only the plan knows
         self._buffers: dict[Storage, Builder] = {}
-        self._settled = program.sizes.settled if program.sizes else lambda size: size
+        self._simplified = program.sizes.simplified if program.sizes else lambda size: size
         self.storages: dict[Storage, int] = {}  # that the plan must give as results
         self.given: dict[int, Any] = {}  # what the slots that it uses hold in this call
         self._described: dict[int, tuple[Any, Builder]] = {}
@@ -109,9 +114,9 @@ class Description:
 
     def _new(self, value: Any, depth: int) -> Builder:
         kind = type(value)
-        if kind is Slot:
-            self.given[value.number] = value.real
-            return lambda script, first: value.number
+        if kind is Guarded:
+            self.given[value.slot] = value.real
+            return lambda script, first: value.slot
         if kind is Array:
             return self._array(value)
         if kind is Storage:  # as the plan has it, for a recipe that only reads it
@@ -148,7 +153,7 @@ class Description:
         if not self._is_lent or (is_scalar and not storage.value.ndim):
             return lambda script, first: first + position
         if storage not in self._buffers:
-            dtype, shape = storage.value.dtype, tuple(map(self._settled, storage.value.shape))
+            dtype, shape = storage.value.dtype, tuple(map(self._simplified, storage.value.shape))
             strides, bind = layout.dense_strides(shape, storage.order, dtype.itemsize), self._late_sizes(shape)
 
             def copy(script: Script, first: int) -> int:
@@ -162,8 +167,8 @@ class Description:
 
     def _array(self, array: Array) -> Builder:
         storage, buffer = array.storage, self._buffer(array.storage, array.is_scalar)
-        shape, strides = (tuple(map(self._settled, sizes)) for sizes in (array.shape, array.strides))
-        offset = self._settled(array.offset)
+        shape, strides = (tuple(map(self._simplified, sizes)) for sizes in (array.shape, array.strides))
+        offset = self._simplified(array.offset)
         bind = self._late_sizes((shape, strides, offset) if array.is_view else ())
         is_callers_scalar = isinstance(storage, CallersStorage) and storage.is_scalar
         dtype, is_view, writeable, warns = array.dtype, array.is_view, array.writeable, array.warns_on_write

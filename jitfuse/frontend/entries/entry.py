@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any, cast
+from typing import Any, cast
 
 import numpy as np
 
@@ -12,12 +12,13 @@ from jitfuse import _runtime, pipeline
 from jitfuse.base.errors import Reason
 from jitfuse.base.options import Options
 from jitfuse.codegen import index as ix
-from jitfuse.frontend.effects.results import Builder, Description, Stop
+from jitfuse.frontend.effects.results import Builder, Description, ExitStub
 from jitfuse.frontend.entries.rehearsal import Rehearsal
 from jitfuse.frontend.guards.rule_state import guard_rules
 from jitfuse.frontend.guards.script import Instruction, Script
-from jitfuse.frontend.guards.size_ranges import settle
+from jitfuse.frontend.guards.size_ranges import with_size_ranges
 from jitfuse.frontend.guards.symbols import Symbols
+from jitfuse.frontend.history import LoopSite
 from jitfuse.ir import evaluate
 from jitfuse.ir.graph import Graph, Output
 from jitfuse.ir.layout import dense_strides
@@ -27,9 +28,6 @@ from jitfuse.lower.assemble import Plan
 from jitfuse.lower.steps import Size
 from jitfuse.ops.core.program import Program
 
-if TYPE_CHECKING:
-    from jitfuse.frontend.loops.sites import Site
-
 
 @dataclass
 class Report:
@@ -38,7 +36,7 @@ class Report:
     mode: str
     reasons: list[Reason] = field(default_factory=list)
     plans: list[Plan] = field(default_factory=list)
-    loops: list[Site] = field(default_factory=list)  # that were offered to be compiled by themselves
+    loops: Sequence[LoopSite] = ()  # that were offered to be compiled by themselves
     exits: list[Reason] = field(default_factory=list)  # for which the plan would hand over to Python
 
 
@@ -104,19 +102,19 @@ def _finished(program: Program, description: Description) -> Graph:
 def _compiled(graph: Graph, symbols: Symbols | None, options: Options) -> Plan:
     """A pass that needs the value of a size gets a plan for that value alone."""
     try:
-        return pipeline.compile_graph(settle(symbols, graph), options)
+        return pipeline.compile_graph(with_size_ranges(symbols, graph), options)
     except ix.Unknown:
         if not symbols or not (free := symbols.ranges.keys() - symbols.fixed.keys()):
             raise
     for symbol in free:
         symbols.pin(symbol.index)
-    return pipeline.compile_graph(settle(symbols, graph), options)
+    return pipeline.compile_graph(with_size_ranges(symbols, graph), options)
 
 
 def evaluated(program: Program, given: Sequence[Any], result: Any) -> Any:
     """The result by the graph's evaluator, given what each slot holds. It is the way out of a compiler fault."""
     build = (description := Description(program)).of(result)
-    graph = settle(cast(Symbols | None, program.sizes), _finished(program, description))
+    graph = with_size_ranges(cast(Symbols | None, program.sizes), _finished(program, description))
     objects = list(given)
     for value, (_, order) in zip(evaluate.run(graph, given), graph.outputs):
         objects.append(np.ndarray(value.shape, value.dtype, strides=dense_strides(value.shape, order, value.itemsize)))
@@ -127,22 +125,22 @@ def evaluated(program: Program, given: Sequence[Any], result: Any) -> Any:
     return entry.call(None, tuple(objects[1:]), ())
 
 
-def add_exits(entry: Entry, guards: Script, stops: Sequence[Stop], recheck: Callable[[Script], int]) -> None:
+def add_exits(entry: Entry, guards: Script, stubs: Sequence[ExitStub], recheck: Callable[[Script], int]) -> None:
     """Give an entry the scripts of the exits that its plan still has."""
     (plan,) = entry.report.plans
     numbers = {node.number for part in plan.with_bodies() for node in part.graph if isinstance(node, Exit)}
-    entry.report.exits = list({stop.reason: None for at, stop in enumerate(stops) if stop.reason and at in numbers})
-    for number, stop in enumerate(stops):
-        names, first = [*guards.names, *["value"] * stop.values], len(guards.names)
+    entry.report.exits = list({stub.reason: None for at, stub in enumerate(stubs) if stub.reason and at in numbers})
+    for number, stub in enumerate(stubs):
+        names, first = [*guards.names, *["value"] * stub.values], len(guards.names)
         if number not in numbers:
             entry.add_exit((), 0)
             continue
-        continuation = stop.leave(leave := Script(names), first)
-        if not stop.commit:
+        continuation = stub.leave(leave := Script(names), first)
+        if not stub.commit:
             entry.add_exit(entry.kept(leave), continuation)
             continue
-        stop.commit(commit := Script(names), first)
-        unchanged = recheck(commit) if stop.can_resume else commit.constant(lambda: True)
+        stub.commit(commit := Script(names), first)
+        unchanged = recheck(commit) if stub.can_resume else commit.constant(lambda: True)
         entry.add_exit(entry.kept(leave), continuation, entry.kept(commit), unchanged)
 
 

@@ -4,29 +4,36 @@ from __future__ import annotations
 
 import contextlib
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any, Protocol
 
 import numpy as np
 
 from jitfuse.base.errors import Unsupported
 from jitfuse.frontend.effects.results import Builder, Description
-from jitfuse.frontend.entries.entry import evaluated, plan_entry
+from jitfuse.frontend.entries.entry import Entry, evaluated, plan_entry
 from jitfuse.frontend.guards.script import Script
 from jitfuse.frontend.guards.size_ranges import with_tight_counters
+from jitfuse.frontend.history import History
+from jitfuse.frontend.tape.recorder import Recorder
 from jitfuse.ir import evaluate
 from jitfuse.ir.node import Check, Item
 from jitfuse.ir.regions import Repeat
 from jitfuse.ops.core.array import from_caller, new
 from jitfuse.ops.core.program import Program
 
-if TYPE_CHECKING:
-    from jitfuse.frontend.tape.recorder import Recorder
-    from jitfuse.frontend.trace import Trace
-
 _QUICKER_THAN_COMPILING = 1_000  # evaluations of a node
 
 
-def _run(trace: Trace, program: Program, given: Sequence[Any], result: Any, failures: Sequence[Builder] = ()) -> Any:
+class PlanUser(Protocol):
+    """A trace, which is told of the plans that ran for it and of the compiler's faults."""
+
+    history: History
+    used: dict[Entry, None]
+
+    def fail(self, fault: Exception) -> None: ...
+
+
+def _run(trace: PlanUser, program: Program, given: Sequence[Any], result: Any, failures: Sequence[Builder] = ()) -> Any:
     guards, signature = Script([""] * len(given)), (len(given) - 1, ())
     try:
         build = (description := Description(program)).of(result)
@@ -39,18 +46,19 @@ def _run(trace: Trace, program: Program, given: Sequence[Any], result: Any, fail
     return entry.call(None, tuple(given[1:]), ())
 
 
-def flush(trace: Trace, recorder: Recorder, wanted: Sequence[int]) -> Sequence[Any]:
-    recorder.abandon_trials()
-    for symbol in trace.symbols.values:
-        trace.symbols.pin(symbol.index)
+def flush(trace: PlanUser, recorder: Recorder, wanted: Sequence[int], failures: Sequence[Builder]) -> Sequence[Any]:
+    assert recorder.symbols
+    recorder.abandon_candidates()
+    for symbol in recorder.symbols.values:
+        recorder.symbols.pin(symbol.index)
     graph = recorder.program.graph
     graph.dag.remove_nodes_from([node for node in graph if isinstance(node, Check) and not node.error])  # they held
     given = [recorder.given.get(slot) for slot in range(max(recorder.given, default=0) + 1)]
     result = tuple(recorder.values[number] for number in wanted)
-    return _run(trace, recorder.program, given, result, trace.journal.failures)
+    return _run(trace, recorder.program, given, result, failures)
 
 
-def peek(trace: Trace, repeat: Repeat, args: Sequence[Any]) -> Any:
+def peek(trace: PlanUser, repeat: Repeat, args: Sequence[Any]) -> Any:
     """The results of a repeat with no free symbols."""
     body = repeat.body
     if repeat.count * len(body) <= _QUICKER_THAN_COMPILING and all(not isinstance(node, Repeat) for node in body):

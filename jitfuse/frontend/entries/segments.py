@@ -4,25 +4,34 @@ from __future__ import annotations
 
 import contextlib
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any, Protocol
 
 from jitfuse import _runtime
 from jitfuse.base import limits
 from jitfuse.base.flags import is_writeable
-from jitfuse.frontend.effects.results import Description
+from jitfuse.frontend.effects.results import Builder, Description
 from jitfuse.frontend.entries import rolled
 from jitfuse.frontend.entries.entry import Entry, plan_entry
 from jitfuse.frontend.guards.script import Script
+from jitfuse.frontend.phase import EAGER, Phase
+from jitfuse.frontend.profit import CostEstimate
+from jitfuse.frontend.tape.operations import Segment
 from jitfuse.frontend.tape.recorder import Recorder
-from jitfuse.frontend.tape.steps import Segment
-
-if TYPE_CHECKING:
-    from jitfuse.frontend.trace import Trace
 
 _MOST_VARIANTS = 4  # of one tape, for inputs that overlap in other ways, or other numbers of threads
 
 
-def _compile(trace: Trace, segment: Segment, inputs: tuple[Any, ...], wanted: Sequence[int]) -> Entry:
+class SegmentUser(rolled.PlanUser, Protocol):
+    """A trace, whose state decides whether a tape is worth compiling."""
+
+    phase: Phase
+    error_state: int
+    always_compiles: bool
+    estimate: CostEstimate
+    faults: list[Exception]
+
+
+def _compile(trace: SegmentUser, segment: Segment, inputs: tuple[Any, ...], wanted: Sequence[int]) -> Entry:
     recorder = Recorder(segment, lambda: False, is_checked=bool(trace.error_state))
     guards = Script(["function", *["input"] * len(inputs)])
     for slot, storage in recorder.program.inputs.items():
@@ -34,30 +43,36 @@ def _compile(trace: Trace, segment: Segment, inputs: tuple[Any, ...], wanted: Se
         return plan_entry(recorder.program, guards, (len(inputs), ()), description, build, trace.history.options)
 
 
-def run(trace: Trace, segment: Segment, wanted: tuple[int, ...]) -> Sequence[Any]:
-    """Make the tape's writes, and return the wanted values."""
+def run(
+    trace: SegmentUser,
+    segment: Segment,
+    wanted: tuple[int, ...],
+    recorder: Recorder | None,
+    failures: Sequence[Builder],
+) -> Sequence[Any]:
+    """Make the tape's writes, and return the wanted values. Only a tape with repeats needs the last two arguments."""
     try:
+        if segment.repeats and recorder:
+            return rolled.flush(trace, recorder, wanted, failures)
         results = _run_compiled(trace, segment, wanted)
     except _runtime.WouldWarn:
         results = None
     return segment.replay(wanted, bool(trace.error_state)) if results is None else results
 
 
-def _run_compiled(trace: Trace, segment: Segment, wanted: tuple[int, ...]) -> Sequence[Any] | None:
+def _run_compiled(trace: SegmentUser, segment: Segment, wanted: tuple[int, ...]) -> Sequence[Any] | None:
     """Return None, with nothing done, if NumPy is to run the tape."""
-    step, history, inputs = segment.step, trace.history, tuple(segment.inputs)
-    if segment.repeats and segment.recorder:
-        return rolled.flush(trace, segment.recorder, wanted)
+    operation, history, inputs = segment.last, trace.history, tuple(segment.inputs)
     if segment.planning and not trace.always_compiles:
         return None
     segment.planning = False
-    entries = step.entries.get(wanted, ())
+    entries = operation.entries.get(wanted, ())
     for entry in entries:
         if (results := entry.call(None, inputs, ())) is not _runtime.MISSING:
             trace.used[entry] = None
             return results
-    step.runs += 1
-    worth_it = not trace.eager and (trace.always_compiles or (step.runs > 1 and trace.ledger.pays()))
+    operation.runs += 1
+    worth_it = trace.phase is not EAGER and (trace.always_compiles or (operation.runs > 1 and trace.estimate.pays()))
     has_room = history.segment_plans < limits.SEGMENT_PLANS and history.segment_bytes < limits.PLAN_BYTES
     if worth_it and has_room and len(entries) < _MOST_VARIANTS and not trace.faults:
         try:
@@ -67,9 +82,9 @@ def _run_compiled(trace: Trace, segment: Segment, wanted: tuple[int, ...]) -> Se
         else:
             history.segment_plans += 1
             history.segment_bytes += sum(plan.constant_bytes for plan in entry.report.plans)
-            step.entries[wanted] = [*entries, entry]
+            operation.entries[wanted] = [*entries, entry]
             if (results := entry.call(None, inputs, ())) is not _runtime.MISSING:
                 trace.used[entry] = None
                 return results
-    trace.ledger.replays += 1
+    trace.estimate.replays += 1
     return None

@@ -6,14 +6,13 @@ import functools
 import operator
 import types
 from collections.abc import Iterator, Mapping
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
 from jitfuse._runtime import MISSING
 from jitfuse.base.errors import Reason, Unsupported
-from jitfuse.frontend.effects.journal import resolver
-from jitfuse.frontend.effects.results import Slot, Store
+from jitfuse.frontend.effects.results import Guarded, Store
 from jitfuse.frontend.flow.frame import Frame
 from jitfuse.frontend.flow.resume import Continuation, Point
 from jitfuse.frontend.flow.state import assign
@@ -24,11 +23,9 @@ from jitfuse.frontend.membrane import generators, objects, shadows
 from jitfuse.frontend.stand_ins import holders
 from jitfuse.frontend.stand_ins.facades import Facade, is_stand_in_method
 from jitfuse.frontend.stand_ins.proxy import PROXIES, handler_of
+from jitfuse.frontend.trace import Trace
 from jitfuse.ir.node import Node
 from jitfuse.ops.core.array import Recipe
-
-if TYPE_CHECKING:
-    from jitfuse.frontend.trace import Trace
 
 _CLOSURE = operator.attrgetter("__closure__")
 
@@ -44,7 +41,7 @@ class _Frames:
 
     def __init__(self, trace: Trace, values: Values, real_cells: Mapping[int, tuple[int, int]]) -> None:
         self._membrane, self._values, self._real_cells = trace.membrane, values, real_cells
-        self._resolve = resolver(trace, trace.recorder())
+        self._resolve = trace.journal.resolver(trace.recorder())
         self._recipes: dict[int, tuple[Any, Any]] = {}
         self.cells: list[types.CellType] = []  # which are made empty, since they may hold what holds them
 
@@ -62,7 +59,7 @@ class _Frames:
         slot, position = place
         if slot is None:
             raise Unsupported("a closure that no guard holds")
-        return Recipe(operator.getitem, (Recipe(_CLOSURE, (Slot(slot, None),)), position))
+        return Recipe(operator.getitem, (Recipe(_CLOSURE, (Guarded(slot, None),)), position))
 
     def _recipe(self, value: Any) -> Recipe | None:
         kind = type(value)

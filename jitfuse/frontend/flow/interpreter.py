@@ -13,7 +13,7 @@ import functools
 import itertools
 import types
 from collections.abc import Callable, Hashable, Iterator, Mapping
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from jitfuse._runtime import Hooks
 from jitfuse.base import limits
@@ -41,18 +41,16 @@ from jitfuse.frontend.stand_ins.tracer import Tracer
 from jitfuse.frontend.syntax import trees
 from jitfuse.frontend.syntax.routine import Routine, routine_of
 from jitfuse.frontend.syntax.snippets import binder_of, snippet_of
+from jitfuse.frontend.trace import Trace
 from jitfuse.ir.node import Node
 from jitfuse.ops.core import conditions, convert
 from jitfuse.ops.core.array import Array
 from jitfuse.ops.dynamic import unions
 
-if TYPE_CHECKING:
-    from jitfuse.frontend.trace import Trace
-
 _JUMPS: dict[type, To] = {ast.Pass: To.NEXT, ast.Break: To.BREAK, ast.Continue: To.CONTINUE}
 _SIMPLE = (ast.Assign, ast.AugAssign, ast.Expr, ast.Delete, ast.FunctionDef, ast.Import, ast.ImportFrom, ast.Return)
 # A call of one of these gives just what the user's function behind it returns.
-_PASS_THROUGH: tuple[type, ...] = (callables.Function, callables.Compiled, callables.Partial, objects.Instance)
+_PASS_THROUGH: tuple[type, ...] = (callables.Function, callables.CompiledFunction, callables.Partial, objects.Instance)
 
 
 class Interpreter:

@@ -8,7 +8,7 @@ import itertools
 import math
 import operator
 from collections.abc import Callable, Iterator
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -22,10 +22,8 @@ from jitfuse.frontend.stand_ins.number import Number, number_for, size_of
 from jitfuse.frontend.stand_ins.proxy import PROXIES, handler_of
 from jitfuse.frontend.stand_ins.tracer import Tracer
 from jitfuse.frontend.syntax import heads
+from jitfuse.frontend.trace import Trace
 from jitfuse.ops.dynamic import unions
-
-if TYPE_CHECKING:
-    from jitfuse.frontend.trace import Trace
 
 _LONGEST_WRITTEN_OUT = 8  # of the lists of numbers that a loop goes over
 

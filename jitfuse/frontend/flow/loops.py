@@ -87,7 +87,7 @@ class Loop:
 
     @property
     def _left(self) -> ix.Index:
-        return UNBOUNDED if self._size is None else self._symbols.settled(self._size - self._done)
+        return UNBOUNDED if self._size is None else self._symbols.simplified(self._size - self._done)
 
     def _refuse(self) -> Abort:
         source = Source(self._frame.routine.definition.code.co_filename, self._node.lineno)

@@ -15,13 +15,14 @@ from jitfuse.frontend.syntax.liveness import position_of
 from jitfuse.frontend.syntax.routine import Routine
 from jitfuse.frontend.syntax.snippets import with_cells
 from jitfuse.frontend.syntax.trees import statements
+from jitfuse.frontend.trace import OnExit
 
 _INNER, _KEPT, _ERROR, _TOOLS = ".inner", ".kept", ".error", ".tools"
 
 FrameState = tuple[Sequence[types.CellType], Sequence[Any]]  # its variables, and the values that it has kept
 
 
-class Loops(Protocol):
+class LoopHooks(Protocol):
     """Has the loops that can be compiled by themselves."""
 
     def hook(self, routine: Routine, loop: trees.Loop) -> object: ...
@@ -51,7 +52,7 @@ class Point:
 class _Writer:
     """Writes the statements that are left of a routine."""
 
-    def __init__(self, point: Point, loops: Loops, finishes: bool) -> None:
+    def __init__(self, point: Point, loops: LoopHooks, finishes: bool) -> None:
         self.point, self.routine, self.loops, self.finishes = point, point.routine, loops, finishes
         self.tools: list[object] = []
 
@@ -124,7 +125,7 @@ def _listed(found: Any) -> list[Any]:
 class Resumption:
     """The rest of one frame. For a loop's routine that is the rest of one turn, unless it `finishes` the loop."""
 
-    def __init__(self, point: Point, loops: Loops, finishes: bool = False) -> None:
+    def __init__(self, point: Point, loops: LoopHooks, finishes: bool = False) -> None:
         self._point, self._loops, self._finishes = point, loops, finishes
 
     @functools.cached_property
@@ -142,13 +143,12 @@ class Resumption:
 
 
 # Gives the result of a call that exits, from the reason, what finishes the call, and the outermost frame's cells.
-OnExit = Callable[[Reason | None, Callable[[], Any], dict[str, types.CellType]], Any]
 
 
 class Continuation:
     """The rest of a call, for one exit."""
 
-    def __init__(self, points: list[Point], loops: Loops, reason: Reason | None, on_exit: OnExit) -> None:
+    def __init__(self, points: list[Point], loops: LoopHooks, reason: Reason | None, on_exit: OnExit) -> None:
         """The points are the innermost first."""
         self._frames = [Resumption(point, loops) for point in points]
         self._variables, self._reason, self._on_exit = points[-1].variables, reason, on_exit

@@ -5,7 +5,7 @@ from __future__ import annotations
 import ast
 import functools
 from collections.abc import Callable, Hashable
-from typing import TYPE_CHECKING, Any, Protocol
+from typing import Any, Protocol
 
 from jitfuse.base.errors import Unsupported
 from jitfuse.codegen import index as ix
@@ -19,14 +19,12 @@ from jitfuse.frontend.guards import trip_counts
 from jitfuse.frontend.stand_ins.tracer import Tracer
 from jitfuse.frontend.syntax import trees
 from jitfuse.frontend.syntax.liveness import position_of
+from jitfuse.frontend.trace import Trace
 from jitfuse.ir.node import Define, Node
 from jitfuse.ir.regions import UNBOUNDED
 from jitfuse.ops.core.program import Storage
 from jitfuse.ops.core.regions import Turn
 from jitfuse.ops.dynamic import unions
-
-if TYPE_CHECKING:
-    from jitfuse.frontend.trace import Trace
 
 _MOST_PASSES = 12
 FEW_TURNS = 8  # which fuse with one another if they are written out
@@ -174,9 +172,9 @@ class _Roller:
         self, turn: Turn, counter: ix.Symbol, most: ix.Index, slots: dict[Storage, Node], paths: dict[Hashable, Path]
     ) -> tuple[Paths, ix.Index | None]:
         symbols, program, node = self.symbols, self.program, self.node
-        predicates = [symbols.settled(predicate) for predicate in symbols.predicates[counter]]
+        predicates = [symbols.simplified(predicate) for predicate in symbols.predicates[counter]]
         with program.active():
-            count, limit = trip_counts.horizon(predicates, counter, symbols.settled(most), symbols.value(most))
+            count, limit = trip_counts.trip_count(predicates, counter, symbols.simplified(most), symbols.value(most))
         if isinstance(count, int) and count < 2:
             raise Unsupported("turns that differ")
         is_endless, has_test = ix.same_form(count, UNBOUNDED), len(paths) > 1

@@ -5,7 +5,7 @@ from __future__ import annotations
 import dataclasses
 import operator
 from collections.abc import Callable, Iterator, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
@@ -13,7 +13,8 @@ from jitfuse.base.errors import Unsupported
 from jitfuse.codegen import index as ix
 from jitfuse.frontend.inspection.kinds import is_inert, is_namedtuple
 from jitfuse.frontend.stand_ins.number import Number, symbolic
-from jitfuse.frontend.stand_ins.tracer import Facts, Tracer, is_pending
+from jitfuse.frontend.stand_ins.tracer import AbstractValue, Tracer, is_pending
+from jitfuse.frontend.trace import Trace
 from jitfuse.ir.node import Node
 from jitfuse.ops.core import conditions, convert
 from jitfuse.ops.core.array import Array, Recipe, new
@@ -21,9 +22,6 @@ from jitfuse.ops.core.program import Storage
 from jitfuse.ops.dynamic import extents, unions
 from jitfuse.ops.dynamic.unions import Case
 from jitfuse.ops.scalars.python_ints import python_int
-
-if TYPE_CHECKING:
-    from jitfuse.frontend.trace import Trace
 
 MOST_ALTERNATIVES = 6
 
@@ -96,7 +94,7 @@ class Values:
         self._recorder.catch_up()
         self._recorder.values.append(value)
         self._segment.count += 1
-        return Tracer(self.trace, Facts.of(value), self._segment, self._segment.count - 1)
+        return Tracer(self.trace, AbstractValue.of(value), self._segment, self._segment.count - 1)
 
     def is_late(self, key: Any) -> bool:
         """Return whether only the plan knows an index, or some end of a slice."""

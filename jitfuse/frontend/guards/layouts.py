@@ -8,7 +8,7 @@ from jitfuse.base.flags import is_writeable
 from jitfuse.codegen import index as ix
 from jitfuse.frontend.guards.script import is_frozen
 from jitfuse.frontend.guards.symbols import Symbols
-from jitfuse.frontend.history import History
+from jitfuse.frontend.guards.variation import Variation
 
 
 def _stride(array: np.ndarray, axis: int, shape: list[ix.Index], inner: dict[int, ix.Index]) -> ix.Index:
@@ -21,11 +21,11 @@ def _stride(array: np.ndarray, axis: int, shape: list[ix.Index], inner: dict[int
     return inner[below] * (shape[below] * (items // extent) if items % extent == 0 else shape[below] + items - extent)
 
 
-def guard_layout(symbols: Symbols, history: History, slot: int, array: np.ndarray) -> None:
+def guard_layout(symbols: Symbols, variation: Variation, slot: int, array: np.ndarray) -> None:
     """Extents of 0 and 1 stay as they are, since so much depends on them."""
     guards, name = symbols.guards, symbols.guards.names[slot]
-    changing = [history.keeps_changing(f"{name}.shape[{axis}]", n) and n > 1 for axis, n in enumerate(array.shape)]
-    varying = [history.varies(f"{name}.strides[{axis}]", stride) for axis, stride in enumerate(array.strides)]
+    changing = [variation.keeps_changing(f"{name}.shape[{axis}]", n) and n > 1 for axis, n in enumerate(array.shape)]
+    varying = [variation.varies(f"{name}.strides[{axis}]", stride) for axis, stride in enumerate(array.strides)]
     if not any(changing) or not array.size or is_frozen(array):
         return guards.array(slot, array)
     shape = [symbols.extent(slot, axis, n) if changing[axis] else n for axis, n in enumerate(array.shape)]

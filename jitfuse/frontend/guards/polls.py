@@ -36,9 +36,9 @@ def _reader(op: str, constant: Any) -> tuple[Reader, Any] | None:
     return (constant, None) if op == "call" and constant in (len, bool, np.ndarray.tobytes) else None
 
 
-def _is_unchanged(readers: list[tuple[Reader, Any]], ledger: Any, owners: Any, values: Any) -> bool:
+def _is_unchanged(readers: list[tuple[Reader, Any]], committed: Any, owners: Any, values: Any) -> bool:
     for (read, key), owner, value in zip(readers, owners, values):
-        stored = ledger.get((id(owner), key), value) if ledger else value
+        stored = committed.get((id(owner), key), value) if committed else value
         if key is None and stored is not value:
             continue  # the length of a list that the call appends to
         if (now := read(owner)) is not stored and not (type(now) is type(stored) in (int, bytes) and now == stored):
@@ -53,7 +53,7 @@ def watch_flags(program: Program, guards: Script) -> None:
             guards.read("call", [storage.slot], np.ndarray.tobytes)
 
 
-def recheck(guards: Script, ledger: int | None, is_exempt: Callable[[int], bool]) -> Callable[[Script], int]:
+def recheck(guards: Script, committed: int | None, is_exempt: Callable[[int], bool]) -> Callable[[Script], int]:
     """Return what adds to a script the making of the function that says whether the plan may go on."""
     readers, owners, values = [], [], []
     for op, slots, constant, slot in guards.reads():
@@ -64,7 +64,7 @@ def recheck(guards: Script, ledger: int | None, is_exempt: Callable[[int], bool]
     def build(script: Script) -> int:
         make = functools.partial(functools.partial, _is_unchanged, readers + [(len, None)] * len(lengths))
         found = [*owners, *(slot for slot, _ in lengths)], [*values, *(script.constant(n) for _, n in lengths)]
-        given = script.constant(None) if ledger is None else ledger
+        given = script.constant(None) if committed is None else committed
         return script.build("call", [given, *(script.build("tuple", slots) for slots in found)], make)
 
     return build

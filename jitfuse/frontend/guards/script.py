@@ -118,7 +118,7 @@ class Script:
         else:
             self.test("type", [slot], type(value))
 
-    def loosened(self, has_settled: Callable[[str, Any], bool]) -> tuple[Instruction, ...]:
+    def loosened(self, is_option: Callable[[str, Any], bool]) -> tuple[Instruction, ...]:
         """The guards for an entry under which Python runs again. They only tell kinds of call apart, and prove nothing,
         so a test of a value that keeps changing goes, and so does all that follows a branch on data."""
         kept: list[Instruction] = []
@@ -126,7 +126,7 @@ class Script:
         for position, (op, slots, constant) in enumerate(self.instructions[:end]):
             if position in self._made:
                 kept.append(("constant", (), None))
-            elif op not in _VALUE_TESTS or has_settled(f"{op} {self.names[slots[0]]}", constant):
+            elif op not in _VALUE_TESTS or is_option(f"{op} {self.names[slots[0]]}", constant):
                 kept.append((op, slots, constant))
             elif op == "equal":
                 kept.append(("type", slots, type(constant)))

@@ -60,7 +60,7 @@ def _sizing(graph: Graph, limits: in_graph.Values) -> set[str]:
 
 def _limits(symbols: Symbols) -> dict[ix.Symbol, ix.Index]:
     """Return the bounds that the call's sizes put on the symbols that the data decide."""
-    return {s: symbols.settled(limit) for s, limit in symbols.of_data.items() if isinstance(limit, ix.Expr)}
+    return {s: symbols.simplified(limit) for s, limit in symbols.of_data.items() if isinstance(limit, ix.Expr)}
 
 
 def _range(value: int, octaves: int) -> tuple[int, int]:
@@ -83,21 +83,21 @@ def _largest(graph: Graph) -> int:
     )
 
 
-def settle(symbols: Symbols | None, graph: Graph) -> Graph:
+def with_size_ranges(symbols: Symbols | None, graph: Graph) -> Graph:
     """The graph to compile."""
     if not symbols or not symbols.values:
         return graph
-    settled = _within(symbols, graph, {})
-    names = _sizing(settled, _limits(symbols))
+    ranged = _within(symbols, graph, {})
+    names = _sizing(ranged, _limits(symbols))
     if not (sizing := {s: symbols.values[s] for s in symbols.ranges if s.text in names}):
-        return settled
+        return ranged
     room = max(_FREE_BYTES, _MOST_GROWTH * _largest(_within(symbols, graph, {s: (n, n) for s, n in sizing.items()})))
     for octaves in _OCTAVES:
         ranges = {symbol: _range(value, octaves) for symbol, value in sizing.items()}
-        if _largest(settled := _within(symbols, graph, ranges)) <= room:
+        if _largest(ranged := _within(symbols, graph, ranges)) <= room:
             for symbol, (low, high) in ranges.items():
                 symbols.confine(symbol, low, high)
-            return settled
+            return ranged
     for symbol in sizing:
         symbols.pin(symbol.index)
     return _within(symbols, graph, {})

@@ -60,13 +60,13 @@ class Symbols:
         if symbol not in self.values:
             self.values[symbol], self.ranges[symbol] = value, (symbol.low, symbol.high)
             self.guards.test("between", [self.guards.size(symbol.index)], self.ranges[symbol])
-        return self.settled(symbol.index)
+        return self.simplified(symbol.index)
 
     def layout_of(self, slot: int) -> tuple[Shape, Strides] | None:
         if slot not in self.layouts:
             return None
         shape, strides = self.layouts[slot]
-        return tuple(map(self.settled, shape)), tuple(map(self.settled, strides))
+        return tuple(map(self.simplified, shape)), tuple(map(self.simplified, strides))
 
     def counter(self, limit: int) -> ix.Symbol:
         """It counts the turns from the one that is about to be traced."""
@@ -77,7 +77,7 @@ class Symbols:
 
     def from_data(self, low: int, limit: ix.Index, is_extent: bool = False, sample: ix.Index = 0) -> ix.Symbol:
         """Return a symbol for a node to define, which is at most `limit`. Tracing goes on with a sample value."""
-        bound = ix.maximum(self.upper(self.settled(limit)), 2 if is_extent else low)
+        bound = ix.maximum(self.upper(self.simplified(limit)), 2 if is_extent else low)
         symbol = ix.Symbol(f"d{len(self.of_data)}", ix.most(bound) + 1, low)
         self.of_data[symbol] = bound
         self.values[symbol] = max(low, min(2, self.value(limit)) if is_extent else self.value(sample))
@@ -120,18 +120,18 @@ class Symbols:
         if last is not None:
             self.fixed[counter] = last
         for size in self.predicates.pop(counter):
-            self._require(self.settled(ix.substitute(size, {counter: 0})))
+            self._require(self.simplified(ix.substitute(size, {counter: 0})))
 
     # Questions
 
-    def settled(self, size: ix.Index) -> ix.Index:
+    def simplified(self, size: ix.Index) -> ix.Index:
         while not self.fixed.keys().isdisjoint(ix.variables(size)):
             size = ix.substitute(size, self.fixed)
         return size
 
     @property
     def fixed_parameters(self) -> dict[ix.Symbol, ix.Index]:
-        return {symbol: self.settled(symbol.index) for symbol in self.fixed if symbol.slot is not None}
+        return {symbol: self.simplified(symbol.index) for symbol in self.fixed if symbol.slot is not None}
 
     def narrowed(self, symbol: ix.Symbol) -> ix.Index:
         """A parameter as a symbol that knows its range."""
@@ -143,24 +143,24 @@ class Symbols:
 
     def value(self, size: ix.Index) -> int:
         """With nothing assumed, so nothing compiled may depend on it."""
-        return int(ix.substitute(self.settled(size), self.values))
+        return int(ix.substitute(self.simplified(size), self.values))
 
     def has_counter(self, size: ix.Index) -> bool:
         """Return whether a size changes while the plan runs."""
-        found = ix.variables(self.settled(size))
+        found = ix.variables(self.simplified(size))
         return not (found.isdisjoint(self.predicates) and found.isdisjoint(self.of_data))
 
     def is_negative(self, size: ix.Index) -> bool:
         if self.is_from_data(size):
-            low, high = self._bounds_if_long(self.settled(size))
+            low, high = self._bounds_if_long(self.simplified(size))
             if low >= 0 or high < 0:
                 return high < 0
         negative = self.value(size) < 0
-        self._require(self.settled(-size - 1 if negative else size))
+        self._require(self.simplified(-size - 1 if negative else size))
         return negative
 
     def is_zero(self, size: ix.Index) -> bool:
-        size = self.settled(size)
+        size = self.simplified(size)
         if self.is_from_data(size):  # sizes that are equal must have one form, so the plan exits if these are
             low, high = self._bounds_if_long(size)
             if low <= 0 <= high:
@@ -178,7 +178,7 @@ class Symbols:
     def pin(self, size: ix.Index) -> int:
         if self.refuse and self.has_counter(size):
             self.refuse("Python needs the value of a loop's counter, or of an index that the data decide")
-        for symbol in ix.symbols(self.settled(size)):
+        for symbol in ix.symbols(self.simplified(size)):
             self.fixed[symbol] = self.values[symbol]
             if symbol.slot is not None:
                 self._pin_slot(symbol.slot, self.values[symbol], is_extent=symbol in self._of_shapes)
@@ -244,6 +244,6 @@ class Symbols:
 
     def slot_of(self, size: ix.Index) -> int:
         """Where the guards hold its value. A counter in it is pinned."""
-        for counter in ix.symbols(self.settled(size)).intersection({*self.predicates, *self.of_data}):
+        for counter in ix.symbols(self.simplified(size)).intersection({*self.predicates, *self.of_data}):
             self.pin(counter.index)
-        return self.guards.size(self.settled(size))
+        return self.guards.size(self.simplified(size))

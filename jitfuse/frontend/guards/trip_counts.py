@@ -24,7 +24,9 @@ def _limit(predicate: ix.Index, counter: ix.Symbol, wanted: int) -> ix.Index | N
     return int(fails.argmax()) if fails.any() else len(turns)
 
 
-def horizon(predicates: Sequence[ix.Index], counter: ix.Symbol, count: ix.Index, wanted: int) -> tuple[ix.Index, int]:
+def trip_count(
+    predicates: Sequence[ix.Index], counter: ix.Symbol, count: ix.Index, wanted: int
+) -> tuple[ix.Index, int]:
     """At most `count`, which is `wanted` in this call; and a bound on it. A judge chooses among symbolic limits."""
     limits = [limit for size in dict.fromkeys(predicates) if (limit := _limit(size, counter, wanted)) is not None]
     least = count

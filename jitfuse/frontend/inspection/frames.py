@@ -7,17 +7,35 @@ import operator
 import sys
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from types import FrameType
-from typing import TYPE_CHECKING, Any
+from typing import Any, Protocol
 
 from jitfuse._runtime import MISSING
 from jitfuse.base.callers import caller_like
 from jitfuse.base.errors import Source
 from jitfuse.frontend.inspection import bytecode, uses
-
-if TYPE_CHECKING:
-    from jitfuse.frontend.membrane.inbound import Membrane
+from jitfuse.frontend.phase import EAGER, Phase
 
 _SHOWN_WARNINGS = "__warningregistry__"
+
+
+class Releaser(Protocol):
+    """A trace, as the code that gives values to traced frames sees it."""
+
+    phase: Phase
+
+    def released(self, value: Any, frame: FrameType) -> Any:
+        """Return what a frame of an eager call gets for a value that has come through the membrane."""
+
+
+class GlobalsReader(Protocol):
+    """Wraps the globals and the modules that traced code asks for."""
+
+    @property
+    def trace(self) -> Releaser: ...
+
+    def read_global(self, namespace: dict[str, Any], name: str) -> Any: ...
+
+    def import_module(self, name: str, *args: Any) -> Any: ...
 
 
 class Scope(dict[str, Any]):
@@ -25,7 +43,7 @@ class Scope(dict[str, Any]):
 
     __slots__ = ("builtins", "membrane", "real")
 
-    def __init__(self, membrane: Membrane, real: dict[str, Any], builtins: dict[str, Any]) -> None:
+    def __init__(self, membrane: GlobalsReader, real: dict[str, Any], builtins: dict[str, Any]) -> None:
         # Tracebacks, warnings, imports and debuggers read these without asking.
         names = ("__name__", "__file__", "__package__", "__spec__", "__loader__", _SHOWN_WARNINGS)
         super().__init__({name: real[name] for name in names if name in real})
@@ -38,7 +56,7 @@ class Scope(dict[str, Any]):
         membrane = self.membrane
         for namespace in (self.real, self.builtins):
             if (value := membrane.read_global(namespace, name)) is not MISSING:
-                return membrane.release.result(value, sys._getframe(1)) if membrane.trace.eager else value
+                return membrane.trace.released(value, sys._getframe(1)) if membrane.trace.phase is EAGER else value
         return super().__getitem__(name)  # a debugger may have put it here
 
     def __contains__(self, name: object) -> bool:
@@ -53,7 +71,7 @@ class Scope(dict[str, Any]):
 
 def _import(name: str, scope: Any = None, *args: Any) -> Any:
     module = scope.membrane.import_module(name, scope.real, *args)
-    return scope.membrane.release.result(module, sys._getframe(1)) if scope.membrane.trace.eager else module
+    return scope.membrane.trace.released(module, sys._getframe(1)) if scope.membrane.trace.phase is EAGER else module
 
 
 def traced() -> Iterator[FrameType]:

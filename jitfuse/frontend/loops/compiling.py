@@ -37,7 +37,7 @@ def _trace_loop(site: Site, arguments: tuple[Any, ...], flow: Interpreter) -> tu
             membrane.test("is", slot, MISSING)
             continue
         if type(value) is int and name in changed:
-            trace.history.expect_to_vary(name)
+            trace.history.variation.expect_to_vary(name)
         variables[name] = membrane.wrap(value, slot, argument=True)
     flow.exits.real_cells = {name: (_CLOSURE, at) for at, name in enumerate(names) if name in routine.own}
     trace.tripwire.arm()
@@ -58,7 +58,7 @@ def _compile(parent: History, site: Site, arguments: tuple[Any, ...]) -> Compile
     trace.on_exit, entry, reason = ending, None, None
     try:
         value = plans.with_flow(trace, functools.partial(_trace_loop, site, arguments))
-        statements = len(site.routine.locations) + trace.ledger.operations
+        statements = len(site.routine.locations) + trace.estimate.operations
         entry = plans.plan(trace, (len(arguments), ()), value)
     except Abort as abort:
         reason = abort.reason

@@ -5,22 +5,22 @@ from __future__ import annotations
 import functools
 import sys
 import weakref
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from types import CodeType, FrameType, FunctionType, MethodType
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from jitfuse import _runtime
 from jitfuse._runtime import MISSING
 from jitfuse.base.callers import call_as_user
 from jitfuse.base.error_state import UNCHECKED
 from jitfuse.base.errors import Source
+from jitfuse.frontend.history import LoopSite
 from jitfuse.frontend.inspection import bytecode, frames
 from jitfuse.frontend.loops.sites import Compiled, Ending, Site
+from jitfuse.frontend.phase import EAGER, PLANNING
 from jitfuse.frontend.syntax import lifting, trees
 from jitfuse.frontend.syntax.routine import Routine, routine_of
-
-if TYPE_CHECKING:
-    from jitfuse.frontend.trace import Trace
+from jitfuse.frontend.trace import Trace
 
 _OUTCOMES = {lifting.EXHAUSTED: True, lifting.BROKEN: False}
 
@@ -31,19 +31,19 @@ def _in_trace(trace: Trace, site: Site, frame: FrameType, closure: FunctionType)
     def real(value: Any) -> Any:
         if type(value) in (list, dict):
             trace.go_eager(f"a compiled loop uses a {type(value).__name__}")
-        return trace.exits.unwrap(value)
+        return trace.outbound.unwrap(value)
 
     def traced(value: Any) -> Any:
-        return real(value) if type(value) in (list, dict) or trace.eager else trace.membrane.wrap(value)
+        return real(value) if type(value) in (list, dict) or trace.phase is EAGER else trace.membrane.wrap(value)
 
-    trace.give_up_plan(*trace.loop_reason) if trace.planning else trace.flush()
-    trace.ledger.crossings += 8
+    trace.give_up_plan(*trace.loop_reason) if trace.phase is PLANNING else trace.flush()
+    trace.estimate.crossings += 8
     if site.routine.captured:
         trace.go_eager("a compiled loop assigns a variable that a closure shares")
     variables = frames.variables(frame)
     given = {name: real(variables[name]) for name in site.inputs if name in variables}
     try:
-        end = site.run(trace.exits.closure_of(closure), given)
+        end = site.run(trace.outbound.closure_of(closure), given)
     finally:
         trace.membrane.cells.refresh()
     if end is None:
@@ -67,7 +67,7 @@ class Hook:
         if type(frame.f_globals) is not frames.Scope:
             variables = frames.variables(frame)
             end = site.run(closure, {name: variables[name] for name in site.inputs if name in variables})
-        elif (trace := frame.f_globals.membrane.trace).offers(site):
+        elif (trace := Trace.of(frame.f_globals)).offers(site):
             end = _in_trace(trace, site, frame, closure)
         else:
             return None
@@ -149,11 +149,16 @@ class Loops:
         call = next((vars(base)["__call__"] for base in kind.__mro__ if "__call__" in vars(base)), None)
         return MethodType(self.lift(call), function) if type(call) is FunctionType else function
 
+    def run_plain(self, function: Any, sites: Sequence[LoopSite], run: Callable[[Any], None]) -> None:
+        """Have `run` set what later calls run. That keeps the hooks only for as long as one of these sites may pay."""
+        kept = [site for site in sites if not site.has_lost]
+        run(_Hooked(function, self, kept, run) if kept else function)
+
 
 class _Hooked:
     """Numpy mode for a function with loops that may be compiled: it runs on real arrays, with a hook before each."""
 
-    def __init__(self, function: Any, loops: Loops, sites: list[Site], run: Callable[[Any], None]) -> None:
+    def __init__(self, function: Any, loops: Loops, sites: list[LoopSite], run: Callable[[Any], None]) -> None:
         self._function, self._loops, self._sites, self._run = function, loops, sites, run
         self._may_warn = loops.may_warn()
 
@@ -164,10 +169,4 @@ class _Hooked:
         finally:
             if any(site.has_lost for site in self._sites):
                 self._loops.forget_lifted()
-                run_plain(self._function, self._loops, self._sites, self._run)
-
-
-def run_plain(function: Any, loops: Loops, sites: list[Site], run: Callable[[Any], None]) -> None:
-    """Have `run` set what later calls run. That keeps the hooks only for as long as one of these sites may pay."""
-    kept = [site for site in sites if not site.has_lost]
-    run(_Hooked(function, loops, kept, run) if kept else function)
+                self._loops.run_plain(self._function, self._sites, self._run)

@@ -11,7 +11,7 @@ from jitfuse import _runtime
 from jitfuse._runtime import MISSING
 from jitfuse.base import limits
 from jitfuse.base.errors import Reason, Source
-from jitfuse.frontend.flow.resume import Loops, Point, Resumption
+from jitfuse.frontend.flow.resume import LoopHooks, Point, Resumption
 from jitfuse.frontend.flow.state import assign
 from jitfuse.frontend.inspection.cells import contents
 from jitfuse.frontend.syntax import lifting, trees
@@ -56,7 +56,11 @@ def declined(*arguments: Any) -> None:
 
 class Site:
     def __init__(
-        self, routine: Routine, loop: trees.Loop, loops: Loops, compile_: Callable[[Site, tuple[Any, ...]], Compiled]
+        self,
+        routine: Routine,
+        loop: trees.Loop,
+        loops: LoopHooks,
+        compile_: Callable[[Site, tuple[Any, ...]], Compiled],
     ) -> None:
         self._around, self._loop, self._loops, self._compile = routine, loop, loops, compile_
         self.source = Source(routine.definition.code.co_filename, loop.lineno)

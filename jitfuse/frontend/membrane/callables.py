@@ -11,9 +11,10 @@ from jitfuse._runtime import MISSING
 from jitfuse.base import limits
 from jitfuse.frontend.inspection import bytecode, kinds
 from jitfuse.frontend.membrane import shadows
+from jitfuse.frontend.membrane.default import DefaultHandler
 from jitfuse.frontend.membrane.numpy_calls import call_numpy
+from jitfuse.frontend.phase import EAGER, PLANNING
 from jitfuse.frontend.stand_ins.number import Number, calculate, is_arithmetic, is_number
-from jitfuse.frontend.stand_ins.proxy import Handler
 from jitfuse.ops.core.registry import DEFINITIONS, Member
 
 _ATTRIBUTES = {name: operator.attrgetter(name) for name in ("__name__", "__qualname__", "__doc__", "__module__")}
@@ -21,7 +22,7 @@ _PARTIAL_PARTS = [operator.attrgetter(name) for name in ("func", "args", "keywor
 _WRAPPED = operator.attrgetter("_function")
 
 
-class _Callable(Handler):
+class _Callable(DefaultHandler):
     def special(self, name: str, args: tuple[Any, ...]) -> Any:
         if name in ("eq", "ne"):
             return NotImplemented
@@ -60,13 +61,13 @@ class Function(_Callable):
         self.trace.enter(code)
         if self._code is not code:
             self._clone, self._code = self._cloned(), code
-        if not self.trace.planning or not self._has_defaults:
+        if self.trace.phase is not PLANNING or not self._has_defaults:
             self._wrap_defaults(self._clone)
-        if self.trace.eager:
+        if self.trace.phase is EAGER:
             args, kwargs = membrane.release.arguments(self.real, args, kwargs)
         elif args and code.co_argcount:
             args = (membrane.in_role(args[0], lambda: bytecode.role_of(code, code.co_varnames[0])), *args[1:])
-        self.trace.ledger.crossings += 1
+        self.trace.estimate.crossings += 1
         membrane.depth += 1
         try:
             return self.trace.flow.call(self._clone, args, kwargs) if self.trace.flow else self._clone(*args, **kwargs)
@@ -97,11 +98,11 @@ class Function(_Callable):
             clone.__kwdefaults__ = {
                 name: membrane.item(real.__kwdefaults__, slot, name) for name in real.__kwdefaults__
             }
-        if self.trace.eager:
+        if self.trace.phase is EAGER:
             clone.__defaults__, clone.__kwdefaults__ = real.__defaults__, real.__kwdefaults__
 
 
-class Compiled(_Callable):
+class CompiledFunction(_Callable):
     """Another compiled function, which joins this trace."""
 
     def call(self, args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> Any:

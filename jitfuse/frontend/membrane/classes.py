@@ -4,44 +4,22 @@ from __future__ import annotations
 
 import enum
 import types
-from typing import TYPE_CHECKING, Any
-
-import numpy as np
+from typing import Any
 
 from jitfuse.base.errors import Source
 from jitfuse.frontend.inspection import kinds
-from jitfuse.frontend.membrane import shadows
-from jitfuse.frontend.membrane.objects import Class
-
-if TYPE_CHECKING:
-    from jitfuse.frontend.membrane.inbound import Membrane, Role
+from jitfuse.frontend.membrane.reads import Membrane
 
 _BOOKKEEPING = frozenset({"_abc_impl", "_is_protocol"})
 _TUPLE_FIELD = type(vars(Source)["line"])
 _CODE = (types.FunctionType, property, types.MemberDescriptorType, _TUPLE_FIELD)
 
 
-def wrap_class(membrane: Membrane, cls: type, slot: int | None, role: Role) -> Any:
-    membrane.test("is", slot, cls)
-    use, plain = "called" if cls is super else role(), kinds.is_plain_class(cls)
-    is_recorded = cls in shadows.CONSTRUCTORS or issubclass(cls, np.generic | np.dtype)
-    if issubclass(cls, enum.Enum):
-        for member in cls.__members__.values():
-            guard_member(membrane, member)
-    if issubclass(cls, BaseException) and use == "called":
-        use = "other"  # an exception must be real from the start
-    if use == "owner" or (use == "called" and (is_recorded or not plain)):
-        return Class(membrane, cls, slot).proxy
-    if use == "other" and not plain:
-        hand_out(membrane, cls)
-    return cls
-
-
 def guard_member(membrane: Membrane, member: enum.Enum) -> None:
     """Traced code compares members by `is`, so it gets the real one, and reads its attributes unseen."""
     if kinds.is_library_class(type(member)):
         return
-    membrane.trace.tripwire.arm()
+    membrane.tripwire.arm()
     slot = membrane.read("instance_dict", membrane.constant(member, str(member._name_)), None)
     for name, value in vars(member).items():
         if name != "__objclass__" and not kinds.is_inert(value):
@@ -67,7 +45,7 @@ def hand_out(membrane: Membrane, cls: type) -> None:
 
 def _guard_whole(membrane: Membrane, cls: type) -> None:
     trace = membrane.trace
-    trace.tripwire.arm()
+    membrane.tripwire.arm()
     if kinds.is_library_class(cls) and not kinds.is_namedtuple(cls):
         return trace.go_eager(f"the class {cls.__name__} is used as a value")
     for base in (base for base in cls.__mro__ if base.__module__ not in ("builtins", "abc", "typing")):

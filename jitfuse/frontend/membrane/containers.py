@@ -13,9 +13,11 @@ import numpy as np
 from jitfuse._runtime import MISSING
 from jitfuse.frontend.effects.journal import APPENDED
 from jitfuse.frontend.inspection import frames, kinds
+from jitfuse.frontend.membrane.default import DefaultHandler
+from jitfuse.frontend.phase import EAGER, PLANNING
 from jitfuse.frontend.stand_ins.facades import Cursor, Facade
 from jitfuse.frontend.stand_ins.number import Number, calculate, pinned
-from jitfuse.frontend.stand_ins.proxy import OPERATIONS, Handler, MappingProxy, SequenceProxy, handler_of
+from jitfuse.frontend.stand_ins.proxy import OPERATIONS, MappingProxy, SequenceProxy, handler_of
 from jitfuse.frontend.stand_ins.tracer import Tracer
 
 _LONG_LIST = 64  # items
@@ -24,7 +26,7 @@ _READING = frozenset(
 )
 
 
-class _Container(Handler):
+class _Container(DefaultHandler):
     """`_<name>` answers the special method or the method of that name."""
 
     methods: tuple[str, ...] = ()
@@ -41,18 +43,22 @@ class _Container(Handler):
         added = self._added()
         length, trace = len(self.real) + added, self.trace
         self.membrane.test("length", self.slot, len(self.real))
-        name = f"the length of {trace.guards.names[self.slot]}" if self.slot is not None and trace.planning else None
-        if name and not trace.history.may_pin(name, len(self.real)):
+        name = (
+            f"the length of {trace.guards.names[self.slot]}"
+            if self.slot is not None and trace.phase is PLANNING
+            else None
+        )
+        if name and not trace.history.variation.may_pin(name, len(self.real)):
             trace.give_up_plan(f"{name} is compiled in, and keeps changing")
         return length
 
     def length(self) -> Any:
         """A number, so that a growing history needs no new plans."""
         trace, added = self.trace, self._added()
-        if self.slot is None or not trace.planning:
+        if self.slot is None or trace.phase is not PLANNING:
             return self._len()
         slot = trace.guards.calculate(len, self.slot)
-        if not trace.history.varies(trace.guards.names[slot], len(self.real)):
+        if not trace.history.variation.varies(trace.guards.names[slot], len(self.real)):
             return self._len()
         return calculate(trace, operator.add, (Number(trace, len(self.real), slot), added))
 
@@ -82,7 +88,7 @@ class _Container(Handler):
 
     def _made(self, container: Any) -> Any:
         """Return a new container of items as traced code gets it."""
-        return self.membrane.release.everywhere(container) if self.trace.eager else container
+        return self.membrane.release.everywhere(container) if self.trace.phase is EAGER else container
 
     def special(self, name: str, args: tuple[Any, ...]) -> Any:
         if name == "setitem" and self._setitem(*args):
@@ -203,7 +209,7 @@ class List(_Container):
         return item in self._iter()
 
 
-class _View(Facade):
+class _DictView(Facade):
     _mapping: Any
     _name: str  # of the dict's method
 
@@ -238,24 +244,25 @@ class _View(Facade):
 
     @property
     def mapping(self) -> types.MappingProxyType[Any, Any]:
-        return handler_of(self._mapping).trace.effect("the mapping of a view", getattr, (self, "mapping"))
+        handler: Any = handler_of(self._mapping)
+        return handler.trace.effect("the mapping of a view", getattr, (self, "mapping"))
 
 
-class _Keys(_View, KeysView):
+class _Keys(_DictView, KeysView):
     _name = "keys"
 
     def _item(self, key: Any) -> Any:
         return key
 
 
-class _Values(_View, ValuesView):
+class _Values(_DictView, ValuesView):
     _name = "values"
 
     def _item(self, key: Any) -> Any:
         return self._mapping[key]
 
 
-class _Items(_View, ItemsView):
+class _Items(_DictView, ItemsView):
     _name = "items"
 
     def _item(self, key: Any) -> Any:
@@ -272,7 +279,7 @@ class Dict(_Container):
         self.membrane.note_dict(self.real, self.slot)
         stored = self.trace.journal.keys_of(self.real)
         for key in stored:
-            if self.slot is not None and self.trace.planning:
+            if self.slot is not None and self.trace.phase is PLANNING:
                 guards = self.trace.guards
                 guards.test(
                     "is", [guards.calculate(operator.contains, self.slot, guards.constant(key))], key in self.real
@@ -294,7 +301,7 @@ class Dict(_Container):
                 self.trace.effect("a dict key that is an object", operator.contains, (self.proxy, key), keeps=False)
                 is False
             )
-            return default if missing else self.membrane.wrap(self.real[self.trace.exits.copy_out(key)])
+            return default if missing else self.membrane.wrap(self.real[self.trace.outbound.copy_out(key)])
         value = self.membrane.item(self.real, self.slot, key)
         return default if value is MISSING else value
 
@@ -302,8 +309,8 @@ class Dict(_Container):
         if (value := self._get(key, MISSING)) is not MISSING:
             return value
         if type(self.real) is collections.defaultdict:
-            return Handler.special(self, "getitem", (key,))
-        raise KeyError(self.trace.exits.copy_out(key))
+            return DefaultHandler.special(self, "getitem", (key,))
+        raise KeyError(self.trace.outbound.copy_out(key))
 
     def _contains(self, key: Any) -> bool:
         return self._get(key, MISSING) is not MISSING
@@ -313,7 +320,7 @@ class Dict(_Container):
 
     def _keys_in_order(self) -> Iterator[Any]:
         keys = tuple(self.real)
-        if self.trace.planning and not kinds.is_inert(keys):
+        if self.trace.phase is PLANNING and not kinds.is_inert(keys):
             self.trace.give_up_plan("a dict whose keys are objects")
         if type(self.real) is collections.OrderedDict:  # which has an order of its own
             self.membrane.test("equal", self.membrane.read("call", self.slot, tuple), keys)
@@ -351,10 +358,10 @@ class Dict(_Container):
         return _Items(self.proxy)
 
 
-class Set(Handler):
+class Set(DefaultHandler):
     def special(self, name: str, args: tuple[Any, ...]) -> Any:
         if name == "contains" and kinds.is_inert(key := pinned(args[0])):
-            if self.trace.planning and self.slot is not None:
+            if self.trace.phase is PLANNING and self.slot is not None:
                 guards = self.trace.guards
                 guards.test(
                     "is", [guards.read("call", [self.slot, guards.constant(key)], operator.contains)], key in self.real

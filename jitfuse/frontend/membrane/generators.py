@@ -5,30 +5,30 @@ from __future__ import annotations
 import functools
 import types
 from collections.abc import Mapping
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from numpy.random import MT19937, Generator, RandomState, default_rng, mtrand
 
+from jitfuse.frontend.membrane.default import DefaultHandler
+from jitfuse.frontend.membrane.reads import Membrane
+from jitfuse.frontend.phase import PLANNING
 from jitfuse.frontend.stand_ins.number import Number
-from jitfuse.frontend.stand_ins.proxy import Handler, Proxy, handler_of
+from jitfuse.frontend.stand_ins.proxy import Proxy, handler_of
 from jitfuse.ops import draws
-
-if TYPE_CHECKING:
-    from jitfuse.frontend.trace import Trace
 
 TYPES = (Generator, RandomState)
 
 
-class DrawMethod(Handler):
+class DrawMethod(DefaultHandler):
     generator: RandomGenerator
 
     def call(self, args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> Any:
-        if not self.trace.planning or self.generator.slot is None:
+        if self.trace.phase is not PLANNING or self.generator.slot is None:
             return super().call(args, kwargs)
         return self.trace.apply(draws.Draw(self.real.__name__), (self.generator.proxy, *args), kwargs)
 
 
-class RandomGenerator(Handler):
+class RandomGenerator(DefaultHandler):
     @functools.cached_property
     def _methods(self) -> dict[str, DrawMethod]:
         return {}
@@ -52,21 +52,21 @@ def is_draw(method: types.MethodType) -> bool:
     return kind in TYPES and name in draws.NAMES and getattr(kind, name, None) is method.__func__
 
 
-def seeded(trace: Trace, make: Any, /, *args: Any, **kwargs: Any) -> Any:
+def seeded(membrane: Membrane, make: Any, /, *args: Any, **kwargs: Any) -> Any:
     """A generator that traced code makes is made anew with the guards of each call."""
-    seeds = [*args, *kwargs.values()]
+    trace, seeds = membrane.trace, [*args, *kwargs.values()]
     seed = seeds[0] if seeds else None
     is_plain = seed is None or (type(seed) in (int, Number) and seed.__class__ is int and 0 <= seed < 2**32)
-    if not (is_plain and trace.planning and len(seeds) <= 1 and kwargs.keys() <= {"seed"}):
+    if not (is_plain and trace.phase is PLANNING and len(seeds) <= 1 and kwargs.keys() <= {"seed"}):
         return trace.effect(f"a call of {make.__name__}", make, args, kwargs)
-    if trace.recorder().trials:  # each turn would need its own
-        trace.recorder().abandon_trials()
+    if trace.recorder().candidates:  # each turn would need its own
+        trace.recorder().abandon_candidates()
     slot = seed._slot if type(seed) is Number else trace.guards.constant(seed)
     real = make(seed._real if type(seed) is Number else seed)
-    return trace.membrane.adopt(RandomGenerator(trace.membrane, real, trace.guards.make("call", [slot], make)))
+    return membrane.adopt(RandomGenerator(membrane, real, trace.guards.make("call", [slot], make)))
 
 
-class Seeding(Handler):
+class Seeding(DefaultHandler):
     """`np.random.default_rng`"""
 
     is_guarded_by_identity = True
@@ -74,23 +74,23 @@ class Seeding(Handler):
     def call(self, args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> Any:
         if len(args) == 1 and not kwargs and type(args[0]) is Proxy and type(handler_of(args[0]).real) is Generator:
             return args[0]
-        return seeded(self.trace, self.real, *args, **kwargs)
+        return seeded(self.membrane, self.real, *args, **kwargs)
 
 
-class GlobalSeed(Handler):
+class GlobalSeed(DefaultHandler):
     """`np.random.seed`, which is the global generator's own method unless that has been given other bits."""
 
     is_guarded_by_identity = True
 
     def call(self, args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> Any:
-        if not self.trace.planning or type(mtrand.get_bit_generator()) is not MT19937:
+        if self.trace.phase is not PLANNING or type(mtrand.get_bit_generator()) is not MT19937:
             return super().call(args, kwargs)
         guards, generator = self.trace.guards, mtrand._rand
         guards.test("type", [guards.calculate(mtrand.get_bit_generator)], MT19937)
         return self.membrane.wrap(generator, guards.constant(generator, "np.random")).seed(*args, **kwargs)
 
 
-def handler_for(value: Any) -> type[Handler] | None:
+def handler_for(value: Any) -> type[DefaultHandler] | None:
     if type(value) in TYPES:
         return RandomGenerator
     return Seeding if value is default_rng else GlobalSeed if value is mtrand.seed else None

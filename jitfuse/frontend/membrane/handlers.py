@@ -13,11 +13,11 @@ from typing import Any
 from jitfuse import _runtime
 from jitfuse.frontend.inspection import kinds
 from jitfuse.frontend.membrane import callables, containers, generators, objects, shadows
-from jitfuse.frontend.stand_ins.proxy import Handler
+from jitfuse.frontend.membrane.default import DefaultHandler
 from jitfuse.ops.core.purity import is_pure
 from jitfuse.ops.core.registry import DEFINITIONS, Member, definition_of
 
-BY_TYPE: dict[type, type[Handler]] = {
+BY_TYPE: dict[type, type[DefaultHandler]] = {
     list: containers.List,
     set: containers.Set,
     dict: containers.Dict,
@@ -25,12 +25,12 @@ BY_TYPE: dict[type, type[Handler]] = {
     collections.OrderedDict: containers.Dict,
     functools.partial: callables.Partial,
     types.ModuleType: objects.Module,
-    _runtime.Dispatcher: callables.Compiled,
+    _runtime.Dispatcher: callables.CompiledFunction,
 }
 
 _BUFFERS = (bytearray, memoryview, array.array, mmap.mmap)
 
-_BUILTINS: dict[Any, type[Handler]] = {
+_BUILTINS: dict[Any, type[DefaultHandler]] = {
     **{f: callables.Maths for m in (math, cmath) for f in vars(m).values() if type(f) is types.BuiltinFunctionType},
     **dict.fromkeys(shadows.FUNCTIONS, callables.Shadowed),
     print: callables.Reader,
@@ -48,7 +48,7 @@ def _is_numpys(value: Any) -> bool:
     return any(is_pure(function) or definition_of(function) for function in (value, Member(value, "__getitem__")))
 
 
-def handler_for(value: Any) -> type[Handler]:
+def handler_for(value: Any) -> type[DefaultHandler]:
     kind = type(value)
     if kind in BY_TYPE:
         return BY_TYPE[kind]

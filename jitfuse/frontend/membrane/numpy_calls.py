@@ -4,17 +4,16 @@ from __future__ import annotations
 
 import copy
 from collections.abc import Mapping, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
+from jitfuse.frontend.base_trace import BaseTrace
 from jitfuse.frontend.inspection import frames, kinds
+from jitfuse.frontend.phase import EAGER
 from jitfuse.frontend.stand_ins.tracer import Tracer
 from jitfuse.ops.core.registry import DEFINITIONS
 from jitfuse.ops.elementwise.pointwise import Truth
-
-if TYPE_CHECKING:
-    from jitfuse.frontend.trace import Trace
 
 _TRUTHS = {key.function: key for key in DEFINITIONS if isinstance(key, Truth)}
 
@@ -27,8 +26,8 @@ def _has_error(function: Any, args: Sequence[Any]) -> bool:
     return bool(errors)
 
 
-def call_numpy(trace: Trace, function: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
-    if function in _TRUTHS and not trace.eager:
+def call_numpy(trace: BaseTrace, function: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
+    if function in _TRUTHS and trace.phase is not EAGER:
         truth = trace.apply(_TRUTHS[function], args, kwargs)
         return trace.apply(bool, (truth,)) if trace.flow else bool(truth)
     if function is copy.copy or function is copy.deepcopy:

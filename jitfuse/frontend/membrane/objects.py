@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 import operator
 import types
 from collections.abc import Mapping
@@ -11,10 +10,13 @@ from typing import Any
 from jitfuse._runtime import MISSING, Dispatcher
 from jitfuse.base.walks import Visit
 from jitfuse.frontend.inspection import frames, kinds
-from jitfuse.frontend.membrane import generators
+from jitfuse.frontend.membrane import classes, generators
+from jitfuse.frontend.membrane.default import DefaultHandler
 from jitfuse.frontend.membrane.numpy_calls import call_numpy
-from jitfuse.frontend.membrane.shadows import CONSTRUCTORS
-from jitfuse.frontend.stand_ins.proxy import BufferProxy, Handler, Proxy, handler_of
+from jitfuse.frontend.membrane.reads import Membrane, reader
+from jitfuse.frontend.membrane.shadows import CONSTRUCTORS, real_classes, real_type
+from jitfuse.frontend.phase import EAGER, PLANNING
+from jitfuse.frontend.stand_ins.proxy import PROXIES, BufferProxy, Proxy, handler_of
 from jitfuse.ops.core.array import ARITHMETIC, RELATIONS
 from jitfuse.ops.core.purity import is_pure
 from jitfuse.ops.core.registry import definition_of
@@ -31,17 +33,11 @@ def lookup(cls: type, name: str) -> Any:
     return MISSING
 
 
-@functools.lru_cache(maxsize=256)
-def reader(descriptor: Any) -> Any:
-    """The same object each time, so that a slot is read once."""
-    return descriptor.__get__
-
-
 def _is_compiled_function(value: Any) -> bool:
     return type(value) is Dispatcher and type(value._function) is types.FunctionType
 
 
-class Module(Handler):
+class Module(DefaultHandler):
     is_guarded_by_identity = True
 
     def attribute(self, name: str) -> Any:
@@ -56,9 +52,9 @@ class Module(Handler):
         return self.membrane.read_global(namespace, name, f"{self.real.__name__}.")
 
 
-class _Typed(Handler):
+class _Typed(DefaultHandler):
     def _find(self, cls: type, name: str) -> tuple[Any, int | None]:
-        if not self.trace.planning:
+        if self.trace.phase is not PLANNING:
             return lookup(cls, name), None
         slot = self.membrane.read("type_attribute", self.membrane.constant(cls, cls.__name__), (name, True), f".{name}")
         found = lookup(cls, name)
@@ -129,7 +125,7 @@ class Instance(_Typed):
         if found is MISSING:
             raise AttributeError(f"{cls.__name__!r} object has no attribute {name!r}", name=name, obj=self.real)
         value = self._bound(found, slot, self.proxy, cls)
-        return Handler.attribute(self, name) if value is MISSING else value
+        return DefaultHandler.attribute(self, name) if value is MISSING else value
 
     def _method(self, name: str) -> tuple[Any, Any]:
         """A special method as it is stored, and bound if it is written in Python."""
@@ -159,7 +155,7 @@ class Instance(_Typed):
         found, method = self._method(name)
         if method:
             result = method(*args)
-            return self.trace.exits.copy_out(result) if name in ("bool", "float", "int", "index") else result
+            return self.trace.outbound.copy_out(result) if name in ("bool", "float", "int", "index") else result
         inherited = found is vars(object).get(f"__{name}__", MISSING)
         if name == "setattr" and (inherited or found is vars(types.SimpleNamespace).get("__setattr__")):
             return self._store(*args)
@@ -208,6 +204,23 @@ class Buffer(Instance):
         return self.real
 
 
+def _type(membrane: Membrane, /, *args: Any, **kwargs: Any) -> Any:
+    if len(args) != 1:
+        return membrane.trace.effect("making a class", type, args, kwargs)
+    cls = real_type(args[0])
+    return membrane.wrap(cls, membrane.constant(cls), lambda: frames.role(of_result=True))
+
+
+def _super(membrane: Membrane, /, *args: Any) -> Any:
+    if not args:
+        frame = next(frames.traced())
+        args = frame.f_locals["__class__"], frame.f_locals[frame.f_code.co_varnames[0]]
+    cls, *instance = real_classes(args[0]), *args[1:]
+    if not instance or type(instance[0]) not in PROXIES:
+        return super(cls, *instance)
+    return Super(membrane, super(cls, handler_of(instance[0]).real), instance[0]).proxy
+
+
 class Class(_Typed):
     """Given only to code that calls the class or reads an attribute of it. Elsewhere a proxy would not do."""
 
@@ -234,10 +247,12 @@ class Class(_Typed):
 
     def call(self, args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> Any:
         cls, membrane = self.real, self.membrane
+        if cls is type or cls is super:
+            return (_type if cls is type else _super)(membrane, *args, **kwargs)
         if cls in CONSTRUCTORS:
             return CONSTRUCTORS[cls](self.trace, *args, **kwargs)
         if cls is generators.RandomState:
-            return generators.seeded(self.trace, cls, *args, **kwargs)
+            return generators.seeded(membrane, cls, *args, **kwargs)
         if is_pure(cls) or definition_of(cls):
             return call_numpy(self.trace, cls, args, kwargs)
         if kinds.is_plain_class(cls):
@@ -245,7 +260,7 @@ class Class(_Typed):
         if type(cls).__call__ is type.__call__:
             new = self._find(cls, "__new__")[0]
             if kinds.is_namedtuple(cls) and str(cls.__new__.__module__).startswith("namedtuple_"):
-                membrane.hand_out(cls)
+                classes.hand_out(membrane, cls)
                 return cls(*args, **kwargs)
             if self._can_be_local(cls, new):
                 return self._instantiate(args, kwargs)
@@ -255,7 +270,7 @@ class Class(_Typed):
         slots = any(vars(base).get("__slots__") for base in cls.__mro__)
         return (
             new is vars(object)["__new__"]
-            and not (slots or hasattr(cls, "__del__") or kinds.is_library_class(cls) or self.trace.eager)
+            and not (slots or hasattr(cls, "__del__") or kinds.is_library_class(cls) or self.trace.phase is EAGER)
             and type(lookup(cls, "__init__")) is types.FunctionType
         )
 
@@ -271,7 +286,7 @@ class Class(_Typed):
 class Super(_Typed):
     """`super(cls, instance)`, where the instance is a proxy."""
 
-    def __init__(self, membrane: Any, real: Any, instance: Any) -> None:
+    def __init__(self, membrane: Membrane, real: Any, instance: Any) -> None:
         super().__init__(membrane, real, None)
         self.instance = instance
 

@@ -11,8 +11,8 @@ import functools
 import operator
 import types
 import warnings
-from collections.abc import Iterator, Mapping, Sequence
-from typing import TYPE_CHECKING, Any
+from collections.abc import Mapping, Sequence
+from typing import Any
 
 import numpy as np
 
@@ -21,15 +21,14 @@ from jitfuse.base.callers import call_as_user
 from jitfuse.base.walks import Visit, Walk
 from jitfuse.frontend.inspection import frames, kinds
 from jitfuse.frontend.inspection.cells import contents
+from jitfuse.frontend.membrane.reads import Membrane
+from jitfuse.frontend.phase import EAGER
 from jitfuse.frontend.stand_ins import holders
 from jitfuse.frontend.stand_ins.facades import Cursor, Facade
 from jitfuse.frontend.stand_ins.number import Number
 from jitfuse.frontend.stand_ins.proxy import PROXIES, handler_of
 from jitfuse.frontend.stand_ins.tracer import Tracer, is_pending
 from jitfuse.ops.core.registry import resolved
-
-if TYPE_CHECKING:
-    from jitfuse.frontend.trace import Trace
 
 _MOST_WATCHED_ITEMS = 2_000
 _TRACED = frozenset({Tracer, Number, list, tuple, dict, *PROXIES})
@@ -45,26 +44,18 @@ def _looks_up_the_stack(function: Any, args: Sequence[Any]) -> bool:
     return function is operator.call and (type(args[0]) is not types.BuiltinFunctionType or args[0] is warnings.warn)
 
 
-class Exits:
-    def __init__(self, trace: Trace) -> None:
-        self.trace = trace
+class Outbound:
+    def __init__(self, membrane: Membrane) -> None:
+        self._membrane, self._trace = membrane, membrane.trace
         self.escaped: dict[int, Any] = {}  # containers made by traced code that the outside may have kept
         self._functions: dict[types.FunctionType, types.FunctionType] = {}
 
-    def tracers_in(self, value: Any) -> Iterator[Tracer]:
-        """Yield the tracers among an operation's arguments, whose depth the tape has bounded."""
-        if type(value) is Tracer:
-            yield value
-        elif type(value) in (list, tuple):
-            for item in value:
-                yield from self.tracers_in(item)
-
-    def value_of(self, value: Tracer | Number) -> Any:
+    def _value_of(self, value: Tracer | Number) -> Any:
         if type(value) is Tracer:
             if is_pending(value):
                 value._trace.flush()
-            if type(value._real) is np.ndarray and not self.trace.finished:
-                self.trace.membrane.remember(value._real, value)
+            if type(value._real) is np.ndarray and not self._trace.finished:
+                self._membrane.remember(value._real, value)
         return value._real
 
     def copy_out(self, value: Any) -> Any:
@@ -72,7 +63,7 @@ class Exits:
         kind = type(value)
         if kind is list or kind is tuple or kind is dict or kind is slice:
             return Walk(self._copied)(value)
-        return self.value_of(value) if kind is Tracer else self.unwrap(value)
+        return self._value_of(value) if kind is Tracer else self.unwrap(value)
 
     def _copied(self, value: Any, walk: Walk) -> Visit:
         kind = type(value)
@@ -86,7 +77,7 @@ class Exits:
         if kind in kinds.ATOMS or kind is np.ndarray:
             return value
         if kind is Tracer or kind is Number:
-            return self.value_of(value)
+            return self._value_of(value)
         if kind in PROXIES and not (handler := handler_of(value)).holds_stand_ins:
             return handler.real
         return Walk(self._unwrapped)(value)
@@ -94,7 +85,7 @@ class Exits:
     def _unwrapped(self, value: Any, walk: Walk) -> Visit:
         kind = type(value)
         if kind is Tracer or kind is Number:
-            return self.value_of(value)
+            return self._value_of(value)
         if kind in PROXIES:
             return (yield from handler_of(value).escape())
         if holders.is_immutable(kind):
@@ -102,7 +93,7 @@ class Exits:
         if kind in (list, dict, set):
             if id(value) not in self.escaped:
                 self.escaped[id(value)] = value
-                self.trace.membrane.remember(value, value)
+                self._membrane.remember(value, value)
                 yield from holders.rewrite(value)
             return value
         if issubclass(kind, Facade) and kind is not Cursor:
@@ -113,7 +104,7 @@ class Exits:
             return value
         if kind in holders.BOUND_BY_C and type(value.__self__) not in (list, dict, set):
             return value
-        self.trace.go_eager(f"a {value.__class__.__name__} made inside the function is handed out")
+        self._trace.go_eager(f"a {value.__class__.__name__} made inside the function is handed out")
         return (yield from self._made_inside(value, walk))
 
     def _exception(self, error: BaseException) -> Visit:
@@ -173,7 +164,7 @@ class Exits:
 
     def _function(self, clone: types.FunctionType, real_globals: dict[str, Any]) -> Visit:
         if clone not in self._functions:
-            original = self.trace.membrane.cells.original
+            original = self._membrane.cells.original
             cells = tuple(original(cell) or cell for cell in clone.__closure__ or ())
             function = self._functions[clone] = types.FunctionType(
                 clone.__code__, real_globals, clone.__name__, None, cells
@@ -192,10 +183,10 @@ class Exits:
         """Return a function that traced code has made, on the real cells or on copies that hold the real values."""
 
         def real(cell: types.CellType) -> types.CellType:
-            if (original := self.trace.membrane.cells.original(cell)) or (value := contents(cell)) is MISSING:
+            if (original := self._membrane.cells.original(cell)) or (value := contents(cell)) is MISSING:
                 return original or cell
             if type(value) in (list, dict):
-                self.trace.go_eager(f"a compiled loop uses a {type(value).__name__}")
+                self._trace.go_eager(f"a compiled loop uses a {type(value).__name__}")
             return cell if (unwrapped := self.unwrap(value)) is value else types.CellType(unwrapped)
 
         names = closure.__globals__.real  # type: ignore[attr-defined]
@@ -203,7 +194,7 @@ class Exits:
 
     def sweep(self) -> None:
         """Traced code may have put tracers into what escaped earlier, or onto a class."""
-        for cls in list(self.trace.membrane.handed_out):
+        for cls in list(self._membrane.handed_out):
             for name, value in list(vars(cls).items()):
                 if (
                     type(value) in _TRACED
@@ -228,7 +219,9 @@ class Exits:
         if len(items) > _MOST_WATCHED_ITEMS or not all(
             _is_harmless(item) or id(item) in self.escaped for item in items
         ):
-            self.trace.go_eager("a list or dict of arrays is shared with code outside", "pass or store a tuple instead")
+            self._trace.go_eager(
+                "a list or dict of arrays is shared with code outside", "pass or store a tuple instead"
+            )
 
     def call_outside(
         self, function: Any, args: Sequence[Any], kwargs: Mapping[str, Any], keeps: bool, fresh: bool = False
@@ -237,14 +230,14 @@ class Exits:
         convert = self.unwrap if keeps else self.copy_out
         real_args = [convert(arg) for arg in args]
         real_kwargs = {name: convert(value) for name, value in kwargs.items()}
-        if not self.trace.eager:
-            self.trace.ledger.crossings += len(self.escaped)
+        if self._trace.phase is not EAGER:
+            self._trace.estimate.crossings += len(self.escaped)
             self.sweep()
         call = call_as_user if _looks_up_the_stack(function, real_args) else frames.call_from_traced_line
         try:
             result = call(*resolved(function, real_args), real_kwargs)
         finally:
-            if self.escaped and not self.trace.eager:
+            if self.escaped and self._trace.phase is not EAGER:
                 self._watch_escaped()
-            self.trace.membrane.cells.refresh()
-        return result if fresh else self.trace.membrane.wrap(result)
+            self._membrane.cells.refresh()
+        return result if fresh else self._membrane.wrap(result)

@@ -15,7 +15,7 @@ import functools
 import types
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
@@ -24,14 +24,13 @@ from jitfuse.base.walks import Visit, Walk
 from jitfuse.frontend.inspection import bytecode, frames, kinds, uses
 from jitfuse.frontend.inspection.cells import contents
 from jitfuse.frontend.membrane import handlers
+from jitfuse.frontend.membrane.default import DefaultHandler
+from jitfuse.frontend.membrane.reads import Membrane
 from jitfuse.frontend.stand_ins import holders
 from jitfuse.frontend.stand_ins.facades import Facade
 from jitfuse.frontend.stand_ins.number import Number
-from jitfuse.frontend.stand_ins.proxy import PROXIES, Handler, handler_of
+from jitfuse.frontend.stand_ins.proxy import PROXIES, handler_of
 from jitfuse.frontend.stand_ins.tracer import Tracer
-
-if TYPE_CHECKING:
-    from jitfuse.frontend.trace import Trace
 
 _WATCHED_TURNS = 16  # of a loop that is under way, whose iterator may hold stand-ins
 _HEAP_TYPE = 1 << 9
@@ -65,7 +64,7 @@ def _in_scope(how: frozenset[uses.Use], scope: Mapping[str, Any]) -> frozenset[u
 
 
 @dataclass
-class _Mark:
+class _Progress:
     """Where a frame was when it was last released."""
 
     code: types.CodeType
@@ -76,30 +75,30 @@ class _Mark:
 
 
 class Release:
-    def __init__(self, trace: Trace) -> None:
-        self._trace = trace
-        self._marks: dict[int, _Mark] = {}  # by the id of the frame
-        self._is_settled = True  # whether the innermost frame has no mark
+    def __init__(self, membrane: Membrane) -> None:
+        self._membrane, self._trace = membrane, membrane.trace
+        self._marks: dict[int, _Progress] = {}  # by the id of the frame
+        self._is_released = True  # whether the innermost frame has no mark
         self._holds_foreign = False  # whether traced code has had a real object that may run Python code
         # A clone's copy of a cell is brought up to date only after a call through a proxy.
         self._keeps_proxies = False
 
     def _is_ours(self, frame: types.FrameType | None) -> bool:
         scope = frame.f_globals if frame else None
-        return type(scope) is frames.Scope and scope.membrane is self._trace.membrane
+        return type(scope) is frames.Scope and scope.membrane is self._membrane
 
     def begin(self) -> None:
         """Give the running frames real objects."""
-        cells, walk = self._trace.membrane.cells, Walk(self._released)
+        cells, walk = self._membrane.cells, Walk(self._released)
         self._keeps_proxies = cells.may_be_rebound()
         cells.rewrap()
-        for instance in self._trace.membrane.local_instances():
+        for instance in self._membrane.local_instances():
             walk(vars(instance))
         for frame in filter(self._is_ours, frames.traced()):
             walk(frame)
             is_in_loop = bytecode.is_in_loop(frame.f_code, frame.f_lasti)
-            self._marks[id(frame)] = _Mark(frame.f_code, frame.f_lasti, _WATCHED_TURNS if is_in_loop else 0)
-        self._is_settled = not self._marks
+            self._marks[id(frame)] = _Progress(frame.f_code, frame.f_lasti, _WATCHED_TURNS if is_in_loop else 0)
+        self._is_released = not self._marks
 
     def _keeps(self, value: Any, how: frozenset[uses.Use]) -> bool:
         kind = type(value)
@@ -111,7 +110,7 @@ class Release:
     def _released(self, value: Any, walk: Walk) -> Visit:
         kind = type(value)
         if kind is Tracer or kind is Number:
-            return self._trace.exits.value_of(value)
+            return self._trace.outbound.unwrap(value)
         if self._keeps(value, _PASSED_ON):
             return value
         if kind in PROXIES:
@@ -141,7 +140,7 @@ class Release:
             yield from holders.converted(holders.sources(value))
         return value
 
-    def settle(self, frame: types.FrameType) -> None:
+    def revisit(self, frame: types.FrameType) -> None:
         """Release the innermost frame again if it has moved on, and set the tripwire for as long as it has not."""
         mark = self._marks.get(id(frame))
         if mark and mark.code is frame.f_code:
@@ -153,11 +152,11 @@ class Release:
                 mark.turns -= has_turned
                 if mark.turns <= 0 or not bytecode.is_in_loop(mark.code, mark.offset):
                     del self._marks[id(frame)]
-        self._is_settled = id(frame) not in self._marks
-        if self._holds_foreign and not self._trace.finished and (self._keeps_proxies or not self._is_settled):
-            self._trace.tripwire.watch()
+        self._is_released = id(frame) not in self._marks
+        if self._holds_foreign and not self._trace.finished and (self._keeps_proxies or not self._is_released):
+            self._membrane.tripwire.watch()
         else:
-            self._trace.tripwire.disarm()
+            self._membrane.tripwire.disarm()
 
     def passes(self, kind: type) -> bool:
         """Return whether an object of this type comes in as it is, though it may hold what would need a proxy."""
@@ -172,7 +171,7 @@ class Release:
         if kind in _STAND_INS or issubclass(kind, Facade):
             return value if self._keeps(value, how) else self.everywhere(value)
         self._holds_foreign = self._holds_foreign or _is_foreign(kind)
-        return value if self._is_settled or kind in _PLAIN else self.everywhere(value)
+        return value if self._is_released or kind in _PLAIN else self.everywhere(value)
 
     def result(self, value: Any, frame: types.FrameType) -> Any:
         """Return what the running instruction of this frame gets for a value that came through the membrane."""
@@ -184,16 +183,16 @@ class Release:
         if not (self._marks or self._keeps_proxies):
             return self._for_use(value, how)
         mark = self._marks.get(id(frame))
-        self._is_settled = mark is None
+        self._is_released = mark is None
         value = self._for_use(value, how)
         # The left operand of an `is` may be a stand-in. Proxies follow the right one to its end, so that it can match.
         share = mark and mark.is_first and uses.in_right_operand(frame.f_code, mark.offset, frame.f_lasti)
         if mark and share == "whole":
             mark.is_first = False
-            return self._trace.membrane.stand_in_for(value)
+            return self._membrane.stand_in_for(value)
         if share and type(value) not in PROXIES and uses.of_result(frame.f_code, frame.f_lasti) <= _OPERATED_ON:
-            return Handler(self._trace.membrane, value, None).proxy
-        self.settle(frame)
+            return DefaultHandler(self._membrane, value, None).proxy
+        self.revisit(frame)
         return value
 
     def variable(self, value: Any, code: types.CodeType, name: str, scope: Mapping[str, Any] | None = None) -> Any:
@@ -205,7 +204,7 @@ class Release:
         kind = type(value := self._for_use(value, how))
         if _stays_inside(kind, how) and kind not in PROXIES and not issubclass(kind, type | Facade):
             is_users = not kinds.is_library_class(kind) or kinds.package_of(kind) == self._trace.history.package
-            return self._trace.membrane.wrap(value) if is_users or kind in _CALLABLES else value
+            return self._membrane.wrap(value) if is_users or kind in _CALLABLES else value
         return value
 
     def arguments(
@@ -224,4 +223,4 @@ class Release:
 
     def end(self) -> None:
         self._marks.clear()
-        self._is_settled, self._holds_foreign = True, False
+        self._is_released, self._holds_foreign = True, False

@@ -7,20 +7,18 @@ import functools
 import operator
 import types
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
-from jitfuse.frontend.inspection import frames
+from jitfuse.frontend.base_trace import BaseTrace
+from jitfuse.frontend.phase import PLANNING
 from jitfuse.frontend.rolling import iterables
 from jitfuse.frontend.stand_ins.facades import Facade, is_stand_in_method
 from jitfuse.frontend.stand_ins.number import Number, calculate, is_arithmetic, is_number, symbolic
 from jitfuse.frontend.stand_ins.proxy import PROXIES, handler_of
 from jitfuse.frontend.stand_ins.tracer import Tracer, look_alike, type_of
 from jitfuse.ops.core.convert import leaves
-
-if TYPE_CHECKING:
-    from jitfuse.frontend.trace import Trace
 
 _NAMES = """abs all any ascii bin chr delattr divmod format getattr hash hex issubclass iter next
     oct ord repr round setattr sorted sum"""
@@ -42,9 +40,9 @@ def real_type(value: Any) -> type:
     return type_of(value) if kind is Tracer else value.__class__ if kind is Number or issubclass(kind, Facade) else kind
 
 
-def _real_classes(classes: Any) -> Any:
+def real_classes(classes: Any) -> Any:
     if type(classes) is tuple:
-        return tuple(map(_real_classes, classes))
+        return tuple(map(real_classes, classes))
     return handler_of(classes).real if type(classes) in PROXIES else classes
 
 
@@ -57,18 +55,18 @@ def _look_alike(value: Any) -> Any:
     return handler_of(value).real if type(value) in PROXIES else value._real if type(value) is Number else value
 
 
-def _isinstance(trace: Trace, value: Any, classes: Any, /) -> bool:
-    classes = _real_classes(classes)
+def _isinstance(trace: BaseTrace, value: Any, classes: Any, /) -> bool:
+    classes = real_classes(classes)
     if type(value) in PROXIES and any(getattr(cls, "_is_protocol", False) for cls in leaves(classes)):
         return trace.effect("a test against a protocol", isinstance, (value, classes), keeps=False)
     return isinstance(_look_alike(value), classes)
 
 
-def _hasattr(trace: Trace, value: Any, name: str, /) -> bool:
+def _hasattr(trace: BaseTrace, value: Any, name: str, /) -> bool:
     return hasattr(value if type(value) in PROXIES else _look_alike(value), name)
 
 
-def _len(trace: Trace, value: Any, /) -> Any:
+def _len(trace: BaseTrace, value: Any, /) -> Any:
     """`len` itself would insist on a real int."""
     if type(value) in PROXIES and hasattr(handler := handler_of(value), "length"):
         return handler.length()
@@ -76,7 +74,7 @@ def _len(trace: Trace, value: Any, /) -> Any:
 
 
 def _extreme(function: Any) -> Callable[..., Any]:
-    def choose(trace: Trace, /, *args: Any, **kwargs: Any) -> Any:
+    def choose(trace: BaseTrace, /, *args: Any, **kwargs: Any) -> Any:
         """Among numbers of several types, a late guard is better, as it decides the type too."""
         numbers = args[0] if len(args) == 1 and type(args[0]) in (list, tuple) else args
         is_select = len(numbers) > 1 and not kwargs and is_arithmetic(trace, numbers)
@@ -89,7 +87,7 @@ def _extreme(function: Any) -> Callable[..., Any]:
     return choose
 
 
-def _pow(trace: Trace, /, *args: Any, **kwargs: Any) -> Any:
+def _pow(trace: BaseTrace, /, *args: Any, **kwargs: Any) -> Any:
     """With a modulus, `pow` itself tries no reflected method."""
     if len(args) + len(kwargs) < 3:
         return pow(*args, **kwargs)
@@ -98,29 +96,15 @@ def _pow(trace: Trace, /, *args: Any, **kwargs: Any) -> Any:
     return trace.effect("pow with a modulus", pow, args, kwargs, keeps=False)
 
 
-def _callable(trace: Trace, value: Any, /) -> bool:
+def _callable(trace: BaseTrace, value: Any, /) -> bool:
     return callable(_look_alike(value))
 
 
-def _type(trace: Trace, *args: Any, **kwargs: Any) -> Any:
-    if len(args) != 1:
-        return trace.effect("making a class", type, args, kwargs)
-    cls = real_type(args[0])
-    return trace.membrane.wrap(cls, trace.membrane.constant(cls), lambda: frames.role(of_result=True))
-
-
-def _super(trace: Trace, *args: Any) -> Any:
-    if not args:
-        frame = next(frames.traced())
-        args = frame.f_locals["__class__"], frame.f_locals[frame.f_code.co_varnames[0]]
-    return trace.membrane.super_of(_real_classes(args[0]), *args[1:])
-
-
 def _converting(kind: type) -> Callable[..., Any]:
-    def convert(trace: Trace, *args: Any, **kwargs: Any) -> Any:
+    def convert(trace: BaseTrace, *args: Any, **kwargs: Any) -> Any:
         if len(args) == 1 and type(args[0]) is Number and not kwargs:
             return calculate(trace, kind, args)
-        is_item = len(args) == 1 and type(args[0]) is Tracer and trace.planning and not args[0].ndim
+        is_item = len(args) == 1 and type(args[0]) is Tracer and trace.phase is PLANNING and not args[0].ndim
         if is_item and not kwargs and (kind is float or trace.flow or trace.is_data(args[0])):
             return trace.apply(kind, args)
         return kind(*args, **kwargs)
@@ -129,7 +113,7 @@ def _converting(kind: type) -> Callable[..., Any]:
 
 
 def _converting_in_flow(kind: type) -> Callable[..., Any]:
-    def convert(trace: Trace, *args: Any, **kwargs: Any) -> Any:
+    def convert(trace: BaseTrace, *args: Any, **kwargs: Any) -> Any:
         is_traced = trace.flow and not kwargs and not {Tracer, Number}.isdisjoint(map(type, args))
         return trace.apply(kind, args) if is_traced else kind(*args, **kwargs)
 
@@ -160,19 +144,19 @@ class QuietErrors(Facade):
         return self.state(function)
 
 
-def _errstate(trace: Trace, /, **settings: Any) -> Any:
+def _errstate(trace: BaseTrace, /, **settings: Any) -> Any:
     if all(type(setting) is str and setting in ("ignore", "warn") for setting in settings.values()):
         return QuietErrors(settings)
     trace.go_eager("np.errstate asks for more than warnings")
-    return np.errstate(**{name: trace.exits.unwrap(setting) for name, setting in settings.items()})
+    return np.errstate(**{name: trace.outbound.unwrap(setting) for name, setting in settings.items()})
 
 
-def _ndindex(trace: Trace, *shape: Any) -> Any:
+def _ndindex(trace: BaseTrace, *shape: Any) -> Any:
     extents = shape[0] if len(shape) == 1 and isinstance(shape[0], tuple) else shape
     if all(issubclass(real_type(extent), int | np.integer) for extent in extents):
         return np.ndindex(tuple(map(operator.index, extents)))
     trace.go_eager("np.ndindex of something other than integers")
-    return np.ndindex(*trace.exits.unwrap(shape))
+    return np.ndindex(*trace.outbound.unwrap(shape))
 
 
 FUNCTIONS: dict[Any, Callable[..., Any]] = {
@@ -185,7 +169,7 @@ FUNCTIONS: dict[Any, Callable[..., Any]] = {
     max: _extreme(max),
 }
 CONSTRUCTORS: dict[Any, Callable[..., Any]] = {
-    type: _type, super: _super, float: _converting(float), int: _converting(int), np.errstate: _errstate,
+    float: _converting(float), int: _converting(int), np.errstate: _errstate,
     np.ndindex: _ndindex, bool: _converting_in_flow(bool), complex: _converting_in_flow(complex),
     **iterables.CONSTRUCTORS,
 }  # fmt: skip

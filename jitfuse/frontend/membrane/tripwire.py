@@ -3,14 +3,13 @@
 from __future__ import annotations
 
 import gc
+from collections.abc import Callable
 from types import FrameType
-from typing import TYPE_CHECKING
 
 from jitfuse import _runtime
+from jitfuse.frontend.base_trace import BaseTrace
 from jitfuse.frontend.inspection.frames import Scope, replace_locals
-
-if TYPE_CHECKING:
-    from jitfuse.frontend.trace import Trace
+from jitfuse.frontend.phase import EAGER
 
 # These compute from their arguments alone, or are ours.
 _TRUSTED = frozenset({
@@ -28,14 +27,15 @@ def _is_collecting() -> bool:
 
 
 class Tripwire:
-    __slots__ = ("_hook", "_trace")
+    __slots__ = ("_hook", "_revisit", "_trace")
 
-    def __init__(self, trace: Trace) -> None:
-        self._trace = trace
+    def __init__(self, trace: BaseTrace, revisit: Callable[[FrameType], None]) -> None:
+        """`revisit` is given the traced frame that has tripped it."""
+        self._trace, self._revisit = trace, revisit
         self._hook: _runtime.Tripwire | None = None
 
     def arm(self) -> None:
-        if not self._trace.eager:
+        if self._trace.phase is not EAGER:
             self.watch()
 
     def watch(self) -> None:
@@ -55,7 +55,7 @@ class Tripwire:
         is_ndindex = module.startswith("numpy.") and name.startswith("ndindex.")
         if module in _TRUSTED or module.startswith("namedtuple_") or is_ndindex:
             return
-        if trace.eager or not _is_collecting():
+        if trace.phase is EAGER or not _is_collecting():
             trace.go_eager(f"{name} was reached in a way that cannot be traced")
-            replace_locals(frame, trace.exits.unwrap)
-            trace.membrane.release.settle(frame.f_back or frame)
+            replace_locals(frame, trace.outbound.unwrap)
+            self._revisit(frame.f_back or frame)

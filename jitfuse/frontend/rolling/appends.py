@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Collection, Iterator, Mapping
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
 from jitfuse.base import limits
 from jitfuse.base.errors import Unsupported
 from jitfuse.codegen import index as ix
+from jitfuse.frontend.base_trace import BaseTrace
 from jitfuse.frontend.inspection import kinds
 from jitfuse.frontend.rolling.snapshot import Snapshot
 from jitfuse.frontend.stand_ins.number import Number, number_for, symbolic
@@ -20,9 +21,6 @@ from jitfuse.ops.core.array import Array
 from jitfuse.ops.core.program import Storage
 from jitfuse.ops.core.regions import Turn
 from jitfuse.ops.shapes import tables
-
-if TYPE_CHECKING:
-    from jitfuse.frontend.trace import Trace
 
 _MOST_PARTS = 64  # that a turn appends
 
@@ -45,9 +43,9 @@ def _fits_a_row(array: Array) -> bool:
 
 
 class Appends:
-    """Of one trial. Its methods are called in their order."""
+    """Of one candidate. Its methods are called in their order."""
 
-    def __init__(self, trace: Trace, lists: Collection[list[Any]]) -> None:
+    def __init__(self, trace: BaseTrace, lists: Collection[list[Any]]) -> None:
         self._trace = trace
         self._starts = list({id(items): (items, len(items)) for items in lists}.values())
         self._earlier = Snapshot(trace, [("lists", list(lists), None)]).storages

@@ -13,19 +13,20 @@ import operator
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from types import FrameType
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
 from jitfuse._runtime import MISSING
 from jitfuse.base.errors import Unsupported
 from jitfuse.codegen import index as ix
-from jitfuse.frontend.effects.journal import resolver
+from jitfuse.frontend.base_trace import BaseTrace
 from jitfuse.frontend.guards import trip_counts
 from jitfuse.frontend.inspection import frames, kinds
 from jitfuse.frontend.inspection.loop_variables import Variables
+from jitfuse.frontend.phase import PLANNING
 from jitfuse.frontend.rolling.appends import Appends
-from jitfuse.frontend.rolling.snapshot import Path, Setter, Snapshot
+from jitfuse.frontend.rolling.snapshot import AccessPath, Setter, Snapshot
 from jitfuse.frontend.stand_ins.number import Number, number_for, size_of, symbolic
 from jitfuse.frontend.stand_ins.tracer import Tracer
 from jitfuse.ir.node import Host, Node, Pure, Reindex
@@ -36,24 +37,23 @@ from jitfuse.ops.core.program import CallersStorage, Storage
 from jitfuse.ops.core.regions import Turn
 from jitfuse.ops.scalars import python_numbers
 
-if TYPE_CHECKING:
-    from jitfuse.frontend.trace import Trace
-
 FEW_NODES = 400  # of all the turns of a loop
 _LONG_WORK = 200_000_000  # items, which take about as long as the time between two polls
 
 
 @dataclass
-class Loop:
-    """A running `for` statement, and what its trials have shown."""
+class ForLoop:
+    """A running `for` statement, and what its candidates have shown."""
 
     frame: FrameType
     variables: Variables
     iterated: Sequence[Tracer]
     first_storage: int  # later ones were made by its turns, so only its frame holds them
     written: set[Storage] = field(default_factory=set)
-    steps: dict[Path, ix.Index | None] = field(default_factory=dict)  # of changing ints, and None for other numbers
-    period: int = 1  # a factor that would make the last trial's turn longer, and like the next
+    steps: dict[AccessPath, ix.Index | None] = field(
+        default_factory=dict
+    )  # of changing ints, and None for other numbers
+    period: int = 1  # a factor that would make the last candidate's turn longer, and like the next
     has_begun: bool = False
     objection: str = "as its turns differ"
 
@@ -64,16 +64,16 @@ class Loop:
 def _identity(number: Any) -> Any:
     """Equal for two numbers only if they are equal on every call."""
     if type(number) is Number:
-        settled = symbolic(number)
-        return ("slot", number._slot) if settled is None else settled
+        simplified = symbolic(number)
+        return ("slot", number._slot) if simplified is None else simplified
     return number.tobytes() if isinstance(number, np.generic) else number if type(number) is int else repr(number)
 
 
-class Trial:
-    def __init__(self, trace: Trace, loop: Loop, most_turns: int) -> None:
+class Candidate:
+    def __init__(self, trace: BaseTrace, loop: ForLoop, most_turns: int) -> None:
         """Raises `Unsupported`, before it has begun, if the frame cannot be read."""
         self.trace, self.loop = trace, loop
-        if not loop.has_begun and not trace.recorder().trials:
+        if not loop.has_begun and not trace.recorder().candidates:
             trace.journal.seal(trace.recorder())  # for Ctrl-C
         loop.has_begun = True
         self.before = self._snapshot()
@@ -81,12 +81,12 @@ class Trial:
         self._kept = {name: self._locals.get(name, MISSING) for name in loop.variables.kept}
         self.counter = trace.symbols.counter(most_turns)
         self._loosen_numbers()
-        if not trace.planning:
+        if trace.phase is not PLANNING:
             raise Unsupported("too much to compile")
         self.recorder = trace.recorder()
         self.turn: Turn = Turn(self.recorder.program, lambda storage: loop.made(storage) or storage in loop.written)
         self._first_value, self._first_pending = len(self.recorder.values), len(trace.segment.pending)
-        self.recorder.trials.append(self)
+        self.recorder.candidates.append(self)
         self.is_open = True
 
     def _appended(self) -> list[str]:
@@ -104,13 +104,13 @@ class Trial:
         return Snapshot(self.trace, self._roots())
 
     def _loosen_numbers(self) -> None:
-        """An int that changed in the last trial is guessed to go on by the same step. A float is carried."""
+        """An int that changed in the last candidate is guessed to go on by the same step. A float is carried."""
         trace, changing = self.trace, {}
         for path, (number, replace) in self.before.numbers.items():
             if replace is None or path not in self.loop.steps:
                 continue
             if number.__class__ is int and (step := self.loop.steps[path]) is not None:
-                step = changing[path] = trace.symbols.settled(step)
+                step = changing[path] = trace.symbols.simplified(step)
                 replace(number_for(trace, size_of(number) + step * self.counter.index))
             elif number.__class__ is float or (isinstance(number, np.generic) and not kinds.objection(number)):
                 replace(trace.apply(python_numbers.carried, (number,)))
@@ -119,25 +119,27 @@ class Trial:
             self.before = self._snapshot()
 
     def _end(self, last: ix.Index) -> None:
-        self.recorder.trials.pop()
+        self.recorder.candidates.pop()
         self.is_open = False
         self.trace.symbols.close(self.counter, last)
         self._locals = self._kept = {}  # or a flush would keep their values
         del self.before, self._appends
 
     def abandon(self) -> None:
-        """The turn stays as it is. So do those that are on trial inside it."""
-        while self.is_open:
-            trial = self.recorder.trials[-1]
-            trial.turn.keep(trial.counter)
-            trial.recorder.bind_values(trial._first_value, {trial.counter: 0})
-            trial._end(0)
+        """The turn stays as it is. So do those that are candidates inside it."""
+        if not self.is_open:
+            return
+        while (innermost := self.recorder.candidates[-1]) is not self:
+            innermost.abandon()
+        self.turn.keep(self.counter)
+        self.recorder.bind_values(self._first_value, {self.counter: 0})
+        self._end(0)
 
     # Comparing
 
     def _numbers_keep_step(self, after: Snapshot) -> bool:
-        """Also notes, for the next trial, those that do not."""
-        settled, steps, in_step = self.trace.symbols.settled, self.loop.steps, True
+        """Also notes, for the next candidate, those that do not."""
+        simplified, steps, in_step = self.trace.symbols.simplified, self.loop.steps, True
         for path, (new, _) in after.numbers.items():
             old = self.before.numbers[path].number if path in self.before.numbers else None
             if (
@@ -145,8 +147,8 @@ class Trial:
                 and new.__class__ is int
                 and (path in self._steps or not ix.same_form(_identity(old), _identity(new)))
             ):
-                step = settled(size_of(new) - size_of(old))
-                in_step &= ix.same_form(step, settled(self._steps.get(path, 0)))
+                step = simplified(size_of(new) - size_of(old))
+                in_step &= ix.same_form(step, simplified(self._steps.get(path, 0)))
                 steps[path] = ix.substitute(step, {self.counter: 0})
             elif old.__class__ is not new.__class__ or not ix.same_form(_identity(old), _identity(new)):
                 in_step, steps[path] = False, None
@@ -180,7 +182,7 @@ class Trial:
         That is 0 if the next turn goes another way, and None if this one is no pattern for others.
         """
         symbols, loop, counter = self.trace.symbols, self.loop, self.counter
-        assert self.recorder.trials[-1] is self
+        assert self.recorder.candidates[-1] is self
         self.recorder.program.commit()
         loop.written.update(self.turn.written)
         after = self._snapshot()
@@ -206,9 +208,9 @@ class Trial:
             return None
         if 1 < loop.period <= symbols.value(most) // 2:
             return None
-        predicates = [symbols.settled(predicate) for predicate in symbols.predicates[counter]]
+        predicates = [symbols.simplified(predicate) for predicate in symbols.predicates[counter]]
         with ix.judged_by(symbols):
-            count, limit = trip_counts.horizon(predicates, counter, symbols.settled(most), symbols.value(most))
+            count, limit = trip_counts.trip_count(predicates, counter, symbols.simplified(most), symbols.value(most))
             count -= needs_last_turn
             if count < (2 if isinstance(count, int) else 1):
                 return 0
@@ -221,14 +223,14 @@ class Trial:
         self.trace.segment.rolled_since(
             self._first_pending, lambda tracer: after.holds(tracer) or appends.holds(tracer)
         )
-        self.trace.ledger.rolled()
+        self.trace.estimate.rolled()
         self._end(count - 1)
         if appends:
             appends.extend(counter, operator.index(count))
         return count
 
     def _add_poll(self) -> None:
-        resolve, symbols = resolver(self.trace, self.recorder), self.trace.symbols
+        resolve, symbols = self.trace.journal.resolver(self.recorder), self.trace.symbols
 
         def counted(value: Any) -> Any:
             size = symbolic(value)

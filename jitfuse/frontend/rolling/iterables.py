@@ -7,19 +7,18 @@ import sys
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from types import FrameType
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
 from jitfuse.codegen import index as ix
+from jitfuse.frontend.base_trace import BaseTrace
 from jitfuse.frontend.inspection import frames, loop_variables
+from jitfuse.frontend.phase import EAGER
 from jitfuse.frontend.rolling import turns
 from jitfuse.frontend.stand_ins.facades import Cursor
 from jitfuse.frontend.stand_ins.number import Number, number_for, size_of
 from jitfuse.frontend.stand_ins.tracer import Tracer
-
-if TYPE_CHECKING:
-    from jitfuse.frontend.trace import Trace
 
 _ROWS = type(iter(np.empty(0)))
 
@@ -28,7 +27,7 @@ _ROWS = type(iter(np.empty(0)))
 class Indexed:
     """Items by position. It is given only to a `for` statement, or to the builtins below on the way to one."""
 
-    trace: Trace
+    trace: BaseTrace
     count: ix.Index
     item: Callable[[ix.Index], Any]
     arrays: tuple[Tracer, ...] = ()
@@ -46,14 +45,13 @@ class Indexed:
         return items if self.rows_of is None else Cursor(trace, self.rows_of, items, _ROWS, iter)
 
 
-def rows(array: Tracer) -> Indexed:
-    trace = array._trace
+def rows(trace: BaseTrace, array: Tracer) -> Indexed:
     return Indexed(trace, size_of(array.shape[0]), lambda position: array[number_for(trace, position)], (array,), array)
 
 
-def _feeds_a_loop(trace: Trace) -> bool:
+def _feeds_a_loop(trace: BaseTrace) -> bool:
     frame = next(frames.traced(), None)
-    if frame is None or trace.eager or trace.finished:
+    if frame is None or trace.phase is EAGER or trace.finished:
         return False
     wrappers = loop_variables.wrappers_at(frame.f_code, frame.f_lasti)
     return wrappers is not None and all(name in _WRAPPERS and name not in frame.f_globals.real for name in wrappers)  # type: ignore[attr-defined]
@@ -63,7 +61,7 @@ def _integer(value: Any) -> ix.Index:
     return size_of(value) if type(value) is Number and value.__class__ is int else operator.index(value)
 
 
-def _range(trace: Trace, *args: Any, **kwargs: Any) -> Any:
+def _range(trace: BaseTrace, *args: Any, **kwargs: Any) -> Any:
     if kwargs or not 1 <= len(args) <= 3 or not _feeds_a_loop(trace):
         return range(*args, **kwargs)
     start, stop = (0, _integer(args[0])) if len(args) == 1 else map(_integer, args[:2])
@@ -73,7 +71,7 @@ def _range(trace: Trace, *args: Any, **kwargs: Any) -> Any:
     return Indexed(trace, count, lambda position: number_for(trace, start + step * position))
 
 
-def _indexed(trace: Trace, values: tuple[Any, ...]) -> list[Indexed] | None:
+def _indexed(trace: BaseTrace, values: tuple[Any, ...]) -> list[Indexed] | None:
     """The same, if they all have items by position and go to a loop."""
     if not (
         values
@@ -81,17 +79,17 @@ def _indexed(trace: Trace, values: tuple[Any, ...]) -> list[Indexed] | None:
         and _feeds_a_loop(trace)
     ):
         return None
-    return [value if type(value) is Indexed else rows(value) for value in values]
+    return [value if type(value) is Indexed else rows(trace, value) for value in values]
 
 
-def _reversed(trace: Trace, *args: Any, **kwargs: Any) -> Any:
+def _reversed(trace: BaseTrace, *args: Any, **kwargs: Any) -> Any:
     if kwargs or len(args) != 1 or not (found := _indexed(trace, args)):
         return reversed(*args, **kwargs)
     (items,) = found
     return Indexed(trace, items.count, lambda position: items.item(items.count - 1 - position), items.arrays)
 
 
-def _enumerate(trace: Trace, *args: Any, **kwargs: Any) -> Any:
+def _enumerate(trace: BaseTrace, *args: Any, **kwargs: Any) -> Any:
     starts = [*args[1:], *kwargs.values()]
     if len(starts) > 1 or set(kwargs) - {"start"} or not (found := _indexed(trace, args[:1])):
         return enumerate(*args, **kwargs)
@@ -99,7 +97,7 @@ def _enumerate(trace: Trace, *args: Any, **kwargs: Any) -> Any:
     return Indexed(trace, items.count, lambda at: (number_for(trace, start + at), items.item(at)), items.arrays)
 
 
-def _zip(trace: Trace, *args: Any, **kwargs: Any) -> Any:
+def _zip(trace: BaseTrace, *args: Any, **kwargs: Any) -> Any:
     if not (found := _indexed(trace, args)):
         return zip(*args, **kwargs)
     with ix.judged_by(trace.symbols):

@@ -6,13 +6,14 @@ import functools
 import operator
 import types
 from collections.abc import Callable, Iterable, Iterator
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from jitfuse._runtime import MISSING
 from jitfuse.base import limits
 from jitfuse.base.errors import Unsupported
+from jitfuse.frontend.base_trace import BaseTrace
 from jitfuse.frontend.inspection import frames, kinds
 from jitfuse.frontend.inspection.cells import contents
 from jitfuse.frontend.stand_ins.number import Number
@@ -22,15 +23,12 @@ from jitfuse.ops.core.array import Array
 from jitfuse.ops.core.program import Storage
 from jitfuse.ops.dynamic.unions import Either
 
-if TYPE_CHECKING:
-    from jitfuse.frontend.trace import Trace
-
-Path = tuple[Any, ...]
+AccessPath = tuple[Any, ...]
 Setter = Callable[[Any], None]
 _MOST_ITEMS = 2_000
 
 
-class Place(NamedTuple):
+class HeldNumber(NamedTuple):
     """Where a number lies. It can be replaced unless that is in a tuple."""
 
     number: Any
@@ -43,11 +41,11 @@ class Snapshot:
     Raises `Unsupported` for an object whose state cannot be read, such as an iterator.
     """
 
-    def __init__(self, trace: Trace, roots: Iterable[tuple[Any, Any, Setter | None]]) -> None:
+    def __init__(self, trace: BaseTrace, roots: Iterable[tuple[Any, Any, Setter | None]]) -> None:
         """Each root is a name, its value, and what assigns it."""
         self._trace = trace
         self.form: list[Any] = []
-        self.numbers: dict[Path, Place] = {}
+        self.numbers: dict[AccessPath, HeldNumber] = {}
         self.storages: dict[Storage, int] = {}
         self.outside: list[int] = []  # the ids of the tracers of the caller's arrays
         self._seen: dict[int, tuple[int, Any]] = {}  # with the object, which keeps its id taken
@@ -57,12 +55,12 @@ class Snapshot:
     def holds(self, value: object) -> bool:
         return id(value) in self._seen
 
-    def _visit(self, value: Any, path: Path, replace: Setter | None) -> None:
+    def _visit(self, value: Any, path: AccessPath, replace: Setter | None) -> None:
         kind, form = type(value), self.form
         if len(form) > _MOST_ITEMS or len(path) > limits.NESTING:
             raise Unsupported("too much state")
         if kind in (int, float, Number) or issubclass(kind, np.generic):
-            self.numbers[path] = Place(value, replace)
+            self.numbers[path] = HeldNumber(value, replace)
             return form.append(value.__class__)
         if value is MISSING or (kind not in (tuple, slice) and kinds.is_inert(value)):
             return form.append((kind, repr(value) if kind is complex else value))
@@ -79,11 +77,11 @@ class Snapshot:
         form.append("end")
 
     def _tracer(self, tracer: Tracer) -> Any:
-        segment = self._trace.segment
+        recorder = self._trace.last_recorder
         if not is_pending(tracer):  # it came from outside, and the turn could get it from there again
             self.outside.append(id(tracer))
             return "outside"
-        array = segment.recorder.values[tracer._index] if segment.recorder and tracer._segment is segment else None
+        array = recorder.values[tracer._index] if recorder and tracer._segment is self._trace.segment else None
         if type(array) is Either:
             return array.types, *map(self._array, array.arrays)
         if type(array) is not Array:

@@ -1,6 +1,6 @@
-"""Runs the turns of a `for` statement. Every turn that Python runs is a real one, and some are traced on trial.
+"""Runs the turns of a `for` statement. Every turn that Python runs is a real one, and some are traced as candidates.
 
-A trial that succeeds becomes a repeat, and Python skips the turns that it stands for.
+A candidate that succeeds becomes a repeat, and Python skips the turns that it stands for.
 """
 
 from __future__ import annotations
@@ -8,29 +8,28 @@ from __future__ import annotations
 import itertools
 from collections.abc import Callable, Generator, Iterator, Sequence
 from types import FrameType
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from jitfuse.base import limits
 from jitfuse.base.errors import Unsupported
 from jitfuse.codegen import index as ix
+from jitfuse.frontend.base_trace import BaseTrace
 from jitfuse.frontend.inspection.loop_variables import Variables
-from jitfuse.frontend.rolling.candidate import FEW_NODES, Loop, Trial
+from jitfuse.frontend.phase import EAGER, PLANNING
+from jitfuse.frontend.rolling.candidate import FEW_NODES, Candidate, ForLoop
 from jitfuse.frontend.stand_ins.tracer import Tracer
-
-if TYPE_CHECKING:
-    from jitfuse.frontend.trace import Trace
 
 # Unrolled, so few turns fuse with one another.
 _FEW_TURNS = 8
-# The turns in each trial, while none succeeds or shows a period. State that alternates needs two trials of a length.
+# The turns in each candidate, while none succeeds or shows a period. State that alternates needs each length twice.
 _PERIODS = (1, 1, 1, 1, 2, 2, 3, 3, 4, 4)
 _OPERATIONS_A_SEGMENT = 64
 
 
 class _Turns:
-    """The positions `first` to `first + count`, of which each trial gets a symbolic one."""
+    """The positions `first` to `first + count`, of which each candidate gets a symbolic one."""
 
-    def __init__(self, trace: Trace, loop: Loop, first: ix.Index, count: ix.Index) -> None:
+    def __init__(self, trace: BaseTrace, loop: ForLoop, first: ix.Index, count: ix.Index) -> None:
         self.trace, self.symbols, self.loop = trace, trace.symbols, loop
         self.next, self.end = first, first + count
         self.is_short = isinstance(count, int) and count <= _FEW_TURNS
@@ -39,10 +38,10 @@ class _Turns:
 
     @property
     def left(self) -> ix.Index:
-        return self.symbols.settled(self.end - self.next)
+        return self.symbols.simplified(self.end - self.next)
 
     def _has(self, turns: int) -> bool:
-        return self.trace.planning and not self.symbols.is_negative(self.left - turns)
+        return self.trace.phase is PLANNING and not self.symbols.is_negative(self.left - turns)
 
     def __iter__(self) -> Iterator[ix.Index]:
         failures, period = 0.0, 1
@@ -72,7 +71,7 @@ class _Turns:
         return ix.same_form(left, 1) or (is_light and self.is_short)
 
     def _node_count(self) -> int:
-        return len(self.trace.recorder().program.graph) if self.trace.planning else 0
+        return len(self.trace.recorder().program.graph) if self.trace.phase is PLANNING else 0
 
     def _plain(self, turns: int) -> Iterator[ix.Index]:
         for _ in range(turns):
@@ -87,18 +86,18 @@ class _Turns:
         """For twice as many turns as the last time."""
         self.symbols.pin(self.left)
         yield from self._plain(1)
-        if self.trace.planning and self.turn_nodes * self.symbols.value(self.left) > limits.GRAPH_NODES:
+        if self.trace.phase is PLANNING and self.turn_nodes * self.symbols.value(self.left) > limits.GRAPH_NODES:
             self.trace.give_up_plan(f"a long loop that cannot be rolled, {self.loop.objection}")
         yield from self._plain(16 << times)
 
     def _try(self, period: int) -> Generator[ix.Index, None, ix.Index | None]:
-        """Runs this many turns as one trial, and gives what `Trial.roll` does."""
+        """Runs this many turns as one candidate, and gives what `Candidate.roll` does."""
         most, self.loop.period = self.left // period, 1
-        trial = self._guarded(Trial, self.trace, self.loop, max(ix.bounds(most)[1], 2))
-        if trial is None:
+        candidate = self._guarded(Candidate, self.trace, self.loop, max(ix.bounds(most)[1], 2))
+        if candidate is None:
             yield from self._plain(period)
             return None
-        first = self.next + period * trial.counter.index
+        first = self.next + period * candidate.counter.index
         self.next += period
         try:
             if period == 1:
@@ -110,9 +109,9 @@ class _Turns:
                     first,
                     period,
                 )
-            return self._guarded(trial.roll, most) if trial.is_open else None
+            return self._guarded(candidate.roll, most) if candidate.is_open else None
         finally:  # also when the turn breaks, returns or raises
-            self._guarded(trial.abandon)
+            self._guarded(candidate.abandon)
 
     def _guarded(self, function: Callable[..., Any], *args: Any) -> Any:
         """No exception of ours may pass through the user's code."""
@@ -126,15 +125,15 @@ class _Turns:
         return None
 
 
-def _loop(trace: Trace, frame: FrameType, variables: Variables, iterated: Sequence[Tracer]) -> Loop:
-    return Loop(frame, variables, iterated, trace.recorder().program.storage_count)
+def _loop(trace: BaseTrace, frame: FrameType, variables: Variables, iterated: Sequence[Tracer]) -> ForLoop:
+    return ForLoop(frame, variables, iterated, trace.recorder().program.storage_count)
 
 
-def _as_segments(trace: Trace, first: int, end: int) -> Iterator[int]:
+def _as_segments(trace: BaseTrace, first: int, end: int) -> Iterator[int]:
     """A flush at the head of a turn makes the next tape the same as the last."""
     positions = iter(range(first, end))
     for position in positions:
-        if trace.eager or trace.finished:
+        if trace.phase is EAGER or trace.finished:
             yield from itertools.chain([position], positions)
             return
         if trace.segment.count >= _OPERATIONS_A_SEGMENT:
@@ -143,8 +142,8 @@ def _as_segments(trace: Trace, first: int, end: int) -> Iterator[int]:
 
 
 def turns(
-    trace: Trace, frame: FrameType, variables: Variables, count: ix.Index, iterated: Sequence[Tracer]
+    trace: BaseTrace, frame: FrameType, variables: Variables, count: ix.Index, iterated: Sequence[Tracer]
 ) -> Iterator[ix.Index]:
-    if not trace.planning:
+    if trace.phase is not PLANNING:
         return _as_segments(trace, 0, trace.symbols.value(count))
     return iter(_Turns(trace, _loop(trace, frame, variables, iterated), 0, count))

@@ -8,10 +8,10 @@ import itertools
 import sys
 import types
 from collections.abc import Callable, Iterator
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
-if TYPE_CHECKING:
-    from jitfuse.frontend.trace import Trace
+from jitfuse.frontend.phase import EAGER
+from jitfuse.frontend.stand_ins.owner import Owner
 
 
 class Facade:
@@ -30,7 +30,7 @@ class Cursor(Facade):
     __slots__ = ("_count", "_items", "_kind", "_make", "_owner", "_real", "_trace")
 
     def __init__(
-        self, trace: Trace, owner: Any, items: Iterator[Any], kind: type, make: Callable[[Any], Iterator[Any]]
+        self, trace: Owner, owner: Any, items: Iterator[Any], kind: type, make: Callable[[Any], Iterator[Any]]
     ) -> None:
         """`make` gives the real iterator, of this `kind`, for the owner's real object."""
         self._trace, self._owner, self._items, self._kind, self._make = trace, owner, items, kind, make
@@ -46,7 +46,7 @@ class Cursor(Facade):
     def __next__(self) -> Any:
         self._count += 1
         item = next(self._items)
-        return self._trace.membrane.release.result(item, sys._getframe(1)) if self._trace.eager else item
+        return self._trace.released(item, sys._getframe(1)) if self._trace.phase is EAGER else item
 
     def _of(self, real: Any) -> Iterator[Any]:
         if not self._real:

@@ -5,23 +5,22 @@ from __future__ import annotations
 import math
 import operator
 from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any, Protocol
 
 import numpy as np
 
+from jitfuse.base.errors import Source
 from jitfuse.codegen import index as ix
 from jitfuse.frontend.guards import size_arithmetic
+from jitfuse.frontend.guards.script import Script
+from jitfuse.frontend.guards.symbols import Symbols
 from jitfuse.frontend.inspection import frames
+from jitfuse.frontend.phase import PLANNING
 from jitfuse.frontend.stand_ins.facades import name_methods
-from jitfuse.frontend.stand_ins.tracer import LOOKS, Tracer
-from jitfuse.ops.core import convert
+from jitfuse.frontend.stand_ins.owner import Owner
+from jitfuse.frontend.stand_ins.tracer import CONCRETISERS, Tracer
 from jitfuse.ops.core.array import define_operators
 from jitfuse.ops.core.registry import DEFINITIONS, Member
-from jitfuse.ops.scalars.python_ints import python_int
-
-if TYPE_CHECKING:
-    from jitfuse.frontend.trace import Trace
-
 
 # To compare a float with an int, how to round it if it is on the left, and if it is on the right.
 _ROUNDINGS: dict[Any, Any] = {
@@ -29,6 +28,21 @@ _ROUNDINGS: dict[Any, Any] = {
     operator.gt: (math.ceil, math.floor), operator.le: (math.ceil, math.floor),
 }  # fmt: skip
 _TESTS = (*_ROUNDINGS, operator.eq, operator.ne)
+
+
+class NumberOwner(Owner, Protocol):
+    """Has the guards and the symbols on which arithmetic with parameters is done."""
+
+    guards: Script
+    symbols: Symbols
+
+    def still_planning(self) -> bool: ...
+
+    def pin(self, slot: int, value: Any) -> None: ...
+
+    def count_unrolled(self, source: Source | None, is_scalar: bool) -> None: ...
+
+    def tracer_for_size(self, size: ix.Expr) -> Tracer: ...
 
 
 class Number:
@@ -39,7 +53,7 @@ class Number:
 
     __slots__ = ("_given", "_place", "_size", "_trace")
 
-    def __init__(self, trace: Trace, real: float, slot: int, size: ix.Index | None = None) -> None:
+    def __init__(self, trace: NumberOwner, real: float, slot: int, size: ix.Index | None = None) -> None:
         self._trace, self._given, self._place, self._size = trace, real, slot, size
 
     @property
@@ -69,13 +83,13 @@ def is_number(value: Any) -> bool:
     return type(value) in (Number, int, float, bool, complex)
 
 
-def is_arithmetic(trace: Trace, args: Sequence[Any]) -> bool:
+def is_arithmetic(trace: NumberOwner, args: Sequence[Any]) -> bool:
     """Whether these are scalars, of which the plan will compute at least one."""
     scalars = all(
         is_number(arg) or (type(arg) is Tracer and arg.__class__ is not np.ndarray) or issubclass(type(arg), np.number)
         for arg in args
     )
-    return scalars and trace.planning and Tracer in map(type, args)
+    return scalars and trace.phase is PLANNING and Tracer in map(type, args)
 
 
 def pinned(value: Any) -> Any:
@@ -91,37 +105,36 @@ def pinned(value: Any) -> Any:
 def symbolic(value: Any) -> ix.Index | None:
     """The expression of a number that is a size."""
     is_size = type(value) is Number and value._size is not None
-    return value._trace.symbols.settled(value._size) if is_size else None
+    return value._trace.symbols.simplified(value._size) if is_size else None
 
 
 def size_of(value: Any) -> ix.Index:
     """Of any int. One that the guards hold becomes a parameter."""
     if type(value) is not Number:
         return int(value)
-    if not value._trace.planning:
+    if value._trace.phase is not PLANNING:
         return int(value._real)
     found = symbolic(value)
     return value._trace.symbols.parameter(value._slot, value._real) if found is None else found
 
 
-def number_for(trace: Trace, index: Any) -> Any:
+def number_for(trace: NumberOwner, index: Any) -> Any:
     """What traced code holds for a size, or for a tuple of them."""
     if type(index) is tuple:
         return tuple(number_for(trace, item) for item in index)
     if type(index) is not ix.Expr:
         return index
     if trace.flow and trace.symbols.is_from_data(index):  # so that traced code asks no judge about it
-        with trace.flow.values.program.active():
-            return trace.flow.values.traced(python_int(convert.asarray(index), trace.symbols.bounds(index)))
-    index = trace.symbols.settled(index) if trace.planning else trace.symbols.value(index)
+        return trace.tracer_for_size(index)
+    index = trace.symbols.simplified(index) if trace.phase is PLANNING else trace.symbols.value(index)
     return Number(trace, 0, -1, index) if isinstance(index, ix.Expr) else index
 
 
-def _is_finite(trace: Trace, value: Any) -> bool:
+def _is_finite(trace: NumberOwner, value: Any) -> bool:
     return calculate(trace, math.isfinite, [value])
 
 
-def _is_decided(trace: Trace, args: Sequence[Any]) -> bool:
+def _is_decided(trace: NumberOwner, args: Sequence[Any]) -> bool:
     """Return whether the ranges of two ints, or of one and zero, tell that they differ and which is the greater."""
     if not all(type(arg) is int or symbolic(arg) is not None for arg in args):
         return False
@@ -130,7 +143,7 @@ def _is_decided(trace: Trace, args: Sequence[Any]) -> bool:
     return low > 0 or high < 0
 
 
-def _with_sizes(trace: Trace, function: Callable[..., Any], args: Sequence[Any]) -> Any:
+def _with_sizes(trace: NumberOwner, function: Callable[..., Any], args: Sequence[Any]) -> Any:
     """NotImplemented if the guards had better calculate it."""
     counts = [(found := symbolic(arg)) is not None and trace.symbols.has_counter(found) for arg in args]
     if trace.flow and any(counts) and function in _TESTS and not _is_decided(trace, args):
@@ -150,9 +163,9 @@ def _with_sizes(trace: Trace, function: Callable[..., Any], args: Sequence[Any])
     return trace.apply(function, args) if any(counts) and function in DEFINITIONS else NotImplemented
 
 
-def calculate(trace: Trace, function: Callable[..., Any], args: Sequence[Any], stays_traced: bool = True) -> Any:
+def calculate(trace: NumberOwner, function: Callable[..., Any], args: Sequence[Any], stays_traced: bool = True) -> Any:
     """A pure C function of numbers. A comparison is guarded by its outcome, and not by its operands."""
-    has_size = trace.planning and any(symbolic(arg) is not None for arg in args)
+    has_size = trace.phase is PLANNING and any(symbolic(arg) is not None for arg in args)
     if has_size and (result := _with_sizes(trace, function, args)) is not NotImplemented:
         return result
     try:
@@ -191,14 +204,14 @@ def _operator(function: Callable[..., Any], reflected: bool) -> Callable[..., An
     return lambda *operands: _operate(operands[0], function, operands[:: -1 if reflected else 1])
 
 
-def _looking(function: Callable[..., Any]) -> Callable[..., Any]:
+def _concretising(function: Callable[..., Any]) -> Callable[..., Any]:
     if function in (bool, int):
         return lambda self: calculate(self._trace, function, (self,), stays_traced=False)
     return lambda self, *args: function(pinned(self), *args)
 
 
-for _name, _function in LOOKS.items():
-    setattr(Number, f"__{_name}__", _looking(_function))
+for _name, _function in CONCRETISERS.items():
+    setattr(Number, f"__{_name}__", _concretising(_function))
 define_operators(Number, _operator, in_place=False)
 name_methods(Number)
 Number.__name__ = "number"  # as Python's own errors call it

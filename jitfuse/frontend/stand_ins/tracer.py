@@ -7,30 +7,26 @@ import math
 import operator
 import sys
 from collections.abc import Callable, Iterator
-from types import MethodType
-from typing import TYPE_CHECKING, Any, NamedTuple
+from types import FrameType, MethodType
+from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
 
 import numpy as np
 
 from jitfuse._runtime import Exporter
 from jitfuse.base.flags import warns_on_write
 from jitfuse.frontend.stand_ins.facades import Facade, name_methods
+from jitfuse.frontend.stand_ins.owner import Owner
 from jitfuse.ir import layout
 from jitfuse.ops.core.array import Array, define_operators
 from jitfuse.ops.core.registry import Attribute, Member, Method
 from jitfuse.ops.dynamic.unions import Either, OneOf
 from jitfuse.ops.indexing.masked import Masked
 
-if TYPE_CHECKING:
-    from jitfuse.frontend.tape.steps import Segment
-    from jitfuse.frontend.trace import Trace
-
-
 _MEMORY_PROTOCOLS = ("__array_interface__", "__array_struct__", "__dlpack__", "__dlpack_device__", "__array_wrap__")
 _SIZES = ("shape", "strides", "size", "nbytes")
 
 
-class Facts(NamedTuple):
+class AbstractValue(NamedTuple):
     """All that is known of an array before it is computed. What a mask selects has None for each of `_SIZES`."""
 
     kind: type
@@ -45,17 +41,19 @@ class Facts(NamedTuple):
     is_union: bool = False  # whether the data decide its type, so that the other facts are of one option
 
     @staticmethod
-    def of(a: Array | Masked | Either | OneOf) -> Facts:
+    def of(a: Array | Masked | Either | OneOf) -> AbstractValue:
         if isinstance(a, Either):
-            return Facts.of(a.payloads[-1])._replace(kind=a.types.members[-1], is_union=True)
+            return AbstractValue.of(a.payloads[-1])._replace(kind=a.types.members[-1], is_union=True)
         if isinstance(a, OneOf):
-            return Facts.of(a.options[0])
+            return AbstractValue.of(a.options[0])
         if isinstance(a, Masked):
             unknown: dict[str, Any] = dict.fromkeys(_SIZES)
-            return Facts.of(a.dense)._replace(ndim=a.ndim, **unknown)
+            return AbstractValue.of(a.dense)._replace(ndim=a.ndim, **unknown)
         kind = a.scalar_type if a.is_scalar else np.ndarray
         writeable = a.writeable and not a.is_scalar
-        return Facts(kind, a.dtype, a.shape, a.strides, a.ndim, a.size, a.itemsize, a.size * a.itemsize, writeable)
+        return AbstractValue(
+            kind, a.dtype, a.shape, a.strides, a.ndim, a.size, a.itemsize, a.size * a.itemsize, writeable
+        )
 
 
 class _Lone:
@@ -69,15 +67,35 @@ class _Lone:
         return sys.getrefcount(self)
 
 
+class TracerOwner(Owner, Protocol):
+    """Does whatever traced code asks of a tracer."""
+
+    def concretise(self, function: Callable[..., Any], tracer: Tracer, *args: Any, foldable: bool = True) -> Any: ...
+
+    def expose(self, function: Callable[[Any], Any], tracer: Tracer) -> Any: ...
+
+    def read_size(self, tracer: Tracer, name: str) -> Any: ...
+
+    def rows(self, tracer: Tracer, frame: FrameType) -> Iterator[Any]: ...
+
+    def traced_numpy(self, module: Any) -> Any: ...
+
+    def effect(self, what: str, function: Any, args: tuple[Any, ...]) -> Any: ...
+
+    def give_up_plan(self, what: str) -> None: ...
+
+    def flush(self) -> None: ...
+
+
 class Tracer(Exporter):
-    """Until its segment has run, `_real` is `Facts`. From then on it is the value, to which the tracer forwards.
+    """Stands for an array. `_real` is an `AbstractValue` until its segment has run, and then the array itself.
 
     C code cannot read it unseen, and its own names start with `_` to stay clear of NumPy's.
     """
 
     __slots__ = ("__weakref__", "_index", "_real", "_segment", "_slot", "_trace")
 
-    def __init__(self, trace: Trace, real: Any, segment: Segment | None = None, index: int = -1) -> None:
+    def __init__(self, trace: TracerOwner, real: Any, segment: object = None, index: int = -1) -> None:
         self._trace, self._real = trace, real
         self._slot = -1  # among the guards, if it came from outside
         self._segment, self._index = segment, index  # it is that segment's value of this number
@@ -89,7 +107,7 @@ class Tracer(Exporter):
     @property  # type: ignore[misc]
     def __class__(self) -> type:
         real = self._real
-        return real.kind if type(real) is Facts else type(real)
+        return real.kind if type(real) is AbstractValue else type(real)
 
     @property
     def flags(self) -> Any:
@@ -102,8 +120,7 @@ class Tracer(Exporter):
         return self._trace.expose(lambda real: real, self)
 
     def __array_namespace__(self, **options: Any) -> Any:
-        membrane = self._trace.membrane
-        return membrane.wrap(np.empty(0).__array_namespace__(**options), membrane.constant(np, "numpy"))
+        return self._trace.traced_numpy(np.empty(0).__array_namespace__(**options))
 
     def __array_ufunc__(self, ufunc: np.ufunc, method: str, *args: Any, **kwargs: Any) -> Any:
         return self._trace.apply(ufunc if method == "__call__" else Member(ufunc, method), args, kwargs)
@@ -128,7 +145,7 @@ class Tracer(Exporter):
 
     def __round__(self, digits: Any = None) -> Any:
         if digits is None and not self._trace.flow:
-            return self._trace.look(round, self)
+            return self._trace.concretise(round, self)
         return self._trace.apply(round, (self,) if digits is None else (self, digits))
 
     def resize(self, *shape: Any, refcheck: bool = True) -> None:
@@ -145,7 +162,7 @@ class Tracer(Exporter):
 
 
 def is_pending(tracer: Tracer) -> bool:
-    return type(tracer._real) is Facts
+    return type(tracer._real) is AbstractValue
 
 
 def type_of(tracer: Tracer) -> type:
@@ -184,12 +201,7 @@ def _member(name: str) -> property:
         return self._trace.apply(attribute, (self,))
 
     def size(self: Tracer) -> Any:
-        if (known := getattr(self._trace.facts(self), name)) is not None:
-            return self._trace.traced_size(known)
-        if self._trace.flow:
-            self._trace.recorder().compact_masks()
-        self._trace.look(len, self, foldable=False)
-        return getattr(self._real, name)
+        return self._trace.read_size(self, name)
 
     def assign(self: Tracer, value: Any) -> None:
         self._trace.effect(f"an assignment to .{name} of an array", setattr, (self, name, value))
@@ -199,7 +211,7 @@ def _member(name: str) -> property:
 
     if name in (*_SIZES, "dtype", "itemsize"):
         return property(size if name in _SIZES else of_items, assign)
-    return property(operator.attrgetter(f"_real.{name}") if name in Facts._fields else get, assign)
+    return property(operator.attrgetter(f"_real.{name}") if name in AbstractValue._fields else get, assign)
 
 
 def _operator(function: Callable[..., Any], reflected: bool) -> Callable[..., Any]:
@@ -208,12 +220,12 @@ def _operator(function: Callable[..., Any], reflected: bool) -> Callable[..., An
     return lambda *operands: operands[0]._trace.apply(function, operands)
 
 
-def looking(function: Callable[..., Any]) -> Callable[..., Any]:
-    return lambda self, *args: self._trace.look(function, self, *args)
+def concretising(function: Callable[..., Any]) -> Callable[..., Any]:
+    return lambda self, *args: self._trace.concretise(function, self, *args)
 
 
 # Through these, Python needs the value itself.
-LOOKS: dict[str, Callable[..., Any]] = {
+CONCRETISERS: dict[str, Callable[..., Any]] = {
     "bool": bool, "int": int, "float": float, "complex": complex, "index": operator.index, "hash": hash,
     "floor": math.floor, "ceil": math.ceil, "trunc": math.trunc, "str": str, "repr": repr, "format": format,
     "bytes": bytes, "reduce_ex": Method("__reduce_ex__"),
@@ -221,8 +233,8 @@ LOOKS: dict[str, Callable[..., Any]] = {
 
 _ON_ITEMS: dict[str, Callable[..., Any]] = {"contains": operator.contains, "delitem": operator.delitem}
 
-for _name, _function in (LOOKS | _ON_ITEMS).items():
-    setattr(Tracer, f"__{_name}__", looking(_function))
+for _name, _function in (CONCRETISERS | _ON_ITEMS).items():
+    setattr(Tracer, f"__{_name}__", concretising(_function))
 for _name in {name for kind in (np.ndarray, np.float64, np.int64, np.complex128) for name in dir(kind)}:
     if not hasattr(Tracer, _name) and (_name[0] != "_" or _name in _MEMORY_PROTOCOLS):
         setattr(Tracer, _name, _member(_name))
@@ -246,22 +258,22 @@ class _Flags(Facade):
     def __class__(self) -> type:
         return type(np.empty(0).flags)
 
-    def _look(self, function: Callable[..., Any], *args: Any) -> Any:
+    def _concretise(self, function: Callable[..., Any], *args: Any) -> Any:
         trace = self._owner._trace
-        return trace.look(
-            lambda x, *args: trace.exits.call_outside(function, (x.flags, *args), {}, keeps=False),
+        return trace.concretise(
+            lambda x, *args: trace.outbound.call_outside(function, (x.flags, *args), {}, keeps=False),
             self._owner, *args, foldable=False,
         )  # fmt: skip
 
     def _flag(self, function: Callable[..., Any], name: Any) -> Any:
         shape = self._owner.shape  # first, since it may flush
         real, flag = self._owner._real, _LAYOUT_FLAGS[function].get(name) if type(name) is str else None
-        if flag and type(real) is not Facts and (flag != "W" or not warns_on_write(real)):
+        if flag and type(real) is not AbstractValue and (flag != "W" or not warns_on_write(real)):
             return function(real.flags, name)
-        if flag and type(real) is Facts:
+        if flag and type(real) is AbstractValue:
             order = layout.c_order(real.ndim)[:: 1 if flag == "C" else -1]
             return real.writeable if flag == "W" else layout.is_dense(shape, self._owner.strides, order, real.itemsize)
-        return self._look(function, name)
+        return self._concretise(function, name)
 
     def __getattr__(self, name: str) -> Any:
         return self._flag(getattr, name)
@@ -279,10 +291,10 @@ class _Flags(Facade):
         self._change(operator.setitem, name, value)
 
     def __eq__(self, other: object) -> bool:
-        return self._look(operator.eq, other)
+        return self._concretise(operator.eq, other)
 
     def __repr__(self) -> str:
-        return self._look(repr)
+        return self._concretise(repr)
 
 
 # The order or the flag that each attribute, and each key, stands for.

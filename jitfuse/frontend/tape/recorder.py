@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import operator
-from collections.abc import Callable, Iterable, Iterator
-from typing import TYPE_CHECKING, Any
+from collections.abc import Callable, Iterable, Iterator, Sized
+from typing import Any, Protocol
 
 import numpy as np
 
@@ -17,8 +17,8 @@ from jitfuse.codegen import index as ix
 from jitfuse.codegen.costs import cost_of
 from jitfuse.frontend.guards.symbols import Symbols
 from jitfuse.frontend.inspection import kinds
-from jitfuse.frontend.stand_ins.tracer import Facts
-from jitfuse.frontend.tape.steps import INT_INPUT_LIMIT, Ref, Segment, Step, filled
+from jitfuse.frontend.stand_ins.tracer import AbstractValue
+from jitfuse.frontend.tape.operations import INT_INPUT_LIMIT, Operation, Ref, Segment, filled
 from jitfuse.ir import layout
 from jitfuse.ir import symbols as in_graph
 from jitfuse.ir.node import Check, Elementwise
@@ -32,10 +32,6 @@ from jitfuse.ops.dynamic.unions import Either, OneOf, truth
 from jitfuse.ops.indexing import masked
 from jitfuse.ops.indexing.masked import Masked
 from jitfuse.ops.scalars import python_numbers
-
-if TYPE_CHECKING:
-    from jitfuse.frontend.effects.journal import Journal
-    from jitfuse.frontend.rolling.candidate import Trial
 
 # Nanoseconds that NumPy spends, and a fused loop does not, on each byte of a temporary and each instruction of an item.
 _A_BYTE, _AN_INSTRUCTION = 0.02, 0.04
@@ -51,19 +47,39 @@ class Respecialised(BaseException):
     """More has become known of the inputs than the graph's open regions can follow, so it must be traced again."""
 
 
+class WaitingStores(Protocol):
+    """The stores to outside objects, which must be sealed before an operation that can raise."""
+
+    @property
+    def stores(self) -> Sized: ...
+
+    @property
+    def is_sealed(self) -> bool: ...
+
+    def seal(self, recorder: Recorder) -> None: ...
+
+
+class OpenTurn(Protocol):
+    """A turn of a loop that is being traced, and may yet become a repeat."""
+
+    is_open: bool
+
+    def abandon(self) -> None: ...
+
+
 class Recorder:
     def __init__(
         self,
         segment: Segment,
         has_handler: Callable[[], bool],
         symbols: Symbols | None = None,
-        journal: Journal | None = None,
+        journal: WaitingStores | None = None,
         **options: Any,
     ) -> None:
         """Only a call that is being planned has `symbols` and a `journal`. The options are the program's."""
         self.segment, self.symbols, self._journal = segment, symbols, journal
         self.program = Program(self._pin, self._before_fallible, symbols, **options)
-        self.trials: list[Trial] = []  # the turns of loops that are open, outermost first
+        self.candidates: list[OpenTurn] = []  # the turns of loops that are open, outermost first
         self.given: dict[int, Any] = {}  # the inputs, by slot
         self._has_handler = has_handler
         self.values: list[Any] = []
@@ -71,20 +87,20 @@ class Recorder:
         self.conditions: list[tuple[int, Any, Any]] = []  # that the current operation has put on the inputs
         self._inputs = 0
         self._checked = self._followed = 0
-        self.tip: Step | None = segment.step  # the last step in the graph, or None after a failure
-        for step in segment.step.tape():
-            self._run(step)
+        self.tip: Operation | None = segment.last  # the last operation in the graph, or None after a failure
+        for operation in segment.last.tape():
+            self._run(operation)
 
     def close(self) -> None:
-        for trial in self.trials:
-            trial.is_open = False
-        self.trials.clear()
+        for candidate in self.candidates:
+            candidate.is_open = False
+        self.candidates.clear()
         self.given.clear()
         self.program.close()
 
-    def abandon_trials(self) -> None:
-        if self.trials:
-            self.trials[0].abandon()
+    def abandon_candidates(self) -> None:
+        if self.candidates:
+            self.candidates[0].abandon()
 
     def bind_values(self, first: int, values: in_graph.Values) -> None:
         """Gives symbols values in the arrays from that one on."""
@@ -142,29 +158,29 @@ class Recorder:
         self.values.append(from_caller(slot, real, self.symbols.layout_of(slot) if self.symbols else None))
 
     def catch_up(self) -> None:
-        """Add the inputs that the tape has met outside any step, or in one that was refused."""
+        """Add the inputs that the tape has met outside any operation, or in one that was refused."""
         with self.program.active():
             while self._inputs < len(self.segment.inputs):
                 self._add_input()
-        self.tip = self.segment.step
+        self.tip = self.segment.last
 
     def _operand(self, number: int) -> Any:
         value = self.values[number]
-        return self.symbols.settled(value) if self.symbols and type(value) is ix.Expr else convert.weak(value)
+        return self.symbols.simplified(value) if self.symbols and type(value) is ix.Expr else convert.weak(value)
 
-    def _define(self, step: Step) -> Any:
+    def _define(self, operation: Operation) -> Any:
         """A definition that cannot take symbols gets values in their place."""
         while (symbols := self.symbols) and (
             symbols.values or self.program.control or (self._journal and self._journal.stores)
         ):
             self._follow_parameters(symbols)
-            storages = [array.storage for array in _arrays(self.values[number] for number in step.operands())]
+            storages = [array.storage for array in _arrays(self.values[number] for number in operation.operands())]
             storages += [self.program.alarm] if self.program.alarm else []
             for storage in storages:
                 self.program.enter(storage)
             try:
                 with self.program.attempt(storages):
-                    result = self._call(step)
+                    result = self._call(operation)
                     if self._is_behind(symbols):
                         raise ix.Unknown("a size has two forms")
                     return result
@@ -172,9 +188,9 @@ class Recorder:
                 assert self._journal
                 self._journal.seal(self)
             except Exception:
-                if not self._is_behind(symbols) and not self._pin_some(step, symbols):
+                if not self._is_behind(symbols) and not self._pin_some(operation, symbols):
                     raise
-        return self._call(step)
+        return self._call(operation)
 
     def _is_behind(self, symbols: Symbols) -> bool:
         return len(symbols.fixed_parameters) > self._followed
@@ -185,36 +201,36 @@ class Recorder:
             values = symbols.fixed_parameters
             self._followed, views = len(values), tuple((a.shape, a.map, a.strides) for a in _arrays(self.values))
             if not in_graph.free_symbols(self.program.graph).union(in_graph.symbols_in(views)).isdisjoint(values):
-                self.abandon_trials()
+                self.abandon_candidates()
                 if self.program.control:
                     raise Respecialised
                 self.program.rebind(0, values)
                 self.bind_values(0, values)
 
-    def _pin_some(self, step: Step, symbols: Symbols) -> bool:
+    def _pin_some(self, operation: Operation, symbols: Symbols) -> bool:
         """First those of the operation's numbers, then the counters, then those in its arrays' shapes."""
-        operands = [self.values[number] for number in step.operands()]
-        sizes = tuple(symbols.settled(size) for size in operands if type(size) is ix.Expr)
+        operands = [self.values[number] for number in operation.operands()]
+        sizes = tuple(symbols.simplified(size) for size in operands if type(size) is ix.Expr)
         shapes = tuple((a.shape, a.map, a.strides, a.storage.value.shape) for a in _arrays(operands))
         free = set(in_graph.symbols_in(sizes))
         if self.program.control and any(
             map(symbols.has_counter, (*sizes, *(s.index for s in in_graph.symbols_in(shapes))))
         ):
             return False
-        if not free and self.trials:
-            self.trials[-1].abandon()
+        if not free and self.candidates:
+            self.candidates[-1].abandon()
             return True
         free = (free or set(in_graph.symbols_in(shapes))) - symbols.fixed.keys()
         for symbol in free:
             symbols.pin(symbol.index)
         return bool(free)
 
-    def _call(self, step: Step) -> Any:
-        args = filled(step.args, self._operand)
-        kwargs = {name: filled(value, self._operand) for name, value in step.kwargs.items()}
-        if union_calls.concerns(step.function, args, kwargs):
-            return union_calls.call(step.function, args, kwargs, self._definition)
-        return self._definition(step.function, args, kwargs)
+    def _call(self, operation: Operation) -> Any:
+        args = filled(operation.args, self._operand)
+        kwargs = {name: filled(value, self._operand) for name, value in operation.kwargs.items()}
+        if union_calls.concerns(operation.function, args, kwargs):
+            return union_calls.call(operation.function, args, kwargs, self._definition)
+        return self._definition(operation.function, args, kwargs)
 
     def compact_masks(self) -> None:
         """Start a trace with control flow again, so that it picks out the items that masks select."""
@@ -251,30 +267,30 @@ class Recorder:
                 raise
         return _folded(function, args, kwargs)
 
-    def _run(self, step: Step) -> tuple[Any, list[Facts]]:
+    def _run(self, operation: Operation) -> tuple[Any, list[AbstractValue]]:
         self.conditions = []
-        self.program.graph.source = step.source
+        self.program.graph.source = operation.source
         if self.program.alarm:
             self.program.watched = _runtime.error_state()
             if self.program.watched & UNCHECKED:
                 raise Unsupported(UNCHECKED_REASON)
         with self.program.active(), refusing_what_warns():
-            for _ in range(step.inputs):
+            for _ in range(operation.inputs):
                 self._add_input()
             first = len(self.values)
-            known = {id(self.values[n]): n for n in step.operands()}
-            template = self._template(self._define(step), known)
+            known = {id(self.values[n]): n for n in operation.operands()}
+            template = self._template(self._define(operation), known)
         self.program.watched = 0
-        return template, [Facts.of(array) for array in self.values[first:]]
+        return template, [AbstractValue.of(array) for array in self.values[first:]]
 
-    def record(self, step: Step) -> None:
-        """Adds a new operation to the graph, and fills in its step."""
+    def record(self, operation: Operation) -> None:
+        """Adds a new operation to the graph, and fills in its operation."""
         size = len(self.program.graph)
         self.tip = None
-        step.result, step.made = self._run(step)
-        self.tip, step.conditions = step, self.conditions
-        if step.made and len(self.program.graph) > size:
-            step.gain = _gain(step, self.values[-1], self.symbols.value if self.symbols else int)
+        operation.result, operation.made = self._run(operation)
+        self.tip, operation.conditions = operation, self.conditions
+        if operation.made and len(self.program.graph) > size:
+            operation.gain = _gain(operation, self.values[-1], self.symbols.value if self.symbols else int)
 
     def _template(self, result: Any, known: dict[int, int]) -> Any:
         if type(result) in (Array, *_COMPOUND):
@@ -293,8 +309,8 @@ class Recorder:
     def write_out(self, storage: Storage) -> None:
         """Moves it into an array that each call makes before its plan runs, where writes show as in the caller's."""
         assert self.symbols
-        node, settled, guards = storage.value, self.symbols.settled, self.symbols.guards
-        shape = tuple(map(settled, node.shape))
+        node, simplified, guards = storage.value, self.symbols.simplified, self.symbols.guards
+        shape = tuple(map(simplified, node.shape))
         strides = layout.dense_strides(shape, storage.order, node.dtype.itemsize * (0 not in shape))
         slot = guards.make("empty", (), guards.layout(node.dtype, shape, strides))
         now = [tuple(map(self.symbols.value, sizes)) for sizes in (shape, strides)]
@@ -334,12 +350,12 @@ def _arrays(values: Iterable[Any]) -> Iterator[Array]:
         yield from value.arrays if type(value) in _COMPOUND else [value] * (type(value) is Array)
 
 
-def _gain(step: Step, made: Array | Masked | Either | OneOf, value: Callable[[Any], int]) -> float:
+def _gain(operation: Operation, made: Array | Masked | Either | OneOf, value: Callable[[Any], int]) -> float:
     if isinstance(made, Either | OneOf):
         return 0.0
     if isinstance(made, Masked):
-        return _gain(step, made.dense, value) + value(made.mask.size) * _A_MASKED_ITEM * (
-            step.function is operator.getitem
+        return _gain(operation, made.dense, value) + value(made.mask.size) * _A_MASKED_ITEM * (
+            operation.function is operator.getitem
         )
     if made.is_view:
         return 0.0

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import linecache
 import os
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -11,7 +12,7 @@ from jitfuse.base.errors import Reason
 from jitfuse.codegen import emit
 from jitfuse.codegen.gemm import emit as emit_gemm
 from jitfuse.codegen.gemm.kernel import Gemm
-from jitfuse.frontend.loops.sites import Site
+from jitfuse.frontend.history import LoopSite
 from jitfuse.ir.node import OneDnn
 from jitfuse.lower.assemble import Plan
 from jitfuse.reports.explain import drawing, pages
@@ -30,7 +31,7 @@ class Explanation:
     plans: list[Plan]
     recompiles: list[str] = field(default_factory=list)
     would_recompile: str | None = None
-    loops: list[Site] = field(default_factory=list)
+    loops: Sequence[LoopSite] = field(default_factory=list)
     exits: list[Reason] = field(default_factory=list)
 
     def to_dict(self) -> dict[str, Any]:

@@ -60,11 +60,11 @@ def _plans(cache: Cache) -> Iterator[Plan]:
     """Those that warm calls may run, about in the order in which they first did."""
     reports = [entry.report for entry in reversed(_runtime.entries(cache.dispatcher))]
     yield from (plan for report in reports if report.mode == "plan" for plan in report.plans)
-    steps = list(cache.history.tapes.values()) if cache.history else []
-    while steps:
-        step = steps.pop()
-        yield from (plan for entries in step.entries.values() for entry in entries for plan in entry.report.plans)
-        steps += filter(None, [step.variant, *reversed(step.following.values())])
+    operations = list(cache.history.tapes.values()) if cache.history else []
+    while operations:
+        last = operations.pop()
+        yield from (plan for entries in last.entries.values() for entry in entries for plan in entry.report.plans)
+        operations += filter(None, [last.variant, *reversed(last.following.values())])
 
 
 def _compile_stages(cache: Cache, arguments: _Arguments) -> tuple[dict[str, float], bool]:

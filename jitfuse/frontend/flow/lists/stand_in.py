@@ -12,8 +12,9 @@ from jitfuse.frontend.flow.lists.usage import ListsChanged, Usage, Usages, joine
 from jitfuse.frontend.flow.values import Values, is_tuple
 from jitfuse.frontend.inspection import frames
 from jitfuse.frontend.membrane import containers
+from jitfuse.frontend.membrane.default import DefaultHandler
 from jitfuse.frontend.stand_ins.number import Number
-from jitfuse.frontend.stand_ins.proxy import Handler, SequenceProxy, handler_of
+from jitfuse.frontend.stand_ins.proxy import SequenceProxy, handler_of
 from jitfuse.ops.dynamic import lists
 from jitfuse.ops.dynamic.list_items import ItemType
 
@@ -32,7 +33,7 @@ def known_items(value: Any) -> Sequence[Any] | None:
     return value if type(value) is list or is_tuple(value) else None
 
 
-class PlannedList(Handler):
+class PlannedList(DefaultHandler):
     """`_<name>` answers the special method or the method of that name. A list from outside has a slot."""
 
     proxy_type = SequenceProxy

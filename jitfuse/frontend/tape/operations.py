@@ -1,9 +1,9 @@
 """The operations recorded since the last flush.
 
-A function's tapes form a tree: each `Step` is one operation, and knows the steps that have followed it. Recording an
-operation that was seen before is one look-up there, and a graph is built only for a new one.
+A function's tapes form a tree, in which each `Operation` knows those that have followed it. Recording an operation
+that was seen before is one look-up there, and a graph is built only for a new one.
 
-A tape numbers its values, inputs and results alike, in the order in which they first appear. In a step's key, an
+A tape numbers its values, inputs and results alike, in the order in which they first appear. In an operation's key, an
 argument is such a number, or a tuple that starts with one of the tags below.
 """
 
@@ -13,7 +13,7 @@ import contextlib
 import weakref
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -23,11 +23,8 @@ from jitfuse.base.errors import Source, Unsupported
 from jitfuse.base.flags import is_writeable
 from jitfuse.frontend.inspection import kinds
 from jitfuse.frontend.stand_ins.number import Number, pinned, symbolic
-from jitfuse.frontend.stand_ins.tracer import Facts, Tracer, is_pending
+from jitfuse.frontend.stand_ins.tracer import AbstractValue, Tracer, is_pending
 from jitfuse.ops.core.registry import resolved
-
-if TYPE_CHECKING:
-    from jitfuse.frontend.tape.recorder import Recorder
 
 INPUT, LITERAL, SEQUENCE = "input", "literal", "sequence"
 INT_INPUT_LIMIT = 2**62  # a larger int is a constant of its plan
@@ -38,23 +35,25 @@ class Ref(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Given:
+class Opaque:
     """An object that an operation takes as it is, from a slot of the guards."""
 
     real: Any
     _slot: int
 
 
-class Step:
+class Operation:
     __slots__ = (
         "args", "caller", "conditions", "entries", "following", "function", "gain", "inputs", "kwargs", "made",
         "previous", "refusal", "result", "runs", "source", "variant",
     )  # fmt: skip
 
-    def __init__(self, previous: Step | None = None, key: tuple[Any, ...] = (None, ()), first_value: int = 0) -> None:
+    def __init__(
+        self, previous: Operation | None = None, key: tuple[Any, ...] = (None, ()), first_value: int = 0
+    ) -> None:
         self.previous = previous
-        self.following: dict[tuple[Any, ...], Step] = {}
-        self.variant: Step | None = None  # another with the same key, for other values of the numbers
+        self.following: dict[tuple[Any, ...], Operation] = {}
+        self.variant: Operation | None = None  # another with the same key, for other values of the numbers
         self.conditions: list[tuple[int, Any, Any]] = []  # (input, low, high), or (input, bytes, None)
         self.inputs = 0  # how many it adds
         self.function, names = key[:2]
@@ -62,7 +61,7 @@ class Step:
         self.args = arguments[: len(arguments) - len(names)]
         self.kwargs = dict(zip(names, arguments[len(self.args) :]))
         self.result: Any = None  # with a `Ref` for each array
-        self.made: list[Facts] = []  # of the new arrays
+        self.made: list[AbstractValue] = []  # of the new arrays
         self.gain = 0.0  # the nanoseconds that fusing its result away saves
         self.refusal: Exception | None = None  # why NumPy runs it
         self.source: Source | None = None
@@ -95,12 +94,12 @@ class Step:
         filled([self.args, list(self.kwargs.values())], found.append)
         return found
 
-    def tape(self) -> list[Step]:
-        steps, step = [], self
-        while step.previous:
-            steps.append(step)
-            step = step.previous
-        return steps[::-1]
+    def tape(self) -> list[Operation]:
+        operations, operation = [], self
+        while operation.previous:
+            operations.append(operation)
+            operation = operation.previous
+        return operations[::-1]
 
 
 def filled(template: Any, value: Callable[[int], Any]) -> Any:
@@ -118,21 +117,20 @@ def filled(template: Any, value: Callable[[int], Any]) -> Any:
 class Segment:
     """One call's way down the tree."""
 
-    __slots__ = ("count", "inputs", "pending", "plain", "planning", "positions", "recorder", "repeats", "slots", "step")
+    __slots__ = ("count", "inputs", "last", "pending", "plain", "planning", "positions", "repeats", "slots")
 
-    def __init__(self, root: Step, planning: bool, plain: Callable[[Any], Any]) -> None:
+    def __init__(self, root: Operation, planning: bool, plain: Callable[[Any], Any]) -> None:
         """While `planning`, only a `Number` is a parameter. After that any number may differ from call to call.
 
         `plain(x)` gives what a proxy stands for, if that is a list or a constant, and otherwise raises `Unsupported`.
         """
-        self.step, self.planning, self.plain = root, planning, plain
+        self.last, self.planning, self.plain = root, planning, plain
         self.count = 0
         self.inputs: list[Any] = []
         self.positions: dict[int, int] = {}  # among the inputs, by the number of the value
         self.slots: list[Any] = []  # of the inputs, while planning; for a size, its expression
         self.repeats = 0  # with any, the tape lacks the turns that they stand for, so only the graph can run
-        self.pending: list[tuple[weakref.ref[Tracer], float]] = []  # each with its step's gain
-        self.recorder: Recorder | None = None
+        self.pending: list[tuple[weakref.ref[Tracer], float]] = []  # each with its operation's gain
 
     def _input(self, real: Any, origin: Any) -> tuple[Any, ...]:
         self.positions[self.count] = len(self.inputs)
@@ -153,8 +151,8 @@ class Segment:
                 value._trace.flush()
             value._segment, value._index = self, self.count
             return self._input(value._real, value)
-        if kind is Number and isinstance(settled := symbolic(value), int):
-            value, kind = settled, int
+        if kind is Number and isinstance(simplified := symbolic(value), int):
+            value, kind = simplified, int
         if kind is Number:
             if self.planning and (type(value._real) is float or abs(value._real) < INT_INPUT_LIMIT):
                 return self._input(value._real, value)
@@ -174,7 +172,7 @@ class Segment:
         if kind in kinds.ATOMS or kinds.is_inert(value):
             return LITERAL, kind, value, repr(value) if kind is complex else None
         plain = self.plain(value)
-        if type(plain) is not Given:
+        if type(plain) is not Opaque:
             return self.encode(plain, depth)
         if not self.planning:
             raise Unsupported("a generator as an argument")
@@ -190,33 +188,27 @@ class Segment:
             else:
                 tracer._real = tracer._segment = None
 
-    def close(self) -> None:
-        if self.recorder:
-            self.recorder.close()
-        self.recorder = None
-        self.inputs.clear()
-
     def live(self) -> Iterator[Tracer]:
         return (tracer for reference, _ in self.pending if (tracer := reference()) is not None)
 
     def replay(self, wanted: Sequence[int], reports_errors: bool) -> list[Any]:
         """Run the tape by NumPy, exactly as the plain function would have. A report names the operation's own line."""
-        tape, inputs = self.step.tape(), iter(self.inputs)
-        last_use = {number: step for step in tape for number in step.operands()}
+        tape, inputs = self.last.tape(), iter(self.inputs)
+        last_use = {number: operation for operation in tape for number in operation.operands()}
         kept, known = set(wanted), dict[int, Any]()
         count = 0
         with contextlib.nullcontext() if reports_errors else np.errstate(all="ignore"):
-            for step in tape:
-                known.update((count + k, next(inputs)) for k in range(step.inputs))
-                count += step.inputs + len(step.made)
-                kwargs = {name: filled(value, known.__getitem__) for name, value in step.kwargs.items()}
+            for operation in tape:
+                known.update((count + k, next(inputs)) for k in range(operation.inputs))
+                count += operation.inputs + len(operation.made)
+                kwargs = {name: filled(value, known.__getitem__) for name, value in operation.kwargs.items()}
                 _bind(
-                    step.result,
-                    step.caller(*resolved(step.function, filled(step.args, known.__getitem__)), kwargs),
+                    operation.result,
+                    operation.caller(*resolved(operation.function, filled(operation.args, known.__getitem__)), kwargs),
                     known,
                 )
-                for number in {*step.operands(), *range(count - len(step.made), count)} - kept:
-                    if last_use.get(number, step) is step:
+                for number in {*operation.operands(), *range(count - len(operation.made), count)} - kept:
+                    if last_use.get(number, operation) is operation:
                         del known[number]
         return [known[number] for number in wanted]
 

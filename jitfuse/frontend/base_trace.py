@@ -1,0 +1,541 @@
+"""The tape, the guards and the phase of one call under capture: all of a trace that the membrane builds on.
+
+When planning ends, nothing has happened yet, and in two cases the body is then unwound and starts again. One is that
+another thread has changed what it is about to overwrite. The other is a checked trace, under which a floating-point
+error may raise: an operation that waited would raise past its own `except`, so only code with no handler runs in
+segments. No other exception of ours passes through the body.
+"""
+
+from __future__ import annotations
+
+import abc
+import functools
+import math
+import weakref
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from types import CodeType, FrameType, FunctionType
+from typing import Any, Protocol
+
+import numpy as np
+
+from jitfuse import _runtime
+from jitfuse.base import limits
+from jitfuse.base.callers import caller_at
+from jitfuse.base.errors import Reason, Source, Unsupported
+from jitfuse.codegen import index as ix
+from jitfuse.frontend.effects.journal import Journal
+from jitfuse.frontend.effects.sharing import Sharing
+from jitfuse.frontend.entries import rolled, segments
+from jitfuse.frontend.entries.entry import Entry
+from jitfuse.frontend.guards.script import Script
+from jitfuse.frontend.guards.symbols import Symbols
+from jitfuse.frontend.history import History
+from jitfuse.frontend.inspection import bytecode, frames
+from jitfuse.frontend.phase import EAGER, PLANNING, SEGMENTS, Phase
+from jitfuse.frontend.profit import CostEstimate
+from jitfuse.frontend.stand_ins.number import number_for, pinned
+from jitfuse.frontend.stand_ins.owner import WayOut
+from jitfuse.frontend.stand_ins.proxy import Handler
+from jitfuse.frontend.stand_ins.tracer import AbstractValue, Tracer, is_pending
+from jitfuse.frontend.tape import overlap
+from jitfuse.frontend.tape.operations import Operation, Ref, Segment, filled
+from jitfuse.frontend.tape.recorder import Recorder, Respecialised
+from jitfuse.ops.core import convert
+from jitfuse.ops.core.program import Program
+from jitfuse.ops.core.registry import Method, name_of
+from jitfuse.ops.scalars.python_ints import python_int
+
+_MOST_REASONS = 20
+_MOST_VARIANTS = 16  # of one operation, for the values of the numbers that it looks at
+_CONCRETISERS = {
+    bool: "a branch", int: "int()", float: "float()", str: "text", repr: "text", format: "text",
+    len: "the length of what a mask selects",
+}  # fmt: skip
+
+
+class Restart(BaseException):
+    """Unwinds a body that has had no effect yet. Every effect that its handlers try on the way raises this again."""
+
+
+class FlowValues(Protocol):
+    program: Program
+
+    def traced(self, value: Any) -> Tracer: ...
+
+
+class FlowLists(Protocol):
+    def learn(self, value: Any) -> None: ...
+
+    def from_outside(self, real: list[Any], slot: int) -> Handler | None: ...
+
+
+class Flow(Protocol):
+    """The interpreter that takes traced code along every path."""
+
+    @property
+    def values(self) -> FlowValues: ...
+
+    @property
+    def lists(self) -> FlowLists: ...
+
+    def call(self, function: FunctionType, args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> Any: ...
+
+    def before_operation(self) -> None: ...
+
+    def has_native_handler(self) -> bool: ...
+
+    def abort(self, reason: Reason, is_fatal: bool = False) -> BaseException: ...
+
+    def close(self) -> None: ...
+
+
+class WayIn(Protocol):
+    """Wraps the objects that traced code reads from outside."""
+
+    compares_identity: bool  # whether traced code uses `is` on something other than a literal
+    handed_out: set[type]  # the classes that traced code has been given unwrapped
+
+    def plain(self, value: Any) -> Any: ...
+
+    def stored_at(self, owner: Any, slot: int, key: Any) -> Any: ...
+
+
+def _tracers_in(value: Any) -> Iterator[Tracer]:
+    """Yield the tracers among an operation's arguments, whose depth the tape has bounded."""
+    if type(value) is Tracer:
+        yield value
+    elif type(value) in (list, tuple):
+        for item in value:
+            yield from _tracers_in(item)
+
+
+class BaseTrace(abc.ABC):
+    """The subclass provides the two sides of the membrane, and then starts the first segment."""
+
+    membrane: WayIn
+    outbound: WayOut
+
+    def __init__(self, history: History, guards: Script | None, always_compiles: bool) -> None:
+        """Start by planning if there are `guards`, and otherwise in segments."""
+        self.history, self.is_first = history, guards is not None  # the first of a kind of call records the reasons
+        self.phase = SEGMENTS if guards is None else PLANNING
+        self.finished = False  # whether the call is over, in whichever phase, so that stand-ins only forward
+        # The phase in which the body starts again, while it is being unwound. To plan again is to capture its flow.
+        self.restarts_in: Phase | None = None
+        self._may_retry = False  # whether the body could catch `Restart` and try again for ever
+        self.steps_aside = history.options.enabled("step_aside")
+        self.always_compiles = always_compiles or not self.steps_aside
+        self.reasons: dict[Reason, None] = {}
+        self.faults: list[Exception] = []
+        self.used: dict[Entry, None] = {}  # the plans of its segments
+        self.flow: Flow | None = None  # while it follows every path, and so can run nothing
+        self.shared_owners: set[int] = set()  # the ids of arrays whose views are traced as views of them
+        self.may_want_flow = False  # whether the body may be unwound, to start again with its control flow captured
+        self.wanted_flow: list[Source] = []  # the lines that were running when an earlier trace did that
+        self.loop_reason = ("a branch in a loop needs the value of an array", "")
+        self.estimate, self.sharing, self.late_guards = CostEstimate(), Sharing(), 0
+        self.error_state = _runtime.error_state()  # the trace is checked unless this is zero
+        self._tapes = history.tapes[self.error_state]
+        self._use_guards(guards or Script(()))
+
+    def _use_guards(self, guards: Script) -> None:
+        self.guards, self.symbols = guards, Symbols(guards, self.history.variation.may_pin)
+        self.journal = Journal(self, guards, self.sharing, lambda *place: self.membrane.stored_at(*place))
+        if self.is_first:
+            guards.test("errors", [], self.error_state)
+
+    def _start_segment(self) -> None:
+        planning = self.phase is PLANNING
+        self.segment = Segment(Operation() if planning else self._tapes, planning, self.membrane.plain)
+        self.last_recorder: Recorder | None = None  # of this segment, though perhaps not of all its operations
+
+    @abc.abstractmethod
+    def _release_frames(self) -> None:
+        """Give the running frames real objects, now that the call is eager."""
+
+    @abc.abstractmethod
+    def released(self, value: Any, frame: FrameType) -> Any:
+        """Return what a frame of an eager call gets for a value that has come through the membrane."""
+
+    @abc.abstractmethod
+    def traced_numpy(self, module: Any) -> Any:
+        """Return what traced code holds for the module `numpy`."""
+
+    @abc.abstractmethod
+    def rows(self, tracer: Tracer, frame: FrameType) -> Iterator[Any]:
+        """Return an iterator over the rows of an array, for the frame that asks."""
+
+    # Leaving a phase
+
+    def consider_flow(self, what: str, advice: str = "") -> None:
+        """Unwind the body if it may start again with its control flow captured."""
+        if self.may_want_flow and self.phase is PLANNING and not self._may_retry and not self.restarts_in:
+            self.restarts_in, self.loop_reason = PLANNING, (what, advice)
+            self.wanted_flow = [Source(frame.f_code.co_filename, frame.f_lineno or 0) for frame in frames.traced()]
+            self.unwind_if_unsafe()
+
+    def give_up_plan(self, what: str, advice: str = "", is_effect: bool = False) -> None:
+        """End planning for this reason, and run what waits."""
+        self._move_to(EAGER if self.phase is EAGER else SEGMENTS, what, advice, is_effect)
+
+    def _move_to(self, phase: Phase, what: str, advice: str, is_effect: bool = False) -> None:
+        if self.flow:
+            raise self.flow.abort(Reason(what, frames.source(), advice))
+        if self.may_want_flow and self.phase is PLANNING and not is_effect and frames.is_in_loop():
+            self.consider_flow(what, advice)
+        if not self.finished and len(self.reasons) < _MOST_REASONS and (self.is_first or phase is EAGER):
+            self.reasons[Reason(what, frames.source(), advice)] = None
+        self.unwind_if_unsafe(goes_eager=phase is EAGER)
+        self.phase = phase
+        self.flush()
+
+    def stop_planning(self) -> None:
+        if self.phase is PLANNING:
+            self.phase = SEGMENTS
+
+    def unwind_if_unsafe(self, goes_eager: bool = False) -> None:
+        """Raise `Restart` if planning has to end, and running what waits could give a wrong result."""
+        if self.segment.planning and not self.flow and (self.error_state or self.restarts_in or self.is_stale()):
+            if self.restarts_in in (None, SEGMENTS):
+                self.restarts_in = EAGER if goes_eager or self.phase is EAGER else SEGMENTS
+            self.phase = PLANNING  # so that nothing that a handler does takes effect
+            raise Restart
+
+    def is_stale(self) -> bool:
+        return bool(self.journal.stores) and not self._may_retry and self.sharing.is_stale(self.journal.stores)
+
+    def enter(self, code: CodeType) -> None:
+        """Call this before traced code runs. A checked trace goes eager if the code's handlers are in the way."""
+        self.sharing.enter(code)
+        if self.phase is PLANNING and bytecode.has_generator_with_handler(code):  # which must not be left half way
+            self.may_want_flow = False
+            if self.flow:
+                self.give_up_plan(f"{code.co_name} has a generator with a `try` or a `with`")
+        self._may_retry |= self.phase is PLANNING and bytecode.may_retry(code)
+        if self.error_state and (self._may_retry if self.phase is PLANNING else bytecode.handles_exceptions(code)):
+            self.go_eager(f"{code.co_name} handles exceptions, and floating-point errors may raise")
+
+    def go_eager(self, what: str, advice: str = "") -> None:
+        if self.phase is not EAGER:
+            self._move_to(EAGER, what, advice)
+            self.sharing.release()
+            self._release_frames()
+
+    def fail(self, fault: Exception) -> None:
+        self.faults.append(fault)
+        self.reasons[Reason(f"the compiler failed with {fault!r}", frames.source())] = None
+
+    def still_planning(self) -> bool:
+        if self.phase is PLANNING and len(self.guards.instructions) > limits.GUARDS:
+            self.go_eager(f"more than {limits.GUARDS} guards", "pass data as arrays, not as lists of numbers")
+        if self.phase is PLANNING and self.symbols.keeps_changing:
+            self.give_up_plan(f"{self.symbols.keeps_changing[0]} is compiled in by value, and keeps changing")
+        return self.phase is PLANNING
+
+    def pin(self, slot: int, value: Any) -> None:
+        if self.phase is PLANNING:
+            name = self.guards.names[slot]
+            self.guards.pin(slot, value)
+            if not self.history.variation.may_pin(
+                name, value.tobytes() if isinstance(value, np.ndarray) else repr(value)
+            ):
+                self.give_up_plan(f"{name} is compiled in by value, and keeps changing")
+
+    def flush(self) -> None:
+        """Runs the tape, so that every tracer has its value, and makes the stores that were waiting."""
+        if self.flow:
+            self.give_up_plan("Python needs the value of an array")
+        self.unwind_if_unsafe()
+        stores = self.journal.take() if self.journal.stores else ()
+        self._run_tape()
+        for store in stores:
+            self.outbound.call_outside(store.on_real_objects(), [store.value], {}, keeps=True)
+
+    def _run_tape(self) -> None:
+        segment, recorder = self.segment, self.last_recorder
+        if segment.last.previous is None and not segment.planning and not segment.count:
+            return
+        self.stop_planning()
+        self.symbols.is_guarding = False
+        self._start_segment()
+        if segment.last.previous is None:
+            return self._close(segment, recorder)
+        tracers, estimate = [], self.estimate
+        for reference, gain in segment.pending:
+            if (tracer := reference()) is None:
+                estimate.gain += gain
+            else:
+                tracers.append(tracer)
+        estimate.flushes += 1
+        wanted = tuple([tracer._index for tracer in tracers])
+        for tracer, value in zip(tracers, segments.run(self, segment, wanted, recorder, self.journal.failures)):
+            tracer._real = value
+        self._close(segment, recorder)
+
+    @staticmethod
+    def _close(segment: Segment, recorder: Recorder | None) -> None:
+        if recorder:
+            recorder.close()
+        segment.inputs.clear()
+
+    # What traced code does
+
+    def apply(self, function: Any, args: Sequence[Any], kwargs: Mapping[str, Any] | None = None) -> Any:
+        """A NumPy operation."""
+        if self.phase is EAGER or self.finished:
+            return self._run_now(function, args, kwargs, None)
+        segment = self.segment
+        if self.flow:
+            self.flow.before_operation()
+        first_value, first_input = segment.count, len(segment.inputs)
+        try:
+            parts = [function, tuple(kwargs) if kwargs else ()]
+            for arg in (*args, *kwargs.values()) if kwargs else args:
+                parts.append(arg._index if type(arg) is Tracer and arg._segment is segment else segment.encode(arg))
+            operation = segment.last.following.get(key := tuple(parts))
+        except Unsupported as error:
+            operation = Operation()
+            operation.refusal = error.with_traceback(None)
+        if self.segment is not segment:  # reading an argument flushed
+            return self.apply(function, args, kwargs)
+        while operation is not None and operation.conditions and not operation.holds_for(segment.inputs):
+            operation = operation.variant
+        if operation is None:
+            operation = self._new_operation(key, first_value)
+        if operation.refusal is not None:
+            if self.flow:
+                self.recorder().catch_up()
+                is_limit = isinstance(operation.refusal, Unsupported)
+                self.give_up_plan(
+                    str(operation.refusal) if is_limit else f"{name_of(function)} raises {operation.refusal!r}"
+                )
+            del segment.inputs[first_input:]
+            return self._run_now(function, args, kwargs, operation.refusal)
+
+        segment.last = operation
+        self.estimate.operations += 1
+        if len(operation.made) == 1 and type(operation.result) is Ref:
+            result = Tracer(self, operation.made[0], segment, segment.count)
+            segment.pending.append((weakref.ref(result), operation.gain))
+            segment.count += 1
+        else:
+            result = self._results(operation, [args, list(kwargs.values()) if kwargs else []])
+        if segment.planning:
+            self._keep_planning(operation)
+        elif not self.estimate.operations & 255:
+            self._check_progress()
+        kind = operation.made[0].kind if operation.made else None
+        is_flag = kind is np.bool_ and type(result) is Tracer
+        if self.flow:
+            return result
+        if is_flag and self.membrane.compares_identity and frames.may_ask_identity():
+            return np.bool_(self.concretise(bool, result))  # `np.True_` or `np.False_` itself
+        return self.concretise(bool, result) if kind is bool else result
+
+    def _results(self, operation: Operation, arguments: list[Any]) -> Any:
+        segment = self.segment
+        tracers = {tracer._index: tracer for tracer in _tracers_in(arguments)}
+        for abstract in operation.made:
+            tracers[segment.count] = tracer = Tracer(self, abstract, segment, segment.count)
+            segment.pending.append((weakref.ref(tracer), operation.gain / len(operation.made)))
+            segment.count += 1
+        # An operation may give back a NumPy scalar that it was given.
+        return filled(
+            self._traced_size(operation.result),
+            lambda number: tracers[number] if number in tracers else segment.inputs[segment.positions[number]],
+        )
+
+    def recorder(self) -> Recorder:
+        """Of the tape so far."""
+        segment = self.segment
+        if self.last_recorder and self.last_recorder.tip is not segment.last and not self.flow:
+            self.last_recorder.close()
+        elif self.last_recorder:
+            return self.last_recorder
+        if segment.planning:
+            options = {"run_repeat": functools.partial(rolled.peek, self), "is_checked": bool(self.error_state)}
+            self.last_recorder = Recorder(segment, self._has_handler, self.symbols, self.journal, **options)
+        else:  # what can raise is left to NumPy, so that it raises at its own line
+            self.last_recorder = Recorder(segment, lambda: True)
+        return self.last_recorder
+
+    def _has_handler(self) -> bool:
+        return self.flow.has_native_handler() if self.flow else frames.has_handler()
+
+    def _new_operation(self, key: tuple[Any, ...], first_value: int) -> Operation:
+        segment = self.segment
+        operation = Operation(segment.last, key, first_value)
+        operation.source, operation.variant = frames.source(), segment.last.following.get(key)
+        if operation.source:
+            operation.caller = caller_at(operation.source)
+        try:
+            recorder = self.recorder()
+            if operation.rank() >= _MOST_VARIANTS:
+                raise Unsupported(f"an option of {name_of(operation.function)} keeps changing")
+            with _runtime.Hooks(on=False):
+                recorder.record(operation)
+        except Exception as error:
+            operation.refusal = error if not isinstance(error, Unsupported) else Unsupported(str(error))
+            if not isinstance(error, Unsupported):
+                return operation  # it may depend on the values, so it is not remembered
+            if operation.rank() < _MOST_VARIANTS and self.last_recorder:
+                operation.conditions = self.last_recorder.conditions
+        if not segment.planning:
+            self.estimate.new_operations += 1
+            self.history.tape_operations += 1
+            segment.last.following[key] = operation
+        return operation
+
+    def _keep_planning(self, operation: Operation) -> None:
+        self._guard(operation.conditions)
+        if self.flow and self.flow.values.program.has_aliased_write and not self.shared_owners:
+            inputs = self.flow.values.program.inputs.values()
+            self.shared_owners = {id(overlap.owner_of(storage.array)) for storage in inputs if storage.overlapping}
+            raise Respecialised
+        if (
+            self.last_recorder
+            and len(self.last_recorder.program.graph) + self.estimate.operations // 4 > limits.GRAPH_NODES
+        ):
+            reason = f"a graph of more than {limits.GRAPH_NODES} nodes", "compile the body of the loop instead"
+            if self.flow:
+                raise self.flow.abort(Reason(reason[0], frames.source(), reason[1]), is_fatal=True)
+            self.go_eager(*reason)
+        else:
+            self.count_unrolled(operation.source, is_scalar=not any(made.ndim for made in operation.made))
+        self.still_planning()
+
+    def count_unrolled(self, source: Source | None, is_scalar: bool) -> None:
+        if self.steps_aside and not self.flow and self.estimate.unrolled.is_too_long_with(source, is_scalar):
+            self.go_eager("a long loop over scalars that cannot be rolled")
+
+    def _guard(self, conditions: list[tuple[int, Any, Any]]) -> None:
+        segment = self.segment
+        for position, low, high in conditions:
+            if self.phase is not PLANNING:  # a value that keeps changing has ended the segment
+                return
+            if high is None or low is high:
+                self.pin(segment.slots[position], segment.inputs[position])
+            else:
+                self.guards.test("between", [segment.slots[position]], (max(low, -(2**63)), min(high, 2**63 - 1)))
+
+    def _check_progress(self) -> None:
+        if self.history.tape_operations > limits.SEGMENT_OPERATIONS or self.segment.count > limits.GRAPH_NODES:
+            self.go_eager("too many different operations to remember")
+        elif self.steps_aside and self.estimate.is_hopeless():
+            self.go_eager("too few items an operation to pay for segments")
+
+    def _run_now(
+        self, function: Any, args: Sequence[Any], kwargs: Mapping[str, Any] | None, refusal: Exception | None
+    ) -> Any:
+        is_limit = isinstance(refusal, Unsupported)
+        self.sharing.reads.clear()
+        if refusal is not None:
+            self.give_up_plan(str(refusal) if is_limit else f"{name_of(function)} raised an exception")
+        result = self.outbound.call_outside(
+            function, args, kwargs or {}, keeps=False, fresh=function == Method("tolist")
+        )
+        if refusal is not None and not is_limit:  # NumPy saw nothing wrong with the call
+            self.fail(refusal)
+        return result
+
+    def _abstract_value(self, tracer: Tracer) -> Any:
+        """Return the object that has a tracer's sizes as its attributes, with any symbols in them."""
+        real = tracer._real
+        if self.flow and self.symbols.of_data and is_pending(tracer):  # the end of a region renames its symbols
+            return AbstractValue.of(self.recorder().values[tracer._index])
+        if self.phase is PLANNING and type(real) is np.ndarray and (layout := self.symbols.layouts.get(tracer._slot)):
+            size, itemsize = math.prod(layout[0]), real.itemsize
+            return AbstractValue(np.ndarray, real.dtype, *layout, real.ndim, size, itemsize, size * itemsize, True)
+        return real
+
+    def _traced_size(self, size: Any) -> Any:
+        return number_for(self, size) if self.symbols.values else size
+
+    def read_size(self, tracer: Tracer, name: str) -> Any:
+        """Return an attribute such as `shape`. The size of what a mask selects is known only once it has run."""
+        if (known := getattr(self._abstract_value(tracer), name)) is not None:
+            return self._traced_size(known)
+        if self.flow:
+            self.recorder().compact_masks()
+        self.concretise(len, tracer, foldable=False)
+        return getattr(tracer._real, name)
+
+    def tracer_for_size(self, size: ix.Expr) -> Tracer:
+        """Return a size that the data decide as an int that the plan computes."""
+        assert self.flow
+        with self.flow.values.program.active():
+            return self.flow.values.traced(python_int(convert.asarray(size), self.symbols.bounds(size)))
+
+    def concretise(self, function: Callable[..., Any], tracer: Tracer, *args: Any, foldable: bool = True) -> Any:
+        """Python needs a value."""
+        if self.phase is PLANNING and foldable and not args:
+            if not is_pending(tracer) and isinstance(tracer._real, np.integer | np.bool_):
+                self.pin(tracer._slot, tracer._real)
+                return function(tracer._real)
+            if is_pending(tracer) and self.last_recorder:
+                try:
+                    value = self.last_recorder.static(tracer._index)
+                except Unsupported:
+                    if function is bool and (self.history.options.enabled("late_guards") or frames.is_in_loop()):
+                        self.consider_flow("a branch needs the value of an array", "np.where needs none")
+                    if function is bool and (outcome := self._late_guard(self.last_recorder, tracer)) is not None:
+                        return outcome
+                else:
+                    self._guard(self.last_recorder.conditions)
+                    return function(value)
+            elif (
+                function is bool and not is_pending(tracer) and self._abstract_value(tracer).size == 1
+            ):  # an argument itself
+                return self.concretise(bool, self.apply(np.not_equal, (tracer, 0)))
+        if self.is_first:
+            self.give_up_plan(
+                f"{_CONCRETISERS.get(function, 'Python')} needs the value of an array",
+                "np.where needs none" * (function is bool),
+            )
+        else:
+            self.flush()
+        return function(tracer._real, *[self.outbound.copy_out(pinned(arg)) for arg in args])
+
+    def is_data(self, tracer: Tracer) -> bool:
+        """Whether it is computed from arrays, so that no guard could know its value."""
+        return is_pending(tracer) and self.recorder().depends_on_data(tracer._index)
+
+    def may_branch(self) -> bool:
+        """Whether a test of the data here would be a late guard."""
+        is_room = not self.flow and self.late_guards < limits.LATE_GUARDS and self.history.may_branch()
+        return is_room and not self.recorder().program.changes and not frames.is_in_loop()
+
+    def _late_guard(self, recorder: Recorder, condition: Tracer) -> bool | None:
+        """The outcome of a test of the data, if the plan can make the same test before it has changed anything."""
+        if not self.may_branch():
+            return None
+        try:
+            outcome = recorder.late_guard(condition._index, frames.source())
+        except (Unsupported, ArithmeticError, LookupError, ValueError):  # a repeat may raise, as it will in the flush
+            return None
+        self.late_guards += 1
+        return outcome
+
+    def expose(self, function: Callable[[Any], Any], tracer: Tracer) -> Any:
+        """Code that we cannot see wants the memory."""
+        if tracer.__class__ is not np.ndarray:
+            return self.concretise(function, tracer)
+        self.go_eager("an array was handed to code that is not traced")
+        return function(tracer._real)
+
+    def effect(
+        self, what: str, function: Any, args: Sequence[Any], kwargs: Mapping[str, Any] | None = None, keeps: bool = True
+    ) -> Any:
+        """Anything not known to be pure. Unless it is known not to, it may keep or change its arguments."""
+        self.give_up_plan(what, is_effect=True)
+        self.estimate.crossings += 4
+        self.sharing.before_effect()
+        if self.steps_aside and self.estimate.is_hopeless():
+            self.go_eager("too little array work to pay for segments")
+        try:
+            return self.outbound.call_outside(function, args, kwargs or {}, keeps)
+        finally:
+            if self.phase is not EAGER and not self.finished and _runtime.error_state() != self.error_state:
+                self.go_eager("np.errstate or the warnings filters change during the call")
+            elif self.error_state and self.outbound.escaped:  # a change to it would overtake an error
+                self.go_eager("a list or dict is shared with code outside, and floating-point errors may raise")

@@ -1,0 +1,57 @@
+"""Which numbers and sizes have varied between the calls of one function, and so should not be compiled in."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from typing import Any
+
+from jitfuse.base import limits
+from jitfuse.base.options import Options
+
+_VALUES_OF_AN_OPTION = 3
+_SIZES_OF_THEIR_OWN, _SIZES_OF_A_SWEEP = 4, 8
+
+
+class Variation:
+    """Its methods take the name of the place from which the guards read a value."""
+
+    def __init__(self, options: Options) -> None:
+        self._options = options
+        self._first_values: dict[str, Any] = {}
+        self._varying: set[str] = set()
+        self._seen: dict[str, set[Any]] = defaultdict(set)
+        self._sizes: dict[str, set[int]] = defaultdict(set)
+        self._changing: set[str] = set()
+
+    def varies(self, name: str, number: float) -> bool:
+        """Whether the number that is read from this place has ever been another."""
+        if self._first_values.setdefault(name, repr(number)) != repr(number):
+            self._varying.add(name)
+        return name in self._varying
+
+    def expect_to_vary(self, name: str) -> None:
+        self._varying.add(name)
+
+    def keeps_changing(self, name: str, size: int) -> bool:
+        """Whether a size had better be a symbol. Those that lie far apart share no plan, and so wait longer."""
+        seen = self._sizes[name]
+        if name not in self._changing and size not in seen and self._options.enabled("symbolic_sizes"):
+            is_near = any(other < 2 * size and size < 2 * other for other in seen)
+            if len(seen) >= (_SIZES_OF_THEIR_OWN if is_near else _SIZES_OF_A_SWEEP):
+                self._changing.add(name)
+            seen.add(size)
+        return name in self._changing
+
+    def _is_among_first(self, name: str, value: Any, count: int) -> bool:
+        seen = self._seen[name]
+        if len(seen) < count:
+            seen.add(value)
+        return value in seen
+
+    def may_pin(self, name: str, value: Any) -> bool:
+        """Whether one more plan for one more value is likely to be used again."""
+        return self._is_among_first(name, value, limits.PINNED_VALUES) or self._options.strict
+
+    def is_option(self, name: str, value: Any) -> bool:
+        """Whether it has had so few values that it is an option, and not data."""
+        return self._is_among_first(name, repr(value), _VALUES_OF_AN_OPTION)

@@ -1,0 +1,53 @@
+"""The treatment of an object of which nothing is known."""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Mapping
+from typing import Any
+
+from jitfuse.frontend.base_trace import BaseTrace
+from jitfuse.frontend.inspection import frames
+from jitfuse.frontend.inspection.kinds import is_library_class
+from jitfuse.frontend.membrane.reads import Membrane
+from jitfuse.frontend.stand_ins.proxy import OPERATIONS, Handler
+from jitfuse.frontend.stand_ins.tracer import CONCRETISERS
+from jitfuse.ops.core.registry import name_of
+
+# Python insists on a real value of the right type from these.
+_CONVERSIONS = frozenset({*CONCRETISERS, "len", "contains", "fspath", "dir"})
+
+
+class DefaultHandler(Handler):
+    """Takes whatever is done with the object for an effect. Subclasses know better."""
+
+    trace: BaseTrace
+    is_guarded_by_identity = False
+
+    def __init__(self, membrane: Membrane, real: Any, slot: int | None) -> None:
+        self.membrane, self.trace, self.real, self.slot = membrane, membrane.trace, real, slot
+
+    def traced_class(self) -> Any:
+        return self.membrane.wrap(cls := type(self.real), self.membrane.constant(cls), frames.role)
+
+    def guard(self) -> None:
+        """Makes sure that on a later call the object in this slot would get the same treatment."""
+        if self.is_guarded_by_identity:
+            self.membrane.test("is", self.slot, self.real)
+        else:
+            self.membrane.test("type", self.slot, type(self.real))
+
+    @property
+    def name(self) -> str:
+        return name_of(self.real) if is_library_class(type(self.real)) else f"a {type(self.real).__name__}"
+
+    def attribute(self, name: str) -> Any:
+        return self.trace.effect(f"reading .{name} of a {type(self.real).__name__}", getattr, (self.proxy, name))
+
+    def call(self, args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> Any:
+        return self.trace.effect(f"a call of {self.name}", operator.call, (self.proxy, *args), kwargs)
+
+    def special(self, name: str, args: tuple[Any, ...]) -> Any:
+        what = f"an assignment to .{args[0]}" if name == "setattr" else f"__{name}__"
+        result = self.trace.effect(f"{what} of a {type(self.real).__name__}", OPERATIONS[name], (self.proxy, *args))
+        return self.trace.outbound.copy_out(result) if name in _CONVERSIONS else result
