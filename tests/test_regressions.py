@@ -144,8 +144,6 @@ def test_lists_that_are_handed_out_on_every_turn_end_the_tracing(monkeypatch):
 
     rewrite, rewrites = holders.rewrite, []
     monkeypatch.setattr(holders, "rewrite", lambda holder: rewrites.append(None) or rewrite(holder))
-    x = data(3000)
-    assert jitfuse.compile(noisy, disable={"translation"})(x, np.random.default_rng(0)) == noisy(
-        x, np.random.default_rng(0)
-    )
+    x, compiled = data(3000), jitfuse.compile(noisy, disable={"translation"})
+    assert compiled(x, np.random.default_rng(0)) == noisy(x, np.random.default_rng(0))
     assert 0 < len(rewrites) < 20_000
