@@ -1,3 +1,5 @@
+"""Runs the command line as `python -m jitfuse`."""
+
 import sys
 
 from jitfuse.cli import main

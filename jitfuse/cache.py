@@ -92,7 +92,7 @@ class Cache:
         return sum(sizes) - sum(map(_constant_bytes, _runtime.entries(self.dispatcher)))
 
     def objection(self) -> Reason | None:
-        """Why a call that misses now would not even be traced."""
+        """Return why a call that misses now would not even be traced."""
         if self.disabled:
             return Reason("JITFUSE_DISABLE is set")
         if _runtime.error_state() & UNCHECKED:
@@ -142,7 +142,7 @@ class Cache:
 
 
 def cache_of(function: Any, args: tuple[Any, ...]) -> tuple[Cache, tuple[Any, ...]]:
-    """The cache behind a compiled function or a new one for a plain one, and the arguments with a method's `self`."""
+    """Return a compiled function's cache or a new one for a plain one, and the arguments with a method's `self`."""
     if not callable(function):
         raise TypeError(f"a function is needed, not {function!r}")
     if isinstance(function, types.MethodType):

@@ -92,7 +92,7 @@ def _parser() -> argparse.ArgumentParser:
 
 
 def main(arguments: Sequence[str] | None = None) -> Any:
-    """The exit status, as `sys.exit` takes it."""
+    """Run the command line, and return the exit status as `sys.exit` takes it."""
     options = _parser().parse_args(arguments)
     try:
         return options.run(options)

@@ -1,3 +1,5 @@
+"""The `compile` decorator, and the interface of what it returns."""
+
 from __future__ import annotations
 
 import functools
@@ -58,7 +60,7 @@ def compile(
     disable: Iterable[str] = (),
     rules: Iterable[Rule] = (),
 ) -> Any:
-    """Compiles a NumPy function on its first call with each kind of argument. It behaves as it did before.
+    """Compile a NumPy function on its first call with each kind of argument. It behaves as it did before.
 
     strict: raise `Unsupported` unless the whole call is one plan with no NumPy step.
     fastmath: allow fused multiply-adds, reassociation and inexact post-ops.

@@ -124,7 +124,7 @@ def _lower_graph(graph: Graph, options: Options) -> Lowered:
     def compile_once(work: Graph) -> Callable[..., Any]:
         return compile_graph(work, replace(options, rules=())).first_result
 
-    graph, verdicts = apply_rules(remove_dead_code(graph), options.rules)
+    graph, rule_outcomes = apply_rules(remove_dead_code(graph), options.rules)
     passes, packing_only = _Passes(graph, options), not options.enabled("frozen_work")
     passes.run_if("convolutions", gather_convolutions)
     passes.run_if("simplify", simplify)
@@ -150,7 +150,7 @@ def _lower_graph(graph: Graph, options: Options) -> Lowered:
     verify(graph, with_bodies=False)
     parts = partition(graph, options)
     steps = [_lower(group, graph, parts.layouts, options) for group in parts.groups]
-    return Lowered(graph, parts, steps, verdicts)
+    return Lowered(graph, parts, steps, rule_outcomes)
 
 
 @stage("lowering")

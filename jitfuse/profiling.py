@@ -9,7 +9,7 @@ __all__ = ["Profile", "Sweep", "profile"]
 
 
 def profile(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Profile:
-    """Times `function(*args, **kwargs)` step by step, and by NumPy. `function` may be compiled or plain.
+    """Time `function(*args, **kwargs)` step by step, and by NumPy. `function` may be compiled or plain.
 
     It runs many times, on copies of the arguments. `Profile.measure` has options, and `Profile.sweep` varies a size.
     """

@@ -25,7 +25,7 @@ _CHANGES = {
 
 
 def _show(value: Any) -> str:
-    """Runs none of the user's code."""
+    """Describe a value without running any of the user's code."""
     kind = type(value)
     if value is _runtime.MISSING:
         return "undefined"
@@ -74,7 +74,7 @@ def _by_parameter(text: str, function: Any) -> str:
 
 
 def _guard(entry: Any, position: int, objects: list[Any]) -> tuple[str, tuple[int, ...], Any]:
-    """With the sizes that this call gives to a layout."""
+    """Return an entry's guard, with this call's sizes filled into the layout that it expects."""
     op, slots, expected = entry.guards[position]
     if op == "array":
         (dtype, *sizes), *flags = expected
@@ -83,7 +83,7 @@ def _guard(entry: Any, position: int, objects: list[Any]) -> tuple[str, tuple[in
 
 
 def _likeness(failure: tuple[Any, int, list[Any]]) -> tuple[int, ...]:
-    """How many guards held, and how much of the next."""
+    """Return how many of an entry's guards held, and how much of the next one."""
     entry, position, objects = failure
     if position >= 0:
         op, slots, expected = _guard(entry, position, objects)
@@ -98,7 +98,7 @@ def _likeness(failure: tuple[Any, int, list[Any]]) -> tuple[int, ...]:
 
 
 def cause(function: Any, entries: Sequence[Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> str | None:
-    """What tells this call from the entry that it is most like. None, if there is no entry or if one would serve."""
+    """Say what tells a call from the entry that it is most like. Return None if there is no entry, or one serves."""
     values, keywords = (*args, *kwargs.values()), tuple(kwargs)
     failures = [(entry, *entry.failed_guard(function, values, keywords)) for entry in entries[:_RECENT]]
     if not failures or any(position == len(entry.guards) for entry, position, _ in failures):

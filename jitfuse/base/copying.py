@@ -67,7 +67,7 @@ def _copied(value: Any, walk: Walk, memo: dict[int, Any]) -> Visit:
 
 
 def copy_exactly(root: Any) -> Any:
-    """A deep copy whose arrays keep their strides, flags and overlap, since the plan depends on those."""
+    """Return a deep copy whose arrays keep their strides, flags and overlap, since the plan depends on those."""
     memo: dict[int, Any] = {id(value): value for value in _reachable(root) if isinstance(value, types.ModuleType)}
     blocks: list[tuple[int, int, list[np.ndarray]]] = []
     for array in sorted(arrays_in(root), key=np.lib.array_utils.byte_bounds):

@@ -1,3 +1,5 @@
+"""Counts the compiler's work, for `jitfuse.stats`."""
+
 _counts = dict.fromkeys(["traces", "kernels_compiled", "kernels_loaded", "primitives_created", "weights_packed"], 0)
 
 
@@ -6,5 +8,5 @@ def count(name: str) -> None:
 
 
 def stats() -> dict[str, int]:
-    """How much compiling this process has done."""
+    """Return counts of the compiling that this process has done."""
     return dict(_counts)

@@ -1,3 +1,5 @@
+"""The compiler's exception and warning, and the reasons that it gives for not compiling."""
+
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -26,7 +28,7 @@ class Source(NamedTuple):
 
 @dataclass(frozen=True)
 class Reason:
-    """Why a call is not one plan."""
+    """The reason why a call is not one plan."""
 
     what: str
     source: Source | None = None

@@ -16,7 +16,7 @@ _OWN_MODULES = re.compile(r"jitfuse\.(ops|frontend)\.")
 
 
 class ThisThread:
-    """Takes the place of a filter's pattern for modules, and matches only in the thread that made it."""
+    """A pattern for the modules of a warnings filter, which matches only in the thread that made it."""
 
     def __init__(self, modules: re.Pattern[str] | None) -> None:
         self._thread, self._modules = threading.get_ident(), modules

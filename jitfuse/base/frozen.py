@@ -27,7 +27,7 @@ def _then_reinstall_handler(switch: Callable[..., Any]) -> Callable[..., Any]:
 
 @functools.cache
 def _follow_faulthandler() -> None:
-    """The runtime sees a write to a frozen array by handling SIGSEGV, and both of these replace that handler."""
+    """Reinstall the SIGSEGV handler, which sees writes to frozen arrays, whenever `faulthandler` replaces it."""
     for name in ("enable", "disable"):
         setattr(faulthandler, name, _then_reinstall_handler(getattr(faulthandler, name)))
 
@@ -59,7 +59,7 @@ def _frozen(value: Any, walk: Walk) -> Visit:
 
 
 def freeze(tree: T) -> T:
-    """Copies of the arrays in `tree`, also inside dicts, lists and tuples, that can never be made writeable.
+    """Return copies of the arrays in `tree`, also inside dicts, lists and tuples, that can never be made writeable.
 
     Compiled functions do the work that depends on frozen arrays alone, such as packing weights, just once. That
     work is done again after a write by something that ignores the read-only flag, such as `np.add.at`.

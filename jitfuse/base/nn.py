@@ -18,7 +18,7 @@ _SPATIAL = {1: ("W", "L"), 2: ("HW",), 3: ("DHW",)}
 
 
 class Geometry(NamedTuple):
-    """How windows lie over a batch of images."""
+    """The way in which windows lie over a batch of images."""
 
     to_channels_first: Ints  # a permutation of the caller's axes
     taps: Ints
@@ -113,7 +113,7 @@ def product_dtype(a: np.dtype, b: np.dtype) -> np.dtype:
 
 
 def _shifts(x: np.ndarray, taps: Ints, strides: Ints, padding: Any, dilations: Ints, fill: Any) -> Iterator[np.ndarray]:
-    """For each tap, the item that it meets in every window."""
+    """Yield, for each tap, the item that it meets in every window."""
     x = np.pad(x, [(0, 0), (0, 0), *padding], constant_values=np.array(fill, x.dtype))
     for tap in itertools.product(*map(range, taps)):
         along = zip(tap, taps, dilations, strides, x.shape[2:])
@@ -122,7 +122,7 @@ def _shifts(x: np.ndarray, taps: Ints, strides: Ints, padding: Any, dilations: I
 
 
 def correlate(x: np.ndarray, w: np.ndarray, strides: Ints, padding: Any, dilations: Ints) -> np.ndarray:
-    """Of channels-first images with filters of the same dtype. The shapes tell the number of groups."""
+    """Correlate channels-first images with filters of the same dtype. The shapes give the number of groups."""
     groups, total = x.shape[1] // w.shape[1], None
     filters = w.reshape(groups, len(w) // groups, w.shape[1], np.prod(w.shape[2:]))
     for tap, items in enumerate(_shifts(x, w.shape[2:], strides, padding, dilations, 0)):
@@ -159,7 +159,7 @@ def conv1d(
     x: ArrayLike, w: ArrayLike, bias: ArrayLike | None = None, stride: Sizes = 1, padding: Padding = 0,
     dilation: Sizes = 1, groups: int = 1, layout: str = "NCW",
 ) -> np.ndarray:  # fmt: skip
-    """As `conv2d`, for `x` laid out as "NCW" or "NWC" and `w` as OIW."""
+    """Cross-correlate as `conv2d` does, with `x` laid out as "NCW" or "NWC" and `w` as OIW."""
     return _convolve(1, x, w, bias, stride, padding, dilation, groups, layout)
 
 
@@ -167,7 +167,7 @@ def conv2d(
     x: ArrayLike, w: ArrayLike, bias: ArrayLike | None = None, stride: Sizes = 1, padding: Padding = 0,
     dilation: Sizes = 1, groups: int = 1, layout: str = "NCHW",
 ) -> np.ndarray:  # fmt: skip
-    """Cross-correlates `x`, laid out as "NCHW" or "NHWC", with the filters `w`, which are OIHW.
+    """Return Cross-correlates `x`, laid out as "NCHW" or "NHWC", with the filters `w`, which are OIHW.
 
     `padding` adds zeros: one number, one for each axis, or a pair (before, after) for each.
     """
@@ -178,54 +178,54 @@ def conv3d(
     x: ArrayLike, w: ArrayLike, bias: ArrayLike | None = None, stride: Sizes = 1, padding: Padding = 0,
     dilation: Sizes = 1, groups: int = 1, layout: str = "NCDHW",
 ) -> np.ndarray:  # fmt: skip
-    """As `conv2d`, for `x` laid out as "NCDHW" or "NDHWC" and `w` as OIDHW."""
+    """Cross-correlate as `conv2d` does, with `x` laid out as "NCDHW" or "NDHWC" and `w` as OIDHW."""
     return _convolve(3, x, w, bias, stride, padding, dilation, groups, layout)
 
 
 def max_pool1d(
     x: ArrayLike, size: Sizes, stride: Sizes | None = None, padding: Padding = 0, layout: str = "NCW"
 ) -> np.ndarray:
-    """The largest item of each window, never one of the padding. `stride` defaults to `size`."""
+    """Return the largest item of each window, never one of the padding. `stride` defaults to `size`."""
     return _pool(np.maximum, 1, x, size, stride, padding, layout)
 
 
 def max_pool2d(
     x: ArrayLike, size: Sizes, stride: Sizes | None = None, padding: Padding = 0, layout: str = "NCHW"
 ) -> np.ndarray:
-    """The largest item of each window, never one of the padding. `stride` defaults to `size`."""
+    """Return the largest item of each window, never one of the padding. `stride` defaults to `size`."""
     return _pool(np.maximum, 2, x, size, stride, padding, layout)
 
 
 def max_pool3d(
     x: ArrayLike, size: Sizes, stride: Sizes | None = None, padding: Padding = 0, layout: str = "NCDHW"
 ) -> np.ndarray:
-    """The largest item of each window, never one of the padding. `stride` defaults to `size`."""
+    """Return the largest item of each window, never one of the padding. `stride` defaults to `size`."""
     return _pool(np.maximum, 3, x, size, stride, padding, layout)
 
 
 def avg_pool1d(
     x: ArrayLike, size: Sizes, stride: Sizes | None = None, padding: Padding = 0, layout: str = "NCW"
 ) -> np.ndarray:
-    """The mean of each window, with the padding counted as zeros. `stride` defaults to `size`."""
+    """Return the mean of each window, with the padding counted as zeros. `stride` defaults to `size`."""
     return _pool(np.add, 1, x, size, stride, padding, layout)
 
 
 def avg_pool2d(
     x: ArrayLike, size: Sizes, stride: Sizes | None = None, padding: Padding = 0, layout: str = "NCHW"
 ) -> np.ndarray:
-    """The mean of each window, with the padding counted as zeros. `stride` defaults to `size`."""
+    """Return the mean of each window, with the padding counted as zeros. `stride` defaults to `size`."""
     return _pool(np.add, 2, x, size, stride, padding, layout)
 
 
 def avg_pool3d(
     x: ArrayLike, size: Sizes, stride: Sizes | None = None, padding: Padding = 0, layout: str = "NCDHW"
 ) -> np.ndarray:
-    """The mean of each window, with the padding counted as zeros. `stride` defaults to `size`."""
+    """Return the mean of each window, with the padding counted as zeros. `stride` defaults to `size`."""
     return _pool(np.add, 3, x, size, stride, padding, layout)
 
 
 def one_hot_columns(x: Any, lengths: ArrayLike, values: Any) -> np.ndarray:
-    """`lengths` as an array, once it is known to fit."""
+    """Check that `lengths` fits `x` and `values`, and return it as an array."""
     counts = np.asarray(lengths)
     if x.ndim != 2:
         raise ValueError(f"x must be a matrix, but its shape is {x.shape}")
@@ -237,6 +237,6 @@ def one_hot_columns(x: Any, lengths: ArrayLike, values: Any) -> np.ndarray:
 
 
 def batch_one_hot(x: ArrayLike, lengths: ArrayLike, values: ArrayLike) -> np.ndarray:
-    """Repeats column `j` of `x` `lengths[j]` times, and compares each row with `values`. The dtype is that of `x`."""
+    """Repeat column `j` of `x` `lengths[j]` times, and compare each row with `values`. The dtype is that of `x`."""
     x, values = np.asarray(x), np.asarray(values)
     return (np.repeat(x, one_hot_columns(x, lengths, values), axis=1) == values).astype(x.dtype)

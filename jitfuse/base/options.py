@@ -1,3 +1,5 @@
+"""The options of `compile`, and the names of the passes that they can switch off."""
+
 from collections.abc import Iterable
 from dataclasses import dataclass
 

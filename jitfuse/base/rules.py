@@ -13,7 +13,7 @@ class RuleError(ValueError):
 
 
 def arity(function: Callable[..., Any]) -> int:
-    """The number of arrays that it must be given."""
+    """Return the number of arrays that a function must be given."""
     if isinstance(count := getattr(function, "nin", None), int):  # a ufunc
         return count
     parameters = inspect.signature(function).parameters.values()
@@ -67,7 +67,7 @@ class Rule:
         return both if self.when is None else both | {"when": self.when}
 
 
-class Verdict(NamedTuple):
+class RuleOutcome(NamedTuple):
     """A place at which a rule's pattern matched."""
 
     rule: str

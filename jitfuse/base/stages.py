@@ -15,7 +15,7 @@ _running: ContextVar[tuple[dict[str, float], str] | None] = ContextVar("stage", 
 
 @contextmanager
 def stopwatch(name: str, seconds: dict[str, float]) -> Iterator[None]:
-    """Adds the block's time to `seconds[name]`, but for the stages inside it, which get entries of their own."""
+    """Add the block's time to `seconds[name]`, apart from the stages inside it, which get entries of their own."""
     outer, start = _running.get(), time.perf_counter()
     seconds.setdefault(name, 0.0)
     token = _running.set((seconds, name))

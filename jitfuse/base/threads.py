@@ -80,7 +80,7 @@ def get_num_threads() -> int:
 
 
 def set_num_threads(n: int) -> None:
-    """Large steps use `n` threads from now on. Small ones always use one."""
+    """Run large steps on `n` threads from now on. Small steps always use one."""
     if isinstance(n, bool) or not hasattr(n, "__index__"):
         raise TypeError(f"the number of threads must be an int, not {n!r}")
     if not 1 <= n <= _MOST_THREADS:
@@ -89,7 +89,7 @@ def set_num_threads(n: int) -> None:
 
 
 def _quota(cgroups: Path) -> float:
-    """The CPUs' worth of time that a container allows."""
+    """Return the quota of time that a container allows, as a number of CPUs."""
     for names in (["cpu.max"], ["cpu/cpu.cfs_quota_us", "cpu/cpu.cfs_period_us"]):
         try:
             allowed, period = map(int, " ".join((cgroups / name).read_text() for name in names).split())
@@ -111,7 +111,7 @@ def default_count(cgroups: Path = Path("/sys/fs/cgroup")) -> int:
 
 
 class _Controller(threadpoolctl.LibController):
-    """OpenMP's own count belongs to one thread and is not the one that we use, so threadpoolctl is given ours."""
+    """Gives threadpoolctl our thread count, since OpenMP's own belongs to one thread and is not the one that we use."""
 
     user_api, internal_api = "openmp", "jitfuse"
     filename_prefixes, check_symbols = ("_runtime.",), ("jitfuse_num_threads",)

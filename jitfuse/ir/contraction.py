@@ -51,7 +51,7 @@ class Product:
 
     @property
     def sizes(self) -> tuple[int, int, int, int]:
-        """Where one holds a symbol, an estimate."""
+        """The sizes of the batch, rows, columns and depth, estimated where they hold a symbol."""
         return typical_size(self.batch), typical_size(self.rows), typical_size(self.columns), typical_size(self.depth)
 
     @property

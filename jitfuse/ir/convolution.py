@@ -17,7 +17,7 @@ from jitfuse.ir.onednn import Slide
 Terms = list[tuple[ix.Atom, int]]
 
 
-class Window(NamedTuple):
+class SlidingWindow(NamedTuple):
     position: ix.Var  # one of the product's rows
     tap: ix.Var  # one of its depth loops
     pixel: ix.Var  # counts the items of the source that the two reach
@@ -28,7 +28,7 @@ class Convolution(NamedTuple):
     """A product whose first factor is in terms of each window's pixel. With no windows it is a matrix product."""
 
     product: Product
-    windows: tuple[Window, ...] = ()
+    windows: tuple[SlidingWindow, ...] = ()
 
 
 def _stretches(index: ix.Index) -> Iterator[Terms]:
@@ -51,7 +51,7 @@ def _forwards(product: Product) -> Product:
     return replace(product, a=product.a.substituted(turned), b=product.b.substituted(turned))
 
 
-def _window(product: Product, axis: int, run: Terms) -> tuple[Window, ix.Index] | None:
+def _window(product: Product, axis: int, run: Terms) -> tuple[SlidingWindow, ix.Index] | None:
     """Return the window that these terms form, and the index along `axis` in terms of its pixel."""
     index, steps = product.a.map[axis], dict(run)
     positions, taps = ([loop for loop in loops if steps.get(loop, 0) > 0] for loops in (product.rows, product.depth))
@@ -77,7 +77,7 @@ def _window(product: Product, axis: int, run: Terms) -> tuple[Window, ix.Index] 
     if pixels < 1 or max(before, after) >= span or (max(before, after) and dilation > pixels):
         return None  # oneDNN mishandles windows that lie wholly in the padding
     pixel = ix.Var(f"pixel_{position.text}", pixels)
-    return Window(position, tap, pixel, Slide(stride, dilation, before, after)), rest + pixel.index * unit
+    return SlidingWindow(position, tap, pixel, Slide(stride, dilation, before, after)), rest + pixel.index * unit
 
 
 def _with_windows(product: Product) -> Convolution:

@@ -95,7 +95,7 @@ def node_kind(cls: type[_Kind]) -> type[_Kind]:
 
 
 class _Queries:
-    """What may be asked of any node. A kind for which the answer varies has a field of that name."""
+    """The questions that any node answers. A kind for which the answer varies has a field of that name."""
 
     op: str  # the operation, or else the name of the kind
     order: Order | None = None  # the order in which it must be stored
@@ -142,7 +142,7 @@ class Node(_Queries):
 
     @property
     def extents(self) -> Shape:
-        """Its shape, and for a write its region too."""
+        """The node's shape, and for a write its region too."""
         return self.shape
 
     @property
@@ -151,7 +151,7 @@ class Node(_Queries):
 
     @property
     def most_items(self) -> int:
-        """The largest size that it can have, whatever the values of its symbols."""
+        """The largest size that the node can have, whatever the values of its symbols."""
         return math.prod(max(most(extent), 0) for extent in self.shape)
 
     @property
@@ -166,7 +166,7 @@ class Node(_Queries):
 
     @property
     def is_effect(self) -> bool:
-        """Whether the caller can tell that this ran, and when."""
+        """True if the caller can tell that the node ran, and when."""
         return self.visible
 
     @property
@@ -236,14 +236,13 @@ class Iota(Pure):
 
 @node_kind
 class Elementwise(Pure):
-    """One of `ELEMENTWISE`. Operands broadcast, and a cast is a node of its own."""
+    """One of the operations in `ELEMENTWISE`. Operands broadcast, and a cast is a node of its own."""
 
     op: str = field()
     libm: bool = False  # whether it is the C library's function, with that function's exact bits
     order: Order | None = None  # makes a "copy" be stored
     packs: bool = False  # whether such a copy lays out weights for a product
     label: str = ""
-    magnitude: int = 0  # a bound on the items of an integer "copy", if one is known
 
 
 @node_kind
@@ -274,14 +273,14 @@ class Gather(Pure):
 
 @node_kind
 class Concatenate(Pure):
-    """Its operands, joined along `axis`."""
+    """The operands, joined along `axis`."""
 
     axis: int
 
 
 @node_kind
 class Reduce(Pure):
-    """One of `FOLDS` over `axes`, which stay with extent 1."""
+    """A reduction by one of `FOLDS` over `axes`, which stay with extent 1."""
 
     op: str = field()
     axes: tuple[int, ...]
@@ -290,13 +289,13 @@ class Reduce(Pure):
 
 @node_kind
 class Scan(Pure):
-    """One of `FOLDS` along `axis`, inclusive."""
+    """An inclusive scan by one of `FOLDS` along `axis`."""
 
     op: str = field()
     axis: int
 
 
-class Nest(NamedTuple):
+class GemmLoops(NamedTuple):
     """The loops in which the generated GEMM runs a `Contract`, whose first operand has the rows."""
 
     batch: tuple[Var, ...]
@@ -312,7 +311,7 @@ class Contract(Pure):
 
     op: str = "contract"  # the function that the user called
     reduced: int
-    nest: Nest | None = None  # set when the generated GEMM is chosen for it
+    nest: GemmLoops | None = None  # set when the generated GEMM is chosen for it
     why: str = ""  # the reason for that choice
     prepared: bool = False  # whether the second operand is already packed for the GEMM
 
@@ -367,7 +366,7 @@ class Scatter(Write):
 
 @node_kind
 class After(Node):
-    """For the operands (version, write): the same memory, after a write to an input that overlaps it."""
+    """The same memory as `version`, after a write to an input that overlaps it. The operands are (version, write)."""
 
     slot: int
 
@@ -387,7 +386,7 @@ class Effect(Node):
 
 @node_kind
 class Check(Effect):
-    """For the operands (value, *size): raises error(message.format(item, *size)) unless low <= item <= high.
+    """Raises error(message.format(item, *size)) unless low <= item <= high. The operands are (value, *size).
 
     One whose error is None is a late guard: where it fails, the plan does not hold.
     """
@@ -401,7 +400,7 @@ class Check(Effect):
 
 
 class NativeDraw(NamedTuple):
-    """How generated code makes each item of a draw, in C order: by a C function of the generator's state.
+    """The recipe by which generated code makes each item of a draw, in C order: a C function of the generator's state.
 
     The parameters of "random_uniform" and "random_bounded_uint64" are the user's low and high, and so are those of
     "random_interval", to whose result low is added.
@@ -415,7 +414,7 @@ class NativeDraw(NamedTuple):
 
 @node_kind
 class Host(Effect):
-    """call(*arrays), run by NumPy. Its results are `Item`s."""
+    """A call of `call(*arrays)`, which NumPy runs. Its results are `Item`s."""
 
     op: str = "host"  # the function that the user called
     call: Callable[..., Any]
@@ -426,12 +425,12 @@ class Host(Effect):
 
 @node_kind
 class Mark(Effect):
-    """A call that fails after this has made the stores to objects that came before it."""
+    """A point in the plan: a call that fails after it has made the stores to objects that came before it."""
 
 
 @node_kind
 class Exit(Effect):
-    """For the operands (condition, *values): if the 0-d bool holds, the plan ends and Python goes on with the values.
+    """Ends the plan if a 0-d bool holds, and Python goes on with the values. The operands are (condition, *values).
 
     All earlier effects have then happened, and no later one. A poll is the last node of a repeat's body. It fires only
     if the runtime's time slice is up as well, and the plan usually goes on afterwards, so a pass may drop it.
@@ -451,8 +450,8 @@ class Define(Node):
     symbol: Symbol
 
 
-class Report(NamedTuple):
-    """What `explain` says of a oneDNN step."""
+class OneDnnReport(NamedTuple):
+    """The operations, lines and notes that `explain` gives for a oneDNN step."""
 
     ops: tuple[str, ...]
     sources: tuple[Source, ...]
@@ -466,12 +465,12 @@ class OneDnn(Node):
     op: str = field()  # the kind of the call
     call: Call
     order: Order = field()
-    report: Report | None = None  # a reorder has none
+    report: OneDnnReport | None = None  # a reorder has none
 
 
 @node_kind
 class Parameter(Node):
-    """In a body, the region's operand at `position`.
+    """A body's stand-in for the region's operand at `position`.
 
     While a body is being traced it has no position yet, and its one operand is the value that it has in this turn.
     """

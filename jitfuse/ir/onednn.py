@@ -38,7 +38,7 @@ class Tensor(NamedTuple):
 
     @property
     def logical_index(self) -> list[ix.Index]:
-        """Along each dimension, in terms of the axes in memory."""
+        """The index along each dimension, in terms of the axes in memory."""
         index: list[ix.Index] = [0] * len(self.dims)
         for (dim, extent), within in zip(self.blocks, ix.axes(self.shape)):
             index[dim] = index[dim] * extent + within
@@ -66,7 +66,7 @@ class Tensor(NamedTuple):
 
 
 class Slide(NamedTuple):
-    """How a convolution moves along one axis."""
+    """The way in which a convolution moves along one axis."""
 
     stride: int = 1
     dilation: int = 1
@@ -82,7 +82,7 @@ class PostOp(NamedTuple):
 
 
 class Call(NamedTuple):
-    """The node's operands are source, weights, bias, those of the post-ops, and `taps`, each dense in C order."""
+    """A call of a primitive. Its operands are source, weights, bias, those of the post-ops and `taps`, each dense."""
 
     kind: str  # "matmul", "convolution" or "reorder"
     threads: int
@@ -95,7 +95,7 @@ class Call(NamedTuple):
 
     @property
     def taps(self) -> Tensor | None:
-        """With padding: NaN for each tap and output channel that has a weight which is not finite."""
+        """The operand, under padding, that has NaN for each tap and output channel with a weight that is not finite."""
         if not (self.weights and any(slide.before > 0 or slide.after > 0 for slide in self.slides)):
             return None
         return Tensor.plain([*self.weights.dims[-len(self.slides) :], self.result.dims[1]])

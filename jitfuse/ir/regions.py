@@ -54,7 +54,7 @@ class Repeat(Region):
 
     @property
     def is_effect(self) -> bool:
-        """A loop that may never end is one: it is not dropped, and what can raise before it is not moved past it."""
+        """True also of a loop that may never end, which is not dropped, and past which nothing that can raise moves."""
         return same_form(self.count, UNBOUNDED) or super().is_effect
 
 

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple, TypeAlias
 import numpy as np
 
 from jitfuse import _runtime
-from jitfuse.base.rules import Verdict
+from jitfuse.base.rules import RuleOutcome
 from jitfuse.codegen import index as ix
 from jitfuse.ir.graph import Graph
 from jitfuse.ir.node import Constant, Input, Node
@@ -123,7 +123,7 @@ class Lowered:
     graph: Graph
     partition: Partition
     steps: list[Step]
-    verdicts: list[Verdict]  # on the user's rules
+    rule_outcomes: list[RuleOutcome]
 
     def with_bodies(self) -> Iterator[Lowered]:
         yield self

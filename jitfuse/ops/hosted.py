@@ -125,7 +125,7 @@ def _definition(module: str, function: Any) -> Callable[..., Any]:
 
 
 def _find(function: Any) -> Callable[..., Any] | None:
-    """Looks only in modules that the user has imported."""
+    """Return the definition of a hosted function, looking only in modules that the user has imported."""
     name = getattr(function, "__name__", None)
     for module, names in HOSTED.items():
         if name in names and getattr(sys.modules.get(module), name, None) is function:

@@ -51,12 +51,12 @@ class Group:
 
     @property
     def members(self) -> list[Node]:
-        """All that the step computes, earliest first."""
+        """The nodes that the step computes, earliest first."""
         return [*(node for table in self.tables for node in table.group.members), *reversed(self.nodes)]
 
 
 class Refusal(NamedTuple):
-    """Why a value is stored, and not computed where it is used."""
+    """The reason why a value is stored, and not computed where it is used."""
 
     node: Node
     reason: str

@@ -16,7 +16,7 @@ _MOST_INHERITED = 32
 
 
 class Legality:
-    """Groups are formed from the last node back, so a write has its group before any reader of what it overwrites."""
+    """Checks fusions. Groups form from the last node back, so a write has one before the readers that it follows."""
 
     def __init__(self, graph: Graph, layouts: Layouts) -> None:
         self.layouts = layouts

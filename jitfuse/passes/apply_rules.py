@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from jitfuse.base.rules import Rule, RuleError, Verdict
+from jitfuse.base.rules import Rule, RuleError, RuleOutcome
 from jitfuse.codegen import index as ix
 from jitfuse.ir import layout
 from jitfuse.ir.contraction import is_copy
@@ -25,7 +25,7 @@ _SPARE_ROUNDS, _ROUNDS_OF_FREE_GROWTH, _MOST_GROWTH = 32, 4, 16
 
 
 class Described(NamedTuple):
-    """What a rule's condition sees of an array."""
+    """The shape and dtype of an array, as a rule's condition sees them."""
 
     shape: Shape
     dtype: np.dtype
@@ -89,25 +89,25 @@ def _inlined(graph: Graph, traced: Traced, arguments: Sequence[Node], root: Node
     return graph.elementwise("copy", result)  # what is later written to it must not reach an argument
 
 
-def _round(graph: Graph, finders: Sequence[Finder]) -> tuple[Graph, list[Verdict]]:
+def _round(graph: Graph, finders: Sequence[Finder]) -> tuple[Graph, list[RuleOutcome]]:
     """Rewrite matches that do not overlap. Where several rules match at one node, the first wins."""
     chosen: dict[Node, tuple[Match, Traced]] = {}
     taken: set[Node] = set()
-    verdicts: list[Verdict] = []
+    outcomes: list[RuleOutcome] = []
     for root in reversed(list(graph)):  # from the end, so that a pattern wins over one that is a part of it
         for finder in finders if not is_copy(root) and root.size else ():
             refused = None
             for match, pattern in finder.matches_at(graph, root):
                 if not taken.isdisjoint(match.nodes):
                     continue
-                verdict = Verdict(finder.rule.name, root.source, _refusal(finder.rule, graph, match))
-                if not verdict.refusal:
+                outcome = RuleOutcome(finder.rule.name, root.source, _refusal(finder.rule, graph, match))
+                if not outcome.refusal:
                     chosen[root], refused = (match, _replacement(finder, match, pattern)), None
                     taken |= match.nodes
-                    verdicts.append(verdict)
+                    outcomes.append(outcome)
                     break
-                refused = refused or verdict
-            verdicts += [refused] if refused else []
+                refused = refused or outcome
+            outcomes += [refused] if refused else []
 
     now: dict[Node, Node] = {}
 
@@ -119,33 +119,33 @@ def _round(graph: Graph, finders: Sequence[Finder]) -> tuple[Graph, list[Verdict
             now[node] = new.copy_of(node, operands)
         return now[node]
 
-    return _tidied(graph.rewritten(rewrite)) if chosen else graph, verdicts[::-1]
+    return _tidied(graph.rewritten(rewrite)) if chosen else graph, outcomes[::-1]
 
 
 def _tidied(graph: Graph) -> Graph:
     return remove_dead_code(merge_common_subexpressions(simplify(graph)))
 
 
-def apply_rules(graph: Graph, rules: Sequence[Rule]) -> tuple[Graph, list[Verdict]]:
+def apply_rules(graph: Graph, rules: Sequence[Rule]) -> tuple[Graph, list[RuleOutcome]]:
     if not rules:
         return graph, []
     graph = _tidied(graph)
     finders, size = [Finder(rule, graph) for rule in rules], len(graph)
     untraced = [
-        Verdict(f.rule.name, None, f"its pattern cannot be traced: {f.failure}") for f in finders if not f.outlines
+        RuleOutcome(f.rule.name, None, f"its pattern cannot be traced: {f.failure}") for f in finders if not f.outlines
     ]
-    rounds: list[list[Verdict]] = []
+    rounds: list[list[RuleOutcome]] = []
     largest = size
     while len(rounds) < size + _SPARE_ROUNDS:
         if len(rounds) <= _ROUNDS_OF_FREE_GROWTH:
             largest = max(largest, len(graph))
         elif len(graph) > _MOST_GROWTH * largest:
             break
-        graph, verdicts = _round(graph, finders)
-        if all(verdict.refusal for verdict in verdicts):
-            return graph, [*(verdict for fired in rounds for verdict in fired), *verdicts, *untraced]
-        rounds.append([verdict for verdict in verdicts if not verdict.refusal])
-    names = sorted({repr(verdict.rule) for fired in rounds[len(rounds) // 2 :] for verdict in fired})
+        graph, outcomes = _round(graph, finders)
+        if all(outcome.refusal for outcome in outcomes):
+            return graph, [*(outcome for fired in rounds for outcome in fired), *outcomes, *untraced]
+        rounds.append([outcome for outcome in outcomes if not outcome.refusal])
+    names = sorted({repr(outcome.rule) for fired in rounds[len(rounds) // 2 :] for outcome in fired})
     raise RuleError(
         f"{'rules' if names[1:] else 'rule'} {' and '.join(names)} would rewrite for ever: "
         "a replacement keeps giving something that a pattern matches"

@@ -33,8 +33,8 @@ def _stored(value: np.ndarray, order: Order) -> np.ndarray:
     )
 
 
-class Derivation:
-    """How an input is made: `derivation(*arrays)`, of the frozen arrays that the inputs in `sources` stand for."""
+class FrozenWork:
+    """Makes an input: call it with the frozen arrays that the inputs in `sources` stand for."""
 
     def __init__(self, node: Node, order: Order, compile: Compiler | None = None) -> None:
         self.node, self.order, self._compile = node, order, compile
@@ -134,10 +134,10 @@ def hoist_frozen_work(graph: Graph, compile: Compiler | None = None, packing_onl
             return None
         order = node.order or layout.c_order(node.ndim)
         if not behind[node] and order == layout.c_order(node.ndim):
-            return new.add(Constant((), node.shape, node.dtype, value=Derivation(node, order)()))
+            return new.add(Constant((), node.shape, node.dtype, value=FrozenWork(node, order)()))
         if not behind[node]:
             return None
-        strides, derivation = layout.dense_strides(node.shape, order), Derivation(node, order, compile)
+        strides, derivation = layout.dense_strides(node.shape, order), FrozenWork(node, order, compile)
         return new.add(Input((), node.shape, node.dtype, strides=strides, frozen=True, derived=derivation))
 
     return graph.rewritten(hoist) if hoisted else graph

@@ -22,8 +22,8 @@ _LEAST_FILTERS = 4  # with fewer, a product followed by `sum` is as fast as it i
 _MOST_TERMS = 512
 
 
-class _Term(NamedTuple):
-    """`a * b` over the result's axes and then the summed ones."""
+class _Summand(NamedTuple):
+    """A product `a * b`, over the result's axes and then the summed ones."""
 
     a: Factor
     b: Factor
@@ -44,7 +44,7 @@ def _is_sum(node: Node) -> bool:
     return isinstance(node, Elementwise) and node.op == "add"
 
 
-def _term(node: Node, shared: set[Node]) -> _Term | None:
+def _term(node: Node, shared: set[Node]) -> _Summand | None:
     source, index = seen_through(node, ix.axes(node.shape))
     if source.size != node.size or source in shared:
         return None
@@ -61,7 +61,7 @@ def _term(node: Node, shared: set[Node]) -> _Term | None:
     summed = tuple(full[axis] for axis in axes)
     at = dict(enumerate(index)) | dict(zip(axes, ix.axes((*node.shape, *summed))[node.ndim :]))
     a, b = (seen_through(x, broadcast_index([at[axis] for axis in range(len(full))], x.shape)) for x in operands)
-    return _Term(a, b, summed, name)
+    return _Summand(a, b, summed, name)
 
 
 def _grid(points: np.ndarray) -> list[tuple[int, np.ndarray]] | None:
@@ -88,7 +88,7 @@ def _addends(root: Node, shared: set[Node]) -> list[Node]:
     return [] if stack else found
 
 
-def _contraction(graph: Graph, root: Node, terms: Sequence[_Term], now: dict[Node, Node]) -> Node | None:
+def _contraction(graph: Graph, root: Node, terms: Sequence[_Summand], now: dict[Node, Node]) -> Node | None:
     """Return the sum of the terms, if that is a convolution."""
     first = min(terms, key=lambda term: term.offsets)
     if any(term.unshifted != first.unshifted for term in terms):

@@ -36,7 +36,7 @@ def _number(node: Node) -> float:
 
 
 def _linear(alpha: float, beta: float = -0.0) -> list[Stage]:
-    """Adding -0.0 changes nothing, not even the sign of a zero."""
+    """Return the stage for `alpha * x + beta`. Adding -0.0 changes nothing, not even the sign of a zero."""
     return [Stage("linear", alpha, beta)]
 
 
@@ -49,11 +49,11 @@ def _always(name: str, alpha: float = 0.0) -> Callable[[], list[Stage]]:
 
 
 def _clip(low: Node, high: Node) -> list[Stage]:
-    return [Stage("clip", _number(low), _number(high))] * (_number(low) < _number(high))
+    return [Stage("clip", _number(low), _number(high))] if _number(low) < _number(high) else []
 
 
 def _leaky(most: float) -> Callable[[Node], list[Stage]]:
-    return lambda slope: [Stage("leaky_relu", _number(slope))] * (0 < _number(slope) < most)
+    return lambda slope: [Stage("leaky_relu", _number(slope))] if 0 < _number(slope) < most else []
 
 
 _plus = _arithmetic("add", lambda c: _linear(1, c))

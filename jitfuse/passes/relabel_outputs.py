@@ -23,5 +23,5 @@ def _behind(output: Output) -> Output:
 
 
 def relabel_outputs(graph: Graph) -> Graph:
-    """An output that only reshapes or transposes a value has the same bytes, so that value is computed in its place."""
+    """Compute a value in the place of an output that only reshapes or transposes it, and so has the same bytes."""
     return Graph.of(graph, map(_behind, graph.outputs))

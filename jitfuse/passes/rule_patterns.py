@@ -82,8 +82,9 @@ def _guesses(outline: Any, node: Node, bound: dict[int, list[Node]]) -> Iterator
         if choices := [layer for layer in layers if layer in bound.get(slot, layers)]:
             yield bound | {slot: choices}
     elif kind is type(node) and len(parts) == len(node.operands):
-        orders = [node.operands] * (op == node.op or kind is Contract)
-        orders += [node.operands[::-1]] * (kind is Elementwise and EXCHANGED.get(op) == node.op)
+        orders = [node.operands] if op == node.op or kind is Contract else []
+        if kind is Elementwise and EXCHANGED.get(op) == node.op:
+            orders.append(node.operands[::-1])
         for operands in orders:
             yield from _all_guesses(parts, operands, bound)
 

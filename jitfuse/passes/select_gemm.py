@@ -9,7 +9,7 @@ from jitfuse.codegen.gemm.tile import tile_for
 from jitfuse.ir import layout
 from jitfuse.ir.contraction import Factor, Loops, Product, analyse, joined, size, unjoined
 from jitfuse.ir.graph import Graph, broadcast_index, broadcast_shapes
-from jitfuse.ir.node import Contract, Input, Nest, Node, Shape
+from jitfuse.ir.node import Contract, GemmLoops, Input, Node, Shape
 from jitfuse.passes.frozen_work import unchanging
 from jitfuse.target import machine
 from jitfuse.target.products import why_gemm
@@ -83,7 +83,7 @@ def select_gemm(graph: Graph) -> Graph:
         depth = _in_memory_order(product.depth, larger)
         if packs:
             operands = [operands[0], _packed(new, operands[1], product, parts, depth)]
-        nest = Nest(product.batch, product.rows, product.columns, depth, tuple(map(joined, parts)))
+        nest = GemmLoops(product.batch, product.rows, product.columns, depth, tuple(map(joined, parts)))
         return new.add(replace(node, operands=operands, nest=nest, why=why, prepared=packs))
 
     return graph.rewritten(select) if any(isinstance(node, Contract) for node in graph) else graph

@@ -19,7 +19,7 @@ def colour(step: int) -> str:
 
 
 def digits(value: float) -> str:
-    """Three significant ones, or all before the point."""
+    """Format a number with three significant digits, or with all that stand before the point."""
     return f"{value:,.0f}" if value >= 99.5 else f"{value:.1f}" if value >= 9.95 else f"{value:.2f}"
 
 
@@ -49,7 +49,7 @@ def text_table(header: Sequence[str], rows: Sequence[Sequence[str]], alignments:
 
 
 def html_table(header: Sequence[str], rows: Sequence[Sequence[str]], alignments: str = "") -> str:
-    """The cells are HTML already."""
+    """Return a table of cells that are HTML already."""
     sides = ["right" if alignment == ">" else "left" for alignment in alignments.ljust(len(header))]
 
     def row(tag: str, cells: Sequence[str]) -> str:
@@ -67,7 +67,7 @@ def html_list(title: str, items: Sequence[str]) -> str:
 
 @contextmanager
 def figure(inches: tuple[float, float], path: str | os.PathLike[str] | None) -> Iterator[Any]:
-    """A figure that pyplot does not know of, saved at the end of the block."""
+    """Yield a figure that pyplot does not know of, and save it at the end of the block."""
     try:
         import matplotlib
         from matplotlib.figure import Figure

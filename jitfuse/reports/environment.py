@@ -22,7 +22,7 @@ def describe() -> dict[str, str]:
 
     cpu, library = machine.cpu(), onednn.library()
     return {
-        "cpu": f"{cpu.name}, {8 * cpu.vector_bytes}-bit vectors" + ", FMA" * cpu.has_fma,
+        "cpu": f"{cpu.name}, {8 * cpu.vector_bytes}-bit vectors" + (", FMA" if cpu.has_fma else ""),
         "threads": str(_runtime.num_threads()),
         "system": cpu.triple,
         "jitfuse": _own_version(),

@@ -18,7 +18,7 @@ FORMAT = 1
 
 
 def _execute(script: str) -> Any:
-    """The exit status, as `sys.exit` takes it."""
+    """Run a script, and return its exit status as `sys.exit` takes it."""
     try:
         runpy.run_path(script, run_name="__main__")
     except SystemExit as exit:
@@ -35,7 +35,7 @@ def _execute(script: str) -> Any:
 def _function(found: cache.Cache) -> dict[str, Any]:
     reports = [entry.report for entry in _runtime.entries(found.dispatcher)]
     reasons = [reason for report in reports for reason in report.reasons]
-    modes = [report.mode for report in reports] + ["numpy"] * bool(found.last_objection or found.disabled)
+    modes = [report.mode for report in reports] + (["numpy"] if found.last_objection or found.disabled else [])
     code = getattr(found.function, "__code__", None)
     return {
         "name": found.name,
@@ -52,7 +52,7 @@ def _function(found: cache.Cache) -> dict[str, Any]:
 
 
 def run(script: str, args: Sequence[str]) -> tuple[Any, dict[str, Any]]:
-    """The program's exit status, and the report. It runs as `python script args` would, in this process."""
+    """Run a script in this process as `python script args` would, and return its exit status and the report."""
     caches: list[cache.Cache] = []
 
     def watch(found: cache.Cache) -> None:

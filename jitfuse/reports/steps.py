@@ -15,7 +15,7 @@ _REDUCTIONS = {
 
 
 def is_bookkeeping(node: Node) -> bool:
-    """Whether the node is one that the user did not write."""
+    """Return whether the node is one that the user did not write."""
     converts_a_number = node.op == "cast" and node.shape == ()
     is_part_of_a_product = node.op == "multiply" and bool(node.label)
     return node.op in ("reindex", "copy", "index") or converts_a_number or is_part_of_a_product

@@ -23,7 +23,7 @@ PRIMITIVES = 1024  # past this the least recently used is dropped; plans keep th
 
 
 def _library_files(extension: Path) -> list[str]:
-    """The dynamic loader would not look there: the wheel, for one, puts the library outside site-packages."""
+    """Return oneDNN's files, which the dynamic loader would not find: the wheel puts them outside site-packages."""
     if (recorded := extension.with_name("_onednn.path")).exists():
         return [recorded.read_text()]
     files = importlib.metadata.files("onednn-cpu-gomp") or ()
@@ -32,7 +32,7 @@ def _library_files(extension: Path) -> list[str]:
 
 @functools.cache
 def library() -> Any:
-    """The extension module, or None if jitfuse was built without oneDNN."""
+    """Return the extension module, or None if jitfuse was built without oneDNN."""
     if not (spec := importlib.util.find_spec("jitfuse._onednn")):
         return None
     try:
@@ -57,7 +57,7 @@ def _descriptor(tensor: Tensor | None) -> Any:
 
 
 def _tensor(request: Tensor, descriptor: Any) -> Tensor | None:
-    """The format that oneDNN chose, unless it holds anything but the items and zeros."""
+    """Return the format that oneDNN chose, unless it holds anything but the items and zeros."""
     if (blocking := descriptor.blocking()) is None:
         return None
     padded, strides, *inner = blocking
@@ -88,7 +88,7 @@ def _described(call: Call) -> Any:
 
 
 def primitive(call: Call) -> Any:
-    """The process's one primitive for this call, whose code may not have been made yet. None if oneDNN has none."""
+    """Return the process's one primitive for a call, or None if oneDNN has none. Its code may not be made yet."""
     if call.kind == "convolution" and call.weights:  # it is asked for the format that it likes
         call = call._replace(weights=call.weights._replace(blocks=()))
     return _described(call)
@@ -103,12 +103,12 @@ def created(call: Call) -> Any:
 
 
 def without_post_ops(call: Call) -> Any:
-    """The primitive of the exact route, which reads the same weights. Its code is made when a NaN first needs it."""
+    """Return the primitive of the exact route, which reads the same weights. Its code is made when a NaN needs it."""
     return _describe(call._replace(post_ops=()), primitive(call).weights)
 
 
 def accepted(call: Call) -> Call | None:
-    """The call with the weights' format filled in, if oneDNN has a fast implementation of it."""
+    """Return the call with the weights' format filled in, if oneDNN has a fast implementation of it."""
     found = primitive(call)
     if found is None or "ref" in found.implementation or "simple" in found.implementation:
         return None

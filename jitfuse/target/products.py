@@ -35,13 +35,13 @@ def fits_onednn(items: int) -> bool:
 
 
 def _is_symmetric(product: Product) -> bool:
-    """As `a @ a.T` is, of which the GEMM multiplies only half."""
+    """Return whether a product is symmetric, as `a @ a.T` is. The GEMM multiplies only half of such a one."""
     mirrored = product.a.substituted({row: column.index for row, column in zip(product.rows, product.columns)})
     return mirrored == product.b
 
 
 def suits_onednn(found: Convolution, dtype: np.dtype, fastmath: bool) -> bool:
-    """The weights are the product's second factor."""
+    """Return whether oneDNN is faster than generated code for a product, whose second factor is the weights."""
     batch, rows, columns, depth = found.product.sizes
     taps = size(window.tap for window in found.windows)
     largest = batch * max(rows * depth // taps, depth * columns, rows * columns)
@@ -62,7 +62,7 @@ def suits_onednn(found: Convolution, dtype: np.dtype, fastmath: bool) -> bool:
 def weights_policy(
     product: Product, frozen: bool, transposed: bool, implementation: str
 ) -> Literal["in place", "packed", "generated"]:
-    """How to read a matrix of weights, given the implementation of oneDNN's matmul that would read it in place.
+    """Choose how to read a matrix of weights, given the implementation of oneDNN's matmul that reads it in place.
 
     `transposed` says that the other factor is stored column by column.
     """
@@ -80,21 +80,21 @@ def weights_policy(
 
 
 def why_gemm(product: Product, dtype: np.dtype, cpu: Cpu) -> str | None:
-    """The reason that `explain` gives, or None if a product and a sum do better. bench/products.py times both."""
+    """Return why the GEMM takes a product, for `explain`, or None if loops do better. bench/products.py times both."""
     batch, rows, columns, depth = product.sizes
     fills_a_vector = max(rows, columns) * dtype.itemsize >= cpu.vector_bytes
     if min(rows, columns, depth) == 1 or rows * columns * depth < (_LEAST_TILED if fills_a_vector else _LEAST_WORK):
         return None
     if not product.is_concrete:
         return "a size or an offset of the product is known only when it runs"
-    shape = f"{batch} times " * (batch > 1) + f"{rows} x {depth} by {depth} x {columns}"
+    shape = (f"{batch} times " if batch > 1 else "") + f"{rows} x {depth} by {depth} x {columns}"
     return f"{shape}: " + (
         "oneDNN is absent or did not take it" if dtype == np.float32 else f"not for oneDNN in {dtype}"
     )
 
 
 def share_worth_gathering(product: Product, dtype: np.dtype, is_tiled: bool, in_vectors: bool) -> float:
-    """The share of a product's items up to which it is cheaper to compute only those that are wanted."""
+    """Return the share of a product's items up to which it is cheaper to compute only those that are wanted."""
     _, rows, columns, depth = product.sizes
     if is_tiled or rows * columns * depth <= (_TINY_MATRIX if in_vectors else _LEAST_WORK):
         return 1.0

@@ -21,7 +21,7 @@ Dims = Sequence[Loops]  # the loops that make up each dimension of a tensor, slo
 _MOST_SPATIAL = 3
 
 
-class Form(NamedTuple):
+class OneDnnForm(NamedTuple):
     call: Call  # with no bias or post-ops yet
     product: Product
     result: Dims
@@ -38,14 +38,14 @@ def _sizes(dims: Dims) -> tuple[int, ...]:
 
 
 class _Memory:
-    """How a factor is expected to lie in memory. Only speed depends on it."""
+    """The way in which a factor is expected to lie in memory. Only speed depends on it."""
 
     def __init__(self, factor: Factor, layouts: Layouts) -> None:
         self.node, index = seen_through(*factor)
         self._address = ix.dot(index, layouts.strides[self.node])
 
     def stride(self, loop: ix.Var) -> int:
-        """The longest of its first steps, which are uneven across blocks."""
+        """Return the longest of a loop's first steps through memory, which are uneven across blocks."""
         if isinstance(steady := ix.stride(self._address, loop), int):
             return abs(steady)
         values = dict.fromkeys(ix.variables(self._address), 0) | {loop: np.arange(min(loop.extent, 64))}
@@ -55,12 +55,12 @@ class _Memory:
         return tuple(sorted(loops, key=lambda loop: -self.stride(loop)))
 
     def is_faster(self, loops: Loops, others: Loops) -> bool:
-        """Whether one of `loops` moves in smaller steps than one of `others`."""
+        """Return whether one of `loops` moves in smaller steps than one of `others`."""
         return bool(loops and others) and min(map(self.stride, loops)) < max(map(self.stride, others))
 
 
 def oriented(product: Product, layouts: Layouts, unchanging: Container[Node]) -> Convolution:
-    """With the weights as the second factor."""
+    """Return the product as a convolution whose second factor is the weights."""
     if found := as_convolution(product):
         return found
     images = len(product.columns) > max(len(product.rows), 1)  # a 1x1 convolution with the filters first
@@ -69,7 +69,7 @@ def oriented(product: Product, layouts: Layouts, unchanging: Container[Node]) ->
     return Convolution(product.transposed if images or packs_better else product)
 
 
-def _matmul(product: Product, layouts: Layouts, threads: int) -> Form:
+def _matmul(product: Product, layouts: Layouts, threads: int) -> OneDnnForm:
     a, b = _Memory(product.a, layouts), _Memory(product.b, layouts)
     batch, rows, depth, columns = product.batch, product.rows, a.sorted(product.depth), product.columns
     dims = (batch, rows, columns), (batch, rows, depth), (batch, depth, columns)
@@ -77,18 +77,18 @@ def _matmul(product: Product, layouts: Layouts, threads: int) -> Form:
     result, source, weights = (
         Tensor.plain(_sizes(own), (0, 2, 1) if turned else None) for own, turned in zip(dims, transposed)
     )
-    return Form(Call("matmul", threads, result, source, weights), product, *dims)
+    return OneDnnForm(Call("matmul", threads, result, source, weights), product, *dims)
 
 
 def _image(dims: Dims, block: int) -> Tensor:
-    """Channels-last, or with that many channels last and the others first."""
+    """Return an image's format: channels last, or with `block` channels last and the others first."""
     sizes = _sizes(dims)
     if not block:
         return Tensor.plain(sizes, (0, *range(2, len(sizes)), 1))
     return Tensor(sizes, ((0, sizes[0]), (1, sizes[1] // block), *list(enumerate(sizes))[2:], (1, block)))
 
 
-def _convolutions(found: Convolution, layouts: Layouts, threads: int, block: int) -> Iterator[Form]:
+def _convolutions(found: Convolution, layouts: Layouts, threads: int, block: int) -> Iterator[OneDnnForm]:
     product, windows = found.product, {window.pixel: window for window in found.windows}
     memory = _Memory(product.a, layouts)
     inputs = memory.sorted(_without(product.depth, [window.tap for window in found.windows]))
@@ -111,7 +111,8 @@ def _convolutions(found: Convolution, layouts: Layouts, threads: int, block: int
     along = [windows.get(axis[0]) if axis else None for axis in axes]
     result = [images, product.batch + product.columns, *((w.position,) if w else a for w, a in zip(along, axes))]
     source = [images, product.batch + inputs, *axes]
-    weights = [*[product.batch] * bool(product.batch), product.columns, inputs, *((w.tap,) if w else () for w in along)]
+    groups = [product.batch] if product.batch else []
+    weights = [*groups, product.columns, inputs, *((w.tap,) if w else () for w in along)]
     slides = tuple(window.slide if window else Slide() for window in along)
 
     widths = [size(product.batch)] if not (inputs or product.columns) else [size(inputs), size(product.columns)]
@@ -120,15 +121,15 @@ def _convolutions(found: Convolution, layouts: Layouts, threads: int, block: int
         call = Call(
             "convolution", threads, _image(result, own), _image(source, own), Tensor(_sizes(weights), ()), slides
         )
-        yield Form(call, product, result, source, weights)
+        yield OneDnnForm(call, product, result, source, weights)
 
 
 def _without(loops: Iterable[ix.Var], others: Container[ix.Var]) -> Loops:
     return tuple(loop for loop in loops if loop not in others)
 
 
-def _in_bfloat16(form: Form) -> Form | None:
-    """The form that reads both factors as they were before they were widened. It still adds in float32."""
+def _in_bfloat16(form: OneDnnForm) -> OneDnnForm | None:
+    """Return the form that reads both factors as they were before they were widened. It still adds in float32."""
     call, product = form.call, form.product
     if not all(x.source.op == "cast" and x.source.operands[0].dtype.name == "bfloat16" for x in (product.a, product.b)):
         return None
@@ -138,8 +139,8 @@ def _in_bfloat16(form: Form) -> Form | None:
     return form._replace(call=call, product=replace(product, a=a, b=b))
 
 
-def _weights_policy(matmul: Form, layouts: Layouts, frozen: bool) -> str:
-    """To pack is to run it as a 1x1 convolution, which alone takes packed weights on every instruction set."""
+def _weights_policy(matmul: OneDnnForm, layouts: Layouts, frozen: bool) -> str:
+    """Choose how to read a matmul's weights. Packing runs it as a 1x1 convolution, which can on any instruction set."""
     product, source = matmul.product, _Memory(matmul.product.a, layouts)
     if product.batch:
         grouped = source.is_faster(product.batch, product.rows) or len(product.rows) > 1
@@ -151,8 +152,8 @@ def _weights_policy(matmul: Form, layouts: Layouts, frozen: bool) -> str:
 
 def best_form(
     found: Convolution, layouts: Layouts, unchanging: Container[Node], blocked: bool, fastmath: bool
-) -> Form | None:
-    """The first that oneDNN can run fast. With `blocked`, channels may be kept in blocks of a vector's width."""
+) -> OneDnnForm | None:
+    """Return the first form that oneDNN can run fast. With `blocked`, channels may be in blocks of a vector's width."""
     product = found.product
     threads = products.threads_for(size(product.batch + product.rows + product.columns + product.depth))
     forms = [] if found.windows else [_matmul(product, layouts, threads)]
@@ -160,6 +161,8 @@ def best_form(
     if policy == "generated":
         return None
     if policy == "packed":
-        forms[:0] = _convolutions(found, layouts, threads, blocked * (16 if onednn.library().has_avx512() else 8))
+        forms[:0] = _convolutions(
+            found, layouts, threads, (16 if onednn.library().has_avx512() else 8) if blocked else 0
+        )
     narrow = filter(None, map(_in_bfloat16, forms if products.multiplies_bfloat16(fastmath) else ()))
     return next((form for form in (*narrow, *forms) if onednn.accepted(form.call)), None)

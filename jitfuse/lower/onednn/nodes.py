@@ -11,9 +11,9 @@ from jitfuse.codegen import index as ix
 from jitfuse.ir import layout
 from jitfuse.ir.contraction import Factor, joined, seen_through, size, unjoined
 from jitfuse.ir.graph import Graph, broadcast_index
-from jitfuse.ir.node import Concatenate, Node, OneDnn, Order, Reduce, Report
+from jitfuse.ir.node import Concatenate, Node, OneDnn, OneDnnReport, Order, Reduce
 from jitfuse.ir.onednn import Call, PostOp, Tensor
-from jitfuse.lower.onednn.forms import Dims, Form
+from jitfuse.lower.onednn.forms import Dims, OneDnnForm
 from jitfuse.passes.post_op_chains import Link
 from jitfuse.passes.post_op_patterns import Stage
 from jitfuse.target import onednn, post_ops
@@ -30,15 +30,15 @@ class Placed(NamedTuple):
 
 
 class Fusion(NamedTuple):
-    form: Form
+    form: OneDnnForm
     call: Call
     links: Sequence[Link]
     folded: Sequence[Placed]  # the stages that go into the weights and the bias
     applied: Sequence[Placed]  # the post-ops
 
 
-def _placed(form: Form, link: Link, stage: Stage) -> Placed | None:
-    """Every fast kernel takes an operand that is one number, one for each channel, or as large as the result."""
+def _placed(form: OneDnnForm, link: Link, stage: Stage) -> Placed | None:
+    """Place a stage's operand as every fast kernel takes it: one number, one for each channel, or like the result."""
     if stage.operand is None:
         return Placed(stage)
     factor = Factor(stage.operand, broadcast_index(link.at, stage.operand.shape))
@@ -52,15 +52,15 @@ def _placed(form: Form, link: Link, stage: Stage) -> Placed | None:
     return Placed(stage, factor, form.result) if is_whole or used == set(form.product.rows) else None
 
 
-def _tensor(form: Form, placed: Placed) -> Tensor | None:
+def _tensor(form: OneDnnForm, placed: Placed) -> Tensor | None:
     if placed.factor is None:
         return None
     dims = tuple(map(size, placed.dims))
     return form.call.result if dims == form.call.result.dims else Tensor.plain(dims)
 
 
-def _foldable(form: Form, stages: Sequence[Placed], unchanging: Container[Node], fastmath: bool) -> int:
-    """How many of the first stages the bias, and under `fastmath` frozen weights, can take over."""
+def _foldable(form: OneDnnForm, stages: Sequence[Placed], unchanging: Container[Node], fastmath: bool) -> int:
+    """Return how many of the first stages the bias, and under `fastmath` frozen weights, can take over."""
     weights = form.product.b.source
     scales = fastmath and form.call.kind == "convolution" and weights in unchanging and weights.dtype == np.float32
     for count, (stage, factor, dims) in enumerate(stages):
@@ -72,15 +72,17 @@ def _foldable(form: Form, stages: Sequence[Placed], unchanging: Container[Node],
     return len(stages)
 
 
-def _false_alarm(form: Form, stages: Sequence[Placed]) -> bool:
-    """The idle lanes of a last vector would divide zero by zero, which looks as if a NaN had been lost."""
+def _false_alarm(form: OneDnnForm, stages: Sequence[Placed]) -> bool:
+    """Return whether the idle lanes of a last vector would divide zero by zero, which looks like a lost NaN."""
     divides = any(stage.name == "divide" and any(dims) for stage, _, dims in stages)
     ragged = form.call.result.shape[-1] % (16 if onednn.library().has_avx512() else 8)
     return bool(divides and ragged) and any(placed.stage.name in post_ops.LOSE_NAN for placed in stages)
 
 
-def longest_fusion(form: Form, links: Sequence[Link], unchanging: Container[Node], fastmath: bool) -> Fusion | None:
-    """With as much of the chain as oneDNN can run fast."""
+def longest_fusion(
+    form: OneDnnForm, links: Sequence[Link], unchanging: Container[Node], fastmath: bool
+) -> Fusion | None:
+    """Fuse a product with as much of its chain as oneDNN can run fast."""
     stages = [[_placed(form, link, stage) for stage in link.stages] for link in links]
     usable = next((count for count, own in enumerate(stages) if None in own), len(links))
     for count in range(usable, 0, -1):
@@ -101,7 +103,7 @@ def _logical(graph: Graph, factor: Factor, dims: Dims) -> Node:
 
 
 def _formatted(graph: Graph, node: Node, tensor: Tensor) -> Node:
-    """A node that has the tensor's dimensions, with the axes that the tensor has in memory."""
+    """Return a node that has the tensor's dimensions, with the axes that the tensor has in memory."""
     for dim, extent in enumerate(tensor.padded_dims):
         if extent > node.shape[dim]:
             more, whole = ((*node.shape[:dim], n, *node.shape[dim + 1 :]) for n in (extent - node.shape[dim], extent))
@@ -155,7 +157,7 @@ def _taps(graph: Graph, packed: Node, weights: Tensor, tensor: Tensor) -> Node:
 
 
 def _dense_order(shape: tuple[int, ...], address: ix.Index, wanted: Order | None) -> Order | None:
-    """The order in which an array of this shape has its items at these addresses."""
+    """Return the order in which an array of this shape has its items at these addresses."""
     strides = [ix.stride(address, var) for var in ix.axis_vars(shape)]
     long = iter(layout.order_of(tuple(stride or 0 for stride in strides)))
     found = tuple(axis if extent == 1 else next(long) for axis, extent in enumerate(shape))
@@ -164,9 +166,9 @@ def _dense_order(shape: tuple[int, ...], address: ix.Index, wanted: Order | None
 
 
 def add_node(
-    graph: Graph, fusion: Fusion, now: Callable[[Factor], Factor], wanted: Order | None, report: Report
+    graph: Graph, fusion: Fusion, now: Callable[[Factor], Factor], wanted: Order | None, report: OneDnnReport
 ) -> Node:
-    """Gives what stands for the end of the chain. `now` moves an operand of the chain into this graph."""
+    """Add a fusion, and return what stands for the end of its chain. `now` moves an operand into this graph."""
     form, call, (end, _, origin, _, _) = fusion.form, fusion.call, fusion.links[-1]
     assert call.weights
     weights, bias = _weights_and_bias(graph, fusion, now)

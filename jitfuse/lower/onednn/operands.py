@@ -23,7 +23,7 @@ Runs = tuple[tuple[int, int], ...]  # (extent, stride), slowest first
 
 
 def _walk(node: Node, order: Order, layouts: Layouts) -> tuple[ix.Index, Runs] | None:
-    """Where in memory a node's items start and how they go on, when its axes are taken in this order."""
+    """Return where in memory a node's items start and how they go on, when its axes are taken in this order."""
     index = node.map if isinstance(node, Reindex) else ix.axes(node.shape)
     parts, (address,) = split_axes(node.shape, [ix.dot(index, layouts.strides[node.viewed])])
     runs: list[tuple[int, int]] = []
@@ -90,7 +90,7 @@ def _reorder(graph: Graph, copy: Node, operand: Node, layouts: Layouts) -> Node 
 
 
 def final_layouts(graph: Graph) -> Graph:
-    """Runs when no other pass will move anything. oneDNN transposes in registers, where a generated loop gathers."""
+    """Hand oneDNN the copies that transpose, which it does in registers. No later pass may move anything."""
     if not any(isinstance(node, OneDnn) for node in graph):
         return graph
     layouts, outputs = Layouts(graph), {node for node, _ in graph.outputs}

@@ -8,7 +8,7 @@ from jitfuse.base.options import Options
 from jitfuse.ir import evaluate
 from jitfuse.ir.contraction import Factor, analyse, seen_through
 from jitfuse.ir.graph import Graph, Output
-from jitfuse.ir.node import Contract, Elementwise, Input, Node, OneDnn, Reindex, Report
+from jitfuse.ir.node import Contract, Elementwise, Input, Node, OneDnn, OneDnnReport, Reindex
 from jitfuse.lower.onednn.forms import best_form, oriented
 from jitfuse.lower.onednn.nodes import Fusion, add_node, longest_fusion
 from jitfuse.lower.onednn.operands import dense_operands
@@ -66,8 +66,8 @@ class _Selector:
         if fusion := longest_fusion(form, list(links), self.unchanging, self.options.fastmath):
             self.fused |= {step: fusion for link in fusion.links for step in link.nodes}
 
-    def _report(self, fusion: Fusion) -> Report:
-        """What `explain` says of the step."""
+    def _report(self, fusion: Fusion) -> OneDnnReport:
+        """Return what `explain` says of the step."""
         nodes = sorted((step for link in fusion.links for step in link.nodes), key=self.positions.__getitem__)
         nodes = [node for node in nodes if node.op not in ("reindex", "copy")]
         weights, notes = fusion.form.product.b.source, []
@@ -78,11 +78,11 @@ class _Selector:
             ops = ", ".join(dict.fromkeys(node.op for node in following))
             notes.append(f"no exact and fast post-op stands for what follows it alone ({ops})")
         sources = dict.fromkeys(node.source for node in nodes if node.source)
-        return Report(tuple(node.op for node in nodes), tuple(sources), tuple(notes))
+        return OneDnnReport(tuple(node.op for node in nodes), tuple(sources), tuple(notes))
 
 
 def _blocks_last(graph: Graph) -> bool:
-    """Whether blocked channels pass straight from one convolution to the next, and are reordered only at the ends."""
+    """Return whether blocked channels pass straight from one convolution to the next, reordered only at the ends."""
     reordered: set[Node] = set()  # what comes after a result that has left its format
     for node in graph:
         is_step = isinstance(node, OneDnn) and node.op != "reorder"

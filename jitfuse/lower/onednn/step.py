@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from jitfuse.ir import layout
-from jitfuse.ir.node import OneDnn, Report
+from jitfuse.ir.node import OneDnn, OneDnnReport
 from jitfuse.ir.onednn import Call, Tensor
 from jitfuse.lower.steps import Fixed, Step, Window, Workspace, window_of
 from jitfuse.partition.group import Group
@@ -19,7 +19,7 @@ _MULTIPLY_ADDS_A_CYCLE = 16
 
 
 def _steps(result: Tensor, operand: Tensor) -> list[int]:
-    """How far an operand moves along each of the result's axes in memory. Unless it is like the result, it is plain."""
+    """Return how far an operand moves along each of the result's axes in memory. It is plain or like the result."""
     if operand == result:
         return list(layout.dense_strides(result.shape, layout.c_order(len(result.shape))))
     strides = list(layout.dense_strides(operand.dims, layout.c_order(len(operand.dims))))
@@ -44,7 +44,7 @@ def _border(call: Call) -> Any:
 
 
 def _native_step(call: Call) -> tuple[Any, int]:
-    """And the bytes of scratchpad that it needs."""
+    """Return the runtime's step for a call, and the bytes of scratchpad that it needs."""
     library, fast = onednn.library(), onednn.created(call)
     loses_nan, border = any(post_op.name in post_ops.LOSE_NAN for post_op in call.post_ops), _border(call)
     if not (loses_nan or border):
@@ -68,7 +68,7 @@ def lower_onednn(group: Group, layouts: Layouts) -> Step:
         plan.add_kernel(onednn.library().KERNEL, places, False, native)
 
     depth = math.prod(call.weights.dims) // call.result.dims[1 if call.slides else 2] if call.weights else 1
-    report = node.report or Report(("copy",), (node.source,) if node.source else (), ())
+    report = node.report or OneDnnReport(("copy",), (node.source,) if node.source else (), ())
     details = {
         "ops": list(report.ops),
         "source": list(report.sources),

@@ -96,7 +96,7 @@ class Array:
 
     @property
     def node(self) -> Node:
-        """The contents now. Use it at once: it does not follow later writes."""
+        """The array's contents now. Use the node at once: it does not follow later writes."""
         graph = current().graph
         node = graph.reindex(self.storage.value, self.shape, self.map)
         return graph.elementwise(self.part, node, dtype=self.dtype) if self.part else node
@@ -113,7 +113,7 @@ class Array:
         return self.storage is other.storage or other.storage in getattr(self.storage, "overlapping", ())
 
     def order_for(self, order: str | None) -> Order:
-        """The memory order that "C", "F", "A" or "K" asks of a copy."""
+        """Return the memory order that "C", "F", "A" or "K" asks of a copy."""
         axes = layout.c_order(self.ndim)
         if order not in ("C", "F", "A", "K", None):
             raise Unsupported(f"order={order!r}")
@@ -126,7 +126,7 @@ class Array:
         return axes if order == "A" else layout.order_of(self.strides)
 
     def viewed(self, shape: Shape, mapping: Sequence[ix.Index], strides: layout.Strides | None = None) -> Array:
-        """The view whose item i is this array's item `mapping(i)`. Only a map that is not affine needs `strides`."""
+        """Return the view whose item i is this array's item `mapping(i)`. A map that is not affine needs `strides`."""
         address = ix.dot(mapping, self.strides)
         origin = dict.fromkeys(ix.axis_vars(shape), 0)
         if strides is None:
@@ -142,7 +142,7 @@ class Array:
         )
 
     def reindexed(self, shape: Shape, mapping: Sequence[ix.Index], order: Order | None = None) -> Array:
-        """A new array whose item i is this array's item `mapping(i)`."""
+        """Return a new array whose item i is this array's item `mapping(i)`."""
         return new(current().graph.reindex(self.node, tuple(shape), mapping), order)
 
     def assign(self, value: Array) -> None:
@@ -167,7 +167,7 @@ class Array:
         self.storage.write(self.shape, self.map, node)
 
     def scatter(self, region: Shape, mapping: Map, picks: dict[ix.Var, Array], value: Array, op: str = "copy") -> None:
-        """`self[mapping(i)] = value[i]` over `region`, or `op` of the two. `picks` gives the map's other variables."""
+        """Store `value[i]` at `mapping(i)` over `region`, combined by `op`. `picks` gives the map's other variables."""
         self.require_writeable()
         if self.part:
             raise Unsupported("index assignment through a view of another dtype")
@@ -249,7 +249,7 @@ UNARY = ["neg", "pos", "abs", "invert"]
 
 
 def define_operators(cls: type, method: Callable[[Any, bool], Callable[..., Any]], in_place: bool = True) -> None:
-    """Gives a class Python's operators. `method(function, reflected)` makes each, from its function in `operator`."""
+    """Give a class Python's operators. `method(function, reflected)` makes each, from its function in `operator`."""
     for name in [*ARITHMETIC, *RELATIONS, *UNARY, *(f"i{name}" for name in ARITHMETIC if in_place), "divmod"]:
         function = getattr(operator, f"__{name}__", divmod)
         setattr(cls, f"__{name}__", method(function, False))
@@ -265,7 +265,7 @@ define_operators(Array, _operator, in_place=False)  # so that `+=` in a definiti
 
 
 def new(node: Node, order: Order | None = None, scalar: bool = False) -> Array:
-    """A new array that holds `node`, in C order unless told otherwise. With `scalar`, a 0-d one is a NumPy scalar."""
+    """Return a new array that holds `node`, in C order by default. With `scalar`, a 0-d one is a NumPy scalar."""
     program = current()
     if not compiles(node.dtype):
         raise Unsupported(f"dtype {node.dtype} is not compiled")
@@ -283,7 +283,7 @@ def as_python(number: Array) -> Array:
 
 
 def from_caller(slot: int, value: np.ndarray | np.generic, sizes: tuple[Shape, layout.Strides] | None = None) -> Array:
-    """An input of the current program. `sizes` gives its shape and strides, if they hold symbols."""
+    """Add an input to the current program. `sizes` gives its shape and strides, if they hold symbols."""
     array = np.asarray(value)
     shape, strides = sizes or (array.shape, array.strides)
     storage = current().input(slot, array, shape, strides)

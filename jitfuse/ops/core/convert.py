@@ -19,7 +19,7 @@ from jitfuse.ops.core.registry import CONVERSIONS, call
 
 
 def is_number(value: Any) -> bool:
-    """Whether it is a Python number, whose dtype gives way to an array's."""
+    """Return whether a value is a Python number, whose dtype gives way to an array's."""
     return type(value) in (Weak, int, float, complex, bool, ix.Expr)
 
 
@@ -60,7 +60,7 @@ def result_type(*operands: Operand) -> np.dtype:
 
 
 def number_as(number: Operand, dtype: np.dtype) -> Array:
-    """A Python number as a 0-d array. An int that does not fit raises, as in NumPy."""
+    """Convert a Python number to a 0-d array. An int that does not fit raises, as in NumPy."""
     if type(number := weak(number)) is not Weak:
         with fp_errors.computing_constants():
             return primitives.constant(dtype.type(number), dtype)
@@ -81,7 +81,7 @@ def as_dtype(operand: Operand, dtype: np.dtype) -> Array:
 
 
 def asarray(value: Any, dtype: Any = None) -> Array:
-    """As `np.asarray`, but a NumPy scalar stays one."""
+    """Convert a value as `np.asarray` does, except that a NumPy scalar stays one."""
     if type(value) is Array:
         return value if dtype is None else primitives.cast(value, dtype)
     if type(value := weak(value)) is Weak:
@@ -110,7 +110,7 @@ def operand(value: Any) -> Operand:
 
 
 def static(value: Any) -> Any:
-    """A plain value, for a shape, an axis or an option. A size stays one."""
+    """Return a plain value, for a shape, an axis or an option. A symbolic size stays one."""
     if type(value) is Weak:
         return value.pin()
     if type(value) is Array:

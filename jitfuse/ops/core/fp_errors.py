@@ -145,7 +145,7 @@ def _reaches(x: Node, limit: float) -> Node:
 
 
 def _not_below(x: Node, limit: float) -> Node:
-    """As `_reaches`, and true of NaN too."""
+    """Return where the magnitude of `x` reaches the limit, or is NaN."""
     return _op("invert", _op("less", _op("absolute", x), limit))
 
 

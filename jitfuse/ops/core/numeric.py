@@ -33,17 +33,17 @@ def is_inexact(x: Array) -> bool:
 
 
 def widened(x: Array) -> Array:
-    """In a dtype that can be computed in: 16-bit floats are only stored."""
+    """Return `x` in a dtype that can be computed in: 16-bit floats are only stored."""
     return primitives.cast(x, np.float32) if is_half(x.dtype) else x
 
 
 def fresh(x: Array, order: Order | None = None, scalar: bool = True) -> Array:
-    """The items of `x` in an array of their own, in C order unless told otherwise."""
+    """Return the items of `x` in an array of their own, in C order unless told otherwise."""
     return new(x.node, order, scalar)
 
 
 def stand_in(x: Operand, value: Any = 1, extent: int = 1) -> Any:
-    """A tiny real value of the same kind, on which NumPy itself can check arguments and choose dtypes."""
+    """Return a tiny real value of the same kind, on which NumPy itself can check arguments and choose dtypes."""
     if type(x) is not Array:
         return x.type(value) if type(x) is Weak else x
     array = np.full([min(n, extent) for n in x.shape], value, x.dtype)
@@ -60,7 +60,7 @@ def destination(out: Raw) -> Array:
 
 
 def delivered(result: Array, out: Raw) -> Array:
-    """`result`, or `out` filled with it. Another dtype there can change how NumPy computes, so it is left to NumPy."""
+    """Return `result`, or `out` filled with it. Another dtype there can change how NumPy computes, so it is refused."""
     if out is None:
         return result
     out = destination(out)
@@ -71,12 +71,12 @@ def delivered(result: Array, out: Raw) -> Array:
 
 
 def refuse(condition: Array, error: type[Exception], message: str) -> None:
-    """Makes the plan raise here if the condition holds anywhere."""
+    """Make the plan raise here if the condition holds anywhere."""
     primitives.check_range(primitives.cast(condition, np.uint8), 0, 0, error, message)
 
 
 def _laid_out(array: np.ndarray, order: Order, repeated: Sequence[int] = ()) -> np.ndarray:
-    """With its axes in this order in memory, which many of NumPy's functions pass on to their results."""
+    """Return the array with its axes in this order in memory, which many NumPy functions pass on to their results."""
     if repeated:
         once = array[tuple(slice(1 if axis in repeated else None) for axis in range(array.ndim))]
         return np.broadcast_to(_laid_out(once, order), array.shape)
@@ -95,7 +95,7 @@ def _repeated_axes(x: Array) -> list[int]:
 def host_step(
     name: str, function: Callable[..., Any], operands: Sequence[Array], arrange: Callable[..., _Arguments]
 ) -> Any:
-    """A call inside the plan, whose arguments `arrange` makes from the operands' real arrays.
+    """Add a call to the plan, whose arguments `arrange` makes from the operands' real arrays.
 
     It gives an array, or a tuple or list of them.
     """

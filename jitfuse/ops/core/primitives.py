@@ -51,18 +51,18 @@ def filled(shape: Shape, value: Array, order: Order | None = None) -> Array:
 
 
 def positions(shape: Shape, expr: ix.Index) -> Array:
-    """An int64 array whose items are `expr`, in the variables `ix.axes(shape)`."""
+    """Return an int64 array whose items are `expr`, in the variables `ix.axes(shape)`."""
     return new(current().graph.add(Iota((), shape, np.int64, expr=expr)))
 
 
 def elementwise(op: str, *operands: Array, dtype: Any = None) -> Array:
-    """One of `ELEMENTWISE`, with no promotion. A 0-d result is a NumPy scalar, as from a ufunc."""
+    """Apply one of `ELEMENTWISE`, with no promotion. A 0-d result is a NumPy scalar, as from a ufunc."""
     node = current().graph.elementwise(op, *(operand.node for operand in operands), dtype=dtype)
     return new(node, result_order(node.ndim, operands), scalar=True)
 
 
 def cast(x: Array, dtype: Any) -> Array:
-    """`x` itself if it has this dtype, or else a new array."""
+    """Return `x` itself if it has this dtype, or else a new array."""
     dtype = np.dtype(dtype)
     if x.dtype == dtype:
         return x
@@ -81,7 +81,7 @@ def cast(x: Array, dtype: Any) -> Array:
 
 
 def parts(z: Array) -> tuple[Array, Array]:
-    """The real and imaginary parts, as new arrays."""
+    """Return the real and imaginary parts, as new arrays."""
     if z.dtype.kind != "c":
         return z, constant(0, z.dtype)
     dtype = np.finfo(z.dtype).dtype
@@ -93,7 +93,7 @@ def from_parts(real: Array, imag: Array) -> Array:
 
 
 def _step(first: Array, second: Array) -> tuple[int, ...] | None:
-    """How far the second lies from the first in their storage, if it is otherwise the same view."""
+    """Return how far the second array lies from the first in their storage, if it is otherwise the same view."""
     if first.storage is not second.storage or first.part or second.part or not ix.same_form(first.shape, second.shape):
         return None
     step: tuple[Any, ...] = tuple(after - before for before, after in zip(first.map, second.map))
@@ -101,7 +101,7 @@ def _step(first: Array, second: Array) -> tuple[int, ...] | None:
 
 
 def _runs(pieces: Sequence[Array], axis: int) -> Iterator[Node]:
-    """The nodes of the pieces. Many at even steps in one storage, as the rows of a table are, make one."""
+    """Yield the nodes of the pieces. Many at even steps in one storage, as the rows of a table are, make one."""
     start = 0
     while start < len(pieces):
         first, end = pieces[start], start + 1
@@ -121,7 +121,7 @@ def _runs(pieces: Sequence[Array], axis: int) -> Iterator[Node]:
 
 
 def concatenate(pieces: Sequence[Array], axis: int, order: Order | None = None) -> Array:
-    """Of arrays with one dtype, whose other axes agree."""
+    """Join arrays of one dtype, whose other axes agree."""
     before, after = pieces[0].shape[:axis], pieces[0].shape[axis + 1 :]
     if any(p.ndim != pieces[0].ndim or (p.shape[:axis], p.shape[axis + 1 :]) != (before, after) for p in pieces):
         raise ValueError("the shapes of the pieces do not agree")
@@ -132,7 +132,7 @@ def concatenate(pieces: Sequence[Array], axis: int, order: Order | None = None) 
 
 
 def reduce(op: str, x: Array, axes: Sequence[int]) -> Array:
-    """One of `FOLDS`, in x's dtype, over axes that are not empty. They stay, with extent 1."""
+    """Reduce `x` in its own dtype by one of `FOLDS`, over axes that are not empty. They stay, with extent 1."""
     shape = tuple(1 if axis in axes else extent for axis, extent in enumerate(x.shape))
     dtype = np.int64 if op.startswith("arg") else x.dtype
     fp_errors.watch_fold(op, x, axes)
@@ -146,7 +146,7 @@ def scan(op: str, x: Array, axis: int) -> Array:
 
 
 def contract(a: Array, b: Array, reduced: int, name: str = "matmul") -> Array:
-    """`a * b`, of one rank and dtype, summed over the last `reduced` axes."""
+    """Return `a * b`, of one rank and dtype, summed over the last `reduced` axes."""
     full = broadcast_shapes(a.shape, b.shape)
     shape = full[: len(full) - reduced]
     if 0 in full:
@@ -159,12 +159,12 @@ def contract(a: Array, b: Array, reduced: int, name: str = "matmul") -> Array:
 
 
 def pick(number: int, extent: ix.Extent) -> ix.Var:
-    """The variable that stands, in the map of a gather or scatter, for the items of an index array."""
+    """Return the variable that stands, in the map of a gather or scatter, for the items of an index array."""
     return ix.Var(f"pick{number}", extent)
 
 
 def gather(x: Array, shape: Shape, mapping: Map, picks: dict[ix.Var, Array], order: Order | None = None) -> Array:
-    """`out[i] = x[mapping(i)]`. The int64 arrays in `picks` broadcast to `shape`, and are clamped, not checked."""
+    """Return `out[i] = x[mapping(i)]`. The int64 arrays in `picks` broadcast to `shape`, and are clamped unchecked."""
     operands = [x.node, *(index.node for index in picks.values())]
     return new(current().graph.add(Gather(operands, shape, x.dtype, map=tuple(mapping), picks=tuple(picks))), order)
 
@@ -201,7 +201,7 @@ def _ends(x: Array, ops: Sequence[str], default: int) -> list[Node]:
 
 
 def check_within(x: Array, first: ix.Index, extent: ix.Index, error: type[Exception], message: str) -> None:
-    """As `check_range` from `first` to `extent - 1`. The message takes the item and then the extent."""
+    """Check that the items lie from `first` to `extent - 1`. The message takes the item and then the extent."""
     if not isinstance(extent, ix.Expr) or extent == 0:
         size = operator.index(extent)
         return check_range(x, operator.index(first), size - 1, error, message.format("{}", size))
@@ -250,7 +250,7 @@ def _catching(call: Callable[..., tuple[Any, ...]], results: Sequence[Any]) -> C
 
 
 def host(name: str, call: Callable[..., tuple[Any, ...]], operands: Sequence[Array]) -> list[Array]:
-    """A step that NumPy runs: `call(*arrays)` gives arrays or NumPy scalars, and changes nothing.
+    """Add a step that NumPy runs: `call(*arrays)` gives arrays or NumPy scalars, and changes nothing.
 
     It runs once now, which gives its results' dtypes and shapes, so those must not depend on the operands' values.
     """

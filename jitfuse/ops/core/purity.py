@@ -42,7 +42,7 @@ _PURE = frozenset({
 
 
 def is_pure(function: Any) -> bool:
-    """Whether a call depends only on its arguments, and changes none but one that it is told to.
+    """Return whether a call depends only on its arguments, and changes none but one that it is told to.
 
     The caller rules out being told to (`out=`, `copy=False`, `overwrite_input=`), and callables as arguments.
     """

@@ -15,7 +15,7 @@ F = TypeVar("F", bound=Callable[..., Any])
 
 @dataclass(frozen=True)
 class Method:
-    """`x.name(...)` on an array or a NumPy scalar."""
+    """The call `x.name(...)` on an array or a NumPy scalar."""
 
     name: str
 
@@ -25,7 +25,7 @@ class Method:
 
 @dataclass(frozen=True)
 class Attribute:
-    """`x.name` on an array or a NumPy scalar."""
+    """The attribute `x.name` of an array or a NumPy scalar."""
 
     name: str
 
@@ -35,7 +35,7 @@ class Attribute:
 
 @dataclass(frozen=True)
 class Member:
-    """`owner.name(...)` on one of NumPy's own objects, such as `np.add.reduce` or `np.mgrid.__getitem__`."""
+    """The call `owner.name(...)` on one of NumPy's own objects, such as `np.add.reduce` or `np.mgrid.__getitem__`."""
 
     owner: Any
     name: str
@@ -69,7 +69,7 @@ CONVERSIONS: dict[str, Callable[[Any], Any]] = {}
 
 
 def implements(*functions: Any) -> Callable[[F], F]:
-    """Registers a definition. Its parameters have NumPy's names and order, and leave out what it does not handle.
+    """Register a definition. Its parameters have NumPy's names and order, and leave out what it does not handle.
 
     Annotations say how arguments arrive:
 
@@ -112,7 +112,7 @@ def _is_positional(definition: Callable[..., Any]) -> bool:
 
 
 def call(function: Any, /, *args: Any, **kwargs: Any) -> Any:
-    """Adds a call of a NumPy callable to the current program."""
+    """Add a call of a NumPy callable to the current program."""
     definition = definition_of(function)
     if definition is None:
         raise Unsupported(f"{name_of(function)} is not compiled")

@@ -15,7 +15,7 @@ from jitfuse.ops.elementwise.real_loops import loop
 
 
 def _on_parts(name: str, formula: Callable[..., Any]) -> None:
-    """`formula` takes each operand as two parts, and gives two parts or a real result."""
+    """Define a complex ufunc by a formula that takes each operand as two parts, and gives two parts or a real."""
 
     def composed(*operands: Array) -> Array:
         result = formula(*(part for z in operands for part in parts(z)))
@@ -36,7 +36,7 @@ def _multiply(a: Array, b: Array, c: Array, d: Array) -> tuple[Array, Array]:
 
 
 def _divide(a: Array, b: Array, c: Array, d: Array) -> tuple[Array, Array]:
-    """Smith's method: scaling by the divisor's larger part keeps its square from overflowing."""
+    """Divide by Smith's method: scaling by the divisor's larger part keeps its square from overflowing."""
     wide, by_zero = abs(c) >= abs(d), (c == 0) & (d == 0)
     large, small = xp.where(wide, c, d), xp.where(wide, d, c)
     ratio = small / large

@@ -36,7 +36,7 @@ class _Spy(np.ndarray):
 
 
 def _short_cut(x: Array, exponent: Operand) -> tuple[Any, np.dtype]:
-    """The ufunc that the installed NumPy calls for `x ** exponent`, and the dtype in which it hands over `x`."""
+    """Return the ufunc that the installed NumPy calls for `x ** exponent`, and the dtype in which it passes `x`."""
     spy: Any = np.ones(1, x.dtype).view(_Spy)
     if type(exponent) is Array:
         if exponent.ndim or (spy ** stand_in(exponent, 2))[0] is np.power:

@@ -158,7 +158,7 @@ def isclose(a: Operand, b: Operand, rtol: float = 1e-5, atol: float = 1e-8, equa
 
 @dataclass(frozen=True)
 class Truth:
-    """`np.bool(function(...))`, for a function that gives a Python bool, which no array can stand for.
+    """Stands for `np.bool(function(...))`, where the function gives a Python bool, which no array can stand for.
 
     `bool()` of this is the function's own result.
     """

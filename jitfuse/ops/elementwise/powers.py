@@ -14,7 +14,7 @@ from jitfuse.ops.elementwise.real_loops import loop
 
 
 def known(x: Array) -> Any:
-    """The value of an array of one item, if it is the same in every call, or else None."""
+    """Return the value of an array of one item, if it is the same in every call, or else None."""
     if x.size == 1 and current().is_constant(node := x.node):
         return current().peek(node).flat[0]
     return None
@@ -56,7 +56,7 @@ def _float_power(x: Array, exponent: Array) -> Array:
 
 
 def power_or_root(x: Array, exponent: Array) -> Array:
-    """For where NumPy computes a power of one half with sqrt."""
+    """Return the power as NumPy's loops do that take a square root for an exponent of one half."""
     n = known(exponent)
     if n is None:
         return xp.where(exponent == 0.5, xp.sqrt(x), _float_power(x, exponent))

@@ -92,7 +92,7 @@ def _lcm(a: Array, b: Array) -> Array:
 
 
 def _truncated_remainder(a: Array, b: Array) -> tuple[Array, Array]:
-    """C's remainder, and where its sign is not the divisor's."""
+    """Return C's remainder, and where its sign is not the divisor's."""
     rest = xp.fmod(a, b)
     return rest, (rest != 0) & ((rest < 0) ^ (b < 0))
 

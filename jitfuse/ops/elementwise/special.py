@@ -36,7 +36,7 @@ def log_softmax(x: Array, axis: Any = None) -> Array:
 
 
 def logsumexp(a: Array, axis: Any = None, *, keepdims: bool = False) -> Array:
-    """The largest terms are counted apart from the others, whose small sum log1p then keeps."""
+    """Define `logsumexp`. The largest terms are counted apart from the others, whose small sum log1p then keeps."""
     peak = _peak(a, axis)
     ties = cast(xp.sum(a == peak, axis, keepdims=True), a.dtype)
     rest = xp.sum(xp.where(a == peak, 0, xp.exp(a - peak)), axis, keepdims=True)

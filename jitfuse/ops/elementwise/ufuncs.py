@@ -32,13 +32,13 @@ FORMULAS: dict[Any, dict[str, Callable[..., Any]]] = {ufunc: LOOPS[ufunc.__name_
 
 
 def _kind_of(x: Operand) -> Any:
-    """What promotion sees: a dtype, or the type of a Python number."""
+    """Return what promotion sees of an operand: a dtype, or the type of a Python number."""
     kind = x.dtype if type(x) is Array else x.type if type(x) is Weak else type(x)
     return np.dtype(bool) if kind is bool else kind
 
 
 def fits(number: Operand, dtype: np.dtype) -> bool:
-    """False for a Python int that an integer dtype cannot hold."""
+    """Return whether a dtype can hold a number. Only a Python int can fail to fit, in an integer dtype."""
     if dtype.kind not in "iu" or _kind_of(number) is not int:
         return True
     info = np.iinfo(dtype)
@@ -50,7 +50,7 @@ def pinned(x: Operand) -> Operand:
 
 
 def _takes_root(function: Callable[..., Any], x: Operand, exponent: Operand) -> bool:
-    """Whether the installed NumPy would compute this power with sqrt, were its exponent one half."""
+    """Return whether the installed NumPy would compute this power with sqrt, were its exponent one half."""
     if type(exponent) is Array and (exponent.size != 1 or exponent.dtype.kind != "f"):
         return False
     if type(x) is Array and x.dtype.kind in "biu":  # has neither -0.0 nor -inf, which tell the two apart
@@ -95,7 +95,7 @@ def apply(
     casting: str = "same_kind",
     order: str = "K",
 ) -> Any:
-    """A call of `ufunc`, which the user wrote as `spelling`: the ufunc itself or an operator."""
+    """Call `ufunc`, which the user wrote as `spelling`: the ufunc itself or an operator."""
     operands, outs = [operand(x) for x in args[: ufunc.nin]], args[ufunc.nin :]
     if out is not None:
         outs = (*outs, *(out if type(out) is tuple else (out,)))

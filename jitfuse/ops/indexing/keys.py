@@ -41,14 +41,14 @@ def _entry(item: Raw) -> Any:
 
 
 def axes_taken(entry: Any) -> int:
-    """How many of the array's axes an entry indexes."""
+    """Return how many of the array's axes an entry indexes."""
     if entry is None or entry is ...:
         return 0
     return entry.ndim if type(entry) is Array and entry.dtype == bool else 1
 
 
 def parse(key: Raw, ndim: int) -> Key:
-    """With a slice for every axis that is left whole. An Ellipsis stays, standing for no axes, because it tells."""
+    """Return a key's entries, with a slice for every axis left whole. An Ellipsis stays, as it rules out a scalar."""
     entries = [_entry(item) for item in (key if isinstance(key, tuple) else [key])]
     left = ndim - sum(map(axes_taken, entries))
     dots = [position for position, entry in enumerate(entries) if entry is ...]
@@ -59,7 +59,7 @@ def parse(key: Raw, ndim: int) -> Key:
 
 
 def parse_for(x: Array, key: Raw) -> Key:
-    """As `parse`, but an integer becomes an array, which the plan checks, if the data decide its axis's extent."""
+    """Parse a key for `x`. An integer becomes an array, which the plan checks, if the data decide its axis's extent."""
     entries, axis = parse(key, x.ndim), 0
     for position, entry in enumerate(entries):
         if type(entry) in (int, ix.Expr) and current().is_from_data(x.shape[axis]):
@@ -79,7 +79,7 @@ def wrapped(index: int, extent: int) -> int:
 
 
 def _span(entry: slice, extent: ix.Extent) -> extents.Span:
-    """The first item, the number of items and the step. It asks as little as it can of sizes."""
+    """Return a slice's first item, number of items and step, asking as little as possible of symbolic sizes."""
     if current().is_from_data(extent) or not {Array, Weak}.isdisjoint(map(type, (entry.start, entry.stop, entry.step))):
         return extents.span(entry, extent)
     step = range(0, 0, 1 if entry.step is None else entry.step).step
@@ -99,7 +99,7 @@ def _span(entry: slice, extent: ix.Extent) -> extents.Span:
 
 
 def sliced(x: Array, key: Key) -> Array:
-    """The view that a key without arrays selects."""
+    """Return the view that a key without arrays selects."""
     shape, strides, axis = [], [], 0
     starts: list[tuple[ix.Index, ix.Index, int | None]] = []  # for each axis of x: start, step, and its new axis
     for entry in key:

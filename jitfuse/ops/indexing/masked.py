@@ -68,7 +68,7 @@ class Masked:
 
 
 def _uncopied(x: Array) -> Array:
-    """The caller's array, if `x` is a copy of it and neither has changed."""
+    """Return the caller's array, if `x` is a copy of it and neither has changed."""
     node = x.storage.value
     if isinstance(node, Elementwise) and node.op == "copy" and not x.is_view:
         for storage in x.storage.program.inputs.values():
@@ -78,7 +78,7 @@ def _uncopied(x: Array) -> Array:
 
 
 def concerns(function: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> bool:
-    """Whether a call takes a `Masked`, or may give one."""
+    """Return whether a call takes a `Masked`, or may give one."""
     if any(type(leaf) is Masked for leaf in convert.leaves([args, list(kwargs.values())])):
         return True
     if function is not operator.getitem or type(args[0]) is not Array:
@@ -88,7 +88,7 @@ def concerns(function: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> b
 
 
 def call(function: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
-    """As `registry.call`, for the calls that `concerns` picks."""
+    """Add a call that `concerns` has picked to the program, as `registry.call` does for others."""
     if function is operator.getitem:
         return _columns(*args) if type(args[0]) is Masked else _read(*args)
     if function is operator.setitem:
@@ -109,7 +109,7 @@ def _needs_length(what: str) -> Unsupported:
 
 
 def _under_mask(x: Raw, key: Raw) -> tuple[Array, Array]:
-    """The view whose first axes the key's mask runs over, and that mask."""
+    """Return the view whose first axes the key's mask runs over, and that mask."""
     if type(x) is Array and not any(type(leaf) is Masked for leaf in convert.leaves(key)):
         view, arrays, _ = located(x, keys.parse(key, x.ndim))
         if len(arrays) == 1:
@@ -140,14 +140,14 @@ def _view(x: Masked, function: Callable[..., Any], dense: Array) -> Masked:
 
 
 def _pinned(entry: Any) -> Any:
-    """With plain ints for sizes, since a recipe keeps it."""
+    """Return a key's entry with plain ints for sizes, since a recipe keeps it."""
     if type(entry) is slice:
         return slice(*map(_pinned, (entry.start, entry.stop, entry.step)))
     return entry if entry is None or type(entry) is Array else operator.index(entry)
 
 
 def _columns(x: Masked, key: Raw) -> Masked:
-    """`x[:, 0]`, `x[:, None]` and the like, which keep every row."""
+    """Index a selection as `x[:, 0]`, `x[:, None]` and the like do, which keep every row."""
     if any(type(leaf) in (Masked, Array) for leaf in convert.leaves(key)):
         raise _needs_length("this indexing")
     first, *rest = (_pinned(entry) for entry in keys.parse(key, x.ndim) if entry is not ...)
@@ -169,7 +169,7 @@ def _fold(function: Any, x: Masked, options: dict[str, Any]) -> Array | Masked:
 
 
 def _without_checks(x: Masked, function: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
-    """A call on dense values, which is of no use if it could raise: an item outside the mask might be the cause."""
+    """Call a function on dense values, unless it could raise: an item outside the mask might be the cause."""
     program = current()
     fallible = program.fallible
     try:

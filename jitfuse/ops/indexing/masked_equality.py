@@ -14,7 +14,7 @@ def _original(node: Node) -> Node:
 
 
 def are_equal(mask: Array, other: Array) -> bool:
-    """Whether they are one expression of the same values. Numbers that merely happen to be equal are pinned."""
+    """Return whether two masks are one expression of the same values. Numbers that happen to be equal are pinned."""
     program = current()
     seen: set[tuple[Node, Node]] = set()
     numbers: list[Node] = []

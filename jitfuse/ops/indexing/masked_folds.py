@@ -24,7 +24,7 @@ def _with_where(function: Any, x: Array, mask: Array, axes: Axes, **options: Any
 
 
 def _with_zeros(function: Any, x: Array, mask: Array, axes: Axes, **options: Any) -> Array:
-    """For a function to which a zero adds nothing. It sees no axes if it is to take all: that can change its type."""
+    """Reduce with zeros outside the mask. A reduction of all axes is given none, since that can change its type."""
     filled = xp.where(mask, x, constant(0, x.dtype))
     return call(function, filled, axis=None if len(axes) == x.ndim else axes, **options)
 
@@ -69,7 +69,7 @@ for _name, _options in {
 
 
 def fold(function: Any, dense: Array, mask: Array, whole: bool, /, keepdims: Any = False, **options: Any) -> Array:
-    """`function(dense[mask])`, over the `whole` of it or else along axis 0."""
+    """Return `function(dense[mask])`, over the `whole` of it or else along axis 0."""
     definition, known = FOLDS[function]
     if dense.size == 0 or any(name not in known.split() or value is None for name, value in options.items()):
         raise Unsupported(f"{name_of(function)} of what a mask selects is not compiled with these arguments")

@@ -32,7 +32,7 @@ _MOST_RUNS = 8  # each becomes a loop of its own
 
 
 def _runs(x: Array, axis: int, indices: np.ndarray) -> list[Array]:
-    """Pieces that join to give the items at constant indices: evenly spaced views, or one gather if there are many."""
+    """Return pieces that join to give the items at constant indices: evenly spaced views, or one gather for many."""
     pieces: list[Array] = []
     start = 0
     while start < len(indices):
@@ -53,7 +53,7 @@ def _taken(x: Array, axis: int, indices: np.ndarray, order: Order | None = None)
 
 
 def _fill_values(values: Raw, x: Array) -> list[list[Array]]:
-    """What goes before and after each axis. NumPy assigns NumPy scalars if all axes get the same, or else numbers."""
+    """Return what pads each end of each axis. NumPy assigns NumPy scalars if all axes get the same, or else numbers."""
     table = in_memory(convert.asarray(values))
     if table.ndim < 3 and table.size in (1, 2) and table.shape != (2, 1):
         fills = [packed(item, x.dtype) for item in reshape(table, -1)]

@@ -15,14 +15,14 @@ from jitfuse.ops.core.registry import Method, implements
 
 
 def _item(table: Array, position: Array) -> Array:
-    """A position beyond an end gives the item at that end."""
+    """Return the table's item at each position. A position beyond an end gives the item at that end."""
     var = pick(0, table.size)
     return gather(table, position.shape, (var.index,), {var: position})
 
 
 def _place(table: Array, values: Array, side: str) -> Array:
     def precedes(item: Array) -> Array:
-        """NaN sorts last."""
+        """Return where an item sorts before the values. NaN sorts last."""
         if side == "left":
             return ~(item >= values) & (item == item) if is_inexact(item) else item < values
         return (item <= values) | (values != values) if is_inexact(item) else item <= values

@@ -14,10 +14,11 @@ from jitfuse.ir.graph import broadcast_index, broadcast_shapes
 from jitfuse.ir.node import Iota, Order, Shape
 from jitfuse.ops.core import convert, primitives
 from jitfuse.ops.core.array import Array, result_order
+from jitfuse.ops.core.numeric import refuse
 from jitfuse.ops.core.program import Map, current
 from jitfuse.ops.dynamic import extents
 from jitfuse.ops.indexing import keys
-from jitfuse.ops.shapes.assignment import TOO_LARGE, is_known, refuse, without_leading_ones
+from jitfuse.ops.shapes.assignment import TOO_LARGE, is_known, without_leading_ones
 from jitfuse.ops.shapes.views import arranged, at_least
 
 
@@ -39,7 +40,7 @@ def check_index(index: Array, extent: int, axis: int) -> None:
 
 
 def from_start(index: Array, extent: int) -> Array:
-    """As int64, with the indices that count from the end made positive."""
+    """Return the indices as int64, with those that count from the end made positive."""
     wide = primitives.cast(index, np.int64)
     if index.bounds and index.bounds[0] >= 0:
         return wide
@@ -67,7 +68,7 @@ def as_sizes(x: Array, key: keys.Key) -> keys.Key:
 
 
 def _formula(index: Array, at: Map) -> ix.Index | None:
-    """The item of `index` at `at`, if its items are constants that change steadily along each axis."""
+    """Return the item of `index` at `at`, if its items are constants that change steadily along each axis."""
     if not index.size or not is_known(index):
         return None
     values: Any = np.asarray(convert.static(index))
@@ -101,7 +102,7 @@ class Selection:
 
     @property
     def order(self) -> Order:
-        """NumPy puts the index arrays' axes outermost in memory, wherever they stand in the shape."""
+        """The result's memory order. NumPy puts the index arrays' axes outermost, wherever they stand in the shape."""
         count, picks_items = len(self.common), all(self.source.shape[axis] == 1 for axis in self.others)
         outer = [self.place + axis for axis in result_order(count, list(self.indices.values()) if picks_items else [])]
         inner = layout.order_of(tuple(self.source.strides[axis] for axis in self.others))
@@ -147,7 +148,7 @@ class Selection:
         self.source.scatter(self.shape, mapping, picks, value, op)
 
     def has_last_write(self) -> bool:
-        """Whether NumPy visits the indices in C order. It follows their memory instead, if that runs another way."""
+        """Return whether NumPy visits the indices in C order. It follows their memory, if that runs another way."""
         arrays = [at_least(index, len(self.common)) for index in self.indices.values()]
         if len(arrays) == 1 and arrays[0].ndim == 1:
             return True
@@ -158,7 +159,7 @@ class Selection:
 
 
 def located(x: Array, key: keys.Key) -> tuple[Array, list[tuple[Array, int, int]], int]:
-    """The view that the rest of the key selects; each array, with its first axis there and in `x`; and their place."""
+    """Return the view for the rest of the key; each array, with its first axis there and in `x`; and their place."""
     plain: keys.Key = []
     arrays, axis, viewed_axis, places = [], 0, 0, {}
     for position, entry in enumerate(key):
@@ -182,7 +183,7 @@ def located(x: Array, key: keys.Key) -> tuple[Array, list[tuple[Array, int, int]
 
 
 def select(x: Array, key: keys.Key) -> Selection:
-    """What a key with arrays selects. It adds the checks of the indices, so call it before reading other operands."""
+    """Return what a key with arrays selects. This adds the checks of the indices, so call it before other reads."""
     view, arrays, place = located(x, key)
     indices: dict[int, Array] = {}
     for array, first, _ in arrays:
@@ -204,7 +205,7 @@ def select(x: Array, key: keys.Key) -> Selection:
 
 
 def write_masked(x: Array, key: keys.Key, value: Array) -> bool:
-    """Does `x[key] = value` as a select, if the key's only array is a mask and all its items get the same value."""
+    """Do `x[key] = value` as a select, if the key's only array is a mask and all its items get the same value."""
     view, arrays, place = located(x, key)
     if len(arrays) != 1 or not is_mask(arrays[0][0]):
         return False
@@ -229,6 +230,6 @@ def require_apart(view: Array, mask: Array) -> None:
 
 
 def write_where(view: Array, mask: Array, value: Array, first: int = 0) -> None:
-    """Assigns `value` where the mask holds. The mask's axes are those of `view` from `first` on."""
+    """Assign `value` where the mask holds. The mask's axes are those of `view` from `first` on."""
     mask = arranged(mask, [*range(mask.ndim), *[None] * (view.ndim - mask.ndim - first)])
     view.assign(primitives.elementwise("where", mask, value, view))

@@ -118,7 +118,7 @@ def _destination(a: Raw) -> Array:
 
 
 def _cycled(values: Array, destination: Array, shape: Any) -> Array:
-    """`values`, repeated as often as the shape needs."""
+    """Return `values`, repeated as often as the shape needs."""
     if values.size == 0 or values.may_overlap(destination):  # NumPy may read them as it writes
         raise Unsupported("values that are empty, or part of their destination")
     return reshape(values, ()) if values.size == 1 else resize(values, shape)
@@ -204,7 +204,7 @@ _ON_BOOLS = {"add": "bitwise_or", "multiply": "bitwise_and", "logical_or": "bitw
 
 
 def _operand_at(ufunc: np.ufunc, dtype: np.dtype, b: Raw) -> Array:
-    """`b` in the destination's dtype, if computing in that gives what NumPy gets in a wider one and then narrows."""
+    """Return `b` in the destination's dtype, if computing in that gives what NumPy gets by widening and narrowing."""
     array = convert.asarray(b)
     working = ufunc.resolve_dtypes((dtype, array.dtype, None))[0]
     wraps = dtype.kind in "iu" and working.kind in "iu" and ufunc not in (np.maximum, np.minimum)

@@ -15,7 +15,7 @@ from jitfuse.ops.core.primitives import cast, contract
 Labels = Sequence[Hashable]
 
 
-class Term(NamedTuple):
+class Labelled(NamedTuple):
     array: Array
     labels: Labels  # one for each axis; a repeated one takes a diagonal
 
@@ -24,20 +24,20 @@ class Term(NamedTuple):
         return dict(zip(self.labels, self.array.shape, strict=True))
 
     def along(self, labels: Labels) -> Array:
-        """The view with these axes. Those that the array lacks have extent 1."""
+        """Return the view with these axes. Those that the array lacks have extent 1."""
         extents = self.extents
         shape = tuple(extents.get(label, 1) for label in labels)
         index = dict(zip(labels, ix.axes(shape)))
         return self.array.viewed(shape, [index[label] for label in self.labels])
 
 
-def product(a: Term, b: Term, kept: Labels, dtype: np.dtype, name: str) -> Array:
-    """`a * b` in `dtype`, summed over every label that is not kept. Axes of extent 1 broadcast."""
+def product(a: Labelled, b: Labelled, kept: Labels, dtype: np.dtype, name: str) -> Array:
+    """Return `a * b` in `dtype`, summed over every label that is not kept. Axes of extent 1 broadcast."""
     summed = [label for label in dict.fromkeys([*a.labels, *b.labels]) if label not in kept]
     labels = [*kept, *summed]
 
     def summed_product(x: Array, y: Array) -> Array:
-        x, y = Term(x, a.labels).along(labels), Term(y, b.labels).along(labels)
+        x, y = Labelled(x, a.labels).along(labels), Labelled(y, b.labels).along(labels)
         return contract(x, y, len(summed), name) if summed else x * y
 
     x, y = cast(a.array, dtype), cast(b.array, dtype)

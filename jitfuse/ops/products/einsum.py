@@ -17,13 +17,13 @@ from jitfuse.ops.core.convert import asarray, static
 from jitfuse.ops.core.numeric import delivered, fresh, stand_in, widened, xp
 from jitfuse.ops.core.primitives import cast
 from jitfuse.ops.core.registry import implements
-from jitfuse.ops.products.contraction import Labels, Term, product
+from jitfuse.ops.products.contraction import Labelled, Labels, product
 
 _LETTERS = string.ascii_uppercase + string.ascii_lowercase
 
 
 def _as_text(args: Sequence[Any]) -> tuple[str, Sequence[Any]]:
-    """The subscripts and the operands, from either of the ways to write them."""
+    """Return the subscripts and the operands, from either of the ways to write them."""
     if isinstance(args[0], str):
         return args[0], args[1:]
 
@@ -35,14 +35,14 @@ def _as_text(args: Sequence[Any]) -> tuple[str, Sequence[Any]]:
 
 
 def _labels(text: str, ndim: int) -> list[Hashable]:
-    """Letters, and for the axes of an ellipsis negative numbers, which line up from the right."""
+    """Return an operand's labels: letters, and for an ellipsis negative numbers, which line up from the right."""
     before, _, after = text.partition("...")
     return [*before, *range(len(before) + len(after) - ndim, 0), *after]
 
 
-def _parse(subscripts: str, arrays: Sequence[Array]) -> tuple[list[Term], Labels]:
+def _parse(subscripts: str, arrays: Sequence[Array]) -> tuple[list[Labelled], Labels]:
     inputs, arrow, output = subscripts.replace(" ", "").partition("->")
-    terms = [Term(array, _labels(text, array.ndim)) for text, array in zip(inputs.split(","), arrays, strict=True)]
+    terms = [Labelled(array, _labels(text, array.ndim)) for text, array in zip(inputs.split(","), arrays, strict=True)]
     if not arrow:
         output = "..." + "".join(sorted(letter for letter in _LETTERS if inputs.count(letter) == 1))
     unnamed = {label for term in terms for label in term.labels if isinstance(label, int)}
@@ -52,8 +52,8 @@ def _parse(subscripts: str, arrays: Sequence[Array]) -> tuple[list[Term], Labels
     return terms, _labels(output, len(output.replace("...", "")) + len(unnamed) * ("..." in output))
 
 
-def _contracted(terms: list[Term], output: Labels, dtype: np.dtype) -> Array:
-    """Takes first the pair whose product is smallest beside the pair itself, and of those the cheapest."""
+def _contracted(terms: list[Labelled], output: Labels, dtype: np.dtype) -> Array:
+    """Contract the terms in pairs, first the one whose product is smallest beside itself, and then the cheapest."""
     extents = {label: n for term in terms for label, n in term.extents.items() if n != 1}
     while len(terms) > 2:
         uses = Counter(label for labels in (output, *(term.extents for term in terms)) for label in labels)
@@ -65,7 +65,7 @@ def _contracted(terms: list[Term], output: Labels, dtype: np.dtype) -> Array:
             work = math.prod(extents.get(label, 1) for label in own)
             choices.append((size - terms[i].array.size - terms[j].array.size, work, i, j, kept))
         *_, i, j, kept = min(choices)
-        pair = Term(product(terms[i], terms[j], kept, dtype, "einsum"), kept)
+        pair = Labelled(product(terms[i], terms[j], kept, dtype, "einsum"), kept)
         terms = [pair, *(term for k, term in enumerate(terms) if k not in (i, j))]
     return product(terms[0], terms[1], output, dtype, "einsum")
 
@@ -91,7 +91,7 @@ def einsum(*args: Raw, out: Raw = None, optimize: Any = False, dtype: Any = None
         if summed:
             result = xp.sum(result, tuple(range(len(output), result.ndim)), sample.dtype)
     else:
-        terms = [Term(widened(cast(array, sample.dtype)), labels) for array, labels in terms]
+        terms = [Labelled(widened(cast(array, sample.dtype)), labels) for array, labels in terms]
         result = _contracted(terms, output, terms[0].array.dtype)
     may_not_sum = not summed or len(terms) > 2
     if may_not_sum and sample.dtype.kind in "fc" and optimize is False and (out is not None or len(terms) > 1):

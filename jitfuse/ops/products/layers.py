@@ -12,13 +12,13 @@ from jitfuse.ops.core.array import Array
 from jitfuse.ops.core.numeric import fresh, widened, xp
 from jitfuse.ops.core.primitives import cast, reduce
 from jitfuse.ops.core.registry import implements
-from jitfuse.ops.products.contraction import Term, product
+from jitfuse.ops.products.contraction import Labelled, product
 
 _LAYOUTS = {1: "NCW", 2: "NCHW", 3: "NCDHW"}
 
 
 def _windows(x: Array, at: nn.Geometry, fill: Any) -> Array:
-    """The view with the axes (image, channel, *position, *tap)."""
+    """Return the view with the axes (image, channel, *position, *tap)."""
     x, rank = x.transpose(at.to_channels_first), len(at.taps)
     if any(map(any, at.padding)):
         x = xp.pad(x, [(0, 0), (0, 0), *at.padding], constant_values=fill)
@@ -39,7 +39,7 @@ def convolve(
     windows = _windows(widened(cast(x, dtype)), at, 0)
     windows = windows.reshape(x.shape[0], groups, w.shape[1], *windows.shape[2:])
     filters = widened(cast(w, dtype)).reshape(groups, len(w) // groups, *w.shape[1:])
-    terms = Term(windows, f"ngc{positions}{taps}"), Term(filters, f"goc{taps}")
+    terms = Labelled(windows, f"ngc{positions}{taps}"), Labelled(filters, f"goc{taps}")
     y = product(*terms, f"ngo{positions}", windows.dtype, f"conv{rank}d")
     y = cast(y.reshape(x.shape[0], len(w), *y.shape[3:]), dtype)
     y = y if bias is None else y + bias.reshape(len(w), *[1] * rank)

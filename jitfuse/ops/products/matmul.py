@@ -18,7 +18,7 @@ from jitfuse.ops.core.convert import asarray
 from jitfuse.ops.core.numeric import by_numpy, delivered, fresh, stand_in, xp
 from jitfuse.ops.core.primitives import cast, concatenate, constant, positions
 from jitfuse.ops.core.registry import Method, implements
-from jitfuse.ops.products.contraction import Term, product
+from jitfuse.ops.products.contraction import Labelled, product
 
 
 def _conjugated(x: Array) -> Array:
@@ -26,10 +26,10 @@ def _conjugated(x: Array) -> Array:
 
 
 def _stacked(ufunc: Any, a: Array, b: Array, left: str, right: str, dtype: Any) -> Array:
-    """A product whose last axes are labelled, with "k" summed, and whose other axes broadcast."""
+    """Return a product whose last axes are labelled, with "k" summed, and whose other axes broadcast."""
     dtype = ufunc(stand_in(a), stand_in(b), dtype=dtype).dtype
     ranks = a.ndim - len(left), b.ndim - len(right)
-    p, q = Term(a, [*range(-ranks[0], 0), *left]), Term(b, [*range(-ranks[1], 0), *right])
+    p, q = Labelled(a, [*range(-ranks[0], 0), *left]), Labelled(b, [*range(-ranks[1], 0), *right])
     if p.extents["k"] != q.extents["k"]:
         raise ValueError("the summed axes differ in length")
     batch = max(ranks)
@@ -73,14 +73,14 @@ if hasattr(np, "matvec"):  # from NumPy 2.2
 
 
 def _paired(a: Array, b: Array, left: Sequence[int], right: Sequence[int], name: str) -> Array:
-    """Sums over pairs of axes. The result has the others of `a`, then those of `b`."""
+    """Sum over pairs of axes. The result has the other axes of `a`, then those of `b`."""
     if [a.shape[axis] for axis in left] != [b.shape[axis] for axis in right]:
         raise ValueError("the summed axes differ in length")
     partner = dict(zip(right, left))
     labels = [partner.get(axis, a.ndim + axis) for axis in range(b.ndim)]
     kept = [label for label in (*range(a.ndim), *labels) if label not in left]
     dtype = np.dot(np.ones(1, a.dtype), np.ones(1, b.dtype)).dtype
-    return fresh(product(Term(a, range(a.ndim)), Term(b, labels), kept, dtype, name))
+    return fresh(product(Labelled(a, range(a.ndim)), Labelled(b, labels), kept, dtype, name))
 
 
 @implements(np.dot)
@@ -146,7 +146,7 @@ def kron(a: Array, b: Array) -> Array:
     rank = max(a.ndim, b.ndim)
     a, b = (x if x.is_contiguous() else x.reshape(x.shape) for x in (a, b))
     labels = range(2 * rank)
-    blocks = Term(a, labels[::2][-a.ndim :]).along(labels) * Term(b, labels[1::2][-b.ndim :]).along(labels)
+    blocks = Labelled(a, labels[::2][-a.ndim :]).along(labels) * Labelled(b, labels[1::2][-b.ndim :]).along(labels)
     return blocks.reshape([m * n for m, n in zip(blocks.shape[::2], blocks.shape[1::2])])
 
 
@@ -177,7 +177,7 @@ def multi_dot(arrays: Sequence[Array], *, out: Raw = None) -> Array:
 
     @cache
     def cheapest(start: int, stop: int) -> tuple[int, int]:
-        """The fewest multiplications for `arrays[start:stop]`, and where to split it for that."""
+        """Return the fewest multiplications for `arrays[start:stop]`, and where to split it for that."""
         splits = range(start + 1, stop)
         ends = sizes[start] * sizes[stop]
         return min(
@@ -204,7 +204,7 @@ def matrix_power(a: Array, n: int) -> Array:
 
 
 def _slid(name: str, signal: Array, kernel: Array, before: int, after: int) -> Array:
-    """The dot products of `kernel` with each stretch of `signal`, and with some that hang over its ends."""
+    """Return the dot products of `kernel` with each stretch of `signal`, and with some that hang over its ends."""
     dtype, n, m = np.dot(stand_in(signal), stand_in(kernel)).dtype, signal.size, kernel.size
     signal, kernel = cast(signal, dtype), cast(kernel, dtype)
 
@@ -212,11 +212,11 @@ def _slid(name: str, signal: Array, kernel: Array, before: int, after: int) -> A
         shape = (length, m)
         at = sum(ix.axes(shape)) + start
         if 0 <= start <= n - m:
-            return product(Term(signal.viewed(shape, [at]), "ik"), Term(kernel, "k"), "i", dtype, name)
+            return product(Labelled(signal.viewed(shape, [at]), "ik"), Labelled(kernel, "k"), "i", dtype, name)
         # Padding the signal alone would turn an infinite weight into NaN.
         inside, zero = (positions(shape, at) >= 0) & (positions(shape, at) < n), constant(0, dtype)
         items = xp.where(inside, signal.reindexed(shape, [ix.clamp(at, n)]), zero)
-        return product(Term(items, "ik"), Term(xp.where(inside, kernel, zero), "ik"), "i", dtype, name)
+        return product(Labelled(items, "ik"), Labelled(xp.where(inside, kernel, zero), "ik"), "i", dtype, name)
 
     stretches = [(-before, before), (0, n - m + 1), (n - m + 1, after)]
     return concatenate([stretch(start, length) for start, length in stretches if length], 0)
@@ -230,7 +230,7 @@ def _overhang(mode: str, a: Array, v: Array) -> tuple[int, int]:
 
 
 def _is_mostly_overhang(items: int, a: Array, v: Array) -> bool:
-    """There our loops mask the taps that NumPy skips, and take several times as long."""
+    """Return whether many results hang over the ends, where our loops mask the taps that NumPy skips, and are slow."""
     return items > 64 and 16 * items > abs(a.size - v.size)
 
 

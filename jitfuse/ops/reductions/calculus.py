@@ -53,7 +53,7 @@ def _derivative(f: Array, axis: int, step: Operand, edge_order: int) -> Array:
         refuse(step == 0, ZeroDivisionError, "float division by zero")
 
     def factor(value: Array) -> Array:
-        """What Python works out from a Python number is one too, and takes the samples' dtype."""
+        """Give a factor the samples' dtype if it comes from a Python number, since Python's result would be one too."""
         return cast(value, f.dtype) if weak else value
 
     def sample(position: int) -> Array:

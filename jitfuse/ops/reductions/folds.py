@@ -39,7 +39,7 @@ def count(x: Array, axes: Sequence[int]) -> int:
 
 
 def without(kept: Array, axes: Sequence[int], keepdims: bool, like: Array | None = None) -> Array:
-    """A reduction's result as NumPy gives it, from one that has all its axes. It has the memory order of `like`."""
+    """Turn a reduction that has kept all its axes into the result that NumPy gives, in the memory order of `like`."""
     left = [axis for axis in range(kept.ndim) if keepdims or axis not in axes]
     shape = tuple(kept.shape[axis] for axis in left)
     index = dict(zip(left, ix.axes(shape)))
@@ -48,7 +48,7 @@ def without(kept: Array, axes: Sequence[int], keepdims: bool, like: Array | None
 
 
 def _fold_for(ufunc: Any, dtype: np.dtype) -> str | None:
-    """The primitive that does what the ufunc does in this dtype."""
+    """Return the primitive that does what the ufunc does in this dtype."""
     name = ufunc.__name__
     if dtype.kind == "b":
         name = _ON_BOOLS.get(name, name)
@@ -196,7 +196,7 @@ def _truth(
 
 
 def flattened(a: Array, axis: Any) -> tuple[Array, int]:
-    """For the functions that take no axis to mean the flattened array."""
+    """Return the array and the axis, for the functions that take no axis to mean the flattened array."""
     if axis is None or not a.ndim:
         a = a if a.ndim == 1 else a.reshape(a.size)
     return a, normalize_axis_index(0 if axis is None else axis, a.ndim)

@@ -17,7 +17,7 @@ from jitfuse.ops.reductions.statistics import squared_magnitude
 
 
 def _length(x: Array, order: Any, axes: tuple[int, ...]) -> Array:
-    """A vector norm, with its axes kept."""
+    """Return a vector norm, with its axes kept."""
     if order in (None, 2):
         return xp.sqrt(xp.sum(squared_magnitude(x), axes, keepdims=True))
     size = abs(x)

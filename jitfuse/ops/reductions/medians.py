@@ -17,7 +17,7 @@ _MOST_ITEMS = 25
 
 
 def _exchanges(count: int) -> Iterator[tuple[int, int]]:
-    """The pairs that Batcher's merge exchange puts in order, one after another."""
+    """Yield the pairs that Batcher's merge exchange puts in order, one after another."""
     top = 1 << max((count - 1).bit_length() - 1, 0)
     for bit in (top >> k for k in range(top.bit_length())):
         passes = [(bit, 0), *((step - bit, bit) for step in (top >> k for k in range(top.bit_length())) if step > bit)]

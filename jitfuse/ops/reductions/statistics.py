@@ -28,7 +28,7 @@ def _checked_axes(a: Array, axis: Any, dtype: Any) -> tuple[int, ...]:
 
 
 def _items(a: Array, axes: tuple[int, ...], where: Raw, ddof: float = 0) -> Any:
-    """What a sum is divided by: a number, or under a mask an array."""
+    """Return the divisor of a mean or a variance: a number, or under a mask an array."""
     if current().is_from_data(size := count(a, axes)):
         current().exit_if_below(size, math.floor(ddof) + 1, "a mean or variance of too few items")
     if where is False or (not current().is_from_data(size) and size <= ddof):
@@ -177,7 +177,7 @@ implements(np.nanargmin)(partial(_nan_position, "argmin", np.inf))
 
 
 def _present(a: Array, axis: Any, dtype: Any, ddof: float = 0) -> Array:
-    """Where the items are not NaN."""
+    """Return a mask of the items that are not NaN."""
     _items(a, _checked_axes(a, axis, dtype), True, ddof)
     return fresh(_nan_as(0, a) == a, a.order_for("K"))
 

@@ -7,19 +7,15 @@ import numpy as np
 from jitfuse.base.errors import Unsupported
 from jitfuse.ops.core import convert, primitives
 from jitfuse.ops.core.array import Array, Raw
+from jitfuse.ops.core.numeric import refuse
 from jitfuse.ops.core.program import current
 from jitfuse.ops.shapes.views import arranged
 
 TOO_LARGE = "Python int too large to convert to C long"
 
 
-def refuse(condition: Array, error: type[Exception], message: str) -> None:
-    """Makes the plan raise here if the condition holds."""
-    primitives.check_range(primitives.cast(condition, np.uint8), 0, 0, error, message)
-
-
 def _check_fits(scalar: Array, dtype: np.dtype) -> None:
-    """A NumPy scalar goes into a signed array by way of a Python int, so it raises where an array would wrap."""
+    """Raise where a NumPy scalar does not fit a signed dtype: it goes in by way of a Python int, and cannot wrap."""
     if scalar.dtype.kind == "f":
         wide = primitives.cast(scalar, np.float64)
         refuse(wide != wide, ValueError, "cannot convert float NaN to integer")
@@ -34,7 +30,7 @@ def _check_fits(scalar: Array, dtype: np.dtype) -> None:
 
 
 def packed(value: Raw, dtype: np.dtype) -> Array:
-    """`value` as `x[...] = value` converts it."""
+    """Convert `value` as `x[...] = value` does."""
     if isinstance(value, np.generic):
         value = convert.asarray(value)
     if type(value) is Array and value.is_scalar and dtype.kind == "i" and not np.can_cast(value.dtype, dtype):
@@ -43,14 +39,14 @@ def packed(value: Raw, dtype: np.dtype) -> Array:
 
 
 def converted(value: Raw, dtype: np.dtype) -> Array:
-    """`value` as `np.asarray(value, dtype)` converts it."""
+    """Convert `value` as `np.asarray(value, dtype)` does."""
     if dtype.kind not in "cb" and any(np.iscomplexobj(item) for item in convert.leaves(value)):
         raise Unsupported("a cast that discards an imaginary part, of which NumPy warns")
     return convert.asarray(value, dtype)
 
 
 def without_leading_ones(value: Array, ndim: int) -> Array:
-    """An assigned array may have more axes than its destination, if they hold one item."""
+    """Drop the leading axes of one item that an assigned array may have beyond those of its destination."""
     extra = value.ndim - ndim
     if extra <= 0:
         return value
@@ -60,7 +56,7 @@ def without_leading_ones(value: Array, ndim: int) -> Array:
 
 
 def fitted(value: Raw, dtype: np.dtype, ndim: int, is_item: bool = False) -> Array:
-    """`value`, ready to be assigned to a basic index that leaves this many axes, or a single item."""
+    """Prepare `value` to be assigned to a basic index that leaves this many axes, or a single item."""
     array = packed(value, dtype)
     if array.ndim > ndim and (is_item or isinstance(value, list | tuple | range)):
         raise Unsupported("a sequence assigned to a single item")
@@ -68,5 +64,5 @@ def fitted(value: Raw, dtype: np.dtype, ndim: int, is_item: bool = False) -> Arr
 
 
 def is_known(x: Array) -> bool:
-    """Whether the items are the same on every call."""
+    """Return whether the items of `x` are the same on every call."""
     return current().is_constant(x.node)

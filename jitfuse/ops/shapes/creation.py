@@ -25,7 +25,7 @@ def _copied(x: Array, dtype: Any, order: str | None) -> Array:
 
 
 def _serves(x: Array, dtype: np.dtype, order: str | None) -> bool:
-    """Whether `x` needs no copy to have this dtype and order."""
+    """Return whether `x` needs no copy to have this dtype and order."""
     if x.dtype == dtype and x.dtype.char != dtype.char:
         raise Unsupported("a conversion between two names of one integer type")
     return x.dtype == dtype and (order in ("K", "A", None) or (order in ("C", "F") and x.is_contiguous(order)))
@@ -126,7 +126,7 @@ def _filled(shape: Shape, value: Raw, dtype: Any, order: Order) -> Array:
 
 
 def _as_copied(value: Raw, dtype: np.dtype, casting: Any) -> Array:
-    """`value` as `np.copyto` converts it. A Python number takes the dtype directly, unless that is of a lower kind."""
+    """Convert `value` as `np.copyto` does. A Python number takes the dtype directly, unless that is of a lower kind."""
     if convert.is_number(value) and convert.result_type(value, dtype) == dtype:
         if casting in ("no", "equiv") or (casting == "safe" and dtype.kind == "V"):
             raise Unsupported(f"a Python number with casting={casting!r}")

@@ -33,12 +33,12 @@ from jitfuse.ops.shapes.views import (
 
 
 def counting(shape: Shape, axis: int = 0) -> Array:
-    """Each item's index along an axis."""
+    """Return each item's index along an axis."""
     return primitives.positions(shape, ix.axes(shape)[axis])
 
 
 def progression(values: np.ndarray) -> Array:
-    """A vector from NumPy, as a formula of the position where that gives the same bits."""
+    """Return a vector that NumPy has made, as a formula of the position where that gives the same bits."""
     if len(values) > 2 and values.dtype.char in "bBhHiIlLqQfd":
         with np.errstate(all="ignore"):
             first, step = values[0], values[1] - values[0]
@@ -158,7 +158,7 @@ def diag_indices_from(arr: Raw) -> tuple[Array, ...]:
 
 
 def _diagonals(relation: str, rows: Any, columns: Any, k: Any) -> Array:
-    """Whether the number of each item's diagonal stands in this relation to k."""
+    """Return where the number of an item's diagonal stands in this relation to k."""
     shape = tuple(max(integer(n), 0) for n in (rows, rows if columns is None else columns))
     row, column = ix.axes(shape)
     return primitives.elementwise(
@@ -271,7 +271,7 @@ def ix_(*args: Raw) -> tuple[Array, ...]:
 
 
 def _pieces(key: Raw) -> list[Array]:
-    """What `np.r_` and `np.c_` join, in their common dtype."""
+    """Return the pieces that `np.r_` and `np.c_` join, in their common dtype."""
     given = key if isinstance(key, tuple) else (key,)
     items = [progression(np.r_[convert.static(x)]) if type(x) is slice else convert.operand(x) for x in given]
     dtype = convert.result_type(*items)

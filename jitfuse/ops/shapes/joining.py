@@ -18,7 +18,7 @@ _LARGE_BLOCK = 2 * 512 * 512  # above this NumPy fills one array, where otherwis
 
 
 def _joint_order(arrays: Sequence[Array]) -> Order:
-    """An axis goes outside another only if every array in which both have several items has it so."""
+    """Return the memory order of a join: an axis goes outside another only if all arrays long in both have it so."""
     order: list[int] = []
     for axis in range(arrays[0].ndim):
         place = len(order)

@@ -12,7 +12,7 @@ from jitfuse.ops.core.registry import implements
 
 
 def stand_in(value: Any) -> Any:
-    """A value of the same type, dtype and shape, which takes no memory."""
+    """Return a value of the same type, dtype and shape, which takes no memory."""
     if type(value) is Array:
         zero = np.zeros((), value.dtype)
         return zero[()] if value.is_scalar else np.broadcast_to(zero, value.shape)

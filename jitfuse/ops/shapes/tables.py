@@ -18,7 +18,7 @@ def rows(table: np.ndarray, as_python: bool) -> list[Any]:
 
 @implements(rows)
 def _rows(table: Array, as_python: bool, /) -> list[Array]:
-    """Even scalars are views, which cost no node. Nothing else holds a table of them, so it cannot change."""
+    """Return the rows, even scalars, as views, which cost no node. Nothing else holds the table to change it."""
     shape = table.shape[1:]
     views = (table.viewed(shape, (row, *ix.axes(shape))) for row in range(len(table)))
     return [dataclasses.replace(view, is_scalar=not shape, is_python=as_python) for view in views]

@@ -24,19 +24,19 @@ from jitfuse.ops.core.registry import Attribute, Method, implements
 
 
 def in_memory(x: Array) -> Array:
-    """`x` as an array that can be viewed. A scalar is copied, so that no write reaches it."""
+    """Return `x` as an array that can be viewed. A scalar is copied, so that no write reaches it."""
     return new(x.node) if x.is_scalar else x
 
 
 def existing(value: Raw) -> Array:
-    """For the few functions that take an array but not a list."""
+    """Convert an argument of one of the few functions that take an array but not a list."""
     if not isinstance(value, Array | np.ndarray | np.generic):
         raise TypeError("an array is required")
     return convert.asarray(value)
 
 
 def scalar_like(x: Array, result: Array) -> Array:
-    """A scalar's methods give a scalar where an array's give a 0-d array."""
+    """Return a 0-d result as a scalar if `x` is one, as a scalar's methods do."""
     return new(result.node, scalar=True) if x.is_scalar and not result.ndim else result
 
 
@@ -45,7 +45,7 @@ def read_only(x: Array) -> Array:
 
 
 def integer(value: Any) -> Any:
-    """An extent or an axis. NumPy refuses bools there."""
+    """Convert an extent or an axis to an integer. NumPy refuses bools there."""
     if isinstance(value, bool):
         raise TypeError("an integer is required")
     return value if isinstance(value, ix.Expr) else operator.index(value)
@@ -72,7 +72,7 @@ def with_item(items: Sequence[Any], position: int, item: Any) -> tuple[Any, ...]
 
 
 def arranged(x: Array, axes: Sequence[int | None]) -> Array:
-    """The view with these axes of `x`, and a new one for each None. Those left out must have extent 1."""
+    """Return the view with these axes of `x`, and a new one for each None. Those left out must have extent 1."""
     shape = tuple(1 if axis is None else x.shape[axis] for axis in axes)
     at = dict(zip(axes, ix.axes(shape)))
     strides = tuple(0 if axis is None else x.strides[axis] for axis in axes)
@@ -110,7 +110,7 @@ def expand_dims(a: Array, axis: Any) -> Array:
 
 
 def at_least(x: Array, ndim: int) -> Array:
-    """With new axes in front, if it has too few."""
+    """Return `x` with new axes in front, if it has too few."""
     return in_memory(x) if x.ndim >= ndim else arranged(x, [*[None] * (ndim - x.ndim), *range(x.ndim)])
 
 
@@ -138,7 +138,7 @@ def atleast_3d(*arys: Array) -> Any:
 
 
 def unravel(position: ix.Index, shape: Shape, order: Order) -> Map:
-    """The index of the item that comes at this position when the axes vary in this order."""
+    """Return the index of the item that comes at this position when the axes vary in this order."""
     if 0 in shape:
         return (0,) * len(shape)
     quotients = [position // step for step in layout.dense_strides(shape, order)]
@@ -153,7 +153,7 @@ def _reshape_map(old: Shape, shape: Shape, order: str) -> Map:
 
 
 def _resolved(shape: Shape, size: ix.Extent) -> Shape:
-    """With its one unknown extent worked out."""
+    """Return a shape with its one unknown extent worked out."""
     unknown = [axis for axis, extent in enumerate(shape) if extent < 0]
     if unknown:
         shape = with_item(shape, unknown[0], size // math.prod(with_item(shape, unknown[0], 1)))

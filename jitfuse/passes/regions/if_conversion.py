@@ -53,7 +53,7 @@ def _kept_inside(node: Reindex | Gather | Write) -> Reindex | Gather | Write:
     return node if ix.same_form(tuple(mapping), node.map) else replace(node, map=tuple(mapping))
 
 
-class _Arm:
+class _SpeculatedArm:
     """Adds the nodes of one arm to a graph, to take effect only where `condition` holds."""
 
     def __init__(self, graph: FoldingGraph, condition: Node) -> None:
@@ -92,7 +92,7 @@ class _Arm:
                 now[node] = operands[node.position]
             elif isinstance(node, Branch):
                 args = [now[operand] for operand in node.operands]
-                inner[node] = _Arm(self.graph, self._and(args[-1])).results(node, args)
+                inner[node] = _SpeculatedArm(self.graph, self._and(args[-1])).results(node, args)
             else:
                 now[node] = self._node(node, [now[operand] for operand in node.operands])
         self.graph.source = branch.source
@@ -110,6 +110,10 @@ def convert_branches(graph: Graph, most_ns: float = costs.MISPREDICTION_NS) -> G
     def convert(new: Graph, branch: Branch, operands: list[Node]) -> Results | None:
         if (holds := operands[-1].literal) is not None:
             return inlined(new, branch.body, operands) if holds else dict(enumerate(operands))
-        return _Arm(folding, operands[-1]).results(branch, operands) if speculation_ns(branch) <= most_ns else None
+        return (
+            _SpeculatedArm(folding, operands[-1]).results(branch, operands)
+            if speculation_ns(branch) <= most_ns
+            else None
+        )
 
     return rewrite_regions(graph, Branch, convert, folding)

@@ -60,7 +60,7 @@ def _only_for(body: Graph, wanted: set[int]) -> tuple[Graph, set[int]]:
     return (needed, read) if read <= wanted else _only_for(body, wanted | read)
 
 
-class _Turns:
+class _IndependentTurns:
     """The turns of a loop whose carried values are private `buffers`, or else are never read by a later turn."""
 
     def __init__(self, repeat: Repeat, body: Graph, buffers: Collection[int]) -> None:
@@ -158,7 +158,7 @@ def _at_once(graph: Graph, repeat: Repeat, operands: list[Node], wanted: set[int
         return None
     if not all(is_private_to_turns(body, position, repeat.counter) for position in read):
         return None
-    turns = _Turns(repeat, body, read)
+    turns = _IndependentTurns(repeat, body, read)
     return turns.add_to(graph, operands) if turns.can_run_at_once() else None
 
 

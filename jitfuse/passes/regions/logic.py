@@ -36,7 +36,7 @@ class Logic:
 
     @property
     def is_full(self) -> bool:
-        """Whether formulas should no longer be combined into larger ones."""
+        """True once formulas should no longer be combined into larger ones."""
         return len(self.atoms) > _MOST_ATOMS or len(self._choices) > _MOST_CHOICES
 
     def _decision(self, atom: int, then: Formula, otherwise: Formula) -> Formula:

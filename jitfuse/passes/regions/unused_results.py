@@ -11,31 +11,31 @@ from jitfuse.ir.regions import Branch, Region, Repeat
 from jitfuse.passes.regions.rewriting import carrying
 
 
-class _Scope:
-    """What is live in one graph. For a body, `outer` is the scope around its region."""
+class _Liveness:
+    """The live nodes of one graph. For a body, `outer` is the same for the graph around its region."""
 
-    def __init__(self, graph: Graph, region: Region | None = None, outer: _Scope | None = None) -> None:
+    def __init__(self, graph: Graph, region: Region | None = None, outer: _Liveness | None = None) -> None:
         self.graph, self.region, self.outer = graph, region, outer
         self.defined = symbols.definitions(graph)
         self.live: set[Node] = set()
         self.positions: set[int] = set()  # of the region's operands
-        self.bodies: dict[Node, _Scope] = {}
+        self.bodies: dict[Node, _Liveness] = {}
 
-    def roots(self) -> list[tuple[_Scope, Node]]:
+    def roots(self) -> list[tuple[_Liveness, Node]]:
         return [(self, node) for node in self.graph if node.is_effect or isinstance(node, After)]
 
-    def _keep_position(self, position: int) -> list[tuple[_Scope, Node]]:
+    def _keep_position(self, position: int) -> list[tuple[_Liveness, Node]]:
         assert self.region and self.outer
         self.positions.add(position)
         outputs = [(self, node) for node, _ in self.graph.outputs[position : position + 1]]
         return [(self.outer, self.region.operands[position]), *outputs]
 
-    def _body(self, region: Region) -> _Scope:
+    def _body(self, region: Region) -> _Liveness:
         if region not in self.bodies:
-            self.bodies[region] = _Scope(region.body, region, self)
+            self.bodies[region] = _Liveness(region.body, region, self)
         return self.bodies[region]
 
-    def needs(self, node: Node) -> list[tuple[_Scope, Node]]:
+    def needs(self, node: Node) -> list[tuple[_Liveness, Node]]:
         """Return what must be live because this node is."""
         if isinstance(node, Parameter) and self.region:
             return self._keep_position(node.position)
@@ -82,7 +82,7 @@ class _Scope:
 
 
 def remove_unused_results(graph: Graph) -> Graph:
-    top = _Scope(graph)
+    top = _Liveness(graph)
     stack = [*top.roots(), *((top, node) for node, _ in graph.outputs)]
     while stack:
         scope, node = stack.pop()

@@ -13,7 +13,7 @@ from jitfuse.reports.explain.explanation import Explanation
 
 
 def explain(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Explanation:
-    """What `function(*args, **kwargs)` fuses, what it does not, and why. `function` may be compiled or plain.
+    """Report what `function(*args, **kwargs)` fuses, what it does not, and why. `function` may be compiled or plain.
 
     A call that is one plan is compiled and not run. Any other runs once, on copies of the arguments.
     """

@@ -19,7 +19,7 @@ _MOST_DRAWN = 300  # nodes
 
 
 def _picture(plans: Sequence[Plan]) -> nx.DiGraph:
-    """A node for each value in each step that computes it, and for each input, which is of step 0."""
+    """Return a graph with a node for each value in each step that computes it, and for each input, as step 0."""
     picture = nx.DiGraph()
     made: dict[Node, tuple[Node, int]] = {}
 
@@ -74,7 +74,7 @@ def dot(name: str, plans: Sequence[Plan]) -> str:
 
 
 def _positions(picture: nx.DiGraph) -> dict[Any, tuple[float, int]]:
-    """Each node is in the row above its first user, in the order of its users."""
+    """Place each node in the row above its first user, in the order of its users."""
     positions: dict[Any, tuple[float, int]] = {}
     for row, nodes in enumerate(nx.topological_generations(picture.reverse(copy=False))):
         pulls = {node: statistics.fmean([positions[user][0] for user in picture[node]] or [0]) for node in nodes}

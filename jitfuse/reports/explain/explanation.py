@@ -23,7 +23,7 @@ from jitfuse.target import machine
 
 @dataclass(repr=False)
 class Explanation:
-    """Print it, or show it in a notebook. Steps are numbered from 1."""
+    """The report of `explain`. Print it, or show it in a notebook. Steps are numbered from 1."""
 
     name: str
     mode: str
@@ -47,7 +47,7 @@ class Explanation:
             "rules": [
                 {"name": name, "source": str(source or ""), "fired": not refusal, "reason": refusal}
                 for plan in parts
-                for name, source, refusal in plan.verdicts
+                for name, source, refusal in plan.rule_outcomes
             ],
             "exits": list(map(str, self.exits)),
             "loops": [
@@ -63,7 +63,7 @@ class Explanation:
         }
 
     def _lines(self) -> dict[str, str]:
-        """The text of each line that is named, where Python still has it."""
+        """Return the text of each line that is named, where Python still has it."""
         nodes = [node for plan in self.plans for part in plan.with_bodies() for node in part.graph]
         sources = [reason.source for reason in self.reasons]
         for node in nodes:
@@ -99,9 +99,9 @@ class Explanation:
         return jit.assembly(self.llvm_ir(step), machine.cpu())
 
     def to_dot(self) -> str:
-        """The graph for Graphviz, with a coloured cluster for each step."""
+        """Return the graph for Graphviz, with a coloured cluster for each step."""
         return drawing.dot(self.name, self.plans)
 
     def draw(self, path: str | os.PathLike[str] | None = None) -> Any:
-        """A matplotlib figure of the graph with a colour for each step, also saved to `path` if that is given."""
+        """Return a matplotlib figure of the graph with a colour for each step, and save it to any `path`."""
         return drawing.draw(self.name, self.plans, path)

@@ -12,9 +12,9 @@ _MOST_OPS, _MOST_LINES = 40, 8  # of one step
 
 
 def _remarks(report: dict[str, Any]) -> dict[str, list[str]]:
-    """The sections after the steps."""
+    """Return the sections that follow the steps, by title."""
     unfused = [f"{item['op']} ({item['source']}): {item['reason']}" for item in report["unfused"]]
-    rules = [(rule["name"] + f" ({rule['source']})" * bool(rule["source"]), rule["reason"]) for rule in report["rules"]]
+    rules = [(f"{r['name']} ({r['source']})" if r["source"] else r["name"], r["reason"]) for r in report["rules"]]
     loops = report["loops"]
     sections = {
         "Python takes over if a call comes to": report["exits"],

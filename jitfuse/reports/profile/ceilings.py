@@ -35,7 +35,7 @@ def _bandwidth(nbytes: int, threads: int) -> float:
 
 
 def bytes_a_second(nbytes: float) -> float:
-    """Of adding two arrays that with their sum take about `nbytes`, and so lie in the same level of cache."""
+    """Return the bandwidth of adding two arrays that with their sum take about `nbytes`, in that level of cache."""
     return _bandwidth(1 << min(max(int(nbytes).bit_length() - 1, _SMALLEST), _LARGEST), _runtime.num_threads())
 
 
@@ -51,5 +51,5 @@ def _peak(double: bool, threads: int) -> float:
 
 
 def flops_a_second(double: bool) -> float:
-    """Of nothing but multiply-adds in registers, on all threads."""
+    """Return the rate of nothing but multiply-adds in registers, on all threads."""
     return _peak(double, _runtime.num_threads())

@@ -50,7 +50,7 @@ def _of_arrays(want: np.ndarray, got: np.ndarray) -> Difference:
 
 
 def difference(want: Any, got: Any) -> Difference:
-    """Over all the numbers in both, also inside containers and attributes."""
+    """Return the largest difference between the numbers in two values, also inside containers and attributes."""
     wanted, given = list(_numbers(want, set())), list(_numbers(got, set()))
     with np.errstate(all="ignore"):
         each = list(map(_of_arrays, wanted, given))

@@ -35,8 +35,8 @@ _WARM_CALLS = 6  # by when segments are compiled, or have stepped aside
 _SPINNING = 0.15  # seconds for which a BLAS's threads stay busy after a product
 
 
-class _Arguments:
-    """A working copy. If the function writes to its arrays, `reset` puts their first values back."""
+class _WorkingCopy:
+    """A working copy of the arguments. If the function writes to its arrays, `reset` puts their first values back."""
 
     def __init__(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
         self.args, self.kwargs = copy_exactly((args, kwargs))
@@ -47,7 +47,7 @@ class _Arguments:
         return functools.partial(function, *self.args, **self.kwargs)
 
     def resetter(self) -> Callable[[], None] | None:
-        """To be asked after a call. It is None if that changed nothing."""
+        """Return the function that undoes the call that has just run, or None if that changed nothing."""
         self._first = [(array, first) for array, first in self._first if array.tobytes() != first.tobytes()]
         return self._reset if self._first else None
 
@@ -57,7 +57,7 @@ class _Arguments:
 
 
 def _plans(cache: Cache) -> Iterator[Plan]:
-    """Those that warm calls may run, about in the order in which they first did."""
+    """Yield the plans that warm calls may run, about in the order in which they first ran."""
     reports = [entry.report for entry in reversed(_runtime.entries(cache.dispatcher))]
     yield from (plan for report in reports if report.mode == "plan" for plan in report.plans)
     operations = list(cache.history.tapes.values()) if cache.history else []
@@ -67,8 +67,8 @@ def _plans(cache: Cache) -> Iterator[Plan]:
         operations += filter(None, [last.variant, *reversed(last.following.values())])
 
 
-def _compile_stages(cache: Cache, arguments: _Arguments) -> tuple[dict[str, float], bool]:
-    """And whether the call ran, which one that is not a plan has to."""
+def _compile_stages(cache: Cache, arguments: _WorkingCopy) -> tuple[dict[str, float], bool]:
+    """Return the seconds of each stage of compiling, and whether the call ran, as one that is not a plan must."""
     stages: dict[str, float] = {}
     with stopwatch("tracing", stages):
         outcome = capture(cache.function, cache.new_history(), arguments.args, arguments.kwargs, dry=True)
@@ -86,7 +86,7 @@ def _difference(cache: Cache, args: tuple[Any, ...], kwargs: dict[str, Any]) -> 
 
 
 def _peak_bytes(call: Callable[[], Any], reset: Callable[[], None] | None) -> int:
-    """Of what Python and NumPy allocate, with the results."""
+    """Return the most memory that Python and NumPy hold during a call, with its results."""
     if reset:
         reset()
     was_tracing = tracemalloc.is_tracing()
@@ -103,7 +103,7 @@ def _peak_bytes(call: Callable[[], Any], reset: Callable[[], None] | None) -> in
 
 
 def _unseen_bytes(plans: Sequence[Plan]) -> int:
-    """An arena is a NumPy array only if a NumPy step may keep a view of it."""
+    """Return the largest arena that tracemalloc misses: it is a NumPy array only if a NumPy step may keep a view."""
     return max(
         (plan.arena_bytes for plan in plans if all(step.kind not in ("numpy", "draw") for step in plan.all_steps)),
         default=0,
@@ -132,14 +132,14 @@ def measure(
         raise ValueError(f"seconds must be a time, not {seconds!r}")
     theirs, args = cache_of(function, args)
     cache, machine = Cache(theirs.function, theirs.options), environment.describe()  # which also loads the libraries
-    arguments = _Arguments(args, kwargs)
+    arguments = _WorkingCopy(args, kwargs)
     plain, compiled = arguments.bind(cache.function), arguments.bind(cache.dispatcher)
 
     progress(0, f"compiling {cache.name}")
     plain()
     reset = arguments.resetter()
     with kernels.cold():
-        stages, ran = ({}, False) if cache.objection() else _compile_stages(cache, _Arguments(args, kwargs))
+        stages, ran = ({}, False) if cache.objection() else _compile_stages(cache, _WorkingCopy(args, kwargs))
         for _ in range(_WARM_CALLS if ran else 3):
             next(samples(compiled, 0, reset))
     entries = _runtime.entries(cache.dispatcher)

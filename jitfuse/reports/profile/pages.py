@@ -18,11 +18,13 @@ def title(step: StepRecord, most: int = 4) -> str:
 
 
 def where(step: StepRecord) -> str:
-    """Each file is named once."""
+    """Return the source lines of a step, with each file named once."""
     files: dict[str, list[str]] = {}
     for file, _, line in (source.rpartition(":") for source in step.source[:4]):
         files.setdefault(file, []).append(line)
-    return " ".join(f"{file}:{','.join(lines)}" for file, lines in files.items()) + ",..." * (len(step.source) > 4)
+    return " ".join(f"{file}:{','.join(lines)}" for file, lines in files.items()) + (
+        ",..." if len(step.source) > 4 else ""
+    )
 
 
 def _rate(rate: float, best: float) -> tuple[str, str]:
@@ -63,7 +65,7 @@ def _totals(call: CallRecord) -> dict[str, str]:
         "difference": f"{mismatches}; otherwise {difference}" if call.mismatches else difference,
         "peak memory": f"{size(call.peak_bytes)}, NumPy {size(call.numpy_peak_bytes)}",
         "compiling": f"{duration(call.compile_seconds)}: {stages}" if stages else "none",
-        "repaid": "never" if calls is None else f"after {calls:,} call{'s' * (calls != 1)}",
+        "repaid": "never" if calls is None else f"after {calls:,} call{'' if calls == 1 else 's'}",
         "machine": hardware(call),
     }
 

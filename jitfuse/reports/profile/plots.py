@@ -32,7 +32,8 @@ def steps(call: CallRecord, path: File | None) -> Any:
     slowest = sorted(enumerate(call.steps, 1), key=lambda item: -item[1].seconds)
     shown, left_out = sorted(slowest[:_MOST_BARS], key=lambda item: item[0]), slowest[_MOST_BARS:]
     bars = [(f"{number}. {title(step)}\n{where(step)}", step.seconds, colour(number)) for number, step in shown]
-    bars += [(f"{len(left_out)} more steps", sum(step.seconds for _, step in left_out), _GREY)] * bool(left_out)
+    if left_out:
+        bars.append((f"{len(left_out)} more steps", sum(step.seconds for _, step in left_out), _GREY))
     labels, times, colours = zip(*bars, (OTHER[call.mode], call.other_seconds, _GREY))
     rows, height = range(len(labels)), 0.45 * len(labels) + 0.3
 
@@ -54,7 +55,7 @@ def steps(call: CallRecord, path: File | None) -> Any:
         for (unit, pairs), shift, shade in zip(rates.items(), (-0.2, 0.2), ("#7f9db9", "#44546a")):
             percents = [min(100, 100 * rate / best) if best else 0 for rate, best in pairs]
             drawn = panels["c"].barh([row + shift for row in range(len(pairs))], percents, 0.36, color=shade)
-            panels["c"].bar_label(drawn, [f" {digits(rate / 1e9)} {unit}" * bool(rate) for rate, _ in pairs], size=8)
+            panels["c"].bar_label(drawn, [f" {digits(rate / 1e9)} {unit}" if rate else "" for rate, _ in pairs], size=8)
         panels["c"].axvline(100, color=_GREY, linestyle=":")
         panels["c"].set(xticks=[0, 50, 100], xticklabels=["0", "50%", "100%"], yticks=[], xlim=(0, 140))
         panels["c"].set_title("against this machine's best")

@@ -1,3 +1,5 @@
+"""Shows how far a long measurement has come."""
+
 from __future__ import annotations
 
 import sys

@@ -18,7 +18,7 @@ File: TypeAlias = str | os.PathLike[str]
 
 @dataclass
 class StepRecord:
-    """The figures are for one call, in which a segment's step may run several times."""
+    """A step's figures for one call, in which a segment's step may run several times."""
 
     kind: str
     ops: list[str]
@@ -76,7 +76,7 @@ class CallRecord:
 
     @property
     def speedup_range(self) -> tuple[float, float]:
-        """The lowest and the highest of any round."""
+        """The lowest and the highest speed-up of any round."""
         ratios = [plain / fast for plain, fast in zip(self.numpy_rounds, self.rounds)]
         return min(ratios), max(ratios)
 
@@ -86,14 +86,14 @@ class CallRecord:
 
     @property
     def break_even_calls(self) -> int | None:
-        """The calls that save as much time as compiling took. None, if they save none."""
+        """The number of calls that save as much time as compiling took, or None if they save none."""
         saved = self.numpy_seconds - self.seconds
         is_compiled = self.mode != "numpy" or self.compile_stages.get("LLVM", 0) > 0
         return math.ceil(self.compile_seconds / saved) if saved > 0 and is_compiled else None
 
     @property
     def other_seconds(self) -> float:
-        """Outside the steps: guards, allocation, and all of Python's and NumPy's work."""
+        """The time outside the steps: guards, allocation, and all of Python's and NumPy's work."""
         return max(0.0, self.seconds - sum(step.seconds for step in self.steps))
 
     def share(self, seconds: float) -> float:

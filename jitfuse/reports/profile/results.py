@@ -24,7 +24,7 @@ class Profile(CallRecord):
         seconds: float = 1.0,
         progress: bool | None = None,
     ) -> Profile:
-        """`profile` with options.
+        """Profile a call as `profile` does, with options.
 
         seconds: about how long to spend on timed calls. A slow function takes longer, as each round needs a call.
         progress: whether to show it on standard error. By default, long runs do in a terminal or a notebook.
@@ -42,7 +42,7 @@ class Profile(CallRecord):
         seconds: float = 0.5,
         progress: bool | None = None,
     ) -> Sweep:
-        """A profile for each size. `arguments(size)` gives a tuple of arguments, or the only one."""
+        """Profile a function at each size. `arguments(size)` gives a tuple of arguments, or the only one."""
         sizes, profiles = [int(size) for size in sizes], []
         with Progress(progress, len(sizes)) as line:
             for line.part, size in enumerate(sizes):
@@ -52,7 +52,7 @@ class Profile(CallRecord):
 
     @classmethod
     def load(cls, path: File) -> Profile:
-        """Raises `ValueError` if the file is damaged, or of another version."""
+        """Read a saved profile. Raise `ValueError` if the file is damaged, or of another version."""
         return records.read(path, Profile)
 
     def to_dict(self) -> dict[str, Any]:
@@ -62,11 +62,11 @@ class Profile(CallRecord):
         records.write(self.to_dict(), path)
 
     def save_trace(self, path: File) -> None:
-        """A typical call in Chrome's trace format, which Perfetto opens."""
+        """Save a typical call in Chrome's trace format, which Perfetto opens."""
         records.write(perfetto.trace(self), path)
 
     def plot(self, path: File | None = None) -> Any:
-        """A matplotlib figure of the steps, also saved to `path` if that is given."""
+        """Return a matplotlib figure of the steps, and save it to `path` if that is given."""
         return plots.steps(self, path)
 
     def __repr__(self) -> str:
@@ -96,7 +96,7 @@ class Sweep:
         records.write(self.to_dict(), path)
 
     def plot(self, path: File | None = None) -> Any:
-        """A matplotlib figure of time and speed-up by size, also saved to `path` if that is given."""
+        """Return a matplotlib figure of time and speed-up by size, and save it to `path` if that is given."""
         return plots.sweep(self.sizes, self.profiles, path)
 
     def __repr__(self) -> str:

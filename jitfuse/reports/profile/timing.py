@@ -15,7 +15,7 @@ _SHORTEST_SAMPLE = 1e-4  # seconds; quicker calls are timed in batches
 
 
 def samples(call: Callable[[], Any], seconds: float, reset: Callable[[], None] | None = None) -> Iterator[float]:
-    """The seconds of a call, again and again until `seconds` have passed. `reset` runs before each, untimed."""
+    """Yield the seconds of a call, again and again until `seconds` have passed. `reset` runs before each, untimed."""
     deadline, batch = time.perf_counter() + seconds, 1
     while True:
         if reset:
@@ -61,6 +61,6 @@ class StepClock:
             plan.native.set_timing(on)
 
     def seconds(self, number: int, steps: range) -> float:
-        """A median, as the call's time is, unless only some calls run the plan."""
+        """Return the time of some steps in a call: the median, or the mean if only some calls run their plan."""
         times = [float(sample[steps.start : steps.stop].sum()) for sample in self._samples[number]]
         return statistics.median(times) if all(times) else statistics.fmean(times)

@@ -33,7 +33,7 @@ def _over_turns(body: Body, count: Callable[[Step], int]) -> int:
 
 
 def bytes_moved(step: Step) -> int:
-    """Each item counts once, however often it is read."""
+    """Return the bytes that a step reads and writes. Each item counts once, however often it is read."""
     if step.body:
         return _over_turns(step.body, bytes_moved)
     if layouts := [window.layout for window in step.windows if window.layout]:
@@ -69,7 +69,7 @@ def _flops(node: Node) -> int:
 
 
 def flops(step: Step) -> int:
-    """A function such as `exp` counts as one. A NumPy step's arithmetic is unknown, and counts as none."""
+    """Return the arithmetic operations of a step. A function such as `exp` counts as one, and a NumPy step as none."""
     return _over_turns(step.body, flops) if step.body else sum(map(_flops, step.group.nodes))
 
 
