@@ -13,31 +13,32 @@ from jitfuse.ir.graph import Graph
 from jitfuse.ir.node import Check, Define, Exit, Mark, OneDnn
 from jitfuse.ir.printer import show
 from jitfuse.ir.regions import Region
+from jitfuse.ir.strides import Layouts
 from jitfuse.ir.verify import verify
 from jitfuse.lower.assemble import Plan, assemble
 from jitfuse.lower.gemm.step import lower_gemm
 from jitfuse.lower.loop_step import lower_loop
-from jitfuse.lower.onednn.operands import final_layouts
-from jitfuse.lower.onednn.select import select_onednn
-from jitfuse.lower.onednn.step import lower_onednn
+from jitfuse.lower.onednn_step import lower_onednn
 from jitfuse.lower.python_steps import lower_check, lower_exit, lower_host, lower_mark
 from jitfuse.lower.regions.body import lower_region
 from jitfuse.lower.sizes import lower_define
 from jitfuse.lower.steps import Lowered, Step
 from jitfuse.partition.group import Group
-from jitfuse.partition.layouts import Layouts
 from jitfuse.partition.partition import partition
-from jitfuse.passes.apply_rules import apply_rules
 from jitfuse.passes.common_subexpressions import merge_common_subexpressions
 from jitfuse.passes.dead_code import remove_dead_code
 from jitfuse.passes.delay_checks import delay_checks
 from jitfuse.passes.direct_checks import direct_checks
 from jitfuse.passes.early_reads import read_before_writing
-from jitfuse.passes.expand_contractions import expand_contractions
 from jitfuse.passes.frozen_work import hoist_frozen_work
-from jitfuse.passes.gather_convolutions import gather_convolutions
-from jitfuse.passes.gathered_products import gather_before_products
+from jitfuse.passes.onednn.operands import final_layouts
+from jitfuse.passes.onednn.select import select_onednn
 from jitfuse.passes.own_buffers import own_buffers
+from jitfuse.passes.products.expand_contractions import expand_contractions
+from jitfuse.passes.products.gather_convolutions import gather_convolutions
+from jitfuse.passes.products.gathered_products import gather_before_products
+from jitfuse.passes.products.select_gemm import select_gemm
+from jitfuse.passes.products.split_depth import split_depth
 from jitfuse.passes.regions.arm_buffers import carry_alternatives, read_latest_versions
 from jitfuse.passes.regions.cold_work import sink_cold_work
 from jitfuse.passes.regions.fission import split_loops
@@ -54,9 +55,8 @@ from jitfuse.passes.regions.unroll import unroll_elementwise_repeats
 from jitfuse.passes.regions.unused_fills import skip_unused_fills
 from jitfuse.passes.regions.unused_results import remove_unused_results
 from jitfuse.passes.relabel_outputs import relabel_outputs
-from jitfuse.passes.select_gemm import select_gemm
+from jitfuse.passes.rules.apply_rules import apply_rules
 from jitfuse.passes.simplify import simplify
-from jitfuse.passes.split_depth import split_depth
 
 _Args = ParamSpec("_Args")
 

@@ -19,12 +19,12 @@ from jitfuse.ir.node import (
     Scatter,
     Write,
 )
+from jitfuse.ir.strides import Layouts
 from jitfuse.lower import reductions
 from jitfuse.lower.sinks import Sink
 from jitfuse.lower.terms import Term, Terms
 from jitfuse.partition import sites
 from jitfuse.partition.group import Group, Root
-from jitfuse.partition.layouts import Layouts
 from jitfuse.partition.sites import Site
 
 

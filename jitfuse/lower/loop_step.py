@@ -15,6 +15,7 @@ from jitfuse.codegen import costs, emit, hints, vectorise
 from jitfuse.codegen import index as ix
 from jitfuse.codegen.loops import Body, Buffer, Kernel, Load, Loop, Prefetch, Store, is_threaded, sizes_in, walk
 from jitfuse.ir.node import Node, Scan, Scatter, Write
+from jitfuse.ir.strides import Layouts
 from jitfuse.ir.symbols import is_concrete
 from jitfuse.lower import sinks as nests
 from jitfuse.lower.expressions import Expressions
@@ -27,7 +28,6 @@ from jitfuse.lower.tables import Tables
 from jitfuse.lower.terms import Terms
 from jitfuse.lower.tiling import jam_rows, tile
 from jitfuse.partition.group import Group, Root
-from jitfuse.partition.layouts import Layouts
 from jitfuse.target import machine
 
 if TYPE_CHECKING:

@@ -8,9 +8,9 @@ import numpy as np
 from jitfuse import _runtime
 from jitfuse.ir.graph import Graph
 from jitfuse.ir.node import Check, Exit, Host, Item
+from jitfuse.ir.strides import Layouts
 from jitfuse.lower.steps import Place, Step, late_layouts, nbytes_of, window_of
 from jitfuse.partition.group import Group
-from jitfuse.partition.layouts import Layouts
 
 _WORTH_FILLING = 16 << 10  # bytes
 _A_CALL = 2_000  # cycles

@@ -8,10 +8,10 @@ from jitfuse.codegen import index as ix
 from jitfuse.codegen.builder import I64
 from jitfuse.codegen.loops import Body, Buffer, Compute, Constant, Kernel, Load, Position, Store, sizes_in
 from jitfuse.ir.node import Define
+from jitfuse.ir.strides import Layouts
 from jitfuse.lower.loop_step import add_kernel
 from jitfuse.lower.steps import Size, Step, Window, window_of
 from jitfuse.partition.group import Group
-from jitfuse.partition.layouts import Layouts
 
 _RESULT, _SOURCE = Buffer("a0", I64), Buffer("a1", I64)
 

@@ -14,8 +14,8 @@ from jitfuse.codegen import index as ix
 from jitfuse.ir.graph import Graph
 from jitfuse.ir.node import Constant, Input, Node
 from jitfuse.ir.regions import Region
+from jitfuse.ir.strides import Layouts
 from jitfuse.partition.group import Group, Partition
-from jitfuse.partition.layouts import Layouts
 
 
 @dataclass(eq=False)

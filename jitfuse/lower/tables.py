@@ -9,13 +9,13 @@ from jitfuse.codegen import vectorise
 from jitfuse.codegen.cpu import CACHE_LINE, Cpu
 from jitfuse.codegen.loops import PART, PARTS, Body, Buffer, Loop, Prefetch, Store
 from jitfuse.ir.node import Node
+from jitfuse.ir.strides import Layouts
 from jitfuse.lower import sinks as nests
 from jitfuse.lower.expressions import Expressions, part_dtype
 from jitfuse.lower.schedule import schedule
 from jitfuse.lower.sinks import Sink
 from jitfuse.lower.terms import I64, Pick, Substitution, Terms, picked, reachable
 from jitfuse.partition.group import Group
-from jitfuse.partition.layouts import Layouts
 
 _MOST_ADDRESSES = 4096  # that are worked out beforehand
 _FAR_BYTES = 256 << 10  # of an array whose rows are unlikely to be near when they are picked

@@ -7,7 +7,7 @@ from typing import NamedTuple, TypeVar
 
 from jitfuse.codegen.index import Var
 from jitfuse.ir.node import Node
-from jitfuse.partition.layouts import Layouts
+from jitfuse.ir.strides import Layouts
 from jitfuse.partition.sites import Site
 
 _Kind = TypeVar("_Kind", bound=Node)

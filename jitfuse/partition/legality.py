@@ -5,9 +5,9 @@ import bisect
 from jitfuse.codegen import index as ix
 from jitfuse.ir.graph import Graph
 from jitfuse.ir.node import After, Elementwise, Node, Reindex, Update, Write
+from jitfuse.ir.strides import Layouts
 from jitfuse.partition import sites
 from jitfuse.partition.group import Group
-from jitfuse.partition.layouts import Layouts
 from jitfuse.partition.sites import Site
 
 LARGEST_GROUP = 400

@@ -28,9 +28,9 @@ from jitfuse.ir.node import (
     Scatter,
     Write,
 )
+from jitfuse.ir.strides import Layouts
 from jitfuse.partition import sites
 from jitfuse.partition.group import Group, Partition, Refusal, Root
-from jitfuse.partition.layouts import Layouts
 from jitfuse.partition.legality import Legality
 from jitfuse.partition.products import Followers, is_epilogue
 from jitfuse.partition.profit import INLINED, Profit

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from jitfuse.codegen import index as ix
 from jitfuse.ir.graph import Graph
 from jitfuse.ir.node import Concatenate, Elementwise, Gather, Iota, Node, Reduce, Reindex
-from jitfuse.partition.layouts import Layouts
+from jitfuse.ir.strides import Layouts
 from jitfuse.partition.sites import Short, Site, is_picked
 from jitfuse.target import costs
 

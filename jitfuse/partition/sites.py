@@ -26,7 +26,7 @@ from jitfuse.ir.node import (
     Shape,
     Write,
 )
-from jitfuse.partition.layouts import Layouts
+from jitfuse.ir.strides import Layouts
 
 _LONGEST_SHORT_AXIS = 8
 _MOST_COPIES = 64

@@ -12,8 +12,8 @@ from collections.abc import Mapping, Sequence
 
 from jitfuse.codegen import index as ix
 from jitfuse.ir.node import Gather, Node, Write
+from jitfuse.ir.strides import Layouts
 from jitfuse.partition.group import Group, Table
-from jitfuse.partition.layouts import Layouts
 from jitfuse.partition.profit import INLINED
 from jitfuse.partition.sites import Site, is_picked
 

@@ -19,8 +19,8 @@ from jitfuse.ir.graph import Output
 from jitfuse.ir.node import OneDnn
 from jitfuse.ir.onednn import Tensor
 from jitfuse.ir.verify import verify
-from jitfuse.lower.onednn.select import select_onednn
 from jitfuse.ops.core.registry import call
+from jitfuse.passes.onednn.select import select_onednn
 from jitfuse.passes.simplify import simplify
 from jitfuse.target import machine, onednn
 

@@ -10,9 +10,9 @@ from jitfuse.passes.common_subexpressions import merge_common_subexpressions
 from jitfuse.passes.dead_code import remove_dead_code
 from jitfuse.passes.delay_checks import delay_checks
 from jitfuse.passes.direct_checks import direct_checks
-from jitfuse.passes.expand_contractions import expand_contractions
 from jitfuse.passes.frozen_work import hoist_frozen_work
-from jitfuse.passes.gathered_products import gather_before_products
+from jitfuse.passes.products.expand_contractions import expand_contractions
+from jitfuse.passes.products.gathered_products import gather_before_products
 from jitfuse.passes.relabel_outputs import relabel_outputs
 from jitfuse.passes.simplify import simplify
 

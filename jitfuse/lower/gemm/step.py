@@ -13,6 +13,7 @@ from jitfuse.codegen.loops import Buffer
 from jitfuse.ir.contraction import size, unjoined
 from jitfuse.ir.graph import broadcast_index
 from jitfuse.ir.node import Contract, Node
+from jitfuse.ir.strides import Layouts
 from jitfuse.lower import sinks as nests
 from jitfuse.lower.expressions import Expressions, part_dtype
 from jitfuse.lower.gemm.nests import ITEM, PITCH
@@ -21,7 +22,6 @@ from jitfuse.lower.machine_code import machine_code
 from jitfuse.lower.steps import Size, Step, Window
 from jitfuse.lower.terms import Term, Terms
 from jitfuse.partition.group import Group
-from jitfuse.partition.layouts import Layouts
 from jitfuse.partition.products import loops_at
 from jitfuse.partition.sites import Site
 from jitfuse.target import machine

@@ -11,10 +11,10 @@ from jitfuse.ir import evaluate, symbols
 from jitfuse.ir.graph import Graph, Output
 from jitfuse.ir.node import Define, Input, Node, Parameter, Reduce, Scan
 from jitfuse.ir.regions import Region, Repeat
+from jitfuse.ir.strides import Layouts
 from jitfuse.lower.regions import weight
 from jitfuse.lower.steps import Body, Lowered, Memory, Step, Window, is_temporary
 from jitfuse.partition.group import Group
-from jitfuse.partition.layouts import Layouts
 
 _USUAL_EXTENT = 16
 

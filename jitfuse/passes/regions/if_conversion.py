@@ -110,10 +110,8 @@ def convert_branches(graph: Graph, most_ns: float = costs.MISPREDICTION_NS) -> G
     def convert(new: Graph, branch: Branch, operands: list[Node]) -> Results | None:
         if (holds := operands[-1].literal) is not None:
             return inlined(new, branch.body, operands) if holds else dict(enumerate(operands))
-        return (
-            _SpeculatedArm(folding, operands[-1]).results(branch, operands)
-            if speculation_ns(branch) <= most_ns
-            else None
-        )
+        if speculation_ns(branch) > most_ns:
+            return None
+        return _SpeculatedArm(folding, operands[-1]).results(branch, operands)
 
     return rewrite_regions(graph, Branch, convert, folding)

@@ -13,7 +13,7 @@ from jitfuse.ir.contraction import Factor, Loops, Product, seen_through, size
 from jitfuse.ir.convolution import Convolution, as_convolution
 from jitfuse.ir.node import Node
 from jitfuse.ir.onednn import Call, Slide, Tensor
-from jitfuse.partition.layouts import Layouts
+from jitfuse.ir.strides import Layouts
 from jitfuse.target import onednn, products
 
 Dims = Sequence[Loops]  # the loops that make up each dimension of a tensor, slowest first

@@ -9,13 +9,13 @@ from jitfuse.ir import evaluate
 from jitfuse.ir.contraction import Factor, analyse, seen_through
 from jitfuse.ir.graph import Graph, Output
 from jitfuse.ir.node import Contract, Elementwise, Input, Node, OneDnn, OneDnnReport, Reindex
-from jitfuse.lower.onednn.forms import best_form, oriented
-from jitfuse.lower.onednn.nodes import Fusion, add_node, longest_fusion
-from jitfuse.lower.onednn.operands import dense_operands
-from jitfuse.partition.layouts import Layouts
+from jitfuse.ir.strides import Layouts
 from jitfuse.passes.dead_code import remove_dead_code
 from jitfuse.passes.frozen_work import unchanging
-from jitfuse.passes.post_op_chains import chain_of
+from jitfuse.passes.onednn.forms import best_form, oriented
+from jitfuse.passes.onednn.nodes import Fusion, add_node, longest_fusion
+from jitfuse.passes.onednn.operands import dense_operands
+from jitfuse.passes.onednn.post_op_chains import chain_of
 from jitfuse.target import onednn, products
 
 _WORTH_PACKING = 16 << 10  # items

@@ -23,7 +23,7 @@ from jitfuse.ops.core.array import from_caller
 from jitfuse.ops.core.program import Program
 from jitfuse.passes.dead_code import remove_dead_code
 from jitfuse.passes.matcher import EXCHANGED, Match, Pattern, matches
-from jitfuse.passes.rule_arrays import call_with
+from jitfuse.passes.rules.arrays import call_with
 from jitfuse.passes.simplify import simplify
 
 _SIDE = 4

@@ -17,7 +17,7 @@ from jitfuse.ops.shapes.views import unravel
 from jitfuse.passes.common_subexpressions import merge_common_subexpressions
 from jitfuse.passes.dead_code import remove_dead_code
 from jitfuse.passes.matcher import Match, is_private
-from jitfuse.passes.rule_patterns import Finder, Traced, trace
+from jitfuse.passes.rules.patterns import Finder, Traced, trace
 from jitfuse.passes.simplify import simplify
 
 # Rules are taken to go on for ever after a round for each node and some more, or if the graph keeps growing.

@@ -11,7 +11,7 @@ from jitfuse.ir.contraction import is_copy, joined, split_axes, unjoined
 from jitfuse.ir.graph import Graph
 from jitfuse.ir.node import After, Constant, Input, Item, Node, OneDnn, Order, Reindex, Write
 from jitfuse.ir.onednn import Call, Tensor
-from jitfuse.partition.layouts import Layouts
+from jitfuse.ir.strides import Layouts
 from jitfuse.passes.dead_code import remove_dead_code
 from jitfuse.passes.frozen_work import unchanging
 from jitfuse.target import onednn, products

@@ -10,9 +10,9 @@ import numpy as np
 from jitfuse.ir import layout
 from jitfuse.ir.node import OneDnn, OneDnnReport
 from jitfuse.ir.onednn import Call, Tensor
+from jitfuse.ir.strides import Layouts
 from jitfuse.lower.steps import Fixed, Step, Window, Workspace, window_of
 from jitfuse.partition.group import Group
-from jitfuse.partition.layouts import Layouts
 from jitfuse.target import onednn, post_ops
 
 _MULTIPLY_ADDS_A_CYCLE = 16

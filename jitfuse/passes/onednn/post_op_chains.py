@@ -11,7 +11,7 @@ from jitfuse.ir.contraction import Product, is_copy, joined, split_axes
 from jitfuse.ir.graph import Graph, broadcast_index
 from jitfuse.ir.node import Elementwise, Node, Reindex
 from jitfuse.passes.matcher import is_private, matches
-from jitfuse.passes.post_op_patterns import Stage, spellings
+from jitfuse.passes.onednn.post_op_patterns import Stage, spellings
 from jitfuse.target import post_ops
 
 _LARGEST_PATTERN = 16

@@ -1,0 +1,1 @@
+"""The passes over matrix products and convolutions that generated code runs."""
