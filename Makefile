@@ -5,8 +5,9 @@ BIN := $(VENV)/bin
 RUNTIME := pyproject.toml $(wildcard runtime/* runtime/*/*)
 PEERS := build/peers
 LIBRARIES := build/libraries
+PACKAGE := build/package
 
-.PHONY: demo test lint typecheck fuzz bench strain clean \
+.PHONY: demo test lint typecheck fuzz bench strain clean $(PACKAGE) \
 	test-python test-numpy test-x86-64 test-without-onednn test-onednn test-sanitized test-aarch64 test-libraries
 
 demo: $(VENV)/installed
@@ -15,15 +16,20 @@ demo: $(VENV)/installed
 test: $(VENV)/dev
 	$(PRELOAD) $(BIN)/pytest -q -n auto --maxprocesses 4 $(TESTS)
 
-lint: $(VENV)/dev
+lint: $(VENV)/dev $(PACKAGE)
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
+	cd $(PACKAGE) && $(abspath $(BIN))/lint-imports --no-logo --no-cache ../../pyproject.toml
 
-# mypy needs the package as it is installed, with codegen/ inside it.
-typecheck: $(VENV)/dev
-	rm -rf build/typecheck && mkdir -p build/typecheck
-	cp -r jitfuse build/typecheck/ && cp -r codegen build/typecheck/jitfuse/
-	cd build/typecheck && $(abspath $(BIN))/mypy --config-file ../../pyproject.toml --cache-dir ../mypy jitfuse
+typecheck: $(VENV)/dev $(PACKAGE)
+	cd $(PACKAGE) && $(abspath $(BIN))/mypy --config-file ../../pyproject.toml --cache-dir ../mypy jitfuse
+
+# mypy and import-linter need the package as it is installed, with codegen/ inside it.
+# Empty files stand for the extensions.
+$(PACKAGE):
+	rm -rf $@ && mkdir -p $@
+	cp -r jitfuse $@/ && cp -r codegen $@/jitfuse/
+	touch $@/jitfuse/_runtime.py $@/jitfuse/_onednn.py
 
 fuzz: $(VENV)/dev
 	JITFUSE_PROGRAMS=$(PROGRAMS) $(BIN)/pytest -q tests/differential
@@ -51,7 +57,7 @@ test-onednn:  # ONEDNN=the prefix of a oneDNN 3 that threads with OpenMP
 
 test-sanitized:
 	$(MAKE) test VENV=build/sanitized CMAKE="-C cmake.define.JITFUSE_SANITIZE=ON" \
-		TESTS="tests/frontend tests/onednn/test_weights.py tests/test_api.py tests/test_regressions.py" \
+		TESTS="tests/frontend tests/onednn/test_weights.py tests/test_api.py tests/differential/test_regressions.py" \
 		PRELOAD="ASAN_OPTIONS=detect_leaks=0:allocator_may_return_null=1 PYTHONMALLOC=malloc \
 		LD_PRELOAD='$$($(CXX) -print-file-name=libasan.so) $$($(CXX) -print-file-name=libstdc++.so)'"
 

@@ -18,5 +18,5 @@ find runtime -path runtime/onednn -prune -o -name '*.cpp' -printf '#include "%p"
     -o "$site/jitfuse/_runtime.so"
 
 qemu-aarch64 -cpu neoverse-n1 -L /usr/aarch64-linux-gnu "$root/bin/python3.11" -P -m pytest -q \
-    ${TESTS:-tests/codegen/test_kernels.py tests/test_fusion.py tests/frontend/test_sizes.py tests/frontend/test_state.py \
+    ${TESTS:-tests/codegen/test_kernels.py tests/partition/test_fusion.py tests/frontend/test_sizes.py tests/frontend/test_state.py \
     tests/frontend/test_branching_loops.py}

@@ -1,3 +1,5 @@
+"""The matcher finds a pattern in a graph however it is spelled."""
+
 import numpy as np
 import pytest
 from harness import traced

@@ -14,7 +14,7 @@ from jitfuse.frontend.profit import CostEstimate
 
 @pytest.fixture
 def load(monkeypatch):
-    monkeypatch.syspath_prepend(Path(__file__).parent / "libraries")
+    monkeypatch.syspath_prepend(Path(__file__).parent)
     return importlib.import_module
 
 
