@@ -176,8 +176,8 @@ def test_a_random_program_keeps_its_meaning(seed):
 @pytest.mark.parametrize(
     ("where", "name", "fault"),
     [
-        (if_conversion._Arm, "_and", lambda arm, other: other),
-        (independent_turns._Turns, "_before_failure", lambda turns, batcher, write, passed, failure: write),
+        (if_conversion._SpeculatedArm, "_and", lambda arm, other: other),
+        (independent_turns._IndependentTurns, "_before_failure", lambda turns, batcher, write, passed, failure: write),
         (independent_turns, "is_private_to_turns", lambda body, position, counter: True),
     ],
 )
