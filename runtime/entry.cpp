@@ -66,19 +66,22 @@ PyObject* Entry::run_plan(Slots& slots, Outcome& outcome) const {
         if (rehearsal_) rehearse(slots);
         plan_->run(slots, inputs_, exits, outcome);
     } catch (const std::exception& error) {
-        Py_CLEAR(outcome.cause);
         const auto* raised = dynamic_cast<const py::error_already_set*>(&error);
         const bool would_warn = raised && is_would_warn(*raised);
         const bool lacks_memory = raised ? raised->matches(PyExc_MemoryError) : dynamic_cast<const std::bad_alloc*>(&error) != nullptr;
-        if (outcome.has_left) throw;
-        if (target_ != Py_None && (would_warn || (lacks_memory && !outcome.has_started))) return nullptr;
-        if (outcome.marks && !would_warn) failures_.at(outcome.marks - 1).run(slots);
+        if (outcome.has_left) {
+            Py_CLEAR(outcome.cause);
+            throw;
+        }
+        if (target_ != Py_None && !outcome.cause && (would_warn || (lacks_memory && !outcome.has_started))) return nullptr;
+        if (outcome.marks && !would_warn) failures_.at(outcome.marks - 1).complete(slots, outcome.cause);
+        if (outcome.cause) raise_held(outcome.cause);
         throw;
     }
-    if (outcome.has_missed) return missing();
     if (outcome.has_left) return nullptr;
-    if (!result_->run(slots)) throw std::runtime_error("jitfuse could not build the result of a call");
-    return Py_NewRef(slots[returned_]);
+    if (!outcome.has_missed) result_->complete(slots, outcome.cause);
+    if (outcome.cause) raise_held(outcome.cause);
+    return outcome.has_missed ? missing() : Py_NewRef(slots[returned_]);
 }
 
 // It has raw pointers, as the continuation may give up the GIL and be unwound without it.

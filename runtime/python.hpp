@@ -11,6 +11,7 @@
 
 #include <memory>
 #include <optional>
+#include <utility>
 #include <vector>
 
 namespace jitfuse {
@@ -133,5 +134,18 @@ struct Layout {
         return result;
     }
 };
+
+// Keeps an exception for later, as a strong reference in place of any earlier one.
+inline void hold(const py::error_already_set& error, PyObject*& held) {
+    if (error.trace()) PyException_SetTraceback(error.value().ptr(), error.trace().ptr());
+    Py_XSETREF(held, Py_NewRef(error.value().ptr()));
+}
+
+// Raises an exception that was held, and gives up the reference.
+[[noreturn]] inline void raise_held(PyObject*& held) {
+    const auto error = py::reinterpret_steal<py::object>(std::exchange(held, nullptr));
+    PyErr_SetObject(reinterpret_cast<PyObject*>(Py_TYPE(error.ptr())), error.ptr());
+    throw py::error_already_set();
+}
 
 }  // namespace jitfuse

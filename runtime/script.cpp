@@ -122,16 +122,18 @@ bool lies_apart(Slots& slots, const std::vector<uint32_t>& which) {
     });
 }
 
-// An error in arithmetic is a miss: tracing meets it again, at the user's line.
+// An error from C, as in arithmetic, is a miss: tracing meets it again, at the user's line. One from Python code may
+// be a signal's handler's, and passes on.
+[[gnu::noinline]] bool miss_or_raise() {
+    const py::error_already_set error;
+    if (error.trace() || !error.matches(PyExc_Exception) || error.matches(PyExc_MemoryError)) throw error;
+    return false;
+}
+
 bool read(Slots& slots, PyObject* result) {
-    if (result) {
-        slots.steal(result);
-    } else if (!slots.passes_errors_on && PyErr_ExceptionMatches(PyExc_Exception)) {
-        PyErr_Clear();
-    } else {
-        throw py::error_already_set();
-    }
-    return result != nullptr;
+    if (!result) return miss_or_raise();
+    slots.steal(result);
+    return true;
 }
 
 bool found(Slots& slots, PyObject* object) {
@@ -302,6 +304,19 @@ bool Script::run(Slots& slots) const {
         if (!execute(instruction, slots)) return false;
     }
     return true;
+}
+
+void Script::complete(Slots& slots, PyObject*& cause) const {
+    const size_t given = slots.size();
+    try {
+        if (run(slots)) return;
+    } catch (const py::error_already_set& error) {
+        if (error.matches(PyExc_MemoryError)) throw;
+        hold(error, cause);
+        slots.truncate(given);
+        if (run(slots)) return;
+    }
+    throw std::runtime_error("jitfuse could not hand the results of a plan to Python");
 }
 
 }  // namespace jitfuse

@@ -18,6 +18,9 @@ public:
     size_t size() const { return size_; }
     void borrow(PyObject* object) { items_[size_++] = Py_NewRef(object); }
     void steal(PyObject* object) { items_[size_++] = object; }
+    void truncate(size_t size) {
+        while (size_ > size) Py_DECREF(items_[--size_]);
+    }
     void replace(size_t slot, PyObject* stolen) { Py_DECREF(std::exchange(items_[slot], stolen)); }
 
     // Gives the result of `run()`, which may give up the GIL and be unwound without it.
@@ -36,8 +39,6 @@ public:
 
     // At exit, Python unwinds a daemon thread that asks for the GIL back. Its objects must then be left alone.
     bool holds_gil = true;
-    // Otherwise a read that raises an `Exception` just has no answer.
-    bool passes_errors_on = false;
 
 private:
     Scratch<PyObject*, 256> items_;
@@ -56,6 +57,9 @@ public:
 
     // False if a test fails, or if a read has no answer.
     bool run(Slots& slots) const;
+    // Runs a script that hands a plan's work to Python. If a signal's handler raises in it, it runs once more, so that
+    // no work is lost, and `cause` gets a new reference to what was raised. Only steps that can be repeated run Python code.
+    void complete(Slots& slots, PyObject*& cause) const;
     // As `run`, but gives the position of the instruction that failed, or `length()`.
     size_t first_failure(Slots& slots) const;
     size_t length() const { return instructions_.size(); }

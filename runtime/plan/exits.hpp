@@ -12,6 +12,7 @@ struct Outcome {
     bool has_left = false;     // an exit was taken
     size_t marks = 0;
     // Strong references. The call's result is `continuation(cause)`, or None if the exit has no script.
+    // The cause is what a signal's handler has raised. It waits here until the finished work is safe.
     PyObject *continuation = nullptr, *cause = nullptr;
 };
 
@@ -28,7 +29,7 @@ struct Exit {
     // new reference to what was raised.
     bool poll(Slots& slots, PyObject*& cause) const;
     // Gives a new reference to the continuation.
-    PyObject* take(Slots& slots) const;
+    PyObject* take(Slots& slots, PyObject*& cause) const;
 };
 
 struct Exits {

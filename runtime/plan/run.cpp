@@ -100,7 +100,18 @@ public:
 
     void operator()(const MarkStep&) { ++outcome_.marks; }
 
+    // A signal's handler may run inside the step. If signals are to wait for a poll, the step is then done again.
     void operator()(const HostStep& step) {
+        try {
+            return call_python(step);
+        } catch (const py::error_already_set& error) {
+            if (!exits_.defers_signals || outcome_.cause) throw;
+            call_python(step);  // which raises again if the error was its own
+            hold(error, outcome_.cause);
+        }
+    }
+
+    void call_python(const HostStep& step) {
         enter_python();
         py::tuple operands(step.operands.size() + (step.fills ? step.results.size() : 0));
         for (size_t i = 0; i < operands.size(); ++i) {
@@ -124,18 +135,19 @@ public:
         const Exit* const exit = step.number < exits_.by_number.size() ? &exits_.by_number[step.number] : nullptr;
         if (step.is_poll) {
             if (!exit) return look_for_signals();
-            if (!poll_slice_.is_up()) return;
+            if (!outcome_.cause && !poll_slice_.is_up()) return;
             const int64_t start = TimeSlice::now();
             pause();
             if (with_values(step, *exit, [&](Slots& slots) { return exit->poll(slots, outcome_.cause); })) {
                 poll_slice_.renew(start);
                 look_slice_ = poll_slice_;
+                deferred_looks_ = 0;
                 return;
             }
         }
         enter_python();
         outcome_.has_left = true;
-        if (exit) outcome_.continuation = with_values(step, *exit, [&](Slots& slots) { return exit->take(slots); });
+        if (exit) outcome_.continuation = with_values(step, *exit, [&](Slots& slots) { return exit->take(slots, outcome_.cause); });
         end();
     }
 
@@ -318,11 +330,15 @@ private:
         take_gil();
     }
 
+    // If signals wait for a poll and none comes, as in a turn that never ends, the second that raises ends the plan.
     void look_for_signals() {
         if (!look_slice_.is_up()) return;
-        if (!exits_.defers_signals || holds_locks()) pause();
+        const bool listens = !exits_.defers_signals || ++deferred_looks_ > most_deferred_looks;
+        if (listens || holds_locks()) pause();
         look_slice_.renew(TimeSlice::now());
-        if (!exits_.defers_signals && slots_.while_python_runs(PyErr_CheckSignals)) throw py::error_already_set();
+        if (!listens || !slots_.while_python_runs(PyErr_CheckSignals)) return;
+        if (!exits_.defers_signals || outcome_.cause) throw py::error_already_set();
+        hold(py::error_already_set(), outcome_.cause);
     }
 
     // Runs one of an exit's scripts, on slots of its own.
@@ -420,6 +436,8 @@ private:
     Scratch<void*, 64> args_;
     size_t bound_ = 0, next_ = 0;
     TimeSlice look_slice_, poll_slice_;
+    static constexpr int most_deferred_looks = 10;
+    int deferred_looks_ = 0;  // since the last poll
     std::unique_ptr<GeneratorLocks> locks_;
     pool::Block arena_;
     PyThreadState* released_ = nullptr;

@@ -3,6 +3,7 @@
 import contextlib
 import signal
 import threading
+import time
 import types
 
 import numpy as np
@@ -15,9 +16,9 @@ ENDLESS = 10**12
 
 
 @contextlib.contextmanager
-def alarm(handler):
+def alarm(handler, after=0.05):
     before = signal.signal(signal.SIGALRM, lambda *_: handler())
-    signal.setitimer(signal.ITIMER_REAL, 0.05)
+    signal.setitimer(signal.ITIMER_REAL, after)
     try:
         yield
     finally:
@@ -157,3 +158,109 @@ def test_another_thread_draws_while_a_loop_does():
     )
     threading.Timer(0.05, other).start()
     assert compiled(rng, state, ENDLESS) > 0 and len(drawn) == 1
+
+
+class Estimate:
+    def __init__(self, w):
+        self.w = w
+
+
+def test_a_signal_that_waits_when_a_plan_ends_loses_no_store():
+    def refine(model, history, x, turns):
+        for _ in range(turns):
+            if history[0] > 0:
+                history[len(history) // 2] = history.pop()
+            x[0] += 1
+            history.append(x[0])
+        model.w = Estimate(x + 1)
+
+    compiled = warmed(refine, lambda: [model(), [np.float64(0)] * 20, np.zeros(3)])
+    for _ in range(20):  # the alarm has to come between the plan's start and its first poll
+        trained, history, x = model(), [np.float64(0)] * 20, np.zeros(3)
+        with contextlib.suppress(KeyboardInterrupt), alarm(interrupt, after=0.001):
+            compiled(trained, history, x, 900_000)
+        assert len(history) == 20 + x[0]
+        assert x[0] < 900_000 or (trained.w.w == x + 1).all()
+
+
+def test_a_second_ctrl_c_ends_a_turn_that_never_does():
+    def settle(model, x, turns):
+        out = np.empty_like(x)
+        model.steps += 1
+        for i in range(len(x)):
+            value = x[i]
+            while value != 0:
+                value = value * 0.5
+            out[i] = value
+        return out + turns
+
+    def again():
+        signal.setitimer(signal.ITIMER_REAL, 0.3)
+        raise KeyboardInterrupt
+
+    compiled = warmed(settle, lambda: [model(), np.ones(5000)])
+    with pytest.raises(KeyboardInterrupt), alarm(again):
+        compiled(model(), np.full(5000, np.nan), 22)
+
+
+def test_a_handlers_own_exception_is_not_taken_for_a_miss():
+    def total(items, turns):
+        found = 0.0
+        for item in items:
+            if item > turns:
+                found += item
+        return found
+
+    def time_out():
+        raise TimeoutError
+
+    items = [1.5] * 2_000_000
+    compiled = warmed(total, lambda: [items])
+    with pytest.raises(TimeoutError), alarm(time_out, after=0.001):
+        compiled(items, 22)
+        time.sleep(1)
+
+
+def test_another_threads_writes_to_other_items_of_a_list_are_kept():
+    def fill(items, x, turns):
+        for turn in range(turns):
+            if x[0] > 0:
+                break
+            items[turn % 10] = turn * 0.5
+
+    def other():
+        items[15], x[0] = -1.0, 1
+
+    compiled, items, x = warmed(fill, lambda: [[0.0] * 20, np.zeros(1)]), [0.0] * 20, np.zeros(1)
+    threading.Timer(0.05, other).start()
+    compiled(items, x, ENDLESS)
+    assert items[15] == -1 and min(items[:10]) > 0
+
+
+@pytest.mark.parametrize(
+    "step",
+    [
+        lambda model: np.linalg.solve(np.eye(100), model.w + 1),
+        lambda model: np.sort(model.w + 1),
+        lambda model: model.w + model.rng.choice(np.ones(7), 100),
+    ],
+    ids=["solve", "sort", "choice"],
+)
+def test_ctrl_c_in_a_step_that_python_runs_keeps_the_stores_and_meets_the_handler(step):
+    def train(model, turns):
+        try:
+            for _ in range(turns):
+                model.w = step(model)
+                model.steps += 1
+        except KeyboardInterrupt:
+            return "stopped"
+
+    def new():
+        return types.SimpleNamespace(**vars(model()), rng=np.random.default_rng(0))
+
+    compiled, trained = jitfuse.compile(train, disable={"step_aside"}), new()
+    compiled(new(), 20), compiled(new(), 21)
+    assert modes_of(compiled) == {"plan"}
+    with alarm(interrupt):
+        assert compiled(trained, ENDLESS) == "stopped"
+    assert trained.steps > 0 and trained.w[0] - trained.steps in (0, 1)

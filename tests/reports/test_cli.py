@@ -37,10 +37,8 @@ def test_profile_runs_a_program_and_reports_each_function(python, tmp_path):
     (tmp_path / "app/neighbour.py").touch()
     done = python("-m", "jitfuse", "profile", "--json", "out.json", "app/main.py", "--json", "-h", status=7)
     assert done.stdout == "__main__ ['--json', '-h']\n"
-    assert (
-        "recompiled: x is float64[4], and was float64[3]" in done.stderr
-        and "fell back: text needs the value" in done.stderr
-    )
+    assert "recompiled: x is float64[4], and was float64[3]" in done.stderr
+    assert "fell back: text needs the value" in done.stderr
     functions = json.loads((tmp_path / "out.json").read_text())["functions"]
     counts = {f["name"]: (f["modes"], f["calls"], f["hits"], f["recompiles"], f["seconds"] > 0) for f in functions}
     assert counts == {

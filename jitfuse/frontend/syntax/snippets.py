@@ -39,10 +39,6 @@ def _is_plain(node: ast.AST) -> bool:
     return isinstance(node, ast.Name | ast.Constant | ast.Lambda)
 
 
-def _is_dotted(node: ast.AST) -> bool:
-    return isinstance(node, ast.Name) or (isinstance(node, ast.Attribute) and _is_dotted(node.value))
-
-
 class Snippet:
     def __init__(self, routine: Routine, node: ast.stmt | ast.expr, is_test: bool) -> None:
         self._routine, self._test = routine, node if is_test else None
@@ -84,7 +80,7 @@ class Snippet:
                 is_text = isinstance(node, ast.FormattedValue) and child is node.format_spec
                 return self._parts(child, -1, child_waits) if is_text else self._rewritten(child, child_waits)
             is_method = isinstance(child, ast.Attribute)
-            callee = child if _is_dotted(child) else self._parts(child, -1, child_waits) if is_method else None
+            callee = self._parts(child, -1, child_waits) if is_method else None
             return self._told("callee", child, number, callee or self._rewritten(child, child_waits))
 
         new = trees.mapped(node, part)

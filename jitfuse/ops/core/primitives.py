@@ -244,7 +244,11 @@ def _catching(call: Callable[..., tuple[Any, ...]], results: Sequence[Any]) -> C
         try:
             return *call(*arrays), np.False_
         except Exception:
-            return *(np.zeros(shape, dtype) for shape, dtype in layouts), np.True_
+            try:
+                call(*arrays)
+            except Exception:
+                return *(np.zeros(shape, dtype) for shape, dtype in layouts), np.True_
+            raise  # it came from a signal's handler
 
     return catching
 

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import collections
 import functools
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -15,23 +17,46 @@ from jitfuse.ops.core.array import from_caller
 from jitfuse.ops.dynamic import list_items, lists
 
 
-def _load(usage: Usage, items: list[Any], stored: list[int], size: np.ndarray, *columns: np.ndarray) -> bool:
+class _Stored:
+    """What the real list had from the plan, or gave it, when the two last agreed."""
+
+    def note(self, usage: Usage, length: int, columns: Sequence[np.ndarray]) -> None:
+        is_rewritten = usage.is_whole and usage.is_written
+        self.length, self.columns = length, [column[:length].copy() for column in columns if is_rewritten]
+
+
+def _load(usage: Usage, items: list[Any], stored: _Stored, size: np.ndarray, *columns: np.ndarray) -> bool:
     taken = usage.needed(items)
     size[...] = len(taken)
-    stored.append(len(taken))
-    return 2 * len(taken) < len(columns[0]) and list_items.pack(usage.item, taken, columns)
+    fits = 2 * len(taken) < len(columns[0]) and list_items.pack(usage.item, taken, columns)
+    stored.note(usage, len(taken), columns)
+    return fits
 
 
-def _store(usage: Usage, items: list[Any], stored: list[int], size: np.ndarray, *columns: np.ndarray) -> None:
-    """Bring the real list up to date, and keep what other code has appended to it. A call may do this many times."""
-    length, done = int(size), stored[0]
-    new = list_items.unpack(usage.item, 0 if usage.is_whole else done, length, *columns)
-    place = slice(done) if usage.is_whole else slice(len(items), None)
-    items[place], stored[0] = new, length
+def _changed(old: Sequence[np.ndarray], new: Sequence[np.ndarray], count: int) -> np.ndarray:
+    """Return the positions, among the first few, at which some column has other bits than it had."""
+    differs = np.zeros(count, bool)
+    for a, b in zip(old, new):
+        bits = np.dtype(f"u{min(a.itemsize, 8)}")
+        differs |= (a[:count].view(bits) != b[:count].view(bits)).reshape(count, a.itemsize // bits.itemsize).any(1)
+    return np.flatnonzero(differs)
 
 
-def _skipped(items: list[Any], stored: list[int]) -> int:
-    return len(items) - stored[0]
+def _store(usage: Usage, items: list[Any], stored: _Stored, size: np.ndarray, *columns: np.ndarray) -> None:
+    """Bring the real list up to date, and keep what other code has done to other items. This may be repeated."""
+    length, done = int(size), stored.length
+    kept = min(length, done)
+    if usage.is_whole:
+        changed = _changed(stored.columns, columns, min(kept, len(items), len(stored.columns[0])))
+        new = list_items.unpack(usage.item, 0, len(changed), *(column[changed] for column in columns))
+        collections.deque(map(items.__setitem__, changed.tolist(), new), 0)
+    added = list_items.unpack(usage.item, kept, length, *columns)
+    items[slice(kept, done) if usage.is_whole else slice(len(items), None)], stored.length = added, length
+    stored.note(usage, length, columns)
+
+
+def _skipped(items: list[Any], stored: _Stored) -> int:
+    return len(items) - stored.length
 
 
 class Buffers:
@@ -40,9 +65,9 @@ class Buffers:
     def __init__(self, values: Values, usage: Usage, items: list[Any], slot: int) -> None:
         guards = values.trace.guards
         arrays = [np.empty((), np.int64), *(np.empty(usage.capacity, dtype) for dtype in usage.item.dtypes)]
-        _load(usage, items, stored := list[int](), *arrays)
+        _load(usage, items, stored := _Stored(), *arrays)
         slots = [guards.make("empty", (), guards.layout(a.dtype, a.shape, a.strides)) for a in arrays]
-        self.usage, self.slot, self._slots = usage, slot, [slot, guards.make("list", (), None), *slots]
+        self.usage, self.slot, self._slots = usage, slot, [slot, guards.make("call", (), _Stored), *slots]
         guards.test("is", [guards.make("call", self._slots, functools.partial(_load, usage))], True)
         if usage.is_whole and not usage.is_written:
             guards.calculate(len, slot)  # for polls to read again
