@@ -30,7 +30,7 @@ class Cpu:
 
 
 @functools.cache
-def host() -> Cpu:
+def host_cpu() -> Cpu:
     import llvmlite.binding as llvm
 
     features = frozenset(name for name, present in llvm.get_host_cpu_features().items() if present)

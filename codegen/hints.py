@@ -3,8 +3,8 @@
 import dataclasses
 
 from jitfuse.codegen import index as ix
-from jitfuse.codegen.costs import cost_of
 from jitfuse.codegen.cpu import CACHE_LINE
+from jitfuse.codegen.instructions import instructions_of
 from jitfuse.codegen.loops import Body, Compute, Load, Loop, Prefetch, Statement, Store, walk
 
 _LONG_ROW = 8192
@@ -31,7 +31,9 @@ def stream(body: Body, buffers: set[str], vector: Loop | None = None) -> Body:
 
 
 def _work(loop: Loop) -> int:
-    return sum(cost_of(statement.op, statement.dtype) for statement in loop.body if isinstance(statement, Compute))
+    return sum(
+        instructions_of(statement.op, statement.dtype) for statement in loop.body if isinstance(statement, Compute)
+    )
 
 
 def prefetch(body: Body, buffers: set[str]) -> Body:

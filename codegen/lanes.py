@@ -3,8 +3,8 @@
 import dataclasses
 
 from jitfuse.codegen import index as ix
-from jitfuse.codegen.costs import cost_of
 from jitfuse.codegen.cpu import Cpu
+from jitfuse.codegen.instructions import instructions_of
 from jitfuse.codegen.loops import (
     Assign,
     Body,
@@ -96,7 +96,7 @@ class _Estimate:
         match statement:
             case Compute(name, dtype, op) | Fold(name, dtype, op):
                 by_lanes = op.startswith("libm_") or (dtype.kind in "iu" and op in ("floor_divide", "remainder"))
-                return cost_of(op, dtype) * (self.width if by_lanes and name in self.varying else 1)
+                return instructions_of(op, dtype) * (self.width if by_lanes and name in self.varying else 1)
             case Load() | Store():
                 return self._access(statement)
             case If(is_rare=False):

@@ -5,8 +5,8 @@ import math
 
 from jitfuse.codegen import access
 from jitfuse.codegen import index as ix
-from jitfuse.codegen.costs import cost_of
 from jitfuse.codegen.cpu import Cpu
+from jitfuse.codegen.instructions import instructions_of
 from jitfuse.codegen.loops import (
     PART,
     PARTS,
@@ -60,7 +60,7 @@ def _itemsize(statement: Statement) -> int:
 
 def _plain_cost(statement: Statement) -> float:
     if isinstance(statement, Compute | Fold):
-        return 4 if statement.op.startswith("arg") else cost_of(statement.op, statement.dtype)
+        return 4 if statement.op.startswith("arg") else instructions_of(statement.op, statement.dtype)
     return 0 if isinstance(statement, Constant) else 1
 
 

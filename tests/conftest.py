@@ -18,10 +18,10 @@ def pytest_addoption(parser):
 def pytest_configure(config):
     config.addinivalue_line("markers", "untraced: passes a function to jitfuse.compile, and means it not to be traced")
     if level := config.getoption("--cpu"):
-        if not X86_LEVELS[level] <= cpu.host().features:
+        if not X86_LEVELS[level] <= cpu.host_cpu().features:
             raise pytest.UsageError(f"this processor cannot run {level}")
-        target = cpu.Cpu(cpu.host().triple, level, frozenset(X86_LEVELS[level]))
-        machine.cpu = lambda: target
+        target = machine.Target(cpu.Cpu(cpu.host_cpu().triple, level, frozenset(X86_LEVELS[level])))
+        machine.host = lambda: target
 
 
 @pytest.hookimpl(wrapper=True)

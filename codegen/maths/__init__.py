@@ -7,7 +7,6 @@ vector code; only arguments that real data hardly holds go to the C library, a l
 from collections.abc import Callable
 
 from jitfuse.codegen.builder import Vec, aligned
-from jitfuse.codegen.maths.costs import COSTS
 from jitfuse.codegen.maths.error_function import erf, erfc
 from jitfuse.codegen.maths.exact import fmod, ldexp, nextafter
 from jitfuse.codegen.maths.exponential import exp, exp2, expit, expm1
@@ -15,8 +14,6 @@ from jitfuse.codegen.maths.hyperbolic import arccosh, arcsinh, arctanh, cosh, si
 from jitfuse.codegen.maths.logarithm import log, log1p, log2, log10, logaddexp, logaddexp2
 from jitfuse.codegen.maths.powers import cbrt, hypot, power
 from jitfuse.codegen.maths.trigonometric import arccos, arcsin, arctan, arctan2, cos, sin, tan
-
-__all__ = ["COSTS", "FUNCTIONS"]
 
 
 def _as_written(function: Callable[..., Vec]) -> Callable[..., Vec]:

@@ -17,7 +17,7 @@ from jitfuse.frontend.profit import pays_for_numpy_steps
 from jitfuse.frontend.tape.recorder import Respecialised
 from jitfuse.frontend.trace import Trace
 from jitfuse.ir.node import Item
-from jitfuse.lower.steps import nbytes_of
+from jitfuse.plan.memory import nbytes_of
 
 Signature = tuple[int, tuple[str, ...]]  # the number of positional arguments, and the names of the others
 

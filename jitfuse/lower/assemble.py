@@ -1,6 +1,6 @@
 """Gives every step's memory a place, and builds the runtime's plan."""
 
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -12,26 +12,15 @@ from jitfuse.ir import evaluate
 from jitfuse.ir.graph import Output
 from jitfuse.ir.layout import dense_strides
 from jitfuse.ir.node import Constant, Input, Node, Order, Shape
-from jitfuse.lower.memory import lay_out
+from jitfuse.lower.arena import lay_out
 from jitfuse.lower.regions.walked import ready_steps
-from jitfuse.lower.steps import Fixed, Layout, Lowered, Memory, Place, Size, Step, late_layouts
+from jitfuse.lower.windows import late_layouts
 from jitfuse.partition.group import Group
-
-_WORTH_RELEASING_THE_GIL = 8_000  # cycles
-
-
-@dataclass
-class Plan(Lowered):
-    native: _runtime.Plan
-    inputs: list[Any]  # the nodes and sizes, in the order in which it takes them
-    arena_bytes: int
-    constant_bytes: int
-
-    def first_result(self, *arrays: Any) -> Any:
-        """Run the plan with no guards. The arrays, given by slot, must be just as the graph's inputs describe them."""
-        entry = _runtime.Entry(len(arrays), (), ())
-        entry.set_plan(self.native, [1 + node.slot for node in self.inputs], (), 1 + len(arrays))
-        return entry.call(None, arrays, ())
+from jitfuse.plan.memory import Fixed, Layout, Memory, Place, Size
+from jitfuse.plan.plan import Plan
+from jitfuse.plan.steps import Lowered, Step
+from jitfuse.target import costs
+from jitfuse.target.machine import Target
 
 
 def _contents(memory: Memory) -> np.ndarray | None:
@@ -65,7 +54,7 @@ def _cut(number: int, layout: Layout, group: Group) -> Step:
     return Step("size", group, sizes, lambda plan, places: plan.add_cut(number, form, places))
 
 
-def assemble(lowered: Lowered, as_returned: list[Output], options: Options) -> Plan:
+def assemble(lowered: Lowered, as_returned: list[Output], options: Options, target: Target) -> Plan:
     """Build the runtime's plan. `as_returned` has the shape and order in which the caller sees each output's bytes."""
     made, cuts = [], []
     for number, (node, order) in enumerate(as_returned):
@@ -73,7 +62,7 @@ def assemble(lowered: Lowered, as_returned: list[Output], options: Options) -> P
         if not Size(node.size).is_given:
             cuts.append(_cut(number, made[-1], lowered.steps[-1].group))
             made[-1] = _layout(tuple(map(ix.most, node.shape)), node.dtype, order)
-    lowered = replace(lowered, steps=ready_steps([*lowered.steps, *cuts], options))
+    lowered = replace(lowered, steps=ready_steps([*lowered.steps, *cuts], options, target.cpu))
     lifetimes = lowered.lifetimes()
     constants = {memory: array for memory in lifetimes if (array := _contents(memory)) is not None}
     inputs = {
@@ -89,14 +78,14 @@ def assemble(lowered: Lowered, as_returned: list[Output], options: Options) -> P
     offsets, arena_bytes = lay_out({memory: life for memory, life in lifetimes.items() if memory not in places})
     places |= {memory: (len(places), offset) for memory, offset in offsets.items()}
 
-    releases_gil = (
-        sum(step.work for step in lowered.steps if step.kind not in ("numpy", "draw")) >= _WORTH_RELEASING_THE_GIL
-    )
+    native_ns = sum(step.time_ns for step in lowered.steps if step.kind not in ("numpy", "draw"))
+    releases_gil = native_ns >= costs.GIL_RELEASE_NS
     native = _runtime.Plan(len(inputs), layouts, list(constants.values()), arena_bytes, releases_gil)
     for step in lowered.steps:
         step.emit_at(native, places)
     return Plan(
         **vars(lowered),
+        target=target,
         native=native,
         inputs=list(inputs),
         arena_bytes=arena_bytes,

@@ -11,8 +11,10 @@ import numpy as np
 
 from jitfuse import _runtime
 from jitfuse.base.options import Options
-from jitfuse.codegen import costs, emit, hints, vectorise
+from jitfuse.codegen import emit, hints, vectorise
 from jitfuse.codegen import index as ix
+from jitfuse.codegen.cpu import Cpu
+from jitfuse.codegen.instructions import instructions_in
 from jitfuse.codegen.loops import Body, Buffer, Kernel, Load, Loop, Prefetch, Store, is_threaded, sizes_in, walk
 from jitfuse.ir.node import Node, Scan, Scatter, Write
 from jitfuse.ir.strides import Layouts
@@ -23,21 +25,20 @@ from jitfuse.lower.machine_code import machine_code
 from jitfuse.lower.reductions import Reducer
 from jitfuse.lower.schedule import schedule
 from jitfuse.lower.sinks import Sink
-from jitfuse.lower.steps import Memory, Place, Size, Step, Window, Workspace, nbytes_of
 from jitfuse.lower.tables import Tables
 from jitfuse.lower.terms import Terms
 from jitfuse.lower.tiling import jam_rows, tile
 from jitfuse.partition.group import Group, Root
-from jitfuse.target import machine
+from jitfuse.plan.memory import Memory, Place, Size, Window, Workspace, nbytes_of
+from jitfuse.plan.steps import Step
+from jitfuse.target import costs
+from jitfuse.target.machine import Target
 
 if TYPE_CHECKING:
     from jitfuse.codegen.jit import Library
 
-WORTH_THREADS = 12_000  # instructions
-_WORK_A_PIECE = 1 << 23  # instructions between two chances to hear a signal
 _FEWEST_PIECES, _MOST_PIECES = 16, 1 << 16
 _BEYOND_OWN_CACHES = 2 << 20  # bytes
-_MEMORY_BOUND = 1.5  # instructions a byte written
 
 
 def _peel_scan(terms: Terms, sink: Sink) -> list[Sink]:
@@ -89,19 +90,19 @@ def _starts(phases: list[Body]) -> dict[Buffer, int]:
     return starts
 
 
-def _hinted(body: Body, cost: float, group: Group, buffers: dict[Node, Buffer]) -> Body:
+def _hinted(body: Body, time_ns: float, group: Group, buffers: dict[Node, Buffer], target: Target) -> Body:
     nbytes = {node: nbytes_of(node) for node in buffers}
     fresh = [root.node for root in group.roots if not isinstance(root.node, Write | Scan) and not root.accumulates]
     written = sum(nbytes[node] for node in fresh)
-    if written >= machine.streaming_bytes() and is_concrete(*fresh) and cost < _MEMORY_BOUND * written:
+    if written >= target.streaming_bytes and is_concrete(*fresh) and time_ns < costs.WRITTEN_BYTE_NS * written:
         least = max(written // 16, _runtime.SMALLEST_POOLED_BYTES)  # only the pool aligns a result
         body = hints.stream(body, {buffers[node].name for node in fresh if nbytes[node] >= least})
     return hints.prefetch(body, {buffers[node].name for node in buffers if nbytes[node] >= _BEYOND_OWN_CACHES})
 
 
-def _bodies(group: Group, layouts: Layouts) -> tuple[list[Body], float, dict[Buffer, Memory]]:
+def _bodies(group: Group, layouts: Layouts, target: Target) -> tuple[list[Body], float, dict[Buffer, Memory]]:
     """Return the phases, their cost, and the memory behind each buffer."""
-    terms, cpu = Terms(), machine.cpu()
+    terms, cpu = Terms(), target.cpu
     tables = Tables(group, layouts, terms, cpu)
     memories: dict[Buffer, Memory] = {}
 
@@ -110,31 +111,32 @@ def _bodies(group: Group, layouts: Layouts) -> tuple[list[Body], float, dict[Buf
         return buffer
 
     def finished(sinks: list[Sink]) -> tuple[Body, float]:
-        body, cost = vectorise.vectorise(schedule(sinks), cpu)
+        body, instructions = vectorise.vectorise(schedule(sinks), cpu)
+        time_ns = instructions * costs.INSTRUCTION_NS
         in_place = any(isinstance(root.node, Write) for root in group.roots)
-        body = vectorise.share(body, in_place) if cost >= WORTH_THREADS else body
-        return _hinted(body, cost, group, tables.buffers), cost
+        body = vectorise.share(body, in_place) if time_ns >= costs.THREADS_NS else body
+        return _hinted(body, time_ns, group, tables.buffers, target), time_ns
 
     if group.row:
-        phases = [tables.by_rows(WORTH_THREADS)]
+        phases = [tables.by_rows()]
     else:
         phases = list(map(finished, _phases(group, tables.expressions(group), Reducer(terms, temporary))))
-    (prologue, work), bodies = tables.prologue(), [body for body, _ in phases]
+    (prologue, prologue_ns), bodies = tables.prologue(), [body for body, _ in phases]
     memories |= {buffer: memory for memory, buffer in tables.buffers.items()}
-    return [prologue + bodies[0], *bodies[1:]], work + sum(cost for _, cost in phases), memories
+    return [prologue + bodies[0], *bodies[1:]], prologue_ns + sum(time_ns for _, time_ns in phases), memories
 
 
-def lower_loop(group: Group, layouts: Layouts, options: Options) -> Step:
-    bodies, work, memories = _bodies(group, layouts)
+def lower_loop(group: Group, layouts: Layouts, options: Options, target: Target) -> Step:
+    bodies, time_ns, memories = _bodies(group, layouts, target)
     starts = _starts(bodies)
     buffers = {old: Buffer(f"a{number}", old.dtype) for number, old in enumerate(starts)}
     phases = tuple(_normalised(body, starts, buffers) for body in bodies)
     kernel = Kernel(tuple(buffers.values()), phases, sizes_in(*phases), options.fastmath)
     windows = [Window(memories[buffer], start * buffer.dtype.itemsize) for buffer, start in starts.items()]
     windows += [Window(Size(size.index)) for size in kernel.sizes]
-    is_long = work >= _FEWEST_PIECES * _WORK_A_PIECE and all(_may_stop(root, phases[-1]) for root in group.roots)
-    add_to = functools.partial(add_kernel, kernel, pieces=tuple(map(_pieces, phases)) if is_long else ())
-    return Step("loop", group, windows, add_to, work, {"kernel": kernel})
+    is_long = time_ns >= _FEWEST_PIECES * costs.KERNEL_PIECE_NS and all(_may_stop(r, phases[-1]) for r in group.roots)
+    add_to = functools.partial(add_kernel, kernel, target.cpu, pieces=tuple(map(_pieces, phases)) if is_long else ())
+    return Step("loop", group, windows, add_to, time_ns, {"kernel": kernel})
 
 
 def _may_stop(root: Root, body: Body) -> bool:
@@ -152,17 +154,21 @@ def _may_stop(root: Root, body: Body) -> bool:
 
 def _pieces(body: Body) -> int:
     """Return into how many pieces a long phase is cut, or 0. Each piece repeats whatever threads do not share."""
-    work, repeated = (ix.estimate(costs.work_of(body, with_shared)) for with_shared in (True, False))
-    count = min(4 * work // _WORK_A_PIECE, work // (32 * repeated + 1), _MOST_PIECES)
+    work, repeated = (ix.estimate(instructions_in(body, with_shared)) for with_shared in (True, False))
+    count = min(
+        4 * work // int(costs.as_instructions(costs.KERNEL_PIECE_NS)), work // (32 * repeated + 1), _MOST_PIECES
+    )
     return count if is_threaded(body) and count >= _FEWEST_PIECES else 0
 
 
-def kernel_code(kernel: Kernel) -> Library:
-    return machine_code(str(kernel), machine.cpu(), len(kernel.phases), lambda: emit.to_llvm(kernel, machine.cpu()))
+def kernel_code(kernel: Kernel, cpu: Cpu) -> Library:
+    return machine_code(str(kernel), cpu, len(kernel.phases), lambda: emit.to_llvm(kernel, cpu))
 
 
-def add_kernel(kernel: Kernel, plan: _runtime.Plan, places: list[Place], pieces: tuple[int, ...] = ()) -> None:
+def add_kernel(
+    kernel: Kernel, cpu: Cpu, plan: _runtime.Plan, places: list[Place], pieces: tuple[int, ...] = ()
+) -> None:
     """Compile a kernel and add its phases. That waits until now, as a nest may take the kernel into its own."""
-    library = kernel_code(kernel)
+    library = kernel_code(kernel, cpu)
     for address, body, count in itertools.zip_longest(library.addresses, kernel.phases, pieces):
         plan.add_kernel(address, places, is_threaded(body), library, count or 0)

@@ -11,11 +11,11 @@ from jitfuse.ir import layout
 from jitfuse.ir.node import OneDnn, OneDnnReport
 from jitfuse.ir.onednn import Call, Tensor
 from jitfuse.ir.strides import Layouts
-from jitfuse.lower.steps import Fixed, Step, Window, Workspace, window_of
+from jitfuse.lower.windows import window_of
 from jitfuse.partition.group import Group
-from jitfuse.target import onednn, post_ops
-
-_MULTIPLY_ADDS_A_CYCLE = 16
+from jitfuse.plan.memory import Fixed, Window, Workspace
+from jitfuse.plan.steps import Step
+from jitfuse.target import costs, onednn, post_ops
 
 
 def _steps(result: Tensor, operand: Tensor) -> list[int]:
@@ -79,5 +79,5 @@ def lower_onednn(group: Group, layouts: Layouts) -> Step:
         "notes": list(report.notes),
     }
     windows = [Window(Fixed(np.array([native.address], np.uintp))), Window(Workspace(scratchpad)), *arrays]
-    work = 1000 + node.size * depth / _MULTIPLY_ADDS_A_CYCLE
-    return Step("reorder" if call.kind == "reorder" else "onednn", group, windows, add_to, work, details)
+    time_ns = costs.ONEDNN_STEP_NS + node.size * depth * costs.MULTIPLY_ADD_NS
+    return Step("reorder" if call.kind == "reorder" else "onednn", group, windows, add_to, time_ns, details)

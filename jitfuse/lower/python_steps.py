@@ -9,11 +9,13 @@ from jitfuse import _runtime
 from jitfuse.ir.graph import Graph
 from jitfuse.ir.node import Check, Exit, Host, Item
 from jitfuse.ir.strides import Layouts
-from jitfuse.lower.steps import Place, Step, late_layouts, nbytes_of, window_of
+from jitfuse.lower.windows import late_layouts, window_of
 from jitfuse.partition.group import Group
+from jitfuse.plan.memory import Place, nbytes_of
+from jitfuse.plan.steps import Step
+from jitfuse.target import costs
 
 _WORTH_FILLING = 16 << 10  # bytes
-_A_CALL = 2_000  # cycles
 
 
 def lower_mark(group: Group) -> Step:
@@ -60,8 +62,8 @@ def lower_host(group: Group, graph: Graph, layouts: Layouts) -> Step:
         placed, count = list(zip(places, forms)), len(node.operands)
         plan.add_host(call, placed[:count], placed[count:], places[len(forms) :], draws, fills)
 
-    work = _A_CALL + sum(map(nbytes_of, items))
-    return Step("draw" if draws else "numpy", group, [*windows, *sizes], add_to, work)
+    time_ns = costs.HOST_STEP_NS + sum(map(nbytes_of, items)) * costs.HOST_RESULT_BYTE_NS
+    return Step("draw" if draws else "numpy", group, [*windows, *sizes], add_to, time_ns)
 
 
 def lower_exit(group: Group, layouts: Layouts) -> Step:
@@ -72,4 +74,4 @@ def lower_exit(group: Group, layouts: Layouts) -> Step:
     def add_to(plan: _runtime.Plan, places: list[Place]) -> None:
         plan.add_exit(places[0], node.number, node.is_poll, list(zip(places, forms))[1:], places[len(forms) :])
 
-    return Step("exit", group, [*windows, *sizes], add_to, 1)
+    return Step("exit", group, [*windows, *sizes], add_to, costs.INSTRUCTION_NS)

@@ -15,10 +15,10 @@ from jitfuse.lower import sinks as nests
 from jitfuse.lower.sinks import Chunked, Sink
 from jitfuse.lower.terms import BOOL, I64, Substitution, Term, Terms, reachable
 from jitfuse.partition.sites import Short
+from jitfuse.target import costs
 
 # The chunks depend on the shapes alone, so results do not depend on the number of threads.
 _MOST_CHUNKS = 64
-_WORK_A_CHUNK = 1 << 16
 _NOWHERE = Buffer("", BOOL)
 
 
@@ -76,7 +76,7 @@ def _count(loops: Sequence[ix.Var]) -> int:
 def _chunk_count(sinks: Sequence[Sink], outer: ix.Var) -> int:
     folds = [term for term in reachable(sink.term for sink in sinks) if term.op == "fold"]
     turns = max(_count(sink.loops) for sink in sinks)
-    work = turns * sum(term.cost for term in reachable(sink.term for sink in sinks))
+    work = turns * sum(term.instructions for term in reachable(sink.term for sink in sinks))
     work += sum(_count([*term.free, term.data[1]]) for term in folds)
     # Enough turns a chunk that its results are small beside its input, and that no chunk of vectors is empty.
     least_turns = 16 if all(len(sink.loops) > 1 for sink in sinks if outer in sink.ordered) else 256
@@ -85,7 +85,8 @@ def _chunk_count(sinks: Sequence[Sink], outer: ix.Var) -> int:
         least_turns = 256
     elif not keeps_row and least_turns == 16:
         least_turns = 1
-    count = min(_MOST_CHUNKS, work // _WORK_A_CHUNK, ix.bounds(outer.extent)[0] // least_turns)
+    full_chunks = work // int(costs.as_instructions(costs.REDUCTION_CHUNK_NS))
+    count = min(_MOST_CHUNKS, full_chunks, ix.bounds(outer.extent)[0] // least_turns)
     return 1 << max(count, 1).bit_length() - 1
 
 

@@ -13,9 +13,9 @@ from typing import Any
 from jitfuse.codegen import index as ix
 from jitfuse.codegen.loops import Body, Buffer, Compute, Constant, Fold, Load, Loop, Position, Statement, Store
 from jitfuse.lower.sinks import Chunked, Sink
-from jitfuse.lower.terms import BOOL, I64, Pick, Term, reachable
+from jitfuse.lower.terms import BOOL, I64, Pick, Term, reachable, time_ns
+from jitfuse.target import costs
 
-_WORTH_KEEPING = 10  # instructions, against a store and a load
 _MOST_SCRATCH_BYTES = 128 << 10
 
 
@@ -123,7 +123,7 @@ class _Scheduler:
         if term in first.keeps:
             return True
         work = [t for t in reachable([term], lambda t: var in t.free and t not in first.keeps) if var in t.free]
-        costly = any(t.op == "fold" for t in work) or sum(t.cost for t in work) >= _WORTH_KEEPING
+        costly = any(t.op == "fold" for t in work) or time_ns(work) >= costs.KEPT_ITEM_NS
         return costly and self.scratch_bytes + (var.high + 1) * term.dtype.itemsize <= _MOST_SCRATCH_BYTES
 
     def _address(self, index: ix.Index, names: dict[Term, str]) -> ix.Index:

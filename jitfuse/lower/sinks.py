@@ -176,7 +176,7 @@ def piece_of(terms: Terms, sinks: Sequence[Sink], var: ix.Var, start: ix.Index, 
 
 
 def _size(sinks: Sequence[Sink]) -> int:
-    return sum(term.cost for term in reachable(need for sink in sinks for need in sink.needs))
+    return sum(term.instructions for term in reachable(need for sink in sinks for need in sink.needs))
 
 
 class EdgeSplitter:

@@ -16,6 +16,7 @@ from jitfuse.lower.schedule import schedule
 from jitfuse.lower.sinks import Sink
 from jitfuse.lower.terms import I64, Pick, Substitution, Terms, picked, reachable
 from jitfuse.partition.group import Group
+from jitfuse.target import costs
 
 _MOST_ADDRESSES = 4096  # that are worked out beforehand
 _FAR_BYTES = 256 << 10  # of an array whose rows are unlikely to be near when they are picked
@@ -23,7 +24,7 @@ _ROWS_AHEAD = 2
 _ONCE = ix.Var("once", 1)
 
 
-class _Expressions(Expressions):
+class _TableExpressions(Expressions):
     """A table lies in a private buffer. If it is made by rows, they all have the same place."""
 
     def __init__(self, group: Group, tables: Tables) -> None:
@@ -87,7 +88,7 @@ class Tables:
             self.private[node] = Buffer(f"table{number}", dtype, private=items * parts), by_rows
 
     def expressions(self, group: Group) -> Expressions:
-        return _Expressions(group, self)
+        return _TableExpressions(group, self)
 
     def _sinks(self, group: Group, outer: ix.Atom | None = None) -> list[Sink]:
         terms, expressions = self.terms, self.expressions(group)
@@ -100,7 +101,7 @@ class Tables:
     def _in_turn(self, parts: list[list[Sink]]) -> tuple[Body, float]:
         """Each part has a scope of its own, and may read what those before it store."""
         done = [vectorise.vectorise(schedule(sinks, frozenset([self.row])), self.cpu) for sinks in parts if sinks]
-        return tuple(Loop(_ONCE, body) for body, _ in done), sum(cost for _, cost in done)
+        return tuple(Loop(_ONCE, body) for body, _ in done), sum(count for _, count in done) * costs.INSTRUCTION_NS
 
     def _fetching_ahead(self, sinks: list[Sink]) -> Body:
         """Asks for the embeddings of a later row. The processor cannot guess them, and would wait for each row's."""
@@ -119,19 +120,23 @@ class Tables:
                     lines += nests.changed(terms, [touch], later, {inner: [line]})
         return (Loop(_ONCE, _as_hints(schedule(lines, frozenset([row])))),) if lines else ()
 
-    def by_rows(self, worth_threads: float) -> tuple[Body, float]:
-        """The loop that makes a row of each table and then one of the group's own, and its cost."""
+    def by_rows(self) -> tuple[Body, float]:
+        """The loop that makes a row of each table and then one of the group's own, and its time."""
         makers = [maker for maker, by_rows in self.group.tables if by_rows]
         parts = [self._sinks(maker, ix.lone_atom(maker.roots[0].site.index[0])) for maker in makers]
         own = self._sinks(self.group, self.group.row)
         for var in dict.fromkeys(var for sink in own for var in sink.loops if isinstance(var.extent, int)):
             looked_up = _SameForEachRow(self, var)
             own = [replace(sink, term=looked_up(sink.term)) if var in sink.loops else sink for sink in own]
-        body, cost = self._in_turn([*parts, own])
-        body, cost = self._fetching_ahead([sink for part in parts for sink in part]) + body, cost * self.row.extent
-        return (Loop(self.row, body, share=(PART.index, PARTS.index) if cost >= worth_threads else None),), cost
+        body, time_ns = self._in_turn([*parts, own])
+        body, time_ns = (
+            self._fetching_ahead([sink for part in parts for sink in part]) + body,
+            time_ns * self.row.extent,
+        )
+        share = (PART.index, PARTS.index) if time_ns >= costs.THREADS_NS else None
+        return (Loop(self.row, body, share=share),), time_ns
 
     def prologue(self) -> tuple[Body, float]:
-        """What every thread makes for itself first, and its cost. Ask for it after the rest."""
+        """What every thread makes for itself first, and its time. Ask for it after the rest."""
         whole = [self._sinks(maker) for maker, by_rows in self.group.tables if not by_rows]
         return self._in_turn([*whole, list(self.addresses.values())])

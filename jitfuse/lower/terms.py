@@ -11,8 +11,9 @@ from typing import Any
 import numpy as np
 
 from jitfuse.codegen import index as ix
-from jitfuse.codegen.costs import cost_of
+from jitfuse.codegen.instructions import instructions_of
 from jitfuse.codegen.loops import Buffer
+from jitfuse.target import costs
 
 I64, BOOL = np.dtype(np.int64), np.dtype(bool)
 
@@ -39,8 +40,8 @@ class Term:
             self.free = (self.free | data[1].variables) - ({data[1]} if op == "fold" else set())
 
     @property
-    def cost(self) -> int:
-        return 0 if self.op == "constant" else cost_of(self.op, self.dtype)
+    def instructions(self) -> int:
+        return 0 if self.op == "constant" else instructions_of(self.op, self.dtype)
 
 
 class Pick(ix.Atom):
@@ -55,6 +56,11 @@ class Pick(ix.Atom):
 
 def picked(index: ix.Index) -> list[Term]:
     return [atom.term for atom in ix.atoms_in(index) if isinstance(atom, Pick)]
+
+
+def time_ns(terms: Iterable[Term]) -> float:
+    """Return the time that these terms take for one item, or for one vector."""
+    return sum(term.instructions for term in terms) * costs.INSTRUCTION_NS
 
 
 def reachable(terms: Iterable[Term], descend: Callable[[Term], bool] = lambda term: True) -> Iterator[Term]:

@@ -7,12 +7,12 @@ from dataclasses import replace
 from jitfuse.codegen import index as ix
 from jitfuse.lower import sinks as nests
 from jitfuse.lower.sinks import Chunked, Sink
-from jitfuse.lower.terms import Terms, reachable
+from jitfuse.lower.terms import Terms, reachable, time_ns
 from jitfuse.partition.sites import Short
+from jitfuse.target import costs
 
 _LEAST_SIDE = 16
 _TILE_BYTES = 1024  # of a side: long enough for the prefetchers, short enough for the second cache
-_LIGHT_WORK = 12  # instructions an item, beside which the transposing itself counts
 _ROWS_AT_ONCE = 8
 _LONG_FOLD = 48
 
@@ -55,7 +55,7 @@ def tile(terms: Terms, sinks: list[Sink]) -> list[Sink]:
     others = [var for var in loops if var not in (across, inner)]
 
     # Several rows at once let whole vectors be loaded, and transposed in registers.
-    rows = max(_ROWS_AT_ONCE, 16 // itemsize) if sum(term.cost for term in every_term) <= _LIGHT_WORK else 1
+    rows = max(_ROWS_AT_ONCE, 16 // itemsize) if time_ns(every_term) <= costs.TRANSPOSED_ITEM_NS else 1
     block, whole = ix.Var(f"{across}b", across.extent // rows), across.extent // rows * rows
     blocks = [
         s
@@ -90,7 +90,7 @@ def jam_rows(terms: Terms, sinks: list[Sink]) -> list[Sink]:
         return sinks
     every_term = list(reachable(need for sink in sinks for need in sink.needs))
     per_item = [term for term in every_term if len(term.free) > 1]
-    if any(isinstance(var, Short) for var in loops) or sum(term.cost for term in per_item) > _LIGHT_WORK:
+    if any(isinstance(var, Short) for var in loops) or time_ns(per_item) > costs.TRANSPOSED_ITEM_NS:
         return sinks
     for row in loops[-2:]:
         rows = next((n for n in (4, 5, 3, 2) if isinstance(row.extent, int) and row.extent % n == 0), 0)

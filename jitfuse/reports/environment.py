@@ -20,7 +20,7 @@ def describe() -> dict[str, str]:
     import llvmlite
     import llvmlite.binding as llvm
 
-    cpu, library = machine.cpu(), onednn.library()
+    cpu, library = machine.host().cpu, onednn.library()
     return {
         "cpu": f"{cpu.name}, {8 * cpu.vector_bytes}-bit vectors" + (", FMA" if cpu.has_fma else ""),
         "threads": str(_runtime.num_threads()),

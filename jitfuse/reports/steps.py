@@ -7,7 +7,7 @@ from typing import Any
 
 from jitfuse.ir.node import Exit, Node, Reduce
 from jitfuse.ir.regions import Region, Repeat
-from jitfuse.lower.steps import Body, Lowered, Step
+from jitfuse.plan.steps import Lowered, RegionBody, Step
 
 _REDUCTIONS = {
     "add": "sum", "multiply": "prod", "maximum": "max", "minimum": "min", "bitwise_or": "any", "bitwise_and": "all",
@@ -42,7 +42,7 @@ def _turns(region: Region) -> str:
     return f"{region.count} turns" if isinstance(region.count, int) else "turns counted when it runs"
 
 
-def _describe_region(step: Step, body: Body) -> dict[str, Any]:
+def _describe_region(step: Step, body: RegionBody) -> dict[str, Any]:
     turns, inner = _turns(body.region), list(map(describe, shown_steps([body.turn])))
     how = f"of {len(inner)} {'step' if len(inner) == 1 else 'steps'}"
     if body.is_light:

@@ -8,8 +8,8 @@ from __future__ import annotations
 import math
 from collections.abc import Iterable
 
-from jitfuse.codegen.costs import cost_of
 from jitfuse.codegen.index import most
+from jitfuse.codegen.instructions import instructions_of
 from jitfuse.ir.graph import broadcast_shapes
 from jitfuse.ir.node import Concatenate, Contract, Elementwise, Gather, Host, Item, Node, Reduce, Scan, Shape, Write
 from jitfuse.ir.regions import Region, Repeat
@@ -23,10 +23,21 @@ STORE_NS = 1.5  # to write an item to memory, beyond the loads that read it back
 TABLE_ITEM_NS = 3  # to store an item before a loop, and to read it back in its turn
 MISPREDICTION_NS = 6  # a branch that is predicted wrongly
 STEP_NS = 125  # to start one more step of a plan
-HOST_CALL_NS = 1_250  # to call NumPy from a plan
-HOST_ITEM_NS = 7.5  # each item that such a call reads or draws
+SIZE_STEP_NS = 0.5  # the work of a step that computes a size
+ONEDNN_STEP_NS = 250  # to start a primitive of oneDNN's
+WRITTEN_BYTE_NS = 0.375  # each byte of a result that does not stay in the caches
+NATIVE_DRAW_NS = 2.5  # each random number that generated code draws
+HOST_STEP_NS = 500  # a usual call of NumPy from a plan
+HOST_RESULT_BYTE_NS = 0.25  # each byte of its results
+LONGEST_HOST_STEP_NS = 1_250  # the same call at worst, for bounds on the time of a graph
+LONGEST_HOST_ITEM_NS = 7.5  # each item that it then reads or draws
 
 _LEAST_LANES = 4  # the items of an array that share an instruction
+
+
+def as_instructions(ns: float) -> float:
+    """Convert a time to instructions, for the counts that a kernel keeps or is cut by."""
+    return ns / INSTRUCTION_NS
 
 
 def sweep_ns(shape: Shape) -> float:
@@ -35,7 +46,7 @@ def sweep_ns(shape: Shape) -> float:
 
 
 def _instructions(node: Node) -> int:
-    return cost_of(f"libm_{node.op}" if isinstance(node, Elementwise) and node.libm else node.op, node.dtype)
+    return instructions_of(f"libm_{node.op}" if isinstance(node, Elementwise) and node.libm else node.op, node.dtype)
 
 
 def item_ns(node: Node) -> float:
@@ -61,9 +72,11 @@ def node_ns(node: Node) -> float:
         case Region():
             return (nodes_ns(node.body) + INSTRUCTION_NS) * (node.most_turns if isinstance(node, Repeat) else 1)
         case Host():  # it may be a factorisation of a matrix
-            return HOST_CALL_NS + HOST_ITEM_NS * sum(operand.most_items**1.5 for operand in node.operands)
+            return LONGEST_HOST_STEP_NS + LONGEST_HOST_ITEM_NS * sum(
+                operand.most_items**1.5 for operand in node.operands
+            )
         case Item() if isinstance(node.operands[0], Host):
-            return HOST_ITEM_NS * node.most_items
+            return LONGEST_HOST_ITEM_NS * node.most_items
     return INSTRUCTION_NS if node.is_effect else 0
 
 
@@ -76,6 +89,12 @@ def nodes_ns(nodes: Iterable[Node]) -> float:
 
 SHARED_NUMBER_NS = 0.75  # a single number is stored for later steps, rather than computed again
 RECOMPUTED_ITEM_NS = 0.5  # at most: an item is computed again wherever it is needed
+KEPT_ITEM_NS = 2.5  # an item that two loops over a row both need is stored by the first
+TRANSPOSED_ITEM_NS = 3  # at most: an item is so cheap that transposing it in registers pays
+LIGHT_STEP_NS = 100  # at most, on average: a region's steps are so short that they become one kernel
+MIDDLING_STEP_NS = 1_250  # the same for a region of few statements, which is quick to optimise
+GIL_RELEASE_NS = 2_000  # a plan lets go of the GIL
+THREADS_NS = 3_000  # a generated kernel runs on all threads
 THREADED_REDUCTION_NS = 5_000  # a reduction to a few results gets a step of its own, so that threads can share it
 SPECULATED_ARM_NS = 500  # at most: all turns run an arm, so that they can run in vectors
 UNPOLLED_LOOP_NS = 25_000_000  # at most: a loop ends soon enough to need no poll
@@ -83,6 +102,13 @@ ONEDNN_ROW_NS = 256  # oneDNN takes a product of one row. Generated code starts 
 ONEDNN_MATRIX_NS = 4_096  # oneDNN takes a product of matrices
 ONEDNN_BATCH_NS = 65_536  # oneDNN takes a batch, of which it starts anew for each matrix and needs each to be dense
 ONEDNN_THREADS_NS = 1_024  # a primitive of oneDNN's runs on all threads
+
+# The lengths into which long work is cut.
+
+NEST_PIECE_NS = 1 << 12  # the turns that a thread claims at once
+REDUCTION_CHUNK_NS = 1 << 14  # the part of a reduction that leaves one partial result
+POLL_INTERVAL_NS = 1 << 19  # between two looks at the clock in a generated loop
+KERNEL_PIECE_NS = 1 << 21  # between two chances for a long kernel to hear a signal
 
 # The compiler: the least time that one more piece of code must save a call to be worth compiling.
 

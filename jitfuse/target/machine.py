@@ -1,19 +1,30 @@
+"""The machine that a plan is compiled for."""
+
 import functools
 import importlib
+from collections.abc import Callable
+from dataclasses import dataclass
 
 from jitfuse.base.loading import LOADING
 from jitfuse.base.stack import on_large_stack
-from jitfuse.codegen.cpu import Cpu, host
+from jitfuse.codegen.cpu import Cpu, host_cpu
+from jitfuse.target.onednn import Features, features
+
+
+@dataclass(frozen=True)
+class Target:
+    """What the passes and lowering know of a machine. They are given one, and never ask for the host's."""
+
+    cpu: Cpu
+    streaming_bytes: int = 12 << 20  # results of this size would not stay in the caches, so they are written past them
+    # Gives None if there is no oneDNN. It is a function, so that only a plan with a product waits for oneDNN to load.
+    onednn: Callable[[], Features | None] = features
 
 
 @functools.cache
 @on_large_stack
-def cpu() -> Cpu:
+def host() -> Target:
+    """Return the machine that this process runs on."""
     with LOADING:
         importlib.import_module("jitfuse.codegen.jit")
-        return host()
-
-
-def streaming_bytes() -> int:
-    """Results of this size would not stay in the caches, so they are written past them."""
-    return 12 << 20
+        return Target(host_cpu())

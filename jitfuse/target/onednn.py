@@ -9,7 +9,7 @@ import importlib.util
 import logging
 import math
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -43,6 +43,19 @@ def library() -> Any:
     except (ImportError, OSError) as error:
         logging.getLogger("jitfuse").warning("oneDNN did not load, so generated code will run every product: %s", error)
         return None
+
+
+class Features(NamedTuple):
+    """What oneDNN can do on a machine."""
+
+    lanes: int  # the float32 items in one of its vectors
+    sees_nan: bool  # whether a step can tell that a post-op has dropped a NaN
+
+
+def features() -> Features | None:
+    """Load oneDNN and return what it can do here, or None if it is absent."""
+    found = library()
+    return found and Features(16 if found.has_avx512() else 8, found.SEES_NAN)
 
 
 def _descriptor(tensor: Tensor | None) -> Any:

@@ -1,6 +1,6 @@
 """Which of oneDNN's post-ops give NumPy's answers. tests/onednn/test_post_ops.py holds each to this."""
 
-from jitfuse.target import onednn
+from jitfuse.target.onednn import Features
 
 MOST = 32  # in one chain
 
@@ -12,8 +12,7 @@ LOSE_NAN = frozenset({"relu", "positive_part", "clip", "maximum", "minimum"})
 _MOST_TANH = 1024  # items; beyond them a generated loop repays its own step
 
 
-def is_exact_and_fast(name: str, items: int) -> bool:
-    library = onednn.library()
+def is_exact_and_fast(name: str, items: int, features: Features) -> bool:
     if name == "tanh":  # within 2 ulp, but it costs three times ours with AVX-512, and ten times without
-        return library.SEES_NAN and items <= _MOST_TANH
-    return name in _EXACT or (name in LOSE_NAN and library.SEES_NAN)
+        return features.sees_nan and items <= _MOST_TANH
+    return name in _EXACT or (name in LOSE_NAN and features.sees_nan)

@@ -10,7 +10,7 @@ from jitfuse.codegen.cpu import Cpu
 from jitfuse.ir.contraction import Product, size
 from jitfuse.ir.convolution import Convolution
 from jitfuse.ir.node import Input
-from jitfuse.target import costs, machine
+from jitfuse.target import costs
 
 _LEAST_WORK = 512  # multiply-adds: less than this is done in the time that a call of oneDNN takes
 _LEAST_COLUMNS = 5  # fewer leave most of its vectors empty; with one, the product is a reduction, and fuses
@@ -25,9 +25,9 @@ _FIRST_CACHE = 32 << 10
 _MOST_ITEMS = 1 << 29  # some of its kernels keep byte offsets in 32 bits
 
 
-def multiplies_bfloat16(fastmath: bool) -> bool:
+def multiplies_bfloat16(fastmath: bool, cpu: Cpu) -> bool:
     """Return whether operands stay narrow. The instruction takes denormals for zero, and emulating it is slow."""
-    return fastmath and "avx512bf16" in machine.cpu().features
+    return fastmath and "avx512bf16" in cpu.features
 
 
 def fits_onednn(items: int) -> bool:
@@ -40,7 +40,7 @@ def _is_symmetric(product: Product) -> bool:
     return mirrored == product.b
 
 
-def suits_onednn(found: Convolution, dtype: np.dtype, fastmath: bool) -> bool:
+def suits_onednn(found: Convolution, dtype: np.dtype, fastmath: bool, cpu: Cpu) -> bool:
     """Return whether oneDNN is faster than generated code for a product, whose second factor is the weights."""
     batch, rows, columns, depth = found.product.sizes
     taps = size(window.tap for window in found.windows)
@@ -49,7 +49,7 @@ def suits_onednn(found: Convolution, dtype: np.dtype, fastmath: bool) -> bool:
         return False
     if found.windows:
         return batch * columns * depth // taps >= _LEAST_FILTERS and batch * rows * columns * depth >= _LEAST_WORK
-    if found.product.b.source.op == "cast" and rows < _WORTH_WIDENING and not multiplies_bfloat16(fastmath):
+    if found.product.b.source.op == "cast" and rows < _WORTH_WIDENING and not multiplies_bfloat16(fastmath, cpu):
         return False  # a loop reads the narrow weights as they are
     if columns < _LEAST_COLUMNS or _is_symmetric(found.product):
         return False

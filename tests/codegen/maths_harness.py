@@ -9,7 +9,7 @@ import scipy.special
 
 from jitfuse.codegen import builder, cpu, jit, maths
 
-HOST = cpu.host()
+HOST = cpu.host_cpu()
 BASELINE = cpu.Cpu(HOST.triple, "x86-64", frozenset({"sse2"}))
 BINARY = {"arctan2", "power", "hypot", "logaddexp", "logaddexp2", "fmod", "nextafter", "ldexp"}
 EXACT = {"fmod", "nextafter", "ldexp"}

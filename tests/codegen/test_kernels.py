@@ -33,7 +33,7 @@ def test_one_kernel_runs_at_several_values_of_its_symbolic_extents():
     )
     nest = Loop(i, (Loop(j, row, lanes=8), Store(sums, i.index, "s")), share=(PART.index, PARTS.index))
     kernel = Kernel((x, squares, sums), ((nest,),), sizes=(rows, columns))
-    library = jit.Library(jit.object_code(emit.to_llvm(kernel, cpu.host()), cpu.host()), 1)
+    library = jit.Library(jit.object_code(emit.to_llvm(kernel, cpu.host_cpu()), cpu.host_cpu()), 1)
     for shape in [(3, 5), (7, 67), (2, 20_000)]:
         data = np.random.default_rng(0).integers(0, 9, shape).astype(F32)
         arrays = [data, np.zeros(shape, F32), np.zeros(shape[0], F32), *map(np.array, shape)]
@@ -57,13 +57,13 @@ def test_streaming_stores_are_followed_by_a_fence(target, fence, streaming):
 
 
 def test_a_constant_call_of_the_c_library_is_hoisted_from_a_branch_in_a_loop():
-    module = Module(cpu.host())
+    module = Module(cpu.host_cpu())
     fn = module.function()
     items = fn.argument(0, F32)
     with fn.loop(0, 4096) as i, fn.when(items.at(i).load() > 0):
         items.at(i).store(fn.call_libm("pow", fn.const(2, F32), fn.const(0.5, F32)))
     with llvm.parse_assembly(str(module)) as parsed:
-        jit._optimise(parsed, jit._machine(cpu.host()))
+        jit._optimise(parsed, jit._machine(cpu.host_cpu()))
         entry, *rest = map(str, parsed.get_function(fn.name).blocks)
     assert "@powf" in entry
     assert "@powf" not in "".join(rest)
@@ -96,39 +96,39 @@ def test_tails_touch_nothing_beyond_the_array(fenced, dtype, step):
 
 
 def x86_levels():
-    host = cpu.host()
+    host = cpu.host_cpu()
     return [
         cpu.Cpu(host.triple, name, frozenset(needs)) for name, needs in X86_LEVELS.items() if needs <= host.features
     ]
 
 
-@pytest.mark.parametrize("target", [cpu.host(), *x86_levels()], ids=lambda target: target.name)
+@pytest.mark.parametrize("target", [cpu.host_cpu(), *x86_levels()], ids=lambda target: target.name)
 def test_each_instruction_set_that_this_processor_runs(monkeypatch, target):
     def mixed(x, pixels):
         e = np.exp(x - x.max(axis=1, keepdims=True))
         grey = (pixels[..., 0] // 3 + pixels[..., 1] * 0.5 + pixels[..., 2]).astype(np.float16)
         return e / 3, np.floor(x * 7).sum(axis=0), x.argmin(axis=1), grey, np.tanh(x)[:, ::-2]
 
-    monkeypatch.setattr(machine, "cpu", lambda: target)
+    monkeypatch.setattr(machine, "host", lambda: machine.Target(target))
     rng = np.random.default_rng(0)
     args = rng.standard_normal((67, 45), np.float32), rng.integers(0, 256, (9, 35, 3), np.uint8)
     assert_same(mixed(*args), jitfuse.compile(mixed, strict=True)(*args), ulps=8)
 
 
-@pytest.mark.parametrize("target", [cpu.host(), *x86_levels()], ids=lambda target: target.name)
+@pytest.mark.parametrize("target", [cpu.host_cpu(), *x86_levels()], ids=lambda target: target.name)
 @pytest.mark.parametrize("channels", [2, 3, 4])
 @pytest.mark.parametrize("dtype", ["i4", "f4", "f8"])
 def test_channels_of_bytes_that_are_widened(monkeypatch, target, channels, dtype):
     def weighted(pixels):
         return sum((3**k * pixels[:, k].astype(dtype) for k in range(channels)), start=1)
 
-    monkeypatch.setattr(machine, "cpu", lambda: target)
+    monkeypatch.setattr(machine, "host", lambda: machine.Target(target))
     for count in (8, 24, 333):
         pixels = np.random.default_rng(count).integers(0, 256, (count, channels), np.uint8)
         assert_same(weighted(pixels), jitfuse.compile(weighted, strict=True)(pixels))
 
 
-@pytest.mark.parametrize("target", [cpu.host(), *x86_levels()], ids=lambda target: target.name)
+@pytest.mark.parametrize("target", [cpu.host_cpu(), *x86_levels()], ids=lambda target: target.name)
 def test_the_optimiser_leaves_the_power_in_a_light_repeat_exact(monkeypatch, target):
     def powers(x):
         out, y = np.zeros(len(x)), np.float64(0)
@@ -137,6 +137,6 @@ def test_the_optimiser_leaves_the_power_in_a_light_repeat_exact(monkeypatch, tar
             out[i] = 8.0**y
         return out
 
-    monkeypatch.setattr(machine, "cpu", lambda: target)
+    monkeypatch.setattr(machine, "host", lambda: machine.Target(target))
     x = np.random.default_rng(0).uniform(-150, 150, 500)
     assert_same(powers(x), jitfuse.compile(powers, strict=True)(x), ulps=4)

@@ -9,7 +9,8 @@ import pytest
 
 from jitfuse.codegen import jit
 from jitfuse.codegen.cpu import Cpu
-from jitfuse.codegen.maths import COSTS, FUNCTIONS
+from jitfuse.codegen.instructions import MATHS_COUNTS
+from jitfuse.codegen.maths import FUNCTIONS
 
 from .maths_harness import BASELINE, EXACT, HOST, errors, module, plain, run, samples, special_operands
 
@@ -177,4 +178,4 @@ def test_masked_and_missing_data_stay_in_vector_code(name, dtype):
 
 
 def test_every_function_has_a_cost():
-    assert COSTS.keys() == FUNCTIONS.keys()
+    assert MATHS_COUNTS.keys() == FUNCTIONS.keys()

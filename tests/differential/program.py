@@ -14,20 +14,22 @@ from ops.table.numeric_inputs import special
 
 import jitfuse
 from jitfuse import _runtime
+from jitfuse.target.machine import host
 
 CALLS = 3
+_STREAMING_BYTES = 16 * _runtime.SMALLEST_POOLED_BYTES  # only the pool aligns results
 _MINIATURE = {
     "lower.loop_step._BEYOND_OWN_CACHES": 4096,
-    "lower.loop_step._MEMORY_BOUND": 100,
-    "lower.loop_step.WORTH_THREADS": 400,
-    "lower.reductions._WORK_A_CHUNK": 64,
     "partition.profit._CACHED_BYTES": 256,
     "partition.profit._MOST_STREAMS": 3,
     "passes.regions.unroll._LEAST_BYTES": 0,
     "passes.regions.unused_fills._LEAST_BYTES": 0,
+    "target.costs.REDUCTION_CHUNK_NS": 16,
     "target.costs.STEP_NS": 1.25,
     "target.costs.THREADED_REDUCTION_NS": 50,
-    "target.machine.streaming_bytes": lambda: 16 * _runtime.SMALLEST_POOLED_BYTES,  # only the pool aligns results
+    "target.costs.THREADS_NS": 100,
+    "target.costs.WRITTEN_BYTE_NS": 25,
+    "target.machine.host": lambda: dataclasses.replace(host(), streaming_bytes=_STREAMING_BYTES),
 }
 _VARIABLE = re.compile(r"\b[av]\d+\b")
 

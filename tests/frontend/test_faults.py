@@ -13,12 +13,13 @@ from jitfuse import pipeline
 from jitfuse.codegen import cache, emit, jit
 from jitfuse.lower import loop_step
 from jitfuse.ops.core import primitives
+from jitfuse.passes import order
 
 STAGES = [
     (primitives, "new"),
-    (pipeline, "verify"),
-    (pipeline, "simplify"),
-    (pipeline, "own_buffers"),
+    (order, "verify"),
+    (order, "simplify"),
+    (order, "own_buffers"),
     (pipeline, "partition"),
     (loop_step, "schedule"),
     (emit, "to_llvm"),

@@ -10,7 +10,7 @@ from numpy.lib.stride_tricks import sliding_window_view
 
 import jitfuse
 from jitfuse.codegen import jit
-from jitfuse.codegen.cpu import Cpu, host
+from jitfuse.codegen.cpu import Cpu, host_cpu
 from jitfuse.codegen.gemm import emit
 from jitfuse.target import machine
 
@@ -280,7 +280,7 @@ def test_reads_stay_inside_arrays(m, k, n, function):
 
 
 def test_without_wide_vectors(monkeypatch):
-    monkeypatch.setattr(machine, "cpu", lambda: dataclasses.replace(host(), features=frozenset()))
+    monkeypatch.setattr(machine, "host", lambda: machine.Target(dataclasses.replace(host_cpu(), features=frozenset())))
     check(matmul, data(37, 270), data(270, 43))
 
 
@@ -295,8 +295,8 @@ def test_without_wide_vectors(monkeypatch):
 def test_tiles_of_other_processors(cpu, instruction, count, monkeypatch):
     """Its code is only looked at. The same tiles then run here, in narrower vectors."""
     kernels, to_llvm, object_code = [], emit.to_llvm, jit.object_code
-    monkeypatch.setattr(machine, "cpu", lambda: cpu)
+    monkeypatch.setattr(machine, "host", lambda: machine.Target(cpu))
     monkeypatch.setattr(emit, "to_llvm", lambda *args: kernels.append(to_llvm(*args)) or kernels[-1])
-    monkeypatch.setattr(jit, "object_code", lambda ir, _: object_code(ir, host()))
+    monkeypatch.setattr(jit, "object_code", lambda ir, _: object_code(ir, host_cpu()))
     check(matmul, data(37, 272), data(272, 75))
     assert jit.assembly(kernels[0], cpu).count(instruction) >= 4 * count

@@ -14,6 +14,7 @@ from jitfuse.ir.graph import Graph, Output
 from jitfuse.ir.layout import c_order
 from jitfuse.ir.node import Check, Define, Exit, Gather, Input, Item, Node, Parameter, Reduce, Scatter, Update
 from jitfuse.ir.regions import UNBOUNDED, Branch, Repeat
+from jitfuse.target import machine
 
 
 class Program:
@@ -126,7 +127,7 @@ class Program:
 
     def plan(self, *results, disable=()):
         self.graph.outputs = [Output(self[name], c_order(self[name].ndim)) for name in results]
-        return pipeline.compile_graph(self.graph, Options(disable=frozenset(disable)))
+        return pipeline.compile_graph(self.graph, Options(disable=frozenset(disable)), machine.host())
 
     def evaluated(self):
         arrays = [array.copy() for array in self.arrays]

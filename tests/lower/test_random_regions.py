@@ -10,8 +10,8 @@ from lower.graphs import Program
 from jitfuse.codegen import index as ix
 from jitfuse.codegen import lanes
 from jitfuse.ir.node import Host, Item, Scan
-from jitfuse.lower import loop_step
 from jitfuse.lower.regions import body
+from jitfuse.target import costs
 
 SCALARS = ("a", "b", "c")
 PROGRAMS = int(os.environ.get("JITFUSE_PROGRAMS", 40))
@@ -147,7 +147,7 @@ class IndependentTurns(RandomProgram):
 @pytest.mark.parametrize("seed", range(PROGRAMS // 4))
 def test_random_independent_turns_do_in_lanes_what_they_do_in_order(seed, monkeypatch):
     monkeypatch.setattr(lanes, "_LEAST_GAIN", 0)
-    monkeypatch.setattr(loop_step, "WORTH_THREADS", 400 if seed % 2 else 10**9)
+    monkeypatch.setattr(costs, "THREADS_NS", 100 if seed % 2 else 10**9)
     IndependentTurns(seed).compare("out")
 
 

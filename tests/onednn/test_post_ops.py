@@ -253,14 +253,14 @@ def test_bfloat16_stays_narrow_where_the_hardware_multiplies_it(monkeypatch, fas
     def layer(x, w):
         return np.maximum(nn.conv1d(x, w, padding=1), 0)
 
-    cpu = Cpu(machine.cpu().triple, machine.cpu().name, machine.cpu().features | {"avx512bf16"})
-    monkeypatch.setattr(machine, "cpu", lambda: cpu)
+    host = machine.host().cpu
+    target = machine.Target(Cpu(host.triple, host.name, host.features | {"avx512bf16"}))
     monkeypatch.setattr(onednn, "accepted", consent)
     monkeypatch.setattr(onednn, "without_post_ops", consent)
     args = [whole(*shape).astype(ml_dtypes.bfloat16) for shape in ((2, 6, 20), (10, 6, 3))]
     program, result = traced(lambda x, w: np.maximum(call(nn.conv1d, x, w, padding=1), 0), *args)
     program.graph.outputs = [Output(result.storage.value, result.storage.order)]
-    graph = select_onednn(simplify(program.graph), Options(fastmath=fastmath))
+    graph = select_onednn(simplify(program.graph), Options(fastmath=fastmath), target)
     verify(graph)
     (made,) = (node.call for node in graph if isinstance(node, OneDnn))
     assert (made.source.dtype, made.weights.dtype, made.result.dtype) == (operands, operands, "float32")

@@ -11,7 +11,7 @@ from jitfuse.target import machine
 
 @pytest.mark.parametrize("dtype", [np.complex64, np.complex128])
 def test_a_product_that_overflows(dtype, monkeypatch):
-    monkeypatch.setattr(machine, "cpu", cpu.host)  # on which NumPy runs
+    monkeypatch.setattr(machine, "host", lambda: machine.Target(cpu.host_cpu()))  # on which NumPy runs
 
     def products(z, w):
         return z * w, z**2, z[0] * w[0]

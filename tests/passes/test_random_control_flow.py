@@ -11,10 +11,10 @@ from jitfuse.base.options import Options
 from jitfuse.codegen import index as ix
 from jitfuse.ir.regions import UNBOUNDED
 from jitfuse.passes.early_reads import read_before_writing
+from jitfuse.passes.order import optimise_control_flow
 from jitfuse.passes.own_buffers import own_buffers
 from jitfuse.passes.regions import cold_work, if_conversion, independent_turns
 from jitfuse.passes.regions.arm_buffers import read_latest_versions
-from jitfuse.pipeline import optimise_control_flow
 from jitfuse.target import costs
 
 PROGRAMS = int(os.environ.get("JITFUSE_PROGRAMS", 150))

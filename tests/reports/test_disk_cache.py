@@ -13,7 +13,7 @@ from parity import data
 
 import jitfuse
 from jitfuse.codegen import cache, disk, sources
-from jitfuse.codegen.cpu import host
+from jitfuse.codegen.cpu import host_cpu
 
 COMPILED, LOADED = (1, 0), (0, 1)
 PROGRAM = """
@@ -62,7 +62,7 @@ def test_an_edit_to_the_generator_is_never_served_old_code(python, tmp_path):
 
 
 def test_the_key_covers_the_loop_ir_the_cpu_and_llvm(monkeypatch):
-    cpu = host()
+    cpu = host_cpu()
     others = [{"name": "other"}, {"triple": "other"}, {"features": cpu.features | {"other"}}]
     names = [disk.name_of("a", cpu), disk.name_of("b", cpu)]
     names += [disk.name_of("a", dataclasses.replace(cpu, **change)) for change in others]

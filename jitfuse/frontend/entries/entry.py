@@ -24,9 +24,10 @@ from jitfuse.ir.graph import Graph, Output
 from jitfuse.ir.layout import dense_strides
 from jitfuse.ir.node import Exit, Input, Node
 from jitfuse.ir.updates import updated_inputs
-from jitfuse.lower.assemble import Plan
-from jitfuse.lower.steps import Size
 from jitfuse.ops.core.program import Program
+from jitfuse.plan.memory import Size
+from jitfuse.plan.plan import Plan
+from jitfuse.target import machine
 
 
 @dataclass
@@ -102,13 +103,13 @@ def _finished(program: Program, description: Description) -> Graph:
 def _compiled(graph: Graph, symbols: Symbols | None, options: Options) -> Plan:
     """A pass that needs the value of a size gets a plan for that value alone."""
     try:
-        return pipeline.compile_graph(with_size_ranges(symbols, graph), options)
+        return pipeline.compile_graph(with_size_ranges(symbols, graph), options, machine.host())
     except ix.Unknown:
         if not symbols or not (free := symbols.ranges.keys() - symbols.fixed.keys()):
             raise
     for symbol in free:
         symbols.pin(symbol.index)
-    return pipeline.compile_graph(with_size_ranges(symbols, graph), options)
+    return pipeline.compile_graph(with_size_ranges(symbols, graph), options, machine.host())
 
 
 def evaluated(program: Program, given: Sequence[Any], result: Any) -> Any:

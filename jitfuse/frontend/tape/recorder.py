@@ -14,7 +14,7 @@ from jitfuse.base.errors import Source, Unsupported
 from jitfuse.base.filters import raising_warnings, refusing_what_warns
 from jitfuse.base.flags import is_writeable
 from jitfuse.codegen import index as ix
-from jitfuse.codegen.costs import cost_of
+from jitfuse.codegen.instructions import instructions_of
 from jitfuse.frontend.guards.symbols import Symbols
 from jitfuse.frontend.inspection import kinds
 from jitfuse.frontend.stand_ins.tracer import AbstractValue
@@ -360,7 +360,7 @@ def _gain(operation: Operation, made: Array | Masked | Either | OneOf, value: Ca
     if made.is_view:
         return 0.0
     node = made.storage.value
-    work = 3 * cost_of(node.op, node.dtype) - 3 if isinstance(node, Elementwise) else 0
+    work = 3 * instructions_of(node.op, node.dtype) - 3 if isinstance(node, Elementwise) else 0
     return value(made.size) * made.itemsize * (_A_BYTE + _AN_INSTRUCTION * work / 8)
 
 

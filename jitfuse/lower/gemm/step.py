@@ -19,15 +19,16 @@ from jitfuse.lower.expressions import Expressions, part_dtype
 from jitfuse.lower.gemm.nests import ITEM, PITCH
 from jitfuse.lower.gemm.tiling import Problem, tiled
 from jitfuse.lower.machine_code import machine_code
-from jitfuse.lower.steps import Size, Step, Window
 from jitfuse.lower.terms import Term, Terms
 from jitfuse.partition.group import Group
 from jitfuse.partition.products import loops_at
 from jitfuse.partition.sites import Site
-from jitfuse.target import machine
+from jitfuse.plan.memory import Size, Window
+from jitfuse.plan.steps import Step
+from jitfuse.target.machine import Target
 
 
-class _Expressions(Expressions):
+class _GemmExpressions(Expressions):
     """The product itself is a load from the sums of the current block."""
 
     def _term(self, node: Node, site: Site, part: int) -> Term:
@@ -67,15 +68,15 @@ def _notes(gemm: Gemm, node: Node) -> list[str]:
     how = [
         f"tiles of {gemm.tile.rows} x {gemm.tile.columns}",
         f"packs its {' and '.join(packed)}" if packed else "packs nothing at run time",
-        *["multiplies one triangle"] * gemm.symmetric,
+        *(["multiplies one triangle"] if gemm.symmetric else []),
     ]
     return [node.why, ", ".join(how)]
 
 
-def lower_gemm(group: Group, layouts: Layouts, options: Options) -> Step:
+def lower_gemm(group: Group, layouts: Layouts, options: Options, target: Target) -> Step:
     assert group.product is not None
-    terms, cpu = Terms(), machine.cpu()
-    expressions = _Expressions(group, layouts, terms)
+    terms, cpu = Terms(), target.cpu
+    expressions = _GemmExpressions(group, layouts, terms)
     problem = _problem(group, expressions)
     gemm = replace(tiled(problem, terms, cpu), buffers=tuple(expressions.buffers.values()), fastmath=options.fastmath)
     library = machine_code(str(gemm), cpu, 1, lambda: emit.to_llvm(gemm, cpu))
@@ -85,4 +86,4 @@ def lower_gemm(group: Group, layouts: Layouts, options: Options) -> Step:
 
     details = {"kernel": gemm, "notes": _notes(gemm, group.product.node)}
     windows = [*map(Window, expressions.buffers), *(Window(Size(size.index)) for size in gemm.sizes)]
-    return Step("gemm", group, windows, add_to, problem.cycles(cpu), details)
+    return Step("gemm", group, windows, add_to, problem.time_ns(cpu), details)

@@ -18,6 +18,7 @@ from jitfuse.lower.gemm.blocks import Blocks, blocks_of
 from jitfuse.lower.gemm.nests import NestMaker, Side, distance, padded
 from jitfuse.lower.sinks import Sink
 from jitfuse.lower.terms import Substitution, Term, Terms
+from jitfuse.target import costs
 
 _DEEPEST = 256  # terms that are added in a row, as in BLAS. It must not depend on the number of threads
 _SHALLOWEST = 16  # rows of B that are streamed side by side
@@ -28,7 +29,6 @@ _SUMS_OF_ONE_LAYER = 96 << 10
 _SUMS_OF_MANY_LAYERS = 2 << 20
 _WIDEST = 1024
 _SYMMETRIC_SIDE = 512
-_WORTH_THREADS = 12_000  # cycles
 
 
 class Problem(NamedTuple):
@@ -59,16 +59,17 @@ class Problem(NamedTuple):
             else tile_for(columns, self.dtype, cpu, typical_size(self.rows))
         )
 
-    def cycles(self, cpu: Cpu) -> float:
+    def time_ns(self, cpu: Cpu) -> float:
         items = ix.estimate(self.batch) * typical_size(self.rows) * typical_size(self.columns)
-        return items * (typical_size(self.depth) * len(self.a) / 2 + 2) * self.dtype.itemsize / cpu.vector_bytes
+        instructions = items * (typical_size(self.depth) * len(self.a) / 2 + 2) * self.dtype.itemsize / cpu.vector_bytes
+        return instructions * costs.INSTRUCTION_NS
 
     def is_worth_threads(self, cpu: Cpu) -> bool:
-        return self.cycles(cpu) >= _WORTH_THREADS
+        return self.time_ns(cpu) >= costs.THREADS_NS
 
 
-def _cost(problem: Problem, terms: Terms, cpu: Cpu) -> float:
-    """About the cycles for one matrix, with vectors along its columns."""
+def _cycles(problem: Problem, terms: Terms, cpu: Cpu) -> float:
+    """Estimate the cycles for one matrix with vectors along its columns, to compare with its transpose."""
     rows, columns, depth = map(typical_size, (problem.rows, problem.columns, problem.depth))
     tile, last = problem.tile(cpu), problem.columns[-1]
     vectors, height, items = len(tile.vectors), min(rows, tile.rows), tile.lanes // tile.parts
@@ -147,7 +148,7 @@ def _streaming(problem: Problem, tile: Tile, terms: Terms, cpu: Cpu) -> Blocks |
 
 def tiled(problem: Problem, terms: Terms, cpu: Cpu) -> Gemm:
     """The kernel, still without its arguments."""
-    if not problem.prepared and _cost(problem.transposed, terms, cpu) < 0.9 * _cost(problem, terms, cpu):
+    if not problem.prepared and _cycles(problem.transposed, terms, cpu) < 0.9 * _cycles(problem, terms, cpu):
         problem = problem.transposed
     dtype, tile = problem.a[0].dtype, problem.tile(cpu)
     streaming, symmetric = _streaming(problem, tile, terms, cpu), _is_symmetric(problem, terms, tile)

@@ -13,8 +13,10 @@ from jitfuse.ir.node import Define, Input, Node, Parameter, Reduce, Scan
 from jitfuse.ir.regions import Region, Repeat
 from jitfuse.ir.strides import Layouts
 from jitfuse.lower.regions import weight
-from jitfuse.lower.steps import Body, Lowered, Memory, Step, Window, is_temporary
 from jitfuse.partition.group import Group
+from jitfuse.plan.memory import Memory, Window, is_temporary
+from jitfuse.plan.steps import Lowered, RegionBody, Step
+from jitfuse.target import costs
 
 _USUAL_EXTENT = 16
 
@@ -58,7 +60,7 @@ def _usually_small(define: Define) -> ix.Symbol | None:
     return ix.Symbol(symbol.text, symbol.extent, symbol.low, usual=min(max(symbol.low, _USUAL_EXTENT), symbol.high))
 
 
-def _lower_body(region: Region, layouts: Layouts, lower_graph: Callable[[Graph], Lowered]) -> Body:
+def _lower_body(region: Region, layouts: Layouts, lower_graph: Callable[[Graph], Lowered]) -> RegionBody:
     owned = [position for position in range(len(region.carried)) if position not in region.memories]
     inputs = _inputs(region, owned, layouts)
 
@@ -81,7 +83,7 @@ def _lower_body(region: Region, layouts: Layouts, lower_graph: Callable[[Graph],
     for new, old in _made_in_place(moves, turn).items():
         outside[new] = outside[old]
         del moves[new]
-    return Body(region, turn, inputs, outside, _cycles(moves))
+    return RegionBody(region, turn, inputs, outside, _cycles(moves))
 
 
 def lower_region(group: Group, layouts: Layouts, options: Options, lower_graph: Callable[[Graph], Lowered]) -> Step:
@@ -91,6 +93,6 @@ def lower_region(group: Group, layouts: Layouts, options: Options, lower_graph: 
     if options.enabled("nests"):
         weight.weigh(body)
     turns = min(ix.most(region.count), region.counter.extent) if isinstance(region, Repeat) else 1
-    work = (sum(step.work for step in body.turn.steps) + 1) * turns
+    time_ns = (sum(step.time_ns for step in body.turn.steps) + costs.INSTRUCTION_NS) * turns
     windows = [Window(memory) for memory in dict.fromkeys(body.outside.values())]
-    return Step(region.op, group, windows, work=work, body=body)
+    return Step(region.op, group, windows, time_ns=time_ns, body=body)

@@ -11,7 +11,7 @@ from jitfuse.codegen.loops import Invoke, Loop
 from jitfuse.ir.node import NativeDraw
 from jitfuse.lower.regions.inlining import Home, store
 from jitfuse.lower.regions.writer import Writer
-from jitfuse.lower.steps import Fixed
+from jitfuse.plan.memory import Fixed
 
 _OF_INTEGERS = ("random_bounded_uint64", "random_interval")
 

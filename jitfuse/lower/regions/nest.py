@@ -10,9 +10,11 @@ from dataclasses import replace
 
 from jitfuse import _runtime
 from jitfuse.base.options import Options
-from jitfuse.codegen import costs, lanes, vectorise
 from jitfuse.codegen import index as ix
+from jitfuse.codegen import lanes, vectorise
 from jitfuse.codegen.builder import BOOL, I64
+from jitfuse.codegen.cpu import Cpu
+from jitfuse.codegen.instructions import instructions_in
 from jitfuse.codegen.loops import PART, PARTS, Assign, Buffer, Callback, Fold, Kernel, Loop, Variable, While, sizes_in
 from jitfuse.ir.node import Check, Constant, Define, Exit, Host, Node
 from jitfuse.ir.regions import UNBOUNDED, Repeat
@@ -22,12 +24,13 @@ from jitfuse.lower.regions.draws import add_draw
 from jitfuse.lower.regions.inlining import Home, Inliner
 from jitfuse.lower.regions.writer import Writer, item_dtype
 from jitfuse.lower.sizes import clamping
-from jitfuse.lower.steps import Body, Memory, Place, Size, Step, Window, is_temporary, nbytes_of
-from jitfuse.target import machine
+from jitfuse.plan.memory import Memory, Place, Size, Window, is_temporary, nbytes_of
+from jitfuse.plan.steps import RegionBody, Step
+from jitfuse.target import costs
 
-_WORK_A_POLL = 1 << 21  # cycles between two looks at the clock
-_BRIEF = _WORK_A_POLL >> 6  # work whose bound may be charged in place of what it really takes
-_WORK_A_PIECE, _MOST_PIECES = 1 << 14, 256  # of a nest that threads share
+_POLL_INTERVAL = int(costs.as_instructions(costs.POLL_INTERVAL_NS))  # the countdown is in instructions
+_BRIEF = _POLL_INTERVAL >> 6  # work whose bound may be charged in place of what it really takes
+_MOST_PIECES = 256  # of a nest that threads share
 
 Homes = dict[Memory, Home]
 
@@ -42,23 +45,23 @@ def _is_poll(step: Step) -> bool:
 
 
 class _Builder(Writer):
-    """Each method that adds a step or a region returns the cycles that are still to be taken off the countdown.
+    """Each method that adds a step or a region returns the instructions that are still to be taken off the countdown.
 
     All loops of the nest share that countdown. A poll is offered when it falls below zero. A loop with no poll looks
     for signals only when it has fallen much further, and sets it back to zero, so that it never starves a poll.
     """
 
-    def __init__(self, standing_alone: Callable[[Step], Step]) -> None:
+    def __init__(self, cpu: Cpu, standing_alone: Callable[[Step], Step]) -> None:
         super().__init__()
         self.own_symbols: dict[ix.Symbol, None] = {}
         self.draws = False
-        self._standing_alone = standing_alone
+        self._cpu, self._standing_alone = cpu, standing_alone
         self._countdown = Variable("countdown", I64)
         self._charges = 0  # how often it has been counted down so far
         self._are_turns_apart = False  # whether turns may run out of order here, so that no poll can describe a state
-        self.add(self._countdown, Assign(self._countdown, self.constant(_WORK_A_POLL)))
+        self.add(self._countdown, Assign(self._countdown, self.constant(_POLL_INTERVAL)))
 
-    def outermost(self, body: Body) -> None:
+    def outermost(self, body: RegionBody) -> None:
         """Add a whole nest, which keeps its scalars and the small arrays that it carries to itself until it ends."""
         region, homes, stored = body.region, Homes(), []
         for position, inner in enumerate(body.inputs):
@@ -81,7 +84,7 @@ class _Builder(Writer):
 
     # Regions
 
-    def _region(self, body: Body, outer: Homes) -> float:
+    def _region(self, body: RegionBody, outer: Homes) -> float:
         homes = {inner: outer[memory] for inner, memory in body.outside.items()}
         if not isinstance(region := body.region, Repeat):
             with self.when(self.load(homes[body.inputs[-1]])):
@@ -94,7 +97,7 @@ class _Builder(Writer):
         with self.when(self.less(self.constant(0), self.position(region.count))):
             return self._in_order(body, region, homes)
 
-    def _in_order(self, body: Body, repeat: Repeat, homes: Homes) -> float:
+    def _in_order(self, body: RegionBody, repeat: Repeat, homes: Homes) -> float:
         with self.block() as statements:
             work = self._turn(body, homes)
             tests = [] if repeat.test is None else [self.load(homes[body.inputs[repeat.test]])]
@@ -105,7 +108,7 @@ class _Builder(Writer):
         self.add(While(repeat.counter, tuple(statements), test))
         return work
 
-    def _independent(self, body: Body, repeat: Repeat, homes: Homes) -> float | None:
+    def _independent(self, body: RegionBody, repeat: Repeat, homes: Homes) -> float | None:
         """Add a loop whose turns run in lanes or on threads. If neither pays, add nothing and return None."""
         were_apart, self._are_turns_apart = self._are_turns_apart, True
         with self.block() as statements:
@@ -114,13 +117,13 @@ class _Builder(Writer):
         share = (PART.index, PARTS.index) if body.is_shared else None
         loop = Loop(repeat.counter, tuple(statements), share=share, count=repeat.count)
         if all(isinstance(homes[memory], Buffer) for memory in body.inputs[: len(repeat.carried)]):
-            loop = lanes.with_lanes(loop, self._countdown, machine.cpu())
+            loop = lanes.with_lanes(loop, self._countdown, self._cpu)
         if loop.lanes == 1 and not (share or were_apart):
             return None
         self.add(loop)
         return work
 
-    def _turn(self, body: Body, outside: Homes) -> float:
+    def _turn(self, body: RegionBody, outside: Homes) -> float:
         """Add a body's steps, with the counting down and the moves that end each turn."""
         homes, charges = dict(outside), self._charges
         steps = body.turn.steps
@@ -128,7 +131,7 @@ class _Builder(Writer):
         if isinstance(repeat := body.region, Repeat):
             bound = work * min(ix.most(repeat.count), repeat.counter.extent)
             is_exact = repeat.test is None and Size(repeat.count).is_given
-            if self._charges == charges and bound <= (_WORK_A_POLL if is_exact else _BRIEF):
+            if self._charges == charges and bound <= (_POLL_INTERVAL if is_exact else _BRIEF):
                 work = bound
             else:
                 self._charge(int(work))
@@ -154,11 +157,11 @@ class _Builder(Writer):
 
     def _poll(self, polls: list[Step], homes: Homes) -> None:
         places = [self._homes_of(poll, homes) for poll in polls]
-        with self.when(self.less(self.load(self._countdown), self.constant(0 if polls else -_WORK_A_POLL)), True):
+        with self.when(self.less(self.load(self._countdown), self.constant(0 if polls else -_POLL_INTERVAL)), True):
             for poll, own in zip(polls, places):
                 with self.when(self._scalar(poll.windows[0], homes)):
                     self.call_back(poll, own, writes=False)
-                    self.add(Assign(self._countdown, self.constant(_WORK_A_POLL)))
+                    self.add(Assign(self._countdown, self.constant(_POLL_INTERVAL)))
             if not polls:
                 self.add(Callback(), Assign(self._countdown, self.constant(0)))
 
@@ -180,7 +183,7 @@ class _Builder(Writer):
     def _step(self, step: Step, homes: Homes) -> float:
         if not weight.is_inlined(step):
             self.call_back(ready := self._standing_alone(step), self._homes_of(ready, homes), writes=True)
-            return min(step.work, _WORK_A_POLL)
+            return min(costs.as_instructions(step.time_ns), _POLL_INTERVAL)
         if step.body:
             return self._region(step.body, self._homes_of(step, homes))
         if step.kind == "loop":
@@ -207,8 +210,8 @@ class _Builder(Writer):
         for phase in kernel.phases:
             self.add(*Inliner(places, self.fresh).body(phase))
         if all(Size(size.index).is_given for size in kernel.sizes):
-            return step.work
-        return self._varying(sum(map(costs.work_of, kernel.phases)))
+            return costs.as_instructions(step.time_ns)
+        return self._varying(sum(map(instructions_in, kernel.phases)))
 
     def _draw(self, step: Step, homes: Homes) -> float:
         host, items, self.draws = step.group.only(Host), weight.native_items(step), True
@@ -217,7 +220,7 @@ class _Builder(Writer):
         operands = {position: self._scalar(step.windows[position], homes) for position in used}
         result = weight.drawn_into(step)
         add_draw(self, host.native, operands, self._home(result, homes) if result else None, items)
-        return self._varying(items * weight.A_DRAW)
+        return self._varying(items * int(costs.as_instructions(costs.NATIVE_DRAW_NS)))
 
     def _varying(self, work: ix.Index) -> float:
         """Charge work that depends on symbols as it is done, unless it is always brief."""
@@ -248,7 +251,7 @@ class _Builder(Writer):
                     )
                 )
             loop = Loop(var, tuple(statements))
-            self.add(*vectorise.vectorise((loop,), machine.cpu())[0] if shape[0] > 1 else [loop])
+            self.add(*vectorise.vectorise((loop,), self._cpu)[0] if shape[0] > 1 else [loop])
         else:
             fails = is_outside(0)
         with self.when(fails, is_rare=True):
@@ -256,9 +259,11 @@ class _Builder(Writer):
         return 1 + nbytes_of(items.memory) // 32 if shape else 1
 
 
-def lower_nest(step: Step, body: Body, options: Options, standing_alone: Callable[[Step], Step]) -> Step:
+def lower_nest(
+    step: Step, body: RegionBody, options: Options, cpu: Cpu, standing_alone: Callable[[Step], Step]
+) -> Step:
     """Return the step of a light region. `standing_alone` makes a step inside it ready for the runtime."""
-    builder = _Builder(standing_alone)
+    builder = _Builder(cpu, standing_alone)
     builder.outermost(body)
     statements, own_symbols = tuple(builder.statements), tuple(builder.own_symbols)
     sizes = tuple(symbol for symbol in sizes_in(statements) if symbol not in own_symbols)
@@ -269,10 +274,10 @@ def lower_nest(step: Step, body: Body, options: Options, standing_alone: Callabl
     kernel = Kernel(tuple(builder.arguments), (statements,), sizes, options.fastmath, True, own_symbols, exposed)
     memories = list(dict.fromkeys([*arguments, *needed]))
     generators = [m for m in arguments if builder.draws and isinstance(m, Node) and m.dtype == object]
-    pieces = int(min(weight.typical_work(body) / _WORK_A_PIECE + 2, _MOST_PIECES)) if body.is_shared else 0
+    pieces = int(min(weight.typical_ns(body) / costs.NEST_PIECE_NS + 2, _MOST_PIECES)) if body.is_shared else 0
 
     def emit(plan: _runtime.Plan, given: list[Place]) -> None:
-        library, places = kernel_code(kernel), dict(zip(memories, given))
+        library, places = kernel_code(kernel, cpu), dict(zip(memories, given))
         lent = [places[memory] for memory in generators]
         nest = plan.begin_nest(library.addresses[0], [places[memory] for memory in arguments], library, pieces, lent)
         ends = []

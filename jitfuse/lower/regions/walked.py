@@ -11,35 +11,26 @@ import networkx as nx
 
 from jitfuse import _runtime
 from jitfuse.base.options import Options
+from jitfuse.codegen.cpu import Cpu
 from jitfuse.ir.node import Node
 from jitfuse.ir.regions import Repeat
-from jitfuse.lower.memory import lay_out
+from jitfuse.lower.arena import lay_out
 from jitfuse.lower.regions.nest import lower_nest
 from jitfuse.lower.sizes import with_sizes
-from jitfuse.lower.steps import (
-    Body,
-    Memory,
-    Place,
-    Size,
-    Step,
-    Window,
-    Workspace,
-    is_temporary,
-    lifetimes_in,
-    nbytes_of,
-)
+from jitfuse.plan.memory import Memory, Place, Size, Window, Workspace, is_temporary, nbytes_of
+from jitfuse.plan.steps import RegionBody, Step, lifetimes_in
 
 Cycles = list[list[Memory]]
 
 
-def _walked(step: Step, body: Body, options: Options) -> tuple[Step, Cycles]:
+def _walked(step: Step, body: RegionBody, options: Options, cpu: Cpu) -> tuple[Step, Cycles]:
     """Return the step of a heavy region, and the cycles in which it and those inside it swap its windows' memories."""
-    region, parts = body.region, [_ready(inner, options) for inner in body.turn.steps]
+    region, parts = body.region, [_ready(inner, options, cpu) for inner in body.turn.steps]
     swapped = [*body.cycles, *(cycle for _, cycles in parts for cycle in cycles)]
     names = {memory: Workspace(nbytes_of(memory)) for cycle in swapped for memory in cycle} | body.outside
     swapped = [[names[memory] for memory in cycle] for cycle in swapped]
     own_cycles, floating = swapped[: len(body.cycles)], [memory for cycle in swapped for memory in cycle]
-    steps = with_sizes([inner for inner, _ in parts])
+    steps = with_sizes([inner for inner, _ in parts], cpu)
     lifetimes = lifetimes_in(steps)
     written = {size for inner in steps for size in inner.sets}
     local = {m: life for m, life in lifetimes.items() if m not in names and (is_temporary(m) or m in written)}
@@ -96,19 +87,19 @@ def _going_home(step: Step, cycles: Cycles) -> Step:
     return replace(step, windows=list(map(Window, memories)), emit=emit)
 
 
-def _ready(step: Step, options: Options) -> tuple[Step, Cycles]:
+def _ready(step: Step, options: Options, cpu: Cpu) -> tuple[Step, Cycles]:
     if step.body is None:
         return step, []
     if step.body.is_light:
-        return lower_nest(step, step.body, options, lambda inner: _standing_alone(inner, options)), []
-    return _walked(step, step.body, options)
+        return lower_nest(step, step.body, options, cpu, lambda inner: _standing_alone(inner, options, cpu)), []
+    return _walked(step, step.body, options, cpu)
 
 
-def _standing_alone(step: Step, options: Options) -> Step:
-    step, cycles = _ready(step, options)
+def _standing_alone(step: Step, options: Options, cpu: Cpu) -> Step:
+    step, cycles = _ready(step, options, cpu)
     return _going_home(step, cycles) if cycles else step
 
 
-def ready_steps(steps: list[Step], options: Options) -> list[Step]:
+def ready_steps(steps: list[Step], options: Options, cpu: Cpu) -> list[Step]:
     """Return the steps of a whole plan as the runtime takes them."""
-    return with_sizes([_standing_alone(step, options) for step in steps])
+    return with_sizes([_standing_alone(step, options, cpu) for step in steps], cpu)

@@ -8,16 +8,15 @@ from jitfuse.codegen import index as ix
 from jitfuse.codegen.loops import is_threaded, own_buffers, walk
 from jitfuse.ir.node import Exit, Host, Node
 from jitfuse.ir.regions import Repeat
-from jitfuse.lower import loop_step
-from jitfuse.lower.steps import Body, Memory, Step, is_temporary, nbytes_of
+from jitfuse.plan.memory import Memory, is_temporary, nbytes_of
+from jitfuse.plan.steps import RegionBody, Step
+from jitfuse.target import costs
 
 _SMALL_BYTES = 512  # may fit registers
 _COPIED_BYTES = 2048  # a nest copies such a buffer about as quickly as the runtime swaps it
-_LIGHT_WORK = 400  # cycles a step, beside which the runtime's own time for a step counts
-_MIDDLING_WORK, _FEW_STATEMENTS = 5_000, 150  # it still counts a little, and so short a body is quick to optimise
+_FEW_STATEMENTS = 150  # so short a body is quick to optimise
 _MOST_STATEMENTS = 6_000
 _MOST_SCRATCH_BYTES = 256 << 10
-A_DRAW = 10  # cycles an item
 _TYPICAL_TURNS = 16  # of a loop that ends on a test
 
 
@@ -49,7 +48,7 @@ def is_inlined(step: Step) -> bool:
     return step.kind in ("check", "exit", "size")
 
 
-def _bodies(body: Body) -> Iterator[Body]:
+def _bodies(body: RegionBody) -> Iterator[RegionBody]:
     yield body
     for step in body.turn.steps:
         yield from _bodies(step.body) if step.body else ()
@@ -63,50 +62,51 @@ def _statements(step: Step) -> int:
     return 4 + len(step.windows)
 
 
-def _scratch_bytes(body: Body) -> int:
+def _scratch_bytes(body: RegionBody) -> int:
     """Return the stack that the kernels' rows and tables take, which in a nest they all have at once."""
     kernels = (step.details["kernel"] for inner in _bodies(body) for step in inner.turn.steps if step.kind == "loop")
     buffers = (buffer for kernel in kernels for phase in kernel.phases for buffer in own_buffers(phase))
     return sum((buffer.scratch or buffer.private) * buffer.dtype.itemsize for buffer in buffers)
 
 
-def _work_between_steps(step: Step) -> float:
-    """Return the work that hides the runtime's time for a step. A branch may not be taken, so it hides nothing."""
+def _time_between_steps(step: Step) -> float:
+    """Return the time that hides the runtime's time for a step. A branch may not be taken, so it hides nothing."""
     if step.kind == "draw" and (items := native_items(step)) is not None:
-        return ix.estimate(items) * A_DRAW
+        return ix.estimate(items) * costs.NATIVE_DRAW_NS
     if step.body is None:
-        return step.work
+        return step.time_ns
     if is_inlined(step) or not isinstance(step.body.region, Repeat):
         return 0
-    return typical_work(step.body)
+    return typical_ns(step.body)
 
 
-def typical_work(body: Body) -> float:
-    """Return about how many cycles all turns of a region take."""
-    region, work = body.region, sum(typical_work(s.body) if s.body else s.work for s in body.turn.steps) + 1
+def typical_ns(body: RegionBody) -> float:
+    """Return about how long all turns of a region take."""
+    region = body.region
+    turn_ns = sum(typical_ns(s.body) if s.body else s.time_ns for s in body.turn.steps) + costs.INSTRUCTION_NS
     if not isinstance(region, Repeat):
-        return work
+        return turn_ns
     turns = min(ix.estimate(region.count), region.counter.extent)
-    return work * (turns if region.test is None else min(turns, _TYPICAL_TURNS))
+    return turn_ns * (turns if region.test is None else min(turns, _TYPICAL_TURNS))
 
 
 def _usual_bytes(memory: Memory) -> int:
     return ix.estimate(memory.size) * memory.dtype.itemsize if isinstance(memory, Node) else nbytes_of(memory)
 
 
-def _is_light(body: Body) -> bool:
+def _is_light(body: RegionBody) -> bool:
     steps = body.turn.steps
     statements = sum(_statements(step) for step in steps if is_inlined(step))
-    most_work = _MIDDLING_WORK if statements <= _FEW_STATEMENTS else _LIGHT_WORK
+    most_ns = costs.MIDDLING_STEP_NS if statements <= _FEW_STATEMENTS else costs.LIGHT_STEP_NS
     return (
         all(_usual_bytes(cycle[0]) <= _COPIED_BYTES for inner in _bodies(body) for cycle in inner.cycles)
-        and sum(map(_work_between_steps, steps)) <= most_work * sum(map(is_inlined, steps))
+        and sum(map(_time_between_steps, steps)) <= most_ns * sum(map(is_inlined, steps))
         and statements <= _MOST_STATEMENTS
         and _scratch_bytes(body) <= _MOST_SCRATCH_BYTES
     )
 
 
-def _is_self_contained(body: Body) -> bool:
+def _is_self_contained(body: RegionBody) -> bool:
     """Whether a turn needs nothing of the runtime but polls, and no memory of its own but the stack."""
     for inner in _bodies(body):
         own = (memory for memory in inner.turn.lifetimes() if is_temporary(memory) and memory not in inner.outside)
@@ -119,7 +119,7 @@ def _is_self_contained(body: Body) -> bool:
     return True
 
 
-def has_independent_turns(body: Body) -> bool:
+def has_independent_turns(body: RegionBody) -> bool:
     """Whether a nest may run the turns of this region in lanes or on threads."""
     region = body.region
     is_independent = isinstance(region, Repeat) and region.independent and region.test is None
@@ -128,9 +128,9 @@ def has_independent_turns(body: Body) -> bool:
     )
 
 
-def weigh(body: Body) -> None:
+def weigh(body: RegionBody) -> None:
     """Set how a body runs. The regions inside it have been weighed."""
-    if has_independent_turns(body) and typical_work(body) >= loop_step.WORTH_THREADS:
+    if has_independent_turns(body) and typical_ns(body) >= costs.THREADS_NS:
         for inner in _bodies(body):
             inner.is_light, inner.is_shared = True, inner is body
     else:

@@ -16,7 +16,8 @@ from jitfuse.ir.node import Node
 from jitfuse.lower.expressions import part_dtype
 from jitfuse.lower.regions.inlining import Home, load, store
 from jitfuse.lower.regions.weight import is_small
-from jitfuse.lower.steps import Memory, Size, Step, Window, Workspace, nbytes_of
+from jitfuse.plan.memory import Memory, Size, Window, Workspace, nbytes_of
+from jitfuse.plan.steps import Step
 
 
 class Owned(NamedTuple):

@@ -9,7 +9,7 @@ import numpy as np
 
 from jitfuse.base.errors import Unsupported
 from jitfuse.codegen import index as ix
-from jitfuse.codegen.costs import cost_of
+from jitfuse.codegen.instructions import instructions_of
 from jitfuse.ir import evaluate, layout, symbols
 from jitfuse.ir.graph import Graph, Output
 from jitfuse.ir.node import (
@@ -30,8 +30,7 @@ from jitfuse.ir.node import (
 from jitfuse.ir.regions import Branch, Region, Repeat
 from jitfuse.ops.core.array import Array, new
 from jitfuse.ops.core.program import CallersStorage, Program, Storage
-
-_CHEAP_ARM = 24  # instructions, which cost less than a branch that is mispredicted now and then
+from jitfuse.target import costs
 
 
 def _has_effects(nodes: Iterable[Node]) -> bool:
@@ -224,7 +223,8 @@ class Arm(OpenRegion):
         self.program.commit()
         nodes = [node for node in self.nodes if not isinstance(node, Constant | Input | Parameter)]
         is_light = all(isinstance(node, Pure) and node.most_items == 1 for node in nodes)
-        if is_light and not self.written and sum(cost_of(node.op, node.dtype) for node in nodes) <= _CHEAP_ARM:
+        times = (instructions_of(node.op, node.dtype) * costs.INSTRUCTION_NS for node in nodes)
+        if is_light and not self.written and sum(times) <= costs.MISPREDICTION_NS:
             return self._end()
 
         def branch(operands: list[Node], body: Graph) -> Branch:

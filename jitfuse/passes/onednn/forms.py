@@ -151,9 +151,12 @@ def _weights_policy(matmul: OneDnnForm, layouts: Layouts, frozen: bool) -> str:
 
 
 def best_form(
-    found: Convolution, layouts: Layouts, unchanging: Container[Node], blocked: bool, fastmath: bool
+    found: Convolution, layouts: Layouts, unchanging: Container[Node], block: int, narrow: bool
 ) -> OneDnnForm | None:
-    """Return the first form that oneDNN can run fast. With `blocked`, channels may be in blocks of a vector's width."""
+    """Return the first form that oneDNN can run fast.
+
+    Channels may be kept in blocks of `block`, unless that is 0. With `narrow`, bfloat16 factors need not be widened.
+    """
     product = found.product
     threads = products.threads_for(size(product.batch + product.rows + product.columns + product.depth))
     forms = [] if found.windows else [_matmul(product, layouts, threads)]
@@ -161,8 +164,6 @@ def best_form(
     if policy == "generated":
         return None
     if policy == "packed":
-        forms[:0] = _convolutions(
-            found, layouts, threads, (16 if onednn.library().has_avx512() else 8) if blocked else 0
-        )
-    narrow = filter(None, map(_in_bfloat16, forms if products.multiplies_bfloat16(fastmath) else ()))
-    return next((form for form in (*narrow, *forms) if onednn.accepted(form.call)), None)
+        forms[:0] = _convolutions(found, layouts, threads, block)
+    narrowed = filter(None, map(_in_bfloat16, forms if narrow else ()))
+    return next((form for form in (*narrowed, *forms) if onednn.accepted(form.call)), None)

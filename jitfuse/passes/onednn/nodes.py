@@ -72,15 +72,15 @@ def _foldable(form: OneDnnForm, stages: Sequence[Placed], unchanging: Container[
     return len(stages)
 
 
-def _false_alarm(form: OneDnnForm, stages: Sequence[Placed]) -> bool:
+def _false_alarm(form: OneDnnForm, stages: Sequence[Placed], lanes: int) -> bool:
     """Return whether the idle lanes of a last vector would divide zero by zero, which looks like a lost NaN."""
     divides = any(stage.name == "divide" and any(dims) for stage, _, dims in stages)
-    ragged = form.call.result.shape[-1] % (16 if onednn.library().has_avx512() else 8)
+    ragged = form.call.result.shape[-1] % lanes
     return bool(divides and ragged) and any(placed.stage.name in post_ops.LOSE_NAN for placed in stages)
 
 
 def longest_fusion(
-    form: OneDnnForm, links: Sequence[Link], unchanging: Container[Node], fastmath: bool
+    form: OneDnnForm, links: Sequence[Link], unchanging: Container[Node], fastmath: bool, lanes: int
 ) -> Fusion | None:
     """Fuse a product with as much of its chain as oneDNN can run fast."""
     stages = [[_placed(form, link, stage) for stage in link.stages] for link in links]
@@ -92,7 +92,7 @@ def longest_fusion(
         bias = Tensor.plain([channels] if form.call.kind == "convolution" else [1, 1, channels]) if cut else None
         applied = tuple(PostOp(*placed.stage[:3], _tensor(form, placed)) for placed in chain[cut:])
         call = onednn.accepted(form.call._replace(bias=bias, post_ops=applied))
-        if call and not _false_alarm(form, chain[cut:]) and onednn.without_post_ops(call):
+        if call and not _false_alarm(form, chain[cut:], lanes) and onednn.without_post_ops(call):
             return Fusion(form, call, links[:count], chain[:cut], chain[cut:])
     return None
 

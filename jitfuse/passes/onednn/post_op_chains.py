@@ -13,6 +13,7 @@ from jitfuse.ir.node import Elementwise, Node, Reindex
 from jitfuse.passes.matcher import is_private, matches
 from jitfuse.passes.onednn.post_op_patterns import Stage, spellings
 from jitfuse.target import post_ops
+from jitfuse.target.onednn import Features
 
 _LARGEST_PATTERN = 16
 
@@ -56,7 +57,7 @@ def _nearby(graph: Graph, start: Node) -> list[Node]:
     return found[1:]
 
 
-def _following(graph: Graph, link: Link, fastmath: bool) -> Link | None:
+def _following(graph: Graph, link: Link, fastmath: bool, features: Features) -> Link | None:
     value, users = link.end, graph.users(link.end)
     if len(users) == 1 and users[0].size == value.size and is_private(graph, value, frozenset(users)):
         if isinstance(users[0], Reindex):
@@ -72,12 +73,15 @@ def _following(graph: Graph, link: Link, fastmath: bool) -> Link | None:
                 if value in others or not is_private(graph, value, match.nodes):
                     continue
                 stages = tuple(spelling.stages(*others))
-                if stages and (fastmath or all(post_ops.is_exact_and_fast(stage.name, value.size) for stage in stages)):
+                exact = (post_ops.is_exact_and_fast(stage.name, value.size, features) for stage in stages)
+                if stages and (fastmath or all(exact)):
                     return _computed(link, root, match.nodes, stages)
     return None
 
 
-def chain_of(graph: Graph, node: Node, product: Product, taken: Container[Node], fastmath: bool) -> Iterator[Link]:
+def chain_of(
+    graph: Graph, node: Node, product: Product, taken: Container[Node], fastmath: bool, features: Features
+) -> Iterator[Link]:
     """Yield the links from a `contract` node on, its own first. None has a node that another chain has `taken`."""
     link: Link | None = Link(node, tuple(map(joined, product.parts)), ix.axes(node.shape), frozenset([node]))
     stages = 0
@@ -85,4 +89,4 @@ def chain_of(graph: Graph, node: Node, product: Product, taken: Container[Node],
         if (stages := stages + len(link.stages)) > post_ops.MOST:
             return
         yield link
-        link = _following(graph, link, fastmath)
+        link = _following(graph, link, fastmath, features)

@@ -16,14 +16,15 @@ from jitfuse.passes.onednn.forms import best_form, oriented
 from jitfuse.passes.onednn.nodes import Fusion, add_node, longest_fusion
 from jitfuse.passes.onednn.operands import dense_operands
 from jitfuse.passes.onednn.post_op_chains import chain_of
-from jitfuse.target import onednn, products
+from jitfuse.target import products
+from jitfuse.target.machine import Target
 
 _WORTH_PACKING = 16 << 10  # items
 
 
 class _Selector:
-    def __init__(self, graph: Graph, options: Options, blocked: bool) -> None:
-        self.graph, self.options, self.blocked = graph, options, blocked
+    def __init__(self, graph: Graph, options: Options, target: Target, blocked: bool) -> None:
+        self.graph, self.options, self.target, self.blocked = graph, options, target, blocked
         self.result, self.layouts = Graph(), Layouts(Graph())
         self.unchanging = set(unchanging(graph))
         self.positions = {node: position for position, node in enumerate(graph)}
@@ -56,14 +57,16 @@ class _Selector:
         for step in evaluate.pending(operands, self.layouts.strides):
             self.layouts.add(step)
         found = oriented(product, self.layouts, self.unchanging)
-        if not (products.suits_onednn(found, node.dtype, self.options.fastmath) and onednn.library()):
+        fastmath, cpu = self.options.fastmath, self.target.cpu
+        if not (products.suits_onednn(found, node.dtype, fastmath, cpu) and (features := self.target.onednn())):
             return
-        if not (form := best_form(found, self.layouts, self.unchanging, self.blocked, self.options.fastmath)):
+        block, narrow = features.lanes if self.blocked else 0, products.multiplies_bfloat16(fastmath, cpu)
+        if not (form := best_form(found, self.layouts, self.unchanging, block, narrow)):
             return
-        links = chain_of(self.graph, node, product, self.fused, self.options.fastmath)
+        links = chain_of(self.graph, node, product, self.fused, fastmath, features)
         if not self.options.enabled("post_ops"):
             links = itertools.takewhile(lambda link: not link.stages, links)
-        if fusion := longest_fusion(form, list(links), self.unchanging, self.options.fastmath):
+        if fusion := longest_fusion(form, list(links), self.unchanging, fastmath, features.lanes):
             self.fused |= {step: fusion for link in fusion.links for step in link.nodes}
 
     def _report(self, fusion: Fusion) -> OneDnnReport:
@@ -99,11 +102,11 @@ def _blocks_last(graph: Graph) -> bool:
     return True
 
 
-def select_onednn(graph: Graph, options: Options) -> Graph:
+def select_onednn(graph: Graph, options: Options, target: Target) -> Graph:
     if not any(isinstance(node, Contract) and node.dtype == "float32" for node in graph):
         return graph
     graph = remove_dead_code(graph)
-    result = dense_operands(_Selector(graph, options, blocked=True).run())
+    result = dense_operands(_Selector(graph, options, target, blocked=True).run())
     if any(isinstance(node, OneDnn) and node.call.result.is_blocked for node in result) and not _blocks_last(result):
-        result = dense_operands(_Selector(graph, options, blocked=False).run())
+        result = dense_operands(_Selector(graph, options, target, blocked=False).run())
     return result

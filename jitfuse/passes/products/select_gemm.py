@@ -11,7 +11,7 @@ from jitfuse.ir.contraction import Factor, Loops, Product, analyse, joined, size
 from jitfuse.ir.graph import Graph, broadcast_index, broadcast_shapes
 from jitfuse.ir.node import Contract, GemmLoops, Input, Node, Shape
 from jitfuse.passes.frozen_work import unchanging
-from jitfuse.target import machine
+from jitfuse.target.machine import Target
 from jitfuse.target.products import why_gemm
 
 
@@ -36,12 +36,10 @@ def _in_memory_order(depth: Loops, factor: Factor) -> Loops:
     )
 
 
-def _packed(graph: Graph, operand: Node, product: Product, parts: list[Loops], depth: Loops) -> Node:
-    """Return a view, equal to the operand, of a copy that holds each strip of columns in the order in which tiles read
-    it.
-    """
+def _packed(graph: Graph, operand: Node, product: Product, parts: list[Loops], depth: Loops, target: Target) -> Node:
+    """Return the operand as a view of a copy that holds each strip of columns in the order that tiles read."""
     *outer, column = product.columns
-    width = tile_for(size(product.columns), operand.dtype, machine.cpu()).columns
+    width = tile_for(size(product.columns), operand.dtype, target.cpu).columns
     strip, lane = ix.Var("strip", -(-column.extent // width)), ix.Var("lane", width)
     loops = (*product.batch, *outer, strip, *depth, lane)
     shape = tuple(loop.extent for loop in loops)
@@ -55,23 +53,21 @@ def _packed(graph: Graph, operand: Node, product: Product, parts: list[Loops], d
     return graph.reindex(copy, operand.shape, [back[loop] for loop in loops])
 
 
-def select_gemm(graph: Graph) -> Graph:
+def select_gemm(graph: Graph, target: Target) -> Graph:
     frozen = unchanging(graph)
 
     def is_worth_packing(operand: Node, product: Product) -> bool:
-        """Return whether to pack an operand: not if it would grow, as it does behind a widening cast, nor if its
-        columns are too short for strips.
-        """
+        """Return whether an operand is frozen, fills its strips, and would not grow, as after a widening cast."""
         if operand not in frozen:
             return False
         batch, _, columns, depth = product.sizes
         held = sum(source.size * source.dtype.itemsize for source in frozen[operand])
-        width = tile_for(columns, operand.dtype, machine.cpu()).columns
+        width = tile_for(columns, operand.dtype, target.cpu).columns
         whole_strips = len(product.columns) == 1 or product.columns[-1].extent % width == 0
         return whole_strips and batch * columns * depth * operand.dtype.itemsize <= held
 
     def select(new: Graph, node: Node, operands: list[Node]) -> Node | None:
-        if not isinstance(node, Contract) or not (why := why_gemm(product := analyse(node), node.dtype, machine.cpu())):
+        if not isinstance(node, Contract) or not (why := why_gemm(product := analyse(node), node.dtype, target.cpu)):
             return None
         full = broadcast_shapes(*(operand.shape for operand in operands))
         parts, old = [*product.parts, *_axes_of(product.depth, full[node.ndim :])], node.operands
@@ -82,7 +78,7 @@ def select_gemm(graph: Graph) -> Graph:
         larger = product.a if packs or product.sizes[1] >= product.sizes[2] else product.b
         depth = _in_memory_order(product.depth, larger)
         if packs:
-            operands = [operands[0], _packed(new, operands[1], product, parts, depth)]
+            operands = [operands[0], _packed(new, operands[1], product, parts, depth, target)]
         nest = GemmLoops(product.batch, product.rows, product.columns, depth, tuple(map(joined, parts)))
         return new.add(replace(node, operands=operands, nest=nest, why=why, prepared=packs))
 

@@ -13,7 +13,7 @@ from jitfuse.codegen import index as ix
 from jitfuse.ir.contraction import analyse
 from jitfuse.ir.graph import Graph, broadcast_index, broadcast_shapes
 from jitfuse.ir.node import Contract, Node, Reduce, Shape
-from jitfuse.target import machine
+from jitfuse.target.machine import Target
 from jitfuse.target.products import why_gemm
 
 _PIECES = 16
@@ -47,11 +47,11 @@ def _summed(graph: Graph, node: Node, pieces: Node) -> Node:
     return _by_parts(graph, total, pieces)
 
 
-def split_depth(graph: Graph) -> Graph:
+def split_depth(graph: Graph, target: Target) -> Graph:
     def split(new: Graph, node: Node, operands: list[Node]) -> Node | None:
         if not isinstance(node, Contract) or not (product := analyse(node)).is_concrete:
             return None
-        if node.size > _LARGEST_RESULT or not why_gemm(product, node.dtype, machine.cpu()):
+        if node.size > _LARGEST_RESULT or not why_gemm(product, node.dtype, target.cpu):
             return None
         depth, *inner = broadcast_shapes(*(operand.shape for operand in operands))[node.ndim :]
         if product.sizes[3] < _LEAST_DEPTH or product.depth[0].extent != depth or depth < _PIECES:

@@ -11,7 +11,7 @@ import networkx as nx
 
 from jitfuse.ir.node import Constant, Input, Node, OneDnn
 from jitfuse.ir.regions import Region
-from jitfuse.lower.assemble import Plan
+from jitfuse.plan.plan import Plan
 from jitfuse.reports.display import colour, figure, summary
 from jitfuse.reports.steps import describe, is_bookkeeping, label, shown_steps
 

@@ -10,15 +10,15 @@ from typing import Any
 
 from jitfuse.base.errors import Reason
 from jitfuse.codegen import emit
+from jitfuse.codegen.cpu import Cpu
 from jitfuse.codegen.gemm import emit as emit_gemm
 from jitfuse.codegen.gemm.kernel import Gemm
 from jitfuse.frontend.history import LoopSite
 from jitfuse.ir.node import OneDnn
-from jitfuse.lower.assemble import Plan
+from jitfuse.plan.plan import Plan
 from jitfuse.reports.explain import drawing, pages
 from jitfuse.reports.promotions import promotions
 from jitfuse.reports.steps import describe, label, shown_steps
-from jitfuse.target import machine
 
 
 @dataclass(repr=False)
@@ -54,7 +54,6 @@ class Explanation:
                 {"source": str(loop.source), "translated": loop.runs > 0, "reason": str(loop.reason or "")}
                 for loop in self.loops
                 if loop.runs or loop.reason
-                if loop.runs or loop.reason
             ],
             "promotions": [str(reason) for reason in widened],
             "recompiles": self.recompiles,
@@ -76,27 +75,26 @@ class Explanation:
     def _repr_html_(self) -> str:
         return pages.html(self.to_dict())
 
-    def _kernel(self, number: int) -> Any:
-        steps = shown_steps(self.plans)
+    def _kernel(self, number: int) -> tuple[Any, Cpu]:
+        steps = [(step, plan.target.cpu) for plan in self.plans for step in shown_steps([plan])]
         if not 1 <= number <= len(steps):
             raise IndexError(f"there is no step {number}: {self.name} has {len(steps)}, numbered from 1")
-        if "kernel" not in (step := steps[number - 1]).details:
+        step, cpu = steps[number - 1]
+        if "kernel" not in step.details:
             raise ValueError(f"step {number} is of kind {step.kind!r}, which has no generated code")
-        return step.details["kernel"]
+        return step.details["kernel"], cpu
 
     def loop_ir(self, step: int) -> str:
-        return str(self._kernel(step))
+        return str(self._kernel(step)[0])
 
     def llvm_ir(self, step: int) -> str:
-        kernel = self._kernel(step)
-        if isinstance(kernel, Gemm):
-            return emit_gemm.to_llvm(kernel, machine.cpu())
-        return emit.to_llvm(kernel, machine.cpu())
+        kernel, cpu = self._kernel(step)
+        return emit_gemm.to_llvm(kernel, cpu) if isinstance(kernel, Gemm) else emit.to_llvm(kernel, cpu)
 
     def assembly(self, step: int) -> str:
         from jitfuse.codegen import jit
 
-        return jit.assembly(self.llvm_ir(step), machine.cpu())
+        return jit.assembly(self.llvm_ir(step), self._kernel(step)[1])
 
     def to_dot(self) -> str:
         """Return the graph for Graphviz, with a coloured cluster for each step."""

@@ -41,7 +41,7 @@ def bytes_a_second(nbytes: float) -> float:
 
 @functools.cache
 def _peak(double: bool, threads: int) -> float:
-    cpu = machine.cpu()
+    cpu = machine.host().cpu
     ir, flops = peak.multiply_adds(cpu, double)
     library, _ = cache.library(ir, cpu, 1, lambda: ir)
     plan, entry = _runtime.Plan(0, [], [], 0, True), _runtime.Entry(0, (), ())

@@ -20,7 +20,7 @@ from jitfuse.base.stages import stopwatch
 from jitfuse.cache import Cache, cache_of
 from jitfuse.codegen import cache as kernels
 from jitfuse.frontend.call import capture
-from jitfuse.lower.assemble import Plan
+from jitfuse.plan.plan import Plan
 from jitfuse.reports import environment
 from jitfuse.reports.profile import ceilings, work
 from jitfuse.reports.profile.difference import Difference, difference

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from jitfuse.lower.assemble import Plan
+from jitfuse.plan.plan import Plan
 
 _SHORTEST_SAMPLE = 1e-4  # seconds; quicker calls are timed in batches
 

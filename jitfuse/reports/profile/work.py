@@ -11,7 +11,7 @@ from jitfuse.ir.contraction import size
 from jitfuse.ir.graph import broadcast_shapes
 from jitfuse.ir.node import Constant, Contract, Elementwise, Gather, Input, Node, OneDnn, Reduce, Reindex, Scan, Write
 from jitfuse.ir.regions import Repeat
-from jitfuse.lower.steps import Body, Step
+from jitfuse.plan.steps import RegionBody, Step
 from jitfuse.reports.steps import shown_steps
 
 _NO_ARITHMETIC = frozenset({"copy", "where", "cast", "bitcast", "real", "imag", "complex"})
@@ -25,7 +25,7 @@ def _items(node: Node) -> int:
     return ix.estimate(node.size)
 
 
-def _over_turns(body: Body, count: Callable[[Step], int]) -> int:
+def _over_turns(body: RegionBody, count: Callable[[Step], int]) -> int:
     """Count a branch, and a loop that ends on a test, as one turn, since how many they take is not known."""
     region = body.region
     turns = ix.estimate(region.count) if isinstance(region, Repeat) and region.test is None else 1

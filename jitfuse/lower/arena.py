@@ -4,7 +4,7 @@ import bisect
 from collections import defaultdict
 from collections.abc import Mapping
 
-from jitfuse.lower.steps import Memory
+from jitfuse.plan.memory import Memory
 
 _LINE = 64
 

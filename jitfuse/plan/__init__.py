@@ -1,0 +1,1 @@
+"""A compiled plan as data: its steps, and the memory that they work on."""

@@ -1,0 +1,60 @@
+"""The kinds of memory that steps work on, before it has a place."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Any, NamedTuple, TypeAlias
+
+import numpy as np
+
+from jitfuse.codegen import index as ix
+from jitfuse.ir.node import Constant, Input, Node
+
+
+@dataclass(eq=False)
+class Workspace:
+    """Memory that one step alone needs."""
+
+    nbytes: int
+
+
+@dataclass(eq=False)
+class Fixed:
+    """Memory that is filled when the plan is built."""
+
+    array: np.ndarray
+
+
+@dataclass(frozen=True)
+class Size:
+    """An int64 that holds an expression of symbols: of the call's sizes, of counters, or of what a step has defined."""
+
+    index: ix.Index
+
+    @property
+    def is_given(self) -> bool:
+        return all(symbol.slot is not None for symbol in ix.symbols(self.index))
+
+
+# A node stands for its buffer, and is the first version of that.
+Memory: TypeAlias = Node | Workspace | Fixed | Size
+Place: TypeAlias = tuple[int, int]  # a buffer's number, and an offset
+Layout: TypeAlias = tuple[np.dtype, tuple[ix.Extent, ...], tuple[ix.Extent, ...]]  # dtype, shape, strides in bytes
+
+
+def is_temporary(memory: Memory) -> bool:
+    return isinstance(memory, Workspace) or (isinstance(memory, Node) and not isinstance(memory, Input | Constant))
+
+
+def nbytes_of(memory: Memory) -> int:
+    if isinstance(memory, Node):
+        return memory.most_items * memory.dtype.itemsize
+    return 8 if isinstance(memory, Size) else memory.nbytes if isinstance(memory, Workspace) else memory.array.nbytes
+
+
+class Window(NamedTuple):
+    """An array in some memory. All is in bytes."""
+
+    memory: Memory
+    offset: int = 0
+    layout: Any = None  # (dtype, shape, strides), for a step that hands the array to Python

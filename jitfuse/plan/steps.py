@@ -1,0 +1,77 @@
+"""The steps of a plan, and of the bodies of its regions."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from jitfuse import _runtime
+from jitfuse.base.rules import RuleOutcome
+from jitfuse.ir.graph import Graph
+from jitfuse.ir.node import Node
+from jitfuse.ir.regions import Region
+from jitfuse.partition.group import Group, Partition
+from jitfuse.plan.memory import Memory, Place, Size, Window, nbytes_of
+
+
+@dataclass
+class Step:
+    kind: str  # as `explain` shows it
+    group: Group
+    windows: Sequence[Window]
+    # Adds the step to a runtime plan, given for each window its (buffer number, offset).
+    emit: Callable[[_runtime.Plan, list[Place]], None] | None = None  # a region's is made by `ready_steps`
+    time_ns: float = 0  # an estimate
+    details: dict[str, Any] = field(default_factory=dict)  # for `explain`
+    native: range = range(0)  # the runtime's steps that `emit` added, for `profile`
+    body: RegionBody | None = None  # of a region
+    sets: tuple[Size, ...] = ()  # the sizes that it works out
+
+    def emit_at(self, plan: _runtime.Plan, places: Mapping[Memory, Place]) -> None:
+        assert self.emit is not None
+        first = plan.step_count()
+        self.emit(plan, [(places[w.memory][0], places[w.memory][1] + w.offset) for w in self.windows])
+        self.native = range(first, plan.step_count())
+
+
+def lifetimes_in(steps: Sequence[Step]) -> dict[Memory, tuple[int, int, int]]:
+    """Return the bytes, the first step and the last step of each memory."""
+    found: dict[Memory, tuple[int, int, int]] = {}
+    for number, step in enumerate(steps):
+        for memory, _, _ in step.windows:
+            found[memory] = nbytes_of(memory), found[memory][1] if memory in found else number, number
+    return found
+
+
+@dataclass
+class Lowered:
+    graph: Graph
+    partition: Partition
+    steps: list[Step]
+    rule_outcomes: list[RuleOutcome]
+
+    def with_bodies(self) -> Iterator[Lowered]:
+        yield self
+        for step in self.steps:
+            yield from step.body.turn.with_bodies() if step.body else ()
+
+    @property
+    def all_steps(self) -> list[Step]:
+        return [step for lowered in self.with_bodies() for step in lowered.steps]
+
+    def lifetimes(self) -> dict[Memory, tuple[int, int, int]]:
+        return lifetimes_in(self.steps)
+
+
+@dataclass
+class RegionBody:
+    """The lowered body of a region, and how its memory connects with that around the region."""
+
+    region: Region
+    turn: Lowered
+    inputs: list[Node]  # what stands for each of the region's operands
+    outside: dict[Memory, Memory]  # for each of those, and for some results, the memory around the region that it is
+    cycles: list[list[Memory]]  # after a turn, each takes the place of the next, and the last that of the first
+    is_light: bool = False  # whether it is generated code as a whole
+    is_shared: bool = False  # whether threads share its turns
