@@ -1,5 +1,6 @@
 """The steps that may call into Python: a NumPy function, a draw, raising an exception, and an exit."""
 
+import functools
 from collections.abc import Callable
 from typing import Any
 
@@ -50,11 +51,17 @@ def _used_results(node: Host, items: list[Item]) -> Callable[..., tuple[Any, ...
     return used_results
 
 
+def _second_result(call: Callable[..., Any], *operands: Any) -> Any:
+    return call(*operands)[1]
+
+
 def lower_host(group: Group, graph: Graph, layouts: Layouts) -> Step:
     node = group.only(Host)
-    items, draws = graph.items(node), node.draws
+    items, draws = sorted(graph.items(node), key=lambda item: item.position), node.draws
     fills = bool(node.fill and items and nbytes_of(items[0]) >= _WORTH_FILLING)
     call = node.fill if fills and node.fill else node.call if draws else _used_results(node, items)
+    if draws and [item.position for item in items] == [1]:  # only whether it raised
+        call = functools.partial(_second_result, node.call)
     windows = [window_of(value, layouts) for value in (*node.operands, *items)]
     forms, sizes = late_layouts([window.layout for window in windows])
 

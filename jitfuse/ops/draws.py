@@ -28,7 +28,7 @@ from jitfuse.ir.symbols import symbols_in
 from jitfuse.ops.core import convert
 from jitfuse.ops.core.array import Array, Raw, Weak, as_python, compiles, new
 from jitfuse.ops.core.numeric import refuse
-from jitfuse.ops.core.primitives import cast, constant, elementwise
+from jitfuse.ops.core.primitives import cast, catching, constant, elementwise
 from jitfuse.ops.core.program import current
 from jitfuse.ops.core.registry import FINDERS
 from jitfuse.ops.dynamic import extents
@@ -267,6 +267,22 @@ def _fill(name: str, options: dict[str, Any], generator: Any, out: np.ndarray) -
     getattr(generator, name)(dtype=out.dtype, out=out, **options)
 
 
+def _all_or_nothing(name: str, call: Callable[..., Any], generator: Any, *operands: Any) -> tuple[Any]:
+    """Return a draw's result in a tuple. If it raises, the generator is as it was."""
+    if name != "multivariate_normal":  # the others test their arguments first
+        return (call(generator, *operands),)
+    bits = getattr(generator, "bit_generator", None)
+    state = bits.state if bits else generator.get_state(legacy=False)
+    try:
+        return (call(generator, *operands),)
+    except Exception:
+        if bits:
+            bits.state = state
+        else:
+            generator.set_state(state)
+        raise
+
+
 def _draw(name: str, generator: Raw, /, *args: Raw, **kwargs: Raw) -> Any:
     program = current()
     if name == "shuffle" and not (args and type(args[0]) is Array and args[0].writeable and args[0].size):
@@ -276,8 +292,10 @@ def _draw(name: str, generator: Raw, /, *args: Raw, **kwargs: Raw) -> Any:
     arguments = _Arguments(name, args, kwargs)
     arguments.shape(name, ())  # if this refuses, the copy has not been drawn from
     native = _native(name, type(program.peek(generator.node).item()), arguments)
-    if arguments.operands and not native:
-        program.before_fallible()
+    is_fallible = bool(arguments.operands) and not native
+    exits = is_fallible and program.needs_python_to_raise()
+    if is_fallible:
+        program.before_fallible(exits)
     nodes = [generator.node, *(operand.node for operand in arguments.operands)]
     stand_in, *values = (value if value.ndim else value.item() for value in map(program.peek, nodes))
     call = arguments.call(name, type(stand_in))
@@ -297,7 +315,11 @@ def _draw(name: str, generator: Raw, /, *args: Raw, **kwargs: Raw) -> Any:
     shape = arguments.shape(name, array.shape)
     if native and isinstance(items := math.prod(shape), int):
         native = native._replace(items=items)
+    if exits:
+        call = catching(functools.partial(_all_or_nothing, name, call), [np.zeros((), array.dtype)])
     step = program.graph.add(Host(nodes, (), bool, op=name, call=call, draws=True, fill=fill, native=native))
+    if exits:
+        program.exit_if(program.graph.add(Item([step], (), bool, position=1, order=())), f"{name} raised")
     if result is None:
         return None
     order = layout.c_order(array.ndim) if array.flags.c_contiguous else layout.order_of(array.strides)

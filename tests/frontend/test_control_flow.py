@@ -326,3 +326,43 @@ def test_a_recursion_that_the_data_decide_is_left_to_python():
         return 0 if x.max() < 0.01 else 1 + halvings(x / 2)
 
     assert [jitfuse.compile(halvings)(x) for x in INPUTS[:5]] == list(map(halvings, INPUTS[:5]))
+
+
+@pytest.mark.parametrize("make", [np.random.default_rng, np.random.RandomState])
+@pytest.mark.parametrize("name", ["choice", "multivariate_normal", "unused"])
+def test_a_draw_that_raises_after_stores_leaves_them_and_its_generator_as_numpy_does(make, name):
+    def sample(model, weights):
+        for row in weights:
+            if row[1] > 0:
+                model.count += 1
+            if name == "choice":
+                model.last = model.rng.choice(np.arange(2.0), 3, p=row)
+            elif name == "unused":
+                model.rng.choice(2, p=row)
+            else:
+                model.last = model.rng.multivariate_normal(row, np.diag(row), check_valid="raise")
+
+    compiled, weights = jitfuse.compile(sample, strict=True), np.full((30, 2), 0.5)
+    for last in (0.5, -1):
+        weights[20, 0], states = last, []
+        for function in (sample, compiled):
+            model = types.SimpleNamespace(rng=make(0), count=0, last=np.zeros(3 if name == "choice" else 2))
+            states.append(repr((attempt(function, model, weights), model.count, model.last, model.rng.random())))
+        assert states[0] == states[1]
+    assert compiled.cache_info().misses == 1
+
+
+def test_a_method_is_of_the_object_that_was_there_before_its_argument_ran():
+    def restart(box, x):
+        if x > 0:
+            box.items = [x, x]
+        return x
+
+    def collect(x):
+        box = types.SimpleNamespace(items=[x[0]])
+        for value in x:
+            box.items.append(restart(box, value))
+        return box.items
+
+    x = np.sin(np.arange(40.0))
+    assert jitfuse.compile(collect)(x) == collect(x)

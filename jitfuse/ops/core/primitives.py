@@ -236,11 +236,11 @@ def check_range(x: Array, low: int, high: int, error: type[Exception], message: 
             raise error(message.format(value))
 
 
-def _catching(call: Callable[..., tuple[Any, ...]], results: Sequence[Any]) -> Callable[..., tuple[Any, ...]]:
+def catching(call: Callable[..., tuple[Any, ...]], results: Sequence[Any]) -> Callable[..., tuple[Any, ...]]:
     """Return a step's function with one more result, which says that it raised and that the others are zeros."""
     layouts = [(result.shape, result.dtype) for result in results]
 
-    def catching(*arrays: Any) -> tuple[Any, ...]:
+    def step(*arrays: Any) -> tuple[Any, ...]:
         try:
             return *call(*arrays), np.False_
         except Exception:
@@ -250,7 +250,7 @@ def _catching(call: Callable[..., tuple[Any, ...]], results: Sequence[Any]) -> C
                 return *(np.zeros(shape, dtype) for shape, dtype in layouts), np.True_
             raise  # it came from a signal's handler
 
-    return catching
+    return step
 
 
 def host(name: str, call: Callable[..., tuple[Any, ...]], operands: Sequence[Array]) -> list[Array]:
@@ -262,7 +262,7 @@ def host(name: str, call: Callable[..., tuple[Any, ...]], operands: Sequence[Arr
     if any(type(extent) is ix.Expr for operand in operands for extent in operand.shape):
         raise Unsupported(f"{name} of an array whose shape is symbolic")
     varies = not all(program.is_constant(operand.node) for operand in operands)
-    exits = varies and program.control is not None and program.control.needs_python_to_raise()
+    exits = varies and program.needs_python_to_raise()
     if varies:
         program.before_fallible(exits)
     nodes = [operand.node for operand in operands]
@@ -274,7 +274,7 @@ def host(name: str, call: Callable[..., tuple[Any, ...]], operands: Sequence[Arr
     if not all(compiles(result.dtype) for result in results):
         raise Unsupported(f"{name} gives a dtype that is not compiled")
     call = (
-        _catching(fp_errors.watched_step(call), results) if exits else fp_errors.watched_step(call) if varies else call
+        catching(fp_errors.watched_step(call), results) if exits else fp_errors.watched_step(call) if varies else call
     )
     step = program.graph.add(Host(nodes, (), bool, op=name, call=call)) if varies else None
     arrays = []

@@ -410,9 +410,13 @@ class Program:
     def note_added(self, key: Hashable, node: Node) -> None:
         self._added[key] = node
 
+    def needs_python_to_raise(self) -> bool:
+        """Return whether the plan has to exit where an operation fails, so that Python does it again and raises."""
+        return self.control is not None and self.control.needs_python_to_raise()
+
     def before_fallible(self, exits: bool = False) -> None:
         """Call this before adding a node that can raise, or that `exits` instead: earlier writes must have happened."""
-        if not exits and (self._is_guarded() or (self.control and self.control.needs_python_to_raise())):
+        if not exits and (self._is_guarded() or self.needs_python_to_raise()):
             raise Unsupported("an operation that can raise, in a try or with block or in a later segment")
         self.check_alarm()
         self.commit()

@@ -184,6 +184,13 @@ def _in_one_dtype(function: Any, args: Sequence[Any]) -> Any:
     return registry.call(function, *operands)
 
 
+def _holds_every_member(dtype: np.dtype, types: Types) -> bool:
+    """Return whether a dtype is one of integers that holds every value of these types."""
+    if dtype.kind not in "iu" or not np.iinfo(dtype).min <= types.bounds[0] <= types.bounds[1] <= np.iinfo(dtype).max:
+        return False
+    return all(kind is int or np.can_cast(np.dtype(kind), dtype) for kind in types.members)
+
+
 def _on_payloads(function: Any, args: Sequence[Any], found: Sequence[Either], define: Define) -> Any:
     """Return NotImplemented unless one call on the payloads does for all the types."""
     payloads = {union: union.payloads[0] for union in found}
@@ -192,7 +199,11 @@ def _on_payloads(function: Any, args: Sequence[Any], found: Sequence[Either], de
     if function in (operator.getitem, operator.setitem) and type(args[0]) is Array:
         indices, stored = _unions(args[1:2], {}), _unions(args[2:], {})
         is_whole = all(set(union.types.members) <= {int, np.int64} for union in indices)  # type: ignore[union-attr]
-        is_same = all(args[0].dtype.kind in "fc" or args[0].dtype == payloads[x].dtype for x in stored)  # type: ignore[index]
+        dtype = args[0].dtype
+        for union in found:
+            if union in stored and union not in indices and _holds_every_member(dtype, union.types):
+                payloads[union] = new(convert.asarray(payloads[union], dtype).node, scalar=True)
+        is_same = all(dtype.kind in "fc" or dtype == payloads[x].dtype for x in stored)  # type: ignore[index]
         return define(function, _replaced(list(args), payloads), {}) if is_whole and is_same else NotImplemented
     if not all(isinstance(x, Either | Array | np.generic) or convert.is_number(x) for x in args):
         return NotImplemented
