@@ -4,7 +4,7 @@
 |---|---|
 | `plan` | the whole call, as one plan |
 | `segments` | Python, and a compiled plan for each stretch of array work |
-| `translated` | a loop that branches on its data, as native code |
+| `translated` | a loop that is compiled by itself |
 | `numpy` | NumPy, after a trace that found a reason for it |
 | `python` | traced Python that had no array work to compile |
 | `raised` | a trace that ended in an exception, and left no entry |
