@@ -47,7 +47,7 @@ from jitfuse.ops.scalars.python_ints import python_int
 
 _MOST_REASONS = 20
 _MOST_VARIANTS = 16  # of one operation, for the values of the numbers that it looks at
-_CONCRETISERS = {
+_NAMES_IN_REASONS = {
     bool: "a branch", int: "int()", float: "float()", str: "text", repr: "text", format: "text",
     len: "the length of what a mask selects",
 }  # fmt: skip
@@ -110,7 +110,10 @@ def _tracers_in(value: Any) -> Iterator[Tracer]:
 
 
 class BaseTrace(abc.ABC):
-    """The subclass provides the two sides of the membrane, and then starts the first segment."""
+    """Records the operations of one call, and runs them when it must.
+
+    The subclass provides the two sides of the membrane, and then starts the first segment.
+    """
 
     membrane: WayIn
     outbound: WayOut
@@ -205,7 +208,7 @@ class BaseTrace(abc.ABC):
         return bool(self.journal.stores) and not self._may_retry and self.sharing.is_stale(self.journal.stores)
 
     def enter(self, code: CodeType) -> None:
-        """Call this before traced code runs. A checked trace goes eager if the code's handlers are in the way."""
+        """Take note of code that is about to run. A checked trace goes eager if the code's handlers are in the way."""
         self.sharing.enter(code)
         if self.phase is PLANNING and bytecode.has_generator_with_handler(code):  # which must not be left half way
             self.may_want_flow = False
@@ -242,7 +245,7 @@ class BaseTrace(abc.ABC):
                 self.give_up_plan(f"{name} is compiled in by value, and keeps changing")
 
     def flush(self) -> None:
-        """Runs the tape, so that every tracer has its value, and makes the stores that were waiting."""
+        """Run the tape, so that every tracer has its value, and make the stores that were waiting."""
         if self.flow:
             self.give_up_plan("Python needs the value of an array")
         self.unwind_if_unsafe()
@@ -281,7 +284,7 @@ class BaseTrace(abc.ABC):
     # What traced code does
 
     def apply(self, function: Any, args: Sequence[Any], kwargs: Mapping[str, Any] | None = None) -> Any:
-        """A NumPy operation."""
+        """Record a NumPy operation and return its traced result, or run it now if it cannot be recorded."""
         if self.phase is EAGER or self.finished:
             return self._run_now(function, args, kwargs, None)
         segment = self.segment
@@ -302,15 +305,13 @@ class BaseTrace(abc.ABC):
             operation = operation.variant
         if operation is None:
             operation = self._new_operation(key, first_value)
-        if operation.refusal is not None:
+        if (refusal := operation.refusal) is not None:
             if self.flow:
                 self.recorder().catch_up()
-                is_limit = isinstance(operation.refusal, Unsupported)
-                self.give_up_plan(
-                    str(operation.refusal) if is_limit else f"{name_of(function)} raises {operation.refusal!r}"
-                )
+                is_limit = isinstance(refusal, Unsupported)
+                self.give_up_plan(str(refusal) if is_limit else f"{name_of(function)} raises {refusal!r}")
             del segment.inputs[first_input:]
-            return self._run_now(function, args, kwargs, operation.refusal)
+            return self._run_now(function, args, kwargs, refusal)
 
         segment.last = operation
         self.estimate.operations += 1
@@ -346,7 +347,7 @@ class BaseTrace(abc.ABC):
         )
 
     def recorder(self) -> Recorder:
-        """Of the tape so far."""
+        """Return the graph builder for this tape, rebuilt if it is stale."""
         segment = self.segment
         if self.last_recorder and self.last_recorder.tip is not segment.last and not self.flow:
             self.last_recorder.close()
@@ -392,10 +393,8 @@ class BaseTrace(abc.ABC):
             inputs = self.flow.values.program.inputs.values()
             self.shared_owners = {id(overlap.owner_of(storage.array)) for storage in inputs if storage.overlapping}
             raise Respecialised
-        if (
-            self.last_recorder
-            and len(self.last_recorder.program.graph) + self.estimate.operations // 4 > limits.GRAPH_NODES
-        ):
+        recorder = self.last_recorder
+        if recorder and len(recorder.program.graph) + self.estimate.operations // 4 > limits.GRAPH_NODES:
             reason = f"a graph of more than {limits.GRAPH_NODES} nodes", "compile the body of the loop instead"
             if self.flow:
                 raise self.flow.abort(Reason(reason[0], frames.source(), reason[1]), is_fatal=True)
@@ -431,9 +430,8 @@ class BaseTrace(abc.ABC):
         self.sharing.reads.clear()
         if refusal is not None:
             self.give_up_plan(str(refusal) if is_limit else f"{name_of(function)} raised an exception")
-        result = self.outbound.call_outside(
-            function, args, kwargs or {}, keeps=False, fresh=function == Method("tolist")
-        )
+        is_fresh = function == Method("tolist")
+        result = self.outbound.call_outside(function, args, kwargs or {}, keeps=False, fresh=is_fresh)
         if refusal is not None and not is_limit:  # NumPy saw nothing wrong with the call
             self.fail(refusal)
         return result
@@ -467,7 +465,7 @@ class BaseTrace(abc.ABC):
             return self.flow.values.traced(python_int(convert.asarray(size), self.symbols.bounds(size)))
 
     def concretise(self, function: Callable[..., Any], tracer: Tracer, *args: Any, foldable: bool = True) -> Any:
-        """Python needs a value."""
+        """Call a function such as `bool` on a tracer's value. That ends the plan, unless a guard can know the value."""
         if self.phase is PLANNING and foldable and not args:
             if not is_pending(tracer) and isinstance(tracer._real, np.integer | np.bool_):
                 self.pin(tracer._slot, tracer._real)
@@ -483,30 +481,26 @@ class BaseTrace(abc.ABC):
                 else:
                     self._guard(self.last_recorder.conditions)
                     return function(value)
-            elif (
-                function is bool and not is_pending(tracer) and self._abstract_value(tracer).size == 1
-            ):  # an argument itself
-                return self.concretise(bool, self.apply(np.not_equal, (tracer, 0)))
+            elif function is bool and not is_pending(tracer) and self._abstract_value(tracer).size == 1:
+                return self.concretise(bool, self.apply(np.not_equal, (tracer, 0)))  # it is an argument itself
         if self.is_first:
-            self.give_up_plan(
-                f"{_CONCRETISERS.get(function, 'Python')} needs the value of an array",
-                "np.where needs none" * (function is bool),
-            )
+            advice = "np.where needs none" if function is bool else ""
+            self.give_up_plan(f"{_NAMES_IN_REASONS.get(function, 'Python')} needs the value of an array", advice)
         else:
             self.flush()
         return function(tracer._real, *[self.outbound.copy_out(pinned(arg)) for arg in args])
 
     def is_data(self, tracer: Tracer) -> bool:
-        """Whether it is computed from arrays, so that no guard could know its value."""
+        """Return whether a tracer is computed from arrays, so that no guard could know its value."""
         return is_pending(tracer) and self.recorder().depends_on_data(tracer._index)
 
     def may_branch(self) -> bool:
-        """Whether a test of the data here would be a late guard."""
+        """Return whether a test of the data here would be a late guard."""
         is_room = not self.flow and self.late_guards < limits.LATE_GUARDS and self.history.may_branch()
         return is_room and not self.recorder().program.changes and not frames.is_in_loop()
 
     def _late_guard(self, recorder: Recorder, condition: Tracer) -> bool | None:
-        """The outcome of a test of the data, if the plan can make the same test before it has changed anything."""
+        """Return the outcome of a test of the data, or None unless the plan can make it before it changes anything."""
         if not self.may_branch():
             return None
         try:
@@ -517,7 +511,7 @@ class BaseTrace(abc.ABC):
         return outcome
 
     def expose(self, function: Callable[[Any], Any], tracer: Tracer) -> Any:
-        """Code that we cannot see wants the memory."""
+        """Call a function that takes a tracer's memory to code that is not traced."""
         if tracer.__class__ is not np.ndarray:
             return self.concretise(function, tracer)
         self.go_eager("an array was handed to code that is not traced")
@@ -526,7 +520,7 @@ class BaseTrace(abc.ABC):
     def effect(
         self, what: str, function: Any, args: Sequence[Any], kwargs: Mapping[str, Any] | None = None, keeps: bool = True
     ) -> Any:
-        """Anything not known to be pure. Unless it is known not to, it may keep or change its arguments."""
+        """Call a function that is not known to be pure. If it `keeps`, it may keep or change its arguments."""
         self.give_up_plan(what, is_effect=True)
         self.estimate.crossings += 4
         self.sharing.before_effect()

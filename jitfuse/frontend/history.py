@@ -74,15 +74,15 @@ class History:
 
     @property
     def tries_flow(self) -> bool:
-        """Whether capturing a call's control flow is still worth a try."""
+        """True while capturing a call's control flow is still worth a try."""
         return self.flow_failures < _FLOW_FAILURES + self.flow_plans or self.options.strict
 
     def is_running(self) -> bool:
-        """Whether this thread is inside a trace of the function. A recursion that was not traced then stays plain."""
+        """Return whether this thread is tracing the function, so that a recursion that was not traced stays plain."""
         return threading.get_ident() in self.running
 
     def may_branch(self) -> bool:
-        """Whether to make one more plan with late guards. A call may have to start each before it finds its own."""
+        """Return whether there is room for one more plan with late guards. A call may have to start each in turn."""
         return self.options.enabled("late_guards") and (self.branching_plans < limits.OUTCOMES or self.options.strict)
 
     def report_fault(self, fault: Exception) -> None:

@@ -1,16 +1,15 @@
-"""Whether compiled code beats plain NumPy. It is judged by counts, so the same calls get the same verdict."""
+"""Estimates whether tracing beats plain NumPy. It goes by counts, so the same calls get the same verdict."""
 
-# Nanoseconds, on the high side.
-_A_CALL, _AN_OPERATION, _A_CROSSING, _A_FLUSH, _A_NEW_STEP = 120_000, 3_000, 2_000, 10_000, 250_000
-_A_NUMPY_STEP, _A_COPIED_BYTE, _A_SMALL_NUMPY_CALL = 20_000, 0.1, 1_000
+from jitfuse.target import costs
+
 _TINY_RESULTS = 2048  # bytes: such a call is over in microseconds either way
 _MOST_UNROLLED_SCALARS, _OPERATIONS_A_LINE = 400, 12
 
 
 def pays_for_numpy_steps(gain: float, operations: int, steps: int, copied_bytes: int) -> bool:
-    """Whether fusion makes up for calling a plan's NumPy steps, and copying their results into the plan's memory."""
-    cost = steps * _A_NUMPY_STEP + copied_bytes * _A_COPIED_BYTE
-    return copied_bytes <= _TINY_RESULTS or gain + operations * _A_SMALL_NUMPY_CALL > cost
+    """Return whether fusion makes up for calling a plan's NumPy steps, and for copying their results."""
+    cost = steps * costs.NUMPY_STEP_NS + copied_bytes * costs.COPIED_BYTE_NS
+    return copied_bytes <= _TINY_RESULTS or gain + operations * costs.SMALL_NUMPY_CALL_NS > cost
 
 
 class Unrolled:
@@ -26,13 +25,15 @@ class Unrolled:
         self.arrays = self.scalars = 0
 
     def is_too_long_with(self, line: object, is_scalar: bool) -> bool:
-        """Whether they look like a loop over scalars, which would take seconds to compile turn by turn."""
+        """Count an operation, and return whether these look like a loop over scalars, which is slow to compile."""
         self.lines.add(line)
         self.scalars, self.arrays = self.scalars + is_scalar, self.arrays + (not is_scalar)
         return self.scalars > _MOST_UNROLLED_SCALARS + _OPERATIONS_A_LINE * len(self.lines) + 4 * self.arrays
 
 
 class CostEstimate:
+    """What one traced call has gained by fusion, and the counts from which its overhead is estimated."""
+
     __slots__ = ("crossings", "flushes", "gain", "has_rolled", "new_operations", "operations", "replays", "unrolled")
 
     def __init__(self) -> None:
@@ -47,16 +48,18 @@ class CostEstimate:
 
     @property
     def overhead(self) -> int:
-        return _A_CALL + self.operations * _AN_OPERATION + self.crossings * _A_CROSSING + self.flushes * _A_FLUSH
+        tracing = self.operations * costs.TRACED_OPERATION_NS + self.crossings * costs.MEMBRANE_CROSSING_NS
+        return costs.TRACED_CALL_NS + tracing + self.flushes * costs.FLUSH_NS
 
     def pays(self) -> bool:
         return self.gain > self.overhead
 
     def pays_as_it_ran(self) -> bool:
-        """Counting the work on tapes that had never been seen."""
-        return self.gain > self.overhead + self.new_operations * _A_NEW_STEP and self.replays * 2 <= self.flushes
+        """Return whether the call paid even with the work on tapes that had never been seen."""
+        recording = self.new_operations * costs.NEW_OPERATION_NS
+        return self.gain > self.overhead + recording and self.replays * 2 <= self.flushes
 
     def is_hopeless(self) -> bool:
-        # Gains are only counted at a flush, so a long stretch of new steps may yet pay.
-        has_traced_long = self.flushes >= 16 and self.new_operations * _A_NEW_STEP > 150_000_000
-        return (self.overhead > 20_000_000 or has_traced_long) and not self.pays()
+        # Gains are only counted at a flush, so a long stretch of new operations may yet pay.
+        has_traced_long = self.flushes >= 16 and self.new_operations * costs.NEW_OPERATION_NS > costs.LONG_RECORDING_NS
+        return (self.overhead > costs.LONG_OVERHEAD_NS or has_traced_long) and not self.pays()

@@ -95,7 +95,7 @@ class Trace(BaseTrace):
         self.plan_again()
 
     def end(self) -> None:
-        """Whatever outlives the call forwards to the real thing. Cycles are cut, so that arrays are freed at once."""
+        """Make the stand-ins that outlive the call forward to real objects, and cut cycles to free arrays at once."""
         self.history.running.discard(threading.get_ident())
         self.finished = True
         self._forget()

@@ -114,3 +114,22 @@ KERNEL_PIECE_NS = 1 << 21  # between two chances for a long kernel to hear a sig
 
 NEW_BRANCH_GAIN_NS = 10
 NEW_KERNEL_GAIN_NS = 7_500
+
+# Tracing a call that is not one plan. These are on the high side.
+
+TRACED_CALL_NS = 120_000  # to start a trace and to end it
+TRACED_OPERATION_NS = 3_000  # to record an operation that the tape has seen before
+NEW_OPERATION_NS = 250_000  # to record one for the first time
+MEMBRANE_CROSSING_NS = 2_000  # to wrap a value from outside
+FLUSH_NS = 10_000  # to run a tape, beyond its own work
+LONG_OVERHEAD_NS = 20_000_000  # a trace that has cost this much, and has not paid, goes eager
+LONG_RECORDING_NS = 150_000_000  # so does one that has spent this much on new operations
+
+# What NumPy spends and a plan does not, and what a plan spends on the calls that it leaves to NumPy.
+
+SMALL_NUMPY_CALL_NS = 1_000  # an operation on a few items
+TEMPORARY_BYTE_NS = 0.02  # each byte of a temporary array
+NUMPY_INSTRUCTION_NS = 0.04  # each further instruction on eight bytes of such an array
+NUMPY_MASK_ITEM_NS = 0.5  # each item of a mask that it selects by
+NUMPY_STEP_NS = 20_000  # a step of a plan that calls NumPy, on the high side
+COPIED_BYTE_NS = 0.1  # each byte of such a step's results, which are copied into the plan's memory

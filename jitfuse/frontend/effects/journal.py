@@ -43,7 +43,7 @@ def _is_accumulating(phase: Phase) -> bool:
 
 
 def _parts(value: Any, depth: int = 0) -> Iterator[Any]:
-    """The value and all that it holds. Raises `Unsupported` unless a plan could make the same."""
+    """Yield a value and all that it holds. Raise `Unsupported` unless a plan could make the same."""
     kind = type(value)
     yield value
     if depth > limits.NESTING // 2:
@@ -86,7 +86,7 @@ class Journal:
     def __init__(
         self, trace: JournalOwner, guards: Script, sharing: Sharing, read: Callable[[Any, int, Any], Any]
     ) -> None:
-        """`read(owner, slot, key)` gives what traced code would find in an outside object."""
+        """Start with no stores. `read(owner, slot, key)` gives what traced code would find in an outside object."""
         self._trace, self._guards, self._sharing, self._read = trace, guards, sharing, read
         self.exit_stubs: list[ExitStub] = []  # for the plan's exits, by their numbers
         self._origins: dict[int, tuple[Any, int, Any]] = {}  # by the id of a tuple or a view, as traced
@@ -224,12 +224,11 @@ class Journal:
 
         `read` is how the guards would read the item. Putting back the array that is there, as `+=` does, is no store.
         """
-        trace, place = self._trace, (id(owner), key)
+        trace, guards, place = self._trace, self._guards, (id(owner), key)
         earlier = self._sharing.reads.get(place)
         kind = value.__class__ if type(value) in (Tracer, Number) else type(value)
-        adds = (
-            earlier is not None and is_number(type(earlier.value)) and is_number(kind) and _is_accumulating(trace.phase)
-        )
+        are_numbers = earlier is not None and is_number(type(earlier.value)) and is_number(kind)
+        adds = are_numbers and _is_accumulating(trace.phase)
         if not _can_be_made(value) or slot is None or not trace.still_planning():
             self._sharing.is_storing = True
             if earlier and adds and place not in self.stores:
@@ -238,18 +237,14 @@ class Journal:
                 return True
             return False
         is_outside = type(value) is Tracer and not is_pending(value) and place not in self.stores
-        if (
-            read
-            and is_outside
-            and self._guards.read(read[0], [slot], key, self._guards.names[slot] + read[1]) == value._slot
-        ):
+        if read and is_outside and guards.read(read[0], [slot], key, guards.names[slot] + read[1]) == value._slot:
             return True
         self.count += 1
         if earlier:
             earlier.uses -= adds
             earlier.only_accumulates &= adds
         if earlier and earlier.only_accumulates and earlier.slot is not None:
-            where, old = Guarded(self._guards.constant(key), key), Guarded(earlier.slot, earlier.value)
+            where, old = Guarded(guards.constant(key), key), Guarded(earlier.slot, earlier.value)
             self.stores[place] = Store(accumulate, Guarded(slot, owner), (where, old), value)
         elif key is APPENDED:
             self.stores[place] = Store(list.extend, Guarded(slot, owner), (), value)
@@ -260,7 +255,7 @@ class Journal:
         return True
 
     def append(self, owner: list[Any], slot: int | None, items: tuple[Any, ...]) -> bool:
-        """As `store`, but it looks only at the new items."""
+        """Append items as `store` would, but check only the new ones. Return whether the append is seen to."""
         earlier = self.find(owner, APPENDED)
         if (can_wait := self.store(owner, slot, APPENDED, items)) and earlier is not MISSING:
             self._replace((id(owner), APPENDED), earlier + items)
@@ -270,7 +265,7 @@ class Journal:
         self.stores[place] = self.stores[place]._replace(value=value)
 
     def roots(self) -> Iterator[tuple[Any, Any, Callable[[Any], None]]]:
-        """To a loop, what waits here is like its variables."""
+        """Yield the place, the value and the setter of each waiting store, which a loop treats like a variable."""
         return ((place, s.value, functools.partial(self._replace, place)) for place, s in list(self.stores.items()))
 
     def _all_parts(self) -> list[Any]:
@@ -282,7 +277,7 @@ class Journal:
         return len(parts) == len(self._sealed) and all(map(operator.is_, parts, self._sealed))
 
     def is_behind(self, recorder: Recorder) -> bool:
-        """Whether a write or a draw may have come after a store that a failure would not make."""
+        """Return whether a write or a draw may have come after a store that a failure would not make."""
         return not self.is_sealed and recorder.program.changes > self._changes
 
     def seal(self, recorder: Recorder) -> None:

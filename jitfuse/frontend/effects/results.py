@@ -36,7 +36,7 @@ class Guarded:
 
 
 class Store(NamedTuple):
-    """`function(owner, *key, value)`"""
+    """A store that waits to be made, as `function(owner, *key, value)`."""
 
     function: Callable[..., Any]
     owner: Any
@@ -67,12 +67,15 @@ def _instance(cls: type, attributes: dict[str, Any]) -> Any:
 
 
 class Description:
-    """`resolve` turns each part that was traced into an `Array`, a `Guarded`, or the handler of an instance it made."""
+    """Describes traced values as instructions of a script, and collects the storages that the plan must give for them.
+
+    `resolve` turns each traced part into an `Array`, a `Guarded`, or the handler of an instance that traced code made.
+    """
 
     def __init__(
         self, program: Program, resolve: Callable[[Any], Any] = lambda value: value, is_lent: bool = False
     ) -> None:
-        """If the plan's values are only lent, as at an exit, the script copies them."""
+        """Start an empty description. If the plan's values are only lent, as at an exit, the script copies them."""
         self._program, self._resolve, self._is_lent = program, resolve, is_lent
         self._sizes: dict[ix.Symbol, Builder] = {}  # of the symbols that only the plan knows
         self._buffers: dict[Storage, Builder] = {}
@@ -82,7 +85,7 @@ class Description:
         self._described: dict[int, tuple[Any, Builder]] = {}
 
     def of(self, result: Any, stores: Iterable[Store] = (), later: Iterable[Store] = ()) -> Builder:
-        """The stores in `later` are asked for once all else has been described."""
+        """Return the builder of a result and its stores. Those in `later` are read once all else has been described."""
 
         def described(some: Iterable[Store]) -> list[tuple[Callable[..., Any], list[Builder]]]:
             return [(s.function, [self._value(part) for part in (s.owner, *s.key, s.value)]) for s in some]

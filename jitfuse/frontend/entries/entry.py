@@ -1,4 +1,4 @@
-"""A recorded graph to a cache entry: its plan, the last guards that the plan needs, and the making of its result."""
+"""Compiles a recorded graph to a cache entry: a plan, its last guards, and the script that builds its result."""
 
 from __future__ import annotations
 
@@ -67,7 +67,7 @@ class Entry(_runtime.Entry):
 
 
 def _guard_overlap(program: Program, guards: Script) -> None:
-    """A plan that writes holds only while no input overlaps the written one that did not before."""
+    """Guard that an input that the plan writes to overlaps no more inputs than it does now."""
     arrays = [s for s in program.inputs.values() if s.array.size and not s.is_scalar and not s.is_made]
     for storage in arrays:
         others = [other.slot for other in arrays if other is not storage and other not in storage.overlapping]
@@ -83,7 +83,10 @@ def _changed_slots(program: Program) -> set[int]:
 
 
 def _slot_of(node: Node | Size, guards: Script) -> int:
-    """An input that is derived from frozen arrays is looked up after the guards, and made if it is not there."""
+    """Return the slot of a plan's input.
+
+    One that is derived from frozen arrays is looked up after the guards, and made if it is not there.
+    """
     if isinstance(node, Size):
         return guards.size(node.index)
     assert isinstance(node, Input)
@@ -101,7 +104,7 @@ def _finished(program: Program, description: Description) -> Graph:
 
 
 def _compiled(graph: Graph, symbols: Symbols | None, options: Options) -> Plan:
-    """A pass that needs the value of a size gets a plan for that value alone."""
+    """Compile a graph. If a pass needs the value of a size, the plan is for the present sizes alone."""
     try:
         return pipeline.compile_graph(with_size_ranges(symbols, graph), options, machine.host())
     except ix.Unknown:
@@ -113,7 +116,7 @@ def _compiled(graph: Graph, symbols: Symbols | None, options: Options) -> Plan:
 
 
 def evaluated(program: Program, given: Sequence[Any], result: Any) -> Any:
-    """The result by the graph's evaluator, given what each slot holds. It is the way out of a compiler fault."""
+    """Compute the result with the graph's evaluator, from what each slot holds, after a fault of the compiler."""
     build = (description := Description(program)).of(result)
     graph = with_size_ranges(cast(Symbols | None, program.sizes), _finished(program, description))
     objects = list(given)
@@ -155,8 +158,9 @@ def plan_entry(
     failures: Sequence[Builder] = (),
     claimed: Sequence[int] = (),
 ) -> Entry:
-    """`build` is of this description. `failures` makes the stores that come before each of the graph's marks.
+    """Compile a program, and return the entry that guards it, runs it and builds its result.
 
+    `build` comes from the description. `failures` makes the stores that come before each of the graph's marks.
     `claimed` has the slots of the objects that the call reads and then stores to.
     """
     changes_early = bool(_changed_slots(program))

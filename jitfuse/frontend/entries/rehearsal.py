@@ -14,7 +14,7 @@ _BAD_INPUT = (ArithmeticError, LookupError, ValueError, Warning)
 
 class Rehearsal:
     def __init__(self, plan: _runtime.Plan, input_count: int, changed: Collection[int]) -> None:
-        """`changed` has the positions of the inputs that the plan writes to, draws from, or sees a write through."""
+        """Prepare a run that copies the `changed` inputs: those that the plan writes, draws from or sees a write in."""
         self._changed = sorted(changed)
         self._entry = _runtime.Entry(input_count, (), ())
         self._entry.set_plan(plan, range(1, input_count + 1), (), 0)

@@ -59,7 +59,7 @@ def flush(trace: PlanUser, recorder: Recorder, wanted: Sequence[int], failures: 
 
 
 def peek(trace: PlanUser, repeat: Repeat, args: Sequence[Any]) -> Any:
-    """The results of a repeat with no free symbols."""
+    """Return the results of a repeat that has no free symbols, compiling it unless it is short."""
     body = repeat.body
     if repeat.count * len(body) <= _QUICKER_THAN_COMPILING and all(not isinstance(node, Repeat) for node in body):
         return evaluate.evaluate_node(repeat, args)

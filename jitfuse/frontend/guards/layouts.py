@@ -12,7 +12,7 @@ from jitfuse.frontend.guards.variation import Variation
 
 
 def _stride(array: np.ndarray, axis: int, shape: list[ix.Index], inner: dict[int, ix.Index]) -> ix.Index:
-    """A guess, which the guard tests: it follows the extent of the next faster axis."""
+    """Guess a stride from the extent of the next faster axis. The guard tests the guess."""
     stride = array.strides[axis]
     below = next((other for other in reversed(inner) if array.shape[other] > 1 and array.strides[other]), None)
     if below is None or stride % array.strides[below]:
@@ -22,7 +22,7 @@ def _stride(array: np.ndarray, axis: int, shape: list[ix.Index], inner: dict[int
 
 
 def guard_layout(symbols: Symbols, variation: Variation, slot: int, array: np.ndarray) -> None:
-    """Extents of 0 and 1 stay as they are, since so much depends on them."""
+    """Guard an array's dtype, shape and strides. Extents of 0 and 1 stay constants, since so much depends on them."""
     guards, name = symbols.guards, symbols.guards.names[slot]
     changing = [variation.keeps_changing(f"{name}.shape[{axis}]", n) and n > 1 for axis, n in enumerate(array.shape)]
     varying = [variation.varies(f"{name}.strides[{axis}]", stride) for axis, stride in enumerate(array.strides)]

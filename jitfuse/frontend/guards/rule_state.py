@@ -23,7 +23,7 @@ def _names(code: types.CodeType) -> tuple[str, ...]:
 
 
 def _is_users(value: Any) -> bool:
-    """Whether a function, class or module comes from outside the installed libraries, which are taken not to change."""
+    """Return whether a function, class or module is not from an installed library, which is taken not to change."""
     if type(value) is types.FunctionType:
         return not kinds.is_library(value.__code__.co_filename)
     module = value if isinstance(value, types.ModuleType) else sys.modules.get(value.__module__)
@@ -96,7 +96,7 @@ def _state(root: Any) -> list[Any]:
 
 
 def _is_closed(function: Any) -> bool:
-    """Whether it reads nothing but libraries, as most rules do. Those cost a hit nothing."""
+    """Return whether a function reads nothing but libraries, as most rules do, so that it needs no guard."""
     if type(function) is not types.FunctionType:
         return isinstance(function, np.ufunc | type(np.sum))
     scope = function.__globals__

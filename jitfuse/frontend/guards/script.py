@@ -25,7 +25,10 @@ def is_frozen(array: np.ndarray) -> bool:
 
 
 class Script:
-    """Each read fills the next slot. `names` says where each slot's object came from, in the user's terms."""
+    """A list of instructions in which each read fills the next slot.
+
+    `names` says where each slot's object came from, in the user's terms.
+    """
 
     def __init__(self, names: Iterable[str]) -> None:
         self.names = list(names)
@@ -42,7 +45,7 @@ class Script:
         return len(self.names) - 1
 
     def read(self, op: str, slots: Iterable[int], constant: Any = None, name: str = "") -> int:
-        """As `build`, but nothing changes while guards run, so a read is done only once."""
+        """Add a read, unless the script has the same one, and return its slot. Nothing changes while guards run."""
         slots = tuple(slots)
         key = (op, slots, id(constant) if op in ("constant", "call") else (type(constant), constant))
         if key not in self._done:
@@ -56,7 +59,7 @@ class Script:
         return [(op, slots, self._constants[slot], slot) for op, slots, slot in found]
 
     def make(self, op: str, slots: Iterable[int], constant: Any) -> int:
-        """A new object for each call, which only the plan needs."""
+        """Add the making of an object that only the plan needs, anew for each call, and return its slot."""
         self._made.add(len(self.instructions))
         return self.build(op, slots, constant)
 
@@ -68,7 +71,7 @@ class Script:
         return self.read("call", slots, function, name[:200])
 
     def size(self, size: ix.Index) -> int:
-        """The slot of an expression of symbols that have slots."""
+        """Return the slot of a size, adding the arithmetic that computes it from the slots of its symbols."""
         if not isinstance(size, ix.Expr):
             return self.constant(size, repr(size))
         slots = [self.size(size.constant)] if size.constant else []
@@ -85,7 +88,7 @@ class Script:
         return dtype, *(tuple((self.size(n),) if isinstance(n, ix.Expr) else n for n in ns) for ns in (shape, strides))
 
     def test(self, op: str, slots: Iterable[int], constant: Any = None) -> None:
-        """Within one call, a slot passes only one test of a kind, but for ranges."""
+        """Add a test, unless the slots have one of this kind. Only tests of ranges can differ within one call."""
         slots = tuple(slots)
         key = (op, slots, constant if op == "between" else None)
         if key in self._done:
@@ -94,7 +97,7 @@ class Script:
         self.instructions.append((op, slots, constant))
 
     def branch(self, slot: int, outcome: bool) -> bool:
-        """Tests the outcome of a comparison of Python numbers. False if that was tested before."""
+        """Test the outcome of a comparison of Python numbers, and return whether the test is new."""
         position = len(self.instructions)
         self.test("is", [slot], outcome)
         if is_new := len(self.instructions) > position:
@@ -106,7 +109,7 @@ class Script:
         return len(self._branches) > _MOST_BRANCHES
 
     def pin(self, slot: int, value: Any) -> None:
-        """Tests a number or an array by value."""
+        """Test a number or an array by value."""
         is_array = isinstance(value, np.ndarray)
         self.test("content" if is_array else "equal", [slot], value.tobytes() if is_array else value)
 
@@ -119,8 +122,11 @@ class Script:
             self.test("type", [slot], type(value))
 
     def loosened(self, is_option: Callable[[str, Any], bool]) -> tuple[Instruction, ...]:
-        """The guards for an entry under which Python runs again. They only tell kinds of call apart, and prove nothing,
-        so a test of a value that keeps changing goes, and so does all that follows a branch on data."""
+        """Return the guards for an entry under which Python runs again.
+
+        They only tell kinds of call apart, and prove nothing. So a test of a value that keeps changing goes, and so
+        does all that follows a branch on data.
+        """
         kept: list[Instruction] = []
         end = self._branches[0] if self.branches_on_data else None
         for position, (op, slots, constant) in enumerate(self.instructions[:end]):

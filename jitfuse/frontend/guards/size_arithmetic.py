@@ -39,7 +39,7 @@ def _by_constant(function: Callable[..., Any], left: ix.Index, right: int) -> An
 
 
 def calculate(symbols: Symbols, function: Callable[..., Any], sizes: Sequence[ix.Index]) -> Any:
-    """A size, a pair of them or a bool. NotImplemented if the function's result has no such form."""
+    """Return a function's result as a size, a pair of sizes or a bool, or NotImplemented if it has no such form."""
     with ix.judged_by(symbols):
         if function in (int, round, operator.pos) and len(sizes) == 1:
             return sizes[0]

@@ -22,7 +22,10 @@ _FREE_BYTES, _MOST_GROWTH = 128 << 20, 8  # of the largest value. Memory that is
 
 
 def with_tight_counters(graph: Graph, values: in_graph.Values, limits: in_graph.Values, depth: int = 0) -> Graph:
-    """Counters are named by their depth, so that equal loops are equal kernels. Defined symbols get their `limits`."""
+    """Return the graph with these values bound, and with the tightest ranges for its counters and defined symbols.
+
+    Counters are named by their depth, so that equal loops are equal kernels.
+    """
     values = dict(values)
 
     def rewrite(new: Graph, node: Node, operands: list[Node]) -> Node:
@@ -48,7 +51,7 @@ def _nodes(graph: Graph) -> Iterator[Node]:
 
 
 def _sizing(graph: Graph, limits: in_graph.Values) -> set[str]:
-    """The names of the symbols on which extents depend."""
+    """Return the names of the symbols on which extents depend."""
     extents = tuple(n for node in _nodes(graph) for n in node.extents)
     found = set(in_graph.symbols_in(extents))
     names = {symbol.text for symbol in found}
@@ -84,7 +87,7 @@ def _largest(graph: Graph) -> int:
 
 
 def with_size_ranges(symbols: Symbols | None, graph: Graph) -> Graph:
-    """The graph to compile."""
+    """Return the graph to compile, and guard the ranges that its parameters are confined to."""
     if not symbols or not symbols.values:
         return graph
     ranged = _within(symbols, graph, {})

@@ -42,14 +42,14 @@ class Symbols:
     # Making them
 
     def parameter(self, slot: int, value: int) -> ix.Index:
-        """For the int that the guards hold in this slot."""
+        """Return a symbol for the int that the guards hold in a slot, or pin the int if it is out of range."""
         if not 0 <= value <= LARGEST_PARAMETER:
             self._pin_slot(slot, value)
             return value
         return self._added(ix.Symbol(f"int{slot}", LARGEST_PARAMETER + 1, slot=slot), value)
 
     def extent(self, slot: int, axis: int, value: int) -> ix.Index:
-        """Of the array in this slot. Extents that are equal now are taken to be equal on every call."""
+        """Return a symbol for an extent of the array in a slot. Extents that are equal now share one symbol."""
         if value not in self._extents:
             place = self.guards.read("extent", [slot], axis, f"{self.guards.names[slot]}.shape[{axis}]")
             self._extents[value] = ix.Symbol(f"n{len(self._extents)}", LARGEST_PARAMETER + 1, 2, place)
@@ -69,7 +69,7 @@ class Symbols:
         return tuple(map(self.simplified, shape)), tuple(map(self.simplified, strides))
 
     def counter(self, limit: int) -> ix.Symbol:
-        """It counts the turns from the one that is about to be traced."""
+        """Return a symbol that counts a loop's turns, from the one that is about to be traced."""
         self._counters += 1
         symbol = ix.Symbol(f"c{self._counters}", limit)
         self.values[symbol], self.predicates[symbol] = 0, []
@@ -81,7 +81,8 @@ class Symbols:
         symbol = ix.Symbol(f"d{len(self.of_data)}", ix.most(bound) + 1, low)
         self.of_data[symbol] = bound
         self.values[symbol] = max(low, min(2, self.value(limit)) if is_extent else self.value(sample))
-        self.data_extents.update([symbol] * is_extent)
+        if is_extent:
+            self.data_extents.add(symbol)
         return symbol
 
     def like(self, old: ix.Symbol) -> ix.Symbol:
@@ -134,7 +135,7 @@ class Symbols:
         return {symbol: self.simplified(symbol.index) for symbol in self.fixed if symbol.slot is not None}
 
     def narrowed(self, symbol: ix.Symbol) -> ix.Index:
-        """A parameter as a symbol that knows its range."""
+        """Return a parameter as a symbol whose range is the one that the guards ensure."""
         low, high = self.ranges[symbol]
         return ix.Symbol(symbol.text, high + 1, low, symbol.slot).index
 
@@ -142,7 +143,7 @@ class Symbols:
         return ix.bounds(ix.substitute(size, {s: self.narrowed(s) for s in ix.symbols(size) if s in self.ranges}))
 
     def value(self, size: ix.Index) -> int:
-        """With nothing assumed, so nothing compiled may depend on it."""
+        """Return a size's value in this call. Nothing is guarded, so nothing compiled may depend on it."""
         return int(ix.substitute(self.simplified(size), self.values))
 
     def has_counter(self, size: ix.Index) -> bool:
@@ -185,7 +186,7 @@ class Symbols:
         return self.value(size)
 
     def _solve(self, size: ix.Index) -> None:
-        """It is zero, so one of its parameters follows from the others. An extent is kept rather than an int."""
+        """Express one parameter of a size that is zero by the others. An extent is kept rather than an int."""
         for atom in ix.atoms_in(size):
             divisor = atom.right if isinstance(atom, ix.Call) and atom.name in ("div", "mod") else None
             symbol, *others = ix.symbols(atom.index)
@@ -206,14 +207,15 @@ class Symbols:
         self._require(self.fixed[symbol] - self.ranges[symbol][0])
 
     def _divide(self, symbol: ix.Symbol, divisor: int) -> None:
-        """Writes a parameter in terms of its quotient, with the remainder that it has now."""
+        """Write a parameter in terms of its quotient, with the remainder that it has now."""
         (quotient, rest), (low, high) = divmod(self.values[symbol], divisor), self.ranges[symbol]
         if self.is_guarding:
             self.guards.test("equal", [self.guards.size(symbol.index % divisor)], rest)
         slot = self.guards.size(symbol.index // divisor)
         part = ix.Symbol(f"{symbol.text}q", (high - rest) // divisor + 1, -((rest - low) // divisor), slot)
         self._added(part, quotient)
-        self._of_shapes.update([part] * (symbol in self._of_shapes))
+        if symbol in self._of_shapes:
+            self._of_shapes.add(part)
         self.fixed[symbol] = part.index * divisor + rest
 
     def _require(self, size: ix.Index) -> None:
@@ -243,7 +245,7 @@ class Symbols:
                 self.keeps_changing.append(self.guards.names[slot])
 
     def slot_of(self, size: ix.Index) -> int:
-        """Where the guards hold its value. A counter in it is pinned."""
+        """Return the slot in which the guards hold a size's value. Any counter in the size is pinned."""
         for counter in ix.symbols(self.simplified(size)).intersection({*self.predicates, *self.of_data}):
             self.pin(counter.index)
         return self.guards.size(self.simplified(size))

@@ -1,4 +1,4 @@
-"""How many turns of a loop go the same way as the traced one, from the predicates that it left on its counter."""
+"""Finds how many turns of a loop go the same way as the traced one, from the predicates on its counter."""
 
 from __future__ import annotations
 
@@ -13,7 +13,7 @@ _MOST_TURNS_SEARCHED = 1 << 22
 
 
 def _limit(predicate: ix.Index, counter: ix.Symbol, wanted: int) -> ix.Index | None:
-    """The first turn at which it is negative, or an earlier one, or None if there is none."""
+    """Return the first turn at which a predicate is negative, or an earlier one, or None if there is none."""
     step = ix.stride(predicate, counter)
     if isinstance(step, int):
         return None if step >= 0 else ix.substitute(predicate, {counter: 0}) // -step + 1
@@ -27,7 +27,11 @@ def _limit(predicate: ix.Index, counter: ix.Symbol, wanted: int) -> ix.Index | N
 def trip_count(
     predicates: Sequence[ix.Index], counter: ix.Symbol, count: ix.Index, wanted: int
 ) -> tuple[ix.Index, int]:
-    """At most `count`, which is `wanted` in this call; and a bound on it. A judge chooses among symbolic limits."""
+    """Return for how many turns the predicates hold, and a constant bound on that.
+
+    It is at most `count`, whose value in this call is `wanted`. Symbolic limits are compared, so this must run under
+    `ix.judged_by`.
+    """
     limits = [limit for size in dict.fromkeys(predicates) if (limit := _limit(size, counter, wanted)) is not None]
     least = count
     for limit in sorted(limits, key=lambda limit: ix.bounds(limit)[1]):
@@ -36,7 +40,7 @@ def trip_count(
 
 
 def period(predicates: Sequence[ix.Index], counter: ix.Symbol) -> int:
-    """After how many turns the remainders in them, as of `i % 10`, come round again."""
+    """Return after how many turns the remainders in the predicates, such as `i % 10`, come round again."""
     atoms = [atom for size in predicates for atom in ix.atoms_in(size) if isinstance(atom, ix.Call)]
     return math.lcm(
         *(a.right for a in atoms if a.name == "mod" and counter in a.variables and isinstance(a.right, int))

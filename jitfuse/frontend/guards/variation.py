@@ -13,7 +13,7 @@ _SIZES_OF_THEIR_OWN, _SIZES_OF_A_SWEEP = 4, 8
 
 
 class Variation:
-    """Its methods take the name of the place from which the guards read a value."""
+    """The values that have been seen at each place from which guards read, by the name of the place."""
 
     def __init__(self, options: Options) -> None:
         self._options = options
@@ -24,7 +24,7 @@ class Variation:
         self._changing: set[str] = set()
 
     def varies(self, name: str, number: float) -> bool:
-        """Whether the number that is read from this place has ever been another."""
+        """Return whether the number that is read from this place has ever been another."""
         if self._first_values.setdefault(name, repr(number)) != repr(number):
             self._varying.add(name)
         return name in self._varying
@@ -33,7 +33,7 @@ class Variation:
         self._varying.add(name)
 
     def keeps_changing(self, name: str, size: int) -> bool:
-        """Whether a size had better be a symbol. Those that lie far apart share no plan, and so wait longer."""
+        """Return whether a size had better be a symbol. Sizes that lie far apart share no plan, and so wait longer."""
         seen = self._sizes[name]
         if name not in self._changing and size not in seen and self._options.enabled("symbolic_sizes"):
             is_near = any(other < 2 * size and size < 2 * other for other in seen)
@@ -49,9 +49,9 @@ class Variation:
         return value in seen
 
     def may_pin(self, name: str, value: Any) -> bool:
-        """Whether one more plan for one more value is likely to be used again."""
+        """Return whether one more plan for one more value is likely to be used again."""
         return self._is_among_first(name, value, limits.PINNED_VALUES) or self._options.strict
 
     def is_option(self, name: str, value: Any) -> bool:
-        """Whether it has had so few values that it is an option, and not data."""
+        """Return whether a place has had so few values that it holds an option, and not data."""
         return self._is_among_first(name, repr(value), _VALUES_OF_AN_OPTION)

@@ -42,7 +42,7 @@ def _bypass(code: CodeType, outside: frozenset[str]) -> str | None:
 
 @functools.lru_cache(maxsize=2048)
 def bypass(code: CodeType) -> str | None:
-    """How this code would get round the membrane, if it would."""
+    """Return how this code would get round the membrane, or None if it would not."""
     return _bypass(code, frozenset(code.co_freevars))
 
 
@@ -56,7 +56,10 @@ def span_of(instruction: dis.Instruction) -> tuple[tuple[int, int], tuple[int, i
 
 
 def _role(instructions: list[dis.Instruction], at: int) -> Role:
-    """Found from the next larger expression in the source. Its positions mean the same in every version of Python."""
+    """Return the role of an instruction's result, which the next larger expression in the source shows.
+
+    Source positions mean the same in every version of Python.
+    """
     if instructions[at + 1].opname in ("LOAD_ATTR", "LOAD_METHOD", "STORE_ATTR"):
         return "owner"
     span = span_of(instructions[at])
@@ -86,7 +89,7 @@ def instructions_of(code: CodeType) -> list[dis.Instruction]:
 
 @functools.lru_cache(maxsize=4096)
 def role_at(code: CodeType, offset: int, of_result: bool) -> Role:
-    """The role of what the instruction at this offset loads, or of the result of the call there."""
+    """Return the role of what the instruction at this offset loads, or of the result of the call there."""
     instructions = instructions_of(code)
     at = max(position for position, instruction in enumerate(instructions) if instruction.offset <= offset)
     if instructions[at].opname == "MATCH_CLASS":  # which asks its subject for `__class__`
@@ -100,7 +103,7 @@ def role_at(code: CodeType, offset: int, of_result: bool) -> Role:
 
 @functools.lru_cache(maxsize=4096)
 def role_of(code: CodeType, variable: str) -> Role:
-    """The role that a parameter or a cell has wherever it is read."""
+    """Return the role that a parameter or a cell has wherever it is read."""
     if variable == "__class__":  # which is there for super()
         return "owner"
     instructions = instructions_of(code)
@@ -126,7 +129,7 @@ def is_in_place(code: CodeType, offset: int) -> bool:
 
 @functools.lru_cache(maxsize=2048)
 def compares_identity(code: CodeType) -> bool:
-    """Whether it uses `is` on something other than a literal."""
+    """Return whether the code uses `is` on something other than a literal."""
     pairs = itertools.pairwise(instructions_of(code))
     found = any(test.opname == "IS_OP" and operand.opname != "LOAD_CONST" for operand, test in pairs)
     return found or any(map(compares_identity, nested(code)))
@@ -140,7 +143,7 @@ def compares_with_a_bool(code: CodeType) -> bool:
 
 
 def has_handler(frame: FrameType) -> bool:
-    """Whether an exception raised now would meet an `except`, `finally` or `with` in this frame."""
+    """Return whether an exception raised now would meet an `except`, `finally` or `with` in this frame."""
     code, offset = frame.f_code, frame.f_lasti
     if not code.co_exceptiontable:
         return False
@@ -216,7 +219,7 @@ def is_accumulating(code: CodeType, offset: int, with_calls: bool) -> bool:
 
 @functools.lru_cache(maxsize=512)
 def assigned_names(code: CodeType) -> frozenset[object]:
-    """The attributes, and the constant keys, that it assigns."""
+    """Return the attributes and the constant keys that the code assigns."""
     instructions = instructions_of(code)
     keys = [
         first.argval
@@ -233,7 +236,11 @@ def has_loop(code: CodeType) -> bool:
 
 @functools.lru_cache(maxsize=4096)
 def is_in_loop(code: CodeType, offset: int) -> bool:
-    """The first test of a `while` lies just before its loop, and on the same line as its last."""
+    """Return whether an instruction is in a loop.
+
+    The first test of a `while` counts, though it lies just before the loop. It has the same place in the source as the
+    last.
+    """
     instructions = instructions_of(code)
     here = next(i for i in reversed(instructions) if i.offset <= offset)
     spans = [

@@ -76,7 +76,7 @@ class Cells:
         return any(may_be_rebound(*made.variable) for made in self._copies.values())
 
     def release(self) -> None:
-        """For a generator or a closure that outlives the call."""
+        """Put the real values into the copies, for a generator or a closure that outlives the call."""
         for made in self._copies.values():
             if made.seen is not MISSING:
                 made.cell.cell_contents = made.seen

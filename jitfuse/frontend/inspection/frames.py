@@ -75,7 +75,7 @@ def _import(name: str, scope: Any = None, *args: Any) -> Any:
 
 
 def traced() -> Iterator[FrameType]:
-    """Innermost first."""
+    """Yield the running frames of traced code, innermost first."""
     frame: FrameType | None = sys._getframe(1)
     while frame:
         if type(frame.f_globals) is Scope:
@@ -88,7 +88,7 @@ def source() -> Source | None:
 
 
 def call_from_traced_line(function: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
-    """Warnings and log records name their caller, which must look like the user's line and not like ours."""
+    """Call a function as if from the user's line, since warnings and log records name their caller."""
     for frame in traced():
         return caller_like(frame)(function, args, kwargs)
     return function(*args, **kwargs)
@@ -115,12 +115,15 @@ def assigns(name: object) -> bool:
 
 
 def role(of_result: bool = False) -> bytecode.Role:
-    """What traced code is about to do with the global or attribute that it is reading, or with a call's result."""
+    """Return what traced code is about to do with the global or attribute that it reads, or with a call's result."""
     return next((bytecode.role_at(frame.f_code, frame.f_lasti, of_result) for frame in traced()), "other")
 
 
 def as_written(function: Callable[..., Any], left: Any) -> Callable[..., Any]:
-    """For `items += other`, Python asks a stand-in's reflected operator before it lets the list change itself."""
+    """Return the in-place form of an operator if traced code has applied that to a list, a set or a dict.
+
+    For `items += other`, Python asks a stand-in's reflected operator before it lets the list change itself.
+    """
     frame = next(traced(), None) if type(left) in (list, set, dict) else None
     in_place = frame is not None and bytecode.is_in_place(frame.f_code, frame.f_lasti)
     return getattr(operator, f"i{function.__name__.rstrip('_')}", function) if in_place else function

@@ -19,7 +19,7 @@ _LIBRARY_FOLDERS = tuple({sysconfig.get_path(name) for name in ("stdlib", "plats
 
 
 def is_inert(value: Any) -> bool:
-    """Whether it cannot change, and holds nothing that can, so that traced code may have the real thing.
+    """Return whether a value cannot change and holds nothing that can, so that traced code may have the real one.
 
     One that is nested too deeply for guards to compare does not count.
     """
@@ -43,7 +43,7 @@ def is_inert(value: Any) -> bool:
 
 
 def is_plain_class(cls: type) -> bool:
-    """Whether calling it, or its methods, does nothing but compute through the protocols that tracers follow."""
+    """Return whether a class and its methods only compute, through the protocols that tracers follow."""
     module = getattr(cls, "__module__", None)
     if module == "builtins":
         return cls not in (type, super, memoryview, bytearray) and not issubclass(cls, types.ModuleType)
@@ -65,7 +65,7 @@ def is_array_like(cls: type) -> bool:
 
 
 def objection(value: Any) -> tuple[str, str] | None:
-    """Why an array, or something like one, cannot be compiled, and what to change."""
+    """Return why an array, or something like one, cannot be compiled and what to change, or None if it can."""
     kind = type(value)
     if kind is np.ndarray or (isinstance(value, np.generic) and kind is value.dtype.type):
         if not compiles(value.dtype):

@@ -12,7 +12,7 @@ _SUSPENDS = inspect.CO_GENERATOR | inspect.CO_COROUTINE | inspect.CO_ASYNC_GENER
 
 
 class Variables(NamedTuple):
-    """At the head of a loop."""
+    """The variables that are live at the head of a loop."""
 
     carried: frozenset[str]  # a turn may read them before it assigns them
     kept: frozenset[str]  # only code after the loop may
@@ -22,7 +22,7 @@ class Variables(NamedTuple):
 
 @functools.lru_cache(maxsize=256)
 def _flow(code: CodeType) -> tuple[list[dis.Instruction], list[list[int]]]:
-    """The instructions, and for each the positions of those that can run next."""
+    """Return the code's instructions, and for each the positions of those that can run next."""
     instructions = list(dis.get_instructions(code))
     position = {instruction.offset: at for at, instruction in enumerate(instructions)}
     handlers = dis.Bytecode(code).exception_entries  # type: ignore[attr-defined]
@@ -31,7 +31,7 @@ def _flow(code: CodeType) -> tuple[list[dis.Instruction], list[list[int]]]:
         targets = [entry.target for entry in handlers if entry.start <= instruction.offset < entry.end]
         targets += [instruction.argval] if instruction.opcode in dis.hasjrel else []
         goes_on = not instruction.opname.startswith(_ENDS_A_PATH) and at + 1 < len(instructions)
-        following.append([position[target] for target in targets] + [at + 1] * goes_on)
+        following.append([position[target] for target in targets] + ([at + 1] if goes_on else []))
     return instructions, following
 
 
@@ -44,7 +44,7 @@ def _before(instruction: dis.Instruction, needed: frozenset[str]) -> frozenset[s
 
 
 def _needed(code: CodeType, head: int, among: set[int]) -> frozenset[str]:
-    """The variables that some path from `head`, through these instructions, reads before it assigns them."""
+    """Return the variables that some path from `head`, through these instructions, reads before it assigns them."""
     instructions, following = _flow(code)
     needed = dict.fromkeys(sorted(among, reverse=True), frozenset[str]())
     changed = True
@@ -58,7 +58,7 @@ def _needed(code: CodeType, head: int, among: set[int]) -> frozenset[str]:
 
 
 def _turn(code: CodeType, entry: int, head: int) -> set[int]:
-    """The instructions from which the head can be reached without entering the loop anew."""
+    """Return the instructions from which the head can be reached without entering the loop anew."""
     following, found, size = _flow(code)[1], {head}, 0
     while size < len(found):
         size = len(found)
@@ -79,13 +79,13 @@ def _only_appended(code: CodeType, turn: set[int]) -> set[str]:
 
 
 def _head(instructions: list[dis.Instruction], at: int) -> int | None:
-    """The FOR_ITER that takes the iterator which this instruction makes."""
+    """Return the position of the FOR_ITER that takes the iterator which this instruction makes, if there is one."""
     head = next((k for k in range(at + 1, len(instructions)) if instructions[k].opname != "EXTENDED_ARG"), at)
     return head if (instructions[at].opname, instructions[head].opname) == ("GET_ITER", "FOR_ITER") else None
 
 
 def _is_comprehension(instructions: list[dis.Instruction], head: int) -> bool:
-    """Whether its turns add to a collection that lies on the stack below its iterator."""
+    """Return whether a loop's turns add to a collection that lies on the stack below its iterator."""
     ends: list[int] = []
     for instruction in instructions[head:]:
         ends = [end for end in ends if end > instruction.offset]
@@ -103,14 +103,14 @@ def _position(instructions: list[dis.Instruction], offset: int) -> int:
 
 @functools.lru_cache(maxsize=1024)
 def loop_at(code: CodeType, offset: int) -> Variables | None:
-    """Of the `for` statement that asks for its iterator at this offset, if it is one that can be rolled."""
+    """Return the variables of the `for` that asks for its iterator at this offset, or None if it cannot be rolled."""
     instructions = _flow(code)[0]
     entry = _position(instructions, offset)
     head = _head(instructions, entry)
     if head is None or code.co_flags & _SUSPENDS or _is_comprehension(instructions, head):
         return None
     # Inner functions read cells, and super() reads the first argument, with no instruction here.
-    unseen = {*code.co_cellvars, *code.co_freevars, *code.co_varnames[: "__class__" in code.co_freevars]}
+    unseen = {*code.co_cellvars, *code.co_freevars, *(code.co_varnames[:1] if "__class__" in code.co_freevars else ())}
     carried = _needed(code, head, turn := _turn(code, entry, head)) | unseen
     kept = _needed(code, head, set(range(len(instructions)))) - carried
     has_exit = any("JUMP_" in instructions[at].opname and not turn.issuperset(_flow(code)[1][at][-2:]) for at in turn)
@@ -123,7 +123,7 @@ def _start(instruction: dis.Instruction) -> object:
 
 @functools.lru_cache(maxsize=1024)
 def wrappers_at(code: CodeType, offset: int) -> tuple[str, ...] | None:
-    """If the result of the call at this offset goes to a `for` statement: the globals called on it on the way."""
+    """Return the globals that take the result of the call at this offset to a `for`, or None if it goes elsewhere."""
     instructions = _flow(code)[0]
     at = _position(instructions, offset)
     at += instructions[at].opname == "PRECALL"

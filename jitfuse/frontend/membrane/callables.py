@@ -30,7 +30,7 @@ class _Callable(DefaultHandler):
 
 
 class Function(_Callable):
-    """Guarded by its code and globals, so that a lambda made afresh for each call still hits."""
+    """A Python function. It is guarded by its code and globals, so that a lambda made for each call still hits."""
 
     _code: types.CodeType | None = None  # that the clone was made from
 
@@ -87,7 +87,7 @@ class Function(_Callable):
         return clone
 
     def _wrap_defaults(self, clone: types.FunctionType) -> None:
-        """A function with no defaults needs no guard: a call that would use one added later fails now."""
+        """Give a clone wrapped defaults. Having none needs no guard: a call that would use a later one fails now."""
         real, membrane = self.real, self.membrane
         self._has_defaults = True
         if real.__defaults__:
@@ -176,7 +176,7 @@ class Maths(_Known):
         return self.real(*args, **kwargs)
 
 
-class Reader(_Known):
+class ReadOnlyEffect(_Known):
     """An effect, such as `print`, that neither keeps nor changes its arguments."""
 
     leads_to_users_code = True  # through `__str__`, after which cells must be brought up to date

@@ -16,7 +16,7 @@ _CODE = (types.FunctionType, property, types.MemberDescriptorType, _TUPLE_FIELD)
 
 
 def guard_member(membrane: Membrane, member: enum.Enum) -> None:
-    """Traced code compares members by `is`, so it gets the real one, and reads its attributes unseen."""
+    """Guard an enum member's attributes. Traced code gets the real member, for `is`, and reads them unseen."""
     if kinds.is_library_class(type(member)):
         return
     membrane.tripwire.arm()
@@ -36,7 +36,7 @@ def _is_fixed(name: str, value: Any) -> bool:
 
 
 def hand_out(membrane: Membrane, cls: type) -> None:
-    """Traced code gets the class itself and reads it unseen, so it is guarded whole, and its code is watched for."""
+    """Guard a whole class and arm the tripwire for its code, since traced code gets the class and reads it unseen."""
     if cls in membrane.handed_out:
         return
     _guard_whole(membrane, cls)

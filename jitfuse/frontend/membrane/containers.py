@@ -27,7 +27,7 @@ _READING = frozenset(
 
 
 class _Container(DefaultHandler):
-    """`_<name>` answers the special method or the method of that name."""
+    """A list or a dict, whose method `_<name>` answers the special method or the method of that name."""
 
     methods: tuple[str, ...] = ()
     copied_methods: tuple[str, ...] = ()
@@ -36,7 +36,7 @@ class _Container(DefaultHandler):
         raise NotImplementedError
 
     def _added(self) -> int:
-        """How many new items wait in the journal."""
+        """Return how many new items wait in the journal."""
         raise NotImplementedError
 
     def _len(self) -> int:
@@ -53,7 +53,7 @@ class _Container(DefaultHandler):
         return length
 
     def length(self) -> Any:
-        """A number, so that a growing history needs no new plans."""
+        """Return the length, as a parameter if it varies, so that a growing history needs no new plans."""
         trace, added = self.trace, self._added()
         if self.slot is None or trace.phase is not PLANNING:
             return self._len()
@@ -68,7 +68,7 @@ class _Container(DefaultHandler):
         return bool(self._added() or self.real)
 
     def _setitem(self, key: Any, value: Any) -> bool:
-        """Whether the journal took it."""
+        """Offer a store to the journal, and return whether the journal took it."""
         raise NotImplementedError
 
     def _change(self, name: str, /, *args: Any, **kwargs: Any) -> Any:

@@ -31,7 +31,7 @@ class DefaultHandler(Handler):
         return self.membrane.wrap(cls := type(self.real), self.membrane.constant(cls), frames.role)
 
     def guard(self) -> None:
-        """Makes sure that on a later call the object in this slot would get the same treatment."""
+        """Make sure that on a later call the object in this slot would get the same treatment."""
         if self.is_guarded_by_identity:
             self.membrane.test("is", self.slot, self.real)
         else:

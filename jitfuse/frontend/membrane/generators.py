@@ -47,13 +47,13 @@ class RandomGenerator(DefaultHandler):
 
 
 def is_draw(method: types.MethodType) -> bool:
-    """As the functions of `np.random` are."""
+    """Return whether a bound method draws from a generator, as the functions of `np.random` do."""
     kind, name = type(method.__self__), getattr(method.__func__, "__name__", "")
     return kind in TYPES and name in draws.NAMES and getattr(kind, name, None) is method.__func__
 
 
 def seeded(membrane: Membrane, make: Any, /, *args: Any, **kwargs: Any) -> Any:
-    """A generator that traced code makes is made anew with the guards of each call."""
+    """Return a new generator for traced code. The guards of each later call make it anew."""
     trace, seeds = membrane.trace, [*args, *kwargs.values()]
     seed = seeds[0] if seeds else None
     is_plain = seed is None or (type(seed) in (int, Number) and seed.__class__ is int and 0 <= seed < 2**32)
@@ -67,7 +67,7 @@ def seeded(membrane: Membrane, make: Any, /, *args: Any, **kwargs: Any) -> Any:
 
 
 class Seeding(DefaultHandler):
-    """`np.random.default_rng`"""
+    """The function `np.random.default_rng`."""
 
     is_guarded_by_identity = True
 
@@ -78,7 +78,7 @@ class Seeding(DefaultHandler):
 
 
 class GlobalSeed(DefaultHandler):
-    """`np.random.seed`, which is the global generator's own method unless that has been given other bits."""
+    """The function `np.random.seed`, which is the global generator's own method unless that has other bits."""
 
     is_guarded_by_identity = True
 

@@ -33,12 +33,15 @@ _BUFFERS = (bytearray, memoryview, array.array, mmap.mmap)
 _BUILTINS: dict[Any, type[DefaultHandler]] = {
     **{f: callables.Maths for m in (math, cmath) for f in vars(m).values() if type(f) is types.BuiltinFunctionType},
     **dict.fromkeys(shadows.FUNCTIONS, callables.Shadowed),
-    print: callables.Reader,
+    print: callables.ReadOnlyEffect,
 }
 
 
 def _is_numpys(value: Any) -> bool:
-    """Asks nothing of a user's object, whose `__hash__` or `__getattr__` may have effects."""
+    """Return whether a value is a NumPy function that may be compiled or folded.
+
+    Nothing is asked of a user's object, whose `__hash__` or `__getattr__` may have effects.
+    """
     kind = type(value)
     if kind is types.FunctionType and kinds.package_of(value) not in ("numpy", "scipy"):
         return value in DEFINITIONS or value is copy.deepcopy

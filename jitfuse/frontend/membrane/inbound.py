@@ -89,7 +89,7 @@ class Inbound(Membrane):
         return value
 
     def _immutable(self, value: Any, slot: int, depth: int, argument: bool) -> Any:
-        """Which numbers and tuples are one object counts only for code that asks, as `fill is np.nan` does."""
+        """Wrap a number or a tuple. Its identity is guarded only for code that asks, as `fill is np.nan` does."""
         self.compares_identity |= type(value) is float and value != value  # `in` finds a NaN by identity
         for traced, first, _ in self._immutables.get(id(value), ()):
             if first == slot or self.compares_identity:
@@ -105,7 +105,7 @@ class Inbound(Membrane):
         return traced
 
     def guard_identities(self) -> None:
-        """Of the objects that traced code could tell apart by `is`, or by a store to one of them."""
+        """Guard which objects are the same, among those that traced code could tell apart by `is` or by a store."""
         groups = [self._changeable + [wrapped[0][1] for wrapped in self._immutables.values() if self.compares_identity]]
         if self.trace.journal.stores:
             groups.append([min(slots) for slots in self._dicts.values()])
@@ -118,11 +118,9 @@ class Inbound(Membrane):
 
     def _atom(self, value: Any, slot: int, argument: bool) -> Any:
         trace, kind = self.trace, type(value)
-        name = trace.guards.names[slot]
-        is_size = (
-            kind is int and 0 <= value <= LARGEST_PARAMETER and trace.history.variation.keeps_changing(name, value)
-        )
-        if (argument and kind is float) or (kind in (int, float) and trace.history.variation.varies(name, value)):
+        name, variation = trace.guards.names[slot], trace.history.variation
+        is_size = kind is int and 0 <= value <= LARGEST_PARAMETER and variation.keeps_changing(name, value)
+        if (argument and kind is float) or (kind in (int, float) and variation.varies(name, value)):
             trace.guards.test("type", [slot], kind)
             return Number(trace, value, slot, trace.symbols.parameter(slot, value) if is_size else None)
         trace.pin(slot, value)
@@ -131,9 +129,8 @@ class Inbound(Membrane):
     def _class(self, cls: type, slot: int | None, role: Role) -> Any:
         self.test("is", slot, cls)
         use, plain = "called" if cls is super else role(), kinds.is_plain_class(cls)
-        is_recorded = (
-            cls is type or cls is super or cls in shadows.CONSTRUCTORS or issubclass(cls, np.generic | np.dtype)
-        )
+        is_shadowed = cls is type or cls is super or cls in shadows.CONSTRUCTORS
+        is_recorded = is_shadowed or issubclass(cls, np.generic | np.dtype)
         if issubclass(cls, enum.Enum):
             for member in cls.__members__.values():
                 classes.guard_member(self, member)
@@ -234,7 +231,7 @@ class Inbound(Membrane):
         return value
 
     def plain(self, value: Any) -> Any:
-        """What an operation's argument stands for, if it is neither an array nor a constant."""
+        """Return what an operation's argument stands for, if it is neither an array nor a constant."""
         if type(value) in PROXIES:
             handler = handler_of(value)
             if isinstance(handler, containers.List):

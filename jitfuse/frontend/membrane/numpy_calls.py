@@ -1,4 +1,4 @@
-"""A call of one of NumPy's functions or scalar types. Nearly all go to the tape."""
+"""Traces the calls of NumPy's functions and scalar types. Nearly all go to the tape."""
 
 from __future__ import annotations
 

@@ -63,7 +63,7 @@ class _Typed(DefaultHandler):
         return found, slot
 
     def _bound(self, found: Any, slot: int | None, instance: Any, cls: type) -> Any:
-        """What the descriptor protocol gives, or MISSING if only the descriptor itself can tell."""
+        """Return what the descriptor protocol gives, or MISSING if only the descriptor itself can tell."""
         membrane, kind = self.membrane, type(found)
         if kind in (staticmethod, classmethod):
             function = membrane.wrap(found.__func__, membrane.constant(found.__func__))
@@ -81,7 +81,10 @@ class _Typed(DefaultHandler):
 
 
 class Instance(_Typed):
-    """A `local` one was made by traced code. Until it escapes it may hold tracers, and changing it is no effect."""
+    """An instance of a class.
+
+    One that traced code made is `local` until it escapes. Till then it may hold tracers, and changing it is no effect.
+    """
 
     def attribute(self, name: str) -> Any:
         cls = type(self.real)
@@ -128,7 +131,7 @@ class Instance(_Typed):
         return DefaultHandler.attribute(self, name) if value is MISSING else value
 
     def _method(self, name: str) -> tuple[Any, Any]:
-        """A special method as it is stored, and bound if it is written in Python."""
+        """Return a special method as it is stored, and also bound if it is written in Python."""
         found, slot = self._find(type(self.real), f"__{name}__")
         in_python = type(found) is types.FunctionType or _is_compiled_function(found)
         return found, self._bound(found, slot, self.proxy, type(self.real)) if in_python else None
@@ -222,12 +225,12 @@ def _super(membrane: Membrane, /, *args: Any) -> Any:
 
 
 class Class(_Typed):
-    """Given only to code that calls the class or reads an attribute of it. Elsewhere a proxy would not do."""
+    """A class, for code that calls it or reads an attribute of it. Elsewhere a proxy would not do."""
 
     is_guarded_by_identity = True
 
     def as_argument(self) -> Any:
-        """For `cls`: the clone that gets it decides whether it can stay a proxy."""
+        """Return the proxy to pass as `cls`. The clone that gets it decides whether it can stay a proxy."""
         self.slot = self.membrane.constant(self.real, self.real.__name__)
         return self.proxy
 
@@ -284,7 +287,7 @@ class Class(_Typed):
 
 
 class Super(_Typed):
-    """`super(cls, instance)`, where the instance is a proxy."""
+    """The object `super(cls, instance)`, where the instance is a proxy."""
 
     def __init__(self, membrane: Membrane, real: Any, instance: Any) -> None:
         super().__init__(membrane, real, None)

@@ -150,7 +150,7 @@ class Outbound:
         return value
 
     def _relay(self, generator: Any) -> Any:
-        """The same generator, giving real values."""
+        """Run a generator of traced code, and give its real values."""
         resume, argument = generator.send, None
         while True:
             try:
@@ -193,7 +193,7 @@ class Outbound:
         return types.FunctionType(closure.__code__, names, None, None, tuple(map(real, closure.__closure__ or ())))
 
     def sweep(self) -> None:
-        """Traced code may have put tracers into what escaped earlier, or onto a class."""
+        """Replace the stand-ins that traced code has put into what escaped earlier, or onto a class."""
         for cls in list(self._membrane.handed_out):
             for name, value in list(vars(cls).items()):
                 if (
@@ -226,7 +226,7 @@ class Outbound:
     def call_outside(
         self, function: Any, args: Sequence[Any], kwargs: Mapping[str, Any], keeps: bool, fresh: bool = False
     ) -> Any:
-        """A `fresh` result holds only new lists and Python numbers."""
+        """Call a function on real values, and wrap its result unless that is `fresh`: only new lists and numbers."""
         convert = self.unwrap if keeps else self.copy_out
         real_args = [convert(arg) for arg in args]
         real_kwargs = {name: convert(value) for name, value in kwargs.items()}

@@ -31,7 +31,7 @@ _LAZY_IMPORT = getattr(types, "LazyImportType", None)  # from Python 3.15
 
 @functools.lru_cache(maxsize=256)
 def reader(descriptor: Any) -> Any:
-    """The same object each time, so that a slot is read once."""
+    """Return a descriptor's getter, as the same object each time, so that the guards read a slot once."""
     return descriptor.__get__
 
 
@@ -96,7 +96,7 @@ class Membrane(abc.ABC):
         ]
 
     def remember(self, real: Any, traced: Any, slot: int | None = None) -> None:
-        """If `real` comes in again, traced code gets this same object for it."""
+        """Have traced code get this same stand-in if the real object comes in again."""
         if type(traced) is not Tracer or slot is not None:
             self._known[id(real)] = traced, slot, real
         elif id(real) not in self._known or self._known[id(real)][1] is None:
@@ -143,13 +143,13 @@ class Membrane(abc.ABC):
         return self.field(value, where, key, role)
 
     def field(self, value: Any, slot: int | None, name: Any, role: Role) -> Any:
-        """A number that the running code is going to assign, as `self.t += 1` does, is a parameter from the start."""
+        """Wrap an attribute or an item. A number that the running code assigns is a parameter from the start."""
         if slot is not None and type(value) in (int, float) and frames.assigns(name):
             self.trace.history.variation.expect_to_vary(self.trace.guards.names[slot])
         return self.wrap(value, slot, role)
 
     def store_item(self, mapping: dict[Any, Any], slot: int | None, key: Any, value: Any, suffix: str = "") -> bool:
-        """Whether the journal took it."""
+        """Offer a store into a dict to the journal, and return whether the journal took it."""
         self.note_dict(mapping, slot)
         return self.trace.journal.store(mapping, slot, key, value, ("item", suffix or f"[{key!r}]"))
 

@@ -64,7 +64,7 @@ def _in_scope(how: frozenset[uses.Use], scope: Mapping[str, Any]) -> frozenset[u
 
 
 @dataclass
-class _Progress:
+class _Watch:
     """Where a frame was when it was last released."""
 
     code: types.CodeType
@@ -77,8 +77,8 @@ class _Progress:
 class Release:
     def __init__(self, membrane: Membrane) -> None:
         self._membrane, self._trace = membrane, membrane.trace
-        self._marks: dict[int, _Progress] = {}  # by the id of the frame
-        self._is_released = True  # whether the innermost frame has no mark
+        self._watched: dict[int, _Watch] = {}  # by the id of the frame
+        self._is_released = True  # whether the innermost frame is no longer watched
         self._holds_foreign = False  # whether traced code has had a real object that may run Python code
         # A clone's copy of a cell is brought up to date only after a call through a proxy.
         self._keeps_proxies = False
@@ -97,8 +97,8 @@ class Release:
         for frame in filter(self._is_ours, frames.traced()):
             walk(frame)
             is_in_loop = bytecode.is_in_loop(frame.f_code, frame.f_lasti)
-            self._marks[id(frame)] = _Progress(frame.f_code, frame.f_lasti, _WATCHED_TURNS if is_in_loop else 0)
-        self._is_released = not self._marks
+            self._watched[id(frame)] = _Watch(frame.f_code, frame.f_lasti, _WATCHED_TURNS if is_in_loop else 0)
+        self._is_released = not self._watched
 
     def _keeps(self, value: Any, how: frozenset[uses.Use]) -> bool:
         kind = type(value)
@@ -142,17 +142,17 @@ class Release:
 
     def revisit(self, frame: types.FrameType) -> None:
         """Release the innermost frame again if it has moved on, and set the tripwire for as long as it has not."""
-        mark = self._marks.get(id(frame))
-        if mark and mark.code is frame.f_code:
-            has_turned = frame.f_lasti < mark.offset or (frame.f_lasti == mark.offset and mark.has_waited)
-            mark.has_waited = mark.turns > 0
-            if has_turned or uses.ends_a_statement(mark.code, mark.offset, frame.f_lasti):
+        watch = self._watched.get(id(frame))
+        if watch and watch.code is frame.f_code:
+            has_turned = frame.f_lasti < watch.offset or (frame.f_lasti == watch.offset and watch.has_waited)
+            watch.has_waited = watch.turns > 0
+            if has_turned or uses.ends_a_statement(watch.code, watch.offset, frame.f_lasti):
                 Walk(self._released)(frame)
-                mark.offset, mark.is_first = frame.f_lasti, False
-                mark.turns -= has_turned
-                if mark.turns <= 0 or not bytecode.is_in_loop(mark.code, mark.offset):
-                    del self._marks[id(frame)]
-        self._is_released = id(frame) not in self._marks
+                watch.offset, watch.is_first = frame.f_lasti, False
+                watch.turns -= has_turned
+                if watch.turns <= 0 or not bytecode.is_in_loop(watch.code, watch.offset):
+                    del self._watched[id(frame)]
+        self._is_released = id(frame) not in self._watched
         if self._holds_foreign and not self._trace.finished and (self._keeps_proxies or not self._is_released):
             self._membrane.tripwire.watch()
         else:
@@ -180,15 +180,15 @@ class Release:
             return self._for_use(value, how)
         if kind in _STAND_INS or issubclass(kind, Facade):
             how = _in_scope(uses.of_result(frame.f_code, frame.f_lasti), frame.f_globals.real)  # type: ignore[attr-defined]
-        if not (self._marks or self._keeps_proxies):
+        if not (self._watched or self._keeps_proxies):
             return self._for_use(value, how)
-        mark = self._marks.get(id(frame))
-        self._is_released = mark is None
+        watch = self._watched.get(id(frame))
+        self._is_released = watch is None
         value = self._for_use(value, how)
         # The left operand of an `is` may be a stand-in. Proxies follow the right one to its end, so that it can match.
-        share = mark and mark.is_first and uses.in_right_operand(frame.f_code, mark.offset, frame.f_lasti)
-        if mark and share == "whole":
-            mark.is_first = False
+        share = watch and watch.is_first and uses.in_right_operand(frame.f_code, watch.offset, frame.f_lasti)
+        if watch and share == "whole":
+            watch.is_first = False
             return self._membrane.stand_in_for(value)
         if share and type(value) not in PROXIES and uses.of_result(frame.f_code, frame.f_lasti) <= _OPERATED_ON:
             return DefaultHandler(self._membrane, value, None).proxy
@@ -222,5 +222,5 @@ class Release:
         )
 
     def end(self) -> None:
-        self._marks.clear()
+        self._watched.clear()
         self._is_released, self._holds_foreign = True, False

@@ -47,7 +47,7 @@ def real_classes(classes: Any) -> Any:
 
 
 def _look_alike(value: Any) -> Any:
-    """A real object of the type that this stands for."""
+    """Return a real object of the type that a stand-in stands for."""
     if type(value) is Tracer:
         return look_alike(value)
     if type(value) is types.MethodType and is_stand_in_method(value):
@@ -67,7 +67,7 @@ def _hasattr(trace: BaseTrace, value: Any, name: str, /) -> bool:
 
 
 def _len(trace: BaseTrace, value: Any, /) -> Any:
-    """`len` itself would insist on a real int."""
+    """Return a length that may be a stand-in, where `len` itself would insist on a real int."""
     if type(value) in PROXIES and hasattr(handler := handler_of(value), "length"):
         return handler.length()
     return value.__len__() if type(value) is Tracer else len(value)
@@ -75,7 +75,7 @@ def _len(trace: BaseTrace, value: Any, /) -> Any:
 
 def _extreme(function: Any) -> Callable[..., Any]:
     def choose(trace: BaseTrace, /, *args: Any, **kwargs: Any) -> Any:
-        """Among numbers of several types, a late guard is better, as it decides the type too."""
+        """Trace a choice among numbers. If their types differ, a late guard is better, as it decides the type too."""
         numbers = args[0] if len(args) == 1 and type(args[0]) in (list, tuple) else args
         is_select = len(numbers) > 1 and not kwargs and is_arithmetic(trace, numbers)
         if trace.flow and len(numbers) > 1 and not kwargs and all(map(is_number, numbers)):
@@ -88,7 +88,7 @@ def _extreme(function: Any) -> Callable[..., Any]:
 
 
 def _pow(trace: BaseTrace, /, *args: Any, **kwargs: Any) -> Any:
-    """With a modulus, `pow` itself tries no reflected method."""
+    """Compute `pow`, which tries no reflected method of a stand-in when it has a modulus."""
     if len(args) + len(kwargs) < 3:
         return pow(*args, **kwargs)
     if not kwargs and all(map(is_number, args)):

@@ -20,7 +20,10 @@ _TRUSTED = frozenset({
 
 
 def _is_collecting() -> bool:
-    """The collector runs finalisers on top of any frame. While it does, it ignores a request to collect."""
+    """Return whether the collector is running, and so may run finalisers on top of any frame.
+
+    While it runs, it ignores a request to collect.
+    """
     before = gc.get_stats()[0]["collections"]
     gc.collect(0)
     return gc.get_stats()[0]["collections"] == before
@@ -30,7 +33,7 @@ class Tripwire:
     __slots__ = ("_hook", "_revisit", "_trace")
 
     def __init__(self, trace: BaseTrace, revisit: Callable[[FrameType], None]) -> None:
-        """`revisit` is given the traced frame that has tripped it."""
+        """Start disarmed. `revisit` will be given each traced frame that trips the wire."""
         self._trace, self._revisit = trace, revisit
         self._hook: _runtime.Tripwire | None = None
 
@@ -39,7 +42,7 @@ class Tripwire:
             self.watch()
 
     def watch(self) -> None:
-        """Arm it even if the call is eager, for the sake of the stand-ins that foreign code might be given."""
+        """Arm the wire even if the call is eager, for the sake of the stand-ins that foreign code might be given."""
         if not self._hook:
             self._hook = _runtime.Tripwire(Scope, "jitfuse.frontend", self._trip)
             self._hook.arm()

@@ -43,7 +43,7 @@ def _fits_a_row(array: Array) -> bool:
 
 
 class Appends:
-    """Of one candidate. Its methods are called in their order."""
+    """What one candidate turn appends to lists. Its methods are called in the order in which they are written."""
 
     def __init__(self, trace: BaseTrace, lists: Collection[list[Any]]) -> None:
         self._trace = trace
@@ -63,7 +63,7 @@ class Appends:
         return self._trace.recorder().values[tracer._index] if tracer._segment is self._trace.segment else None
 
     def can_roll(self, turn: Turn, moves: Mapping[Storage, Storage], snapshots: Collection[Snapshot]) -> bool:
-        """Whether nothing else could tell rows from the objects that real turns would append.
+        """Return whether nothing else could tell rows from the objects that real turns would append.
 
         `moves` gives what takes the place of each storage in the next turn.
         """
@@ -104,7 +104,7 @@ class Appends:
             self._tables.append((self._trace.apply(np.empty, ((count * len(items), *shape), dtype)), kind, items))
 
     def fill(self, turn: Turn, counter: ix.Symbol) -> list[Storage]:
-        """Gives the tables' storages."""
+        """Have the turn write its rows of the tables, and return the tables' storages."""
         for table, _, items in self._tables:
             turn.collect(self._array(table).storage, counter, list(map(self._array, items)))
         return [self._array(table).storage for table, *_ in self._tables]
@@ -113,7 +113,7 @@ class Appends:
         return id(tracer) in self._held or any(tracer is table for table, *_ in self._tables)
 
     def extend(self, counter: ix.Symbol, count: int) -> None:
-        """Once the turn is a repeat."""
+        """Append the items of all the turns to the lists, once the turn has become a repeat."""
         series = {
             key: [number_for(self._trace, ix.substitute(size, {counter: turn})) for turn in range(count)]
             for key, size in self._sizes.items()

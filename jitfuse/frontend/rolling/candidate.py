@@ -1,4 +1,4 @@
-"""One traced turn of a loop, and whether it can stand for those that follow.
+"""Decides whether one traced turn of a loop, a candidate, can stand for those that follow.
 
 It can if the frame is as it was, but for the arrays that it carries and for numbers that move in step with the counter.
 The next turn would then do the same again, for as long as the predicates on the counter hold.
@@ -50,9 +50,7 @@ class ForLoop:
     iterated: Sequence[Tracer]
     first_storage: int  # later ones were made by its turns, so only its frame holds them
     written: set[Storage] = field(default_factory=set)
-    steps: dict[AccessPath, ix.Index | None] = field(
-        default_factory=dict
-    )  # of changing ints, and None for other numbers
+    steps: dict[AccessPath, ix.Index | None] = field(default_factory=dict)  # of changing numbers; None unless ints
     period: int = 1  # a factor that would make the last candidate's turn longer, and like the next
     has_begun: bool = False
     objection: str = "as its turns differ"
@@ -62,7 +60,7 @@ class ForLoop:
 
 
 def _identity(number: Any) -> Any:
-    """Equal for two numbers only if they are equal on every call."""
+    """Return a key that is equal for two numbers only if they are equal on every call."""
     if type(number) is Number:
         simplified = symbolic(number)
         return ("slot", number._slot) if simplified is None else simplified
@@ -71,7 +69,7 @@ def _identity(number: Any) -> Any:
 
 class Candidate:
     def __init__(self, trace: BaseTrace, loop: ForLoop, most_turns: int) -> None:
-        """Raises `Unsupported`, before it has begun, if the frame cannot be read."""
+        """Open a turn. Raise `Unsupported`, before it has begun, if the frame cannot be read."""
         self.trace, self.loop = trace, loop
         if not loop.has_begun and not trace.recorder().candidates:
             trace.journal.seal(trace.recorder())  # for Ctrl-C
@@ -104,7 +102,7 @@ class Candidate:
         return Snapshot(self.trace, self._roots())
 
     def _loosen_numbers(self) -> None:
-        """An int that changed in the last candidate is guessed to go on by the same step. A float is carried."""
+        """Guess that an int that changed in the last candidate goes on by the same step, and carry a float that did."""
         trace, changing = self.trace, {}
         for path, (number, replace) in self.before.numbers.items():
             if replace is None or path not in self.loop.steps:
@@ -126,7 +124,7 @@ class Candidate:
         del self.before, self._appends
 
     def abandon(self) -> None:
-        """The turn stays as it is. So do those that are candidates inside it."""
+        """Keep this turn as plain operations, and likewise the candidates inside it."""
         if not self.is_open:
             return
         while (innermost := self.recorder.candidates[-1]) is not self:
@@ -138,7 +136,7 @@ class Candidate:
     # Comparing
 
     def _numbers_keep_step(self, after: Snapshot) -> bool:
-        """Also notes, for the next candidate, those that do not."""
+        """Return whether the numbers changed as was guessed, and note for the next candidate how they did."""
         simplified, steps, in_step = self.trace.symbols.simplified, self.loop.steps, True
         for path, (new, _) in after.numbers.items():
             old = self.before.numbers[path].number if path in self.before.numbers else None
@@ -155,7 +153,7 @@ class Candidate:
         return in_step
 
     def _carried(self, after: Snapshot, anchored: set[Storage]) -> list[tuple[Storage, Storage]] | None:
-        """Each storage that changes, with the one that takes its place. None if some other holder could tell."""
+        """Return each storage that changes with the one that takes its place, or None if another holder could tell."""
         loop, written = self.loop, self.turn.written
         moves = {old: new for old, new in zip(self.before.storages, after.storages) if old is not new}
         lasting = {old: new for old, new in moves.items() if not loop.made(old)}
@@ -169,7 +167,7 @@ class Candidate:
         return [*moves.items(), *((storage, storage) for storage in written if storage not in moves)]
 
     def _outlive(self) -> tuple[set[Storage], bool]:
-        """The storages that are held elsewhere, and whether the turn leaves what only a real turn can make."""
+        """Return the storages that are held elsewhere, and whether the turn leaves what only a real turn can make."""
         now = {name: self._locals.get(name, MISSING) for name in self._kept}
         unchanged = [(name, value, None) for name, value in now.items() if value is self._kept[name]]
         held = Snapshot(self.trace, [*unchanged, ("iterated", list(self.loop.iterated), None)])
@@ -177,7 +175,7 @@ class Candidate:
         return set(held.storages), not all(type(value) is Number or kinds.is_inert(value) for value in others)
 
     def roll(self, most: ix.Index) -> ix.Index | None:
-        """Makes the turn a repeat of at most this many, and gives its count.
+        """Make the turn a repeat of at most this many turns, and return its count.
 
         That is 0 if the next turn goes another way, and None if this one is no pattern for others.
         """
@@ -241,7 +239,10 @@ class Candidate:
         self.trace.journal.add_exit(self.recorder.program.graph.constant(True), None, counted)
 
     def _make_tables(self, count: ix.Index, most: ix.Index) -> bool:
-        """Not for few turns, which fuse with what reads the list if they are written out."""
+        """Make the tables for what the turns append, and return whether that was done.
+
+        A few turns are better written out, since they then fuse with what reads the list.
+        """
         if not isinstance(count, int):  # a list has one length
             self.trace.symbols.pin(most), self.trace.symbols.pin(count)
             return False
@@ -263,7 +264,7 @@ def _work(nodes: Iterable[Node]) -> int:
 
 
 def _period(moves: dict[Any, Any]) -> int:
-    """After how many of these moves all that trade places are back."""
+    """Return after how many of these moves all that trade places are back."""
     period = 1
     for start in moves:
         places = itertools.accumulate(moves, lambda place, _: moves.get(place), initial=start)

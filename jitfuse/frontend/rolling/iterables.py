@@ -25,7 +25,7 @@ _ROWS = type(iter(np.empty(0)))
 
 @dataclass(eq=False)
 class Indexed:
-    """Items by position. It is given only to a `for` statement, or to the builtins below on the way to one."""
+    """An iterable with items by position. Only a `for` statement gets it, or the builtins below on the way to one."""
 
     trace: BaseTrace
     count: ix.Index
@@ -72,7 +72,7 @@ def _range(trace: BaseTrace, *args: Any, **kwargs: Any) -> Any:
 
 
 def _indexed(trace: BaseTrace, values: tuple[Any, ...]) -> list[Indexed] | None:
-    """The same, if they all have items by position and go to a loop."""
+    """Return the values as `Indexed`, or None unless they all have items by position and go to a loop."""
     if not (
         values
         and all(type(v) is Indexed or (type(v) is Tracer and v.__class__ is np.ndarray and v.ndim) for v in values)

@@ -29,20 +29,20 @@ _MOST_ITEMS = 2_000
 
 
 class HeldNumber(NamedTuple):
-    """Where a number lies. It can be replaced unless that is in a tuple."""
+    """A number, and what replaces it in its holder, unless that is a tuple."""
 
     number: Any
     replace: Setter | None
 
 
 class Snapshot:
-    """Two with the same `form` differ only in their `numbers`, and in which memory their arrays show.
+    """The state of a frame. Two with the same `form` differ only in their `numbers` and in their arrays' memory.
 
     Raises `Unsupported` for an object whose state cannot be read, such as an iterator.
     """
 
     def __init__(self, trace: BaseTrace, roots: Iterable[tuple[Any, Any, Setter | None]]) -> None:
-        """Each root is a name, its value, and what assigns it."""
+        """Read all that the roots reach. Each root is a name, its value, and what assigns it."""
         self._trace = trace
         self.form: list[Any] = []
         self.numbers: dict[AccessPath, HeldNumber] = {}

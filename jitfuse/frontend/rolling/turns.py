@@ -83,7 +83,7 @@ class _Turns:
                 self.holds_repeat = self.trace.segment.repeats > repeats
 
     def _give_up(self, times: int) -> Iterator[ix.Index]:
-        """For twice as many turns as the last time."""
+        """Run turns without trying to roll them, twice as many as the last time."""
         self.symbols.pin(self.left)
         yield from self._plain(1)
         if self.trace.phase is PLANNING and self.turn_nodes * self.symbols.value(self.left) > limits.GRAPH_NODES:
@@ -91,7 +91,7 @@ class _Turns:
         yield from self._plain(16 << times)
 
     def _try(self, period: int) -> Generator[ix.Index, None, ix.Index | None]:
-        """Runs this many turns as one candidate, and gives what `Candidate.roll` does."""
+        """Run this many turns as one candidate, and return the result of `Candidate.roll`."""
         most, self.loop.period = self.left // period, 1
         candidate = self._guarded(Candidate, self.trace, self.loop, max(ix.bounds(most)[1], 2))
         if candidate is None:
@@ -114,7 +114,7 @@ class _Turns:
             self._guarded(candidate.abandon)
 
     def _guarded(self, function: Callable[..., Any], *args: Any) -> Any:
-        """No exception of ours may pass through the user's code."""
+        """Call a function and catch what it raises, since no exception of ours may pass through the user's code."""
         try:
             return function(*args)
         except Unsupported as error:
@@ -130,7 +130,7 @@ def _loop(trace: BaseTrace, frame: FrameType, variables: Variables, iterated: Se
 
 
 def _as_segments(trace: BaseTrace, first: int, end: int) -> Iterator[int]:
-    """A flush at the head of a turn makes the next tape the same as the last."""
+    """Yield the positions, with a flush at the head of a turn, which makes the next tape the same as the last."""
     positions = iter(range(first, end))
     for position in positions:
         if trace.phase is EAGER or trace.finished:

@@ -32,7 +32,7 @@ class Cursor(Facade):
     def __init__(
         self, trace: Owner, owner: Any, items: Iterator[Any], kind: type, make: Callable[[Any], Iterator[Any]]
     ) -> None:
-        """`make` gives the real iterator, of this `kind`, for the owner's real object."""
+        """Wrap the items. `make` gives the real iterator, of this `kind`, for the owner's real object."""
         self._trace, self._owner, self._items, self._kind, self._make = trace, owner, items, kind, make
         self._count, self._real = 0, False
 

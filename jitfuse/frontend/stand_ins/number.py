@@ -46,7 +46,7 @@ class NumberOwner(Owner, Protocol):
 
 
 class Number:
-    """Arithmetic on it is done now, and again with the guards of each later call.
+    """Stands for a Python number. Arithmetic on it is done now, and again with the guards of each later call.
 
     One with a `_size` is that expression of symbols, and reaches the guards only if something needs its slot.
     """
@@ -84,7 +84,7 @@ def is_number(value: Any) -> bool:
 
 
 def is_arithmetic(trace: NumberOwner, args: Sequence[Any]) -> bool:
-    """Whether these are scalars, of which the plan will compute at least one."""
+    """Return whether the arguments are scalars, of which the plan will compute at least one."""
     scalars = all(
         is_number(arg) or (type(arg) is Tracer and arg.__class__ is not np.ndarray) or issubclass(type(arg), np.number)
         for arg in args
@@ -93,7 +93,7 @@ def is_arithmetic(trace: NumberOwner, args: Sequence[Any]) -> bool:
 
 
 def pinned(value: Any) -> Any:
-    """The value itself, which the plan then needs to stay the same."""
+    """Return the real value of a number, and guard that it stays the same."""
     if type(value) is not Number:
         return value
     if value._size is not None:
@@ -103,13 +103,13 @@ def pinned(value: Any) -> Any:
 
 
 def symbolic(value: Any) -> ix.Index | None:
-    """The expression of a number that is a size."""
+    """Return the expression of a number that is a size, and None for anything else."""
     is_size = type(value) is Number and value._size is not None
     return value._trace.symbols.simplified(value._size) if is_size else None
 
 
 def size_of(value: Any) -> ix.Index:
-    """Of any int. One that the guards hold becomes a parameter."""
+    """Return any int as a size. One that the guards hold becomes a parameter."""
     if type(value) is not Number:
         return int(value)
     if value._trace.phase is not PLANNING:
@@ -119,12 +119,12 @@ def size_of(value: Any) -> ix.Index:
 
 
 def number_for(trace: NumberOwner, index: Any) -> Any:
-    """What traced code holds for a size, or for a tuple of them."""
+    """Return what traced code holds for a size, or for a tuple of them."""
     if type(index) is tuple:
         return tuple(number_for(trace, item) for item in index)
     if type(index) is not ix.Expr:
         return index
-    if trace.flow and trace.symbols.is_from_data(index):  # so that traced code asks no judge about it
+    if trace.flow and trace.symbols.is_from_data(index):  # a test of it must then be a branch, and not a guard
         return trace.tracer_for_size(index)
     index = trace.symbols.simplified(index) if trace.phase is PLANNING else trace.symbols.value(index)
     return Number(trace, 0, -1, index) if isinstance(index, ix.Expr) else index
@@ -144,7 +144,7 @@ def _is_decided(trace: NumberOwner, args: Sequence[Any]) -> bool:
 
 
 def _with_sizes(trace: NumberOwner, function: Callable[..., Any], args: Sequence[Any]) -> Any:
-    """NotImplemented if the guards had better calculate it."""
+    """Apply a function to numbers that include a size, or return NotImplemented if the guards had better do it."""
     counts = [(found := symbolic(arg)) is not None and trace.symbols.has_counter(found) for arg in args]
     if trace.flow and any(counts) and function in _TESTS and not _is_decided(trace, args):
         return trace.apply(function, args)
@@ -164,7 +164,7 @@ def _with_sizes(trace: NumberOwner, function: Callable[..., Any], args: Sequence
 
 
 def calculate(trace: NumberOwner, function: Callable[..., Any], args: Sequence[Any], stays_traced: bool = True) -> Any:
-    """A pure C function of numbers. A comparison is guarded by its outcome, and not by its operands."""
+    """Apply a pure C function to numbers. A comparison is guarded by its outcome, and not by its operands."""
     has_size = trace.phase is PLANNING and any(symbolic(arg) is not None for arg in args)
     if has_size and (result := _with_sizes(trace, function, args)) is not NotImplemented:
         return result

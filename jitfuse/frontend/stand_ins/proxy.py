@@ -39,7 +39,10 @@ OPERATIONS: dict[str, Callable[..., Any]] = {
 
 
 class Proxy:
-    """It subclasses nothing, so C code cannot read past it, and it claims the real class, so `isinstance` can."""
+    """Stands for an object.
+
+    It subclasses nothing, so C code cannot read past it. It claims the real class, so `isinstance` can.
+    """
 
     __slots__ = ("_handler",)
 
@@ -94,7 +97,7 @@ class MappingProxy(Proxy):
 
 
 class BufferProxy(Proxy, Exporter):
-    """C code that asks for its memory gets the real object's."""
+    """A proxy that gives the real object's memory to C code that asks."""
 
     __slots__ = ()
 
@@ -126,7 +129,7 @@ class Handler:
         return self.planned.arrays if self.planned else ()
 
     def forget(self) -> None:
-        """Cuts the cycle between handler and proxy, which would keep the real object until the next collection."""
+        """Cut the cycle between handler and proxy, which would keep the real object until the next collection."""
         self._proxy = None
 
     def traced_class(self) -> Any:

@@ -51,9 +51,8 @@ class AbstractValue(NamedTuple):
             return AbstractValue.of(a.dense)._replace(ndim=a.ndim, **unknown)
         kind = a.scalar_type if a.is_scalar else np.ndarray
         writeable = a.writeable and not a.is_scalar
-        return AbstractValue(
-            kind, a.dtype, a.shape, a.strides, a.ndim, a.size, a.itemsize, a.size * a.itemsize, writeable
-        )
+        nbytes = a.size * a.itemsize
+        return AbstractValue(kind, a.dtype, a.shape, a.strides, a.ndim, a.size, a.itemsize, nbytes, writeable)
 
 
 class _Lone:
@@ -149,7 +148,7 @@ class Tracer(Exporter):
         return self._trace.apply(round, (self,) if digits is None else (self, digits))
 
     def resize(self, *shape: Any, refcheck: bool = True) -> None:
-        """NumPy refuses an array that has other holders, and would count ours. So we count the holders for it."""
+        """Resize the array. NumPy refuses one that has other holders, and would count ours, so we count them for it."""
         self._trace.give_up_plan("ndarray.resize")
         is_shared = sys.getrefcount(self._real) > 2 or sys.getrefcount(self) > _Lone.references()
         self._trace.apply(Method("resize"), (self, *shape), {"refcheck": refcheck and is_shared})
@@ -166,14 +165,14 @@ def is_pending(tracer: Tracer) -> bool:
 
 
 def type_of(tracer: Tracer) -> type:
-    """For traced code that asks."""
+    """Return the type that a tracer stands for, or give up the plan if the data decide it."""
     if is_pending(tracer) and tracer._real.is_union:
         tracer._trace.give_up_plan("Python needs the type of a number, which depends on the data")
     return tracer.__class__
 
 
 def look_alike(tracer: Tracer) -> Any:
-    """A real value of its type, with no axes."""
+    """Return a real value of a tracer's type, with no axes."""
     if type_of(tracer) in (bool, int, float, complex):
         return tracer.__class__()
     zero = np.zeros((), tracer._real.dtype)
@@ -181,7 +180,7 @@ def look_alike(tracer: Tracer) -> Any:
 
 
 def _member(name: str) -> property:
-    """Each of NumPy's names is a property. A `__getattr__` would slow every access to a tracer."""
+    """Return the property for one of NumPy's names. A `__getattr__` would slow every access to a tracer."""
     method, attribute = Method(name), Attribute(name)
 
     def call(self: Tracer, /, *args: Any, **kwargs: Any) -> Any:
@@ -244,7 +243,7 @@ Tracer.__name__ = "numpy.ndarray"  # as Python's own errors call it
 
 
 class _Flags(Facade):
-    """`x.flags`. What the strides tell needs no value."""
+    """Stands for `x.flags`. A flag that the strides tell needs no value."""
 
     __slots__ = ("_owner",)
 

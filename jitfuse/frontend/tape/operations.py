@@ -103,7 +103,7 @@ class Operation:
 
 
 def filled(template: Any, value: Callable[[int], Any]) -> Any:
-    """The template with each `Ref` replaced."""
+    """Return a template with each `Ref` replaced by its value."""
     kind = type(template)
     if kind is Ref:
         return value(template.number)
@@ -115,12 +115,12 @@ def filled(template: Any, value: Callable[[int], Any]) -> Any:
 
 
 class Segment:
-    """One call's way down the tree."""
+    """The tape of one call since its last flush: a path down the tree, and the inputs that it has met."""
 
     __slots__ = ("count", "inputs", "last", "pending", "plain", "planning", "positions", "repeats", "slots")
 
     def __init__(self, root: Operation, planning: bool, plain: Callable[[Any], Any]) -> None:
-        """While `planning`, only a `Number` is a parameter. After that any number may differ from call to call.
+        """Start an empty tape. While `planning`, only a `Number` is a parameter, and after that any number is.
 
         `plain(x)` gives what a proxy stands for, if that is a list or a constant, and otherwise raises `Unsupported`.
         """
@@ -179,7 +179,7 @@ class Segment:
         return self._input(plain.real, plain)
 
     def rolled_since(self, first: int, is_carried: Callable[[Tracer], bool]) -> None:
-        """The operations from that one on have become a repeat. Only dead variables hold their other results."""
+        """Drop the results of the operations from that one on, now a repeat, that only dead variables hold."""
         self.repeats += 1
         pending, self.pending = self.pending[first:], self.pending[:first]
         for reference, gain in pending:

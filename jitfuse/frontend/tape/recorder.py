@@ -32,10 +32,8 @@ from jitfuse.ops.dynamic.unions import Either, OneOf, truth
 from jitfuse.ops.indexing import masked
 from jitfuse.ops.indexing.masked import Masked
 from jitfuse.ops.scalars import python_numbers
+from jitfuse.target import costs
 
-# Nanoseconds that NumPy spends, and a fused loop does not, on each byte of a temporary and each instruction of an item.
-_A_BYTE, _AN_INSTRUCTION = 0.02, 0.04
-_A_MASKED_ITEM = 0.5  # and on each item of a mask that it reads through
 _COMPOUND = (Either, OneOf, Masked)  # values that are made of several arrays
 
 
@@ -76,7 +74,10 @@ class Recorder:
         journal: WaitingStores | None = None,
         **options: Any,
     ) -> None:
-        """Only a call that is being planned has `symbols` and a `journal`. The options are the program's."""
+        """Build the graph of the tape so far.
+
+        Only a call that is being planned has `symbols` and a `journal`. The options are the program's.
+        """
         self.segment, self.symbols, self._journal = segment, symbols, journal
         self.program = Program(self._pin, self._before_fallible, symbols, **options)
         self.candidates: list[OpenTurn] = []  # the turns of loops that are open, outermost first
@@ -103,12 +104,15 @@ class Recorder:
             self.candidates[0].abandon()
 
     def bind_values(self, first: int, values: in_graph.Values) -> None:
-        """Gives symbols values in the arrays from that one on."""
+        """Give values to the symbols in the arrays from number `first` on."""
         for array in _arrays(self.values[first:]):
             array.geometry = in_graph.bound(array.geometry, values)
 
     def _before_fallible(self) -> bool:
-        """A peek follows, which keeps the values of all arrays that are still referred to, so dead ones are let go."""
+        """Prepare for an operation that can raise, and return whether traced code has a handler around it.
+
+        A peek follows, which keeps the values of all arrays that are still referred to, so dead ones are let go.
+        """
         segment = self.segment
         if self._journal and not self.program.control and not self._journal.is_sealed:
             raise _Unsealed
@@ -169,7 +173,7 @@ class Recorder:
         return self.symbols.simplified(value) if self.symbols and type(value) is ix.Expr else convert.weak(value)
 
     def _define(self, operation: Operation) -> Any:
-        """A definition that cannot take symbols gets values in their place."""
+        """Run an operation's definition. If that cannot take symbols, pin them and run it again."""
         while (symbols := self.symbols) and (
             symbols.values or self.program.control or (self._journal and self._journal.stores)
         ):
@@ -196,7 +200,7 @@ class Recorder:
         return len(symbols.fixed_parameters) > self._followed
 
     def _follow_parameters(self, symbols: Symbols) -> None:
-        """Sizes that are known to be equal must have one form, as maps are composed by the forms of extents."""
+        """Give one form to sizes that are now known to be equal, since maps are composed by the forms of extents."""
         if self._is_behind(symbols):
             values = symbols.fixed_parameters
             self._followed, views = len(values), tuple((a.shape, a.map, a.strides) for a in _arrays(self.values))
@@ -208,7 +212,10 @@ class Recorder:
                 self.bind_values(0, values)
 
     def _pin_some(self, operation: Operation, symbols: Symbols) -> bool:
-        """First those of the operation's numbers, then the counters, then those in its arrays' shapes."""
+        """Pin some symbols, and return whether there were any.
+
+        Those of the operation's numbers come first, then the counters, and then those in its arrays' shapes.
+        """
         operands = [self.values[number] for number in operation.operands()]
         sizes = tuple(symbols.simplified(size) for size in operands if type(size) is ix.Expr)
         shapes = tuple((a.shape, a.map, a.strides, a.storage.value.shape) for a in _arrays(operands))
@@ -284,7 +291,7 @@ class Recorder:
         return template, [AbstractValue.of(array) for array in self.values[first:]]
 
     def record(self, operation: Operation) -> None:
-        """Adds a new operation to the graph, and fills in its operation."""
+        """Add a new operation to the graph, and fill in its results, conditions and gain."""
         size = len(self.program.graph)
         self.tip = None
         operation.result, operation.made = self._run(operation)
@@ -307,7 +314,7 @@ class Recorder:
         return result
 
     def write_out(self, storage: Storage) -> None:
-        """Moves it into an array that each call makes before its plan runs, where writes show as in the caller's."""
+        """Move a storage into an array that each call makes before its plan runs, so that writes to it show at once."""
         assert self.symbols
         node, simplified, guards = storage.value, self.symbols.simplified, self.symbols.guards
         shape = tuple(map(simplified, node.shape))
@@ -323,7 +330,7 @@ class Recorder:
             array.storage = made if array.storage is storage else array.storage
 
     def late_guard(self, number: int, source: Source | None) -> bool:
-        """The truth of a value now. The plan holds only where it is the same."""
+        """Return the truth of a value now, and have the plan check that it is the same."""
         array, program = self.values[number], self.program
         program.graph.source = source
         with program.active():
@@ -337,7 +344,7 @@ class Recorder:
         return type(array) in _COMPOUND or any(source.shape for source in self.program.depends_on(array.storage.value))
 
     def static(self, number: int) -> Any:
-        """A value that Python wants, if no more than constants and integer scalars decide it."""
+        """Return a value that Python wants. Raise `Unsupported` unless only constants and integer scalars decide it."""
         array, self.conditions = self.values[number], []
         with self.program.active():
             if self.depends_on_data(number):
@@ -347,25 +354,27 @@ class Recorder:
 
 def _arrays(values: Iterable[Any]) -> Iterator[Array]:
     for value in values:
-        yield from value.arrays if type(value) in _COMPOUND else [value] * (type(value) is Array)
+        if type(value) in _COMPOUND:
+            yield from value.arrays
+        elif type(value) is Array:
+            yield value
 
 
 def _gain(operation: Operation, made: Array | Masked | Either | OneOf, value: Callable[[Any], int]) -> float:
     if isinstance(made, Either | OneOf):
         return 0.0
     if isinstance(made, Masked):
-        return _gain(operation, made.dense, value) + value(made.mask.size) * _A_MASKED_ITEM * (
-            operation.function is operator.getitem
-        )
+        masked_items = value(made.mask.size) if operation.function is operator.getitem else 0
+        return _gain(operation, made.dense, value) + masked_items * costs.NUMPY_MASK_ITEM_NS
     if made.is_view:
         return 0.0
     node = made.storage.value
     work = 3 * instructions_of(node.op, node.dtype) - 3 if isinstance(node, Elementwise) else 0
-    return value(made.size) * made.itemsize * (_A_BYTE + _AN_INSTRUCTION * work / 8)
+    return value(made.size) * made.itemsize * (costs.TEMPORARY_BYTE_NS + costs.NUMPY_INSTRUCTION_NS * work / 8)
 
 
 def _folded(function: Any, args: list[Any], kwargs: dict[str, Any]) -> Any:
-    """A pure call on constants, worked out now."""
+    """Compute a pure call on constants now, and return its arrays as constants of the graph."""
     args, kwargs = convert.static(args), {name: convert.static(value) for name, value in kwargs.items()}
     arrays = [leaf for leaf in convert.leaves([args, list(kwargs.values())]) if isinstance(leaf, np.ndarray)]
     for array in arrays:
