@@ -37,7 +37,7 @@ def store(first: Pointer, stride: int, value: Vec, streaming: bool) -> None:
 
 
 def _run_length(stride: int, itemsize: int, lanes: int) -> int:
-    """How many neighbouring accesses at this stride are done together, or 0."""
+    """Return how many neighbouring accesses at this stride are done together, or 0."""
     if 1 < stride <= WIDEST_SHUFFLED_STRIDE:
         return stride
     side = _SHUFFLE_BYTES // itemsize
@@ -45,7 +45,7 @@ def _run_length(stride: int, itemsize: int, lanes: int) -> int:
 
 
 def neighbours(accesses: Iterable[Access], var: ix.Var, lanes: int) -> list[list[Access]]:
-    """The sets of accesses to consecutive items, in order: a pixel's channels, or some columns of a transposed tile."""
+    """Return the ordered sets of accesses to consecutive items: a pixel's channels, or columns of a transposed tile."""
     families: dict[tuple[int, object, object], dict[int, Access]] = {}
     for access in accesses:
         stride = ix.stride(access.address, var)
@@ -68,7 +68,7 @@ def _joined(pieces: Sequence[Vec]) -> Vec:
 
 
 def _transposed(rows: list[Vec]) -> list[Vec]:
-    """Transposes each square of n rows by n lanes. These shuffles stay inside 16 bytes, which is cheap everywhere."""
+    """Transpose each square of n rows by n lanes. These shuffles stay inside 16 bytes, which is cheap everywhere."""
     side, half = len(rows), len(rows) // 2
     lanes = rows[0].lanes
     low = [start + k // 2 + lanes * (k % 2) for start in range(0, lanes, side) for k in range(side)]
@@ -78,14 +78,14 @@ def _transposed(rows: list[Vec]) -> list[Vec]:
 
 
 def are_widened_bytes(loads: Sequence[Load], body: Body) -> bool:
-    """Whether these bytes are only cast to four bytes or more, as an image's are before arithmetic."""
+    """Return whether these bytes are only cast to four bytes or more, as an image's are before arithmetic."""
     names = {load.name for load in loads}
     uses = [s for s in walk(body) if isinstance(s, Compute) and not names.isdisjoint(s.args)]
     return loads[0].dtype == "uint8" and bool(uses) and all(s.op == "cast" and s.dtype.itemsize >= 4 for s in uses)
 
 
 def _load_channels_as_words(first: Pointer, count: int, lanes: int) -> list[Vec]:
-    """With four pixels to each 16 bytes, one shuffle both picks a channel and widens it. LLVM drops the narrowing."""
+    """Load channels with four pixels to each 16 bytes, where one shuffle picks and widens. LLVM drops the narrowing."""
     starts = [min(pixel * count, count * lanes - _SHUFFLE_BYTES) for pixel in range(0, lanes, 4)]
     block = _joined([first.at(start).load(_SHUFFLE_BYTES) for start in starts])
     pixels = [lane // 4 * _SHUFFLE_BYTES + lane * count - starts[lane // 4] for lane in range(lanes)]

@@ -29,7 +29,7 @@ def _extreme(beats: Callable[[Vec, Vec], Vec]) -> Callable[[Vec, Vec], Vec]:
 
 
 def _by_processor(a: Vec, b: Vec) -> Vec:
-    """The floored quotient, a lane at a time."""
+    """Return the floored quotient, a lane at a time."""
     awkward = b.eq(0) | b.eq(-1) if a.dtype.kind == "i" else b.eq(0)
     divisor = b if b.constant not in (None, 0, -1) else where(awkward, 1, b)
     quotient = a / divisor
@@ -40,7 +40,7 @@ def _by_processor(a: Vec, b: Vec) -> Vec:
 
 
 def _through_floats(a: Vec, b: Vec, real: np.dtype) -> Vec:
-    """The floored quotient of a dividend of at most 20 bits in float32, or 49 in float64.
+    """Return the floored quotient of a dividend of at most 20 bits in float32, or 49 in float64.
 
     Half a unit more keeps it far enough from every integer that no rounding matters, so a divisor that is the same
     in every lane is inverted once. Adding `shift` moves an integer between a float's value and its low bits.
@@ -56,7 +56,7 @@ def _through_floats(a: Vec, b: Vec, real: np.dtype) -> Vec:
 
 
 def _floor_divide(a: Vec, b: Vec) -> Vec:
-    """0 for a divisor of 0. Vectors have no division of integers."""
+    """Return the floored quotient of integers, which vectors cannot divide, and 0 for a divisor of 0."""
     if b.constant is not None and b.constant > 0 and int(b.constant).bit_count() == 1:
         return a >> (int(b.constant).bit_length() - 1)
     if a.lanes == b.lanes == 1 or (b.constant is not None and a.dtype.itemsize < 8):

@@ -15,7 +15,7 @@ import numpy as np
 
 from jitfuse.codegen.cpu import Cpu
 
-BOOL, I8, I16, I32, I64 = map(np.dtype, ("?", "i1", "i2", "i4", "i8"))
+BOOL, I32, I64 = map(np.dtype, ("?", "i4", "i8"))
 U8, U16, U32, U64, F32, F64 = map(np.dtype, ("u1", "u2", "u4", "u8", "f4", "f8"))
 
 OPTIMISED = "; optimise"  # a module with this comment in it goes through LLVM's optimiser
@@ -27,7 +27,7 @@ _EXACT_INTRINSICS = {"ceil", "copysign", "ctpop", "fabs", "floor", "fma", "rint"
 
 
 def is_real(dtype: np.dtype) -> bool:
-    """Whether the processor computes in this float type. 16-bit floats are carried as their bits."""
+    """Return whether the processor computes in this float type. 16-bit floats are carried as their bits."""
     return dtype.kind == "f" and dtype.itemsize >= 4
 
 
@@ -88,7 +88,7 @@ class Vec:
         return self._binary(other, "fmul" + self.fn.float_flags, "mul")
 
     def __truediv__(self, other: Operand) -> Vec:
-        """Integers round towards zero, and trap as the processor does."""
+        """Divide. Integers round towards zero, and trap as the processor does."""
         return self._binary(other, "fdiv" + self.fn.float_flags, "sdiv", "udiv")
 
     def __and__(self, other: Operand) -> Vec:
@@ -145,14 +145,14 @@ class Vec:
         return intrinsic("fabs", self) if is_real(self.dtype) else where(self < 0, -self, self)
 
     def bits(self, dtype: np.dtype) -> Vec:
-        """The same bits as another type of the same size."""
+        """Return the same bits as another type of the same size."""
         target = type_of(dtype, self.lanes)
         if target == self.type:
             return Vec(self.fn, self.ref, dtype, self.lanes)
         return self.fn.value(f"bitcast {self} to {target}", dtype, self.lanes)
 
     def to(self, dtype: np.dtype) -> Vec:
-        """C's conversion. A float outside an integer's range gives some fixed value."""
+        """Convert as C does. A float outside an integer's range gives some fixed value."""
         if dtype == self.dtype:
             return self
         if dtype.kind == "b":
@@ -186,7 +186,7 @@ class Vec:
         return self.fn.value(f"extractelement {self}, {position}", self.dtype, 1)
 
     def shuffle(self, picks: Sequence[int], other: Vec | None = None) -> Vec:
-        """The lanes numbered in `picks`. Those of `other`, which is as wide as this, follow our own."""
+        """Return the lanes numbered in `picks`. Those of `other`, which is as wide as this, follow our own."""
         if len(picks) == 1:
             return self.lane(picks[0]) if other is None or picks[0] < self.lanes else other.lane(picks[0] - self.lanes)
         kind = f"<{self.lanes} x {type_of(self.dtype)}>"
@@ -209,7 +209,7 @@ class Vec:
 
 
 def aligned(*operands: Operand) -> list[Vec]:
-    """The operands at one width. Python numbers take the type of the first Vec."""
+    """Return the operands at one width. Python numbers take the type of the first Vec."""
     vectors = [v for v in operands if isinstance(v, Vec)]
     assert all(v.dtype == vectors[0].dtype for v in vectors), [v.dtype for v in vectors]
     lanes = max(v.lanes for v in vectors)
@@ -235,13 +235,13 @@ def intrinsic(name: str, *operands: Operand) -> Vec:
 
 
 def fma(a: Operand, b: Operand, c: Operand) -> Vec:
-    """a * b + c, rounded once on a processor that can (`fn.cpu.has_fma`), and twice on another."""
+    """Return a * b + c, rounded once on a processor that can (`fn.cpu.has_fma`), and twice on another."""
     x, y, z = aligned(a, b, c)
     return intrinsic("fma", x, y, z) if x.fn.cpu.has_fma and is_real(x.dtype) else x * y + z
 
 
 def pack(items: Sequence[Vec]) -> Vec:
-    """One vector from scalars."""
+    """Pack scalars into one vector."""
     if len(items) == 1:
         return items[0]
     result = Vec(items[0].fn, "poison", items[0].dtype, len(items))
@@ -251,7 +251,7 @@ def pack(items: Sequence[Vec]) -> Vec:
 
 
 def libm(name: str, *operands: Vec) -> Vec:
-    """The C library's function, a lane at a time. `name` is that of the float64 version."""
+    """Call the C library's function, a lane at a time. `name` is that of the float64 version."""
     args = aligned(*operands)
     fn, dtype, lanes = args[0].fn, args[0].dtype, args[0].lanes
     if lanes == 1:
@@ -285,7 +285,7 @@ class Pointer:
         return Pointer(self.fn, ref, self.dtype, offset.lanes)
 
     def load(self, lanes: int = 1) -> Vec:
-        """`lanes` consecutive items, or one from each address of a vector. Touches nothing else."""
+        """Load `lanes` consecutive items, or one from each address of a vector, and touch nothing else."""
         stored = self._stored
         if self.lanes > 1:
             return pack([address.load() for address in self._each()])
@@ -293,7 +293,7 @@ class Pointer:
         return self.fn.value(text, stored, lanes).to(self.dtype)
 
     def store(self, value: Vec, streaming: bool = False) -> None:
-        """A streaming store bypasses the caches, and needs an address aligned to the processor's vectors."""
+        """Store a value. A streaming store bypasses the caches, and needs an address aligned to the vectors."""
         if self.lanes > 1:
             for lane, address in enumerate(self._each()):
                 address.store(value.lane(lane))
@@ -303,7 +303,7 @@ class Pointer:
         self.fn.do(f"store {stored}, ptr {self.ref}, {hint}")
 
     def load_where(self, mask: Vec) -> Vec:
-        """Zero in the other lanes, whose items need not exist."""
+        """Load the lanes of a mask, and zero in the others, whose items need not exist."""
         zero = self.fn.const(0, self._stored, mask.lanes)
         return self.fn.value(self._masked("load", zero, mask), self._stored, mask.lanes).to(self.dtype)
 
@@ -336,7 +336,7 @@ class Pointer:
             )
 
 
-class Variable:
+class Mutable:
     """A value that may be assigned inside loops and branches begun after it was made."""
 
     def __init__(self, value: Vec) -> None:
@@ -355,7 +355,7 @@ class Function:
         self.float_flags = ""
         self._prologue: list[str] = []
         self._lines: list[str] = []
-        self._variables: list[Variable] = []
+        self._variables: list[Mutable] = []
         self._block = "entry"
         self._count = 0
 
@@ -419,7 +419,7 @@ class Function:
         return Pointer(self, self.emit(f"load ptr, ptr {slot}"), dtype)
 
     def allocate(self, dtype: np.dtype, count: int) -> Pointer:
-        """Stack memory, private to the thread."""
+        """Allocate stack memory, which is private to the thread."""
         ref = self._fresh("%stack")
         self._prologue.append(f"  {ref} = alloca [{count * dtype.itemsize} x i8], align 64")
         return Pointer(self, ref, dtype)
@@ -431,8 +431,8 @@ class Function:
             self, tables.setdefault(f"[{len(values)} x {type_of(dtype)}] [{items}]", f"@table{len(tables)}"), dtype
         )
 
-    def variable(self, initial: Vec) -> Variable:
-        self._variables.append(Variable(initial))
+    def variable(self, initial: Vec) -> Mutable:
+        self._variables.append(Mutable(initial))
         return self._variables[-1]
 
     def _begin(self, block: str) -> None:
@@ -440,18 +440,18 @@ class Function:
         self._lines.append(f"{block}:")
 
     @contextmanager
-    def carrying(self, variables: Iterable[Variable]) -> Iterator[None]:
+    def carrying(self, variables: Iterable[Mutable]) -> Iterator[None]:
         """Let the loops and branches that are begun inside assign these variables, which were made elsewhere."""
         with self._always():
             self._variables += [variable for variable in variables if not self.carries(variable)]
             yield
 
-    def carries(self, variable: Variable) -> bool:
+    def carries(self, variable: Mutable) -> bool:
         return variable in self._variables
 
     @contextmanager
     def do_while(self) -> Iterator[Callable[[Vec], None]]:
-        """A loop that runs at least once. Its body ends by giving what this yields the condition for going on."""
+        """Emit a loop that runs at least once. Its body ends by giving what this yields the condition for going on."""
         body, done, entry = self._fresh("loop"), self._fresh("done"), self._block
         carried = [(variable, variable.value, self._fresh("%phi")) for variable in self._variables]
         self.do(f"br label %{body}")
@@ -472,7 +472,7 @@ class Function:
 
     @contextmanager
     def loop(self, start: Vec | int, stop: Vec | int, step: int = 1) -> Iterator[Vec]:
-        """`for counter in range(start, stop, step)`, with a positive step."""
+        """Emit `for counter in range(start, stop, step)`, with a positive step."""
         first, limit = self.index(start), self.index(stop)
         runs = first.constant is not None and limit.constant is not None and first.constant < limit.constant
         with self._always() if runs else self.when(first < limit):  # no optimiser would remove the test

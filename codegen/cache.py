@@ -19,7 +19,7 @@ _apart: "ContextVar[dict[tuple[str, Cpu], Library] | None]" = ContextVar("librar
 def library(
     key: str, cpu: Cpu, phases: int, to_llvm: Callable[[], str]
 ) -> tuple["Library", Literal["compiled", "loaded", ""]]:
-    """The code for `key`, and what was done to get it, if it was not in memory."""
+    """Return the code for `key`, and what was done to get it, if it was not in memory."""
     from jitfuse.codegen import jit
 
     apart = _apart.get()
@@ -38,7 +38,7 @@ def library(
 
 @contextmanager
 def cold() -> Iterator[None]:
-    """Inside, kernels compile as if none had been compiled before, which shows what that costs."""
+    """Compile the block's kernels as if none had been compiled before, which shows what that costs."""
     token = _apart.set({})
     try:
         yield

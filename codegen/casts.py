@@ -20,12 +20,12 @@ def _widen(x: Vec) -> Vec:
 
 
 def _round_off(bits: Vec, count: int) -> Vec:
-    """`bits >> count`, to the nearest, ties to even."""
+    """Return `bits >> count`, rounded to the nearest, with ties to even."""
     return (bits + ((1 << (count - 1)) - 1) + ((bits >> count) & 1)) >> count
 
 
 def _narrow(x: Vec, dtype: np.dtype) -> Vec:
-    """With integers: LLVM's own narrowing fails to link on some processors, and flushes denormals on others."""
+    """Narrow to 16 bits with integers. LLVM's own way fails to link on some processors, or flushes denormals."""
     if dtype != np.float16:
         x = x.to(F32)
         return where(x.isnan(), 0x7FC0, _round_off(x.bits(U32), 16)).to(U16).bits(dtype)

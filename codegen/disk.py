@@ -36,7 +36,7 @@ def folder() -> Path:
 
 
 def name_of(text: str, cpu: Cpu) -> str:
-    """A hash of all that shapes the code for this loop IR."""
+    """Return a hash of all that shapes the code for this loop IR."""
     import llvmlite
     import llvmlite.binding as llvm
 
@@ -49,7 +49,7 @@ def _is_private(status: os.stat_result) -> bool:
 
 
 def objection(path: Path) -> str | None:
-    """Why this folder is not used. Whoever can write to it could make this process run their code."""
+    """Return why a folder is not used, or None. Whoever can write to it could make this process run their code."""
     try:
         status = path.stat()
     except FileNotFoundError:
@@ -134,7 +134,7 @@ def _trim(subfolder: Path) -> None:
 
 
 def entries() -> dict[Path, int]:
-    """With their sizes. The folder may hold other files too, which are never touched."""
+    """Return the cache's files with their sizes. The folder may hold other files too, which are never touched."""
     return {path: status.st_size for path, status in _statuses(folder().glob(f"{_HEX * 2}/{_ENTRIES}")).items()}
 
 

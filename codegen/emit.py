@@ -33,10 +33,10 @@ from jitfuse.codegen.loops import (
     Buffer,
     Callback,
     Compute,
-    Constant,
     Copy,
     Fold,
     If,
+    Immediate,
     Invoke,
     Kernel,
     Load,
@@ -64,7 +64,7 @@ _INDEX_CALLS: dict[str, Callable[[Vec, Vec], Vec]] = {
 }
 
 
-class _Cell(builder.Variable):
+class _Cell(builder.Mutable):
     """The current value of a `Variable`, with the lanes and the mask under which that was declared."""
 
     def __init__(self, value: Vec, lanes: int, mask: Vec | None) -> None:
@@ -73,7 +73,7 @@ class _Cell(builder.Variable):
 
 
 @dataclass
-class Scope:
+class Emitter:
     """Emits statements. `values` holds a loop variable's value in its first lane."""
 
     fn: Function
@@ -97,13 +97,13 @@ class Scope:
         live = self.live
         return condition.spread(self.lanes) if live is None else condition & live
 
-    def inner(self, **changes: object) -> Scope:
+    def inner(self, **changes: object) -> Emitter:
         return dataclasses.replace(self, values=dict(self.values), **changes)  # type: ignore[arg-type]
 
     def index(self, index: ix.Index, first_lane: bool = False) -> Vec:
         total = None
         for atom, coefficient in sorted(ix.terms_of(index), key=lambda term: self._depth(term[0])):
-            if isinstance(atom, ix.Call):
+            if isinstance(atom, ix.Operation):
                 value = _INDEX_CALLS[atom.name](self.index(atom.left, first_lane), self.index(atom.right, first_lane))
             elif atom == self.vector_var and not first_lane:
                 value = self.values[atom.text] + self.fn.vector(range(self.lanes), I64)
@@ -203,7 +203,7 @@ class Scope:
         stored: set[Store] = set()
         for position, statement in enumerate(body):
             match statement:
-                case Constant(name, dtype, value):
+                case Immediate(name, dtype, value):
                     values[name] = self.fn.const(value, dtype)
                 case Position(name, index):
                     values[name] = self.index(index)
@@ -347,7 +347,7 @@ def _last_read_in(body: Body, position: int) -> list[Variable]:
 
 
 class LoopEmitter:
-    def __init__(self, scope: Scope, loop: Loop) -> None:
+    def __init__(self, scope: Emitter, loop: Loop) -> None:
         self.scope, self.loop, self.fn = scope, loop, scope.fn
         self.is_vector = loop.lanes > 1
         self.width = loop.lanes if self.is_vector else scope.lanes
@@ -399,7 +399,7 @@ class LoopEmitter:
 
     def _whole_turns(self, start: Vec, stop: Vec, depth: int, totals: dict[Fold, folds.Accumulator]) -> None:
         sums = [fold for fold, total in totals.items() if total.needs_cascade]
-        searches = self.is_vector and totals and all(total.can_settle for total in totals.values())
+        searches = self.is_vector and totals and all(total.can_short_circuit for total in totals.values())
         searches = searches and not any(isinstance(statement, Store) for statement in walk(self.loop.body))
         if not depth or not (sums or searches):
             with self.fn.loop(start, stop, self.loop.lanes) as turn:
@@ -409,7 +409,9 @@ class LoopEmitter:
         with self.fn.loop(start, stop, block) as first:
             end = intrinsic("smin", first + block, stop)
             if searches:
-                end = where(functools.reduce(operator.and_, (total.settled() for total in totals.values())), first, end)
+                end = where(
+                    functools.reduce(operator.and_, (total.is_decided() for total in totals.values())), first, end
+                )
             partial = {fold: totals[fold].partial(depth == 1) for fold in sums}
             self._whole_turns(first, end, depth - 1, totals | partial)
             for fold in sums:
@@ -459,7 +461,7 @@ def load_sizes(fn: Function, sizes: Sequence[ix.Var], first_argument: int) -> di
 def run_phase(fn: Function, body: Body, arguments: dict[Buffer, Pointer], values: dict[str, Vec]) -> None:
     pointers = arguments | {buffer: fn.allocate(buffer.dtype, items) for buffer, items in scratch_items(body).items()}
     pointers |= {buffer: fn.allocate(buffer.dtype, buffer.private) for buffer in own_buffers(body) if buffer.private}
-    Scope(fn, pointers, dict(values)).body(body)
+    Emitter(fn, pointers, dict(values)).body(body)
     if any(isinstance(statement, Store) and statement.streaming for statement in walk(body)):
         fn.fence_streaming_stores()
 

@@ -13,7 +13,7 @@ from jitfuse.codegen.loops import Fold
 
 
 def identity(op: str, dtype: np.dtype) -> Any:
-    """The value that leaves any other unchanged. For a sum of floats that is -0.0."""
+    """Return the value that leaves any other unchanged. For a sum of floats that is -0.0."""
     if op in ("maximum", "argmax", "minimum", "argmin"):
         low, high = (0, 1) if dtype.kind == "b" else (-np.inf, np.inf) if is_real(dtype) else _limits(dtype)
         return dtype.type(low if "max" in op else high)
@@ -38,11 +38,11 @@ class Accumulator:
         self.best = fn.variable(fn.const(self.identity, self.dtype, lanes))
 
     @property
-    def can_settle(self) -> bool:
-        """Whether one item can decide the total, as in `any`."""
+    def can_short_circuit(self) -> bool:
+        """True if one item can decide the total, as in `any`."""
         return self.fold.dtype.kind == "b" and self.fold.op != "bitwise_xor"
 
-    def settled(self) -> Vec:
+    def is_decided(self) -> Vec:
         return self.best.value.ne(self.identity).any()
 
     @property
@@ -50,11 +50,11 @@ class Accumulator:
         return self.fold.op == "add" and is_real(self.fold.dtype)
 
     def partial(self, is_innermost: bool) -> Accumulator:
-        """One for a block of the cascade."""
+        """Return an accumulator for one block of the cascade."""
         return Accumulator(self.best.value.fn, self.fold, self.lanes)
 
     def add(self, value: Vec, turn: Vec) -> None:
-        """`value` may be narrower than the accumulator, in a loop's tail. `turn` is that of its first lane."""
+        """Fold in a value, which in a loop's tail may be narrower than this. `turn` is that of its first lane."""
         value = _padded(value.to(self.dtype), self.lanes, self.identity)
         self.best.set(compute(self.fold.op, value.dtype, value, self.best.value))
 
@@ -68,7 +68,7 @@ class Accumulator:
 
 
 class Counter(Accumulator):
-    """For "count", the number of bools that are true. Within a block of the cascade, a byte a lane holds it."""
+    """The accumulator of "count", the number of true bools. Within a block of the cascade, a byte a lane holds it."""
 
     needs_cascade = True
 
@@ -83,7 +83,7 @@ class Counter(Accumulator):
 
 
 class PositionAccumulator(Accumulator):
-    """For argmax and argmin: the first NaN wins, and otherwise the first of the extremes."""
+    """The accumulator of argmax and argmin. The first NaN wins, and otherwise the first of the extremes."""
 
     def __init__(self, fn: Function, fold: Fold, lanes: int, var: Var, start: Vec) -> None:
         super().__init__(fn, fold, lanes)

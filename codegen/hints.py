@@ -12,7 +12,7 @@ _LONGEST_PREFETCHED_ROW = 32 << 10  # bytes
 
 
 def stream(body: Body, buffers: set[str], vector: Loop | None = None) -> Body:
-    """Marks the stores to these aligned buffers that write whole cache lines."""
+    """Mark the stores to these aligned buffers that write whole cache lines."""
 
     def marked(statement: Statement) -> Statement:
         if isinstance(statement, Loop):
@@ -37,7 +37,7 @@ def _work(loop: Loop) -> int:
 
 
 def prefetch(body: Body, buffers: set[str]) -> Body:
-    """Of several passes over a row, only the first waits for memory. The busiest one fetches the next row meanwhile."""
+    """Let the busiest of several passes over a row prefetch the next row, so that the first need not wait for it."""
 
     def hinted(rows: Statement) -> Statement:
         if not isinstance(rows, Loop) or rows.lanes > 1:

@@ -3,8 +3,8 @@
 An expression is a sum of atoms with integer coefficients, in one canonical form, and a constant is a plain `int`.
 Every atom knows its range, so simplifying needs no context.
 
-An expression of `Symbol`s alone is a size. While a `Judge` is active, sizes compare as the ints that they stand for,
-so code written for ints is right for them too. With no judge, `==` compares forms, and `<` only what ranges decide.
+An expression of `Symbol`s alone is a size. Under a `ShapeEnv`, sizes compare as the ints that they stand for,
+so code written for ints is right for them too. Without one, `==` compares forms, and `<` only what ranges decide.
 """
 
 from __future__ import annotations
@@ -30,7 +30,7 @@ class Unknown(TypeError):
     """A question that only the values of some symbols would answer."""
 
 
-class Judge(Protocol):
+class ShapeEnv(Protocol):
     """Answers questions about sizes from the values that they have now, and notes what it has answered."""
 
     def is_negative(self, size: Index) -> bool: ...
@@ -40,20 +40,20 @@ class Judge(Protocol):
     def pin(self, size: Index) -> int: ...
 
 
-_judge: ContextVar[Judge | None] = ContextVar("judge", default=None)
+_shape_env: ContextVar[ShapeEnv | None] = ContextVar("shape_env", default=None)
 
 
 @contextmanager
-def judged_by(judge: Judge | None) -> Iterator[None]:
-    token = _judge.set(judge)
+def using_shape_env(env: ShapeEnv | None) -> Iterator[None]:
+    token = _shape_env.set(env)
     try:
         yield
     finally:
-        _judge.reset(token)
+        _shape_env.reset(token)
 
 
 class Atom:
-    """What a sum is made of. Its text is its identity."""
+    """A term of a sum, without its coefficient. Its text is its identity."""
 
     __slots__ = ("high", "low", "text", "variables")
 
@@ -118,8 +118,8 @@ class Symbol(Var):
         return hash((self.text, self.low, self.high, self.slot))
 
 
-class Call(Atom):
-    """One of `OPERATIONS` that does not simplify to a sum."""
+class Operation(Atom):
+    """An application of one of `OPERATIONS` that does not simplify to a sum."""
 
     __slots__ = ("left", "name", "right")
 
@@ -128,7 +128,7 @@ class Call(Atom):
         super().__init__(f"{name}({left}, {right})", low, high, variables(left) | variables(right))
 
     def __eq__(self, other: object) -> bool:
-        return isinstance(other, Call) and super().__eq__(other) and self.variables == other.variables
+        return isinstance(other, Operation) and super().__eq__(other) and self.variables == other.variables
 
     __hash__ = Atom.__hash__
 
@@ -147,8 +147,8 @@ class Expr:
     def __eq__(self, other: object) -> bool:
         if same_form(self, other):
             return True
-        judge = _judge.get()
-        return bool(judge and is_size(self) and is_size(other) and judge.is_zero(self - other))  # type: ignore[operator]
+        env = _shape_env.get()
+        return bool(env and is_size(self) and is_size(other) and env.is_zero(self - other))  # type: ignore[operator]
 
     def __lt__(self, other: Index) -> bool:
         return _is_negative(self - other)
@@ -169,9 +169,9 @@ class Expr:
         return -self if self < 0 else self
 
     def __index__(self) -> int:
-        if not ((judge := _judge.get()) and is_size(self)):
+        if not ((env := _shape_env.get()) and is_size(self)):
             raise Unknown(f"{self} is not known until the plan runs")
-        return judge.pin(self)
+        return env.pin(self)
 
     def __hash__(self) -> int:
         return self._hash
@@ -214,7 +214,7 @@ class Expr:
 
 
 def same_form(a: Any, b: Any) -> bool:
-    """Of indices, or tuples of them. It asks no judge, so it may miss that two are equal."""
+    """Return whether indices, or tuples of them, have one form. It asks no `ShapeEnv`, so equal ones may differ."""
     if isinstance(a, Expr) or isinstance(b, Expr):
         return type(a) is type(b) and a.constant == b.constant and a.terms == b.terms
     if type(a) is tuple and type(b) is tuple:
@@ -229,7 +229,7 @@ def is_size(index: Any) -> bool:
 
 
 def symbols(index: Index) -> frozenset[Symbol]:
-    """Those in it, and in the extents of its variables."""
+    """Return the symbols in an index, and in the extents of its variables."""
     return frozenset().union(*({var} if isinstance(var, Symbol) else symbols(var.extent) for var in variables(index)))
 
 
@@ -237,9 +237,9 @@ def _is_negative(index: Index) -> bool:
     low, high = bounds(index)
     if high < 0 or low >= 0:
         return high < 0
-    if not ((judge := _judge.get()) and is_size(index)):
+    if not ((env := _shape_env.get()) and is_size(index)):
         raise Unknown(f"the sign of {index} is not known until the plan runs")
-    return judge.is_negative(index)
+    return env.is_negative(index)
 
 
 def bounds(index: Index) -> tuple[int, int]:
@@ -247,7 +247,7 @@ def bounds(index: Index) -> tuple[int, int]:
 
 
 def span(index: Index) -> tuple[Index, Index]:
-    """Its least and greatest value, with each loop variable that moves it steadily at one end of its extent."""
+    """Return an index's least and greatest value, with each loop variable that moves it steadily at one end."""
     least = greatest = index
     for var in sorted(loop_variables(index), key=str):
         least, greatest = _at_end(least, var, -1), _at_end(greatest, var, 1)
@@ -261,7 +261,7 @@ def _at_end(index: Index, var: Var, direction: int) -> Index:
 
 
 def tight_bounds(index: Index) -> tuple[int, int]:
-    """As `bounds`, but it knows that `i < n` in a loop of n turns."""
+    """Return the bounds of an index as `bounds` does, but knowing that `i < n` in a loop of n turns."""
     low, high = bounds(index)
     if not any(isinstance(var.extent, Expr) for var in variables(index)):
         return low, high
@@ -303,21 +303,26 @@ def weighted_sum(parts: Iterable[tuple[Index, int]]) -> Index:
         for atom, c in terms_of(index):
             coefficients[atom] = coefficients.get(atom, 0) + c * weight
     for atom, c in coefficients.items():  # (x // d) * d + x % d is x
-        if c and isinstance(atom, Call) and atom.name == "mod" and isinstance(atom.right, int):
+        if c and isinstance(atom, Operation) and atom.name == "mod" and isinstance(atom.right, int):
             quotient = floordiv(atom.left, atom.right)
             if all(coefficients.get(part) == c * k * atom.right for part, k in terms_of(quotient)):
                 whole = [(_from_terms(coefficients.items(), constant), 1), (atom.left, c), (quotient, -c * atom.right)]
                 return weighted_sum([*whole, (atom.index, -c)])
-        elif c and isinstance(atom, Call) and len(coefficients) > 1 and (change := _rejoining(atom, c, coefficients)):
+        elif (
+            c
+            and isinstance(atom, Operation)
+            and len(coefficients) > 1
+            and (change := _rejoining(atom, c, coefficients))
+        ):
             return weighted_sum([(_from_terms(coefficients.items(), constant), 1), *change])
     return _from_terms(coefficients.items(), constant)
 
 
-def _rejoining(atom: Call, c: int, coefficients: dict[Atom, int]) -> list[tuple[Index, int]]:
-    """The same where the divisor, or a factor of both terms, is a symbol. Gives what to add."""
+def _rejoining(atom: Operation, c: int, coefficients: dict[Atom, int]) -> list[tuple[Index, int]]:
+    """Return what to add to join a quotient with its remainder, where the divisor or a common factor is a symbol."""
     factors = _factors(atom)
     for position, factor in enumerate(factors):
-        if isinstance(factor, Call) and factor.name == "mod":
+        if isinstance(factor, Operation) and factor.name == "mod":
             scale = _monomial(factors[:position] + factors[position + 1 :]) * c
             multiple = floordiv(factor.left, factor.right) * factor.right * scale
             if terms_of(multiple) and all(coefficients.get(part) == k for part, k in terms_of(multiple)):
@@ -330,24 +335,26 @@ def dot(indices: Iterable[Index], strides: Iterable[Index]) -> Index:
 
 
 def _factors(atom: Atom) -> list[Atom]:
-    if not isinstance(atom, Call) or atom.name != "mul":
+    if not isinstance(atom, Operation) or atom.name != "mul":
         return [atom]
     return [factor for side in (atom.left, atom.right) for factor in _factors(terms_of(side)[0][0])]
 
 
 def _monomial(factors: Iterable[Atom]) -> Index:
-    """Symbols come first, so that their product is worked out outside the loops."""
+    """Multiply factors, with the symbols first, so that their product is worked out outside the loops."""
     product: Index = 1
     for atom in sorted(factors, key=lambda atom: (not is_size(atom.index), atom.text)):
         corners = [x * y for x in bounds(product) for y in (atom.low, atom.high)]
         product = (
-            atom.index if same_form(product, 1) else Call("mul", product, atom.index, min(corners), max(corners)).index
+            atom.index
+            if same_form(product, 1)
+            else Operation("mul", product, atom.index, min(corners), max(corners)).index
         )
     return product
 
 
 def _divided(index: Index, divisor: Expr) -> tuple[Index, Index]:
-    """(q, r) with index == q * divisor + r, by long division of polynomials. It is (0, index) if r may be negative."""
+    """Return (q, r) with index == q * divisor + r, by long division, or (0, index) if r may be negative."""
     lead, weight = max(divisor.terms, key=lambda term: len(_factors(term[0])))
     wanted, quotient, rest = Counter(_factors(lead)), 0, index
     while True:
@@ -361,12 +368,12 @@ def _divided(index: Index, divisor: Expr) -> tuple[Index, Index]:
 
 def _is_below(index: Index, limit: Index) -> bool:
     atom = lone_atom(index)
-    is_remainder = isinstance(atom, Call) and atom.name == "mod" and same_form(atom.right, limit)
+    is_remainder = isinstance(atom, Operation) and atom.name == "mod" and same_form(atom.right, limit)
     return is_remainder or same_form(index, 0) or tight_bounds(index - limit)[1] < 0
 
 
 def _split(index: Index, divisor: int) -> tuple[Index, Index]:
-    """(q, r) with index == q * divisor + r, and as little in r as its terms allow."""
+    """Return (q, r) with index == q * divisor + r, and as little in r as its terms allow."""
     terms = terms_of(index)
     rest = _from_terms([term for term in terms if term[1] % divisor], offset_of(index))
     carry = bounds(rest)[0] // divisor
@@ -374,7 +381,7 @@ def _split(index: Index, divisor: int) -> tuple[Index, Index]:
 
 
 def _common_factor(index: Index, divisor: int) -> tuple[int, Index, Index] | None:
-    """(g, q, r) with index == q * g + r and 0 <= r < g, for a g that divides `divisor`."""
+    """Return (g, q, r) with index == q * g + r and 0 <= r < g, for a g that divides `divisor`."""
     for factor in sorted({math.gcd(c, divisor) for _, c in terms_of(index)} - {1}, reverse=True):
         quotient, rest = _split(index, factor)
         if bounds(rest)[1] < factor:
@@ -383,55 +390,60 @@ def _common_factor(index: Index, divisor: int) -> tuple[int, Index, Index] | Non
 
 
 def floordiv(index: Index, divisor: Index) -> Index:
-    """By a positive divisor, rounding down. What is left to divide at run time is never negative."""
+    """Divide by a positive divisor, rounding down. What is left to divide at run time is never negative."""
     if isinstance(divisor, Expr):
         quotient, rest = _divided(index, divisor)
         if _is_below(rest, divisor):
             return quotient
-        if isinstance(inner := lone_atom(rest), Call) and inner.name == "div":
+        if isinstance(inner := lone_atom(rest), Operation) and inner.name == "div":
             return quotient + floordiv(inner.left, divisor * inner.right)
-        return quotient + Call("div", rest, divisor, 0, most(rest) // max(divisor.low, 1)).index
+        return quotient + Operation("div", rest, divisor, 0, most(rest) // max(divisor.low, 1)).index
     quotient, rest = _split(index, divisor)
     if bounds(rest)[1] < divisor:
         return quotient
     if found := _common_factor(rest, divisor):
         return quotient + floordiv(found[1], divisor // found[0])
     inner = lone_atom(rest)
-    if isinstance(inner, Call):
+    if isinstance(inner, Operation):
         if inner.name == "div":
             return quotient + floordiv(inner.left, inner.right * divisor)
         if inner.name == "mod" and isinstance(inner.right, int) and inner.right % divisor == 0:
             return quotient + mod(floordiv(inner.left, divisor), inner.right // divisor)
-    return quotient + Call("div", rest, divisor, 0, bounds(rest)[1] // divisor).index
+    return quotient + Operation("div", rest, divisor, 0, bounds(rest)[1] // divisor).index
 
 
 def mod(index: Index, divisor: Index) -> Index:
     if isinstance(divisor, Expr):
         rest = _divided(index, divisor)[1]
-        return rest if _is_below(rest, divisor) else Call("mod", rest, divisor, 0, divisor.high - 1).index
+        return rest if _is_below(rest, divisor) else Operation("mod", rest, divisor, 0, divisor.high - 1).index
     rest = _split(index, divisor)[1]
     if bounds(rest)[1] < divisor:
         return rest
     if found := _common_factor(rest, divisor):
         return mod(found[1], divisor // found[0]) * found[0] + found[2]
     inner = lone_atom(rest)
-    if isinstance(inner, Call) and inner.name == "mod" and isinstance(inner.right, int) and inner.right % divisor == 0:
+    if (
+        isinstance(inner, Operation)
+        and inner.name == "mod"
+        and isinstance(inner.right, int)
+        and inner.right % divisor == 0
+    ):
         return mod(inner.left, divisor)
-    return Call("mod", rest, divisor, 0, divisor - 1).index
+    return Operation("mod", rest, divisor, 0, divisor - 1).index
 
 
 def minimum(a: Index, b: Index) -> Index:
     low, high = tight_bounds(a - b)
     if high <= 0 or low >= 0:
         return a if high <= 0 else b
-    return Call("min", a, b, *map(min, bounds(a), bounds(b))).index
+    return Operation("min", a, b, *map(min, bounds(a), bounds(b))).index
 
 
 def maximum(a: Index, b: Index) -> Index:
     low, high = tight_bounds(a - b)
     if high <= 0 or low >= 0:
         return b if high <= 0 else a
-    return Call("max", a, b, *map(max, bounds(a), bounds(b))).index
+    return Operation("max", a, b, *map(max, bounds(a), bounds(b))).index
 
 
 def clamp(index: Index, extent: Index) -> Index:
@@ -445,10 +457,10 @@ _ON_ARRAYS = {"div": np.floor_divide, "mod": np.mod, "min": np.minimum, "max": n
 
 
 def map_leaves(index: Index, replace: Callable[[Atom], Index]) -> Index:
-    """`index` with each atom that is not a `Call` replaced, and simplified again."""
+    """Replace each atom of `index` that is not an `Operation`, and simplify again."""
 
     def visit(atom: Atom) -> Index:
-        if isinstance(atom, Call):
+        if isinstance(atom, Operation):
             return OPERATIONS[atom.name](map_leaves(atom.left, replace), map_leaves(atom.right, replace))
         return replace(atom)
 
@@ -479,26 +491,26 @@ def loop_variables(index: Index) -> frozenset[Var]:
 
 
 def gap(a: Index, b: Index) -> tuple[int, int]:
-    """The bounds of `a - b`, when each has loop variables of its own and they share only the symbols."""
+    """Return the bounds of `a - b`, when each has loop variables of its own and they share only the symbols."""
     return bounds(a - substitute(b, {var: Var(f"{var}'", var.extent).index for var in loop_variables(b)}))
 
 
 def atoms_in(index: Index) -> list[Atom]:
-    """Every atom, at any depth."""
+    """Return every atom, at any depth."""
     found = []
     for atom, _ in terms_of(index):
-        found += [atom, *atoms_in(atom.left), *atoms_in(atom.right)] if isinstance(atom, Call) else [atom]
+        found += [atom, *atoms_in(atom.left), *atoms_in(atom.right)] if isinstance(atom, Operation) else [atom]
     return found
 
 
 def stride(index: Index, var: Var) -> Index | None:
-    """How much `index` grows with each step of `var`, or None if that is not steady."""
+    """Return how much `index` grows with each step of `var`, or None if that is not steady."""
     total: Index = 0
     for atom, c in terms_of(index):
         if atom == var:
             total += c
         elif var in atom.variables:
-            if not isinstance(atom, Call) or atom.name != "mul":
+            if not isinstance(atom, Operation) or atom.name != "mul":
                 return None
             inner, factor = (atom.left, atom.right) if var in variables(atom.left) else (atom.right, atom.left)
             step = None if var in variables(factor) else stride(inner, var)
@@ -509,10 +521,10 @@ def stride(index: Index, var: Var) -> Index | None:
 
 
 def evaluate(index: Index, values: Mapping[Any, Any]) -> Any:
-    """The value of `index`, given integers or integer arrays for its variables."""
+    """Return the value of `index`, given integers or integer arrays for its variables."""
     total: Any = offset_of(index)
     for atom, c in terms_of(index):
-        if isinstance(atom, Call):
+        if isinstance(atom, Operation):
             total = total + c * _ON_ARRAYS[atom.name](evaluate(atom.left, values), evaluate(atom.right, values))
         else:
             total = total + c * values[atom]
@@ -521,17 +533,17 @@ def evaluate(index: Index, values: Mapping[Any, Any]) -> Any:
 
 @functools.lru_cache(maxsize=1024)
 def axis_vars(shape: tuple[Extent, ...]) -> tuple[Var, ...]:
-    """The variables in which maps over an array of this shape are written."""
+    """Return the variables in which maps over an array of this shape are written."""
     return tuple(Var(f"i{axis}", extent) for axis, extent in enumerate(shape))
 
 
 @functools.lru_cache(maxsize=1024)
 def axes(shape: tuple[Extent, ...]) -> tuple[Index, ...]:
-    """The identity map."""
+    """Return the identity map over a shape."""
     return tuple(var.index for var in axis_vars(shape))
 
 
 def compose(mapping: Iterable[Index], shape: tuple[Extent, ...], at: Iterable[Index]) -> tuple[Index, ...]:
-    """A map over `shape`, applied to the index `at`."""
+    """Apply a map over `shape` to the index `at`."""
     values = dict(zip(axis_vars(shape), at, strict=True))
     return tuple(substitute(index, values) for index in mapping)

@@ -3,7 +3,7 @@
 import numpy as np
 
 from jitfuse.codegen import index as ix
-from jitfuse.codegen.loops import Body, Compute, Constant, Loop
+from jitfuse.codegen.loops import Body, Compute, Immediate, Loop
 
 _COUNTS = {
     "copy": 0,
@@ -45,7 +45,7 @@ def instructions_in(body: Body, with_shared: bool = True) -> ix.Index:
         if isinstance(statement, Compute):
             total += instructions_of(statement.op, statement.dtype)
         elif not isinstance(statement, Loop):
-            total += 0 if isinstance(statement, Constant) else 1
+            total += 0 if isinstance(statement, Immediate) else 1
         elif with_shared or not statement.share:
             parts = statement.share[1] if statement.share and isinstance(statement.share[1], int) else 1
             total += (statement.extent // (statement.lanes * parts) + 1) * instructions_in(statement.body, with_shared)

@@ -19,7 +19,7 @@ _library_numbers = itertools.count()
 
 
 def _before_fork() -> None:
-    """A child must not inherit a lock from a thread that it does not have. llvmlite's own has no fork handler."""
+    """Take the locks, so that a child inherits none from a thread that it lacks. llvmlite has no fork handler."""
     _lock.acquire()
     llvm.ffi.lib._lock.__enter__()
     _forking.append(True)

@@ -35,7 +35,7 @@ class Buffer:
 
 
 @dataclass(frozen=True)
-class Constant:
+class Immediate:
     name: str
     dtype: np.dtype
     value: Any
@@ -241,7 +241,7 @@ class While:
 
 Block: TypeAlias = Loop | If | While
 Statement: TypeAlias = (
-    Constant | Position | Load | Compute | Fold | Store | Prefetch | Copy
+    Immediate | Position | Load | Compute | Fold | Store | Prefetch | Copy
     | Variable | Read | Assign | Invoke | Callback | Block
 )  # fmt: skip
 Body: TypeAlias = tuple[Statement, ...]
@@ -298,7 +298,7 @@ def is_threaded(body: Body) -> bool:
 
 @dataclass(frozen=True)
 class Kernel:
-    """Its arguments are the buffers, and then the address of an int64 for each of `sizes`. Its text is its key."""
+    """A function of the buffers, and then of the address of an int64 for each of `sizes`. Its text is its key."""
 
     buffers: tuple[Buffer, ...]
     phases: tuple[Body, ...]  # each is an entry point, and starts when all threads have finished the one before

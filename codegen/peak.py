@@ -7,7 +7,7 @@ _TURNS = 100_000
 
 
 def multiply_adds(cpu: Cpu, double: bool) -> tuple[str, int]:
-    """Its LLVM IR, and the operations that each thread does."""
+    """Return the kernel's LLVM IR, and the operations that each thread does."""
     item, bits = ("double", 64) if double else ("float", 32)
     lanes = 8 * cpu.vector_bytes // bits
     vector, fma = f"<{lanes} x {item}>", f"@llvm.fmuladd.v{lanes}f{bits}"

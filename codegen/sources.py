@@ -19,7 +19,7 @@ except OSError:
 
 
 def are_unchanged() -> bool:
-    """After an edit or an upgrade, this process may hold modules of both versions."""
+    """Return whether the sources are as at import. After an edit, this process may hold modules of both versions."""
     try:
         return _stamps() == _AT_IMPORT
     except OSError:

@@ -12,8 +12,8 @@ from jitfuse.codegen.loops import (
     PARTS,
     Body,
     Compute,
-    Constant,
     Fold,
+    Immediate,
     Load,
     Loop,
     Position,
@@ -36,7 +36,7 @@ def _turns(loop: Loop) -> float:
 
 
 def _varying(loop: Loop) -> tuple[set[str], list[Statement]]:
-    """The names whose values differ from turn to turn, and the statements that would work on vectors."""
+    """Return the names whose values differ from turn to turn, and the statements that would work on vectors."""
     names, statements = {loop.var.text}, []
     for statement in walk(loop.body):
         match statement:
@@ -61,7 +61,7 @@ def _itemsize(statement: Statement) -> int:
 def _plain_cost(statement: Statement) -> float:
     if isinstance(statement, Compute | Fold):
         return 4 if statement.op.startswith("arg") else instructions_of(statement.op, statement.dtype)
-    return 0 if isinstance(statement, Constant) else 1
+    return 0 if isinstance(statement, Immediate) else 1
 
 
 def _access_cost(statement: Load | Store, var: ix.Var, varying: set[str], width: int) -> float:
@@ -112,7 +112,7 @@ def _as_vectors(loop: Loop, cpu: Cpu) -> tuple[Loop, float]:
 
 
 def vectorise(body: Body, cpu: Cpu) -> tuple[Body, float]:
-    """The body with lanes on its best loops, and its cost."""
+    """Return the body with lanes on its best loops, and the instructions that it then takes."""
     statements: list[Statement] = []
     total = 0.0
     for statement in body:
@@ -137,7 +137,7 @@ def _may_be_vector(loop: Loop) -> bool:
 
 
 def _only_stores(loop: Loop) -> bool:
-    """Whether nothing after the loop needs its results, and its turns can be dealt out."""
+    """Return whether nothing after the loop needs its results, and its turns can be dealt out."""
     return not (loop.folds or loop.ordered or any(isinstance(s, Store) and s.buffer.scratch for s in loop.body))
 
 
@@ -157,7 +157,7 @@ def _shared(loop: Loop) -> Loop:
 
 
 def _is_short_row(statement: Statement) -> bool:
-    """Unrolled code outside such a loop may read all that it overwrites, so one thread must do both."""
+    """Return whether a loop is too short to share: unrolled code outside it may read all that it overwrites."""
     if not isinstance(statement, Loop) or any(isinstance(inner, Loop) for inner in statement.body):
         return False
     return _turns(statement) < _TURNS_ENOUGH_TO_SHARE
@@ -168,7 +168,7 @@ def _is_ordered(statement: Statement) -> bool:
 
 
 def share(body: Body, in_place: bool) -> Body:
-    """The body with its outer loops dealt out among threads, or as it is if one of them cannot be.
+    """Return the body with its outer loops dealt out among threads, or as it is if one of them cannot be.
 
     Every thread repeats a loop that only folds. That is a race if the kernel overwrites what the loop reads.
     """

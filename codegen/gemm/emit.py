@@ -10,7 +10,7 @@ from typing import Any
 from jitfuse.codegen import index as ix
 from jitfuse.codegen.builder import I32, I64, U8, U64, Function, Module, Pointer, Vec, intrinsic, where
 from jitfuse.codegen.cpu import Cpu
-from jitfuse.codegen.emit import Scope, load_sizes, scratch_items
+from jitfuse.codegen.emit import Emitter, load_sizes, scratch_items
 from jitfuse.codegen.gemm.kernel import BATCH, MIRRORED, Cut, Gemm, Nests, OpenCut, Operand
 from jitfuse.codegen.gemm.tile import LINE, Strip, Sums
 
@@ -36,7 +36,7 @@ def _divmod(number: Vec, divisor: Any) -> tuple[Vec, Vec]:
 
 
 def _times(fn: Function, count: Vec, first: Vec | None = None) -> AbstractContextManager[Vec]:
-    """A loop, unless it has just one turn: each costs LLVM milliseconds."""
+    """Emit a loop, unless it has just one turn: each costs LLVM milliseconds."""
     return (
         nullcontext(fn.index(0))
         if count.constant == 1 and first is None
@@ -50,7 +50,7 @@ def _only_if(condition: Vec | None) -> AbstractContextManager[None]:
 
 @contextmanager
 def _private_memory(fn: Function, nbytes: int) -> Iterator[Pointer]:
-    """Not a part of the arena, because a plan does not know how many threads will run it."""
+    """Yield memory for one thread. It is not in the arena, as a plan does not know how many threads will run it."""
     if nbytes <= _MOST_STACK_BYTES:
         yield fn.allocate(U8, nbytes)
         return
@@ -63,11 +63,11 @@ def _private_memory(fn: Function, nbytes: int) -> Iterator[Pointer]:
 
 
 class _Emitter:
-    def __init__(self, gemm: Gemm, scope: Scope) -> None:
+    def __init__(self, gemm: Gemm, scope: Emitter) -> None:
         self.gemm, self.scope, self.fn = gemm, scope, scope.fn
 
     def _enter(self, cut: Cut, number: Vec) -> Vec:
-        """Sets the variables of a block, and gives its size."""
+        """Set the variables of a block, and return its size."""
         values = self.scope.values
         values[cut.outer.text], values[cut.block.text] = _divmod(number, count := self.scope.index(cut.block.extent))
         if isinstance(cut, OpenCut):
@@ -90,7 +90,7 @@ class _Emitter:
                 self.scope.inner().body(body)
 
     def _pack(self, operand: Operand, cut: Cut, width: int, size: Vec, depth: Vec) -> None:
-        """What overhangs is zero, as stray bits could be subnormal numbers, which are slow."""
+        """Pack a block of an operand. What overhangs is zero, as stray bits could be slow subnormal numbers."""
         if isinstance(cut, OpenCut):
             fn, (whole, left), offsets = self.fn, _divmod(size, width), operand.offsets
             last, zero = (
@@ -132,7 +132,7 @@ class _Emitter:
             self._run(gemm.epilogue, rows, columns)
 
     def _strips(self, cut: Cut, size: Vec, width: int, first: Vec | None = None) -> Iterator[tuple[Vec, int]]:
-        """Opens a loop over a block's whole strips, then a branch for each remainder. Gives a number and a width."""
+        """Open a loop over a block's whole strips, then a branch for each remainder. Yield a number and a width."""
         is_open = isinstance(cut, OpenCut)
         whole, left = _divmod(size + (width - 1) if is_open else size, width)
         if is_open or cut.full >= width:
@@ -143,7 +143,7 @@ class _Emitter:
                 yield whole, remainder
 
     def _tiles(self, rows: Vec, columns: Vec, depth: Vec, adds: Vec | None, on_diagonal: Vec | None) -> None:
-        """A strip of A stays in the first cache while all of B's block streams past it from the second."""
+        """Emit a block's tiles. A strip of A stays in the first cache while B's block streams past from the second."""
         gemm, tile, pitch = self.gemm, self.gemm.tile, self.gemm.sums.pitch
         a, b, sums = (self.scope.pointers[x.buffer].at(self.scope.index(x.start)) for x in (gemm.a, gemm.b, gemm.sums))
 
@@ -160,7 +160,7 @@ class _Emitter:
                 self._tile(Sums(shape, left, strip(gemm.b, b, j), corner, pitch), depth, adds)
 
     def _prefetch_share(self, strip: Pointer, share: Vec) -> None:
-        """The tiles of one strip of A each fetch a stretch of the next, which may be as far away as main memory."""
+        """Let each tile of one strip of A fetch a stretch of the next, which may be as far away as main memory."""
         gemm, line = self.gemm, LINE // strip.dtype.itemsize
         steps = -(-gemm.depth.full // max(gemm.columns.full // gemm.tile.columns, 1))
         lines = {(offset + step * gemm.a.along) // line for offset in gemm.a.offsets for step in range(steps)}
@@ -187,7 +187,7 @@ class _Emitter:
         sums.store()
 
     def _finish_both(self, row: Vec, column: Vec, rows: Vec, columns: Vec) -> None:
-        """Runs the epilogue on a block above the diagonal and on its mirror image, or on a diagonal one made whole."""
+        """Run the epilogue on a block above the diagonal and on its mirror image, or on a diagonal one made whole."""
         gemm, fn, pointers = self.gemm, self.fn, self.scope.pointers
         sums, pitch, side = pointers[gemm.sums.buffer], gemm.sums.pitch, MIRRORED
         with fn.loop(row.eq(column).to(I64), 2) as turn:
@@ -200,7 +200,7 @@ class _Emitter:
             self._run(gemm.epilogue, rows_now, self._enter(gemm.columns, where(first, column, row)))
 
     def _mirror(self, upper: Pointer, lower: Pointer, only_upper: Vec, same: Vec) -> None:
-        """Exchanges two squares, transposed. With `only_upper`, what lay below the diagonal is dropped."""
+        """Exchange two squares, transposed. With `only_upper`, what lay below the diagonal is dropped."""
         pitch, side = self.gemm.sums.pitch, MIRRORED
         above, below = ([square.at(row * pitch).load(side) for row in range(side)] for square in (upper, lower))
         for row, (down, up) in enumerate(zip(_transposed(above), _transposed(below))):
@@ -231,7 +231,7 @@ def to_llvm(gemm: Gemm, cpu: Cpu) -> str:
     rows = sorted((pair for body in gemm.bodies for pair in scratch_items(body).items()), key=lambda pair: pair[1])
     pointers |= {buffer: fn.allocate(buffer.dtype, items) for buffer, items in dict(rows).items()}
     sizes = [-(-items * buffer.dtype.itemsize // LINE) * LINE for buffer, items in gemm.private]
-    scope = Scope(fn, pointers, load_sizes(fn, gemm.sizes, len(gemm.buffers)))
+    scope = Emitter(fn, pointers, load_sizes(fn, gemm.sizes, len(gemm.buffers)))
     first, end = (_first_task(gemm, part, scope.index(gemm.blocks)) for part in (fn.part, fn.part + 1))
     with _private_memory(fn, sum(sizes)) as memory:
         for (buffer, _), offset in zip(gemm.private, itertools.accumulate(sizes, initial=0)):

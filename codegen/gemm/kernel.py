@@ -43,7 +43,7 @@ class Cut:
 
 @dataclass(frozen=True, repr=False)
 class OpenCut(Cut):
-    """The loop that is cut has a symbolic extent. Its blocks are nearly equal, and none has more than `full` items.
+    """A cut of a loop of symbolic extent. Its blocks are nearly equal, and none has more than `full` items.
 
     Tiles overhang its end, so they work only on packed operands and private sums.
     """
@@ -64,7 +64,7 @@ class OpenCut(Cut):
 
 
 class Operand(NamedTuple):
-    """Where the tiles find a block of A or B, in items."""
+    """The place where the tiles find a block of A or B, in items."""
 
     buffer: Buffer
     start: Index
@@ -75,7 +75,7 @@ class Operand(NamedTuple):
 
 
 class Destination(NamedTuple):
-    """Where a block's sums go: to private memory, or with no epilogue, straight to the result."""
+    """The place where a block's sums go: private memory, or with no epilogue, the result itself."""
 
     buffer: Buffer
     start: Index
@@ -108,7 +108,7 @@ class Gemm:
 
     @property
     def sizes(self) -> tuple[Symbol, ...]:
-        """The symbols in its addresses. Its last arguments hold them."""
+        """The symbols in the kernel's addresses, which its last arguments hold."""
         cuts = self.rows, self.columns, self.depth
         open_cuts = [cut for cut in cuts if isinstance(cut, OpenCut)]
         indices = [self.a.start, self.b.start, self.sums.start, self.batch]
@@ -119,11 +119,11 @@ class Gemm:
     def __str__(self) -> str:
         parameters = [*(f"{b.name}: {b.dtype}" for b in self.buffers), *describe_sizes(self.sizes)]
         lines = [
-            f"gemm({', '.join(parameters)})" + " fastmath" * self.fastmath,
+            f"gemm({', '.join(parameters)})" + (" fastmath" if self.fastmath else ""),
             *(f"private {buffer.name}: {buffer.dtype}[{items}]" for buffer, items in self.private),
             f"batch {self.batch}, rows {self.rows}, columns {self.columns}, depth {self.depth}",
             f"{self.tile}, sums in {self.sums.buffer.name}[{self.sums.start}] pitch {self.sums.pitch}"
-            + ", symmetric" * self.symmetric,
+            + (", symmetric" if self.symmetric else ""),
             *(f"{o.buffer.name}[{o.start}] steps {o.strip}, {o.offsets}, {o.along}" for o in (self.a, self.b)),
         ]
         for title, nests in (("pack a", self.a.packing), ("pack b", self.b.packing), ("epilogue", self.epilogue)):

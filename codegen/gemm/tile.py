@@ -14,7 +14,7 @@ _MOST_ROWS = 8
 
 
 class Tile(NamedTuple):
-    """Its rows and columns count items. A complex item is two `parts` along each, so it has four sums."""
+    """The shape of a tile, in items. A complex item is two `parts` along each axis, so it has four sums."""
 
     rows: int
     columns: int
@@ -23,13 +23,13 @@ class Tile(NamedTuple):
 
     @property
     def vectors(self) -> list[tuple[int, int]]:
-        """The start and the lanes of each in a row. The last is cut short, so that nothing is read past an edge."""
+        """The start and the lanes of each vector in a row. The last is cut short, so nothing is read past an edge."""
         width = self.columns * self.parts
         return [(start, min(self.lanes, width - start)) for start in range(0, width, self.lanes)]
 
 
 def tile_for(columns: int, dtype: np.dtype, cpu: Cpu, rows: int = _MOST_ROWS) -> Tile:
-    """The largest that leaves registers for one row of B and one item of A. For few rows it is wider."""
+    """Return the largest tile that leaves registers for one row of B and one item of A. For few rows it is wider."""
     parts, items, usual = 1 + (dtype.kind == "c"), cpu.vector_bytes // dtype.itemsize, cpu.registers // 8
     temporaries = (0 if cpu.has_fma else 1) if dtype.kind in "fc" else 1 if dtype.itemsize in (2, 4) else 5
     free, needed = cpu.registers - 1 - temporaries, -(-columns // items)
@@ -61,7 +61,7 @@ class Sums:
                 row.at(start).prefetch()
 
     def multiply(self, start: Vec | int, stop: Vec, together: int = 1, ahead: int = 0) -> None:
-        """Does `together` steps in a turn, and prefetches B this many items `ahead`."""
+        """Multiply along the depth, `together` steps in a turn, and prefetch B this many items `ahead`."""
         a, b = self.a, self.b
         with self.fn.loop(start, stop, together) as first:
             left, right = a.first.at(first * a.along), b.first.at(first * b.along)

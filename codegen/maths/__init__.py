@@ -17,7 +17,7 @@ from jitfuse.codegen.maths.trigonometric import arccos, arcsin, arctan, arctan2,
 
 
 def _as_written(function: Callable[..., Vec]) -> Callable[..., Vec]:
-    """Fast-math flags would let LLVM cancel the roundings that these functions are built on."""
+    """Emit a function without fast-math flags, which would let LLVM cancel the roundings that it is built on."""
 
     def emit(*operands: Vec) -> Vec:
         fn = operands[0].fn

@@ -25,7 +25,7 @@ class Format:
 
     @property
     def rounder(self) -> float:
-        """Adding this rounds a small number to an integer, and leaves that in the low bits of the sum."""
+        """The number whose addition rounds a small one to an integer, and leaves that in the low bits of the sum."""
         return 1.5 * 2.0**self.fraction
 
     def encode(self, value: float) -> int:
@@ -52,7 +52,7 @@ def sign_bit(x: Vec) -> Vec:
 
 
 def is_negative(x: Vec) -> Vec:
-    """Whether the sign bit is set, as it is in -0.0."""
+    """Return whether the sign bit is set, as it is in -0.0."""
     return x.bits(format_of(x).signed) < 0
 
 
@@ -61,12 +61,12 @@ def flip(x: Vec, sign: Vec) -> Vec:
 
 
 def with_sign(x: Vec, source: Vec) -> Vec:
-    """`x`, made negative where `source` is."""
+    """Return `x`, made negative where `source` is."""
     return (raw(x) | sign_bit(source)).bits(x.dtype)
 
 
 def at_most(x: Vec, limit: Operand) -> Vec:
-    """The minimum, or `x` if either is NaN: one instruction on x86."""
+    """Return the minimum, or `x` if either is NaN: one instruction on x86."""
     return where(x > limit, limit, x)
 
 
@@ -75,19 +75,19 @@ def at_least(x: Vec, limit: Operand) -> Vec:
 
 
 def beyond(x: Vec, limit: float) -> Vec:
-    """Whether `x` is NaN or greater than `limit` in size. Integer instructions leave the multipliers free."""
+    """Return whether `x` is NaN or greater than `limit` in size. Integer instructions leave the multipliers free."""
     form = format_of(x)
     return (x.bits(form.signed) & (form.sign - 1)) > form.encode(limit)
 
 
 def power_of_two(n: Vec) -> Vec:
-    """2**n for an integer in the range of normal exponents."""
+    """Return 2**n for an integer in the range of normal exponents."""
     form = format_of(n)
     return (raw(n + (form.rounder + form.bias)) << form.fraction).bits(n.dtype)
 
 
 def polynomial(x: Vec, table: str | Sequence[float]) -> Vec:
-    """The polynomial with these coefficients, or those of this name, constant term first."""
+    """Return the polynomial with these coefficients, or those of this name, constant term first."""
     terms: list[Operand] = list(format_of(x).tables[table] if isinstance(table, str) else table)
 
     def horner(variable: Vec, coefficients: Sequence[Operand]) -> Vec:
@@ -105,7 +105,7 @@ def odd_polynomial(x: Vec, square: Vec, table: str) -> Vec:
 
 
 def patched(result: Vec, unusual: Vec, repair: Callable[[], Vec]) -> Vec:
-    """`result`, or `repair()` if any lane is unusual. That must leave the usual lanes as they are, to the bit."""
+    """Return `result`, or `repair()` if any lane is unusual. That must not change a bit of the usual lanes."""
     merged = result.fn.variable(result)
     with result.fn.when(unusual.any(), rare=True):
         merged.set(repair())
@@ -113,7 +113,7 @@ def patched(result: Vec, unusual: Vec, repair: Callable[[], Vec]) -> Vec:
 
 
 def or_libm(result: Vec, unusual: Vec, name: str, *operands: Vec) -> Vec:
-    """`result`, with the C library's answer in the unusual lanes."""
+    """Return `result`, with the C library's answer in the unusual lanes."""
     fn = result.fn
 
     def repair() -> Vec:

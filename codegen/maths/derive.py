@@ -21,7 +21,7 @@ def rounded(value: Real, bits: int, mode: str = "n") -> float:
 
 
 def split(value: Real, *widths: int) -> list[float]:
-    """Parts of so many bits that add up to `value`. All are positive, which keeps infinities and -0.0 intact."""
+    """Split `value` into parts of so many bits. All are positive, which keeps infinities and -0.0 intact."""
     parts: list[float] = []
     for bits in widths:
         parts.append(rounded(value - mp.fsum(parts), bits, "d"))
@@ -29,7 +29,7 @@ def split(value: Real, *widths: int) -> list[float]:
 
 
 def lawson(basis: np.ndarray, target: np.ndarray) -> np.ndarray:
-    """The minimax solution of `basis @ x = target`, by least squares that lean ever more on the worst points."""
+    """Solve `basis @ x = target` for minimax error, by least squares that lean ever more on the worst points."""
     weights = np.ones(len(target))
     for _ in range(150):
         root = np.sqrt(weights)
@@ -40,7 +40,7 @@ def lawson(basis: np.ndarray, target: np.ndarray) -> np.ndarray:
 
 
 def fit(curve: Curve, weight: Curve, low: Real, high: Real, terms: int, bits: int) -> tuple[list[float], float]:
-    """The polynomial, constant term first, with the least worst `weight * (polynomial - curve)`, and that error.
+    """Return the polynomial, constant first, with the least worst `weight * (polynomial - curve)`, and that error.
 
     Coefficients are rounded to `bits` one at a time, so that the later ones make up for the earlier.
     """
@@ -68,17 +68,17 @@ def fit(curve: Curve, weight: Curve, low: Real, high: Real, terms: int, bits: in
 
 
 def odd(function: Curve) -> tuple[Curve, Curve]:
-    """The curve and weight for `function(x) = x + x z P(z)`, with z = x * x and relative error."""
+    """Return the curve and weight for `function(x) = x + x z P(z)`, with z = x * x and relative error."""
     return (lambda z: (function(mp.sqrt(z)) / mp.sqrt(z) - 1) / z), (lambda z: z**1.5 / function(mp.sqrt(z)))
 
 
 def even(function: Curve) -> tuple[Curve, Curve]:
-    """The same for `function(x) = 1 + z P(z)`."""
+    """Return the curve and weight for `function(x) = 1 + z P(z)`, with z = x * x and relative error."""
     return (lambda z: (function(mp.sqrt(z)) - 1) / z), (lambda z: z / function(mp.sqrt(z)))
 
 
 def tables(bits: int) -> Iterator[tuple[str, list[float], str]]:
-    """The name, values and meaning of each table for floats of this precision."""
+    """Yield the name, values and meaning of each table for floats of this precision."""
     single = bits == 24
 
     def table(
@@ -141,7 +141,7 @@ def tables(bits: int) -> Iterator[tuple[str, list[float], str]]:
     terms = 4 if single else 8
 
     def lifted_sin(x: Real) -> Real:
-        """Most of an ulp too high at the peak. Clamped to 1, it is exact there however the polynomial rounds."""
+        """Return a sine most of an ulp too high at the peak, so that clamping to 1 is exact there however it rounds."""
         return mp.sin(x) + 0.85 * 2.0**-bits * (2 * x / mp.pi) ** (2 * terms + 1)
 
     yield table("sin", "sin(r) = r + r z P(z), lifted at the peak", *odd(lifted_sin), 0, end**2, terms)

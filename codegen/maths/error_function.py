@@ -13,7 +13,7 @@ def erf(x: Vec) -> Vec:
 
 
 def erfc(x: Vec) -> Vec:
-    """exp(-x x) (1 + excess) / (1 + 2 x), where the excess is small and smooth on the whole half line."""
+    """Return erfc as exp(-x x) (1 + excess) / (1 + 2 x), where the excess is small and smooth on the half line."""
     if not x.fn.cpu.has_fma:
         return libm("erfc", x)
     size = at_most(abs(x), by_width(x, 10.25, 27.5))

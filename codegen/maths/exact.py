@@ -22,7 +22,7 @@ def nextafter(x: Vec, y: Vec) -> Vec:
 
 
 def ldexp(x: Vec, n: Vec) -> Vec:
-    """`n` is a float that holds an integer."""
+    """Return x * 2**n, where `n` is a float that holds an integer."""
     bias, steps = format_of(x).bias, []
     for _ in range(3):
         steps.append(at_most(at_least(n, 1 - bias), bias))

@@ -21,7 +21,7 @@ LOG2E = 1 / LN2
 
 
 def reduce(x: Vec) -> tuple[Vec, Vec, Vec]:
-    """n plus the format's rounder, n, and r."""
+    """Split x into n log(2) + r, and return n plus the format's rounder, n, and r."""
     form = format_of(x)
     high, low = form.tables["ln2"]
     rounded = fma(x, LOG2E, form.rounder)
@@ -30,12 +30,12 @@ def reduce(x: Vec) -> tuple[Vec, Vec, Vec]:
 
 
 def shift(value: Vec, rounded: Vec) -> Vec:
-    """value * 2**n, if that is a normal number. `rounded` is n plus the format's rounder."""
+    """Return value * 2**n, if that is a normal number. `rounded` is n plus the format's rounder."""
     return (raw(value) + (raw(rounded) << format_of(value).fraction)).bits(value.dtype)
 
 
 def scale(value: Vec, rounded: Vec, x: Vec, unit: float = LN2, smallest: float = 0.5) -> Vec:
-    """value * 2**n over the whole range, where n is x / unit rounded and `value` is between `smallest` and 2."""
+    """Return value * 2**n over the whole range, where n is x / unit rounded and `value` is from `smallest` to 2."""
     form = format_of(x)
 
     def in_two_steps() -> Vec:
@@ -59,7 +59,7 @@ def exp(x: Vec) -> Vec:
 
 
 def closer_exp(x: Vec) -> Vec:
-    """For functions that add errors of their own: in float32, one more term halves that of `exp`."""
+    """Return exp(x) for functions that add errors of their own: in float32, one more term halves that of `exp`."""
     if x.dtype != F32:
         return exp(x)
     rounded, _, r = reduce(x)
@@ -67,7 +67,7 @@ def closer_exp(x: Vec) -> Vec:
 
 
 def exp2_parts(x: Vec, table: tuple[float, ...] = ()) -> tuple[Vec, Vec]:
-    """The arguments of `shift` that give 2**x."""
+    """Return the arguments of `shift` that give 2**x."""
     form = format_of(x)
     rounded = x + form.rounder
     return polynomial(x - (rounded - form.rounder), (1, *(table or form.tables["exp2"]))), rounded

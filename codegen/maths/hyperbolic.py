@@ -21,7 +21,7 @@ _HUGE = 2.0**28  # from here on, sqrt(x * x + 1) is x
 
 
 def tanh(x: Vec) -> Vec:
-    """With |x| = n log(2) / 2 + r and q = r coth(r), exp(2 |x|) = 2**n (q + r) / (q - r).
+    """Return tanh(x). With |x| = n log(2) / 2 + r and q = r coth(r), exp(2 |x|) = 2**n (q + r) / (q - r).
 
     One division thus serves both that fraction and tanh's own, and q needs very few terms.
     """
@@ -37,7 +37,7 @@ def tanh(x: Vec) -> Vec:
 
 
 def _sum_of_angles(x: Vec, name: str) -> Vec:
-    """sinh or cosh of |x| = n log(2) + r, from those of the two terms."""
+    """Return sinh or cosh of |x| = n log(2) + r, from those of the two terms."""
     size = abs(x)
     _, n, r = reduce(size)
     up, down = power_of_two(n - 1), power_of_two(-1 - n)
@@ -56,7 +56,7 @@ def cosh(x: Vec) -> Vec:
 
 
 def _log1p_or_doubled(usual: Vec, x: Vec) -> Vec:
-    """log1p(usual), or log(2 x) where `x` is so large that its square might overflow."""
+    """Return log1p(usual), or log(2 x) where `x` is so large that its square might overflow."""
     huge = x > _HUGE
     return unsigned_log1p(where(huge, x - 1, usual)) + where(huge, LN2, x.like(0))
 

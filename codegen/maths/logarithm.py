@@ -9,7 +9,7 @@ from jitfuse.codegen.maths.exponential import LN2, LOG2E, closer_exp, exp2
 
 
 def _centred(x: Vec) -> Vec:
-    """The bits of `x`, moved so that the exponent steps at sqrt(2) and not at 2."""
+    """Return the bits of `x`, moved so that the exponent steps at sqrt(2) and not at 2."""
     form = format_of(x)
     return raw(x) + (form.encode(1) - form.encode(math.sqrt(0.5)))
 
@@ -24,19 +24,19 @@ def _split_normal(x: Vec) -> tuple[Vec, Vec]:
 
 
 def _unusual(x: Vec) -> Vec:
-    """Whether `x` is anything but a positive normal number: one signed comparison, once the range is rotated."""
+    """Return whether `x` is anything but a positive normal number, by one signed comparison of the rotated range."""
     form = format_of(x)
     step = 1 << form.fraction
     return x.bits(form.signed) + step < 2 * step
 
 
 def _special_logarithm(x: Vec) -> Vec:
-    """The logarithm of zero, infinity, NaN or a negative number."""
+    """Return the logarithm of zero, infinity, NaN or a negative number."""
     return where(x.eq(0), -math.inf, where(x < 0, math.nan, x))
 
 
 def split(x: Vec) -> tuple[Vec, Vec]:
-    """e, and m between sqrt(1/2) and sqrt(2). Where log(x) is not finite, e is log(x) and m is still in range."""
+    """Return e, and m between sqrt(1/2) and sqrt(2). Where log(x) is not finite, e is log(x) and m is in range."""
     fn, form = x.fn, format_of(x)
     e, m = map(fn.variable, _split_normal(x))
     with fn.when(_unusual(x).any(), rare=True):
@@ -77,7 +77,7 @@ def log10(x: Vec) -> Vec:
 
 
 def _log1p_parts(x: Vec) -> tuple[Vec, Vec]:
-    """e and log(m) for 1 + x, which must be finite and positive."""
+    """Return e and log(m) for 1 + x, which must be finite and positive."""
     total = x + 1
     e, m = _split_normal(total)
     twice_inverse = (~_centred(total) & format_of(x).encode(math.inf)).bits(x.dtype)  # 2**(1 - e)
@@ -86,7 +86,7 @@ def _log1p_parts(x: Vec) -> tuple[Vec, Vec]:
 
 
 def unsigned_log1p(x: Vec) -> Vec:
-    """log1p, but for the sign of zero."""
+    """Return log1p(x), except for the sign of zero."""
     e, rest = _log1p_parts(x)
     result = fma(e, LN2, rest)
     unusual = _unusual(x + 1)

@@ -23,7 +23,7 @@ _THIRD_LOW = 2.0**-54 / 3  # what rounding took from it
 
 
 def _single_power(size: Vec, y: Vec) -> Vec:
-    """In float64, short polynomials leave bits to spare."""
+    """Return a float32 power by way of float64, in which short polynomials leave bits to spare."""
     e, m = split(size)
     f = (m - 1).to(F64)
     s = f / (f + 2)
@@ -33,7 +33,7 @@ def _single_power(size: Vec, y: Vec) -> Vec:
 
 
 def _half_log(size: Vec) -> tuple[Vec, Vec]:
-    """log(size) / 2 = e log(2) / 2 + atanh(s) as a sum of two floats, good to 64 bits."""
+    """Return log(size) / 2 = e log(2) / 2 + atanh(s) as a sum of two floats, good to 64 bits."""
     e, m = split(size)
     f = m - 1
     s = f / (f + 2)

@@ -20,7 +20,7 @@ from jitfuse.codegen.maths.common import (
 
 
 def _remainder(x: Vec, n: Vec, turn: float = 1) -> Vec:
-    """x - n turn pi. With FMA, three parts of pi keep its relative accuracy next to every multiple."""
+    """Return x - n turn pi. With FMA, three parts of pi keep its relative accuracy next to every multiple."""
     for part in format_of(x).tables["pi"]:
         x = fma(n, -turn * part, x)
     return x
@@ -31,12 +31,12 @@ def _too_large(x: Vec) -> Vec:
 
 
 def _parity(rounded: Vec) -> Vec:
-    """The lowest bit of a rounded integer, as a sign bit."""
+    """Return the lowest bit of a rounded integer, as a sign bit."""
     return raw(rounded) << (8 * rounded.dtype.itemsize - 1)
 
 
 def _sine(r: Vec, rounded: Vec) -> Vec:
-    """(-1)**n sin(r) for |r| up to pi / 2: one polynomial, where quarter turns would need two."""
+    """Return (-1)**n sin(r) for |r| up to pi / 2: one polynomial, where quarter turns would need two."""
     return flip(at_most(odd_polynomial(abs(r), r * r, "sin"), 1), sign_bit(r) ^ _parity(rounded))
 
 
@@ -68,7 +68,7 @@ def tan(x: Vec) -> Vec:
 
 
 def _arcsin_reduced(size: Vec) -> Vec:
-    """arcsin(size) up to 1/2, and half of arccos(size) from there on."""
+    """Return arcsin(size) up to 1/2, and half of arccos(size) from there on."""
     half_gap = fma(size, -0.5, 0.5)
     return odd_polynomial(at_most(intrinsic("sqrt", half_gap), size), at_most(half_gap, size * size), "arcsin")
 
@@ -86,7 +86,7 @@ def arccos(x: Vec) -> Vec:
 
 
 def _first_quadrant(rise: Vec, run: Vec) -> Vec:
-    """arctan(rise / run), for operands that are not negative, not both zero, and whose sum does not overflow."""
+    """Return arctan(rise / run), for operands that are not negative or both zero, and whose sum does not overflow."""
     low, high = at_most(rise, run), at_least(run, rise)
     # Near the diagonal, measure from it. The difference is exact there.
     diagonal = low + low > high

@@ -10,7 +10,7 @@ _LINE = 64
 
 
 def lay_out(lifetimes: Mapping[Memory, tuple[int, int, int]]) -> tuple[dict[Memory, int], int]:
-    """Given each value's (bytes, first step, last step), gives its offset, and the size of the arena."""
+    """Return each value's offset and the size of the arena, given each one's (bytes, first step, last step)."""
     born, dying = defaultdict(list), defaultdict(list)
     for key, (_, first, last) in lifetimes.items():
         born[first].append(key)

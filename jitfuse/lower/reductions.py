@@ -48,7 +48,7 @@ def _fold_one(terms: Terms, op: str, var: ix.Var, term: Term) -> Term:
 
 
 def fold(terms: Terms, op: str, loops: Sequence[ix.Var], term: Term) -> Term:
-    """The term reduced over these loops. NumPy's sums start from +0.0, so none is -0.0."""
+    """Return the term reduced over these loops. NumPy's sums start from +0.0, so none is -0.0."""
     total = _folded(terms, op, loops, term)
     return (
         terms.compute(op, term.dtype, total, terms.constant(0, term.dtype))

@@ -11,7 +11,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from jitfuse.codegen import index as ix
-from jitfuse.codegen.loops import Body, Buffer, Compute, Constant, Fold, Load, Loop, Position, Statement, Store
+from jitfuse.codegen.loops import Body, Buffer, Compute, Fold, Immediate, Load, Loop, Position, Statement, Store
 from jitfuse.lower.sinks import Chunked, Sink
 from jitfuse.lower.terms import BOOL, I64, Pick, Term, reachable, time_ns
 from jitfuse.target import costs
@@ -96,7 +96,7 @@ class _Scheduler:
         return Loop(var, tuple(body), any(var in sink.ordered for sink in nest.sinks), share=share)
 
     def _share_rows(self, nests: Sequence[_Nest], bound: frozenset[ix.Var], names: dict[Term, str]) -> None:
-        """A costly value that two loops over one row both need is stored by the first."""
+        """Let the first of two loops over one row store a costly value that both need."""
         computed_by: dict[Term, _Nest] = {}
         for nest in nests:
             var, inside = nest.var, bound | {nest.var}
@@ -140,7 +140,7 @@ class _Scheduler:
         names[term] = name
         match term.op:
             case "constant":
-                return [Constant(name, term.dtype, term.data)]
+                return [Immediate(name, term.dtype, term.data)]
             case "position":
                 return [Position(name, self._address(term.index, names))]
             case "load":
@@ -151,7 +151,7 @@ class _Scheduler:
                 test, zero, negative = self._name(), self._name(), self._name()
                 return [
                     Position(test, self._address(term.index, names)),
-                    Constant(zero, I64, I64.type(0)),
+                    Immediate(zero, I64, I64.type(0)),
                     Compute(negative, BOOL, "less", (test, zero)),
                     Compute(name, term.dtype, "where", (negative, *args)),
                 ]

@@ -18,7 +18,7 @@ _SPLIT_BUDGET = 400  # instructions that splitting may add to a kernel, beyond d
 
 @dataclass(frozen=True)
 class Sink:
-    """In each turn of `loops`, `buffer[address] = term`, or with an `op`, `op(buffer[previous], term)`."""
+    """A store in each turn of `loops`: `buffer[address] = term`, or with an `op`, `op(buffer[previous], term)`."""
 
     buffer: Buffer
     address: ix.Index
@@ -46,7 +46,7 @@ class Chunked(ix.Var):
 def changed(
     terms: Terms, sinks: Sequence[Sink], values: Mapping[ix.Var, ix.Index], loops: Mapping[ix.Var, Sequence[ix.Var]]
 ) -> list[Sink]:
-    """The sinks with `values` for some variables, and with `loops` in place of the loops over those."""
+    """Return the sinks with `values` for some variables, and with `loops` in place of the loops over those."""
     new = Substitution(terms, values)
 
     def expand(old: Sequence[ix.Var] | frozenset[ix.Var]) -> Iterator[ix.Var]:
@@ -81,7 +81,7 @@ def _deepest(sinks: Sequence[Sink]) -> tuple[ix.Var, ...]:
 
 
 def _is_fixed(sinks: Sequence[Sink], var: ix.Var) -> bool:
-    """A scan, or a search for a position, needs its loop as it is."""
+    """Return whether a loop must stay as it is, as for a scan or a search for a position."""
     if isinstance(var, Chunked) and not var.may_split:
         return True
     return any(
@@ -91,13 +91,13 @@ def _is_fixed(sinks: Sequence[Sink], var: ix.Var) -> bool:
 
 
 def divide_loops(terms: Terms, sinks: list[Sink]) -> list[Sink]:
-    """After a reshape, one loop may run over several axes of an array. As several loops, it needs no division."""
+    """Divide a loop that runs over several axes of an array, as after a reshape, so that it needs no division."""
     for var in _deepest(sinks):
         divisors = {
             atom.right
             for index in _indices(sinks, var)
             for atom in ix.atoms_in(index)
-            if isinstance(atom, ix.Call) and atom.name in ("div", "mod") and isinstance(atom.right, int)
+            if isinstance(atom, ix.Operation) and atom.name in ("div", "mod") and isinstance(atom.right, int)
             if ix.stride(atom.left, var) == 1 and 1 < atom.right < var.high and var.extent % atom.right == 0
         }
         if divisors and not isinstance(var, Short) and not _is_fixed(sinks, var):
@@ -112,7 +112,7 @@ def divide_loops(terms: Terms, sinks: list[Sink]) -> list[Sink]:
 
 
 def merge_loops(terms: Terms, sinks: list[Sink]) -> list[Sink]:
-    """Two loops become one wherever every array is as evenly spaced across them as along the inner one."""
+    """Merge two loops wherever every array is as evenly spaced across them as along the inner one."""
     for outer, inner in reversed(list(itertools.pairwise(_deepest(sinks)))):
         if any((outer in s.loops, outer in s.ordered) != (inner in s.loops, inner in s.ordered) for s in sinks):
             continue
@@ -139,7 +139,7 @@ def _is_continuous(index: ix.Index, outer: ix.Var, inner: ix.Var) -> bool:
 
 
 def unroll_short_loops(terms: Terms, sinks: list[Sink]) -> list[Sink]:
-    """Leaves those that a reduction folds, and those of plain elementwise work that are worth a vector."""
+    """Unroll short loops, except those that a reduction folds and those of elementwise work that fill a vector."""
     for var in dict.fromkeys(var for sink in sinks for var in reversed(sink.loops) if isinstance(var, Short)):
         inside = [sink for sink in sinks if var in sink.loops and var not in sink.ordered]
         all_terms = list(reachable(need for sink in inside for need in sink.needs))
@@ -154,7 +154,7 @@ def unroll_short_loops(terms: Terms, sinks: list[Sink]) -> list[Sink]:
 
 
 def edges(sinks: Sequence[Sink], var: ix.Var) -> list[ix.Extent]:
-    """The turns at which a choice starts or stops depending on `var`, with the loop's own ends."""
+    """Return the turns at which a choice starts or stops depending on `var`, with the loop's own ends."""
     found: set[ix.Index] = set()
     for term in terms_with(sinks, var):
         step = ix.stride(term.index, var) if term.op == "choice" else None

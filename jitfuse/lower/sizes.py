@@ -7,7 +7,7 @@ import functools
 from jitfuse.codegen import index as ix
 from jitfuse.codegen.builder import I64
 from jitfuse.codegen.cpu import Cpu
-from jitfuse.codegen.loops import Body, Buffer, Compute, Constant, Kernel, Load, Position, Store, sizes_in
+from jitfuse.codegen.loops import Body, Buffer, Compute, Immediate, Kernel, Load, Position, Store, sizes_in
 from jitfuse.ir.node import Define
 from jitfuse.ir.strides import Layouts
 from jitfuse.lower.loop_step import add_kernel
@@ -24,8 +24,8 @@ def clamping(value: str, symbol: ix.Symbol) -> Body:
     """Return the statements that make a value, clamped to the symbol's range, the value of the symbol."""
     low, high, raised = (f"{symbol}_{part}" for part in ("low", "high", "raised"))
     return (
-        Constant(low, I64, I64.type(symbol.low)),
-        Constant(high, I64, I64.type(symbol.high)),
+        Immediate(low, I64, I64.type(symbol.low)),
+        Immediate(high, I64, I64.type(symbol.high)),
         Compute(raised, I64, "maximum", (value, low)),
         Compute(symbol.text, I64, "minimum", (raised, high)),
     )

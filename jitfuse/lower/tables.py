@@ -25,7 +25,7 @@ _ONCE = ix.Var("once", 1)
 
 
 class _TableExpressions(Expressions):
-    """A table lies in a private buffer. If it is made by rows, they all have the same place."""
+    """The terms of a group with tables, each in a private buffer. All rows of one made by rows have the same place."""
 
     def __init__(self, group: Group, tables: Tables) -> None:
         super().__init__(group, tables.layouts, tables.terms)
@@ -99,12 +99,12 @@ class Tables:
         return nests.EdgeSplitter(terms, sinks).split(sinks)
 
     def _in_turn(self, parts: list[list[Sink]]) -> tuple[Body, float]:
-        """Each part has a scope of its own, and may read what those before it store."""
+        """Return the parts in order, and their time. Each has its own scope, and may read what earlier ones store."""
         done = [vectorise.vectorise(schedule(sinks, frozenset([self.row])), self.cpu) for sinks in parts if sinks]
         return tuple(Loop(_ONCE, body) for body, _ in done), sum(count for _, count in done) * costs.INSTRUCTION_NS
 
     def _fetching_ahead(self, sinks: list[Sink]) -> Body:
-        """Asks for the embeddings of a later row. The processor cannot guess them, and would wait for each row's."""
+        """Prefetch the embeddings of a later row. The processor cannot guess them, and would wait for each row's."""
         terms, row = self.terms, self.row
         far = {buffer for node, buffer in self.buffers.items() if node.most_items * node.dtype.itemsize >= _FAR_BYTES}
         lines: list[Sink] = []
@@ -121,7 +121,7 @@ class Tables:
         return (Loop(_ONCE, _as_hints(schedule(lines, frozenset([row])))),) if lines else ()
 
     def by_rows(self) -> tuple[Body, float]:
-        """The loop that makes a row of each table and then one of the group's own, and its time."""
+        """Return the loop that makes a row of each table and then one of the group's own, and its time."""
         makers = [maker for maker, by_rows in self.group.tables if by_rows]
         parts = [self._sinks(maker, ix.lone_atom(maker.roots[0].site.index[0])) for maker in makers]
         own = self._sinks(self.group, self.group.row)
@@ -137,6 +137,6 @@ class Tables:
         return (Loop(self.row, body, share=share),), time_ns
 
     def prologue(self) -> tuple[Body, float]:
-        """What every thread makes for itself first, and its time. Ask for it after the rest."""
+        """Return what every thread makes for itself first, and its time. Call this after the other methods."""
         whole = [self._sinks(maker) for maker, by_rows in self.group.tables if not by_rows]
         return self._in_turn([*whole, list(self.addresses.values())])

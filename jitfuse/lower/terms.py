@@ -19,7 +19,7 @@ I64, BOOL = np.dtype(np.int64), np.dtype(bool)
 
 
 class Term:
-    """`op` is an elementwise operation, or one of:
+    """A scalar expression. `op` is an elementwise operation, or one of:
 
     - "constant", whose `data` is the value;
     - "position", the value of `index`;
@@ -64,7 +64,7 @@ def time_ns(terms: Iterable[Term]) -> float:
 
 
 def reachable(terms: Iterable[Term], descend: Callable[[Term], bool] = lambda term: True) -> Iterator[Term]:
-    """Each of these terms and all that they need, once. What a term needs is passed over unless `descend(term)`."""
+    """Yield these terms and all that they need, once each. What a term needs is skipped unless `descend(term)`."""
     stack = list(dict.fromkeys(terms))
     seen = set(stack)
     while stack:
@@ -119,7 +119,7 @@ class Terms:
         return self._make("running", term.dtype, (term,), (op, var))
 
     def pick(self, term: Term, extent: ix.Extent) -> ix.Index:
-        """The term as an index into an axis. It is clamped, so whatever the data, no access leaves its array."""
+        """Return a term as an index into an axis. It is clamped, so whatever the data, no access leaves its array."""
         if term.op in ("constant", "position"):
             return ix.clamp(int(term.data) if term.op == "constant" else term.index, extent)
         last = self.position(ix.maximum(extent - 1, 0))

@@ -18,7 +18,7 @@ _LONG_FOLD = 48
 
 
 def _crossing(sinks: list[Sink]) -> tuple[ix.Var, int] | None:
-    """An outer loop along which some array is contiguous that the innermost loop strides over, and its item size."""
+    """Find an outer loop along which an array that the innermost strides over is contiguous, and its item size."""
     *outer, inner = sinks[0].loops
     for term in nests.terms_with(sinks, inner):
         step = ix.stride(term.index, inner) if term.op == "load" else None
@@ -36,7 +36,7 @@ def _chunked(terms: Terms, sinks: list[Sink], var: ix.Var, turns: int) -> tuple[
 
 
 def tile(terms: Terms, sinks: list[Sink]) -> list[Sink]:
-    """For a nest that reads across the direction in which it writes, as a transpose does."""
+    """Tile a nest that reads across the direction in which it writes, as a transpose does."""
     loops = sinks[0].loops
     every_term = list(reachable(need for sink in sinks for need in sink.needs))
     plain = all(sink.loops == loops and not sink.ordered for sink in sinks) and not any(
@@ -73,7 +73,7 @@ def tile(terms: Terms, sinks: list[Sink]) -> list[Sink]:
 
 
 def _shares_across_rows(sinks: list[Sink], row: ix.Var) -> bool:
-    """Whether each turn of `row` loads, or adds to, the same long vector as the last."""
+    """Return whether each turn of `row` loads, or adds to, the same long vector as the last."""
     if any(row in sink.ordered and sink.loops[-1] not in sink.ordered for sink in sinks):
         return sinks[0].loops[-1].high >= _LEAST_SIDE - 1
     folds = [term for term in nests.terms_with(sinks, row) if term.op == "fold" and term.data[1].high >= _LONG_FOLD]
@@ -84,7 +84,7 @@ def _shares_across_rows(sinks: list[Sink], row: ix.Var) -> bool:
 
 
 def jam_rows(terms: Terms, sinks: list[Sink]) -> list[Sink]:
-    """Light work on several rows at once, so that what they share is loaded or stored once for all of them."""
+    """Do light work on several rows at once, so that what they share is loaded or stored once for all of them."""
     loops = sinks[0].loops
     if any(sink.loops != loops or sink.previous is not None or sink.op.startswith("arg") for sink in sinks):
         return sinks

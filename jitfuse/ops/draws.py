@@ -78,7 +78,7 @@ NAMES = frozenset({*_SIZE_AT, *_BY_EXTENTS, "permutation", "seed", "shuffle"})
 
 @dataclass(frozen=True)
 class Draw:
-    """`generator.name(...)`"""
+    """The call `generator.name(...)`."""
 
     name: str
 
@@ -92,17 +92,17 @@ class Draw:
 
 @dataclass(frozen=True)
 class Generator:
-    """What a definition gets for a `Generator` or a `RandomState`."""
+    """The stand-in that a definition gets for a `Generator` or a `RandomState`."""
 
     node: Node
 
 
-class _Operand(NamedTuple):
+class _OperandSlot(NamedTuple):
     position: int
 
 
 def _filled(template: Any, operands: tuple[Any, ...]) -> Any:
-    if type(template) is _Operand:
+    if type(template) is _OperandSlot:
         return operands[template.position]
     return tuple([_filled(item, operands) for item in template]) if type(template) is tuple else template
 
@@ -142,7 +142,7 @@ class _Arguments:
         if role == "size" and isinstance(value, list | tuple):
             return tuple(self._taken(item, "data") for item in value)
         self.operands.append(convert.asarray(value))
-        return _Operand(len(self.operands) - 1)
+        return _OperandSlot(len(self.operands) - 1)
 
     def has_items(self, least: int) -> bool:
         """Return whether each extent of the size is sure to be an int, and at least this."""
@@ -152,12 +152,12 @@ class _Arguments:
     def call(self, name: str, kind: type) -> Callable[..., Any]:
         """Return the draw as a function of the generator and the operands. One with no axes comes as a number."""
         args, kwargs, method = self.args, self.kwargs, getattr(kind, name)
-        leading = tuple(map(_Operand, range(len(self.operands))))
+        leading = tuple(map(_OperandSlot, range(len(self.operands))))
         if not leading:
             return operator.methodcaller(name, *args, **kwargs)
         if name == "shuffle":
             return lambda generator, items: (method(generator, own := items.copy(), *args[1:], **kwargs), own)[1]
-        if all(type(arg) is _Operand for arg in args[: len(leading)]) and args[: len(leading)] == leading:
+        if all(type(arg) is _OperandSlot for arg in args[: len(leading)]) and args[: len(leading)] == leading:
             rest = args[len(leading) :]
             return lambda *operands: method(*operands, *rest, **kwargs)
         return lambda generator, *operands: method(
@@ -186,7 +186,7 @@ class _Arguments:
 
 
 def _parameters(name: str, arguments: _Arguments) -> list[Any] | None:
-    """Return a native draw's parameters, each a number or an `_Operand` with no axes, or None if it has others."""
+    """Return a native draw's parameters, each a number or an `_OperandSlot` with no axes, or None if it has others."""
     native = _NATIVE[name]
     names = [*(key for key, _ in native.parameters), "size"]
     args = () if name in _BY_EXTENTS else arguments.args
@@ -197,7 +197,7 @@ def _parameters(name: str, arguments: _Arguments) -> list[Any] | None:
     if native is _INTEGERS and values[1] is None:
         values = [0, values[0]]
     for value in values:
-        item = arguments.operands[value.position] if type(value) is _Operand else np.asarray(value)
+        item = arguments.operands[value.position] if type(value) is _OperandSlot else np.asarray(value)
         if item.shape or not np.can_cast(item.dtype, np.int64 if native is _INTEGERS else np.float64):
             return None
     return values
@@ -252,15 +252,17 @@ def _native(name: str, kind: type, arguments: _Arguments) -> NativeDraw | None:
     dtype = np.int64 if _NATIVE[name] is _INTEGERS else np.float64
     if not arguments.has_items(1 if dtype is np.int64 else 0):  # NumPy does not look at the range of no integers
         return None
-    if any(type(value) is _Operand for value in parameters):
+    if any(type(value) is _OperandSlot for value in parameters):
         values = [
-            cast(arguments.operands[value.position], dtype) if type(value) is _Operand else constant(value, dtype)
+            cast(arguments.operands[value.position], dtype) if type(value) is _OperandSlot else constant(value, dtype)
             for value in parameters
         ]
         for is_bad, bad in _bad_parameters(name, values):
             if error := _numpys_error(name, kind, bad):
                 refuse(is_bad, *error)
-    return NativeDraw(function, offset, tuple(1 + p.position if type(p) is _Operand else dtype(p) for p in parameters))
+    return NativeDraw(
+        function, offset, tuple(1 + p.position if type(p) is _OperandSlot else dtype(p) for p in parameters)
+    )
 
 
 def _fill(name: str, options: dict[str, Any], generator: Any, out: np.ndarray) -> None:
@@ -299,7 +301,7 @@ def _draw(name: str, generator: Raw, /, *args: Raw, **kwargs: Raw) -> Any:
     nodes = [generator.node, *(operand.node for operand in arguments.operands)]
     stand_in, *values = (value if value.ndim else value.item() for value in map(program.peek, nodes))
     call = arguments.call(name, type(stand_in))
-    with ix.judged_by(None):
+    with ix.using_shape_env(None):
         result = call(stand_in, *values)
     fill = None
     if name in _FILLING and isinstance(stand_in, np.random.Generator) and not arguments.operands:

@@ -54,7 +54,7 @@ def _without_needless_copies(graph: Graph) -> Graph:
     return result.rewritten(rewrite) if graph.has(Exit | Branch) else result
 
 
-class _Owner:
+class _CopyInserter:
     """Builds the new graph, one node at a time."""
 
     def __init__(self, graph: Graph) -> None:
@@ -115,7 +115,7 @@ class _Owner:
 
 def own_buffers(graph: Graph) -> Graph:
     graph = _without_needless_copies(graph)
-    owner, taken = _Owner(graph), set[Node]()
+    owner, taken = _CopyInserter(graph), set[Node]()
     for position, node in enumerate(graph):
         owner.add(node, position)
     for node, order in graph.outputs:

@@ -53,7 +53,7 @@ def nbytes_of(memory: Memory) -> int:
 
 
 class Window(NamedTuple):
-    """An array in some memory. All is in bytes."""
+    """An array in some memory, with its offset and strides in bytes."""
 
     memory: Memory
     offset: int = 0

@@ -98,7 +98,7 @@ class _Head:
 
     def _zip(self, *each: Items, strict: Any = False) -> Items:
         sizes, counts = (tuple(itertools.chain.from_iterable(field)) for field in list(zip(*each))[:2])
-        with ix.judged_by(self.trace.symbols):
+        with ix.using_shape_env(self.trace.symbols):
             if strict and (counts or any(size != sizes[0] for size in sizes)):
                 raise Unsupported("a strict zip of items that may differ in number")
         return Items(sizes, counts, lambda at: tuple(items.item(at) for items in each))

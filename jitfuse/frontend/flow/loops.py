@@ -37,7 +37,7 @@ class Loop:
         self._next: Any = MISSING  # the item that an iterator has given
         self._size: ix.Index | None = None
         if isinstance(items, Items) and items.sizes:
-            with ix.judged_by(self._symbols):
+            with ix.using_shape_env(self._symbols):
                 self._size = min(items.sizes)
         self._is_counted = isinstance(items, Items) and not items.counts
         self._failures, self._plain_turns, self._turn_nodes = 0, 0, 0

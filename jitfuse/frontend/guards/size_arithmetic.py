@@ -40,7 +40,7 @@ def _by_constant(function: Callable[..., Any], left: ix.Index, right: int) -> An
 
 def calculate(symbols: Symbols, function: Callable[..., Any], sizes: Sequence[ix.Index]) -> Any:
     """Return a function's result as a size, a pair of sizes or a bool, or NotImplemented if it has no such form."""
-    with ix.judged_by(symbols):
+    with ix.using_shape_env(symbols):
         if function in (int, round, operator.pos) and len(sizes) == 1:
             return sizes[0]
         if function in _AS_THEY_ARE:

@@ -30,7 +30,7 @@ def trip_count(
     """Return for how many turns the predicates hold, and a constant bound on that.
 
     It is at most `count`, whose value in this call is `wanted`. Symbolic limits are compared, so this must run under
-    `ix.judged_by`.
+    `ix.using_shape_env`.
     """
     limits = [limit for size in dict.fromkeys(predicates) if (limit := _limit(size, counter, wanted)) is not None]
     least = count
@@ -41,7 +41,7 @@ def trip_count(
 
 def period(predicates: Sequence[ix.Index], counter: ix.Symbol) -> int:
     """Return after how many turns the remainders in the predicates, such as `i % 10`, come round again."""
-    atoms = [atom for size in predicates for atom in ix.atoms_in(size) if isinstance(atom, ix.Call)]
+    atoms = [atom for size in predicates for atom in ix.atoms_in(size) if isinstance(atom, ix.Operation)]
     return math.lcm(
         *(a.right for a in atoms if a.name == "mod" and counter in a.variables and isinstance(a.right, int))
     )

@@ -207,7 +207,7 @@ class Candidate:
         if 1 < loop.period <= symbols.value(most) // 2:
             return None
         predicates = [symbols.simplified(predicate) for predicate in symbols.predicates[counter]]
-        with ix.judged_by(symbols):
+        with ix.using_shape_env(symbols):
             count, limit = trip_counts.trip_count(predicates, counter, symbols.simplified(most), symbols.value(most))
             count -= needs_last_turn
             if count < (2 if isinstance(count, int) else 1):

@@ -100,7 +100,7 @@ def _enumerate(trace: BaseTrace, *args: Any, **kwargs: Any) -> Any:
 def _zip(trace: BaseTrace, *args: Any, **kwargs: Any) -> Any:
     if not (found := _indexed(trace, args)):
         return zip(*args, **kwargs)
-    with ix.judged_by(trace.symbols):
+    with ix.using_shape_env(trace.symbols):
         count = min(items.count for items in found)
         if kwargs and (set(kwargs) != {"strict"} or any(items.count != count for items in found)):
             return zip(*args, **kwargs)

@@ -16,7 +16,7 @@ from jitfuse.ir.contraction import Loops, joined, size, unjoined
 
 
 class Box(NamedTuple):
-    """A block, or some of it, as loops."""
+    """A block, or a part of one, as loops."""
 
     loops: Loops
     values: dict[ix.Var, ix.Index]  # of the product's loops
@@ -53,11 +53,11 @@ class Blocks(NamedTuple):
         return Cut(outer, block, self.turns * inner, (extent - (count - 1) * self.turns) * inner)
 
     def room(self, width: int) -> int:
-        """The items of a block that tiles of this width touch."""
+        """Return the items of a block that tiles of this width touch."""
         return -(-self.cut.full // width) * width if self.is_open else self.cut.full
 
     def _values(self, items: ix.Extent | None, within: ix.Index) -> dict[ix.Var, ix.Index]:
-        """Knowing a block's size narrows down which it is, and so which edges of a padded operand it can meet."""
+        """Return the loops' values in a block, whose size narrows down which it is and which padded edges it meets."""
         cut = self.cut
         block, last = cut.block.index, cut.block.extent - 1
         if items is not None and cut.full != cut.last:
@@ -67,14 +67,14 @@ class Blocks(NamedTuple):
         return outer | {self.loops[self.level]: start + within}
 
     def box(self, items: ix.Extent | None = None) -> Box:
-        """The block of this size, or with none, a box that holds any."""
+        """Return the box of the block of this size, or with no size, a box that holds any block."""
         extents = [self.turns if items is None else items // size(self.inner), *(loop.extent for loop in self.inner)]
         first, *inner = loops = tuple(ix.Var(f"{self.name}{n}_{extent}", extent) for n, extent in enumerate(extents))
         values = self._values(items, first.index) | {old: new.index for old, new in zip(self.inner, inner)}
         return Box(tuple(loop for loop in loops if loop.extent != 1), values, joined(loops))
 
     def strips(self, width: int, items: ix.Extent | None = None) -> Iterator[Box]:
-        """The same, for a block of one loop, as (strip, lane): first its whole strips, then what is left."""
+        """Yield the boxes of a block of one loop, as (strip, lane): first its whole strips, then what is left."""
         whole, left = (-(-self.turns // width), 0) if items is None else (items // width, items % width)
         for first, count, lanes in ((0, whole, width), (whole, 1, left)):
             if count != 0 and lanes != 0:
@@ -85,7 +85,7 @@ class Blocks(NamedTuple):
 
 
 def blocks_of(name: str, loops: Loops, most: int, multiple: int = 1, spread: int = 1) -> Blocks:
-    """Nearly equal blocks of about `most` items or fewer. In a single loop, they start at multiples of `multiple`."""
+    """Cut loops into nearly equal blocks of about `most` items or fewer, which in one loop start at a `multiple`."""
     level = next(level for level in range(len(loops)) if isinstance(n := size(loops[level + 1 :]), int) and n <= most)
     extent, inner = loops[level].extent, size(loops[level + 1 :])
     unit = multiple if inner == 1 else math.gcd(multiple // math.gcd(multiple, inner), max(most // inner, 1))

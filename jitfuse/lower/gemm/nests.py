@@ -25,10 +25,10 @@ _FAR = 1 << 40
 
 
 def _distance(address: ix.Index, loop: ix.Var) -> int:
-    """About how far a turn of the loop moves the address. The clamps of padding are looked through."""
+    """Return about how far a turn of the loop moves the address. The clamps of padding are looked through."""
     total = 0
     for atom, coefficient in ix.terms_of(address):
-        if isinstance(atom, ix.Call) and atom.name in ("min", "max", "mod"):
+        if isinstance(atom, ix.Operation) and atom.name in ("min", "max", "mod"):
             total += abs(coefficient) * _distance(atom.left, loop)
         elif loop in atom.variables:
             total += abs(coefficient) if atom == loop else _FAR
@@ -36,18 +36,18 @@ def _distance(address: ix.Index, loop: ix.Var) -> int:
 
 
 def distance(term: Term, loop: ix.Var) -> int:
-    """The longest step that a turn of the loop takes in any array behind the term."""
+    """Return the longest step that a turn of the loop takes in any array behind the term."""
     return max((_distance(t.index, loop) for t in reachable([term]) if t.op == "load"), default=0)
 
 
 def padded(items: int, itemsize: int) -> int:
-    """A length for rows, such that those of a block do not all fall into the same sets of a cache."""
+    """Return a length for rows, such that those of a block do not all fall into the same sets of a cache."""
     line = LINE // itemsize
     return items if items <= line else (-(-items // line) | 1) * line
 
 
 def _even_step(address: ix.Index, loops: Iterable[ix.Var]) -> int | None:
-    """The step from each item of a box to the next, if it is always the same."""
+    """Return the step from each item of a box to the next, if it is always the same."""
     steps, items = set(), 1
     for loop in reversed(list(loops)):
         step = ix.stride(address, loop)
@@ -57,14 +57,14 @@ def _even_step(address: ix.Index, loops: Iterable[ix.Var]) -> int | None:
 
 
 def _prefetching(body: Body, ahead: int) -> Body:
-    """The processor does not foresee the jump from one short row to the next."""
+    """Add prefetches to a body, since the processor does not foresee the jump from one short row to the next."""
     loads = {s.buffer: s.address + ahead for s in body if isinstance(s, Load) and not s.buffer.scratch}
     inner = (replace(s, body=_prefetching(s.body, ahead)) if isinstance(s, Loop) else s for s in body)
     return (*inner, *itertools.starmap(Prefetch, loads.items()))
 
 
-class Side(NamedTuple):
-    """A or B."""
+class GemmSide(NamedTuple):
+    """One of a product's two factors, with the blocks and strips that it is cut into."""
 
     parts: tuple[Term, ...]  # over the product's loops
     blocks: Blocks
@@ -85,8 +85,8 @@ class NestMaker:
         sinks = nests.EdgeSplitter(self.terms, sinks).split(sinks)
         return vectorise(schedule(sinks, frozenset(outside)), self.cpu)[0]
 
-    def in_place(self, side: Side) -> Operand | None:
-        """The operand where it lies, if a tile can read it there."""
+    def in_place(self, side: GemmSide) -> Operand | None:
+        """Return the operand where it lies, if a tile can read it there."""
         if side.blocks.is_open:
             return None
         layer, simple = self.depth.box(), not side.blocks.inner
@@ -104,14 +104,14 @@ class NestMaker:
         start = ix.substitute(load.index, dict.fromkeys((*box.loops, *layer.loops), 0))
         return Operand(load.data, start, strip, offsets, along, {})
 
-    def _runs_along_depth(self, side: Side) -> bool:
-        """Whether the operand's nearest items are neighbours in depth."""
+    def _runs_along_depth(self, side: GemmSide) -> bool:
+        """Return whether the operand's nearest items are neighbours in depth."""
         loops = self.depth.loops[-1], side.blocks.loops[-1]
         deep, wide = ((distance(side.parts[0], loop) or _FAR, -loop.high) for loop in loops)
         return deep < wide
 
-    def packed(self, side: Side, buffer: Buffer) -> tuple[Operand, int]:
-        """The operand as a copy in `buffer`, and the items that this needs."""
+    def packed(self, side: GemmSide, buffer: Buffer) -> tuple[Operand, int]:
+        """Return the operand as a copy in `buffer`, and the items that this needs."""
         blocks, parts, itemsize = side.blocks, len(side.parts), buffer.dtype.itemsize
         width, full, deep = side.width * parts, blocks.room(side.width) * parts, self.depth.cut.full
         lengthwise = self._runs_along_depth(side)
@@ -144,7 +144,7 @@ class NestMaker:
         return Operand(buffer, 0, strip, tuple(range(0, width * across, across)), along, packing), needed
 
     def result_in_place(self, sinks: list[Sink], rows: Blocks, columns: Blocks) -> Destination | None:
-        """The result itself, if the epilogue would only copy rows of sums to it."""
+        """Return the result itself, if the epilogue would only copy rows of sums to it."""
         sink, down, along = sinks[0], rows.box(), columns.box()
         if rows.is_open or columns.is_open:
             return None

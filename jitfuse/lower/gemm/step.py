@@ -1,4 +1,4 @@
-"""A group with a product in it to a kernel: every stage, in order."""
+"""Lowers a group with a product in it to a kernel, through every stage in order."""
 
 from __future__ import annotations
 
@@ -29,7 +29,7 @@ from jitfuse.target.machine import Target
 
 
 class _GemmExpressions(Expressions):
-    """The product itself is a load from the sums of the current block."""
+    """The terms of a GEMM's group, in which the product itself is a load from the sums of the current block."""
 
     def _term(self, node: Node, site: Site, part: int) -> Term:
         if not self.group.product or node is not self.group.product.node:

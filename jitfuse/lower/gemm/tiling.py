@@ -15,7 +15,7 @@ from jitfuse.codegen.gemm.tile import LINE, Tile, tile_for
 from jitfuse.codegen.loops import Buffer
 from jitfuse.ir.contraction import Loops, size, typical_size
 from jitfuse.lower.gemm.blocks import Blocks, blocks_of
-from jitfuse.lower.gemm.nests import NestMaker, Side, distance, padded
+from jitfuse.lower.gemm.nests import GemmSide, NestMaker, distance, padded
 from jitfuse.lower.sinks import Sink
 from jitfuse.lower.terms import Substitution, Term, Terms
 from jitfuse.target import costs
@@ -93,7 +93,7 @@ def _is_symmetric(problem: Problem, terms: Terms, tile: Tile) -> bool:
 def _cut(
     problem: Problem, tile: Tile, depth: Blocks, symmetric: bool, packs_a: bool, threads: int
 ) -> tuple[Blocks, Blocks]:
-    """The largest blocks of rows and columns that fit the caches and give each thread about the same work."""
+    """Return the largest blocks of rows and columns that fit the caches and give each thread about the same work."""
     itemsize = problem.dtype.itemsize
     # A is packed anew for each block of columns, which costs more than reading B from the next cache.
     width = min(ix.most(size(problem.columns)), _WIDEST, _BLOCK_OF_B * (1 + packs_a) // (itemsize * depth.cut.full))
@@ -127,14 +127,14 @@ def _cut(
 
 
 def _reads_well(operand: Operand, depth: int) -> bool:
-    """Whether a tile loses nothing by reading the operand where it lies."""
+    """Return whether a tile loses nothing by reading the operand where it lies."""
     itemsize = operand.buffer.dtype.itemsize
     step = abs(operand.along) * itemsize
     return step <= max(LINE // 4, len(operand.offsets) * itemsize) or step * depth <= _FIRST_CACHE
 
 
 def _streaming(problem: Problem, tile: Tile, terms: Terms, cpu: Cpu) -> Blocks | None:
-    """With few rows, packing B would cost as much as using it. It is read in place, a few whole rows at a time."""
+    """Return the blocks of depth in which to read B in place, if there are so few rows that packing would not pay."""
     if not isinstance(size(problem.depth), int):
         return None
     # Adding d terms in a row and then K / d of those sums bounds the error as well for this d as for `_DEEPEST`.
@@ -142,12 +142,12 @@ def _streaming(problem: Problem, tile: Tile, terms: Terms, cpu: Cpu) -> Blocks |
     if typical_size(problem.rows) > _FEW_STRIPS * tile.rows or depth.cut.full > 2 * _SHALLOWEST:
         return None
     columns = blocks_of("n", problem.columns, _WIDEST, tile.columns)
-    operand = NestMaker(terms, depth, cpu).in_place(Side(problem.b, columns, tile.columns, in_vectors=True))
+    operand = NestMaker(terms, depth, cpu).in_place(GemmSide(problem.b, columns, tile.columns, in_vectors=True))
     return depth if operand and not _reads_well(operand, min(typical_size(problem.depth), _DEEPEST)) else None
 
 
 def tiled(problem: Problem, terms: Terms, cpu: Cpu) -> Gemm:
-    """The kernel, still without its arguments."""
+    """Return the kernel for a product, still without its arguments."""
     if not problem.prepared and _cycles(problem.transposed, terms, cpu) < 0.9 * _cycles(problem, terms, cpu):
         problem = problem.transposed
     dtype, tile = problem.a[0].dtype, problem.tile(cpu)
@@ -155,14 +155,14 @@ def tiled(problem: Problem, terms: Terms, cpu: Cpu) -> Gemm:
     depth = streaming or blocks_of("k", problem.depth, _DEEPEST // tile.parts)
     maker, private, operands = NestMaker(terms, depth, cpu), [], []
 
-    def in_place(side: Side) -> Operand | None:
+    def in_place(side: GemmSide) -> Operand | None:
         operand = maker.in_place(side)
         return operand if operand and (streaming or _reads_well(operand, depth.cut.full)) else None
 
-    packs_a = not in_place(Side(problem.a, blocks_of("m", problem.rows, tile.rows), tile.rows, False))
+    packs_a = not in_place(GemmSide(problem.a, blocks_of("m", problem.rows, tile.rows), tile.rows, False))
     threads = get_num_threads() if problem.is_worth_threads(cpu) else 1
     rows, columns = _cut(problem, tile, depth, symmetric, packs_a, threads)
-    for side in Side(problem.a, rows, tile.rows, False), Side(problem.b, columns, tile.columns, True):
+    for side in GemmSide(problem.a, rows, tile.rows, False), GemmSide(problem.b, columns, tile.columns, True):
         if (operand := in_place(side)) is None:
             operand, items = maker.packed(side, Buffer(f"packed_{side.blocks.name}", dtype))
             private.append((operand.buffer, items))

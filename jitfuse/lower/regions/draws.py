@@ -10,13 +10,13 @@ from jitfuse.codegen.builder import F64, I64
 from jitfuse.codegen.loops import Invoke, Loop
 from jitfuse.ir.node import NativeDraw
 from jitfuse.lower.regions.inlining import Home, store
-from jitfuse.lower.regions.writer import Writer
+from jitfuse.lower.regions.writer import NestWriter
 from jitfuse.plan.memory import Fixed
 
 _OF_INTEGERS = ("random_bounded_uint64", "random_interval")
 
 
-def _arguments(writer: Writer, function: str, parameters: list[str]) -> list[str]:
+def _arguments(writer: NestWriter, function: str, parameters: list[str]) -> list[str]:
     if function == "random_uniform":
         return [parameters[0], writer.compute("subtract", F64, parameters[1], parameters[0])]
     if function not in _OF_INTEGERS:
@@ -26,7 +26,9 @@ def _arguments(writer: Writer, function: str, parameters: list[str]) -> list[str
     return [most] if function == "random_interval" else [parameters[0], most, zero, zero]  # with no mask
 
 
-def add_draw(writer: Writer, draw: NativeDraw, operands: dict[int, str], result: Home | None, items: ix.Index) -> None:
+def add_draw(
+    writer: NestWriter, draw: NativeDraw, operands: dict[int, str], result: Home | None, items: ix.Index
+) -> None:
     """Add a draw of some items. `operands` has the values of the generator and the computed parameters."""
     dtype = I64 if draw.function in _OF_INTEGERS else F64
     parameters = [

@@ -12,9 +12,9 @@ from jitfuse.codegen.loops import (
     Body,
     Buffer,
     Compute,
-    Constant,
     Fold,
     If,
+    Immediate,
     Load,
     Loop,
     Position,
@@ -66,7 +66,7 @@ class Inliner:
         name = self._name
         for statement in body:
             match statement:
-                case Constant():
+                case Immediate():
                     yield replace(statement, name=name(statement.name))
                 case Position():
                     yield Position(name(statement.name), self._index(statement.index))

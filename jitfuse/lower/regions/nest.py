@@ -22,7 +22,7 @@ from jitfuse.lower.loop_step import kernel_code
 from jitfuse.lower.regions import weight
 from jitfuse.lower.regions.draws import add_draw
 from jitfuse.lower.regions.inlining import Home, Inliner
-from jitfuse.lower.regions.writer import Writer, item_dtype
+from jitfuse.lower.regions.writer import NestWriter, item_dtype
 from jitfuse.lower.sizes import clamping
 from jitfuse.plan.memory import Memory, Place, Size, Window, is_temporary, nbytes_of
 from jitfuse.plan.steps import RegionBody, Step
@@ -44,8 +44,8 @@ def _is_poll(step: Step) -> bool:
     return step.kind == "exit" and step.group.only(Exit).is_poll
 
 
-class _Builder(Writer):
-    """Each method that adds a step or a region returns the instructions that are still to be taken off the countdown.
+class _Builder(NestWriter):
+    """Builds a nest. A method that adds a step or a region returns the instructions not yet taken off the countdown.
 
     All loops of the nest share that countdown. A poll is offered when it falls below zero. A loop with no poll looks
     for signals only when it has fallen much further, and sets it back to zero, so that it never starves a poll.
@@ -230,7 +230,7 @@ class _Builder(Writer):
         return 0
 
     def _check(self, step: Step, homes: Homes) -> float:
-        """The runtime's own step finds the item again, and raises."""
+        """Add a check. Where it fails, the runtime's own step finds the item again, and raises."""
         check, own, items = step.group.only(Check), self._homes_of(step, homes), step.windows[0]
         dtype, shape, strides = items.layout
 

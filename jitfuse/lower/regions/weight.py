@@ -21,7 +21,7 @@ _TYPICAL_TURNS = 16  # of a loop that ends on a test
 
 
 def is_small(memory: Memory) -> bool:
-    """Whether a nest keeps this memory in registers or on its stack."""
+    """Return whether a nest keeps this memory in registers or on its stack."""
     return 0 < nbytes_of(memory) <= _SMALL_BYTES and (not isinstance(memory, Node) or isinstance(memory.size, int))
 
 
@@ -38,7 +38,7 @@ def native_items(step: Step) -> ix.Index | None:
 
 
 def is_inlined(step: Step) -> bool:
-    """Whether a nest on one thread does this step itself. It has the runtime do any other."""
+    """Return whether a nest on one thread does this step itself. It has the runtime do any other."""
     if step.body:
         return step.body.is_light and not step.body.is_shared
     if step.kind == "loop":
@@ -107,7 +107,7 @@ def _is_light(body: RegionBody) -> bool:
 
 
 def _is_self_contained(body: RegionBody) -> bool:
-    """Whether a turn needs nothing of the runtime but polls, and no memory of its own but the stack."""
+    """Return whether a turn needs nothing of the runtime but polls, and no memory of its own but the stack."""
     for inner in _bodies(body):
         own = (memory for memory in inner.turn.lifetimes() if is_temporary(memory) and memory not in inner.outside)
         if not all(is_small(memory) for memory in own) or not all(is_small(cycle[0]) for cycle in inner.cycles):
@@ -120,7 +120,7 @@ def _is_self_contained(body: RegionBody) -> bool:
 
 
 def has_independent_turns(body: RegionBody) -> bool:
-    """Whether a nest may run the turns of this region in lanes or on threads."""
+    """Return whether a nest may run the turns of this region in lanes or on threads."""
     region = body.region
     is_independent = isinstance(region, Repeat) and region.independent and region.test is None
     return (

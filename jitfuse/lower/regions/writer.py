@@ -11,7 +11,7 @@ import numpy as np
 
 from jitfuse.codegen import index as ix
 from jitfuse.codegen.builder import BOOL, I64
-from jitfuse.codegen.loops import Buffer, Callback, Compute, Constant, Copy, If, Position, Statement, Variable
+from jitfuse.codegen.loops import Buffer, Callback, Compute, Copy, If, Immediate, Position, Statement, Variable
 from jitfuse.ir.node import Node
 from jitfuse.lower.expressions import part_dtype
 from jitfuse.lower.regions.inlining import Home, load, store
@@ -33,7 +33,7 @@ def item_dtype(memory: Memory) -> np.dtype:
     return I64 if memory.dtype.kind == "O" else part_dtype(memory.dtype)
 
 
-class Writer:
+class NestWriter:
     def __init__(self) -> None:
         self.statements: list[Statement] = []  # of the body that is being written
         self.arguments: dict[Buffer, Memory] = {}
@@ -64,7 +64,7 @@ class Writer:
     # Values
 
     def constant(self, value: float, dtype: np.dtype = I64) -> str:
-        self.add(Constant(name := self.fresh(), dtype, dtype.type(value)))
+        self.add(Immediate(name := self.fresh(), dtype, dtype.type(value)))
         return name
 
     def position(self, index: ix.Index) -> str:

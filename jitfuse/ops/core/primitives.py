@@ -267,7 +267,7 @@ def host(name: str, call: Callable[..., tuple[Any, ...]], operands: Sequence[Arr
         program.before_fallible(exits)
     nodes = [operand.node for operand in operands]
     quietly = np.errstate(all="ignore") if varies else fp_errors.computing_constants()
-    with quietly, ix.judged_by(None):  # a size among its options is of no use to it later
+    with quietly, ix.using_shape_env(None):  # a size among its options is of no use to it later
         results = call(*map(program.peek, nodes))
     if not all(type(r) is np.ndarray or isinstance(r, np.generic) for r in results):
         raise Unsupported(f"{name} gives something other than arrays")

@@ -50,7 +50,7 @@ def _varies(node: Node) -> bool:
     return isinstance(node, Region) or (isinstance(node, Parameter) and node.changes)
 
 
-class Sizes(ix.Judge, Protocol):
+class Sizes(ix.ShapeEnv, Protocol):
     """Knows the symbols of the call being traced."""
 
     values: dict[ix.Symbol, int]
@@ -278,7 +278,7 @@ class Program:
     def active(self) -> Iterator[None]:
         token = _current.set(self)
         try:
-            with ix.judged_by(self.sizes):
+            with ix.using_shape_env(self.sizes):
                 yield
         finally:
             _current.reset(token)
@@ -434,7 +434,7 @@ class Program:
             raise Unsupported("an operation that can raise, after a write to overlapping arrays")
         live = {storage.value for storage in self.storages}
         self._known = {k: v for k, v in self._known.items() if k in live or isinstance(k, _REMEMBERED)}
-        with ix.judged_by(None):
+        with ix.using_shape_env(None):
             return evaluate.peek(node, self._known, live, self._evaluate)
 
     def _evaluate(self, node: Node, args: Sequence[Any]) -> Any:

@@ -11,31 +11,31 @@ from jitfuse.ir.regions import Branch, Region, Repeat
 from jitfuse.passes.regions.rewriting import carrying
 
 
-class _Liveness:
+class _LiveNodes:
     """The live nodes of one graph. For a body, `outer` is the same for the graph around its region."""
 
-    def __init__(self, graph: Graph, region: Region | None = None, outer: _Liveness | None = None) -> None:
+    def __init__(self, graph: Graph, region: Region | None = None, outer: _LiveNodes | None = None) -> None:
         self.graph, self.region, self.outer = graph, region, outer
         self.defined = symbols.definitions(graph)
         self.live: set[Node] = set()
         self.positions: set[int] = set()  # of the region's operands
-        self.bodies: dict[Node, _Liveness] = {}
+        self.bodies: dict[Node, _LiveNodes] = {}
 
-    def roots(self) -> list[tuple[_Liveness, Node]]:
+    def roots(self) -> list[tuple[_LiveNodes, Node]]:
         return [(self, node) for node in self.graph if node.is_effect or isinstance(node, After)]
 
-    def _keep_position(self, position: int) -> list[tuple[_Liveness, Node]]:
+    def _keep_position(self, position: int) -> list[tuple[_LiveNodes, Node]]:
         assert self.region and self.outer
         self.positions.add(position)
         outputs = [(self, node) for node, _ in self.graph.outputs[position : position + 1]]
         return [(self.outer, self.region.operands[position]), *outputs]
 
-    def _body(self, region: Region) -> _Liveness:
+    def _body(self, region: Region) -> _LiveNodes:
         if region not in self.bodies:
-            self.bodies[region] = _Liveness(region.body, region, self)
+            self.bodies[region] = _LiveNodes(region.body, region, self)
         return self.bodies[region]
 
-    def needs(self, node: Node) -> list[tuple[_Liveness, Node]]:
+    def needs(self, node: Node) -> list[tuple[_LiveNodes, Node]]:
         """Return what must be live because this node is."""
         if isinstance(node, Parameter) and self.region:
             return self._keep_position(node.position)
@@ -82,7 +82,7 @@ class _Liveness:
 
 
 def remove_unused_results(graph: Graph) -> Graph:
-    top = _Liveness(graph)
+    top = _LiveNodes(graph)
     stack = [*top.roots(), *((top, node) for node, _ in graph.outputs)]
     while stack:
         scope, node = stack.pop()

@@ -24,7 +24,7 @@ from jitfuse.plan.plan import Plan
 from jitfuse.reports import environment
 from jitfuse.reports.profile import ceilings, work
 from jitfuse.reports.profile.difference import Difference, difference
-from jitfuse.reports.profile.progress import Progress
+from jitfuse.reports.profile.progress import ProgressLine
 from jitfuse.reports.profile.records import CallRecord, StepRecord
 from jitfuse.reports.profile.timing import StepClock, samples
 from jitfuse.reports.promotions import promotions
@@ -126,7 +126,7 @@ def _brief(value: Any) -> str:
 
 
 def measure(
-    function: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any], seconds: float, progress: Progress
+    function: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any], seconds: float, progress: ProgressLine
 ) -> CallRecord:
     if not 0 <= seconds < math.inf:
         raise ValueError(f"seconds must be a time, not {seconds!r}")

@@ -8,7 +8,7 @@ import time
 _LONG = 2.0  # seconds
 
 
-class Progress:
+class ProgressLine:
     """One line on standard error, which is wiped at the end. It has no thread, which would disturb the timing."""
 
     def __init__(self, shown: bool | None, parts: int = 1) -> None:
@@ -17,7 +17,7 @@ class Progress:
         self.first_at = time.monotonic() + (0 if shown else _LONG)
         self.part, self.parts, self.width = 0, parts, 0
 
-    def __enter__(self) -> Progress:
+    def __enter__(self) -> ProgressLine:
         return self
 
     def __call__(self, fraction: float, doing: str) -> None:

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from jitfuse.reports.profile import harness, pages, perfetto, plots, records
-from jitfuse.reports.profile.progress import Progress
+from jitfuse.reports.profile.progress import ProgressLine
 from jitfuse.reports.profile.records import CallRecord, File
 
 
@@ -29,7 +29,7 @@ class Profile(CallRecord):
         seconds: about how long to spend on timed calls. A slow function takes longer, as each round needs a call.
         progress: whether to show it on standard error. By default, long runs do in a terminal or a notebook.
         """
-        with Progress(progress) as line:
+        with ProgressLine(progress) as line:
             return cls(**vars(harness.measure(function, tuple(args), dict(kwargs or {}), seconds, line)))
 
     @classmethod
@@ -44,7 +44,7 @@ class Profile(CallRecord):
     ) -> Sweep:
         """Profile a function at each size. `arguments(size)` gives a tuple of arguments, or the only one."""
         sizes, profiles = [int(size) for size in sizes], []
-        with Progress(progress, len(sizes)) as line:
+        with ProgressLine(progress, len(sizes)) as line:
             for line.part, size in enumerate(sizes):
                 args = made if type(made := arguments(size)) is tuple else (made,)
                 profiles.append(cls(**vars(harness.measure(function, args, {}, seconds, line))))
