@@ -1,4 +1,4 @@
-"""Loop IR to LLVM IR. Inside a loop with several lanes, a value is a vector if it depends on that loop's variable."""
+"""Turns loop IR into LLVM IR. In a loop with several lanes, a value that depends on its variable is a vector."""
 
 from __future__ import annotations
 
@@ -409,9 +409,8 @@ class LoopEmitter:
         with self.fn.loop(start, stop, block) as first:
             end = intrinsic("smin", first + block, stop)
             if searches:
-                end = where(
-                    functools.reduce(operator.and_, (total.is_decided() for total in totals.values())), first, end
-                )
+                decided = functools.reduce(operator.and_, (total.is_decided() for total in totals.values()))
+                end = where(decided, first, end)
             partial = {fold: totals[fold].partial(depth == 1) for fold in sums}
             self._whole_turns(first, end, depth - 1, totals | partial)
             for fold in sums:

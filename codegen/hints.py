@@ -31,9 +31,7 @@ def stream(body: Body, buffers: set[str], vector: Loop | None = None) -> Body:
 
 
 def _work(loop: Loop) -> int:
-    return sum(
-        instructions_of(statement.op, statement.dtype) for statement in loop.body if isinstance(statement, Compute)
-    )
+    return sum(instructions_of(s.op, s.dtype) for s in loop.body if isinstance(s, Compute))
 
 
 def prefetch(body: Body, buffers: set[str]) -> Body:

@@ -308,17 +308,12 @@ def weighted_sum(parts: Iterable[tuple[Index, int]]) -> Index:
             if all(coefficients.get(part) == c * k * atom.right for part, k in terms_of(quotient)):
                 whole = [(_from_terms(coefficients.items(), constant), 1), (atom.left, c), (quotient, -c * atom.right)]
                 return weighted_sum([*whole, (atom.index, -c)])
-        elif (
-            c
-            and isinstance(atom, Operation)
-            and len(coefficients) > 1
-            and (change := _rejoining(atom, c, coefficients))
-        ):
-            return weighted_sum([(_from_terms(coefficients.items(), constant), 1), *change])
+        elif c and isinstance(atom, Operation) and len(coefficients) > 1 and (more := _rejoin(atom, c, coefficients)):
+            return weighted_sum([(_from_terms(coefficients.items(), constant), 1), *more])
     return _from_terms(coefficients.items(), constant)
 
 
-def _rejoining(atom: Operation, c: int, coefficients: dict[Atom, int]) -> list[tuple[Index, int]]:
+def _rejoin(atom: Operation, c: int, coefficients: dict[Atom, int]) -> list[tuple[Index, int]]:
     """Return what to add to join a quotient with its remainder, where the divisor or a common factor is a symbol."""
     factors = _factors(atom)
     for position, factor in enumerate(factors):
@@ -421,14 +416,9 @@ def mod(index: Index, divisor: Index) -> Index:
         return rest
     if found := _common_factor(rest, divisor):
         return mod(found[1], divisor // found[0]) * found[0] + found[2]
-    inner = lone_atom(rest)
-    if (
-        isinstance(inner, Operation)
-        and inner.name == "mod"
-        and isinstance(inner.right, int)
-        and inner.right % divisor == 0
-    ):
-        return mod(inner.left, divisor)
+    atom = lone_atom(rest)
+    if isinstance(atom, Operation) and atom.name == "mod" and isinstance(atom.right, int) and atom.right % divisor == 0:
+        return mod(atom.left, divisor)
     return Operation("mod", rest, divisor, 0, divisor - 1).index
 
 

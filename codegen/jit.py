@@ -1,4 +1,4 @@
-"""LLVM IR to object code, and object code into this process. All use of LLVM's API is here."""
+"""Compiles LLVM IR to object code, and loads that into this process. All use of LLVM's API is here."""
 
 import functools
 import itertools

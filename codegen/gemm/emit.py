@@ -1,4 +1,4 @@
-"""A `Gemm` to LLVM IR: the loops over tasks, blocks and tiles."""
+"""Turns a `Gemm` into LLVM IR: the loops over tasks, blocks and tiles."""
 
 from __future__ import annotations
 

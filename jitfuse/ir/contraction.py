@@ -9,7 +9,8 @@ from typing import NamedTuple
 
 from jitfuse.codegen import index as ix
 from jitfuse.ir.graph import broadcast_index, broadcast_shapes
-from jitfuse.ir.node import Concatenate, Elementwise, Node, Reindex, Shape
+from jitfuse.ir.layout import c_order, dense_strides
+from jitfuse.ir.node import Concatenate, Elementwise, Input, Node, Reindex, Shape
 from jitfuse.ir.symbols import symbols_in
 
 Loops = tuple[ix.Var, ...]
@@ -24,6 +25,12 @@ class Factor(NamedTuple):
     @property
     def loops(self) -> frozenset[ix.Var]:
         return frozenset().union(*map(ix.loop_variables, self.map))
+
+    @property
+    def address(self) -> ix.Index:
+        """The offset that is read, in items, supposing that a computed source is in C order."""
+        dense = dense_strides(self.source.shape, c_order(self.source.ndim))
+        return ix.dot(self.map, self.source.strides if isinstance(self.source, Input) else dense)
 
     @property
     def padded_axes(self) -> list[int]:

@@ -1,1 +1,1 @@
-"""Groups in, plan out: loop nests, library steps, and the memory that they share."""
+"""Lowers groups to a plan: loop nests, library steps, and the memory that they share."""

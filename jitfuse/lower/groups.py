@@ -21,14 +21,9 @@ from jitfuse.target.machine import Target
 
 @stage("lowering")
 def lower_group(
-    group: Group,
-    graph: Graph,
-    layouts: Layouts,
-    options: Options,
-    target: Target,
-    lower_body: Callable[[Graph], Lowered],
+    group: Group, graph: Graph, layouts: Layouts, options: Options, target: Target, lower: Callable[[Graph], Lowered]
 ) -> Step:
-    """Return the step of a group of `graph`. `lower_body` compiles the body of a region."""
+    """Return the step of a group of `graph`. `lower` compiles the body of a region."""
     if group.product:
         return lower_gemm(group, layouts, options, target)
     if group.is_loop:
@@ -36,7 +31,7 @@ def lower_group(
     (node,) = group.nodes
     match node:
         case Region():
-            return lower_region(group, layouts, options, lower_body)
+            return lower_region(group, layouts, options, lower)
         case OneDnn():
             return lower_onednn(group, layouts)
         case Mark():

@@ -1,4 +1,4 @@
-"""A loop group to a kernel: every stage, in order."""
+"""Lowers a loop group to a kernel, through every stage in order."""
 
 from __future__ import annotations
 
@@ -155,9 +155,8 @@ def _may_stop(root: Root, body: Body) -> bool:
 def _pieces(body: Body) -> int:
     """Return into how many pieces a long phase is cut, or 0. Each piece repeats whatever threads do not share."""
     work, repeated = (ix.estimate(instructions_in(body, with_shared)) for with_shared in (True, False))
-    count = min(
-        4 * work // int(costs.as_instructions(costs.KERNEL_PIECE_NS)), work // (32 * repeated + 1), _MOST_PIECES
-    )
+    piece = int(costs.as_instructions(costs.KERNEL_PIECE_NS))
+    count = min(4 * work // piece, work // (32 * repeated + 1), _MOST_PIECES)
     return count if is_threaded(body) and count >= _FEWEST_PIECES else 0
 
 

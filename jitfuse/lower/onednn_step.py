@@ -1,4 +1,4 @@
-"""An `onednn` node to a step that only binds pointers and runs its primitive."""
+"""Lowers an `onednn` node to a step that only binds pointers and runs its primitive."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""Sinks to loop IR. Each term is computed in the outermost loop that binds all its variables.
+"""Turns sinks into loop IR. Each term is computed in the outermost loop that binds all its variables.
 
 A fold becomes a loop at that same place, and folds that do not wait for one another share theirs.
 """

@@ -39,9 +39,8 @@ def lower_define(group: Group, layouts: Layouts, cpu: Cpu) -> Step:
     symbol = ix.Symbol("size", symbol.extent, symbol.low)
     body = Load("value", _SOURCE, 0), *clamping("value", symbol), Store(_RESULT, 0, symbol.text)
     emit = functools.partial(add_kernel, Kernel((_RESULT, _SOURCE), (body,)), cpu)
-    return Step(
-        "size", group, [Window(size), window_of(node.operands[0], layouts)], emit, costs.SIZE_STEP_NS, sets=(size,)
-    )
+    windows = [Window(size), window_of(node.operands[0], layouts)]
+    return Step("size", group, windows, emit, costs.SIZE_STEP_NS, sets=(size,))
 
 
 def _computing(size: Size, group: Group, cpu: Cpu) -> Step:

@@ -128,11 +128,9 @@ class Tables:
         for var in dict.fromkeys(var for sink in own for var in sink.loops if isinstance(var.extent, int)):
             looked_up = _SameForEachRow(self, var)
             own = [replace(sink, term=looked_up(sink.term)) if var in sink.loops else sink for sink in own]
-        body, time_ns = self._in_turn([*parts, own])
-        body, time_ns = (
-            self._fetching_ahead([sink for part in parts for sink in part]) + body,
-            time_ns * self.row.extent,
-        )
+        body, row_ns = self._in_turn([*parts, own])
+        body = self._fetching_ahead([sink for part in parts for sink in part]) + body
+        time_ns = row_ns * self.row.extent
         share = (PART.index, PARTS.index) if time_ns >= costs.THREADS_NS else None
         return (Loop(self.row, body, share=share),), time_ns
 

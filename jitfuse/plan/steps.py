@@ -9,7 +9,7 @@ from typing import Any
 from jitfuse import _runtime
 from jitfuse.base.rules import RuleOutcome
 from jitfuse.ir.graph import Graph
-from jitfuse.ir.node import Node
+from jitfuse.ir.node import Exit, Node
 from jitfuse.ir.regions import Region
 from jitfuse.partition.group import Group, Partition
 from jitfuse.plan.memory import Memory, Place, Size, Window, nbytes_of
@@ -27,6 +27,10 @@ class Step:
     native: range = range(0)  # the runtime's steps that `emit` added, for `profile`
     body: RegionBody | None = None  # of a region
     sets: tuple[Size, ...] = ()  # the sizes that it works out
+
+    @property
+    def is_poll(self) -> bool:
+        return self.kind == "exit" and self.group.only(Exit).is_poll
 
     def emit_at(self, plan: _runtime.Plan, places: Mapping[Memory, Place]) -> None:
         assert self.emit is not None

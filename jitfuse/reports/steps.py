@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable
 from typing import Any
 
-from jitfuse.ir.node import Exit, Node, Reduce
+from jitfuse.ir.node import Node, Reduce
 from jitfuse.ir.regions import Region, Repeat
 from jitfuse.plan.steps import Lowered, RegionBody, Step
 
@@ -26,8 +26,7 @@ def label(node: Node) -> str:
 
 
 def _is_shown(step: Step) -> bool:
-    is_poll = step.kind == "exit" and step.group.only(Exit).is_poll
-    return step.kind not in ("check", "mark", "size") and not is_poll
+    return step.kind not in ("check", "mark", "size") and not step.is_poll
 
 
 def shown_steps(plans: Iterable[Lowered]) -> list[Step]:

@@ -72,9 +72,7 @@ def node_ns(node: Node) -> float:
         case Region():
             return (nodes_ns(node.body) + INSTRUCTION_NS) * (node.most_turns if isinstance(node, Repeat) else 1)
         case Host():  # it may be a factorisation of a matrix
-            return LONGEST_HOST_STEP_NS + LONGEST_HOST_ITEM_NS * sum(
-                operand.most_items**1.5 for operand in node.operands
-            )
+            return LONGEST_HOST_STEP_NS + LONGEST_HOST_ITEM_NS * sum(x.most_items**1.5 for x in node.operands)
         case Item() if isinstance(node.operands[0], Host):
             return LONGEST_HOST_ITEM_NS * node.most_items
     return INSTRUCTION_NS if node.is_effect else 0

@@ -1,1 +1,1 @@
-"""A group with a product in it, to a generated GEMM."""
+"""Lowers a group with a product in it to a generated GEMM."""

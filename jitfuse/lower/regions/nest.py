@@ -16,7 +16,7 @@ from jitfuse.codegen.builder import BOOL, I64
 from jitfuse.codegen.cpu import Cpu
 from jitfuse.codegen.instructions import instructions_in
 from jitfuse.codegen.loops import PART, PARTS, Assign, Buffer, Callback, Fold, Kernel, Loop, Variable, While, sizes_in
-from jitfuse.ir.node import Check, Constant, Define, Exit, Host, Node
+from jitfuse.ir.node import Check, Constant, Define, Host, Node
 from jitfuse.ir.regions import UNBOUNDED, Repeat
 from jitfuse.lower.loop_step import kernel_code
 from jitfuse.lower.regions import weight
@@ -38,10 +38,6 @@ Homes = dict[Memory, Home]
 def _items(memory: Memory) -> ix.Index:
     assert isinstance(memory, Node)
     return memory.size * (memory.dtype.itemsize // item_dtype(memory).itemsize)
-
-
-def _is_poll(step: Step) -> bool:
-    return step.kind == "exit" and step.group.only(Exit).is_poll
 
 
 class _Builder(NestWriter):
@@ -127,7 +123,7 @@ class _Builder(NestWriter):
         """Add a body's steps, with the counting down and the moves that end each turn."""
         homes, charges = dict(outside), self._charges
         steps = body.turn.steps
-        work = 1 + sum(self._step(step, homes) for step in steps if not _is_poll(step))
+        work = 1 + sum(self._step(step, homes) for step in steps if not step.is_poll)
         if isinstance(repeat := body.region, Repeat):
             bound = work * min(ix.most(repeat.count), repeat.counter.extent)
             is_exact = repeat.test is None and Size(repeat.count).is_given
@@ -135,7 +131,7 @@ class _Builder(NestWriter):
                 work = bound
             else:
                 self._charge(int(work))
-                self._poll([] if self._are_turns_apart else list(filter(_is_poll, steps)), homes)
+                self._poll([] if self._are_turns_apart else [step for step in steps if step.is_poll], homes)
                 work = 0
         for cycle in body.cycles:
             self._rotate(cycle, homes, cycle[0] in body.outside)

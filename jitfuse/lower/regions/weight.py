@@ -6,7 +6,7 @@ from collections.abc import Iterator
 
 from jitfuse.codegen import index as ix
 from jitfuse.codegen.loops import is_threaded, own_buffers, walk
-from jitfuse.ir.node import Exit, Host, Node
+from jitfuse.ir.node import Host, Node
 from jitfuse.ir.regions import Repeat
 from jitfuse.plan.memory import Memory, is_temporary, nbytes_of
 from jitfuse.plan.steps import RegionBody, Step
@@ -113,8 +113,7 @@ def _is_self_contained(body: RegionBody) -> bool:
         if not all(is_small(memory) for memory in own) or not all(is_small(cycle[0]) for cycle in inner.cycles):
             return False
         for step in inner.turn.steps:
-            is_poll = step.kind == "exit" and step.group.only(Exit).is_poll
-            if not (step.body or is_poll or (step.kind in ("loop", "size") and is_inlined(step))):
+            if not (step.body or step.is_poll or (step.kind in ("loop", "size") and is_inlined(step))):
                 return False
     return True
 

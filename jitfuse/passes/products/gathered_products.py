@@ -5,21 +5,12 @@ from __future__ import annotations
 import math
 
 from jitfuse.codegen import index as ix
-from jitfuse.ir import layout
-from jitfuse.ir.contraction import Factor, Product, analyse, seen_through
+from jitfuse.ir.contraction import analyse, seen_through
 from jitfuse.ir.graph import Graph, broadcast_index, broadcast_shapes
-from jitfuse.ir.node import Contract, Gather, Input, Node, Reindex, Shape
+from jitfuse.ir.node import Contract, Gather, Node, Reindex, Shape
 from jitfuse.passes.dead_code import remove_dead_code
 from jitfuse.passes.matcher import is_private
 from jitfuse.target.products import share_worth_gathering
-
-
-def _is_contiguous_in_depth(factor: Factor, product: Product) -> bool:
-    source = factor.source
-    strides = (
-        source.strides if isinstance(source, Input) else layout.dense_strides(source.shape, layout.c_order(source.ndim))
-    )
-    return any(ix.stride(ix.dot(factor.map, strides), loop) == 1 for loop in product.depth)
 
 
 def _gathered(graph: Graph, operand: Node, at: list[ix.Index], full: Shape, picks: dict[ix.Var, Node]) -> Node:
@@ -51,7 +42,7 @@ def _moved(graph: Graph, gather: Gather, source: Node, indices: list[Node]) -> N
         return None
     # Whole rows or columns still make a product of matrices. Single items make one dot product each.
     is_tiled = math.prod(full) > max(a.size, b.size)
-    in_vectors = all(_is_contiguous_in_depth(factor, product) for factor in (product.a, product.b))
+    in_vectors = all(any(ix.stride(x.address, loop) == 1 for loop in product.depth) for x in (product.a, product.b))
     if gather.size > contract.size * share_worth_gathering(product, contract.dtype, is_tiled, in_vectors):
         return None
     graph.source = contract.source

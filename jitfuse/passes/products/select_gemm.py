@@ -9,7 +9,7 @@ from jitfuse.codegen.gemm.tile import tile_for
 from jitfuse.ir import layout
 from jitfuse.ir.contraction import Factor, Loops, Product, analyse, joined, size, unjoined
 from jitfuse.ir.graph import Graph, broadcast_index, broadcast_shapes
-from jitfuse.ir.node import Contract, GemmLoops, Input, Node, Shape
+from jitfuse.ir.node import Contract, GemmLoops, Node, Shape
 from jitfuse.passes.frozen_work import unchanging
 from jitfuse.target.machine import Target
 from jitfuse.target.products import why_gemm
@@ -26,14 +26,8 @@ def _axes_of(loops: Loops, extents: Shape) -> list[Loops]:
 
 
 def _in_memory_order(depth: Loops, factor: Factor) -> Loops:
-    source = factor.source
-    strides = (
-        source.strides if isinstance(source, Input) else layout.dense_strides(source.shape, layout.c_order(source.ndim))
-    )
-    address = ix.dot(factor.map, strides)
-    return tuple(
-        sorted(depth, key=lambda loop: -abs(ix.estimate(step) if (step := ix.stride(address, loop)) is not None else 0))
-    )
+    steps = {loop: ix.stride(factor.address, loop) for loop in depth}
+    return tuple(sorted(depth, key=lambda loop: 0 if (step := steps[loop]) is None else -abs(ix.estimate(step))))
 
 
 def _packed(graph: Graph, operand: Node, product: Product, parts: list[Loops], depth: Loops, target: Target) -> Node:
