@@ -241,7 +241,8 @@ def capture(
     outcome = _one_path(last, function, args, kwargs, dry)
     assert outcome
     if outcome.entry and reason and (faults or outcome.entry.report.mode != "plan"):
-        outcome.entry.report.reasons += [reason] * (reason not in outcome.entry.report.reasons)
+        others = [r for r in outcome.entry.report.reasons if r.source != reason.source or r.what not in reason.what]
+        outcome.entry.report.reasons = [reason, *others]  # those follow from it
     outcome.fault = outcome.fault or next(iter(faults), None)
     return outcome
 

@@ -366,3 +366,33 @@ def test_a_method_is_of_the_object_that_was_there_before_its_argument_ran():
 
     x = np.sin(np.arange(40.0))
     assert jitfuse.compile(collect)(x) == collect(x)
+
+
+def test_an_operand_is_read_before_a_call_rebinds_it_and_exits(capsys):
+    def accumulate(x):
+        level = 0.0
+
+        def raised(value):
+            nonlocal level
+            level = level + 1
+            if value > 1:
+                print("high")
+            return value
+
+        total = 0.0
+        for value in x:
+            total += level + raised(value)
+        return total
+
+    check(accumulate, strict=False)
+
+
+def test_explain_names_what_kept_the_branches_out_of_the_plan():
+    def halve(x):
+        while x.sum() > 1:
+            x = x / 2
+        return np.unique(x)
+
+    exec("def same(x):\n while x.sum() > 1: x = x / 2\n return x", namespace := {})
+    assert "unique" in jitfuse.explain(halve, np.ones(5)).to_dict()["reasons"][0]
+    assert "same has no source text" in jitfuse.explain(namespace["same"], np.ones(5)).to_dict()["reasons"][0]

@@ -10,6 +10,7 @@ import ast
 import builtins
 import contextlib
 import functools
+import inspect
 import itertools
 import types
 from collections.abc import Callable, Hashable, Iterator, Mapping
@@ -83,6 +84,10 @@ class Interpreter:
     # For the rest of the tracer
 
     def abort(self, reason: Reason, is_fatal: bool = False) -> Abort:
+        if reason.what.startswith("a branch") and (frame := next(self._native_frames(), None)):
+            is_generator = frame.f_code.co_flags & inspect.CO_GENERATOR
+            cause = "is a generator" if is_generator else "has no source text, or is called by a builtin"
+            reason = Reason(f"{reason.what}, and {frame.f_code.co_name} {cause}", reason.source)
         self._abort = Abort(reason, not is_fatal and self._is_at_snippet() and self._is_clean(), is_fatal)
         return self._abort
 

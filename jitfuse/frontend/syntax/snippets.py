@@ -18,6 +18,7 @@ from collections.abc import Sequence
 from types import CodeType
 from typing import Any
 
+from jitfuse.frontend.inspection.cells import may_be_rebound
 from jitfuse.frontend.syntax import source, trees
 from jitfuse.frontend.syntax.normal_form import has_call
 from jitfuse.frontend.syntax.routine import Routine
@@ -35,10 +36,6 @@ def with_cells(routine: Routine, body: list[ast.stmt], parameters: Sequence[str]
     return definition.with_inner_originals(definition.compiled(node, free))
 
 
-def _is_plain(node: ast.AST) -> bool:
-    return isinstance(node, ast.Name | ast.Constant | ast.Lambda)
-
-
 class Snippet:
     def __init__(self, routine: Routine, node: ast.stmt | ast.expr, is_test: bool) -> None:
         self._routine, self._test = routine, node if is_test else None
@@ -53,11 +50,17 @@ class Snippet:
         call: Any = trees.expression(f"O.{method}()", origin, O=_OBSERVER)
         return trees.changed(call, args=[trees.placed(ast.Constant(a), origin) if type(a) is int else a for a in args])
 
+    def _is_plain(self, node: ast.AST) -> bool:
+        """Return whether evaluating a node again, after a call, is sure to give the same."""
+        if isinstance(node, ast.Name):
+            return not may_be_rebound(self._routine.definition.code, node.id)
+        return isinstance(node, ast.Constant | ast.Lambda)
+
     def _rewritten(self, node: Any, waits: bool) -> Any:
         """If the node `waits`, a call may run between its evaluation and the use of its value."""
         is_value = isinstance(node, ast.expr) and isinstance(getattr(node, "ctx", ast.Load()), ast.Load)
         routine = self._routine.inlined(node, node is self._test) if is_value else None
-        is_kept = routine or isinstance(node, ast.Call) or (waits and not _is_plain(node))
+        is_kept = routine or isinstance(node, ast.Call) or (waits and not self._is_plain(node))
         if not is_value or not is_kept or isinstance(node, _NOT_VALUES):
             return self._parts(node, -1, (waits and not is_value) or isinstance(node, _NOT_VALUES))
         self.nodes.append(node)
