@@ -45,6 +45,7 @@ from jitfuse.ops.core.program import Program
 from jitfuse.ops.core.registry import Method, name_of
 from jitfuse.ops.scalars.python_ints import python_int
 
+_BOOLS = frozenset({bool, np.bool_})
 _MOST_REASONS = 20
 _MOST_VARIANTS = 16  # of one operation, for the values of the numbers that it looks at
 _NAMES_IN_REASONS = {
@@ -117,6 +118,9 @@ class BaseTrace(abc.ABC):
 
     membrane: WayIn
     outbound: WayOut
+    may_want_flow = False  # whether the body may be unwound, to start again with its control flow captured
+    wanted_flow: Sequence[Source] = ()  # the lines that were running when an earlier trace did that
+    loop_reason = ("a branch in a loop needs the value of an array", "")
 
     def __init__(self, history: History, guards: Script | None, always_compiles: bool) -> None:
         """Start by planning if there are `guards`, and otherwise in segments."""
@@ -133,9 +137,6 @@ class BaseTrace(abc.ABC):
         self.used: dict[Entry, None] = {}  # the plans of its segments
         self.flow: Flow | None = None  # while it follows every path, and so can run nothing
         self.shared_owners: set[int] = set()  # the ids of arrays whose views are traced as views of them
-        self.may_want_flow = False  # whether the body may be unwound, to start again with its control flow captured
-        self.wanted_flow: list[Source] = []  # the lines that were running when an earlier trace did that
-        self.loop_reason = ("a branch in a loop needs the value of an array", "")
         self.estimate, self.sharing, self.late_guards = CostEstimate(), Sharing(), 0
         self.error_state = _runtime.error_state()  # the trace is checked unless this is zero
         self._tapes = history.tapes[self.error_state]
@@ -314,24 +315,25 @@ class BaseTrace(abc.ABC):
             return self._run_now(function, args, kwargs, refusal)
 
         segment.last = operation
-        self.estimate.operations += 1
-        if len(operation.made) == 1 and type(operation.result) is Ref:
-            result = Tracer(self, operation.made[0], segment, segment.count)
+        made, estimate = operation.made, self.estimate
+        estimate.operations += 1
+        if len(made) == 1 and type(operation.result) is Ref:
+            result = Tracer(self, made[0], segment, segment.count)
             segment.pending.append((weakref.ref(result), operation.gain))
             segment.count += 1
         else:
             result = self._results(operation, [args, list(kwargs.values()) if kwargs else []])
         if segment.planning:
             self._keep_planning(operation)
-        elif not self.estimate.operations & 255:
+        elif not estimate.operations & 255:
             self._check_progress()
-        kind = operation.made[0].kind if operation.made else None
-        is_flag = kind is np.bool_ and type(result) is Tracer
-        if self.flow:
+        if not made or (kind := made[0].kind) not in _BOOLS or self.flow:
             return result
-        if is_flag and self.membrane.compares_identity and frames.may_ask_identity():
+        if kind is bool:
+            return self.concretise(bool, result)
+        if type(result) is Tracer and self.membrane.compares_identity and frames.may_ask_identity():
             return np.bool_(self.concretise(bool, result))  # `np.True_` or `np.False_` itself
-        return self.concretise(bool, result) if kind is bool else result
+        return result
 
     def _results(self, operation: Operation, arguments: list[Any]) -> Any:
         segment = self.segment

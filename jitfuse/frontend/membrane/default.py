@@ -26,6 +26,7 @@ class DefaultHandler(Handler):
 
     def __init__(self, membrane: Membrane, real: Any, slot: int | None) -> None:
         self.membrane, self.trace, self.real, self.slot = membrane, membrane.trace, real, slot
+        self._proxy = None
 
     def traced_class(self) -> Any:
         return self.membrane.wrap(cls := type(self.real), self.membrane.constant(cls), frames.role)

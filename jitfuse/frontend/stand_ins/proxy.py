@@ -115,7 +115,7 @@ class Handler:
     local = False  # made by traced code
     planned: Any = None  # for a list that traced code made and the plan holds, its value there
     leads_to_users_code = True  # so that a proxy is still of use once the call is eager
-    _proxy: Proxy | None = None
+    _proxy: Proxy | None
 
     @property
     def proxy(self) -> Any:
