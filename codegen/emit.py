@@ -103,7 +103,7 @@ class Emitter:
     def index(self, index: ix.Index, first_lane: bool = False) -> Vec:
         total = None
         for atom, coefficient in sorted(ix.terms_of(index), key=lambda term: self._depth(term[0])):
-            if isinstance(atom, ix.Operation):
+            if isinstance(atom, ix.Compound):
                 value = _INDEX_CALLS[atom.name](self.index(atom.left, first_lane), self.index(atom.right, first_lane))
             elif atom == self.vector_var and not first_lane:
                 value = self.values[atom.text] + self.fn.vector(range(self.lanes), I64)

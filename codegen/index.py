@@ -118,7 +118,7 @@ class Symbol(Var):
         return hash((self.text, self.low, self.high, self.slot))
 
 
-class Operation(Atom):
+class Compound(Atom):
     """An application of one of `OPERATIONS` that does not simplify to a sum."""
 
     __slots__ = ("left", "name", "right")
@@ -128,7 +128,7 @@ class Operation(Atom):
         super().__init__(f"{name}({left}, {right})", low, high, variables(left) | variables(right))
 
     def __eq__(self, other: object) -> bool:
-        return isinstance(other, Operation) and super().__eq__(other) and self.variables == other.variables
+        return isinstance(other, Compound) and super().__eq__(other) and self.variables == other.variables
 
     __hash__ = Atom.__hash__
 
@@ -303,21 +303,21 @@ def weighted_sum(parts: Iterable[tuple[Index, int]]) -> Index:
         for atom, c in terms_of(index):
             coefficients[atom] = coefficients.get(atom, 0) + c * weight
     for atom, c in coefficients.items():  # (x // d) * d + x % d is x
-        if c and isinstance(atom, Operation) and atom.name == "mod" and isinstance(atom.right, int):
+        if c and isinstance(atom, Compound) and atom.name == "mod" and isinstance(atom.right, int):
             quotient = floordiv(atom.left, atom.right)
             if all(coefficients.get(part) == c * k * atom.right for part, k in terms_of(quotient)):
                 whole = [(_from_terms(coefficients.items(), constant), 1), (atom.left, c), (quotient, -c * atom.right)]
                 return weighted_sum([*whole, (atom.index, -c)])
-        elif c and isinstance(atom, Operation) and len(coefficients) > 1 and (more := _rejoin(atom, c, coefficients)):
+        elif c and isinstance(atom, Compound) and len(coefficients) > 1 and (more := _rejoin(atom, c, coefficients)):
             return weighted_sum([(_from_terms(coefficients.items(), constant), 1), *more])
     return _from_terms(coefficients.items(), constant)
 
 
-def _rejoin(atom: Operation, c: int, coefficients: dict[Atom, int]) -> list[tuple[Index, int]]:
+def _rejoin(atom: Compound, c: int, coefficients: dict[Atom, int]) -> list[tuple[Index, int]]:
     """Return what to add to join a quotient with its remainder, where the divisor or a common factor is a symbol."""
     factors = _factors(atom)
     for position, factor in enumerate(factors):
-        if isinstance(factor, Operation) and factor.name == "mod":
+        if isinstance(factor, Compound) and factor.name == "mod":
             scale = _monomial(factors[:position] + factors[position + 1 :]) * c
             multiple = floordiv(factor.left, factor.right) * factor.right * scale
             if terms_of(multiple) and all(coefficients.get(part) == k for part, k in terms_of(multiple)):
@@ -330,7 +330,7 @@ def dot(indices: Iterable[Index], strides: Iterable[Index]) -> Index:
 
 
 def _factors(atom: Atom) -> list[Atom]:
-    if not isinstance(atom, Operation) or atom.name != "mul":
+    if not isinstance(atom, Compound) or atom.name != "mul":
         return [atom]
     return [factor for side in (atom.left, atom.right) for factor in _factors(terms_of(side)[0][0])]
 
@@ -343,7 +343,7 @@ def _monomial(factors: Iterable[Atom]) -> Index:
         product = (
             atom.index
             if same_form(product, 1)
-            else Operation("mul", product, atom.index, min(corners), max(corners)).index
+            else Compound("mul", product, atom.index, min(corners), max(corners)).index
         )
     return product
 
@@ -363,7 +363,7 @@ def _divided(index: Index, divisor: Expr) -> tuple[Index, Index]:
 
 def _is_below(index: Index, limit: Index) -> bool:
     atom = lone_atom(index)
-    is_remainder = isinstance(atom, Operation) and atom.name == "mod" and same_form(atom.right, limit)
+    is_remainder = isinstance(atom, Compound) and atom.name == "mod" and same_form(atom.right, limit)
     return is_remainder or same_form(index, 0) or tight_bounds(index - limit)[1] < 0
 
 
@@ -390,50 +390,50 @@ def floordiv(index: Index, divisor: Index) -> Index:
         quotient, rest = _divided(index, divisor)
         if _is_below(rest, divisor):
             return quotient
-        if isinstance(inner := lone_atom(rest), Operation) and inner.name == "div":
+        if isinstance(inner := lone_atom(rest), Compound) and inner.name == "div":
             return quotient + floordiv(inner.left, divisor * inner.right)
-        return quotient + Operation("div", rest, divisor, 0, most(rest) // max(divisor.low, 1)).index
+        return quotient + Compound("div", rest, divisor, 0, most(rest) // max(divisor.low, 1)).index
     quotient, rest = _split(index, divisor)
     if bounds(rest)[1] < divisor:
         return quotient
     if found := _common_factor(rest, divisor):
         return quotient + floordiv(found[1], divisor // found[0])
     inner = lone_atom(rest)
-    if isinstance(inner, Operation):
+    if isinstance(inner, Compound):
         if inner.name == "div":
             return quotient + floordiv(inner.left, inner.right * divisor)
         if inner.name == "mod" and isinstance(inner.right, int) and inner.right % divisor == 0:
             return quotient + mod(floordiv(inner.left, divisor), inner.right // divisor)
-    return quotient + Operation("div", rest, divisor, 0, bounds(rest)[1] // divisor).index
+    return quotient + Compound("div", rest, divisor, 0, bounds(rest)[1] // divisor).index
 
 
 def mod(index: Index, divisor: Index) -> Index:
     if isinstance(divisor, Expr):
         rest = _divided(index, divisor)[1]
-        return rest if _is_below(rest, divisor) else Operation("mod", rest, divisor, 0, divisor.high - 1).index
+        return rest if _is_below(rest, divisor) else Compound("mod", rest, divisor, 0, divisor.high - 1).index
     rest = _split(index, divisor)[1]
     if bounds(rest)[1] < divisor:
         return rest
     if found := _common_factor(rest, divisor):
         return mod(found[1], divisor // found[0]) * found[0] + found[2]
     atom = lone_atom(rest)
-    if isinstance(atom, Operation) and atom.name == "mod" and isinstance(atom.right, int) and atom.right % divisor == 0:
+    if isinstance(atom, Compound) and atom.name == "mod" and isinstance(atom.right, int) and atom.right % divisor == 0:
         return mod(atom.left, divisor)
-    return Operation("mod", rest, divisor, 0, divisor - 1).index
+    return Compound("mod", rest, divisor, 0, divisor - 1).index
 
 
 def minimum(a: Index, b: Index) -> Index:
     low, high = tight_bounds(a - b)
     if high <= 0 or low >= 0:
         return a if high <= 0 else b
-    return Operation("min", a, b, *map(min, bounds(a), bounds(b))).index
+    return Compound("min", a, b, *map(min, bounds(a), bounds(b))).index
 
 
 def maximum(a: Index, b: Index) -> Index:
     low, high = tight_bounds(a - b)
     if high <= 0 or low >= 0:
         return b if high <= 0 else a
-    return Operation("max", a, b, *map(max, bounds(a), bounds(b))).index
+    return Compound("max", a, b, *map(max, bounds(a), bounds(b))).index
 
 
 def clamp(index: Index, extent: Index) -> Index:
@@ -447,10 +447,10 @@ _ON_ARRAYS = {"div": np.floor_divide, "mod": np.mod, "min": np.minimum, "max": n
 
 
 def map_leaves(index: Index, replace: Callable[[Atom], Index]) -> Index:
-    """Replace each atom of `index` that is not an `Operation`, and simplify again."""
+    """Replace each atom of `index` that is not a `Compound`, and simplify again."""
 
     def visit(atom: Atom) -> Index:
-        if isinstance(atom, Operation):
+        if isinstance(atom, Compound):
             return OPERATIONS[atom.name](map_leaves(atom.left, replace), map_leaves(atom.right, replace))
         return replace(atom)
 
@@ -489,7 +489,7 @@ def atoms_in(index: Index) -> list[Atom]:
     """Return every atom, at any depth."""
     found = []
     for atom, _ in terms_of(index):
-        found += [atom, *atoms_in(atom.left), *atoms_in(atom.right)] if isinstance(atom, Operation) else [atom]
+        found += [atom, *atoms_in(atom.left), *atoms_in(atom.right)] if isinstance(atom, Compound) else [atom]
     return found
 
 
@@ -500,7 +500,7 @@ def stride(index: Index, var: Var) -> Index | None:
         if atom == var:
             total += c
         elif var in atom.variables:
-            if not isinstance(atom, Operation) or atom.name != "mul":
+            if not isinstance(atom, Compound) or atom.name != "mul":
                 return None
             inner, factor = (atom.left, atom.right) if var in variables(atom.left) else (atom.right, atom.left)
             step = None if var in variables(factor) else stride(inner, var)
@@ -514,7 +514,7 @@ def evaluate(index: Index, values: Mapping[Any, Any]) -> Any:
     """Return the value of `index`, given integers or integer arrays for its variables."""
     total: Any = offset_of(index)
     for atom, c in terms_of(index):
-        if isinstance(atom, Operation):
+        if isinstance(atom, Compound):
             total = total + c * _ON_ARRAYS[atom.name](evaluate(atom.left, values), evaluate(atom.right, values))
         else:
             total = total + c * values[atom]

@@ -62,7 +62,7 @@ def _private_memory(fn: Function, nbytes: int) -> Iterator[Pointer]:
     fn.do(f"call void @free(ptr {block})")
 
 
-class _Emitter:
+class _GemmEmitter:
     def __init__(self, gemm: Gemm, scope: Emitter) -> None:
         self.gemm, self.scope, self.fn = gemm, scope, scope.fn
 
@@ -237,5 +237,5 @@ def to_llvm(gemm: Gemm, cpu: Cpu) -> str:
         for (buffer, _), offset in zip(gemm.private, itertools.accumulate(sizes, initial=0)):
             pointers[buffer] = Pointer(fn, memory.at(offset).ref, buffer.dtype)
         with fn.loop(first, end) as task:
-            _Emitter(gemm, scope).task(task, first)
+            _GemmEmitter(gemm, scope).task(task, first)
     return str(module)

@@ -102,7 +102,7 @@ def _cut(indices: Iterable[ix.Index]) -> tuple[ix.Var, int] | None:
     """Return a loop, and a factor of its extent, at which a division in the indices cuts it."""
     for index in indices:
         for atom in ix.atoms_in(index):
-            if isinstance(atom, ix.Operation) and atom.name in ("div", "mod") and isinstance(atom.right, int):
+            if isinstance(atom, ix.Compound) and atom.name in ("div", "mod") and isinstance(atom.right, int):
                 for loop, coefficient in ix.terms_of(atom.left):
                     factor = atom.right // math.gcd(atom.right, coefficient)
                     if type(loop) is ix.Var and 1 < factor <= loop.high and loop.extent % factor == 0:

@@ -64,7 +64,7 @@ def _window(array: np.ndarray, mapping: Sequence[ix.Index], shape: Shape) -> np.
     """Return the items that an affine map names, as a view."""
     address = ix.dot(mapping, array.strides)
     strides: list[Any] = [ix.stride(address, var) for var in ix.axis_vars(shape)]
-    if None in strides or any(isinstance(atom, ix.Operation) for index in mapping for atom in ix.atoms_in(index)):
+    if None in strides or any(isinstance(atom, ix.Compound) for index in mapping for atom in ix.atoms_in(index)):
         return None
     starts: Any = (*(slice(ix.offset_of(index), None) for index in mapping), ...)
     corner = array[starts]

@@ -97,7 +97,7 @@ def divide_loops(terms: Terms, sinks: list[Sink]) -> list[Sink]:
             atom.right
             for index in _indices(sinks, var)
             for atom in ix.atoms_in(index)
-            if isinstance(atom, ix.Operation) and atom.name in ("div", "mod") and isinstance(atom.right, int)
+            if isinstance(atom, ix.Compound) and atom.name in ("div", "mod") and isinstance(atom.right, int)
             if ix.stride(atom.left, var) == 1 and 1 < atom.right < var.high and var.extent % atom.right == 0
         }
         if divisors and not isinstance(var, Short) and not _is_fixed(sinks, var):

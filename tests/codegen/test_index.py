@@ -49,7 +49,7 @@ def test_random_expressions_agree_with_integers(seed):
             if (step := ix.stride(index, var)) is not None:
                 assert (np.diff(want, axis=axis) == np.delete(values(step), 0, axis)).all(), index
         for atom in ix.atoms_in(index):  # generated code divides without regard to sign
-            if isinstance(atom, ix.Operation) and atom.name in ("div", "mod"):
+            if isinstance(atom, ix.Compound) and atom.name in ("div", "mod"):
                 assert values(atom.left).min() >= 0, index
 
 

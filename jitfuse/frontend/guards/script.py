@@ -76,7 +76,7 @@ class Script:
             return self.constant(size, repr(size))
         slots = [self.size(size.constant)] if size.constant else []
         for atom, weight in size.terms:
-            if isinstance(atom, ix.Operation):
+            if isinstance(atom, ix.Compound):
                 slot = self.calculate(_ON_INTS[atom.name], self.size(atom.left), self.size(atom.right))
             else:
                 assert isinstance(atom, ix.Symbol)

@@ -97,7 +97,7 @@ class Symbols:
         def of_atom(atom: ix.Atom) -> ix.Index:
             if all(getattr(symbol, "slot", None) is not None for symbol in atom.variables):
                 return atom.index
-            if isinstance(atom, ix.Operation) and atom.name != "mod" and min(ix.bounds(atom.left)[0], atom.low) >= 0:
+            if isinstance(atom, ix.Compound) and atom.name != "mod" and min(ix.bounds(atom.left)[0], atom.low) >= 0:
                 right = max(ix.bounds(atom.right)[0], 1) if atom.name == "div" else self.upper(atom.right)
                 return ix.OPERATIONS[atom.name](self.upper(atom.left), right)
             return self.of_data.get(atom, atom.high)  # type: ignore[call-overload]
@@ -188,7 +188,7 @@ class Symbols:
     def _solve(self, size: ix.Index) -> None:
         """Express one parameter of a size that is zero by the others. An extent is kept rather than an int."""
         for atom in ix.atoms_in(size):
-            divisor = atom.right if isinstance(atom, ix.Operation) and atom.name in ("div", "mod") else None
+            divisor = atom.right if isinstance(atom, ix.Compound) and atom.name in ("div", "mod") else None
             symbol, *others = ix.symbols(atom.index)
             if isinstance(divisor, int) and not others and self.values[symbol] >= 2 * divisor:
                 self._divide(symbol, divisor)

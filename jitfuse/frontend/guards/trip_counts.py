@@ -41,7 +41,7 @@ def trip_count(
 
 def period(predicates: Sequence[ix.Index], counter: ix.Symbol) -> int:
     """Return after how many turns the remainders in the predicates, such as `i % 10`, come round again."""
-    atoms = [atom for size in predicates for atom in ix.atoms_in(size) if isinstance(atom, ix.Operation)]
+    atoms = [atom for size in predicates for atom in ix.atoms_in(size) if isinstance(atom, ix.Compound)]
     return math.lcm(
         *(a.right for a in atoms if a.name == "mod" and counter in a.variables and isinstance(a.right, int))
     )

@@ -28,7 +28,7 @@ def _distance(address: ix.Index, loop: ix.Var) -> int:
     """Return about how far a turn of the loop moves the address. The clamps of padding are looked through."""
     total = 0
     for atom, coefficient in ix.terms_of(address):
-        if isinstance(atom, ix.Operation) and atom.name in ("min", "max", "mod"):
+        if isinstance(atom, ix.Compound) and atom.name in ("min", "max", "mod"):
             total += abs(coefficient) * _distance(atom.left, loop)
         elif loop in atom.variables:
             total += abs(coefficient) if atom == loop else _FAR
