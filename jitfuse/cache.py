@@ -65,7 +65,7 @@ class Cache:
         return twin
 
     def new_history(self) -> History:
-        # This brings in networkx, which takes longer to import than NumPy.
+        preload("jitfuse.frontend.loops.compiling")  # with networkx, which takes longer to import than NumPy
         from jitfuse.frontend.loops.compiling import new_history
 
         return new_history(self.name, self.function, self.options)

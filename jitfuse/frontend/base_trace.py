@@ -11,6 +11,7 @@ from __future__ import annotations
 import abc
 import functools
 import math
+import operator
 import weakref
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from types import CodeType, FrameType, FunctionType
@@ -390,7 +391,7 @@ class BaseTrace(abc.ABC):
         return operation
 
     def _keep_planning(self, operation: Operation) -> None:
-        self._guard(operation.conditions)
+        self.guard(operation.conditions)
         if self.flow and self.flow.values.program.has_aliased_write and not self.shared_owners:
             inputs = self.flow.values.program.inputs.values()
             self.shared_owners = {id(overlap.owner_of(storage.array)) for storage in inputs if storage.overlapping}
@@ -409,7 +410,8 @@ class BaseTrace(abc.ABC):
         if self.steps_aside and not self.flow and self.estimate.unrolled.is_too_long_with(source, is_scalar):
             self.go_eager("a long loop over scalars that cannot be rolled")
 
-    def _guard(self, conditions: list[tuple[int, Any, Any]]) -> None:
+    def guard(self, conditions: list[tuple[int, Any, Any]]) -> None:
+        """Add the guards for what a recorder has assumed of the inputs."""
         segment = self.segment
         for position, low, high in conditions:
             if self.phase is not PLANNING:  # a value that keeps changing has ended the segment
@@ -478,10 +480,12 @@ class BaseTrace(abc.ABC):
                 except Unsupported:
                     if function is bool and (self.history.options.enabled("late_guards") or frames.is_in_loop()):
                         self.consider_flow("a branch needs the value of an array", "np.where needs none")
+                    elif function in (int, operator.index, round, math.floor, math.ceil, math.trunc):
+                        self.consider_flow(f"{_NAMES_IN_REASONS.get(function, 'Python')} needs the value of an array")
                     if function is bool and (outcome := self._late_guard(self.last_recorder, tracer)) is not None:
                         return outcome
                 else:
-                    self._guard(self.last_recorder.conditions)
+                    self.guard(self.last_recorder.conditions)
                     return function(value)
             elif function is bool and not is_pending(tracer) and self._abstract_value(tracer).size == 1:
                 return self.concretise(bool, self.apply(np.not_equal, (tracer, 0)))  # it is an argument itself

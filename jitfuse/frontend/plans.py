@@ -54,6 +54,7 @@ def _entry(trace: Trace, signature: Signature, value: Any) -> Entry:
         polls.watch_flags(recorder.program, trace.guards)
     options, claimed = trace.history.options, journal.claimed()
     if flow:
+        trace.guard(recorder.all_conditions)
         build, claimed = flow.lists.after_stores(build), claimed + flow.lists.claimed
         for stub in journal.exit_stubs:
             stub.leave = flow.lists.after_stores(stub.leave)

@@ -28,7 +28,7 @@ from jitfuse.ir.symbols import symbols_in
 from jitfuse.ops.core import convert
 from jitfuse.ops.core.array import Array, Raw, Weak, as_python, compiles, new
 from jitfuse.ops.core.numeric import refuse
-from jitfuse.ops.core.primitives import cast, catching, constant, elementwise
+from jitfuse.ops.core.primitives import cast, catching, constant, elementwise, sampled
 from jitfuse.ops.core.program import current
 from jitfuse.ops.core.registry import FINDERS
 from jitfuse.ops.dynamic import extents
@@ -302,7 +302,7 @@ def _draw(name: str, generator: Raw, /, *args: Raw, **kwargs: Raw) -> Any:
     stand_in, *values = (value if value.ndim else value.item() for value in map(program.peek, nodes))
     call = arguments.call(name, type(stand_in))
     with ix.using_shape_env(None):
-        result = call(stand_in, *values)
+        result = sampled(call, stand_in, *values) if arguments.operands else call(stand_in)
     fill = None
     if name in _FILLING and isinstance(stand_in, np.random.Generator) and not arguments.operands:
         fill = functools.partial(_fill, name, {key: kwargs[key] for key in kwargs.keys() & {"method"}})

@@ -82,6 +82,10 @@ class JournalOwner(Protocol):
     def recorder(self) -> Recorder: ...
 
 
+class Undecided:
+    """A value of which the data decide the kind, or whether it is there at all. Traced code must never see it."""
+
+
 class Journal:
     def __init__(
         self, trace: JournalOwner, guards: Script, sharing: Sharing, read: Callable[[Any, int, Any], Any]
@@ -133,7 +137,7 @@ class Journal:
         return self._readable(self.stores[place].value)
 
     def _readable(self, value: Any) -> Any:
-        if hasattr(type(value), "cases"):
+        if issubclass(type(value), Undecided):
             self._trace.give_up_plan("an attribute or an item whose kind of value depends on the data")
         return value
 
@@ -146,6 +150,13 @@ class Journal:
     def replace_waiting(self, waiting: dict[Place, Any]) -> None:
         self._latest |= self.stores
         self.stores = {place: self._latest[place]._replace(value=value) for place, value in waiting.items()}
+
+    def undecided(self) -> list[Place]:
+        return [place for place, store in self.stores.items() if issubclass(type(store.value), Undecided)]
+
+    def is_new(self, place: Place) -> bool:
+        """Return whether a store to a place adds a key to a dict."""
+        return isinstance(owner := self._latest[place].owner.real, dict) and place[1] not in owner
 
     def original(self, place: Place) -> Any:
         """Return what a path has at a place to which it has not stored, though another path has."""
@@ -217,7 +228,7 @@ class Journal:
         stores = [(key, store) for (place, key), store in self.stores.items() if place == id(owner)]
         for _, store in stores:
             self._readable(store.value)
-        return [key for key, _ in stores]
+        return [key for key, store in stores if store.value is not MISSING]
 
     def store(self, owner: Any, slot: int | None, key: Any, value: Any, read: tuple[str, str] | None = None) -> bool:
         """Return whether the store is seen to. The key is that of an item, a slot's descriptor, or `APPENDED`.
@@ -258,15 +269,15 @@ class Journal:
         """Append items as `store` would, but check only the new ones. Return whether the append is seen to."""
         earlier = self.find(owner, APPENDED)
         if (can_wait := self.store(owner, slot, APPENDED, items)) and earlier is not MISSING:
-            self._replace((id(owner), APPENDED), earlier + items)
+            self.replace((id(owner), APPENDED), earlier + items)
         return can_wait
 
-    def _replace(self, place: tuple[int, Any], value: Any) -> None:
+    def replace(self, place: tuple[int, Any], value: Any) -> None:
         self.stores[place] = self.stores[place]._replace(value=value)
 
     def roots(self) -> Iterator[tuple[Any, Any, Callable[[Any], None]]]:
         """Yield the place, the value and the setter of each waiting store, which a loop treats like a variable."""
-        return ((place, s.value, functools.partial(self._replace, place)) for place, s in list(self.stores.items()))
+        return ((place, s.value, functools.partial(self.replace, place)) for place, s in list(self.stores.items()))
 
     def _all_parts(self) -> list[Any]:
         return [part for store in self.stores.values() for part in _parts(store.value)]

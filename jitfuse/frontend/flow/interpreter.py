@@ -251,9 +251,8 @@ class Interpreter:
         if (budget := self._budget - 1) < 0:
             raise self.abort(Reason(f"more than {limits.STATEMENTS} statements", self._source()), is_fatal=True)
         self._budget = budget
-        for name in frame.routine.reads(node):
-            if type(value := frame[name]) is Alternatives:
-                return self._for_each(value, frame.cells[name], functools.partial(self._attempt, node, run))
+        if found := self._alternatives_in(node):
+            return self._for_each(*found, functools.partial(self._attempt, node, run))
         try:
             return run()
         except NoPath:
@@ -268,9 +267,22 @@ class Interpreter:
             frame.snippet, self._abort = None, None
             frame.kept.clear()
 
-    def _for_each(self, value: Alternatives, cell: types.CellType, run: Callable[[], Paths]) -> Paths:
+    def _alternatives_in(self, node: ast.stmt) -> tuple[Alternatives, Callable[[Any], None]] | None:
+        """Return the value of a variable or a store that a statement names and has several kinds, and its setter."""
+        frame, journal = self.frame, self.trace.journal
+        for name in frame.routine.reads(node):
+            if type(value := frame[name]) is Alternatives:
+                return value, functools.partial(assign, frame.cells[name])
+        for place in journal.undecided():
+            key = place[1].__name__ if type(place[1]) is types.MemberDescriptorType else place[1]
+            held = (value for name in frame.routine.reads(node) if type(value := frame[name]) in (str, int))
+            if key in trees.keys_in(node) or key in held:
+                return journal.waiting()[place], functools.partial(journal.replace, place)
+        return None
+
+    def _for_each(self, value: Alternatives, bind: Callable[[Any], None], run: Callable[[], Paths]) -> Paths:
         def bound_to(option: Any) -> Paths:
-            assign(cell, option)
+            bind(option)
             return run()
 
         with self.values.program.active():
@@ -365,9 +377,8 @@ class Interpreter:
                 found.append(items_of(self.trace, self.values, self.lists, self.frame, node.iter))
             return {To.NEXT: None}
 
-        for name in self.frame.routine.reads(node):
-            if type(value := self.frame[name]) is Alternatives:
-                return self._for_each(value, self.frame.cells[name], functools.partial(self._for, node))
+        if alternatives := self._alternatives_in(node):
+            return self._for_each(*alternatives, functools.partial(self._for, node))
         with self._within(_reverses_a_list=self._reverses_a_list or reverses_a_list(self.frame, node.iter)):
             return self._attempt(node, start) and Loop(self, self.frame, node, found[0]).run()
 

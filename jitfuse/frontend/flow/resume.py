@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ast
 import functools
+import sys
 import types
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -47,6 +48,14 @@ class Point:
             return trees.expression("F()", node, F=_INNER)
         at = next((at for at, kept in enumerate(self.kept) if kept is node), None)
         return trees.mapped(node, self._substituted) if at is None else trees.expression(f"K[{at}]", node, K=_KEPT)
+
+
+def _raise_unbound(routine: Routine) -> None:
+    """Raise `UnboundLocalError` if the error that is being handled is for a variable of the routine's own."""
+    error: Any = sys.exception()
+    if type(error) is NameError and error.name in routine.own and not error.__traceback__.tb_next:
+        message = f"cannot access local variable {error.name!r} where it is not associated with a value"
+        raise UnboundLocalError(message) from None
 
 
 class _Writer:
@@ -100,14 +109,20 @@ class _Writer:
             return statements("if T: A\nelse: B", node, T=test, A=body, B=orelse)
         return _listed(self.lifted(point._substituted(node) if point.kept or point.waits_for else node))
 
+    def _as_locals(self, body: list[ast.stmt]) -> list[ast.stmt]:
+        """Return statements that raise what an unbound local does, though their variables are free ones."""
+        node = self.point.statement
+        tools = {"N": self.tool(NameError, node), "F": self.tool(functools.partial(_raise_unbound, self.routine), node)}
+        return statements("try: BODY\nexcept N:\n F()\n raise", node, BODY=body, **tools)
+
     def body(self) -> list[ast.stmt]:
         node: Any = self.point.statement
-        found = statements("if E is not None: raise E", node, E=_ERROR) + self._current()
+        found = statements("if E is not None: raise E", node, E=_ERROR) + self._as_locals(self._current())
         while True:
             parent, field, block = self.routine.locations[node]
             found += self.lifted(block[block.index(node) + 1 :])
             if (node := parent) is None:
-                return found
+                return self._as_locals(found)
             if isinstance(node, trees.Loop) and field == "body":
                 found = self._rest_of_turn(node, found)
             elif isinstance(node, ast.With):

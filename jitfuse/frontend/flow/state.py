@@ -127,7 +127,8 @@ class State:
             if (budget := budget - 1) < 0:
                 raise Unsupported("too much state across a test of the data")
             if type(value) is Tracer or type(value) is Array:
-                for array in dict.fromkeys(values.computed(value)) if type(value) is Tracer else [value]:
+                arrays: Iterable[Any] = dict.fromkeys(values.computed(value)) if type(value) is Tracer else [value]
+                for array in arrays:
                     self.arrays.append(array)
                     references[array.storage] = references.get(array.storage, 0) + 1
             elif (holder := holder_of(value)) is None:
@@ -155,6 +156,15 @@ class State:
 Leaf = Callable[[Position, Any, Any], Any]
 
 
+def _check_order_of_keys(journal: Journal, waiting: Contents) -> None:
+    """Refuse stores that add several keys to one dict, if the data decide whether, and so when, one of them is."""
+    new = [place for place in waiting if journal.is_new(place)]
+    for place in new:
+        options = [option for _, option in value.cases] if type(value := waiting[place]) is Alternatives else ()
+        if any(option is MISSING for option in options) and sum(other[0] == place[0] for other in new) > 1:
+            raise Unsupported("new attributes or keys whose order depends on the data")
+
+
 class _Pairing:
     """Walks two states side by side."""
 
@@ -177,6 +187,8 @@ class _Pairing:
         merged = {key: self._value((id(holder), key), a[key], b[key], depth) for key in a}
         if type(holder) not in (types.CellType, Journal) and Alternatives in map(type, merged.values()):
             raise Unsupported("an item or an attribute whose kind of value depends on the data")
+        if type(holder) is Journal:
+            _check_order_of_keys(holder, merged)
         self.changes.append((holder, merged))
 
     def _are_twins(self, a: Any, b: Any) -> bool:

@@ -11,6 +11,7 @@ import numpy as np
 
 from jitfuse.base.errors import Unsupported
 from jitfuse.codegen import index as ix
+from jitfuse.frontend.effects.journal import Undecided
 from jitfuse.frontend.inspection.kinds import is_inert, is_namedtuple
 from jitfuse.frontend.stand_ins.number import Number, symbolic
 from jitfuse.frontend.stand_ins.tracer import AbstractValue, Tracer, is_pending
@@ -27,7 +28,7 @@ MOST_ALTERNATIVES = 6
 
 
 @dataclasses.dataclass(eq=False)
-class Alternatives:
+class Alternatives(Undecided):
     """Values that no one tracer can stand for, such as None and an array. Exactly one of the conditions holds.
 
     Traced code never sees it: a statement that reads such a variable is traced once for each value.

@@ -123,3 +123,14 @@ def assigned(*nodes: ast.AST) -> set[str]:
         elif isinstance(node, COMPREHENSIONS):
             found |= {part.target.id for part in walk(node) if isinstance(part, ast.NamedExpr)}
     return found
+
+
+def keys_in(node: ast.stmt) -> set[object]:
+    """Return the attributes that a statement reads, and its constants. Of a compound statement only the head counts."""
+    parts = walk(node, lambda part: part is node or not isinstance(part, ast.stmt))
+    stored = node.targets if isinstance(node, ast.Assign) else []
+    return {
+        part.attr if isinstance(part, ast.Attribute) else part.value
+        for part in parts
+        if isinstance(part, ast.Attribute | ast.Constant) and part not in stored
+    }

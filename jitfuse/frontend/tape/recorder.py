@@ -86,6 +86,7 @@ class Recorder:
         self.values: list[Any] = []
         self.positions: dict[int, int] = {}  # of the inputs, by slot
         self.conditions: list[tuple[int, Any, Any]] = []  # that the current operation has put on the inputs
+        self.all_conditions: list[tuple[int, Any, Any]] = []  # with those from between operations, as of a merge
         self._inputs = 0
         self._checked = self._followed = 0
         self.tip: Operation | None = segment.last  # the last operation in the graph, or None after a failure
@@ -128,9 +129,11 @@ class Recorder:
     def _pin(self, slot: int) -> None:
         position = self.positions[slot]
         value = self.segment.inputs[position]
-        self.conditions.append(
-            (position, value, value) if type(value) in (int, float) else (position, value.tobytes(), None)
-        )
+        self._assume(position, *((value, value) if type(value) in (int, float) else (value.tobytes(), None)))
+
+    def _assume(self, position: int, low: Any, high: Any) -> None:
+        self.conditions.append((position, low, high))
+        self.all_conditions.append((position, low, high))
 
     def _weak(self, slot: int, real: Any) -> Weak:
         def pin() -> Any:
@@ -139,7 +142,7 @@ class Recorder:
 
         def within(low: int, high: int) -> bool:
             if low <= real <= high:
-                self.conditions.append((self.positions[slot], low, high))
+                self._assume(self.positions[slot], low, high)
             else:
                 pin()
             return low <= real <= high
@@ -154,7 +157,7 @@ class Recorder:
             return self.values.append(slot)
         self.positions[slot], self.given[slot] = position, real
         if type(real) is int and segment.planning:  # the plan takes it as an int64
-            self.conditions.append((position, 1 - INT_INPUT_LIMIT, INT_INPUT_LIMIT - 1))
+            self._assume(position, 1 - INT_INPUT_LIMIT, INT_INPUT_LIMIT - 1)
         if type(real) in (int, float):
             return self.values.append(self._weak(slot, real))
         if not isinstance(real, np.ndarray | np.generic):

@@ -236,6 +236,25 @@ def check_range(x: Array, low: int, high: int, error: type[Exception], message: 
             raise error(message.format(value))
 
 
+def _harmless(value: Any) -> Any:
+    """Return a value like this one that few functions refuse: probabilities, an identity matrix or ones."""
+    if type(value) is float or not isinstance(value, np.ndarray):
+        return 0.5 if type(value) is float else 1 if type(value) is int else value
+    if value.ndim >= 2:
+        return np.broadcast_to(np.eye(*value.shape[-2:], dtype=value.dtype), value.shape).copy()
+    return np.full(value.shape, 1 / max(value.size, 1) if value.dtype.kind in "fc" else 1, value.dtype)
+
+
+def sampled(call: Callable[..., Any], *values: Any) -> Any:
+    """Call a step's function to learn the shapes of its results. The values may be from a path that is not taken."""
+    try:
+        return call(*values)
+    except (ArithmeticError, ValueError):
+        if not current().control:
+            raise
+    return call(*map(_harmless, values))
+
+
 def catching(call: Callable[..., tuple[Any, ...]], results: Sequence[Any]) -> Callable[..., tuple[Any, ...]]:
     """Return a step's function with one more result, which says that it raised and that the others are zeros."""
     layouts = [(result.shape, result.dtype) for result in results]
@@ -268,7 +287,7 @@ def host(name: str, call: Callable[..., tuple[Any, ...]], operands: Sequence[Arr
     nodes = [operand.node for operand in operands]
     quietly = np.errstate(all="ignore") if varies else fp_errors.computing_constants()
     with quietly, ix.using_shape_env(None):  # a size among its options is of no use to it later
-        results = call(*map(program.peek, nodes))
+        results = sampled(call, *map(program.peek, nodes)) if varies else call(*map(program.peek, nodes))
     if not all(type(r) is np.ndarray or isinstance(r, np.generic) for r in results):
         raise Unsupported(f"{name} gives something other than arrays")
     if not all(compiles(result.dtype) for result in results):

@@ -8,7 +8,7 @@ import numpy as np
 
 from jitfuse.ops.core.array import Array
 from jitfuse.ops.core.numeric import xp
-from jitfuse.ops.core.primitives import check_range, constant, elementwise
+from jitfuse.ops.core.primitives import check_range, constant, elementwise, from_parts, parts
 from jitfuse.ops.core.program import current
 from jitfuse.ops.elementwise.real_loops import loop
 
@@ -61,3 +61,13 @@ def power_or_root(x: Array, exponent: Array) -> Array:
     if n is None:
         return xp.where(exponent == 0.5, xp.sqrt(x), _float_power(x, exponent))
     return xp.sqrt(x) if n == 0.5 else _float_power(x, exponent)
+
+
+def complex_square_or_cube(z: Array, exponent: Array) -> Array:
+    """Return a power as NumPy's loop does, by plain products, and with no sign on the parts of a zero."""
+    a, b = parts(z)
+    real, imag = a * a - b * b, a * b + b * a
+    if known(exponent) == 3:
+        real, imag = a * real - b * imag, a * imag + b * real
+    is_zero = (a == 0) & (b == 0)
+    return from_parts(xp.where(is_zero, 0, real), xp.where(is_zero, 0, imag))

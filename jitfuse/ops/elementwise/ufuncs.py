@@ -71,6 +71,8 @@ def _loop(ufunc: Any, operands: Sequence[Operand], dtypes: Sequence[np.dtype], s
     arrays = [as_dtype(x, dtype) for x, dtype in zip(operands, dtypes)]
     half = is_half(dtypes[0])
     formula = FORMULAS.get(ufunc, {}).get("f" if half else dtypes[0].kind)
+    if name == "power" and dtypes[0].kind == "c" and powers.known(arrays[1]) in (2, 3):
+        formula = powers.complex_square_or_cube
     if formula is None or (half and name in ("nextafter", "spacing")) or (dtypes[0].kind, name) == ("V", "sign"):
         return by_numpy(ufunc, *arrays)
     if name == "power" and dtypes[0].kind == "f" and _takes_root(spelling, *operands):

@@ -66,7 +66,7 @@ def _hoisted(graph: Graph, region: Region, operands: list[Node]) -> Results:
     body, outputs = region.body, region.body.outputs
     known = _known_results(graph, region, operands)
     carried = [position for position in range(len(outputs)) if position not in known]
-    builder = BodyBuilder(carrying(region, carried), (operands[position] for position in carried))
+    builder = BodyBuilder(carrying(region, carried), (operands[position] for position in carried), graph)
     varying = {region.counter, *symbols.definitions(body)} if isinstance(region, Repeat) else None
     outside: dict[Node, Node] = {}  # for the body's nodes that no turn changes
     inside: dict[Node, Node] = {}

@@ -46,7 +46,7 @@ def _joined(graph: Graph, first: Branch, second: Branch, now: dict[Node, Node]) 
         places.append(operand.position if isinstance(operand, Item) and is_taken_over else len(carried))
         carried += [] if is_taken_over else [now[operand]]
     memories = tuple(sorted({*first.memories, *(places[position] for position in second.memories)}))
-    builder = BodyBuilder(replace(first, memories=memories), carried)
+    builder = BodyBuilder(replace(first, memories=memories), carried, graph)
 
     def arguments(branch: Branch, own: Sequence[int], earlier: Results) -> list[Node]:
         return [

@@ -111,8 +111,9 @@ def is_in_place(body: Graph, position: int) -> bool:
 class BodyBuilder:
     """Builds the body of a region from nodes of its own and values of the graph around it."""
 
-    def __init__(self, like: Region, carried: Iterable[Node]) -> None:
-        self.like, self.operands = like, list(carried)
+    def __init__(self, like: Region, carried: Iterable[Node], around: Graph | None = None) -> None:
+        """Start a body. `around` has the nodes that come before the region."""
+        self.like, self.operands, self._around = like, list(carried), around
         self.graph = Graph()
         self._carried = set(self.operands)
         self._parameters: dict[int, Node] = {}
@@ -133,8 +134,9 @@ class BodyBuilder:
 
     def _enter(self, node: Node) -> Node:
         runs_once = isinstance(self.like, Branch)
-        # A view of what a loop overwrites stays outside, where copying it spares a copy of the whole buffer.
+        # A view of what is overwritten stays outside, where copying it spares a copy of the whole buffer.
         is_view = isinstance(node, Reindex) and (runs_once or node.viewed not in self._carried)
+        is_view = is_view and not self._is_overwritten(node.viewed)
         if isinstance(node, Empty):
             return self.graph.add(node.with_operands(()))
         if is_view or isinstance(node, Constant | Iota) or node in self.recomputed:
@@ -143,6 +145,10 @@ class BodyBuilder:
             return self.parameter(self.operands.index(node))
         self.operands.append(node)
         return self.parameter(len(self.operands) - 1)
+
+    def _is_overwritten(self, version: Node) -> bool:
+        users = self._around.users(version) if self._around and version in self._around else ()
+        return any(version is user.replaced or version in user.carried for user in users)
 
     def region(self, outputs: Iterable[Output], condition: Node | None = None) -> Region:
         """Return a region like the given one, on this body."""
