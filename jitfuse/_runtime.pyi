@@ -81,6 +81,7 @@ class Entry:
     is_last_resort: bool
     claimed: list[int]
     defers_signals: bool
+    polls_at_once: bool
     def __init__(self, positional: int, keywords: tuple[str, ...], guards: _Script, /) -> None: ...
     def set_plan(self, plan: Plan, inputs: Sequence[int], result: _Script, returned: int, /) -> None: ...
     def failed_guard(

@@ -87,6 +87,9 @@ PYBIND11_MODULE(_runtime, module) {
         .def_property(
             "defers_signals", [](const Entry& entry) { return entry.exits.defers_signals; },
             [](Entry& entry, bool defers) { entry.exits.defers_signals = defers; })
+        .def_property(
+            "polls_at_once", [](const Entry& entry) { return entry.exits.polls_at_once; },
+            [](Entry& entry, bool at_once) { entry.exits.polls_at_once = at_once; })
         .def_readwrite("is_last_resort", &Entry::is_last_resort)
         .def_readwrite("claimed", &Entry::claimed)
         .def("set_rehearsal", &Entry::set_rehearsal)

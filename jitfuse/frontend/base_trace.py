@@ -47,6 +47,7 @@ from jitfuse.ops.core.registry import Method, name_of
 from jitfuse.ops.scalars.python_ints import python_int
 
 _BOOLS = frozenset({bool, np.bool_})
+_TO_INT = (int, operator.index, round, math.floor, math.ceil, math.trunc)
 _MOST_REASONS = 20
 _MOST_VARIANTS = 16  # of one operation, for the values of the numbers that it looks at
 _NAMES_IN_REASONS = {
@@ -109,6 +110,13 @@ def _tracers_in(value: Any) -> Iterator[Tracer]:
     elif type(value) in (list, tuple):
         for item in value:
             yield from _tracers_in(item)
+
+
+def _slices_by_data(function: Any, args: Sequence[Any]) -> bool:
+    if function is not operator.getitem and function is not operator.setitem:
+        return False
+    slices = [part for part in (args[1] if type(args[1]) is tuple else args[1:2]) if type(part) is slice]
+    return any(Tracer in (type(part.start), type(part.stop)) for part in slices)
 
 
 class BaseTrace(abc.ABC):
@@ -432,6 +440,8 @@ class BaseTrace(abc.ABC):
     ) -> Any:
         is_limit = isinstance(refusal, Unsupported)
         self.sharing.reads.clear()
+        if is_limit and (function in _TO_INT or _slices_by_data(function, args)):
+            self.consider_flow(str(refusal))
         if refusal is not None:
             self.give_up_plan(str(refusal) if is_limit else f"{name_of(function)} raised an exception")
         is_fresh = function == Method("tolist")
@@ -480,7 +490,7 @@ class BaseTrace(abc.ABC):
                 except Unsupported:
                     if function is bool and (self.history.options.enabled("late_guards") or frames.is_in_loop()):
                         self.consider_flow("a branch needs the value of an array", "np.where needs none")
-                    elif function in (int, operator.index, round, math.floor, math.ceil, math.trunc):
+                    elif function in _TO_INT:
                         self.consider_flow(f"{_NAMES_IN_REASONS.get(function, 'Python')} needs the value of an array")
                     if function is bool and (outcome := self._late_guard(self.last_recorder, tracer)) is not None:
                         return outcome

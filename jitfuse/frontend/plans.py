@@ -69,6 +69,7 @@ def _entry(trace: Trace, signature: Signature, value: Any) -> Entry:
         )
     needs_polls = flow and (journal.stores or flow.lists.has_stores or flow.exits.has_handlers)
     entry.defers_signals = bool(journal.committed or needs_polls)
+    entry.polls_at_once = bool(flow and flow.exits.sets_a_flag)
     return entry
 
 

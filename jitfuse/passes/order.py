@@ -36,7 +36,7 @@ from jitfuse.passes.regions.independent_turns import run_independent_turns_at_on
 from jitfuse.passes.regions.induction import substitute_induction_variables
 from jitfuse.passes.regions.merge_branches import merge_branches
 from jitfuse.passes.regions.merge_writes import merge_masked_writes
-from jitfuse.passes.regions.polls import drop_short_polls
+from jitfuse.passes.regions.polls import drop_lone_polls, drop_short_polls
 from jitfuse.passes.regions.rewriting import rewrite_bodies
 from jitfuse.passes.regions.unroll import unroll_elementwise_repeats
 from jitfuse.passes.regions.unused_fills import skip_unused_fills
@@ -80,7 +80,7 @@ def optimise_control_flow(graph: Graph, options: Options) -> Graph:
     verify(passes.graph)
     if passes.graph.has(Region | Exit):
         passes.graph = _optimise_regions(passes.graph, options)
-        passes.run(remove_unused_results)
+        passes.run_all(drop_lone_polls, remove_unused_results)
     return passes.graph
 
 

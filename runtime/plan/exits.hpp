@@ -35,6 +35,7 @@ struct Exit {
 struct Exits {
     std::vector<Exit> by_number;
     bool defers_signals = false;  // whether only polls look for signals
+    bool polls_at_once = false;   // whether the first poll is not to wait, since it sets a flag that others may clear
 };
 
 }  // namespace jitfuse

@@ -22,6 +22,8 @@ public:
         return time >= end_;
     }
 
+    void end_now() { end_ = 1; }
+
     // Begins another, so that what was done since `start` takes a small share of the time.
     void renew(int64_t start) {
         const int64_t time = now();
@@ -58,6 +60,7 @@ public:
         }
         for (const py::object& constant : plan.constants_) bind_array(constant.ptr());
         bind_arena();
+        if (exits.polls_at_once) poll_slice_.end_now();
         outcome.has_started = true;
     }
 

@@ -396,3 +396,125 @@ def test_explain_names_what_kept_the_branches_out_of_the_plan():
     exec("def same(x):\n while x.sum() > 1: x = x / 2\n return x", namespace := {})
     assert "unique" in jitfuse.explain(halve, np.ones(5)).to_dict()["reasons"][0]
     assert "same has no source text" in jitfuse.explain(namespace["same"], np.ones(5)).to_dict()["reasons"][0]
+
+
+def _has(x, box):
+    for value in x:
+        if value > 1:
+            box.level = value
+    return hasattr(box, "level")
+
+
+def _smoothed(x, box):
+    for value in x:
+        if value > 1:
+            box.level = 0.9 * box.level + value if hasattr(box, "level") else value
+
+
+def _best(x, box):
+    for value in x:
+        if value > 1 and (box.best is None or value > box.best):
+            box.best = value
+    return box.best is None
+
+
+def _counted(x, box):
+    for value in x:
+        if value > 1:
+            box.counts["high"] = box.counts.get("high", 0) + 1
+    return "high" in box.counts
+
+
+def _listed(x, box):
+    for value in x:
+        if value > 1:
+            box.counts["high"] = value
+    return len(box.counts), list(box.counts)
+
+
+def _ordered(x, box):
+    for value in x:
+        if value > 0:
+            box.counts["high"] = value
+        else:
+            box.counts["low"] = value
+
+
+@pytest.mark.parametrize("function", [_has, _smoothed, _best, _counted, _listed, _ordered])
+def test_an_attribute_or_a_key_that_only_some_paths_store(function):
+    compiled = jitfuse.compile(function, strict=function not in (_listed, _ordered))
+    for x in INPUTS:
+        theirs, ours = (types.SimpleNamespace(best=None, counts={}) for _ in range(2))
+        assert repr((function(x, theirs), theirs)) == repr((compiled(x, ours), ours))
+
+
+def test_an_int_that_outgrows_64_bits_and_is_carried_on():
+    def fnv(x):
+        state = 0xCBF29CE484222325
+        for value in x:
+            if value > 0:
+                state = ((state ^ int(value * 9)) * 0x100000001B3) & 0xFFFFFFFFFFFFFFFF
+        return state
+
+    assert jitfuse.compile(fnv)(X) == fnv(X)
+
+
+def test_a_variable_that_a_loop_leaves_unbound_raises_pythons_error():
+    def last_above(x):
+        for value in x:
+            if value > 100:
+                last = value
+        return last
+
+    with pytest.raises(UnboundLocalError, match="local variable 'last'"):
+        jitfuse.compile(last_above, strict=True)(X)
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        lambda x: x[: int(abs(x[0]) * 10)].sum(),
+        lambda x: x[x.argmax() :].max(),
+        lambda x: sum(x[i] for i in range(x.argmin())),
+    ],
+)
+def test_an_int_of_the_data_is_enough_to_have_every_path_traced(function):
+    check(function, inputs=INPUTS[:4])
+
+
+def test_a_step_compiles_though_the_first_call_would_give_it_bad_input():
+    def solved(x):
+        return np.linalg.solve(np.diag(x), x) if x.all() else x
+
+    def drained(x):
+        rng = np.random.default_rng(0)
+        return rng.choice(len(x), p=abs(x) / abs(x).sum()) if x.any() else -1
+
+    for function in (solved, drained):
+        with np.errstate(all="ignore"):
+            assert not jitfuse.explain(jitfuse.compile(function, disable={"step_aside"}), 0 * X).to_dict()["exits"]
+            check(function, inputs=[0 * X, X], strict=False)
+
+
+def test_an_item_that_is_read_before_a_write_costs_no_copy_of_its_array():
+    def shifted(x, y):
+        buffer, total = y.copy(), 0.0
+        for value in x:
+            first = buffer[0]
+            buffer[int(abs(value))] = total
+            if value > 0:
+                buffer[1] = np.sin(first)
+            total += first
+        return buffer
+
+    compiled = check(shifted, np.ones(1_000_000), inputs=INPUTS[:2])
+    assert "one generated function" in str(jitfuse.explain(compiled, X, np.ones(1_000_000)))
+
+
+@pytest.mark.parametrize("exponent", [2, 3])
+def test_a_small_power_of_a_complex_scalar_is_no_numpy_step(exponent):
+    parts = [0.0, -0.0, 1.5, -2.25, np.inf, np.nan]
+    z = np.array([complex(a, b) for a in parts for b in parts])
+    power = jitfuse.compile(lambda z: z**exponent, strict=True)
+    with np.errstate(all="ignore"):
+        assert [repr(power(item)) for item in z] == [repr(item**exponent) for item in z]

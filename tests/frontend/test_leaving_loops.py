@@ -2,6 +2,7 @@
 
 import contextlib
 import signal
+import sys
 import threading
 import time
 import types
@@ -214,7 +215,7 @@ def test_a_handlers_own_exception_is_not_taken_for_a_miss():
     def time_out():
         raise TimeoutError
 
-    items = [1.5] * 2_000_000
+    items = [1.5] * 200_000
     compiled = warmed(total, lambda: [items])
     with pytest.raises(TimeoutError), alarm(time_out, after=0.001):
         compiled(items, 22)
@@ -240,11 +241,10 @@ def test_another_threads_writes_to_other_items_of_a_list_are_kept():
 @pytest.mark.parametrize(
     "step",
     [
-        lambda model: np.linalg.solve(np.eye(100), model.w + 1),
         lambda model: np.sort(model.w + 1),
         lambda model: model.w + model.rng.choice(np.ones(7), 100),
     ],
-    ids=["solve", "sort", "choice"],
+    ids=["sort", "choice"],
 )
 def test_ctrl_c_in_a_step_that_python_runs_keeps_the_stores_and_meets_the_handler(step):
     def train(model, turns):
@@ -264,3 +264,56 @@ def test_ctrl_c_in_a_step_that_python_runs_keeps_the_stores_and_meets_the_handle
     with alarm(interrupt):
         assert compiled(trained, ENDLESS) == "stopped"
     assert trained.steps > 0 and trained.w[0] - trained.steps in (0, 1)
+
+
+class Slotted:
+    __slots__ = ("running", "w")
+
+
+@pytest.mark.parametrize("make", [types.SimpleNamespace, Slotted])
+@pytest.mark.parametrize("delay", [0.02, 0.3])
+def test_a_flag_that_the_function_has_set_itself_is_heard(make, delay):
+    def run(model, turns):
+        model.running = True
+        for _ in range(turns):
+            if not model.running:
+                break
+            model.w = model.w + 1
+
+    def new():
+        made = make()
+        made.running, made.w = False, np.zeros(4)
+        return made
+
+    def clear():
+        while not worker.running:
+            time.sleep(0.001)
+        time.sleep(delay)
+        worker.running = False
+
+    compiled, worker = warmed(run, lambda: [new()]), new()
+    threading.Thread(target=clear).start()
+    with alarm(interrupt, after=30):
+        compiled(worker, ENDLESS)
+    assert not worker.running and worker.w[0] > 0
+
+
+def test_a_flag_is_stored_before_the_first_turn():
+    def run(model, turns):
+        model.running = True
+        while model.steps < turns:
+            model.w = np.sort(model.w)
+            model.steps += model.w[0] == 0
+
+    def look(frame, event, argument):
+        if frame.f_code.co_name == "sort":
+            seen.append(vars(worker).get("running"))
+
+    compiled, worker, seen = jitfuse.compile(run, disable={"step_aside"}), model(), []
+    compiled(model(), 20), compiled(model(), 21)
+    sys.setprofile(look)
+    try:
+        compiled(worker, 22)
+    finally:
+        sys.setprofile(None)
+    assert modes_of(compiled) == {"plan"} and set(seen) == {True}

@@ -251,6 +251,10 @@ class Journal:
         if read and is_outside and guards.read(read[0], [slot], key, guards.names[slot] + read[1]) == value._slot:
             return True
         self.count += 1
+        if type(value) is bool and read and read[0] == "item":  # so that polls read it again, as it may be a flag
+            guards.read("item", [slot], key, guards.names[slot] + read[1])
+        elif type(value) is bool and type(key) is types.MemberDescriptorType and hasattr(owner, key.__name__):
+            guards.read("call", [slot], key.__get__, f"{guards.names[slot]}.{key.__name__}")
         if earlier:
             earlier.uses -= adds
             earlier.only_accumulates &= adds

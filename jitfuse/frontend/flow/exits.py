@@ -99,6 +99,7 @@ class Exits:
         # The outermost frame's variables that are cells of a real closure, with its slot and their positions.
         self.real_cells: dict[str, tuple[int, int]] = {}
         self.has_handlers = False  # around some loop
+        self.sets_a_flag = False  # before some loop, as `self.running = True` does
 
     def _continuation(self, frame: Frame, reason: Reason | None, is_done: bool) -> Recipe:
         points, states = [], []

@@ -324,10 +324,10 @@ class Interpreter:
                 paths = self.follow(self.test(node), To.TRUE, functools.partial(self.block, node.body), is_arm=True)
                 return self.follow(paths, To.FALSE, functools.partial(self.block, node.orelse), is_arm=True)
             case ast.While():
-                self._note_loop()
+                self._before_loop(node)
                 return Loop(self, self.frame, node, None).run()
             case ast.For():
-                self._note_loop()
+                self._before_loop(node)
                 return self._for(node)
             case ast.Try():
                 return self._try(node)
@@ -336,7 +336,18 @@ class Interpreter:
                     return self.block(node.body)
         return self._attempt(node, functools.partial(self._simple, node))
 
-    def _note_loop(self) -> None:
+    def _before_loop(self, node: trees.Loop) -> None:
+        """Have a flag that the call has set stored at once. Later, that would undo another thread's clearing it."""
+        self._note_callers()
+        if self._is_in_turn or not any(type(value) is bool for value in self.trace.journal.waiting().values()):
+            return
+        self.exits.sets_a_flag = True
+        if not self.values.program.region and self.frame.is_resumable:
+            self.frame.statement = node
+            with self.values.program.active(), contextlib.suppress(Unsupported):
+                self.exits.add(self.frame, conditions.known(True), None)
+
+    def _note_callers(self) -> None:
         """Tell the function's loops of the calls that lead here, in case Python has to come this way."""
         for inner, outer in itertools.pairwise(self.frame.stack()):
             if inner.call is not None and outer.snippet:

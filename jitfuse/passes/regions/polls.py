@@ -25,3 +25,9 @@ def drop_short_polls(graph: Graph) -> Graph:
         return new.insert(replace(node, operands=operands, body=without_polls(body) if is_short else body))
 
     return graph.rewritten(rewrite) if any(map(is_poll, all_nodes(graph))) else graph
+
+
+def drop_lone_polls(graph: Graph) -> Graph:
+    """Drop the polls that come before loops, in the graph of a call, if none of its loops has one."""
+    has_lone = any(map(is_poll, graph)) and sum(map(is_poll, all_nodes(graph))) == sum(map(is_poll, graph))
+    return without_polls(graph) if has_lone else graph
