@@ -13,8 +13,7 @@ import functools
 import math
 import operator
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Callable, Iterable, Mapping
 from contextvars import ContextVar
 from typing import Any, Protocol, TypeAlias
 
@@ -43,13 +42,25 @@ class ShapeEnv(Protocol):
 _shape_env: ContextVar[ShapeEnv | None] = ContextVar("shape_env", default=None)
 
 
-@contextmanager
-def using_shape_env(env: ShapeEnv | None) -> Iterator[None]:
-    token = _shape_env.set(env)
-    try:
-        yield
-    finally:
-        _shape_env.reset(token)
+class Binding:
+    """A `with` block in which context variables have some values.
+
+    A generator would do, but one that an interrupt had left open would reset them when it is collected, at any time.
+    """
+
+    def __init__(self, values: Mapping[ContextVar[Any], object]) -> None:
+        self.values = values
+
+    def __enter__(self) -> None:
+        self._tokens = [variable.set(value) for variable, value in self.values.items()]
+
+    def __exit__(self, *exception: object) -> None:
+        for token in self._tokens:
+            token.var.reset(token)
+
+
+def using_shape_env(env: ShapeEnv | None) -> Binding:
+    return Binding({_shape_env: env})
 
 
 class Atom:

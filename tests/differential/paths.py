@@ -12,7 +12,7 @@ _VARIABLES = {
     "best": "None", "kept": "u", "own": "{'x': 1, 'u': v + 1}", "peek": "lambda: (x, j)",
 }  # fmt: skip
 _HELPERS = [
-    "import math",
+    "import contextlib, math",
     "def halvings(value, limit):",
     *indented(["steps = 0", "while abs(value) > limit and steps < 9:"]),
     *indented(indented(["value, steps = value / 2, steps + 1"])),
@@ -33,7 +33,8 @@ def _array(g):
 def _leaf(g):
     return g.one_of(
         *[lambda: f"{_array(g)}[{g.index('n')}]"] * 4, *"xxyyhj", "flag", "box.t", "box.n", "pair[1]", "own['x']",
-        "table['key']", g.one_of("0", "1", "-2", "3", "0.5", "True"), f"{_array(g)}.max()", "peek()[0]",
+        "table['key']", "table.get('new', 1)", "(box.last or 0)", "getattr(box, 'extra', 2)",
+        g.one_of("0", "1", "-2", "3", "0.5", "True"), f"{_array(g)}.max()", "peek()[0]",
     )  # fmt: skip
 
 
@@ -56,6 +57,7 @@ def _test(g, depth=1):
         *[compared] * 6, f"not {a}", f"-2 < {a} <= {b}", f"{compared} {g.one_of('and', 'or')} {_leaf(g)} > 0",
         f"({_array(g)} > {b}).{g.one_of('any', 'all')}()", f"best is None or {a} < best", "flag",
         f"any(item > {b} for item in {_array(g)})",
+        g.one_of(f"box.last is None or {a} < box.last", "'new' in table", "box.mode == 'up'", "len(table) > 1"),
     )  # fmt: skip
 
 
@@ -76,6 +78,7 @@ def _simple(g):
         f"flag = {_test(g, 0)}", f"pair = (j, {number})", "j, x = pair", f"best = {number}",
         *[lambda: _on_arrays(g)] * 7, f"box.t {g.one_of('=', '+=')} {number}", "box.n += 1",
         f"table['key'] = {number}", f"table['new'] = {number}",
+        f"box.last = {g.one_of('None', number)}", f"box.mode = '{g.one_of('up', 'down')}'", f"box.extra = {number}",
         f"own['x'] = {number}", f"box.t, x = x, {number}", f"assert {_test(g, 0)} or j < 5",
     )  # fmt: skip
 
@@ -107,6 +110,8 @@ def _loop(g, depth, in_loop):
 def _try(g, depth, in_loop):
     handler = ["except (ValueError, IndexError, ZeroDivisionError):", *indented(["j += 100"])]
     last = ["finally:", *indented(["box.n += 2"])]
+    if g.chance(0.1):
+        return ["with contextlib.suppress(ValueError, IndexError) as nothing:", *indented(_block(g, depth, in_loop))]
     return ["try:", *indented(_block(g, depth, in_loop)), *g.one_of(handler, last, handler + last)]
 
 
@@ -127,7 +132,7 @@ def generated(rng):
     effect = ["box.text = repr(box.n)[:0] + str(u[0])"] * g.chance(0.2)  # after which each loop is compiled by itself
     more = {
         "rng": "values.generator()", "legacy": "values.random_state()", "table": "{'key': 2}",
-        "box": "values.box(a=values(n), t=1.5, n=0, text='')",
+        "box": "values.box(a=values(n), t=1.5, n=0, text='', last=None, mode='up')",
     }  # fmt: skip
     calls = [(g.one_of(2, 5, 12, 40), rng.choice(around_edges(1, 33)), g.one_of(3, 12, 40))]
     script = g.script(effect + body, calls * 4, more=more, locals=_VARIABLES)

@@ -20,7 +20,7 @@ FAMILIES = {
     "masks": (masks, 30, "plan", 0.4),
     "loops": (loops, 15, "rolled", 0.2),
     "branches": (branches, 30, "compiled", 0.4),
-    "paths": (paths, 25, "branched", 0.5),
+    "paths": (paths, 25, "branched", 0.4),
     "lists": (lists, 20, "branched", 0.5),
     "rows": (rows, 20, "compiled", 0.7),
     "extents": (extents, 15, "compiled", 0.7),

@@ -1,6 +1,7 @@
 """Loops that branch on their data. Each runs as part of a call's one plan, and again compiled by itself."""
 
 import _thread
+import contextlib
 import gc
 import importlib.util
 import math
@@ -16,7 +17,9 @@ from modes import modes_of, native_loop_runs
 from parity import attempt, data
 
 import jitfuse
+from jitfuse.codegen import index as ix
 from jitfuse.frontend.flow import loops
+from jitfuse.frontend.flow.interpreter import Interpreter
 
 X = data(2000)
 
@@ -436,3 +439,77 @@ def test_a_nest_on_python_numbers_alone():
         return times
 
     check(escape_times, 40)
+
+
+def _root(parents, at):
+    if parents[at] != at:
+        parents[at] = _root(parents, parents[at])
+    return parents[at]
+
+
+def test_a_function_that_calls_itself_by_its_global_name():
+    def roots(parents):
+        for at in range(len(parents)):
+            _root(parents, at)
+        return parents
+
+    parents = np.maximum(np.arange(20) - 3, 0)
+    assert_same(roots(parents.copy()), jitfuse.compile(roots)(parents))
+
+
+def _scan_in_a_with(x):
+    at = 0
+    with contextlib.suppress(IndexError) as nothing, contextlib.nullcontext():
+        while x[at] < 1:
+            at += 1
+    return at, nothing
+
+
+def _scan_in_a_closure(x):
+    def scan():
+        nonlocal at
+        while x[at] < 1:
+            at += 1
+
+    print(end="")
+    at = 0
+    try:
+        scan()
+    except IndexError:
+        return at
+
+
+@pytest.mark.parametrize("function", [_scan_in_a_with, _scan_in_a_closure])
+def test_a_loop_that_raises_hands_back_the_variables_that_can_still_be_read(function):
+    compiled, x = jitfuse.compile(function), np.zeros(2000)
+    assert compiled(x) == function(x) and native_loop_runs(compiled)
+
+
+def test_a_loop_that_cannot_be_rolled_is_soon_given_up(monkeypatch):
+    def signs(x):
+        text = ""
+        for value in x:
+            text += "+" if value > 0 else "-"
+        return text
+
+    evaluate, statements = Interpreter._evaluate, []
+    monkeypatch.setattr(Interpreter, "_evaluate", lambda *args, **kw: statements.append(1) or evaluate(*args, **kw))
+    x = np.sin(np.arange(50.0))
+    assert jitfuse.compile(signs)(x) == signs(x) and len(statements) < 1000
+
+
+def test_a_hash_of_an_int_that_keeps_changing_is_no_ever_longer_expression(monkeypatch):
+    def scrambled(x, state):
+        for _ in range(8):
+            for _ in range(3):
+                state = (1103515245 * state + 12345) % 2**31
+        return x[: state % 5]
+
+    start, lengths = ix.Compound.__init__, []
+    monkeypatch.setattr(
+        ix.Compound, "__init__", lambda self, *args: start(self, *args) or lengths.append(len(self.text))
+    )
+    compiled = jitfuse.compile(scrambled)
+    for state in range(8):
+        assert_same(scrambled(np.ones(9), state), compiled(np.ones(9), state))
+    assert 0 < max(lengths) < 2000

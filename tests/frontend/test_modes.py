@@ -133,7 +133,7 @@ def test_strict_refuses_a_numpy_step():
 
 def test_a_graph_past_the_limit_is_finished_by_numpy(monkeypatch):
     def long(x):
-        for step in [1] * 300:
+        for step in (1,) * 300:
             x += step
         return x
 

@@ -71,7 +71,7 @@ class Interpreter:
         self._is_conditional = self._is_in_arm = self._is_in_turn = False
         self._reverses_a_list = False  # so that Python could not go on with the loop, after it had changed the list
         self._was_clean = True  # when the current operation began
-        self._budget = limits.STATEMENTS
+        self.statements = self.wasted = 0  # that have been traced; and those of them in turns that did not roll
         self.values.program.control = self
         trace.symbols.refuse, trace.symbols.exit_if_negative = trace.give_up_plan, self._exit_if_negative
 
@@ -248,9 +248,9 @@ class Interpreter:
         """Trace a simple statement or a test, once for each kind of value that the variables in it may hold."""
         frame = self.frame
         frame.statement, frame.effects = node, self._effects()
-        if (budget := self._budget - 1) < 0:
+        self.statements += 1
+        if self.statements > limits.STATEMENTS:
             raise self.abort(Reason(f"more than {limits.STATEMENTS} statements", self._source()), is_fatal=True)
-        self._budget = budget
         if found := self._alternatives_in(node):
             return self._for_each(*found, functools.partial(self._attempt, node, run))
         try:

@@ -24,6 +24,7 @@ from jitfuse.ops.core.regions import OpenRegion
 
 _FEW_NODES, _FEW_SCALAR_NODES = 400, 120  # in all the turns of a short loop
 _MOST_WRITTEN_OUT = 2_500  # nodes of a loop that cannot be rolled
+_MOST_WASTED = 300  # statements, in turns that could not be rolled
 _MOST_PEELED = 3  # turns of a loop whose end the data decide
 
 
@@ -106,7 +107,7 @@ class Loop:
             if (paths := self._short_turn(few)) is not None:
                 return paths
             self._owner.heavy_loops.add(self._node)
-        entry = self._owner.state()
+        entry, traced = self._owner.state(), self._owner.statements
         try:
             return self._rolled()
         except (Abort, Unsupported) as error:
@@ -115,6 +116,9 @@ class Loop:
             self._objection = str(error.reason if isinstance(error, Abort) else error)
         entry.restore()
         self._failures += 1
+        self._owner.wasted += self._owner.statements - traced
+        if self._owner.wasted > _MOST_WASTED:
+            raise self._refuse()
         if self._failures > _MOST_PEELED:
             is_long = self._is_counted and self._symbols.value(left) * self._turn_nodes > _MOST_WRITTEN_OUT
             if is_long or (is_conditional and not self._is_counted) or self._failures > 3 * _MOST_PEELED:

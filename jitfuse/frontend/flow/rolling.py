@@ -42,6 +42,8 @@ class Statements(Protocol):
     brancher: Brancher
     known_types: dict[Hashable, unions.Types]
     heavy_loops: set[ast.stmt]
+    statements: int
+    wasted: int
 
     def state(self) -> State: ...
 

@@ -12,7 +12,7 @@ from typing import Any
 from jitfuse.codegen import index as ix
 from jitfuse.frontend.guards.symbols import Symbols
 
-_LARGEST = 2**62
+_LARGEST, _LONGEST_FORM = 2**62, 400
 _AS_THEY_ARE = frozenset({
     operator.add, operator.sub, operator.mul, operator.neg, operator.abs, abs, bool,
     operator.lt, operator.le, operator.gt, operator.ge, operator.eq, operator.ne,
@@ -48,5 +48,7 @@ def calculate(symbols: Symbols, function: Callable[..., Any], sizes: Sequence[ix
         elif function in _BY_A_CONSTANT and not symbols.has_counter(sizes[1]):
             result = _by_constant(function, sizes[0], symbols.pin(sizes[1]))
         else:
+            return NotImplemented
+        if len(str(result)) > _LONGEST_FORM:  # as a hash or a generator's state soon has
             return NotImplemented
         return NotImplemented if isinstance(result, ix.Expr) and not -_LARGEST < result < _LARGEST else result

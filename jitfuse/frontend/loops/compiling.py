@@ -76,7 +76,6 @@ def _compile(parent: History, site: Site, arguments: tuple[Any, ...]) -> Compile
 
 def new_history(name: str, function: Callable[..., Any], options: Options) -> History:
     """Return the history of a function that has not been called yet."""
-    history: History = History(
-        name, History.package_of(function), options, Loops(lambda site, arguments: _compile(history, site, arguments))
-    )
+    loops = Loops(lambda site, arguments: _compile(history, site, arguments), lambda fault: history.report_fault(fault))
+    history: History = History(name, History.package_of(function), options, loops)
     return history

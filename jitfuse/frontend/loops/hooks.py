@@ -93,11 +93,13 @@ class _Relay:
 class Loops:
     """The loops of one compiled function, and of the helpers that it has called."""
 
-    def __init__(self, compile_: Callable[[Site, tuple[Any, ...]], Compiled]) -> None:
+    def __init__(
+        self, compile_: Callable[[Site, tuple[Any, ...]], Compiled], report_fault: Callable[[Exception], None]
+    ) -> None:
         self.callers = set[Source]()  # the lines through which loops have been reached
         self.traced: dict[CodeType, CodeType | None] = {}  # each with its lifted form for tracing, if that is made
         self.sites: list[Site] = []
-        self._compile = compile_
+        self._compile, self.report_fault = compile_, report_fault
         self._lifted: dict[CodeType, tuple[int, CodeType]] = {}  # each after the number of callers that it knows of
         self._hooks: dict[trees.Loop, tuple[Hook, Site]] = {}
 
@@ -115,9 +117,15 @@ class Loops:
 
     def _code(self, function: FunctionType, lines: set[int]) -> CodeType:
         code = function.__code__
-        with _runtime.Hooks(on=False):
-            routine = routine_of(code, function.__globals__) if lines or bytecode.has_loop(code) else None
-            return lifting.lifted(routine, function.__globals__, self.hook, _Relay(self), lines) if routine else code
+        try:
+            with _runtime.Hooks(on=False):
+                routine = routine_of(code, function.__globals__) if lines or bytecode.has_loop(code) else None
+                return (
+                    lifting.lifted(routine, function.__globals__, self.hook, _Relay(self), lines) if routine else code
+                )
+        except Exception as fault:
+            self.report_fault(fault)
+            return code
 
     def for_tracing(self, function: FunctionType) -> CodeType:
         code = self.traced[function.__code__] = self.traced.get(function.__code__) or self._code(function, set())

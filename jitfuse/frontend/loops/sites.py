@@ -22,6 +22,7 @@ from jitfuse.frontend.syntax.routine import Routine
 _STATEMENT_NS, _START_NS, _EXIT_NS = 60, 8_000, 25_000
 _LIST_ITEM_NS = 30  # to pack an item for the plan, or to make it afterwards
 _MOST_DEBT_NS, _MOST_CREDIT_NS = 400_000, 2_000_000
+_PLANS_BEFORE_A_GAIN = 4
 _SHORTEST_PAUSE, _LONGEST_PAUSE = 64, 1 << 20  # starts of the loop
 
 
@@ -100,7 +101,7 @@ class Site:
         self._misses += 1
         if any(issubclass(type(x), Iterator) for name, x in zip(self.inputs, arguments[1:]) if name[0] == "."):
             found = Compiled(None, Reason("it goes over an iterator", self.source))
-        elif self._misses > limits.LOOP_PLANS:
+        elif self._misses > (limits.LOOP_PLANS if self._balance > 0 else _PLANS_BEFORE_A_GAIN):
             found = Compiled(None, Reason("what it works on keeps changing", self.source))
         else:
             found = self._compile(self, arguments)

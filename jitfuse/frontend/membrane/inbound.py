@@ -26,6 +26,7 @@ from jitfuse.frontend.stand_ins.proxy import PROXIES, handler_of
 from jitfuse.frontend.stand_ins.tracer import Tracer
 from jitfuse.frontend.tape import overlap
 from jitfuse.frontend.tape.operations import Opaque
+from jitfuse.ops.shapes.memory import view_of
 
 _COMMON = frozenset({*handlers.BY_TYPE, types.FunctionType, types.BuiltinFunctionType, np.ufunc})
 _SCALARS = frozenset(np.dtype(code).type for code in "?bBhHiIlLqQefdFD")
@@ -200,7 +201,7 @@ class Inbound(Membrane):
         self.trace.guards.array(slot, value)
         self.test("equal", self.read("call", slot, overlap.offset_of), offset := overlap.offset_of(value))
         owner = self.wrap(overlap.owner_of(value), self.read("call", slot, overlap.owner_of, ".base"))
-        tracer = self.trace.apply(overlap.view_of, (owner, value.shape, value.strides, offset))
+        tracer = self.trace.apply(view_of, (owner, value.shape, value.strides, offset))
         self.trace.journal.note_origin(tracer, slot, value)
         self.remember(value, tracer, slot)
         self._changeable.append(slot)

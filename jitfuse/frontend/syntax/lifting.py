@@ -57,8 +57,10 @@ def loop_routine(routine: Routine, loop: trees.Loop) -> Routine:
         outer,
         frozenset(changed & later) | {position_of(loop)},
     )
-    made.root_loop, made.is_guarded = root, routine.has_handler(loop)
-    made.captured |= changed & (routine.captured | (routine.variables - routine.own))
+    is_in_with = any(isinstance(parent, ast.With) for parent, _ in routine.enclosing(loop))  # which may swallow errors
+    shared = changed & (routine.captured | (routine.variables - routine.own))  # and so seen after an exception too
+    made.root_loop, made.is_guarded = root, is_in_with or bool(shared) or routine.has_handler(loop)
+    made.captured |= shared
     return made
 
 

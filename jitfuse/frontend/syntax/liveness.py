@@ -69,8 +69,8 @@ class Liveness:
                 return own | self._block(node.body, live, targets) | self._block(node.orelse, live, targets)
             case ast.For() | ast.While():
                 return self._loop(node, live, targets) - {position_of(node)}
-            case ast.With(items=[_]):
-                return self._block(node.body, live, targets._replace(on_error=targets.on_error | own))
+            case ast.With():  # which may swallow an exception
+                return self._block(node.body, live, targets._replace(on_error=targets.on_error | own | live))
             case ast.Try():
                 return self._try(node, live, targets)
         return own.union(live - _overwritten(node))

@@ -84,9 +84,9 @@ def _loop(node: trees.Loop) -> list[ast.stmt]:
 
 def _with(node: ast.With) -> list[ast.stmt]:
     item, *others = node.items
-    if item.optional_vars:
-        return [node]
     body = _with(trees.changed(node, items=others)) if others else block(node.body)
+    if item.optional_vars:
+        return [trees.changed(node, items=[item], body=body)]
     name = hidden("manager", item.context_expr)
     return statements("M = V\nwith M: BODY", node, M=name, V=item.context_expr, BODY=body)
 

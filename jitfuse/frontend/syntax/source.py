@@ -63,7 +63,9 @@ class Definition:
         statement: Any = node if isinstance(node, ast.FunctionDef) else trees.placed(ast.Expr(node), node)
         depth, free = 1, list(free)
         if self.is_nested or set(free) - {"__class__"}:
-            statement, depth, free = function("_", parameters(free), [statement], node), 2, []
+            is_global = isinstance(node, ast.FunctionDef) and node.name not in free  # for a call of itself
+            body = [trees.placed(ast.Global([statement.name]), node), statement] if is_global else [statement]
+            statement, depth, free = function("_", parameters(free), body, node), 2, []
         if self.class_name:
             (template,) = trees.statements(f"class {self.class_name}: pass", node)
             statement, depth = trees.changed(template, body=[statement]), depth + 1

@@ -2,15 +2,7 @@
 
 from __future__ import annotations
 
-from typing import Any
-
 import numpy as np
-
-from jitfuse.codegen import index as ix
-from jitfuse.ir import layout
-from jitfuse.ops.core.array import Array
-from jitfuse.ops.core.registry import implements
-from jitfuse.ops.shapes.views import unravel
 
 
 def owner_of(array: np.ndarray) -> np.ndarray:
@@ -22,13 +14,3 @@ def owner_of(array: np.ndarray) -> np.ndarray:
 
 def offset_of(array: np.ndarray) -> int:
     return array.ctypes.data - owner_of(array).ctypes.data
-
-
-def view_of(owner: np.ndarray, shape: tuple[int, ...], strides: tuple[int, ...], offset: int) -> np.ndarray:
-    return np.ndarray(shape, owner.dtype, owner.ravel("K"), offset, strides)
-
-
-@implements(view_of)
-def _view_of(owner: Array, shape: Any, strides: Any, offset: int, /) -> Array:
-    position = ix.dot(ix.axes(shape), [stride // owner.itemsize for stride in strides]) + offset // owner.itemsize
-    return owner.viewed(shape, unravel(position, owner.shape, layout.order_of(owner.strides)), strides)

@@ -274,14 +274,8 @@ class Program:
         self.may_warn = False
         self.has_aliased_write = False  # to an input that overlaps another
 
-    @contextmanager
-    def active(self) -> Iterator[None]:
-        token = _current.set(self)
-        try:
-            with ix.using_shape_env(self.sizes):
-                yield
-        finally:
-            _current.reset(token)
+    def active(self) -> ix.Binding:
+        return ix.Binding({_current: self, **ix.using_shape_env(self.sizes).values})
 
     @property
     def has_symbols(self) -> bool:

@@ -97,3 +97,13 @@ def view(a: Array, /, dtype: Any = ...) -> Array:
         raise Unsupported(f"a view of {a.dtype} as {dtype}")
     part = "" if dtype == a.storage.value.dtype else "bitcast"
     return scalar_like(a, dataclasses.replace(a, dtype=dtype, part=part, is_view=True))
+
+
+def view_of(owner: np.ndarray, shape: tuple[int, ...], strides: tuple[int, ...], offset: int) -> np.ndarray:
+    return np.ndarray(shape, owner.dtype, owner.ravel("K"), offset, strides)
+
+
+@implements(view_of)
+def _view_of(owner: Array, shape: Any, strides: Any, offset: int, /) -> Array:
+    position = ix.dot(ix.axes(shape), [stride // owner.itemsize for stride in strides]) + offset // owner.itemsize
+    return owner.viewed(shape, unravel(position, owner.shape, layout.order_of(owner.strides)), strides)
