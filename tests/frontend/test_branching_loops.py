@@ -507,7 +507,7 @@ def test_a_hash_of_an_int_that_keeps_changing_is_no_ever_longer_expression(monke
 
     start, lengths = ix.Compound.__init__, []
     monkeypatch.setattr(
-        ix.Compound, "__init__", lambda self, *args: start(self, *args) or lengths.append(len(self.text))
+        ix.Compound, "__init__", lambda atom, *rest: start(atom, *rest) or lengths.append(len(atom.text))
     )
     compiled = jitfuse.compile(scrambled)
     for state in range(8):

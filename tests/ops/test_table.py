@@ -1,6 +1,7 @@
 """Every case of every table, against NumPy: its graph as the evaluator runs it, and then as compiled code."""
 
 import dataclasses
+import math
 import warnings
 
 import numpy as np
@@ -64,9 +65,34 @@ def test_case(way, name):
     WAYS[way](CASES[name])
 
 
+def needs_control_flow(x, y):
+    """Call the definitions that only a plan with control flow can use. `y` overlaps `x`."""
+    for at, value in enumerate(x):
+        if value > 0:
+            y[at // 2] = math.erf(value) + math.erfc(value) + math.degrees(value) - math.radians(value)
+    last, mask = x[-1], x > 1
+    numbers = (
+        bool(last),
+        complex(last, 1),
+        math.ceil(last),
+        math.floor(last),
+        math.trunc(last),
+        math.pow(abs(last), 1.5),
+    )
+    return numbers, np.argwhere(mask), np.flatnonzero(mask), np.nonzero(mask), mask.nonzero()
+
+
+def check_with_control_flow():
+    compiled = jitfuse.compile(needs_control_flow, strict=True)
+    for sign in (1, -1):
+        theirs, ours = (sign * 3 * np.sin(np.arange(40.0)) for _ in range(2))
+        assert_same([needs_control_flow(theirs, theirs[5:]), theirs], [compiled(ours, ours[5:]), ours])
+
+
 def test_every_definition_has_a_case(monkeypatch):
     reached, definition_of = set(), registry.definition_of
     monkeypatch.setattr(registry, "definition_of", lambda function: reached.add(function) or definition_of(function))
+    check_with_control_flow()
     for case in CASES.values():
         if case.outcome == "same":
             check(case, evaluated)
