@@ -26,7 +26,7 @@ from jitfuse.passes.products.gather_convolutions import gather_convolutions
 from jitfuse.passes.products.gathered_products import gather_before_products
 from jitfuse.passes.products.select_gemm import select_gemm
 from jitfuse.passes.products.split_depth import split_depth
-from jitfuse.passes.regions.arm_buffers import carry_alternatives, read_latest_versions
+from jitfuse.passes.regions.arm_buffers import branch_on_large_choices, carry_alternatives, read_latest_versions
 from jitfuse.passes.regions.cold_work import sink_cold_work
 from jitfuse.passes.regions.fission import split_loops
 from jitfuse.passes.regions.folding import fold_conditions
@@ -81,6 +81,7 @@ def optimise_control_flow(graph: Graph, options: Options) -> Graph:
     if passes.graph.has(Region | Exit):
         passes.graph = _optimise_regions(passes.graph, options)
         passes.run_all(drop_lone_polls, remove_unused_results)
+        passes.run_if("simplify", branch_on_large_choices)
     return passes.graph
 
 

@@ -94,6 +94,7 @@ MIDDLING_STEP_NS = 1_250  # the same for a region of few statements, which is qu
 GIL_RELEASE_NS = 2_000  # a plan lets go of the GIL
 THREADS_NS = 3_000  # a generated kernel runs on all threads
 THREADED_REDUCTION_NS = 5_000  # a reduction to a few results gets a step of its own, so that threads can share it
+LARGE_CHOICE_NS = 250  # a choice between two stored arrays becomes a branch
 SPECULATED_ARM_NS = 500  # at most: all turns run an arm, so that they can run in vectors
 UNPOLLED_LOOP_NS = 25_000_000  # at most: a loop ends soon enough to need no poll
 ONEDNN_ROW_NS = 256  # oneDNN takes a product of one row. Generated code starts sooner, and fuses its operands' work

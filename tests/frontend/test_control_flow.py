@@ -12,7 +12,7 @@ import warnings
 import numpy as np
 import pytest
 from compare import assert_same, assert_same_memory, cloned
-from modes import modes_of, native_loop_runs
+from modes import modes_of, native_loop_runs, reports
 from parity import attempt, data
 
 import jitfuse
@@ -518,3 +518,29 @@ def test_a_small_power_of_a_complex_scalar_is_no_numpy_step(exponent):
     power = jitfuse.compile(lambda z: z**exponent, strict=True)
     with np.errstate(all="ignore"):
         assert [repr(power(item)) for item in z] == [repr(item**exponent) for item in z]
+
+
+def _best_so_far(x, weights):
+    best, least = weights.copy(), np.inf
+    for at, value in enumerate(x):
+        weights[at] = value
+        if value < least:
+            least, best = value, weights.copy()
+    return best
+
+
+def _rescaled_rarely(x, weights):
+    for at, value in enumerate(x):
+        if value > 1:
+            weights = weights * 0.5
+        weights[at] += 1
+    return weights
+
+
+@pytest.mark.parametrize("function", [_best_so_far, _rescaled_rarely])
+def test_a_turn_that_takes_no_arm_passes_over_no_large_array(function):
+    compiled = check(function, np.ones(100_000), inputs=INPUTS[:2])
+    (loop,) = (step for step in reports(compiled)[0].plans[0].steps if step.kind == "repeat")
+    in_every_turn = [step for step in loop.body.turn.steps if step.kind != "branch"]
+    assert len(in_every_turn) < len(loop.body.turn.steps)
+    assert max(step.time_ns for step in in_every_turn) < 1000

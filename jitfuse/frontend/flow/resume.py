@@ -10,7 +10,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, Protocol
 
-from jitfuse.base.errors import Reason
+from jitfuse.base.errors import Reason, Source
 from jitfuse.frontend.syntax import heads, lifting, trees
 from jitfuse.frontend.syntax.liveness import position_of
 from jitfuse.frontend.syntax.routine import Routine
@@ -25,6 +25,8 @@ FrameState = tuple[Sequence[types.CellType], Sequence[Any]]  # its variables, an
 
 class LoopHooks(Protocol):
     """Has the loops that can be compiled by themselves."""
+
+    callers: set[Source]  # the lines through which loops have been reached
 
     def hook(self, routine: Routine, loop: trees.Loop) -> object: ...
 
@@ -76,7 +78,7 @@ class _Writer:
         if isinstance(node, trees.SCOPES):
             return node
         new = trees.mapped(node, self.lifted)
-        if isinstance(node, ast.Call) and not heads.is_iterator(node):
+        if isinstance(node, ast.Call) and not heads.is_iterator(node) and self._leads_to_a_loop(node):
             return trees.changed(
                 new, func=trees.expression("L(F)", node, L=self.tool(self.loops.lift, node), F=new.func)
             )
@@ -88,6 +90,10 @@ class _Writer:
         first = [] if is_under_way else statements("N = 0", node, N=turns)
         hook = None if node is self.routine.root_loop else self.loops.hook(self.routine, node)
         return first + (lifting.hooked(new, self.tool(hook, node), self.routine, node) if hook else [new])
+
+    def _leads_to_a_loop(self, call: ast.Call) -> bool:
+        file = self.routine.definition.code.co_filename
+        return any(Source(file, line) in self.loops.callers for line in range(call.lineno, (call.end_lineno or 0) + 1))
 
     def _other_turns(self, loop: trees.Loop) -> list[ast.stmt]:
         if loop is self.routine.root_loop and not self.finishes:

@@ -125,9 +125,13 @@ class OneOf:
         return *self.flags, *self.options, *([] if self.mirror is None else [self.mirror])
 
     @property
+    def has_mirror(self) -> bool:
+        return self.mirror is not None and self._writes == self._count_writes()
+
+    @property
     def node(self) -> Node:
         """Its items now."""
-        if self.mirror is not None and self._writes == self._count_writes():
+        if self.mirror is not None and self.has_mirror:
             return self.mirror.node
         return conditions.selected([(condition, option.node) for condition, option in cases(self)])
 
@@ -218,12 +222,12 @@ def is_dense(array: Array) -> bool:
 def choose_array(choices: Sequence[Case], is_private: Callable[[Array], bool]) -> Array | OneOf:
     """Return the array whose condition holds. One that is private has no other holder, so a copy does as well."""
     shared: list[tuple[Node, Array]] = []
-    private: list[Array] = []
+    private: list[tuple[Node, Array]] = []
     for outer, value in choices:
         for inner, option in cases(value):
             condition = conditions.all_of([outer, inner])
             if is_private(option) and is_dense(option):
-                private.append(option)
+                private.append((condition, option))
             elif (at := next((k for k, (_, a) in enumerate(shared) if is_same_view(a, option)), None)) is None:
                 shared.append((condition, option))
             else:
@@ -232,12 +236,16 @@ def choose_array(choices: Sequence[Case], is_private: Callable[[Array], bool]) -
         return shared[0][1]
     if len(shared) >= _MOST_ARRAYS:
         raise Unsupported(f"a variable that may hold any of more than {_MOST_ARRAYS} arrays")
-    items = conditions.selected([(condition, value.node) for condition, value in choices])
-    mirror = new(items, (private or [shared[0][1]])[0].order_for("K"))
+    order = (private or shared)[0][1].order_for("K")
+    mirror = new(conditions.selected([(condition, value.node) for condition, value in choices]), order)
     if not shared:
         return mirror
-    options = (*(option for _, option in shared), *[mirror] * bool(private))
-    return OneOf(tuple(new(flag, scalar=True) for flag, _ in shared[: len(options) - 1]), options, mirror)
+    options = tuple(option for _, option in shared)
+    if private:
+        options += (new(conditions.selected([(condition, option.node) for condition, option in private]), order),)
+    flags = tuple(new(flag, scalar=True) for flag, _ in shared[: len(options) - 1])
+    is_written = any(type(value) is OneOf and not value.has_mirror for _, value in choices)
+    return OneOf(flags, options, None if is_written else mirror)  # which would then be made anew for each write
 
 
 def truth(value: Raw) -> Node:

@@ -2,15 +2,18 @@
 
 from __future__ import annotations
 
-from jitfuse.ir.graph import Graph
-from jitfuse.ir.node import Empty, Exit, Input, Item, Node, Parameter, Reindex
+from jitfuse.ir.graph import Graph, Output
+from jitfuse.ir.layout import c_order
+from jitfuse.ir.node import Elementwise, Empty, Exit, Input, Item, Node, Parameter, Reindex, Write
 from jitfuse.ir.regions import Branch
 from jitfuse.passes.motion import Motion
 from jitfuse.passes.regions.hoisting import hoist_invariants
 from jitfuse.passes.regions.logic import Formula, Logic, guard_of, is_choice
+from jitfuse.passes.regions.rewriting import BodyBuilder, add_region, rewrite_bodies
+from jitfuse.target import costs
 
 
-def _can_be_taken_over(motion: Motion, value: Node, branch: Branch, choice: Node) -> bool:
+def _can_be_taken_over(motion: Motion, value: Node, branch: Node, choice: Node) -> bool:
     """Return whether the branch can overwrite a value with no copy, which would cost as much as the choice does."""
     graph = motion.graph
     is_lent = isinstance(value, Input) or (isinstance(value, Parameter) and value.position >= len(graph.outputs))
@@ -57,6 +60,45 @@ def carry_alternatives(graph: Graph) -> Graph:
 
     # Hoisting gives an arm one parameter for a value that it now both carries and reads.
     return hoist_invariants(motion.result().rewritten(rewrite)) if chosen else graph
+
+
+def branch_on_large_choices(graph: Graph) -> Graph:
+    """Turn a body's result `where(c, stored, old)`, of large buffers, into a branch that copies only if `c` holds.
+
+    That is what is left of `if loss < least: best = w.copy()`.
+    """
+    return rewrite_bodies(graph, lambda body: _with_branches(branch_on_large_choices(body)))
+
+
+def _with_branches(graph: Graph) -> Graph:
+    results = [node for node, _ in graph.outputs]
+    choices = [node for node in results if is_choice(node) and costs.sweep_ns(node.shape) >= costs.LARGE_CHOICE_NS]
+    if not choices:
+        return graph
+    motion = Motion(graph)
+
+    def is_buffer(node: Node) -> bool:
+        return isinstance(node, Parameter | Item | Write | Input)
+
+    def ends_at(old: Node, choice: Node) -> bool:
+        is_last = all(motion.position[user] <= motion.position[choice] for user in graph.users(old))
+        return is_buffer(old) and is_last and _can_be_taken_over(motion, old, choice, choice)
+
+    def rewrite(new: Graph, node: Node, operands: list[Node]) -> Node | None:
+        for taken, kept in [(1, 2), (2, 1)] if node in choices else ():
+            source, old = node.operands[taken], node.operands[kept]
+            while source.op == "copy" and isinstance(source, Elementwise):
+                source = source.operands[0]
+            if source.shape == old.shape == node.shape and is_buffer(source.viewed) and ends_at(old, node):
+                builder = BodyBuilder(Branch((), (), bool, body=Graph(), source=node.source), [operands[kept]], new)
+                builder.graph.source = node.source
+                builder.recomputed.update([operands[taken]] if source is not node.operands[taken] else ())
+                copy = builder.graph.elementwise("copy", builder.outer(operands[taken]))
+                test = operands[0] if taken == 1 else new.elementwise("invert", operands[0])
+                return add_region(new, builder.region([Output(copy, old.order or c_order(old.ndim))], test))[0]
+        return None
+
+    return graph.rewritten(rewrite)
 
 
 def read_latest_versions(graph: Graph) -> Graph:
