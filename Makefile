@@ -3,6 +3,7 @@ PROGRAMS ?= 3000
 VENV ?= .venv
 BIN := $(VENV)/bin
 RUNTIME := pyproject.toml $(wildcard runtime/* runtime/*/*)
+SITE = $(shell $(BIN)/python -c "import sysconfig; print(sysconfig.get_path('purelib'))")
 PEERS := build/peers
 LIBRARIES := build/libraries
 PACKAGE := build/package
@@ -19,13 +20,14 @@ test: $(VENV)/dev
 lint: $(VENV)/dev $(PACKAGE)
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
-	cd $(PACKAGE) && $(abspath $(BIN))/lint-imports --no-logo --no-cache ../../pyproject.toml
+	cd $(PACKAGE) && PYTHONPATH=.:$(SITE) $(abspath $(BIN))/python -S $(abspath $(BIN))/lint-imports \
+		--no-logo --no-cache --config ../../pyproject.toml
 
 typecheck: $(VENV)/dev $(PACKAGE)
 	cd $(PACKAGE) && $(abspath $(BIN))/mypy --config-file ../../pyproject.toml --cache-dir ../mypy jitfuse
 
 # mypy and import-linter need the package as it is installed, with codegen/ inside it.
-# Empty files stand for the extensions.
+# Empty files stand for the extensions, and `python -S` keeps the editable install from hiding the copy.
 $(PACKAGE):
 	rm -rf $@ && mkdir -p $@
 	cp -r jitfuse $@/ && cp -r codegen $@/jitfuse/

@@ -49,8 +49,8 @@ bool is_same_scalar(PyObject* a, PyObject* b) {
     return is_number && PyObject_RichCompareBool(a, b, Py_EQ) > 0;
 }
 
-// `commit(owner, ledger, kind, key, old, new)` makes a store that one call may make many times, as its loops go on.
-// The dict `ledger` has what the call last stored at each place, which then counts as `old`. A value that is the old
+// `commit(owner, committed, kind, key, old, new)` makes a store that one call may make many times, as its loops go on.
+// The dict `committed` has what the call last stored at each place, which then counts as `old`. A value that is the old
 // one, or is missing, is not stored, so a path that never assigned the place leaves it to other threads.
 enum class Commit {
     assign,
@@ -62,16 +62,16 @@ enum class Commit {
 PyObject* commit(PyObject*, PyObject* const* args, Py_ssize_t count) try {
     if (count != 6) return PyErr_Format(PyExc_TypeError, "commit takes six arguments");
     const py::handle owner = args[0], key = args[3], value = args[5];
-    const auto ledger = py::reinterpret_borrow<py::dict>(args[1]);
+    const auto committed = py::reinterpret_borrow<py::dict>(args[1]);
     const auto kind = static_cast<Commit>(PyLong_AsLong(args[2]));
     const py::tuple place = py::make_tuple(reinterpret_cast<uintptr_t>(owner.ptr()), key);
-    const bool is_again = ledger.contains(place), is_slot = Py_IS_TYPE(key.ptr(), &PyMemberDescr_Type);
-    const py::object old = is_again ? ledger[place] : py::reinterpret_borrow<py::object>(args[4]);
+    const bool is_again = committed.contains(place), is_slot = Py_IS_TYPE(key.ptr(), &PyMemberDescr_Type);
+    const py::object old = is_again ? committed[place] : py::reinterpret_borrow<py::object>(args[4]);
     if (kind == Commit::extend) {
         const Py_ssize_t size = PyList_GET_SIZE(owner.ptr());
         const auto [start, done] = is_again ? old.cast<std::pair<Py_ssize_t, Py_ssize_t>>() : std::pair{size, Py_ssize_t{0}};
         if (PyList_SetSlice(owner.ptr(), start, start + done, value.ptr())) return nullptr;
-        ledger[place] = py::make_tuple(start, py::len(value));
+        committed[place] = py::make_tuple(start, py::len(value));
         Py_RETURN_NONE;
     }
     if (value.ptr() == missing() || is_same_scalar(value.ptr(), old.ptr())) Py_RETURN_NONE;
@@ -85,7 +85,7 @@ PyObject* commit(PyObject*, PyObject* const* args, Py_ssize_t count) try {
     } else {
         owner[key] = value;
     }
-    ledger[place] = value;
+    committed[place] = value;
     Py_RETURN_NONE;
 } catch (py::error_already_set& error) {
     error.restore();

@@ -23,7 +23,7 @@ from jitfuse.frontend.tape.operations import Operation
 _FLOW_FAILURES = 2
 
 
-class LoopSite(Protocol):
+class OfferedLoop(Protocol):
     """A loop that may be compiled by itself."""
 
     source: Source
@@ -42,7 +42,7 @@ class LoopRegistry(Protocol):
     traced: dict[CodeType, CodeType | None]
 
     @property
-    def sites(self) -> Sequence[LoopSite]: ...
+    def sites(self) -> Sequence[OfferedLoop]: ...
 
     def hook(self, routine: Routine, loop: trees.Loop) -> object: ...
 
@@ -50,7 +50,7 @@ class LoopRegistry(Protocol):
 
     def for_tracing(self, function: FunctionType) -> CodeType: ...
 
-    def run_plain(self, function: Any, sites: Sequence[LoopSite], run: Callable[[Any], None]) -> None: ...
+    def run_plain(self, function: Any, sites: Sequence[OfferedLoop], run: Callable[[Any], None]) -> None: ...
 
 
 class History:

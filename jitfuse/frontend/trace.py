@@ -12,7 +12,7 @@ import numpy as np
 from jitfuse.base.errors import Reason, Source
 from jitfuse.frontend.base_trace import BaseTrace
 from jitfuse.frontend.guards.script import Script
-from jitfuse.frontend.history import History, LoopSite
+from jitfuse.frontend.history import History, OfferedLoop
 from jitfuse.frontend.inspection import frames
 from jitfuse.frontend.membrane.inbound import Inbound
 from jitfuse.frontend.membrane.outbound import Outbound
@@ -34,7 +34,7 @@ class Trace(BaseTrace):
     def __init__(self, history: History, guards: Script | None, always_compiles: bool = False) -> None:
         super().__init__(history, guards, always_compiles)
         history.running.add(threading.get_ident())
-        self.sites: dict[LoopSite, None] = {}  # the loops that it came to
+        self.sites: dict[OfferedLoop, None] = {}  # the loops that it came to
         self.tripwire = Tripwire(self, lambda frame: self.membrane.release.revisit(frame))
         self._start()
 
@@ -63,7 +63,7 @@ class Trace(BaseTrace):
     def rows(self, tracer: Tracer, frame: FrameType) -> Iterator[Any]:
         return iterables.rows(self, tracer).iterated_by(frame)
 
-    def offers(self, site: LoopSite) -> bool:
+    def offers(self, site: OfferedLoop) -> bool:
         """Return whether a loop that is about to start should be compiled by itself."""
         if self.finished or self.flow:
             return False

@@ -41,8 +41,16 @@ def _turns(region: Region) -> str:
     return f"{region.count} turns" if isinstance(region.count, int) else "turns counted when it runs"
 
 
+def _only_copies(step: Step) -> bool:
+    return step.kind == "loop" and all(map(is_bookkeeping, step.group.members))
+
+
 def _describe_region(step: Step, body: RegionBody) -> dict[str, Any]:
-    turns, inner = _turns(body.region), list(map(describe, shown_steps([body.turn])))
+    steps = shown_steps([body.turn])
+    loops = [each for each in steps if each.kind == "repeat"]
+    if step.kind == "branch" and len(loops) == 1 and all(each is loops[0] or _only_copies(each) for each in steps):
+        return describe(loops[0])  # the branch only asks whether there is a first turn
+    turns, inner = _turns(body.region), list(map(describe, steps))
     how = f"of {len(inner)} {'step' if len(inner) == 1 else 'steps'}"
     if body.is_light:
         how = "as one generated function, on all threads" if body.is_shared else "as one generated function"

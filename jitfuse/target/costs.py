@@ -132,3 +132,13 @@ NUMPY_INSTRUCTION_NS = 0.04  # each further instruction on eight bytes of such a
 NUMPY_MASK_ITEM_NS = 0.5  # each item of a mask that it selects by
 NUMPY_STEP_NS = 20_000  # a step of a plan that calls NumPy, on the high side
 COPIED_BYTE_NS = 0.1  # each byte of such a step's results, which are copied into the plan's memory
+
+# A loop that is compiled by itself
+
+PYTHON_STATEMENT_NS = 60  # what Python takes for a statement, on the low side
+LOOP_START_NS = 8_000  # to start the loop's plan
+LOOP_EXIT_NS = 25_000  # to start it, and to leave it by an exit
+LIST_NS = 60_000  # to hand a list to the plan, and to take it back
+LIST_ITEM_NS = 30  # each of its items
+LOOP_DEBT_NS = 400_000  # a loop that has lost this much is left to Python for a while
+LOOP_CREDIT_NS = 2_000_000  # at most: what a loop has gained, against later losses

@@ -211,7 +211,7 @@ def test_a_plan_follows_what_its_rules_read(monkeypatch):
 
 def test_rules_apply_in_segments():
     def function(x, y):
-        return round(difference(x, y).sum() * 16) / 16
+        return float(repr(difference(x, y).sum().item()))
 
     f = jitfuse.compile(function, rules=[SQUARES], disable={"step_aside"})
     assert [f(X, Y) for _ in range(4)][-1] == (X + Y).sum()

@@ -18,7 +18,7 @@ from jitfuse.frontend.guards.rule_state import guard_rules
 from jitfuse.frontend.guards.script import Instruction, Script
 from jitfuse.frontend.guards.size_ranges import with_size_ranges
 from jitfuse.frontend.guards.symbols import Symbols
-from jitfuse.frontend.history import LoopSite
+from jitfuse.frontend.history import OfferedLoop
 from jitfuse.ir import evaluate
 from jitfuse.ir.graph import Graph, Output
 from jitfuse.ir.layout import dense_strides
@@ -37,7 +37,7 @@ class Report:
     mode: str
     reasons: list[Reason] = field(default_factory=list)
     plans: list[Plan] = field(default_factory=list)
-    loops: Sequence[LoopSite] = ()  # that were offered to be compiled by themselves
+    loops: Sequence[OfferedLoop] = ()  # that were offered to be compiled by themselves
     exits: list[Reason] = field(default_factory=list)  # for which the plan would hand over to Python
 
 

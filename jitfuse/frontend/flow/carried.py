@@ -95,7 +95,7 @@ def widened(known: Types | None, seen: Types) -> Types:
     return known | seen if known else seen | seen
 
 
-class Carried:
+class CarriedState:
     def __init__(self, values: Values, entry: State) -> None:
         self._values, self._entry, self._graph = values, entry, values.program.graph
         self.forms: dict[Position, Form] = {}

@@ -29,7 +29,7 @@ from jitfuse.frontend.flow.lists import calls as list_calls
 from jitfuse.frontend.flow.lists.planner import Lists, real_list
 from jitfuse.frontend.flow.lists.stand_in import planned
 from jitfuse.frontend.flow.lists.usage import Usages
-from jitfuse.frontend.flow.loops import Loop
+from jitfuse.frontend.flow.loops import LoopRun
 from jitfuse.frontend.flow.paths import Brancher, Path, Paths, To
 from jitfuse.frontend.flow.state import State, assign
 from jitfuse.frontend.flow.subscripts import Subscriptable
@@ -325,7 +325,7 @@ class Interpreter:
                 return self.follow(paths, To.FALSE, functools.partial(self.block, node.orelse), is_arm=True)
             case ast.While():
                 self._before_loop(node)
-                return Loop(self, self.frame, node, None).run()
+                return LoopRun(self, self.frame, node, None).run()
             case ast.For():
                 self._before_loop(node)
                 return self._for(node)
@@ -391,7 +391,7 @@ class Interpreter:
         if alternatives := self._alternatives_in(node):
             return self._for_each(*alternatives, functools.partial(self._for, node))
         with self._within(_reverses_a_list=self._reverses_a_list or reverses_a_list(self.frame, node.iter)):
-            return self._attempt(node, start) and Loop(self, self.frame, node, found[0]).run()
+            return self._attempt(node, start) and LoopRun(self, self.frame, node, found[0]).run()
 
     def _try(self, node: ast.Try) -> Paths:
         """Nothing raises on a path that stays in the plan, so the handlers are Python's."""

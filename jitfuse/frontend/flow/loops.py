@@ -28,7 +28,7 @@ _MOST_WASTED = 300  # statements, in turns that could not be rolled
 _MOST_PEELED = 3  # turns of a loop whose end the data decide
 
 
-class Loop:
+class LoopRun:
     """One run of a loop. Its paths lead to TRUE if another turn follows, and to FALSE if the turns have run out."""
 
     def __init__(self, owner: Statements, frame: Frame, node: trees.Loop, items: Items | Iterator[Any] | None) -> None:

@@ -67,7 +67,7 @@ class Brancher:
             }
 
     @staticmethod
-    def settled(paths: Any) -> Paths:
+    def resumed(paths: Any) -> Paths:
         if len(paths) == 1 and (path := next(iter(paths.values()))):
             path.state.restore()
             return dict.fromkeys(paths)
@@ -120,7 +120,7 @@ class Brancher:
         if old in paths:
             paths = dict(paths)
             self._add(paths, new, paths.pop(old))  # type: ignore[arg-type]
-        return self.settled(paths)
+        return self.resumed(paths)
 
     def follow(self, paths: Paths, key: Hashable, run: Callable[[], Paths]) -> Paths:
         """Return the paths with those that `run` gives, when it is traced under one of them, in that one's place."""
@@ -141,4 +141,4 @@ class Brancher:
                 both = conditions.all_of([condition, self._values.node(inner.condition)])
                 inner = inner._replace(condition=new(both, scalar=True))
             self._add(others, target, inner)
-        return self.settled(others)
+        return self.resumed(others)

@@ -9,7 +9,7 @@ from typing import Any, Protocol
 
 from jitfuse.base.errors import Unsupported
 from jitfuse.codegen import index as ix
-from jitfuse.frontend.flow.carried import COUNT_BOUNDS, Carried, Form, Inside, Key, widened
+from jitfuse.frontend.flow.carried import COUNT_BOUNDS, CarriedState, Form, Inside, Key, widened
 from jitfuse.frontend.flow.frame import Frame
 from jitfuse.frontend.flow.lists.planner import Lists, Side
 from jitfuse.frontend.flow.paths import Brancher, Path, Paths, To
@@ -73,7 +73,7 @@ class _Roller:
 
     def begin(self, period: int) -> None:
         """Guess that the scalars which the body assigns change, to the types that they came to have before."""
-        self.period, self.carried = period, Carried(self.values, self.start)
+        self.period, self.carried = period, CarriedState(self.values, self.start)
         self.changing: dict[Position, None] = {}
         self.guesses: dict[Hashable, Form] = {}
         self.start.restore()
@@ -195,7 +195,7 @@ class _Roller:
             turn.close(counter, count, min(limit, counter.extent), slots, test, exports)
             symbols.close(counter, None if has_test else count - 1)
         self.owner.known_types |= {key: form.types for key, form in self.guesses.items() if form.types}
-        return self.owner.brancher.settled(paths), None if is_endless else count * self.period
+        return self.owner.brancher.resumed(paths), None if is_endless else count * self.period
 
 
 def roll(

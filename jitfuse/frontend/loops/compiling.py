@@ -18,14 +18,14 @@ from jitfuse.frontend.flow.interpreter import Interpreter
 from jitfuse.frontend.guards.script import Script
 from jitfuse.frontend.history import History
 from jitfuse.frontend.loops.hooks import Loops
-from jitfuse.frontend.loops.sites import Compiled, Site, declined, ending
+from jitfuse.frontend.loops.sites import LoopPlan, LoopSite, declined, ending
 from jitfuse.frontend.syntax import trees
 from jitfuse.frontend.trace import Trace
 
 _CLOSURE, _GLOBALS = 1, operator.attrgetter("__globals__")  # the first argument's slot, and what it must keep
 
 
-def _trace_loop(site: Site, arguments: tuple[Any, ...], flow: Interpreter) -> tuple[Any, dict[str, Any]]:
+def _trace_loop(site: LoopSite, arguments: tuple[Any, ...], flow: Interpreter) -> tuple[Any, dict[str, Any]]:
     trace, routine, (closure, *given) = flow.trace, site.routine, arguments
     membrane, variables, changed = trace.membrane, {}, trees.assigned(*routine.body)
     membrane.test("is", membrane.read("call", _CLOSURE, _GLOBALS), closure.__globals__)
@@ -51,7 +51,7 @@ def _trace_loop(site: Site, arguments: tuple[Any, ...], flow: Interpreter) -> tu
     return value, {name: flow.root[name] for name in sorted(routine.results)}
 
 
-def _compile(parent: History, site: Site, arguments: tuple[Any, ...]) -> Compiled:
+def _compile(parent: History, site: LoopSite, arguments: tuple[Any, ...]) -> LoopPlan:
     counters.count("traces")
     site.history = site.history or History(parent.name, parent.package, parent.options, parent.loops)
     trace = Trace(site.history, Script(["the loop", "its closure", *site.inputs]))
@@ -69,9 +69,9 @@ def _compile(parent: History, site: Site, arguments: tuple[Any, ...]) -> Compile
         parent.report_fault(trace.faults[0])
     if entry:
         entry.run_python(declined)
-        return Compiled(entry, None, statements)
+        return LoopPlan(entry, None, statements)
     log.info("Python runs the loop at %s: %s", site.source, reason)
-    return Compiled(None, reason or Reason("the compiler failed", site.source))
+    return LoopPlan(None, reason or Reason("the compiler failed", site.source))
 
 
 def new_history(name: str, function: Callable[..., Any], options: Options) -> History:

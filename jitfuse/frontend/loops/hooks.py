@@ -14,9 +14,9 @@ from jitfuse._runtime import MISSING
 from jitfuse.base.callers import call_as_user
 from jitfuse.base.error_state import UNCHECKED
 from jitfuse.base.errors import Source
-from jitfuse.frontend.history import LoopSite
+from jitfuse.frontend.history import OfferedLoop
 from jitfuse.frontend.inspection import bytecode, frames
-from jitfuse.frontend.loops.sites import Compiled, Ending, Site
+from jitfuse.frontend.loops.sites import Ending, LoopPlan, LoopSite
 from jitfuse.frontend.phase import EAGER, PLANNING
 from jitfuse.frontend.syntax import lifting, trees
 from jitfuse.frontend.syntax.routine import Routine, routine_of
@@ -25,7 +25,7 @@ from jitfuse.frontend.trace import Trace
 _OUTCOMES = {lifting.EXHAUSTED: True, lifting.BROKEN: False}
 
 
-def _in_trace(trace: Trace, site: Site, frame: FrameType, closure: FunctionType) -> Ending | None:
+def _in_trace(trace: Trace, site: LoopSite, frame: FrameType, closure: FunctionType) -> Ending | None:
     """Run a loop of traced code on the real values."""
 
     def real(value: Any) -> Any:
@@ -57,7 +57,7 @@ class Hook:
 
     __slots__ = ("_site",)
 
-    def __init__(self, site: Site) -> None:
+    def __init__(self, site: LoopSite) -> None:
         self._site = weakref.ref(site)
 
     def run(self, closure: FunctionType) -> bool | tuple[Any] | None:
@@ -94,18 +94,18 @@ class Loops:
     """The loops of one compiled function, and of the helpers that it has called."""
 
     def __init__(
-        self, compile_: Callable[[Site, tuple[Any, ...]], Compiled], report_fault: Callable[[Exception], None]
+        self, compile_: Callable[[LoopSite, tuple[Any, ...]], LoopPlan], report_fault: Callable[[Exception], None]
     ) -> None:
         self.callers = set[Source]()  # the lines through which loops have been reached
         self.traced: dict[CodeType, CodeType | None] = {}  # each with its lifted form for tracing, if that is made
-        self.sites: list[Site] = []
+        self.sites: list[LoopSite] = []
         self._compile, self.report_fault = compile_, report_fault
         self._lifted: dict[CodeType, tuple[int, CodeType]] = {}  # each after the number of callers that it knows of
-        self._hooks: dict[trees.Loop, tuple[Hook, Site]] = {}
+        self._hooks: dict[trees.Loop, tuple[Hook, LoopSite]] = {}
 
     def hook(self, routine: Routine, loop: trees.Loop) -> Hook | None:
         if loop not in self._hooks:
-            site = Site(routine, loop, self, self._compile)
+            site = LoopSite(routine, loop, self, self._compile)
             self._hooks[loop] = Hook(site), site
             self.sites.append(site)
         hook, site = self._hooks[loop]
@@ -157,7 +157,7 @@ class Loops:
         call = next((vars(base)["__call__"] for base in kind.__mro__ if "__call__" in vars(base)), None)
         return MethodType(self.lift(call), function) if type(call) is FunctionType else function
 
-    def run_plain(self, function: Any, sites: Sequence[LoopSite], run: Callable[[Any], None]) -> None:
+    def run_plain(self, function: Any, sites: Sequence[OfferedLoop], run: Callable[[Any], None]) -> None:
         """Have `run` set what later calls run. That keeps the hooks only for as long as one of these sites may pay."""
         kept = [site for site in sites if not site.has_lost]
         run(_Hooked(function, self, kept, run) if kept else function)
@@ -166,7 +166,7 @@ class Loops:
 class _Hooked:
     """Numpy mode for a function with loops that may be compiled: it runs on real arrays, with a hook before each."""
 
-    def __init__(self, function: Any, loops: Loops, sites: list[LoopSite], run: Callable[[Any], None]) -> None:
+    def __init__(self, function: Any, loops: Loops, sites: list[OfferedLoop], run: Callable[[Any], None]) -> None:
         self._function, self._loops, self._sites, self._run = function, loops, sites, run
         self._may_warn = loops.may_warn()
 

@@ -17,11 +17,8 @@ from jitfuse.frontend.inspection.cells import contents
 from jitfuse.frontend.syntax import lifting, trees
 from jitfuse.frontend.syntax.liveness import position_of
 from jitfuse.frontend.syntax.routine import Routine
+from jitfuse.target import costs
 
-# Nanoseconds: what Python takes for a statement, on the low side, and what it costs to start the plan and to leave it.
-_STATEMENT_NS, _START_NS, _EXIT_NS = 60, 8_000, 25_000
-_LIST_ITEM_NS = 30  # to pack an item for the plan, or to make it afterwards
-_MOST_DEBT_NS, _MOST_CREDIT_NS = 400_000, 2_000_000
 _PLANS_BEFORE_A_GAIN = 4
 _SHORTEST_PAUSE, _LONGEST_PAUSE = 64, 1 << 20  # starts of the loop
 
@@ -35,7 +32,7 @@ class Ending(NamedTuple):
     reason: Reason | None = None  # of the exit that it took
 
 
-class Compiled(NamedTuple):
+class LoopPlan(NamedTuple):
     entry: _runtime.Entry | None
     reason: Reason | None = None  # why there is none
     statements: int = 0  # that Python would run for a turn, about
@@ -55,13 +52,13 @@ def declined(*arguments: Any) -> None:
     """Stand in for a plan that cannot serve a run, and has done nothing."""
 
 
-class Site:
+class LoopSite:
     def __init__(
         self,
         routine: Routine,
         loop: trees.Loop,
         loops: LoopHooks,
-        compile_: Callable[[Site, tuple[Any, ...]], Compiled],
+        compile_: Callable[[LoopSite, tuple[Any, ...]], LoopPlan],
     ) -> None:
         self._around, self._loop, self._loops, self._compile = routine, loop, loops, compile_
         self.source = Source(routine.definition.code.co_filename, loop.lineno)
@@ -100,9 +97,9 @@ class Site:
     def _miss(self, *arguments: Any) -> Any:
         self._misses += 1
         if any(issubclass(type(x), Iterator) for name, x in zip(self.inputs, arguments[1:]) if name[0] == "."):
-            found = Compiled(None, Reason("it goes over an iterator", self.source))
+            found = LoopPlan(None, Reason("it goes over an iterator", self.source))
         elif self._misses > (limits.LOOP_PLANS if self._balance > 0 else _PLANS_BEFORE_A_GAIN):
-            found = Compiled(None, Reason("what it works on keeps changing", self.source))
+            found = LoopPlan(None, Reason("what it works on keeps changing", self.source))
         else:
             found = self._compile(self, arguments)
         if not found.entry:
@@ -113,10 +110,10 @@ class Site:
         return None if (result := found.entry.call(declined, arguments, ())) is MISSING else result
 
     def _account(self, gain: int) -> None:
-        self._balance = min(self._balance + gain, _MOST_CREDIT_NS)
-        if self._balance >= _MOST_CREDIT_NS:
+        self._balance = min(self._balance + gain, costs.LOOP_CREDIT_NS)
+        if self._balance >= costs.LOOP_CREDIT_NS:
             self._pause = _SHORTEST_PAUSE
-        if self._balance < -_MOST_DEBT_NS:
+        if self._balance < -costs.LOOP_DEBT_NS:
             self._balance, self._pause = 0, min(4 * self._pause, _LONGEST_PAUSE)
             self._skips = self._pause
 
@@ -131,14 +128,14 @@ class Site:
             self.runs, self.reason = self.runs + 1, end.reason or self.reason
             variables |= {name: value for name, value in end.variables.items() if value is not MISSING}
             turns = variables[position] - first
-            items = sum(len(value) for value in variables.values() if type(value) is list)
-            cost = (_EXIT_NS if end.reason else _START_NS) + items * _LIST_ITEM_NS
-            self._account(turns * self._statements * _STATEMENT_NS - cost)
+            lists = (costs.LIST_NS + len(x) * costs.LIST_ITEM_NS for x in variables.values() if type(x) is list)
+            cost = (costs.LOOP_EXIT_NS if end.reason else costs.LOOP_START_NS) + sum(lists)
+            self._account(turns * self._statements * costs.PYTHON_STATEMENT_NS - cost)
             if type(end.value) is not str or end.value != lifting.AGAIN:
                 return end._replace(variables=variables)
         if has_begun:
             return self._finish(closure, variables)
-        self._account(-_START_NS)
+        self._account(-costs.LOOP_START_NS)
         return None
 
     def _finish(self, closure: types.FunctionType, variables: dict[str, Any]) -> Ending:

@@ -80,7 +80,7 @@ class Control(Protocol):
         """Return whether a handler would meet an exception now, or stores would have to be made first."""
 
 
-class Scope(Protocol):
+class OpenScope(Protocol):
     """A loop's turn or a branch's arm that is being traced."""
 
     def enter(self, storage: Storage) -> None: ...
@@ -254,7 +254,7 @@ class Program:
         self.graph, self.sizes = Graph(), sizes
         self.storages: weakref.WeakSet[Storage] = weakref.WeakSet()
         self.storage_count = 0
-        self.region: Scope | None = None  # the innermost that is open
+        self.region: OpenScope | None = None  # the innermost that is open
         self.control: Control | None = None  # if the call's control flow is being captured
         self.inputs: dict[int, CallersStorage] = {}
         self.needs_long = ""  # the name of the current operation, unless it is right for extents of 0 and 1

@@ -13,7 +13,7 @@ from jitfuse.codegen import emit
 from jitfuse.codegen.cpu import Cpu
 from jitfuse.codegen.gemm import emit as emit_gemm
 from jitfuse.codegen.gemm.kernel import Gemm
-from jitfuse.frontend.history import LoopSite
+from jitfuse.frontend.history import OfferedLoop
 from jitfuse.ir.node import OneDnn
 from jitfuse.plan.plan import Plan
 from jitfuse.reports.explain import drawing, pages
@@ -31,7 +31,7 @@ class Explanation:
     plans: list[Plan]
     recompiles: list[str] = field(default_factory=list)
     would_recompile: str | None = None
-    loops: Sequence[LoopSite] = field(default_factory=list)
+    loops: Sequence[OfferedLoop] = field(default_factory=list)
     exits: list[Reason] = field(default_factory=list)
 
     def to_dict(self) -> dict[str, Any]:
