@@ -21,7 +21,7 @@ lint: $(VENV)/dev $(PACKAGE)
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	cd $(PACKAGE) && PYTHONPATH=.:$(SITE) $(abspath $(BIN))/python -S $(abspath $(BIN))/lint-imports \
-		--no-logo --no-cache --config ../../pyproject.toml
+		--no-logo --no-cache ../../pyproject.toml
 
 typecheck: $(VENV)/dev $(PACKAGE)
 	cd $(PACKAGE) && $(abspath $(BIN))/mypy --config-file ../../pyproject.toml --cache-dir ../mypy jitfuse

@@ -54,8 +54,8 @@ class Point:
 
 def _raise_unbound(routine: Routine) -> None:
     """Raise `UnboundLocalError` if the error that is being handled is for a variable of the routine's own."""
-    error: Any = sys.exception()
-    if type(error) is NameError and error.name in routine.own and not error.__traceback__.tb_next:
+    error = sys.exception()
+    if type(error) is NameError and error.name in routine.own and not getattr(error.__traceback__, "tb_next", None):
         message = f"cannot access local variable {error.name!r} where it is not associated with a value"
         raise UnboundLocalError(message) from None
 
