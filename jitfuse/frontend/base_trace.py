@@ -119,6 +119,11 @@ def _slices_by_data(function: Any, args: Sequence[Any]) -> bool:
     return any(Tracer in (type(part.start), type(part.stop)) for part in slices)
 
 
+def _selects_in_flow(refusal: str) -> bool:
+    """Return whether an operation was refused for the length of its result, in code that branches or loops."""
+    return "gives a length that depends on the data" in refusal and frames.has_control_flow()
+
+
 class BaseTrace(abc.ABC):
     """Records the operations of one call, and runs them when it must.
 
@@ -440,7 +445,7 @@ class BaseTrace(abc.ABC):
     ) -> Any:
         is_limit = isinstance(refusal, Unsupported)
         self.sharing.reads.clear()
-        if is_limit and (function in _TO_INT or _slices_by_data(function, args)):
+        if is_limit and (function in _TO_INT or _slices_by_data(function, args) or _selects_in_flow(str(refusal))):
             self.consider_flow(str(refusal))
         if refusal is not None:
             self.give_up_plan(str(refusal) if is_limit else f"{name_of(function)} raised an exception")
@@ -469,6 +474,8 @@ class BaseTrace(abc.ABC):
             return self._traced_size(known)
         if self.flow:
             self.recorder().compact_masks()
+        if frames.has_control_flow():
+            self.consider_flow(f"{_NAMES_IN_REASONS[len]} needs the value of an array")
         self.concretise(len, tracer, foldable=False)
         return getattr(tracer._real, name)
 

@@ -56,7 +56,7 @@ def _test(g, depth=1):
     return g.one_of(
         *[compared] * 6, f"not {a}", f"-2 < {a} <= {b}", f"{compared} {g.one_of('and', 'or')} {_leaf(g)} > 0",
         f"({_array(g)} > {b}).{g.one_of('any', 'all')}()", f"best is None or {a} < best", "flag",
-        f"any(item > {b} for item in {_array(g)})",
+        f"any(item > {b} for item in {_array(g)})", f"int({a}) {g.one_of('<', '==', '>=')} np.int16(j)",
         g.one_of(f"box.last is None or {a} < box.last", "'new' in table", "box.mode == 'up'", "len(table) > 1"),
     )  # fmt: skip
 

@@ -440,9 +440,23 @@ def _ordered(x, box):
             box.counts["low"] = value
 
 
-@pytest.mark.parametrize("function", [_has, _smoothed, _best, _counted, _listed, _ordered])
+def _added_later(x, box):
+    for value in x:
+        if value > 1:
+            box.counts["high"] = box.high = value
+        box.counts["last"] = box.last = value
+
+
+def _swapped(x, box):
+    if x[0] > 0:
+        box.a, box.b = 1, 2
+    else:
+        box.b, box.a = 3, 4
+
+
+@pytest.mark.parametrize("function", [_has, _smoothed, _best, _counted, _listed, _ordered, _added_later, _swapped])
 def test_an_attribute_or_a_key_that_only_some_paths_store(function):
-    compiled = jitfuse.compile(function, strict=function not in (_listed, _ordered))
+    compiled = jitfuse.compile(function, strict=function in (_has, _smoothed, _best, _counted))
     for x in INPUTS:
         theirs, ours = (types.SimpleNamespace(best=None, counts={}) for _ in range(2))
         assert repr((function(x, theirs), theirs)) == repr((compiled(x, ours), ours))
@@ -544,3 +558,47 @@ def test_a_turn_that_takes_no_arm_passes_over_no_large_array(function):
     in_every_turn = [step for step in loop.body.turn.steps if step.kind != "branch"]
     assert len(in_every_turn) < len(loop.body.turn.steps)
     assert max(step.time_ns for step in in_every_turn) < 1000
+
+
+@pytest.mark.parametrize("dtype", [np.uint8, np.int16, np.int32, np.uint64])
+def test_an_int_of_the_data_is_compared_with_a_narrow_dtype_by_its_value(dtype):
+    def compared(x, y):
+        return [(int(x[0]) < y, y >= int(x[1]), int(x[2]) == y[0]), sum(int(a) - 2 < b for a, b in zip(x, y))]
+
+    def straight(x, y):
+        return int(x[0]) < y[0], int(x[0]) > y[0], int(x[0]) == y[0]
+
+    for function in (compared, straight):
+        compiled = jitfuse.compile(function, strict=True)
+        for shift in range(3):
+            x, y = ((np.arange(40) + shift) % 5).astype(dtype), np.full(40, 2, dtype)
+            assert_same(function(x, y), compiled(x, y))
+
+
+def test_an_int_of_the_data_bounds_a_clip_of_a_narrow_dtype():
+    x, y = np.array([-1, 3]), np.arange(-5, 5, dtype=np.int16)
+    assert_same(np.clip(y, -1, 3), jitfuse.compile(lambda x, y: np.clip(y, int(x[0]), int(x[1])))(x, y))
+
+
+def _first_high(x):
+    found = np.where(x > 1)[0]
+    return found[0] if len(found) else -1
+
+
+def _highest(x):
+    high = x[x > 1]
+    return high.max() if len(high) else 0.0
+
+
+def _halved_or_refused(x):
+    for _ in range(5):
+        x = x / 2
+        if not x.max() > 0.1:
+            return x
+    message = f"still {x.max()}"
+    raise RuntimeError(message)
+
+
+@pytest.mark.parametrize("function", [_first_high, _highest, _halved_or_refused])
+def test_a_selection_before_the_first_branch_or_a_message_before_a_raise(function):
+    check(function, inputs=[*INPUTS[:5], 100 * X])

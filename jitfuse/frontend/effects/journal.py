@@ -156,7 +156,14 @@ class Journal:
 
     def is_new(self, place: Place) -> bool:
         """Return whether a store to a place adds a key to a dict."""
-        return isinstance(owner := self._latest[place].owner.real, dict) and place[1] not in owner
+        owner = (self.stores.get(place) or self._latest[place]).owner.real
+        return isinstance(owner, dict) and place[1] not in owner
+
+    def _keep_order_of_keys(self, place: Place) -> None:
+        """Prepare for a store that adds its key after all the others, if it is not there on this path."""
+        others = [other for other in self.stores if other[0] == place[0] and other != place and self.is_new(other)]
+        if others and self._readable(self.stores[place].value) is MISSING:
+            del self.stores[place]
 
     def original(self, place: Place) -> Any:
         """Return what a path has at a place to which it has not stored, though another path has."""
@@ -250,6 +257,8 @@ class Journal:
         is_outside = type(value) is Tracer and not is_pending(value) and place not in self.stores
         if read and is_outside and guards.read(read[0], [slot], key, guards.names[slot] + read[1]) == value._slot:
             return True
+        if place in self.stores and self.is_new(place):
+            self._keep_order_of_keys(place)
         self.count += 1
         if type(value) is bool and read and read[0] == "item":  # so that polls read it again, as it may be a flag
             guards.read("item", [slot], key, guards.names[slot] + read[1])

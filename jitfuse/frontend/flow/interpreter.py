@@ -295,7 +295,7 @@ class Interpreter:
     def _exit(self, abort: Abort, node: ast.stmt) -> Paths:
         """End the current path. One that every call takes is no exception, and Python had better run it all."""
         is_aside = (self._is_in_arm or self._is_in_turn) and not self._reverses_a_list
-        is_aside |= isinstance(node, ast.Raise | ast.Assert)
+        is_aside |= isinstance(self.frame.routine.locations[node].block[-1], ast.Raise | ast.Assert)
         if abort.may_exit and self._is_conditional and is_aside:
             self.frame.statement = node
             with self.values.program.active(), contextlib.suppress(Unsupported):

@@ -33,6 +33,7 @@ Contents = dict[Any, Any]
 Position = tuple[Any, ...]  # the id of a holder, and a key in it
 
 _MOST_VALUES = 20_000
+_ORDER_VARIES = "new attributes or keys whose order depends on the data"
 _HOLDERS = (types.CellType, list, dict, set, Journal)
 _FIELDS: dict[type, tuple[str, ...]] = {
     slice: ("start", "stop", "step"),
@@ -162,7 +163,15 @@ def _check_order_of_keys(journal: Journal, waiting: Contents) -> None:
     for place in new:
         options = [option for _, option in value.cases] if type(value := waiting[place]) is Alternatives else ()
         if any(option is MISSING for option in options) and sum(other[0] == place[0] for other in new) > 1:
-            raise Unsupported("new attributes or keys whose order depends on the data")
+            raise Unsupported(_ORDER_VARIES)
+
+
+def _check_same_order(journal: Journal, a: Contents, b: Contents) -> None:
+    """Refuse two paths that have added the same keys to one dict in different orders."""
+    both = {place for place in a.keys() & b.keys() if journal.is_new(place)}
+    first, second = (sorted((p for p in side if p in both), key=lambda place: place[0]) for side in (a, b))
+    if first != second:
+        raise Unsupported(_ORDER_VARIES)
 
 
 class _Pairing:
@@ -177,6 +186,7 @@ class _Pairing:
 
     def _holder(self, holder: Any, a: Contents, b: Contents, depth: int) -> None:
         if type(holder) is Journal:
+            _check_same_order(holder, a, b)
             a, b = (
                 {place: side[place] if place in side else holder.original(place) for place in a | b} for side in (a, b)
             )

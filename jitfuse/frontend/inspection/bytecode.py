@@ -230,6 +230,10 @@ def assigned_names(code: CodeType) -> frozenset[object]:
     return frozenset([*keys, *(i.argval for i in instructions if i.opname == "STORE_ATTR")])
 
 
+def has_jump(code: CodeType) -> bool:
+    return any(instruction.opcode in dis.hasjrel for instruction in instructions_of(code))
+
+
 def has_loop(code: CodeType) -> bool:
     return any("JUMP_BACKWARD" in i.opname for i in instructions_of(code)) or any(map(has_loop, nested(code)))
 

@@ -98,6 +98,10 @@ def has_handler() -> bool:
     return any(map(bytecode.has_handler, traced()))
 
 
+def has_control_flow() -> bool:
+    return any(bytecode.has_jump(frame.f_code) for frame in traced())
+
+
 def is_in_loop() -> bool:
     return any(bytecode.is_in_loop(frame.f_code, frame.f_lasti) for frame in traced())
 

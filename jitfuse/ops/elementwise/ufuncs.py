@@ -42,7 +42,7 @@ def fits(number: Operand, dtype: np.dtype) -> bool:
     if dtype.kind not in "iu" or _kind_of(number) is not int:
         return True
     info = np.iinfo(dtype)
-    return number.within(info.min, info.max) if type(number) is Weak else info.min <= number <= info.max
+    return (type(number) is Weak and number.within(info.min, info.max)) or info.min <= pinned(number) <= info.max
 
 
 def pinned(x: Operand) -> Operand:
@@ -62,6 +62,8 @@ def _takes_root(function: Callable[..., Any], x: Operand, exponent: Operand) -> 
 
 def _loop(ufunc: Any, operands: Sequence[Operand], dtypes: Sequence[np.dtype], spelling: Any) -> Any:
     name = ufunc.__name__
+    if name in COMPARISONS and dtypes[0].kind in "iu" and any(type(x) is Weak and x.is_late for x in operands):
+        return apply(ufunc, ufunc, *map(asarray, operands))  # by value, as a Python int that does not fit is
     if name in COMPARISONS and not all(map(fits, operands, dtypes)) and np.dtype(bool) not in map(_kind_of, operands):
         return constant(ufunc(*(x.dtype.type(0) if type(x) is Array else pinned(x) for x in operands)))
     if name in ("power", "float_power") and type(operands[0]) is Array and not operands[0].is_scalar:
