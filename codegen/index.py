@@ -15,7 +15,7 @@ import operator
 from collections import Counter
 from collections.abc import Callable, Iterable, Mapping
 from contextvars import ContextVar
-from typing import Any, Protocol, TypeAlias
+from typing import Any, Protocol, TypeAlias, TypeVar
 
 import numpy as np
 
@@ -39,6 +39,7 @@ class ShapeEnv(Protocol):
     def pin(self, size: Index) -> int: ...
 
 
+_Result = TypeVar("_Result")
 _shape_env: ContextVar[ShapeEnv | None] = ContextVar("shape_env", default=None)
 
 
@@ -126,7 +127,7 @@ class Symbol(Var):
         return is_alike and super().__eq__(other)
 
     def __hash__(self) -> int:
-        return hash((self.text, self.low, self.high, self.slot))
+        return hash((self.text, self.low, self.high, self.slot, self.usual))
 
 
 class Compound(Atom):
@@ -532,13 +533,19 @@ def evaluate(index: Index, values: Mapping[Any, Any]) -> Any:
     return total
 
 
-@functools.lru_cache(maxsize=1024)
+def _cached_for_ints(function: Callable[[tuple[Extent, ...]], _Result]) -> Callable[[tuple[Extent, ...]], _Result]:
+    """Cache a function of a shape, but not for symbols: comparing two keys would ask one trace about another's."""
+    cached = functools.lru_cache(maxsize=1024)(function)
+    return functools.wraps(function)(lambda shape: function(shape) if Expr in map(type, shape) else cached(shape))
+
+
+@_cached_for_ints
 def axis_vars(shape: tuple[Extent, ...]) -> tuple[Var, ...]:
     """Return the variables in which maps over an array of this shape are written."""
     return tuple(Var(f"i{axis}", extent) for axis, extent in enumerate(shape))
 
 
-@functools.lru_cache(maxsize=1024)
+@_cached_for_ints
 def axes(shape: tuple[Extent, ...]) -> tuple[Index, ...]:
     """Return the identity map over a shape."""
     return tuple(var.index for var in axis_vars(shape))

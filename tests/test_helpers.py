@@ -41,7 +41,7 @@ def test_a_helper_fails_when_compiling_is_disabled(name, monkeypatch):
 
 def test_another_mode_fails():
     def rounded(x):
-        return x * round(x.sum())
+        return x * len(str(x.sum()))
 
     runs_as("segments")(scenario_of(rounded))()
     for check in (runs_as("plan")(scenario_of(rounded)), lambda: by_compiler(cases.case(rounded, data(3)))):

@@ -101,3 +101,14 @@ def test_stride_is_none_where_steps_are_uneven():
 
 def test_prints_as_arithmetic():
     assert repr(2 * I - J + K % 4 - 1) == "2*i0 - 1*i1 + mod(i2, 4) - 1"
+
+
+def test_the_axes_of_one_traces_shape_are_not_compared_with_anothers():
+    class Refusing:
+        def is_zero(self, size):
+            raise AssertionError(f"asked about {size}")
+
+    size = ix.Symbol("n", 100).index
+    with ix.using_shape_env(Refusing()):
+        assert hash(200 - size) == hash(200 - 2 * size)  # as Python hashes -1 and -2 alike
+        assert not ix.same_form(*(ix.axis_vars((200 - k * size,))[0].extent for k in (1, 2)))

@@ -68,6 +68,7 @@ def _on_arrays(g):
         f"{target} = {source}.copy()", f"{target} = {source}[::-1]", f"{_array(g)} += {number}", "a, b = b, a",
         f"{source}[{g.index('n')}] = {number}", f"{source}[1:] -= {_array(g)}[:-1] // 4",
         f"{target} = capped({source}, 8)", f"p[int({_leaf(g)}) % n] += w", f"{source}[{g.index('n')}] += 1",
+        f"{target} = {source} if {_leaf(g)} > 0 else {_array(g)}", f"{source}[0] += 1",
     )  # fmt: skip
 
 
@@ -128,7 +129,8 @@ def _block(g, depth, in_loop):
 
 def generated(rng):
     g = Writer(rng)
-    body = rng.choice([_loop, _loop, _if])(g, g.one_of(0, 1, 1), False) + _block(g, 1, False) * g.chance(0.4)
+    body = [f"{name} = {_array(g)} if {_test(g, 0)} else {_array(g)}" for name in ("u", "kept") if g.chance(0.25)]
+    body += rng.choice([_loop, _loop, _if])(g, g.one_of(0, 1, 1), False) + _block(g, 1, False) * g.chance(0.4)
     effect = ["box.text = repr(box.n)[:0] + str(u[0])"] * g.chance(0.2)  # after which each loop is compiled by itself
     more = {
         "rng": "values.generator()", "legacy": "values.random_state()", "table": "{'key': 2}",

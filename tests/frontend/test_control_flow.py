@@ -602,3 +602,24 @@ def _halved_or_refused(x):
 @pytest.mark.parametrize("function", [_first_high, _highest, _halved_or_refused])
 def test_a_selection_before_the_first_branch_or_a_message_before_a_raise(function):
     check(function, inputs=[*INPUTS[:5], 100 * X])
+
+
+def test_a_loop_sees_its_own_writes_through_a_variable_that_holds_one_of_two_arrays():
+    def chosen(x):
+        a, b = np.zeros(2), np.zeros((3, 2))
+        target = a if x[0] > 0 else b[1]
+        for value in x:
+            target[0] += value
+        return a, b
+
+    def chosen_in_a_loop(x):
+        rows = x[:2]
+        for value in x[:20]:
+            if value > 1:
+                rows = rows * 2
+            for other in x[20:]:
+                rows[1] += other
+        return rows
+
+    check(chosen)
+    check(chosen_in_a_loop)

@@ -9,7 +9,7 @@ import types
 
 import numpy as np
 import pytest
-from modes import modes_of
+from modes import modes_of, reasons_of
 
 import jitfuse
 
@@ -317,3 +317,22 @@ def test_a_flag_is_stored_before_the_first_turn():
     finally:
         sys.setprofile(None)
     assert modes_of(compiled) == {"plan"} and set(seen) == {True}
+
+
+def test_a_first_call_that_only_waits_for_its_own_flag_soon_stores_it():
+    def run(model):
+        model.running = True
+        while model.running:
+            model.w = model.w + 1
+
+    def clear():
+        while not vars(worker).get("running"):
+            time.sleep(0.001)
+        steps.append(worker.w[0])
+        worker.running = False
+
+    worker, steps = model(), []
+    threading.Thread(target=clear).start()
+    compiled = jitfuse.compile(run)
+    compiled(worker)
+    assert "waits for a flag" in str(reasons_of(compiled)) and worker.w[0] >= steps[0] > 0

@@ -29,6 +29,7 @@ from jitfuse.frontend.tape.recorder import Recorder
 from jitfuse.ir.node import Exit, Mark, Node
 from jitfuse.ops.core.array import Recipe
 
+_MOST_FLAG_READS = 100
 APPENDED = object()  # the key under which a list has a tuple of its new items
 
 
@@ -98,6 +99,7 @@ class Journal:
         self.failures: list[Builder] = []  # for each seal
         self._sealed: list[Any] = []  # the parts of the stores, as the last seal found them
         self._changes = 0  # of the program, by then
+        self._flag_reads = 0  # of the bools that wait here, which no other thread can clear meanwhile
         self.count = 0  # of the stores so far, on all paths
         self._latest: dict[Place, Store] = {}  # on any path
         self._originals: dict[Place, Any] = {}  # of the places that some paths leave as they are
@@ -134,7 +136,12 @@ class Journal:
             return MISSING
         if place in self._sharing.reads:
             self._sharing.reads[place].uses += 1
-        return self._readable(self.stores[place].value)
+        value = self._readable(self.stores[place].value)
+        if type(value) is bool and not self._trace.recorder().program.control:
+            self._flag_reads += 1
+            if self._flag_reads > _MOST_FLAG_READS:
+                self._trace.give_up_plan("a loop waits for a flag that the function has set")
+        return value
 
     def _readable(self, value: Any) -> Any:
         if issubclass(type(value), Undecided):

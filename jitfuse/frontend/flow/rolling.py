@@ -7,8 +7,9 @@ import functools
 from collections.abc import Callable, Hashable
 from typing import Any, Protocol
 
-from jitfuse.base.errors import Unsupported
+from jitfuse.base.errors import Reason, Source, Unsupported
 from jitfuse.codegen import index as ix
+from jitfuse.frontend.flow.aborts import Abort
 from jitfuse.frontend.flow.carried import COUNT_BOUNDS, CarriedState, Form, Inside, Key, widened
 from jitfuse.frontend.flow.frame import Frame
 from jitfuse.frontend.flow.lists.planner import Lists, Side
@@ -181,7 +182,13 @@ class _Roller:
             raise Unsupported("turns that differ")
         is_endless, has_test = ix.same_form(count, UNBOUNDED), len(paths) > 1
         if is_endless and not has_test:
-            raise Unsupported("no way out of it")
+            raise Abort(
+                Reason(
+                    "a loop with no way out but a change from outside",
+                    Source(self.frame.routine.definition.code.co_filename, node.lineno),
+                ),
+                is_fatal=True,
+            )
         self.owner.poll(going_on := paths[To.TRUE], node.body[-1 if isinstance(node, ast.For) else 0])
         if is_endless:
             del paths[To.TRUE]

@@ -83,6 +83,8 @@ class Control(Protocol):
 class OpenScope(Protocol):
     """A loop's turn or a branch's arm that is being traced."""
 
+    turn_number: int  # of the innermost turn that it is or lies in, counted from 1 as turns are begun, or else 0
+
     def enter(self, storage: Storage) -> None: ...
 
 
@@ -255,6 +257,7 @@ class Program:
         self.storages: weakref.WeakSet[Storage] = weakref.WeakSet()
         self.storage_count = 0
         self.region: OpenScope | None = None  # the innermost that is open
+        self.turns_begun = 0
         self.control: Control | None = None  # if the call's control flow is being captured
         self.inputs: dict[int, CallersStorage] = {}
         self.needs_long = ""  # the name of the current operation, unless it is right for extents of 0 and 1

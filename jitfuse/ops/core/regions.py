@@ -75,6 +75,7 @@ class OpenRegion:
         self._last_writes = {storage: storage.last_write for storage in program.inputs.values()}
         self._before_first: set[Node] = set()  # made inside, but not part of the body
         self._own: set[Node] = set()  # its parameters
+        self.turn_number: int = self._outer.turn_number if self._outer else 0
         program.region = self
         if program.alarm:
             self.enter(program.alarm)
@@ -240,6 +241,7 @@ class Turn(OpenRegion):
         """`changes` says which storages are expected to. The others may pass for constants."""
         self._changes = lambda storage: storage is program.alarm or changes(storage)
         super().__init__(program)
+        self.turn_number = program.turns_begun = program.turns_begun + 1
 
     def _starting(self, storage: Storage) -> Node:
         old = storage.value

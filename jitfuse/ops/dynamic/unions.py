@@ -115,7 +115,7 @@ class OneOf:
     mirror: Array | None = None  # has the items of the right option, until any is written to
 
     def __post_init__(self) -> None:
-        self._writes = self._count_writes()
+        self._writes, self._turns_begun = self._count_writes(), current().turns_begun
 
     def _count_writes(self) -> int:
         return sum(option.storage.writes for option in self.options)
@@ -126,7 +126,9 @@ class OneOf:
 
     @property
     def has_mirror(self) -> bool:
-        return self.mirror is not None and self._writes == self._count_writes()
+        """Whether the mirror is current. In a later loop it need not be, as a turn may write after it reads."""
+        is_in_later_loop = (region := current().region) is not None and region.turn_number > self._turns_begun
+        return self.mirror is not None and self._writes == self._count_writes() and not is_in_later_loop
 
     @property
     def node(self) -> Node:
