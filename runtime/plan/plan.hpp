@@ -6,6 +6,7 @@
 
 #include "../threads.hpp"
 #include "exits.hpp"
+#include "pace.hpp"
 
 namespace jitfuse {
 
@@ -146,6 +147,7 @@ private:
     bool releases_gil_, has_host_steps_ = false, has_late_guards_ = false, timing_ = false;
     std::vector<Step> steps_;
     std::vector<double> seconds_;
+    mutable Pace pace_;  // as the last call left it. The GIL guards it
 };
 
 }  // namespace jitfuse

@@ -78,13 +78,15 @@ public:
     void enter_python() {
         take_gil();
         if (locks_) locks_->let_go();
+        if (has_paced_) plan_.pace_ = pace_;
     }
 
     void operator()(const KernelStep& step) {
         if (step.pieces) return run_nest(step, nullptr);
         if (plan_.releases_gil_) release_gil();
         for (size_t i = 0; i < step.args.size(); ++i) args_[i] = address(step.args[i]);
-        raise_if(step.threaded ? run_on_all_threads(step.kernel, args_.data()) : run_on_this_thread(step.kernel, args_.data()));
+        const bool is_shared = step.threaded && !(open_loops_ && works_alone());
+        raise_if(is_shared ? run_on_all_threads(step.kernel, args_.data()) : run_on_this_thread(step.kernel, args_.data()));
     }
 
     void operator()(const CheckStep& step) {
@@ -174,12 +176,14 @@ public:
         const size_t first = next_;
         const int64_t count = integer(repeat.count);
         next_ = repeat.end;
+        ++open_loops_;
         for (int64_t turn = 0; turn < count; ++turn) {
             integer(repeat.counter) = turn;
             next_ = first;
-            if (!run_turn(repeat) || (repeat.test && !*address(*repeat.test))) return;
+            if (!run_turn(repeat) || (repeat.test && !*address(*repeat.test))) break;
             if (turn % 4 == 0) look_for_signals();
         }
+        --open_loops_;
     }
 
     void operator()(const BranchStep& branch) {
@@ -188,7 +192,9 @@ public:
     }
 
     void operator()(const NestStep& nest) {
+        ++open_loops_;
         run_nest(nest.kernel, &nest);
+        --open_loops_;
         if (!has_ended()) next_ = nest.end;
     }
 
@@ -243,6 +249,15 @@ private:
         if (released_) return;
         slots_.holds_gil = false;
         released_ = PyEval_SaveThread();
+    }
+
+    // Is asked before each step of a loop that threads could share.
+    bool works_alone() {
+        const int64_t now = pace_.is_timing() ? std::chrono::steady_clock::now().time_since_epoch() / std::chrono::nanoseconds(1) : 0;
+        if (last_shared_step_ || !now) pace_.note(now - last_shared_step_);
+        last_shared_step_ = now;
+        has_paced_ = true;
+        return pace_.works_alone();
     }
 
     void raise_if(int failure) {
@@ -438,6 +453,10 @@ private:
     Scratch<Number, 32> numbers_;
     Scratch<void*, 64> args_;
     size_t bound_ = 0, next_ = 0;
+    Pace pace_ = plan_.pace_;
+    int open_loops_ = 0;
+    int64_t last_shared_step_ = 0;  // when it began, if it was timed
+    bool has_paced_ = false;
     TimeSlice look_slice_, poll_slice_;
     static constexpr int most_deferred_looks = 10;
     int deferred_looks_ = 0;  // since the last poll

@@ -41,6 +41,7 @@ _RELATIONS, _SUMS, _QUOTIENTS = _operators(*RELATIONS), _operators("add", "sub")
 _OPERATORS = _RELATIONS | _operators(*(name for name in ARITHMETIC if name not in ("pow", "matmul")), "neg", "abs")
 _ON_FLOATS = _RELATIONS | _SUMS | _QUOTIENTS | _operators("mul", "neg", "abs")
 _ON_INTS = _RELATIONS | _SUMS | _operators("mul", "neg", "abs", "and", "or", "xor")
+_NARROW_INTEGERS = (np.int8, np.int16, np.int32, np.uint8, np.uint16, np.uint32)
 _BY_A_CONSTANT = _operators("floordiv", "mod")
 
 
@@ -143,13 +144,14 @@ def _among_numbers(function: Any, args: Sequence[Any], types: Sequence[Types]) -
     on_floats = function in _ON_FLOATS and members <= {int, float, np.float64} and reach <= EXACT_IN_FLOATS
     on_floats = on_floats and (not has_ints or function in _SUMS | _RELATIONS)  # an int has no negative zero
     is_total = function in _ON_INTS or (function in _BY_A_CONSTANT and type(args[1]) is int and args[1] > 0)
-    if not on_floats and not (is_total and members <= {int, np.int64} and current().control):
+    integers = {int, np.int64, *(_NARROW_INTEGERS if function in _RELATIONS else ())}  # which are compared by value
+    if not on_floats and not (is_total and members <= integers and (current().control or function in _RELATIONS)):
         return NotImplemented
     dtype, kinds = np.dtype(np.float64 if on_floats else np.int64), []
     for combination in itertools.product(*map(_kinds, args, types)):
         found = {kind for _, kind in combination}
         kind: type = dtype.type if dtype.type in found else float if float in found else int
-        kind = kind if function not in _RELATIONS else np.bool if kind is dtype.type else bool
+        kind = kind if function not in _RELATIONS else bool if found <= {int, float} else np.bool
         kinds.append((conditions.all_of(condition for condition, _ in combination), kind))
     operands = [convert.asarray(x.payloads[0] if type(x) is Either else x, dtype) for x in args]
     if not on_floats:
