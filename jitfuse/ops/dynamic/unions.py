@@ -20,7 +20,7 @@ from jitfuse.ops.core.array import INT64, PYTHON_DTYPES, Array, Bounds, Raw, Rec
 from jitfuse.ops.core.program import current
 from jitfuse.ops.scalars.python_ints import EXACT_IN_FLOATS, bounds_of
 
-_CARRIERS = tuple(map(np.dtype, ("?", "i8", "f4", "f8")))
+_CARRIERS = tuple(map(np.dtype, ("?", "i2", "i4", "i8", "f4", "f8")))
 _MOST_ARRAYS = 6
 
 
@@ -44,6 +44,8 @@ class Types:
     def _fits(self, kind: type, carrier: np.dtype) -> bool:
         if kind is int and carrier.kind == "f":
             return max(map(abs, self.bounds)) <= (EXACT_IN_FLOATS if carrier.itemsize == 8 else 2**24)
+        if kind is int and carrier.kind == "i":
+            return np.iinfo(carrier).min <= self.bounds[0] and self.bounds[1] <= np.iinfo(carrier).max
         dtype = np.dtype(np.float32) if kind is float and self.is_narrow else _dtype_of(kind)
         return np.can_cast(dtype, carrier) and not (dtype.kind in "iu" and dtype.itemsize == 8 and carrier.kind == "f")
 
