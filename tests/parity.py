@@ -58,7 +58,7 @@ def one_plan(scenario):
 
 
 def runs_as(*modes, because=None):
-    """Compare with the default options, and with no stepping aside, with and without translated loops.
+    """Compare with the default options, and with no stepping aside, with and without the capture of control flow.
 
     Without them, the calls must run in exactly these modes, as `modes.assert_ran` takes them.
     """

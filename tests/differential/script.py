@@ -128,7 +128,7 @@ def compare(
 
 
 def run_source(text, names):
-    """Run a module and return its globals. Loops are translated from their source, which `linecache` has to find."""
+    """Run a module and return its globals. Control flow is captured from the source, which `linecache` has to find."""
     linecache.cache[_FILE] = len(text), None, text.splitlines(keepends=True), _FILE
     exec(compile(text, _FILE, "exec"), names := dict(names))
     return names

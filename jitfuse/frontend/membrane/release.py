@@ -2,7 +2,7 @@
 
 Traced code then holds real objects, whose methods and operators run code that is not ours, and it can pass those
 whatever else it holds. So it keeps a proxy only where it does no more than operate on it. That still leads into the
-user's helpers, whose loops may be translated.
+user's helpers, whose loops may be compiled by themselves.
 
 Nothing can replace the operands on the stack of a statement that is under way. So its frame is released once more
 when it has moved on, and until then the tripwire converts the arguments of foreign calls.

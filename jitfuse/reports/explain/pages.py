@@ -31,7 +31,7 @@ def _remarks(report: dict[str, Any]) -> dict[str, list[str]]:
 
 
 def _mode(report: dict[str, Any]) -> str:
-    return MODES[report["mode"]] + TRANSLATED * any(loop["translated"] for loop in report["loops"])
+    return MODES[report["mode"]] + (TRANSLATED if any(loop["translated"] for loop in report["loops"]) else "")
 
 
 def _notes(step: dict[str, Any]) -> list[str]:
