@@ -334,4 +334,4 @@ def test_a_first_call_that_only_waits_for_its_own_flag_soon_stores_it():
     threading.Thread(target=clear).start()
     compiled = jitfuse.compile(run)
     compiled(worker)
-    assert "waits for a flag" in str(reasons_of(compiled)) and worker.w[0] > 0
+    assert "waits for a flag" in str(reasons_of(compiled)) and not worker.running

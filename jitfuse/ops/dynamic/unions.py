@@ -216,7 +216,8 @@ def layout_of(value: Raw) -> object:
 
 
 def is_same_view(a: Array, b: Array) -> bool:
-    return a is b or (a.storage is b.storage and ix.same_form((*a.geometry, a.part), (*b.geometry, b.part)))
+    forms = [(*x.geometry, x.part, x.is_view, x.writeable) for x in (a, b)]
+    return a is b or (a.storage is b.storage and ix.same_form(*forms))
 
 
 def is_dense(array: Array) -> bool:
