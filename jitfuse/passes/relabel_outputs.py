@@ -12,9 +12,9 @@ def _behind(output: Output) -> Output:
         return output
     strides = layout.dense_strides(node.shape, order)
     address = ix.dot(ix.axes(node.shape), strides)
-    steps = dict(zip(ix.axes(node.shape), strides))
+    ranks = {ix.axes(node.shape)[axis]: node.ndim - place for place, axis in enumerate(order)}
     for candidate in (
-        layout.order_of(tuple(steps.get(index, 0) for index in node.map)),
+        layout.order_of(tuple(ranks.get(index, 0) for index in node.map)),
         layout.c_order(source.ndim),
     ):
         if ix.dot(node.map, layout.dense_strides(source.shape, candidate)) == address:

@@ -155,3 +155,23 @@ def test_a_result_is_cut_to_size():
         return x[:n], p[:n] + 1, p.T[:, :n] + 1, np.flatnonzero(x > n), np.argwhere(p > n)
 
     check(leading, *([np.arange(9.0) + shift, np.ones((9, 2))] for shift in (0, 4, 5)), strict=True)
+
+
+def test_a_result_with_two_sizes_from_the_data():
+    def product(a):
+        if a[0, 0] > -99:
+            rows, columns = a[a[:, 0] > 0], a[:, a[0] > 0]
+        return rows @ columns
+
+    check(product, [np.random.default_rng(0).integers(-9, 10, (6, 6)).astype(float)], strict=True)
+
+
+def test_an_exit_hands_over_an_array_that_may_be_empty():
+    def smoothed(x):
+        total = 0
+        for i in range(20):
+            if x[i] > 0:
+                total += np.convolve(x[: int(x[i]) + 5], x[:3]).sum()
+        return total
+
+    check(smoothed, arguments(40)[:1])

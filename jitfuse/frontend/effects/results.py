@@ -157,7 +157,9 @@ class Description:
             return lambda script, first: first + position
         if storage not in self._buffers:
             dtype, shape = storage.value.dtype, tuple(map(self._simplified, storage.value.shape))
-            strides, bind = layout.dense_strides(shape, storage.order, dtype.itemsize), self._late_sizes(shape)
+            with ix.using_shape_env(None):  # asking whether an extent is zero would add an exit to this exit
+                strides = layout.dense_strides(shape, storage.order, dtype.itemsize)
+            bind = self._late_sizes(shape)
 
             def copy(script: Script, first: int) -> int:
                 bind(script, first)
