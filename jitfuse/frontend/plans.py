@@ -13,11 +13,12 @@ from jitfuse.frontend.flow.aborts import Abort, NoPath
 from jitfuse.frontend.flow.interpreter import Interpreter
 from jitfuse.frontend.flow.lists.usage import ListsChanged, Usages
 from jitfuse.frontend.guards import polls
-from jitfuse.frontend.profit import pays_for_numpy_steps
+from jitfuse.frontend.profit import pays_for_lists, pays_for_numpy_steps
 from jitfuse.frontend.tape.recorder import Respecialised
 from jitfuse.frontend.trace import Trace
 from jitfuse.ir.node import Item
 from jitfuse.plan.memory import nbytes_of
+from jitfuse.target import costs
 
 Signature = tuple[int, tuple[str, ...]]  # the number of positional arguments, and the names of the others
 
@@ -80,6 +81,10 @@ def plan(trace: Trace, signature: Signature, value: Any) -> Entry | None:
     steps_aside = options.enabled("step_aside") and not options.strict
     if steps_aside and segment.last.previous is None:
         trace.go_eager("the function does no array work")
+        return None
+    packed = flow.lists.packed_items if (flow := interpreter_of(trace)) else 0
+    if steps_aside and packed and not pays_for_lists(packed, costs.nodes_ns(trace.recorder().program.graph)):
+        trace.go_eager("it uses only a few items of a long list")
         return None
     trace.membrane.guard_identities()
     try:

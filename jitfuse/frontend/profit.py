@@ -12,6 +12,12 @@ def pays_for_numpy_steps(gain: float, operations: int, steps: int, copied_bytes:
     return copied_bytes <= _TINY_RESULTS or gain + operations * costs.SMALL_NUMPY_CALL_NS > cost
 
 
+def pays_for_lists(items: int, plan_ns: float) -> bool:
+    """Return whether a plan that takes this long at most may make up for packing so many items of lists."""
+    python_ns = costs.as_instructions(plan_ns) * costs.PYTHON_STATEMENT_NS
+    return items * costs.LIST_ITEM_NS < costs.LIST_NS + python_ns
+
+
 class Unrolled:
     """The operations that have been planned since a loop was last rolled."""
 

@@ -403,3 +403,14 @@ def test_a_signal_finds_the_appends_made():
         thread.join()
         signal.signal(signal.SIGUSR1, before)
     assert found == ["start", *range(1_000_003, 1_000_003 * len(found), 1_000_003)]
+
+
+def test_a_long_list_is_not_packed_for_a_few_turns():
+    def count(x, bins):
+        for v in x:
+            if v > 0:
+                bins[int(v * 1000)] += 1
+
+    few, many = (check(count, (x, [0] * 100_000), strict=False) for x in (X[:12], np.tile(X, 100)))
+    assert not is_one_plan(few) and "a few items of a long list" in str(reasons_of(few))
+    assert is_one_plan(many)

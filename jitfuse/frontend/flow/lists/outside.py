@@ -66,6 +66,7 @@ class Buffers:
         guards = values.trace.guards
         arrays = [np.empty((), np.int64), *(np.empty(usage.capacity, dtype) for dtype in usage.item.dtypes)]
         _load(usage, items, stored := _Stored(), *arrays)
+        self.packed_items = stored.length  # in this call
         slots = [guards.make("empty", (), guards.layout(a.dtype, a.shape, a.strides)) for a in arrays]
         self.usage, self.slot, self._slots = usage, slot, [slot, guards.make("call", (), _Stored), *slots]
         guards.test("is", [guards.make("call", self._slots, functools.partial(_load, usage))], True)

@@ -179,6 +179,10 @@ class Lists:
         return any(usage.is_written for usage in self._usages.values())
 
     @property
+    def packed_items(self) -> int:
+        return sum(buffers.packed_items for buffers in self._buffers)
+
+    @property
     def claimed(self) -> list[int]:
         return [
             buffers.slot
