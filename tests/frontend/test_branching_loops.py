@@ -513,3 +513,31 @@ def test_a_hash_of_an_int_that_keeps_changing_is_no_ever_longer_expression(monke
     for state in range(8):
         assert_same(scrambled(np.ones(9), state), compiled(np.ones(9), state))
     assert 0 < max(lengths) < 2000
+
+
+def test_a_view_of_another_argument_is_itself_after_a_merge():
+    def choose(a, b):
+        kept = a
+        for i in range(len(a)):
+            if a[i] > 0:
+                kept = b
+        return kept
+
+    compiled, a = jitfuse.compile(choose, strict=True), X.copy()
+    for b in a[::-1], a[:]:
+        assert compiled(a, b) is b
+
+
+def test_a_block_that_shrinks_on_both_axes_rolls_for_any_size():
+    def eliminate(a):
+        for k in range(len(a) - 1):
+            pivot = k + int(abs(a[k:, k]).argmax())
+            if pivot != k:
+                a[[k, pivot]] = a[[pivot, k]]
+            a[k + 1 :, k:] -= a[k, k:] * 0.125
+        return a
+
+    compiled = jitfuse.compile(eliminate, strict=True)
+    for n in [*range(14, 24), 3, 2]:
+        assert_same(eliminate(data(n, n)), compiled(data(n, n)))
+        assert n < 14 or compiled.cache_info().misses <= 5

@@ -27,7 +27,7 @@ from jitfuse.frontend.stand_ins.proxy import PROXIES, handler_of
 from jitfuse.frontend.stand_ins.tracer import Tracer, is_pending
 from jitfuse.frontend.tape.recorder import Recorder
 from jitfuse.ir.node import Exit, Mark, Node
-from jitfuse.ops.core.array import Recipe
+from jitfuse.ops.core.array import Array, Recipe
 
 _MOST_FLAG_READS = 100
 APPENDED = object()  # the key under which a list has a tuple of its new items
@@ -112,12 +112,21 @@ class Journal:
     def resolver(self, recorder: Recorder) -> Callable[[Any], Any]:
         """Return the function with which a `Description` resolves what traced code holds."""
 
+        def outside_view(array: Array) -> Guarded | None:
+            """Return the view from outside that an array stands for. Merged paths hold the array, not its tracer."""
+            for traced, slot, real in self._origins.values():
+                if type(traced) is Tracer and is_pending(traced) and recorder.values[traced._index] is array:
+                    return Guarded(slot, real)
+            return None
+
         def resolve(value: Any) -> Any:
             kind = type(value)
             if known := self._origins.get(id(value)):
                 return Guarded(known[1], known[2])
             if kind is Tracer and is_pending(value):
-                return recorder.values[value._index]
+                return resolve(found) if type(found := recorder.values[value._index]) is Array else found
+            if kind is Array:
+                return (value.is_view and outside_view(value)) or value
             if kind is Tracer or kind is Number:
                 return Guarded(value._slot, value._real)
             if kind not in PROXIES:

@@ -12,16 +12,19 @@ from jitfuse.codegen import index as ix
 _MOST_TURNS_SEARCHED = 1 << 22
 
 
-def _limit(predicate: ix.Index, counter: ix.Symbol, wanted: int) -> ix.Index | None:
-    """Return the first turn at which a predicate is negative, or an earlier one, or None if there is none."""
-    step = ix.stride(predicate, counter)
-    if isinstance(step, int):
-        return None if step >= 0 else ix.substitute(predicate, {counter: 0}) // -step + 1
+def _searched_limit(predicate: ix.Index, counter: ix.Symbol, wanted: int) -> int:
+    """Return the first turn at which a predicate is negative, or an earlier one."""
     if ix.variables(predicate) != {counter}:
         return 1
     turns = np.arange(min(counter.extent, max(2 * wanted, 1 << 16), _MOST_TURNS_SEARCHED))
     fails = ix.evaluate(predicate, {counter: turns}) < 0
     return int(fails.argmax()) if fails.any() else len(turns)
+
+
+def _holds_before(predicate: ix.Index, counter: ix.Symbol, end: ix.Index) -> bool:
+    """Return whether a predicate is sure to hold in all turns before `end`, as one on a shrinking block's area does."""
+    to_come = ix.Symbol("turns_to_come", max(ix.most(end), 2))
+    return ix.bounds(ix.substitute(predicate, {counter: end - 1 - to_come.index}))[0] >= 0
 
 
 def trip_count(
@@ -32,7 +35,15 @@ def trip_count(
     It is at most `count`, whose value in this call is `wanted`. Symbolic limits are compared, so this must run under
     `ix.using_shape_env`.
     """
-    limits = [limit for size in dict.fromkeys(predicates) if (limit := _limit(size, counter, wanted)) is not None]
+    steps = [(size, ix.stride(size, counter)) for size in dict.fromkeys(predicates)]
+    ends = [
+        ix.substitute(size, {counter: 0}) // -step + 1 for size, step in steps if isinstance(step, int) and step < 0
+    ]
+    limits = ends + [
+        _searched_limit(size, counter, wanted)
+        for size, step in steps
+        if not isinstance(step, int) and not any(_holds_before(size, counter, end) for end in (count, *ends))
+    ]
     least = count
     for limit in sorted(limits, key=lambda limit: ix.bounds(limit)[1]):
         least = limit if limit < least else least
