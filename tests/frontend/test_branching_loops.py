@@ -517,7 +517,7 @@ def test_a_hash_of_an_int_that_keeps_changing_is_no_ever_longer_expression(monke
 
 def test_a_view_of_another_argument_is_itself_after_a_merge():
     def choose(a, b):
-        kept = a
+        kept, b[0] = a, 1
         for i in range(len(a)):
             if a[i] > 0:
                 kept = b
