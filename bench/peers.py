@@ -20,6 +20,7 @@ import time
 import timeit
 from pathlib import Path
 
+import control
 import numpy as np
 import programs
 import workloads
@@ -32,6 +33,7 @@ _SPINNING = 0.15  # seconds for which a BLAS's threads stay busy after a product
 def cases():
     """By name: the suite, and what makes the function and its arguments from a generator."""
     found = {name: ("workloads", build) for name, (_, build) in workloads.WORKLOADS.items()}
+    found |= {name: ("control", build) for name, build in control.WORKLOADS.items()}
     for module in pkgutil.iter_modules(programs.__path__):
         for function, inputs in importlib.import_module(f"programs.{module.name}").PROGRAMS.items():
             found[function.__name__] = "programs", lambda rng, f=function, inputs=inputs: (f, inputs(rng))
@@ -144,7 +146,7 @@ def draw(table, path):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("only", nargs="*", help="workloads, programs, or the names of some")
+    parser.add_argument("only", nargs="*", help="workloads, control, programs, or the names of some")
     parser.add_argument("--peers", default=",".join(list(ENGINES)[1:-1]), help="to time beside NumPy and jitfuse")
     parser.add_argument("--limit", type=float, default=60, help="seconds for one engine on one case")
     parser.add_argument("--json", type=Path)
