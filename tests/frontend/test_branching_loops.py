@@ -6,6 +6,7 @@ import gc
 import importlib.util
 import math
 import signal
+import sys
 import threading
 import weakref
 from concurrent.futures import ThreadPoolExecutor
@@ -394,15 +395,31 @@ def test_threads_share_a_plan():
         assert list(pool.map(compiled, inputs)) == list(map(peaks, inputs))
 
 
-@pytest.mark.parametrize(("function", "mode"), [(peaks, "plan"), (after_an_effect(peaks), "translated")])
+def peaks_in_a_list(x):
+    return [peaks(x), x][0]
+
+
+def peaks_and_a_loop_for_python(x):
+    for _ in range(20):
+        sys.getsizeof(x)
+    return peaks(x)
+
+
+@pytest.mark.parametrize(
+    ("function", "mode"),
+    [(peaks_in_a_list, "plan"), (after_an_effect(peaks), "translated"), (peaks_and_a_loop_for_python, "translated")],
+)
 def test_nothing_of_a_call_or_a_function_is_kept(function, mode):
     compiled, x = jitfuse.compile(function), X.copy()
-    compiled(x), compiled(x)
-    assert modes_of(compiled) == {mode}
     array, function = weakref.ref(x), weakref.ref(compiled)
-    del x
-    gc.collect()
-    assert array() is None
+    gc.disable()  # an array is freed at once, and not when cycles are collected
+    try:
+        compiled(x), compiled(x)
+        del x
+        assert array() is None
+    finally:
+        gc.enable()
+    assert modes_of(compiled) == {mode}
     del compiled
     gc.collect()
     assert function() is None

@@ -112,25 +112,23 @@ class Journal:
     def resolver(self, recorder: Recorder) -> Callable[[Any], Any]:
         """Return the function with which a `Description` resolves what traced code holds."""
 
-        def outside_view(array: Array) -> Guarded | None:
-            """Return the view from outside that an array stands for. Merged paths hold the array, not its tracer."""
-            for traced, slot, real in self._origins.values():
-                if type(traced) is Tracer and is_pending(traced) and recorder.values[traced._index] is array:
+        def outside_view(value: Any) -> Any:
+            """Return the view from outside, if any, that a value stands for. Merged paths hold no tracer for it."""
+            for traced, slot, real in self._origins.values() if type(value) is Array and value.is_view else ():
+                if type(traced) is Tracer and is_pending(traced) and recorder.values[traced._index] is value:
                     return Guarded(slot, real)
-            return None
+            return value
 
         def resolve(value: Any) -> Any:
             kind = type(value)
             if known := self._origins.get(id(value)):
                 return Guarded(known[1], known[2])
             if kind is Tracer and is_pending(value):
-                return resolve(found) if type(found := recorder.values[value._index]) is Array else found
-            if kind is Array:
-                return (value.is_view and outside_view(value)) or value
+                return outside_view(recorder.values[value._index])
             if kind is Tracer or kind is Number:
                 return Guarded(value._slot, value._real)
             if kind not in PROXIES:
-                return value
+                return outside_view(value)
             if (handler := handler_of(value)).planned or handler.local:
                 return handler.planned or handler
             return handler.real if handler.slot is None else Guarded(handler.slot, handler.real)

@@ -8,11 +8,13 @@ from jitfuse.base.errors import Reason
 class Abort(BaseException):
     """The current operation cannot be part of a plan."""
 
-    def __init__(self, reason: Reason, may_exit: bool = False, is_fatal: bool = False) -> None:
+    def __init__(
+        self, reason: Reason, may_exit: bool = False, is_fatal: bool = False, fault: Exception | None = None
+    ) -> None:
         self.reason = reason
         self.may_exit = may_exit  # whether Python could take over at the operation
         self.is_fatal = is_fatal  # whether tracing a loop in another way would be of no use
-        self.fault: Exception | None = None  # of the compiler
+        self.fault = fault  # of the compiler
 
 
 class NoPath(BaseException):

@@ -103,7 +103,7 @@ class CarriedState:
         self.written: set[Storage] = set()  # older storages, by some turn
         self.has_grown = False
 
-    def _mirrors(self, position: Position) -> bool:
+    def mirrors(self, position: Position) -> bool:
         """Return whether a position's own slot has the items of whichever array it holds."""
         form = self.forms[position]
         if len(form.views) != 1 or form.views[0].slot != position or form.views[0].array.is_view:
@@ -113,9 +113,9 @@ class CarriedState:
         return bool(arrays) and is_alike and self.written.isdisjoint(array.storage for array in arrays)
 
     def note_written(self, storages: list[Storage]) -> None:
-        before = list(filter(self._mirrors, self.forms))
+        before = list(filter(self.mirrors, self.forms))
         self.written.update(storages)
-        self.has_grown |= before != list(filter(self._mirrors, self.forms))
+        self.has_grown |= before != list(filter(self.mirrors, self.forms))
 
     # From values to slots
 
@@ -221,7 +221,7 @@ class CarriedState:
             for slot in (position, (*position, "padded")):
                 if own := [(c, array.storage.value) for c, array in options if homes.get(array.storage) == slot]:
                     filled[slot] = conditions.selected(own)
-            if arrays and self._mirrors(position):
+            if arrays and self.mirrors(position):
                 filled[position] = conditions.selected([(condition, value.node) for condition, value in arrays])
             for at in range(len(form.views)):
                 views = [(c, inside.symbols_in(array.geometry)) for c, array in by_variant.get(("view", at), ())]
@@ -251,56 +251,54 @@ class CarriedState:
         program, slots = self._values.program, self.slot_layouts()
         return {key: Storage(program, initial.get(key) or unset(slot), slot.order) for key, slot in slots.items()}
 
-    def head_values(self, storages: Mapping[Key, Storage]) -> Callable[[Position], Any]:
-        """Return what gives the value of a position at the start of a turn."""
-        values, tracers = self._values, list[tuple[_View, Array]]()
 
-        def scalar(key: Key) -> Array:
-            storage = storages[key]
-            return Array(storage, (), (), (), storage.value.dtype, is_scalar=True)
+class HeadValues:
+    """What the positions that change hold at the start of a turn."""
 
-        def array(position: Position, at: int) -> Array:
-            view, define = self.forms[position].views[at], values.program.define_like
-            storage = view.slot if isinstance(view.slot, Storage) else storages[view.slot]
-            if view.symbols:
-                sizes = {s: define(scalar((position, "size", at, k)).node, s) for k, s in enumerate(view.symbols)}
-                moved = dataclasses.replace(view.array, storage=storage)
-                moved.geometry = in_graph.bound(moved.geometry, sizes)
-                values.program.enter(storage)
-                return moved
-            found = next((array for other, array in tracers if other.matches(view)), None)
-            if found is None:
-                tracers.append((view, found := dataclasses.replace(view.array, storage=storage)))
-            return found
+    def __init__(self, values: Values, carried: CarriedState, storages: Mapping[Key, Storage]) -> None:
+        self._values, self._carried, self._storages = values, carried, storages
+        self._arrays: list[tuple[_View, Array]] = []
 
-        def value(position: Position) -> Any:
-            form = self.forms[position]
-            flags = conditions.completed([scalar((position, variant)).node for variant in form.variants[:-1]])
-            options: list[Any] = []
-            if form.types:
-                parts = [scalar((position, at)) for at in range(len(form.types.dtypes))]
-                options.append(unions.from_parts(form.types, parts))
-            options += [tuple.__new__(k[0], [value((*position, k, at)) for at in range(k[1])]) for k in form.tuples]
-            if any(Alternatives in map(type, option) for option in options if is_tuple(option)):
-                raise Unsupported("a tuple with an item whose kind of value depends on the data")
-            options += [*form.objects, *(array(position, at) for at in range(len(form.views)))]
-            groups: dict[object, list[Case]] = {}
-            for at, case in enumerate(zip(flags, options)):
-                groups.setdefault(unions.layout_of(case[1]) or at, []).append(case)
-            cases = []
-            for group in groups.values():
-                found, alike = zip(*group)
-                mirror = alike[-1] if self._mirrors(position) else None
-                one = (
-                    alike[0]
-                    if len(alike) == 1
-                    else OneOf(tuple(new(c, scalar=True) for c in found[:-1]), alike, mirror)
-                )
-                is_ours = type(one) in (Array, OneOf, unions.Either)
-                cases.append((conditions.any_of(found), values.traced(one) if is_ours else one))
-            return cases[0][1] if len(cases) == 1 else Alternatives([(new(c, scalar=True), x) for c, x in cases])
+    def _scalar(self, key: Key) -> Array:
+        storage = self._storages[key]
+        return Array(storage, (), (), (), storage.value.dtype, is_scalar=True)
 
-        return value
+    def _array(self, position: Position, at: int) -> Array:
+        view, define = self._carried.forms[position].views[at], self._values.program.define_like
+        storage = view.slot if isinstance(view.slot, Storage) else self._storages[view.slot]
+        if view.symbols:
+            sizes = {s: define(self._scalar((position, "size", at, k)).node, s) for k, s in enumerate(view.symbols)}
+            moved = dataclasses.replace(view.array, storage=storage)
+            moved.geometry = in_graph.bound(moved.geometry, sizes)
+            self._values.program.enter(storage)
+            return moved
+        found = next((array for other, array in self._arrays if other.matches(view)), None)
+        if found is None:
+            self._arrays.append((view, found := dataclasses.replace(view.array, storage=storage)))
+        return found
+
+    def at(self, position: Position) -> Any:
+        form = self._carried.forms[position]
+        flags = conditions.completed([self._scalar((position, variant)).node for variant in form.variants[:-1]])
+        options: list[Any] = []
+        if form.types:
+            parts = [self._scalar((position, at)) for at in range(len(form.types.dtypes))]
+            options.append(unions.from_parts(form.types, parts))
+        options += [tuple.__new__(k[0], [self.at((*position, k, at)) for at in range(k[1])]) for k in form.tuples]
+        if any(Alternatives in map(type, option) for option in options if is_tuple(option)):
+            raise Unsupported("a tuple with an item whose kind of value depends on the data")
+        options += [*form.objects, *(self._array(position, at) for at in range(len(form.views)))]
+        groups: dict[object, list[Case]] = {}
+        for at, case in enumerate(zip(flags, options)):
+            groups.setdefault(unions.layout_of(case[1]) or at, []).append(case)
+        cases = []
+        for group in groups.values():
+            found, alike = zip(*group)
+            mirror = alike[-1] if self._carried.mirrors(position) else None
+            one = alike[0] if len(alike) == 1 else OneOf(tuple(new(c, scalar=True) for c in found[:-1]), alike, mirror)
+            is_ours = type(one) in (Array, OneOf, unions.Either)
+            cases.append((conditions.any_of(found), self._values.traced(one) if is_ours else one))
+        return cases[0][1] if len(cases) == 1 else Alternatives([(new(c, scalar=True), x) for c, x in cases])
 
 
 def _held(value: Any) -> tuple[Array, ...]:

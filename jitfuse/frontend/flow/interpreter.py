@@ -80,6 +80,7 @@ class Interpreter:
         if self.root:
             self.root.keep_only(frozenset())
         self.root = self._abort = None
+        self.lists.forget()
 
     # For the rest of the tracer
 
@@ -168,9 +169,9 @@ class Interpreter:
                 paths = self.block(routine.body)
                 paths = self.brancher.follow(paths, To.NEXT, functools.partial(self._returning, None))
         except Exception as error:
-            abort = self.abort(Reason(str(error), self._source()), is_fatal=not isinstance(error, Unsupported))
-            abort.may_exit, abort.fault = False, error if abort.is_fatal else None
-            raise abort from error
+            fault = None if isinstance(error, Unsupported) else error
+            self._abort = Abort(Reason(str(error), self._source()), is_fatal=fault is not None, fault=fault)
+            raise self._abort from error
         finally:
             self.frame = caller
         if not paths:
@@ -301,8 +302,8 @@ class Interpreter:
             with self.values.program.active(), contextlib.suppress(Unsupported):
                 self.exits.add(self.frame, conditions.known(True), abort.reason)
                 return {}
-        abort.may_exit = False
-        raise abort
+        # Raising the one that this frame holds would make a cycle, which would keep the call's arrays alive.
+        raise Abort(abort.reason, is_fatal=abort.is_fatal, fault=abort.fault) from None
 
     # Statements
 

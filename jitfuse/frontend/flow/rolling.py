@@ -10,7 +10,7 @@ from typing import Any, Protocol
 from jitfuse.base.errors import Reason, Source, Unsupported
 from jitfuse.codegen import index as ix
 from jitfuse.frontend.flow.aborts import Abort
-from jitfuse.frontend.flow.carried import COUNT_BOUNDS, CarriedState, Form, Inside, Key, widened
+from jitfuse.frontend.flow.carried import COUNT_BOUNDS, CarriedState, Form, HeadValues, Inside, Key, widened
 from jitfuse.frontend.flow.frame import Frame
 from jitfuse.frontend.flow.lists.planner import Lists, Side
 from jitfuse.frontend.flow.paths import Brancher, Path, Paths, To
@@ -97,7 +97,7 @@ class _Roller:
     def _head(self, slots: dict[Key, Storage], turn: Turn) -> State:
         for storage in slots.values():
             turn.enter(storage)
-        value = self.carried.head_values(slots)
+        value = HeadValues(self.values, self.carried, slots).at
         combine(self.start, self.start, lambda at, x, _: value(at) if at in self.changing else x, self.ignored)
         return self.owner.state()
 

@@ -394,6 +394,7 @@ class Program:
 
     def close(self) -> None:
         """Lets go of the caller's arrays now, and not when this object's cycles are collected."""
+        self.region = None
         self._known.clear()
         self.generators.clear()
         for storage in self.inputs.values():

@@ -141,8 +141,8 @@ class OpenRegion:
                 inside[each.before] = body.add(Parameter((), each.result.shape, each.result.dtype, position=position))
 
         def within(node: Node) -> Node:
-            if node not in inside and node in self._own:
-                return within(node.operands[0])
+            while node not in inside and node in self._own:
+                node = node.operands[0]
             if node not in inside:
                 inside[node] = body.add(Parameter((), node.shape, node.dtype, position=len(operands)))
                 operands.append(node)

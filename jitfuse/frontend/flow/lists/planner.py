@@ -49,6 +49,9 @@ class Lists:
         self._origins: dict[int, tuple[list[Any], Hashable]] = {}  # of the real lists, by their ids
         self._buffers: list[Buffers] = []
 
+    def forget(self) -> None:
+        self._origins.clear()
+
     def _including(self, item: ItemType | None, items: Sequence[Any]) -> ItemType | None:
         with self.values.program.active():
             return joined(item, type_of_items(self.values, items)) if items else item
