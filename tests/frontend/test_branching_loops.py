@@ -405,9 +405,21 @@ def peaks_and_a_loop_for_python(x):
     return peaks(x)
 
 
+def peaks_until_an_error(x):
+    with contextlib.suppress(IndexError):
+        for i in range(len(x)):
+            if i > 1000 and x[i] > 2:
+                raise IndexError
+
+
 @pytest.mark.parametrize(
     ("function", "mode"),
-    [(peaks_in_a_list, "plan"), (after_an_effect(peaks), "translated"), (peaks_and_a_loop_for_python, "translated")],
+    [
+        (peaks_in_a_list, "plan"),
+        (after_an_effect(peaks), "translated"),
+        (peaks_and_a_loop_for_python, "translated"),
+        (after_an_effect(peaks_until_an_error), "translated"),
+    ],
 )
 def test_nothing_of_a_call_or_a_function_is_kept(function, mode):
     compiled, x = jitfuse.compile(function), X.copy()

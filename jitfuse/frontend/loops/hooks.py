@@ -75,8 +75,8 @@ class Hook:
             return None
         results = site.routine.results - {site.inputs[0]}
         frames.assign_all(frame, {name: x for name, x in end.variables.items() if name in results and x is not MISSING})
-        if end.error:
-            raise end.error
+        if end.errors:
+            raise end.errors.pop()
         return _OUTCOMES.get(end.value, (end.value,)) if type(end.value) is str else (end.value,)
 
 

@@ -28,7 +28,7 @@ class Ending(NamedTuple):
 
     value: Any
     variables: dict[str, Any]  # that it has assigned, and that are needed
-    error: BaseException | None = None
+    errors: list[BaseException] | None = None  # one at most; a list, since the frames of its traceback hold this
     reason: Reason | None = None  # of the exit that it took
 
 
@@ -40,12 +40,12 @@ class LoopPlan(NamedTuple):
 
 def ending(reason: Reason | None, run: Callable[[], Any], cells: dict[str, types.CellType]) -> Ending:
     """Finish a turn in Python. The variables go back to the frame even if that raises, for the sake of its handlers."""
-    value, error = None, None
+    value, errors = None, []
     try:
         value = run()
     except BaseException as raised:
-        error = raised
-    return Ending(value, {name: contents(cell) for name, cell in cells.items()}, error, reason)
+        errors.append(raised)
+    return Ending(value, {name: contents(cell) for name, cell in cells.items()}, errors, reason)
 
 
 def declined(*arguments: Any) -> None:
