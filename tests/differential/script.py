@@ -2,8 +2,10 @@
 
 import collections
 import dataclasses
+import itertools
 import linecache
 import re
+import sys
 from unittest import mock
 
 import numpy as np
@@ -18,6 +20,11 @@ from jitfuse.ir.regions import Repeat
 
 INDENT = "    "
 _FILE = "<script>"
+_MOST_LINES = 2_000_000  # that a shrunk script may run
+
+
+class _Endless(BaseException):
+    pass
 
 
 class Box:
@@ -199,9 +206,31 @@ class Script:
             if self.options.get(name):
                 yield dataclasses.replace(self, options=self.options | {name: None})
 
+    def ends(self):
+        """Whether NumPy gets through it, which it may not once a `while` has lost a line."""
+        lines, before = itertools.count(), sys.gettrace()
+
+        def count(frame, event, argument):
+            if next(lines) > _MOST_LINES:
+                raise _Endless
+            return count
+
+        sys.settrace(lambda frame, event, argument: count if frame.f_code.co_filename == _FILE else None)
+        try:
+            with (
+                mock.patch.object(jitfuse, "compile", lambda program, disable: program),
+                mock.patch(f"{__name__}._mode"),
+            ):
+                self.difference()
+        except _Endless:
+            return False
+        finally:
+            sys.settrace(before)
+        return True
+
     def shrunk(self):
         script = self
-        while smaller := next(filter(Script.difference, script._smaller()), None):
+        while smaller := next((each for each in script._smaller() if each.ends() and each.difference()), None):
             script = smaller
         return script
 

@@ -4,12 +4,14 @@
 """
 
 import collections
+import dataclasses
 import os
 import random
 import secrets
 
 import pytest
 from differential import branches, extents, lists, loops, masks, paths, rows, state, streams
+from differential.script import Script
 
 from jitfuse.ops.dynamic import unions
 from jitfuse.ops.dynamic.lists import List
@@ -69,6 +71,11 @@ def test_a_planted_fault_is_found_and_printed_as_a_short_script(monkeypatch):
     assert len(short.body) < len(script.body)
     with pytest.raises(AssertionError, match="call"):
         exec(str(short), {})
+
+
+def test_shrinking_passes_over_a_loop_that_never_ends():
+    script = Script({}, {"k": "3"}, (), ("while k:", "    k -= 1"), ("k",), ((1, 1, 1),), {"dtype": "float64"})
+    assert script.ends() and not dataclasses.replace(script, body=("while k:", "    pass")).ends()
 
 
 def test_a_fault_in_the_merging_of_two_arms_is_found(monkeypatch):
