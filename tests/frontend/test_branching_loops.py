@@ -570,3 +570,17 @@ def test_a_block_that_shrinks_on_both_axes_rolls_for_any_size():
     for n in [*range(14, 24), 3, 2]:
         assert_same(eliminate(data(n, n)), compiled(data(n, n)))
         assert n < 14 or compiled.cache_info().misses <= 5
+
+
+def test_a_loop_that_python_finishes_leaves_alone_what_no_turn_assigns():
+    def search(x):
+        label, best = str((x + 1)[0]), None
+        for i in range(200):
+            if x[i] > -99:
+                print(end="")
+            if x[i] > 99:
+                best = i
+        return label, best
+
+    compiled = jitfuse.compile(search)
+    assert compiled(X) == search(X) and native_loop_runs(compiled)

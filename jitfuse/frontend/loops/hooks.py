@@ -10,7 +10,6 @@ from types import CodeType, FrameType, FunctionType, MethodType
 from typing import Any
 
 from jitfuse import _runtime
-from jitfuse._runtime import MISSING
 from jitfuse.base.callers import call_as_user
 from jitfuse.base.error_state import UNCHECKED
 from jitfuse.base.errors import Source
@@ -74,7 +73,7 @@ class Hook:
         if end is None:
             return None
         results = site.routine.results - {site.inputs[0]}
-        frames.assign_all(frame, {name: x for name, x in end.variables.items() if name in results and x is not MISSING})
+        frames.assign_all(frame, {name: x for name, x in end.variables.items() if name in results})
         if end.errors:
             raise end.errors.pop()
         return _OUTCOMES.get(end.value, (end.value,)) if type(end.value) is str else (end.value,)

@@ -118,7 +118,10 @@ class LoopSite:
             self._skips = self._pause
 
     def run(self, closure: types.FunctionType, variables: dict[str, Any]) -> Ending | None:
-        """Run the loop to its end, given its inputs. Return None if Python is to run all of it."""
+        """Run the loop to its end, given its inputs. Return None if Python is to run all of it.
+
+        The ending has no entry for a variable that no turn has assigned.
+        """
         position, is_for, has_begun = self.inputs[0], isinstance(self._loop, ast.For), False
         while self._skips < 0:
             first = variables[position] = variables.get(position, 0) if is_for else 0
@@ -147,4 +150,5 @@ class LoopSite:
             assign(cells.setdefault(name, types.CellType()), variables.get(name, MISSING))
         point = Point(routine, closure.__globals__, routine.root_loop.body[-1], True, list(cells), [], None)
         rest = Resumption(point, self._loops, finishes=True).bound((list(cells.values()), ()), None, None)
-        return ending(None, rest, {name: cells[name] for name in routine.own})
+        end = ending(None, rest, {name: cells[name] for name in routine.own})
+        return end._replace(variables={name: x for name, x in end.variables.items() if x is not MISSING})
