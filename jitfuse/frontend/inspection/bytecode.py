@@ -11,7 +11,9 @@ from typing import Literal
 Role = Literal["called", "owner", "instance test", "compared", "other"]
 
 _SEES_THE_FRAME = frozenset({"globals", "locals", "vars", "eval", "exec", "dir", "breakpoint"})
-_CALLS = frozenset({"CALL", "CALL_KW", "CALL_FUNCTION_EX", "PRECALL", "KW_NAMES"})
+CALLS = frozenset({"CALL", "CALL_KW", "CALL_FUNCTION_EX", "PRECALL", "KW_NAMES"})
+LONGEST_EXPRESSION = 400  # instructions
+_BEFORE_A_CALL = ("LOAD_CONST", "PUSH_NULL")  # the names of its keywords, or that it has none; both have its span
 _LOADS = ("LOAD_GLOBAL", "LOAD_ATTR", "LOAD_METHOD", "LOAD_DEREF", "LOAD_FAST")
 
 
@@ -55,31 +57,36 @@ def span_of(instruction: dis.Instruction) -> tuple[tuple[int, int], tuple[int, i
     return (line, column), (last_line, last_column)
 
 
-def _role(instructions: list[dis.Instruction], at: int) -> Role:
-    """Return the role of an instruction's result, which the next larger expression in the source shows.
+def enclosing(instructions: list[dis.Instruction], at: int) -> tuple[int, bool] | None:
+    """Return the instruction of the next larger expression in the source, and whether the two start together.
 
     Source positions mean the same in every version of Python.
     """
+    span = span_of(instructions[at])
+    for position, parent in enumerate(instructions[at + 1 : at + LONGEST_EXPRESSION], at + 1):
+        outer = None if parent.opname in _BEFORE_A_CALL else span_of(parent)
+        if span and outer and outer != span and outer[0] <= span[0] and span[1] <= outer[1]:
+            return position, outer[0] == span[0]
+    return None
+
+
+def _role(instructions: list[dis.Instruction], at: int) -> Role:
+    """Return the role of an instruction's result."""
     if instructions[at + 1].opname in ("LOAD_ATTR", "LOAD_METHOD", "STORE_ATTR"):
         return "owner"
-    span = span_of(instructions[at])
-    for position in range(at + 1, min(at + 400, len(instructions)) if span else 0):
-        parent, outer = instructions[position], span_of(instructions[position])
-        if not span or not outer or outer == span or not (outer[0] <= span[0] and span[1] <= outer[1]):
-            continue
-        if parent.opname in _CALLS and outer[0] == span[0]:
-            return "called"
-        if parent.opname in _CALLS:
-            callee = [
-                i.argval
-                for i in instructions[:at]
-                if i.opname == "LOAD_GLOBAL" and (span_of(i) or outer[1:])[0] == outer[0]
-            ]
-            return "instance test" if callee == ["isinstance"] else "compared" if callee == ["issubclass"] else "other"
-        if parent.opname == "BUILD_TUPLE" or parent.argrepr == "|":
-            return "other" if _role(instructions, position) in ("called", "owner", "other") else "compared"
-        return "compared" if parent.opname in ("IS_OP", "COMPARE_OP", "MATCH_CLASS") else "other"
-    return "other"
+    if not (found := enclosing(instructions, at)):
+        return "other"
+    position, is_first = found
+    parent = instructions[position]
+    if parent.opname in CALLS and is_first:
+        return "called"
+    if parent.opname in CALLS and (call := span_of(parent)):
+        loads = (i for i in instructions[:at] if i.opname == "LOAD_GLOBAL")
+        callee = [i.argval for i in loads if (span := span_of(i)) and span[0] == call[0]]
+        return "instance test" if callee == ["isinstance"] else "compared" if callee == ["issubclass"] else "other"
+    if parent.opname == "BUILD_TUPLE" or parent.argrepr == "|":
+        return "other" if _role(instructions, position) in ("called", "owner", "other") else "compared"
+    return "compared" if parent.opname in ("IS_OP", "COMPARE_OP", "MATCH_CLASS") else "other"
 
 
 @functools.lru_cache(maxsize=512)
@@ -214,7 +221,7 @@ def is_accumulating(code: CodeType, offset: int, with_calls: bool) -> bool:
         adds = {i.opname for i in target[:-1]} == {"SWAP"}
     else:
         adds = _adds_to_target(operation, target)
-    return adds and (with_calls or not any(i.opname in _CALLS for i in operation))
+    return adds and (with_calls or not any(i.opname in CALLS for i in operation))
 
 
 @functools.lru_cache(maxsize=512)

@@ -7,7 +7,7 @@ import inspect
 from types import CodeType
 from typing import Literal, NamedTuple
 
-from jitfuse.frontend.inspection.bytecode import instructions_of, nested, span_of
+from jitfuse.frontend.inspection.bytecode import CALLS, LONGEST_EXPRESSION, enclosing, instructions_of, nested, span_of
 
 
 class Argument(NamedTuple):
@@ -20,11 +20,9 @@ class Argument(NamedTuple):
 Use = Literal["called", "operated on", "compared by identity", "returned", "passed on"] | Argument
 
 _ON_THE_TOP = ("LOAD_ATTR", "LOAD_METHOD", "STORE_ATTR", "GET_ITER", "FOR_ITER", "IMPORT_FROM")
-_CALLS = ("PRECALL", "CALL", "CALL_KW", "CALL_FUNCTION_EX", "KW_NAMES")
 _SUBSCRIPTS = ("BINARY_SUBSCR", "STORE_SUBSCR")
 _ENDS_A_STATEMENT = ("STORE_", "POP_TOP", "POP_JUMP", "RETURN_", "FOR_ITER")
 _MAY_RETURN_OUTSIDE = inspect.CO_NESTED | inspect.CO_GENERATOR | inspect.CO_COROUTINE | inspect.CO_ASYNC_GENERATOR
-_LONGEST_EXPRESSION = 400  # instructions
 
 
 def _names(instruction: dis.Instruction) -> tuple[str, ...]:
@@ -51,20 +49,19 @@ def _use(code: CodeType, at: int) -> Use:
         return "passed on" if code.co_flags & _MAY_RETURN_OUTSIDE else "returned"
     if instructions[at + 1].opname in _ON_THE_TOP:
         return "operated on"
-    span = span_of(instructions[at])
-    for position, parent in enumerate(instructions[at + 1 : at + _LONGEST_EXPRESSION], at + 1):
-        outer = span_of(parent)
-        if span and outer and outer != span and outer[0] <= span[0] and span[1] <= outer[1]:
-            if parent.opname in _CALLS and outer[0] == span[0]:
-                return "called"
-            if parent.opname in _CALLS and parent.opname != "CALL_FUNCTION_EX":
-                return _as_argument(instructions, position)
-            if (parent.opname in _SUBSCRIPTS or parent.argrepr == "[]") and outer[0] == span[0]:
-                return "operated on"
-            is_test = any(i.opname == "IS_OP" for i in instructions[position : position + 2] if span_of(i) == outer)
-            is_literal = position - 1 > at and instructions[position - 1].opname == "LOAD_CONST"
-            return "compared by identity" if is_test and not is_literal else "passed on"
-    return "passed on"
+    if not (found := enclosing(instructions, at)):
+        return "passed on"
+    position, is_first = found
+    parent = instructions[position]
+    if parent.opname in CALLS and is_first:
+        return "called"
+    if parent.opname in CALLS and parent.opname != "CALL_FUNCTION_EX":
+        return _as_argument(instructions, position)
+    if (parent.opname in _SUBSCRIPTS or parent.argrepr == "[]") and is_first:
+        return "operated on"
+    is_test = any(i.opname == "IS_OP" for i in instructions[position : position + 2] if span_of(i) == span_of(parent))
+    is_literal = position - 1 > at and instructions[position - 1].opname == "LOAD_CONST"
+    return "compared by identity" if is_test and not is_literal else "passed on"
 
 
 @functools.lru_cache(maxsize=4096)
@@ -107,7 +104,7 @@ def in_right_operand(code: CodeType, earlier: int, offset: int) -> Literal["part
     """Return how much of the right operand of an `is` this instruction gives, if the earlier one is in it too."""
     instructions = instructions_of(code)
     first, at = (_position(instructions, place) for place in (earlier, offset))
-    for last in range(at, min(at + _LONGEST_EXPRESSION, len(instructions) - 1)):
+    for last in range(at, min(at + LONGEST_EXPRESSION, len(instructions) - 1)):
         part, whole = span_of(instructions[first]), span_of(instructions[last])
         if instructions[last + 1].opname == "IS_OP" and part and whole and whole[0] <= part[0] and part[1] <= whole[1]:
             return "whole" if last == at else "part"
