@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import itertools
+
 from jitfuse.codegen import index as ix
 from jitfuse.ir.graph import Graph
 from jitfuse.ir.node import Check, Input, Node, Reduce, Reindex
@@ -9,13 +11,21 @@ from jitfuse.ir.node import Check, Input, Node, Reduce, Reindex
 _MOST_ITEMS = 2048  # more are folded in vectors
 
 
-def _folded(value: Node) -> Node | None:
-    """Return the array of which this is the least or the greatest item."""
-    value = value.viewed
+def _extreme(node: Node) -> Reduce | None:
+    """Return the least or the greatest item of an array, if that is what this node checks."""
+    if not isinstance(node, Check) or len(node.operands) > 1:
+        return None
+    value = node.operands[0].viewed
     if value.op == "cast":
         value = value.operands[0].viewed
-    is_extreme = isinstance(value, Reduce) and value.op in ("maximum", "minimum") and value.size == 1
-    return value.operands[0] if is_extreme else None
+    return value if isinstance(value, Reduce) and value.op in ("maximum", "minimum") and value.size == 1 else None
+
+
+def _checks_all_items(first: Node, second: Node) -> bool:
+    """Return whether two nodes check both ends of one array. One end alone says nothing of the other items."""
+    if not (a := _extreme(first)) or not (b := _extreme(second)):
+        return False
+    return a.op != b.op and a.operands[0] is b.operands[0] and [*first.own_fields()] == [*second.own_fields()]
 
 
 def _as_run(graph: Graph, items: Node) -> Node | None:
@@ -36,14 +46,16 @@ def _as_run(graph: Graph, items: Node) -> Node | None:
 
 
 def direct_checks(graph: Graph) -> Graph:
-    made: dict[tuple[object, ...], Node] = {}
+    neighbours = itertools.pairwise(node for node in graph if node.is_effect)
+    firsts = {node: pair[0] for pair in neighbours if _checks_all_items(*pair) for node in pair}
+    made: dict[Node, Node] = {}
 
     def rewrite(new: Graph, node: Node, operands: list[Node]) -> Node | None:
-        if not isinstance(node, Check) or len(operands) > 1 or not (items := _folded(operands[0])):
+        if node not in firsts:
             return None
-        key = (items, *node.own_fields())  # one pass over the items tests both ends
-        if key not in made and (run := _as_run(new, items)):
-            made[key] = new.copy_of(node, [run])
-        return made.get(key)
+        extreme = _extreme(node.with_operands(operands))
+        if firsts[node] not in made and extreme and (run := _as_run(new, extreme.operands[0])):
+            made[firsts[node]] = new.copy_of(node, [run])
+        return made.get(firsts[node])
 
-    return graph.rewritten(rewrite) if any(isinstance(node, Check) for node in graph) else graph
+    return graph.rewritten(rewrite) if firsts else graph

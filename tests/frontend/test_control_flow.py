@@ -623,3 +623,8 @@ def test_a_loop_sees_its_own_writes_through_a_variable_that_holds_one_of_two_arr
 
     check(chosen)
     check(chosen_in_a_loop)
+
+
+def test_the_greatest_index_is_checked_and_not_the_others():
+    check(lambda x, at: x[at.max()] if x[0] > 0 else x[0], np.array([3, -99, 7]))
+    assert jitfuse.compile(lambda x, at: x[at.max()], strict=True)(X, np.array([3, -99, 7])) == X[7]

@@ -186,6 +186,13 @@ def test_a_few_indices_are_checked_where_they_lie():
     )
 
 
+def test_a_check_of_one_end_stays():
+    s = Sketch(np.arange(5))
+    s.check(s.fold("maximum", *s.inputs), 0, 4)
+    s.returning()
+    assert direct_checks(s.graph) is s.graph
+
+
 def product(s):
     a, b = s.inputs[:2]
     rows, columns, depth = ix.axes((len(s.arrays[0]), len(s.arrays[1]), a.shape[1]))
