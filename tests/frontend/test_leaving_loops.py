@@ -326,7 +326,7 @@ def test_a_first_call_that_only_waits_for_its_own_flag_soon_stores_it():
             model.w = model.w + 1
 
     def clear():
-        while not vars(worker).get("running"):
+        while not (vars(worker).get("running") and worker.w[0] > 0):  # or the loop might end before its first turn
             time.sleep(0.001)
         worker.running = False
 
@@ -334,4 +334,4 @@ def test_a_first_call_that_only_waits_for_its_own_flag_soon_stores_it():
     threading.Thread(target=clear).start()
     compiled = jitfuse.compile(run)
     compiled(worker)
-    assert "waits for a flag" in str(reasons_of(compiled)) and not worker.running
+    assert "waits for a flag" in str(reasons_of(compiled)) and worker.w[0] > 0
