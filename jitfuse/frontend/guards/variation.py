@@ -22,6 +22,7 @@ class Variation:
         self._seen: dict[str, set[Any]] = defaultdict(set)
         self._sizes: dict[str, set[int]] = defaultdict(set)
         self._changing: set[str] = set()
+        self.is_hurried = False  # whether a size becomes a symbol at its second value, since further traces are dear
 
     def varies(self, name: str, number: float) -> bool:
         """Return whether the number that is read from this place has ever been another."""
@@ -37,7 +38,7 @@ class Variation:
         seen = self._sizes[name]
         if name not in self._changing and size not in seen and self._options.enabled("symbolic_sizes"):
             is_near = any(other < 2 * size and size < 2 * other for other in seen)
-            if len(seen) >= (_SIZES_OF_THEIR_OWN if is_near else _SIZES_OF_A_SWEEP):
+            if len(seen) >= (1 if self.is_hurried else _SIZES_OF_THEIR_OWN if is_near else _SIZES_OF_A_SWEEP):
                 self._changing.add(name)
             seen.add(size)
         return name in self._changing
