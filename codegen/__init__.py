@@ -1,4 +1,4 @@
-"""Loop IR in, machine code out. Nothing here knows the graph, and only `jit` and `cpu` load LLVM."""
+"""Loop IR in, machine code out. Nothing here knows the graph."""
 
 from jitfuse.codegen import sources
 

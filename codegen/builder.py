@@ -14,11 +14,11 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from jitfuse.codegen.cpu import Cpu
+from jitfuse.codegen.jit import OPTIMISED
 
 BOOL, I32, I64 = map(np.dtype, ("?", "i4", "i8"))
 U8, U16, U32, U64, F32, F64 = map(np.dtype, ("u1", "u2", "u4", "u8", "f4", "f8"))
 
-OPTIMISED = "; optimise"  # a module with this comment in it goes through LLVM's optimiser
 
 Operand: TypeAlias = "Vec | int | float"
 

@@ -1,49 +1,58 @@
-"""Machine code by the text of what it was made from. In memory, an entry lives as long as some plan holds it."""
+"""Machine code by the name of what it was made from. In memory, an entry lives as long as some plan holds it."""
+
+from __future__ import annotations
 
 import weakref
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from contextvars import ContextVar
-from typing import TYPE_CHECKING, Literal
 
 from jitfuse.codegen import disk
-from jitfuse.codegen.cpu import Cpu
+from jitfuse.codegen.jit import Library
 
-if TYPE_CHECKING:
-    from jitfuse.codegen.jit import Library
+_KIND = "kernel"
 
-_libraries: "weakref.WeakValueDictionary[tuple[str, Cpu], Library]" = weakref.WeakValueDictionary()
-_apart: "ContextVar[dict[tuple[str, Cpu], Library] | None]" = ContextVar("libraries", default=None)
+_libraries: weakref.WeakValueDictionary[str, Library] = weakref.WeakValueDictionary()
+_apart: ContextVar[dict[str, Library] | None] = ContextVar("libraries", default=None)
 
 
-def library(
-    key: str, cpu: Cpu, phases: int, to_llvm: Callable[[], str]
-) -> tuple["Library", Literal["compiled", "loaded", ""]]:
-    """Return the code for `key`, and what was done to get it, if it was not in memory."""
-    from jitfuse.codegen import jit
+def _in_memory() -> weakref.WeakValueDictionary[str, Library] | dict[str, Library]:
+    return _libraries if (apart := _apart.get()) is None else apart
 
-    apart = _apart.get()
-    libraries = _libraries if apart is None else apart
-    if found := libraries.get((key, cpu)):
-        return found, ""
-    name = disk.name_of(key, cpu)
-    if apart is None and (code := disk.load(name)):
-        made = libraries[key, cpu] = jit.Library(code, phases)
-        return made, "loaded"
-    code = jit.object_code(to_llvm(), cpu)
-    made = libraries[key, cpu] = jit.Library(code, phases)
-    disk.store(name, code)  # only code that has linked
-    return made, "compiled"
+
+def find(name: str) -> Library | None:
+    """Return the code of this name if it is in memory."""
+    return _in_memory().get(name)
+
+
+def load(name: str, phases: int) -> Library | None:
+    """Return the code of this name if it is on disk."""
+    if is_cold() or not (code := disk.load(name, _KIND)):
+        return None
+    made = _libraries[name] = Library(code, phases)
+    return made
+
+
+def add(codes: Mapping[str, tuple[bytes, int]]) -> dict[str, Library]:
+    """Load and keep new object code, given with its number of phases by name."""
+    made = {name: Library(*code) for name, code in codes.items()}
+    _in_memory().update(made)
+    disk.store({name: code for name, (code, _) in codes.items()}, _KIND)  # only code that has linked
+    return made
 
 
 @contextmanager
 def cold() -> Iterator[None]:
-    """Compile the block's kernels as if none had been compiled before, which shows what that costs."""
+    """Compile the block's plans as if nothing had been compiled before, which shows what that costs."""
     token = _apart.set({})
     try:
         yield
     finally:
         _apart.reset(token)
+
+
+def is_cold() -> bool:
+    return _apart.get() is not None
 
 
 def loaded_count() -> int:

@@ -1,6 +1,6 @@
-"""Object code on disk, shared by a user's processes. No failure here is an error: the kernel is just compiled.
+"""Kernels and plans on disk, shared by a user's processes. No failure here is an error: the entry is just made again.
 
-An entry is a checksum and then the code. It is named by its key, in a subfolder named by the key's first byte. Each
+An entry is a checksum and then its contents. It is named by its key, in a subfolder named by the key's first byte. Each
 subfolder has an equal part of the space, so keeping to the limit never means listing the whole cache.
 """
 
@@ -9,38 +9,40 @@ import functools
 import hashlib
 import logging
 import os
+import re
 import stat
 import sys
-import tempfile
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 
+import llvmlite
+import llvmlite.binding as llvm
 import numpy as np
-import platformdirs
 
-from jitfuse.codegen import sources
 from jitfuse.codegen.cpu import Cpu
+from jitfuse.codegen.sources import GENERATOR
 
 MOST_BYTES = 256_000_000
 _SUBFOLDERS = 256
+LARGEST_ENTRY_BYTES = MOST_BYTES // _SUBFOLDERS // 2
 _BLOCK = 4096  # the least that a file takes
 _CHECKSUM_BYTES = 32
-_HEX = "[0-9a-f]"
-_ENTRIES = f"{_HEX * 64}.kernel*"  # with those that a killed process left half written
+_ENTRY = re.compile(r"[0-9a-f]{64}\.(kernel|plan).*")  # with those that a killed process left half written
 
 _log = logging.getLogger("jitfuse")
 
 
 def folder() -> Path:
-    return Path(os.path.expanduser(os.environ.get("JITFUSE_CACHE_DIR") or platformdirs.user_cache_dir("jitfuse")))
+    if own := os.environ.get("JITFUSE_CACHE_DIR"):
+        return Path(os.path.expanduser(own))
+    import platformdirs
+
+    return platformdirs.user_cache_path("jitfuse")
 
 
 def name_of(text: str, cpu: Cpu) -> str:
-    """Return a hash of all that shapes the code for this loop IR."""
-    import llvmlite
-    import llvmlite.binding as llvm
-
-    versions = sources.DIGEST, llvm.llvm_version_info, llvmlite.__version__, np.__version__, sys.version_info[:2]
+    """Return a hash of all that shapes the code for this text."""
+    versions = GENERATOR.digest, llvm.llvm_version_info, llvmlite.__version__, np.__version__, sys.version_info[:2]
     return hashlib.sha256(repr((text, cpu.triple, cpu.name, sorted(cpu.features), versions)).encode()).hexdigest()
 
 
@@ -64,24 +66,24 @@ def objection(path: Path) -> str | None:
 @functools.cache
 def _warn_once(path: Path, why: str) -> None:
     if path != Path(os.devnull):
-        _log.warning("jitfuse keeps no kernels in %s: %s", path, why)
+        _log.warning("jitfuse keeps no kernels or plans in %s: %s", path, why)
 
 
-def _path(name: str) -> Path | None:
+def _path(name: str, kind: str) -> Path | None:
     root = folder()
     for path in (root, root / name[:2]):
         if why := objection(path):
             _warn_once(path, why)
             return None
-    return root / name[:2] / f"{name}.kernel" if sources.DIGEST else None
+    return root / name[:2] / f"{name}.{kind}" if GENERATOR.digest else None
 
 
 def _checksum(name: str, code: bytes) -> bytes:
     return hashlib.sha256(name.encode() + code).digest()
 
 
-def load(name: str) -> bytes | None:
-    if not (path := _path(name)):
+def load(name: str, kind: str) -> bytes | None:
+    if not (path := _path(name, kind)):
         return None
     try:
         with open(path, "rb", opener=lambda file, flags: os.open(file, flags | os.O_NOFOLLOW | os.O_NONBLOCK)) as file:
@@ -99,27 +101,35 @@ def load(name: str) -> bytes | None:
     return code
 
 
-def store(name: str, code: bytes) -> None:
-    if not (path := _path(name)) or not sources.are_unchanged():
-        return
+def _write(path: Path, contents: bytes) -> None:
+    path.parent.parent.mkdir(0o700, parents=True, exist_ok=True)
+    path.parent.mkdir(0o700, exist_ok=True)
+    draft = f"{path}{os.urandom(8).hex()}"
     try:
-        path.parent.parent.mkdir(0o700, parents=True, exist_ok=True)
-        path.parent.mkdir(0o700, exist_ok=True)
-        descriptor, draft = tempfile.mkstemp(prefix=path.name, dir=path.parent)
-        try:
-            with open(descriptor, "wb") as file:
-                file.write(_checksum(name, code) + code)
-            os.replace(draft, path)
-        finally:
-            Path(draft).unlink(missing_ok=True)
-        _trim(path.parent)
-    except OSError as error:
-        _log.info("a kernel was not kept in %s: %s", path.parent, error.strerror)
+        with open(os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600), "wb") as file:
+            file.write(contents)
+        os.replace(draft, path)
+    except BaseException:
+        Path(draft).unlink(missing_ok=True)
+        raise
+
+
+def store(contents: Mapping[str, bytes], kind: str) -> None:
+    """Keep entries, given by name. The kind is "kernel" or "plan"."""
+    if not contents or not GENERATOR.are_unchanged():
+        return
+    for name, own in contents.items():
+        if len(own) <= LARGEST_ENTRY_BYTES and (path := _path(name, kind)):
+            try:
+                _write(path, _checksum(name, own) + own)
+                _trim(path.parent)
+            except OSError as error:
+                _log.info("a %s was not kept in %s: %s", kind, path.parent, error.strerror)
 
 
 def _statuses(paths: Iterable[Path]) -> dict[Path, os.stat_result]:
     found = {}
-    for path in paths:
+    for path in (path for path in paths if _ENTRY.fullmatch(path.name)):
         with contextlib.suppress(FileNotFoundError):  # another process has just removed it
             found[path] = path.lstat()
     return found
@@ -127,7 +137,7 @@ def _statuses(paths: Iterable[Path]) -> dict[Path, os.stat_result]:
 
 def _trim(subfolder: Path) -> None:
     room = MOST_BYTES // _SUBFOLDERS
-    for path, status in sorted(_statuses(subfolder.glob(_ENTRIES)).items(), key=lambda item: -item[1].st_mtime_ns):
+    for path, status in sorted(_statuses(subfolder.iterdir()).items(), key=lambda item: -item[1].st_mtime_ns):
         room -= -(-status.st_size // _BLOCK) * _BLOCK
         if room < 0:
             path.unlink(missing_ok=True)
@@ -135,7 +145,7 @@ def _trim(subfolder: Path) -> None:
 
 def entries() -> dict[Path, int]:
     """Return the cache's files with their sizes. The folder may hold other files too, which are never touched."""
-    return {path: status.st_size for path, status in _statuses(folder().glob(f"{_HEX * 2}/{_ENTRIES}")).items()}
+    return {path: status.st_size for path, status in _statuses(folder().glob("[0-9a-f][0-9a-f]/*")).items()}
 
 
 def clear() -> int:

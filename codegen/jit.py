@@ -1,19 +1,27 @@
 """Compiles LLVM IR to object code, and loads that into this process. All use of LLVM's API is here."""
 
+import contextlib
+import ctypes
 import functools
 import itertools
 import os
 import threading
+from collections.abc import Callable, Sequence
 
 import llvmlite.binding as llvm
 
-from jitfuse.codegen.builder import OPTIMISED
 from jitfuse.codegen.cpu import Cpu
 
+OPTIMISED = "; optimise"  # a module with this comment in it goes through LLVM's optimiser
+
+_MOST_THREADS = 8
 # A JIT keeps some kilobytes of every library that it ever held, so each serves this many and dies with the last.
 _LIBRARIES_PER_JIT = 256
 
+_Work = Callable[[], None]
+
 _lock = threading.RLock()
+_idle_machines: dict[Cpu, list[llvm.TargetMachine]] = {}
 _forking: list[bool] = []
 _library_numbers = itertools.count()
 
@@ -34,10 +42,13 @@ def _after_fork() -> None:
 os.register_at_fork(before=_before_fork, after_in_parent=_after_fork, after_in_child=_after_fork)
 
 
-@functools.cache
 def _machine(cpu: Cpu) -> llvm.TargetMachine:
-    llvm.initialize_all_targets()
-    llvm.initialize_all_asmprinters()
+    if cpu.triple == llvm.get_process_triple():
+        llvm.initialize_native_target()
+        llvm.initialize_native_asmprinter()
+    else:
+        llvm.initialize_all_targets()
+        llvm.initialize_all_asmprinters()
     features = ",".join(f"+{feature}" for feature in sorted(cpu.features))
     # The name only tunes: a virtual machine may hide instructions that its processor's name implies.
     baseline = "x86-64" if cpu.is_x86 else "generic"
@@ -53,26 +64,73 @@ def _optimise(module: llvm.ModuleRef, machine: llvm.TargetMachine) -> None:
             passes.run(module, builder)
 
 
-def _generate(ir: str, cpu: Cpu, emit: str) -> bytes | str:
-    ir = ir.replace("attributes #0 = {", f'attributes #0 = {{ "tune-cpu"="{cpu.name}"')
-    with _lock, llvm.create_context() as context:
+def _emit(module: llvm.ModuleRef, machine: llvm.TargetMachine, as_object: bool) -> bytes:
+    """Generate code outside llvmlite's lock. LLVM allows that to a thread with its own context and machine."""
+    lib = llvm.ffi.lib
+    with llvm.ffi.OutputString() as error:
+        if not (buffer := lib.LLVMPY_TargetMachineEmitToMemory._cfn(machine, module, as_object, error)):
+            raise RuntimeError(str(error))
+    try:
+        return ctypes.string_at(lib.LLVMPY_GetBufferStart(buffer), lib.LLVMPY_GetBufferSize(buffer))
+    finally:
+        lib.LLVMPY_DisposeMemoryBuffer(buffer)
+
+
+def _generate(ir: str, cpu: Cpu, as_object: bool) -> bytes:
+    idle = _idle_machines.setdefault(cpu, [])
+    try:
+        machine = idle.pop()
+    except IndexError:
         machine = _machine(cpu)
-        header = f'target triple = "{cpu.triple}"\ntarget datalayout = "{machine.target_data}"\n'
-        with llvm.parse_assembly(header + ir, context) as module:
-            module.verify()
-            if OPTIMISED in ir:
-                _optimise(module, machine)
-            return getattr(machine, emit)(module)
-
-
-def object_code(ir: str, cpu: Cpu) -> bytes:
-    code = _generate(ir, cpu, "emit_object")
-    assert isinstance(code, bytes)
+    ir = ir.replace("attributes #0 = {", f'attributes #0 = {{ "tune-cpu"="{cpu.name}"')
+    header = f'target triple = "{cpu.triple}"\ntarget datalayout = "{machine.target_data}"\n'
+    with llvm.create_context() as context, llvm.parse_assembly(header + ir, context) as module:
+        module.verify()
+        if OPTIMISED in ir:
+            _optimise(module, machine)
+        code = _emit(module, machine, as_object)
+    idle.append(machine)
     return code
 
 
+def object_code(ir: str, cpu: Cpu) -> bytes:
+    return _generate(ir, cpu, as_object=True)
+
+
 def assembly(ir: str, cpu: Cpu) -> str:
-    return str(_generate(ir, cpu, "emit_assembly"))
+    with _lock:
+        return _generate(ir, cpu, as_object=False).decode()
+
+
+def object_codes(modules: Sequence[str], cpu: Cpu, threads: int, with_stack: Callable[[_Work], _Work]) -> list[bytes]:
+    """Compile modules on up to this many threads. `with_stack` makes a function run where it has room to recurse."""
+    waiting = sorted(range(len(modules)), key=lambda number: len(modules[number]))
+    codes, errors = [b""] * len(modules), list[Exception]()
+
+    @with_stack
+    def work() -> None:
+        with contextlib.suppress(IndexError):  # none is left
+            while True:
+                number = waiting.pop()
+                try:
+                    codes[number] = object_code(modules[number], cpu)
+                except Exception as error:
+                    errors.append(error)
+
+    helpers = [threading.Thread(target=work) for _ in range(min(threads, len(modules), _MOST_THREADS) - 1)]
+    with _lock:  # so that no fork comes in between
+        try:
+            with contextlib.suppress(RuntimeError):  # no more threads can start, as at exit
+                for helper in helpers:
+                    helper.start()
+            work()
+        finally:
+            waiting.clear()
+            for helper in filter(threading.Thread.is_alive, helpers):
+                helper.join()
+    if errors:
+        raise errors.pop()
+    return codes
 
 
 @functools.lru_cache(maxsize=1)

@@ -1,26 +1,46 @@
 """Which version of the generator this process runs. It is read before any other module of the generator is."""
 
-import hashlib
-from pathlib import Path
-
-_FILES = sorted(Path(__file__).parent.rglob("*.py"))
-
-
-def _stamps() -> list[tuple[int, int, int]]:
-    return [(status.st_ino, status.st_size, status.st_ctime_ns) for status in map(Path.stat, _FILES)]
+import functools
+import os
+from collections.abc import Container, Iterator
 
 
-try:
-    _AT_IMPORT = _stamps()
-    # Empty if there is no source, as in a frozen application: versions then cannot be told apart.
-    DIGEST = "".join(hashlib.sha256(file.read_bytes()).hexdigest() for file in _FILES)
-except OSError:
-    DIGEST = ""
+def _files(folder: str, ignored: Container[str]) -> Iterator[str]:
+    for root, folders, names in os.walk(folder):
+        folders[:] = sorted(name for name in folders if name not in ignored and name != "__pycache__")
+        yield from (os.path.join(root, name) for name in sorted(names) if name.endswith(".py"))
 
 
-def are_unchanged() -> bool:
-    """Return whether the sources are as at import. After an edit, this process may hold modules of both versions."""
-    try:
-        return _stamps() == _AT_IMPORT
-    except OSError:
-        return False
+class Sources:
+    """The Python files in a folder, as they are now."""
+
+    def __init__(self, folder: str, ignored: Container[str] = ()) -> None:
+        self._files = list(_files(folder, ignored))
+        self._at_first = self._stamps()
+
+    def _stamps(self) -> list[tuple[int, int, int]]:
+        try:
+            return [(status.st_ino, status.st_size, status.st_ctime_ns) for status in map(os.stat, self._files)]
+        except OSError:
+            return []
+
+    def are_unchanged(self) -> bool:
+        """Return whether the files are as they were. After an edit, this process may hold modules of both versions."""
+        return bool(self._at_first) and self._stamps() == self._at_first
+
+    @functools.cached_property
+    def digest(self) -> str:
+        """A hash of the files. It is empty if versions cannot be told apart, as in a frozen application."""
+        import hashlib
+
+        found = hashlib.sha256()
+        try:
+            for name in self._files:
+                with open(name, "rb") as file:
+                    found.update(file.read() + b"\0")
+        except OSError:
+            return ""
+        return found.hexdigest() if self.are_unchanged() else ""
+
+
+GENERATOR = Sources(os.path.dirname(__file__))

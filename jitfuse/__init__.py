@@ -11,6 +11,7 @@ from jitfuse.base import affinity  # noqa: F401  first, as it loads the runtime
 
 # isort: split
 from jitfuse import nn
+from jitfuse.base import sources  # noqa: F401  before the files that it looks at can change
 from jitfuse.base.counters import stats
 from jitfuse.base.errors import CompilerWarning, Unsupported
 from jitfuse.base.frozen import freeze

@@ -38,7 +38,7 @@ class CacheInfo(NamedTuple):
 
 
 def _constant_bytes(entry: Entry) -> int:
-    return sum(plan.constant_bytes for plan in entry.report.plans)
+    return sum(plan.data.constant_bytes for plan in entry.report.plans)
 
 
 class Cache:

@@ -59,11 +59,12 @@ def _cache(options: argparse.Namespace) -> None:
     from jitfuse.codegen import disk
 
     if options.action == "clear":
-        return print(f"removed {disk.clear()} kernels from {disk.folder()}")
+        return print(f"removed {disk.clear()} kernels and plans from {disk.folder()}")
     entries, objection = disk.entries(), disk.objection(disk.folder())
     _table({
         "folder": str(disk.folder()) + (f" (not used: {objection})" if objection else ""),
-        "kernels": str(len(entries)),
+        "kernels": str(sum(path.suffix == ".kernel" for path in entries)),
+        "plans": str(sum(path.suffix == ".plan" for path in entries)),
         "size": f"{size(sum(entries.values()))} of at most {size(disk.MOST_BYTES)}",
     })  # fmt: skip
 

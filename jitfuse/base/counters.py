@@ -1,6 +1,8 @@
 """Counts the compiler's work, for `jitfuse.stats`."""
 
-_counts = dict.fromkeys(["traces", "kernels_compiled", "kernels_loaded", "primitives_created", "weights_packed"], 0)
+_counts = dict.fromkeys(
+    ["traces", "plans_loaded", "kernels_compiled", "kernels_loaded", "primitives_created", "weights_packed"], 0
+)
 
 
 def count(name: str) -> None:

@@ -16,8 +16,6 @@ from jitfuse.frontend.guards import polls
 from jitfuse.frontend.profit import pays_for_lists, pays_for_numpy_steps
 from jitfuse.frontend.tape.recorder import Respecialised
 from jitfuse.frontend.trace import Trace
-from jitfuse.ir.node import Item
-from jitfuse.plan.memory import nbytes_of
 from jitfuse.target import costs
 
 Signature = tuple[int, tuple[str, ...]]  # the number of positional arguments, and the names of the others
@@ -100,18 +98,12 @@ def plan(trace: Trace, signature: Signature, value: Any) -> Entry | None:
     if not trace.still_planning():
         return None
     (compiled,) = entry.report.plans
-    by_numpy = [next(iter(step.group.nodes)) for step in compiled.all_steps if step.kind == "numpy"]
-    entry.report.reasons = [Reason(f"{node.op} is a NumPy step", node.source) for node in by_numpy]
-    results = [
-        node
-        for part in compiled.with_bodies()
-        for node in part.graph
-        if isinstance(node, Item) and node.operands[0] in by_numpy
-    ]
-    copied = sum(map(nbytes_of, results))
+    by_numpy = compiled.data.numpy_calls
+    entry.report.reasons = [Reason(f"{call.op} is a NumPy step", call.source) for call in by_numpy]
+    copied = sum(call.result_bytes for call in by_numpy)
     gain = sum(gain for tracer, gain in segment.pending if tracer() is None)
     pays = pays_for_numpy_steps(gain, trace.estimate.operations, len(by_numpy), copied)
-    if steps_aside and by_numpy and (len(by_numpy) == len(compiled.all_steps) or not pays):
+    if steps_aside and by_numpy and (len(by_numpy) == compiled.data.step_count or not pays):
         trace.reasons.update(dict.fromkeys(entry.report.reasons))
         trace.go_eager("too little fuses around the NumPy steps")
         return None

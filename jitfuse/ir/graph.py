@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 import itertools
+from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from types import UnionType
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 
-import networkx as nx
 import numpy as np
 
 from jitfuse.base.errors import Source
@@ -15,6 +15,7 @@ from jitfuse.codegen.index import Index, axes, compose, same_form
 from jitfuse.ir.node import COMPARISONS, Constant, Elementwise, Iota, Item, Node, Order, Reindex, Shape
 
 if TYPE_CHECKING:
+    import networkx as nx
     from numpy.typing import ArrayLike, DTypeLike
 
 _Kind = TypeVar("_Kind", bound=Node)
@@ -47,8 +48,8 @@ class Graph:
     """A DAG with an edge from each operand to its user. Nodes iterate in program order, which is topological."""
 
     def __init__(self) -> None:
-        # Most graphs are only walked in order, so the edges are not made until someone asks for them.
-        self._nodes: dict[Node, None] | nx.DiGraph = {}
+        self._nodes: dict[Node, None] = {}
+        self._users: dict[Node, list[Node]] | None = None  # not made until someone asks, as most graphs are only walked
         self.outputs: list[Output] = []
         self.source: Source | None = None  # given to the nodes added from here on
 
@@ -63,18 +64,26 @@ class Graph:
 
     @property
     def dag(self) -> nx.DiGraph:
-        if isinstance(nodes := self._nodes, dict):
-            self._nodes = nx.DiGraph()
-            self._nodes.add_nodes_from(nodes)
-            self._nodes.add_edges_from((operand, node) for node in nodes for operand in node.operands)
-        return self._nodes
+        """The graph for networkx's algorithms. A first call does not ask, since importing them takes longer than it."""
+        import networkx as nx
+
+        return nx.DiGraph({node: self.users(node) for node in self._nodes})
 
     def users(self, node: Node) -> list[Node]:
-        return list(self.dag.successors(node))
+        if self._users is None:
+            self._users = defaultdict(list)
+            for user in self._nodes:
+                self._add_edges(user, self._users)
+        return list(self._users[node])
+
+    @staticmethod
+    def _add_edges(user: Node, users: dict[Node, list[Node]]) -> None:
+        for operand in dict.fromkeys(user.operands):
+            users[operand].append(user)
 
     def items(self, step: Node) -> list[Item]:
         """Return the results of a host call or a region that are in the graph."""
-        return list(self.dag.successors(step))
+        return [item for item in self.users(step) if isinstance(item, Item)]
 
     def has(self, kind: type[Node] | UnionType) -> bool:
         """Return whether it has a node of this kind, outside the bodies of its regions."""
@@ -82,20 +91,22 @@ class Graph:
 
     def since(self, start: int) -> list[Node]:
         """Return the nodes that were added after there were this many."""
-        return list(self._nodes)[start:]
+        return list(itertools.islice(reversed(self._nodes), max(len(self._nodes) - start, 0)))[::-1]
 
     def cut(self, start: int) -> list[Node]:
         """Remove and return the nodes that were added after there were this many."""
-        nodes = self.since(start)
-        self._nodes = dict.fromkeys(itertools.islice(self._nodes, start))
+        self.remove(nodes := self.since(start))
         return nodes
 
+    def remove(self, nodes: Iterable[Node]) -> None:
+        self._users = None
+        for node in nodes:
+            del self._nodes[node]
+
     def insert(self, node: _Kind) -> _Kind:
-        if isinstance(self._nodes, dict):
-            self._nodes[node] = None
-        else:
-            self._nodes.add_node(node)
-            self._nodes.add_edges_from((operand, node) for operand in node.operands)
+        if self._users is not None and node not in self._nodes:
+            self._add_edges(node, self._users)
+        self._nodes[node] = None
         return node
 
     def place(self, node: Node) -> Node:

@@ -1,12 +1,12 @@
-"""Gives every step's memory a place, and builds the runtime's plan."""
+"""Gives every step's memory a place, and writes down the plan."""
 
 from dataclasses import replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from jitfuse import _runtime
 from jitfuse.base.options import Options
+from jitfuse.codegen import disk
 from jitfuse.codegen import index as ix
 from jitfuse.ir import evaluate
 from jitfuse.ir.graph import Output
@@ -16,11 +16,18 @@ from jitfuse.lower.arena import lay_out
 from jitfuse.lower.regions.walked import ready_steps
 from jitfuse.lower.windows import late_layouts
 from jitfuse.partition.group import Group
+from jitfuse.plan.data import KernelName, PlanData
 from jitfuse.plan.memory import Fixed, Layout, Memory, Place, Size
-from jitfuse.plan.plan import Plan
 from jitfuse.plan.steps import Lowered, Step
+from jitfuse.plan.writer import KernelSource, PlanWriter
 from jitfuse.target import costs
 from jitfuse.target.machine import Target
+
+
+class Assembled(NamedTuple):
+    lowered: Lowered
+    data: PlanData
+    kernels: list[KernelSource]  # of the data's names
 
 
 def _contents(memory: Memory) -> np.ndarray | None:
@@ -54,8 +61,8 @@ def _cut(number: int, layout: Layout, group: Group) -> Step:
     return Step("size", group, sizes, lambda plan, places: plan.add_cut(number, form, places))
 
 
-def assemble(lowered: Lowered, as_returned: list[Output], options: Options, target: Target) -> Plan:
-    """Build the runtime's plan. `as_returned` has the shape and order in which the caller sees each output's bytes."""
+def assemble(lowered: Lowered, as_returned: list[Output], options: Options, target: Target) -> Assembled:
+    """Write down the plan. `as_returned` has the shape and order in which the caller sees each output's bytes."""
     made, cuts = [], []
     for number, (node, order) in enumerate(as_returned):
         made.append(_layout(node.shape, node.dtype, order))
@@ -79,15 +86,20 @@ def assemble(lowered: Lowered, as_returned: list[Output], options: Options, targ
     places |= {memory: (len(places), offset) for memory, offset in offsets.items()}
 
     native_ns = sum(step.time_ns for step in lowered.steps if step.kind not in ("numpy", "draw"))
-    releases_gil = native_ns >= costs.GIL_RELEASE_NS
-    native = _runtime.Plan(len(inputs), layouts, list(constants.values()), arena_bytes, releases_gil)
+    writer = PlanWriter(len(inputs) + len(results) + len(constants) + 1)
     for step in lowered.steps:
-        step.emit_at(native, places)
-    return Plan(
-        **vars(lowered),
-        target=target,
-        native=native,
-        inputs=list(inputs),
+        step.emit_at(writer, places)
+    nodes = sum(len(part.graph) for part in lowered.with_bodies())
+    data = PlanData(
+        inputs=tuple(memory for memory in inputs if isinstance(memory, Input | Size)),
+        results=tuple(layouts),
+        constants=tuple(constants.values()),
         arena_bytes=arena_bytes,
+        releases_gil=native_ns >= costs.GIL_RELEASE_NS,
+        instructions=tuple(writer.instructions),
+        kernels=tuple(KernelName(disk.name_of(kernel.text, target.cpu), kernel.phases) for kernel in writer.kernels),
+        step_count=len(lowered.all_steps),
         constant_bytes=_constant_bytes(lowered),
+        compile_ns=costs.compile_ns(nodes, [kernel.text.count("\n") for kernel in writer.kernels]),
     )
+    return Assembled(lowered, data, writer.kernels)

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Container
+
 import numpy as np
 
 from jitfuse.codegen import index as ix
@@ -37,8 +39,9 @@ def _parts(node: Node) -> range:
 
 
 class Expressions:
-    def __init__(self, group: Group, layouts: Layouts, terms: Terms) -> None:
-        self.group, self.layouts, self.terms = group, layouts, terms
+    def __init__(self, group: Group, layouts: Layouts, loaded: Container[Node], terms: Terms) -> None:
+        """`loaded` has the constants whose values are not to be written into the code."""
+        self.group, self.layouts, self.loaded, self.terms = group, layouts, loaded, terms
         self.buffers: dict[Node, Buffer] = {}  # by the first version of each
         self._known: dict[tuple[Node, tuple[ix.Index, ...], int], Term] = {}
 
@@ -55,7 +58,11 @@ class Expressions:
 
     def _term(self, node: Node, site: Site, part: int) -> Term:
         terms, dtype = self.terms, part_dtype(node.dtype)
-        if isinstance(node, Constant) and all(isinstance(index, int) for index in site.index):
+        if (
+            isinstance(node, Constant)
+            and node not in self.loaded
+            and all(isinstance(index, int) for index in site.index)
+        ):
             value = node.value[site.index]
             return terms.constant((value.real, value.imag)[part] if node.dtype.kind == "c" else value, dtype)
         if node not in self.group.nodes or isinstance(node, Write):

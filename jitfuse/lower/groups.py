@@ -1,13 +1,16 @@
-"""Lowers each group by the code for its kind of step."""
+"""Lowers each group by the code for its kind of step. Equal groups, such as a network's layers, are lowered once."""
 
-from collections.abc import Callable
+from collections import defaultdict
+from collections.abc import Callable, Hashable
+from dataclasses import replace
 
 from jitfuse.base.options import Options
 from jitfuse.base.stages import stage
 from jitfuse.ir.graph import Graph
-from jitfuse.ir.node import Check, Define, Exit, Mark, OneDnn
+from jitfuse.ir.node import Check, Define, Exit, Mark, Node, OneDnn
 from jitfuse.ir.regions import Region
 from jitfuse.ir.strides import Layouts
+from jitfuse.lower.forms import Form
 from jitfuse.lower.gemm.step import lower_gemm
 from jitfuse.lower.loop_step import lower_loop
 from jitfuse.lower.onednn_step import lower_onednn
@@ -15,31 +18,59 @@ from jitfuse.lower.python_steps import lower_check, lower_exit, lower_host, lowe
 from jitfuse.lower.regions.body import lower_region
 from jitfuse.lower.sizes import lower_define
 from jitfuse.partition.group import Group
+from jitfuse.plan.memory import Memory, Workspace
 from jitfuse.plan.steps import Lowered, Step
 from jitfuse.target.machine import Target
 
+_OWN_KERNELS = 2  # for groups that differ only in their floats; the later ones share a kernel that loads those
 
-@stage("lowering")
-def lower_group(
-    group: Group, graph: Graph, layouts: Layouts, options: Options, target: Target, lower: Callable[[Graph], Lowered]
-) -> Step:
-    """Return the step of a group of `graph`. `lower` compiles the body of a region."""
-    if group.product:
-        return lower_gemm(group, layouts, options, target)
-    if group.is_loop:
-        return lower_loop(group, layouts, options, target)
-    (node,) = group.nodes
-    match node:
-        case Region():
-            return lower_region(group, layouts, options, lower)
-        case OneDnn():
-            return lower_onednn(group, layouts)
-        case Mark():
-            return lower_mark(group)
-        case Check():
-            return lower_check(group, layouts)
-        case Exit():
-            return lower_exit(group, layouts)
-        case Define():
-            return lower_define(group, layouts, target.cpu)
-    return lower_host(group, graph, layouts)
+
+class GroupLowering:
+    """Lowers the groups of one plan."""
+
+    def __init__(self, options: Options, target: Target) -> None:
+        self._options, self._target = options, target
+        # By the key of a form, and then by its floats, with None for each that the kernel loads.
+        self._steps: dict[Hashable, dict[tuple[bytes | None, ...], tuple[Step, Form]]] = defaultdict(dict)
+
+    def _generated(self, group: Group, layouts: Layouts) -> Step:
+        form = Form(group, layouts)
+        steps, floats = self._steps[form.key], tuple[bytes | None, ...](form.floats.values())
+        if floats not in steps and len(steps) >= _OWN_KERNELS:
+            floats = tuple(own if all(own == other[at] for other in steps) else None for at, own in enumerate(floats))
+        if floats not in steps:
+            loaded = {constant for constant, own in zip(form.floats, floats) if own is None}
+            lower = lower_gemm if group.product else lower_loop
+            steps[floats] = lower(group, layouts, loaded, self._options, self._target), form
+        step, model = steps[floats]
+        if model is form:
+            return step
+        own: dict[Memory, Memory] = dict(zip(model.memories, form.memories, strict=True))
+        own |= {memory: Workspace(memory.nbytes) for memory, _, _ in step.windows if isinstance(memory, Workspace)}
+        windows = [
+            w._replace(memory=own[w.memory]) if isinstance(w.memory, Node | Workspace) else w for w in step.windows
+        ]
+        return replace(step, group=group, windows=windows)
+
+    @stage("lowering")
+    def lower(self, group: Group, graph: Graph, layouts: Layouts, lower: Callable[[Graph], Lowered]) -> Step:
+        """Return the step of a group of `graph`. `lower` compiles the body of a region."""
+        if group.is_loop:
+            return self._generated(group, layouts)
+        (node,) = group.nodes
+        match node:
+            case Region():
+                return lower_region(group, layouts, self._options, lower)
+            case OneDnn():
+                return replace(
+                    lower_onednn(group, layouts), emit=lambda plan, places: plan.add_onednn(node.call, places)
+                )
+            case Mark():
+                return lower_mark(group)
+            case Check():
+                return lower_check(group, layouts)
+            case Exit():
+                return lower_exit(group, layouts)
+            case Define():
+                return lower_define(group, layouts, self._target.cpu)
+        return lower_host(group, graph, layouts)

@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import functools
 import itertools
+from collections.abc import Container, Sequence
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
@@ -21,7 +22,6 @@ from jitfuse.ir.strides import Layouts
 from jitfuse.ir.symbols import is_concrete
 from jitfuse.lower import sinks as nests
 from jitfuse.lower.expressions import Expressions
-from jitfuse.lower.machine_code import machine_code
 from jitfuse.lower.reductions import Reducer
 from jitfuse.lower.schedule import schedule
 from jitfuse.lower.sinks import Sink
@@ -31,11 +31,9 @@ from jitfuse.lower.tiling import jam_rows, tile
 from jitfuse.partition.group import Group, Root
 from jitfuse.plan.memory import Memory, Place, Size, Window, Workspace, nbytes_of
 from jitfuse.plan.steps import Step
+from jitfuse.plan.writer import KernelSource, PlanWriter
 from jitfuse.target import costs
 from jitfuse.target.machine import Target
-
-if TYPE_CHECKING:
-    from jitfuse.codegen.jit import Library
 
 _FEWEST_PIECES, _MOST_PIECES = 16, 1 << 16
 _BEYOND_OWN_CACHES = 2 << 20  # bytes
@@ -100,10 +98,12 @@ def _hinted(body: Body, time_ns: float, group: Group, buffers: dict[Node, Buffer
     return hints.prefetch(body, {buffers[node].name for node in buffers if nbytes[node] >= _BEYOND_OWN_CACHES})
 
 
-def _bodies(group: Group, layouts: Layouts, target: Target) -> tuple[list[Body], float, dict[Buffer, Memory]]:
+def _bodies(
+    group: Group, layouts: Layouts, loaded: Container[Node], target: Target
+) -> tuple[list[Body], float, dict[Buffer, Memory]]:
     """Return the phases, their cost, and the memory behind each buffer."""
     terms, cpu = Terms(), target.cpu
-    tables = Tables(group, layouts, terms, cpu)
+    tables = Tables(group, layouts, loaded, terms, cpu)
     memories: dict[Buffer, Memory] = {}
 
     def temporary(dtype: np.dtype, items: int) -> Buffer:
@@ -126,8 +126,8 @@ def _bodies(group: Group, layouts: Layouts, target: Target) -> tuple[list[Body],
     return [prologue + bodies[0], *bodies[1:]], prologue_ns + sum(time_ns for _, time_ns in phases), memories
 
 
-def lower_loop(group: Group, layouts: Layouts, options: Options, target: Target) -> Step:
-    bodies, time_ns, memories = _bodies(group, layouts, target)
+def lower_loop(group: Group, layouts: Layouts, loaded: Container[Node], options: Options, target: Target) -> Step:
+    bodies, time_ns, memories = _bodies(group, layouts, loaded, target)
     starts = _starts(bodies)
     buffers = {old: Buffer(f"a{number}", old.dtype) for number, old in enumerate(starts)}
     phases = tuple(_normalised(body, starts, buffers) for body in bodies)
@@ -135,7 +135,7 @@ def lower_loop(group: Group, layouts: Layouts, options: Options, target: Target)
     windows = [Window(memories[buffer], start * buffer.dtype.itemsize) for buffer, start in starts.items()]
     windows += [Window(Size(size.index)) for size in kernel.sizes]
     is_long = time_ns >= _FEWEST_PIECES * costs.KERNEL_PIECE_NS and all(_may_stop(r, phases[-1]) for r in group.roots)
-    add_to = functools.partial(add_kernel, kernel, target.cpu, pieces=tuple(map(_pieces, phases)) if is_long else ())
+    add_to = KernelCall(kernel, target.cpu, tuple(map(_pieces, phases)) if is_long else ())
     return Step("loop", group, windows, add_to, time_ns, {"kernel": kernel})
 
 
@@ -160,14 +160,21 @@ def _pieces(body: Body) -> int:
     return count if is_threaded(body) and count >= _FEWEST_PIECES else 0
 
 
-def kernel_code(kernel: Kernel, cpu: Cpu) -> Library:
-    return machine_code(str(kernel), cpu, len(kernel.phases), lambda: emit.to_llvm(kernel, cpu))
+def kernel_source(kernel: Kernel, cpu: Cpu) -> KernelSource:
+    return KernelSource(str(kernel), len(kernel.phases), lambda: emit.to_llvm(kernel, cpu))
 
 
-def add_kernel(
-    kernel: Kernel, cpu: Cpu, plan: _runtime.Plan, places: list[Place], pieces: tuple[int, ...] = ()
-) -> None:
-    """Compile a kernel and add its phases. That waits until now, as a nest may take the kernel into its own."""
-    library = kernel_code(kernel, cpu)
-    for address, body, count in itertools.zip_longest(library.addresses, kernel.phases, pieces):
-        plan.add_kernel(address, places, is_threaded(body), library, count or 0)
+class KernelCall:
+    """Adds the phases of a kernel to a plan. Its text waits until then, as a nest may take the kernel into its own."""
+
+    def __init__(self, kernel: Kernel, cpu: Cpu, pieces: tuple[int, ...] = ()) -> None:
+        self._kernel, self._cpu, self._pieces = kernel, cpu, pieces
+
+    @functools.cached_property
+    def _phases(self) -> list[tuple[KernelSource, bool, int]]:
+        source, phases = kernel_source(self._kernel, self._cpu), self._kernel.phases
+        return [(source, is_threaded(body), count or 0) for body, count in itertools.zip_longest(phases, self._pieces)]
+
+    def __call__(self, plan: PlanWriter, places: Sequence[Place]) -> None:
+        for phase, (source, threaded, pieces) in enumerate(self._phases):
+            plan.add_kernel(source, phase, places, threaded, pieces)

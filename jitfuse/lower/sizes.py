@@ -2,15 +2,13 @@
 
 from __future__ import annotations
 
-import functools
-
 from jitfuse.codegen import index as ix
 from jitfuse.codegen.builder import I64
 from jitfuse.codegen.cpu import Cpu
 from jitfuse.codegen.loops import Body, Buffer, Compute, Immediate, Kernel, Load, Position, Store, sizes_in
 from jitfuse.ir.node import Define
 from jitfuse.ir.strides import Layouts
-from jitfuse.lower.loop_step import add_kernel
+from jitfuse.lower.loop_step import KernelCall
 from jitfuse.lower.windows import window_of
 from jitfuse.partition.group import Group
 from jitfuse.plan.memory import Size, Window
@@ -38,7 +36,7 @@ def lower_define(group: Group, layouts: Layouts, cpu: Cpu) -> Step:
         return Step("size", group, [], lambda plan, places: None)
     symbol = ix.Symbol("size", symbol.extent, symbol.low)
     body = Load("value", _SOURCE, 0), *clamping("value", symbol), Store(_RESULT, 0, symbol.text)
-    emit = functools.partial(add_kernel, Kernel((_RESULT, _SOURCE), (body,)), cpu)
+    emit = KernelCall(Kernel((_RESULT, _SOURCE), (body,)), cpu)
     windows = [Window(size), window_of(node.operands[0], layouts)]
     return Step("size", group, windows, emit, costs.SIZE_STEP_NS, sets=(size,))
 
@@ -47,7 +45,7 @@ def _computing(size: Size, group: Group, cpu: Cpu) -> Step:
     body = Position("size", size.index), Store(_RESULT, 0, "size")
     kernel = Kernel((_RESULT,), (body,), sizes_in(body))
     windows = [Window(size), *(Window(Size(symbol.index)) for symbol in kernel.sizes)]
-    return Step("size", group, windows, functools.partial(add_kernel, kernel, cpu), costs.SIZE_STEP_NS, sets=(size,))
+    return Step("size", group, windows, KernelCall(kernel, cpu), costs.SIZE_STEP_NS, sets=(size,))
 
 
 def with_sizes(steps: list[Step], cpu: Cpu) -> list[Step]:

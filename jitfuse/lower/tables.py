@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Container
 from dataclasses import replace
 
 from jitfuse.codegen import index as ix
@@ -28,7 +29,7 @@ class _TableExpressions(Expressions):
     """The terms of a group with tables, each in a private buffer. All rows of one made by rows have the same place."""
 
     def __init__(self, group: Group, tables: Tables) -> None:
-        super().__init__(group, tables.layouts, tables.terms)
+        super().__init__(group, tables.layouts, tables.loaded, tables.terms)
         self.private, self.buffers = tables.private, tables.buffers
 
     def _place(self, node: Node, index: tuple[ix.Index, ...], part: int) -> tuple[Buffer, ix.Index]:
@@ -75,8 +76,8 @@ def _as_hints(body: Body) -> Body:
 
 
 class Tables:
-    def __init__(self, group: Group, layouts: Layouts, terms: Terms, cpu: Cpu) -> None:
-        self.group, self.layouts, self.terms, self.cpu = group, layouts, terms, cpu
+    def __init__(self, group: Group, layouts: Layouts, loaded: Container[Node], terms: Terms, cpu: Cpu) -> None:
+        self.group, self.layouts, self.loaded, self.terms, self.cpu = group, layouts, loaded, terms, cpu
         self.row = ix.Var("row", group.row.extent if group.row else 1)
         self.buffers: dict[Node, Buffer] = {}
         self.private: dict[Node, tuple[Buffer, bool]] = {}

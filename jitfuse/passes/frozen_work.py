@@ -61,6 +61,10 @@ class FrozenWork:
             "qq", digest.digest()
         )  # the same in every plan that does this work
 
+    @property
+    def may_compile(self) -> bool:
+        return self._compile is not None
+
     def _compiled(self, inputs: list[Input]) -> Callable[..., np.ndarray]:
         assert self._compile
         work = Graph()

@@ -1,25 +1,53 @@
 """A plan that is ready to run."""
 
-from dataclasses import dataclass
-from typing import Any
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Iterator, Sequence
+from typing import TYPE_CHECKING, Any
 
 from jitfuse import _runtime
-from jitfuse.plan.steps import Lowered
+from jitfuse.codegen.jit import Library
+from jitfuse.ir.graph import Graph
+from jitfuse.ir.node import Input
+from jitfuse.plan.data import PlanData
+from jitfuse.plan.link import link
 from jitfuse.target.machine import Target
 
+if TYPE_CHECKING:
+    from jitfuse.plan.steps import Lowered, Step
 
-@dataclass
-class Plan(Lowered):
-    """The steps of a whole call, with the runtime's plan that runs them."""
 
-    target: Target  # that its code was made for
-    native: _runtime.Plan
-    inputs: list[Any]  # the nodes and sizes, in the order in which it takes them
-    arena_bytes: int
-    constant_bytes: int
+class Plan:
+    """The data of a whole call's steps, with the runtime's plan that runs them."""
+
+    def __init__(self, data: PlanData, code: Sequence[Library], target: Target, lower: Callable[[], Lowered]) -> None:
+        self.data, self.native, self._lower = data, link(data, code), lower
+        self.target = target  # that its code was made for
+
+    @functools.cached_property
+    def lowered(self) -> Lowered:
+        """The optimised graph, its groups and their steps. For a plan from the disk, they are made when asked for."""
+        return self._lower()
+
+    @property
+    def graph(self) -> Graph:
+        return self.lowered.graph
+
+    @property
+    def steps(self) -> list[Step]:
+        return self.lowered.steps
+
+    @property
+    def all_steps(self) -> list[Step]:
+        return self.lowered.all_steps
+
+    def with_bodies(self) -> Iterator[Lowered]:
+        return self.lowered.with_bodies()
 
     def first_result(self, *arrays: Any) -> Any:
         """Run the plan with no guards. The arrays, given by slot, must be just as the graph's inputs describe them."""
         entry = _runtime.Entry(len(arrays), (), ())
-        entry.set_plan(self.native, [1 + node.slot for node in self.inputs], (), 1 + len(arrays))
+        slots = [1 + node.slot for node in self.data.inputs if isinstance(node, Input)]
+        entry.set_plan(self.native, slots, (), 1 + len(arrays))
         return entry.call(None, arrays, ())

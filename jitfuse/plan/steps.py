@@ -6,13 +6,13 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from jitfuse import _runtime
 from jitfuse.base.rules import RuleOutcome
 from jitfuse.ir.graph import Graph
 from jitfuse.ir.node import Exit, Node
 from jitfuse.ir.regions import Region
 from jitfuse.partition.group import Group, Partition
 from jitfuse.plan.memory import Memory, Place, Size, Window, nbytes_of
+from jitfuse.plan.writer import PlanWriter
 
 
 @dataclass
@@ -21,7 +21,7 @@ class Step:
     group: Group
     windows: Sequence[Window]
     # Adds the step to a runtime plan, given for each window its (buffer number, offset).
-    emit: Callable[[_runtime.Plan, list[Place]], None] | None = None  # a region's is made by `ready_steps`
+    emit: Callable[[PlanWriter, list[Place]], None] | None = None  # a region's is made by `ready_steps`
     time_ns: float = 0  # an estimate
     details: dict[str, Any] = field(default_factory=dict)  # for `explain`
     native: range = range(0)  # the runtime's steps that `emit` added, for `profile`
@@ -32,7 +32,7 @@ class Step:
     def is_poll(self) -> bool:
         return self.kind == "exit" and self.group.only(Exit).is_poll
 
-    def emit_at(self, plan: _runtime.Plan, places: Mapping[Memory, Place]) -> None:
+    def emit_at(self, plan: PlanWriter, places: Mapping[Memory, Place]) -> None:
         assert self.emit is not None
         first = plan.step_count()
         self.emit(plan, [(places[w.memory][0], places[w.memory][1] + w.offset) for w in self.windows])

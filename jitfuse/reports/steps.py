@@ -7,6 +7,7 @@ from typing import Any
 
 from jitfuse.ir.node import Node, Reduce
 from jitfuse.ir.regions import Region, Repeat
+from jitfuse.plan.plan import Plan
 from jitfuse.plan.steps import Lowered, RegionBody, Step
 
 _REDUCTIONS = {
@@ -29,7 +30,7 @@ def _is_shown(step: Step) -> bool:
     return step.kind not in ("check", "mark", "size") and not step.is_poll
 
 
-def shown_steps(plans: Iterable[Lowered]) -> list[Step]:
+def shown_steps(plans: Iterable[Plan | Lowered]) -> list[Step]:
     return [step for plan in plans for step in plan.steps if _is_shown(step)]
 
 

@@ -114,6 +114,18 @@ KERNEL_PIECE_NS = 1 << 21  # between two chances for a long kernel to hear a sig
 NEW_BRANCH_GAIN_NS = 10
 NEW_KERNEL_GAIN_NS = 7_500
 
+# What compiling costs.
+
+COMPILED_NODE_NS = 150_000  # to take a node through the passes and the partitioner
+KERNEL_NS = 6_000_000  # to lower a kernel and to compile it
+KERNEL_LINE_NS = 250_000  # each line of its loop IR
+
+
+def compile_ns(nodes: int, kernel_lines: Iterable[int]) -> float:
+    """Return the time to compile a graph, given the length of each of its different kernels."""
+    return nodes * COMPILED_NODE_NS + sum(KERNEL_NS + lines * KERNEL_LINE_NS for lines in kernel_lines)
+
+
 # Tracing a call that is not one plan. These are on the high side.
 
 TRACED_CALL_NS = 120_000  # to start a trace and to end it

@@ -6,7 +6,7 @@ import itertools
 
 import numpy as np
 
-from jitfuse import _runtime, pipeline
+from jitfuse import _runtime, plan_cache
 from jitfuse.base.options import Options
 from jitfuse.codegen import index as ix
 from jitfuse.ir import evaluate
@@ -127,7 +127,7 @@ class Program:
 
     def plan(self, *results, disable=()):
         self.graph.outputs = [Output(self[name], c_order(self[name].ndim)) for name in results]
-        return pipeline.compile_graph(self.graph, Options(disable=frozenset(disable)), machine.host())
+        return plan_cache.plan_for(self.graph, Options(disable=frozenset(disable)), machine.host())
 
     def evaluated(self):
         arrays = [array.copy() for array in self.arrays]
@@ -168,7 +168,9 @@ class Entry(_runtime.Entry):
         super().__init__(arguments, (), ())
         self.first, results = 1 + arguments, len(plan.graph.outputs)
         self.scripts = [(("list", tuple(range(self.first, self.first + results)), None),)]
-        self.set_plan(plan.native, [1 + node.slot for node in plan.inputs], self.scripts[0], self.first + results + 1)
+        self.set_plan(
+            plan.native, [1 + node.slot for node in plan.data.inputs], self.scripts[0], self.first + results + 1
+        )
 
     def add_scripts(self, count, leave, commit=None):
         """Add an exit with `count` values. Each function gets them, and returns what the runtime then calls."""

@@ -62,7 +62,7 @@ def test_a_large_array_is_swapped_through_a_branch_and_never_copied():
     plan = p.compare("x")
     repeat = plan.steps[-1].body
     assert outline(repeat.turn)[-1] == {"branch": ["loop"]}
-    assert plan.arena_bytes < 5000 * 8 + 1024
+    assert plan.data.arena_bytes < 5000 * 8 + 1024
 
 
 def test_a_value_that_an_arm_makes_is_stored_where_it_is_read():

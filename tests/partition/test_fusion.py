@@ -77,7 +77,7 @@ ONE_KERNEL = {
 def test_one_kernel_and_no_temporary_of_the_inputs_size(name):
     plan = plan_of(*ONE_KERNEL[name], ulps=16)
     assert [step.kind for step in plan.steps] == ["loop"]
-    assert plan.arena_bytes <= X.nbytes / 16
+    assert plan.data.arena_bytes <= X.nbytes / 16
 
 
 def statements(plan):
@@ -103,7 +103,7 @@ def test_a_write_costs_its_region():
 
     plan = plan_of(poke, X)
     assert [s.var.extent for s in statements(plan) if isinstance(s, Loop)] == [10]
-    assert plan.arena_bytes == 0
+    assert plan.data.arena_bytes == 0
 
 
 def test_a_stencil_in_place_copies_nothing_between_its_steps():
@@ -112,7 +112,7 @@ def test_a_stencil_in_place_copies_nothing_between_its_steps():
             u[1:-1, 1:-1] = 0.25 * (u[2:, 1:-1] + u[:-2, 1:-1] + u[1:-1, 2:] + u[1:-1, :-2])
 
     plan = plan_of(relax, X)
-    assert len(plan.steps) == 6 and plan.arena_bytes <= 2 * X.nbytes
+    assert len(plan.steps) == 6 and plan.data.arena_bytes <= 2 * X.nbytes
 
 
 def test_each_refusal_has_its_reason():

@@ -30,7 +30,7 @@ def kernels(plan):
 
 def assert_one_step(function, *args):
     plan = plan_of(function, *args)
-    assert ([step.kind for step in kernels(plan)], plan.arena_bytes) == (["loop"], 0)
+    assert ([step.kind for step in kernels(plan)], plan.data.arena_bytes) == (["loop"], 0)
     return plan.steps[0].details["kernel"]
 
 
@@ -315,4 +315,4 @@ def test_a_hit_allocates_only_its_result():
 
 @pytest.mark.parametrize("switch", ["fusion", "gathered_products", "tables", "direct_checks"])
 def test_each_pass_can_be_switched_off(switch):
-    assert plan_of(pairs_by_take, *embedded(20, 9, 32), disable={switch}).arena_bytes > 0
+    assert plan_of(pairs_by_take, *embedded(20, 9, 32), disable={switch}).data.arena_bytes > 0

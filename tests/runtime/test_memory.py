@@ -117,7 +117,7 @@ def test_a_few_plans_stay_however_large(monkeypatch):
 def test_constants_in_work_on_frozen_arrays_are_counted():
     f = jitfuse.compile(lambda x, w: x * (w * np.kaiser(len(w), 3)), strict=True)
     f(np.ones(ITEMS), jitfuse.freeze(np.ones(ITEMS)))
-    assert _runtime.entries(f)[0].report.plans[0].constant_bytes >= 8 * ITEMS
+    assert _runtime.entries(f)[0].report.plans[0].data.constant_bytes >= 8 * ITEMS
 
 
 def test_the_plans_of_segments_are_bounded_too(room_for_five):

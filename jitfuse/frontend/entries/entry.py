@@ -8,7 +8,7 @@ from typing import Any, cast
 
 import numpy as np
 
-from jitfuse import _runtime, pipeline
+from jitfuse import _runtime
 from jitfuse.base.errors import Reason
 from jitfuse.base.options import Options
 from jitfuse.codegen import index as ix
@@ -22,11 +22,12 @@ from jitfuse.frontend.history import OfferedLoop
 from jitfuse.ir import evaluate
 from jitfuse.ir.graph import Graph, Output
 from jitfuse.ir.layout import dense_strides
-from jitfuse.ir.node import Exit, Input, Node
+from jitfuse.ir.node import Input, Node
 from jitfuse.ir.updates import updated_inputs
 from jitfuse.ops.core.program import Program
 from jitfuse.plan.memory import Size
 from jitfuse.plan.plan import Plan
+from jitfuse.plan_cache import plan_for
 from jitfuse.target import machine
 
 
@@ -106,13 +107,13 @@ def _finished(program: Program, description: Description) -> Graph:
 def _compiled(graph: Graph, symbols: Symbols | None, options: Options) -> Plan:
     """Compile a graph. If a pass needs the value of a size, the plan is for the present sizes alone."""
     try:
-        return pipeline.compile_graph(with_size_ranges(symbols, graph), options, machine.host())
+        return plan_for(with_size_ranges(symbols, graph), options, machine.host())
     except ix.Unknown:
         if not symbols or not (free := symbols.ranges.keys() - symbols.fixed.keys()):
             raise
     for symbol in free:
         symbols.pin(symbol.index)
-    return pipeline.compile_graph(with_size_ranges(symbols, graph), options, machine.host())
+    return plan_for(with_size_ranges(symbols, graph), options, machine.host())
 
 
 def evaluated(program: Program, given: Sequence[Any], result: Any) -> Any:
@@ -132,7 +133,7 @@ def evaluated(program: Program, given: Sequence[Any], result: Any) -> Any:
 def add_exits(entry: Entry, guards: Script, stubs: Sequence[ExitStub], recheck: Callable[[Script], int]) -> None:
     """Give an entry the scripts of the exits that its plan still has."""
     (plan,) = entry.report.plans
-    numbers = {node.number for part in plan.with_bodies() for node in part.graph if isinstance(node, Exit)}
+    numbers = plan.data.exit_numbers
     entry.report.exits = list({stub.reason: None for at, stub in enumerate(stubs) if stub.reason and at in numbers})
     for number, stub in enumerate(stubs):
         names, first = [*guards.names, *["value"] * stub.values], len(guards.names)
@@ -167,9 +168,9 @@ def plan_entry(
     plan = _compiled(_finished(program, description), cast(Symbols | None, program.sizes), options)
     _guard_overlap(program, guards)
     guard_rules(options.rules, guards)
-    if any(step.kind in ("onednn", "reorder") for step in plan.all_steps):
+    if plan.data.onednn_calls:
         guards.test("threads", [], _runtime.team_size())
-    inputs = [_slot_of(node, guards) for node in plan.inputs]
+    inputs = [_slot_of(node, guards) for node in plan.data.inputs]
     entry = Entry(*signature, tuple(guards.instructions), Report("plan", plans=[plan]))
     entry.names = guards.names
     names = [*guards.names, *["result"] * len(description.storages), "arena"]

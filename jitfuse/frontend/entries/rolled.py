@@ -52,7 +52,7 @@ def flush(trace: PlanUser, recorder: Recorder, wanted: Sequence[int], failures: 
     for symbol in recorder.symbols.values:
         recorder.symbols.pin(symbol.index)
     graph = recorder.program.graph
-    graph.dag.remove_nodes_from([node for node in graph if isinstance(node, Check) and not node.error])  # they held
+    graph.remove([node for node in graph if isinstance(node, Check) and not node.error])  # they held
     given = [recorder.given.get(slot) for slot in range(max(recorder.given, default=0) + 1)]
     result = tuple(recorder.values[number] for number in wanted)
     return _run(trace, recorder.program, given, result, failures)

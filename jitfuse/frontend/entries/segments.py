@@ -81,7 +81,7 @@ def _run_compiled(trace: SegmentUser, segment: Segment, wanted: tuple[int, ...])
             trace.fail(fault)
         else:
             history.segment_plans += 1
-            history.segment_bytes += sum(plan.constant_bytes for plan in entry.report.plans)
+            history.segment_bytes += sum(plan.data.constant_bytes for plan in entry.report.plans)
             operation.entries[wanted] = [*entries, entry]
             if (results := entry.call(None, inputs, ())) is not _runtime.MISSING:
                 trace.used[entry] = None

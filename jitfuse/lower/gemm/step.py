@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Container
 from dataclasses import replace
-from typing import Any
 
 from jitfuse.base.options import Options
 from jitfuse.codegen import index as ix
@@ -18,13 +18,13 @@ from jitfuse.lower import sinks as nests
 from jitfuse.lower.expressions import Expressions, part_dtype
 from jitfuse.lower.gemm.nests import ITEM, PITCH
 from jitfuse.lower.gemm.tiling import Problem, tiled
-from jitfuse.lower.machine_code import machine_code
 from jitfuse.lower.terms import Term, Terms
 from jitfuse.partition.group import Group
 from jitfuse.partition.products import loops_at
 from jitfuse.partition.sites import Site
-from jitfuse.plan.memory import Size, Window
+from jitfuse.plan.memory import Place, Size, Window
 from jitfuse.plan.steps import Step
+from jitfuse.plan.writer import KernelSource, PlanWriter
 from jitfuse.target.machine import Target
 
 
@@ -73,16 +73,17 @@ def _notes(gemm: Gemm, node: Node) -> list[str]:
     return [node.why, ", ".join(how)]
 
 
-def lower_gemm(group: Group, layouts: Layouts, options: Options, target: Target) -> Step:
+def lower_gemm(group: Group, layouts: Layouts, loaded: Container[Node], options: Options, target: Target) -> Step:
     assert group.product is not None
     terms, cpu = Terms(), target.cpu
-    expressions = _GemmExpressions(group, layouts, terms)
+    expressions = _GemmExpressions(group, layouts, loaded, terms)
     problem = _problem(group, expressions)
     gemm = replace(tiled(problem, terms, cpu), buffers=tuple(expressions.buffers.values()), fastmath=options.fastmath)
-    library = machine_code(str(gemm), cpu, 1, lambda: emit.to_llvm(gemm, cpu))
+    source = KernelSource(str(gemm), 1, lambda: emit.to_llvm(gemm, cpu))
+    threaded = gemm.blocks != 1 and problem.is_worth_threads(cpu)
 
-    def add_to(plan: Any, places: list[tuple[int, int]]) -> None:
-        plan.add_kernel(library.addresses[0], places, gemm.blocks != 1 and problem.is_worth_threads(cpu), library)
+    def add_to(plan: PlanWriter, places: list[Place]) -> None:
+        plan.add_kernel(source, 0, places, threaded, 0)
 
     details = {"kernel": gemm, "notes": _notes(gemm, group.product.node)}
     windows = [*map(Window, expressions.buffers), *(Window(Size(size.index)) for size in gemm.sizes)]

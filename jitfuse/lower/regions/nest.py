@@ -8,7 +8,6 @@ from __future__ import annotations
 from collections.abc import Callable
 from dataclasses import replace
 
-from jitfuse import _runtime
 from jitfuse.base.options import Options
 from jitfuse.codegen import index as ix
 from jitfuse.codegen import lanes, vectorise
@@ -18,7 +17,7 @@ from jitfuse.codegen.instructions import instructions_in
 from jitfuse.codegen.loops import PART, PARTS, Assign, Buffer, Callback, Fold, Kernel, Loop, Variable, While, sizes_in
 from jitfuse.ir.node import Check, Constant, Define, Host, Node
 from jitfuse.ir.regions import UNBOUNDED, Repeat
-from jitfuse.lower.loop_step import kernel_code
+from jitfuse.lower.loop_step import kernel_source
 from jitfuse.lower.regions import weight
 from jitfuse.lower.regions.draws import add_draw
 from jitfuse.lower.regions.inlining import Home, Inliner
@@ -26,6 +25,7 @@ from jitfuse.lower.regions.writer import NestWriter, item_dtype
 from jitfuse.lower.sizes import clamping
 from jitfuse.plan.memory import Memory, Place, Size, Window, is_temporary, nbytes_of
 from jitfuse.plan.steps import RegionBody, Step
+from jitfuse.plan.writer import PlanWriter
 from jitfuse.target import costs
 
 _POLL_INTERVAL = int(costs.as_instructions(costs.POLL_INTERVAL_NS))  # the countdown is in instructions
@@ -272,10 +272,10 @@ def lower_nest(
     generators = [m for m in arguments if builder.draws and isinstance(m, Node) and m.dtype == object]
     pieces = int(min(weight.typical_ns(body) / costs.NEST_PIECE_NS + 2, _MOST_PIECES)) if body.is_shared else 0
 
-    def emit(plan: _runtime.Plan, given: list[Place]) -> None:
-        library, places = kernel_code(kernel, cpu), dict(zip(memories, given))
+    def emit(plan: PlanWriter, given: list[Place]) -> None:
+        places = dict(zip(memories, given))
         lent = [places[memory] for memory in generators]
-        nest = plan.begin_nest(library.addresses[0], [places[memory] for memory in arguments], library, pieces, lent)
+        nest = plan.begin_nest(kernel_source(kernel, cpu), [places[memory] for memory in arguments], pieces, lent)
         ends = []
         for inner, windows in builder.owned:
             inner.emit_at(plan, {m: (places[w.memory][0], places[w.memory][1] + w.offset) for m, w in windows.items()})

@@ -7,9 +7,6 @@ from __future__ import annotations
 
 from dataclasses import replace
 
-import networkx as nx
-
-from jitfuse import _runtime
 from jitfuse.base.options import Options
 from jitfuse.codegen.cpu import Cpu
 from jitfuse.ir.node import Node
@@ -19,6 +16,7 @@ from jitfuse.lower.regions.nest import lower_nest
 from jitfuse.lower.sizes import with_sizes
 from jitfuse.plan.memory import Memory, Place, Size, Window, Workspace, is_temporary, nbytes_of
 from jitfuse.plan.steps import RegionBody, Step, lifetimes_in
+from jitfuse.plan.writer import PlanWriter
 
 Cycles = list[list[Memory]]
 
@@ -43,7 +41,7 @@ def _walked(step: Step, body: RegionBody, options: Options, cpu: Cpu) -> tuple[S
     offsets, nbytes = lay_out(local)
     shared = list(dict.fromkeys([*(names.get(m, m) for m in lifetimes if m not in local), *floating, *controls]))
 
-    def emit(plan: _runtime.Plan, given: list[Place]) -> None:
+    def emit(plan: PlanWriter, given: list[Place]) -> None:
         (buffer, start), outer = given[0], dict(zip(shared, given[1:]))
         places = {memory: (buffer, start + offset) for memory, offset in offsets.items()}
         places |= {memory: outer[names.get(memory, memory)] for memory in lifetimes if memory not in local}
@@ -67,17 +65,18 @@ def _bytes_of(node: Node) -> Size:
 
 def _going_home(step: Step, cycles: Cycles) -> Step:
     """Return an outermost heavy region, which makes its buffers swappable and leaves each value where it belongs."""
-    meetings = nx.Graph()
+    meetings: list[set[Memory]] = []  # the memories that cycles connect
     for cycle in cycles:
-        nx.add_path(meetings, cycle)
+        met = [pool for pool in meetings if not pool.isdisjoint(cycle)]
+        meetings = [*(pool for pool in meetings if pool not in met), set(cycle).union(*met)]
     memories = list(dict.fromkeys(window.memory for window in step.windows))
-    pools = [[memory for memory in memories if memory in pool] for pool in nx.connected_components(meetings)]
+    pools = [[memory for memory in memories if memory in pool] for pool in meetings]
     live = [[memory for memory in pool if isinstance(memory, Node)] for pool in pools]
     pools = [[*nodes, *(memory for memory in pool if memory not in nodes)] for nodes, pool in zip(live, pools)]
     sizes = [_bytes_of(nodes[0]) if nodes else Size(0) for nodes in live]
     memories = list(dict.fromkeys([*memories, *sizes]))
 
-    def emit(plan: _runtime.Plan, given: list[Place]) -> None:
+    def emit(plan: PlanWriter, given: list[Place]) -> None:
         homes = dict(zip(memories, given))
         numbers = [plan.add_swappable([homes[memory] for memory in pool]) for pool in pools]
         step.emit_at(plan, homes | {m: (n, 0) for pool, own in zip(pools, numbers) for m, n in zip(pool, own)})

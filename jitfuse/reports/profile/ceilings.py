@@ -11,7 +11,10 @@ import numpy as np
 from jitfuse import _runtime
 from jitfuse.base.options import Options
 from jitfuse.cache import Cache
-from jitfuse.codegen import cache, peak
+from jitfuse.codegen import disk, peak
+from jitfuse.plan.data import KernelName
+from jitfuse.plan.machine_code import machine_code
+from jitfuse.plan.writer import KernelSource
 from jitfuse.reports.profile.timing import samples
 from jitfuse.target import machine
 
@@ -43,7 +46,7 @@ def bytes_a_second(nbytes: float) -> float:
 def _peak(double: bool, threads: int) -> float:
     cpu = machine.host().cpu
     ir, flops = peak.multiply_adds(cpu, double)
-    library, _ = cache.library(ir, cpu, 1, lambda: ir)
+    (library,) = machine_code([KernelName(disk.name_of(ir, cpu), 1)], [KernelSource(ir, 1, lambda: ir)], cpu)
     plan, entry = _runtime.Plan(0, [], [], 0, True), _runtime.Entry(0, (), ())
     plan.add_kernel(library.addresses[0], [], True, library)
     entry.set_plan(plan, [], (), 0)

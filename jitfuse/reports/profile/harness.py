@@ -105,7 +105,7 @@ def _peak_bytes(call: Callable[[], Any], reset: Callable[[], None] | None) -> in
 def _unseen_bytes(plans: Sequence[Plan]) -> int:
     """Return the largest arena that tracemalloc misses: it is a NumPy array only if a NumPy step may keep a view."""
     return max(
-        (plan.arena_bytes for plan in plans if all(step.kind not in ("numpy", "draw") for step in plan.all_steps)),
+        (plan.data.arena_bytes for plan in plans if all(step.kind not in ("numpy", "draw") for step in plan.all_steps)),
         default=0,
     )
 

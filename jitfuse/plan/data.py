@@ -1,0 +1,68 @@
+"""A plan as data: the calls that build the runtime's plan, with names in the place of machine code."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from jitfuse.base.errors import Source
+from jitfuse.ir.node import Input, Shape
+from jitfuse.ir.onednn import Call
+from jitfuse.plan.memory import Layout, Size
+
+
+class KernelName(NamedTuple):
+    """The machine code of a kernel."""
+
+    name: str  # in the cache of kernels
+    phases: int
+
+
+class HostCall(NamedTuple):
+    """What a step calls in Python, and which of its results the plan uses."""
+
+    op: str
+    source: Source | None
+    function: Callable[..., Any]
+    draws: bool
+    fills: bool  # whether the function makes its result in the plan's memory
+    results: tuple[tuple[int, Shape, np.dtype], ...]  # each with its position among the function's
+    result_bytes: int
+
+
+class Instruction(NamedTuple):
+    """A call of a method of the runtime's `Plan`. Code is given by its kernel's number and its phase."""
+
+    method: str
+    args: tuple[Any, ...]
+
+
+class PlanData(NamedTuple):
+    inputs: tuple[Input | Size, ...]  # in the order in which it takes them
+    results: tuple[Layout, ...]
+    constants: tuple[np.ndarray, ...]
+    arena_bytes: int
+    releases_gil: bool
+    instructions: tuple[Instruction, ...]
+    kernels: tuple[KernelName, ...]
+    step_count: int  # with the steps in regions
+    constant_bytes: int  # that it keeps alive
+    compile_ns: float  # the estimate of what making it costs, with nothing cached
+
+    def _first_arguments(self, method: str) -> list[Any]:
+        return [args[0] for name, args in self.instructions if name == method]
+
+    @property
+    def numpy_calls(self) -> list[HostCall]:
+        """The calls of NumPy that are not draws."""
+        return [call for call in self._first_arguments("add_host") if not call.draws]
+
+    @property
+    def onednn_calls(self) -> list[Call]:
+        return self._first_arguments("add_onednn")
+
+    @property
+    def exit_numbers(self) -> set[int]:
+        return {args[1] for method, args in self.instructions if method == "add_exit"}

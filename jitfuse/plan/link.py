@@ -1,0 +1,60 @@
+"""Builds the runtime's plan from its data and the machine code of its kernels."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from jitfuse import _runtime
+from jitfuse.plan.data import HostCall, PlanData
+from jitfuse.plan.onednn_steps import native_step
+from jitfuse.target import onednn
+
+if TYPE_CHECKING:
+    from jitfuse.codegen.jit import Library
+
+
+def _callable(call: HostCall) -> Callable[..., Any]:
+    """Return what the runtime calls for a host step."""
+    function, positions = call.function, [position for position, _, _ in call.results]
+    if call.draws:  # its second result is whether it raised
+        return (lambda *operands: function(*operands)[1]) if positions == [1] else function
+    quietly = np.errstate(all="ignore")(function)
+
+    def used_results(*arrays: Any) -> tuple[Any, ...]:
+        results = quietly(*arrays)
+        used = tuple([results[position] for position in positions])
+        for (_, shape, dtype), result in zip(call.results, used):  # copying would broadcast or cast it unseen
+            if result.shape != shape or result.dtype != dtype:
+                raise RuntimeError(
+                    f"{call.op} ({call.source}) gave {result.dtype}{list(result.shape)}, but "
+                    f"{dtype}{list(shape)} when jitfuse traced it; call it outside the compiled function"
+                )
+        return used
+
+    return used_results
+
+
+def link(data: PlanData, libraries: Sequence[Library]) -> _runtime.Plan:
+    """Return the runtime's plan, given the code of each of the data's kernels."""
+    constants, first = list(data.constants), len(data.inputs) + len(data.results)
+    primitives = {}
+    for call, ((buffer, _), *_) in (args for method, args in data.instructions if method == "add_onednn"):
+        primitives[buffer] = native_step(call)
+        constants[buffer - first] = np.array([primitives[buffer].address], np.uintp)
+    plan = _runtime.Plan(len(data.inputs), data.results, constants, data.arena_bytes, data.releases_gil)
+    for method, args in data.instructions:
+        match method, args:
+            case "add_kernel", (kernel, phase, places, threaded, pieces):
+                plan.add_kernel(libraries[kernel].addresses[phase], places, threaded, libraries[kernel], pieces)
+            case "begin_nest", (kernel, places, pieces, generators):
+                plan.begin_nest(libraries[kernel].addresses[0], places, libraries[kernel], pieces, generators)
+            case "add_host", (call, *places):
+                plan.add_host(_callable(call), *places, call.draws, call.fills)
+            case "add_onednn", (call, places):
+                plan.add_kernel(onednn.library().KERNEL, places, False, primitives[places[0][0]])
+            case _:
+                getattr(plan, method)(*args)
+    return plan
