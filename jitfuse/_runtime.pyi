@@ -1,6 +1,6 @@
 from collections.abc import Callable, Sequence
 from types import FrameType
-from typing import Any, TypeAlias
+from typing import Any, Literal, TypeAlias
 
 import numpy as np
 
@@ -15,9 +15,19 @@ SMALLEST_POOLED_BYTES: int
 class Dispatcher:
     _function: Callable[..., Any]
     _hits: int
+    _misses: int
     _timed_calls: int
     _seconds: float
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any: ...
+
+class Account:
+    balance: float
+    needed: float
+    per_call: float
+    per_item: float
+    many_items: float
+    @property
+    def is_open(self) -> bool: ...
 
 class Plan:
     def __init__(
@@ -79,6 +89,10 @@ class Plan:
 
 class Entry:
     is_last_resort: bool
+    is_provisional: bool
+    expects_error: bool
+    is_spent: bool
+    earnings: float
     claimed: list[int]
     defers_signals: bool
     polls_at_once: bool
@@ -92,7 +106,7 @@ class Entry:
         self, leave: _Script, continuation: int, commit: _Script | None = None, unchanged: int = 0
     ) -> None: ...
     def set_rehearsal(self, rehearsal: Callable[..., None], /) -> None: ...
-    def set_target(self, target: Callable[..., Any], /) -> None: ...
+    def set_target(self, target: Callable[..., Any] | Literal[True], /) -> None: ...
     def call(self, function: Any, values: tuple[Any, ...], keywords: tuple[str, ...], /) -> Any: ...
 
 class Commit:
@@ -124,9 +138,9 @@ class Hooks:
     def __exit__(self, *exception: object) -> None: ...
 
 def dispatcher(function: Callable[..., Any], on_miss: Callable[..., Any], /) -> Dispatcher: ...
-def insert(dispatcher: Dispatcher, entry: Entry, /) -> None: ...
+def set_account(dispatcher: Dispatcher, account: Account | None, /) -> None: ...
+def set_entries(dispatcher: Dispatcher, entries: Sequence[Entry], /) -> None: ...
 def time_calls(dispatcher: Dispatcher, /) -> None: ...
-def shrink(dispatcher: Dispatcher, size: int, /) -> None: ...
 def entries(dispatcher: Dispatcher, /) -> list[Any]: ...
 def derived_bytes() -> int: ...
 def error_state() -> int: ...

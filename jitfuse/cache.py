@@ -19,6 +19,7 @@ from jitfuse.base.errors import Reason, Unsupported
 from jitfuse.base.loading import LOADING, preload
 from jitfuse.base.log import log
 from jitfuse.base.options import Options
+from jitfuse.families import Family, family_of
 
 if TYPE_CHECKING:
     from jitfuse.frontend.entries.entry import Entry
@@ -41,17 +42,30 @@ def _constant_bytes(entry: Entry) -> int:
     return sum(plan.data.constant_bytes for plan in entry.report.plans)
 
 
+def _within_limits(entries: list[Entry]) -> list[Entry]:
+    """Return the entries without the least recently used that are past the limits."""
+    sizes = list(map(_constant_bytes, entries))
+    totals = itertools.accumulate(sizes)
+    small = limits.PLAN_BYTES // limits.PLANS  # dropping such a one would cost a trace, and free next to nothing
+    return [
+        entry
+        for number, (entry, size, total) in enumerate(zip(entries[: limits.PLANS], sizes, totals))
+        if number < limits.LEAST_PLANS or total <= limits.PLAN_BYTES or size <= small
+    ]
+
+
 class Cache:
-    def __init__(self, function: Callable[..., Any], options: Options) -> None:
-        self.function, self.options = function, options
+    def __init__(self, function: Callable[..., Any], options: Options, is_for_report: bool = False) -> None:
+        """One that is for a report shares nothing with the function's other caches, and compiles at any cost."""
+        self.function, self.options, self._is_for_report = function, options, is_for_report
         self.name = getattr(function, "__qualname__", type(function).__name__)
-        self.misses = self.traces = self.recompile_count = 0
+        self.recompile_count = 0
         self.tracing_seconds = 0.0  # with compiling, and with the call that was traced
         self.recompiles: deque[str] = deque(maxlen=_KEPT_RECOMPILES)  # the causes of the latest
         self.last_objection: Reason | None = None
-        self.history: History | None = None
         self.disabled = os.environ.get("JITFUSE_DISABLE", "0") not in ("", "0")
         self.dispatcher = _runtime.dispatcher(function, function if self.disabled else self.miss)
+        self._family: Family | None = Family() if is_for_report else None  # joined at the first miss
 
     @functools.cached_property
     def twin(self) -> types.FunctionType:
@@ -64,46 +78,63 @@ class Cache:
         twin.__module__, twin.__qualname__ = wrapper.__module__, wrapper.__qualname__ + TWIN
         return twin
 
-    def new_history(self) -> History:
-        preload("jitfuse.frontend.loops.compiling")  # with networkx, which takes longer to import than NumPy
-        from jitfuse.frontend.loops.compiling import new_history
+    @property
+    def history(self) -> History | None:
+        return self._family.history if self._family else None
 
-        return new_history(self.name, self.function, self.options)
+    def new_history(self, is_limited: bool = False) -> History:
+        preload("jitfuse.frontend.call")
+        from jitfuse.frontend.call import new_history
+
+        return new_history(self.name, self.function, self.options, is_limited)
 
     def info(self) -> CacheInfo:
-        return CacheInfo(self.dispatcher._hits, self.misses, limits.PLANS, len(_runtime.entries(self.dispatcher)))
+        misses = 0 if self.disabled else self.dispatcher._misses
+        return CacheInfo(self.dispatcher._hits, misses, limits.PLANS, len(_runtime.entries(self.dispatcher)))
 
     def clear(self) -> None:
-        _runtime.shrink(self.dispatcher, 0)
-        self.history = None
-        self.dispatcher._hits = self.misses = self.traces = self.recompile_count = 0
+        _runtime.set_entries(self.dispatcher, [])
+        _runtime.set_account(self.dispatcher, None)
+        self._family = family_of(self.function, self.options, afresh=True)
+        self.dispatcher._hits = self.dispatcher._misses = self.recompile_count = 0
         self.recompiles.clear()
 
-    def _evict(self) -> int:
-        """Drop the least recently used entries until the rest are within the limits, and return the bytes dropped."""
-        entries = _runtime.entries(self.dispatcher)
-        sizes = [_constant_bytes(entry) for entry in entries]
-        totals = enumerate(itertools.accumulate(sizes))
-        kept = max(limits.LEAST_PLANS, next((n for n, total in totals if total > limits.PLAN_BYTES), len(entries)))
-        _runtime.shrink(self.dispatcher, min(kept, limits.PLANS))
-        for entry, size in zip(entries[kept : limits.PLANS], sizes[kept:]):
-            if size <= limits.PLAN_BYTES // limits.PLANS:  # dropping it would cost a trace, and free next to nothing
-                _runtime.insert(self.dispatcher, entry)
-        return sum(sizes) - sum(map(_constant_bytes, _runtime.entries(self.dispatcher)))
-
     def objection(self) -> Reason | None:
-        """Return why a call that misses now would not even be traced."""
+        """Return why a call that misses now would not even be traced, whatever the account holds."""
         if self.disabled:
             return Reason("JITFUSE_DISABLE is set")
-        if _runtime.error_state() & UNCHECKED:
-            return Reason(UNCHECKED_REASON)
-        if self.traces >= limits.TRACES + (self.dispatcher._hits + self.misses) // limits.CALLS_A_TRACE:
-            return Reason(f"the function has been traced {self.traces} times", advice="pad its inputs to fewer shapes")
-        return None
+        return Reason(UNCHECKED_REASON) if _runtime.error_state() & UNCHECKED else None
+
+    def _insert(self, family: Family, new: Entry) -> None:
+        is_open = bool(family.history and family.history.account.is_open)
+        old = _runtime.entries(self.dispatcher)
+        entries = [entry for entry in old if not (entry.is_spent or (entry.is_provisional and is_open))]
+        entries = _within_limits([new, *entries])
+        family.entries = sorted(entries, key=lambda entry: entry.is_last_resort)
+        _runtime.set_entries(self.dispatcher, family.entries)
+        heap.note_dropped(sum(map(_constant_bytes, {*old} - {*entries})))
+
+    def _adopts(self, family: Family, history: History) -> bool:
+        """Take over the account of the function's family and its entries, and return whether any of them is new."""
+        _runtime.set_account(self.dispatcher, history.account)
+        own = _runtime.entries(self.dispatcher)
+        if is_new := not {*own}.issuperset(family.entries):
+            _runtime.set_entries(self.dispatcher, _within_limits([*dict.fromkeys([*family.entries, *own])]))
+        return is_new
+
+    def _call_again(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        """Dispatch a call that has missed once more. It stays one miss."""
+        dispatcher = self.dispatcher
+        hits, dispatcher._misses = dispatcher._hits, dispatcher._misses - 1
+        try:
+            return call_as_user(dispatcher, args, kwargs)
+        finally:
+            if dispatcher._hits > hits:
+                dispatcher._hits, dispatcher._misses = dispatcher._hits - 1, dispatcher._misses + 1
 
     def miss(self, /, *args: Any, **kwargs: Any) -> Any:
-        self.misses += 1
-        if self.history and self.history.is_running():
+        family = self._family = self._family or family_of(self.function, self.options)
+        if family.history and family.history.is_running():
             return self.function(*args, **kwargs)
         if objection := self.objection():
             if objection != self.last_objection:
@@ -112,9 +143,12 @@ class Cache:
             if self.options.strict:
                 raise Unsupported(f"{self.name} is not one plan: {objection}")
             return call_as_user(self.function, args, kwargs)
-
         start = time.perf_counter()
-        preload("jitfuse.frontend.call")
+        is_limited = self.options.enabled("step_aside") and not (self.options.strict or self._is_for_report)
+        history = family.history = family.history or self.new_history(is_limited)
+        if self._adopts(family, history):
+            return self._call_again(args, kwargs)
+
         with LOADING:
             from jitfuse.frontend.call import capture
             from jitfuse.recompiles import cause
@@ -123,19 +157,18 @@ class Cache:
             log.info("%s is recompiled because %s", self.name, why)
             self.recompiles.append(why)
             self.recompile_count += 1
-        history = self.history = self.history or self.new_history()
         outcome = capture(self.function, history, args, kwargs)
-        self.traces += outcome.entry is not None  # a call that raises is traced each time, and leaves nothing
         self.tracing_seconds += time.perf_counter() - start
         if outcome.entry:
             report = outcome.entry.report
             reasons = "; ".join(map(str, report.reasons))
             log.info("%s runs in %s mode%s", self.name, report.mode, reasons and f": {reasons}")
             if not (self.options.strict and (report.reasons or report.mode != "plan")):
-                _runtime.insert(self.dispatcher, outcome.entry)
-                heap.note_dropped(self._evict())
+                self._insert(family, outcome.entry)
             elif outcome.error is None:
                 raise Unsupported(f"{self.name} is not one plan: {reasons}") from outcome.fault
+        if not history.account.is_open:
+            log.info("%s has spent its allowance for compiling, so for a while NumPy runs new kinds of call", self.name)
         if outcome.fault and not self.options.strict:
             history.report_fault(outcome.fault)
         return outcome.result()
@@ -147,4 +180,5 @@ def cache_of(function: Any, args: tuple[Any, ...]) -> tuple[Cache, tuple[Any, ..
         raise TypeError(f"a function is needed, not {function!r}")
     if isinstance(function, types.MethodType):
         return cache_of(function.__func__, (function.__self__, *args))
-    return vars(function)["_cache"] if type(function) is _runtime.Dispatcher else Cache(function, Options()), args
+    is_compiled = type(function) is _runtime.Dispatcher
+    return vars(function)["_cache"] if is_compiled else Cache(function, Options(), is_for_report=True), args

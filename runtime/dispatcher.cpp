@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <chrono>
 
+#include "account.hpp"
 #include "entry.hpp"
 
 namespace jitfuse {
@@ -19,24 +20,45 @@ struct Cached {
 struct Dispatcher {
     PyObject_HEAD
     vectorcallfunc vectorcall;
-    PyObject *function, *on_miss, *dict, *weak_references;
+    PyObject *function, *on_miss, *dict, *weak_references, *account_owner;
+    Account* account;  // null until the first miss
     std::vector<Cached>* entries;
-    Py_ssize_t hits, timed_calls;
+    Py_ssize_t hits, misses, timed_calls;
     double seconds;
 };
 
 Dispatcher* as_dispatcher(PyObject* object) { return reinterpret_cast<Dispatcher*>(object); }
+
+double items_in(const Arguments& arguments) {
+    double items = 0;
+    const size_t count = arguments.positional + (arguments.keywords ? PyTuple_GET_SIZE(arguments.keywords) : 0);
+    for (size_t i = 0; i < count; ++i) {
+        if (PyArray_CheckExact(arguments.values[i])) items += PyArray_SIZE(as_array(arguments.values[i]));
+    }
+    return items;
+}
+
+// Whether the account cannot pay for a trace of this call, which then earns what NumPy takes for it.
+bool is_left_to_numpy(Account* account, const Arguments& arguments) {
+    if (!account || account->is_open()) return false;
+    const double items = items_in(arguments);
+    if (items >= account->many_items) return false;
+    account->balance += account->per_call + account->per_item * items;
+    return true;
+}
 
 PyObject* search(Dispatcher* self, const Arguments& arguments) {
     std::vector<Cached>& entries = *self->entries;
     // Another thread may change the entries whenever Python runs, so each is looked up afresh and held.
     for (size_t i = 0; i < entries.size(); ++i) {
         const Cached cached = entries[i];
+        if (cached.entry->is_spent || (cached.entry->is_provisional && self->account && self->account->is_open())) continue;
         Py_INCREF(cached.owner);
         PyObject* result;
         try {
             result = cached.entry->call(arguments, [&] {
                 ++self->hits;
+                if (self->account) self->account->balance += cached.entry->earnings;
                 if (!i || i >= entries.size() || cached.entry->is_last_resort) return;
                 std::rotate(entries.begin(), entries.begin() + i, entries.begin() + i + 1);
             });
@@ -53,8 +75,9 @@ PyObject* search(Dispatcher* self, const Arguments& arguments) {
 PyObject* dispatch(PyObject* callable, PyObject* const* values, size_t flags, PyObject* keywords) {
     Dispatcher* self = as_dispatcher(callable);
     const size_t positional = PyVectorcall_NARGS(flags);
+    const Arguments arguments{self->function, values, positional, keywords};
     try {
-        PyObject* result = search(self, {self->function, values, positional, keywords});
+        PyObject* result = search(self, arguments);
         if (result != missing()) return result;
     } catch (py::error_already_set& error) {
         error.restore();
@@ -65,7 +88,9 @@ PyObject* dispatch(PyObject* callable, PyObject* const* values, size_t flags, Py
         PyErr_SetString(PyExc_RuntimeError, error.what());
         return nullptr;
     }
-    return PyObject_Vectorcall(self->on_miss, values, positional, keywords);
+    ++self->misses;
+    PyObject* const target = is_left_to_numpy(self->account, arguments) ? self->function : self->on_miss;
+    return PyObject_Vectorcall(target, values, positional, keywords);
 }
 
 // Takes the place of `dispatch` in a profiled program, so that no other pays for it.
@@ -78,8 +103,8 @@ PyObject* timed_dispatch(PyObject* callable, PyObject* const* values, size_t fla
 }
 
 // Ending an entry runs Python, so it leaves the list first.
-void shrink(Dispatcher* self, size_t size) {
-    while (self->entries->size() > size) {
+void drop_entries(Dispatcher* self) {
+    while (!self->entries->empty()) {
         PyObject* owner = self->entries->back().owner;
         self->entries->pop_back();
         Py_DECREF(owner);
@@ -92,6 +117,7 @@ int traverse(PyObject* object, visitproc visit, void* arg) {
     Py_VISIT(self->function);
     Py_VISIT(self->on_miss);
     Py_VISIT(self->dict);
+    Py_VISIT(self->account_owner);
     if (self->entries) {
         for (const Cached& cached : *self->entries) Py_VISIT(cached.owner);
     }
@@ -100,10 +126,12 @@ int traverse(PyObject* object, visitproc visit, void* arg) {
 
 int clear(PyObject* object) {
     Dispatcher* self = as_dispatcher(object);
-    if (self->entries) shrink(self, 0);
+    if (self->entries) drop_entries(self);
     Py_CLEAR(self->function);
     Py_CLEAR(self->on_miss);
     Py_CLEAR(self->dict);
+    self->account = nullptr;
+    Py_CLEAR(self->account_owner);
     return 0;
 }
 
@@ -141,6 +169,7 @@ PyObject* make_type() {
         {"__weaklistoffset__", T_PYSSIZET, offsetof(Dispatcher, weak_references), READONLY, nullptr},
         {"_function", T_OBJECT, offsetof(Dispatcher, function), READONLY, nullptr},
         {"_hits", T_PYSSIZET, offsetof(Dispatcher, hits), 0, nullptr},
+        {"_misses", T_PYSSIZET, offsetof(Dispatcher, misses), 0, nullptr},
         {"_timed_calls", T_PYSSIZET, offsetof(Dispatcher, timed_calls), READONLY, nullptr},
         {"_seconds", T_DOUBLE, offsetof(Dispatcher, seconds), READONLY, nullptr},
         {},
@@ -189,14 +218,27 @@ void bind_dispatcher(py::module_& module) {
         self->entries = new std::vector<Cached>();
         return object;
     });
-    module.def("insert", [](py::handle dispatcher, py::object entry) {
-        std::vector<Cached>& entries = *unwrap(dispatcher)->entries;
-        const Entry* const native = entry.cast<const Entry*>();
-        entries.insert(native->is_last_resort ? entries.end() : entries.begin(), {entry.ptr(), native});
-        entry.release();
+    py::class_<Account>(module, "Account")
+        .def(py::init<>())
+        .def_readwrite("balance", &Account::balance)
+        .def_readwrite("needed", &Account::needed)
+        .def_readwrite("per_call", &Account::per_call)
+        .def_readwrite("per_item", &Account::per_item)
+        .def_readwrite("many_items", &Account::many_items)
+        .def_property_readonly("is_open", &Account::is_open);
+    module.def("set_account", [](py::handle dispatcher, py::object account) {
+        Dispatcher* self = unwrap(dispatcher);
+        self->account = account.cast<Account*>();
+        Py_XSETREF(self->account_owner, account.release().ptr());
+    });
+    module.def("set_entries", [](py::handle dispatcher, const std::vector<py::object>& owners) {
+        std::vector<Cached> entries;
+        for (const py::object& owner : owners) entries.push_back({owner.ptr(), owner.cast<const Entry*>()});
+        for (const Cached& cached : entries) Py_INCREF(cached.owner);
+        unwrap(dispatcher)->entries->swap(entries);
+        for (const Cached& cached : entries) Py_DECREF(cached.owner);
     });
     module.def("time_calls", [](py::handle dispatcher) { unwrap(dispatcher)->vectorcall = timed_dispatch; });
-    module.def("shrink", [](py::handle dispatcher, size_t size) { shrink(unwrap(dispatcher), size); });
     module.def("entries", [](py::handle dispatcher) {
         std::vector<py::object> owners;
         for (const Cached& cached : *unwrap(dispatcher)->entries) owners.push_back(py::reinterpret_borrow<py::object>(cached.owner));

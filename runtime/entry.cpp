@@ -84,6 +84,15 @@ PyObject* Entry::run_plan(Slots& slots, Outcome& outcome) const {
     return outcome.has_missed ? missing() : Py_NewRef(slots[returned_]);
 }
 
+PyObject* Entry::run_target(const Arguments& arguments) const {
+    PyObject* const callable = target_ == Py_True ? Py_NewRef(arguments.function) : PyMethod_New(target_, arguments.function);
+    if (!callable) return nullptr;
+    PyObject* const result = PyObject_Vectorcall(callable, arguments.values, arguments.positional, arguments.keywords);
+    Py_DECREF(callable);
+    if (result && expects_error) is_spent = true;
+    return result;
+}
+
 // It has raw pointers, as the continuation may give up the GIL and be unwound without it.
 PyObject* Entry::go_on_in_python(const Outcome& outcome) {
     if (!outcome.continuation) Py_RETURN_NONE;

@@ -29,6 +29,7 @@ public:
     // Adds the scripts of the plan's next exit. `continuation` and `unchanged` are slots of `leave` and `commit`.
     void add_exit(const py::tuple& leave, uint32_t continuation, const std::optional<py::tuple>& commit, uint32_t unchanged);
     // The target runs the call if there is no plan, if the plan raises WouldWarn, or if there is no memory to start it.
+    // It is given the call's function and then its arguments. `True` stands for that function itself.
     void set_target(py::handle target) { target_ = target.ptr(); }
     // Is called with the plan's inputs before each run, and may raise WouldWarn while nothing has been written.
     void set_rehearsal(py::handle rehearsal) { rehearsal_ = rehearsal.ptr(); }
@@ -53,7 +54,7 @@ public:
             if (result) return result;
             break;
         }
-        if (!outcome.has_left) return PyObject_Vectorcall(target_, arguments.values, arguments.positional, arguments.keywords);
+        if (!outcome.has_left) return run_target(arguments);
         claim.reset();
         return go_on_in_python(outcome);
     }
@@ -63,6 +64,12 @@ public:
 
     // Its guards admit calls that only the late guards of plans tell apart, so it is tried after those.
     bool is_last_resort = false;
+    // It serves only while the function's account is too low for a better one.
+    bool is_provisional = false;
+    // It is for calls that raise, and serves no more once one has returned.
+    bool expects_error = false;
+    mutable bool is_spent = false;
+    double earnings = 0;  // that each call adds to the account
     // The slots of the objects that a call reads and then changes. See `Claim`.
     std::vector<uint32_t> claimed;
     Exits exits;
@@ -73,6 +80,7 @@ private:
     void rehearse(Slots& slots) const;
     // Null if the plan has left by an exit, or if the target is to run the call.
     PyObject* run_plan(Slots& slots, Outcome& outcome) const;
+    PyObject* run_target(const Arguments& arguments) const;
     static PyObject* go_on_in_python(const Outcome& outcome);
 
     size_t positional_, count_, capacity_, longest_failure_ = 0;

@@ -91,6 +91,10 @@ PYBIND11_MODULE(_runtime, module) {
             "polls_at_once", [](const Entry& entry) { return entry.exits.polls_at_once; },
             [](Entry& entry, bool at_once) { entry.exits.polls_at_once = at_once; })
         .def_readwrite("is_last_resort", &Entry::is_last_resort)
+        .def_readwrite("is_provisional", &Entry::is_provisional)
+        .def_readwrite("expects_error", &Entry::expects_error)
+        .def_readonly("is_spent", &Entry::is_spent)
+        .def_readwrite("earnings", &Entry::earnings)
         .def_readwrite("claimed", &Entry::claimed)
         .def("set_rehearsal", &Entry::set_rehearsal)
         .def("set_target", &Entry::set_target)

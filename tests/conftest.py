@@ -6,7 +6,7 @@ import pytest
 from processors import X86_LEVELS
 
 import jitfuse
-from jitfuse import cache
+from jitfuse import cache, families
 from jitfuse.codegen import cpu
 from jitfuse.target import machine
 
@@ -54,6 +54,7 @@ def kernel_folders(tmp_path_factory):
 
 @pytest.fixture(autouse=True)
 def kernel_folder(kernel_folders):
-    """Each test starts with an empty disk cache, so its counts hold, and a fault that it plants reaches no other."""
+    """Each test starts with empty caches, so its counts hold, and a fault that it plants reaches no other."""
+    families.forget_all()
     os.environ["JITFUSE_CACHE_DIR"] = str(folder := next(kernel_folders))
     return folder

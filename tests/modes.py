@@ -38,7 +38,7 @@ def modes_of(*functions):
         }
         if native_loop_runs(compiled):
             kinds = kinds - {"numpy", "python"} | {"translated"}
-        found |= kinds or ({"raised"} if cache.misses else set())
+        found |= kinds or ({"raised"} if cache.info().misses else set())
     return found
 
 

@@ -13,7 +13,7 @@ import functools
 import math
 import operator
 import weakref
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from types import CodeType, FrameType, FunctionType
 from typing import Any, Protocol
 
@@ -24,6 +24,7 @@ from jitfuse.base import limits
 from jitfuse.base.callers import caller_at
 from jitfuse.base.errors import Reason, Source, Unsupported
 from jitfuse.codegen import index as ix
+from jitfuse.frontend.account import Bill
 from jitfuse.frontend.effects.journal import Journal
 from jitfuse.frontend.effects.sharing import Sharing
 from jitfuse.frontend.entries import rolled, segments
@@ -45,10 +46,15 @@ from jitfuse.ops.core import convert
 from jitfuse.ops.core.program import Program
 from jitfuse.ops.core.registry import Method, name_of
 from jitfuse.ops.scalars.python_ints import python_int
+from jitfuse.target import costs
+from jitfuse.target.numpy_time import UNKNOWN_TURNS, NumPyTime, numpy_time
 
 _BOOLS = frozenset({bool, np.bool_})
 _TO_INT = (int, operator.index, round, math.floor, math.ceil, math.trunc)
 _MOST_REASONS = 20
+_FEW_TURNS = 8  # of a `while`, which are written out
+_LONGEST_COUNT = 1 << 31  # a higher bound on a loop's turns says nothing
+_TOO_DEAR = "writing out its turns would take longer than its calls have earned so far"
 _MOST_VARIANTS = 16  # of one operation, for the values of the numbers that it looks at
 _NAMES_IN_REASONS = {
     bool: "a branch", int: "int()", float: "float()", str: "text", repr: "text", format: "text",
@@ -136,9 +142,10 @@ class BaseTrace(abc.ABC):
     wanted_flow: Sequence[Source] = ()  # the lines that were running when an earlier trace did that
     loop_reason = ("a branch in a loop needs the value of an array", "")
 
-    def __init__(self, history: History, guards: Script | None, always_compiles: bool) -> None:
+    def __init__(self, history: History, guards: Script | None, bill: Bill, always_compiles: bool) -> None:
         """Start by planning if there are `guards`, and otherwise in segments."""
         self.history, self.is_first = history, guards is not None  # the first of a kind of call records the reasons
+        self.bill = bill
         self.phase = SEGMENTS if guards is None else PLANNING
         self.finished = False  # whether the call is over, in whichever phase, so that stand-ins only forward
         # The phase in which the body starts again, while it is being unwound. To plan again is to capture its flow.
@@ -151,12 +158,14 @@ class BaseTrace(abc.ABC):
         self.used: dict[Entry, None] = {}  # the plans of its segments
         self.flow: Flow | None = None  # while it follows every path, and so can run nothing
         self.shared_owners: set[int] = set()  # the ids of arrays whose views are traced as views of them
+        self._new_nodes = 0  # that the last new operation added
         self.estimate, self.sharing, self.late_guards = CostEstimate(), Sharing(), 0
         self.error_state = _runtime.error_state()  # the trace is checked unless this is zero
         self._tapes = history.tapes[self.error_state]
         self._use_guards(guards or Script(()))
 
     def _use_guards(self, guards: Script) -> None:
+        self._paid_guards = 0
         self.guards, self.symbols = guards, Symbols(guards, self.history.variation.may_pin)
         self.journal = Journal(self, guards, self.sharing, lambda *place: self.membrane.stored_at(*place))
         if self.is_first:
@@ -244,6 +253,9 @@ class BaseTrace(abc.ABC):
         self.reasons[Reason(f"the compiler failed with {fault!r}", frames.source())] = None
 
     def still_planning(self) -> bool:
+        if self.phase is PLANNING and (unpaid := len(self.guards.instructions) - self._paid_guards) > 256:
+            self._paid_guards += unpaid
+            self.spend(unpaid * costs.GUARD_NS)
         if self.phase is PLANNING and len(self.guards.instructions) > limits.GUARDS:
             self.go_eager(f"more than {limits.GUARDS} guards", "pass data as arrays, not as lists of numbers")
         if self.phase is PLANNING and self.symbols.keeps_changing:
@@ -273,6 +285,7 @@ class BaseTrace(abc.ABC):
         segment, recorder = self.segment, self.last_recorder
         if segment.last.previous is None and not segment.planning and not segment.count:
             return
+        self._note_time()
         self.stop_planning()
         self.symbols.is_guarding = False
         self._start_segment()
@@ -296,6 +309,35 @@ class BaseTrace(abc.ABC):
             recorder.close()
         segment.inputs.clear()
 
+    # Paying
+
+    def numpy_time(self, is_at_end: bool = False) -> NumPyTime:
+        """Return what NumPy would take for the graph so far. A turn that is being traced counts for its whole loop."""
+        nodes = self.last_recorder.program.graph if self.last_recorder else ()
+        time = numpy_time(nodes, self.symbols.value)
+        turns = (turn.extent if turn.extent < _LONGEST_COUNT else UNKNOWN_TURNS for turn in self.symbols.predicates)
+        return time if is_at_end else time.times(math.prod(turns))._replace(is_whole=False)
+
+    def _note_time(self) -> None:
+        if self.segment.planning and self.last_recorder and not self.bill.time.is_whole:
+            self.bill.note_time(self.numpy_time())
+
+    def spend(self, ns: float, nodes: int = 0, shapes: Hashable = (), place: Hashable = None) -> None:
+        """Charge for tracing at the present place in the code, and stop if the account cannot pay."""
+        visits = self.bill.add((place, frames.place()), ns, nodes, shapes)
+        if nodes and visits == _FEW_TURNS + 1 and frames.is_in_while():
+            self.consider_flow("a `while` has many turns")
+        if not self.bill.affords(self.numpy_time) and self.phase is not EAGER:
+            self._stop_compiling()
+
+    def _stop_compiling(self) -> None:
+        if self.flow:
+            raise self.flow.abort(Reason(_TOO_DEAR, frames.source()), is_fatal=True)
+        self.consider_flow(_TOO_DEAR)
+        if self.segment.repeats and not self._may_retry:  # only compiling could run what waits, so NumPy starts again
+            self.restarts_in = self.restarts_in or EAGER
+        self.go_eager(_TOO_DEAR)
+
     # What traced code does
 
     def apply(self, function: Any, args: Sequence[Any], kwargs: Mapping[str, Any] | None = None) -> Any:
@@ -318,6 +360,7 @@ class BaseTrace(abc.ABC):
             return self.apply(function, args, kwargs)
         while operation is not None and operation.conditions and not operation.holds_for(segment.inputs):
             operation = operation.variant
+        is_new = operation is None
         if operation is None:
             operation = self._new_operation(key, first_value)
         if (refusal := operation.refusal) is not None:
@@ -341,6 +384,9 @@ class BaseTrace(abc.ABC):
             self._keep_planning(operation)
         elif not estimate.operations & 255:
             self._check_progress()
+        if is_new and self.phase is not EAGER:
+            shapes = str([abstract.shape for abstract in made])
+            self.spend(costs.NEW_OPERATION_NS, self._new_nodes if segment.planning else 0, shapes)
         if not made or (kind := made[0].kind) not in _BOOLS or self.flow:
             return result
         if kind is bool:
@@ -389,8 +435,10 @@ class BaseTrace(abc.ABC):
             recorder = self.recorder()
             if operation.rank() >= _MOST_VARIANTS:
                 raise Unsupported(f"an option of {name_of(operation.function)} keeps changing")
+            nodes = len(recorder.program.graph)
             with _runtime.Hooks(on=False):
                 recorder.record(operation)
+            self._new_nodes = max(len(recorder.program.graph) - nodes, 0)
         except Exception as error:
             operation.refusal = error if not isinstance(error, Unsupported) else Unsupported(str(error))
             if not isinstance(error, Unsupported):
@@ -415,13 +463,7 @@ class BaseTrace(abc.ABC):
             if self.flow:
                 raise self.flow.abort(Reason(reason[0], frames.source(), reason[1]), is_fatal=True)
             self.go_eager(*reason)
-        else:
-            self.count_unrolled(operation.source, is_scalar=not any(made.ndim for made in operation.made))
         self.still_planning()
-
-    def count_unrolled(self, source: Source | None, is_scalar: bool) -> None:
-        if self.steps_aside and not self.flow and self.estimate.unrolled.is_too_long_with(source, is_scalar):
-            self.go_eager("a long loop over scalars that cannot be rolled")
 
     def guard(self, conditions: list[tuple[int, Any, Any]]) -> None:
         """Add the guards for what a recorder has assumed of the inputs."""

@@ -10,22 +10,29 @@ from types import FunctionType
 from typing import Any
 
 from jitfuse._runtime import MISSING
-from jitfuse.base import counters, limits
+from jitfuse.base import counters
 from jitfuse.base.callers import call_as_user
 from jitfuse.base.errors import Reason, Source, Unsupported
+from jitfuse.base.loading import preload
 from jitfuse.base.log import log
+from jitfuse.base.options import Options
 from jitfuse.frontend import plans
+from jitfuse.frontend.account import Account, Bill
 from jitfuse.frontend.base_trace import Restart
 from jitfuse.frontend.entries.entry import Entry, Report
 from jitfuse.frontend.flow.aborts import Abort
 from jitfuse.frontend.guards.script import Script
 from jitfuse.frontend.history import History
 from jitfuse.frontend.inspection import bytecode
+from jitfuse.frontend.loops.hooks import Loops
+from jitfuse.frontend.loops.sites import LoopPlan, LoopSite
 from jitfuse.frontend.phase import EAGER, PLANNING
 from jitfuse.frontend.trace import Trace
 
+_THE_CALL = "the call"  # as the subject of a bill
+_LIKE_SIZES = 4  # the factor by which they may differ
 _STRIKES = 3  # warm calls that did not pay
-_MANY_OPERATIONS = 100  # enough to try the loops that were traced
+_GIVEN_UP = 1 << 30  # failures to capture control flow, after which it is never tried
 
 
 @dataclass
@@ -72,11 +79,24 @@ def _fallback(trace: Trace, function: Any, signature: tuple[int, tuple[str, ...]
     ]
     report = Report("segments", reasons, [plan for entry in trace.used for plan in entry.report.plans])
     report.loops = list(trace.sites)
+    for symbol in trace.symbols.ranges.keys() - trace.symbols.fixed.keys():  # the verdict holds for sizes like these
+        size = trace.symbols.values[symbol]
+        trace.symbols.confine(symbol, size // _LIKE_SIZES, max(size, 8) * _LIKE_SIZES)
     entry = Entry(*signature, trace.guards.loosened(trace.history.variation.is_option), report)
     covers_plans = trace.guards.branches_on_data or (trace.late_guards > 0 and trace.history.branching_plans > 0)
-    entry.names, entry.is_last_resort = trace.guards.names, covers_plans
-    entry.run_python(_Segments(function, trace.history, entry))
+    entry.names, entry.is_provisional = trace.guards.names, trace.bill.has_run_out
+    entry.is_last_resort = covers_plans or entry.is_provisional
+    entry.run_python(_Segments(trace.history, entry))
     _step_aside_unless_it_pays(trace, entry, function, trace.estimate.pays())
+    return entry
+
+
+def _for_errors(trace: Trace, function: Any, signature: tuple[int, tuple[str, ...]]) -> Entry:
+    """Return an entry by which NumPy runs the calls that are like one that has raised, until one of them returns."""
+    guards = trace.guards.loosened(trace.history.variation.is_option)
+    entry = Entry(*signature, guards, Report("numpy", [Reason("the call raises", _where(function))]))
+    entry.names, entry.is_last_resort, entry.expects_error = trace.guards.names, True, True
+    entry.run_python()
     return entry
 
 
@@ -87,9 +107,8 @@ def _step_aside_unless_it_pays(trace: Trace, entry: Entry, function: Any, pays: 
         elif not trace.is_first:
             entry.report.reasons += trace.reasons
         entry.report.mode, entry.report.plans = "numpy", []
-        is_busy = trace.estimate.operations > _MANY_OPERATIONS or trace.estimate.has_rolled
-        sites = [site for site in trace.sites if site.runs or (is_busy and not site.reason)]
-        trace.history.loops.run_plain(function, [] if trace.faults else sites, entry.run_python)
+        sites = [site for site in trace.sites if site.runs or (trace.estimate.is_busy and not site.reason)]
+        trace.history.loops.run_plain([] if trace.faults else sites, entry.run_python)
 
 
 def _is_lazy(function: Any) -> bool:
@@ -133,7 +152,7 @@ def _complete(
         trace.tripwire.disarm()
         if trace.still_planning() and not trace.restarts_in and (entry := plans.plan(trace, signature, value)):
             outcome.entry = entry
-            entry.run_python(function)  # where NumPy would warn
+            entry.run_python()  # where NumPy would warn
             outcome.value = None if dry else entry.call(function, (*args, *kwargs.values()), signature[1])
             if outcome.value is not MISSING:
                 trace.history.branching_plans += trace.late_guards > 0
@@ -170,10 +189,13 @@ def _all_paths(
     trace: Trace, function: Any, args: tuple[Any, ...], kwargs: dict[str, Any], dry: bool
 ) -> Outcome | Reason:
     """Capture every path through the call and run its plan, or else return why not, with nothing done."""
+    preload("jitfuse.frontend.flow.capture")
+    from jitfuse.frontend.flow.capture import with_flow
+
     history, signature = trace.history, (len(args), tuple(kwargs))
     trace.on_exit = exits = _ExitsTaken(history)
     try:
-        value = plans.with_flow(trace, lambda _: _run_body(trace, function, args, kwargs))
+        value = with_flow(trace, lambda _: _run_body(trace, function, args, kwargs))
         trace.tripwire.disarm()
         has_loop = bool((flow := plans.interpreter_of(trace)) and flow.loops)
         entry = plans.plan(trace, signature, value)
@@ -184,7 +206,7 @@ def _all_paths(
         trace.end()
     if not entry:
         return next(iter(trace.reasons))
-    entry.run_python(function)  # where NumPy would warn
+    entry.run_python()  # where NumPy would warn
     outcome, entry.report.loops = Outcome(entry), history.loops.sites  # which take over after an exit
     try:
         outcome.value = None if dry else entry.call(function, (*args, *kwargs.values()), signature[1])
@@ -193,7 +215,7 @@ def _all_paths(
     if outcome.value is MISSING:
         return Reason("what the function reads changed while it ran")
     if exits.count and not has_loop:  # late guards and segments also compile the rest
-        history.flow_plans, history.flow_failures, outcome.entry = 0, limits.TRACES, None
+        history.flow_plans, history.flow_failures, outcome.entry = 0, _GIVEN_UP, None
     else:
         history.flow_plans += 1
     return outcome
@@ -216,16 +238,16 @@ def _one_path(trace: Trace, function: Any, args: tuple[Any, ...], kwargs: dict[s
         trace.end()
     if outcome.shows_mode and not outcome.entry:
         outcome.entry, outcome.fault = _fallback(trace, function, signature), next(iter(trace.faults), None)
+    elif not outcome.entry and isinstance(outcome.error, Exception) and trace.steps_aside and not dry:
+        outcome.entry = _for_errors(trace, function, signature)
     return outcome
 
 
-def capture(
-    function: Any, history: History, args: tuple[Any, ...], kwargs: dict[str, Any], dry: bool = False
+def _capture(
+    function: Any, history: History, bill: Bill, args: tuple[Any, ...], kwargs: dict[str, Any], dry: bool
 ) -> Outcome:
-    """Run the function, once. If `dry`, a call that is one plan is only compiled."""
-    counters.count("traces")
     names = [history.name, *(f"argument {position}" for position in range(len(args))), *kwargs]
-    new_trace = functools.partial(Trace, history, always_compiles=dry)
+    new_trace = functools.partial(Trace, history, bill=bill, always_compiles=dry)
     first, faults, reason = new_trace(Script(names)), list[Exception](), None
     first.may_want_flow = history.options.enabled("translation")
     if outcome := _one_path(first, function, args, kwargs, dry):
@@ -247,27 +269,55 @@ def capture(
     return outcome
 
 
+def capture(
+    function: Any, history: History, args: tuple[Any, ...], kwargs: dict[str, Any], dry: bool = False
+) -> Outcome:
+    """Run the function, once, and charge its account. If `dry`, a call that is one plan is only compiled."""
+    counters.count("traces")
+    outcome = _capture(function, history, bill := history.new_bill(_THE_CALL), args, kwargs, dry)
+    mode = outcome.entry.report.mode if outcome.entry else None
+    history.account.settle(bill, outcome.entry, has_plan=mode == "plan")
+    history.account.expect(bill.time, (*args, *kwargs.values()))
+    history.has_stepped_aside = mode == "numpy"
+    return outcome
+
+
+def new_history(name: str, function: Callable[..., Any], options: Options, is_limited: bool) -> History:
+    """Return the history of a function that has not been called yet. Unless `is_limited`, its account has no end."""
+
+    def compile_(site: LoopSite, arguments: tuple[Any, ...]) -> LoopPlan:
+        preload("jitfuse.frontend.loops.compiling")
+        from jitfuse.frontend.loops.compiling import compile_loop
+
+        return compile_loop(history, site, arguments)
+
+    loops = Loops(compile_, lambda fault: history.report_fault(fault))
+    history: History = History(name, History.package_of(function), options, loops, Account(is_limited))
+    return history
+
+
 class _Segments:
     """Runs the function again on tracers, with no guards, since Python reads everything afresh."""
 
-    def __init__(self, function: Any, history: History, entry: Entry) -> None:
-        self.function, self.history, self.entry = function, history, entry
+    def __init__(self, history: History, entry: Entry) -> None:
+        self.history, self.entry = history, entry
         self.calls = self.strikes = 0
 
-    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+    def __call__(self, function: Any, /, *args: Any, **kwargs: Any) -> Any:
         if self.history.is_running():
-            return self.function(*args, **kwargs)
-        trace = Trace(self.history, None)
+            return function(*args, **kwargs)
+        trace = Trace(self.history, None, Bill(account := self.history.account, _THE_CALL))
         try:
-            value = _run_body(trace, self.function, args, kwargs)
+            value = _run_body(trace, function, args, kwargs)
         except BaseException as error:
             _finish(trace, error)
             raise
         value = _finish(trace, value)
+        account.earn(trace.estimate.gain)
         self.calls += 1
         if self.calls > 2:  # a tape is compiled when it comes for the second time
             self.strikes = max(0, self.strikes + (-1 if trace.estimate.pays_as_it_ran() else 1))
-        _step_aside_unless_it_pays(trace, self.entry, self.function, self.strikes < _STRIKES)
+        _step_aside_unless_it_pays(trace, self.entry, function, self.strikes < _STRIKES)
         if trace.faults:
             self.history.report_fault(trace.faults[0])
         return value

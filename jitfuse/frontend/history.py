@@ -6,7 +6,7 @@ import sys
 import threading
 import warnings
 from collections import defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from types import CodeType, FunctionType
 from typing import Any, Protocol
 
@@ -14,6 +14,7 @@ from jitfuse.base import limits
 from jitfuse.base.errors import CompilerWarning, Reason, Source
 from jitfuse.base.options import Options
 from jitfuse.base.rules import RuleError
+from jitfuse.frontend.account import Account, Bill
 from jitfuse.frontend.guards.variation import Variation
 from jitfuse.frontend.inspection import kinds
 from jitfuse.frontend.syntax import trees
@@ -50,12 +51,12 @@ class LoopRegistry(Protocol):
 
     def for_tracing(self, function: FunctionType) -> CodeType: ...
 
-    def run_plain(self, function: Any, sites: Sequence[OfferedLoop], run: Callable[[Any], None]) -> None: ...
+    def run_plain(self, sites: Sequence[OfferedLoop], run: Callable[[Any], None]) -> None: ...
 
 
 class History:
-    def __init__(self, name: str, package: str, options: Options, loops: LoopRegistry) -> None:
-        self.name, self.options = name, options
+    def __init__(self, name: str, package: str, options: Options, loops: LoopRegistry, account: Account) -> None:
+        self.name, self.options, self.account = name, options, account
         self.package = package  # the one library whose code is traced
         self.tapes: dict[int, Operation] = defaultdict(Operation)  # for each error state
         self.running: set[int] = set()  # the threads that are tracing it
@@ -65,6 +66,7 @@ class History:
         self.tape_operations = 0
         self.segment_plans = self.segment_bytes = self.branching_plans = 0
         self.variation = Variation(options)
+        self.has_stepped_aside = False  # for the last kind of call that was traced
         self._warned = False
 
     @staticmethod
@@ -76,6 +78,11 @@ class History:
     def tries_flow(self) -> bool:
         """True while capturing a call's control flow is still worth a try."""
         return self.flow_failures < _FLOW_FAILURES + self.flow_plans or self.options.strict
+
+    def new_bill(self, subject: Hashable) -> Bill:
+        """Start on one more kind of call. If that is dear or unlikely to gain, one trace is to serve many sizes."""
+        self.variation.is_hurried = self.account.is_low or self.has_stepped_aside
+        return Bill(self.account, subject)
 
     def is_running(self) -> bool:
         """Return whether this thread is tracing the function, so that a recursion that was not traced stays plain."""

@@ -2,45 +2,25 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
-from typing import Any
+from typing import TYPE_CHECKING, Any, cast
 
 from jitfuse.base.errors import Reason, Unsupported
 from jitfuse.base.rules import RuleError
 from jitfuse.frontend.effects.results import Description
 from jitfuse.frontend.entries.entry import Entry, add_exits, plan_entry
-from jitfuse.frontend.flow.aborts import Abort, NoPath
-from jitfuse.frontend.flow.interpreter import Interpreter
-from jitfuse.frontend.flow.lists.usage import ListsChanged, Usages
 from jitfuse.frontend.guards import polls
 from jitfuse.frontend.profit import pays_for_lists, pays_for_numpy_steps
-from jitfuse.frontend.tape.recorder import Respecialised
 from jitfuse.frontend.trace import Trace
 from jitfuse.target import costs
+
+if TYPE_CHECKING:
+    from jitfuse.frontend.flow.interpreter import Interpreter
 
 Signature = tuple[int, tuple[str, ...]]  # the number of positional arguments, and the names of the others
 
 
-def with_flow(trace: Trace, body: Callable[[Interpreter], Any]) -> Any:
-    """Return what a body gives when every path through it is traced. Raises `Abort` if that is no plan."""
-    usages: Usages = {}
-    arguments = list(trace.guards.names)
-    while True:
-        trace.flow = flow = Interpreter(trace, usages)
-        try:
-            return body(flow)
-        except Respecialised:
-            trace.plan_again()
-        except ListsChanged:
-            trace.plan_afresh(arguments)
-        except NoPath:
-            raise Abort(Reason("every path through it needs Python")) from None
-        except Exception as error:
-            raise Abort(Reason(f"it raises {error!r}")) from error
-
-
 def interpreter_of(trace: Trace) -> Interpreter | None:
-    return trace.flow if isinstance(trace.flow, Interpreter) else None
+    return cast("Interpreter | None", trace.flow)
 
 
 def _entry(trace: Trace, signature: Signature, value: Any) -> Entry:
@@ -85,6 +65,7 @@ def plan(trace: Trace, signature: Signature, value: Any) -> Entry | None:
         trace.go_eager("it uses only a few items of a long list")
         return None
     trace.membrane.guard_identities()
+    trace.bill.note_time(trace.numpy_time(is_at_end=True))
     try:
         entry = _entry(trace, signature, value)
     except Unsupported as error:
@@ -98,6 +79,7 @@ def plan(trace: Trace, signature: Signature, value: Any) -> Entry | None:
     if not trace.still_planning():
         return None
     (compiled,) = entry.report.plans
+    trace.bill.compile_ns += compiled.data.compile_ns
     by_numpy = compiled.data.numpy_calls
     entry.report.reasons = [Reason(f"{call.op} is a NumPy step", call.source) for call in by_numpy]
     copied = sum(call.result_bytes for call in by_numpy)

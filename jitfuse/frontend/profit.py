@@ -3,7 +3,7 @@
 from jitfuse.target import costs
 
 _TINY_RESULTS = 2048  # bytes: such a call is over in microseconds either way
-_MOST_UNROLLED_SCALARS, _OPERATIONS_A_LINE = 400, 12
+_MANY_OPERATIONS = 100
 
 
 def pays_for_numpy_steps(gain: float, operations: int, steps: int, copied_bytes: int) -> bool:
@@ -18,39 +18,21 @@ def pays_for_lists(items: int, plan_ns: float) -> bool:
     return items * costs.LIST_ITEM_NS < costs.LIST_NS + python_ns
 
 
-class Unrolled:
-    """The operations that have been planned since a loop was last rolled."""
-
-    __slots__ = ("arrays", "lines", "scalars")
-
-    def __init__(self) -> None:
-        self.clear()
-
-    def clear(self) -> None:
-        self.lines: set[object] = set()
-        self.arrays = self.scalars = 0
-
-    def is_too_long_with(self, line: object, is_scalar: bool) -> bool:
-        """Count an operation, and return whether these look like a loop over scalars, which is slow to compile."""
-        self.lines.add(line)
-        self.scalars, self.arrays = self.scalars + is_scalar, self.arrays + (not is_scalar)
-        return self.scalars > _MOST_UNROLLED_SCALARS + _OPERATIONS_A_LINE * len(self.lines) + 4 * self.arrays
-
-
 class CostEstimate:
     """What one traced call has gained by fusion, and the counts from which its overhead is estimated."""
 
-    __slots__ = ("crossings", "flushes", "gain", "has_rolled", "new_operations", "operations", "replays", "unrolled")
+    __slots__ = ("crossings", "flushes", "gain", "has_looped", "new_operations", "operations", "replays")
 
-    def __init__(self) -> None:
+    def __init__(self, has_looped: bool = False) -> None:
         self.gain = 0.0  # from the temporaries that were fused away
         self.operations = self.crossings = self.flushes = 0
         self.new_operations = self.replays = 0  # which should stop once the function is warm
-        self.unrolled, self.has_rolled = Unrolled(), False
+        self.has_looped = has_looped  # for more turns than the operations show
 
-    def rolled(self) -> None:
-        self.unrolled.clear()
-        self.has_rolled = True
+    @property
+    def is_busy(self) -> bool:
+        """Whether the call does enough for its loops to be tried by themselves."""
+        return self.has_looped or self.operations > _MANY_OPERATIONS
 
     @property
     def overhead(self) -> int:

@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from jitfuse.base.errors import Reason, Source
+from jitfuse.frontend.account import Bill
 from jitfuse.frontend.base_trace import BaseTrace
 from jitfuse.frontend.guards.script import Script
 from jitfuse.frontend.history import History, OfferedLoop
@@ -31,14 +32,15 @@ class Trace(BaseTrace):
     outbound: Outbound
     on_exit: OnExit  # is set before control flow is captured
 
-    def __init__(self, history: History, guards: Script | None, always_compiles: bool = False) -> None:
-        super().__init__(history, guards, always_compiles)
+    def __init__(self, history: History, guards: Script | None, bill: Bill, always_compiles: bool = False) -> None:
+        super().__init__(history, guards, bill, always_compiles)
         history.running.add(threading.get_ident())
         self.sites: dict[OfferedLoop, None] = {}  # the loops that it came to
         self.tripwire = Tripwire(self, lambda frame: self.membrane.release.revisit(frame))
         self._start()
 
     def _start(self) -> None:
+        self.bill.start_trace()
         self.membrane = Inbound(self, self.tripwire)
         self.outbound = Outbound(self.membrane)
         self._start_segment()
@@ -79,7 +81,7 @@ class Trace(BaseTrace):
         assert self.restarts_in
         self._forget()
         self.may_want_flow = False
-        self.phase, self.restarts_in, self.estimate = self.restarts_in, None, CostEstimate()
+        self.phase, self.restarts_in, self.estimate = self.restarts_in, None, CostEstimate(self.estimate.is_busy)
 
     def plan_again(self) -> None:
         """Forget the graph, but not what is known of the sizes, once the body has been unwound."""
@@ -102,6 +104,7 @@ class Trace(BaseTrace):
 
     def _forget(self) -> None:
         self.tripwire.disarm()
+        self._note_time()
         if self.flow:
             self.flow.close()
         self.flow = self.symbols.refuse = self.symbols.exit_if_negative = None

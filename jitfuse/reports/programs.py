@@ -12,6 +12,7 @@ from typing import Any
 
 from jitfuse import _runtime, cache
 from jitfuse.base.counters import stats
+from jitfuse.base.errors import Reason
 from jitfuse.reports.display import duration, text_table
 
 FORMAT = 1
@@ -36,6 +37,8 @@ def _function(found: cache.Cache) -> dict[str, Any]:
     reports = [entry.report for entry in _runtime.entries(found.dispatcher)]
     reasons = [reason for report in reports for reason in report.reasons]
     modes = [report.mode for report in reports] + (["numpy"] if found.last_objection or found.disabled else [])
+    if found.history and not found.history.account.is_open and found.info().misses > found.recompile_count + 1:
+        reasons.append(Reason("its calls keep changing, and do not take long enough to pay for more compiling"))
     code = getattr(found.function, "__code__", None)
     return {
         "name": found.name,

@@ -114,8 +114,16 @@ KERNEL_PIECE_NS = 1 << 21  # between two chances for a long kernel to hear a sig
 NEW_BRANCH_GAIN_NS = 10
 NEW_KERNEL_GAIN_NS = 7_500
 
-# What compiling costs.
+# What compiling costs, and what a function may spend on it before its calls have earned anything.
 
+ALLOWANCE_NS = 200_000_000
+WRITTEN_OUT_ALLOWANCE_NS = 400_000_000  # more, for the turns that its first plans write out
+TRACE_NS = 1_500_000  # to start planning a call, and to make its entry
+TRACED_STATEMENT_NS = 100_000  # a statement that is traced along every path, beyond its operations
+TRACED_TURN_NS = 25_000  # a turn of a `for` statement
+CANDIDATE_NS = 400_000  # to try whether such a turn can stand for the others
+GUARD_NS = 15_000
+NEW_SHAPE_NODE_NS = 2_000_000  # a node's part in the kernels for shapes that its line has not had
 COMPILED_NODE_NS = 150_000  # to take a node through the passes and the partitioner
 KERNEL_NS = 6_000_000  # to lower a kernel and to compile it
 KERNEL_LINE_NS = 250_000  # each line of its loop IR
@@ -139,6 +147,7 @@ LONG_RECORDING_NS = 150_000_000  # so does one that has spent this much on new o
 # What NumPy spends and a plan does not, and what a plan spends on the calls that it leaves to NumPy.
 
 SMALL_NUMPY_CALL_NS = 1_000  # an operation on a few items
+NUMPY_ITEM_NS = 0.2  # each item of a simple one, on the low side
 TEMPORARY_BYTE_NS = 0.02  # each byte of a temporary array
 NUMPY_INSTRUCTION_NS = 0.04  # each further instruction on eight bytes of such an array
 NUMPY_MASK_ITEM_NS = 0.5  # each item of a mask that it selects by

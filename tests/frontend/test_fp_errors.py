@@ -30,7 +30,7 @@ def handovers(compiled):
     """A list that grows whenever the function's one plan hands a call to NumPy."""
     (entry,), calls = _runtime.entries(compiled), []
     assert entry.report.mode == "plan"
-    entry.run_python(lambda *args: (calls.append(args), compiled.__wrapped__(*args))[1])
+    entry.run_python(lambda _, *args: (calls.append(args), compiled.__wrapped__(*args))[1])
     return calls
 
 

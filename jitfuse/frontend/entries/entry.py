@@ -52,7 +52,7 @@ class Entry(_runtime.Entry):
         self.keywords, self.guards, self.report = keywords, guards, report
         self.names: list[str] = []  # of the guards' slots
         self._scripts: list[tuple[Instruction, ...]] = []
-        self.targets: list[Callable[..., Any]] = []
+        self.targets: list[Callable[..., Any] | None] = []
 
     def kept(self, script: Script) -> tuple[Instruction, ...]:
         self._scripts.append(tuple(script.instructions))
@@ -62,9 +62,10 @@ class Entry(_runtime.Entry):
         self._rehearsal = rehearsal
         self.set_rehearsal(rehearsal)
 
-    def run_python(self, target: Callable[..., Any]) -> None:
+    def run_python(self, target: Callable[..., Any] | None = None) -> None:
+        """Have calls that no plan serves go to `target(function, *arguments)`, or else to the plain function."""
         self.targets.append(target)  # another thread may still be inside the earlier one
-        self.set_target(target)
+        self.set_target(target or True)
 
 
 def _guard_overlap(program: Program, guards: Script) -> None:

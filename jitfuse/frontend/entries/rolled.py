@@ -9,6 +9,7 @@ from typing import Any, Protocol
 import numpy as np
 
 from jitfuse.base.errors import Unsupported
+from jitfuse.frontend.account import Bill
 from jitfuse.frontend.effects.results import Builder, Description
 from jitfuse.frontend.entries.entry import Entry, evaluated, plan_entry
 from jitfuse.frontend.guards.script import Script
@@ -28,6 +29,7 @@ class PlanUser(Protocol):
     """A trace, which is told of the plans that ran for it and of the compiler's faults."""
 
     history: History
+    bill: Bill
     used: dict[Entry, None]
 
     def fail(self, fault: Exception) -> None: ...
@@ -43,6 +45,7 @@ def _run(trace: PlanUser, program: Program, given: Sequence[Any], result: Any, f
             trace.fail(fault)
         return evaluated(program, given, result)
     trace.used[entry] = None
+    trace.bill.compile_ns += entry.report.plans[0].data.compile_ns
     return entry.call(None, tuple(given[1:]), ())
 
 

@@ -9,6 +9,7 @@ from typing import Any, Protocol
 from jitfuse import _runtime
 from jitfuse.base import limits
 from jitfuse.base.flags import is_writeable
+from jitfuse.frontend.account import Bill
 from jitfuse.frontend.effects.results import Builder, Description
 from jitfuse.frontend.entries import rolled
 from jitfuse.frontend.entries.entry import Entry, plan_entry
@@ -74,12 +75,16 @@ def _run_compiled(trace: SegmentUser, segment: Segment, wanted: tuple[int, ...])
     operation.runs += 1
     worth_it = trace.phase is not EAGER and (trace.always_compiles or (operation.runs > 1 and trace.estimate.pays()))
     has_room = history.segment_plans < limits.SEGMENT_PLANS and history.segment_bytes < limits.PLAN_BYTES
-    if worth_it and has_room and len(entries) < _MOST_VARIANTS and not trace.faults:
+    is_paid_for = history.account.may_compile(operation.source)
+    if worth_it and has_room and is_paid_for and len(entries) < _MOST_VARIANTS and not trace.faults:
         try:
             entry = _compile(trace, segment, inputs, wanted)
         except Exception as fault:
             trace.fail(fault)
         else:
+            bill = Bill(history.account, operation.source)
+            bill.compile_ns = entry.report.plans[0].data.compile_ns
+            history.account.settle(bill, None, has_plan=True)
             history.segment_plans += 1
             history.segment_bytes += sum(plan.data.constant_bytes for plan in entry.report.plans)
             operation.entries[wanted] = [*entries, entry]

@@ -47,6 +47,7 @@ from jitfuse.ir.node import Node
 from jitfuse.ops.core import conditions, convert
 from jitfuse.ops.core.array import Array
 from jitfuse.ops.dynamic import unions
+from jitfuse.target import costs
 
 _JUMPS: dict[type, To] = {ast.Pass: To.NEXT, ast.Break: To.BREAK, ast.Continue: To.CONTINUE}
 _SIMPLE = (ast.Assign, ast.AugAssign, ast.Expr, ast.Delete, ast.FunctionDef, ast.Import, ast.ImportFrom, ast.Return)
@@ -252,6 +253,7 @@ class Interpreter:
         self.statements += 1
         if self.statements > limits.STATEMENTS:
             raise self.abort(Reason(f"more than {limits.STATEMENTS} statements", self._source()), is_fatal=True)
+        self.trace.spend(costs.TRACED_STATEMENT_NS, place=node)
         if found := self._alternatives_in(node):
             return self._for_each(*found, functools.partial(self._attempt, node, run))
         try:

@@ -261,6 +261,15 @@ def is_in_loop(code: CodeType, offset: int) -> bool:
     return any(i is here or (span_of(i) and span_of(i) == span_of(here)) for i in inside)
 
 
+@functools.lru_cache(maxsize=4096)
+def is_in_while(code: CodeType, offset: int) -> bool:
+    """Return whether an instruction is in a loop that does not go back to a `for`."""
+    instructions = [i for i in instructions_of(code) if i.opname != "EXTENDED_ARG"]
+    jumps = [i for i in instructions if "JUMP_BACKWARD" in i.opname and "NO_INTERRUPT" not in i.opname]
+    heads = (next(i for i in instructions if i.offset >= j.argval) for j in jumps if j.argval <= offset <= j.offset)
+    return any(head.opname != "FOR_ITER" for head in heads)
+
+
 def may_name_a_caller(code: CodeType) -> bool:
     """Return whether the code calls something named `warn`, or passes a `stacklevel`."""
     keywords = (constant for constant in code.co_consts if type(constant) is tuple)

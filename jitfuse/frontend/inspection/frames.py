@@ -83,6 +83,17 @@ def traced() -> Iterator[FrameType]:
         frame = frame.f_back
 
 
+def place() -> tuple[int, ...]:
+    """Return a key for the instruction that traced code is at, and for the calls that have led there."""
+    found: list[int] = []
+    frame: FrameType | None = sys._getframe(1)
+    while frame:
+        if type(frame.f_globals) is Scope:
+            found += id(frame.f_code), frame.f_lasti
+        frame = frame.f_back
+    return tuple(found)
+
+
 def source() -> Source | None:
     return next((Source(frame.f_code.co_filename, frame.f_lineno or 0) for frame in traced()), None)
 
@@ -104,6 +115,10 @@ def has_control_flow() -> bool:
 
 def is_in_loop() -> bool:
     return any(bytecode.is_in_loop(frame.f_code, frame.f_lasti) for frame in traced())
+
+
+def is_in_while() -> bool:
+    return any(bytecode.is_in_while(frame.f_code, frame.f_lasti) for frame in traced())
 
 
 def may_ask_identity() -> bool:

@@ -4,21 +4,20 @@ from __future__ import annotations
 
 import functools
 import operator
-from collections.abc import Callable
 from typing import Any
 
+from jitfuse import _runtime
 from jitfuse._runtime import MISSING
 from jitfuse.base import counters
 from jitfuse.base.errors import Reason
 from jitfuse.base.log import log
-from jitfuse.base.options import Options
 from jitfuse.frontend import plans
 from jitfuse.frontend.flow.aborts import Abort
+from jitfuse.frontend.flow.capture import with_flow
 from jitfuse.frontend.flow.interpreter import Interpreter
 from jitfuse.frontend.guards.script import Script
 from jitfuse.frontend.history import History
-from jitfuse.frontend.loops.hooks import Loops
-from jitfuse.frontend.loops.sites import LoopPlan, LoopSite, declined, ending
+from jitfuse.frontend.loops.sites import LoopPlan, LoopSite, ending
 from jitfuse.frontend.syntax import trees
 from jitfuse.frontend.trace import Trace
 
@@ -51,13 +50,14 @@ def _trace_loop(site: LoopSite, arguments: tuple[Any, ...], flow: Interpreter) -
     return value, {name: flow.root[name] for name in sorted(routine.results)}
 
 
-def _compile(parent: History, site: LoopSite, arguments: tuple[Any, ...]) -> LoopPlan:
+def compile_loop(parent: History, site: LoopSite, arguments: tuple[Any, ...]) -> LoopPlan:
     counters.count("traces")
-    site.history = site.history or History(parent.name, parent.package, parent.options, parent.loops)
-    trace = Trace(site.history, Script(["the loop", "its closure", *site.inputs]))
+    account = parent.account
+    site.history = site.history or History(parent.name, parent.package, parent.options, parent.loops, account)
+    trace = Trace(site.history, Script(["the loop", "its closure", *site.inputs]), site.history.new_bill(site.source))
     trace.on_exit, entry, reason = ending, None, None
     try:
-        value = plans.with_flow(trace, functools.partial(_trace_loop, site, arguments))
+        value = with_flow(trace, functools.partial(_trace_loop, site, arguments))
         statements = len(site.routine.locations) + trace.estimate.operations
         entry = plans.plan(trace, (len(arguments), ()), value)
     except Abort as abort:
@@ -65,17 +65,12 @@ def _compile(parent: History, site: LoopSite, arguments: tuple[Any, ...]) -> Loo
         trace.faults += [abort.fault] if abort.fault else []
     finally:
         trace.end()
+    account.settle(trace.bill, entry, has_plan=entry is not None)
+    _runtime.set_account(site.dispatcher, account)
     if trace.faults:
         parent.report_fault(trace.faults[0])
     if entry:
-        entry.run_python(declined)
+        entry.run_python()
         return LoopPlan(entry, None, statements)
     log.info("Python runs the loop at %s: %s", site.source, reason)
-    return LoopPlan(None, reason or Reason("the compiler failed", site.source))
-
-
-def new_history(name: str, function: Callable[..., Any], options: Options) -> History:
-    """Return the history of a function that has not been called yet."""
-    loops = Loops(lambda site, arguments: _compile(history, site, arguments), lambda fault: history.report_fault(fault))
-    history: History = History(name, History.package_of(function), options, loops)
-    return history
+    return LoopPlan(None, reason or Reason("the compiler failed", site.source), is_final=not trace.bill.has_run_out)

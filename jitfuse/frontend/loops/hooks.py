@@ -156,24 +156,24 @@ class Loops:
         call = next((vars(base)["__call__"] for base in kind.__mro__ if "__call__" in vars(base)), None)
         return MethodType(self.lift(call), function) if type(call) is FunctionType else function
 
-    def run_plain(self, function: Any, sites: Sequence[OfferedLoop], run: Callable[[Any], None]) -> None:
+    def run_plain(self, sites: Sequence[OfferedLoop], run: Callable[[Any], None]) -> None:
         """Have `run` set what later calls run. That keeps the hooks only for as long as one of these sites may pay."""
         kept = [site for site in sites if not site.has_lost]
-        run(_Hooked(function, self, kept, run) if kept else function)
+        run(_Hooked(self, kept, run) if kept else None)
 
 
 class _Hooked:
     """Numpy mode for a function with loops that may be compiled: it runs on real arrays, with a hook before each."""
 
-    def __init__(self, function: Any, loops: Loops, sites: list[OfferedLoop], run: Callable[[Any], None]) -> None:
-        self._function, self._loops, self._sites, self._run = function, loops, sites, run
+    def __init__(self, loops: Loops, sites: list[OfferedLoop], run: Callable[[Any], None]) -> None:
+        self._loops, self._sites, self._run = loops, sites, run
         self._may_warn = loops.may_warn()
 
-    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+    def __call__(self, function: Any, /, *args: Any, **kwargs: Any) -> Any:
         try:
-            lifted = self._loops.lift(self._function)
+            lifted = self._loops.lift(function)
             return call_as_user(lifted, args, kwargs) if self._may_warn else lifted(*args, **kwargs)
         finally:
             if any(site.has_lost for site in self._sites):
                 self._loops.forget_lifted()
-                self._loops.run_plain(self._function, self._sites, self._run)
+                self._loops.run_plain(self._sites, self._run)

@@ -5,21 +5,21 @@ from __future__ import annotations
 import ast
 import types
 from collections.abc import Callable, Iterator
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from jitfuse import _runtime
 from jitfuse._runtime import MISSING
 from jitfuse.base import limits
 from jitfuse.base.errors import Reason, Source
-from jitfuse.frontend.flow.resume import LoopHooks, Point, Resumption
-from jitfuse.frontend.flow.state import assign
 from jitfuse.frontend.inspection.cells import contents
 from jitfuse.frontend.syntax import lifting, trees
 from jitfuse.frontend.syntax.liveness import position_of
 from jitfuse.frontend.syntax.routine import Routine
 from jitfuse.target import costs
 
-_PLANS_BEFORE_A_GAIN = 4
+if TYPE_CHECKING:
+    from jitfuse.frontend.flow.resume import LoopHooks
+
 _SHORTEST_PAUSE, _LONGEST_PAUSE = 64, 1 << 20  # starts of the loop
 
 
@@ -36,6 +36,7 @@ class LoopPlan(NamedTuple):
     entry: _runtime.Entry | None
     reason: Reason | None = None  # why there is none
     statements: int = 0  # that Python would run for a turn, about
+    is_final: bool = True  # or else there may be one when the account holds more
 
 
 def ending(reason: Reason | None, run: Callable[[], Any], cells: dict[str, types.CellType]) -> Ending:
@@ -68,7 +69,7 @@ class LoopSite:
         self.is_refused = False
         self.history: Any = None
         self.dispatcher = _runtime.dispatcher(declined, self._miss)
-        self._misses = self._skips = self._statements = 0
+        self._skips = self._statements = 0
         self._balance, self._pause = 0, _SHORTEST_PAUSE
         self._inputs: list[str] | None = None
 
@@ -95,18 +96,15 @@ class LoopSite:
         return self.is_refused or self._skips >= 0
 
     def _miss(self, *arguments: Any) -> Any:
-        self._misses += 1
         if any(issubclass(type(x), Iterator) for name, x in zip(self.inputs, arguments[1:]) if name[0] == "."):
             found = LoopPlan(None, Reason("it goes over an iterator", self.source))
-        elif self._misses > (limits.LOOP_PLANS if self._balance > 0 else _PLANS_BEFORE_A_GAIN):
-            found = LoopPlan(None, Reason("what it works on keeps changing", self.source))
         else:
             found = self._compile(self, arguments)
         if not found.entry:
-            self.reason, self.is_refused = found.reason, True
+            self.reason, self.is_refused = found.reason, found.is_final
             return None
         self._statements = max(self._statements, found.statements)
-        _runtime.insert(self.dispatcher, found.entry)
+        _runtime.set_entries(self.dispatcher, [found.entry, *_runtime.entries(self.dispatcher)][: limits.PLANS])
         return None if (result := found.entry.call(declined, arguments, ())) is MISSING else result
 
     def _account(self, gain: int) -> None:
@@ -143,6 +141,9 @@ class LoopSite:
 
     def _finish(self, closure: types.FunctionType, variables: dict[str, Any]) -> Ending:
         """Run the other turns in Python."""
+        from jitfuse.frontend.flow.resume import Point, Resumption  # which compiling the loop has loaded
+        from jitfuse.frontend.flow.state import assign
+
         routine = self.routine
         assert routine.root_loop
         cells = dict(zip(closure.__code__.co_freevars, closure.__closure__ or ()))

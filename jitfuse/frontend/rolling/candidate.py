@@ -221,7 +221,7 @@ class Candidate:
         self.trace.segment.rolled_since(
             self._first_pending, lambda tracer: after.holds(tracer) or appends.holds(tracer)
         )
-        self.trace.estimate.rolled()
+        self.trace.estimate.has_looped = True
         self._end(count - 1)
         if appends:
             appends.extend(counter, operator.index(count))

@@ -18,6 +18,7 @@ from jitfuse.frontend.inspection.loop_variables import Variables
 from jitfuse.frontend.phase import EAGER, PLANNING
 from jitfuse.frontend.rolling.candidate import FEW_NODES, Candidate, ForLoop
 from jitfuse.frontend.stand_ins.tracer import Tracer
+from jitfuse.target import costs
 
 # Unrolled, so few turns fuse with one another.
 _FEW_TURNS = 8
@@ -31,7 +32,7 @@ class _Turns:
 
     def __init__(self, trace: BaseTrace, loop: ForLoop, first: ix.Index, count: ix.Index) -> None:
         self.trace, self.symbols, self.loop = trace, trace.symbols, loop
-        self.next, self.end = first, first + count
+        self.first, self.next, self.end = first, first, first + count
         self.is_short = isinstance(count, int) and count <= _FEW_TURNS
         self.turn_nodes = 0  # that the last turn added
         self.holds_repeat = False
@@ -61,6 +62,8 @@ class _Turns:
                 period = 1
             elif self.loop.period > 1 and self.loop.period * period <= self.symbols.value(self.left) // 2:
                 period *= self.loop.period
+                if period > _FEW_TURNS:
+                    self.trace.consider_flow("a branch on a loop's counter")
             else:
                 period = max(period, _PERIODS[int(failures)])
         yield from _as_segments(self.trace, self.symbols.value(self.next), self.symbols.value(self.end))
@@ -78,6 +81,7 @@ class _Turns:
             if self._has(1):
                 nodes, repeats = self._node_count(), self.trace.segment.repeats
                 self.next += 1
+                self.trace.spend(costs.TRACED_TURN_NS, place="turn")
                 yield self.next - 1
                 self.turn_nodes = self._node_count() - nodes
                 self.holds_repeat = self.trace.segment.repeats > repeats
@@ -86,14 +90,23 @@ class _Turns:
         """Run turns without trying to roll them, twice as many as the last time."""
         self.symbols.pin(self.left)
         yield from self._plain(1)
-        if self.trace.phase is PLANNING and self.turn_nodes * self.symbols.value(self.left) > limits.GRAPH_NODES:
-            self.trace.give_up_plan(f"a long loop that cannot be rolled, {self.loop.objection}")
+        trace, left = self.trace, self.symbols.value(self.left)
+        rest_ns = left * (costs.TRACED_TURN_NS + self.turn_nodes * (costs.NEW_OPERATION_NS + costs.COMPILED_NODE_NS))
+        if trace.phase is PLANNING and (self.turn_nodes * left > limits.GRAPH_NODES or not self._affords(rest_ns)):
+            trace.give_up_plan(f"a long loop that cannot be rolled, {self.loop.objection}")
         yield from self._plain(16 << times)
+
+    def _affords(self, rest_ns: float) -> bool:
+        """Return whether writing out the other turns can be paid for, if they save as much as those so far."""
+        done, left = max(self.symbols.value(self.next - self.first), 1), self.symbols.value(self.left)
+        return self.trace.bill.affords(lambda: self.trace.numpy_time().times(1 + left / done), rest_ns)
 
     def _try(self, period: int) -> Generator[ix.Index, None, ix.Index | None]:
         """Run this many turns as one candidate, and return the result of `Candidate.roll`."""
         most, self.loop.period = self.left // period, 1
-        candidate = self._guarded(Candidate, self.trace, self.loop, max(ix.bounds(most)[1], 2))
+        self.trace.spend(costs.CANDIDATE_NS, place="candidate")
+        is_planning = self.trace.phase is PLANNING
+        candidate = self._guarded(Candidate, self.trace, self.loop, max(ix.most(most), 2)) if is_planning else None
         if candidate is None:
             yield from self._plain(period)
             return None

@@ -9,7 +9,6 @@ from typing import Any, Protocol
 
 import numpy as np
 
-from jitfuse.base.errors import Source
 from jitfuse.codegen import index as ix
 from jitfuse.frontend.guards import size_arithmetic
 from jitfuse.frontend.guards.script import Script
@@ -21,6 +20,7 @@ from jitfuse.frontend.stand_ins.owner import Owner
 from jitfuse.frontend.stand_ins.tracer import CONCRETISERS, Tracer
 from jitfuse.ops.core.array import define_operators
 from jitfuse.ops.core.registry import DEFINITIONS, Member
+from jitfuse.target import costs
 
 # To compare a float with an int, how to round it if it is on the left, and if it is on the right.
 _ROUNDINGS: dict[Any, Any] = {
@@ -40,7 +40,7 @@ class NumberOwner(Owner, Protocol):
 
     def pin(self, slot: int, value: Any) -> None: ...
 
-    def count_unrolled(self, source: Source | None, is_scalar: bool) -> None: ...
+    def spend(self, ns: float) -> None: ...
 
     def tracer_for_size(self, size: ix.Expr) -> Tracer: ...
 
@@ -181,7 +181,7 @@ def calculate(trace: NumberOwner, function: Callable[..., Any], args: Sequence[A
     slot = script.calculate(function, *slots)
     if type(result) is bool:
         if script.branch(slot, result):
-            trace.count_unrolled(frames.source(), is_scalar=True)
+            trace.spend(costs.GUARD_NS)
     elif stays_traced and type(result) in (int, float):
         script.test("type", [slot], type(result))
         return Number(trace, result, slot)

@@ -34,7 +34,7 @@ def _add(x: np.ndarray, y: np.ndarray) -> np.ndarray:
 @functools.cache
 def _bandwidth(nbytes: int, threads: int) -> float:
     x, y = np.ones((2, nbytes // 12), np.float32)
-    return 3 * x.nbytes / _best(functools.partial(Cache(_add, Options()).dispatcher, x, y))
+    return 3 * x.nbytes / _best(functools.partial(Cache(_add, Options(), is_for_report=True).dispatcher, x, y))
 
 
 def bytes_a_second(nbytes: float) -> float:

@@ -131,7 +131,8 @@ def measure(
     if not 0 <= seconds < math.inf:
         raise ValueError(f"seconds must be a time, not {seconds!r}")
     theirs, args = cache_of(function, args)
-    cache, machine = Cache(theirs.function, theirs.options), environment.describe()  # which also loads the libraries
+    cache = Cache(theirs.function, theirs.options, is_for_report=True)
+    machine = environment.describe()  # which also loads the libraries
     arguments = _WorkingCopy(args, kwargs)
     plain, compiled = arguments.bind(cache.function), arguments.bind(cache.dispatcher)
 

@@ -1,0 +1,128 @@
+"""What a function may spend on compiling. It goes by counts, so the same calls are compiled on every run.
+
+The first plan is free, as far as its size follows the code. All else is charged: turns that are written out, plans for
+further kinds of call, and traces that come to nothing. Calls earn a share of the time that NumPy takes for them, and a
+larger one of what plans save. While the account is empty, NumPy runs the calls that miss.
+"""
+
+from __future__ import annotations
+
+import math
+from collections import Counter
+from collections.abc import Callable, Hashable, Iterable
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from jitfuse import _runtime
+from jitfuse.target import costs
+from jitfuse.target.numpy_time import NumPyTime
+
+_SHARE_OF_NUMPY, _SHARE_OF_SAVING = 1 / 8, 1 / 2
+_FREE_VISITS = 2  # of a place in the code, since a loop's turn is traced again once it has shown what it changes
+_PLANS_IN_HAND = 3  # with fewer, sizes become symbols sooner
+_MUCH_LARGER = 4
+
+
+def _earnings(time: NumPyTime, is_compiled: bool) -> float:
+    return time.total_ns * _SHARE_OF_NUMPY + (time.saved_ns * _SHARE_OF_SAVING if is_compiled else 0)
+
+
+class Account(_runtime.Account):
+    def __init__(self, is_limited: bool) -> None:
+        super().__init__()
+        self.balance = costs.ALLOWANCE_NS if is_limited else math.inf
+        self.for_turns = costs.WRITTEN_OUT_ALLOWANCE_NS  # that only first plans may draw on
+        self._compiled: set[Hashable] = set()  # what has had its first plan: the function, its loops and its segments
+        self._last_ns = self._most_items = 0.0
+
+    @property
+    def is_low(self) -> bool:
+        return self.balance < _PLANS_IN_HAND * self._last_ns
+
+    def is_first(self, subject: Hashable) -> bool:
+        return subject not in self._compiled
+
+    def may_compile(self, subject: Hashable) -> bool:
+        return self.is_first(subject) or self.is_open
+
+    def earn(self, numpy_ns: float) -> None:
+        self.balance += numpy_ns * _SHARE_OF_NUMPY
+
+    def settle(self, bill: Bill, entry: _runtime.Entry | None, has_plan: bool) -> None:
+        """Charge for a trace, and for its plan if it made one. Calls that the entry serves earn from then on."""
+        self._last_ns = charge = bill.tracing_ns + bill.compile_ns
+        if self.is_open:
+            self.needed = 0
+        if self.is_first(bill.subject):
+            covered = min(bill.repeated_ns, self.for_turns)
+            self.for_turns -= covered
+            charge = bill.repeated_ns - covered if has_plan else max(charge - covered, 0)
+        if has_plan:
+            self._compiled.add(bill.subject)
+        earnings = _earnings(bill.time, is_compiled=has_plan)
+        self.balance += earnings - charge
+        if bill.has_run_out and not has_plan:  # doubling keeps all the tries within twice the last
+            self.needed = max(2 * bill.wanted_ns, self.needed)
+        if entry:
+            entry.earnings = earnings
+
+    def expect(self, time: NumPyTime, arguments: Iterable[Any]) -> None:
+        """Estimate later calls from this one, by the items of their array arguments."""
+        items = sum(argument.size for argument in arguments if type(argument) is np.ndarray)
+        self._most_items, growing_ns = max(self._most_items, items), time.total_ns - time.calls_ns if items else 0
+        self.per_call = max(time.total_ns - growing_ns, costs.SMALL_NUMPY_CALL_NS) * _SHARE_OF_NUMPY
+        self.per_item = max(growing_ns / max(items, 1), costs.NUMPY_ITEM_NS) * _SHARE_OF_NUMPY
+        # A call may pay for its plan by itself. If the time is not known, only a trace of a much larger call can tell.
+        saved_ns = max(time.saved_ns - time.calls_ns, 0) * _SHARE_OF_SAVING
+        paying = max(self._last_ns, self.needed) * items / saved_ns if items and saved_ns else math.inf
+        self.many_items = paying if time.is_whole else min(paying, _MUCH_LARGER * max(self._most_items, 1))
+
+
+class _Visit(NamedTuple):
+    place: Hashable
+    shapes: Hashable
+
+
+class Bill:
+    """What capturing one call, one loop or one segment has cost so far, over all the traces that it takes."""
+
+    def __init__(self, account: Account, subject: Hashable) -> None:
+        self.subject, self._account = subject, account
+        self.tracing_ns = self.compile_ns = 0.0
+        self.repeated_ns = 0.0  # the tracing and the compiling to come that do not follow the size of the code
+        self.wanted_ns = 0.0  # that it was refused
+        self.time = NumPyTime()  # of the call, as far as it has been seen
+        self._visits = Counter[Hashable]()
+        self._limit = max(account.balance, 0) + (account.for_turns if account.is_first(subject) else 0)
+        self._credit = 0.0  # for what the plan would save in this call
+
+    @property
+    def has_run_out(self) -> bool:
+        return self.wanted_ns > 0
+
+    def start_trace(self) -> None:
+        self._visits.clear()
+        self._credit = 0
+
+    def add(self, place: Hashable, tracing_ns: float, nodes: int = 0, shapes: Hashable = ()) -> int:
+        """Count some tracing at a place in the code, and return its visits. New shapes there need new kernels."""
+        self.tracing_ns += tracing_ns
+        self._visits.update((place, visit := _Visit(place, shapes)))
+        if self._visits[place] > _FREE_VISITS:
+            is_new = nodes and self._visits[visit] == 1
+            self.repeated_ns += tracing_ns + nodes * (costs.NEW_SHAPE_NODE_NS if is_new else costs.COMPILED_NODE_NS)
+        return self._visits[place]
+
+    def note_time(self, time: NumPyTime) -> None:
+        self.time = max(time, self.time, key=lambda time: time.total_ns)
+
+    def affords(self, estimate: Callable[[], NumPyTime], more_ns: float = 0) -> bool:
+        """Return whether the account covers what has been repeated, and this much more. `estimate` is of the call."""
+        wanted = self.repeated_ns + more_ns
+        if wanted > self._limit + self._credit:
+            self._credit = _earnings(estimate(), is_compiled=True)
+            if wanted > self._limit + self._credit * 0.9:  # the margin spaces out the estimates
+                self.wanted_ns = max(wanted, self.wanted_ns)
+                return False
+        return True

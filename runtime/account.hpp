@@ -1,0 +1,18 @@
+// What a function may still spend on compiling, in estimated nanoseconds. jitfuse/frontend/account.py keeps the books;
+// this part lets a call add to them, and go to NumPy, without running any Python of ours.
+#pragma once
+
+#include <limits>
+
+namespace jitfuse {
+
+struct Account {
+    double balance = 0;
+    double needed = 0;                  // the balance above which a call that misses is traced
+    double per_call = 0, per_item = 0;  // what a call that NumPy runs earns, by the items of its array arguments
+    double many_items = std::numeric_limits<double>::infinity();  // a call with so many is traced at any balance
+
+    bool is_open() const { return balance > needed; }
+};
+
+}  // namespace jitfuse
