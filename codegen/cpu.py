@@ -1,12 +1,13 @@
 """The processor that code is generated for."""
 
 import functools
-from dataclasses import dataclass
+
+from jitfuse.codegen.records import record
 
 CACHE_LINE = 64
 
 
-@dataclass(frozen=True)
+@record
 class Cpu:
     triple: str
     name: str

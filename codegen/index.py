@@ -23,6 +23,7 @@ Index: TypeAlias = "int | Expr"
 Extent: TypeAlias = Any  # an `Index` that is nearly always an int, and that code may treat as one
 
 _UNBOUNDED = 1 << 62
+_NO_VARIABLES: frozenset[Any] = frozenset()
 
 
 class Unknown(TypeError):
@@ -67,10 +68,11 @@ def using_shape_env(env: ShapeEnv | None) -> Binding:
 class Atom:
     """A term of a sum, without its coefficient. Its text is its identity."""
 
-    __slots__ = ("high", "low", "text", "variables")
+    __slots__ = ("_index", "high", "low", "text", "variables")
 
     def __init__(self, text: str, low: int, high: int, variables: frozenset[Var]) -> None:
         self.text, self.low, self.high, self.variables = text, low, high, variables
+        self._index: Index | None = None
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, Atom) and self.text == other.text and self.high == other.high
@@ -83,7 +85,9 @@ class Atom:
 
     @property
     def index(self) -> Index:
-        return self.low if self.low == self.high else Expr(((self, 1),), 0)
+        if (index := self._index) is None:
+            index = self._index = self.low if self.low == self.high else Expr(((self, 1),), 0)
+        return index
 
 
 class Var(Atom):
@@ -111,23 +115,21 @@ class Symbol(Var):
     given, and otherwise the middle of its range.
     """
 
-    __slots__ = ("slot", "usual")
+    __slots__ = ("_hash", "slot", "usual")
 
     def __init__(self, name: str, limit: int, low: int = 0, slot: int | None = None, usual: int | None = None) -> None:
-        self.usual = usual
+        self.usual, self._index, self._hash = usual, None, hash((name, low, limit, slot, usual))
         self.text, self.low, self.high, self.extent, self.slot = name, low, max(limit - 1, 0), limit, slot
         self.variables = frozenset([self])
 
     def __eq__(self, other: object) -> bool:
-        is_alike = isinstance(other, Symbol) and (self.low, self.slot, self.usual) == (
-            other.low,
-            other.slot,
-            other.usual,
-        )
-        return is_alike and super().__eq__(other)
+        return self is other or (isinstance(other, Symbol) and self._key() == other._key())
+
+    def _key(self) -> tuple[object, ...]:
+        return self.text, self.low, self.extent, self.slot, self.usual
 
     def __hash__(self) -> int:
-        return hash((self.text, self.low, self.high, self.slot, self.usual))
+        return self._hash
 
 
 class Compound(Atom):
@@ -146,18 +148,25 @@ class Compound(Atom):
 
 
 class Expr:
-    __slots__ = ("_hash", "constant", "high", "low", "terms", "variables")
+    __slots__ = ("_hash", "_symbols", "constant", "high", "is_linear", "low", "terms", "variables")
     __array_priority__ = 1.0  # so that a NumPy integer leaves arithmetic to this class
 
     def __init__(self, terms: tuple[tuple[Atom, int], ...], constant: int) -> None:
         self.terms, self.constant = terms, constant
-        self.low = constant + sum(c * (atom.low if c > 0 else atom.high) for atom, c in terms)
-        self.high = constant + sum(c * (atom.high if c > 0 else atom.low) for atom, c in terms)
-        self.variables: frozenset[Var] = frozenset().union(*(atom.variables for atom, _ in terms))
-        self._hash = hash((terms, constant, self.variables))
+        low = high = constant
+        found, is_linear = _NO_VARIABLES, True
+        for atom, c in terms:
+            low += c * (atom.low if c > 0 else atom.high)
+            high += c * (atom.high if c > 0 else atom.low)
+            found = found | atom.variables if found else atom.variables
+            is_linear = is_linear and type(atom) is not Compound
+        self.low, self.high, self.is_linear = low, high, is_linear
+        self.variables: frozenset[Var] = found
+        self._hash = 0  # until it is asked for
+        self._symbols: frozenset[Symbol] | None = None  # likewise
 
     def __eq__(self, other: object) -> bool:
-        if same_form(self, other):
+        if self is other or same_form(self, other):
             return True
         env = _shape_env.get()
         return bool(env and is_size(self) and is_size(other) and env.is_zero(self - other))  # type: ignore[operator]
@@ -186,6 +195,8 @@ class Expr:
         return env.pin(self)
 
     def __hash__(self) -> int:
+        if not self._hash:
+            self._hash = hash((self.terms, self.constant, self.variables))
         return self._hash
 
     def __repr__(self) -> str:
@@ -193,10 +204,12 @@ class Expr:
         return " + ".join([*parts, str(self.constant)] if self.constant else parts).replace("+ -", "- ")
 
     def __add__(self, other: Index) -> Index:
+        if type(other) is int and self.is_linear:
+            return Expr(self.terms, self.constant + other) if other else self
         return weighted_sum([(self, 1), (other, 1)])
 
     def __sub__(self, other: Index) -> Index:
-        return weighted_sum([(self, 1), (other, -1)])
+        return self + -other if type(other) is int else weighted_sum([(self, 1), (other, -1)])
 
     def __rsub__(self, other: int) -> Index:
         return weighted_sum([(other, 1), (self, -1)])
@@ -227,7 +240,9 @@ class Expr:
 
 def same_form(a: Any, b: Any) -> bool:
     """Return whether indices, or tuples of them, have one form. It asks no `ShapeEnv`, so equal ones may differ."""
-    if isinstance(a, Expr) or isinstance(b, Expr):
+    if a is b:
+        return type(a) is not float or a == a
+    if type(a) is Expr or type(b) is Expr:
         return type(a) is type(b) and a.constant == b.constant and a.terms == b.terms
     if type(a) is tuple and type(b) is tuple:
         return len(a) == len(b) and all(map(same_form, a, b))
@@ -242,7 +257,12 @@ def is_size(index: Any) -> bool:
 
 def symbols(index: Index) -> frozenset[Symbol]:
     """Return the symbols in an index, and in the extents of its variables."""
-    return frozenset().union(*({var} if isinstance(var, Symbol) else symbols(var.extent) for var in variables(index)))
+    if type(index) is not Expr:
+        return _NO_VARIABLES
+    if (found := index._symbols) is None:
+        parts = [{var} if isinstance(var, Symbol) else symbols(var.extent) for var in index.variables]
+        found = index._symbols = _NO_VARIABLES.union(*parts)
+    return found
 
 
 def _is_negative(index: Index) -> bool:
@@ -282,11 +302,11 @@ def tight_bounds(index: Index) -> tuple[int, int]:
 
 
 def most(index: Index) -> int:
-    return bounds(index)[1]
+    return index.high if isinstance(index, Expr) else index
 
 
 def variables(index: Index) -> frozenset[Var]:
-    return index.variables if isinstance(index, Expr) else frozenset()
+    return index.variables if isinstance(index, Expr) else _NO_VARIABLES
 
 
 def offset_of(index: Index) -> int:
@@ -298,23 +318,33 @@ def terms_of(index: Index) -> tuple[tuple[Atom, int], ...]:
 
 
 def lone_atom(index: Index) -> Atom | None:
-    terms = terms_of(index)
-    return terms[0][0] if len(terms) == 1 and terms[0][1] == 1 and offset_of(index) == 0 else None
+    if type(index) is not Expr or index.constant or len(terms := index.terms) != 1:
+        return None
+    return terms[0][0] if terms[0][1] == 1 else None
+
+
+def _text_of(term: tuple[Atom, int]) -> str:
+    return term[0].text
 
 
 def _from_terms(terms: Iterable[tuple[Atom, int]], constant: int) -> Index:
-    kept = sorted((term for term in terms if term[1]), key=lambda term: term[0].text)
+    kept = [term for term in terms if term[1]]
+    if len(kept) > 1:
+        kept.sort(key=_text_of)
     return Expr(tuple(kept), constant) if kept else constant
 
 
 def weighted_sum(parts: Iterable[tuple[Index, int]]) -> Index:
     coefficients: dict[Atom, int] = {}
-    constant = 0
+    constant, is_linear = 0, True
     for index, weight in parts:
-        constant += weight * operator.index(offset_of(index))
-        for atom, c in terms_of(index):
-            coefficients[atom] = coefficients.get(atom, 0) + c * weight
-    for atom, c in coefficients.items():  # (x // d) * d + x % d is x
+        if type(index) is Expr:
+            constant, is_linear = constant + weight * index.constant, is_linear and index.is_linear
+            for atom, c in index.terms:
+                coefficients[atom] = coefficients.get(atom, 0) + c * weight
+        else:
+            constant += weight * operator.index(index)
+    for atom, c in () if is_linear else coefficients.items():  # (x // d) * d + x % d is x
         if c and isinstance(atom, Compound) and atom.name == "mod" and isinstance(atom.right, int):
             quotient = floordiv(atom.left, atom.right)
             if all(coefficients.get(part) == c * k * atom.right for part, k in terms_of(quotient)):
@@ -338,7 +368,7 @@ def _rejoin(atom: Compound, c: int, coefficients: dict[Atom, int]) -> list[tuple
 
 
 def dot(indices: Iterable[Index], strides: Iterable[Index]) -> Index:
-    return weighted_sum((i, s) if isinstance(s, int) else (s * i, 1) for i, s in zip(indices, strides, strict=True))
+    return weighted_sum([(i, s) if isinstance(s, int) else (s * i, 1) for i, s in zip(indices, strides, strict=True)])
 
 
 def _factors(atom: Atom) -> list[Atom]:
@@ -460,28 +490,30 @@ _ON_ARRAYS = {"div": np.floor_divide, "mod": np.mod, "min": np.minimum, "max": n
 
 def map_leaves(index: Index, replace: Callable[[Atom], Index]) -> Index:
     """Replace each atom of `index` that is not a `Compound`, and simplify again."""
-
-    def visit(atom: Atom) -> Index:
-        if isinstance(atom, Compound):
-            return OPERATIONS[atom.name](map_leaves(atom.left, replace), map_leaves(atom.right, replace))
-        return replace(atom)
-
     if not isinstance(index, Expr):
         return index
-    if atom := lone_atom(index):
-        return visit(atom)
-    return weighted_sum([(index.constant, 1), *((visit(atom), c) for atom, c in index.terms)])
+    parts = [
+        (OPERATIONS[atom.name](map_leaves(atom.left, replace), map_leaves(atom.right, replace)), c)
+        if isinstance(atom, Compound)
+        else (replace(atom), c)
+        for atom, c in index.terms
+    ]
+    return parts[0][0] if lone_atom(index) else weighted_sum([(index.constant, 1), *parts])
 
 
 def substitute(index: Index, values: Mapping[Any, Index]) -> Index:
-    if values.keys().isdisjoint(variables(index)):  # this way round, it goes over the smaller
+    if type(index) is not Expr or values.keys().isdisjoint(index.variables):  # this way, it goes over the smaller
         return index
+    if atom := index.is_linear and lone_atom(index):
+        return values.get(atom, index)
     return map_leaves(index, lambda atom: values.get(atom, atom.index))
 
 
 def typical(index: Index) -> Index:
     """Return the index with each symbol at its usual value, for estimates."""
-    return substitute(index, {s: (s.low + s.high + 1) // 2 if s.usual is None else s.usual for s in symbols(index)})
+    if not (found := symbols(index)):
+        return index
+    return substitute(index, {s: (s.low + s.high + 1) // 2 if s.usual is None else s.usual for s in found})
 
 
 def estimate(size: Index) -> int:
@@ -489,7 +521,7 @@ def estimate(size: Index) -> int:
 
 
 def loop_variables(index: Index) -> frozenset[Var]:
-    return frozenset(var for var in variables(index) if not isinstance(var, Symbol))
+    return variables(index) - found if (found := symbols(index)) else variables(index)
 
 
 def gap(a: Index, b: Index) -> tuple[int, int]:
@@ -553,5 +585,7 @@ def axes(shape: tuple[Extent, ...]) -> tuple[Index, ...]:
 
 def compose(mapping: Iterable[Index], shape: tuple[Extent, ...], at: Iterable[Index]) -> tuple[Index, ...]:
     """Apply a map over `shape` to the index `at`."""
+    if Expr not in map(type, shape) and mapping is axes(shape):
+        return tuple([0 if type(axis) is int else index for axis, index in zip(mapping, at, strict=True)])
     values = dict(zip(axis_vars(shape), at, strict=True))
-    return tuple(substitute(index, values) for index in mapping)
+    return tuple([substitute(index, values) for index in mapping])

@@ -11,18 +11,18 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
 from typing import Any, TypeAlias
 
 import numpy as np
 
 from jitfuse.codegen.index import Extent, Index, Symbol, Var, symbols
+from jitfuse.codegen.records import record
 
 # In a loop's `share`, these are the running thread's number and the number of threads.
 PART, PARTS = Var("part"), Var("parts")
 
 
-@dataclass(frozen=True)
+@record
 class Buffer:
     name: str
     dtype: np.dtype
@@ -34,7 +34,7 @@ class Buffer:
         return not (self.scratch or self.private)
 
 
-@dataclass(frozen=True)
+@record
 class Immediate:
     name: str
     dtype: np.dtype
@@ -45,7 +45,7 @@ class Immediate:
         return f"{self.name}: {self.dtype} = {sign}{self.value.item()!r}"
 
 
-@dataclass(frozen=True)
+@record
 class Position:
     name: str
     index: Index
@@ -55,7 +55,7 @@ class Position:
         return f"{self.name}: int64 = {self.index}"
 
 
-@dataclass(frozen=True)
+@record
 class Load:
     name: str
     buffer: Buffer
@@ -69,7 +69,7 @@ class Load:
         return f"{self.name}: {self.dtype} = {self.buffer.name}[{self.address}]"
 
 
-@dataclass(frozen=True)
+@record
 class Compute:
     name: str
     dtype: np.dtype
@@ -80,7 +80,7 @@ class Compute:
         return f"{self.name}: {self.dtype} = {self.op}({', '.join(self.args)})"
 
 
-@dataclass(frozen=True)
+@record
 class Fold:
     """Folds `value` over the loop that this stands in. `name` is the result so far, and after the loop the total."""
 
@@ -93,7 +93,7 @@ class Fold:
         return f"{self.name} = fold {self.op}({self.value})"
 
 
-@dataclass(frozen=True)
+@record
 class Store:
     buffer: Buffer
     address: Index
@@ -106,7 +106,7 @@ class Store:
         return f"{self.buffer.name}[{self.address}] = {self.value}{notes}"
 
 
-@dataclass(frozen=True)
+@record
 class Prefetch:
     """A hint that items are loaded soon. They need not exist."""
 
@@ -117,7 +117,7 @@ class Prefetch:
         return f"prefetch {self.buffer.name}[{self.address}]"
 
 
-@dataclass(frozen=True)
+@record
 class Copy:
     """Copies consecutive items between two places that do not overlap."""
 
@@ -130,7 +130,7 @@ class Copy:
         return f"copy {self.items} items to {to.name}[{at}] from {source.name}[{start}]"
 
 
-@dataclass(frozen=True)
+@record
 class Variable:
     """Holds one value at a time, from here to the end of the body. It is zero until it is assigned.
 
@@ -144,7 +144,7 @@ class Variable:
         return f"var {self.name}: {self.dtype}"
 
 
-@dataclass(frozen=True)
+@record
 class Read:
     name: str
     variable: Variable
@@ -157,7 +157,7 @@ class Read:
         return f"{self.name}: {self.dtype} = {self.variable.name}"
 
 
-@dataclass(frozen=True)
+@record
 class Assign:
     variable: Variable
     value: str
@@ -166,7 +166,7 @@ class Assign:
         return f"{self.variable.name} := {self.value}"
 
 
-@dataclass(frozen=True)
+@record
 class Invoke:
     """Calls the C function whose address is the int64 value `function`. It must touch none of the kernel's buffers."""
 
@@ -179,7 +179,7 @@ class Invoke:
         return f"{self.name}: {self.dtype} = invoke {self.function}({', '.join(self.args)})"
 
 
-@dataclass(frozen=True)
+@record
 class Callback:
     """Has the runtime run one of the steps that the kernel owns, counted from 1, or for 0 look for signals.
 
@@ -193,7 +193,7 @@ class Callback:
         return f"{'leave by' if self.is_final else 'run'} step {self.step}" if self.step else "look for signals"
 
 
-@dataclass(frozen=True)
+@record
 class Loop:
     var: Var
     body: Body
@@ -217,7 +217,7 @@ class Loop:
         return f"{' '.join([f'for {self.var} in {self.extent}', *notes])}:\n{_indented(self.body)}"
 
 
-@dataclass(frozen=True)
+@record
 class If:
     condition: str
     body: Body
@@ -227,7 +227,7 @@ class If:
         return f"if {self.condition}{' (rare)' if self.is_rare else ''}:\n{_indented(self.body)}"
 
 
-@dataclass(frozen=True)
+@record
 class While:
     """Runs its body once, and then again for as long as `test`, a value of the body, holds. `counter` counts from 0."""
 
@@ -296,7 +296,7 @@ def is_threaded(body: Body) -> bool:
     return any(isinstance(loop, Loop) and loop.share and loop.share[0] == PART.index for loop in walk(body))
 
 
-@dataclass(frozen=True)
+@record
 class Kernel:
     """A function of the buffers, and then of the address of an int64 for each of `sizes`. Its text is its key."""
 

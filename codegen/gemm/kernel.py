@@ -12,6 +12,7 @@ from typing import NamedTuple, TypeAlias
 from jitfuse.codegen.gemm.tile import Tile
 from jitfuse.codegen.index import Extent, Index, Symbol, Var
 from jitfuse.codegen.loops import Body, Buffer, Position, describe_sizes, sizes_in
+from jitfuse.codegen.records import record
 
 BATCH = "batch"  # the variable that counts the matrices
 MIRRORED = 4  # the sums of a symmetric product are transposed in squares of this side
@@ -82,7 +83,7 @@ class Destination(NamedTuple):
     pitch: int  # from one row to the next
 
 
-@dataclass(frozen=True)
+@record
 class Gemm:
     buffers: tuple[Buffer, ...]  # its arguments
     private: tuple[tuple[Buffer, int], ...]  # with the items that each thread has of each

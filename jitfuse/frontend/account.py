@@ -18,6 +18,8 @@ from jitfuse import _runtime
 from jitfuse.target import costs
 from jitfuse.target.numpy_time import NumPyTime
 
+THE_CALL = "the call"  # as the subject of a bill; that of a loop or a segment is its line
+
 _SHARE_OF_NUMPY, _SHARE_OF_SAVING = 1 / 8, 1 / 2
 _FREE_VISITS = 2  # of a place in the code, since a loop's turn is traced again once it has shown what it changes
 _PLANS_IN_HAND = 3  # with fewer, sizes become symbols sooner
@@ -43,8 +45,15 @@ class Account(_runtime.Account):
     def is_first(self, subject: Hashable) -> bool:
         return subject not in self._compiled
 
+    def available_ns(self, subject: Hashable) -> float:
+        return self.balance + (self.for_turns if self.is_first(subject) else 0) if self.is_open else 0
+
     def may_compile(self, subject: Hashable) -> bool:
-        return self.is_first(subject) or self.is_open
+        return self.is_open or (self.is_first(subject) and self.balance > -costs.ALLOWANCE_NS)
+
+    def refuse(self, wanted_ns: float) -> None:
+        """Close until twice as much is there, so that all the tries together cost no more than the last."""
+        self.needed = max(2 * wanted_ns, self.needed)
 
     def earn(self, numpy_ns: float) -> None:
         self.balance += numpy_ns * _SHARE_OF_NUMPY
@@ -52,8 +61,6 @@ class Account(_runtime.Account):
     def settle(self, bill: Bill, entry: _runtime.Entry | None, has_plan: bool) -> None:
         """Charge for a trace, and for its plan if it made one. Calls that the entry serves earn from then on."""
         self._last_ns = charge = bill.tracing_ns + bill.compile_ns
-        if self.is_open:
-            self.needed = 0
         if self.is_first(bill.subject):
             covered = min(bill.repeated_ns, self.for_turns)
             self.for_turns -= covered
@@ -62,8 +69,8 @@ class Account(_runtime.Account):
             self._compiled.add(bill.subject)
         earnings = _earnings(bill.time, is_compiled=has_plan)
         self.balance += earnings - charge
-        if bill.has_run_out and not has_plan:  # doubling keeps all the tries within twice the last
-            self.needed = max(2 * bill.wanted_ns, self.needed)
+        if has_plan and bill.subject == THE_CALL:  # the next trace is likely to repeat as much
+            self.needed = max(bill.repeated_ns - earnings, 0)
         if entry:
             entry.earnings = earnings
 
@@ -91,15 +98,11 @@ class Bill:
         self.subject, self._account = subject, account
         self.tracing_ns = self.compile_ns = 0.0
         self.repeated_ns = 0.0  # the tracing and the compiling to come that do not follow the size of the code
-        self.wanted_ns = 0.0  # that it was refused
+        self.has_run_out = False
         self.time = NumPyTime()  # of the call, as far as it has been seen
         self._visits = Counter[Hashable]()
-        self._limit = max(account.balance, 0) + (account.for_turns if account.is_first(subject) else 0)
+        self._limit = account.available_ns(subject)
         self._credit = 0.0  # for what the plan would save in this call
-
-    @property
-    def has_run_out(self) -> bool:
-        return self.wanted_ns > 0
 
     def start_trace(self) -> None:
         self._visits.clear()
@@ -123,6 +126,7 @@ class Bill:
         if wanted > self._limit + self._credit:
             self._credit = _earnings(estimate(), is_compiled=True)
             if wanted > self._limit + self._credit * 0.9:  # the margin spaces out the estimates
-                self.wanted_ns = max(wanted, self.wanted_ns)
+                self.has_run_out = True
+                self._account.refuse(wanted)
                 return False
         return True

@@ -333,7 +333,7 @@ class BaseTrace(abc.ABC):
     def _stop_compiling(self) -> None:
         if self.flow:
             raise self.flow.abort(Reason(_TOO_DEAR, frames.source()), is_fatal=True)
-        self.consider_flow(_TOO_DEAR)
+        self.may_want_flow = False
         if self.segment.repeats and not self._may_retry:  # only compiling could run what waits, so NumPy starts again
             self.restarts_in = self.restarts_in or EAGER
         self.go_eager(_TOO_DEAR)
@@ -491,6 +491,8 @@ class BaseTrace(abc.ABC):
             self.consider_flow(str(refusal))
         if refusal is not None:
             self.give_up_plan(str(refusal) if is_limit else f"{name_of(function)} raised an exception")
+            self.estimate.crossings += 8
+            self._check_progress()
         is_fresh = function == Method("tolist")
         result = self.outbound.call_outside(function, args, kwargs or {}, keeps=False, fresh=is_fresh)
         if refusal is not None and not is_limit:  # NumPy saw nothing wrong with the call

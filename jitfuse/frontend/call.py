@@ -17,7 +17,7 @@ from jitfuse.base.loading import preload
 from jitfuse.base.log import log
 from jitfuse.base.options import Options
 from jitfuse.frontend import plans
-from jitfuse.frontend.account import Account, Bill
+from jitfuse.frontend.account import THE_CALL, Account, Bill
 from jitfuse.frontend.base_trace import Restart
 from jitfuse.frontend.entries.entry import Entry, Report
 from jitfuse.frontend.flow.aborts import Abort
@@ -29,7 +29,6 @@ from jitfuse.frontend.loops.sites import LoopPlan, LoopSite
 from jitfuse.frontend.phase import EAGER, PLANNING
 from jitfuse.frontend.trace import Trace
 
-_THE_CALL = "the call"  # as the subject of a bill
 _LIKE_SIZES = 4  # the factor by which they may differ
 _STRIKES = 3  # warm calls that did not pay
 _GIVEN_UP = 1 << 30  # failures to capture control flow, after which it is never tried
@@ -274,7 +273,7 @@ def capture(
 ) -> Outcome:
     """Run the function, once, and charge its account. If `dry`, a call that is one plan is only compiled."""
     counters.count("traces")
-    outcome = _capture(function, history, bill := history.new_bill(_THE_CALL), args, kwargs, dry)
+    outcome = _capture(function, history, bill := history.new_bill(THE_CALL), args, kwargs, dry)
     mode = outcome.entry.report.mode if outcome.entry else None
     history.account.settle(bill, outcome.entry, has_plan=mode == "plan")
     history.account.expect(bill.time, (*args, *kwargs.values()))
@@ -306,7 +305,7 @@ class _Segments:
     def __call__(self, function: Any, /, *args: Any, **kwargs: Any) -> Any:
         if self.history.is_running():
             return function(*args, **kwargs)
-        trace = Trace(self.history, None, Bill(account := self.history.account, _THE_CALL))
+        trace = Trace(self.history, None, Bill(account := self.history.account, THE_CALL))
         try:
             value = _run_body(trace, function, args, kwargs)
         except BaseException as error:

@@ -56,6 +56,10 @@ class Trace(BaseTrace):
         self.tripwire.disarm()
         self.membrane.release.begin()
 
+    @property
+    def has_released(self) -> bool:
+        return self.membrane.release.is_over
+
     def released(self, value: Any, frame: FrameType) -> Any:
         return self.membrane.release.result(value, frame)
 

@@ -4,10 +4,10 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
 from typing import NamedTuple
 
 from jitfuse.codegen import index as ix
+from jitfuse.codegen.records import record
 from jitfuse.ir.graph import broadcast_index, broadcast_shapes
 from jitfuse.ir.layout import c_order, dense_strides
 from jitfuse.ir.node import Concatenate, Elementwise, Input, Node, Reindex, Shape
@@ -41,7 +41,7 @@ class Factor(NamedTuple):
         return Factor(self.source, tuple(ix.substitute(index, values) for index in self.map))
 
 
-@dataclass(frozen=True)
+@record
 class Product:
     """`out[batch, rows, columns]` is the sum over `depth` of `a[batch, rows, depth] * b[batch, depth, columns]`.
 

@@ -29,6 +29,9 @@ class Output(NamedTuple):
 
 
 def broadcast_shapes(*shapes: Shape) -> Shape:
+    given = [shape for shape in shapes if shape]
+    if len(given) < 2 or given.count(given[0]) == len(given):
+        return tuple(given[0]) if given else ()
     result = [1] * max(map(len, shapes), default=0)
     for shape in shapes:
         for axis, extent in enumerate(shape, len(result) - len(shape)):
@@ -41,7 +44,7 @@ def broadcast_shapes(*shapes: Shape) -> Shape:
 
 def broadcast_index(index: Sequence[Index], shape: Shape) -> tuple[Index, ...]:
     """Return where an operand of this shape is read for the result's item at `index`."""
-    return tuple(0 if extent == 1 else i for i, extent in zip(index[len(index) - len(shape) :], shape))
+    return tuple([0 if extent == 1 else i for i, extent in zip(index[len(index) - len(shape) :], shape)])
 
 
 class Graph:
@@ -142,6 +145,8 @@ class Graph:
         return self.place(Reindex([source], shape, source.dtype, map=mapping, source=self.source))
 
     def broadcast(self, source: Node, shape: Shape) -> Node:
+        if not isinstance(source, Reindex) and same_form(shape, source.shape):
+            return source
         return self.reindex(source, shape, broadcast_index(axes(shape), source.shape))
 
     def copy_of(self, node: Node, operands: Sequence[Node]) -> Node:

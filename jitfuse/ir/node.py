@@ -152,7 +152,7 @@ class Node(_Queries):
     @property
     def most_items(self) -> int:
         """The largest size that the node can have, whatever the values of its symbols."""
-        return math.prod(max(most(extent), 0) for extent in self.shape)
+        return math.prod([extent if type(extent) is int else max(most(extent), 0) for extent in self.shape])
 
     @property
     def replaced(self) -> Node | None:

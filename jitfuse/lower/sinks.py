@@ -4,10 +4,11 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 from jitfuse.codegen import index as ix
 from jitfuse.codegen.loops import Buffer
+from jitfuse.codegen.records import record
 from jitfuse.lower.terms import Pick, Substitution, Term, Terms, picked, reachable
 from jitfuse.partition.sites import Short
 
@@ -16,7 +17,7 @@ _MOST_PIECES = 80
 _SPLIT_BUDGET = 400  # instructions that splitting may add to a kernel, beyond doubling it
 
 
-@dataclass(frozen=True)
+@record
 class Sink:
     """A store in each turn of `loops`: `buffer[address] = term`, or with an `op`, `op(buffer[previous], term)`."""
 

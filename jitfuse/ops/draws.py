@@ -13,7 +13,6 @@ import functools
 import math
 import operator
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -21,6 +20,7 @@ import numpy as np
 from jitfuse.base import distributions
 from jitfuse.base.errors import Unsupported
 from jitfuse.codegen import index as ix
+from jitfuse.codegen.records import record
 from jitfuse.ir import layout
 from jitfuse.ir.graph import broadcast_shapes
 from jitfuse.ir.node import Host, Item, NativeDraw, Node, Shape
@@ -76,7 +76,7 @@ _MOST_POISSON_RATE = float(np.iinfo(np.int64).max) - float(np.iinfo(np.int64).ma
 NAMES = frozenset({*_SIZE_AT, *_BY_EXTENTS, "permutation", "seed", "shuffle"})
 
 
-@dataclass(frozen=True)
+@record
 class Draw:
     """The call `generator.name(...)`."""
 
@@ -90,7 +90,7 @@ class Draw:
         return self.name
 
 
-@dataclass(frozen=True)
+@record
 class Generator:
     """The stand-in that a definition gets for a `Generator` or a `RandomState`."""
 

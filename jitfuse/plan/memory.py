@@ -8,6 +8,7 @@ from typing import Any, NamedTuple, TypeAlias
 import numpy as np
 
 from jitfuse.codegen import index as ix
+from jitfuse.codegen.records import record
 from jitfuse.ir.node import Constant, Input, Node
 
 
@@ -25,7 +26,7 @@ class Fixed:
     array: np.ndarray
 
 
-@dataclass(frozen=True)
+@record
 class Size:
     """An int64 that holds an expression of symbols: of the call's sizes, of counters, or of what a step has defined."""
 

@@ -3,15 +3,15 @@
 import functools
 import importlib
 from collections.abc import Callable
-from dataclasses import dataclass
 
 from jitfuse.base.loading import LOADING
 from jitfuse.base.stack import on_large_stack
 from jitfuse.codegen.cpu import Cpu, host_cpu
+from jitfuse.codegen.records import record
 from jitfuse.target.onednn import Features, features
 
 
-@dataclass(frozen=True)
+@record
 class Target:
     """What the passes and lowering know of a machine. They are given one, and never ask for the host's."""
 

@@ -15,6 +15,7 @@ from jitfuse.base import limits
 from jitfuse.base.errors import Reason, Unsupported
 from jitfuse.base.flags import warn_on_write
 from jitfuse.codegen import index as ix
+from jitfuse.codegen.records import record
 from jitfuse.frontend.guards.script import Script
 from jitfuse.frontend.inspection import kinds
 from jitfuse.frontend.stand_ins.proxy import Handler
@@ -27,7 +28,7 @@ from jitfuse.ops.core.program import CallersStorage, Program, Storage
 Builder = Callable[[Script, int], int]
 
 
-@dataclass(frozen=True)
+@record
 class Guarded:
     """An object that the guards have read."""
 

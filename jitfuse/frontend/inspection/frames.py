@@ -6,7 +6,7 @@ import ctypes
 import operator
 import sys
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from types import FrameType
+from types import FrameType, FunctionType
 from typing import Any, Protocol
 
 from jitfuse._runtime import MISSING
@@ -22,6 +22,10 @@ class Releaser(Protocol):
     """A trace, as the code that gives values to traced frames sees it."""
 
     phase: Phase
+
+    @property
+    def has_released(self) -> bool:
+        """Whether the frames of an eager call have all been given their real objects."""
 
     def released(self, value: Any, frame: FrameType) -> Any:
         """Return what a frame of an eager call gets for a value that has come through the membrane."""
@@ -41,7 +45,7 @@ class GlobalsReader(Protocol):
 class Scope(dict[str, Any]):
     """The globals of a cloned function. Python asks a subclass of dict for each name that it reads."""
 
-    __slots__ = ("builtins", "membrane", "real")
+    __slots__ = ("_unwrapped", "builtins", "membrane", "real")
 
     def __init__(self, membrane: GlobalsReader, real: dict[str, Any], builtins: dict[str, Any]) -> None:
         # Tracebacks, warnings, imports and debuggers read these without asking.
@@ -49,14 +53,25 @@ class Scope(dict[str, Any]):
         super().__init__({name: real[name] for name in names if name in real})
         self["__builtins__"] = builtins | {"__import__": _import}  # where C code looks for `open`, `iter` and the like
         self.membrane, self.real, self.builtins = membrane, real, builtins
+        self._unwrapped: dict[str, Any] = {}  # what an eager call gets as it is, for as long as the name holds it
 
     def __getitem__(self, name: str) -> Any:
+        if name in self._unwrapped:
+            value = self.real[name] if name in self.real else self.builtins.get(name, MISSING)
+            if value is self._unwrapped[name]:
+                return value
         if name == "__builtins__":
             return self.builtins
         membrane = self.membrane
         for namespace in (self.real, self.builtins):
             if (value := membrane.read_global(namespace, name)) is not MISSING:
-                return membrane.trace.released(value, sys._getframe(1)) if membrane.trace.phase is EAGER else value
+                if membrane.trace.phase is not EAGER:
+                    return value
+                value = membrane.trace.released(value, sys._getframe(1))
+                may_take_proxies = type(value) is FunctionType or value is print
+                if value is namespace.get(name) and membrane.trace.has_released and not may_take_proxies:
+                    self._unwrapped[name] = value
+                return value
         return super().__getitem__(name)  # a debugger may have put it here
 
     def __contains__(self, name: object) -> bool:

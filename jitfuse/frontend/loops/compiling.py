@@ -51,8 +51,9 @@ def _trace_loop(site: LoopSite, arguments: tuple[Any, ...], flow: Interpreter) -
 
 
 def compile_loop(parent: History, site: LoopSite, arguments: tuple[Any, ...]) -> LoopPlan:
+    if not (account := parent.account).may_compile(site.source):
+        return LoopPlan(None, Reason("compiling has cost more than the calls have earned", site.source), is_final=False)
     counters.count("traces")
-    account = parent.account
     site.history = site.history or History(parent.name, parent.package, parent.options, parent.loops, account)
     trace = Trace(site.history, Script(["the loop", "its closure", *site.inputs]), site.history.new_bill(site.source))
     trace.on_exit, entry, reason = ending, None, None

@@ -158,6 +158,10 @@ class Release:
         else:
             self._membrane.tripwire.disarm()
 
+    @property
+    def is_over(self) -> bool:
+        return not (self._watched or self._keeps_proxies)
+
     def passes(self, kind: type) -> bool:
         """Return whether an object of this type comes in as it is, though it may hold what would need a proxy."""
         return issubclass(kind, tuple) and not self._keeps_proxies
@@ -180,7 +184,7 @@ class Release:
             return self._for_use(value, how)
         if kind in _STAND_INS or issubclass(kind, Facade):
             how = _in_scope(uses.of_result(frame.f_code, frame.f_lasti), frame.f_globals.real)  # type: ignore[attr-defined]
-        if not (self._watched or self._keeps_proxies):
+        if self.is_over:
             return self._for_use(value, how)
         watch = self._watched.get(id(frame))
         self._is_released = watch is None

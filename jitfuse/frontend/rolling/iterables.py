@@ -46,7 +46,11 @@ class Indexed:
 
 
 def rows(trace: BaseTrace, array: Tracer) -> Indexed:
-    return Indexed(trace, size_of(array.shape[0]), lambda position: array[number_for(trace, position)], (array,), array)
+    def row(position: ix.Index) -> Any:
+        is_real = trace.phase is EAGER and type(position) is int
+        return array._real[position] if is_real else array[number_for(trace, position)]
+
+    return Indexed(trace, size_of(array.shape[0]), row, (array,), array)
 
 
 def _feeds_a_loop(trace: BaseTrace) -> bool:

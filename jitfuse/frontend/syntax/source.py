@@ -13,6 +13,7 @@ from types import CodeType
 from typing import Any
 
 from jitfuse.base.filters import ignoring_warnings
+from jitfuse.codegen.records import record
 from jitfuse.frontend.syntax import trees
 
 _SUSPENDS = inspect.CO_GENERATOR | inspect.CO_COROUTINE | inspect.CO_ASYNC_GENERATOR
@@ -21,7 +22,7 @@ Function = ast.FunctionDef | ast.Lambda
 Scopes = tuple[ast.ClassDef | ast.FunctionDef | ast.AsyncFunctionDef | ast.Lambda, ...]
 
 
-@dataclass(frozen=True)
+@record
 class Original:
     """The last constant of code that was made from other code."""
 

@@ -5,15 +5,15 @@ from __future__ import annotations
 import functools
 import inspect
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
 from typing import Any, TypeVar
 
 from jitfuse.base.errors import Unsupported
+from jitfuse.codegen.records import record
 
 F = TypeVar("F", bound=Callable[..., Any])
 
 
-@dataclass(frozen=True)
+@record
 class Method:
     """The call `x.name(...)` on an array or a NumPy scalar."""
 
@@ -23,7 +23,7 @@ class Method:
         return getattr(receiver, self.name)(*args, **kwargs)
 
 
-@dataclass(frozen=True)
+@record
 class Attribute:
     """The attribute `x.name` of an array or a NumPy scalar."""
 
@@ -33,7 +33,7 @@ class Attribute:
         return getattr(receiver, self.name)
 
 
-@dataclass(frozen=True)
+@record
 class Member:
     """The call `owner.name(...)` on one of NumPy's own objects, such as `np.add.reduce` or `np.mgrid.__getitem__`."""
 

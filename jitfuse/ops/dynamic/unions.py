@@ -13,6 +13,7 @@ import numpy as np
 
 from jitfuse.base.errors import Unsupported
 from jitfuse.codegen import index as ix
+from jitfuse.codegen.records import record
 from jitfuse.ir import layout
 from jitfuse.ir.node import Node
 from jitfuse.ops.core import conditions, convert
@@ -28,7 +29,7 @@ def _dtype_of(kind: type) -> np.dtype:
     return PYTHON_DTYPES.get(kind) or np.dtype(kind)
 
 
-@dataclasses.dataclass(frozen=True)
+@record
 class Types:
     """The types that a scalar may have, and what is known of the Python numbers among them."""
 
