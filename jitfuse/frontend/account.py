@@ -8,9 +8,8 @@ larger one of what plans save. While the account is empty, NumPy runs the calls 
 from __future__ import annotations
 
 import math
-from collections import Counter
 from collections.abc import Callable, Hashable, Iterable
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
@@ -51,10 +50,6 @@ class Account(_runtime.Account):
     def may_compile(self, subject: Hashable) -> bool:
         return self.is_open or (self.is_first(subject) and self.balance > -costs.ALLOWANCE_NS)
 
-    def refuse(self, wanted_ns: float) -> None:
-        """Close until twice as much is there, so that all the tries together cost no more than the last."""
-        self.needed = max(2 * wanted_ns, self.needed)
-
     def earn(self, numpy_ns: float) -> None:
         self.balance += numpy_ns * _SHARE_OF_NUMPY
 
@@ -69,8 +64,8 @@ class Account(_runtime.Account):
             self._compiled.add(bill.subject)
         earnings = _earnings(bill.time, is_compiled=has_plan)
         self.balance += earnings - charge
-        if has_plan and bill.subject == THE_CALL:  # the next trace is likely to repeat as much
-            self.needed = max(bill.repeated_ns - earnings, 0)
+        if bill.subject == THE_CALL and (has_plan or not bill.has_run_out):  # the next trace may well repeat as much
+            self.needed = max(bill.repeated_ns - earnings, 0) if has_plan else 0
         if entry:
             entry.earnings = earnings
 
@@ -86,47 +81,50 @@ class Account(_runtime.Account):
         self.many_items = paying if time.is_whole else min(paying, _MUCH_LARGER * max(self._most_items, 1))
 
 
-class _Visit(NamedTuple):
-    place: Hashable
-    shapes: Hashable
-
-
 class Bill:
     """What capturing one call, one loop or one segment has cost so far, over all the traces that it takes."""
 
     def __init__(self, account: Account, subject: Hashable) -> None:
         self.subject, self._account = subject, account
         self.tracing_ns = self.compile_ns = 0.0
-        self.repeated_ns = 0.0  # the tracing and the compiling to come that do not follow the size of the code
-        self.has_run_out = False
         self.time = NumPyTime()  # of the call, as far as it has been seen
-        self._visits = Counter[Hashable]()
+        self.has_run_out = False
         self._limit = account.available_ns(subject)
-        self._credit = 0.0  # for what the plan would save in this call
+        self._retracing_ns = 0.0  # the part of the tracing that does not follow the size of the code
+        self._visits: dict[Hashable, int] = {}
+        self.start_trace()
 
     def start_trace(self) -> None:
         self._visits.clear()
-        self._credit = 0
+        self._recompiling_ns = 0.0  # that the nodes which this trace has repeated will take
+        self._credit = 0.0  # for what the plan would save in this call
+
+    @property
+    def repeated_ns(self) -> float:
+        return self._retracing_ns + self._recompiling_ns
 
     def add(self, place: Hashable, tracing_ns: float, nodes: int = 0, shapes: Hashable = ()) -> int:
         """Count some tracing at a place in the code, and return its visits. New shapes there need new kernels."""
         self.tracing_ns += tracing_ns
-        self._visits.update((place, visit := _Visit(place, shapes)))
-        if self._visits[place] > _FREE_VISITS:
-            is_new = nodes and self._visits[visit] == 1
-            self.repeated_ns += tracing_ns + nodes * (costs.NEW_SHAPE_NODE_NS if is_new else costs.COMPILED_NODE_NS)
-        return self._visits[place]
+        visits = self._visits[place] = self._visits.get(place, 0) + 1
+        is_new = self._visits.setdefault((place, shapes), visits) == visits
+        if visits > _FREE_VISITS:
+            self._retracing_ns += tracing_ns
+            self._recompiling_ns += nodes * (costs.NEW_SHAPE_NODE_NS if is_new else costs.COMPILED_NODE_NS)
+        return visits
 
     def note_time(self, time: NumPyTime) -> None:
         self.time = max(time, self.time, key=lambda time: time.total_ns)
 
     def affords(self, estimate: Callable[[], NumPyTime], more_ns: float = 0) -> bool:
-        """Return whether the account covers what has been repeated, and this much more. `estimate` is of the call."""
+        """Return whether the account covers what has been repeated, and this much more. If not, it closes.
+
+        `estimate` gives the time of the call, whose saving counts towards it.
+        """
         wanted = self.repeated_ns + more_ns
         if wanted > self._limit + self._credit:
             self._credit = _earnings(estimate(), is_compiled=True)
             if wanted > self._limit + self._credit * 0.9:  # the margin spaces out the estimates
-                self.has_run_out = True
-                self._account.refuse(wanted)
+                self._account.needed = max(2 * wanted, self._account.needed)  # so all tries cost no more than the last
                 return False
         return True

@@ -52,7 +52,8 @@ from jitfuse.target.numpy_time import UNKNOWN_TURNS, NumPyTime, numpy_time
 _BOOLS = frozenset({bool, np.bool_})
 _TO_INT = (int, operator.index, round, math.floor, math.ceil, math.trunc)
 _MOST_REASONS = 20
-_FEW_TURNS = 8  # of a `while`, which are written out
+_FEW_TURNS = 8  # which are written out even for a `while`
+_MANY_TURNS = 160  # more than a network's layers and heads
 _LONGEST_COUNT = 1 << 31  # a higher bound on a loop's turns says nothing
 _TOO_DEAR = "writing out its turns would take longer than its calls have earned so far"
 _MOST_VARIANTS = 16  # of one operation, for the values of the numbers that it looks at
@@ -139,6 +140,7 @@ class BaseTrace(abc.ABC):
     membrane: WayIn
     outbound: WayOut
     may_want_flow = False  # whether the body may be unwound, to start again with its control flow captured
+    writes_out_a_range = False  # whether it has come to a long range, or rows, that one path cannot roll
     wanted_flow: Sequence[Source] = ()  # the lines that were running when an earlier trace did that
     loop_reason = ("a branch in a loop needs the value of an array", "")
 
@@ -325,12 +327,20 @@ class BaseTrace(abc.ABC):
     def spend(self, ns: float, nodes: int = 0, shapes: Hashable = (), place: Hashable = None) -> None:
         """Charge for tracing at the present place in the code, and stop if the account cannot pay."""
         visits = self.bill.add((place, frames.place()), ns, nodes, shapes)
-        if nodes and visits == _FEW_TURNS + 1 and frames.is_in_while():
-            self.consider_flow("a `while` has many turns")
-        if not self.bill.affords(self.numpy_time) and self.phase is not EAGER:
+        is_affordable = self.phase is EAGER or self.bill.affords(self.numpy_time)
+        if nodes and self.may_want_flow and self._may_roll_in_flow(visits, is_affordable):
+            self.consider_flow("a loop has many turns")
+        if not is_affordable:
             self._stop_compiling()
 
+    def _may_roll_in_flow(self, visits: int, is_affordable: bool) -> bool:
+        """Return whether an operation has come so often that its loop is likely to be one that only flow can roll."""
+        if visits == _FEW_TURNS + 1:
+            return self.writes_out_a_range or "while" in frames.loops_around()
+        return visits == _MANY_TURNS or (not is_affordable and visits > _MANY_TURNS // 4)
+
     def _stop_compiling(self) -> None:
+        self.bill.has_run_out = True
         if self.flow:
             raise self.flow.abort(Reason(_TOO_DEAR, frames.source()), is_fatal=True)
         self.may_want_flow = False
@@ -419,6 +429,8 @@ class BaseTrace(abc.ABC):
             options = {"run_repeat": functools.partial(rolled.peek, self), "is_checked": bool(self.error_state)}
             self.last_recorder = Recorder(segment, self._has_handler, self.symbols, self.journal, **options)
         else:  # what can raise is left to NumPy, so that it raises at its own line
+            self.estimate.new_operations += len(segment.last.tape())
+            self.estimate.new_operations += len(segment.last.tape())
             self.last_recorder = Recorder(segment, lambda: True)
         return self.last_recorder
 

@@ -21,7 +21,7 @@ from jitfuse.frontend.account import THE_CALL, Account, Bill
 from jitfuse.frontend.base_trace import Restart
 from jitfuse.frontend.entries.entry import Entry, Report
 from jitfuse.frontend.flow.aborts import Abort
-from jitfuse.frontend.guards.script import Script
+from jitfuse.frontend.guards.script import Instruction, Script
 from jitfuse.frontend.history import History
 from jitfuse.frontend.inspection import bytecode
 from jitfuse.frontend.loops.hooks import Loops
@@ -72,16 +72,31 @@ def _where(function: Any) -> Source | None:
     return Source(code.co_filename, code.co_firstlineno) if code else None
 
 
+def _like_calls(trace: Trace) -> tuple[Instruction, ...]:
+    """Return the guards of an entry under which Python runs again. It holds for sizes like those that are symbols."""
+    symbols, variation = trace.symbols, trace.history.variation
+    for symbol in list(symbols.ranges):
+        size = symbols.values[symbol]
+        symbols.confine(symbol, size // _LIKE_SIZES, max(size, 8) * _LIKE_SIZES)
+    return trace.guards.loosened(lambda name, value: ".shape[" not in name and variation.is_option(name, value))
+
+
+def _like_calls(trace: Trace) -> tuple[Instruction, ...]:
+    """Return the guards of an entry under which Python runs again. It holds for sizes like those that are symbols."""
+    symbols, variation = trace.symbols, trace.history.variation
+    for symbol in list(symbols.ranges):
+        size = symbols.values[symbol]
+        symbols.confine(symbol, size // _LIKE_SIZES, max(size, 8) * _LIKE_SIZES)
+    return trace.guards.loosened(lambda name, value: ".shape[" not in name and variation.is_option(name, value))
+
+
 def _fallback(trace: Trace, function: Any, signature: tuple[int, tuple[str, ...]]) -> Entry:
     reasons = [
         reason if reason.source else Reason(reason.what, _where(function), reason.advice) for reason in trace.reasons
     ]
     report = Report("segments", reasons, [plan for entry in trace.used for plan in entry.report.plans])
     report.loops = list(trace.sites)
-    for symbol in trace.symbols.ranges.keys() - trace.symbols.fixed.keys():  # the verdict holds for sizes like these
-        size = trace.symbols.values[symbol]
-        trace.symbols.confine(symbol, size // _LIKE_SIZES, max(size, 8) * _LIKE_SIZES)
-    entry = Entry(*signature, trace.guards.loosened(trace.history.variation.is_option), report)
+    entry = Entry(*signature, _like_calls(trace), report)
     covers_plans = trace.guards.branches_on_data or (trace.late_guards > 0 and trace.history.branching_plans > 0)
     entry.names, entry.is_provisional = trace.guards.names, trace.bill.has_run_out
     entry.is_last_resort = covers_plans or entry.is_provisional
@@ -92,8 +107,7 @@ def _fallback(trace: Trace, function: Any, signature: tuple[int, tuple[str, ...]
 
 def _for_errors(trace: Trace, function: Any, signature: tuple[int, tuple[str, ...]]) -> Entry:
     """Return an entry by which NumPy runs the calls that are like one that has raised, until one of them returns."""
-    guards = trace.guards.loosened(trace.history.variation.is_option)
-    entry = Entry(*signature, guards, Report("numpy", [Reason("the call raises", _where(function))]))
+    entry = Entry(*signature, _like_calls(trace), Report("numpy", [Reason("the call raises", _where(function))]))
     entry.names, entry.is_last_resort, entry.expects_error = trace.guards.names, True, True
     entry.run_python()
     return entry
@@ -235,6 +249,7 @@ def _one_path(trace: Trace, function: Any, args: tuple[Any, ...], kwargs: dict[s
             _complete(trace, outcome, function, args, kwargs, dry)
     finally:
         trace.end()
+    trace.bill.tracing_ns += trace.estimate.wasted_ns
     if outcome.shows_mode and not outcome.entry:
         outcome.entry, outcome.fault = _fallback(trace, function, signature), next(iter(trace.faults), None)
     elif not outcome.entry and isinstance(outcome.error, Exception) and trace.steps_aside and not dry:
@@ -255,7 +270,7 @@ def _capture(
         if isinstance(found := _all_paths(trace := new_trace(Script(names)), function, args, kwargs, dry), Outcome):
             return found
         log.debug("the control flow of %s is not captured: %s", history.name, found)
-        history.flow_failures += 1
+        history.flow_failures += not bill.has_run_out
         faults, reason = trace.faults, found
     last = new_trace(Script(names))
     last.wanted_flow, last.loop_reason = first.wanted_flow, first.loop_reason

@@ -39,6 +39,16 @@ class CostEstimate:
         tracing = self.operations * costs.TRACED_OPERATION_NS + self.crossings * costs.MEMBRANE_CROSSING_NS
         return costs.TRACED_CALL_NS + tracing + self.flushes * costs.FLUSH_NS
 
+    @property
+    def wasted_ns(self) -> float:
+        """What the call has spent in segments beyond their gain."""
+        return max(self.overhead + self.new_operations * costs.NEW_OPERATION_NS - self.gain, 0) if self.flushes else 0
+
+    @property
+    def wasted_ns(self) -> float:
+        """What the call has spent in segments beyond their gain."""
+        return max(self.overhead + self.new_operations * costs.NEW_OPERATION_NS - self.gain, 0) if self.flushes else 0
+
     def pays(self) -> bool:
         return self.gain > self.overhead
 

@@ -142,12 +142,12 @@ NEW_OPERATION_NS = 250_000  # to record one for the first time
 MEMBRANE_CROSSING_NS = 2_000  # to wrap a value from outside
 FLUSH_NS = 10_000  # to run a tape, beyond its own work
 LONG_OVERHEAD_NS = 20_000_000  # a trace that has cost this much, and has not paid, goes eager
-LONG_RECORDING_NS = 150_000_000  # so does one that has spent this much on new operations
+LONG_RECORDING_NS = 60_000_000  # so does one that has spent this much on new operations
 
 # What NumPy spends and a plan does not, and what a plan spends on the calls that it leaves to NumPy.
 
 SMALL_NUMPY_CALL_NS = 1_000  # an operation on a few items
-NUMPY_ITEM_NS = 0.2  # each item of a simple one, on the low side
+NUMPY_ITEM_NS = 0.35  # each item of a simple one, on the low side
 TEMPORARY_BYTE_NS = 0.02  # each byte of a temporary array
 NUMPY_INSTRUCTION_NS = 0.04  # each further instruction on eight bytes of such an array
 NUMPY_MASK_ITEM_NS = 0.5  # each item of a mask that it selects by

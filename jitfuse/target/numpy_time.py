@@ -11,7 +11,7 @@ from jitfuse.ir.node import Contract, Elementwise, Host, Item, Node, Pure, Reduc
 from jitfuse.ir.regions import Branch, Repeat
 from jitfuse.target import costs
 
-UNKNOWN_TURNS = 64  # that a loop is taken to run if the data decide when it ends
+UNKNOWN_TURNS = 16  # that a loop is taken to run if the data decide when it ends
 
 
 class NumPyTime(NamedTuple):

@@ -25,7 +25,14 @@ from jitfuse.ops.core.regions import OpenRegion
 _FEW_NODES, _FEW_SCALAR_NODES = 400, 120  # in all the turns of a short loop
 _MOST_WRITTEN_OUT = 2_500  # nodes of a loop that cannot be rolled
 _MOST_WASTED = 300  # statements, in turns that could not be rolled
+_DEEP_NEST = 3  # which is rolled without a look at whether its few turns are light
 _MOST_PEELED = 3  # turns of a loop whose end the data decide
+
+
+def _depth(loop: trees.Loop) -> int:
+    """Return how many loops lie inside one another in this one, itself among them."""
+    inside = trees.walk(loop, lambda node: node is loop or not isinstance(node, trees.Loop))
+    return 1 + max((_depth(node) for node in inside if node is not loop and isinstance(node, trees.Loop)), default=0)
 
 
 class LoopRun:
@@ -103,7 +110,7 @@ class LoopRun:
                 raise self._refuse()
             return self._plain_turn()
         few = left if self._is_counted and isinstance(left, int) and left <= FEW_TURNS else 0
-        if few and not self._failures and self._node not in self._owner.heavy_loops:
+        if few and not self._failures and self._node not in self._owner.heavy_loops and _depth(self._node) < _DEEP_NEST:
             if (paths := self._short_turn(few)) is not None:
                 return paths
             self._owner.heavy_loops.add(self._node)

@@ -262,12 +262,13 @@ def is_in_loop(code: CodeType, offset: int) -> bool:
 
 
 @functools.lru_cache(maxsize=4096)
-def is_in_while(code: CodeType, offset: int) -> bool:
-    """Return whether an instruction is in a loop that does not go back to a `for`."""
+def loops_around(code: CodeType, offset: int) -> tuple[str, ...]:
+    """Return "for" or "while" for each loop that an instruction is in."""
     instructions = [i for i in instructions_of(code) if i.opname != "EXTENDED_ARG"]
     jumps = [i for i in instructions if "JUMP_BACKWARD" in i.opname and "NO_INTERRUPT" not in i.opname]
-    heads = (next(i for i in instructions if i.offset >= j.argval) for j in jumps if j.argval <= offset <= j.offset)
-    return any(head.opname != "FOR_ITER" for head in heads)
+    starts = {jump.argval for jump in jumps if jump.argval <= offset <= jump.offset}
+    heads = (next(i for i in instructions if i.offset >= start) for start in starts)
+    return tuple("for" if head.opname == "FOR_ITER" else "while" for head in heads)
 
 
 def may_name_a_caller(code: CodeType) -> bool:

@@ -132,8 +132,9 @@ def is_in_loop() -> bool:
     return any(bytecode.is_in_loop(frame.f_code, frame.f_lasti) for frame in traced())
 
 
-def is_in_while() -> bool:
-    return any(bytecode.is_in_while(frame.f_code, frame.f_lasti) for frame in traced())
+def loops_around() -> list[str]:
+    """Return "for" or "while" for each loop that traced code is in, with those around its calls."""
+    return [loop for frame in traced() for loop in bytecode.loops_around(frame.f_code, frame.f_lasti)]
 
 
 def may_ask_identity() -> bool:

@@ -20,6 +20,7 @@ from jitfuse.frontend.stand_ins.facades import Cursor
 from jitfuse.frontend.stand_ins.number import Number, number_for, size_of
 from jitfuse.frontend.stand_ins.tracer import Tracer
 
+_LONG = 32  # items
 _ROWS = type(iter(np.empty(0)))
 
 
@@ -41,7 +42,8 @@ class Indexed:
         is_ours = type(frame.f_globals) is frames.Scope and frame.f_globals.membrane is trace.membrane
         if is_ours and (variables := loop_variables.loop_at(frame.f_code, frame.f_lasti)):
             return map(self.item, turns.turns(trace, frame, variables, self.count, self.arrays))
-        items = map(self.item, range(trace.symbols.pin(self.count)))
+        items = map(self.item, count := range(trace.symbols.pin(self.count)))
+        trace.writes_out_a_range |= len(count) > _LONG
         return items if self.rows_of is None else Cursor(trace, self.rows_of, items, _ROWS, iter)
 
 
@@ -67,7 +69,9 @@ def _integer(value: Any) -> ix.Index:
 
 def _range(trace: BaseTrace, *args: Any, **kwargs: Any) -> Any:
     if kwargs or not 1 <= len(args) <= 3 or not _feeds_a_loop(trace):
-        return range(*args, **kwargs)
+        found = range(*args, **kwargs)
+        trace.writes_out_a_range |= bool(found[_LONG:])
+        return found
     start, stop = (0, _integer(args[0])) if len(args) == 1 else map(_integer, args[:2])
     step = range(0, 0, *args[2:]).step
     count = (stop - start + step - 1) // step if step > 0 else (start - stop - step - 1) // -step

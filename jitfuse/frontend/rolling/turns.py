@@ -14,6 +14,7 @@ from jitfuse.base import limits
 from jitfuse.base.errors import Unsupported
 from jitfuse.codegen import index as ix
 from jitfuse.frontend.base_trace import BaseTrace
+from jitfuse.frontend.inspection import frames
 from jitfuse.frontend.inspection.loop_variables import Variables
 from jitfuse.frontend.phase import EAGER, PLANNING
 from jitfuse.frontend.rolling.candidate import FEW_NODES, Candidate, ForLoop
@@ -25,6 +26,7 @@ _FEW_TURNS = 8
 # The turns in each candidate, while none succeeds or shows a period. State that alternates needs each length twice.
 _PERIODS = (1, 1, 1, 1, 2, 2, 3, 3, 4, 4)
 _OPERATIONS_A_SEGMENT = 64
+_DEEP_NEST, _DEAR_NEST_NS = 3, costs.ALLOWANCE_NS // 4
 
 
 class _Turns:
@@ -46,6 +48,8 @@ class _Turns:
 
     def __iter__(self) -> Iterator[ix.Index]:
         failures, period = 0.0, 1
+        if self.trace.bill.repeated_ns > _DEAR_NEST_NS and len(frames.loops_around()) >= _DEEP_NEST:
+            self.trace.consider_flow("a deep nest of loops")  # in which each level doubles what one path traces
         while self._has(1):
             if self._is_better_unrolled():
                 yield from self._plain(1)
@@ -93,6 +97,7 @@ class _Turns:
         trace, left = self.trace, self.symbols.value(self.left)
         rest_ns = left * (costs.TRACED_TURN_NS + self.turn_nodes * (costs.NEW_OPERATION_NS + costs.COMPILED_NODE_NS))
         if trace.phase is PLANNING and (self.turn_nodes * left > limits.GRAPH_NODES or not self._affords(rest_ns)):
+            trace.bill.has_run_out |= self.turn_nodes * left <= limits.GRAPH_NODES
             trace.give_up_plan(f"a long loop that cannot be rolled, {self.loop.objection}")
         yield from self._plain(16 << times)
 
