@@ -66,6 +66,7 @@ class Cache:
         self.disabled = os.environ.get("JITFUSE_DISABLE", "0") not in ("", "0")
         self.dispatcher = _runtime.dispatcher(function, function if self.disabled else self.miss)
         self._family: Family | None = Family() if is_for_report else None  # joined at the first miss
+        self._has_account = False
 
     @functools.cached_property
     def twin(self) -> types.FunctionType:
@@ -95,6 +96,7 @@ class Cache:
     def clear(self) -> None:
         _runtime.set_entries(self.dispatcher, [])
         _runtime.set_account(self.dispatcher, None)
+        self._has_account = False
         self._family = family_of(self.function, self.options, afresh=True)
         self.dispatcher._hits = self.dispatcher._misses = self.recompile_count = 0
         self.recompiles.clear()
@@ -105,22 +107,24 @@ class Cache:
             return Reason("JITFUSE_DISABLE is set")
         return Reason(UNCHECKED_REASON) if _runtime.error_state() & UNCHECKED else None
 
-    def _insert(self, family: Family, new: Entry) -> None:
+    def _insert(self, family: Family, *new: Entry) -> None:
         is_open = bool(family.history and family.history.account.is_open)
         old = _runtime.entries(self.dispatcher)
-        entries = [entry for entry in old if not (entry.is_spent or (entry.is_provisional and is_open))]
-        entries = _within_limits([new, *entries])
-        family.entries = sorted(entries, key=lambda entry: entry.is_last_resort)
-        _runtime.set_entries(self.dispatcher, family.entries)
-        heap.note_dropped(sum(map(_constant_bytes, {*old} - {*entries})))
+        useful = [entry for entry in old if not (entry.is_spent or (entry.is_provisional and is_open))]
+        entries = _within_limits([*new, *useful])
+        _runtime.set_entries(self.dispatcher, sorted(entries, key=lambda entry: entry.is_last_resort))
+        if dropped := {*old} - {*entries}:
+            family.entries = [entry for entry in family.entries if entry not in dropped]
+            heap.note_dropped(sum(map(_constant_bytes, dropped)))
 
-    def _adopts(self, family: Family, history: History) -> bool:
-        """Take over the account of the function's family and its entries, and return whether any of them is new."""
-        _runtime.set_account(self.dispatcher, history.account)
-        own = _runtime.entries(self.dispatcher)
-        if is_new := not {*own}.issuperset(family.entries):
-            _runtime.set_entries(self.dispatcher, _within_limits([*dict.fromkeys([*family.entries, *own])]))
-        return is_new
+    def _adopts(self, family: Family, args: tuple[Any, ...], kwargs: dict[str, Any]) -> bool:
+        """Take over the entries of the function's family that may serve a call, and return whether there are any."""
+        own, values = {*_runtime.entries(self.dispatcher)}, (*args, *kwargs.values())
+        others = [entry for entry in family.entries if entry not in own and not entry.is_spent]
+        found = [e for e in others if e.failed_guard(self.function, values, tuple(kwargs))[0] == len(e.guards)]
+        if found:
+            self._insert(family, *found)
+        return bool(found)
 
     def _call_again(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         """Dispatch a call that has missed once more. It stays one miss."""
@@ -146,7 +150,9 @@ class Cache:
         start = time.perf_counter()
         is_limited = self.options.enabled("step_aside") and not (self.options.strict or self._is_for_report)
         history = family.history = family.history or self.new_history(is_limited)
-        if self._adopts(family, history):
+        is_joining, self._has_account = not self._has_account, True
+        _runtime.set_account(self.dispatcher, history.account)
+        if self._adopts(family, args, kwargs) or (is_joining and not history.account.is_open):
             return self._call_again(args, kwargs)
 
         with LOADING:
@@ -165,6 +171,7 @@ class Cache:
             log.info("%s runs in %s mode%s", self.name, report.mode, reasons and f": {reasons}")
             if not (self.options.strict and (report.reasons or report.mode != "plan")):
                 self._insert(family, outcome.entry)
+                family.entries = _within_limits([outcome.entry, *family.entries])
             elif outcome.error is None:
                 raise Unsupported(f"{self.name} is not one plan: {reasons}") from outcome.fault
         if not history.account.is_open:

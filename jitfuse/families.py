@@ -28,7 +28,7 @@ class Family:
     def __init__(self, codes: tuple[types.CodeType, ...] = ()) -> None:
         self._codes = codes  # whose ids are in its key
         self.history: History | None = None
-        self.entries: list[Entry] = []  # of the member that was traced last
+        self.entries: list[Entry] = []  # of all its members, the newest first
 
 
 _families: weakref.WeakValueDictionary[Hashable, Family] = weakref.WeakValueDictionary()

@@ -53,7 +53,7 @@ def test_equal_kernels_compile_once_in_any_function():
     first(data(33))
     before = jitfuse.stats()
     jitfuse.compile(lambda b: b * 1.625 - 3, strict=True)(data(33))
-    assert jitfuse.stats() == before | {"traces": before["traces"] + 1}
+    assert jitfuse.stats() == before | {name: before[name] + 1 for name in ("traces", "plans_loaded")}
 
 
 def test_the_least_recently_used_plan_is_evicted_and_its_code_freed(monkeypatch):

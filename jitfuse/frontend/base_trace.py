@@ -196,8 +196,14 @@ class BaseTrace(abc.ABC):
 
     # Leaving a phase
 
+    def prefer_flow(self) -> None:
+        """Unwind the body if it may start again with its control flow captured. If that fails, one path will do."""
+        if self.may_want_flow and self.phase is PLANNING and not self._may_retry and not self.restarts_in:
+            self.restarts_in = PLANNING
+            self.unwind_if_unsafe()
+
     def consider_flow(self, what: str, advice: str = "") -> None:
-        """Unwind the body if it may start again with its control flow captured."""
+        """Unwind the body if it may start again with its control flow captured, which it needs for this reason."""
         if self.may_want_flow and self.phase is PLANNING and not self._may_retry and not self.restarts_in:
             self.restarts_in, self.loop_reason = PLANNING, (what, advice)
             self.wanted_flow = [Source(frame.f_code.co_filename, frame.f_lineno or 0) for frame in frames.traced()]
@@ -329,7 +335,7 @@ class BaseTrace(abc.ABC):
         visits = self.bill.add((place, frames.place()), ns, nodes, shapes)
         is_affordable = self.phase is EAGER or self.bill.affords(self.numpy_time)
         if nodes and self.may_want_flow and self._may_roll_in_flow(visits, is_affordable):
-            self.consider_flow("a loop has many turns")
+            self.prefer_flow()
         if not is_affordable:
             self._stop_compiling()
 
@@ -429,7 +435,6 @@ class BaseTrace(abc.ABC):
             options = {"run_repeat": functools.partial(rolled.peek, self), "is_checked": bool(self.error_state)}
             self.last_recorder = Recorder(segment, self._has_handler, self.symbols, self.journal, **options)
         else:  # what can raise is left to NumPy, so that it raises at its own line
-            self.estimate.new_operations += len(segment.last.tape())
             self.estimate.new_operations += len(segment.last.tape())
             self.last_recorder = Recorder(segment, lambda: True)
         return self.last_recorder

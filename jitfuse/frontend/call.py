@@ -16,6 +16,7 @@ from jitfuse.base.errors import Reason, Source, Unsupported
 from jitfuse.base.loading import preload
 from jitfuse.base.log import log
 from jitfuse.base.options import Options
+from jitfuse.base.rules import RuleError
 from jitfuse.frontend import plans
 from jitfuse.frontend.account import THE_CALL, Account, Bill
 from jitfuse.frontend.base_trace import Restart
@@ -81,15 +82,6 @@ def _like_calls(trace: Trace) -> tuple[Instruction, ...]:
     return trace.guards.loosened(lambda name, value: ".shape[" not in name and variation.is_option(name, value))
 
 
-def _like_calls(trace: Trace) -> tuple[Instruction, ...]:
-    """Return the guards of an entry under which Python runs again. It holds for sizes like those that are symbols."""
-    symbols, variation = trace.symbols, trace.history.variation
-    for symbol in list(symbols.ranges):
-        size = symbols.values[symbol]
-        symbols.confine(symbol, size // _LIKE_SIZES, max(size, 8) * _LIKE_SIZES)
-    return trace.guards.loosened(lambda name, value: ".shape[" not in name and variation.is_option(name, value))
-
-
 def _fallback(trace: Trace, function: Any, signature: tuple[int, tuple[str, ...]]) -> Entry:
     reasons = [
         reason if reason.source else Reason(reason.what, _where(function), reason.advice) for reason in trace.reasons
@@ -103,6 +95,11 @@ def _fallback(trace: Trace, function: Any, signature: tuple[int, tuple[str, ...]
     entry.run_python(_Segments(trace.history, entry))
     _step_aside_unless_it_pays(trace, entry, function, trace.estimate.pays())
     return entry
+
+
+def _is_the_users(error: BaseException | None) -> bool:
+    """Return whether NumPy would raise this error again."""
+    return isinstance(error, Exception) and not isinstance(error, RuleError)
 
 
 def _for_errors(trace: Trace, function: Any, signature: tuple[int, tuple[str, ...]]) -> Entry:
@@ -252,7 +249,7 @@ def _one_path(trace: Trace, function: Any, args: tuple[Any, ...], kwargs: dict[s
     trace.bill.tracing_ns += trace.estimate.wasted_ns
     if outcome.shows_mode and not outcome.entry:
         outcome.entry, outcome.fault = _fallback(trace, function, signature), next(iter(trace.faults), None)
-    elif not outcome.entry and isinstance(outcome.error, Exception) and trace.steps_aside and not dry:
+    elif not outcome.entry and _is_the_users(outcome.error) and trace.steps_aside and not dry:
         outcome.entry = _for_errors(trace, function, signature)
     return outcome
 

@@ -44,11 +44,6 @@ class CostEstimate:
         """What the call has spent in segments beyond their gain."""
         return max(self.overhead + self.new_operations * costs.NEW_OPERATION_NS - self.gain, 0) if self.flushes else 0
 
-    @property
-    def wasted_ns(self) -> float:
-        """What the call has spent in segments beyond their gain."""
-        return max(self.overhead + self.new_operations * costs.NEW_OPERATION_NS - self.gain, 0) if self.flushes else 0
-
     def pays(self) -> bool:
         return self.gain > self.overhead
 

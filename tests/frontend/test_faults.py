@@ -24,7 +24,7 @@ STAGES = [
     (loop_step, "schedule"),
     (emit, "to_llvm"),
     (jit, "object_code"),
-    (jit, "Library"),
+    (cache, "Library"),
     (pipeline, "assemble"),
 ]
 

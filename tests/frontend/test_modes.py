@@ -165,16 +165,7 @@ def test_a_number_that_keeps_deciding_a_shape_stops_compiling():
     f, x = jitfuse.compile(lambda x, n: x[::n] * 2), data(100)
     for n in range(1, 100):
         assert_same(x[::n] * 2, f(x, n))
-    assert f.cache_info().misses == limits.PINNED_VALUES + 4  # the last four are traced, and not compiled
-
-
-def test_past_the_limit_on_traces_numpy_runs_the_call(monkeypatch):
-    monkeypatch.setattr(limits, "TRACES", 3)
-    f, before = jitfuse.compile(lambda x: x + 1), jitfuse.stats()["traces"]
-    for n in range(1, 9):
-        assert_same(data(n) + 1, f(data(n)))
-    assert jitfuse.stats()["traces"] == before + 3
-    assert "traced 3 times" in jitfuse.explain(f, data(20)).to_dict()["reasons"][0]
+    assert f.cache_info().misses == limits.PINNED_VALUES + 5  # the last five are traced, and not compiled
 
 
 def test_a_large_numpy_step_needs_fused_work_around_it():

@@ -42,6 +42,7 @@ def test_the_first_few_shapes_and_a_sweep_get_plans_of_their_own():
     for sizes in ([10, 11, 12, 13], [4**k for k in range(1, 9)]):
         f = served(lambda x: x + 1, lambda n: [data(n)], sizes, len(sizes))
         assert f.cache_info().currsize == len(sizes)
+        f.cache_clear()
 
 
 def test_a_slice_bound_from_an_int_argument():

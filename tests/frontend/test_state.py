@@ -296,6 +296,7 @@ def test_counts_and_the_tail_of_a_growing_list_need_few_plans():
 
 def test_reading_all_of_a_growing_list_stops_compiling():
     f, items = jitfuse.compile(lambda items, x: (items.append(x.sum()), np.array(items) * 2)[1]), []
+    before = jitfuse.stats()["traces"]
     for _ in range(60):
         assert_same(np.full(len(items) + 1, data(3).sum() * 2), f(items, data(3)))
-    assert f.cache_info().misses < 25
+    assert jitfuse.stats()["traces"] < before + 25

@@ -163,9 +163,9 @@ def test_a_long_statement_that_writes_in_place_finishes_first():
 
 
 def test_the_target_runs_a_call_for_which_there_is_no_memory():
-    entry, target = _runtime.Entry(0, (), ()), lambda: "plain"
+    entry, target = _runtime.Entry(0, (), ()), lambda function: function()
     entry.set_plan(_runtime.Plan(0, [], [], 1 << 60, False), [], (), 0)
     with pytest.raises(MemoryError):
         entry.call(None, (), ())
     entry.set_target(target)
-    assert entry.call(None, (), ()) == "plain"
+    assert entry.call(lambda: "plain", (), ()) == "plain"

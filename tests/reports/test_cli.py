@@ -89,7 +89,7 @@ def test_cache_shows_and_clears_only_kernels(kernel_folder, capsys):
     for command in (["cache"], ["cache", "clear"], ["cache", "show"]):
         assert not main(command)
     out = capsys.readouterr().out
-    assert out.index("kernels  1") < out.index("removed 1") < out.index("kernels  0")
+    assert out.index("kernels  1") < out.index("plans    1") < out.index("removed 2") < out.index("kernels  0")
     assert (kernel_folder / "notes.txt").exists()
 
 

@@ -1,5 +1,6 @@
 import dataclasses
 import errno
+import json
 import os
 import shutil
 import stat
@@ -7,11 +8,13 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import llvmlite.binding as llvm
+import numpy as np
 import pytest
 from compare import assert_same
 from parity import data
 
 import jitfuse
+from jitfuse import families
 from jitfuse.codegen import cache, disk, sources
 from jitfuse.codegen.cpu import host_cpu
 
@@ -21,18 +24,23 @@ import numpy as np, jitfuse
 x = np.arange(4096.0).reshape(64, 64)
 for f in (lambda x: x * x + 1, lambda x: x @ x):
     assert (jitfuse.compile(f, strict=True)(x) == f(x)).all()
-print(jitfuse.stats()["kernels_compiled"], jitfuse.stats()["kernels_loaded"])
+print(*map(jitfuse.stats().get, ("kernels_compiled", "kernels_loaded", "plans_loaded")))
 """
+
+
+def entries(suffix):
+    return [path for path in disk.entries() if path.suffix == suffix]
 
 
 @pytest.fixture
 def run(monkeypatch):
     """Compiles a function with no kernel in memory, and gives the kernels that were compiled and loaded."""
     # The tree that is being tested may be edited meanwhile.
-    monkeypatch.setattr(sources, "are_unchanged", lambda: True)
+    monkeypatch.setattr(sources.Sources, "are_unchanged", lambda self: True)
 
     def run(factor=3):
         monkeypatch.setattr(cache, "_libraries", {})
+        families.forget_all()
         before = jitfuse.stats()
         assert_same(data(9) * factor, jitfuse.compile(lambda x: x * factor, strict=True)(data(9)))
         return tuple(jitfuse.stats()[name] - before[name] for name in ("kernels_compiled", "kernels_loaded"))
@@ -43,22 +51,76 @@ def run(monkeypatch):
 def test_processes_fill_the_cache_at_once_and_the_next_compiles_nothing(python, kernel_folder):
     with ThreadPoolExecutor(3) as pool:
         list(pool.map(lambda _: python("-c", PROGRAM), range(3)))
-    assert python("-c", PROGRAM).stdout == "0 2\n"
+    assert python("-c", PROGRAM).stdout == "0 2 2\n"
     paths = [kernel_folder, *kernel_folder.rglob("*")]
     assert {stat.S_IMODE(path.stat().st_mode) for path in paths} == {0o700, 0o600}
-    assert sum(path.is_file() for path in paths) == 2
+    assert sum(path.is_file() for path in paths) == 4
 
 
-def test_an_edit_to_the_generator_is_never_served_old_code(python, tmp_path):
-    copy = shutil.copytree(Path(sources.__file__).parent, tmp_path / "edited/codegen")
-    prologue = f"import jitfuse; jitfuse.__path__.insert(0, {str(copy.parent)!r})\n"
+@pytest.mark.parametrize(("edited", "counts"), [("codegen/maths/common.py", "2 0 0"), ("passes/simplify.py", "0 2 0")])
+def test_an_edit_to_the_compiler_is_never_served_old_code(python, tmp_path, edited, counts):
+    copy = shutil.copytree(Path(jitfuse.__file__).parent, tmp_path / "edited/jitfuse")
+    shutil.copytree(Path(sources.__file__).parent, copy / "codegen", dirs_exist_ok=True)
     # An editable install has a finder of its own, which would not look there.
-    prologue += "import sys, importlib.machinery as m; sys.meta_path.insert(0, m.PathFinder)\n"
-    edit = f"import jitfuse.codegen; open({str(copy / 'maths/common.py')!r}, 'a').write('#')\n"
-    python("-c", prologue + edit + PROGRAM)
-    assert not disk.entries()  # it could not tell which version it ran
+    prologue = "import sys, importlib.machinery as m; sys.meta_path.insert(0, m.PathFinder)\n"
+    prologue += f"sys.path.insert(0, {str(copy.parent)!r})\n"
+    python("-c", f"{prologue}import jitfuse; open({str(copy / edited)!r}, 'a').write('#')\n{PROGRAM}")
+    assert not entries(".plan") and (not entries(".kernel") or "passes" in edited)  # it could not tell what it ran
     python("-c", PROGRAM)
-    assert python("-c", prologue + PROGRAM).stdout == "2 0\n"
+    assert python("-c", prologue + PROGRAM).stdout == counts + "\n"
+
+
+def test_a_warm_process_loads_no_pass_and_no_code_generator(python):
+    python("-c", PROGRAM)
+    loaded = python("-c", PROGRAM + "import sys; print(*sys.modules)").stdout.split()
+    assert not {"jitfuse.pipeline", "jitfuse.passes.order", "jitfuse.codegen.emit", "networkx"}.intersection(loaded)
+
+
+def _every_kind_of_step(p, x, ids, rng):
+    y = np.maximum(x @ p["w"], 0)[ids] * np.exp(p["scale"]) + np.kaiser(64, 2).astype("f")
+    while y.max() > 1:
+        y = 0.5 * y + rng.random(y.shape, "f") * 0.01
+    return np.sort(y, axis=1), y.astype("d") @ y.T
+
+
+def test_a_plan_from_the_disk_gives_the_same_bits_and_errors_and_can_be_explained(monkeypatch):
+    p = jitfuse.freeze({"w": data(64, 64, dtype="f"), "scale": data(64, dtype="f")})
+    x, results = data(70, 64, dtype="f"), []
+    for loads in (0, 1):
+        monkeypatch.setattr(cache, "_libraries", {})
+        (f := jitfuse.compile(_every_kind_of_step, disable={"step_aside"})).cache_clear()
+        before = jitfuse.stats()["plans_loaded"]
+        values = f(p, x, np.arange(9), rng := np.random.default_rng(0))
+        assert jitfuse.stats()["plans_loaded"] == before + loads
+        with pytest.raises(IndexError, match="index 70 is out of bounds"):
+            f(p, x, np.arange(9) + 62, rng)
+        kinds = [step.kind for step in jitfuse.explain(f, p, x, np.arange(9), rng).plans[0].all_steps]
+        results.append(([value.tobytes() for value in values], kinds))
+    assert results[0] == results[1] and {"repeat", "draw", "numpy", "gemm", "check"} <= set(kinds)
+
+
+def test_a_plan_takes_its_functions_and_constants_from_the_graph_that_finds_it():
+    x = data(40)
+    for f in (
+        lambda x: np.sort(x * 3),
+        lambda x: np.sort(x * 3, kind="stable")[::-1],
+        lambda x: np.partition(x * 3, 39),
+    ):
+        assert_same(f(x)[-1], jitfuse.compile(f, disable={"step_aside"})(x)[-1])
+    for beta in (2, 3):
+        assert_same(x * np.kaiser(40, beta), jitfuse.compile(lambda x, beta: x * np.kaiser(40, beta))(x, beta))
+
+
+def test_a_plan_whose_kernel_is_gone_is_compiled_again(run):
+    run()
+    entries(".kernel")[0].unlink()
+    assert [run(), run()] == [COMPILED, LOADED]
+
+
+def test_a_plan_is_kept_apart_by_its_options_and_holds_no_pickle(run):
+    for options in ({}, {"fastmath": True}, {"disable": {"simplify"}}):
+        jitfuse.compile(lambda x: x * 3 + x / 2, **options)(data(9))
+    assert len([json.loads(path.read_bytes()[32:]) for path in entries(".plan")]) == 3
 
 
 def test_the_key_covers_the_loop_ir_the_cpu_and_llvm(monkeypatch):
@@ -75,25 +137,27 @@ def test_the_key_covers_the_loop_ir_the_cpu_and_llvm(monkeypatch):
 )
 def test_a_damaged_entry_is_rebuilt(run, damage):
     assert [run(), run()] == [COMPILED, LOADED]
-    (path,) = disk.entries()
-    path.write_bytes(damage(path.read_bytes()))
-    assert [run(), run()] == [COMPILED, LOADED]
+    for path in disk.entries():
+        path.write_bytes(damage(path.read_bytes()))
+    before = jitfuse.stats()["plans_loaded"]
+    assert [run(), run()] == [COMPILED, LOADED] and jitfuse.stats()["plans_loaded"] == before + 1
 
 
-def test_an_entry_under_another_name_is_not_used(run):
+@pytest.mark.parametrize(("suffix", "outcome"), [(".kernel", COMPILED), (".plan", LOADED)])
+def test_an_entry_under_another_name_is_not_used(run, suffix, outcome):
     run(3)
-    (first,) = disk.entries()
+    (first,) = entries(suffix)
     run(5)
-    (second,) = disk.entries().keys() - {first}
+    (second,) = set(entries(suffix)) - {first}
     shutil.copy(first, second)
-    assert run(5) == COMPILED
+    assert run(5) == outcome
 
 
 @pytest.mark.parametrize("mode", [0o770, 0o707])
 @pytest.mark.parametrize("depth", [1, 2])
 def test_a_folder_that_others_can_write_to_is_not_used(run, caplog, mode, depth):
     run()
-    (path,) = disk.entries()
+    (path,) = entries(".kernel")
     path.parents[depth - 1].chmod(mode)
     assert [run(), run()] == [COMPILED, COMPILED]
     assert caplog.text.count("other users can write to it") == 1
@@ -101,7 +165,7 @@ def test_a_folder_that_others_can_write_to_is_not_used(run, caplog, mode, depth)
 
 def test_what_another_user_owns_or_can_change_is_not_used(run, monkeypatch):
     run()
-    next(iter(disk.entries())).chmod(0o666)
+    entries(".kernel")[0].chmod(0o666)
     assert [run(), run()] == [COMPILED, LOADED]
     monkeypatch.setattr(os, "geteuid", lambda: os.getuid() + 1)
     assert run() == COMPILED
@@ -127,12 +191,12 @@ def test_the_least_recently_used_entries_make_room(run, monkeypatch):
     monkeypatch.setattr(disk, "MOST_BYTES", 256 * 3 * 4096)
     names = [f"{number:064x}" for number in range(4)]
     for name in names[:3]:
-        disk.store(name, b"code")
+        disk.store({name: b"code"}, "kernel")
     for age, path in enumerate(sorted(disk.entries())):
         os.utime(path, (age, age))
-    disk.load(names[0])
-    disk.store(names[3], b"code")
-    assert [disk.load(name) for name in names] == [b"code", None, b"code", b"code"]
+    disk.load(names[0], "kernel")
+    disk.store({names[3]: b"code"}, "kernel")
+    assert [disk.load(name, "kernel") for name in names] == [b"code", None, b"code", b"code"]
 
 
 def test_it_is_in_the_platforms_cache_folder_by_default(run, monkeypatch, tmp_path):

@@ -49,7 +49,7 @@ class _Turns:
     def __iter__(self) -> Iterator[ix.Index]:
         failures, period = 0.0, 1
         if self.trace.bill.repeated_ns > _DEAR_NEST_NS and len(frames.loops_around()) >= _DEEP_NEST:
-            self.trace.consider_flow("a deep nest of loops")  # in which each level doubles what one path traces
+            self.trace.prefer_flow()  # each level of the nest doubles what one path traces
         while self._has(1):
             if self._is_better_unrolled():
                 yield from self._plain(1)
@@ -67,7 +67,7 @@ class _Turns:
             elif self.loop.period > 1 and self.loop.period * period <= self.symbols.value(self.left) // 2:
                 period *= self.loop.period
                 if period > _FEW_TURNS:
-                    self.trace.consider_flow("a branch on a loop's counter")
+                    self.trace.prefer_flow()  # which makes a branch of the test
             else:
                 period = max(period, _PERIODS[int(failures)])
         yield from _as_segments(self.trace, self.symbols.value(self.next), self.symbols.value(self.end))
