@@ -218,7 +218,8 @@ class BaseTrace(abc.ABC):
             raise self.flow.abort(Reason(what, frames.source(), advice))
         if self.may_want_flow and self.phase is PLANNING and not is_effect and frames.is_in_loop():
             self.consider_flow(what, advice)
-        if not self.finished and len(self.reasons) < _MOST_REASONS and (self.is_first or phase is EAGER):
+        is_news = len(self.reasons) < _MOST_REASONS and (self.phase is not EAGER or self.estimate.crossings < 1000)
+        if not self.finished and is_news and (self.is_first or phase is EAGER):
             self.reasons[Reason(what, frames.source(), advice)] = None
         self.unwind_if_unsafe(goes_eager=phase is EAGER)
         self.phase = phase
@@ -322,7 +323,7 @@ class BaseTrace(abc.ABC):
     def numpy_time(self, is_at_end: bool = False) -> NumPyTime:
         """Return what NumPy would take for the graph so far. A turn that is being traced counts for its whole loop."""
         nodes = self.last_recorder.program.graph if self.last_recorder else ()
-        time = numpy_time(nodes, self.symbols.value)
+        time = numpy_time(nodes, self.symbols.value, min(2 * self.estimate.operations / (self.estimate.nodes + 1), 1))
         turns = (turn.extent if turn.extent < _LONGEST_COUNT else UNKNOWN_TURNS for turn in self.symbols.predicates)
         return time if is_at_end else time.times(math.prod(turns))._replace(is_whole=False)
 
@@ -337,7 +338,7 @@ class BaseTrace(abc.ABC):
         if nodes and self.may_want_flow and self._may_roll_in_flow(visits, is_affordable):
             self.prefer_flow()
         if not is_affordable:
-            self._stop_compiling()
+            self.stop_compiling()
 
     def _may_roll_in_flow(self, visits: int, is_affordable: bool) -> bool:
         """Return whether an operation has come so often that its loop is likely to be one that only flow can roll."""
@@ -345,14 +346,15 @@ class BaseTrace(abc.ABC):
             return self.writes_out_a_range or "while" in frames.loops_around()
         return visits == _MANY_TURNS or (not is_affordable and visits > _MANY_TURNS // 4)
 
-    def _stop_compiling(self) -> None:
+    def stop_compiling(self, what: str = _TOO_DEAR) -> None:
+        """Have NumPy run the call. If nothing has happened yet it starts again, as stand-ins slow Python down."""
         self.bill.has_run_out = True
         if self.flow:
-            raise self.flow.abort(Reason(_TOO_DEAR, frames.source()), is_fatal=True)
+            raise self.flow.abort(Reason(what, frames.source()), is_fatal=True)
         self.may_want_flow = False
-        if self.segment.repeats and not self._may_retry:  # only compiling could run what waits, so NumPy starts again
+        if self.phase is PLANNING and not self._may_retry:
             self.restarts_in = self.restarts_in or EAGER
-        self.go_eager(_TOO_DEAR)
+        self.go_eager(what)
 
     # What traced code does
 
@@ -402,7 +404,7 @@ class BaseTrace(abc.ABC):
             self._check_progress()
         if is_new and self.phase is not EAGER:
             shapes = str([abstract.shape for abstract in made])
-            self.spend(costs.NEW_OPERATION_NS, self._new_nodes if segment.planning else 0, shapes)
+            self.spend(costs.tracing_ns(self._new_nodes), self._new_nodes if segment.planning else 0, shapes)
         if not made or (kind := made[0].kind) not in _BOOLS or self.flow:
             return result
         if kind is bool:
@@ -456,6 +458,7 @@ class BaseTrace(abc.ABC):
             with _runtime.Hooks(on=False):
                 recorder.record(operation)
             self._new_nodes = max(len(recorder.program.graph) - nodes, 0)
+            self.estimate.nodes += self._new_nodes
         except Exception as error:
             operation.refusal = error if not isinstance(error, Unsupported) else Unsupported(str(error))
             if not isinstance(error, Unsupported):

@@ -117,7 +117,8 @@ def _step_aside_unless_it_pays(trace: Trace, entry: Entry, function: Any, pays: 
         elif not trace.is_first:
             entry.report.reasons += trace.reasons
         entry.report.mode, entry.report.plans = "numpy", []
-        sites = [site for site in trace.sites if site.runs or (trace.estimate.is_busy and not site.reason)]
+        met = trace.history.loops.sites if trace.bill.has_run_out else trace.sites
+        sites = [site for site in met if site.runs or (trace.estimate.is_busy and not site.reason)]
         trace.history.loops.run_plain([] if trace.faults else sites, entry.run_python)
 
 
@@ -146,6 +147,8 @@ def _run_body(trace: Trace, function: Any, args: tuple[Any, ...], kwargs: dict[s
         trace.go_eager("a class" if isinstance(function, type) else "a generator or coroutine function")
     if trace.phase is EAGER:
         trace.finished = True
+        if trace.bill.has_run_out and trace.history.compiles_loops:
+            function = trace.history.loops.lift(function)
         return call_as_user(function, args, kwargs)
     if planning:
         trace.tripwire.arm()

@@ -21,11 +21,11 @@ def pays_for_lists(items: int, plan_ns: float) -> bool:
 class CostEstimate:
     """What one traced call has gained by fusion, and the counts from which its overhead is estimated."""
 
-    __slots__ = ("crossings", "flushes", "gain", "has_looped", "new_operations", "operations", "replays")
+    __slots__ = ("crossings", "flushes", "gain", "has_looped", "new_operations", "nodes", "operations", "replays")
 
     def __init__(self, has_looped: bool = False) -> None:
         self.gain = 0.0  # from the temporaries that were fused away
-        self.operations = self.crossings = self.flushes = 0
+        self.operations = self.nodes = self.crossings = self.flushes = 0
         self.new_operations = self.replays = 0  # which should stop once the function is warm
         self.has_looped = has_looped  # for more turns than the operations show
 

@@ -129,6 +129,11 @@ KERNEL_NS = 6_000_000  # to lower a kernel and to compile it
 KERNEL_LINE_NS = 250_000  # each line of its loop IR
 
 
+def tracing_ns(nodes: int) -> float:
+    """Return the time to record an operation that adds this many nodes."""
+    return NEW_OPERATION_NS * (0.6 + 0.2 * nodes)
+
+
 def compile_ns(nodes: int, kernel_lines: Iterable[int]) -> float:
     """Return the time to compile a graph, given the length of each of its different kernels."""
     return nodes * COMPILED_NODE_NS + sum(KERNEL_NS + lines * KERNEL_LINE_NS for lines in kernel_lines)

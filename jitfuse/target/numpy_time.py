@@ -24,18 +24,18 @@ class NumPyTime(NamedTuple):
         return NumPyTime(self.total_ns * count, self.saved_ns * count, self.calls_ns * count, self.is_whole)
 
 
-def _of_node(node: Node, value: Callable[[Index], int]) -> NumPyTime | None:
+def _of_node(node: Node, value: Callable[[Index], int], calls: float) -> NumPyTime | None:
     def items(shape: Shape) -> int:
         return math.prod(extent if type(extent) is int else max(value(extent), 0) for extent in shape)
 
     match node:
         case Repeat():
-            turns, body = value(node.count), numpy_time(node.body, value)
+            turns, body = value(node.count), numpy_time(node.body, value, calls)
             if node.test is None:
                 return body.times(max(turns, 1))
             return body.times(min(turns, UNKNOWN_TURNS))._replace(is_whole=False)
         case Branch():
-            return numpy_time(node.body, value).times(1 / 2)
+            return numpy_time(node.body, value, calls).times(1 / 2)
         case Contract():
             depth = max(items(operand.shape[-node.reduced :]) for operand in node.operands) if node.reduced else 1
             read_ns = sum(items(operand.viewed.shape) for operand in node.operands) * costs.NUMPY_ITEM_NS
@@ -50,11 +50,12 @@ def _of_node(node: Node, value: Callable[[Index], int]) -> NumPyTime | None:
         case _:
             return None
     call_ns = costs.SMALL_NUMPY_CALL_NS / 2 if node.shape and fused_ns + library_ns > 1 else costs.PYTHON_STATEMENT_NS
+    call_ns *= calls
     return NumPyTime(library_ns + fused_ns + call_ns, fused_ns + call_ns, call_ns, True)
 
 
-def numpy_time(nodes: Iterable[Node], value: Callable[[Index], int]) -> NumPyTime:
-    """Return the time of these nodes, given what each size is in this call."""
-    parts = [time for node in nodes if (time := _of_node(node, value))]
+def numpy_time(nodes: Iterable[Node], value: Callable[[Index], int], calls: float) -> NumPyTime:
+    """Return the time of these nodes, given what each size is in this call, and the share of them that are calls."""
+    parts = [time for node in nodes if (time := _of_node(node, value, calls))]
     total_ns, saved_ns, calls_ns = (sum(part[field] for part in parts) for field in range(3))
     return NumPyTime(total_ns, saved_ns, calls_ns, all(part.is_whole for part in parts))

@@ -98,15 +98,15 @@ def traced() -> Iterator[FrameType]:
         frame = frame.f_back
 
 
-def place() -> tuple[int, ...]:
-    """Return a key for the instruction that traced code is at, and for the calls that have led there."""
-    found: list[int] = []
+def place() -> frozenset[tuple[int, int]]:
+    """Return a key for the instruction that traced code is at, and for the calls that have led there, each once."""
+    found = set()
     frame: FrameType | None = sys._getframe(1)
     while frame:
         if type(frame.f_globals) is Scope:
-            found += id(frame.f_code), frame.f_lasti
+            found.add((id(frame.f_code), frame.f_lasti))
         frame = frame.f_back
-    return tuple(found)
+    return frozenset(found)
 
 
 def source() -> Source | None:

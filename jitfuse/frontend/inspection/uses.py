@@ -111,6 +111,7 @@ def in_right_operand(code: CodeType, earlier: int, offset: int) -> Literal["part
     return None
 
 
+@functools.lru_cache(maxsize=1024)
 def ends_a_statement(code: CodeType, start: int, end: int) -> bool:
     """Return whether a statement ends between these offsets, and leaves none of its operands on the stack."""
     between = [i for i in instructions_of(code) if start <= i.offset <= end and i.positions]

@@ -51,7 +51,8 @@ def _trace_loop(site: LoopSite, arguments: tuple[Any, ...], flow: Interpreter) -
 
 
 def compile_loop(parent: History, site: LoopSite, arguments: tuple[Any, ...]) -> LoopPlan:
-    if not (account := parent.account).may_compile(site.source):
+    account = parent.account
+    if not (account.is_open if site.history else account.may_compile(site.source)):
         return LoopPlan(None, Reason("compiling has cost more than the calls have earned", site.source), is_final=False)
     counters.count("traces")
     site.history = site.history or History(parent.name, parent.package, parent.options, parent.loops, account)

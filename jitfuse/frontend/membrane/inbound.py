@@ -42,7 +42,7 @@ class Inbound(Membrane):
         super().__init__(trace, tripwire)
         self.release = Release(self)
         self._changeable: list[int] = []
-        self._immutables: dict[int, list[tuple[Any, int, Any]]] = {}  # as `_known`, for each place that it came from
+        self._immutables: dict[int, dict[int, tuple[Any, Any]]] = {}  # by id and slot: what stands for each, and itself
 
     def forget(self) -> None:
         super().forget()
@@ -64,6 +64,8 @@ class Inbound(Membrane):
         if kind in kinds.ATOMS or kind in _SCALARS:
             return value if slot is None else self._immutable(value, slot, depth, argument)
         if trace.phase is EAGER and (kind is np.ndarray or value is np or value is math or self.release.passes(kind)):
+            return value
+        if trace.phase is EAGER and self.release.is_library(value):
             return value
         if (known := self._known.get(id(value))) and (traced := held(known[0])) is not None:
             self._same(known[1], slot)
@@ -92,22 +94,24 @@ class Inbound(Membrane):
     def _immutable(self, value: Any, slot: int, depth: int, argument: bool) -> Any:
         """Wrap a number or a tuple. Its identity is guarded only for code that asks, as `fill is np.nan` does."""
         self.compares_identity |= type(value) is float and value != value  # `in` finds a NaN by identity
-        for traced, first, _ in self._immutables.get(id(value), ()):
-            if first == slot or self.compares_identity:
-                self._same(first, slot)
-                return traced
+        wrapped = self._immutables.setdefault(id(value), {})
+        if (first := next(iter(wrapped), slot) if self.compares_identity else slot) in wrapped:
+            self._same(first, slot)
+            return wrapped[first][0]
         if isinstance(value, tuple):
             traced = self._tuple(value, slot, depth)
         elif type(value) is np.bool_ and self.compares_identity:
             self.test("is", slot, traced := value)
         else:
             traced = self._array(value, slot) if type(value) in _SCALARS else self._atom(value, slot, argument)
-        self._immutables.setdefault(id(value), []).append((traced, slot, value))
+        wrapped[slot] = traced, value
         return traced
 
     def guard_identities(self) -> None:
         """Guard which objects are the same, among those that traced code could tell apart by `is` or by a store."""
-        groups = [self._changeable + [wrapped[0][1] for wrapped in self._immutables.values() if self.compares_identity]]
+        groups = [
+            self._changeable + [min(slots) for slots in self._immutables.values() if slots and self.compares_identity]
+        ]
         if self.trace.journal.stores:
             groups.append([min(slots) for slots in self._dicts.values()])
             for slots in self._dicts.values():

@@ -37,6 +37,11 @@ def _is_compiled_function(value: Any) -> bool:
     return type(value) is Dispatcher and type(value._function) is types.FunctionType
 
 
+_ITERATORS_OF_DATA = frozenset(
+    type(iter(items)) for items in (range(0), [], (), "", {}, {}.values(), {}.items(), set())
+)
+
+
 class Module(DefaultHandler):
     is_guarded_by_identity = True
 
@@ -141,6 +146,8 @@ class Instance(_Typed):
         return method(*args, **kwargs) if method else super().call(args, kwargs)
 
     def special(self, name: str, args: tuple[Any, ...]) -> Any:
+        if name == "next" and self.trace.phase is EAGER and type(self.real) in _ITERATORS_OF_DATA:
+            return self.membrane.wrap(next(self.real))  # a `for` statement holds this one, out of reach
         other = handler_of(args[0]) if name in ARITHMETIC and type(args[0]) is Proxy else None
         if not isinstance(other, Instance) or type(other.real) is type(self.real):
             return self._special(name, args)

@@ -162,6 +162,17 @@ class Release:
     def is_over(self) -> bool:
         return not (self._watched or self._keeps_proxies)
 
+    def is_library(self, value: Any) -> bool:
+        """Return whether an object is a library's module or class that comes in as it is, as no hook lies behind it."""
+        if type(value) is types.ModuleType:
+            is_library = kinds.is_library(vars(value).get("__file__") or "<frozen ")
+            package = value.__name__.partition(".")[0]
+        elif issubclass(type(value), type):
+            is_library, package = kinds.is_library_class(value), kinds.package_of(value)
+        else:
+            return False
+        return is_library and package not in (self._trace.history.package, "__main__") and self.is_over
+
     def passes(self, kind: type) -> bool:
         """Return whether an object of this type comes in as it is, though it may hold what would need a proxy."""
         return issubclass(kind, tuple) and not self._keeps_proxies

@@ -95,11 +95,20 @@ class _Turns:
         self.symbols.pin(self.left)
         yield from self._plain(1)
         trace, left = self.trace, self.symbols.value(self.left)
-        rest_ns = left * (costs.TRACED_TURN_NS + self.turn_nodes * (costs.NEW_OPERATION_NS + costs.COMPILED_NODE_NS))
+        rest_ns = left * (costs.TRACED_TURN_NS + self.turn_nodes * (costs.tracing_ns(2) / 2 + costs.COMPILED_NODE_NS))
         if trace.phase is PLANNING and (self.turn_nodes * left > limits.GRAPH_NODES or not self._affords(rest_ns)):
-            trace.bill.has_run_out |= self.turn_nodes * left <= limits.GRAPH_NODES
-            trace.give_up_plan(f"a long loop that cannot be rolled, {self.loop.objection}")
+            self._leave_plan(f"a long loop that cannot be rolled, {self.loop.objection}")
         yield from self._plain(16 << times)
+
+    def _leave_plan(self, reason: str) -> None:
+        """Go on in segments if the turns so far show that those may pay, and otherwise in NumPy."""
+        trace = self.trace
+        time, operations = trace.numpy_time(), trace.estimate.operations
+        if not trace.steps_aside or time.saved_ns - time.calls_ns > operations * costs.TRACED_OPERATION_NS:
+            trace.bill.has_run_out |= not trace.history.account.is_open
+            return trace.give_up_plan(reason)
+        trace.prefer_flow()
+        trace.stop_compiling(reason)
 
     def _affords(self, rest_ns: float) -> bool:
         """Return whether writing out the other turns can be paid for, if they save as much as those so far."""
