@@ -3,6 +3,7 @@
 #include <numpy/arrayscalars.h>
 
 #include <algorithm>
+#include <cstdlib>
 #include <cstring>
 #include <string>
 #include <unordered_map>
@@ -17,7 +18,7 @@ namespace jitfuse {
 
 #define JITFUSE_READS(X) \
     X(constant) X(item) X(element) X(instance_dict) X(type_attribute) X(cell) X(defaults) X(call) X(derived) \
-    X(extent)
+    X(extent) X(stride)
 #define JITFUSE_TESTS(X) \
     X(is) X(same) X(type) X(equal) X(between) X(length) X(keys) X(function) X(array) X(content) X(distinct) X(apart) \
     X(threads) X(errors)
@@ -199,6 +200,10 @@ PyObject* collect(Slots& slots, PyObject* sequence, const std::vector<uint32_t>&
         case Op::extent:
             return PyArray_CheckExact(object) && in.low < PyArray_NDIM(as_array(object)) &&
                    read(slots, PyLong_FromSsize_t(PyArray_DIM(as_array(object), in.low)));
+        case Op::stride:  // in items, without its sign
+            return PyArray_CheckExact(object) && in.low < PyArray_NDIM(as_array(object)) &&
+                   read(slots, PyLong_FromSsize_t(std::abs(PyArray_STRIDE(as_array(object), in.low)) /
+                                                  std::max<npy_intp>(PyArray_ITEMSIZE(as_array(object)), 1)));
 
         case Op::is: return object == in.constant;
         case Op::same: return object == slots[in.slots[1]];
@@ -257,6 +262,7 @@ Instruction parse(const py::tuple& spec) {
     in.constant = constant.ptr();
     switch (in.op) {
         case Op::element: case Op::cell: case Op::length: case Op::threads: case Op::errors: case Op::extent:
+        case Op::stride:
             in.low = constant.cast<int64_t>();
             break;
         case Op::defaults: in.flag = constant.cast<bool>(); break;
@@ -287,7 +293,79 @@ Instruction parse(const py::tuple& spec) {
     return in;
 }
 
+// Walks lists and tuples of numbers that are nested to a given shape. It runs no Python code.
+struct Packer {
+    static constexpr int most_axes = 4;
+    int64_t low, high;
+    int ndim = 0;
+    npy_intp shape[most_axes] = {};
+
+    static bool is_sequence(PyObject* object) { return PyList_CheckExact(object) || PyTuple_CheckExact(object); }
+
+    // Takes the shape from the first item at each depth, and gives the innermost, or null if there is none.
+    PyObject* measure(PyObject* object) {
+        for (; is_sequence(object); object = PySequence_Fast_ITEMS(object)[0]) {
+            if (ndim == most_axes || !Py_SIZE(object)) return nullptr;
+            shape[ndim++] = Py_SIZE(object);
+        }
+        return ndim ? object : nullptr;
+    }
+
+    template <typename Take>
+    bool all(PyObject* sequence, const Take& take, int axis = 0) const {
+        if (!is_sequence(sequence) || Py_SIZE(sequence) != shape[axis]) return false;
+        PyObject **first = PySequence_Fast_ITEMS(sequence), **last = first + shape[axis];
+        if (axis + 1 == ndim) return std::all_of(first, last, take);
+        return std::all_of(first, last, [&](PyObject* row) { return all(row, take, axis + 1); });
+    }
+
+    bool fits(PyObject* integer, int64_t& value) const {
+        const std::optional<int64_t> found = if_int64(integer);
+        value = found.value_or(0);
+        return found && low <= value && value <= high;
+    }
+
+    bool is_number(PyObject* item) const {
+        int64_t value;
+        if (PyFloat_CheckExact(item) || PyBool_Check(item) || PyComplex_CheckExact(item)) return true;
+        if (PyLong_CheckExact(item)) return fits(item, value);
+        if (!PyArray_CheckAnyScalarExact(item)) return false;
+        if (PyArray_IsScalar(item, Integer)) return !PyArray_IsScalar(item, Timedelta) && fits(item, value);
+        return PyArray_IsScalar(item, Inexact) || PyArray_IsScalar(item, Bool);
+    }
+
+    // Gives None unless `convert(item, place)` accepts every item.
+    template <typename Item, typename Convert>
+    py::object filled(PyObject* sequence, int type, const Convert& convert) const {
+        py::object array = own(PyArray_SimpleNew(ndim, shape, type));
+        Item* next = static_cast<Item*>(PyArray_DATA(as_array(array.ptr())));
+        return all(sequence, [&](PyObject* item) { return convert(item, *next++); }) ? array : py::none();
+    }
+};
+
 }  // namespace
+
+py::object pack(int64_t low, int64_t high, py::handle sequence) {
+    Packer packer{low, high};
+    PyObject* const first = packer.measure(sequence.ptr());
+    // A ragged sequence may hold far fewer items than its first rows promise, so nothing is allocated for one.
+    if (!first || !packer.all(sequence.ptr(), [](PyObject*) { return true; })) return py::none();
+    py::object array = py::none();
+    if (PyFloat_CheckExact(first)) {
+        array = packer.filled<double>(sequence.ptr(), NPY_DOUBLE, [](PyObject* item, double& value) {
+            if (!PyFloat_CheckExact(item)) return false;
+            value = PyFloat_AS_DOUBLE(item);
+            return true;
+        });
+    } else if (PyLong_CheckExact(first)) {
+        array = packer.filled<int64_t>(sequence.ptr(), NPY_INTP, [&](PyObject* item, int64_t& value) {
+            return PyLong_CheckExact(item) && packer.fits(item, value);
+        });
+    }
+    if (!array.is_none()) return array;
+    if (!packer.all(sequence.ptr(), [&](PyObject* item) { return packer.is_number(item); })) return py::none();
+    return own(PyArray_FromAny(sequence.ptr(), nullptr, 0, 0, 0, nullptr));
+}
 
 Script::Script(const py::tuple& instructions) {
     for (py::handle spec : instructions) instructions_.push_back(parse(spec.cast<py::tuple>()));

@@ -49,6 +49,10 @@ private:
 inline PyObject* missing_sentinel = nullptr;  // made when the module loads
 inline PyObject* missing() { return missing_sentinel; }
 
+// Gives `np.array(sequence)` for a list or tuple of numbers, which may be nested. Gives None if it is empty or ragged,
+// if an integer lies outside the range, or if it holds anything else, whose conversion could run Python code.
+py::object pack(int64_t low, int64_t high, py::handle sequence);
+
 class Script {
 public:
     // Each instruction is (name, slots, constant). The constants are borrowed, so that the garbage collector sees
