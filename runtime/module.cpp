@@ -45,6 +45,7 @@ PYBIND11_MODULE(_runtime, module) {
     module.attr("MISSING") = py::handle(missing());
     module.attr("SMALLEST_POOLED_BYTES") = pool::smallest_block;
     module.attr("LEGACY_DISTRIBUTIONS") = legacy_distributions();
+    module.def("pack", pack);
     module.def("derived_bytes", derived::total_bytes);
     module.def("idle_bytes", pool::idle_bytes);
     module.def("num_threads", num_threads);
