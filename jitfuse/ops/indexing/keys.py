@@ -82,7 +82,9 @@ def _span(entry: slice, extent: ix.Extent) -> extents.Span:
     """Return a slice's first item, number of items and step, asking as little as possible of symbolic sizes."""
     if current().is_from_data(extent) or not {Array, Weak}.isdisjoint(map(type, (entry.start, entry.stop, entry.step))):
         return extents.span(entry, extent)
-    step = range(0, 0, 1 if entry.step is None else entry.step).step
+    step = 1 if entry.step is None else entry.step
+    is_parameter = type(step) is ix.Expr and all(symbol.slot is not None for symbol in ix.symbols(step))
+    step = step if is_parameter and abs(step) > 1 else range(0, 0, step).step
     low, high = (0, extent) if step > 0 else (-1, extent - 1)
 
     def clamped(end: Any, default: ix.Extent) -> ix.Extent:

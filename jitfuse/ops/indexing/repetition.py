@@ -14,6 +14,7 @@ from jitfuse.ir.node import Order
 from jitfuse.ops.core import convert, primitives
 from jitfuse.ops.core.array import Array, Raw, new
 from jitfuse.ops.core.registry import Method, implements
+from jitfuse.ops.indexing.keys import wrapped
 from jitfuse.ops.indexing.selection import Selection
 from jitfuse.ops.shapes.assignment import converted, is_known, packed, without_leading_ones
 from jitfuse.ops.shapes.views import (
@@ -63,6 +64,38 @@ def _fill_values(values: Raw, x: Array) -> list[list[Array]]:
     return [[packed(number, x.dtype) for number in pair] for pair in numbers]
 
 
+def _widths(given: Any, ndim: int) -> list[list[ix.Extent]]:
+    """Return the width of the padding at each end of each axis."""
+    leaves = list(convert.leaves(given))
+    is_symbolic = ix.Expr in map(type, leaves) and {int, ix.Expr}.issuperset(map(type, leaves))
+    table = np.array(given, object if is_symbolic else None)
+    if not (is_symbolic or table.dtype.kind == "i") or any(width < 0 for width in table.flat):
+        raise ValueError("the widths must be integers, and not negative")
+    return np.broadcast_to(table, (ndim, 2)).tolist()
+
+
+def _margins(x: Array, axis: int, widths: list[ix.Extent], mode: str) -> tuple[list[Array], list[Array]]:
+    """Return the pieces of `x` that go before it, and those that go after it."""
+    extent, skipped = x.shape[axis], int(mode == "reflect")
+    if extent == 0 or (mode != "edge" and any(width > extent - skipped for width in widths)):
+        first, last = map(operator.index, widths)
+        sources = np.pad(np.arange(operator.index(extent)), (first, last), mode)  # type: ignore[call-overload]
+        return _runs(x, axis, sources[:first]), _runs(x, axis, sources[len(sources) - last :])
+
+    def run(width: ix.Extent, start: ix.Index, step: int) -> list[Array]:
+        if width == 0:
+            return []
+        at = ix.axes(shape := with_item(x.shape, axis, width))
+        return [x.viewed(shape, with_item(at, axis, start + step * at[axis]))]
+
+    before, after = widths
+    if mode == "edge":
+        return run(before, 0, 0), run(after, extent - 1, 0)
+    if mode == "wrap":
+        return run(before, extent - before, 1), run(after, 0, 1)
+    return run(before, before - 1 + skipped, -1), run(after, extent - 1 - skipped, -1)
+
+
 @implements(np.pad)
 def pad(array: Array, pad_width: Any, mode: Any = "constant", **kwargs: Raw) -> Array:
     if mode not in ("constant", "empty", "edge", "reflect", "symmetric", "wrap") or isinstance(pad_width, dict):
@@ -70,17 +103,12 @@ def pad(array: Array, pad_width: Any, mode: Any = "constant", **kwargs: Raw) -> 
     fills = _fill_values(kwargs.pop("constant_values", 0) if mode == "constant" else 0, array)
     if kwargs and (mode not in ("reflect", "symmetric") or kwargs != {"reflect_type": "even"}):
         raise Unsupported(f"pad with {', '.join(kwargs)}")
-    if np.asarray(pad_width).dtype.kind != "i" or np.min(pad_width) < 0:
-        raise ValueError("the widths must be integers, and not negative")
     result = array
-    for axis, widths in enumerate(np.broadcast_to(pad_width, (array.ndim, 2)).tolist()):
+    for axis, widths in enumerate(_widths(pad_width, array.ndim)):
         if mode in ("constant", "empty"):
             before, after = ([broadcast(v, with_item(result.shape, axis, n))] for v, n in zip(fills[axis], widths))
         else:
-            sources = np.pad(np.arange(array.shape[axis]), widths, mode)
-            before, after = (
-                _runs(result, axis, part) for part in (sources[: widths[0]], sources[len(sources) - widths[1] :])
-            )
+            before, after = _margins(result, axis, widths, mode)
         result = primitives.concatenate([*before, result, *after], axis)
     return new(result.node, array.order_for("A"))
 
@@ -97,8 +125,8 @@ def roll(a: Array, shift: Any, axis: Any = None) -> Array:
     for amount, position in zip(*np.broadcast_arrays(np.array(integers(shift), object), integers(axis))):
         totals[as_axis(position, a.ndim)] += amount
     for position, (total, extent) in enumerate(zip(totals, a.shape)):
-        is_near = -extent < total < extent  # then no symbol needs dividing
-        if cut := (extent - total if total > 0 else -total) if is_near else -total % (operator.index(extent) or 1):
+        distance = abs(total) if abs(total) < extent else abs(total) % (extent or 1)
+        if cut := distance and (extent - distance if total > 0 else distance):
             result = primitives.concatenate(
                 [along(result, position, cut, None), along(result, position, 0, cut)], position
             )
@@ -138,7 +166,7 @@ def repeat(a: Array, repeats: Any, axis: Any = None) -> Array:
     a, axis = (in_memory(reshape(a, -1)), 0) if axis is None else (at_least(a, 1), as_axis(axis, a.ndim or 1))
     if np.size(repeats) != 1:
         return _taken(a, axis, np.repeat(np.arange(a.shape[axis]), repeats))
-    count = len(np.repeat(np.empty((1, 0)), repeats, 0))
+    count = repeats if type(repeats) is ix.Expr and repeats >= 0 else len(np.repeat(np.empty((1, 0)), repeats, 0))
     shape = with_item(a.shape, axis, a.shape[axis] * count)
     at = ix.axes(shape)
     return a.reindexed(shape, with_item(at, axis, at[axis] // (count or 1)))
@@ -156,7 +184,12 @@ def resize(a: Array, new_shape: Any) -> Array:
 @implements(np.delete)
 def delete(arr: Array, obj: Any, axis: Any = None) -> Array:
     arr, axis = (reshape(arr, -1), 0) if axis is None else (arr, as_axis(axis, arr.ndim))
-    kept = np.delete(np.arange(arr.shape[axis]), obj)
+    if type(obj) in (int, ix.Expr):
+        cut = wrapped(obj, arr.shape[axis])
+        return primitives.concatenate(
+            [along(arr, axis, 0, cut), along(arr, axis, cut + 1, None)], axis, arr.order_for("A")
+        )
+    kept = np.delete(np.arange(operator.index(arr.shape[axis])), obj)
     if type(obj) is slice or (np.size(obj) == 1 and np.asarray(obj).dtype != bool):
         return _taken(arr, axis, kept, arr.order_for("A"))
     return _taken(arr, axis, kept, Selection(arr, {axis: primitives.constant(kept)}, axis).order)
@@ -166,7 +199,7 @@ def delete(arr: Array, obj: Any, axis: Any = None) -> Array:
 def insert(arr: Array, obj: Any, values: Raw, axis: Any = None) -> Array:
     arr, axis = (reshape(arr, -1), 0) if axis is None else (arr, as_axis(axis, arr.ndim))
     extent, values = arr.shape[axis], converted(values, arr.dtype)
-    places = np.arange(*obj.indices(extent)) if type(obj) is slice else np.asarray(obj)
+    places = np.arange(*obj.indices(extent)) if type(obj) is slice else np.asarray(0 if type(obj) is ix.Expr else obj)
     if places.dtype == bool:
         raise Unsupported("insert at a mask")
     count = places.size
@@ -175,9 +208,11 @@ def insert(arr: Array, obj: Any, values: Raw, axis: Any = None) -> Array:
         values = values if places.ndim else np.moveaxis(values, 0, axis)
         count = values.shape[axis]
     values = broadcast(without_leading_ones(values, arr.ndim), with_item(arr.shape, axis, count))
-    sources = np.insert(np.arange(extent), obj, np.arange(extent, extent + count))
-    if places.size == 1:
-        cut = int(np.argmax(sources >= extent)) if count else 0
+    if places.size == 1 and places.dtype.kind in "iu" and places.ndim < 2:
+        cut: ix.Extent = obj if type(obj) is ix.Expr else places.item()
+        if not -extent <= cut <= extent:
+            raise IndexError("the index is out of bounds")
         pieces = [along(arr, axis, 0, cut), values, along(arr, axis, cut, None)]
         return primitives.concatenate(pieces, axis, arr.order_for("A"))
+    sources = np.insert(np.arange(extent), obj, np.arange(extent, extent + count))
     return _taken(primitives.concatenate([arr, values], axis), axis, sources, arr.order_for("A"))

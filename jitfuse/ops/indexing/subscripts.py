@@ -155,7 +155,7 @@ def putmask(a: Raw, /, mask: Array, values: Raw) -> None:
 @implements(np.fill_diagonal)
 def fill_diagonal(a: Raw, val: Raw, wrap: bool = False) -> None:
     a = _destination(a)
-    if a.ndim < 2 or (a.ndim > 2 and len(set(a.shape)) > 1):
+    if a.ndim < 2 or (a.ndim > 2 and any(extent != a.shape[0] for extent in a.shape)):
         raise ValueError("the array must be a matrix or a cube")
     if wrap and a.shape[0] > a.shape[1]:
         raise Unsupported("fill_diagonal with wrap")

@@ -90,5 +90,5 @@ def trapezoid(y: Array, x: Array | None = None, dx: Operand = 1.0, axis: int = -
     if x is not None:
         dx = diff(x, axis=-1 if x.ndim == 1 else axis)
         if x.ndim == 1:
-            dx = dx.reshape([len(dx) if i == normalize_axis_index(axis, y.ndim) else 1 for i in range(y.ndim)])
+            dx = dx.reshape([dx.shape[0] if i == normalize_axis_index(axis, y.ndim) else 1 for i in range(y.ndim)])
     return xp.sum(dx * (_span(y, axis, 1, None) + _span(y, axis, None, -1)) / 2.0, axis)

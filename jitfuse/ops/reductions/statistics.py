@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import operator
 from collections.abc import Callable
 from functools import partial
 from typing import Any
@@ -10,13 +11,14 @@ from typing import Any
 import numpy as np
 
 from jitfuse.base.errors import Unsupported
+from jitfuse.codegen import index as ix
 from jitfuse.ops.core import fp_errors
 from jitfuse.ops.core.array import Array, Raw, as_python, result_order
-from jitfuse.ops.core.convert import asarray
+from jitfuse.ops.core.convert import asarray, weak
 from jitfuse.ops.core.numeric import ABSENT, delivered, fresh, is_inexact, refuse, stand_in, widened, xp
 from jitfuse.ops.core.primitives import cast, filled, parts
 from jitfuse.ops.core.program import current
-from jitfuse.ops.core.registry import Method, implements
+from jitfuse.ops.core.registry import Method, call, implements
 from jitfuse.ops.reductions import folds
 from jitfuse.ops.reductions.folds import axes_of, count, without
 
@@ -219,7 +221,7 @@ implements(np.nanstd)(partial(_nan_spread, np.sqrt))
 @implements(np.cov)
 def cov(m: Array, y: Array | None = None, rowvar: bool = True, bias: bool = False, ddof: int | None = None) -> Array:
     tables = [m] if y is None else [m, y]
-    if any(x.ndim not in (1, 2) or x.size == 0 or (x.ndim == 2 and len(x) == 1 and not rowvar) for x in tables):
+    if any(x.ndim not in (1, 2) or x.size == 0 or (x.ndim == 2 and not rowvar and x.shape[0] == 1) for x in tables):
         raise Unsupported("the covariance of an array of this shape")
     dtype = np.result_type(np.float64, *(x.dtype for x in tables))
     rows = xp.concatenate([cast(x[None] if x.ndim == 1 else x if rowvar else x.T, dtype) for x in tables])
@@ -227,7 +229,8 @@ def cov(m: Array, y: Array | None = None, rowvar: bool = True, bias: bool = Fals
         raise ValueError("ddof is not whole")
     freedom = _items(rows, (1,), True, (not bias) if ddof is None else ddof)
     centred = rows - mean(rows, 1, keepdims=True)
-    return (xp.dot(centred, centred.conj().T) * (1 / freedom)).squeeze()
+    share = weak(call(operator.truediv, 1.0, freedom)) if type(freedom) is ix.Expr else 1 / freedom
+    return (xp.dot(centred, centred.conj().T) * share).squeeze()
 
 
 @implements(np.corrcoef)

@@ -60,15 +60,24 @@ def progression(values: np.ndarray) -> Array:
 def arange(*args: Any, **kwargs: Any) -> Array:
     if ix.Expr not in map(type, args[:2]):
         return progression(np.arange(*args, **kwargs))
+    dtype = np.arange(*(0 if type(arg) is ix.Expr else arg * 0 for arg in args[:2]), *args[2:], **kwargs).dtype
+    args = tuple(int(arg) if type(arg) is float and arg.is_integer() and repr(arg) != "-0.0" else arg for arg in args)
     start, stop = (0, args[0]) if len(args) == 1 else map(integer, args[:2])
     step = operator.index(args[2]) if len(args) == 3 else 1
-    dtype = np.arange(0, 0, step, **kwargs).dtype
-    is_exact = dtype == np.int64 or (dtype.char in "ifd" and abs(start) < 2**23 and abs(stop) < 2**23)
+    limit = 2**52 if dtype == np.float64 else 2**23
+    is_exact = dtype == np.int64 or (dtype.char in "ifd" and abs(start) < limit and abs(stop) < limit)
     if len(args) > 3 or not is_exact or any(type(arg) not in (int, ix.Expr) for arg in args):
         raise Unsupported("arange of a symbolic size, with these arguments")
     reach = stop - start if step > 0 else start - stop
     shape = ((reach - 1) // abs(step) + 1 if reach > 0 else 0,)
     return primitives.cast(primitives.positions(shape, start + step * ix.axes(shape)[0]), dtype)
+
+
+def _may_vanish(span: Array, gaps: ix.Expr) -> bool:
+    """Return whether a span may give a step of zero, for some value of a symbolic number of gaps."""
+    if not is_known(span) or span.dtype.char not in "fd":
+        return True
+    return not np.all(np.abs(convert.static(span)) >= float(np.finfo(span.dtype).tiny) * min(ix.most(gaps), 2**63))
 
 
 @implements(np.linspace)
@@ -88,12 +97,14 @@ def linspace(
     if any(not convert.is_number(end) and end.dtype.kind == "V" for end in (start, stop)):
         raise Unsupported("linspace in bfloat16")
     start, stop = convert.as_dtype(start, working), convert.as_dtype(stop, working)
-    (num,) = as_shape(operator.index(num))
+    (num,) = as_shape(num if type(num) is ix.Expr else operator.index(num))
     span, gaps = stop - start, num - 1 if endpoint else num
     position = counting((num, *[1] * span.ndim))
     count, step = primitives.cast(position, working), span / gaps if gaps > 0 else np.nan
     if type(step) is not Array:
         result = count * span
+    elif type(gaps) is ix.Expr and not _may_vanish(span, gaps):
+        result = count * step
     elif is_known(vanishes := (step == 0).any()):  # a step that underflows is applied in two parts
         result = count / gaps * span if convert.static(vanishes) else count * step
     else:
@@ -120,11 +131,17 @@ for _function in (np.logspace, np.geomspace, np.tril_indices, np.triu_indices):
 
 
 def _frequencies(function: Any, n: Any, d: Raw = 1.0) -> Array:
-    if not isinstance(n := convert.static(n), int | np.integer) or n < 1 or np.ndim(stand_in(d)):
+    if not isinstance(n := convert.static(n), int | np.integer | ix.Expr) or n < 1 or np.ndim(stand_in(d)):
         raise Unsupported(f"{function.__name__} with these arguments")
-    cycles = primitives.constant(np.rint(function(n) * n).astype(int))
-    if type(d) not in (Array, Weak):
-        return cycles * (1.0 / (n * d))
+    if type(n) is ix.Expr:
+        cycles = counting((n if function is np.fft.fftfreq else n // 2 + 1,))
+        if function is np.fft.fftfreq:
+            cycles = primitives.elementwise("where", cycles < (n + 1) // 2, cycles, cycles - n)
+        d = float(d) if type(d) is int and abs(d) < 2**53 else d
+    else:
+        cycles = primitives.constant(np.rint(function(n) * n).astype(int))
+        if type(d) not in (Array, Weak):
+            return cycles * (1.0 / (n * d))
     return cycles * convert.weak(call(operator.truediv, 1.0, convert.weak(call(operator.mul, n, d))))
 
 
@@ -152,9 +169,9 @@ def diag_indices(n: int, ndim: int = 2) -> tuple[Array, ...]:
 @implements(np.diag_indices_from)
 def diag_indices_from(arr: Raw) -> tuple[Array, ...]:
     arr = existing(arr)
-    if arr.ndim < 2 or len(set(arr.shape)) > 1:
+    if arr.ndim < 2 or any(extent != arr.shape[0] for extent in arr.shape):
         raise ValueError("the array must be square")
-    return diag_indices(len(arr), arr.ndim)
+    return diag_indices(arr.shape[0], arr.ndim)
 
 
 def _diagonals(relation: str, rows: Any, columns: Any, k: Any) -> Array:
@@ -239,8 +256,21 @@ def indices(dimensions: Any, dtype: Any = int, sparse: bool = False) -> Any:
     return grids if sparse else _dense(grids) if grids else zeros(0, dtype)
 
 
+def _symbolic_ranges(slices: Any) -> list[Array] | None:
+    """Return what some slices count through, or None unless they are all of ints and one has a symbolic end."""
+    if any(type(part) is not slice for part in slices):
+        return None
+    ends = [(0 if s.start is None else s.start, s.stop, 1 if s.step is None else s.step) for s in slices]
+    kinds = set(map(type, convert.leaves(ends)))
+    if ix.Expr not in kinds or kinds - {int, ix.Expr} or any(step <= 0 or stop <= start for start, stop, step in ends):
+        return None
+    return [arange(*triple) for triple in ends]
+
+
 @implements(Member(np.ogrid, "__getitem__"))
 def ogrid(key: Any, /) -> Any:
+    if ranges := _symbolic_ranges(key if type(key) is tuple else [key]):
+        return ranges[0] if type(key) is slice else tuple(_on_axis(x, axis, len(key)) for axis, x in enumerate(ranges))
     grids: Any = np.ogrid[key]
     if type(key) is slice:
         return progression(grids)
@@ -270,10 +300,14 @@ def ix_(*args: Raw) -> tuple[Array, ...]:
     return tuple(_on_axis(vector, axis, len(args)) for axis, vector in enumerate(vectors))
 
 
+def _counted(part: slice) -> Array:
+    return ranges[0] if (ranges := _symbolic_ranges([part])) else progression(np.r_[part])
+
+
 def _pieces(key: Raw) -> list[Array]:
     """Return the pieces that `np.r_` and `np.c_` join, in their common dtype."""
     given = key if isinstance(key, tuple) else (key,)
-    items = [progression(np.r_[convert.static(x)]) if type(x) is slice else convert.operand(x) for x in given]
+    items = [_counted(convert.static(x)) if type(x) is slice else convert.operand(x) for x in given]
     dtype = convert.result_type(*items)
     return [convert.as_dtype(item, dtype) for item in items]
 

@@ -70,7 +70,7 @@ def concatenate(
 def stack(
     arrays: Sequence[Array], axis: int = 0, out: Raw = None, *, dtype: Any = None, casting: str = "same_kind"
 ) -> Array:
-    if len({x.shape for x in arrays}) != 1:
+    if not arrays or any(x.shape != arrays[0].shape for x in arrays):
         raise ValueError("the arrays must have one shape")
     return join([expand_dims(x, axis) for x in arrays], axis, out, dtype, casting)
 

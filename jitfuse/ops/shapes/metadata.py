@@ -5,6 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 import numpy as np
+from numpy.lib.array_utils import normalize_axis_index
 
 from jitfuse.ops.core.array import Array, Raw, Weak
 from jitfuse.ops.core.convert import weak
@@ -46,6 +47,8 @@ for _function in (
 
 @implements(np.size)
 def size(a: Raw, axis: Any = None) -> int:
+    if type(a) is Array and type(axis) is int:
+        return a.shape[normalize_axis_index(axis, a.ndim)]
     return a.size if type(a) is Array and axis is None else np.size(_with_any_number(a), axis)
 
 
