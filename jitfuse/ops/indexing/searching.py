@@ -13,6 +13,8 @@ from jitfuse.ops.core.primitives import cast, constant, filled, gather, pick, po
 from jitfuse.ops.core.program import current
 from jitfuse.ops.core.registry import Method, implements
 
+_LENGTHS = [(1 << bits) - 1 for bits in range(5, 66, 4)]  # the longest tables that plans with a symbolic size serve
+
 
 def _item(table: Array, position: Array) -> Array:
     """Return the table's item at each position. A position beyond an end gives the item at that end."""
@@ -28,8 +30,9 @@ def _place(table: Array, values: Array, side: str) -> Array:
         return (item <= values) | (values != values) if is_inexact(item) else item <= values
 
     start, length = constant(0), table.size
-    if current().is_from_data(length):
-        for bit in reversed(range(ix.most(length).bit_length())):
+    if current().is_from_data(length) or (type(length) is ix.Expr and length > 0):
+        most = ix.most(length) if current().is_from_data(length) else next(n for n in _LENGTHS if length <= n)
+        for bit in reversed(range(most.bit_length())):
             later = start + (1 << bit)
             start = xp.where((later <= positions((), length)) & precedes(_item(table, later - 1)), later, start)
         return start
@@ -59,13 +62,13 @@ def digitize(x: Array, bins: Array, right: bool = False) -> Array:
     if bins.ndim != 1 or bins.size == 0 or "c" in (x.dtype.kind, bins.dtype.kind):
         raise Unsupported("np.digitize of complex numbers, or with bins that are not a vector with some items")
     side, edges = "left" if right else "right", cast(bins, np.float64)
-    if len(bins) == 1:
+    if bins.size == 1:
         return searchsorted(bins, x, side)
     rising = edges[0] <= _item(edges, xp.argmax(edges != edges[0]))  # the first edge that differs says which way
     upward = xp.where(rising, edges, -edges)
     refuse(upward[:-1] > upward[1:], ValueError, "bins must be monotonically increasing or decreasing")
     place = searchsorted(xp.where(rising, bins, bins[::-1]), x, side)
-    return fresh(xp.where(rising, place, len(bins) - place))
+    return fresh(xp.where(rising, place, xp.subtract(bins.size, place)))
 
 
 @implements(np.interp)
@@ -87,4 +90,4 @@ def _interpolated(x: Array, knots: Array, heights: Array, left: Array, right: Ar
     y = xp.where(y == y, y, slope * (x - x1) + y1)  # an infinite height may give NaN from one side only
     y = xp.where((x == x0) | ((y != y) & (y0 == y1)), y0, y)
     y = xp.where(x > knots[-1], right, xp.where(x < knots[0], left, y))
-    return xp.where(x == x, y, x) if len(knots) > 1 else y
+    return xp.where(x == x, y, x) if knots.size > 1 else y
