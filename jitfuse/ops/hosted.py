@@ -16,7 +16,8 @@ from typing import Any
 import numpy as np
 
 from jitfuse.base.errors import Unsupported
-from jitfuse.ops.core.array import Array, Raw, Weak
+from jitfuse.codegen import index as ix
+from jitfuse.ops.core.array import Array, Raw, Weak, as_python
 from jitfuse.ops.core.convert import asarray, is_number, leaves, static
 from jitfuse.ops.core.numeric import by_numpy, host_step, is_inexact
 from jitfuse.ops.core.registry import FINDERS, Method, implements
@@ -67,6 +68,11 @@ _PARAMETERS: dict[Any, Callable[..., None]] = {
     np.unpackbits: lambda a, /, axis=None, count=None, bitorder="big": None,
 }
 
+# The parameters of which every one of these functions makes an array first.
+_SAMPLES = frozenset({"a", "element", "input", "test_elements", "x", "y"})
+
+_SIZES = ("kth", "n", "N")  # the options that may be symbolic
+
 # Arguments that are written to, or that make a result's shape depend on the data.
 _REFUSED = ("out", "overwrite", "distances", "indices", "subset_by_value", "full", "plan")
 
@@ -93,6 +99,8 @@ def _hosted(function: Any, data: frozenset[str], /, *args: Raw, **kwargs: Raw) -
             raise Unsupported(f"{name} with {key}=")
         if key in data and any(type(item) in (Array, Weak) for item in leaves(value)):
             operands[key] = asarray(value)
+        elif key in _SIZES and type(value) is ix.Expr:
+            operands[key] = as_python(asarray(value))
     if any(x.size == 0 for x in operands.values()):  # of which many warn
         raise Unsupported(f"{name} of an empty array")
     if "q" in arguments and _dtype_depends_on_nan(name, asarray(arguments["a"]), arguments["q"]):
@@ -103,13 +111,16 @@ def _hosted(function: Any, data: frozenset[str], /, *args: Raw, **kwargs: Raw) -
     positions = {key: at for at, key in enumerate(options) if at < len(first)}
     # SciPy changes nothing in `sos`, but refuses one that is read-only.
     converters: dict[str, Any] = {
-        key: np.ndarray.item if type(arguments[key]) is Weak else np.copy if key == "sos" else None for key in operands
+        key: np.ndarray.item if is_number(arguments[key]) else np.copy if key == "sos" else None for key in operands
     }
 
     def arrange(*arrays: Any) -> tuple[list[Any], dict[str, Any]]:
         args, kwargs = list(first), named.copy()
         for (key, convert), array in zip(converters.items(), arrays):
-            value = convert(np.asarray(array)) if convert else array
+            if type(array) is Array:  # to tell the shapes of the results
+                value = arguments[key] if key in _SIZES else array
+            else:
+                value = convert(np.asarray(array)) if convert else array
             if key in positions:
                 args[positions[key]] = value
             else:
@@ -122,6 +133,15 @@ def _hosted(function: Any, data: frozenset[str], /, *args: Raw, **kwargs: Raw) -
 @functools.cache
 def _definition(module: str, function: Any) -> Callable[..., Any]:
     return functools.partial(_hosted, function, frozenset(_TABLE[module][1].split()))
+
+
+def sample_parameters(definition: Callable[..., Any]) -> list[int | str]:
+    """Return the positions and names of the parameters in which a hosted function takes its samples, if it is one."""
+    if not isinstance(definition, functools.partial) or definition.func is not _hosted:
+        return []
+    function, data = definition.args
+    names = enumerate(inspect.signature(_PARAMETERS.get(function, function)).parameters)
+    return [place for at, name in names if name in data & _SAMPLES for place in (at, name)]
 
 
 def _find(function: Any) -> Callable[..., Any] | None:
