@@ -34,6 +34,11 @@ def lower_check(group: Group, layouts: Layouts) -> Step:
     return Step("check", group, windows, add_to)
 
 
+def _may_have(item: Item, shape: tuple[int, ...]) -> bool:
+    """Return whether a shape agrees with those of a result's extents that are constants."""
+    return len(shape) == item.ndim and all(type(n) is not int or n == m for n, m in zip(item.shape, shape))
+
+
 def _used_results(node: Host, items: list[Item]) -> Callable[..., tuple[Any, ...]]:
     positions, quietly = [item.position for item in items], np.errstate(all="ignore")(node.call)
 
@@ -41,7 +46,7 @@ def _used_results(node: Host, items: list[Item]) -> Callable[..., tuple[Any, ...
         results = quietly(*arrays)
         used = tuple([results[position] for position in positions])
         for item, result in zip(items, used):  # copying would broadcast or cast it unseen
-            if result.shape != item.shape or result.dtype != item.dtype:
+            if result.dtype != item.dtype or (result.shape != item.shape and not _may_have(item, result.shape)):
                 raise RuntimeError(
                     f"{node.op} ({node.source}) gave {result.dtype}{list(result.shape)}, but "
                     f"{item.dtype}{list(item.shape)} when jitfuse traced it; call it outside the compiled function"

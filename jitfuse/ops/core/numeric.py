@@ -12,7 +12,7 @@ from jitfuse.base.errors import Source, Unsupported
 from jitfuse.base.filters import ignoring_warnings, raising_warnings
 from jitfuse.codegen import index as ix
 from jitfuse.ir.node import Order
-from jitfuse.ops.core import primitives
+from jitfuse.ops.core import host_shapes, primitives
 from jitfuse.ops.core.array import Array, Operand, Raw, Weak, new
 from jitfuse.ops.core.program import current
 
@@ -97,7 +97,7 @@ def host_step(
 ) -> Any:
     """Add a call to the plan, whose arguments `arrange` makes from the operands' real arrays.
 
-    It gives an array, or a tuple or list of them.
+    It gives an array, or a tuple or list of them. If sizes are symbolic, `arrange` also gets the operands themselves.
     """
     program = current()
     from_its_line = caller_at(program.graph.source or Source("<unknown>", 1))
@@ -121,7 +121,7 @@ def host_step(
             kind = type(result)
         return results
 
-    results = primitives.host(name, run, operands)
+    results = primitives.host(name, run, operands, lambda: host_shapes.result_shapes(function, *arrange(*operands)))
     return getattr(kind, "_make", kind)(results) if issubclass(kind, tuple | list) else results[0]
 
 

@@ -272,13 +272,22 @@ def catching(call: Callable[..., tuple[Any, ...]], results: Sequence[Any]) -> Ca
     return step
 
 
-def host(name: str, call: Callable[..., tuple[Any, ...]], operands: Sequence[Array]) -> list[Array]:
+def host(
+    name: str,
+    call: Callable[..., tuple[Any, ...]],
+    operands: Sequence[Array],
+    told_shapes: Callable[[], list[Shape] | None],
+) -> list[Array]:
     """Add a step that NumPy runs: `call(*arrays)` gives arrays or NumPy scalars, and changes nothing.
 
     It runs once now, which gives its results' dtypes and shapes, so those must not depend on the operands' values.
+    If the call's sizes may decide them, the shapes have to be told.
     """
-    program = current()
-    if any(type(extent) is ix.Expr for operand in operands for extent in operand.shape):
+    program, shapes = current(), None
+    extents = [extent for operand in operands for extent in operand.shape]
+    sizes = [size.expr for x in operands if x.is_python and isinstance(size := x.node, Iota)]
+    found = {symbol for index in (*extents, *sizes) for symbol in ix.symbols(index)}
+    if found and (any(symbol.slot is None for symbol in found) or not (shapes := told_shapes())):
         raise Unsupported(f"{name} of an array whose shape is symbolic")
     varies = not all(program.is_constant(operand.node) for operand in operands)
     exits = varies and program.needs_python_to_raise()
@@ -292,15 +301,19 @@ def host(name: str, call: Callable[..., tuple[Any, ...]], operands: Sequence[Arr
         raise Unsupported(f"{name} gives something other than arrays")
     if not all(compiles(result.dtype) for result in results):
         raise Unsupported(f"{name} gives a dtype that is not compiled")
-    call = (
-        catching(fp_errors.watched_step(call), results) if exits else fp_errors.watched_step(call) if varies else call
-    )
+    seen = [result.shape for result in results]
+    if shapes and program.sizes and [tuple(map(program.sizes.value, shape)) for shape in shapes] != seen:
+        raise Unsupported(f"{name} of an array whose shape is symbolic, with these arguments")
+    shapes, call = shapes or seen, fp_errors.watched_step(call) if varies else call
+    if exits:  # the zeros are broadcast along an axis whose extent is a symbol
+        zeros = [tuple(1 if type(n) is ix.Expr else n for n in shape) for shape in shapes]
+        call = catching(call, [np.empty(shape, result.dtype) for shape, result in zip(zeros, results)])
     step = program.graph.add(Host(nodes, (), bool, op=name, call=call)) if varies else None
     arrays = []
-    for position, result in enumerate(results):
+    for position, (result, shape) in enumerate(zip(results, shapes)):
         order = layout.c_order(result.ndim) if result.flags.c_contiguous else layout.order_of(result.strides)
         if step:
-            node: Node = program.graph.add(Item([step], result.shape, result.dtype, position=position, order=order))
+            node: Node = program.graph.add(Item([step], shape, result.dtype, position=position, order=order))
             program.remember(node, np.asarray(result))
         else:
             node = program.graph.constant(result)
