@@ -16,6 +16,7 @@ _RECENT = 8  # entries that a call is compared with
 _CHANGES = {
     "same": "is no longer the same object as {other}",
     "extent": "is no longer an array with as many axes",
+    "stride": "is no longer an array with as many axes",
     "keys": "has other keys",
     "function": "is another function",
     "content": "decides a shape or an index, and has other values",

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from jitfuse._runtime import MISSING
+from jitfuse._runtime import MISSING, pack
 from jitfuse.frontend.guards.script import Script
 from jitfuse.frontend.inspection.cells import contents
 from jitfuse.ops.core.program import Program
@@ -33,7 +33,15 @@ def _reader(op: str, constant: Any) -> tuple[Reader, Any] | None:
         return lambda function: contents(function.__closure__[constant]), MISSING
     if op == "call" and type(descriptor := getattr(constant, "__self__", None)) is types.MemberDescriptorType:
         return constant, descriptor
+    if op == "call" and getattr(constant, "func", None) is pack:
+        return constant, None
     return (constant, None) if op == "call" and constant in (len, bool, np.ndarray.tobytes) else None
+
+
+def _is_same(now: Any, stored: Any, is_packed: bool) -> bool:
+    if is_packed:
+        return now is not None and (now.dtype, now.tobytes()) == (stored.dtype, stored.tobytes())
+    return now is stored or (type(now) is type(stored) in (int, bytes) and now == stored)
 
 
 def _is_unchanged(readers: list[tuple[Reader, Any]], committed: Any, owners: Any, values: Any) -> bool:
@@ -41,7 +49,7 @@ def _is_unchanged(readers: list[tuple[Reader, Any]], committed: Any, owners: Any
         stored = committed.get((id(owner), key), value) if committed else value
         if key is None and stored is not value:
             continue  # the length of a list that the call appends to
-        if (now := read(owner)) is not stored and not (type(now) is type(stored) in (int, bytes) and now == stored):
+        if not _is_same(read(owner), stored, is_packed=getattr(read, "func", None) is pack):
             return False
     return True
 

@@ -75,7 +75,7 @@ def _within(symbols: Symbols, graph: Graph, ranges: dict[ix.Symbol, tuple[int, i
     free = {}
     for symbol in symbols.ranges.keys() - symbols.fixed.keys():
         lows, highs = zip(symbols.ranges[symbol], ranges.get(symbol, symbols.ranges[symbol]))
-        free[symbol] = ix.Symbol(symbol.text, min(highs) + 1, max(lows), symbol.slot).index
+        free[symbol] = ix.Symbol(symbol.text, min(highs) + 1, max(lows), symbol.slot, symbol.usual).index
     fixed = {symbol: ix.substitute(value, free) for symbol, value in symbols.fixed_parameters.items()}
     return with_tight_counters(graph, free | fixed, _limits(symbols))
 

@@ -7,10 +7,10 @@ on a loop's counter limits how many turns the traced turn can stand for. One on 
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import Any
 
 from jitfuse.codegen import index as ix
 from jitfuse.frontend.guards.script import Script
+from jitfuse.frontend.guards.variation import Variation
 from jitfuse.ir.layout import Strides
 from jitfuse.ir.node import Shape
 
@@ -19,8 +19,8 @@ _INT64 = 2**63 - 1
 
 
 class Symbols:
-    def __init__(self, guards: Script, may_pin: Callable[[str, Any], bool]) -> None:
-        self.guards, self._may_pin = guards, may_pin
+    def __init__(self, guards: Script, variation: Variation) -> None:
+        self.guards, self._variation = guards, variation
         self.values: dict[ix.Symbol, int] = {}  # of all, in the call being traced
         self.fixed: dict[ix.Symbol, ix.Index] = {}  # what those that are no longer free have become
         self.predicates: dict[ix.Symbol, list[ix.Index]] = {}  # by the counter of each open turn, outermost first
@@ -48,6 +48,12 @@ class Symbols:
             return value
         return self._added(ix.Symbol(f"int{slot}", LARGEST_PARAMETER + 1, slot=slot), value)
 
+    def parameter_if_changing(self, slot: int, value: object) -> ix.Index | None:
+        """Return a symbol for what the guards hold in a slot, if that is an int that keeps changing."""
+        if type(value) is not int or not 0 <= value <= LARGEST_PARAMETER:
+            return None
+        return self.parameter(slot, value) if self._variation.keeps_changing(self.guards.names[slot], value) else None
+
     def extent(self, slot: int, axis: int, value: int) -> ix.Index:
         """Return a symbol for an extent of the array in a slot. Extents that are equal now share one symbol."""
         if value not in self._extents:
@@ -55,6 +61,13 @@ class Symbols:
             self._extents[value] = ix.Symbol(f"n{len(self._extents)}", LARGEST_PARAMETER + 1, 2, place)
         self._of_shapes.add(self._extents[value])
         return self._added(self._extents[value], value)
+
+    def stride(self, slot: int, axis: int, items: int) -> ix.Index:
+        """Return a symbol for the distance in items, of two or more, between neighbours in the array in a slot."""
+        place = self.guards.read("stride", [slot], axis, f"{self.guards.names[slot]}.strides[{axis}] in items")
+        symbol = ix.Symbol(f"s{place}", LARGEST_PARAMETER + 1, 2, place, usual=items)
+        self._of_shapes.add(symbol)
+        return self._added(symbol, items)
 
     def _added(self, symbol: ix.Symbol, value: int) -> ix.Index:
         if symbol not in self.values:
@@ -137,7 +150,7 @@ class Symbols:
     def narrowed(self, symbol: ix.Symbol) -> ix.Index:
         """Return a parameter as a symbol whose range is the one that the guards ensure."""
         low, high = self.ranges[symbol]
-        return ix.Symbol(symbol.text, high + 1, low, symbol.slot).index
+        return ix.Symbol(symbol.text, high + 1, low, symbol.slot, symbol.usual).index
 
     def bounds(self, size: ix.Index) -> tuple[int, int]:
         return ix.bounds(ix.substitute(size, {s: self.narrowed(s) for s in ix.symbols(size) if s in self.ranges}))
@@ -241,7 +254,7 @@ class Symbols:
     def _pin_slot(self, slot: int, value: int, is_extent: bool = False) -> None:
         if self.is_guarding:
             self.guards.pin(slot, value)
-            if not is_extent and not self._may_pin(self.guards.names[slot], repr(value)):
+            if not is_extent and not self._variation.may_pin(self.guards.names[slot], repr(value)):
                 self.keeps_changing.append(self.guards.names[slot])
 
     def slot_of(self, size: ix.Index) -> int:

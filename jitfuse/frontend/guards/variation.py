@@ -22,6 +22,8 @@ class Variation:
         self._seen: dict[str, set[Any]] = defaultdict(set)
         self._sizes: dict[str, set[int]] = defaultdict(set)
         self._changing: set[str] = set()
+        self.packed_tuples: set[str] = set()  # the places whose tuples have gone to NumPy as arrays
+        self.may_format = False  # whether traced code has had a `%`, which needs a real tuple
         self.is_hurried = False  # whether a size becomes a symbol at its second value, since further traces are dear
 
     def varies(self, name: str, number: float) -> bool:
@@ -41,6 +43,14 @@ class Variation:
             if len(seen) >= (1 if self.is_hurried else _SIZES_OF_THEIR_OWN if is_near else _SIZES_OF_A_SWEEP):
                 self._changing.add(name)
             seen.add(size)
+        return name in self._changing
+
+    def keeps_striding(self, name: str, spacing: tuple[int, int]) -> bool:
+        """Return whether a stride had better be a symbol. One plan serves all its values, however far apart."""
+        if name not in self._changing and self._options.enabled("symbolic_sizes"):
+            self._seen[name].add(spacing)
+            if len(self._seen[name]) > (1 if self.is_hurried else _SIZES_OF_THEIR_OWN):
+                self._changing.add(name)
         return name in self._changing
 
     def _is_among_first(self, name: str, value: Any, count: int) -> bool:

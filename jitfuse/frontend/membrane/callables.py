@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import functools
+import itertools
 import operator
 import types
 from collections.abc import Mapping
@@ -20,6 +22,14 @@ from jitfuse.ops.core.registry import DEFINITIONS, Member
 _ATTRIBUTES = {name: operator.attrgetter(name) for name in ("__name__", "__qualname__", "__doc__", "__module__")}
 _PARTIAL_PARTS = [operator.attrgetter(name) for name in ("func", "args", "keywords")]
 _WRAPPED = operator.attrgetter("_function")
+
+
+@functools.lru_cache(maxsize=2048)
+def _has_percent(code: types.CodeType) -> bool:
+    """Return whether the code has a `%` whose right operand is not a literal."""
+    pairs = itertools.pairwise(bytecode.instructions_of(code))
+    found = any(op.argrepr in ("%", "%=") and operand.opname != "LOAD_CONST" for operand, op in pairs)
+    return found or any(map(_has_percent, bytecode.nested(code)))
 
 
 class _Callable(DefaultHandler):
@@ -60,6 +70,7 @@ class Function(_Callable):
             return self.trace.effect(objection, operator.call, (self.proxy, *args), kwargs)
         self.trace.enter(code)
         if self._code is not code:
+            self._allow_formatting(code)
             self._clone, self._code = self._cloned(), code
         if self.trace.phase is not PLANNING or not self._has_defaults:
             self._wrap_defaults(self._clone)
@@ -73,6 +84,13 @@ class Function(_Callable):
             return self.trace.flow.call(self._clone, args, kwargs) if self.trace.flow else self._clone(*args, **kwargs)
         finally:
             membrane.depth -= 1
+
+    def _allow_formatting(self, code: types.CodeType) -> None:
+        """Keep proxies of tuples from code that may write `text % items`, which works only on a real tuple."""
+        if _has_percent(code):
+            self.trace.history.variation.may_format = True
+            if self.membrane.has_tuple_proxy:
+                self.trace.go_eager(f"{self.name} may format a tuple that is data")
 
     def _cloned(self) -> types.FunctionType:
         real, membrane, code = self.real, self.membrane, self.real.__code__

@@ -10,20 +10,23 @@ from typing import Any
 
 import numpy as np
 
-from jitfuse._runtime import MISSING
+from jitfuse._runtime import MISSING, pack
 from jitfuse.frontend.effects.journal import APPENDED
-from jitfuse.frontend.inspection import frames, kinds
+from jitfuse.frontend.inspection import frames, kinds, uses
 from jitfuse.frontend.membrane.default import DefaultHandler
 from jitfuse.frontend.phase import EAGER, PLANNING
 from jitfuse.frontend.stand_ins.facades import Cursor, Facade
 from jitfuse.frontend.stand_ins.number import Number, calculate, pinned
 from jitfuse.frontend.stand_ins.proxy import OPERATIONS, MappingProxy, SequenceProxy, handler_of
 from jitfuse.frontend.stand_ins.tracer import Tracer
+from jitfuse.ops.core.array import ARITHMETIC, INT64, RELATIONS
 
+SHORT = 8  # items, up to which a sequence from outside is read one item at a time
 _LONG_LIST = 64  # items
 _READING = frozenset(
     {"eq", "ne", "lt", "le", "gt", "ge", "add", "radd", "mul", "rmul", "or", "ror", "repr", "str", "format"}
 )
+_WITH_AN_ARRAY = frozenset({*ARITHMETIC, *RELATIONS})
 
 
 class _Container(DefaultHandler):
@@ -58,9 +61,10 @@ class _Container(DefaultHandler):
         if self.slot is None or trace.phase is not PLANNING:
             return self._len()
         slot = trace.guards.calculate(len, self.slot)
-        if not trace.history.variation.varies(trace.guards.names[slot], len(self.real)):
+        size = trace.symbols.parameter_if_changing(slot, length := len(self.real))
+        if not trace.history.variation.varies(trace.guards.names[slot], length):
             return self._len()
-        return calculate(trace, operator.add, (Number(trace, len(self.real), slot), added))
+        return calculate(trace, operator.add, (Number(trace, length, slot, size), added))
 
     def _bool(self) -> bool:
         if not self._added():
@@ -100,9 +104,8 @@ class _Container(DefaultHandler):
 
 class List(_Container):
     proxy_type = SequenceProxy
-    copied_methods = ("copy", "count", "index")
-
-    methods = ("append",)
+    methods: tuple[str, ...] = ("append",)
+    copied_methods: tuple[str, ...] = ("copy", "count", "index")
 
     @property
     def appended(self) -> tuple[Any, ...]:
@@ -128,6 +131,8 @@ class List(_Container):
             self._change("append", *args)
 
     def special(self, name: str, args: tuple[Any, ...]) -> Any:
+        if name in _WITH_AN_ARRAY and type(args[0]) is Tracer and args[0].__class__ is np.ndarray:
+            return NotImplemented  # so that the array's reflected method gets the whole list
         extends = name == "iadd" and type(args[0]) in (list, tuple)
         if extends and self.trace.journal.append(self.real, self.slot, tuple(args[0])):
             return self.proxy
@@ -158,7 +163,27 @@ class List(_Container):
     def snapshot(self) -> list[Any]:
         return self._made(list(self._in_order()))
 
+    def _stretch(self, key: slice) -> Any:
+        """Return a slice of numbers as a list from outside that the guards make, or None unless it may go to NumPy."""
+        trace, frame, ends = self.trace, next(frames.traced(), None), (key.start, key.stop, key.step)
+        if self.slot is None or trace.phase is not PLANNING or trace.flow or not frame or frames.is_in_loop():
+            return None
+        are_plain = all(end is None or (type(end) in (int, Number) and end.__class__ is int) for end in ends)
+        if not are_plain or key.step is not None or type(self.real) is not list or trace.journal.keys_of(self.real):
+            return None
+        items = self.real[slice(*(end._real if type(end) is Number else end for end in ends))]
+        is_data = len(items) > SHORT and (array := pack(*INT64, items)) is not None and array.ndim == 1
+        if not is_data or uses.of_result(frame.f_code, frame.f_lasti) != {"passed on"}:
+            return None
+        guards = trace.guards
+        slots = [end._slot if type(end) is Number else guards.constant(end, repr(end)) for end in ends[:2]]
+        name = f"{guards.names[self.slot]}[{':'.join(guards.names[slot] for slot in slots)}]"
+        where = guards.build("call", [self.slot, guards.calculate(slice, *slots)], operator.getitem, name)
+        return self.membrane.wrap(items, where)
+
     def _getitem(self, key: Any) -> Any:
+        if type(key) is slice and (stretch := self._stretch(key)) is not None:
+            return stretch
         if type(key) is int and 0 <= key < len(self.real):
             return self._item(key)
         if type(key) is int and 0 < -key <= self._added():
@@ -173,19 +198,19 @@ class List(_Container):
         if is_tail and 0 < -key.start <= len(self.real) + self._added():  # of any length from that one up
             return self._made([self._getitem(position) for position in range(key.start, 0)])
         if type(key) is not slice and not hasattr(key, "__index__"):
-            return [][key]
+            return type(self.real)()[key]
         key = (
             slice(*(None if end is None else operator.index(end) for end in (key.start, key.stop, key.step)))
             if type(key) is slice
             else operator.index(key)
         )
         if type(key) is int and not -self._len() <= key < self._len():
-            return [][key]
+            return type(self.real)()[key]
         positions = range(self._len())[key]
         return self._item(positions) if isinstance(positions, int) else self._made(list(map(self._item, positions)))
 
     def _iter(self) -> Iterator[Any]:
-        return Cursor(self.trace, self.proxy, self._in_order(may_be_a_loop=True), type(iter([])), iter)
+        return Cursor(self.trace, self.proxy, self._in_order(may_be_a_loop=True), type(iter(self.real)), iter)
 
     def _in_order(self, may_be_a_loop: bool = False) -> Iterator[Any]:
         position = 0
@@ -203,10 +228,33 @@ class List(_Container):
             return iterator
 
         items = (self._item(position) for position in reversed(range(length)) if position < self._len())
-        return Cursor(self.trace, self.proxy, items, type(reversed([])), real_iterator)
+        return Cursor(self.trace, self.proxy, items, type(reversed(self.real)), real_iterator)
 
     def _contains(self, item: Any) -> bool:
         return item in self._iter()
+
+
+class Tuple(List):
+    """A long tuple of numbers that changes from call to call, and goes to NumPy."""
+
+    methods, copied_methods = (), ("count", "index")
+    leads_to_users_code = False
+
+    def _made(self, container: Any) -> Any:
+        return tuple(super()._made(container))
+
+    def _setitem(self, key: Any, value: Any) -> bool:
+        return False
+
+    def _consider_as_data(self, reason: str) -> None:
+        """Do nothing, since a trace of every path reads a tuple item by item too."""
+
+    def special(self, name: str, args: tuple[Any, ...]) -> Any:
+        if name == "hash":
+            return hash(self.snapshot())
+        if name in ("iadd", "imul"):
+            return NotImplemented
+        return super().special(name, args)
 
 
 class _DictView(Facade):

@@ -6,10 +6,13 @@ import enum
 import math
 import operator
 import types
+import zlib
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
+from jitfuse import _runtime
 from jitfuse.base import limits
 from jitfuse.base.errors import Unsupported
 from jitfuse.frontend.base_trace import BaseTrace
@@ -19,13 +22,16 @@ from jitfuse.frontend.inspection import kinds
 from jitfuse.frontend.membrane import classes, containers, generators, handlers, objects, shadows
 from jitfuse.frontend.membrane.reads import Membrane, Role, held, other_role
 from jitfuse.frontend.membrane.release import Release
+from jitfuse.frontend.membrane.sequences import LONG, Sequences
 from jitfuse.frontend.membrane.tripwire import Tripwire
 from jitfuse.frontend.phase import EAGER
 from jitfuse.frontend.stand_ins.number import Number
 from jitfuse.frontend.stand_ins.proxy import PROXIES, handler_of
+from jitfuse.frontend.stand_ins.ranges import Range, pinned_range
 from jitfuse.frontend.stand_ins.tracer import Tracer
 from jitfuse.frontend.tape import overlap
 from jitfuse.frontend.tape.operations import Opaque
+from jitfuse.ops.core.array import INT64
 from jitfuse.ops.shapes.memory import view_of
 
 _COMMON = frozenset({*handlers.BY_TYPE, types.FunctionType, types.BuiltinFunctionType, np.ufunc})
@@ -41,13 +47,22 @@ class Inbound(Membrane):
     def __init__(self, trace: BaseTrace, tripwire: Tripwire) -> None:
         super().__init__(trace, tripwire)
         self.release = Release(self)
+        self._sequences = Sequences(trace)
         self._changeable: list[int] = []
+        self._whole: list[tuple[tuple[Any, ...], int]] = []  # the tuples that one guard compares, with their slots
         self._immutables: dict[int, list[tuple[Any, int, Any]]] = {}  # as `_known`, for each place that it came from
 
     def forget(self) -> None:
         super().forget()
         self.release.end()
         self._immutables.clear()
+        self._sequences.forget()
+        self._whole.clear()
+
+    def as_arrays(
+        self, function: Any, args: Sequence[Any], kwargs: Mapping[str, Any] | None
+    ) -> tuple[Sequence[Any], Mapping[str, Any] | None]:
+        return self._sequences.as_arrays(function, args, kwargs)
 
     def wrap(
         self, value: Any, slot: int | None = None, role: Role = other_role, depth: int = 0, argument: bool = False
@@ -107,6 +122,8 @@ class Inbound(Membrane):
 
     def guard_identities(self) -> None:
         """Guard which objects are the same, among those that traced code could tell apart by `is` or by a store."""
+        for value, slot in self._whole if self.compares_identity else ():
+            self._items(value, slot, 0)
         groups = [self._changeable + [wrapped[0][1] for wrapped in self._immutables.values() if self.compares_identity]]
         if self.trace.journal.stores:
             groups.append([min(slots) for slots in self._dicts.values()])
@@ -157,18 +174,55 @@ class Inbound(Membrane):
     def _tuple(self, value: tuple[Any, ...], slot: int | None, depth: int) -> Any:
         kind = type(value)
         self.test("type", slot, kind)
+        is_long = kind is tuple and len(value) > containers.SHORT
+        if is_long and (whole := self._numbers(value, slot)) is not None:
+            return whole
         self.test("length", slot, len(value))
         if depth > limits.NESTING:
             self.trace.go_eager(f"tuples nested more than {limits.NESTING} deep")
             return value
         if kind is not tuple:
             classes.hand_out(self, kind)
-        items = [self.element(value, slot, position, depth + 1) for position in range(len(value))]
+        items = self._items(value, slot, depth)
         is_real = all(map(operator.is_, items, value)) or (self.trace.phase is EAGER and self.release.passes(kind))
         traced = value if is_real else tuple.__new__(kind, items)
         if slot is not None and value:
-            self.trace.journal.note_origin(traced, slot, value)
+            self._note_tuple(traced, slot, value)
         return traced
+
+    def _items(self, value: tuple[Any, ...], slot: int | None, depth: int) -> list[Any]:
+        return [self.element(value, slot, position, depth + 1) for position in range(len(value))]
+
+    def _note_tuple(self, traced: tuple[Any, ...], slot: int, value: tuple[Any, ...]) -> None:
+        self.trace.journal.note_origin(traced, slot, value)
+        self._sequences.tuples[id(traced)] = traced, self.trace.guards.names[slot]
+
+    def _numbers(self, value: tuple[Any, ...], slot: int | None) -> Any:
+        """Wrap a tuple of numbers without reading each item, or return None.
+
+        A long one is compared whole until it changes. One that changes, and has gone to NumPy, gets a proxy as a list
+        does.
+        """
+        trace, variation = self.trace, self.trace.history.variation
+        array = _runtime.pack(*INT64, value)
+        if array is None or array.dtype.char not in "?lqd" or not (array.ndim == 1 or kinds.is_inert(value)):
+            return None
+        if slot is None:
+            return value
+        name = trace.guards.names[slot]
+        if variation.varies(name, zlib.crc32(array.data)):
+            if name not in variation.packed_tuples or variation.may_format or trace.flow:
+                return None
+            self.has_tuple_proxy = True
+            self._changeable.append(slot)
+            return self.adopt(containers.Tuple(self, value, slot))
+        layouts.changing_axes(variation, f"np.array({name})", array)
+        if array.size <= LONG or np.isnan(array).any():
+            return None
+        self.test("equal", slot, value)
+        self._whole.append((value, slot))
+        self._note_tuple(value, slot, value)
+        return value
 
     def _array(self, value: Any, slot: int | None) -> Any:
         trace = self.trace
@@ -241,6 +295,8 @@ class Inbound(Membrane):
                 return Opaque(handler.real, handler.slot)
             if isinstance(handler, objects.Class) and kinds.is_plain_class(handler.real):
                 return handler.real
+        elif type(value) is Range:
+            return pinned_range(value)
         elif issubclass(type(value), np.ndarray):  # traced code could change it unseen
             self.trace.go_eager("an array that was reached in a way that cannot be traced")
         raise Unsupported(f"a NumPy call on a {shadows.real_type(value).__name__}")

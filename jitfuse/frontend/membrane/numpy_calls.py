@@ -8,14 +8,17 @@ from typing import Any
 
 import numpy as np
 
+from jitfuse.codegen import index as ix
 from jitfuse.frontend.base_trace import BaseTrace
 from jitfuse.frontend.inspection import frames, kinds
-from jitfuse.frontend.phase import EAGER
+from jitfuse.frontend.phase import EAGER, PLANNING
+from jitfuse.frontend.stand_ins.number import Number, symbolic
 from jitfuse.frontend.stand_ins.tracer import Tracer
 from jitfuse.ops.core.registry import DEFINITIONS
 from jitfuse.ops.elementwise.pointwise import Truth
 
 _TRUTHS = {key.function: key for key in DEFINITIONS if isinstance(key, Truth)}
+_WINDOWS = frozenset({np.bartlett, np.blackman, np.hamming, np.hanning})
 
 
 def _has_error(function: Any, args: Sequence[Any]) -> bool:
@@ -26,10 +29,22 @@ def _has_error(function: Any, args: Sequence[Any]) -> bool:
     return bool(errors)
 
 
+def _window(trace: BaseTrace, function: Any, length: Number, size: ix.Index) -> Any:
+    """Return a window of a symbolic length. The guards have NumPy make it, since a formula would round otherwise."""
+    tracer = Tracer(trace, function(length._real))
+    tracer._slot = trace.guards.make("call", [length._slot], function)
+    trace.symbols.layouts[tracer._slot] = (size,), tracer._real.strides
+    return trace.apply(np.array, (tracer,))
+
+
 def call_numpy(trace: BaseTrace, function: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
     if function in _TRUTHS and trace.phase is not EAGER:
         truth = trace.apply(_TRUTHS[function], args, kwargs)
         return trace.apply(bool, (truth,)) if trace.flow else bool(truth)
+    if function in _WINDOWS and len(args) == 1 and not kwargs and trace.phase is PLANNING:
+        size = symbolic(args[0])
+        if isinstance(size, ix.Expr) and not trace.symbols.has_counter(size) and args[0] > 1:
+            return _window(trace, function, args[0], size)
     if function is copy.copy or function is copy.deepcopy:
         if len(args) != 1 or kwargs or type(args[0]) is not Tracer:
             return trace.effect("a copy of an object", function, args, kwargs)

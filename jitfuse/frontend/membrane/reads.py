@@ -67,7 +67,7 @@ class Membrane(abc.ABC):
         self.handed_out: set[type] = set()
         self._dicts: dict[int, dict[int, None]] = {}  # the slots of each that was read or stored to, by its id
         self.cell_places: dict[int, tuple[int | None, int]] = {}  # by the id of a copy: a function's slot, a position
-        self.compares_identity = False
+        self.compares_identity = self.has_tuple_proxy = False
         # By the id of a real object: what traced code holds for it (weakly, for a tracer outside a plan), its slot,
         # and what else keeps that id taken.
         self._known: dict[int, tuple[Any, int | None, Any]] = {}

@@ -1,4 +1,7 @@
-"""What a `for` statement gets in place of `range`, and of `enumerate`, `zip` and `reversed` of ranges and arrays."""
+"""What a `for` statement gets in place of `range`, and of `enumerate`, `zip` and `reversed` of ranges and arrays.
+
+A range of a symbolic length that is passed on, as to NumPy, has a stand-in too.
+"""
 
 from __future__ import annotations
 
@@ -13,11 +16,12 @@ import numpy as np
 
 from jitfuse.codegen import index as ix
 from jitfuse.frontend.base_trace import BaseTrace
-from jitfuse.frontend.inspection import frames, loop_variables
-from jitfuse.frontend.phase import EAGER
+from jitfuse.frontend.inspection import frames, loop_variables, uses
+from jitfuse.frontend.phase import EAGER, PLANNING
 from jitfuse.frontend.rolling import turns
 from jitfuse.frontend.stand_ins.facades import Cursor
-from jitfuse.frontend.stand_ins.number import Number, number_for, size_of
+from jitfuse.frontend.stand_ins.number import Number, number_for, size_of, symbolic
+from jitfuse.frontend.stand_ins.ranges import Range
 from jitfuse.frontend.stand_ins.tracer import Tracer
 
 _ROWS = type(iter(np.empty(0)))
@@ -61,9 +65,23 @@ def _integer(value: Any) -> ix.Index:
     return size_of(value) if type(value) is Number and value.__class__ is int else operator.index(value)
 
 
+def _may_stay_symbolic(trace: BaseTrace, ends: tuple[Any, ...]) -> bool:
+    """Return whether a range's ends are ints and sizes of the call, and the running line only passes it on."""
+    if trace.phase is not PLANNING or Number not in map(type, ends) or not (frame := next(frames.traced(), None)):
+        return False
+    sizes = [end if type(end) is int else symbolic(end) for end in ends]
+    are_sizes = all(size is not None and not trace.symbols.has_counter(size) for size in sizes)
+    return are_sizes and uses.of_result(frame.f_code, frame.f_lasti) == {"passed on"}
+
+
 def _range(trace: BaseTrace, *args: Any, **kwargs: Any) -> Any:
-    if kwargs or not 1 <= len(args) <= 3 or not _feeds_a_loop(trace):
+    if kwargs or not 1 <= len(args) <= 3:
         return range(*args, **kwargs)
+    if not _feeds_a_loop(trace):
+        if not _may_stay_symbolic(trace, args[:2]):
+            return range(*args)
+        first, last = (0, args[0]) if len(args) == 1 else args[:2]
+        return Range(first, last, range(0, 0, *args[2:]).step)
     start, stop = (0, _integer(args[0])) if len(args) == 1 else map(_integer, args[:2])
     step = range(0, 0, *args[2:]).step
     count = (stop - start + step - 1) // step if step > 0 else (start - stop - step - 1) // -step

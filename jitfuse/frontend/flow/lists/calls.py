@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import functools
-import inspect
 import itertools
 import sys
 import types
@@ -16,16 +15,12 @@ from jitfuse.frontend.flow.lists import folds
 from jitfuse.frontend.flow.lists.planner import Lists, real_list
 from jitfuse.frontend.flow.lists.stand_in import PlannedList, planned
 from jitfuse.frontend.flow.values import Values
-from jitfuse.frontend.inspection import kinds
-from jitfuse.frontend.membrane import callables
+from jitfuse.frontend.membrane import callables, sequences
 from jitfuse.frontend.stand_ins.proxy import PROXIES, handler_of
 from jitfuse.frontend.stand_ins.tracer import Tracer
-from jitfuse.ops.core import registry
 from jitfuse.ops.core.array import Array
 
 Interpret = Callable[..., Any]  # traces a call of one of `folds`
-
-_TAKE_ARRAYS = ("Array", "Array | None", "Operand", "Operand | None")
 
 
 def _builtin(
@@ -55,15 +50,6 @@ def _of_a_vector(function: Any, values: Values, args: tuple[Any, ...], run: Inte
     return run(folds.total, *args) if function is sum else run(folds.extreme, *args, function is max)
 
 
-def _takes_an_array(function: Any, position: int) -> bool:
-    """Return whether NumPy does no more with an argument than make an array of it."""
-    if isinstance(function, np.ufunc) or function in (np.array, np.asarray, np.asanyarray):
-        return position < getattr(function, "nin", 1)
-    definition = registry.definition_of(function) if kinds.package_of(function) == "numpy" else None
-    parameters = list(inspect.signature(definition).parameters.values()) if definition else []
-    return position < len(parameters) and parameters[position].annotation in _TAKE_ARRAYS
-
-
 def _converts_alike(items: PlannedList, option: Any) -> bool:
     """Return False for a dtype to which the items convert in a way of their own, as a Python int does to `int8`."""
     if not isinstance(option, type | str | np.dtype):
@@ -76,7 +62,7 @@ def _converts_alike(items: PlannedList, option: Any) -> bool:
 
 def _numpy(function: Any, /, *args: Any, **kwargs: Any) -> Any:
     def converted(position: int, value: Any) -> Any:
-        if not (items := planned(value)) or not _takes_an_array(handler_of(function).real, position):
+        if not (items := planned(value)) or not sequences.takes_an_array(handler_of(function).real, position):
             return value
         return items.to_array() if all(_converts_alike(items, x) for x in (*args, kwargs.get("dtype"))) else value
 
