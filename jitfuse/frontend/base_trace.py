@@ -100,6 +100,10 @@ class WayIn(Protocol):
 
     def plain(self, value: Any) -> Any: ...
 
+    def as_arrays(
+        self, function: Any, args: Sequence[Any], kwargs: Mapping[str, Any] | None
+    ) -> tuple[Sequence[Any], Mapping[str, Any] | None]: ...
+
     def stored_at(self, owner: Any, slot: int, key: Any) -> Any: ...
 
 
@@ -157,7 +161,7 @@ class BaseTrace(abc.ABC):
         self._use_guards(guards or Script(()))
 
     def _use_guards(self, guards: Script) -> None:
-        self.guards, self.symbols = guards, Symbols(guards, self.history.variation.may_pin)
+        self.guards, self.symbols = guards, Symbols(guards, self.history.variation)
         self.journal = Journal(self, guards, self.sharing, lambda *place: self.membrane.stored_at(*place))
         if self.is_first:
             guards.test("errors", [], self.error_state)
@@ -300,8 +304,11 @@ class BaseTrace(abc.ABC):
 
     def apply(self, function: Any, args: Sequence[Any], kwargs: Mapping[str, Any] | None = None) -> Any:
         """Record a NumPy operation and return its traced result, or run it now if it cannot be recorded."""
+        given = args, kwargs
+        if self.phase is not EAGER and not self.finished:
+            args, kwargs = self.membrane.as_arrays(function, args, kwargs)
         if self.phase is EAGER or self.finished:
-            return self._run_now(function, args, kwargs, None)
+            return self._run_now(function, *given, None)
         segment = self.segment
         if self.flow:
             self.flow.before_operation()
@@ -326,7 +333,7 @@ class BaseTrace(abc.ABC):
                 is_limit = isinstance(refusal, Unsupported)
                 self.give_up_plan(str(refusal) if is_limit else f"{name_of(function)} raises {refusal!r}")
             del segment.inputs[first_input:]
-            return self._run_now(function, args, kwargs, refusal)
+            return self._run_now(function, *given, refusal)
 
         segment.last = operation
         made, estimate = operation.made, self.estimate
