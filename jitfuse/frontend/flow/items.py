@@ -20,6 +20,7 @@ from jitfuse.frontend.flow.lists.stand_in import planned
 from jitfuse.frontend.flow.values import Values
 from jitfuse.frontend.stand_ins.number import Number, number_for, size_of
 from jitfuse.frontend.stand_ins.proxy import PROXIES, handler_of
+from jitfuse.frontend.stand_ins.ranges import Range
 from jitfuse.frontend.stand_ins.tracer import Tracer
 from jitfuse.frontend.syntax import heads
 from jitfuse.frontend.trace import Trace
@@ -123,6 +124,8 @@ class _Head:
     def _rows(self, value: Any) -> Items | None:
         if type(value) is range:
             return self._range(value.start, value.stop, value.step)
+        if type(value) is Range:
+            return self._range(*value._owner)
         if handler := planned(value):
             return Items((), (handler.count,), handler.item_at)
         if (real := real_list(value)) and len(real) > _LONGEST_WRITTEN_OUT:

@@ -18,6 +18,7 @@ from jitfuse.frontend.inspection import frames, kinds
 from jitfuse.frontend.inspection.cells import contents
 from jitfuse.frontend.stand_ins.number import Number
 from jitfuse.frontend.stand_ins.proxy import PROXIES, handler_of
+from jitfuse.frontend.stand_ins.ranges import Range
 from jitfuse.frontend.stand_ins.tracer import Tracer, is_pending
 from jitfuse.ops.core.array import Array
 from jitfuse.ops.core.program import Storage
@@ -133,6 +134,7 @@ class Snapshot:
 
 _FIELDS: dict[type, tuple[str, ...]] = {
     slice: ("start", "stop", "step"),
+    Range: ("_owner",),
     types.MethodType: ("__func__", "__self__"),
     functools.partial: ("func", "args", "keywords"),
 }
