@@ -28,6 +28,7 @@ _ROUNDINGS: dict[Any, Any] = {
     operator.gt: (math.ceil, math.floor), operator.le: (math.ceil, math.floor),
 }  # fmt: skip
 _TESTS = (*_ROUNDINGS, operator.eq, operator.ne)
+_TO_INT = (int, round, math.floor, math.ceil)  # which may give a size, as `int(0.8 * len(x))` does
 
 
 class NumberOwner(Owner, Protocol):
@@ -184,7 +185,8 @@ def calculate(trace: NumberOwner, function: Callable[..., Any], args: Sequence[A
             trace.count_unrolled(frames.source(), is_scalar=True)
     elif stays_traced and type(result) in (int, float):
         script.test("type", [slot], type(result))
-        return Number(trace, result, slot)
+        size = trace.symbols.parameter_if_changing(slot, result) if function in _TO_INT else None
+        return Number(trace, result, slot, size)
     else:
         trace.pin(slot, result)
     return result
