@@ -26,6 +26,7 @@ def _number(g):
         *["v", "v", "x", "j", "i", "v + 1", "float(v) / 2", "int(v)", "np.float32(v)", "v > 0", "2", "0.5"] * 2,
         f"len({name})", f"({name}[{_index(g, name)}] if {name} else 0)", f"sum({name}[-3:])",
         f"{g.one_of('min', 'max')}({name}, default=1)", f"any(each > v for each in {name})",
+        f"np.count_nonzero({name})",
     )  # fmt: skip
 
 
@@ -82,6 +83,7 @@ def generated(rng):
     rng.shuffle(parts)
     body = ["for i, v in enumerate(a):", *indented([line for part in parts for line in part])]
     body = ["print(end='')"] * g.chance(0.2) + body + [f"x = np.array({_list(g)})"] * g.chance(0.15)
+    body = [f"x = np.count_nonzero({g.one_of('given', 'box.log')})"] * g.chance(0.2) + body
     log = g.one_of(*_GIVEN, "given")
     arguments = {"a": "values(n)", "given": g.one_of(*_GIVEN), "box": f"values.box(log={log})"}
     variables = {name: g.one_of(*_FIRST) for name in _OWN}

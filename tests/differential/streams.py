@@ -1,4 +1,4 @@
-"""Programs that are called with many sizes of a dimension, or many values of a slice's bound."""
+"""Programs that are called with many sizes of a dimension, strides, lengths of a list or bounds of a slice."""
 
 from differential.loops import loop, statement
 from differential.masks import masked
@@ -7,6 +7,35 @@ from differential.sizes import around_edges
 from differential.writer import Writer
 
 _SIZES = around_edges(2, 257)
+
+
+def _seldom_symbolic(g, a, p, size):
+    """Return a call whose definition has a way of its own for symbols."""
+    mode, axis = g.one_of("edge", "reflect", "symmetric", "wrap"), g.one_of(0, 1)
+    widths, step = g.one_of("1", "(2, 3)", "(0, count)", "(n // 2, 1)"), g.one_of("count", "-count", "n // 3 + 1")
+    return g.one_of(
+        f"np.pad({a}, {widths}, {mode!r})", f"np.pad({p}, {widths}, {mode!r})", f"np.linspace(0, 3, {size})",
+        f"np.linspace({a}[0], 7, {size}, endpoint=False)", f"np.hanning({size})", f"np.fft.fftfreq({size}, 0.3)",
+        f"np.fft.rfftfreq({size})", f"{p}[range({size})]", f"{p}[range(n), order % m]",
+        f"np.array(range(1, {size}, 2))",
+        f"np.delete({p}, count, {axis})", f"np.insert({p}, {size}, 7, {axis})", f"np.repeat({a}, count)",
+        f"np.roll({a}, {g.one_of(70, -70)})", f"np.mgrid[:n, 1:{size}]", f"np.r_[2:{size}, {a}]", f"{p}[::{step}] * 2",
+        f"{a}[2:-1:{step}]", f"{a}[:int(n * 0.7)] + 1", f"np.arange(1.0, {size})", f"np.median(abs({p}), {axis})",
+        f"np.searchsorted(abs({a}).cumsum(), {p})", f"np.argsort({p}, {axis}, kind='stable') * 1",
+        f"np.partition(abs({a}), {size} // 2)[{size} // 2]", f"np.fft.irfft(np.fft.rfft({a}), {size})",
+        f"np.hstack(np.array_split({a}, 3)[::-1])",
+    )  # fmt: skip
+
+
+def _of_a_sequence(g, a, p):
+    """Return a call on a list or tuple of numbers, from outside or made by the body."""
+    items = g.one_of("numbers", "numbers", "places", "numbers[1:]", "places[-12:]", "[c] * 70", "[c, 1, k] * 30")
+    dtype = g.one_of("None", "None", "np.float32", "np.int8", "np.uint8", "complex", "bool")
+    return g.one_of(
+        f"np.array({items}, {dtype})", f"np.asarray(table, {dtype})", f"{a} * {items}", f"np.subtract({items}, {a})",
+        f"{p}[places]", f"{p}[places, 0] + 1", f"{p} - table", f"np.concatenate([{a}, {items}])", f"np.max({items})",
+        f"np.array([numbers, {items}])", f"np.where({a} > 0, {items}, len(numbers))", f"np.take({a}, places[:count])",
+    )  # fmt: skip
 
 
 def _sized(g):
@@ -29,6 +58,7 @@ def _sized(g):
         f"np.tile({a}, 2)", f"np.repeat({p}, 2, axis=0)", f"np.diff({p}, axis=0)", f"{g.summable(p)}.cumsum(0)",
         f"{p}.argmax({g.one_of('', 0, 1)})", f"np.sort(abs({a}))", f"{a} * ({size})", f"{a} / ({size})",
         f"{a} / np.sqrt(n + 1)", f"({p}.shape, {size})", f"np.split({p}, 2)", f"{p}.diagonal() + 1",
+        *(lambda: _seldom_symbolic(g, a, p, size),) * 22, *(lambda: _of_a_sequence(g, a, p),) * 16,
     )  # fmt: skip
 
 
@@ -52,4 +82,12 @@ def generated(rng):
             odd_one = number > 2 and g.chance(0.35)  # once the size is symbolic
             sizes[which] = g.one_of(0, 1, *sizes) if odd_one else start + number if is_growing else rng.choice(pool)
         calls.append(tuple(sizes))
-    return g.script(body, calls)
+    kind, step = g.one_of("list", "list", "tuple"), g.one_of("(count + 2)", "-(m + 1)", "(n % 5 + 1)")
+    numbers = g.one_of("values(n).tolist()", "values(n).tolist()", "values(n)", "[*values(n).tolist()[1:], count / 2]")
+    more = {"numbers": f"{kind}({numbers})", "places": "values.indices(n).tolist()", "table": "values(n, m).tolist()"}
+    if g.chance(0.35):  # strides that keep changing
+        more["a"] = f"values(n * abs({step}))[::{step}]"
+        more["p"] = g.one_of(
+            f"values(n, m * abs({step}))[:, ::{step}]", f"values(n * abs({step}), m + count)[::{step}, :m]"
+        )
+    return g.script(body, calls, more=more)
