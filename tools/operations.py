@@ -17,7 +17,7 @@ from jitfuse.ops.elementwise import special
 from jitfuse.ops.elementwise.pointwise import Truth
 from jitfuse.ops.scalars import python_numbers
 from jitfuse.ops.shapes.memory import view_of
-from jitfuse.ops.shapes.tables import rows
+from jitfuse.ops.shapes.tables import from_bytes, rows
 
 PAGE = Path(__file__).parent.parent / "docs" / "operations.md"
 
@@ -88,7 +88,7 @@ So is any ufunc of another package, such as the rest of `scipy.special`. jitfuse
 
 
 def _place(function: Any) -> tuple[str, str] | None:
-    if function in (python_numbers.carried, rows, view_of):
+    if function in (python_numbers.carried, from_bytes, rows, view_of):
         return None
     if isinstance(function, Truth):
         return _place(function.function)

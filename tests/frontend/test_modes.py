@@ -152,7 +152,7 @@ def test_too_many_guards_and_too_deep_a_nest(monkeypatch):
     cycle = [data(3)]
     cycle.append(cycle)
     for function, argument, reason in [
-        (lambda v: np.asarray(v) * 2, list(range(500)), "more than 200 guards"),
+        (lambda v: np.ones(2) * sum(v), list(range(500)), "more than 200 guards"),
         (lambda v: np.ones(2) + len(v), nest, "nested more than"),
     ]:
         f = jitfuse.compile(function)
@@ -162,9 +162,9 @@ def test_too_many_guards_and_too_deep_a_nest(monkeypatch):
 
 
 def test_a_number_that_keeps_deciding_a_shape_stops_compiling():
-    f, x = jitfuse.compile(lambda x, n: x[::n] * 2), data(100)
+    f, x = jitfuse.compile(lambda x, n: np.array_split(x * 2, n)[0]), data(100)
     for n in range(1, 100):
-        assert_same(x[::n] * 2, f(x, n))
+        assert_same(np.array_split(x * 2, n)[0], f(x, n))
     assert f.cache_info().misses == limits.PINNED_VALUES + 4  # the last four are traced, and not compiled
 
 
