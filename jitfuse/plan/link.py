@@ -8,12 +8,18 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from jitfuse import _runtime
+from jitfuse.ir.node import Shape
 from jitfuse.plan.data import HostCall, PlanData
 from jitfuse.plan.onednn_steps import native_step
 from jitfuse.target import onednn
 
 if TYPE_CHECKING:
     from jitfuse.codegen.jit import Library
+
+
+def _may_be(expected: Shape, shape: tuple[int, ...]) -> bool:
+    """Return whether a shape agrees with those of the expected extents that are constants."""
+    return len(shape) == len(expected) and all(type(n) is not int or n == m for n, m in zip(expected, shape))
 
 
 def _callable(call: HostCall) -> Callable[..., Any]:
@@ -27,7 +33,7 @@ def _callable(call: HostCall) -> Callable[..., Any]:
         results = quietly(*arrays)
         used = tuple([results[position] for position in positions])
         for (_, shape, dtype), result in zip(call.results, used):  # copying would broadcast or cast it unseen
-            if result.shape != shape or result.dtype != dtype:
+            if result.dtype != dtype or (result.shape != shape and not _may_be(shape, result.shape)):
                 raise RuntimeError(
                     f"{call.op} ({call.source}) gave {result.dtype}{list(result.shape)}, but "
                     f"{dtype}{list(shape)} when jitfuse traced it; call it outside the compiled function"
