@@ -43,9 +43,10 @@ def caller_like(frame: FrameType) -> Caller:
     return FunctionType(_code_at(code.co_filename, code.co_name, frame.f_lineno or 1), _globals(frame))
 
 
-def caller_at(source: Source) -> Caller:
+def caller_at(source: Source, names: dict[str, Any] | None = None) -> Caller:
     """Return a caller for a line that has run, and that a plan may run again after its frame has gone."""
-    names = next((_globals(frame) for frame in _users_frames() if frame.f_code.co_filename == source.file), {})
+    if names is None:
+        names = next((_globals(frame) for frame in _users_frames() if frame.f_code.co_filename == source.file), {})
     return FunctionType(_code_at(source.file, "<compiled>", source.line or 1), names)
 
 

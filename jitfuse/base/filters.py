@@ -7,7 +7,6 @@ import contextlib
 import re
 import threading
 import warnings
-from collections.abc import Iterator
 from typing import Any
 
 from jitfuse.base.errors import Unsupported
@@ -25,30 +24,36 @@ class ThisThread:
         return threading.get_ident() == self._thread and (self._modules is None or bool(self._modules.match(module)))
 
 
-@contextlib.contextmanager
-def _filtered(action: str, modules: re.Pattern[str] | None = None) -> Iterator[None]:
-    filters: Any = getattr(warnings, "_get_filters", lambda: warnings.filters)()
-    filters.insert(0, rule := (action, None, Warning, ThisThread(modules), 0))
-    try:
-        yield
-    finally:
+class _Filtered:
+    """A `with` block in which a filter comes first."""
+
+    def __init__(self, action: str, modules: re.Pattern[str] | None = None) -> None:
+        self._rule = action, None, Warning, ThisThread(modules), 0
+
+    def __enter__(self) -> None:
+        self._filters: Any = warnings._get_filters() if hasattr(warnings, "_get_filters") else warnings.filters
+        self._filters.insert(0, self._rule)
+
+    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
         with contextlib.suppress(ValueError):  # another thread has reset them
-            filters.remove(rule)
+            self._filters.remove(self._rule)
+
+
+class _Refusing(_Filtered):
+    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
+        super().__exit__(kind, error, traceback)
+        if isinstance(error, Warning):
+            raise Unsupported(f"a call of which NumPy warns ({type(error).__name__})") from None
 
 
 def ignoring_warnings() -> contextlib.AbstractContextManager[None]:
-    return _filtered("ignore")
+    return _Filtered("ignore")
 
 
 def raising_warnings() -> contextlib.AbstractContextManager[None]:
-    return _filtered("error")
+    return _Filtered("error")
 
 
-@contextlib.contextmanager
-def refusing_what_warns() -> Iterator[None]:
+def refusing_what_warns() -> contextlib.AbstractContextManager[None]:
     """Leave an operation to NumPy if NumPy warns of it while it is defined, since a plan would not warn again."""
-    try:
-        with _filtered("error", _OWN_MODULES):
-            yield
-    except Warning as warning:
-        raise Unsupported(f"a call of which NumPy warns ({type(warning).__name__})") from None
+    return _Refusing("error", _OWN_MODULES)

@@ -21,7 +21,6 @@ import numpy as np
 
 from jitfuse import _runtime
 from jitfuse.base import limits
-from jitfuse.base.callers import caller_at
 from jitfuse.base.errors import Reason, Source, Unsupported
 from jitfuse.codegen import index as ix
 from jitfuse.frontend.account import Bill
@@ -454,9 +453,10 @@ class BaseTrace(abc.ABC):
     def _new_operation(self, key: tuple[Any, ...], first_value: int) -> Operation:
         segment = self.segment
         operation = Operation(segment.last, key, first_value)
-        operation.source, operation.variant = frames.source(), segment.last.following.get(key)
-        if operation.source:
-            operation.caller = caller_at(operation.source)
+        operation.variant = segment.last.following.get(key)
+        if frame := next(frames.traced(), None):
+            operation.source = Source(frame.f_code.co_filename, frame.f_lineno or 0)
+            operation.names = frame.f_globals.real  # type: ignore[attr-defined]
         try:
             recorder = self.recorder()
             if operation.rank() >= _MOST_VARIANTS:

@@ -1,9 +1,10 @@
 """NumPy's rules for strides and memory order."""
 
+import functools
 import math
 from collections.abc import Sequence
 
-from jitfuse.codegen.index import Extent
+from jitfuse.codegen.index import Expr, Extent
 from jitfuse.ir.node import Order, Shape
 
 Strides = tuple[Extent, ...]
@@ -35,6 +36,15 @@ def common_order(ndim: int, operands: Sequence[tuple[Shape, Strides]]) -> Order:
 
     C order wins where they disagree or say nothing.
     """
+    if ndim < 2:
+        return c_order(ndim)
+    given = tuple([operand for operand in operands if operand[0]])
+    has_symbols = any(Expr in map(type, (*shape, *strides)) for shape, strides in given)  # asking of them adds guards
+    return (_common_order.__wrapped__ if has_symbols else _common_order)(ndim, given)
+
+
+@functools.lru_cache(maxsize=1024)
+def _common_order(ndim: int, operands: tuple[tuple[Shape, Strides], ...]) -> Order:
     steps = [
         [0] * (ndim - len(shape)) + [0 if n == 1 else abs(s) for n, s in zip(shape, strides)]
         for shape, strides in operands

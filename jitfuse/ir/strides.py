@@ -9,6 +9,9 @@ from jitfuse.ir.node import Concatenate, Elementwise, Input, Node, Order, Reduce
 
 def _steps(address: ix.Index, shape: Shape) -> Strides:
     """Return about how far the address moves along each axis; where that is uneven, at the first step."""
+    if isinstance(address, ix.Expr) and address.is_linear:
+        weights = dict(address.terms)
+        return tuple([weights.get(var, 0) for var in ix.axis_vars(shape)])
     origin = dict.fromkeys(ix.loop_variables(address), 0)
     start = ix.substitute(address, origin)
     return tuple(ix.typical(ix.substitute(address, origin | {var: 1}) - start) for var in ix.axis_vars(shape))
@@ -43,6 +46,8 @@ class Layouts:
         return _steps(ix.dot(node.map, self.strides[node.operands[0]]), node.shape)
 
     def _natural_order(self, node: Node) -> Order:
+        if len(node.shape) < 2:
+            return layout.c_order(len(node.shape))
         if isinstance(node, Reindex):
             return layout.common_order(node.ndim, [(node.shape, self._seen_through(node))])
         followed = node.operands if isinstance(node, Elementwise | Concatenate | Reduce | Scan) else ()

@@ -72,8 +72,9 @@ def _guard_overlap(program: Program, guards: Script) -> None:
     """Guard that an input that the plan writes to overlaps no more inputs than it does now."""
     arrays = [s for s in program.inputs.values() if s.array.size and not s.is_scalar and not s.is_made]
     for storage in arrays:
-        others = [other.slot for other in arrays if other is not storage and other not in storage.overlapping]
-        if storage.last_write and others:
+        if storage.last_write and (
+            others := [s.slot for s in arrays if s is not storage and s not in storage.overlapping]
+        ):
             guards.test("apart", [storage.slot, *others])
 
 

@@ -90,8 +90,13 @@ def _role(instructions: list[dis.Instruction], at: int) -> Role:
 
 
 @functools.lru_cache(maxsize=512)
+def all_instructions(code: CodeType) -> list[dis.Instruction]:
+    return list(dis.get_instructions(code))
+
+
+@functools.lru_cache(maxsize=512)
 def instructions_of(code: CodeType) -> list[dis.Instruction]:
-    return [instruction for instruction in dis.get_instructions(code) if instruction.opname != "EXTENDED_ARG"]
+    return [instruction for instruction in all_instructions(code) if instruction.opname != "EXTENDED_ARG"]
 
 
 @functools.lru_cache(maxsize=4096)

@@ -6,6 +6,8 @@ import inspect
 from types import CodeType
 from typing import NamedTuple
 
+from jitfuse.frontend.inspection.bytecode import all_instructions
+
 _ENDS_A_PATH = ("RETURN_VALUE", "RETURN_CONST", "RAISE_VARARGS", "RERAISE", "JUMP_FORWARD", "JUMP_BACKWARD")
 _COLLECTS = ("LIST_APPEND", "SET_ADD", "MAP_ADD")
 _SUSPENDS = inspect.CO_GENERATOR | inspect.CO_COROUTINE | inspect.CO_ASYNC_GENERATOR
@@ -23,7 +25,7 @@ class Variables(NamedTuple):
 @functools.lru_cache(maxsize=256)
 def _flow(code: CodeType) -> tuple[list[dis.Instruction], list[list[int]]]:
     """Return the code's instructions, and for each the positions of those that can run next."""
-    instructions = list(dis.get_instructions(code))
+    instructions = all_instructions(code)
     position = {instruction.offset: at for at, instruction in enumerate(instructions)}
     handlers = dis.Bytecode(code).exception_entries  # type: ignore[attr-defined]
     following = []
@@ -35,26 +37,34 @@ def _flow(code: CodeType) -> tuple[list[dis.Instruction], list[list[int]]]:
     return instructions, following
 
 
-def _before(instruction: dis.Instruction, needed: frozenset[str]) -> frozenset[str]:
-    if instruction.opcode not in dis.haslocal and "_FAST" not in instruction.opname:
-        return needed
-    names = instruction.argval if isinstance(instruction.argval, tuple) else (instruction.argval,)
-    stores = instruction.opname.count("STORE_FAST")  # an instruction that does both stores first
-    return needed.union(names[stores:]).difference(names[:stores])
+@functools.lru_cache(maxsize=256)
+def _accesses(code: CodeType) -> tuple[list[str], list[tuple[int, int]]]:
+    """Return the code's variables, and for each instruction the bits of those that it reads and that it assigns."""
+    bits: dict[str, int] = {}
+    found = []
+    for instruction in _flow(code)[0]:
+        is_access = instruction.opcode in dis.haslocal or "_FAST" in instruction.opname
+        names = instruction.argval if isinstance(instruction.argval, tuple) else (instruction.argval,)
+        own = [bits.setdefault(name, 1 << len(bits)) for name in names] if is_access else []
+        stores = instruction.opname.count("STORE_FAST")  # an instruction that does both stores first
+        found.append((sum({*own[stores:]}), sum({*own[:stores]})))
+    return list(bits), found
 
 
 def _needed(code: CodeType, head: int, among: set[int]) -> frozenset[str]:
     """Return the variables that some path from `head`, through these instructions, reads before it assigns them."""
-    instructions, following = _flow(code)
-    needed = dict.fromkeys(sorted(among, reverse=True), frozenset[str]())
+    following, (names, accesses) = _flow(code)[1], _accesses(code)
+    needed = dict.fromkeys(sorted(among, reverse=True), 0)
     changed = True
     while changed:
         changed = False
         for at, known in needed.items():
-            after = frozenset[str]().union(*(needed.get(later, ()) for later in following[at]))
-            needed[at] = _before(instructions[at], after)
+            bits, assigned = accesses[at]
+            for later in following[at]:
+                bits |= needed.get(later, 0)
+            needed[at] = bits & ~assigned
             changed |= needed[at] != known
-    return needed[head]
+    return frozenset(name for bit, name in enumerate(names) if needed[head] >> bit & 1)
 
 
 def _turn(code: CodeType, entry: int, head: int) -> set[int]:

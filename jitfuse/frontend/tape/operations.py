@@ -18,7 +18,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from jitfuse.base import limits
-from jitfuse.base.callers import Caller
+from jitfuse.base.callers import Caller, caller_at
 from jitfuse.base.errors import Source, Unsupported
 from jitfuse.base.flags import is_writeable
 from jitfuse.frontend.inspection import kinds
@@ -44,8 +44,8 @@ class Opaque:
 
 class Operation:
     __slots__ = (
-        "args", "caller", "conditions", "entries", "following", "function", "gain", "inputs", "kwargs", "made",
-        "previous", "refusal", "result", "runs", "source", "variant",
+        "_operands", "args", "conditions", "entries", "following", "function", "gain", "inputs", "kwargs", "made",
+        "names", "previous", "refusal", "result", "runs", "source", "variant",
     )  # fmt: skip
 
     def __init__(
@@ -60,12 +60,13 @@ class Operation:
         arguments = [self._decode(part, first_value) for part in key[2:]]
         self.args = arguments[: len(arguments) - len(names)]
         self.kwargs = dict(zip(names, arguments[len(self.args) :]))
+        self._operands: list[int] | None = None
         self.result: Any = None  # with a `Ref` for each array
         self.made: list[AbstractValue] = []  # of the new arrays
         self.gain = 0.0  # the nanoseconds that fusing its result away saves
         self.refusal: Exception | None = None  # why NumPy runs it
         self.source: Source | None = None
-        self.caller: Caller = _call  # one that stands on that line, for the sake of warnings
+        self.names: dict[str, Any] = {}  # the globals there
         self.runs = 0  # of the tapes that end here
         self.entries: dict[tuple[int, ...], list[Any]] = {}  # their plans, by the values that are still needed
 
@@ -86,13 +87,19 @@ class Operation:
             for at, low, high in self.conditions
         )
 
+    @property
+    def caller(self) -> Caller:
+        """One that stands on the operation's line, for the sake of warnings."""
+        return caller_at(self.source, self.names) if self.source else _call
+
     def rank(self) -> int:
         return self.variant.rank() + 1 if self.variant else 0
 
     def operands(self) -> list[int]:
-        found: list[int] = []
-        filled([self.args, list(self.kwargs.values())], found.append)
-        return found
+        if self._operands is None:
+            self._operands = []
+            filled([self.args, list(self.kwargs.values())], self._operands.append)
+        return self._operands
 
     def tape(self) -> list[Operation]:
         operations, operation = [], self

@@ -13,6 +13,7 @@ import numpy as np
 from jitfuse.base.errors import Unsupported
 from jitfuse.base.flags import is_writeable, warns_on_write
 from jitfuse.codegen import index as ix
+from jitfuse.codegen.records import changed, record
 from jitfuse.ir import layout
 from jitfuse.ir.graph import broadcast_shapes
 from jitfuse.ir.node import After, Input, Node, Order, Parameter, Shape, Write
@@ -34,7 +35,7 @@ def compiles(dtype: np.dtype) -> bool:
     return dtype.isnative and (dtype.char in "?bBhHiIlLqQefdFD" or dtype.name == "bfloat16") and dtype.metadata is None
 
 
-@dataclasses.dataclass(frozen=True)
+@record
 class Recipe:
     """The call that makes a real object, once the plan has run. Its arguments may be arrays or other recipes."""
 
@@ -129,14 +130,23 @@ class Array:
         """Return the view whose item i is this array's item `mapping(i)`. A map that is not affine needs `strides`."""
         address = ix.dot(mapping, self.strides)
         origin = dict.fromkeys(ix.axis_vars(shape), 0)
-        if strides is None:
-            strides = tuple(ix.stride(address, var) for var in origin)
-        return dataclasses.replace(
+        if (
+            type(address) is ix.Expr
+            and address.is_linear
+            and not ix.symbols(address)
+            and address.variables <= {*origin}
+        ):
+            weights, start = dict(address.terms), address.constant
+            strides = tuple([weights.get(var, 0) for var in origin]) if strides is None else strides
+        else:
+            start = 0 if 0 in shape else ix.substitute(address, origin)
+            strides = tuple(ix.stride(address, var) for var in origin) if strides is None else strides
+        return changed(
             self,
             shape=tuple(shape),
             map=ix.compose(self.map, self.shape, mapping),
             strides=strides,
-            offset=self.offset + (0 if 0 in shape else ix.substitute(address, origin)),
+            offset=self.offset + (0 if 0 in shape else start),
             is_scalar=False,
             is_view=True,
         )
@@ -279,7 +289,7 @@ def new(node: Node, order: Order | None = None, scalar: bool = False) -> Array:
 
 
 def as_python(number: Array) -> Array:
-    return dataclasses.replace(new(number.node, scalar=True), is_python=True)
+    return changed(new(number.node, scalar=True), is_python=True)
 
 
 def from_caller(slot: int, value: np.ndarray | np.generic, sizes: tuple[Shape, layout.Strides] | None = None) -> Array:

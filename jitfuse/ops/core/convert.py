@@ -62,6 +62,8 @@ def result_type(*operands: Operand) -> np.dtype:
 def number_as(number: Operand, dtype: np.dtype) -> Array:
     """Convert a Python number to a 0-d array. An int that does not fit raises, as in NumPy."""
     if type(number := weak(number)) is not Weak:
+        if dtype.char in "fd" and type(number) in (int, float) and (not number or 1e-30 < abs(number) < 1e30):
+            return new(current().graph.constant(dtype.type(number)))  # of which NumPy has nothing to report
         with fp_errors.computing_constants():
             return primitives.constant(dtype.type(number), dtype)
     if number.type is complex:

@@ -178,7 +178,7 @@ def _integer_errors(name: str, operands: Sequence[Node], events: int) -> Iterato
 
 def watch_ufunc(name: str, results: Sequence[Array], operands: Sequence[Array]) -> None:
     """Test one call of a ufunc, whose operands and results have its loop's dtypes."""
-    events = current().watched & _ARITHMETIC
+    events = (watched := current().watched) and watched & _ARITHMETIC
     is_complex = operands[0].dtype.kind == "c"
     if not events or (name in _SILENT and not (is_complex and name == "absolute")):
         return

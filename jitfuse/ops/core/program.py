@@ -11,6 +11,7 @@ from contextlib import contextmanager
 from typing import Any, Protocol
 
 import numpy as np
+from numpy.lib.array_utils import byte_bounds
 
 from jitfuse import _runtime
 from jitfuse.base.errors import Unsupported
@@ -172,7 +173,7 @@ class CallersStorage(Storage):
     def __init__(self, program: Program, node: Input, array: np.ndarray, strides: layout.Strides) -> None:
         super().__init__(program, node, layout.order_of(strides))
         self.slot: int = node.slot
-        self.array, self._input = array, node
+        self.array, self._input, self.span = array, node, byte_bounds(array)
         self.memory: Node = node
         self.overlapping: list[CallersStorage] = []
         self.unwritten: dict[tuple[Shape, Map], None] = {}  # the regions in which `value` is ahead of `memory`
@@ -378,8 +379,9 @@ class Program:
         node = self.graph.add(Input((), shape, array.dtype, slot=slot, strides=steps, frozen=frozen))
         self._known[node] = array
         storage = CallersStorage(self, node, array, strides)
+        low, high = storage.span
         for other in self.inputs.values():
-            if np.may_share_memory(array, other.array):
+            if other.span[0] < high and low < other.span[1] and np.may_share_memory(array, other.array):
                 other.commit()
                 if other.last_write:
                     storage.follow(other.last_write)

@@ -96,19 +96,24 @@ def definition_of(function: Any) -> Callable[..., Any] | None:
     return DEFINITIONS.get(function) or next(filter(None, (find(function) for find in FINDERS)), None)
 
 
-@functools.lru_cache(maxsize=2048)
-def _parameters(definition: Callable[..., Any]) -> tuple[inspect.Signature, dict[str, Callable[[Any], Any]]]:
-    signature = inspect.signature(definition)
-    conversions = {}
-    for name, parameter in signature.parameters.items():
-        assert isinstance(parameter.annotation, str), f"{definition} needs `from __future__ import annotations`"
-        conversions[name] = CONVERSIONS.get(parameter.annotation) or CONVERSIONS["dtype" if name == "dtype" else ""]
-    return signature, conversions
+Conversion = Callable[[Any], Any]
+
+
+@functools.lru_cache(maxsize=4096)
+def _conversions(definition: Callable[..., Any], count: int, names: tuple[str, ...]) -> list[Conversion]:
+    """Return what converts each argument of a call with this many by position, and then these by name."""
+    signature, found = inspect.signature(definition), dict[int | str, Conversion]()
+    for name, places in signature.bind(*range(count), **{name: name for name in names}).arguments.items():
+        annotation = signature.parameters[name].annotation
+        assert isinstance(annotation, str), f"{definition} needs `from __future__ import annotations`"
+        convert = CONVERSIONS.get(annotation) or CONVERSIONS["dtype" if name == "dtype" else ""]
+        found |= dict.fromkeys(places if isinstance(places, tuple | dict) else [places], convert)
+    return [found[place] for place in (*range(count), *names)]
 
 
 @functools.lru_cache(maxsize=2048)
-def _is_positional(definition: Callable[..., Any]) -> bool:
-    return all(each.kind <= each.POSITIONAL_OR_KEYWORD for each in _parameters(definition)[0].parameters.values())
+def _takes_out(definition: Callable[..., Any]) -> bool:
+    return "out" in inspect.signature(definition).parameters
 
 
 def call(function: Any, /, *args: Any, **kwargs: Any) -> Any:
@@ -116,21 +121,11 @@ def call(function: Any, /, *args: Any, **kwargs: Any) -> Any:
     definition = definition_of(function)
     if definition is None:
         raise Unsupported(f"{name_of(function)} is not compiled")
-    signature, conversions = _parameters(definition)
-    if "out" in kwargs and "out" not in conversions and kwargs["out"] is None:
+    if "out" in kwargs and kwargs["out"] is None and not _takes_out(definition):
         del kwargs["out"]
-    if not kwargs and len(args) == len(conversions) and _is_positional(definition):  # as operators are; binding is slow
-        return definition(*(convert(arg) for convert, arg in zip(conversions.values(), args)))
     try:
-        bound = signature.bind(*args, **kwargs)
+        conversions = _conversions(definition, len(args), tuple(kwargs))
     except TypeError as error:
         raise Unsupported(f"{name_of(function)} is not compiled with these arguments ({error})") from None
-    for name, value in bound.arguments.items():
-        convert, kind = conversions[name], signature.parameters[name].kind
-        if kind is inspect.Parameter.VAR_POSITIONAL:
-            bound.arguments[name] = tuple(map(convert, value))
-        elif kind is inspect.Parameter.VAR_KEYWORD:
-            bound.arguments[name] = {key: convert(item) for key, item in value.items()}
-        else:
-            bound.arguments[name] = convert(value)
-    return definition(*bound.args, **bound.kwargs)
+    values = [convert(value) for convert, value in zip(conversions, (*args, *kwargs.values()))]
+    return definition(*values[: len(args)], **dict(zip(kwargs, values[len(args) :]))) if kwargs else definition(*values)

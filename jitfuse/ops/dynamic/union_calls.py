@@ -45,6 +45,9 @@ _NARROW_INTEGERS = (np.int8, np.int16, np.int32, np.uint8, np.uint16, np.uint32)
 _BY_A_CONSTANT = _operators("floordiv", "mod")
 
 
+_PLAIN = frozenset({Array, int, float})
+
+
 def _leaves(value: Any) -> Iterator[Any]:
     for leaf in convert.leaves(value):
         yield from (leaf.start, leaf.stop, leaf.step) if type(leaf) is slice else [leaf]
@@ -221,6 +224,8 @@ def _on_payloads(function: Any, args: Sequence[Any], found: Sequence[Either], de
 
 
 def concerns(function: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> bool:
+    if not kwargs and _PLAIN.issuperset(map(type, args)):
+        return False
     return function not in (min, max) and bool(_unions(args, kwargs))
 
 
