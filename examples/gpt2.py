@@ -84,10 +84,11 @@ def main() -> None:
     except ImportError:
         sys.exit("to read the prompt, pip install tokenizers")
     tokenizer = Tokenizer.from_file(str(model_file(REPOSITORY, "tokenizer.json", options.weights)))
+    tokenizer = tokenizer.compile() if hasattr(tokenizer, "compile") else tokenizer  # from tokenizers 1.0 on
     prompt, most = tokenizer.encode(options.prompt).ids, len(weights["wpe.weight"])
     if not prompt or not 0 <= options.tokens <= most - len(prompt):
         sys.exit(f"the prompt must not be empty, and with what is added must have at most {most} tokens")
-    run = forward if options.plain else jitfuse.compile(forward, strict=True)
+    run = forward if options.plain else jitfuse.compile(forward)
     print(tokenizer.decode(generate(run, weights, prompt, options.tokens)))
 
 

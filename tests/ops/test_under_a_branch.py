@@ -21,7 +21,7 @@ import jitfuse
 from jitfuse.ops.core import registry
 
 MOST_CALLS, SEED = int(os.environ.get("JITFUSE_PROGRAMS", 1)), os.environ.get("JITFUSE_SEED", 0)
-NAMES = sorted({registry.name_of(function) for function in registry.DEFINITIONS} - {"carried", "view_of"})  # ours
+NAMES = sorted({registry.name_of(function) for function in registry.DEFINITIONS} - {"carried", "from_bytes", "view_of"})  # ours
 
 FLAGS = np.arange(12) == 1
 

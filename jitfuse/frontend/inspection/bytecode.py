@@ -22,7 +22,7 @@ def nested(code: CodeType) -> list[CodeType]:
 
 
 def _bypass(code: CodeType, outside: frozenset[str]) -> str | None:
-    for instruction in dis.get_instructions(code):
+    for instruction in all_instructions(code):
         name, argument = instruction.opname, instruction.argval
         if name in ("STORE_GLOBAL", "DELETE_GLOBAL"):
             return f"assigns the global {argument}"
