@@ -8,6 +8,7 @@ from jitfuse.base.rules import Rule
 SWITCHES = frozenset(
     {
         "common_subexpressions",
+        "compaction",
         "convolutions",
         "direct_checks",
         "frozen_work",

@@ -16,6 +16,7 @@ from jitfuse.ir.graph import Graph
 from jitfuse.ir.node import (
     After,
     Check,
+    Compact,
     Concatenate,
     Constant,
     Contract,
@@ -150,6 +151,11 @@ def _contract(node: Node, a: np.ndarray, b: np.ndarray) -> Any:
     return total + 0  # a sum starts from 0.0, even one of a single term
 
 
+def _compact(node: Compact, flags: np.ndarray) -> Any:
+    found = np.flatnonzero(flags)
+    return np.concatenate([[len(found)], found, np.zeros(len(flags) - len(found), np.int64)])
+
+
 def _check(node: Check, value: np.ndarray, *size: np.ndarray) -> Any:
     for item in np.ravel(value):
         if not node.low <= item <= node.high:
@@ -178,6 +184,7 @@ _MEANINGS: dict[type[Node], Callable[..., Any]] = {
     OneDnn: lambda node, *args: onednn.meaning(node.call, node.shape, node.order, *args),
     Update: _write,
     Scatter: _write,
+    Compact: _compact,
     Check: _check,
     Exit: _exit,
     Define: lambda node, value: False,

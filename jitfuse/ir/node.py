@@ -242,6 +242,7 @@ class Elementwise(Pure):
     libm: bool = False  # whether it is the C library's function, with that function's exact bits
     order: Order | None = None  # makes a "copy" be stored
     packs: bool = False  # whether such a copy lays out weights for a product
+    selects: bool = False  # whether it is a "where" whose first choice NumPy computes only for the true items
     label: str = ""
 
 
@@ -360,6 +361,7 @@ class Scatter(Write):
     """A write with `picks` as in a `Gather`, done in C order. An op other than "copy" combines with the old item."""
 
     picks: tuple[Var, ...] = ()
+    distinct: bool = False  # whether no item is written twice, so that any order will do
 
     index_fields = ("map", "region", "picks")
 
@@ -448,6 +450,14 @@ class Define(Node):
     """
 
     symbol: Symbol
+
+
+@node_kind
+class Compact(Node):
+    """The number of true items in a vector of bools, and then their positions in order.
+
+    It is an int64 vector with one item more than its operand. The items after the last position may hold anything.
+    """
 
 
 class OneDnnReport(NamedTuple):

@@ -12,6 +12,7 @@ from jitfuse.ir.node import (
     ELEMENTWISE,
     FOLDS,
     LIBM,
+    Compact,
     Concatenate,
     Contract,
     Define,
@@ -161,6 +162,11 @@ def _faults(node: Node) -> Iterator[str]:
                 yield "its operands do not fit it"
             if not (_computable(node) or node.dtype.kind == "c") or node.dtype == bool:
                 yield "it cannot multiply this dtype"
+        case Compact():
+            if [(flags.ndim, flags.dtype) for flags in operands] != [(1, bool)] or node.dtype != np.int64:
+                yield "it needs one vector of bools, and gives int64"
+            elif not ix.same_form(node.shape, (operands[0].shape[0] + 1,)):
+                yield "it is not one item longer than its operand"
         case Region():
             yield from _region_faults(node)
         case Item():

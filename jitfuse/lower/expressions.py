@@ -112,9 +112,10 @@ class Expressions:
             ]
         index = self._mapped(node, site, node.indices)
         plain = {atom for at in index for atom, _ in ix.terms_of(at) if len(ix.terms_of(at)) == 1}
-        repeats = frozenset(site.loops).difference(plain) if isinstance(node, Scatter) else frozenset()
+        may_repeat = isinstance(node, Scatter) and not node.distinct
+        repeats = frozenset(site.loops).difference(plain) if may_repeat else frozenset()
         # Two turns may hit one item unless they differ in an axis that no index depends on.
-        if isinstance(node, Scatter):
+        if may_repeat:
             uneven = (atom for at in index for atom in ix.atoms_in(at) if not isinstance(atom, ix.Var))
             repeats = repeats.union(*(atom.variables for atom in uneven))
         op = "" if node.op == "copy" else node.op

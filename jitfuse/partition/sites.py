@@ -95,7 +95,7 @@ def ordered_axes(node: Node) -> set[int]:
 
     They are never unrolled, so they cannot be `Short`.
     """
-    if not isinstance(node, Scatter):
+    if not isinstance(node, Scatter) or node.distinct:
         return {node.axis} if isinstance(node, Scan) else set()
     region = node.region
     plain = {ix.terms_of(index)[0][0] for index in node.map if len(ix.terms_of(index)) == 1}
