@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from jitfuse.codegen.arithmetic import compute
-from jitfuse.codegen.builder import I32, I64, U8, Function, Vec, is_real, where
+from jitfuse.codegen.builder import I32, I64, U8, U64, Function, Vec, is_real, where
 from jitfuse.codegen.index import Var, bounds
 from jitfuse.codegen.loops import Fold
 
@@ -82,6 +82,19 @@ class Counter(Accumulator):
         return super().total(across_lanes).to(I64)
 
 
+class BitAccumulator(Accumulator):
+    """The accumulator of "bits", a uint64 whose k-th bit is the bool of turn k. Its loop must be the vector loop."""
+
+    can_short_circuit = False
+
+    def __init__(self, fn: Function, fold: Fold) -> None:
+        super().__init__(fn, Fold(fold.name, U64, "bitwise_or", fold.value), 1)
+
+    def add(self, value: Vec, turn: Vec) -> None:
+        bits = value.fn.value(f"bitcast {value} to i{value.lanes}", np.dtype(f"u{value.lanes // 8}"), 1)
+        super().add(bits.to(U64) << turn.to(U64), turn)
+
+
 class PositionAccumulator(Accumulator):
     """The accumulator of argmax and argmin. The first NaN wins, and otherwise the first of the extremes."""
 
@@ -115,6 +128,8 @@ class PositionAccumulator(Accumulator):
 
 
 def accumulator(fn: Function, fold: Fold, lanes: int, var: Var, start: Vec) -> Accumulator:
+    if fold.op == "bits":
+        return BitAccumulator(fn, fold)
     if fold.op == "count":
         return Counter(fn, fold, lanes, I32 if bounds(var.extent)[1] < 2**31 else I64)
     return (

@@ -19,6 +19,7 @@ from jitfuse.target import costs
 
 # The chunks depend on the shapes alone, so results do not depend on the number of threads.
 _MOST_CHUNKS = 64
+_SHORTFALL = 16  # an extent that the data decide may well be this many times less than its usual value
 _NOWHERE = Buffer("", BOOL)
 
 
@@ -86,7 +87,11 @@ def _chunk_count(sinks: Sequence[Sink], outer: ix.Var) -> int:
     elif not keeps_row and least_turns == 16:
         least_turns = 1
     full_chunks = work // int(costs.as_instructions(costs.REDUCTION_CHUNK_NS))
-    count = min(_MOST_CHUNKS, full_chunks, ix.bounds(outer.extent)[0] // least_turns)
+    sure_turns = ix.bounds(outer.extent)[0]
+    is_known_roughly = any(symbol.usual for symbol in ix.symbols(outer.extent))
+    if is_known_roughly and not any(sink.op.startswith("arg") for sink in sinks):  # an empty chunk has no position
+        sure_turns = max(sure_turns, ix.estimate(outer.extent) // _SHORTFALL)
+    count = min(_MOST_CHUNKS, full_chunks, sure_turns // least_turns)
     return 1 << max(count, 1).bit_length() - 1
 
 

@@ -53,6 +53,14 @@ class _Under:
         ).replace(", )", ")")  # fmt: skip
 
 
+def _round_a_loop(g, under):
+    """A selection that a loop carries, or only reads."""
+    head = g.one_of("for _ in range(3):", "for _ in range(30):", "for _ in range(count * 4):")
+    step = g.one_of(f"taken = np.minimum(taken + 1, {under.operand()})", "taken *= -1", "s = s + (taken > s).sum()")
+    last = g.one_of(f"{under.target()} = taken", lambda: g.result("taken"), lambda: g.result(g.folded("taken")))
+    return [f"taken = {under.target()}", head, f"    {step}", last]
+
+
 def masked(g):
     """A few statements under one mask."""
     under = _Under(g)
@@ -70,6 +78,9 @@ def masked(g):
             lambda: [g.result(under.value())],
             lambda between=between, use=use: [f"taken = {under.value()}", between, g.result(use)],
             lambda between=between: [f"taken = {under.target()}", between, "taken *= 2", f"{under.target()} = taken"],
+            lambda: _round_a_loop(g, under),
+            lambda: [f"taken = {under.value()}", f"{under.target()} = taken - taken.max(initial=0)", g.result("taken")],
+            lambda: ["for _ in range(count + 8):", f"    {under.target()} = np.minimum({under.value()}, 5)"],
         )
     return lines
 
@@ -81,4 +92,6 @@ def generated(rng):
         body.insert(rng.randint(0, len(body)), "if (a > 0).sum() % 2: k += 1")
     n, m = (rng.choice(around_edges(4, most)) for most in (2049, 65))
     sizes = g.one_of(0, 1, 2, 5, 40, n, n, n, n, n), g.one_of(1, 2, 3, 3, m, m)
-    return g.script(body, [(*sizes, count) for count in (3, 3, 4, 7)], special=g.chance(0.5))
+    script = g.script(body, [(*sizes, count) for count in (3, 3, 4, 7)], special=g.chance(0.5))
+    script.options["miniature"] |= g.chance(0.5)  # in which all work under a mask has a thin route
+    return script

@@ -20,7 +20,7 @@ import numpy as np
 from jitfuse.base.errors import Unsupported
 from jitfuse.codegen import index as ix
 from jitfuse.ir import symbols as in_graph
-from jitfuse.ir.node import Define, Elementwise, Iota, Node, Reindex
+from jitfuse.ir.node import Compact, Define, Elementwise, Iota, Node, Reindex
 from jitfuse.ops.core import conditions, convert, primitives
 from jitfuse.ops.core.array import Array, Raw, Weak, new
 from jitfuse.ops.core.program import current
@@ -29,6 +29,7 @@ from jitfuse.ops.scalars import python_ints
 Span = tuple[ix.Index, ix.Extent, ix.Index]  # the first item, the number of items and the step
 
 _MOST_ITEMS = 1 << 24  # of a new array whose size is an int with no tighter bound
+_LONGEST_INLINED_MASK = 128  # a `Compact` is a step of its own, which a loop that is one kernel would have to call
 
 
 def is_late(value: Raw) -> bool:
@@ -280,16 +281,35 @@ def choose(choices: list[tuple[Node, Array]]) -> Array:
 
 def flat_nonzero(mask: Array) -> Array:
     """Return the positions, in C order, of the true items of an array of bools."""
-    key, size, zero = primitives.uncopied(mask.node), mask.size, primitives.constant(0, np.int64)
+    program, size, key = current(), mask.size, ("nonzero", _same_items(mask.node))
     flags = mask if mask.ndim == 1 else mask.reshape(size)
-    ones = primitives.cast(flags, np.int64)
-    count = extent(primitives.reduce("add", ones, [0]).viewed((), [0]).node, size, ("nonzero", key))
+    if ix.most(size) <= _LONGEST_INLINED_MASK:
+        count, table = _by_running_sum(flags)
+    else:
+        if not (found := program.has_added(key)):
+            program.note_added(key, found := program.graph.add(Compact([flags.node], (size + 1,), np.int64)))
+        table = new(found)
+        count = table.viewed((), [0])
+    length = extent(count.node, size, key)
+    return table.reindexed((length,), [ix.minimum(1, size) + ix.axes((length,))[0]])
+
+
+def _same_items(node: Node) -> object:
+    """Return a key that is the same for two arrays only if they are equal."""
+    node = primitives.uncopied(node)
+    return (node.operands[0], str((node.shape, node.map))) if isinstance(node, Reindex) else node
+
+
+def _by_running_sum(flags: Array) -> tuple[Array, Array]:
+    """Return the number of true items, and a table that has their positions from its second item on."""
+    size, zero, ones = flags.size, primitives.constant(0, np.int64), primitives.cast(flags, np.int64)
+    count = primitives.reduce("add", ones, [0]).viewed((), [0])
     places = primitives.elementwise("where", flags, primitives.scan("add", ones, 0), zero)  # 0 takes the false ones
     table, pick = primitives.filled((size + 1,), zero), primitives.pick(0, size + 1)
     writes = current().writes
     table.scatter(flags.shape, (pick.index,), {pick: places}, primitives.positions(flags.shape, *ix.axes(flags.shape)))
     current().writes = writes  # no one else sees the table, so Python can still do the statement again
-    return table.reindexed((count,), [ix.minimum(1, size) + ix.axes((count,))[0]])
+    return count, table
 
 
 def nonzero(mask: Array) -> list[Array]:

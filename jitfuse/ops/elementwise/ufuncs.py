@@ -19,6 +19,7 @@ from jitfuse.ops.core.numeric import by_numpy, destination, is_half, stand_in, w
 from jitfuse.ops.core.primitives import cast, constant, elementwise
 from jitfuse.ops.core.program import current
 from jitfuse.ops.core.registry import implements
+from jitfuse.ops.core.selected import where_selected
 from jitfuse.ops.elementwise import complex_loops, powers  # noqa: F401  the first adds to LOOPS
 from jitfuse.ops.elementwise.real_loops import LOOPS
 
@@ -137,7 +138,7 @@ def apply(
         value = cast(value, loop_dtype)
         if target is not None:
             value = cast(value, target.dtype)
-            value = value if where is None else elementwise("where", where, value, target)
+            value = value if where is None else where_selected(where, value, target)
         results.append(new(current().graph.broadcast(value.node, shape), axes, scalar=True))
     for position, target in enumerate(targets):
         if target is not None:

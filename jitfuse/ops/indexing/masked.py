@@ -1,7 +1,7 @@
 """`a[mask]` for a mask that depends on the data. Its length is not known, so work on it is done on all of `a`.
 
 That holds for as long as each item keeps to itself. Anything else is `Unsupported`: the tape then runs, and NumPy picks
-the items out.
+the items out. `passes/masks/` gives costly work a second route, which computes only what the mask selects.
 """
 
 from __future__ import annotations
@@ -15,16 +15,18 @@ from typing import Any
 import numpy as np
 
 from jitfuse.base.errors import Unsupported
-from jitfuse.ir.node import Elementwise, Input
+from jitfuse.ir.node import Elementwise, Empty, Input
 from jitfuse.ops.core import convert, fp_errors, registry
-from jitfuse.ops.core.array import ARITHMETIC, RELATIONS, UNARY, Array, Raw, Recipe
+from jitfuse.ops.core.array import ARITHMETIC, RELATIONS, UNARY, Array, Raw, Recipe, new
 from jitfuse.ops.core.numeric import fresh
 from jitfuse.ops.core.program import current
 from jitfuse.ops.core.registry import Attribute, Method
+from jitfuse.ops.core.selected import where_selected
 from jitfuse.ops.indexing import keys, masked_folds
 from jitfuse.ops.indexing.masked_equality import are_equal
 from jitfuse.ops.indexing.selection import depends_on_data, is_mask, located, require_apart, write_where
 from jitfuse.ops.shapes.assignment import converted
+from jitfuse.ops.shapes.views import arranged
 
 _OPERATORS = [name for name in [*ARITHMETIC, *(f"i{name}" for name in ARITHMETIC)] if not name.endswith("matmul")]
 _BROADCASTING = {
@@ -45,6 +47,11 @@ _PARTS = (np.real, np.imag, Attribute("real"), Attribute("imag"))
 _LAYOUT_OPTIONS = frozenset({"order", "shape", "ndmin"})
 
 
+def _turn_number() -> int:
+    region = current().region
+    return region.turn_number if region else 0
+
+
 @dataclasses.dataclass(eq=False)
 class Masked:
     """Stands for `dense[mask]`: items, or rows if `dense` has one axis more. No other value writes to the two."""
@@ -52,6 +59,7 @@ class Masked:
     dense: Array
     mask: Array
     view_of: tuple[Callable[..., Any], Masked] | None = None  # what gives it, as a view of another
+    turn_number: int = dataclasses.field(default_factory=_turn_number)  # of the turn of a loop that made it
 
     @property
     def arrays(self) -> tuple[Array, ...]:
@@ -64,7 +72,12 @@ class Masked:
     def recipe(self) -> Recipe:
         if self.view_of:
             return Recipe(self.view_of[0], self.view_of[1:])
-        return Recipe(operator.getitem, (_uncopied(self.dense), _uncopied(self.mask)))
+        dense, program = _uncopied(self.dense), current()
+        if dense is self.dense and not program.control:
+            mask = arranged(self.mask, [*range(self.mask.ndim), *[None] * (dense.ndim - self.mask.ndim)])
+            anything = new(program.graph.add(Empty((), dense.shape, dense.dtype)), dense.order_for("K"))
+            dense = fresh(where_selected(mask, dense, anything), dense.order_for("K"))
+        return Recipe(operator.getitem, (dense, _uncopied(self.mask)))
 
 
 def _uncopied(x: Array) -> Array:
@@ -89,6 +102,9 @@ def concerns(function: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> b
 
 def call(function: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
     """Add a call that `concerns` has picked to the program, as `registry.call` does for others."""
+    given = (leaf for leaf in convert.leaves([args, list(kwargs.values())]) if type(leaf) is Masked)
+    if current().control and any(x.turn_number != _turn_number() for x in given):
+        raise _needs_length("a loop")  # the items are then picked out once, before it
     if function is operator.getitem:
         return _columns(*args) if type(args[0]) is Masked else _read(*args)
     if function is operator.setitem:

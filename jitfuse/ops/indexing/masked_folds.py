@@ -14,6 +14,7 @@ from jitfuse.ops.core.convert import static
 from jitfuse.ops.core.numeric import fresh, refuse, xp
 from jitfuse.ops.core.primitives import constant
 from jitfuse.ops.core.registry import Method, call, name_of
+from jitfuse.ops.core.selected import where_selected
 from jitfuse.ops.shapes.views import arranged
 
 Axes = tuple[int, ...]
@@ -25,7 +26,7 @@ def _with_where(function: Any, x: Array, mask: Array, axes: Axes, **options: Any
 
 def _with_zeros(function: Any, x: Array, mask: Array, axes: Axes, **options: Any) -> Array:
     """Reduce with zeros outside the mask. A reduction of all axes is given none, since that can change its type."""
-    filled = xp.where(mask, x, constant(0, x.dtype))
+    filled = where_selected(mask, x, constant(0, x.dtype))
     return call(function, filled, axis=None if len(axes) == x.ndim else axes, **options)
 
 

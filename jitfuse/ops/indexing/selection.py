@@ -16,6 +16,7 @@ from jitfuse.ops.core import convert, primitives
 from jitfuse.ops.core.array import Array, result_order
 from jitfuse.ops.core.numeric import refuse
 from jitfuse.ops.core.program import Map, current
+from jitfuse.ops.core.selected import where_selected
 from jitfuse.ops.dynamic import extents
 from jitfuse.ops.indexing import keys
 from jitfuse.ops.shapes.assignment import TOO_LARGE, is_known, without_leading_ones
@@ -232,4 +233,4 @@ def require_apart(view: Array, mask: Array) -> None:
 def write_where(view: Array, mask: Array, value: Array, first: int = 0) -> None:
     """Assign `value` where the mask holds. The mask's axes are those of `view` from `first` on."""
     mask = arranged(mask, [*range(mask.ndim), *[None] * (view.ndim - mask.ndim - first)])
-    view.assign(primitives.elementwise("where", mask, value, view))
+    view.assign(where_selected(mask, value, view))

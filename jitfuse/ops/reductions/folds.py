@@ -20,6 +20,7 @@ from jitfuse.ops.core.numeric import ABSENT, by_numpy, delivered, fresh, is_half
 from jitfuse.ops.core.primitives import cast, constant, filled, from_parts, parts
 from jitfuse.ops.core.program import current
 from jitfuse.ops.core.registry import Member, Method, implements
+from jitfuse.ops.core.selected import where_selected
 from jitfuse.ops.elementwise.ufuncs import UFUNCS
 
 _ON_BOOLS = {
@@ -124,7 +125,8 @@ def reduce(
     x = widened(cast(array, result_dtype))
     keeps_sign = op == "add" and x.dtype.kind not in "iu" and any(map(_may_be_negative_zero, start))
     for mask in masks:
-        x = xp.where(filled(x.shape, mask), x, -_neutral(op, x.dtype) if keeps_sign else _neutral(op, x.dtype))
+        neutral = _neutral(op, x.dtype)
+        x = where_selected(filled(x.shape, mask), x, -neutral if keeps_sign else neutral)
     result = _signed_sum(x, axes) if keeps_sign else _folded(op, x, axes)
     for value in start:
         if type(value) is Array and result_dtype.kind in "iu" and not np.can_cast(value.dtype, result_dtype):
