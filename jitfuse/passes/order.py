@@ -18,6 +18,7 @@ from jitfuse.passes.delay_checks import delay_checks
 from jitfuse.passes.direct_checks import direct_checks
 from jitfuse.passes.early_reads import read_before_writing
 from jitfuse.passes.frozen_work import Compiler, hoist_frozen_work
+from jitfuse.passes.masks.compaction import compact_thin_masks
 from jitfuse.passes.onednn.operands import final_layouts
 from jitfuse.passes.onednn.select import select_onednn
 from jitfuse.passes.own_buffers import own_buffers
@@ -110,7 +111,9 @@ def optimise_data_flow(
     passes.run_if("convolutions", gather_convolutions)
     passes.run_if("simplify", simplify)
     passes.run_if("common_subexpressions", merge_common_subexpressions)
-    passes.run_all(remove_dead_code, read_latest_versions, sink_cold_work)
+    passes.run(remove_dead_code)
+    passes.run_if("compaction", compact_thin_masks)
+    passes.run_all(read_latest_versions, sink_cold_work)
     passes.run_if("unused_fills", skip_unused_fills)
     if options.enabled("frozen_work"):
         passes.run(hoist_frozen_work, compile_once)

@@ -20,8 +20,11 @@ CALLS = 3
 _STREAMING_BYTES = 16 * _runtime.SMALLEST_POOLED_BYTES  # only the pool aligns results
 _MINIATURE = {
     "lower.loop_step._BEYOND_OWN_CACHES": 4096,
+    "ops.dynamic.extents._LONGEST_INLINED_MASK": 1,
     "partition.profit._CACHED_BYTES": 256,
     "partition.profit._MOST_STREAMS": 3,
+    "passes.masks.compaction.SECOND_ROUTE_GAIN_NS": 0,
+    "passes.masks.compaction._break_even": lambda dense_ns, *others: (0.3, 0.8, 1)[int(dense_ns * 100) % 3],
     "passes.regions.unroll._LEAST_BYTES": 0,
     "passes.regions.unused_fills._LEAST_BYTES": 0,
     "target.costs.REDUCTION_CHUNK_NS": 16,

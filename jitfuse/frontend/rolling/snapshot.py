@@ -22,10 +22,15 @@ from jitfuse.frontend.stand_ins.tracer import Tracer, is_pending
 from jitfuse.ops.core.array import Array
 from jitfuse.ops.core.program import Storage
 from jitfuse.ops.dynamic.unions import Either
+from jitfuse.ops.indexing.masked import Masked
 
 AccessPath = tuple[Any, ...]
 Setter = Callable[[Any], None]
 _MOST_ITEMS = 2_000
+
+
+class HoldsSelection(Unsupported):
+    """A frame holds `x[mask]`, which a loop can carry only where its control flow is captured."""
 
 
 class HeldNumber(NamedTuple):
@@ -84,6 +89,8 @@ class Snapshot:
         array = recorder.values[tracer._index] if recorder and tracer._segment is self._trace.segment else None
         if type(array) is Either:
             return array.types, *map(self._array, array.arrays)
+        if type(array) is Masked:
+            raise HoldsSelection("what a mask selects")
         if type(array) is not Array:
             raise Unsupported("a value whose shape is not known")
         return tracer.__class__, array.bounds, self._array(array)

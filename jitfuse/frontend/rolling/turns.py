@@ -17,6 +17,7 @@ from jitfuse.frontend.base_trace import BaseTrace
 from jitfuse.frontend.inspection.loop_variables import Variables
 from jitfuse.frontend.phase import EAGER, PLANNING
 from jitfuse.frontend.rolling.candidate import FEW_NODES, Candidate, ForLoop
+from jitfuse.frontend.rolling.snapshot import HoldsSelection
 from jitfuse.frontend.stand_ins.tracer import Tracer
 
 # Unrolled, so few turns fuse with one another.
@@ -24,6 +25,7 @@ _FEW_TURNS = 8
 # The turns in each candidate, while none succeeds or shows a period. State that alternates needs each length twice.
 _PERIODS = (1, 1, 1, 1, 2, 2, 3, 3, 4, 4)
 _OPERATIONS_A_SEGMENT = 64
+_FEW_SELECTED_NODES = 32  # written out, so little work on a selection can also run on all items, if the mask is dense
 
 
 class _Turns:
@@ -119,6 +121,8 @@ class _Turns:
             return function(*args)
         except Unsupported as error:
             self.loop.objection = f"as it holds {error}"
+            if isinstance(error, HoldsSelection) and self.turn_nodes * ix.most(self.left) > _FEW_SELECTED_NODES:
+                self.trace.consider_flow("a long loop over what a mask selects")
         except Exception as fault:
             self.trace.fail(fault)
             self.trace.go_eager("a loop could not be rolled")

@@ -123,7 +123,7 @@ def _alarm_if(flag: Node) -> None:
     mask = program.watched_items
     fits = mask and mask.ndim == flag.ndim
     if mask and fits and all(ix.same_form(m, 1) or ix.same_form(m, n) for m, n in zip(mask.shape, flag.shape)):
-        flag = _op("bitwise_and", flag, mask)
+        flag = program.graph.elementwise("where", mask, flag, program.graph.constant(False), selects=True)
     anywhere = program.graph.reindex(_fold("bitwise_or", flag, range(flag.ndim)), (), [0] * flag.ndim)
     so_far = program.alarm.value
     program.alarm.value = anywhere if so_far.literal == 0 else _op("bitwise_or", so_far, anywhere)
