@@ -1,7 +1,7 @@
 """Transcendental functions as inline vector code, in float32 and float64. See docs/differences.md.
 
 A lane's result depends on neither its neighbours nor the lane count. Special values take a side path that is still
-vector code; only arguments that real data hardly holds go to the C library, a lane at a time.
+vector code; only very large angles are reduced a lane at a time. Without FMA, a few functions use the C library.
 """
 
 from collections.abc import Callable

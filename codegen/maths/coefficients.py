@@ -176,6 +176,13 @@ DOUBLE: dict[str, tuple[float, ...]] = {
         1.224646799147353e-16,
         2.1657133478438278e-32,
     ),
+    # pi in parts whose products with small integers are exact
+    "short_pi": (
+        3.1415926535846666,
+        5.1266883031679116e-12,
+        2.1125998133888136e-23,
+        8.671810130123781e-35,
+    ),
     # exp(r) = 1 + r P(r); error 2**-58.3
     "exp": (
         1.0,
@@ -386,3 +393,12 @@ DOUBLE: dict[str, tuple[float, ...]] = {
         -0.010139543368437849,
     ),
 }
+
+# The first bits of 1 / (2 pi)
+INVERSE_TURN_BITS = 1168
+INVERSE_TURN = int(
+    "28be60db9391054a7f09d5f47d4d377036d8a5664f10e4107f9458eaf7aef1586dc91b8e909374b801924bba827464873f87"
+    "7ac72c4a69cfba208d7d4baed1213a671c09ad17df904e64758e60d4ce7d272117e2ef7e4a0ec7fe25fff7816603fbcbc462"
+    "d6829b47db4d9fb3c9f2c26dd3d18fd9a797fa8b5d49eeb1faf97c5ecf41ce7de294a4ba9afed7ec47e357421580",
+    16,
+)

@@ -1,4 +1,4 @@
-"""What the families share: the layout of floats, polynomials, and the two kinds of side path."""
+"""What the families share: the layout of floats, polynomials, and the side path."""
 
 import functools
 from collections.abc import Callable, Sequence
@@ -110,20 +110,3 @@ def patched(result: Vec, unusual: Vec, repair: Callable[[], Vec]) -> Vec:
     with result.fn.when(unusual.any(), rare=True):
         merged.set(repair())
     return merged.value
-
-
-def or_libm(result: Vec, unusual: Vec, name: str, *operands: Vec) -> Vec:
-    """Return `result`, with the C library's answer in the unusual lanes."""
-    fn = result.fn
-
-    def repair() -> Vec:
-        values = [result, unusual.to(format_of(result).signed), *operands]
-        answers, wanted, *inputs = slots = [fn.allocate(value.dtype, result.lanes) for value in values]
-        for slot, value in zip(slots, values):
-            slot.store(value)
-        with fn.loop(0, result.lanes) as lane, fn.when(wanted.at(lane).load().ne(0)):
-            items = [slot.at(lane).load() for slot in inputs]
-            answers.at(lane).store(fn.call_libm(name, *items))
-        return answers.load(result.lanes)
-
-    return patched(result, unusual, repair)

@@ -14,6 +14,7 @@ Real: TypeAlias = Any
 Curve: TypeAlias = Callable[[Real], Real]
 
 POINTS = 400
+INVERSE_TURN_BITS = 1168  # the largest float64 has its last bit at 2**971, and 192 more are needed
 
 
 def rounded(value: Real, bits: int, mode: str = "n") -> float:
@@ -94,6 +95,8 @@ def tables(bits: int) -> Iterator[tuple[str, list[float], str]]:
     yield "ln2", split(mp.ln2, short, bits), "log(2) in parts"
     yield "log10_2", split(mp.log10(2), short, bits), "log10(2) in parts"
     yield "pi", split(mp.pi, bits, bits, bits), "pi in parts"
+    if not single:
+        yield "short_pi", split(mp.pi, 35, 35, 35, bits), "pi in parts whose products with small integers are exact"
 
     r = 0.3467  # a little over log(2) / 2
     yield table(
@@ -172,6 +175,14 @@ def tables(bits: int) -> Iterator[tuple[str, list[float], str]]:
     )  # fmt: skip
 
 
+def inverse_turn() -> list[str]:
+    with mp.workprec(2 * INVERSE_TURN_BITS):
+        digits = f"{int(mp.floor(2**INVERSE_TURN_BITS / (2 * mp.pi))):x}"
+    rows = [f'    "{digits[start : start + 100]}"' for start in range(0, len(digits), 100)]
+    head = ["# The first bits of 1 / (2 pi)", f"INVERSE_TURN_BITS = {INVERSE_TURN_BITS}", "INVERSE_TURN = int("]
+    return [*head, *rows[:-1], f"{rows[-1]},", "    16,", ")"]
+
+
 def source() -> str:
     lines = ['"""Written by `derive.py`: do not edit. Polynomials start at their constant term, and z is a square."""']
     for name, bits in ("SINGLE", 24), ("DOUBLE", 53):
@@ -180,7 +191,7 @@ def source() -> str:
             for key, values, meaning in tables(bits):
                 lines += [f"    # {meaning}", f'    "{key}": (', *(f"        {value!r}," for value in values), "    ),"]
         lines.append("}")
-    return "\n".join(lines) + "\n"
+    return "\n".join([*lines, "", *inverse_turn()]) + "\n"
 
 
 if __name__ == "__main__":

@@ -1,18 +1,35 @@
 """Functions with one right answer, to the bit."""
 
+import math
+
 from jitfuse.codegen.builder import Vec, fma, intrinsic, libm, where
-from jitfuse.codegen.maths.common import at_least, at_most, format_of, or_libm, power_of_two, raw, sign_bit, with_sign
+from jitfuse.codegen.maths.common import at_least, at_most, format_of, power_of_two, raw, sign_bit, with_sign
+
+
+def _rest(size: Vec, step: Vec, quotient: Vec) -> Vec:
+    """Return the remainder of a division whose quotient is small enough to be rounded to within 1."""
+    rest = fma(-intrinsic("trunc", quotient), step, size)
+    return rest + where(rest < 0, step, 0)  # the quotient was rounded up to an integer
 
 
 def fmod(x: Vec, y: Vec) -> Vec:
     if not x.fn.cpu.has_fma:
         return libm("fmod", x, y)
-    size, step = abs(x), abs(y)
-    quotient = size / step
-    rest = fma(-intrinsic("trunc", quotient), step, size)
-    rest = rest + where(rest < 0, step, 0)  # the quotient was rounded up to an integer
-    result = with_sign(where(size < step, size, rest), x)  # the step may be infinite
-    return or_libm(result, (quotient > 2.0 ** format_of(x).fraction) & (step > 0), "fmod", x, y)
+    fn, form, step = x.fn, format_of(x), abs(y)
+    size = fn.variable(abs(x))
+    quotient, limit, fraction = fn.variable(size.value / step), 2.0**form.fraction, 2**form.fraction - 1
+    with fn.when((quotient.value > limit).any(), rare=True):
+        # Long division: each turn takes off a multiple of the step times a power of two.
+        digits = raw(where(step < 1, step * (2 * limit), step)) & fraction
+        with fn.do_while() as go_on_if:
+            left = size.value
+            is_long = (quotient.value > limit) & (step > 0) & (left < math.inf)
+            multiple = ((raw(left) & ~fraction) | digits).bits(x.dtype) * (2 / limit)
+            size.set(where(is_long, _rest(left, multiple, left / multiple), left))
+            quotient.set(size.value / step)
+            go_on_if((is_long & (quotient.value > limit)).any())
+    rest = _rest(size.value, step, quotient.value)
+    return with_sign(where(size.value < step, size.value, rest), x)  # the step may be infinite
 
 
 def nextafter(x: Vec, y: Vec) -> Vec:

@@ -1,6 +1,7 @@
 """Exponentials: x = n log(2) + r, a polynomial in r, and n added to the exponent."""
 
 import math
+from collections.abc import Callable
 
 from jitfuse.codegen.builder import F32, Vec, fma, where
 from jitfuse.codegen.maths.common import (
@@ -8,7 +9,6 @@ from jitfuse.codegen.maths.common import (
     beyond,
     by_width,
     format_of,
-    or_libm,
     patched,
     polynomial,
     power_of_two,
@@ -49,6 +49,17 @@ def scale(value: Vec, rounded: Vec, x: Vec, unit: float = LN2, smallest: float =
     return patched(shift(value, rounded), beyond(x, (form.bias - 1 + math.log2(smallest)) * unit), in_two_steps)
 
 
+def near_overflow(result: Vec, x: Vec, limit: float, parts: Callable[[], tuple[Vec, Vec]]) -> Vec:
+    """Return `result`, or where x is over the limit, value * 2**n for the value near 1 and the n that `parts` gives."""
+
+    def in_two_steps() -> Vec:
+        value, n = parts()
+        top = format_of(x).bias + 2
+        return where(x > limit, where(n < top, value * power_of_two(n - 2) * 4, math.inf), result)
+
+    return patched(result, x > limit, in_two_steps)
+
+
 def expm1_reduced(r: Vec) -> Vec:
     return fma(r * r, polynomial(r, "expm1"), r)
 
@@ -79,9 +90,9 @@ def exp2(x: Vec) -> Vec:
 
 def expm1(x: Vec) -> Vec:
     _, n, r = reduce(at_least(x, -40))
-    power = power_of_two(n)
-    result = with_sign(fma(power, expm1_reduced(r), power - 1), x)
-    return or_libm(result, x > by_width(x, 88, 709), "expm1", x)
+    power, growth = power_of_two(n), expm1_reduced(r)
+    result = with_sign(fma(power, growth, power - 1), x)
+    return near_overflow(result, x, by_width(x, 88, 709), lambda: (growth + 1, n))
 
 
 def expit(x: Vec) -> Vec:

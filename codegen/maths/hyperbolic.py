@@ -8,13 +8,12 @@ from jitfuse.codegen.maths.common import (
     by_width,
     format_of,
     odd_polynomial,
-    or_libm,
     polynomial,
     power_of_two,
     raw,
     with_sign,
 )
-from jitfuse.codegen.maths.exponential import LN2, LOG2E, reduce
+from jitfuse.codegen.maths.exponential import LN2, LOG2E, near_overflow, reduce
 from jitfuse.codegen.maths.logarithm import unsigned_log1p
 
 _HUGE = 2.0**28  # from here on, sqrt(x * x + 1) is x
@@ -43,8 +42,9 @@ def _sum_of_angles(x: Vec, name: str) -> Vec:
     up, down = power_of_two(n - 1), power_of_two(-1 - n)
     same, other = (up - down, up + down) if name == "sinh" else (up + down, up - down)
     z = r * r
-    result = same + fma(other, odd_polynomial(r, z, "sinh"), same * (z * polynomial(z, "cosh")))
-    return or_libm(result, size > by_width(x, 86, 707), name, size)
+    odd, even = odd_polynomial(r, z, "sinh"), z * polynomial(z, "cosh")
+    result = same + fma(other, odd, same * even)
+    return near_overflow(result, size, by_width(x, 86, 707), lambda: (odd + even + 1, n - 1))
 
 
 def sinh(x: Vec) -> Vec:

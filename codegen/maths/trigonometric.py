@@ -2,32 +2,47 @@
 
 import math
 
-from jitfuse.codegen.builder import Vec, fma, intrinsic, libm, where
+from jitfuse.codegen.builder import F32, F64, Vec, fma, intrinsic, where
+from jitfuse.codegen.maths.coefficients import DOUBLE
 from jitfuse.codegen.maths.common import (
     at_least,
     at_most,
-    by_width,
     flip,
     format_of,
     is_negative,
     odd_polynomial,
-    or_libm,
     polynomial,
     raw,
     sign_bit,
     with_sign,
 )
+from jitfuse.codegen.maths.far_angles import TURNS, reduce_far
 
 
 def _remainder(x: Vec, n: Vec, turn: float = 1) -> Vec:
-    """Return x - n turn pi. With FMA, three parts of pi keep its relative accuracy next to every multiple."""
-    for part in format_of(x).tables["pi"]:
+    """Return x - n turn pi. With FMA, three parts of pi keep its relative accuracy next to every multiple.
+
+    Without, it takes float64 and four parts, which are so short that their products with n are exact.
+    """
+    parts, dtype = format_of(x).tables["pi"], x.dtype
+    if not x.fn.cpu.has_fma:
+        parts, x, n = DOUBLE["short_pi"][: 3 if dtype == F32 else 4], x.to(F64), n.to(F64)
+    for part in parts:
         x = fma(n, -turn * part, x)
-    return x
+    return x.to(dtype)
 
 
-def _too_large(x: Vec) -> Vec:
-    return abs(x) > by_width(x, 2.0**17, 2.0**32)
+def _reduced(function: str, x: Vec) -> tuple[Vec, Vec]:
+    """Split x, or for a cosine |x| + pi / 2, into r + n turn pi. Return r, and n plus the format's rounder."""
+    rounder, turn = format_of(x).rounder, TURNS[function]
+    if function == "cos":
+        x = abs(x)
+        rounded = fma(x, 1 / math.pi, 0.5) + rounder
+        r = _remainder(x, rounded - rounder - 0.5)
+    else:
+        rounded = fma(x, 1 / (turn * math.pi), rounder)
+        r = _remainder(x, rounded - rounder, turn)
+    return reduce_far(function, x, r, rounded)
 
 
 def _parity(rounded: Vec) -> Vec:
@@ -41,30 +56,18 @@ def _sine(r: Vec, rounded: Vec) -> Vec:
 
 
 def sin(x: Vec) -> Vec:
-    if not x.fn.cpu.has_fma:
-        return libm("sin", x)
-    rounder = format_of(x).rounder
-    rounded = fma(x, 1 / math.pi, rounder)
-    return or_libm(_sine(_remainder(x, rounded - rounder), rounded), _too_large(x), "sin", x)
+    return _sine(*_reduced("sin", x))
 
 
 def cos(x: Vec) -> Vec:
-    if not x.fn.cpu.has_fma:
-        return libm("cos", x)
-    rounder, size = format_of(x).rounder, abs(x)
-    rounded = fma(size, 1 / math.pi, 0.5) + rounder
-    return or_libm(_sine(_remainder(size, rounded - rounder - 0.5), rounded), _too_large(x), "cos", x)
+    return _sine(*_reduced("cos", x))
 
 
 def tan(x: Vec) -> Vec:
-    if not x.fn.cpu.has_fma:
-        return libm("tan", x)
-    form = format_of(x)
-    rounded = fma(x, 2 / math.pi, form.rounder)
-    r = _remainder(x, rounded - form.rounder, 0.5)
+    form, (r, rounded) = format_of(x), _reduced("tan", x)
     q = polynomial(r * r, (1, *form.tables["cot"]))  # r cot(r)
     odd = _parity(rounded).bits(form.signed) < 0
-    return or_libm(where(odd, -q, r) / where(odd, r, q), _too_large(x), "tan", x)
+    return where(odd, -q, r) / where(odd, r, q)
 
 
 def _arcsin_reduced(size: Vec) -> Vec:
@@ -100,8 +103,12 @@ def arctan(x: Vec) -> Vec:
 
 
 def arctan2(y: Vec, x: Vec) -> Vec:
-    rise, run = abs(y), abs(x)
-    total = rise + run
-    angle = _first_quadrant(rise, where(total.eq(0), 1, run))
-    result = with_sign(where(is_negative(x), math.pi - angle, angle), y)
-    return or_libm(result, total.eq(math.inf), "atan2", y, x)
+    rise, run = x.fn.variable(abs(y)), x.fn.variable(abs(x))
+    total = rise.value + run.value
+    with x.fn.when((is_huge := total.eq(math.inf)).any(), rare=True):
+        # Beside an infinity, which stands for 1, any number is 0.
+        scale = where(at_least(rise.value, run.value).eq(math.inf), 0, where(is_huge, 0.25, x.like(1)))
+        for side in rise, run:
+            side.set(where(is_huge, where(side.value.eq(math.inf), 1, side.value * scale), side.value))
+    angle = _first_quadrant(rise.value, where(total.eq(0), 1, run.value))
+    return with_sign(where(is_negative(x), math.pi - angle, angle), y)

@@ -7,7 +7,7 @@ import mpmath
 import numpy as np
 import scipy.special
 
-from jitfuse.codegen import builder, cpu, jit, maths
+from jitfuse.codegen import builder, cache, cpu, jit, maths
 
 HOST = cpu.host_cpu()
 BASELINE = cpu.Cpu(HOST.triple, "x86-64", frozenset({"sse2"}))
@@ -35,7 +35,7 @@ def module(name, dtype, lanes, target=HOST, flags=""):
 
 @functools.cache
 def _library(name, dtype, lanes, target, flags):
-    return jit.Library(jit.object_code(module(name, dtype, lanes, target, flags), target), 1)
+    return cache.linked(jit.object_code(module(name, dtype, lanes, target, flags), target), target, 1)
 
 
 def bind(name, *operands, lanes=None, target=HOST, flags=""):
@@ -137,7 +137,7 @@ def samples(name, dtype, count, seed=0):
 
     def mixture():
         if name in ("sin", "cos", "tan"):
-            hard = np.rint(sizes(0, 18 if dtype == np.float32 else 33)) * WIDE("1.57079632679489661923")
+            hard = np.rint(sizes(0, 30 if dtype == np.float32 else 45)) * WIDE("1.57079632679489661923")
         else:
             hard = uniform(np.sqrt(reach) if name == "erfc" else reach)
         patterns = np.frombuffer(rng.bytes(each * info.bits // 8), dtype) * 1  # quiets signalling NaNs

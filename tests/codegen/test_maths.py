@@ -170,11 +170,28 @@ def test_compiles_for_other_processors(name, dtype, target):
     assert jit.object_code(module(name, dtype, target.vector_bytes // np.dtype(dtype).itemsize, target), target)
 
 
-@pytest.mark.parametrize("name", ["exp", "exp2", "expit", "log", "log1p", "tanh", "arcsin", "power", "erf", "hypot"])
+@pytest.mark.parametrize("name", sorted(FUNCTIONS.keys() - {"sin", "cos", "tan"}))
 @both_types
-def test_masked_and_missing_data_stay_in_vector_code(name, dtype):
+def test_all_arguments_stay_in_vector_code(name, dtype):
     target = Cpu("x86_64-unknown-linux-gnu", "haswell", frozenset({"avx2", "fma"}))
     assert "call" not in jit.assembly(module(name, dtype, 8, target), target)
+
+
+@pytest.mark.parametrize("name", ["sin", "cos", "tan"])
+@both_types
+@both_targets
+def test_angles_of_every_size_and_those_nearest_to_a_right_angle(name, dtype, target):
+    info = np.finfo(dtype)
+    nearest = [16367173 * 2.0**72] + [6381956970095103 * 2.0**797] * (dtype == np.float64)
+    sizes = np.ldexp.outer([1, 1.37, 2 - float(info.eps)], np.arange(15, info.maxexp)).ravel()
+    assert_accurate(name, [np.array([*nearest, *sizes, *-sizes], dtype)], target)
+    assert f"@{name}" not in module(name, dtype, 4, target)
+
+
+@pytest.mark.parametrize("name", ["sinh", "cosh", "expm1"])
+@both_types
+def test_results_up_to_overflow(name, dtype):
+    assert_accurate(name, [(np.log(np.finfo(dtype).max) + np.linspace(-4, 3, 20_000)).astype(dtype)])
 
 
 def test_every_function_has_a_cost():
