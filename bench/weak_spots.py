@@ -1,4 +1,4 @@
-"""Times the cases in which compiled code has the least to gain beside NumPy, and prints a table for docs/performance.md.
+"""Times the cases in which compiled code has the least to gain on NumPy, and prints a table for docs/performance.md.
 
 JITFUSE_NUM_THREADS=1 OPENBLAS_NUM_THREADS=1 python bench/weak_spots.py [part of a name ...]
 """
@@ -40,6 +40,10 @@ def in_each_turn(x: np.ndarray, m: np.ndarray) -> np.ndarray:
     return y
 
 
+def against_each_centre(x: np.ndarray, m: np.ndarray, centres: np.ndarray) -> np.ndarray:
+    return np.exp(-((x[m][:, None] - centres) ** 2)).sum(0)
+
+
 def masks() -> Iterator[Case]:
     x, centres = rng.random(ITEMS), rng.random(1000)
     for density in (1e-4, 0.01, 0.1, 0.5, 1):
@@ -53,8 +57,8 @@ def masks() -> Iterator[Case]:
             ("its own test", lambda x, t: np.arcsinh(x[x < t]).max(), (x, density)),
             ("50 turns", round_a_loop, (x, m)),
             ("in each of 20 turns", in_each_turn, (x, m)),
-            ("a broadcast", lambda x, m, t: np.exp(-((x[m][:, None] - t) ** 2)).sum(0), (x[:20_000], m[:20_000], centres)),
-        ]:  # fmt: skip
+            ("a broadcast", against_each_centre, (x[:20_000], m[:20_000], centres)),
+        ]:
             yield f"mask of {density:g}: {name}", function, args
 
 
@@ -121,13 +125,13 @@ def calling(name: str) -> Callable[..., Any]:
     return lambda *args: ufunc(*args)
 
 
-def seconds(function: Callable[..., Any], args: tuple[Any, ...], clock: Callable[[], float]) -> float:
+def seconds(function: Callable[..., Any], args: tuple[Any, ...]) -> float:
     """Return the time of the fastest call, of at least three."""
     times: list[float] = []
-    while len(times) < 3 or sum(times) < 0.03:
-        start = clock()
+    while len(times) < 3 or sum(times) < 0.05:
+        start = time.perf_counter()
         function(*args)
-        times.append(clock() - start)
+        times.append(time.perf_counter() - start)
     return min(times)
 
 
@@ -135,16 +139,15 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("names", nargs="*", default=[""])
     options = parser.parse_args()
-    clock = time.thread_time if jitfuse.get_num_threads() == 1 else time.perf_counter
     np.seterr(all="ignore")
     jitfuse.compile(lambda x: np.exp(x).sum())(np.ones(9))  # loads the compiler
     print("| Case | NumPy, µs | jitfuse, µs | Our time over NumPy's | Compiling, ms |\n|---|---|---|---|---|")
     for name, function, args in (case for family in (masks, operations, far_arguments) for case in family()):
         if any(part in name for part in options.names):
-            compiled, start = jitfuse.compile(function), clock()
+            compiled, start = jitfuse.compile(function), time.perf_counter()
             compiled(*args)
-            first = clock() - start
-            theirs, ours = (seconds(each, args, clock) for each in (function, compiled))
+            first = time.perf_counter() - start
+            theirs, ours = (seconds(each, args) for each in (function, compiled))
             cells = f"{theirs * 1e6:,.0f} | {ours * 1e6:,.0f} | {ours / theirs:.2f} | {(first - ours) * 1e3:.0f}"
             print(f"| {name} | {cells} |", flush=True)
 

@@ -8,8 +8,8 @@ import numpy as np
 
 from jitfuse.codegen.arithmetic import compute
 from jitfuse.codegen.builder import I32, I64, U8, U64, Function, Vec, is_real, where
-from jitfuse.codegen.index import Var, bounds
-from jitfuse.codegen.loops import Fold
+from jitfuse.codegen.index import bounds
+from jitfuse.codegen.loops import Fold, Loop
 
 
 def identity(op: str, dtype: np.dtype) -> Any:
@@ -49,9 +49,12 @@ class Accumulator:
     def needs_cascade(self) -> bool:
         return self.fold.op == "add" and is_real(self.fold.dtype)
 
-    def partial(self, is_innermost: bool) -> Accumulator:
-        """Return an accumulator for one block of the cascade."""
+    def partial(self, is_innermost: bool, start: Vec) -> Accumulator:
+        """Return an accumulator for the block of the cascade that begins at this turn."""
         return Accumulator(self.best.value.fn, self.fold, self.lanes)
+
+    def absorb(self, partial: Accumulator, start: Vec) -> None:
+        self.add(partial.best.value, start)
 
     def add(self, value: Vec, turn: Vec) -> None:
         """Fold in a value, which in a loop's tail may be narrower than this. `turn` is that of its first lane."""
@@ -75,7 +78,7 @@ class Counter(Accumulator):
     def __init__(self, fn: Function, fold: Fold, lanes: int, dtype: np.dtype) -> None:
         super().__init__(fn, Fold(fold.name, dtype, "add", fold.value), lanes)
 
-    def partial(self, is_innermost: bool) -> Accumulator:
+    def partial(self, is_innermost: bool, start: Vec) -> Accumulator:
         return Counter(self.best.value.fn, self.fold, self.lanes, U8 if is_innermost else self.dtype)
 
     def total(self, across_lanes: bool) -> Vec:
@@ -98,10 +101,34 @@ class BitAccumulator(Accumulator):
 class PositionAccumulator(Accumulator):
     """The accumulator of argmax and argmin. The first NaN wins, and otherwise the first of the extremes."""
 
-    def __init__(self, fn: Function, fold: Fold, lanes: int, var: Var, start: Vec) -> None:
+    def __init__(self, fn: Function, fold: Fold, lanes: int, loop: Loop, start: Vec, is_short: bool = False) -> None:
+        """One that `is_short` takes few enough vectors to number them in a counter as narrow as their items."""
         super().__init__(fn, fold, lanes)
-        self.counter = I32 if fold.dtype.itemsize <= 4 and bounds(var.extent)[1] < 2**31 - lanes else I64
-        self.turn = fn.variable(start.to(self.counter).spread(lanes))
+        self._loop, self._start, extent = loop, start, bounds(loop.extent)[1]
+        self.counter = I32 if fold.dtype.itemsize <= 4 and extent < 2**31 - lanes else I64
+        self._is_narrow = self.dtype.itemsize < 4 and lanes > 1
+        is_numbered = self._is_narrow and (is_short or extent // loop.lanes < 255)
+        self._number = fn.variable(fn.const(0, np.dtype(f"u{self.dtype.itemsize}"), lanes)) if is_numbered else None
+        self.turn = fn.variable(self._number.value if self._number else start.to(self.counter).spread(lanes))
+
+    @property
+    def needs_cascade(self) -> bool:
+        return self._is_narrow and not self._number
+
+    def partial(self, is_innermost: bool, start: Vec) -> Accumulator:
+        fn = start.fn
+        return PositionAccumulator(fn, self.fold, self.lanes, self._loop, start, True) if is_innermost else self
+
+    def absorb(self, partial: Accumulator, start: Vec) -> None:
+        if partial is not self:
+            assert isinstance(partial, PositionAccumulator)
+            self.add(partial.best.value, partial._turns())
+
+    def _turns(self) -> Vec:
+        """Return for each lane the turn of the first lane, in the vector that held its extreme."""
+        if not self._number:
+            return self.turn.value
+        return self.turn.value.to(self.counter) * self._loop.lanes + self._start.to(self.counter)
 
     def _beats(self, a: Vec, b: Vec) -> Vec:
         if not is_real(a.dtype):
@@ -112,10 +139,12 @@ class PositionAccumulator(Accumulator):
         value = _padded(value.to(self.dtype), self.lanes, self.identity)
         better = self._beats(value, self.best.value)
         self.best.set(where(better, value, self.best.value))
-        self.turn.set(where(better, turn.to(self.counter), self.turn.value))
+        self.turn.set(where(better, self._number.value if self._number else turn.to(self.counter), self.turn.value))
+        if self._number:
+            self._number.set(self._number.value + 1)
 
     def total(self, across_lanes: bool) -> Vec:
-        value, turn = self.best.value, self.turn.value
+        value, turn = self.best.value, self._turns()
         if across_lanes:
             turn = turn + turn.fn.vector(range(self.lanes), self.counter)
         while across_lanes and value.lanes > 1:
@@ -127,11 +156,11 @@ class PositionAccumulator(Accumulator):
         return turn.to(I64)
 
 
-def accumulator(fn: Function, fold: Fold, lanes: int, var: Var, start: Vec) -> Accumulator:
+def accumulator(fn: Function, fold: Fold, lanes: int, loop: Loop, start: Vec) -> Accumulator:
     if fold.op == "bits":
         return BitAccumulator(fn, fold)
     if fold.op == "count":
-        return Counter(fn, fold, lanes, I32 if bounds(var.extent)[1] < 2**31 else I64)
-    return (
-        PositionAccumulator(fn, fold, lanes, var, start) if fold.op.startswith("arg") else Accumulator(fn, fold, lanes)
-    )
+        return Counter(fn, fold, lanes, I32 if bounds(loop.var.extent)[1] < 2**31 else I64)
+    if fold.op.startswith("arg"):
+        return PositionAccumulator(fn, fold, lanes, loop, start)
+    return Accumulator(fn, fold, lanes)

@@ -74,7 +74,14 @@ def _count(loops: Sequence[ix.Var]) -> int:
     return math.prod(var.high + 1 for var in loops)
 
 
+def _is_plain_search(sink: Sink) -> bool:
+    """Return whether a sink looks for the first of some stored bools, and so may end long before other chunks would."""
+    return sink.op.startswith("arg") and sink.term.op == "load" and sink.term.dtype == BOOL and len(sink.loops) == 1
+
+
 def _chunk_count(sinks: Sequence[Sink], outer: ix.Var) -> int:
+    if all(map(_is_plain_search, sinks)):
+        return 1
     folds = [term for term in reachable(sink.term for sink in sinks) if term.op == "fold"]
     turns = max(_count(sink.loops) for sink in sinks)
     work = turns * sum(term.instructions for term in reachable(sink.term for sink in sinks))

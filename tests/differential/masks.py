@@ -55,10 +55,25 @@ class _Under:
 
 def _round_a_loop(g, under):
     """A selection that a loop carries, or only reads."""
-    head = g.one_of("for _ in range(3):", "for _ in range(30):", "for _ in range(count * 4):")
+    head = g.one_of("for _ in range(3):", "for _ in range(40):", "for _ in range(count * 4):")
     step = g.one_of(f"taken = np.minimum(taken + 1, {under.operand()})", "taken *= -1", "s = s + (taken > s).sum()")
     last = g.one_of(f"{under.target()} = taken", lambda: g.result("taken"), lambda: g.result(g.folded("taken")))
     return [f"taken = {under.target()}", head, f"    {step}", last]
+
+
+def _used_twice(g, under):
+    """A selection that is needed on both sides of a step or a branch."""
+    first, second = g.folded("taken"), g.one_of(lambda: g.folded("taken + 1"), "taken * 2", "(taken > 1).sum()")
+    if g.chance(0.5):
+        return [f"taken = {under.value()}", g.result(f"np.sort(np.ravel({first}))"), g.result(second)]
+    return [f"taken = {under.value()}", "if (taken > 0).sum() % 2:", f"    s = s + (taken > {g.number()}).sum()"]
+
+
+def _one_after_another(g):
+    """Writes to one array, or to its inside, under two masks."""
+    x, part = g.variable("n"), g.one_of("", "", "[1:]", "[1:-1]", "[::-1]")
+    tests = [g.one_of("chosen", "~chosen", f"({x} > 0)", f"({g.variable('n')} < 3)") + part for _ in range(2)]
+    return [f"{x}{part}[{test}] = np.minimum(abs({x}{part}[{test}]), {k})" for k, test in enumerate(tests, 2)]
 
 
 def masked(g):
@@ -79,6 +94,8 @@ def masked(g):
             lambda between=between, use=use: [f"taken = {under.value()}", between, g.result(use)],
             lambda between=between: [f"taken = {under.target()}", between, "taken *= 2", f"{under.target()} = taken"],
             lambda: _round_a_loop(g, under),
+            lambda: _used_twice(g, under),
+            lambda: _one_after_another(g),
             lambda: [f"taken = {under.value()}", f"{under.target()} = taken - taken.max(initial=0)", g.result("taken")],
             lambda: ["for _ in range(count + 8):", f"    {under.target()} = np.minimum({under.value()}, 5)"],
         )
@@ -89,7 +106,8 @@ def generated(rng):
     g = Writer(rng)
     body = [line for _ in range(g.one_of(1, 1, 2, 3)) for line in masked(g)]
     if g.chance(0.25):
-        body.insert(rng.randint(0, len(body)), "if (a > 0).sum() % 2: k += 1")
+        places = [at for at, line in enumerate([*body, ""]) if not line.startswith(" ")]
+        body.insert(rng.choice(places), "if (a > 0).sum() % 2: k += 1")
     n, m = (rng.choice(around_edges(4, most)) for most in (2049, 65))
     sizes = g.one_of(0, 1, 2, 5, 40, n, n, n, n, n), g.one_of(1, 2, 3, 3, m, m)
     script = g.script(body, [(*sizes, count) for count in (3, 3, 4, 7)], special=g.chance(0.5))

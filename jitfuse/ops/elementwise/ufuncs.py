@@ -16,7 +16,7 @@ from jitfuse.ops.core import fp_errors
 from jitfuse.ops.core.array import Array, Operand, Raw, Weak, compiles, new, result_order
 from jitfuse.ops.core.convert import as_dtype, asarray, is_number, operand
 from jitfuse.ops.core.numeric import by_numpy, destination, is_half, stand_in, widened
-from jitfuse.ops.core.primitives import cast, constant, elementwise
+from jitfuse.ops.core.primitives import cast, constant
 from jitfuse.ops.core.program import current
 from jitfuse.ops.core.registry import implements
 from jitfuse.ops.core.selected import where_selected

@@ -1,4 +1,4 @@
-"""Looking values up in a sorted table, by a binary search of a fixed number of steps."""
+"""Looking values up in a sorted table, by a binary search: in line for a few, and by a routine for many."""
 
 from __future__ import annotations
 
@@ -6,18 +6,28 @@ import numpy as np
 
 from jitfuse.base.errors import Unsupported
 from jitfuse.codegen import index as ix
+from jitfuse.ir.node import Search
 from jitfuse.ops.core import fp_errors
-from jitfuse.ops.core.array import Array
+from jitfuse.ops.core.array import Array, new
 from jitfuse.ops.core.numeric import by_numpy, fresh, host_step, is_inexact, refuse, widened, xp
 from jitfuse.ops.core.primitives import cast, constant, filled, gather, pick, positions
 from jitfuse.ops.core.program import current
 from jitfuse.ops.core.registry import Method, implements
+
+_MANY_VALUES = 1024
+_LONGEST_INLINED_TABLE = 4
 
 
 def _item(table: Array, position: Array) -> Array:
     """Return the table's item at each position. A position beyond an end gives the item at that end."""
     var = pick(0, table.size)
     return gather(table, position.shape, (var.index,), {var: position})
+
+
+def _are_many(count: ix.Extent) -> bool:
+    """Return whether this call has many values. Either search is right for any number, so nothing is guarded."""
+    sizes = current().sizes
+    return (sizes.value(count) if sizes else ix.most(count)) >= _MANY_VALUES
 
 
 def _place(table: Array, values: Array, side: str) -> Array:
@@ -28,6 +38,10 @@ def _place(table: Array, values: Array, side: str) -> Array:
         return (item <= values) | (values != values) if is_inexact(item) else item <= values
 
     start, length = constant(0), table.size
+    if table.dtype != bool and ix.most(length) > _LONGEST_INLINED_TABLE and _are_many(values.size):
+        flat = values if values.ndim == 1 else values.reshape(values.size)
+        search = Search([table.node, flat.node], flat.shape, np.int64, is_right=side == "right")
+        return new(current().graph.add(search)).reshape(values.shape)
     if current().is_from_data(length):
         for bit in reversed(range(ix.most(length).bit_length())):
             later = start + (1 << bit)

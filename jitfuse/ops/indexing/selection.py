@@ -87,6 +87,7 @@ class Selection:
     source: Array
     indices: dict[int, Array]  # by axis of the source; in range, or at least checked
     place: int
+    is_distinct: bool = False  # whether no item is picked twice, as by a mask
 
     @property
     def common(self) -> Shape:
@@ -146,7 +147,7 @@ class Selection:
             if not layout.may_repeat_items(view.shape, view.strides, view.itemsize):
                 return view.assign(value if op == "copy" else primitives.elementwise(op, view, value))
             mapping, picks = self._map(formulas=False)
-        self.source.scatter(self.shape, mapping, picks, value, op)
+        self.source.scatter(self.shape, mapping, picks, value, op, self.is_distinct)
 
     def has_last_write(self) -> bool:
         """Return whether NumPy visits the indices in C order. It follows their memory, if that runs another way."""
@@ -198,6 +199,7 @@ def select(x: Array, key: keys.Key) -> Selection:
         else:
             raise Unsupported("indexing with a mask, which gives a length that depends on the data")
     selection = Selection(view, dict(zip(indices, extents.aligned(*indices.values()))), place)
+    selection.is_distinct = len(arrays) == 1 and is_mask(arrays[0][0]) and ix.most(arrays[0][0].size) > 1
     is_empty = 0 in selection.common
     for array, _, axis in sorted(arrays, key=lambda found: found[0].ndim > 0):  # NumPy checks single integers first
         if not is_mask(array) and not (is_empty and array.ndim):

@@ -1,7 +1,7 @@
 """Gives the work under a mask two routes, and lets a sample of the mask choose between them while the plan runs.
 
 Each route is right for any mask, and the sample is always of the same items, so a call has the same bits on every run.
-Work that is too cheap to gain keeps the dense route alone. Work that dwarfs picking the rows out gets only the thin one.
+Work that is too cheap to gain keeps the dense route alone. Work that dwarfs picking rows out gets only the thin one.
 """
 
 from __future__ import annotations
@@ -19,6 +19,7 @@ from jitfuse.ir.regions import Branch
 from jitfuse.ir.strides import Layouts
 from jitfuse.passes.dead_code import remove_dead_code
 from jitfuse.passes.masks.routes import DenseRoute, ThinRoute, flat_mask, plain_choice
+from jitfuse.passes.masks.separation import with_early_write, with_shared_values, without_margins
 from jitfuse.passes.masks.work import Mask, MaskedWork, is_selection, masked_work
 from jitfuse.passes.regions.rewriting import add_region, inlined
 from jitfuse.target import costs
@@ -54,7 +55,8 @@ def _time(body: Graph, length: ix.Symbol) -> _Time:
         if has_rows and isinstance(node, Gather | Scatter):
             times[1] += length.high * PICKED_ROW_NS + moved_ns
         elif isinstance(node, Compact):
-            times[0] += items * SCANNED_FLAG_NS
+            is_computed = isinstance(node.operands[0].viewed, Pure)  # and so has to be stored
+            times[0] += items * (SCANNED_FLAG_NS + (STREAMED_BYTE_NS if is_computed else 0))
             times[1] += items * LISTED_ROW_NS
         else:
             times[has_rows] += costs.node_ns(node) + (moved_ns if isinstance(node, Write) else 0)
@@ -75,7 +77,7 @@ def _starts(graph: Graph, work: MaskedWork) -> list[Node]:
         start = result
         while start in work.members and isinstance(start, Write):
             start = start.operands[0]
-        if work.selects(result) and ix.same_form((others := work.backgrounds[result]).shape, result.shape):
+        if work.mask.is_in(result) and ix.same_form((others := work.backgrounds[result]).shape, result.shape):
             is_ours = others.owned if isinstance(others, Input) else isinstance(others, Item | Write)
             if is_ours and not others.visible and others not in outputs and inside.issuperset(graph.users(others)):
                 start = others
@@ -91,7 +93,7 @@ def _lost_fusion_ns(graph: Graph, work: MaskedWork, starts: list[Node]) -> float
 
 
 def _break_even(dense_ns: float, thin: _Time, lost_ns: float) -> float:
-    """Return the density below which the thin route is taken: 0 if it is not worth having, and 1 if the dense is not."""
+    """Return the density below which the thin route is taken: 0 if it does not pay, and 1 if it always does."""
     gain_ns = dense_ns - thin.fixed_ns
     if gain_ns < SECOND_ROUTE_GAIN_NS or dense_ns < _LEAST_SPEEDUP * thin.fixed_ns or lost_ns > _MOST_LOSS * dense_ns:
         return 0
@@ -169,18 +171,31 @@ def _made_plain(graph: Graph, selections: set[Node]) -> Graph:
     return remove_dead_code(graph.rewritten(rewrite)) if selections else graph
 
 
-def compact_thin_masks(graph: Graph) -> Graph:
-    """Deal with the masks in turn. No marked selection is left, so the bodies that this makes are not changed again."""
-    for attempt in range(_MOST_ATTEMPTS):
-        masks = ((node, Mask.of(node)) for node in graph if is_selection(node))
-        first, mask = next(((node, mask) for node, mask in masks if mask), (None, None))
-        if not (first and mask) or graph.has(After) or _at_most_ns(graph) < SECOND_ROUTE_GAIN_NS:
-            break
-        routes = _Routes(graph, masked_work(graph, first, mask), f"rows{attempt}")
-        graph = _with_routes(graph, routes) if routes.density else _made_plain(graph, set(routes.work.selections))
-    return _made_plain(graph, set(filter(is_selection, graph)))
-
-
 def _at_most_ns(graph: Graph) -> float:
     """Return a bound on the time of the work that a mask could spare."""
     return sum(costs.node_ns(node) + _streaming_ns(node) for node in graph if isinstance(node, Pure | Input | Item))
+
+
+def _first_work(graph: Graph) -> MaskedWork | None:
+    masks = ((node, Mask.of(node)) for node in graph if is_selection(node))
+    return next((masked_work(graph, node, mask) for node, mask in masks if mask), None)
+
+
+def _compacted(graph: Graph, work: MaskedWork, name: str) -> Graph | None:
+    """Return the graph with routes for its first work under a mask, if they pay."""
+    for separate in (with_shared_values, with_early_write):
+        if (separated := separate(graph, work)) is not graph:
+            graph, work = separated, _first_work(separated) or work
+    routes = _Routes(graph, work, name)
+    return _with_routes(graph, routes) if routes.density else None
+
+
+def compact_thin_masks(graph: Graph) -> Graph:
+    """Deal with the masks in turn. No marked selection is left, so the bodies that this makes are not changed again."""
+    if any(map(is_selection, graph)) and not graph.has(After) and _at_most_ns(graph) >= SECOND_ROUTE_GAIN_NS:
+        graph = without_margins(graph)
+        for attempt in range(_MOST_ATTEMPTS):
+            if (work := _first_work(graph)) is None:
+                break
+            graph = _compacted(graph, work, f"rows{attempt}") or _made_plain(graph, set(work.selections))
+    return _made_plain(graph, set(filter(is_selection, graph)))

@@ -151,9 +151,7 @@ class ThinRoute(DenseRoute):
 
     def _viewed_rows(self, view: Reindex) -> Node:
         (source,), ndim = view.operands, self._mask.ndim
-        outer = set(ix.axis_vars(view.shape)[:ndim])
-        is_same_row = self._mask.covers(source.shape) and ix.same_form(view.map[:ndim], ix.axes(self._mask.shape))
-        if source not in self._rows or not is_same_row or any(outer & ix.variables(i) for i in view.map[ndim:]):
+        if source not in self._rows or not self._mask.views_rows(view):
             return self._gathered(source, view.map, view.shape)
         shape = self._shape(view.shape)
         return self.graph.reindex(
@@ -188,14 +186,14 @@ class ThinRoute(DenseRoute):
                 )
             return graph.add(replace(node, operands=operands, shape=shape, axis=node.axis - shift))
         assert isinstance(node, Elementwise)
-        if self.work.selects(node):
+        if self.work.mask.is_in(node):
             return self._operand_rows(node.operands[1], node.ndim)
         operands = [self._operand_rows(operand, node.ndim) for operand in node.operands]
         return graph.elementwise(node.op, *operands, dtype=node.dtype, libm=node.libm, label=node.label)
 
     def _reduced(self, node: Reduce) -> Node:
         graph, (source,), ndim = self.graph, node.operands, self._mask.ndim
-        rows, others = self._all_rows(source), graph.constant(self.work.constant_outside(source), source.dtype)
+        rows, others = self._all_rows(source), graph.constant(self.work.backgrounds[source].literal, source.dtype)
         rows = graph.elementwise("where", self._is_selected(rows.ndim), rows, others)
         axes = (0, *(axis - ndim + 1 for axis in node.axes if axis >= ndim))
         total = graph.add(replace(node, operands=[rows], shape=(1, *node.shape[ndim:]), axes=axes))
@@ -204,10 +202,11 @@ class ThinRoute(DenseRoute):
     def _scattered(self, base: Node, mapping: Map, value: Node, visible: bool = False) -> Node:
         rows, region = self._operand_rows(value, value.ndim), self._shape(value.shape)
         operands = base, rows, self._positions(len(region)), self._is_selected(len(region))
-        where = {"map": self._picked(mapping, value.shape), "region": region, "picks": (self._pick,)}
-        return self.graph.add(
-            Scatter(operands, base.shape, base.dtype, **where, visible=visible, masked=True, distinct=True)
-        )
+        scatter = Scatter(
+            operands, base.shape, base.dtype, map=self._picked(mapping, value.shape), region=region,
+            picks=(self._pick,), visible=visible, masked=True, distinct=True,
+        )  # fmt: skip
+        return self.graph.add(scatter)
 
     def _translated(self, node: Node) -> Node:
         graph = self.graph

@@ -40,12 +40,18 @@ def is_selection(node: Node) -> bool:
 
 
 def origin(node: Node, shape: Shape) -> tuple[Node, Map]:
-    """Return the array whose items a node shows when it is broadcast to a shape, through views and copies, and where."""
+    """Return the array behind a node's views and copies, and the map into it from a shape to broadcast to."""
     mapping = broadcast_index(ix.axes(shape), node.shape)
     while isinstance(node, Reindex) or (isinstance(node, Elementwise) and node.op == "copy"):
         mapping = ix.compose(node.map, node.shape, mapping) if isinstance(node, Reindex) else mapping
         node = node.operands[0]
     return node, tuple(mapping)
+
+
+def old_items(write: Update) -> tuple[Node, Map]:
+    """Return the `origin` of the items that a write replaces."""
+    source, mapping = origin(write.operands[0], write.shape)
+    return source, ix.compose(mapping, write.shape, write.map)
 
 
 @dataclass(frozen=True, eq=False)
@@ -78,6 +84,18 @@ class Mask:
         """Return whether each row of a node, when it is broadcast to a shape, repeats an item of this mask."""
         return self.covers(shape) and ix.same_form(origin(node, shape), (self.source, self.map))
 
+    def is_in(self, node: Node) -> bool:
+        """Return whether a node is a selection by this mask."""
+        return is_selection(node) and self.is_shown_by(node.operands[0], node.shape)
+
+    def views_rows(self, node: Node) -> bool:
+        """Return whether a node is a view that takes each of its rows from the same row, in the same way."""
+        if not (isinstance(node, Reindex) and self.covers(node.shape) and self.covers(node.operands[0].shape)):
+            return False
+        outer = set(ix.axis_vars(self.shape))
+        is_same_row = ix.same_form(node.map[: self.ndim], ix.axes(self.shape))
+        return is_same_row and all(outer.isdisjoint(ix.variables(index)) for index in node.map[self.ndim :])
+
     def keeps_rows(self, node: Node) -> bool:
         """Return whether each row of a node is computed from the same row of its operands, in the same way."""
         match node:
@@ -105,10 +123,6 @@ class MaskedWork:
     def selections(self) -> list[Node]:
         return list(filter(is_selection, self.sinks))
 
-    def constant_outside(self, node: Node) -> np.generic | None:
-        """Return the value of all of a node's items outside the mask, if they are known to have one."""
-        return self.backgrounds.get(node, node).literal
-
     def background(self, node: Node) -> Node | None:
         """Return what a node equals outside the mask, from what its operands do. A constant may be in no graph."""
         if node.dtype == bool and self.mask.is_shown_by(node, node.shape):
@@ -116,7 +130,7 @@ class MaskedWork:
         if not isinstance(node, Elementwise) or not self.mask.covers(node.shape):
             return None
         known = {operand: self.backgrounds.get(operand) for operand in node.operands if operand.ndim == node.ndim}
-        if self.selects(node) or node.op == "copy":
+        if self.mask.is_in(node) or node.op == "copy":
             last = node.operands[-1]
             return known.get(last) or (None if node.op == "copy" else last)
         values = [(known.get(operand) or operand).literal for operand in node.operands]
@@ -125,22 +139,16 @@ class MaskedWork:
         value = evaluate_node(replace(node, shape=()), list(map(np.asarray, values)))
         return Constant((), (), node.dtype, value=np.array(value))
 
-    def selects(self, node: Node) -> bool:
-        return is_selection(node) and self.mask.is_shown_by(node.operands[0], node.shape)
-
     def is_sink(self, node: Node) -> bool:
         if isinstance(node, Reduce) and node.operands[0] in self.backgrounds:
-            value = self.constant_outside(node.operands[0])
-            is_neutral = value is not None and (node.op in _IDEMPOTENT or value == _IDENTITIES.get(node.op))
+            other = self.backgrounds[node.operands[0]].literal
+            is_neutral = other is not None and (node.op in _IDEMPOTENT or other == _IDENTITIES.get(node.op))
             return is_neutral and all(ix.same_form(extent, 1) for extent in node.shape[: self.mask.ndim])
         if isinstance(node, Update) and node.op == "copy" and not node.masked and node.operands[1] in self.backgrounds:
-            base, value = node.operands
-            if not ix.same_form(value.shape, node.region):
-                return False
-            source, mapping = origin(base, base.shape)
-            old = source, tuple(ix.compose(mapping, base.shape, node.map))
-            return ix.same_form(origin(self.backgrounds[value], node.region), old)
-        return self.selects(node)
+            value = node.operands[1]
+            fits = ix.same_form(value.shape, node.region)
+            return fits and ix.same_form(origin(self.backgrounds[value], node.region), old_items(node))
+        return self.mask.is_in(node)
 
 
 def _can_join(node: Node) -> bool:

@@ -1,10 +1,16 @@
 """Turns the contractions that no library runs into products and sums."""
 
+import functools
+
 import numpy as np
 
 from jitfuse.codegen import index as ix
 from jitfuse.ir.graph import Graph
-from jitfuse.ir.node import Contract, Node, Reduce
+from jitfuse.ir.node import Concatenate, Contract, Node, Pure, Reduce
+from jitfuse.ir.strides import Layouts
+
+_LEAST_REUSE = 16  # of each item of the vector, for it to be laid out anew
+_SHORTEST_RUN = 16
 
 
 def _total(graph: Graph, node: Contract, products: Node) -> Node:
@@ -16,8 +22,58 @@ def _total(graph: Graph, node: Contract, products: Node) -> Node:
     return graph.reindex(total, node.shape, [*ix.axes(node.shape), *[0] * len(axes)])
 
 
+def _with_last_axis(graph: Graph, node: Node) -> Node:
+    shape = (*node.shape, 1)
+    return graph.reindex(node, shape, ix.axes(shape)[:-1])
+
+
+def _paired(graph: Graph, first: Node, second: Node) -> Node:
+    halves = [_with_last_axis(graph, half) for half in (first, second)]
+    return graph.add(Concatenate(halves, (*first.shape, 2), first.dtype, axis=first.ndim))
+
+
+def _run_of(matrix: Node, vector: Node, layouts: Layouts) -> int | None:
+    """Return the axis along which a stored operand's items are neighbours, if it is far the larger of the two."""
+    view = None if isinstance(matrix.viewed, Pure) else layouts.window(matrix, symbolic=True)
+    if view is None or matrix.most_items < _LEAST_REUSE * vector.most_items:
+        return None
+    runs = (axis for axis, step in enumerate(view[1]) if ix.same_form(step, 1))
+    return next((axis for axis in runs if ix.most(matrix.shape[axis]) >= _SHORTEST_RUN), None)
+
+
+def _by_pairs(graph: Graph, node: Contract, matrix: Node, vector: Node, run: int) -> Node:
+    """Multiply a complex matrix as the real one that its memory is, which takes no shuffles to part its numbers."""
+    dtype, axes = np.finfo(node.dtype).dtype, tuple(range(node.ndim, matrix.ndim))
+    p, q, r, s = (graph.elementwise(part, x, dtype=dtype) for x in (matrix, vector) for part in ("real", "imag"))
+    pairs = _paired(graph, p, q)
+
+    def summed(factor: Node, is_whole: bool) -> list[Node]:
+        """Return the sum of the products with the pairs, or else the sums for their two halves."""
+        products = graph.elementwise("multiply", pairs, factor, label=node.op)
+        shape, reduced = (*node.shape, *[1] * len(axes), 2 - is_whole), (*axes, *[matrix.ndim] * is_whole)
+        total = graph.add(Reduce([products], shape, dtype, op="add", axes=reduced, label=node.op))
+        return [graph.reindex(total, node.shape, [*ix.axes(node.shape), *[0] * len(axes), k]) for k in range(shape[-1])]
+
+    def stored(factor: Node) -> Node:
+        return graph.elementwise(
+            "copy", factor, order=(*(axis for axis in range(factor.ndim - 1) if axis != run), run, matrix.ndim)
+        )
+
+    if run in axes:
+        factors = _paired(graph, r, graph.elementwise("negative", s, label=node.op)), _paired(graph, s, r)
+        (real,), (imaginary,) = (summed(stored(factor), is_whole=True) for factor in factors)
+    else:
+        (pr, qr), (ps, qs) = (summed(_with_last_axis(graph, factor), is_whole=False) for factor in (r, s))
+        real, imaginary = (
+            graph.elementwise(*terms, label=node.op) for terms in (("subtract", pr, qs), ("add", ps, qr))
+        )
+    return graph.elementwise("complex", real, imaginary, dtype=node.dtype)
+
+
 def expand_contractions(graph: Graph) -> Graph:
     """Write the contractions that neither oneDNN nor the GEMM took as a product and a sum, which fuse like others."""
+
+    layouts = functools.cache(lambda: Layouts(graph))
 
     def expand(new: Graph, node: Node, operands: list[Node]) -> Node | None:
         def apply(op: str, *args: Node) -> Node:
@@ -27,6 +83,9 @@ def expand_contractions(graph: Graph) -> Graph:
             return None
         if node.dtype.kind != "c":
             return _total(new, node, apply("multiply", *operands))
+        for first in (0, 1) if node.reduced else ():
+            if (run := _run_of(node.operands[first], node.operands[1 - first], layouts())) is not None:
+                return _by_pairs(new, node, operands[first], operands[1 - first], run)
         dtype = np.finfo(node.dtype).dtype
         p, q, r, s = (new.elementwise(part, x, dtype=dtype) for x in operands for part in ("real", "imag"))
         real = apply("subtract", apply("multiply", p, r), apply("multiply", q, s))

@@ -21,7 +21,9 @@ from jitfuse.ir.node import (
     Parameter,
     Reduce,
     Reindex,
+    Routine,
     Scan,
+    Scatter,
     Shape,
     Write,
 )
@@ -49,8 +51,10 @@ def varying(nodes: Iterable[Node], counter: ix.Symbol, buffers: Collection[Node]
     return found
 
 
-def fits_memory(body: Graph, batched: Iterable[Node], turns: int, stored: Collection[Node] = ()) -> bool:
-    """Return whether there is room, for all turns, for the values that are `stored` or that may not fuse."""
+def can_batch(body: Graph, batched: Collection[Node], turns: int, stored: Collection[Node] = ()) -> bool:
+    """Return whether all nodes take an axis of turns, with room for the values that are `stored` or may not fuse."""
+    if any(isinstance(node, Routine) for node in batched):
+        return False
 
     def fuses(node: Node) -> bool:
         is_inlined = isinstance(node, _FUSES) and (not node.shape or len(body.users(node)) == 1)
@@ -112,6 +116,7 @@ class Batcher:
         """Return, without adding it, the write of all turns to `base`, which has their axis only if `has_turns`."""
         operands = [base, *(self._aligned(operand, len(node.region)) for operand in node.operands[1:])]
         mapping, region = self._map(node, node.region, has_turns), (self.turns, *node.region)
+        node = replace(node, distinct=False) if isinstance(node, Scatter) else node  # turns may write the same items
         return replace(node, operands=operands, shape=base.shape, map=mapping, region=region, by_turns=True)
 
     def add(self, node: Node) -> None:

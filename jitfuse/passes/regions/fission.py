@@ -12,7 +12,7 @@ from jitfuse.ir import symbols
 from jitfuse.ir.graph import Graph, Output
 from jitfuse.ir.node import Constant, Host, Iota, Node, Parameter, Pure, Reindex, Write
 from jitfuse.ir.regions import Branch, Repeat, all_nodes
-from jitfuse.passes.regions.batching import Batcher, fits_memory, may_be_resumed_often, varying
+from jitfuse.passes.regions.batching import Batcher, can_batch, may_be_resumed_often, varying
 from jitfuse.passes.regions.if_conversion import convert_branches
 from jitfuse.passes.regions.merge_writes import merge_masked_writes
 from jitfuse.passes.regions.rewriting import BodyBuilder, Results, add_region, rewrite_regions
@@ -56,7 +56,7 @@ class _Split:
             if isinstance(n, Pure | Write)
         )
         is_light = max(sizes, default=0) <= _FEW_ITEMS
-        return is_light and fits_memory(self.body, self.batched, self.repeat.counter.extent, self.tables)
+        return is_light and can_batch(self.body, self.batched, self.repeat.counter.extent, self.tables)
 
     def add_to(self, graph: Graph, operands: list[Node]) -> Results:
         batcher = Batcher(graph, self.repeat, operands, self.batched)

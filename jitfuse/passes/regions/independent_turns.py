@@ -34,7 +34,7 @@ from jitfuse.ir.node import (
 )
 from jitfuse.ir.regions import UNBOUNDED, Branch, Repeat, all_nodes, is_poll
 from jitfuse.passes.dead_code import remove_dead_code
-from jitfuse.passes.regions.batching import Batcher, fits_memory, may_be_resumed_often, varying
+from jitfuse.passes.regions.batching import Batcher, can_batch, may_be_resumed_often, varying
 from jitfuse.passes.regions.dependence import is_private_to_turns
 from jitfuse.passes.regions.if_conversion import convert_branches
 from jitfuse.passes.regions.merge_writes import merge_masked_writes
@@ -78,7 +78,7 @@ class _IndependentTurns:
                 return False
             if isinstance(node, Write) and node in self.last_version:
                 overwritten.add(node.replaced)
-        return fits_memory(self.body, self.batched, self.repeat.counter.extent)
+        return can_batch(self.body, self.batched, self.repeat.counter.extent)
 
     def _places(self, batcher: Batcher, shape: Shape, test: int) -> Node:
         """Return, for each turn, where one of its tests comes among those of all turns."""
