@@ -320,7 +320,7 @@ class Pointer:
         return f"call {result} {name}({', '.join(args)})"
 
     def copy_from(self, source: Pointer, items: Vec) -> None:
-        name = "@llvm.memcpy.p0.p0.i64"
+        name = "@llvm.memmove.p0.p0.i64"
         self.fn.module.declarations.add(f"declare void {name}(ptr, ptr, i64, i1)")
         nbytes = items * self.dtype.itemsize
         self.fn.do(f"call void {name}(ptr {self.ref}, ptr {source.ref}, {nbytes}, i1 false)")

@@ -1,5 +1,7 @@
 """Machine code by the text of what it was made from. In memory, an entry lives as long as some plan holds it."""
 
+import functools
+import re
 import weakref
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -28,12 +30,27 @@ def library(
         return found, ""
     name = disk.name_of(key, cpu)
     if apart is None and (code := disk.load(name)):
-        made = libraries[key, cpu] = jit.Library(code, phases)
+        made = libraries[key, cpu] = linked(code, cpu, phases)
         return made, "loaded"
     code = jit.object_code(to_llvm(), cpu)
-    made = libraries[key, cpu] = jit.Library(code, phases)
+    made = libraries[key, cpu] = linked(code, cpu, phases)
     disk.store(name, code)  # only code that has linked
     return made, "compiled"
+
+
+def linked(code: bytes, cpu: Cpu, phases: int) -> "Library":
+    """Load object code, with the helpers that it calls."""
+    from jitfuse.codegen import jit
+
+    names = sorted({name.decode() for name in re.findall(rb"jitfuse_reduce_\w+", code)})
+    helpers = {name: library(name, cpu, 1, functools.partial(_helper, name, cpu))[0] for name in names}
+    return jit.Library(code, phases, helpers)
+
+
+def _helper(name: str, cpu: Cpu) -> str:
+    from jitfuse.codegen.maths import far_angles
+
+    return far_angles.to_llvm(name, cpu)
 
 
 @contextmanager

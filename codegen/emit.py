@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 
-from jitfuse.codegen import access, builder, folds
+from jitfuse.codegen import access, builder, folds, pages
 from jitfuse.codegen import index as ix
 from jitfuse.codegen.arithmetic import compute
 from jitfuse.codegen.builder import (
@@ -32,6 +32,7 @@ from jitfuse.codegen.loops import (
     Body,
     Buffer,
     Callback,
+    Clear,
     Compute,
     Copy,
     Fold,
@@ -231,6 +232,8 @@ class Emitter:
                         self._first(statement).at(item).prefetch()
                 case Copy((destination, at), (source, start), items):
                     self.pointers[destination].at(at).copy_from(self.pointers[source].at(start), self.index(items))
+                case Clear(buffer, items):
+                    pages.clear(self.pointers[buffer], self.index(items * buffer.dtype.itemsize))
                 case Variable(_, dtype):
                     self.cells[statement] = _Cell(self.fn.const(0, dtype), self.lanes, self.mask)
                 case Read(name, variable):
@@ -355,7 +358,7 @@ class LoopEmitter:
     def emit(self) -> None:
         loop, extent, lanes = self.loop, self.loop.extent, self.loop.lanes
         start, stop = self._stretch()
-        totals = {f: folds.accumulator(self.fn, f, self.width, loop.var, start) for f in loop.folds}
+        totals = {f: folds.accumulator(self.fn, f, self.width, loop, start) for f in loop.folds}
         if self.is_vector and loop.count is not None:
             return self._masked_turns(start, stop)
         whole = extent - extent % lanes
@@ -411,10 +414,10 @@ class LoopEmitter:
             if searches:
                 decided = functools.reduce(operator.and_, (total.is_decided() for total in totals.values()))
                 end = where(decided, first, end)
-            partial = {fold: totals[fold].partial(depth == 1) for fold in sums}
+            partial = {fold: totals[fold].partial(depth == 1, first) for fold in sums}
             self._whole_turns(first, end, depth - 1, totals | partial)
             for fold in sums:
-                totals[fold].add(partial[fold].best.value, first)
+                totals[fold].absorb(partial[fold], first)
 
     def _tail(self, start: Vec, stop: Vec, whole: ix.Index, totals: dict[Fold, folds.Accumulator]) -> None:
         first, left = self.scope.index(whole), self.loop.extent % self.loop.lanes

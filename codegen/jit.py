@@ -85,9 +85,12 @@ def _jit(generation: int) -> llvm.LLJIT:
 class Library:
     """Loaded machine code, which is freed with this object."""
 
-    def __init__(self, code: bytes, phases: int) -> None:
+    def __init__(self, code: bytes, phases: int, helpers: "dict[str, Library] | None" = None) -> None:
         names = [f"phase{phase}" for phase in range(phases)]
         builder = llvm.JITLibraryBuilder().add_object_img(code).add_current_process()
+        self._helpers = helpers or {}  # which must outlive this code
+        for name, helper in self._helpers.items():
+            builder.import_symbol(name, helper.addresses[0])
         for name in names:
             builder.export_symbol(name)
         with _lock:

@@ -119,7 +119,7 @@ class Prefetch:
 
 @dataclass(frozen=True)
 class Copy:
-    """Copies consecutive items between two places that do not overlap."""
+    """Copies consecutive items between two places, which may overlap."""
 
     destination: tuple[Buffer, int]
     source: tuple[Buffer, int]
@@ -128,6 +128,17 @@ class Copy:
     def __str__(self) -> str:
         (to, at), (source, start) = self.destination, self.source
         return f"copy {self.items} items to {to.name}[{at}] from {source.name}[{start}]"
+
+
+@dataclass(frozen=True)
+class Clear:
+    """Sets the first items of a buffer to zero. It must be the plan's own memory, and not the caller's."""
+
+    buffer: Buffer
+    items: Index
+
+    def __str__(self) -> str:
+        return f"clear {self.items} items of {self.buffer.name}"
 
 
 @dataclass(frozen=True)
@@ -241,7 +252,7 @@ class While:
 
 Block: TypeAlias = Loop | If | While
 Statement: TypeAlias = (
-    Immediate | Position | Load | Compute | Fold | Store | Prefetch | Copy
+    Immediate | Position | Load | Compute | Fold | Store | Prefetch | Copy | Clear
     | Variable | Read | Assign | Invoke | Callback | Block
 )  # fmt: skip
 Body: TypeAlias = tuple[Statement, ...]
@@ -270,6 +281,8 @@ def sizes_in(*bodies: Body) -> tuple[Symbol, ...]:
     for statement in itertools.chain.from_iterable(map(walk, bodies)):
         match statement:
             case Position(_, index) | Load(_, _, index) | Store(_, index) | Prefetch(_, index) | Copy(_, _, index):
+                found |= symbols(index)
+            case Clear(_, index):
                 found |= symbols(index)
             case Loop():
                 found |= symbols(statement.extent)

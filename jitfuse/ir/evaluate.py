@@ -30,6 +30,7 @@ from jitfuse.ir.node import (
     Iota,
     Item,
     Mark,
+    Move,
     Node,
     OneDnn,
     Parameter,
@@ -37,9 +38,11 @@ from jitfuse.ir.node import (
     Reindex,
     Scan,
     Scatter,
+    Search,
     Shape,
     Update,
     Write,
+    Zeros,
 )
 from jitfuse.ir.regions import Region, Repeat
 
@@ -156,6 +159,13 @@ def _compact(node: Compact, flags: np.ndarray) -> Any:
     return np.concatenate([[len(found)], found, np.zeros(len(flags) - len(found), np.int64)])
 
 
+def _move(node: Move, base: np.ndarray) -> Any:
+    result, grid = base.copy(), _grid(node.region)
+    to, start = (tuple(ix.evaluate(index, grid) for index in mapping) for mapping in (node.map, node.origin))
+    result[to] = base[start]
+    return result
+
+
 def _check(node: Check, value: np.ndarray, *size: np.ndarray) -> Any:
     for item in np.ravel(value):
         if not node.low <= item <= node.high:
@@ -185,6 +195,9 @@ _MEANINGS: dict[type[Node], Callable[..., Any]] = {
     Update: _write,
     Scatter: _write,
     Compact: _compact,
+    Search: lambda node, table, values: np.searchsorted(table, values, "right" if node.is_right else "left"),
+    Zeros: lambda node: 0,
+    Move: _move,
     Check: _check,
     Exit: _exit,
     Define: lambda node, value: False,

@@ -161,7 +161,7 @@ class Node(_Queries):
 
     @property
     def carried(self) -> tuple[Node, ...]:
-        """The operands that a region changes."""
+        """The operands that a region or a move changes."""
         return ()
 
     @property
@@ -453,11 +453,55 @@ class Define(Node):
 
 
 @node_kind
-class Compact(Node):
+class Routine(Node):
+    """A value that a fixed kernel makes, in a step of its own. It fuses with nothing, and never fails."""
+
+
+@node_kind
+class Compact(Routine):
     """The number of true items in a vector of bools, and then their positions in order.
 
     It is an int64 vector with one item more than its operand. The items after the last position may hold anything.
     """
+
+
+@node_kind
+class Search(Routine, Pure):
+    """`np.searchsorted` for the operands (table, values), which are vectors of one dtype."""
+
+    is_right: bool
+
+
+@node_kind
+class Zeros(Routine):
+    """An array of zeros, whose pages may not exist until they are used."""
+
+
+@node_kind
+class Move(Routine):
+    """A new version of its operand, in place: base[map(i)] = base[origin(i)] for i in `region`, all read first.
+
+    Both parts are blocks of memory with no gaps and with the same strides, so this holds only once layouts are final.
+    """
+
+    map: Map
+    origin: Map
+    region: Shape
+    visible: bool = False
+
+    index_fields = ("map", "origin", "region")
+
+    @property
+    def items(self) -> Extent:
+        return math.prod(self.region)
+
+    @property
+    def replaced(self) -> Node:
+        return self.operands[0]
+
+    @property
+    def carried(self) -> tuple[Node, ...]:
+        return self.operands
 
 
 class OneDnnReport(NamedTuple):

@@ -28,6 +28,7 @@ from jitfuse.ir.node import (
     Reduce,
     Reindex,
     Scan,
+    Search,
     Shape,
     Write,
 )
@@ -167,6 +168,9 @@ def _faults(node: Node) -> Iterator[str]:
                 yield "it needs one vector of bools, and gives int64"
             elif not ix.same_form(node.shape, (operands[0].shape[0] + 1,)):
                 yield "it is not one item longer than its operand"
+        case Search():
+            if [(vector.ndim, vector.dtype) for vector in operands] != [(1, operands[0].dtype)] * 2:
+                yield "it needs two vectors of one dtype"
         case Region():
             yield from _region_faults(node)
         case Item():

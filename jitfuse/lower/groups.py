@@ -5,15 +5,15 @@ from collections.abc import Callable
 from jitfuse.base.options import Options
 from jitfuse.base.stages import stage
 from jitfuse.ir.graph import Graph
-from jitfuse.ir.node import Check, Compact, Define, Exit, Mark, OneDnn
+from jitfuse.ir.node import Check, Define, Exit, Mark, OneDnn, Routine
 from jitfuse.ir.regions import Region
 from jitfuse.ir.strides import Layouts
-from jitfuse.lower.compact import lower_compact
 from jitfuse.lower.gemm.step import lower_gemm
 from jitfuse.lower.loop_step import lower_loop
 from jitfuse.lower.onednn_step import lower_onednn
 from jitfuse.lower.python_steps import lower_check, lower_exit, lower_host, lower_mark
 from jitfuse.lower.regions.body import lower_region
+from jitfuse.lower.routines.step import lower_routine
 from jitfuse.lower.sizes import lower_define
 from jitfuse.partition.group import Group
 from jitfuse.plan.steps import Lowered, Step
@@ -41,8 +41,8 @@ def lower_group(
             return lower_check(group, layouts)
         case Exit():
             return lower_exit(group, layouts)
-        case Compact():
-            return lower_compact(group, layouts, target.cpu)
+        case Routine():
+            return lower_routine(group, layouts, target.cpu)
         case Define():
             return lower_define(group, layouts, target.cpu)
     return lower_host(group, graph, layouts)

@@ -107,8 +107,11 @@ class Terms:
         low, high = ix.tight_bounds(test)
         if high < 0 or low >= 0:
             return negative() if high < 0 else otherwise()
-        first = negative()
-        return self._make("choice", first.dtype, (first, otherwise()), index=test)
+        first, second = negative(), otherwise()
+        is_pair = (low, high) == (-1, 0) and first.op == second.op == "load" and first.data == second.data
+        if is_pair and isinstance(step := second.index - first.index, int):  # as the two parts of a complex number are
+            return self.load(first.data, second.index + step * test)
+        return self._make("choice", first.dtype, (first, second), index=test)
 
     def fold(self, op: str, var: ix.Var, term: Term) -> Term:
         if op == "add" and term.op == "cast" and (term.args[0].dtype, term.dtype) == (BOOL, I64):

@@ -24,6 +24,7 @@ from jitfuse.ir.node import (
     Pure,
     Reduce,
     Reindex,
+    Routine,
     Scan,
     Scatter,
     Write,
@@ -68,7 +69,7 @@ class _Partitioner:
 
     def place(self, node: Node, position: int) -> None:
         uses = self.uses.pop(node, None) or _Uses()
-        is_step = not isinstance(node, _IN_MEMORY | Pure | Write)
+        is_step = isinstance(node, Routine) or not isinstance(node, _IN_MEMORY | Pure | Write)
         if not is_step and (node.size == 0 or not (uses.groups or node in self.outputs or node.is_effect)):
             return
         if isinstance(node, _IN_MEMORY):

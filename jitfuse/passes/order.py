@@ -19,6 +19,7 @@ from jitfuse.passes.direct_checks import direct_checks
 from jitfuse.passes.early_reads import read_before_writing
 from jitfuse.passes.frozen_work import Compiler, hoist_frozen_work
 from jitfuse.passes.masks.compaction import compact_thin_masks
+from jitfuse.passes.memory_routines import use_memory_routines
 from jitfuse.passes.onednn.operands import final_layouts
 from jitfuse.passes.onednn.select import select_onednn
 from jitfuse.passes.own_buffers import own_buffers
@@ -130,6 +131,7 @@ def optimise_data_flow(
     passes.run(expand_contractions)
     passes.run_if("relabel_outputs", relabel_outputs)
     passes.run_if("direct_checks", direct_checks)
-    passes.run_all(remove_dead_code, delay_checks, read_before_writing, own_buffers, remove_dead_code, final_layouts)
+    passes.run_all(remove_dead_code, delay_checks, read_before_writing, own_buffers, use_memory_routines)
+    passes.run_all(remove_dead_code, final_layouts)
     verify(passes.graph, with_bodies=False)
     return passes.graph, rule_outcomes

@@ -11,7 +11,20 @@ from collections.abc import Iterable
 from jitfuse.codegen.index import most
 from jitfuse.codegen.instructions import instructions_of
 from jitfuse.ir.graph import broadcast_shapes
-from jitfuse.ir.node import Concatenate, Contract, Elementwise, Gather, Host, Item, Node, Reduce, Scan, Shape, Write
+from jitfuse.ir.node import (
+    Concatenate,
+    Contract,
+    Elementwise,
+    Gather,
+    Host,
+    Item,
+    Node,
+    Reduce,
+    Routine,
+    Scan,
+    Shape,
+    Write,
+)
 from jitfuse.ir.regions import Region, Repeat
 
 # Compiled code.
@@ -59,7 +72,7 @@ def node_ns(node: Node) -> float:
     match node:
         case Elementwise():
             return item_ns(node) * node.most_items if node.libm else _instructions(node) * sweep_ns(node.shape)
-        case Gather() | Scan():
+        case Gather() | Scan() | Routine():
             return node.most_items * INSTRUCTION_NS
         case Concatenate():
             return sweep_ns(node.shape)

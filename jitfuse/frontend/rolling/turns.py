@@ -25,7 +25,7 @@ _FEW_TURNS = 8
 # The turns in each candidate, while none succeeds or shows a period. State that alternates needs each length twice.
 _PERIODS = (1, 1, 1, 1, 2, 2, 3, 3, 4, 4)
 _OPERATIONS_A_SEGMENT = 64
-_FEW_SELECTED_NODES = 32  # written out, so little work on a selection can also run on all items, if the mask is dense
+_FEW_TURNS_ON_A_SELECTION = 32  # written out, these fuse into one pass, which is the best for a dense mask
 
 
 class _Turns:
@@ -115,13 +115,16 @@ class _Turns:
         finally:  # also when the turn breaks, returns or raises
             self._guarded(candidate.abandon)
 
+    def _most_written_out(self) -> int:
+        return min(_FEW_TURNS_ON_A_SELECTION, FEW_NODES // max(self.turn_nodes, 1))
+
     def _guarded(self, function: Callable[..., Any], *args: Any) -> Any:
         """Call a function and catch what it raises, since no exception of ours may pass through the user's code."""
         try:
             return function(*args)
         except Unsupported as error:
             self.loop.objection = f"as it holds {error}"
-            if isinstance(error, HoldsSelection) and self.turn_nodes * ix.most(self.left) > _FEW_SELECTED_NODES:
+            if isinstance(error, HoldsSelection) and ix.most(self.left) > self._most_written_out():
                 self.trace.consider_flow("a long loop over what a mask selects")
         except Exception as fault:
             self.trace.fail(fault)

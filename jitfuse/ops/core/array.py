@@ -166,7 +166,15 @@ class Array:
             )
         self.storage.write(self.shape, self.map, node)
 
-    def scatter(self, region: Shape, mapping: Map, picks: dict[ix.Var, Array], value: Array, op: str = "copy") -> None:
+    def scatter(
+        self,
+        region: Shape,
+        mapping: Map,
+        picks: dict[ix.Var, Array],
+        value: Array,
+        op: str = "copy",
+        distinct: bool = False,
+    ) -> None:
         """Store `value[i]` at `mapping(i)` over `region`, combined by `op`. `picks` gives the map's other variables."""
         self.require_writeable()
         if self.part:
@@ -174,7 +182,7 @@ class Array:
         if 0 not in region:
             operands = [value.node, *(index.node for index in picks.values())]
             mapping = ix.compose(self.map, self.shape, mapping)
-            self.storage.scatter(op, operands, map=mapping, region=tuple(region), picks=tuple(picks))
+            self.storage.scatter(op, operands, map=mapping, region=tuple(region), picks=tuple(picks), distinct=distinct)
 
     def require_writeable(self) -> None:
         if self.is_scalar or not self.writeable:

@@ -124,11 +124,15 @@ class Storage:
             Update([self.value, value], self.value.shape, self.value.dtype, map=mapping, region=region)
         )
 
-    def scatter(self, op: str, operands: Sequence[Node], map: Map, region: Shape, picks: tuple[ix.Var, ...]) -> None:
+    def scatter(
+        self, op: str, operands: Sequence[Node], map: Map, region: Shape, picks: tuple[ix.Var, ...], distinct: bool
+    ) -> None:
         self._before_write()
         old = self.value
         self.value = self.program.graph.add(
-            Scatter([old, *operands], old.shape, old.dtype, op=op, map=map, region=region, picks=picks)
+            Scatter(
+                [old, *operands], old.shape, old.dtype, op=op, map=map, region=region, picks=picks, distinct=distinct
+            )
         )
 
     def _rebuilt(self, region: Shape, mapping: Map, value: Node) -> Node | None:
@@ -196,18 +200,31 @@ class CallersStorage(Storage):
 
     def write(self, region: Shape, mapping: Map, value: Node) -> None:
         self._before_write()
-        if not self.overlapping and (self.unwritten or self._rebuilt(region, mapping, value)):
+        is_shift = value.viewed is self.memory  # which can be done in place, in one pass
+        if not self.overlapping and (self.unwritten or (not is_shift and self._rebuilt(region, mapping, value))):
             self._change(region, mapping, value)
             self.unwritten[region, mapping] = None
         else:
             self._update_memory(region, mapping, value)
 
-    def scatter(self, op: str, operands: Sequence[Node], map: Map, region: Shape, picks: tuple[ix.Var, ...]) -> None:
+    def scatter(
+        self, op: str, operands: Sequence[Node], map: Map, region: Shape, picks: tuple[ix.Var, ...], distinct: bool
+    ) -> None:
         self._before_write()
         self.commit()
         old = self.memory
         self._write_memory(
-            Scatter([old, *operands], old.shape, old.dtype, op=op, map=map, region=region, picks=picks, visible=True)
+            Scatter(
+                [old, *operands],
+                old.shape,
+                old.dtype,
+                op=op,
+                map=map,
+                region=region,
+                picks=picks,
+                distinct=distinct,
+                visible=True,
+            )
         )
 
     def commit(self) -> None:

@@ -148,7 +148,8 @@ def measure(
     kinds = {step.kind for plan in clock.plans for step in plan.all_steps}
     pause = (
         min(_SPINNING, seconds / 5)
-        if kinds - {"loop", "check", "mark", "size", "exit", "repeat", "branch", "draw"} and _runtime.num_threads() > 1
+        if kinds - {"loop", "check", "mark", "size", "exit", "repeat", "branch", "draw", "routine"}
+        and _runtime.num_threads() > 1
         else 0
     )
     share, rounds, numpy_rounds = seconds / (3 * _ROUNDS), [], []
