@@ -122,7 +122,8 @@ class PositionAccumulator(Accumulator):
     def absorb(self, partial: Accumulator, start: Vec) -> None:
         if partial is not self:
             assert isinstance(partial, PositionAccumulator)
-            self.add(partial.best.value, partial._turns())
+            with start.fn.when(self._beats(partial.best.value, self.best.value).any()):
+                self.add(partial.best.value, partial._turns())
 
     def _turns(self) -> Vec:
         """Return for each lane the turn of the first lane, in the vector that held its extreme."""
