@@ -1,16 +1,19 @@
 """Work under a mask follows what the mask selects, at sizes where the real table of costs gives it a thin route."""
 
 import inspect
+import random
 
 import numpy as np
 import pytest
 from compare import assert_same, cloned
+from differential.masks import generated
 from ops.test_masks import check
 
 import jitfuse
 from jitfuse import _runtime
 from jitfuse.ir.node import Compact, Elementwise
 from jitfuse.ir.regions import Repeat
+from jitfuse.passes.masks.routes import ThinRoute
 
 N = 60_001
 
@@ -196,3 +199,9 @@ def test_the_number_of_threads_changes_no_bit():
             assert len(results) == 1 and np.isclose(results.pop(), np.exp(np.sin(x[m])).sum(), 1e-14)
     finally:
         jitfuse.set_num_threads(threads)
+
+
+def test_the_random_programs_find_a_fault_in_the_thin_route(monkeypatch):
+    monkeypatch.setattr(ThinRoute, "_is_selected", lambda self, ndim: self.graph.constant(True))
+    scripts = (generated(random.Random(f"0 {number}")) for number in range(30))
+    assert any(script.difference() for script in scripts if script.options["miniature"])
