@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
+import re
 import weakref
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from contextvars import ContextVar
 
 from jitfuse.codegen import disk
-from jitfuse.codegen.jit import Library
+from jitfuse.codegen.cpu import Cpu
+from jitfuse.codegen.jit import Library, object_codes
 
 _KIND = "kernel"
 
@@ -25,17 +27,32 @@ def find(name: str) -> Library | None:
     return _in_memory().get(name)
 
 
-def load(name: str, phases: int) -> Library | None:
+def _helper(symbol: str, cpu: Cpu) -> Library:
+    if found := find(name := disk.name_of(symbol, cpu)) or load(name, 1, cpu):
+        return found
+    from jitfuse.codegen.maths import far_angles
+
+    (code,) = object_codes([far_angles.to_llvm(symbol, cpu)], cpu, 1, lambda work: work)
+    return add({name: (code, 1)}, cpu)[name]
+
+
+def linked(code: bytes, cpu: Cpu, phases: int) -> Library:
+    """Load object code, with the helpers that it calls."""
+    symbols = sorted({symbol.decode() for symbol in re.findall(rb"jitfuse_reduce_\w+", code)})
+    return Library(code, phases, {symbol: _helper(symbol, cpu) for symbol in symbols})
+
+
+def load(name: str, phases: int, cpu: Cpu) -> Library | None:
     """Return the code of this name if it is on disk."""
     if is_cold() or not (code := disk.load(name, _KIND)):
         return None
-    made = _libraries[name] = Library(code, phases)
+    made = _libraries[name] = linked(code, cpu, phases)
     return made
 
 
-def add(codes: Mapping[str, tuple[bytes, int]]) -> dict[str, Library]:
+def add(codes: Mapping[str, tuple[bytes, int]], cpu: Cpu) -> dict[str, Library]:
     """Load and keep new object code, given with its number of phases by name."""
-    made = {name: Library(*code) for name, code in codes.items()}
+    made = {name: linked(code, cpu, phases) for name, (code, phases) in codes.items()}
     _in_memory().update(made)
     disk.store({name: code for name, (code, _) in codes.items()}, _KIND)  # only code that has linked
     return made

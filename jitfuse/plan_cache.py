@@ -57,7 +57,7 @@ def plan_for(graph: Graph, options: Options, target: Target) -> Plan:
         return compile_graph(graph, options, replace(target, onednn=onednn), compile_once)
 
     key, asked = _key(graph, options, target), list[bool]()
-    if key and (data := key.load(compile_once)) and (code := cached_code(data.kernels)) is not None:
+    if key and (data := key.load(compile_once)) and (code := cached_code(data.kernels, target.cpu)) is not None:
         counters.count("plans_loaded")
         return Plan(data, code, target, lambda: assembled().lowered)
     lowered, data, sources = assembled()

@@ -12,6 +12,7 @@ from jitfuse.ir.node import (
     ELEMENTWISE,
     FOLDS,
     LIBM,
+    Compact,
     Concatenate,
     Contract,
     Define,
@@ -27,6 +28,7 @@ from jitfuse.ir.node import (
     Reduce,
     Reindex,
     Scan,
+    Search,
     Shape,
     Write,
 )
@@ -161,6 +163,14 @@ def _faults(node: Node) -> Iterator[str]:
                 yield "its operands do not fit it"
             if not (_computable(node) or node.dtype.kind == "c") or node.dtype == bool:
                 yield "it cannot multiply this dtype"
+        case Compact():
+            if [(flags.ndim, flags.dtype) for flags in operands] != [(1, bool)] or node.dtype != np.int64:
+                yield "it needs one vector of bools, and gives int64"
+            elif not ix.same_form(node.shape, (operands[0].shape[0] + 1,)):
+                yield "it is not one item longer than its operand"
+        case Search():
+            if [(vector.ndim, vector.dtype) for vector in operands] != [(1, operands[0].dtype)] * 2:
+                yield "it needs two vectors of one dtype"
         case Region():
             yield from _region_faults(node)
         case Item():

@@ -7,7 +7,7 @@ from dataclasses import replace
 from jitfuse.base.options import Options
 from jitfuse.base.stages import stage
 from jitfuse.ir.graph import Graph
-from jitfuse.ir.node import Check, Define, Exit, Mark, Node, OneDnn
+from jitfuse.ir.node import Check, Define, Exit, Mark, Node, OneDnn, Routine
 from jitfuse.ir.regions import Region
 from jitfuse.ir.strides import Layouts
 from jitfuse.lower.forms import Form
@@ -16,6 +16,7 @@ from jitfuse.lower.loop_step import lower_loop
 from jitfuse.lower.onednn_step import lower_onednn
 from jitfuse.lower.python_steps import lower_check, lower_exit, lower_host, lower_mark
 from jitfuse.lower.regions.body import lower_region
+from jitfuse.lower.routines.step import lower_routine
 from jitfuse.lower.sizes import lower_define
 from jitfuse.partition.group import Group
 from jitfuse.plan.memory import Memory, Workspace
@@ -71,6 +72,8 @@ class GroupLowering:
                 return lower_check(group, layouts)
             case Exit():
                 return lower_exit(group, layouts)
+            case Routine():
+                return lower_routine(group, layouts, self._target.cpu)
             case Define():
                 return lower_define(group, layouts, self._target.cpu)
         return lower_host(group, graph, layouts)

@@ -18,6 +18,7 @@ from jitfuse.frontend.inspection import frames
 from jitfuse.frontend.inspection.loop_variables import Variables
 from jitfuse.frontend.phase import EAGER, PLANNING
 from jitfuse.frontend.rolling.candidate import FEW_NODES, Candidate, ForLoop
+from jitfuse.frontend.rolling.snapshot import HoldsSelection
 from jitfuse.frontend.stand_ins.tracer import Tracer
 from jitfuse.target import costs
 
@@ -27,6 +28,7 @@ _FEW_TURNS = 8
 _PERIODS = (1, 1, 1, 1, 2, 2, 3, 3, 4, 4)
 _OPERATIONS_A_SEGMENT = 64
 _DEEP_NEST, _DEAR_NEST_NS = 3, costs.ALLOWANCE_NS // 4
+_FEW_TURNS_ON_A_SELECTION = 32  # written out, these fuse into one pass, which is the best for a dense mask
 
 
 class _Turns:
@@ -140,12 +142,17 @@ class _Turns:
         finally:  # also when the turn breaks, returns or raises
             self._guarded(candidate.abandon)
 
+    def _most_written_out(self) -> int:
+        return min(_FEW_TURNS_ON_A_SELECTION, FEW_NODES // max(self.turn_nodes, 1))
+
     def _guarded(self, function: Callable[..., Any], *args: Any) -> Any:
         """Call a function and catch what it raises, since no exception of ours may pass through the user's code."""
         try:
             return function(*args)
         except Unsupported as error:
             self.loop.objection = f"as it holds {error}"
+            if isinstance(error, HoldsSelection) and ix.most(self.left) > self._most_written_out():
+                self.trace.consider_flow("a long loop over what a mask selects")
         except Exception as fault:
             self.trace.fail(fault)
             self.trace.go_eager("a loop could not be rolled")

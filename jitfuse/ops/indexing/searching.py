@@ -1,4 +1,4 @@
-"""Looking values up in a sorted table, by a binary search of a fixed number of steps."""
+"""Looking values up in a sorted table, by a binary search: in line for a few, and by a routine for many."""
 
 from __future__ import annotations
 
@@ -6,20 +6,29 @@ import numpy as np
 
 from jitfuse.base.errors import Unsupported
 from jitfuse.codegen import index as ix
+from jitfuse.ir.node import Search
 from jitfuse.ops.core import fp_errors
-from jitfuse.ops.core.array import Array
+from jitfuse.ops.core.array import Array, new
 from jitfuse.ops.core.numeric import by_numpy, fresh, host_step, is_inexact, refuse, widened, xp
 from jitfuse.ops.core.primitives import cast, constant, filled, gather, pick, positions
 from jitfuse.ops.core.program import current
 from jitfuse.ops.core.registry import Method, implements
 
 _LENGTHS = [(1 << bits) - 1 for bits in range(5, 66, 4)]  # the longest tables that plans with a symbolic size serve
+_MANY_VALUES = 1024
+_LONGEST_INLINED_TABLE = 4
 
 
 def _item(table: Array, position: Array) -> Array:
     """Return the table's item at each position. A position beyond an end gives the item at that end."""
     var = pick(0, table.size)
     return gather(table, position.shape, (var.index,), {var: position})
+
+
+def _are_many(count: ix.Extent) -> bool:
+    """Return whether this call has many values. Either search is right for any number, so nothing is guarded."""
+    sizes = current().sizes
+    return (sizes.value(count) if sizes else ix.most(count)) >= _MANY_VALUES
 
 
 def _place(table: Array, values: Array, side: str) -> Array:
@@ -30,6 +39,10 @@ def _place(table: Array, values: Array, side: str) -> Array:
         return (item <= values) | (values != values) if is_inexact(item) else item <= values
 
     start, length = constant(0), table.size
+    if table.dtype != bool and ix.most(length) > _LONGEST_INLINED_TABLE and _are_many(values.size):
+        flat = values if values.ndim == 1 else values.reshape(values.size)
+        search = Search([table.node, flat.node], flat.shape, np.int64, is_right=side == "right")
+        return new(current().graph.add(search)).reshape(values.shape)
     if current().is_from_data(length) or (type(length) is ix.Expr and length > 0):
         most = ix.most(length) if current().is_from_data(length) else next(n for n in _LENGTHS if length <= n)
         for bit in reversed(range(most.bit_length())):

@@ -16,6 +16,7 @@ from jitfuse.ops.core import convert, primitives
 from jitfuse.ops.core.array import Array, result_order
 from jitfuse.ops.core.numeric import refuse
 from jitfuse.ops.core.program import Map, current
+from jitfuse.ops.core.selected import where_selected
 from jitfuse.ops.dynamic import extents
 from jitfuse.ops.indexing import keys
 from jitfuse.ops.shapes.assignment import TOO_LARGE, is_known, without_leading_ones
@@ -86,6 +87,7 @@ class Selection:
     source: Array
     indices: dict[int, Array]  # by axis of the source; in range, or at least checked
     place: int
+    is_distinct: bool = False  # whether no item is picked twice, as by a mask
 
     @property
     def common(self) -> Shape:
@@ -145,7 +147,7 @@ class Selection:
             if not layout.may_repeat_items(view.shape, view.strides, view.itemsize):
                 return view.assign(value if op == "copy" else primitives.elementwise(op, view, value))
             mapping, picks = self._map(formulas=False)
-        self.source.scatter(self.shape, mapping, picks, value, op)
+        self.source.scatter(self.shape, mapping, picks, value, op, self.is_distinct)
 
     def has_last_write(self) -> bool:
         """Return whether NumPy visits the indices in C order. It follows their memory, if that runs another way."""
@@ -197,6 +199,7 @@ def select(x: Array, key: keys.Key) -> Selection:
         else:
             raise Unsupported("indexing with a mask, which gives a length that depends on the data")
     selection = Selection(view, dict(zip(indices, extents.aligned(*indices.values()))), place)
+    selection.is_distinct = len(arrays) == 1 and is_mask(arrays[0][0]) and ix.most(arrays[0][0].size) > 1
     is_empty = 0 in selection.common
     for array, _, axis in sorted(arrays, key=lambda found: found[0].ndim > 0):  # NumPy checks single integers first
         if not is_mask(array) and not (is_empty and array.ndim):
@@ -232,4 +235,4 @@ def require_apart(view: Array, mask: Array) -> None:
 def write_where(view: Array, mask: Array, value: Array, first: int = 0) -> None:
     """Assign `value` where the mask holds. The mask's axes are those of `view` from `first` on."""
     mask = arranged(mask, [*range(mask.ndim), *[None] * (view.ndim - mask.ndim - first)])
-    view.assign(primitives.elementwise("where", mask, value, view))
+    view.assign(where_selected(mask, value, view))
