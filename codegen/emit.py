@@ -7,7 +7,7 @@ import functools
 import operator
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, field
+from dataclasses import field
 
 from jitfuse.codegen import access, builder, folds, pages
 from jitfuse.codegen import index as ix
@@ -51,6 +51,7 @@ from jitfuse.codegen.loops import (
     own_buffers,
     walk,
 )
+from jitfuse.codegen.records import structure
 
 # A float sum adds this many terms in a row, then this many of those sums, and so on, as NumPy's pairwise sum would.
 CASCADE = 32
@@ -73,7 +74,7 @@ class _Cell(builder.Mutable):
         self.lanes, self.mask = lanes, mask
 
 
-@dataclass
+@structure
 class Emitter:
     """Emits statements. `values` holds a loop variable's value in its first lane."""
 

@@ -1,4 +1,4 @@
-"""Immutable values with named fields. A frozen dataclass takes four times as long to define, and twice to make."""
+"""Dataclasses that are quick to define, since a first call defines a hundred. A frozen one takes four times as long."""
 
 import dataclasses
 import operator
@@ -7,10 +7,17 @@ from typing import Any, TypeVar, dataclass_transform
 _Record = TypeVar("_Record")
 
 
+@dataclass_transform(eq_default=False, field_specifiers=(dataclasses.field,))
+def structure(cls: type[_Record]) -> type[_Record]:
+    """Make a dataclass whose fields may change, and that compares by identity."""
+    cls.__doc__ = cls.__doc__ or cls.__name__  # making one up is slow
+    return dataclasses.dataclass(eq=False, repr=False)(cls)
+
+
 @dataclass_transform(frozen_default=True)
 def record(cls: type[_Record]) -> type[_Record]:
     """Make a dataclass that compares and hashes by its fields. Only the type checker stops a field from changing."""
-    made: Any = dataclasses.dataclass(eq=False, repr=False)(documented(cls))
+    made: Any = structure(cls)
     names = [field.name for field in dataclasses.fields(made)]
     values = operator.attrgetter(*names)
 
@@ -27,12 +34,6 @@ def record(cls: type[_Record]) -> type[_Record]:
         if method.__name__ not in vars(made):
             setattr(made, method.__name__, method)
     return made
-
-
-def documented(cls: type[_Record]) -> type[_Record]:
-    """Spare `dataclass` the making of a docstring, which is slow."""
-    cls.__doc__ = cls.__doc__ or cls.__name__
-    return cls
 
 
 def changed(original: _Record, **fields: object) -> _Record:

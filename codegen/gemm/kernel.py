@@ -6,7 +6,6 @@ of its own; then its epilogue reads those. Only the cut of the depth decides how
 
 from __future__ import annotations
 
-from dataclasses import dataclass
 from typing import NamedTuple, TypeAlias
 
 from jitfuse.codegen.gemm.tile import Tile
@@ -21,7 +20,7 @@ MIRRORED = 4  # the sums of a symmetric product are transposed in squares of thi
 Nests: TypeAlias = dict[tuple[Extent, Extent], Body]
 
 
-@dataclass(frozen=True, repr=False)
+@record
 class Cut:
     """An axis in blocks: `outer.extent` runs of `block.extent` each, of which the last in a run may be smaller."""
 
@@ -42,7 +41,7 @@ class Cut:
         return f"{self.outer.extent} x ({self.block.extent - 1} x {self.full} + {self.last})"
 
 
-@dataclass(frozen=True, repr=False)
+@record
 class OpenCut(Cut):
     """A cut of a loop of symbolic extent. Its blocks are nearly equal, and none has more than `full` items.
 

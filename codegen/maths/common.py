@@ -2,15 +2,15 @@
 
 import functools
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
 
 import numpy as np
 
 from jitfuse.codegen.builder import F32, F64, I32, I64, U32, U64, Operand, Vec, fma, where
 from jitfuse.codegen.maths.coefficients import DOUBLE, SINGLE
+from jitfuse.codegen.records import record
 
 
-@dataclass(frozen=True)
+@record
 class Format:
     real: np.dtype
     signed: np.dtype

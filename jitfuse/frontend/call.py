@@ -5,7 +5,6 @@ from __future__ import annotations
 import functools
 import inspect
 from collections.abc import Callable
-from dataclasses import dataclass
 from types import FunctionType
 from typing import Any
 
@@ -17,6 +16,7 @@ from jitfuse.base.loading import preload
 from jitfuse.base.log import log
 from jitfuse.base.options import Options
 from jitfuse.base.rules import RuleError
+from jitfuse.codegen.records import structure
 from jitfuse.frontend import plans
 from jitfuse.frontend.account import THE_CALL, Account, Bill
 from jitfuse.frontend.base_trace import Restart
@@ -35,7 +35,7 @@ _STRIKES = 3  # warm calls that did not pay
 _GIVEN_UP = 1 << 30  # failures to capture control flow, after which it is never tried
 
 
-@dataclass
+@structure
 class Outcome:
     entry: Entry | None = None  # none, if the call raised before it showed its mode
     value: Any = None

@@ -47,6 +47,15 @@ def broadcast_index(index: Sequence[Index], shape: Shape) -> tuple[Index, ...]:
     return tuple([0 if extent == 1 else i for i, extent in zip(index[len(index) - len(shape) :], shape)])
 
 
+def origin(node: Node, shape: Shape) -> tuple[Node, tuple[Index, ...]]:
+    """Return the array behind a node's views and copies, and the map into it from a shape to broadcast to."""
+    mapping = broadcast_index(axes(shape), node.shape)
+    while isinstance(node, Reindex) or (isinstance(node, Elementwise) and node.op == "copy"):
+        mapping = compose(node.map, node.shape, mapping) if isinstance(node, Reindex) else mapping
+        node = node.operands[0]
+    return node, tuple(mapping)
+
+
 class Graph:
     """A DAG with an edge from each operand to its user. Nodes iterate in program order, which is topological."""
 

@@ -87,8 +87,10 @@ if TYPE_CHECKING:
 @dataclass_transform(eq_default=False, kw_only_default=True, field_specifiers=(field,))
 def node_kind(cls: type[_Kind]) -> type[_Kind]:
     """Make a kind of node from a class whose annotations are its fields. Nodes compare by identity."""
-    cls = dataclass(eq=False, repr=False, kw_only=True, match_args=False)(cls)
+    cls = dataclass(init=False, eq=False, repr=False, kw_only=True, match_args=False)(cls)
     cls.defaults = {own.name: own.default for own in fields(cls)[4:]}
+    cls.allowed = frozenset(["source", *cls.defaults])
+    cls.required = frozenset(name for name, default in cls.defaults.items() if default is MISSING)
     if "op" not in cls.defaults and "op" not in vars(cls):
         cls.op = cls.__name__.lower()
     return cls
@@ -115,10 +117,17 @@ class Node(_Queries):
     source: Source | None = None
 
     defaults: ClassVar[dict[str, object]]  # of the kind's own fields
+    required: ClassVar[frozenset[str]]
+    allowed: ClassVar[frozenset[str]]
     index_fields: ClassVar[tuple[str, ...]] = ()  # the fields that may hold symbols
 
-    def __post_init__(self) -> None:
-        self.operands, self.shape, self.dtype = tuple(self.operands), tuple(self.shape), np.dtype(self.dtype)
+    if not TYPE_CHECKING:  # one for all kinds, as generating one for each would add to the first call
+
+        def __init__(self, operands, shape, dtype, **own):
+            if not self.required <= own.keys() <= self.allowed:
+                raise TypeError(f"{type(self).__name__} needs {set(self.required)}, and has {set(self.allowed)}")
+            self.__dict__ = own
+            self.operands, self.shape, self.dtype = tuple(operands), tuple(shape), np.dtype(dtype)
 
     def __repr__(self) -> str:
         return f"<{self.op} {self.dtype}{list(self.shape)}>"

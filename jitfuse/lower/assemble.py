@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from jitfuse.base.loading import LOADING
 from jitfuse.base.options import Options
 from jitfuse.codegen import disk
 from jitfuse.codegen import index as ix
@@ -13,7 +14,7 @@ from jitfuse.ir.graph import Output
 from jitfuse.ir.layout import dense_strides
 from jitfuse.ir.node import Constant, Input, Node, Order, Shape
 from jitfuse.lower.arena import lay_out
-from jitfuse.lower.regions.walked import ready_steps
+from jitfuse.lower.sizes import with_sizes
 from jitfuse.lower.windows import late_layouts
 from jitfuse.partition.group import Group
 from jitfuse.plan.data import KernelName, PlanData
@@ -61,6 +62,15 @@ def _cut(number: int, layout: Layout, group: Group) -> Step:
     return Step("size", group, sizes, lambda plan, places: plan.add_cut(number, form, places))
 
 
+def _ready(steps: list[Step], options: Options, target: Target) -> list[Step]:
+    """Return the steps of a whole plan as the runtime takes them."""
+    if any(step.body for step in steps):
+        with LOADING:
+            from jitfuse.lower.regions.walked import standing_alone
+        steps = [standing_alone(step, options, target.cpu) for step in steps]
+    return with_sizes(steps, target.cpu)
+
+
 def assemble(lowered: Lowered, as_returned: list[Output], options: Options, target: Target) -> Assembled:
     """Write down the plan. `as_returned` has the shape and order in which the caller sees each output's bytes."""
     made, cuts = [], []
@@ -69,7 +79,7 @@ def assemble(lowered: Lowered, as_returned: list[Output], options: Options, targ
         if not Size(node.size).is_given:
             cuts.append(_cut(number, made[-1], lowered.steps[-1].group))
             made[-1] = _layout(tuple(map(ix.most, node.shape)), node.dtype, order)
-    lowered = replace(lowered, steps=ready_steps([*lowered.steps, *cuts], options, target.cpu))
+    lowered = replace(lowered, steps=_ready([*lowered.steps, *cuts], options, target))
     lifetimes = lowered.lifetimes()
     constants = {memory: array for memory in lifetimes if (array := _contents(memory)) is not None}
     inputs = {

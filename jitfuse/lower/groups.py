@@ -1,9 +1,13 @@
-"""Lowers each group by the code for its kind of step. Equal groups, such as a network's layers, are lowered once."""
+"""Lowers each group by the code for its kind of step. Equal groups, such as a network's layers, are lowered once.
+
+The code for the rarer kinds is imported when a plan first needs it.
+"""
 
 from collections import defaultdict
 from collections.abc import Callable, Hashable
 from dataclasses import replace
 
+from jitfuse.base.loading import LOADING
 from jitfuse.base.options import Options
 from jitfuse.base.stages import stage
 from jitfuse.ir.graph import Graph
@@ -11,12 +15,9 @@ from jitfuse.ir.node import Check, Define, Exit, Mark, Node, OneDnn, Routine
 from jitfuse.ir.regions import Region
 from jitfuse.ir.strides import Layouts
 from jitfuse.lower.forms import Form
-from jitfuse.lower.gemm.step import lower_gemm
 from jitfuse.lower.loop_step import lower_loop
 from jitfuse.lower.onednn_step import lower_onednn
 from jitfuse.lower.python_steps import lower_check, lower_exit, lower_host, lower_mark
-from jitfuse.lower.regions.body import lower_region
-from jitfuse.lower.routines.step import lower_routine
 from jitfuse.lower.sizes import lower_define
 from jitfuse.partition.group import Group
 from jitfuse.plan.memory import Memory, Workspace
@@ -34,6 +35,13 @@ class GroupLowering:
         # By the key of a form, and then by its floats, with None for each that the kernel loads.
         self._steps: dict[Hashable, dict[tuple[bytes | None, ...], tuple[Step, Form]]] = defaultdict(dict)
 
+    def _lower_anew(self, group: Group, layouts: Layouts, loaded: set[Node]) -> Step:
+        if not group.product:
+            return lower_loop(group, layouts, loaded, self._options, self._target)
+        with LOADING:
+            from jitfuse.lower.gemm.step import lower_gemm
+        return lower_gemm(group, layouts, loaded, self._options, self._target)
+
     def _generated(self, group: Group, layouts: Layouts) -> Step:
         form = Form(group, layouts)
         steps, floats = self._steps[form.key], tuple[bytes | None, ...](form.floats.values())
@@ -41,8 +49,7 @@ class GroupLowering:
             floats = tuple(own if all(own == other[at] for other in steps) else None for at, own in enumerate(floats))
         if floats not in steps:
             loaded = {constant for constant, own in zip(form.floats, floats) if own is None}
-            lower = lower_gemm if group.product else lower_loop
-            steps[floats] = lower(group, layouts, loaded, self._options, self._target), form
+            steps[floats] = self._lower_anew(group, layouts, loaded), form
         step, model = steps[floats]
         if model is form:
             return step
@@ -61,6 +68,8 @@ class GroupLowering:
         (node,) = group.nodes
         match node:
             case Region():
+                with LOADING:
+                    from jitfuse.lower.regions.body import lower_region
                 return lower_region(group, layouts, self._options, lower)
             case OneDnn():
                 return replace(
@@ -73,6 +82,8 @@ class GroupLowering:
             case Exit():
                 return lower_exit(group, layouts)
             case Routine():
+                with LOADING:
+                    from jitfuse.lower.routines.step import lower_routine
                 return lower_routine(group, layouts, self._target.cpu)
             case Define():
                 return lower_define(group, layouts, self._target.cpu)

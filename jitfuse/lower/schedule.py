@@ -7,11 +7,12 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import field
 from typing import Any
 
 from jitfuse.codegen import index as ix
 from jitfuse.codegen.loops import Body, Buffer, Compute, Fold, Immediate, Load, Loop, Position, Statement, Store
+from jitfuse.codegen.records import structure
 from jitfuse.lower.sinks import Chunked, Sink
 from jitfuse.lower.terms import BOOL, I64, Pick, Term, reachable, time_ns
 from jitfuse.target import costs
@@ -19,7 +20,7 @@ from jitfuse.target import costs
 _MOST_SCRATCH_BYTES = 128 << 10
 
 
-@dataclass
+@structure
 class _Nest:
     """A loop that is still to be written."""
 

@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, field
+from dataclasses import field
 from typing import NamedTuple, TypeVar
 
 from jitfuse.codegen.index import Var
+from jitfuse.codegen.records import structure
 from jitfuse.ir.node import Node
 from jitfuse.ir.strides import Layouts
 from jitfuse.partition.sites import Site
@@ -28,7 +29,7 @@ class Table(NamedTuple):
     by_rows: bool
 
 
-@dataclass(eq=False)
+@structure
 class Group:
     """One step. A loop group computes its `nodes` in one nest; any other is a single node that a library runs."""
 
@@ -62,7 +63,7 @@ class Refusal(NamedTuple):
     reason: str
 
 
-@dataclass
+@structure
 class Partition:
     groups: list[Group]
     refusals: list[Refusal]

@@ -11,11 +11,10 @@ import math
 from jitfuse.codegen import index as ix
 from jitfuse.codegen.pages import LEAST_RELEASED_BYTES
 from jitfuse.ir import layout, symbols
-from jitfuse.ir.graph import Graph
+from jitfuse.ir.graph import Graph, origin
 from jitfuse.ir.node import Elementwise, Exit, Move, Node, Update, Zeros
 from jitfuse.ir.regions import Region, Repeat, all_nodes
 from jitfuse.ir.strides import Layouts
-from jitfuse.passes.masks.work import origin
 from jitfuse.passes.regions.rewriting import is_in_place
 
 _LEAST_MOVED_BYTES = 8 << 10  # less is better left to a loop, which can be part of a nest

@@ -2,24 +2,23 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
 from jitfuse.codegen import index as ix
-from jitfuse.codegen.records import record
+from jitfuse.codegen.records import record, structure
 from jitfuse.ir.node import Constant, Input, Node
 
 
-@dataclass(eq=False)
+@structure
 class Workspace:
     """Memory that one step alone needs."""
 
     nbytes: int
 
 
-@dataclass(eq=False)
+@structure
 class Fixed:
     """Memory that is filled when the plan is built."""
 

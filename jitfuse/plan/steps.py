@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import field
 from typing import Any
 
 from jitfuse.base.rules import RuleOutcome
+from jitfuse.codegen.records import structure
 from jitfuse.ir.graph import Graph
 from jitfuse.ir.node import Exit, Node
 from jitfuse.ir.regions import Region
@@ -15,7 +16,7 @@ from jitfuse.plan.memory import Memory, Place, Size, Window, nbytes_of
 from jitfuse.plan.writer import PlanWriter
 
 
-@dataclass
+@structure
 class Step:
     kind: str  # as `explain` shows it
     group: Group
@@ -48,7 +49,7 @@ def lifetimes_in(steps: Sequence[Step]) -> dict[Memory, tuple[int, int, int]]:
     return found
 
 
-@dataclass
+@structure
 class Lowered:
     graph: Graph
     partition: Partition
@@ -68,7 +69,7 @@ class Lowered:
         return lifetimes_in(self.steps)
 
 
-@dataclass
+@structure
 class RegionBody:
     """The lowered body of a region, and how its memory connects with that around the region."""
 

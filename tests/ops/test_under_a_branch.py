@@ -21,9 +21,8 @@ import jitfuse
 from jitfuse.ops.core import registry
 
 MOST_CALLS, SEED = int(os.environ.get("JITFUSE_PROGRAMS", 1)), os.environ.get("JITFUSE_SEED", 0)
-NAMES = sorted(
-    {registry.name_of(function) for function in registry.DEFINITIONS} - {"carried", "from_bytes", "view_of"}
-)  # ours
+OURS = {"carried", "from_bytes", "view_of"}
+NAMES = sorted({registry.name_of(function) for function in registry.DEFINITIONS} - OURS)
 
 FLAGS = np.arange(12) == 1
 

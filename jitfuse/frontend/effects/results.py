@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 import operator
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass, field
+from dataclasses import field
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -15,7 +15,7 @@ from jitfuse.base import limits
 from jitfuse.base.errors import Reason, Unsupported
 from jitfuse.base.flags import warn_on_write
 from jitfuse.codegen import index as ix
-from jitfuse.codegen.records import record
+from jitfuse.codegen.records import record, structure
 from jitfuse.frontend.guards.script import Script
 from jitfuse.frontend.inspection import kinds
 from jitfuse.frontend.stand_ins.proxy import Handler
@@ -50,7 +50,7 @@ class Store(NamedTuple):
         return functools.partial(self.function, *parts)
 
 
-@dataclass
+@structure
 class ExitStub:
     """What the entry does at one exit."""
 

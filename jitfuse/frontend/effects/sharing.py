@@ -8,12 +8,12 @@ from __future__ import annotations
 
 import types
 from collections.abc import Iterable
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
 from jitfuse._runtime import MISSING, Claim
+from jitfuse.codegen.records import structure
 from jitfuse.frontend.inspection import bytecode
 
 Place = tuple[int, Any]  # the id of a dict, a list or a slotted instance, and a key or a slot's descriptor
@@ -23,7 +23,7 @@ def is_number(kind: type) -> bool:
     return issubclass(kind, int | float | np.number)
 
 
-@dataclass
+@structure
 class Read:
     """What traced code has found at one place."""
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import field
 from typing import Any, cast
 
 import numpy as np
@@ -12,6 +12,7 @@ from jitfuse import _runtime
 from jitfuse.base.errors import Reason
 from jitfuse.base.options import Options
 from jitfuse.codegen import index as ix
+from jitfuse.codegen.records import structure
 from jitfuse.frontend.effects.results import Builder, Description, ExitStub
 from jitfuse.frontend.entries.rehearsal import Rehearsal
 from jitfuse.frontend.guards.rule_state import guard_rules
@@ -31,7 +32,7 @@ from jitfuse.plan_cache import plan_for
 from jitfuse.target import machine
 
 
-@dataclass
+@structure
 class Report:
     """How one kind of call runs."""
 

@@ -4,11 +4,12 @@ from __future__ import annotations
 
 import ast
 from collections.abc import Iterator
-from dataclasses import dataclass, field
+from dataclasses import field
 from types import CellType
 from typing import Any
 
 from jitfuse._runtime import MISSING
+from jitfuse.codegen.records import structure
 from jitfuse.frontend.flow.state import assign
 from jitfuse.frontend.inspection.cells import contents
 from jitfuse.frontend.inspection.frames import Scope
@@ -16,7 +17,7 @@ from jitfuse.frontend.syntax.routine import Routine
 from jitfuse.frontend.syntax.snippets import Snippet
 
 
-@dataclass(eq=False)
+@structure
 class Frame:
     routine: Routine
     cells: dict[str, CellType]

@@ -7,10 +7,10 @@ import functools
 import sys
 import types
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
 from typing import Any, Protocol
 
 from jitfuse.base.errors import Reason, Source
+from jitfuse.codegen.records import structure
 from jitfuse.frontend.syntax import heads, lifting, trees
 from jitfuse.frontend.syntax.liveness import position_of
 from jitfuse.frontend.syntax.routine import Routine
@@ -33,7 +33,7 @@ class LoopHooks(Protocol):
     def lift(self, function: Any) -> Any: ...
 
 
-@dataclass(eq=False)
+@structure
 class Point:
     """Where one frame is."""
 

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import dataclasses
 import operator
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
@@ -11,6 +10,7 @@ import numpy as np
 
 from jitfuse.base.errors import Unsupported
 from jitfuse.codegen import index as ix
+from jitfuse.codegen.records import structure
 from jitfuse.frontend.effects.journal import Undecided
 from jitfuse.frontend.inspection.kinds import is_inert, is_namedtuple
 from jitfuse.frontend.stand_ins.number import Number, symbolic
@@ -27,7 +27,7 @@ from jitfuse.ops.scalars.python_ints import python_int
 MOST_ALTERNATIVES = 6
 
 
-@dataclasses.dataclass(eq=False)
+@structure
 class Alternatives(Undecided):
     """Values that no one tracer can stand for, such as None and an array. Exactly one of the conditions holds.
 

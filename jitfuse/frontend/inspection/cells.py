@@ -6,11 +6,11 @@ import functools
 import linecache
 import re
 from collections.abc import Callable
-from dataclasses import dataclass
 from types import CellType, CodeType
 from typing import Any
 
 from jitfuse._runtime import MISSING
+from jitfuse.codegen.records import structure
 
 
 def contents(cell: CellType) -> Any:
@@ -27,7 +27,7 @@ def may_be_rebound(code: CodeType, name: str) -> bool:
     return name != "__class__" and (not text or re.search(rf"\bnonlocal\b.*\b{re.escape(name)}\b", text) is not None)
 
 
-@dataclass
+@structure
 class _Copy:
     cell: CellType
     original: CellType

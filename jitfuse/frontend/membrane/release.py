@@ -14,13 +14,13 @@ import builtins
 import functools
 import types
 from collections.abc import Mapping
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
 from jitfuse._runtime import Dispatcher
 from jitfuse.base.walks import Visit, Walk
+from jitfuse.codegen.records import structure
 from jitfuse.frontend.inspection import bytecode, frames, kinds, uses
 from jitfuse.frontend.inspection.cells import contents
 from jitfuse.frontend.membrane import handlers
@@ -63,7 +63,7 @@ def _in_scope(how: frozenset[uses.Use], scope: Mapping[str, Any]) -> frozenset[u
     return how if how <= _OPERATED_ON else frozenset("operated on" if is_seen(use) else use for use in how)
 
 
-@dataclass
+@structure
 class _Watch:
     """Where a frame was when it was last released."""
 

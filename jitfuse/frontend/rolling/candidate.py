@@ -11,7 +11,7 @@ import itertools
 import math
 import operator
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import field
 from types import FrameType
 from typing import Any
 
@@ -20,6 +20,7 @@ import numpy as np
 from jitfuse._runtime import MISSING
 from jitfuse.base.errors import Unsupported
 from jitfuse.codegen import index as ix
+from jitfuse.codegen.records import structure
 from jitfuse.frontend.base_trace import BaseTrace
 from jitfuse.frontend.guards import trip_counts
 from jitfuse.frontend.inspection import frames, kinds
@@ -41,7 +42,7 @@ FEW_NODES = 400  # of all the turns of a loop
 _LONG_WORK = 200_000_000  # items, which take about as long as the time between two polls
 
 
-@dataclass
+@structure
 class ForLoop:
     """A running `for` statement, and what its candidates have shown."""
 

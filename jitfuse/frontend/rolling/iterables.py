@@ -8,13 +8,13 @@ from __future__ import annotations
 import operator
 import sys
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
 from types import FrameType
 from typing import Any
 
 import numpy as np
 
 from jitfuse.codegen import index as ix
+from jitfuse.codegen.records import structure
 from jitfuse.frontend.base_trace import BaseTrace
 from jitfuse.frontend.inspection import frames, loop_variables, uses
 from jitfuse.frontend.phase import EAGER, PLANNING
@@ -28,7 +28,7 @@ _LONG = 32  # items
 _ROWS = type(iter(np.empty(0)))
 
 
-@dataclass(eq=False)
+@structure
 class Indexed:
     """An iterable with items by position. Only a `for` statement gets it, or the builtins below on the way to one."""
 

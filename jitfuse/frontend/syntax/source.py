@@ -8,12 +8,11 @@ import functools
 import inspect
 import linecache
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
 from types import CodeType
 from typing import Any
 
 from jitfuse.base.filters import ignoring_warnings
-from jitfuse.codegen.records import record
+from jitfuse.codegen.records import record, structure
 from jitfuse.frontend.syntax import trees
 
 _SUSPENDS = inspect.CO_GENERATOR | inspect.CO_COROUTINE | inspect.CO_ASYNC_GENERATOR
@@ -49,7 +48,7 @@ def function(name: str, arguments: ast.arguments, body: Sequence[ast.stmt], orig
     return trees.changed(template, name=name, args=arguments, body=list(body))
 
 
-@dataclass(frozen=True, eq=False)
+@structure
 class Definition:
     """A function's code, its tree, and as much of its surroundings as decides how the tree compiles."""
 

@@ -12,7 +12,6 @@ from __future__ import annotations
 import contextlib
 import weakref
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -21,6 +20,7 @@ from jitfuse.base import limits
 from jitfuse.base.callers import Caller, caller_at
 from jitfuse.base.errors import Source, Unsupported
 from jitfuse.base.flags import is_writeable
+from jitfuse.codegen.records import record
 from jitfuse.frontend.inspection import kinds
 from jitfuse.frontend.stand_ins.number import Number, pinned, symbolic
 from jitfuse.frontend.stand_ins.tracer import AbstractValue, Tracer, is_pending
@@ -34,7 +34,7 @@ class Ref(NamedTuple):
     number: int
 
 
-@dataclass(frozen=True)
+@record
 class Opaque:
     """An object that an operation takes as it is, from a slot of the guards."""
 

@@ -90,15 +90,11 @@ def _ready(step: Step, options: Options, cpu: Cpu) -> tuple[Step, Cycles]:
     if step.body is None:
         return step, []
     if step.body.is_light:
-        return lower_nest(step, step.body, options, cpu, lambda inner: _standing_alone(inner, options, cpu)), []
+        return lower_nest(step, step.body, options, cpu, lambda inner: standing_alone(inner, options, cpu)), []
     return _walked(step, step.body, options, cpu)
 
 
-def _standing_alone(step: Step, options: Options, cpu: Cpu) -> Step:
+def standing_alone(step: Step, options: Options, cpu: Cpu) -> Step:
+    """Return a step that no heavy region surrounds as the runtime takes it."""
     step, cycles = _ready(step, options, cpu)
     return _going_home(step, cycles) if cycles else step
-
-
-def ready_steps(steps: list[Step], options: Options, cpu: Cpu) -> list[Step]:
-    """Return the steps of a whole plan as the runtime takes them."""
-    return with_sizes([_standing_alone(step, options, cpu) for step in steps], cpu)

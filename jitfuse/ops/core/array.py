@@ -13,7 +13,7 @@ import numpy as np
 from jitfuse.base.errors import Unsupported
 from jitfuse.base.flags import is_writeable, warns_on_write
 from jitfuse.codegen import index as ix
-from jitfuse.codegen.records import changed, record
+from jitfuse.codegen.records import changed, record, structure
 from jitfuse.ir import layout
 from jitfuse.ir.graph import broadcast_shapes
 from jitfuse.ir.node import After, Input, Node, Order, Parameter, Shape, Write
@@ -43,7 +43,7 @@ class Recipe:
     args: tuple[Any, ...]
 
 
-@dataclasses.dataclass(eq=False)
+@structure
 class Weak:
     """A Python number that is not a constant of the plan. Like a literal, it takes the dtype of what it meets."""
 
@@ -56,7 +56,7 @@ class Weak:
     bounds: Bounds | None = None  # of an int that the guards do not hold
 
 
-@dataclasses.dataclass(eq=False, repr=False)
+@structure
 class Array:
     """A view of a storage. NumPy's functions, operators and methods work on it, through their definitions."""
 

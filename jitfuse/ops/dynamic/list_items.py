@@ -2,18 +2,18 @@
 
 from __future__ import annotations
 
-import dataclasses
 import itertools
 from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
 
+from jitfuse.codegen.records import record
 from jitfuse.ops.core.array import PYTHON_DTYPES
 from jitfuse.ops.dynamic.unions import Types
 
 
-@dataclasses.dataclass(frozen=True)
+@record
 class ItemType:
     """Scalars, or tuples of scalars. Each part of each field (see `Types.dtypes`) has a column."""
 

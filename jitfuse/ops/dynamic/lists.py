@@ -6,7 +6,6 @@ An operation that Python would refuse, or that needs more room than the columns 
 from __future__ import annotations
 
 import contextlib
-import dataclasses
 import functools
 import operator
 from collections.abc import Callable, Iterator, Sequence
@@ -16,6 +15,7 @@ import numpy as np
 
 from jitfuse.base.errors import Unsupported
 from jitfuse.codegen import index as ix
+from jitfuse.codegen.records import structure
 from jitfuse.ir.node import Concatenate, Empty, Node
 from jitfuse.ir.regions import UNBOUNDED
 from jitfuse.ops.core import conditions, convert, primitives
@@ -80,7 +80,7 @@ def _unseen() -> Iterator[None]:
     program.writes = writes
 
 
-@dataclasses.dataclass(eq=False)
+@structure
 class List:
     """An item is given and taken as a sequence of its fields."""
 

@@ -13,7 +13,7 @@ import numpy as np
 
 from jitfuse.base.errors import Unsupported
 from jitfuse.codegen import index as ix
-from jitfuse.codegen.records import record
+from jitfuse.codegen.records import record, structure
 from jitfuse.ir import layout
 from jitfuse.ir.node import Node
 from jitfuse.ops.core import conditions, convert
@@ -84,7 +84,7 @@ def _picking(flags: Sequence[Array], options: tuple[Any, ...]) -> Recipe:
     return Recipe(operator.getitem, (options, Recipe(tuple.index, ((*flags, True), True))))
 
 
-@dataclasses.dataclass(eq=False)
+@structure
 class Either:
     """A scalar whose type depends on the data, as that of `max(x[i], 0.0)` does."""
 
@@ -109,7 +109,7 @@ class Either:
         return Recipe(operator.call, (_picking(self.flags, self.types.members), payload))
 
 
-@dataclasses.dataclass(eq=False)
+@structure
 class OneOf:
     """An array that is one of several with the same layout, such as an argument or what a branch put in its place."""
 

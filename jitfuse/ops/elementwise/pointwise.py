@@ -4,13 +4,13 @@ from __future__ import annotations
 
 import operator
 from collections.abc import Callable
-from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
 import numpy as np
 
 from jitfuse.base.errors import Unsupported
+from jitfuse.codegen.records import record
 from jitfuse.ir.graph import broadcast_shapes
 from jitfuse.ops.core import fp_errors
 from jitfuse.ops.core.array import Array, Operand, Raw, result_order
@@ -156,7 +156,7 @@ def isclose(a: Operand, b: Operand, rtol: float = 1e-5, atol: float = 1e-8, equa
     return fresh(close, result_order(close.ndim, [x for x in (a, b) if type(x) is Array]))
 
 
-@dataclass(frozen=True)
+@record
 class Truth:
     """Stands for `np.bool(function(...))`, where the function gives a Python bool, which no array can stand for.
 

@@ -15,6 +15,7 @@ from typing import Any
 import numpy as np
 
 from jitfuse.base.errors import Unsupported
+from jitfuse.codegen.records import structure
 from jitfuse.ir.node import Elementwise, Empty, Input
 from jitfuse.ops.core import convert, fp_errors, registry
 from jitfuse.ops.core.array import ARITHMETIC, RELATIONS, UNARY, Array, Raw, Recipe, new
@@ -52,7 +53,7 @@ def _turn_number() -> int:
     return region.turn_number if region else 0
 
 
-@dataclasses.dataclass(eq=False)
+@structure
 class Masked:
     """Stands for `dense[mask]`: items, or rows if `dense` has one axis more. No other value writes to the two."""
 

@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-import dataclasses
 from typing import Any
 
 import numpy as np
 
 from jitfuse.base.errors import Unsupported
 from jitfuse.codegen import index as ix
+from jitfuse.codegen.records import structure
 from jitfuse.ir import layout
 from jitfuse.ir.graph import broadcast_index, broadcast_shapes
 from jitfuse.ir.node import Iota, Order, Shape
@@ -80,7 +80,7 @@ def _formula(index: Array, at: Map) -> ix.Index | None:
     return first + ix.dot(broadcast_index(at, index.shape), steps)
 
 
-@dataclasses.dataclass
+@structure
 class Selection:
     """Items of `source`, picked along some axes by arrays whose common shape stands at `place` among the others."""
 

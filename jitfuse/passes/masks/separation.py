@@ -5,11 +5,11 @@ from __future__ import annotations
 from dataclasses import replace
 
 from jitfuse.codegen import index as ix
-from jitfuse.ir.graph import Graph
+from jitfuse.ir.graph import Graph, origin
 from jitfuse.ir.node import Concatenate, Elementwise, Empty, Map, Node, Parameter, Reindex, Update, Write
 from jitfuse.ir.regions import Region
 from jitfuse.passes.dead_code import remove_dead_code
-from jitfuse.passes.masks.work import Mask, MaskedWork, is_selection, old_items, origin
+from jitfuse.passes.masks.work import Mask, MaskedWork, is_selection, old_items
 
 
 def _inside_a_piece(node: Node, mapping: Map) -> tuple[Node, Map]:

@@ -8,7 +8,7 @@ import numpy as np
 
 from jitfuse.codegen import index as ix
 from jitfuse.ir.evaluate import evaluate_node
-from jitfuse.ir.graph import Graph, broadcast_index
+from jitfuse.ir.graph import Graph, origin
 from jitfuse.ir.node import (
     Check,
     Concatenate,
@@ -37,15 +37,6 @@ _RECOMPUTED_ITEM_NS = 2  # at most: a value that other work needs too is compute
 
 def is_selection(node: Node) -> bool:
     return isinstance(node, Elementwise) and node.selects
-
-
-def origin(node: Node, shape: Shape) -> tuple[Node, Map]:
-    """Return the array behind a node's views and copies, and the map into it from a shape to broadcast to."""
-    mapping = broadcast_index(ix.axes(shape), node.shape)
-    while isinstance(node, Reindex) or (isinstance(node, Elementwise) and node.op == "copy"):
-        mapping = ix.compose(node.map, node.shape, mapping) if isinstance(node, Reindex) else mapping
-        node = node.operands[0]
-    return node, tuple(mapping)
 
 
 def old_items(write: Update) -> tuple[Node, Map]:
