@@ -29,12 +29,12 @@ def milliseconds(function: Callable[..., Any], *args: Any) -> float:
     return 1e3 * (time.perf_counter() - start)
 
 
-def long_program(x: np.ndarray, nodes: int) -> np.ndarray:
-    """Ten nodes a turn, with constants that make every turn another."""
-    for scale in [1 + turn / nodes for turn in range(nodes // 10)]:
-        y = np.abs(x * scale - 0.25)
-        x = np.sqrt(y) / (y.max(axis=1, keepdims=True) + 1)
-    return x
+def long_program(nodes: int) -> Callable[[np.ndarray], np.ndarray]:
+    """Return straight code of ten nodes a line, with constants that make every line another."""
+    line = "    y = np.abs(x * {} - 0.25); x = np.sqrt(y) / (y.max(axis=1, keepdims=True) + 1)\n"
+    scope = {"np": np}
+    exec("def f(x):\n" + "".join(line.format(1 + k / nodes) for k in range(nodes // 10)) + "    return x", scope)
+    return scope["f"]
 
 
 def graphs() -> dict[str, float]:
@@ -44,9 +44,7 @@ def graphs() -> dict[str, float]:
     x = np.random.default_rng(0).random((40, 40))
     found[FIRST_CALL] = milliseconds(jitfuse.compile(lambda x: np.exp(x) + 1), x)
     for name, nodes in ((SMALL, 500), (LARGE, 5000)):
-        found[name] = (
-            milliseconds(jitfuse.compile(long_program, strict=True), x[:, : 39 + (nodes > 500)], nodes) / nodes
-        )
+        found[name] = milliseconds(jitfuse.compile(long_program(nodes), strict=True), x) / nodes
     return found
 
 

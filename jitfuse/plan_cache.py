@@ -9,7 +9,7 @@ from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 from jitfuse.base import counters
-from jitfuse.base.heap import without_collecting
+from jitfuse.base.heap import collecting_rarely
 from jitfuse.base.loading import preload
 from jitfuse.base.log import log
 from jitfuse.base.options import Options
@@ -38,7 +38,7 @@ def _key(graph: Graph, options: Options, target: Target) -> PlanKey | None:
 
 @stage("passes")
 @on_large_stack
-@without_collecting
+@collecting_rarely
 def plan_for(graph: Graph, options: Options, target: Target) -> Plan:
     """Return the plan of a call's graph for a target."""
 

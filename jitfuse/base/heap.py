@@ -12,34 +12,43 @@ from jitfuse.base import limits
 P = ParamSpec("P")
 R = TypeVar("R")
 
+_RARE_ALLOCATIONS = 199_999
+
 _dropped_bytes = 0
 
 
-def without_collecting(function: Callable[P, R]) -> Callable[P, R]:
-    """Pause the garbage collector while `function` runs. Its passes over the new objects would add a tenth."""
+class RareCollections:
+    """Makes the garbage collector run rarely until `end`. Its passes over the compiler's objects would add a fifth."""
 
+    def __init__(self) -> None:
+        self._usual = gc.get_threshold()
+        self._is_on = 0 < self._usual[0] < _RARE_ALLOCATIONS  # and so not while another is
+        if self._is_on:
+            _running.append(self)
+            gc.set_threshold(_RARE_ALLOCATIONS)
+
+    def end(self) -> None:
+        if self._is_on:
+            self._is_on = False
+            _running.remove(self)
+            if gc.get_threshold()[0] == _RARE_ALLOCATIONS:
+                gc.set_threshold(self._usual[0])
+
+
+_running: list[RareCollections] = []
+os.register_at_fork(after_in_child=lambda: [each.end() for each in list(_running)])  # it may lack their threads
+
+
+def collecting_rarely(function: Callable[P, R]) -> Callable[P, R]:
     @functools.wraps(function)
     def call(*args: P.args, **kwargs: P.kwargs) -> R:
-        if not gc.isenabled():
-            return function(*args, **kwargs)
+        rare = RareCollections()
         try:
-            _paused.append(True)
-            gc.disable()
             return function(*args, **kwargs)
         finally:
-            _resume()
+            rare.end()
 
     return call
-
-
-def _resume() -> None:
-    if _paused:
-        _paused.clear()
-        gc.enable()
-
-
-_paused: list[bool] = []
-os.register_at_fork(after_in_child=_resume)  # the child may lack the thread that paused it
 
 
 def note_dropped(nbytes: int) -> None:

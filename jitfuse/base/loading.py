@@ -6,7 +6,7 @@ import os
 import sys
 import threading
 
-from jitfuse.base.heap import without_collecting
+from jitfuse.base.heap import collecting_rarely
 from jitfuse.base.stack import on_large_stack
 
 # Held meanwhile. A child that was forked in mid-import would wait for ever for the thread that it does not have.
@@ -21,7 +21,7 @@ def preload(name: str) -> None:
 
 
 @on_large_stack
-@without_collecting
+@collecting_rarely
 def _import(name: str) -> None:
     with LOADING:
         importlib.import_module(name)

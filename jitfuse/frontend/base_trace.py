@@ -22,6 +22,7 @@ import numpy as np
 from jitfuse import _runtime
 from jitfuse.base import limits
 from jitfuse.base.errors import Reason, Source, Unsupported
+from jitfuse.base.heap import RareCollections
 from jitfuse.codegen import index as ix
 from jitfuse.frontend.account import Bill
 from jitfuse.frontend.effects.journal import Journal
@@ -143,6 +144,7 @@ class BaseTrace(abc.ABC):
     membrane: WayIn
     outbound: WayOut
     may_want_flow = False  # whether the body may be unwound, to start again with its control flow captured
+    collections: RareCollections | None = None  # while it plans
     writes_out_a_range = False  # whether it has come to a long range, or rows, that one path cannot roll
     wanted_flow: Sequence[Source] = ()  # the lines that were running when an earlier trace did that
     loop_reason = ("a branch in a loop needs the value of an array", "")
@@ -178,6 +180,9 @@ class BaseTrace(abc.ABC):
 
     def _start_segment(self) -> None:
         planning = self.phase is PLANNING
+        if self.collections:
+            self.collections.end()
+        self.collections = RareCollections() if planning else None
         self.segment = Segment(Operation() if planning else self._tapes, planning, self.membrane.plain)
         self.last_recorder: Recorder | None = None  # of this segment, though perhaps not of all its operations
 

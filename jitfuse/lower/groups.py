@@ -24,8 +24,6 @@ from jitfuse.plan.memory import Memory, Workspace
 from jitfuse.plan.steps import Lowered, Step
 from jitfuse.target.machine import Target
 
-_OWN_KERNELS = 2  # for groups that differ only in their floats; the later ones share a kernel that loads those
-
 
 class GroupLowering:
     """Lowers the groups of one plan."""
@@ -45,7 +43,7 @@ class GroupLowering:
     def _generated(self, group: Group, layouts: Layouts) -> Step:
         form = Form(group, layouts)
         steps, floats = self._steps[form.key], tuple[bytes | None, ...](form.floats.values())
-        if floats not in steps and len(steps) >= _OWN_KERNELS:
+        if floats not in steps:  # groups that differ only in some floats share a kernel that loads those
             floats = tuple(own if all(own == other[at] for other in steps) else None for at, own in enumerate(floats))
         if floats not in steps:
             loaded = {constant for constant, own in zip(form.floats, floats) if own is None}
