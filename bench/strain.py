@@ -148,8 +148,7 @@ def other_libraries():
 
 
 def _mean_seconds(function, x, between):
-    spent, calls, end = 0.0, 0, time.perf_counter() + 1.5
-    function(x)
+    spent, calls, end = 0.0, 0, time.perf_counter() + 0.3
     while (start := time.perf_counter()) < end:
         function(x)
         spent, calls = spent + time.perf_counter() - start, calls + 1
@@ -157,14 +156,25 @@ def _mean_seconds(function, x, between):
     return spent / calls
 
 
+def _gain(function, x, between=lambda: None):
+    """Return NumPy's mean time over ours. The two take turns, so that a slow spell of the machine hits both."""
+    compiled = jitfuse.compile(function)
+    compiled(x)
+    theirs, ours = np.mean([[_mean_seconds(f, x, between) for f in (function, compiled)] for _ in range(5)], axis=0)
+    return theirs / ours
+
+
+def _layer(rng):
+    w = jitfuse.freeze(rng.random((256, 256), np.float32))
+    return lambda x: np.maximum(x @ w, 0)
+
+
 def _beside(what, between):
     rng = np.random.default_rng(0)
-    w, gains = jitfuse.freeze(rng.random((256, 256), np.float32)), []
-    for function, rows in [(softmax, 100), (softmax, 1000), (softmax, 10_000), (lambda x: np.maximum(x @ w, 0), 256)]:
-        x = rng.random((rows, 256), np.float32)
-        gains.append(_mean_seconds(function, x, between) / _mean_seconds(jitfuse.compile(function), x, between))
-    print(f"{what}: loops are {', '.join(f'{gain:.1f}' for gain in gains[:-1])} times NumPy, oneDNN {gains[-1]:.2f}")
-    assert min(gains[:-1]) >= 1
+    cases = [(softmax, 100), (softmax, 1000), (softmax, 10_000), (_layer(rng), 256)]
+    *loops, product = (_gain(function, rng.random((rows, 256), np.float32), between) for function, rows in cases)
+    print(f"{what}: loops are {', '.join(f'{gain:.1f}' for gain in loops)} times NumPy, oneDNN {product:.2f}")
+    assert min(loops) >= 1 and product >= 0.9
 
 
 def busy_neighbours():
@@ -181,6 +191,18 @@ def blas_in_between():
     """NumPy's own threads spin after each product."""
     a = np.ones((200, 200))
     _beside("between calls of BLAS", lambda: a @ a)
+
+
+def nan_before_relu():
+    """oneDNN's relu drops NaN, so these products take the exact route."""
+    rng = np.random.default_rng(0)
+    layer, gains = _layer(rng), {}
+    for name, rows in [("no row", slice(0)), ("one row", slice(1)), ("every row", slice(None))]:
+        x = rng.random((256, 256), np.float32)
+        x[rows, -1] = np.nan
+        gains[name] = _gain(layer, x)
+    print(", ".join(f"NaN in {name}: {gain:.2f} times NumPy" for name, gain in gains.items()))
+    assert min(gains.values()) >= 0.9
 
 
 _DAEMON = """
@@ -209,7 +231,7 @@ TRIALS = {
     trial.__name__: trial
     for trial in (
         million_calls, racing_threads, huge_arrays, unmapped_pages, failed_allocation, other_libraries,
-        busy_neighbours, blas_in_between, daemon_at_exit,
+        busy_neighbours, blas_in_between, nan_before_relu, daemon_at_exit,
     )
 }  # fmt: skip
 

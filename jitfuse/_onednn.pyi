@@ -3,6 +3,7 @@ from typing import TypeAlias
 
 _Ints: TypeAlias = Sequence[int]
 _PostOps: TypeAlias = Sequence[tuple[str, float, float, Desc | None]]  # name, alpha, beta, second operand
+_Slice: TypeAlias = tuple[int, int, Sequence[tuple[int, int]], bool]  # see `onednn_tasks.Slice`
 
 VERSION: tuple[int, int, int]
 KERNEL: int
@@ -29,7 +30,6 @@ class Primitive:
         weights: Desc,
         bias: Desc | None,
         post_ops: _PostOps,
-        threads: int,
         strides: _Ints,
         gaps: _Ints,
         before: _Ints,
@@ -38,29 +38,27 @@ class Primitive:
     ) -> Primitive | None: ...
     @staticmethod
     def matmul(
-        result: Desc, source: Desc, weights: Desc, bias: Desc | None, post_ops: _PostOps, threads: int, /
+        result: Desc, source: Desc, weights: Desc, bias: Desc | None, post_ops: _PostOps, /
     ) -> Primitive | None: ...
     @staticmethod
-    def reorder(result: Desc, source: Desc, threads: int, /) -> Primitive | None: ...
+    def reorder(result: Desc, source: Desc, /) -> Primitive | None: ...
     def create(self) -> bool: ...
 
 class Epilogue:
-    def __init__(self, shape: _Ints, post_ops: Sequence[tuple[str, float, float, _Ints]], /) -> None: ...
+    def __init__(self, shape: _Ints, post_ops: Sequence[tuple[str, float, float, _Ints, bool]], /) -> None: ...
 
 class Border:
     def __init__(self, shape: _Ints, channel_steps: _Ints, channels: int, axes: Sequence[_Ints], /) -> None: ...
 
+class Routine:
+    def __init__(
+        self, fast: Primitive, bare: Primitive | None, epilogue: Epilogue | None, border: Border | None, /
+    ) -> None: ...
+
 class Step:
     address: int
-    def __init__(
-        self,
-        fast: Primitive,
-        bare: Primitive | None,
-        loses_nan: bool,
-        epilogue: Epilogue | None,
-        border: Border | None,
-        /,
-    ) -> None: ...
+    scratch_bytes: int
+    def __init__(self, tasks: Sequence[tuple[Routine, Sequence[_Slice]]], threads: int, /) -> None: ...
 
 def has_avx512() -> bool: ...
 def reruns() -> int: ...

@@ -23,7 +23,7 @@ function(jitfuse_extension name)
 endfunction()
 
 jitfuse_extension(_runtime
-  dispatcher.cpp entry.cpp error_state.cpp module.cpp script.cpp stack.cpp threads.cpp tripwire.cpp updates.cpp
+  dispatcher.cpp entry.cpp error_state.cpp module.cpp script.cpp stack.cpp threads.cpp tripwire.cpp updates.cpp workers.cpp
   memory/derived.cpp memory/frozen.cpp memory/pool.cpp memory/write_watch.cpp
   plan/exits.cpp plan/generators.cpp plan/plan.cpp plan/run.cpp)
 target_include_directories(_runtime SYSTEM PRIVATE ${Python_NumPy_INCLUDE_DIRS})
@@ -35,10 +35,10 @@ if(JITFUSE_ONEDNN)
 endif()
 if(ONEDNN_FOUND)
   message(STATUS "Using oneDNN: ${ONEDNN_LIBRARY}")
-  jitfuse_extension(_onednn onednn/exact.cpp onednn/module.cpp onednn/primitive.cpp onednn/step.cpp stack.cpp)
+  jitfuse_extension(_onednn onednn/exact.cpp onednn/module.cpp onednn/primitive.cpp onednn/routine.cpp onednn/step.cpp)
   target_include_directories(_onednn SYSTEM PRIVATE ${ONEDNN_INCLUDE_DIR})
   target_link_libraries(_onednn PRIVATE ${ONEDNN_LIBRARY})
-  target_compile_options(_onednn PRIVATE -ffp-contract=off)
+  target_compile_options(_onednn PRIVATE -ffp-contract=off -fno-trapping-math)
   set_target_properties(_onednn PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 0)
   if(NOT ONEDNN_FROM_WHEEL)  # jitfuse/target/onednn.py then loads this library, and not the wheel's
     file(WRITE ${CMAKE_BINARY_DIR}/_onednn.path "${ONEDNN_LIBRARY}")

@@ -10,6 +10,7 @@
 #include "stack.hpp"
 #include "tripwire.hpp"
 #include "updates.hpp"
+#include "workers.hpp"
 
 // threadpoolctl knows this library by this symbol.
 extern "C" PYBIND11_EXPORT int jitfuse_num_threads() { return jitfuse::num_threads(); }
@@ -40,7 +41,7 @@ PYBIND11_MODULE(_runtime, module) {
     if (_import_array() < 0) throw py::error_already_set();
     missing_sentinel = checked(PyObject_CallNoArgs(reinterpret_cast<PyObject*>(&PyBaseObject_Type)));
     pool::start();
-    make_threads_fork_safe();
+    workers::make_fork_safe();
 
     module.attr("MISSING") = py::handle(missing());
     module.attr("SMALLEST_POOLED_BYTES") = pool::smallest_block;
@@ -50,7 +51,6 @@ PYBIND11_MODULE(_runtime, module) {
     module.def("num_threads", num_threads);
     module.def("set_num_threads", set_num_threads);
     module.def("team_size", team_size);
-    module.def("worker_stack_bytes", worker_stack_bytes);
     module.def("stack_has_room", stack::has_room);
     module.def("call_on_new_thread", call_on_new_thread);
     module.attr("Exporter") = make_exporter_type();

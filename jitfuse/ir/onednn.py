@@ -17,6 +17,7 @@ class Tensor(NamedTuple):
 
     dims: tuple[int, ...]
     # (dimension, extent), slowest first. A dimension may be cut into several, which may overshoot it with zeros.
+    # In a task's call, the items that overshoot it may instead belong to other tasks.
     blocks: tuple[tuple[int, int], ...]
     dtype: str = "float32"
 
@@ -81,6 +82,9 @@ class PostOp(NamedTuple):
     operand: Tensor | None = None
 
 
+Cuts = tuple[tuple[int, tuple[int, ...]], ...]  # dimensions of the result, each with the places at which it is cut
+
+
 class Call(NamedTuple):
     """A call of a primitive. Its operands are source, weights, bias, those of the post-ops and `taps`, each dense."""
 
@@ -92,6 +96,16 @@ class Call(NamedTuple):
     slides: tuple[Slide, ...] = ()
     bias: Tensor | None = None
     post_ops: tuple[PostOp, ...] = ()
+    cuts: Cuts = ()  # into tasks, which the threads share
+
+    @property
+    def task_count(self) -> int:
+        return math.prod(len(places) + 1 for _, places in self.cuts)
+
+    @property
+    def multiply_adds(self) -> int:
+        depth = math.prod(self.weights.dims) // self.result.dims[1] if self.weights and self.slides else 1
+        return math.prod(self.result.dims) * (self.source.dims[2] if self.kind == "matmul" else depth)
 
     @property
     def taps(self) -> Tensor | None:

@@ -1,4 +1,4 @@
-"""Lowers an `onednn` node to a step that only binds pointers and runs its primitive."""
+"""Lowers an `onednn` node to a step that only binds pointers and runs its tasks."""
 
 from __future__ import annotations
 
@@ -16,6 +16,7 @@ from jitfuse.partition.group import Group
 from jitfuse.plan.memory import Fixed, Window, Workspace
 from jitfuse.plan.steps import Step
 from jitfuse.target import costs, onednn, post_ops
+from jitfuse.target.onednn_tasks import tasks_of
 
 
 def _steps(result: Tensor, operand: Tensor) -> list[int]:
@@ -43,29 +44,35 @@ def _border(call: Call) -> Any:
     return onednn.library().Border(result.shape, steps, channels, axes)
 
 
+def _routine(call: Call) -> Any:
+    """Return what the runtime computes for one task: its primitive and, if it needs one, its exact route."""
+    library, fast, border = onednn.library(), onednn.created(call), _border(call)
+    if not (border or any(post_op.name in post_ops.LOSE_NAN for post_op in call.post_ops)):
+        return library.Routine(fast, None, None, None)
+    stages = [
+        (name, alpha, beta, _steps(call.result, operand) if operand else [], name in post_ops.LOSE_NAN)
+        for name, alpha, beta, operand in call.post_ops
+    ]
+    return library.Routine(fast, onednn.without_post_ops(call), library.Epilogue(call.result.shape, stages), border)
+
+
 def _native_step(call: Call) -> tuple[Any, int]:
-    """Return the runtime's step for a call, and the bytes of scratchpad that it needs."""
-    library, fast = onednn.library(), onednn.created(call)
-    loses_nan, border = any(post_op.name in post_ops.LOSE_NAN for post_op in call.post_ops), _border(call)
-    if not (loses_nan or border):
-        return library.Step(fast, None, False, None, None), fast.scratchpad_bytes
-    bare = onednn.without_post_ops(call)
-    stages = [(name, a, b, _steps(call.result, operand) if operand else []) for name, a, b, operand in call.post_ops]
-    step = library.Step(fast, bare, loses_nan, library.Epilogue(call.result.shape, stages), border)
-    return step, max(fast.scratchpad_bytes, bare.scratchpad_bytes)
+    """Return the runtime's step for a call, and the bytes of scratch that it needs."""
+    step = onednn.library().Step([(_routine(part), slices) for part, slices in tasks_of(call)], call.threads)
+    return step, step.scratch_bytes
 
 
 def lower_onednn(group: Group, layouts: Layouts) -> Step:
     node = group.only(OneDnn)
     call = node.call
-    native, scratchpad = _native_step(call)
+    native, scratch = _native_step(call)
     arrays = [window_of(array, layouts) for array in (node, *node.operands)]
     for window in arrays[1:]:  # anything else would be read as if it were
         dtype, shape, strides = window.layout
         assert layout.is_dense(shape, strides, layout.c_order(len(shape)), dtype.itemsize), "an operand is not dense"
 
     def add_to(plan: Any, places: list[tuple[int, int]]) -> None:
-        plan.add_kernel(onednn.library().KERNEL, places, False, native)
+        plan.add_kernel(onednn.library().KERNEL, places, bool(call.cuts), native)
 
     depth = math.prod(call.weights.dims) // call.result.dims[1 if call.slides else 2] if call.weights else 1
     report = node.report or OneDnnReport(("copy",), (node.source,) if node.source else (), ())
@@ -74,10 +81,10 @@ def lower_onednn(group: Group, layouts: Layouts) -> Step:
         "source": list(report.sources),
         "primitive": call.kind,
         "taps": list(call.weights.dims[-len(call.slides) :]) if call.weights and call.slides else [],
-        "implementation": onednn.primitive(call).implementation,
+        "implementation": onednn.primitive(tasks_of(call)[0].call).implementation,
         "post_ops": [post_op.name for post_op in call.post_ops],
         "notes": list(report.notes),
     }
-    windows = [Window(Fixed(np.array([native.address], np.uintp))), Window(Workspace(scratchpad)), *arrays]
+    windows = [Window(Fixed(np.array([native.address], np.uintp))), Window(Workspace(scratch)), *arrays]
     time_ns = costs.ONEDNN_STEP_NS + node.size * depth * costs.MULTIPLY_ADD_NS
     return Step("reorder" if call.kind == "reorder" else "onednn", group, windows, add_to, time_ns, details)

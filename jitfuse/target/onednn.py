@@ -18,8 +18,11 @@ from jitfuse.base.loading import LOADING
 from jitfuse.base.stages import stage
 from jitfuse.ir import layout
 from jitfuse.ir.onednn import Call, Tensor
+from jitfuse.target import onednn_tasks
 
 PRIMITIVES = 1024  # past this the least recently used is dropped; plans keep their own alive
+# A task may not suit the kernel that oneDNN picks for the whole call. Its second choice takes so many times as long.
+_OTHER_KERNEL_SLOWNESS = {"convolution": 1.1, "matmul": 1.3, "reorder": 1.5}
 
 
 def _library_files(extension: Path) -> list[str]:
@@ -65,7 +68,7 @@ def _descriptor(tensor: Tensor | None) -> Any:
         return library().Desc.any(tensor.dims, tensor.dtype)
     if tensor.is_blocked:
         return library().Desc.with_channel_blocks(tensor.dims, tensor.dtype, tensor.shape[-1])
-    strides = layout.dense_strides(tensor.dims, tuple(dim for dim, _ in tensor.blocks))
+    strides = layout.dense_strides(tensor.padded_dims, tuple(dim for dim, _ in tensor.blocks))
     return library().Desc.strided(tensor.dims, tensor.dtype, strides)
 
 
@@ -86,9 +89,9 @@ def _tensor(request: Tensor, descriptor: Any) -> Tensor | None:
 def _describe(call: Call, weights: Any) -> Any:
     make, result, source = library().Primitive, _descriptor(call.result), _descriptor(call.source)
     if call.kind == "reorder":
-        return make.reorder(result, source, call.threads)
+        return make.reorder(result, source)
     post_ops = [(name, alpha, beta, _descriptor(operand)) for name, alpha, beta, operand in call.post_ops]
-    common = result, source, weights, _descriptor(call.bias), post_ops, call.threads
+    common = result, source, weights, _descriptor(call.bias), post_ops
     if call.kind == "matmul":
         return make.matmul(*common)
     strides, dilations, before, after = zip(*call.slides)
@@ -101,10 +104,10 @@ def _described(call: Call) -> Any:
 
 
 def primitive(call: Call) -> Any:
-    """Return the process's one primitive for a call, or None if oneDNN has none. Its code may not be made yet."""
+    """Return the process's one primitive for a call on one thread, or None. Its code may not be made yet."""
     if call.kind == "convolution" and call.weights:  # it is asked for the format that it likes
         call = call._replace(weights=call.weights._replace(blocks=()))
-    return _described(call)
+    return _described(call._replace(threads=1, cuts=()))
 
 
 @stage("oneDNN")
@@ -115,9 +118,10 @@ def created(call: Call) -> Any:
     return found
 
 
+@functools.lru_cache(maxsize=PRIMITIVES)
 def without_post_ops(call: Call) -> Any:
     """Return the primitive of the exact route, which reads the same weights. Its code is made when a NaN needs it."""
-    return _describe(call._replace(post_ops=()), primitive(call).weights)
+    return _describe(call._replace(post_ops=()), primitive(call).weights) if call.post_ops else primitive(call)
 
 
 def accepted(call: Call) -> Call | None:
@@ -131,3 +135,52 @@ def accepted(call: Call) -> Call | None:
         return None
     weights = _tensor(call.weights, found.weights)
     return call._replace(weights=weights) if weights else None
+
+
+def _joined_weights(whole: Tensor, first: Tensor) -> Tensor:
+    """Return the format of a convolution's weights that is made of pieces like the first task's, one after another."""
+    if whole.dims == first.dims:
+        return first
+    blocks = list(first.blocks)
+    del blocks[[dim for dim, _ in blocks].index(0)]
+    return whole._replace(blocks=((0, -(-whole.dims[0] // onednn_tasks.block_of(first, 0))), *blocks))
+
+
+def _is_accepted_as_it_is(call: Call) -> bool:
+    found = accepted(call)
+    if found and call.kind == "matmul" and any(tensor.padded_dims != tensor.dims for tensor in call.operands):
+        # The kernel in the manner of BLAS takes any pitch. Others are reported to give wrong values on one.
+        return primitive(call).implementation.startswith("gemm") and bool(without_post_ops(call))
+    if found and found.weights and call.weights:
+        same_format = onednn_tasks.long_blocks(found.weights.blocks) == onednn_tasks.long_blocks(call.weights.blocks)
+        return same_format and bool(without_post_ops(call))
+    return found is not None
+
+
+def _with_accepted_tasks(call: Call) -> Call | None:
+    """Return the call with its weights in the format that all its tasks want, if each has a fast implementation."""
+    parts = onednn_tasks.distinct_calls(call)
+    if not (all(math.prod(part.source.dims) for part in parts) and (first := accepted(parts[0]))):
+        return None  # also if a task would read nothing but padding
+    if call.slides and call.weights and first.weights and first.weights.dims[1:] == call.weights.dims[1:]:
+        call = call._replace(weights=_joined_weights(call.weights, first.weights))
+    is_accepted = onednn_tasks.keeps_blocks_whole(call) and all(
+        map(_is_accepted_as_it_is, onednn_tasks.distinct_calls(call))
+    )
+    return call if is_accepted else None
+
+
+@functools.lru_cache(maxsize=PRIMITIVES)
+def cut_into_tasks(call: Call) -> Call:
+    """Return an accepted call with the best cuts that oneDNN can run. Its weights may then have another format."""
+    if call.threads == 1 or not (found := features()):
+        return call
+    *ranked, (best_ns, _) = onednn_tasks.ranked_cuts(call, found.lanes)
+    best = call
+    for time_ns, cuts in ranked:
+        if time_ns < best_ns and (cut := _with_accepted_tasks(call._replace(cuts=cuts))):
+            kernels = {primitive(part).implementation for part in (call, *onednn_tasks.distinct_calls(cut))}
+            time_ns *= _OTHER_KERNEL_SLOWNESS[call.kind] if len(kernels) > 1 else 1
+            if time_ns < best_ns:
+                best_ns, best = time_ns, cut
+    return best

@@ -1,6 +1,5 @@
 """Which products go to oneDNN, and which of the rest to the generated GEMM. What is left runs as loops."""
 
-import functools
 from typing import Literal
 
 import numpy as np
@@ -19,7 +18,6 @@ _LEAST_FILTERS = 4  # inputs times outputs: oneDNN's vectors run across channels
 _WORTH_WIDENING = 4  # rows
 _WORTH_REPACKING = 32  # rows
 _CACHED_WEIGHTS = 1 << 18  # items
-_LEAST_WORKER_STACK_BYTES = 100 << 10  # oneDNN starts its own regions, whose threads we cannot give another stack
 _TINY_MATRIX = 4096  # multiply-adds: packing and partly filled tiles cost as much as they do
 _FIRST_CACHE = 32 << 10
 _MOST_ITEMS = 1 << 29  # some of its kernels keep byte offsets in 32 bits
@@ -103,11 +101,5 @@ def share_worth_gathering(product: Product, dtype: np.dtype, is_tiled: bool, in_
 
 
 def threads_for(multiply_adds: int) -> int:
-    """Return the size of the team that a primitive is made for, which must be one that the calling thread can get."""
-    team = _runtime.team_size() if multiply_adds * costs.MULTIPLY_ADD_NS >= costs.ONEDNN_THREADS_NS else 1
-    return team if team > 1 and _worker_stack_bytes() >= _LEAST_WORKER_STACK_BYTES else 1
-
-
-@functools.cache
-def _worker_stack_bytes() -> int:
-    return _runtime.worker_stack_bytes()
+    """Return the number of threads for which a call of oneDNN is cut into tasks. Any number can run them."""
+    return _runtime.team_size() if multiply_adds * costs.MULTIPLY_ADD_NS >= costs.ONEDNN_THREADS_NS else 1

@@ -1,5 +1,6 @@
 #include "exact.hpp"
 
+#include <algorithm>
 #include <cmath>
 #include <functional>
 #include <numeric>
@@ -22,13 +23,24 @@ int64_t offset_at(int64_t item, const Steps& shape, const Steps& steps) {
 
 double sigmoid(double x) { return 1 / (1 + std::exp(-x)); }
 
-#define JITFUSE_ROW(name, expression)                                                                           \
-    {name, [](float* row, int64_t length, const float* other, int64_t step, [[maybe_unused]] float a,           \
-              [[maybe_unused]] float b) {                                                                       \
-         for (int64_t i = 0; i < length; ++i) {                                                                 \
-             [[maybe_unused]] const float x = row[i], y = other[i * step];                                      \
-             row[i] = static_cast<float>(expression);                                                           \
-         }                                                                                                      \
+// The usual steps have loops of their own, which the compiler vectorises.
+template <typename Function>
+void map_row(float* row, int64_t length, const float* other, int64_t step, Function function) {
+    if (step == 0) {
+        const float only = *other;
+        for (int64_t i = 0; i < length; ++i) row[i] = function(row[i], only);
+    } else if (step == 1) {
+        for (int64_t i = 0; i < length; ++i) row[i] = function(row[i], other[i]);
+    } else {
+        for (int64_t i = 0; i < length; ++i) row[i] = function(row[i], other[i * step]);
+    }
+}
+
+#define JITFUSE_ROW(name, expression)                                                                             \
+    {name, [](float* row, int64_t length, const float* other, int64_t step, [[maybe_unused]] float a,             \
+              [[maybe_unused]] float b) {                                                                         \
+         map_row(row, length, other, step,                                                                        \
+                 [=](float x, [[maybe_unused]] float y) { return static_cast<float>(expression); });              \
      }}
 
 Epilogue::RowFunction function_named(const std::string& name) {
@@ -57,26 +69,52 @@ Epilogue::RowFunction function_named(const std::string& name) {
 
 }  // namespace
 
-Epilogue::Epilogue(Steps shape, const std::vector<Spec>& post_ops) : shape_(std::move(shape)) {
-    for (const auto& [name, alpha, beta, steps] : post_ops) {
-        stages_.push_back({function_named(name), alpha, beta, steps});
+bool holds_nan(const float* items, int64_t count) {
+    constexpr int64_t chunk = 256;
+    int found = 0;
+    for (; count > 0 && !found; items += chunk, count -= chunk) {
+        for (int64_t i = 0; i < std::min(count, chunk); ++i) found |= -(items[i] != items[i]);
     }
+    return found;
 }
 
-void Epilogue::apply(float* result, void* const* operands) const {
-    const int64_t length = shape_.back(), items = product(shape_.begin(), shape_.end());
-#pragma omp parallel for
-    for (int64_t item = 0; item < items; item += length) {
-        void* const* operand = operands;
-        for (const auto& [function, alpha, beta, steps] : stages_) {
-            if (steps.empty()) {
-                function(result + item, length, &alpha, 0, alpha, beta);
+Epilogue::Epilogue(const Steps& shape, const std::vector<Spec>& post_ops) : items_(product(shape.begin(), shape.end())) {
+    for (const auto& [name, alpha, beta, steps, loses_nan] : post_ops) {
+        Stage& stage = stages_.emplace_back(Stage{function_named(name), alpha, beta, !steps.empty(), loses_nan, {1}, {0}});
+        for (size_t axis = 0; axis < shape.size(); ++axis) {
+            if (shape[axis] == 1) continue;
+            const int64_t step = stage.is_binary ? steps.at(axis) : 0;
+            if (stage.shape.back() == 1 || stage.steps.back() == step * shape[axis]) {
+                stage.shape.back() *= shape[axis];
+                stage.steps.back() = step;
             } else {
-                const float* other = static_cast<const float*>(*operand++) + offset_at(item, shape_, steps);
-                function(result + item, length, other, steps.back(), alpha, beta);
+                stage.shape.push_back(shape[axis]);
+                stage.steps.push_back(step);
             }
         }
     }
+}
+
+bool Epilogue::loses_nan() const {
+    return std::any_of(stages_.begin(), stages_.end(), [](const Stage& stage) { return stage.loses_nan; });
+}
+
+float* Epilogue::Stage::apply(float* result, const float* other, size_t axis) const {
+    if (axis + 1 == shape.size()) {
+        function(result, shape[axis], other, steps[axis], alpha, beta);
+        return result + shape[axis];
+    }
+    for (int64_t i = 0; i < shape[axis]; ++i) result = apply(result, other + i * steps[axis], axis + 1);
+    return result;
+}
+
+bool Epilogue::apply(float* result, void* const* operands) const {
+    bool has_met_nan = false;
+    for (const Stage& stage : stages_) {
+        has_met_nan = has_met_nan || (stage.loses_nan && holds_nan(result, items_));
+        stage.apply(result, stage.is_binary ? static_cast<const float*>(*operands++) : &stage.alpha);
+    }
+    return has_met_nan;
 }
 
 Border::Border(Steps shape, Steps channel_steps, int64_t channels, std::vector<Axis> axes)
@@ -84,11 +122,7 @@ Border::Border(Steps shape, Steps channel_steps, int64_t channels, std::vector<A
     for (const Axis& axis : axes_) tap_count_ *= axis[2];
 }
 
-bool Border::matters(const float* taps) const {
-    int found = 0;
-    for (int64_t i = 0; i < tap_count_ * channels_; ++i) found |= taps[i] != taps[i];
-    return found;
-}
+bool Border::matters(const float* taps) const { return holds_nan(taps, tap_count_ * channels_); }
 
 bool Border::is_outside(int64_t item, int64_t tap) const {
     for (size_t number = axes_.size(); number--;) {

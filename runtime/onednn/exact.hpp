@@ -1,4 +1,4 @@
-// The slow, exact route of a step that met a NaN or an infinity: plain loops over the bare product.
+// The exact route of a task that met a NaN or an infinity: plain loops over the bare product.
 #pragma once
 
 #include <array>
@@ -11,12 +11,18 @@ namespace jitfuse {
 
 using Steps = std::vector<int64_t>;  // how far an operand moves along each axis of the result, as that lies in memory
 
+bool holds_nan(const float* items, int64_t count);
+
 // The post-ops, with NumPy's treatment of NaN.
 class Epilogue {
 public:
-    using Spec = std::tuple<std::string, float, float, Steps>;  // name, alpha, beta; no steps if it is unary
-    Epilogue(Steps shape, const std::vector<Spec>& post_ops);
-    void apply(float* result, void* const* operands) const;  // on the caller's team
+    // The name, alpha, beta, the operand's steps unless it is unary, and whether oneDNN's own would lose a NaN.
+    using Spec = std::tuple<std::string, float, float, Steps, bool>;
+    Epilogue(const Steps& shape, const std::vector<Spec>& post_ops);
+
+    bool loses_nan() const;
+    // True if a NaN came to a post-op that would have lost it.
+    bool apply(float* result, void* const* operands) const;
 
     using RowFunction = void (*)(float* row, int64_t length, const float* other, int64_t step, float a, float b);
 
@@ -24,9 +30,12 @@ private:
     struct Stage {
         RowFunction function;
         float alpha, beta;
-        Steps steps;
+        bool is_binary, loses_nan;
+        Steps shape, steps;  // in as few axes as the operand allows
+
+        float* apply(float* result, const float* other, size_t axis = 0) const;  // gives the end of what it has done
     };
-    Steps shape_;
+    int64_t items_;
     std::vector<Stage> stages_;
 };
 

@@ -35,8 +35,8 @@ PYBIND11_MODULE(_onednn, module) {
     const dnnl_version_t* version = dnnl_version();
     module.attr("VERSION") = py::make_tuple(version->major, version->minor, version->patch);
     module.attr("KERNEL") = reinterpret_cast<uintptr_t>(&Step::kernel);
-    module.attr("SEES_NAN") = Step::sees_nan;
-    module.def("reruns", [] { return Step::reruns.load(); });
+    module.attr("SEES_NAN") = Routine::sees_nan;
+    module.def("reruns", [] { return Routine::reruns.load(); });
     module.def("has_avx512", [] {
         const auto wanted = static_cast<unsigned>(dnnl::cpu_isa::avx512_core);
         return (static_cast<unsigned>(dnnl::get_effective_cpu_isa()) & wanted) == wanted;
@@ -63,8 +63,10 @@ PYBIND11_MODULE(_onednn, module) {
 
     py::class_<Epilogue>(module, "Epilogue").def(py::init<Steps, const std::vector<Epilogue::Spec>&>());
     py::class_<Border>(module, "Border").def(py::init<Steps, Steps, int64_t, std::vector<Border::Axis>>());
+    py::class_<Routine, std::shared_ptr<Routine>>(module, "Routine")
+        .def(py::init<std::shared_ptr<Primitive>, std::shared_ptr<Primitive>, std::optional<Epilogue>, std::optional<Border>>());
     py::class_<Step>(module, "Step")
-        .def(py::init<std::shared_ptr<Primitive>, std::shared_ptr<Primitive>, bool, std::optional<Epilogue>,
-                      std::optional<Border>>())
+        .def(py::init<const std::vector<Step::TaskSpec>&, int64_t>())
+        .def_property_readonly("scratch_bytes", &Step::scratch_bytes)
         .def_property_readonly("address", [](const Step& step) { return reinterpret_cast<uintptr_t>(&step); });
 }

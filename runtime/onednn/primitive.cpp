@@ -2,8 +2,6 @@
 
 #include <unordered_map>
 
-#include "../team.hpp"
-
 namespace jitfuse {
 
 namespace {
@@ -41,10 +39,10 @@ dnnl::primitive_attr attributes(const std::vector<PostOp>& post_ops) {
 }
 
 template <typename Describe>
-std::shared_ptr<Primitive> described(const std::vector<PostOp>& post_ops, int threads, Describe describe) {
-    const ExactTeam team(threads);
+std::shared_ptr<Primitive> described(const std::vector<PostOp>& post_ops, Describe describe) {
+    const OneThread alone;
     try {
-        return std::make_shared<Primitive>(describe(attributes(post_ops)), post_ops, threads);
+        return std::make_shared<Primitive>(describe(attributes(post_ops)), post_ops);
     } catch (const dnnl::error&) {
         return nullptr;
     }
@@ -54,9 +52,9 @@ std::shared_ptr<Primitive> described(const std::vector<PostOp>& post_ops, int th
 
 std::shared_ptr<Primitive> Primitive::convolution(const Desc& result, const Desc& source, const Desc& weights,
                                                   const std::optional<Desc>& bias, const std::vector<PostOp>& post_ops,
-                                                  int threads, const Dims& strides, const Dims& gaps,
-                                                  const Dims& before, const Dims& after) {
-    return described(post_ops, threads, [&](const dnnl::primitive_attr& attr) {
+                                                  const Dims& strides, const Dims& gaps, const Dims& before,
+                                                  const Dims& after) {
+    return described(post_ops, [&](const dnnl::primitive_attr& attr) {
         return dnnl::convolution_forward::primitive_desc(
             engine(), dnnl::prop_kind::forward_inference, dnnl::algorithm::convolution_direct, source, weights,
             bias.value_or(Desc()), result, strides, gaps, before, after, attr);
@@ -64,35 +62,20 @@ std::shared_ptr<Primitive> Primitive::convolution(const Desc& result, const Desc
 }
 
 std::shared_ptr<Primitive> Primitive::matmul(const Desc& result, const Desc& source, const Desc& weights,
-                                             const std::optional<Desc>& bias, const std::vector<PostOp>& post_ops,
-                                             int threads) {
-    return described(post_ops, threads, [&](const dnnl::primitive_attr& attr) {
+                                             const std::optional<Desc>& bias, const std::vector<PostOp>& post_ops) {
+    return described(post_ops, [&](const dnnl::primitive_attr& attr) {
         return dnnl::matmul::primitive_desc(engine(), source, weights, bias.value_or(Desc()), result, attr);
     });
 }
 
-std::shared_ptr<Primitive> Primitive::reorder(const Desc& result, const Desc& source, int threads) {
-    return described({}, threads, [&](const dnnl::primitive_attr& attr) {
+std::shared_ptr<Primitive> Primitive::reorder(const Desc& result, const Desc& source) {
+    return described({}, [&](const dnnl::primitive_attr& attr) {
         return dnnl::reorder::primitive_desc(engine(), source, engine(), result, attr);
     });
 }
 
-// The memory objects of one run. Making them costs as much as a small product, so one set is kept.
-struct Primitive::Binding {
-    dnnl::stream stream{engine()};
-    std::vector<dnnl::memory> memories;
-    std::vector<dnnl_exec_arg_t> args;
-
-    explicit Binding(const std::vector<std::pair<int, Desc>>& arguments) {
-        for (const auto& [id, desc] : arguments) {
-            memories.emplace_back(desc, engine(), nullptr);
-            args.push_back({id, memories.back().get()});
-        }
-    }
-};
-
-Primitive::Primitive(const dnnl::primitive_desc_base& description, const std::vector<PostOp>& post_ops, int threads)
-    : description_(description), threads_(threads) {
+Primitive::Primitive(const dnnl::primitive_desc_base& description, const std::vector<PostOp>& post_ops)
+    : description_(description) {
     arguments_.emplace_back(DNNL_ARG_SCRATCHPAD, description.scratchpad_desc());
     for (int id : {DNNL_ARG_DST, DNNL_ARG_SRC, DNNL_ARG_WEIGHTS, DNNL_ARG_BIAS}) {
         const Desc desc = description.query_md(dnnl::query::exec_arg_md, id);
@@ -105,26 +88,38 @@ Primitive::Primitive(const dnnl::primitive_desc_base& description, const std::ve
     }
 }
 
-Primitive::~Primitive() {
-    delete idle_.load();
-    delete code_.load();
-}
+Primitive::~Primitive() { delete code_.load(); }
 
 bool Primitive::create() {
     if (code_.load()) return false;
-    const ExactTeam team(threads_);
+    const OneThread alone;
     auto code = std::make_unique<dnnl::primitive>(description_.get());
     dnnl::primitive* none = nullptr;
     if (code_.compare_exchange_strong(none, code.get())) code.release();
     return true;
 }
 
-void Primitive::run(void* const* data) {
-    create();
+struct Runner::Binding {
+    dnnl::stream stream{engine()};
+    std::vector<dnnl::memory> memories;
+    std::vector<dnnl_exec_arg_t> args;
+
+    explicit Binding(const std::vector<std::pair<int, Desc>>& arguments) {
+        for (const auto& [id, desc] : arguments) {
+            memories.emplace_back(desc, engine(), nullptr);
+            args.push_back({id, memories.back().get()});
+        }
+    }
+};
+
+Runner::~Runner() { delete idle_.load(); }
+
+void Runner::run(void* const* data) {
+    primitive_->create();
     std::unique_ptr<Binding> binding(idle_.exchange(nullptr));
-    if (!binding) binding = std::make_unique<Binding>(arguments_);
-    for (size_t i = 0; i < arguments_.size(); ++i) binding->memories[i].set_data_handle(data[i]);
-    dnnl::error::wrap_c_api(dnnl_primitive_execute(code_.load()->get(), binding->stream.get(),
+    if (!binding) binding = std::make_unique<Binding>(primitive_->arguments_);
+    for (size_t i = 0; i < binding->memories.size(); ++i) binding->memories[i].set_data_handle(data[i]);
+    dnnl::error::wrap_c_api(dnnl_primitive_execute(primitive_->code_.load()->get(), binding->stream.get(),
                                                    static_cast<int>(binding->args.size()), binding->args.data()),
                             "could not run a primitive");
     binding.reset(idle_.exchange(binding.release()));

@@ -1,90 +1,103 @@
 #include "step.hpp"
 
-#include "../stack.hpp"
-#include "../team.hpp"
-#include "../threads.hpp"
+#include <algorithm>
+#include <cstring>
 
-#ifdef __x86_64__
-#include <xmmintrin.h>
-#endif
+#include "../threads.hpp"
 
 namespace jitfuse {
 
 namespace {
 
-// On x86, the instructions for max and min set the invalid flag on any NaN. Reads and clears this thread's.
-bool take_invalid_flag() {
-#ifdef __x86_64__
-    const unsigned status = _mm_getcsr();
-    if (!(status & _MM_EXCEPT_INVALID)) return false;
-    _mm_setcsr(status & ~_MM_EXCEPT_INVALID);
-#endif
-    return true;
-}
+constexpr size_t most_arguments = 40;  // a chain has at most 32 post-ops
+constexpr int wary_runs_after_nan = 1024;
 
-bool take_invalid_flags(int threads) {
-    if (threads == 1) return take_invalid_flag();
-    std::atomic<bool> found{false};
-#pragma omp parallel num_threads(threads)
-    if (take_invalid_flag()) found = true;
-    return found;
-}
+int64_t in_whole_lines(int64_t bytes) { return (bytes + 63) / 64 * 64; }
 
 }  // namespace
 
-#ifdef __x86_64__
-const bool Step::sees_nan = true;
-#else
-const bool Step::sees_nan = false;
-#endif
-
-Step::Step(std::shared_ptr<Primitive> fast, std::shared_ptr<Primitive> bare, bool loses_nan,
-           std::optional<Epilogue> epilogue, std::optional<Border> border)
-    : fast_(std::move(fast)), bare_(std::move(bare)), loses_nan_(loses_nan), epilogue_(std::move(epilogue)),
-      border_(std::move(border)) {
-    if (!fast_ || ((loses_nan_ || border_) && !(bare_ && epilogue_))) throw std::invalid_argument("no exact route");
+int64_t Slice::bytes() const {
+    int64_t total = run_bytes;
+    for (const auto& axis : axes) total *= axis.first;
+    return total;
 }
 
-// Clearing the other threads' flags first costs a barrier, so that starts only once one has been found set.
-bool Step::run_fast(void* const* data) const {
-    const int threads = fast_->threads();
-    const bool clears_all = threads == 1 || has_seen_flag_.load(std::memory_order_relaxed);
-    if (loses_nan_) take_invalid_flags(clears_all ? threads : 1);
-    fast_->run(data);
-    if (!(loses_nan_ && take_invalid_flags(threads))) return true;
-    has_seen_flag_ = true;
-    return !clears_all && run_fast(data);
+template <typename Visit>
+void Slice::for_each_run(char* first, const Visit& visit, size_t axis) const {
+    if (axis == axes.size()) return visit(first);
+    const auto [extent, stride] = axes[axis];
+    for (int64_t i = 0; i < extent; ++i) for_each_run(first + i * stride, visit, axis + 1);
 }
 
-void Step::run(void* const* data) const {
-    const ExactTeam team(fast_->threads());
-    const float* taps = border_ ? static_cast<const float*>(data[fast_->argument_count()]) : nullptr;
-    const bool border_matters = border_ && border_->matters(taps);
-    if (!border_matters && run_fast(data)) return;
-    ++reruns;
-    bare_->run(data);
-    float* result = static_cast<float*>(data[1]);
-    if (border_matters) border_->apply(result, taps);
-    epilogue_->apply(result, data + bare_->argument_count());
+Step::Step(const std::vector<TaskSpec>& tasks, int64_t threads) : shares_(std::min<int64_t>(threads, tasks.size())) {
+    if (shares_ < 1) throw std::invalid_argument("a step needs a task and a thread");
+    for (const auto& [routine, slices] : tasks) {
+        if (!routine || slices.size() + 1 != routine->argument_count() || slices.size() >= most_arguments) {
+            throw std::invalid_argument("a task needs a routine, and a slice for each of its arrays");
+        }
+        Task& task = tasks_.emplace_back();
+        task.routine = routine;
+        int64_t bytes = in_whole_lines(routine->scratchpad_bytes());
+        for (const auto& [offset, run_bytes, axes, is_copied] : slices) {
+            const Slice& slice = task.slices.emplace_back(Slice{offset, run_bytes, axes, is_copied});
+            if (is_copied) bytes += in_whole_lines(slice.bytes());
+        }
+        share_bytes_ = std::max(share_bytes_, bytes);
+    }
 }
 
-// A plan is made for the team that its caller gets, but not every plan has a guard on that. A new thread is in no
-// region, so it can start the team that this one cannot.
-int Step::kernel(void** args, int64_t, int64_t) noexcept {
-    const Step& step = **static_cast<const Step* const*>(args[0]);
-    const auto gets_team = [&] { return step.fast_->threads() <= largest_team(); };
-    if (gets_team()) return step.status_of_run(args + 1);
-    int status = library_error;
-    auto run = [&] {
-        if (!omp_get_max_active_levels()) omp_set_max_active_levels(1);
-        if (gets_team()) status = step.status_of_run(args + 1);
+// Data that have held a NaN are likely to again, and reading the source is cheaper than running a route in vain.
+void Step::compute(Task& task, void* const* data, char* source) {
+    constexpr auto relaxed = std::memory_order_relaxed;
+    const auto source_holds_nan = [&] {
+        const Slice& slice = task.slices[1];
+        bool found = false;
+        slice.for_each_run(source, [&](char* run) { found = found || holds_nan(reinterpret_cast<float*>(run), slice.run_bytes / 4); });
+        return found;
     };
-    return stack::run_on_new_thread(stack::Task(&run)) ? status : out_of_memory;
+    const int wary_runs = wary_runs_.load(relaxed);
+    const bool is_foreseen = wary_runs && source_holds_nan();
+    const bool has_met_nan = task.routine->run(data, is_foreseen || task.had_other_nan.load(relaxed));
+    if (!wary_runs && !has_met_nan && !task.had_other_nan.load(relaxed)) return;
+    task.had_other_nan.store(has_met_nan && !(wary_runs ? is_foreseen : source_holds_nan()), relaxed);
+    if (has_met_nan) wary_runs_.store(wary_runs_after_nan, relaxed);
+    else if (int expected = wary_runs; expected) wary_runs_.compare_exchange_strong(expected, wary_runs - 1, relaxed);
 }
 
-int Step::status_of_run(void* const* data) const noexcept {
+void Step::run_task(Task& task, char* scratch, void* const* arrays) {
+    const auto start_of = [&](size_t i) { return static_cast<char*>(arrays[i]) + task.slices[i].offset; };
+    void* data[most_arguments];
+    for (size_t i = 0; i < task.slices.size(); ++i) {
+        const Slice& slice = task.slices[i];
+        data[i + 1] = slice.is_copied ? scratch : start_of(i);
+        if (!slice.is_copied) continue;
+        char* copy = scratch;
+        if (i) slice.for_each_run(start_of(i), [&](char* run) { copy = std::copy_n(run, slice.run_bytes, copy); });
+        scratch += in_whole_lines(slice.bytes());
+    }
+    data[0] = scratch;
+    compute(task, data, start_of(1));
+    if (const Slice& result = task.slices[0]; result.is_copied) {
+        const char* copy = static_cast<char*>(data[1]);
+        result.for_each_run(start_of(0), [&](char* run) {
+            std::memcpy(run, copy, result.run_bytes);
+            copy += result.run_bytes;
+        });
+    }
+}
+
+void Step::run_part(char* scratch, void* const* arrays, int64_t part, int64_t parts) {
+    const auto first_share = [&](int64_t k) { return (k * shares_ + parts - 1) / parts; };
+    const auto first_task = [&](int64_t k) { return first_share(k) * static_cast<int64_t>(tasks_.size()) / shares_; };
+    const OneThread alone;
+    for (int64_t task = first_task(part), end = first_task(part + 1); task < end; ++task) {
+        run_task(tasks_[task], scratch + first_share(part) * share_bytes_, arrays);
+    }
+}
+
+int Step::kernel(void** args, int64_t part, int64_t parts) noexcept {
     try {
-        run(data);
+        (*static_cast<Step* const*>(args[0]))->run_part(static_cast<char*>(args[1]), args + 2, part, parts);
         return 0;
     } catch (const std::bad_alloc&) {
         return out_of_memory;

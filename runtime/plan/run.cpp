@@ -333,7 +333,7 @@ private:
             const std::vector<size_t>& ends = running.nest->ends;
             for (next_ = number == 1 ? running.first : ends[number - 2]; next_ < ends[number - 1];) step();
         } else if (!running.is_threaded || (look_slice_.is_up() && syscall(SYS_gettid) == getpid())) {
-            look_for_signals();  // only the main thread hears them, and no other may be unwound inside a parallel region
+            look_for_signals();  // only the main thread hears them, and no other may be unwound while workers use its stack
         }
         if (!has_ended()) resume(running.nest);
     }

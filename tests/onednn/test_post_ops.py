@@ -190,23 +190,6 @@ def test_switches():
     assert post_ops(checked(function, X, W, disable={"onednn"})) == []
 
 
-@pytest.mark.parametrize("threads", [1, 2, 3])
-def test_only_a_nan_causes_a_rerun(threads):
-    before = jitfuse.get_num_threads()
-    jitfuse.set_num_threads(threads)
-    try:
-        f = jitfuse.compile(lambda x, w: np.maximum(nn.conv2d(x, w, padding=1), 0), strict=True)
-        x, w = whole(1, 16, 20, 20), freeze(whole(16, 16, 3, 3))
-        for row in (None, 0, None, 10, 19, None):
-            given, reruns = x.copy(), onednn.library().reruns()
-            if row is not None:
-                given[0, 3, row, 5] = np.nan
-            assert_same(f.__wrapped__(given, w), f(given, w))
-            assert onednn.library().reruns() - reruns == (row is not None)
-    finally:
-        jitfuse.set_num_threads(before)
-
-
 def test_a_nan_in_earlier_work_causes_no_rerun():
     f, noise = jitfuse.compile(lambda x, w: np.maximum(x @ w, 0), strict=True), np.full(1 << 18, np.inf, np.float32)
     x, w, reruns = whole(64, 64), whole(64, 64, seed=1), onednn.library().reruns()

@@ -149,7 +149,7 @@ for _ in range(2):
 
 
 def test_what_onednn_logs():
-    environment = os.environ | {"ONEDNN_VERBOSE": "2", "ONEDNN_DEFAULT_FPMATH_MODE": "BF16"}
+    environment = os.environ | {"JITFUSE_NUM_THREADS": "1", "ONEDNN_VERBOSE": "2", "ONEDNN_DEFAULT_FPMATH_MODE": "BF16"}
     log = subprocess.run([sys.executable, "-c", LOGGED], env=environment, capture_output=True, text=True, check=True)
     lines = log.stdout.split("call\n")[2].splitlines()
     assert all(",exec," in line for line in lines) and "fpmath" not in "".join(lines)

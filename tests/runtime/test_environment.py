@@ -64,7 +64,6 @@ def with_steps(program, **environment):
         {"OMP_THREAD_LIMIT": "3"},
         {"OMP_DYNAMIC": "true", "OMP_NUM_THREADS": "1"},
         {"OMP_MAX_ACTIVE_LEVELS": "0"},
-        {"OMP_STACKSIZE": "16K"},
     ],
     ids=str,
 )
@@ -86,17 +85,6 @@ def test_cached_steps_are_whole_after_another_library_changes_openmps_settings()
 def test_cached_steps_are_whole_inside_a_parallel_region():
     program = "print(wrong(), in_a_region(wrong, 1), in_a_region(wrong, 2))"
     assert with_steps(program) == "[] [[]] [[], []]"
-
-
-def test_a_plan_with_no_guard_on_its_team_is_whole_inside_a_parallel_region():
-    program = """
-        from jitfuse.frontend.guards.script import Script
-        test = Script.test
-        Script.test = lambda self, op, *rest: None if op == "threads" else test(self, op, *rest)
-        print(wrong(), in_a_region(wrong, 2), gomp.omp_set_max_active_levels(0) * 0, wrong())
-        print({f.cache_info().misses for f, _, _ in cases})
-    """
-    assert with_steps(program).splitlines() == ["[] [[], []] 0 []", "{1}"]
 
 
 @pytest.mark.parametrize("binding", BINDINGS)

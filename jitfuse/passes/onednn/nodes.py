@@ -93,7 +93,7 @@ def longest_fusion(
         applied = tuple(PostOp(*placed.stage[:3], _tensor(form, placed)) for placed in chain[cut:])
         call = onednn.accepted(form.call._replace(bias=bias, post_ops=applied))
         if call and not _false_alarm(form, chain[cut:], lanes) and onednn.without_post_ops(call):
-            return Fusion(form, call, links[:count], chain[:cut], chain[cut:])
+            return Fusion(form, onednn.cut_into_tasks(call), links[:count], chain[:cut], chain[cut:])
     return None
 
 

@@ -86,7 +86,9 @@ def _reorder(graph: Graph, copy: Node, operand: Node, layouts: Layouts) -> Node 
     view = graph.reindex(operand, source.shape, [values[axis] for axis in axes])
     if not onednn.accepted(call):
         return None
-    return graph.add(OneDnn([view], copy.shape, copy.dtype, op="reorder", call=call, order=order))
+    return graph.add(
+        OneDnn([view], copy.shape, copy.dtype, op="reorder", call=onednn.cut_into_tasks(call), order=order)
+    )
 
 
 def final_layouts(graph: Graph) -> Graph:

@@ -1,0 +1,164 @@
+"""The worker threads help when they can, and a caller never waits for one that has not begun."""
+
+import ctypes
+import os
+import signal
+import threading
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import numpy as np
+import pytest
+from test_api import run_python
+
+import jitfuse
+from jitfuse import _runtime
+
+Kernel = ctypes.CFUNCTYPE(ctypes.c_int, ctypes.c_void_p, ctypes.c_int64, ctypes.c_int64)
+HANG_SECONDS = 30
+forks = pytest.mark.filterwarnings("ignore:.*fork.*:DeprecationWarning")
+
+
+def kernel_runner():
+    """Return a function that calls `part_of_kernel(part)` for each part of a plan's one threaded step."""
+    current, add_kernel = {}, _runtime.Plan.add_kernel
+    code = Kernel(lambda args, part, parts: current[ctypes.cast(args, ctypes.POINTER(ctypes.c_void_p))[0]](part) or 0)
+    address, f = ctypes.cast(code, ctypes.c_void_p).value, jitfuse.compile(lambda x: np.add(x, 1, out=x), strict=True)
+
+    def run(part_of_kernel):
+        x = np.zeros(100_000)
+        current[x.ctypes.data] = part_of_kernel
+        f(x)
+
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(
+            _runtime.Plan, "add_kernel", lambda plan, _, args, *__: add_kernel(plan, address, args, True, code)
+        )
+        run(lambda part: None)
+    return run
+
+
+@pytest.fixture
+def run():
+    before = jitfuse.get_num_threads()
+    jitfuse.set_num_threads(2)
+    yield kernel_runner()
+    jitfuse.set_num_threads(before)
+
+
+def on_each_thread(run, function):
+    """Return what a function gives in each part, when every part waits until all have begun."""
+    results, barrier = {}, threading.Barrier(jitfuse.get_num_threads(), timeout=HANG_SECONDS)
+    run(lambda part: results.update({part: (barrier.wait(), function())[1]}))
+    return [results[part] for part in range(barrier.parties)]
+
+
+def workers():
+    return [task for task in Path("/proc/self/task").iterdir() if (task / "comm").read_text() == "jitfuse\n"]
+
+
+def status_of_child(function):
+    if not (child := os.fork()):
+        try:
+            os._exit(function())
+        finally:
+            os._exit(100)
+    return os.waitstatus_to_exitcode(os.waitpid(child, 0)[1])
+
+
+class HeldWorker:
+    """Keeps the only worker inside a part of another thread's call."""
+
+    def __init__(self, run):
+        self._barrier, self._released = threading.Barrier(3, timeout=HANG_SECONDS), threading.Event()
+        self._caller = threading.Thread(target=run, args=[self._hold])
+
+    def _hold(self, part):
+        self._barrier.wait()
+        self._released.wait(HANG_SECONDS)
+
+    def __enter__(self):
+        self._caller.start()
+        self._barrier.wait()
+
+    def __exit__(self, *_):
+        self._released.set()
+        self._caller.join()
+
+
+def test_the_caller_does_the_parts_that_no_worker_has_begun(run):
+    done = []
+    with HeldWorker(run):
+        run(lambda part: done.append((part, threading.get_ident())))
+    assert done == [(0, threading.get_ident()), (1, threading.get_ident())]
+
+
+def test_every_thread_takes_a_part_as_their_number_changes(run):
+    for count in (2, 70, 3, 5):
+        jitfuse.set_num_threads(count)
+        assert len(set(on_each_thread(run, threading.get_native_id))) == count
+
+
+def test_many_callers_have_each_part_done_once(run):
+    def parts_done(_):
+        done = []
+        run(done.append)
+        return sorted(done)
+
+    jitfuse.set_num_threads(5)
+    with ThreadPoolExecutor(8) as pool:
+        assert list(pool.map(parts_done, range(200))) == [[0, 1, 2, 3, 4]] * 200
+
+
+def test_idle_workers_sleep_and_are_woken(run):
+    on_each_thread(run, int)
+    while any("\nState:\tS" not in (worker / "status").read_text() for worker in workers()):
+        os.sched_yield()
+    assert on_each_thread(run, int) == [0, 0]
+
+
+def test_a_failure_in_any_part_is_raised(run):
+    for failing in range(2):
+        with pytest.raises(MemoryError):
+            run(lambda part, failing=failing: int(part == failing))
+    assert on_each_thread(run, int) == [0, 0]
+
+
+def test_workers_round_as_the_caller_does(run):
+    libm = ctypes.CDLL("libm.so.6")
+    upward = 0x800 if os.uname().machine == "x86_64" else 0x400000
+    assert on_each_thread(run, libm.fegetround) == [0, 0]
+    libm.fesetround(upward)
+    try:
+        modes = on_each_thread(run, libm.fegetround)
+    finally:
+        libm.fesetround(0)
+    assert modes == [upward] * 2
+
+
+def test_workers_hear_faults_but_no_other_signals(run):
+    _, blocked = on_each_thread(run, lambda: signal.pthread_sigmask(signal.SIG_BLOCK, ()))
+    assert signal.SIGINT in blocked and signal.SIGSEGV not in blocked
+
+
+@forks
+def test_a_fork_ends_the_workers_and_both_sides_start_new_ones(run):
+    def count_threads():
+        return len(set(on_each_thread(run, threading.get_native_id)))
+
+    before = on_each_thread(run, threading.get_native_id)
+    assert status_of_child(count_threads) == 2
+    assert on_each_thread(run, threading.get_native_id)[1] != before[1]
+    with HeldWorker(run):
+        assert status_of_child(count_threads) == 2
+
+
+def test_workers_use_every_cpu_though_libgomp_has_pinned_the_caller():
+    program = f"""if True:
+        import ctypes, os, sys
+        ctypes.CDLL("libgomp.so.1")
+        sys.path[:0] = {[str(Path(__file__).parent), str(Path(__file__).parents[1])]}
+        from test_workers import kernel_runner, on_each_thread
+        print(*on_each_thread(kernel_runner(), lambda: len(os.sched_getaffinity(0))))
+    """
+    assert run_python(program, OMP_PROC_BIND="true", JITFUSE_NUM_THREADS="2") == f"1 {len(os.sched_getaffinity(0))}"
