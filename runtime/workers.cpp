@@ -93,7 +93,7 @@ public:
     }
 
 private:
-    static constexpr int64_t spinning_ns = 5'000, yielding_ns = 2'000'000, absence_ns = 200'000;
+    static constexpr int64_t spinning_ns = 5'000, yielding_ns = 8'000'000, absence_ns = 200'000;
     static constexpr int64_t shortest_sharing_ns = 8'000'000, longest_sharing_ns = 256'000'000;
     int64_t since_ = 0, shared_until_ = 0, sharing_ns_ = shortest_sharing_ns;
 };

@@ -43,7 +43,7 @@ def _unpinned() -> Iterator[set[int]]:
 
 
 def usable_cpus() -> set[int]:
-    """Return the CPUs that OpenMP's threads run on: its places if it binds them, or else the caller's affinity."""
+    """Return the CPUs that the workers run on: OpenMP's places if it binds threads, or else the affinity."""
     if not _may_bind():
         return set(os.sched_getaffinity(0))
     with _unpinned() as cpus:

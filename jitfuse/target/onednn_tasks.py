@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import itertools
 import math
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Mapping
 from typing import NamedTuple
 
 import numpy as np
@@ -207,16 +207,21 @@ def keeps_blocks_whole(call: Call) -> bool:
     return all(place % units[dim] == 0 for dim, places in call.cuts for place in places)
 
 
-def _counts(most: list[int], threads: int, room: int) -> Iterator[tuple[int, ...]]:
-    """Yield the numbers of pieces for each dimension that are worth trying, with at most `room` tasks in all."""
-    if not most:
-        yield ()
-        return
-    even = [count for count in range(1, threads) if threads % count == 0] + [threads, 2 * threads, 4 * threads]
-    for count in sorted({min(count, most[0]) for count in even}):
-        if count > room:
-            return
-        yield from ((count, *rest) for rest in _counts(most[1:], threads, room // count))
+def _counts(most: list[int], threads: int) -> set[tuple[int, ...]]:
+    """Return the numbers of pieces for each dimension that are worth trying, given the most that each can have."""
+    divisors = [count for count in range(1, threads + 1) if threads % count == 0]
+    even: set[tuple[int, ...]] = {()}
+    for limit in most:
+        even = {(*counts, min(n, limit)) for counts in even for n in divisors if math.prod(counts) * n <= threads}
+    # More tasks than threads even out a dimension that does not divide, and keep copies in the cache.
+    room = _MOST_TASKS * threads
+    finer = {
+        (*counts[:dim], min(limit, room // math.prod(counts)), *counts[dim + 1 :])
+        for counts in even
+        for dim, limit in enumerate(most)
+        if counts[dim] == 1 and (dim == 0 or math.prod(counts) == 1)
+    }
+    return even | finer
 
 
 def ranked_cuts(call: Call, lanes: int) -> list[tuple[float, Cuts]]:
@@ -232,6 +237,6 @@ def ranked_cuts(call: Call, lanes: int) -> list[tuple[float, Cuts]]:
             if count > 1
         )
 
-    candidates = map(cuts_for, _counts(most, call.threads, _MOST_TASKS * call.threads))
+    candidates = map(cuts_for, _counts(most, call.threads))
     ranked = sorted((_time_ns(call._replace(cuts=cuts)), cuts) for cuts in candidates)
     return ranked[: [cuts for _, cuts in ranked].index(()) + 1]
