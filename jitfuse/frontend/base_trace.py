@@ -190,6 +190,11 @@ class BaseTrace(abc.ABC):
     def _release_frames(self) -> None:
         """Give the running frames real objects, now that the call is eager."""
 
+    @property
+    @abc.abstractmethod
+    def has_released(self) -> bool:
+        """Whether the frames of an eager call have all been given their real objects."""
+
     @abc.abstractmethod
     def released(self, value: Any, frame: FrameType) -> Any:
         """Return what a frame of an eager call gets for a value that has come through the membrane."""

@@ -125,7 +125,8 @@ class Node(_Queries):
 
         def __init__(self, operands, shape, dtype, **own):
             if not self.required <= own.keys() <= self.allowed:
-                raise TypeError(f"{type(self).__name__} needs {set(self.required)}, and has {set(self.allowed)}")
+                wrong = self.required - own.keys() | own.keys() - self.allowed
+                raise TypeError(f"{type(self).__name__} lacks or does not take {', '.join(sorted(wrong))}")
             self.__dict__ = own
             self.operands, self.shape, self.dtype = tuple(operands), tuple(shape), np.dtype(dtype)
 

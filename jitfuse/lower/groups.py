@@ -16,7 +16,6 @@ from jitfuse.ir.regions import Region
 from jitfuse.ir.strides import Layouts
 from jitfuse.lower.forms import Form
 from jitfuse.lower.loop_step import lower_loop
-from jitfuse.lower.onednn_step import lower_onednn
 from jitfuse.lower.python_steps import lower_check, lower_exit, lower_host, lower_mark
 from jitfuse.lower.sizes import lower_define
 from jitfuse.partition.group import Group
@@ -70,9 +69,9 @@ class GroupLowering:
                     from jitfuse.lower.regions.body import lower_region
                 return lower_region(group, layouts, self._options, lower)
             case OneDnn():
-                return replace(
-                    lower_onednn(group, layouts), emit=lambda plan, places: plan.add_onednn(node.call, places)
-                )
+                with LOADING:
+                    from jitfuse.lower.onednn_step import lower_onednn
+                return lower_onednn(group, layouts)
             case Mark():
                 return lower_mark(group)
             case Check():

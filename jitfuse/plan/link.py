@@ -60,7 +60,7 @@ def link(data: PlanData, libraries: Sequence[Library]) -> _runtime.Plan:
             case "add_host", (call, *places):
                 plan.add_host(_callable(call), *places, call.draws, call.fills)
             case "add_onednn", (call, places):
-                plan.add_kernel(onednn.library().KERNEL, places, False, primitives[places[0][0]])
+                plan.add_kernel(onednn.library().KERNEL, places, bool(call.cuts), primitives[places[0][0]])
             case _:
                 getattr(plan, method)(*args)
     return plan

@@ -8,7 +8,6 @@ from typing import Any
 
 import numpy as np
 
-from jitfuse import _runtime
 from jitfuse.base import sources
 from jitfuse.base.options import Options
 from jitfuse.codegen import disk
@@ -48,7 +47,7 @@ class PlanKey:
 
     def _onednn_state(self) -> str:
         """Return what the choice of oneDNN's steps depends on. Asking for it loads oneDNN."""
-        return repr((features := self._target.onednn(), features and (onednn.library().VERSION, _runtime.team_size())))
+        return repr((features := self._target.onednn(), features and onednn.settings()))
 
     def load(self, compile: Compiler) -> PlanData | None:
         if not (entry := disk.load(self._name, _KIND)):

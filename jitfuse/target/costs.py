@@ -40,6 +40,7 @@ SIZE_STEP_NS = 0.5  # the work of a step that computes a size
 ONEDNN_STEP_NS = 250  # to start a primitive of oneDNN's
 WRITTEN_BYTE_NS = 0.375  # each byte of a result that does not stay in the caches
 NATIVE_DRAW_NS = 2.5  # each random number that generated code draws
+SEARCHED_VALUE_NS = 2  # about the least that finding a value's place in a table takes
 HOST_STEP_NS = 500  # a usual call of NumPy from a plan
 HOST_RESULT_BYTE_NS = 0.25  # each byte of its results
 LONGEST_HOST_STEP_NS = 1_250  # the same call at worst, for bounds on the time of a graph
@@ -113,7 +114,23 @@ UNPOLLED_LOOP_NS = 25_000_000  # at most: a loop ends soon enough to need no pol
 ONEDNN_ROW_NS = 256  # oneDNN takes a product of one row. Generated code starts sooner, and fuses its operands' work
 ONEDNN_MATRIX_NS = 4_096  # oneDNN takes a product of matrices
 ONEDNN_BATCH_NS = 65_536  # oneDNN takes a batch, of which it starts anew for each matrix and needs each to be dense
-ONEDNN_THREADS_NS = 1_024  # a primitive of oneDNN's runs on all threads
+ONEDNN_THREADS_NS = 1_024  # a call of oneDNN may be cut into tasks for the threads
+
+# The tasks of a oneDNN step.
+
+TASK_NS = 700  # to start one more primitive
+HANDOVER_NS = 1_000  # to give work to other threads, and to hear that it is done
+READ_BYTE_NS = 0.02  # each byte that a task reads, or writes
+STAGED_BYTE_NS = 0.05  # each byte of a slice that is copied, so that a task has it dense
+STAGED_RUN_NS = 3  # each separate run of bytes in a slice
+
+# Work under a mask.
+
+STREAMED_BYTE_NS = 0.04  # to read or write a byte of a large array in order
+SCANNED_FLAG_NS = 0.04  # to look at an item of a mask
+LISTED_ROW_NS = 4  # to list a selected row. One thread does that, while all share the rest
+PICKED_ROW_NS = 1.5  # to read or write a row at a place that a table gives
+SECOND_ROUTE_GAIN_NS = 15_000  # the least that a thin mask must save, for the route to be worth compiling
 
 # The lengths into which long work is cut.
 

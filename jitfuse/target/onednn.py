@@ -4,15 +4,17 @@ from __future__ import annotations
 
 import ctypes
 import functools
-import importlib.metadata
 import importlib.util
 import logging
 import math
+import os
+import re
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from jitfuse import _runtime
 from jitfuse.base import counters
 from jitfuse.base.loading import LOADING
 from jitfuse.base.stages import stage
@@ -29,7 +31,12 @@ def _library_files(extension: Path) -> list[str]:
     """Return oneDNN's files, which the dynamic loader would not find: the wheel puts them outside site-packages."""
     if (recorded := extension.with_name("_onednn.path")).exists():
         return [recorded.read_text()]
-    files = importlib.metadata.files("onednn-cpu-gomp") or ()
+    folder = extension.parents[1]
+    for record in folder.glob("onednn_cpu_gomp-*.dist-info/RECORD"):  # importing the general reader takes 20 ms
+        return [str(folder / name) for name in re.findall(r"^.*libdnnl\.so\.3(?=,)", record.read_text(), re.MULTILINE)]
+    from importlib import metadata
+
+    files = metadata.files("onednn-cpu-gomp") or ()
     return [str(file.locate()) for file in files if file.name == "libdnnl.so.3"]
 
 
@@ -39,9 +46,9 @@ def library() -> Any:
     if not (spec := importlib.util.find_spec("jitfuse._onednn")):
         return None
     try:
-        for file in _library_files(Path(spec.origin or "")):
-            ctypes.CDLL(file)
         with LOADING:
+            for file in _library_files(Path(spec.origin or "")):
+                ctypes.CDLL(file)
             return importlib.import_module(spec.name)
     except (ImportError, OSError) as error:
         logging.getLogger("jitfuse").warning("oneDNN did not load, so generated code will run every product: %s", error)
@@ -59,6 +66,12 @@ def features() -> Features | None:
     """Load oneDNN and return what it can do here, or None if it is absent."""
     found = library()
     return found and Features(16 if found.has_avx512() else 8, found.SEES_NAN)
+
+
+def settings() -> tuple[object, ...]:
+    """Return what decides, beside the processor, which primitives and tasks a call gets."""
+    variables = [(name, value) for name, value in sorted(os.environ.items()) if re.match("(ONE)?DNNL?_.*ISA", name)]
+    return library().VERSION, _runtime.team_size(), variables
 
 
 def _descriptor(tensor: Tensor | None) -> Any:

@@ -12,12 +12,6 @@ import numpy as np
 from jitfuse.ir.onednn import Call, Cuts, Slide, Tensor
 from jitfuse.target import costs
 
-TASK_NS = 700  # to start one more primitive
-HANDOVER_NS = 1_000  # to give work to other threads, and to hear that it is done
-READ_BYTE_NS = 0.02  # each byte that a task reads, or writes
-STAGED_BYTE_NS = 0.05  # each byte of a slice that is copied, so that a task has it dense
-RUN_NS = 3  # each separate run of bytes in a slice
-
 _MOST_TASKS = 4  # for each thread
 _CACHED_STAGE_BYTES = 128 << 10  # copying more than this for one task costs half as much again
 _NARROW_SLOWNESS = {8: 1.8, 16: 1.2}  # by output channels, in blocks of 8: too few sums to hide their latency
@@ -180,10 +174,10 @@ def _time_ns(call: Call) -> float:
     staged = sum(where.runs * where.run_bytes for where in slices if where.is_copied)
     in_blocks_of_8 = part.result.is_blocked and part.result.shape[-1] == 8 and not _is_grouped(part)
     slowness = _NARROW_SLOWNESS.get(part.result.dims[1], 1) if in_blocks_of_8 else 1
-    task_ns = TASK_NS + part.multiply_adds * costs.MULTIPLY_ADD_NS * slowness
-    task_ns += sum(where.runs * (RUN_NS + where.run_bytes * READ_BYTE_NS) for where in slices)
-    task_ns += staged * STAGED_BYTE_NS * (1 if staged <= _CACHED_STAGE_BYTES else 1.5)
-    return math.ceil(call.task_count / call.threads) * task_ns + HANDOVER_NS * bool(spans)
+    task_ns = costs.TASK_NS + part.multiply_adds * costs.MULTIPLY_ADD_NS * slowness
+    task_ns += sum(where.runs * (costs.STAGED_RUN_NS + where.run_bytes * costs.READ_BYTE_NS) for where in slices)
+    task_ns += staged * costs.STAGED_BYTE_NS * (1 if staged <= _CACHED_STAGE_BYTES else 1.5)
+    return math.ceil(call.task_count / call.threads) * task_ns + costs.HANDOVER_NS * bool(spans)
 
 
 def _units(call: Call, lanes: int) -> list[int]:

@@ -98,8 +98,8 @@ def test_odd_calls_that_numpy_accepts_are_no_faults():
 def test_a_numpy_step_whose_result_changes_form_is_refused(monkeypatch, change):
     host = primitives.host
 
-    def fickle(name, call, operands):
-        return host(name, lambda x: (change(*call(x)),) if x[0] else call(x), operands)
+    def fickle(name, call, *others):
+        return host(name, lambda x: (change(*call(x)),) if x[0] else call(x), *others)
 
     monkeypatch.setattr(primitives, "host", fickle)
     compiled = jitfuse.compile(lambda x: np.sort(x) + 1)

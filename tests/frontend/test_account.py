@@ -108,10 +108,9 @@ def test_an_account_that_runs_out_after_a_rolled_loop_repeats_no_effect(little):
         return layers(x, weights)
 
     weights, f = [data(1) + k for k in range(60)], jitfuse.compile(run)
-    with counting("kernels_compiled") as kernels:
-        runs = [(g(x := data(3), weights, rng := np.random.default_rng(0)), x, rng.random()) for g in (run, f)]
+    runs = [(g(x := data(3), weights, rng := np.random.default_rng(0)), x, rng.random()) for g in (run, f)]
     assert_same(*runs)
-    assert kernels == [0] and "plan" not in modes_of(f)
+    assert_ran(f, "translated", because="writing out its turns")
 
 
 def test_a_verdict_holds_for_like_sizes_and_not_for_much_larger_ones():

@@ -10,13 +10,16 @@ from modes import assert_ran
 from parity import attempt, data
 
 import jitfuse
+from jitfuse.families import Family
+from jitfuse.frontend.account import Bill
 
 
 def hurried(function, **options):
     """Compile a function whose sizes become symbols at their second value."""
     f = jitfuse.compile(function, disable={"step_aside"}, **options)
-    f._cache.history = f._cache.new_history()
-    f._cache.history.variation.is_hurried = True
+    family = f._cache._family = Family()
+    family.history = history = f._cache.new_history()
+    history.variation.is_hurried, history.new_bill = True, lambda subject: Bill(history.account, subject)
     return f
 
 

@@ -92,7 +92,7 @@ def test_earlier_variables_are_real_for_a_library_object(jit):
     return thrice(f, X, NAMES, UTC, Settings(), 1.5)
 
 
-@runs_as("numpy", because="a call of Timedelta")
+@runs_as("numpy", because="a Timestamp")
 def test_compiled_library_methods_get_real_objects(jit):
     @jit
     def f(x, zone):

@@ -119,7 +119,7 @@ if __name__ == "__main__":
     import joblib, multiprocessing
     xs = [np.arange(200_000.0) + n for n in range(3)]
     jitfuse.set_num_threads(2)
-    want = [decorated(x) for x in xs]  # so OpenMP's threads exist before the fork
+    want = [decorated(x) for x in xs]  # so the workers exist before the fork
     assert decorated.cache_info().hits == 2
     for method in ("fork", "spawn"):
         with multiprocessing.get_context(method).Pool(1) as pool:

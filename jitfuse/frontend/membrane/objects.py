@@ -37,9 +37,8 @@ def _is_compiled_function(value: Any) -> bool:
     return type(value) is Dispatcher and type(value._function) is types.FunctionType
 
 
-_ITERATORS_OF_DATA = frozenset(
-    type(iter(items)) for items in (range(0), [], (), "", {}, {}.values(), {}.items(), set())
-)
+_DATA: tuple[Any, ...] = range(0), [], (), "", {}, {}.values(), {}.items(), set()
+_ITERATORS_OF_DATA = frozenset(type(iter(items)) for items in _DATA)
 
 
 class Module(DefaultHandler):

@@ -32,7 +32,6 @@ from jitfuse.codegen.loops import (
     While,
 )
 
-ITEM_NS = 2  # about the least that a value takes
 _BLOCK, _LANES = 64, 4
 _UNBOUNDED = 1 << 56
 COUNT = ix.Symbol("count", _BLOCK + 1, 1)  # of the values in a block, which the kernel works out itself

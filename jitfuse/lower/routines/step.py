@@ -40,7 +40,10 @@ def lower_routine(group: Group, layouts: Layouts, cpu: Cpu) -> Step:
         case Search(operands=(table, values)):
             strides = tuple(window.layout[2][0] // table.dtype.itemsize for window in windows[1:])
             body = search.body(buffers, strides, (_TABLE_LENGTH, _LENGTH), node.is_right)
-            lengths, time_ns = {_LENGTH: values.size, _TABLE_LENGTH: table.size}, search.ITEM_NS * values.most_items
+            lengths, time_ns = (
+                {_LENGTH: values.size, _TABLE_LENGTH: table.size},
+                costs.SEARCHED_VALUE_NS * values.most_items,
+            )
         case Move():
             buffers, body = _BYTES, (Copy((_BYTES[0], 0), (_BYTES[1], 0), _LENGTH.index),)
             windows = [_lowest_byte(node, mapping, layouts) for mapping in (node.map, node.origin)]

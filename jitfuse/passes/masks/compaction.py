@@ -24,12 +24,6 @@ from jitfuse.passes.masks.work import Mask, MaskedWork, is_selection, masked_wor
 from jitfuse.passes.regions.rewriting import add_region, inlined
 from jitfuse.target import costs
 
-STREAMED_BYTE_NS = 0.04  # to read or write a byte of a large array in order
-SCANNED_FLAG_NS = 0.04  # to look at an item of a mask
-LISTED_ROW_NS = 4  # to list a selected row. One thread does that, while all share the rest
-PICKED_ROW_NS = 1.5  # to read or write a row at a place that a table gives
-SECOND_ROUTE_GAIN_NS = 15_000  # the least that a thin mask must save, for the route to be worth compiling
-
 _LEAST_SPEEDUP = 2  # under a mask that selects nothing
 _MOST_LOSS = 0.2  # under a mask that selects all
 _SAMPLES = 256
@@ -42,7 +36,7 @@ class _Time(NamedTuple):
 
 
 def _streaming_ns(node: Node) -> float:
-    return node.most_items * node.dtype.itemsize * STREAMED_BYTE_NS
+    return node.most_items * node.dtype.itemsize * costs.STREAMED_BYTE_NS
 
 
 def _time(body: Graph, length: ix.Symbol) -> _Time:
@@ -51,13 +45,13 @@ def _time(body: Graph, length: ix.Symbol) -> _Time:
     for node in body:
         has_rows = any(length in symbols.symbols_of(each) for each in (node, *node.operands))
         items = math.prod(map(ix.most, node.region)) if isinstance(node, Write) else node.most_items
-        moved_ns = items * node.dtype.itemsize * STREAMED_BYTE_NS
+        moved_ns = items * node.dtype.itemsize * costs.STREAMED_BYTE_NS
         if has_rows and isinstance(node, Gather | Scatter):
-            times[1] += length.high * PICKED_ROW_NS + moved_ns
+            times[1] += length.high * costs.PICKED_ROW_NS + moved_ns
         elif isinstance(node, Compact):
             is_computed = isinstance(node.operands[0].viewed, Pure)  # and so has to be stored
-            times[0] += items * (SCANNED_FLAG_NS + (STREAMED_BYTE_NS if is_computed else 0))
-            times[1] += items * LISTED_ROW_NS
+            times[0] += items * (costs.SCANNED_FLAG_NS + (costs.STREAMED_BYTE_NS if is_computed else 0))
+            times[1] += items * costs.LISTED_ROW_NS
         else:
             times[has_rows] += costs.node_ns(node) + (moved_ns if isinstance(node, Write) else 0)
         for operand in node.operands[isinstance(node, Write) :] if node.viewed is node and not has_rows else ():
@@ -95,7 +89,11 @@ def _lost_fusion_ns(graph: Graph, work: MaskedWork, starts: list[Node]) -> float
 def _break_even(dense_ns: float, thin: _Time, lost_ns: float) -> float:
     """Return the density below which the thin route is taken: 0 if it does not pay, and 1 if it always does."""
     gain_ns = dense_ns - thin.fixed_ns
-    if gain_ns < SECOND_ROUTE_GAIN_NS or dense_ns < _LEAST_SPEEDUP * thin.fixed_ns or lost_ns > _MOST_LOSS * dense_ns:
+    if (
+        gain_ns < costs.SECOND_ROUTE_GAIN_NS
+        or dense_ns < _LEAST_SPEEDUP * thin.fixed_ns
+        or lost_ns > _MOST_LOSS * dense_ns
+    ):
         return 0
     return 1 if sum(thin) <= (1 + _MOST_LOSS) * dense_ns else gain_ns / thin.selected_ns
 
@@ -192,7 +190,7 @@ def _compacted(graph: Graph, work: MaskedWork, name: str) -> Graph | None:
 
 def compact_thin_masks(graph: Graph) -> Graph:
     """Deal with the masks in turn. No marked selection is left, so the bodies that this makes are not changed again."""
-    if any(map(is_selection, graph)) and not graph.has(After) and _at_most_ns(graph) >= SECOND_ROUTE_GAIN_NS:
+    if any(map(is_selection, graph)) and not graph.has(After) and _at_most_ns(graph) >= costs.SECOND_ROUTE_GAIN_NS:
         graph = without_margins(graph)
         for attempt in range(_MOST_ATTEMPTS):
             if (work := _first_work(graph)) is None:
