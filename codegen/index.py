@@ -565,19 +565,30 @@ def evaluate(index: Index, values: Mapping[Any, Any]) -> Any:
     return total
 
 
-def _cached_for_ints(function: Callable[[tuple[Extent, ...]], _Result]) -> Callable[[tuple[Extent, ...]], _Result]:
-    """Cache a function of a shape, but not for symbols: comparing two keys would ask one trace about another's."""
-    cached = functools.lru_cache(maxsize=1024)(function)
-    return functools.wraps(function)(lambda shape: function(shape) if Expr in map(type, shape) else cached(shape))
+def _cached_by_shape(function: Callable[[tuple[Extent, ...]], _Result]) -> Callable[[tuple[Extent, ...]], _Result]:
+    """Cache a function of a shape. Sizes go in by their parts: comparing them would ask one trace about another's."""
+    by_ints = functools.lru_cache(maxsize=1024)(function)
+
+    @functools.lru_cache(maxsize=1024)
+    def by_parts(parts: tuple[Any, ...]) -> _Result:
+        return function(tuple(Expr(*n[:2]) if type(n) is tuple else n for n in parts))
+
+    @functools.wraps(function)
+    def cached(shape: tuple[Extent, ...]) -> _Result:
+        if Expr not in map(type, shape):
+            return by_ints(shape)
+        return by_parts(tuple([(n.terms, n.constant, n.low) if type(n) is Expr else n for n in shape]))
+
+    return cached
 
 
-@_cached_for_ints
+@_cached_by_shape
 def axis_vars(shape: tuple[Extent, ...]) -> tuple[Var, ...]:
     """Return the variables in which maps over an array of this shape are written."""
     return tuple(Var(f"i{axis}", extent) for axis, extent in enumerate(shape))
 
 
-@_cached_for_ints
+@_cached_by_shape
 def axes(shape: tuple[Extent, ...]) -> tuple[Index, ...]:
     """Return the identity map over a shape."""
     return tuple(var.index for var in axis_vars(shape))
@@ -585,7 +596,7 @@ def axes(shape: tuple[Extent, ...]) -> tuple[Index, ...]:
 
 def compose(mapping: Iterable[Index], shape: tuple[Extent, ...], at: Iterable[Index]) -> tuple[Index, ...]:
     """Apply a map over `shape` to the index `at`."""
-    if Expr not in map(type, shape) and mapping is axes(shape):
+    if mapping is axes(shape):
         return tuple([0 if type(axis) is int else index for axis, index in zip(mapping, at, strict=True)])
     values = dict(zip(axis_vars(shape), at, strict=True))
     return tuple([substitute(index, values) for index in mapping])

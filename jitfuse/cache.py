@@ -155,6 +155,9 @@ class Cache:
         if self._adopts(family, args, kwargs) or (is_joining and not history.account.is_open):
             return self._call_again(args, kwargs)
 
+        if history.running and history.account.is_low:  # the trace of another thread has yet to be paid for
+            return call_as_user(self.function, args, kwargs)
+
         with LOADING:
             from jitfuse.frontend.call import capture
             from jitfuse.recompiles import cause

@@ -55,7 +55,7 @@ def family_of(function: Any, options: Options, afresh: bool = False) -> Family:
     if not (codes := tuple(_codes(function))):
         return Family()
     settings = options.strict, options.fastmath, options.disable, *map(id, options.rules)
-    key = type(function), tuple(map(id, codes)), settings
+    key: Hashable = type(function).__name__, tuple(map(id, codes)), settings
     family = _families.get(key)
     with contextlib.suppress(ValueError):
         _kept.remove(family)  # type: ignore[arg-type]

@@ -108,7 +108,7 @@ PYBIND11_MODULE(_runtime, module) {
         });
 
     py::class_<Frozen> frozen(module, "Frozen", py::buffer_protocol(), py::dynamic_attr());
-    frozen.def(py::init<const py::buffer&>()).def("version", &Frozen::version).def_buffer(&Frozen::buffer);
+    frozen.def(py::init<const py::object&>()).def("version", &Frozen::version).def_buffer(&Frozen::buffer);
     Frozen::type = reinterpret_cast<PyTypeObject*>(frozen.ptr());
     module.def("frozen_owner", [](py::handle array) {
         PyObject* owner = Frozen::owner_of(array.ptr());

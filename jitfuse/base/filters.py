@@ -14,6 +14,9 @@ from jitfuse.base.errors import Unsupported
 _OWN_MODULES = re.compile(r"jitfuse\.(ops|frontend)\.")
 
 
+_current_filters = getattr(warnings, "_get_filters", lambda: warnings.filters)
+
+
 class ThisThread:
     """A pattern for the modules of a warnings filter, which matches only in the thread that made it."""
 
@@ -31,7 +34,7 @@ class _Filtered:
         self._rule = action, None, Warning, ThisThread(modules), 0
 
     def __enter__(self) -> None:
-        self._filters: Any = warnings._get_filters() if hasattr(warnings, "_get_filters") else warnings.filters
+        self._filters: Any = _current_filters()
         self._filters.insert(0, self._rule)
 
     def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:

@@ -38,7 +38,7 @@ def _frozen_array(array: np.ndarray) -> np.ndarray:
     if type(array) is not np.ndarray or array.dtype.hasobject:
         raise TypeError(f"freeze takes plain arrays of numbers, not {type(array).__name__} of {array.dtype}")
     dense = array if array.flags.c_contiguous or array.flags.f_contiguous else array.copy("K")
-    owner: Any = _runtime.Frozen(dense.ravel("K").view(np.uint8))
+    owner: Any = _runtime.Frozen(dense.ravel("K"))
     return np.ndarray(dense.shape, dense.dtype, owner, strides=dense.strides)
 
 

@@ -35,8 +35,13 @@ class RareCollections:
                 gc.set_threshold(self._usual[0])
 
 
+def _end_all() -> None:
+    for rare in list(_running):
+        rare.end()
+
+
 _running: list[RareCollections] = []
-os.register_at_fork(after_in_child=lambda: [each.end() for each in list(_running)])  # it may lack their threads
+os.register_at_fork(after_in_child=_end_all)  # the child may lack their threads
 
 
 def collecting_rarely(function: Callable[P, R]) -> Callable[P, R]:

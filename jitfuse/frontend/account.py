@@ -23,6 +23,7 @@ _SHARE_OF_NUMPY, _SHARE_OF_SAVING = 1 / 8, 1 / 2
 _FREE_VISITS = 2  # of a place in the code, since a loop's turn is traced again once it has shown what it changes
 _PLANS_IN_HAND = 3  # with fewer, sizes become symbols sooner
 _MUCH_LARGER = 4
+_MARGIN = 1.5  # as a trace that runs out gains nothing
 
 
 def _earnings(time: NumPyTime, is_compiled: bool) -> float:
@@ -33,7 +34,7 @@ class Account(_runtime.Account):
     def __init__(self, is_limited: bool) -> None:
         super().__init__()
         self.balance = costs.ALLOWANCE_NS if is_limited else math.inf
-        self.for_turns = costs.WRITTEN_OUT_ALLOWANCE_NS  # that only first plans may draw on
+        self.for_turns: float = costs.WRITTEN_OUT_ALLOWANCE_NS  # that only first plans may draw on
         self._compiled: set[Hashable] = set()  # what has had its first plan: the function, its loops and its segments
         self._last_ns = self._most_items = 0.0
 
@@ -65,7 +66,7 @@ class Account(_runtime.Account):
         earnings = _earnings(bill.time, is_compiled=has_plan)
         self.balance += earnings - charge
         if bill.subject == THE_CALL and (has_plan or not bill.has_run_out):  # the next trace may well repeat as much
-            self.needed = max(bill.repeated_ns - earnings, 0) if has_plan else 0
+            self.needed = max(_MARGIN * bill.repeated_ns - earnings, 0) if has_plan else 0
         if entry:
             entry.earnings = earnings
 

@@ -13,7 +13,7 @@ import functools
 import math
 import operator
 import weakref
-from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from types import CodeType, FrameType, FunctionType
 from typing import Any, Protocol
 
@@ -24,6 +24,7 @@ from jitfuse.base import limits
 from jitfuse.base.errors import Reason, Source, Unsupported
 from jitfuse.base.heap import RareCollections
 from jitfuse.codegen import index as ix
+from jitfuse.frontend import spending
 from jitfuse.frontend.account import Bill
 from jitfuse.frontend.effects.journal import Journal
 from jitfuse.frontend.effects.sharing import Sharing
@@ -46,15 +47,10 @@ from jitfuse.ops.core import convert
 from jitfuse.ops.core.program import Program
 from jitfuse.ops.core.registry import Method, name_of
 from jitfuse.ops.scalars.python_ints import python_int
-from jitfuse.target import costs
-from jitfuse.target.numpy_time import UNKNOWN_TURNS, NumPyTime, numpy_time
 
 _BOOLS = frozenset({bool, np.bool_})
 _TO_INT = (int, operator.index, round, math.floor, math.ceil, math.trunc)
 _MOST_REASONS = 20
-_FEW_TURNS = 8  # which are written out even for a `while`
-_MANY_TURNS = 160  # more than a network's layers and heads
-_LONGEST_COUNT = 1 << 31  # a higher bound on a loop's turns says nothing
 _TOO_DEAR = "writing out its turns would take longer than its calls have earned so far"
 _MOST_VARIANTS = 16  # of one operation, for the values of the numbers that it looks at
 _NAMES_IN_REASONS = {
@@ -145,7 +141,6 @@ class BaseTrace(abc.ABC):
     outbound: WayOut
     may_want_flow = False  # whether the body may be unwound, to start again with its control flow captured
     collections: RareCollections | None = None  # while it plans
-    writes_out_a_range = False  # whether it has come to a long range, or rows, that one path cannot roll
     wanted_flow: Sequence[Source] = ()  # the lines that were running when an earlier trace did that
     loop_reason = ("a branch in a loop needs the value of an array", "")
 
@@ -165,14 +160,12 @@ class BaseTrace(abc.ABC):
         self.used: dict[Entry, None] = {}  # the plans of its segments
         self.flow: Flow | None = None  # while it follows every path, and so can run nothing
         self.shared_owners: set[int] = set()  # the ids of arrays whose views are traced as views of them
-        self._new_nodes = 0  # that the last new operation added
         self.estimate, self.sharing, self.late_guards = CostEstimate(), Sharing(), 0
         self.error_state = _runtime.error_state()  # the trace is checked unless this is zero
         self._tapes = history.tapes[self.error_state]
         self._use_guards(guards or Script(()))
 
     def _use_guards(self, guards: Script) -> None:
-        self._paid_guards = 0
         self.guards, self.symbols = guards, Symbols(guards, self.history.variation)
         self.journal = Journal(self, guards, self.sharing, lambda *place: self.membrane.stored_at(*place))
         if self.is_first:
@@ -275,9 +268,8 @@ class BaseTrace(abc.ABC):
         self.reasons[Reason(f"the compiler failed with {fault!r}", frames.source())] = None
 
     def still_planning(self) -> bool:
-        if self.phase is PLANNING and (unpaid := len(self.guards.instructions) - self._paid_guards) > 256:
-            self._paid_guards += unpaid
-            self.spend(unpaid * costs.GUARD_NS)
+        if self.phase is PLANNING:
+            spending.spend_on_guards(self)
         if self.phase is PLANNING and len(self.guards.instructions) > limits.GUARDS:
             self.go_eager(f"more than {limits.GUARDS} guards", "pass data as arrays, not as lists of numbers")
         if self.phase is PLANNING and self.symbols.keeps_changing:
@@ -307,7 +299,7 @@ class BaseTrace(abc.ABC):
         segment, recorder = self.segment, self.last_recorder
         if segment.last.previous is None and not segment.planning and not segment.count:
             return
-        self._note_time()
+        spending.note_time(self)
         self.stop_planning()
         self.symbols.is_guarding = False
         self._start_segment()
@@ -330,34 +322,6 @@ class BaseTrace(abc.ABC):
         if recorder:
             recorder.close()
         segment.inputs.clear()
-
-    # Paying
-
-    def numpy_time(self, is_at_end: bool = False) -> NumPyTime:
-        """Return what NumPy would take for the graph so far. A turn that is being traced counts for its whole loop."""
-        nodes = self.last_recorder.program.graph if self.last_recorder else ()
-        time = numpy_time(nodes, self.symbols.value, min(2 * self.estimate.operations / (self.estimate.nodes + 1), 1))
-        turns = (turn.extent if turn.extent < _LONGEST_COUNT else UNKNOWN_TURNS for turn in self.symbols.predicates)
-        return time if is_at_end else time.times(math.prod(turns))._replace(is_whole=False)
-
-    def _note_time(self) -> None:
-        if self.segment.planning and self.last_recorder and not self.bill.time.is_whole:
-            self.bill.note_time(self.numpy_time())
-
-    def spend(self, ns: float, nodes: int = 0, shapes: Hashable = (), place: Hashable = None) -> None:
-        """Charge for tracing at the present place in the code, and stop if the account cannot pay."""
-        visits = self.bill.add((place, frames.place()), ns, nodes, shapes)
-        is_affordable = self.phase is EAGER or self.bill.affords(self.numpy_time)
-        if nodes and self.may_want_flow and self._may_roll_in_flow(visits, is_affordable):
-            self.prefer_flow()
-        if not is_affordable:
-            self.stop_compiling()
-
-    def _may_roll_in_flow(self, visits: int, is_affordable: bool) -> bool:
-        """Return whether an operation has come so often that its loop is likely to be one that only flow can roll."""
-        if visits == _FEW_TURNS + 1:
-            return self.writes_out_a_range or "while" in frames.loops_around()
-        return visits == _MANY_TURNS or (not is_affordable and visits > _MANY_TURNS // 4)
 
     def stop_compiling(self, what: str = _TOO_DEAR) -> None:
         """Have NumPy run the call. If nothing has happened yet it starts again, as stand-ins slow Python down."""
@@ -419,8 +383,7 @@ class BaseTrace(abc.ABC):
         elif not estimate.operations & 255:
             self._check_progress()
         if is_new and self.phase is not EAGER:
-            shapes = str([abstract.shape for abstract in made])
-            self.spend(costs.tracing_ns(self._new_nodes), self._new_nodes if segment.planning else 0, shapes)
+            spending.spend_on_operation(self, operation, is_planned=segment.planning)
         if not made or (kind := made[0].kind) not in _BOOLS or self.flow:
             return result
         if kind is bool:
@@ -474,8 +437,8 @@ class BaseTrace(abc.ABC):
             nodes = len(recorder.program.graph)
             with _runtime.Hooks(on=False):
                 recorder.record(operation)
-            self._new_nodes = max(len(recorder.program.graph) - nodes, 0)
-            self.estimate.nodes += self._new_nodes
+            operation.nodes = max(len(recorder.program.graph) - nodes, 0)
+            self.estimate.nodes += operation.nodes
         except Exception as error:
             operation.refusal = error if not isinstance(error, Unsupported) else Unsupported(str(error))
             if not isinstance(error, Unsupported):

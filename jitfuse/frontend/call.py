@@ -288,7 +288,8 @@ def capture(
 ) -> Outcome:
     """Run the function, once, and charge its account. If `dry`, a call that is one plan is only compiled."""
     counters.count("traces")
-    outcome = _capture(function, history, bill := history.new_bill(THE_CALL), args, kwargs, dry)
+    bill = history.new_bill(THE_CALL)
+    outcome = _capture(function, history, bill, args, kwargs, dry)
     mode = outcome.entry.report.mode if outcome.entry else None
     history.account.settle(bill, outcome.entry, has_plan=mode == "plan")
     history.account.expect(bill.time, (*args, *kwargs.values()))

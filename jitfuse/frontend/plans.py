@@ -10,6 +10,7 @@ from jitfuse.frontend.effects.results import Description
 from jitfuse.frontend.entries.entry import Entry, add_exits, plan_entry
 from jitfuse.frontend.guards import polls
 from jitfuse.frontend.profit import pays_for_lists, pays_for_numpy_steps
+from jitfuse.frontend.spending import time_so_far
 from jitfuse.frontend.trace import Trace
 from jitfuse.target import costs
 
@@ -65,7 +66,7 @@ def plan(trace: Trace, signature: Signature, value: Any) -> Entry | None:
         trace.go_eager("it uses only a few items of a long list")
         return None
     trace.membrane.guard_identities()
-    trace.bill.note_time(trace.numpy_time(is_at_end=True))
+    trace.bill.note_time(time_so_far(trace, is_at_end=True))
     try:
         entry = _entry(trace, signature, value)
     except Unsupported as error:

@@ -21,12 +21,12 @@ def pays_for_lists(items: int, plan_ns: float) -> bool:
 class CostEstimate:
     """What one traced call has gained by fusion, and the counts from which its overhead is estimated."""
 
-    __slots__ = ("crossings", "flushes", "gain", "has_looped", "new_operations", "nodes", "operations", "replays")
-
     def __init__(self, has_looped: bool = False) -> None:
         self.gain = 0.0  # from the temporaries that were fused away
         self.operations = self.nodes = self.crossings = self.flushes = 0
         self.new_operations = self.replays = 0  # which should stop once the function is warm
+        self.paid_guards = 0
+        self.writes_out_a_range = False  # whether it has come to a long range, or rows, that one path cannot roll
         self.has_looped = has_looped  # for more turns than the operations show
 
     @property

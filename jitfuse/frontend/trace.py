@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from jitfuse.base.errors import Reason, Source
+from jitfuse.frontend import spending
 from jitfuse.frontend.account import Bill
 from jitfuse.frontend.base_trace import BaseTrace
 from jitfuse.frontend.guards.script import Script
@@ -108,7 +109,7 @@ class Trace(BaseTrace):
 
     def _forget(self) -> None:
         self.tripwire.disarm()
-        self._note_time()
+        spending.note_time(self)
         if self.flow:
             self.flow.close()
         self.flow = self.symbols.refuse = self.symbols.exit_if_negative = None

@@ -18,7 +18,7 @@ from jitfuse.lower.sizes import with_sizes
 from jitfuse.lower.windows import late_layouts
 from jitfuse.partition.group import Group
 from jitfuse.plan.data import KernelName, PlanData
-from jitfuse.plan.memory import Fixed, Layout, Memory, Place, Size
+from jitfuse.plan.memory import Fixed, Layout, Memory, Place, Size, nbytes_of
 from jitfuse.plan.steps import Lowered, Step
 from jitfuse.plan.writer import KernelSource, PlanWriter
 from jitfuse.target import costs
@@ -100,6 +100,7 @@ def assemble(lowered: Lowered, as_returned: list[Output], options: Options, targ
     for step in lowered.steps:
         step.emit_at(writer, places)
     nodes = sum(len(part.graph) for part in lowered.with_bodies())
+    derived_bytes = sum(nbytes_of(memory) for memory in inputs if isinstance(memory, Input) and memory.derived)
     data = PlanData(
         inputs=tuple(memory for memory in inputs if isinstance(memory, Input | Size)),
         results=tuple(layouts),
@@ -110,6 +111,6 @@ def assemble(lowered: Lowered, as_returned: list[Output], options: Options, targ
         kernels=tuple(KernelName(disk.name_of(kernel.text, target.cpu), kernel.phases) for kernel in writer.kernels),
         step_count=len(lowered.all_steps),
         constant_bytes=_constant_bytes(lowered),
-        compile_ns=costs.compile_ns(nodes, [kernel.text.count("\n") for kernel in writer.kernels]),
+        compile_ns=costs.compile_ns(nodes, derived_bytes, [kernel.text.count("\n") for kernel in writer.kernels]),
     )
     return Assembled(lowered, data, writer.kernels)

@@ -39,7 +39,7 @@ class Form:
 
     def _computed(self, node: Node) -> Hashable:
         fields = tuple([getattr(node, name) for name in node.defaults])
-        return type(node), tuple(map(self._number, (node, *node.operands))), fields
+        return type(node).__name__, tuple(map(self._number, (node, *node.operands))), fields
 
     def _group(self, group: Group) -> Hashable:
         tables = tuple((self._group(table.group), table.by_rows) for table in group.tables)

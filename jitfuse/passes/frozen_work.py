@@ -27,7 +27,7 @@ Compiler = Callable[[Graph], Callable[..., np.ndarray]]
 
 def _stored(value: np.ndarray, order: Order) -> np.ndarray:
     """Return a read-only copy that starts on a cache line."""
-    memory: Any = _runtime.Frozen(np.ascontiguousarray(value.transpose(order)).reshape(-1).view(np.uint8))
+    memory: Any = _runtime.Frozen(value.transpose(order))
     return np.ndarray(
         value.shape, value.dtype, memory, strides=layout.dense_strides(value.shape, order, value.itemsize)
     )
@@ -86,7 +86,10 @@ class FrozenWork:
         elif self._compile and next(self._evaluations) >= _MOST_EVALUATIONS:
             self._run = self._run or self._compiled(inputs)
             return self._run(*(arrays[step] for step in inputs))
-        return evaluate.peek(self.node, {step: arrays[step] for step in inputs})
+        node = self.node  # its value is copied when it is stored
+        if isinstance(node, Elementwise) and node.op == "copy" and node.operands[0].shape == node.shape:
+            node = node.operands[0]
+        return evaluate.peek(node, {step: arrays[step] for step in inputs})
 
     def __call__(self, *arrays: np.ndarray) -> np.ndarray:
         if isinstance(self.node, Elementwise) and self.node.packs:

@@ -125,8 +125,8 @@ class Decoder:
             case ["size", index]:
                 return Size(self(index))
             case ["array", dtype, shape, contents]:
-                items = np.frombuffer(base64.b64decode(contents), dtype)
-                return items[0] if shape is None else items.reshape(shape).copy()
+                flat = np.frombuffer(base64.b64decode(contents), dtype)
+                return flat[0] if shape is None else flat.reshape(shape).copy()
             case ["work", result, order, may_compile]:
                 return FrozenWork(self(result), self(order), self._compile if may_compile else None)
             case ["node", number, *new]:

@@ -57,8 +57,8 @@ def link(data: PlanData, libraries: Sequence[Library]) -> _runtime.Plan:
                 plan.add_kernel(libraries[kernel].addresses[phase], places, threaded, libraries[kernel], pieces)
             case "begin_nest", (kernel, places, pieces, generators):
                 plan.begin_nest(libraries[kernel].addresses[0], places, libraries[kernel], pieces, generators)
-            case "add_host", (call, *places):
-                plan.add_host(_callable(call), *places, call.draws, call.fills)
+            case "add_host", (call, operands, results, sizes):
+                plan.add_host(_callable(call), operands, results, sizes, call.draws, call.fills)
             case "add_onednn", (call, places):
                 plan.add_kernel(onednn.library().KERNEL, places, bool(call.cuts), primitives[places[0][0]])
             case _:

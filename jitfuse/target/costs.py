@@ -154,19 +154,21 @@ TRACED_TURN_NS = 25_000  # a turn of a `for` statement
 CANDIDATE_NS = 400_000  # to try whether such a turn can stand for the others
 GUARD_NS = 15_000
 NEW_SHAPE_NODE_NS = 2_000_000  # a node's part in the kernels for shapes that its line has not had
-COMPILED_NODE_NS = 150_000  # to take a node through the passes and the partitioner
-KERNEL_NS = 6_000_000  # to lower a kernel and to compile it
+COMPILED_NODE_NS = 250_000  # to take a node through the passes and the partitioner
+DERIVED_BYTE_NS = 0.5  # each byte that is made once from frozen arrays, as packed weights are
+KERNEL_NS = 8_000_000  # to lower a kernel and to compile it
 KERNEL_LINE_NS = 250_000  # each line of its loop IR
 
 
 def tracing_ns(nodes: int) -> float:
     """Return the time to record an operation that adds this many nodes."""
-    return NEW_OPERATION_NS * (0.6 + 0.2 * nodes)
+    return NEW_OPERATION_NS * (0.7 + 0.25 * nodes)
 
 
-def compile_ns(nodes: int, kernel_lines: Iterable[int]) -> float:
+def compile_ns(nodes: int, derived_bytes: int, kernel_lines: Iterable[int]) -> float:
     """Return the time to compile a graph, given the length of each of its different kernels."""
-    return nodes * COMPILED_NODE_NS + sum(KERNEL_NS + lines * KERNEL_LINE_NS for lines in kernel_lines)
+    kernels_ns = sum(KERNEL_NS + lines * KERNEL_LINE_NS for lines in kernel_lines)
+    return nodes * COMPILED_NODE_NS + derived_bytes * DERIVED_BYTE_NS + kernels_ns
 
 
 # Tracing a call that is not one plan. These are on the high side.

@@ -1,5 +1,6 @@
 #include "frozen.hpp"
 
+#include <sys/mman.h>
 #include <unistd.h>
 
 #include <algorithm>
@@ -11,7 +12,7 @@ namespace jitfuse {
 
 namespace {
 
-constexpr size_t cache_line = 64;
+constexpr size_t cache_line = 64, huge_page_bytes = size_t{2} << 20;
 const size_t page_bytes = sysconf(_SC_PAGESIZE);
 
 // Anything smaller would waste most of a page, and is compared in a few nanoseconds.
@@ -21,14 +22,22 @@ size_t rounded_up(size_t size, size_t unit) { return std::max<size_t>((size + un
 
 }  // namespace
 
-Frozen::Frozen(const py::buffer& contents) {
-    const py::buffer_info bytes = contents.request();
-    if (!PyBuffer_IsContiguous(bytes.view(), 'C')) throw py::value_error("the contents must be contiguous");
-    size_ = bytes.size * bytes.itemsize;
-    const size_t unit = has_own_pages(size_) ? page_bytes : cache_line;
-    memory_.reset(std::aligned_alloc(unit, rounded_up(size_, unit)));
-    if (!memory_) throw std::bad_alloc();
-    std::memcpy(memory_.get(), bytes.ptr, size_);
+Frozen::Frozen(const py::object& array) {
+    if (!PyArray_Check(array.ptr())) throw py::type_error("only an array can be frozen");
+    PyArrayObject* const source = as_array(array.ptr());
+    size_ = PyArray_NBYTES(source);
+    const size_t unit = has_own_pages(size_) ? page_bytes : cache_line, bytes = rounded_up(size_, unit);
+    const bool is_huge = bytes >= huge_page_bytes;  // faults on small pages would take several times as long as the copy
+    void* memory = nullptr;
+    if (posix_memalign(&memory, is_huge ? huge_page_bytes : unit, bytes)) throw std::bad_alloc();
+    memory_.reset(memory);
+#ifdef MADV_HUGEPAGE
+    if (is_huge) madvise(memory, bytes, MADV_HUGEPAGE);
+#endif
+    Py_INCREF(PyArray_DESCR(source));
+    const py::object copy = own(PyArray_NewFromDescr(&PyArray_Type, PyArray_DESCR(source), PyArray_NDIM(source),
+                                                     PyArray_DIMS(source), nullptr, memory, NPY_ARRAY_CARRAY, nullptr));
+    if (PyArray_CopyInto(as_array(copy.ptr()), source)) throw py::error_already_set();
 }
 
 Frozen::~Frozen() { derived::forget(*this); }

@@ -9,7 +9,8 @@ namespace jitfuse {
 
 class Frozen {
 public:
-    explicit Frozen(const py::buffer& contents);
+    // Holds a copy of an array's items, in C order.
+    explicit Frozen(const py::object& array);
     ~Frozen();
     py::buffer_info buffer() const;
     size_t size() const { return size_; }

@@ -36,6 +36,7 @@ from jitfuse.frontend.flow.subscripts import Subscriptable
 from jitfuse.frontend.flow.values import Alternatives, Values, is_tuple
 from jitfuse.frontend.inspection import bytecode, frames
 from jitfuse.frontend.membrane import callables, objects, shadows
+from jitfuse.frontend.spending import spend
 from jitfuse.frontend.stand_ins.number import symbolic
 from jitfuse.frontend.stand_ins.proxy import PROXIES, handler_of
 from jitfuse.frontend.stand_ins.tracer import Tracer
@@ -253,7 +254,7 @@ class Interpreter:
         self.statements += 1
         if self.statements > limits.STATEMENTS:
             raise self.abort(Reason(f"more than {limits.STATEMENTS} statements", self._source()), is_fatal=True)
-        self.trace.spend(costs.TRACED_STATEMENT_NS, place=node)
+        spend(self.trace, costs.TRACED_STATEMENT_NS, node)
         if found := self._alternatives_in(node):
             return self._for_each(*found, functools.partial(self._attempt, node, run))
         try:

@@ -96,13 +96,12 @@ class Script:
         self._done[key] = -1
         self.instructions.append((op, slots, constant))
 
-    def branch(self, slot: int, outcome: bool) -> bool:
-        """Test the outcome of a comparison of Python numbers, and return whether the test is new."""
+    def branch(self, slot: int, outcome: bool) -> None:
+        """Test the outcome of a comparison of Python numbers."""
         position = len(self.instructions)
         self.test("is", [slot], outcome)
-        if is_new := len(self.instructions) > position:
+        if len(self.instructions) > position:
             self._branches.append(position)
-        return is_new
 
     @property
     def branches_on_data(self) -> bool:

@@ -47,7 +47,7 @@ class Indexed:
         if is_ours and (variables := loop_variables.loop_at(frame.f_code, frame.f_lasti)):
             return map(self.item, turns.turns(trace, frame, variables, self.count, self.arrays))
         items = map(self.item, count := range(trace.symbols.pin(self.count)))
-        trace.writes_out_a_range |= len(count) > _LONG
+        trace.estimate.writes_out_a_range |= len(count) > _LONG
         return items if self.rows_of is None else Cursor(trace, self.rows_of, items, _ROWS, iter)
 
 
@@ -86,7 +86,7 @@ def _range(trace: BaseTrace, *args: Any, **kwargs: Any) -> Any:
     if not _feeds_a_loop(trace):
         if not _may_stay_symbolic(trace, args[:2]):
             found = range(*args)
-            trace.writes_out_a_range |= bool(found[_LONG:])
+            trace.estimate.writes_out_a_range |= bool(found[_LONG:])
             return found
         first, last = (0, args[0]) if len(args) == 1 else args[:2]
         return Range(first, last, range(0, 0, *args[2:]).step)

@@ -19,6 +19,7 @@ from jitfuse.frontend.inspection.loop_variables import Variables
 from jitfuse.frontend.phase import EAGER, PLANNING
 from jitfuse.frontend.rolling.candidate import FEW_NODES, Candidate, ForLoop
 from jitfuse.frontend.rolling.snapshot import HoldsSelection
+from jitfuse.frontend.spending import spend, time_so_far
 from jitfuse.frontend.stand_ins.tracer import Tracer
 from jitfuse.target import costs
 
@@ -87,7 +88,7 @@ class _Turns:
             if self._has(1):
                 nodes, repeats = self._node_count(), self.trace.segment.repeats
                 self.next += 1
-                self.trace.spend(costs.TRACED_TURN_NS, place="turn")
+                spend(self.trace, costs.TRACED_TURN_NS, "turn")
                 yield self.next - 1
                 self.turn_nodes = self._node_count() - nodes
                 self.holds_repeat = self.trace.segment.repeats > repeats
@@ -105,7 +106,7 @@ class _Turns:
     def _leave_plan(self, reason: str) -> None:
         """Go on in segments if the turns so far show that those may pay, and otherwise in NumPy."""
         trace = self.trace
-        time, operations = trace.numpy_time(), trace.estimate.operations
+        time, operations = time_so_far(trace), trace.estimate.operations
         if not trace.steps_aside or time.saved_ns - time.calls_ns > operations * costs.TRACED_OPERATION_NS:
             trace.bill.has_run_out |= not trace.history.account.is_open
             return trace.give_up_plan(reason)
@@ -115,12 +116,12 @@ class _Turns:
     def _affords(self, rest_ns: float) -> bool:
         """Return whether writing out the other turns can be paid for, if they save as much as those so far."""
         done, left = max(self.symbols.value(self.next - self.first), 1), self.symbols.value(self.left)
-        return self.trace.bill.affords(lambda: self.trace.numpy_time().times(1 + left / done), rest_ns)
+        return self.trace.bill.affords(lambda: time_so_far(self.trace).times(1 + left / done), rest_ns)
 
     def _try(self, period: int) -> Generator[ix.Index, None, ix.Index | None]:
         """Run this many turns as one candidate, and return the result of `Candidate.roll`."""
         most, self.loop.period = self.left // period, 1
-        self.trace.spend(costs.CANDIDATE_NS, place="candidate")
+        spend(self.trace, costs.CANDIDATE_NS, "candidate")
         is_planning = self.trace.phase is PLANNING
         candidate = self._guarded(Candidate, self.trace, self.loop, max(ix.most(most), 2)) if is_planning else None
         if candidate is None:

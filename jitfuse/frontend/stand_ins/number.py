@@ -20,7 +20,6 @@ from jitfuse.frontend.stand_ins.owner import Owner
 from jitfuse.frontend.stand_ins.tracer import CONCRETISERS, Tracer
 from jitfuse.ops.core.array import define_operators
 from jitfuse.ops.core.registry import DEFINITIONS, Member
-from jitfuse.target import costs
 
 # To compare a float with an int, how to round it if it is on the left, and if it is on the right.
 _ROUNDINGS: dict[Any, Any] = {
@@ -40,8 +39,6 @@ class NumberOwner(Owner, Protocol):
     def still_planning(self) -> bool: ...
 
     def pin(self, slot: int, value: Any) -> None: ...
-
-    def spend(self, ns: float) -> None: ...
 
     def tracer_for_size(self, size: ix.Expr) -> Tracer: ...
 
@@ -181,8 +178,7 @@ def calculate(trace: NumberOwner, function: Callable[..., Any], args: Sequence[A
     slots = [arg._slot if type(arg) is Number else script.constant(arg, repr(arg)) for arg in args]
     slot = script.calculate(function, *slots)
     if type(result) is bool:
-        if script.branch(slot, result):
-            trace.spend(costs.GUARD_NS)
+        script.branch(slot, result)
     elif stays_traced and type(result) in (int, float):
         script.test("type", [slot], type(result))
         size = trace.symbols.parameter_if_changing(slot, result) if function in _TO_INT else None

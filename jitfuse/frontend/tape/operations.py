@@ -45,7 +45,7 @@ class Opaque:
 class Operation:
     __slots__ = (
         "_operands", "args", "conditions", "entries", "following", "function", "gain", "inputs", "kwargs", "made",
-        "names", "previous", "refusal", "result", "runs", "source", "variant",
+        "names", "nodes", "previous", "refusal", "result", "runs", "source", "variant",
     )  # fmt: skip
 
     def __init__(
@@ -63,6 +63,7 @@ class Operation:
         self._operands: list[int] | None = None
         self.result: Any = None  # with a `Ref` for each array
         self.made: list[AbstractValue] = []  # of the new arrays
+        self.nodes = 0  # that it has added to the graph
         self.gain = 0.0  # the nanoseconds that fusing its result away saves
         self.refusal: Exception | None = None  # why NumPy runs it
         self.source: Source | None = None

@@ -130,6 +130,7 @@ class Array:
         """Return the view whose item i is this array's item `mapping(i)`. A map that is not affine needs `strides`."""
         address = ix.dot(mapping, self.strides)
         origin = dict.fromkeys(ix.axis_vars(shape), 0)
+        start: ix.Index
         if (
             type(address) is ix.Expr
             and address.is_linear
