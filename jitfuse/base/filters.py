@@ -7,6 +7,7 @@ import contextlib
 import re
 import threading
 import warnings
+from collections.abc import Callable
 from typing import Any
 
 from jitfuse.base.errors import Unsupported
@@ -14,7 +15,7 @@ from jitfuse.base.errors import Unsupported
 _OWN_MODULES = re.compile(r"jitfuse\.(ops|frontend)\.")
 
 
-_current_filters = getattr(warnings, "_get_filters", lambda: warnings.filters)
+_current_filters: Callable[[], Any] = getattr(warnings, "_get_filters", lambda: warnings.filters)
 
 
 class ThisThread:

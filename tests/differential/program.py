@@ -24,7 +24,7 @@ _MINIATURE = {
     "ops.indexing.searching._MANY_VALUES": 2,
     "partition.profit._CACHED_BYTES": 256,
     "partition.profit._MOST_STREAMS": 3,
-    "passes.masks.compaction.SECOND_ROUTE_GAIN_NS": 0,
+    "target.costs.SECOND_ROUTE_GAIN_NS": 0,
     "passes.masks.compaction._break_even": lambda dense_ns, *others: (0.3, 0.8, 1)[int(dense_ns * 100) % 3],
     "passes.memory_routines._LEAST_MOVED_BYTES": 1,
     "passes.memory_routines.LEAST_RELEASED_BYTES": 1,

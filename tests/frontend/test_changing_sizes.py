@@ -30,7 +30,7 @@ def served(function, arguments, values, most_traces, ulps=0):
         want, got = attempt(function, *theirs), attempt(f, *mine)
         assert_same([theirs, want], [mine, got], ulps, f"at {value}")
         assert_same_memory([theirs, want], [mine, got])
-    assert f._cache.traces <= most_traces, list(f._cache.recompiles)
+    assert f.cache_info().misses <= most_traces, list(f._cache.recompiles)
     assert_ran(f, "plan")
     return f
 

@@ -258,5 +258,5 @@ def test_the_evaluator_knows_what_a_step_means():
     args = [whole(2, 32, 6, 6), whole(32, 16, 3, 3), whole(32)]
     (plan,) = jitfuse.explain(block, *args).plans
     assert {node.op for node in plan.graph if isinstance(node, OneDnn)} == {"convolution", "matmul", "reorder"}
-    inputs = {node.slot: args[[a.shape for a in args].index(node.shape)] for node in plan.inputs}
+    inputs = {node.slot: args[[a.shape for a in args].index(node.shape)] for node in plan.data.inputs}
     assert_same(block(*args), evaluate.run(plan.graph, inputs)[0])
