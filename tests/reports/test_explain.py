@@ -119,6 +119,15 @@ def test_each_step_has_its_own_colour(tmp_path):
     assert all(f"fill: {colour}" in (tmp_path / "graph.svg").read_text() for colour in colours)
 
 
+def test_the_graph_is_given_to_networkx():
+    dag = jitfuse.explain(lambda x: np.exp(x) + x, data(30)).to_networkx()
+    assert {(operand.op, user.op) for operand, user in dag.edges} == {
+        ("input", "exp"),
+        ("input", "add"),
+        ("exp", "add"),
+    }
+
+
 def test_names_and_lines_stay_text(hostile, tmp_path):
     explanation = jitfuse.explain(hostile, data(3))
     page = ElementTree.fromstring(explanation._repr_html_().replace("<br>", "<br/>"))

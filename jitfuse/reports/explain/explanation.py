@@ -8,6 +8,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
+import networkx as nx
+
 from jitfuse.base.errors import Reason
 from jitfuse.codegen import emit
 from jitfuse.codegen.cpu import Cpu
@@ -95,6 +97,11 @@ class Explanation:
         from jitfuse.codegen import jit
 
         return jit.assembly(self.llvm_ir(step), self._kernel(step)[1])
+
+    def to_networkx(self) -> nx.DiGraph:
+        """Return the compiled dataflow graph, with an edge from each operand to its user."""
+        graphs = [part.graph.dag for plan in self.plans for part in plan.with_bodies()]
+        return nx.compose_all([nx.DiGraph(), *graphs])
 
     def to_dot(self) -> str:
         """Return the graph for Graphviz, with a coloured cluster for each step."""
