@@ -81,6 +81,7 @@ $(BIN)/pip:
 # An editable install: only a change to the C++ or to the dependencies needs another.
 $(VENV)/installed: $(RUNTIME) | $(BIN)/pip
 	$(BIN)/pip install -q -e . $(PACKAGES) -C cmake.define.JITFUSE_WERROR=$(if $(CI),ON,OFF) $(CMAKE)
+	$(BIN)/python -m compileall -q jitfuse codegen
 	touch $@
 
 $(VENV)/dev: pyproject.toml | $(VENV)/installed

@@ -4,13 +4,13 @@ from __future__ import annotations
 
 import re
 import weakref
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from contextvars import ContextVar
 
 from jitfuse.codegen import disk
 from jitfuse.codegen.cpu import Cpu
-from jitfuse.codegen.jit import Library, object_codes
+from jitfuse.codegen.jit import Library, Work, object_codes
 
 _KIND = "kernel"
 
@@ -27,19 +27,27 @@ def find(name: str) -> Library | None:
     return _in_memory().get(name)
 
 
-def _helper(symbol: str, cpu: Cpu) -> Library:
-    if found := find(name := disk.name_of(symbol, cpu)) or load(name, 1, cpu):
-        return found
+def _helpers_named(code: bytes) -> list[str]:
+    return sorted({symbol.decode() for symbol in re.findall(rb"jitfuse_reduce_\w+", code)})
+
+
+def _cached_helper(symbol: str, cpu: Cpu) -> Library | None:
+    return find(name := disk.name_of(symbol, cpu)) or load(name, 1, cpu)
+
+
+def _helper_module(symbol: str, cpu: Cpu) -> dict[str, tuple[str, int]]:
     from jitfuse.codegen.maths import far_angles
 
-    (code,) = object_codes([far_angles.to_llvm(symbol, cpu)], cpu, 1, lambda work: work)
-    return add({name: (code, 1)}, cpu)[name]
+    return {disk.name_of(symbol, cpu): (far_angles.to_llvm(symbol, cpu), 1)}
+
+
+def _helper(symbol: str, cpu: Cpu) -> Library:
+    return _cached_helper(symbol, cpu) or add(_helper_module(symbol, cpu), cpu).popitem()[1]
 
 
 def linked(code: bytes, cpu: Cpu, phases: int) -> Library:
     """Load object code, with the helpers that it calls."""
-    symbols = sorted({symbol.decode() for symbol in re.findall(rb"jitfuse_reduce_\w+", code)})
-    return Library(code, phases, {symbol: _helper(symbol, cpu) for symbol in symbols})
+    return Library(code, phases, {symbol: _helper(symbol, cpu) for symbol in _helpers_named(code)})
 
 
 def load(name: str, phases: int, cpu: Cpu) -> Library | None:
@@ -50,11 +58,22 @@ def load(name: str, phases: int, cpu: Cpu) -> Library | None:
     return made
 
 
-def add(codes: Mapping[str, tuple[bytes, int]], cpu: Cpu) -> dict[str, Library]:
-    """Load and keep new object code, given with its number of phases by name."""
-    made = {name: linked(code, cpu, phases) for name, (code, phases) in codes.items()}
-    _in_memory().update(made)
-    disk.store({name: code for name, (code, _) in codes.items()}, _KIND)  # only code that has linked
+def add(
+    modules: Mapping[str, tuple[str, int]],
+    cpu: Cpu,
+    threads: int = 1,
+    with_stack: Callable[[Work], Work] = lambda work: work,
+) -> dict[str, Library]:
+    """Compile, load and keep LLVM modules, given with their numbers of phases by name, and any helpers they lack."""
+    symbols = _helpers_named(" ".join(ir for ir, _ in modules.values()).encode())
+    helpers = {symbol: _cached_helper(symbol, cpu) for symbol in symbols}
+    for symbol in (symbol for symbol, found in helpers.items() if not found):
+        modules = {**_helper_module(symbol, cpu), **modules}  # first, so that it is linked before its callers
+    codes = dict(zip(modules, object_codes([ir for ir, _ in modules.values()], cpu, threads, with_stack)))
+    made = {}
+    for name, (_, phases) in modules.items():
+        made[name] = _in_memory()[name] = linked(codes[name], cpu, phases)
+    disk.store(codes, _KIND)  # only code that has linked
     return made
 
 

@@ -18,7 +18,7 @@ _MOST_THREADS = 8
 # A JIT keeps some kilobytes of every library that it ever held, so each serves this many and dies with the last.
 _LIBRARIES_PER_JIT = 256
 
-_Work = Callable[[], None]
+Work = Callable[[], None]
 
 _lock = threading.RLock()
 _idle_machines: dict[Cpu, list[llvm.TargetMachine]] = {}
@@ -102,7 +102,7 @@ def assembly(ir: str, cpu: Cpu) -> str:
         return _generate(ir, cpu, as_object=False).decode()
 
 
-def object_codes(modules: Sequence[str], cpu: Cpu, threads: int, with_stack: Callable[[_Work], _Work]) -> list[bytes]:
+def object_codes(modules: Sequence[str], cpu: Cpu, threads: int, with_stack: Callable[[Work], Work]) -> list[bytes]:
     """Compile modules on up to this many threads. `with_stack` makes a function run where it has room to recurse."""
     waiting = sorted(range(len(modules)), key=lambda number: len(modules[number]))
     codes, errors = [b""] * len(modules), list[Exception]()

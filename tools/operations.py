@@ -60,8 +60,9 @@ bool, and so are [tests of the data](what-compiles.md#late-guards).
 
 ## Masks
 
-`a[m]` has a length that depends on the data, so it is not made until it is needed. Work on it is done on all of `a`,
-and the mask then chooses what is stored or reduced. Items outside the mask cannot raise, nor reach a result.
+`a[m]` has a length that depends on the data, so it is not made until it is needed. Under a dense mask, work on it is
+done on all of `a`, and the mask then chooses what is stored or reduced. Items outside the mask cannot raise, nor reach
+a result.
 
 | With `a[m]`, `p[m]`, `p[m, 0]` or `image[m]`, of one or two axes | Becomes |
 |---|---|
@@ -74,8 +75,12 @@ and the mask then chooses what is stored or reduced. Items outside the mask cann
 | anything else, such as `len`, `.shape`, `x[0]`, `np.sort` or `p[:, m]` | NumPy, between two segments |
 
 The other operands may be scalars, a single row, or selections under the same mask. Two masks are the same if they are
-one expression of the same values, as in `a[a > 0] = np.log(a[a > 0])`. The cost does not fall with the number of items
-selected: for a costly function of very few, `np.flatnonzero(m)` as the index does less work.
+one expression of the same values, as in `a[a > 0] = np.log(a[a > 0])`.
+
+Where the work takes about 15 µs or more, and twice as long as finding the mask's items, the plan has a second route that
+computes only the selected rows. A fixed sample of 256 items of the mask chooses the route on each call. The same holds for
+`where=`. A selection that a `while`, or a loop of more than 32 turns, carries is picked out once, before the loop; that
+needs the function's source. Work stays dense where written arguments overlap, and past the 16th mask of a graph.
 
 ## NumPy steps
 

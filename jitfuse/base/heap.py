@@ -1,10 +1,11 @@
 """Gives the memory of dropped plans back to the system, and keeps the garbage collector out of the compiler's way."""
 
+import contextlib
 import ctypes
 import functools
 import gc
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import ParamSpec, TypeVar
 
 from jitfuse.base import limits
@@ -54,6 +55,21 @@ def collecting_rarely(function: Callable[P, R]) -> Callable[P, R]:
             rare.end()
 
     return call
+
+
+@contextlib.contextmanager
+def long_lived() -> Iterator[None]:
+    """Put the block's objects straight into the collector's oldest generation, which spares it two passes over them."""
+    if may_promote := gc.isenabled() and not _running and not gc.get_freeze_count():
+        gc.collect(1)  # so that no garbage of the user's is promoted with them
+    rare = RareCollections()
+    try:
+        yield
+        if may_promote and not gc.get_freeze_count():
+            gc.freeze()
+            gc.unfreeze()
+    finally:
+        rare.end()
 
 
 def note_dropped(nbytes: int) -> None:

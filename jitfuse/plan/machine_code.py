@@ -33,9 +33,8 @@ def machine_code(kernels: Sequence[KernelName], sources: Sequence[KernelSource],
     """Return the code of each kernel. Those that are not cached are compiled, on all threads."""
     found = {kernel.name: library for kernel in kernels if (library := _cached(kernel, cpu))}
     missing = {kernel: source for kernel, source in zip(kernels, sources) if kernel.name not in found}
-    modules = [source.to_llvm() for source in missing.values()]
-    codes = jit.object_codes(modules, cpu, _runtime.num_threads(), on_large_stack)
-    found |= cache.add({kernel.name: (code, kernel.phases) for kernel, code in zip(missing, codes)}, cpu)
+    modules = {kernel.name: (source.to_llvm(), kernel.phases) for kernel, source in missing.items()}
+    found |= cache.add(modules, cpu, _runtime.num_threads(), on_large_stack)
     for source in missing.values():
         counters.count("kernels_compiled")
         log.debug("compiled %s", source.text)

@@ -66,7 +66,7 @@ def _following(graph: Graph, link: Link, fastmath: bool, features: Features) -> 
             return _computed(link, users[0], frozenset(users), ())
     nearby = _nearby(graph, value)
     roots = [node for node in nearby if node.size == value.size and node.dtype == value.dtype]
-    for spelling in spellings(fastmath) if roots else ():
+    for spelling in spellings(fastmath, {root.op for root in roots}) if roots else ():
         for root in roots:
             for match in matches(graph, spelling.pattern, root, {0: value}, spelling.loose):
                 others = match.arguments[1:]

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Container, Iterator, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -58,31 +58,31 @@ def _leaky(most: float) -> Callable[[Node], list[Stage]]:
 
 _plus = _arithmetic("add", lambda c: _linear(1, c))
 
-# The first that matches wins.
-_EXACT: list[tuple[Callable[..., Any], Callable[..., Sequence[Stage]]]] = [
-    (lambda x, low, high: xp.minimum(xp.maximum(x, low), high), _clip),
-    (lambda x, low, high: xp.maximum(xp.minimum(x, high), low), _clip),
-    (lambda x: xp.maximum(x, 0), _always("relu")),
-    (lambda x: xp.where(x < 0, 0, x), _always("relu")),
-    (lambda x: xp.where(x <= 0, 0, x), _always("relu")),
-    (lambda x: xp.where(x > 0, x, 0), _always("positive_part")),
-    (lambda x: xp.where(x >= 0, x, 0), _always("positive_part")),
-    (lambda x, a: xp.maximum(x, a * x), _leaky(1)),
-    (lambda x, a: xp.where(x > 0, x, a * x), _leaky(math.inf)),
-    (lambda x, a: xp.where(x >= 0, x, a * x), _leaky(math.inf)),
-    (lambda x, a: xp.where(x < 0, a * x, x), _leaky(math.inf)),
-    (lambda x, a: xp.where(x <= 0, a * x, x), _leaky(math.inf)),
-    (lambda x: abs(x), _always("absolute")),
-    (lambda x: x * x, _always("square")),
-    (lambda x: xp.tanh(x), _always("tanh")),
-    (lambda x: -x, lambda: _linear(-1)),
-    (lambda x, y: x + y, _plus),
-    (lambda x, y: x - y, _arithmetic("subtract", lambda c: _linear(1, -c))),
-    (lambda x, y: y - x, lambda y: _linear(-1) + _plus(y)),
-    (lambda x, y: x * y, _arithmetic("multiply", _linear)),
-    (lambda x, y: x / y, lambda y: [Stage("divide", operand=y)]),
-    (lambda x, y: xp.maximum(x, y), lambda y: [Stage("maximum", operand=y)]),
-    (lambda x, y: xp.minimum(x, y), lambda y: [Stage("minimum", operand=y)]),
+# Each starts with its last operation. The first that matches wins.
+_EXACT: list[tuple[str, Callable[..., Any], Callable[..., Sequence[Stage]]]] = [
+    ("minimum", lambda x, low, high: xp.minimum(xp.maximum(x, low), high), _clip),
+    ("maximum", lambda x, low, high: xp.maximum(xp.minimum(x, high), low), _clip),
+    ("maximum", lambda x: xp.maximum(x, 0), _always("relu")),
+    ("where", lambda x: xp.where(x < 0, 0, x), _always("relu")),
+    ("where", lambda x: xp.where(x <= 0, 0, x), _always("relu")),
+    ("where", lambda x: xp.where(x > 0, x, 0), _always("positive_part")),
+    ("where", lambda x: xp.where(x >= 0, x, 0), _always("positive_part")),
+    ("maximum", lambda x, a: xp.maximum(x, a * x), _leaky(1)),
+    ("where", lambda x, a: xp.where(x > 0, x, a * x), _leaky(math.inf)),
+    ("where", lambda x, a: xp.where(x >= 0, x, a * x), _leaky(math.inf)),
+    ("where", lambda x, a: xp.where(x < 0, a * x, x), _leaky(math.inf)),
+    ("where", lambda x, a: xp.where(x <= 0, a * x, x), _leaky(math.inf)),
+    ("absolute", lambda x: abs(x), _always("absolute")),
+    ("multiply", lambda x: x * x, _always("square")),
+    ("tanh", lambda x: xp.tanh(x), _always("tanh")),
+    ("negative", lambda x: -x, lambda: _linear(-1)),
+    ("add", lambda x, y: x + y, _plus),
+    ("subtract", lambda x, y: x - y, _arithmetic("subtract", lambda c: _linear(1, -c))),
+    ("subtract", lambda x, y: y - x, lambda y: _linear(-1) + _plus(y)),
+    ("multiply", lambda x, y: x * y, _arithmetic("multiply", _linear)),
+    ("divide", lambda x, y: x / y, lambda y: [Stage("divide", operand=y)]),
+    ("maximum", lambda x, y: xp.maximum(x, y), lambda y: [Stage("maximum", operand=y)]),
+    ("minimum", lambda x, y: xp.minimum(x, y), lambda y: [Stage("minimum", operand=y)]),
 ]
 
 _ROOT = math.sqrt(2 / math.pi)
@@ -109,9 +109,12 @@ _APPROXIMATE: list[tuple[Callable[..., Any], Callable[..., Sequence[Stage]]]] = 
 
 
 @functools.cache
-def spellings(fastmath: bool) -> list[Spelling]:
-    def traced(function: Callable[..., Any]) -> Pattern:
-        return pattern_of(function, *(np.ones(2, np.float32) for _ in range(function.__code__.co_argcount)))
+def _traced(function: Callable[..., Any]) -> Pattern:
+    return pattern_of(function, *(np.ones(2, np.float32) for _ in range(function.__code__.co_argcount)))
 
-    own = [Spelling(traced(function), stages, fastmath) for function, stages in (_APPROXIMATE if fastmath else _EXACT)]
-    return own + spellings(False) if fastmath else own
+
+def spellings(fastmath: bool, last_ops: Container[str]) -> Iterator[Spelling]:
+    """Yield the spellings to try on values made by these operations. Each is traced when it is first needed."""
+    if fastmath:
+        yield from (Spelling(_traced(function), stages, loose=True) for function, stages in _APPROXIMATE)
+    yield from (Spelling(_traced(function), stages) for op, function, stages in _EXACT if op in last_ops)
