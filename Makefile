@@ -38,7 +38,7 @@ fuzz: $(VENV)/dev
 
 bench: $(PEERS)/peers
 	$(PEERS)/bin/python bench/peers.py --chart build/peers.png --json build/peers.json
-	for name in sizes memory overhead compile_time ranking; do $(PEERS)/bin/python bench/$$name.py || exit; done
+	for name in sizes memory overhead compile_time jobs ranking; do $(PEERS)/bin/python bench/$$name.py || exit; done
 
 strain: $(PEERS)/peers test-sanitized
 	$(PEERS)/bin/python bench/strain.py

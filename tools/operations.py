@@ -77,10 +77,11 @@ a result.
 The other operands may be scalars, a single row, or selections under the same mask. Two masks are the same if they are
 one expression of the same values, as in `a[a > 0] = np.log(a[a > 0])`.
 
-Where the work takes about 15 µs or more, and twice as long as finding the mask's items, the plan has a second route that
-computes only the selected rows. A fixed sample of 256 items of the mask chooses the route on each call. The same holds for
-`where=`. A selection that a `while`, or a loop of more than 32 turns, carries is picked out once, before the loop; that
-needs the function's source. Work stays dense where written arguments overlap, and past the 16th mask of a graph.
+Where the work takes about 15 µs or more, and twice as long as finding the mask's items, the plan has a second route
+that computes only the selected rows. A fixed sample of 256 items of the mask chooses the route on each call. The same
+holds for `where=`. A selection that a `while`, or a loop of more than 32 turns, carries is picked out once, before the
+loop; that needs the function's source. Work stays dense where written arguments overlap, and past the 16th mask of a
+graph.
 
 ## NumPy steps
 

@@ -206,6 +206,23 @@ def test_an_error_in_the_compiler_reaches_a_thread_with_a_small_stack():
     assert with_steps(program) == "ZeroDivisionError"
 
 
+@pytest.mark.parametrize("freezes", [False, True])
+def test_loading_the_compiler_leaves_the_collector_as_it_was(freezes):
+    program = f"""
+        import gc, weakref
+        class Cycle: pass
+        {"gc.freeze()" if freezes else ""}
+        before = gc.get_threshold(), gc.get_freeze_count() > 0
+        garbage = Cycle()
+        garbage.me, reference = garbage, weakref.ref(garbage)
+        del garbage
+        jitfuse.compile(softmax, strict=True)(whole(4, 4))
+        gc.collect(1)
+        print((gc.get_threshold(), gc.get_freeze_count() > 0) == before, reference())
+    """
+    assert with_steps(program) == "True None"
+
+
 def test_compiling_takes_none_of_the_locks_of_networkx():
     """In Python 3.11 a cached property has one lock for all instances, which a forked child could find held."""
     program = """
