@@ -117,26 +117,23 @@ class Cache:
             family.entries = [entry for entry in family.entries if entry not in dropped]
             heap.note_dropped(sum(map(_constant_bytes, dropped)))
 
+    def _serving(self, entries: list[Entry], args: tuple[Any, ...], kwargs: dict[str, Any]) -> list[Entry]:
+        """Return those of the entries whose guards a call passes."""
+        values = (*args, *kwargs.values())
+        return [e for e in entries if e.failed_guard(self.function, values, tuple(kwargs))[0] == len(e.guards)]
+
     def _adopts(self, family: Family, args: tuple[Any, ...], kwargs: dict[str, Any]) -> bool:
         """Take over the entries of the function's family that may serve a call, and return whether there are any."""
-        own, values = {*_runtime.entries(self.dispatcher)}, (*args, *kwargs.values())
-        others = [entry for entry in family.entries if entry not in own and not entry.is_spent]
-        found = [e for e in others if e.failed_guard(self.function, values, tuple(kwargs))[0] == len(e.guards)]
-        if found:
+        own = {*_runtime.entries(self.dispatcher)}
+        found = self._serving([e for e in family.entries if e not in own and not e.is_spent], args, kwargs)
+        if found and own:
             self._insert(family, *found)
+        elif found:  # they are within the limits, as the family's are
+            _runtime.set_entries(self.dispatcher, sorted(found, key=lambda entry: entry.is_last_resort))
         return bool(found)
 
-    def _call_again(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-        """Dispatch a call that has missed once more. It stays one miss."""
-        dispatcher = self.dispatcher
-        hits, dispatcher._misses = dispatcher._hits, dispatcher._misses - 1
-        try:
-            return call_as_user(dispatcher, args, kwargs)
-        finally:
-            if dispatcher._hits > hits:
-                dispatcher._hits, dispatcher._misses = dispatcher._hits - 1, dispatcher._misses + 1
-
     def miss(self, /, *args: Any, **kwargs: Any) -> Any:
+        """Run a call that no entry has served, or return `MISSING` to have the dispatcher try it again."""
         family = self._family = self._family or family_of(self.function, self.options)
         if family.history and family.history.is_running():
             return self.function(*args, **kwargs)
@@ -153,7 +150,7 @@ class Cache:
         is_joining, self._has_account = not self._has_account, True
         _runtime.set_account(self.dispatcher, history.account)
         if self._adopts(family, args, kwargs) or (is_joining and not history.account.is_open):
-            return self._call_again(args, kwargs)
+            return _runtime.MISSING
 
         if history.running and history.account.is_low:  # the trace of another thread has yet to be paid for
             return call_as_user(self.function, args, kwargs)
@@ -166,6 +163,8 @@ class Cache:
             log.info("%s is recompiled because %s", self.name, why)
             self.recompiles.append(why)
             self.recompile_count += 1
+        for entry in self._serving([e for e in _runtime.entries(self.dispatcher) if e.is_provisional], args, kwargs):
+            entry.is_spent = True  # this trace takes its place
         outcome = capture(self.function, history, args, kwargs)
         self.tracing_seconds += time.perf_counter() - start
         if outcome.entry:

@@ -11,8 +11,12 @@ struct Account {
     double needed = 0;                  // the balance above which a call that misses is traced
     double per_call = 0, per_item = 0;  // what a call that NumPy runs earns, by the items of its array arguments
     double many_items = std::numeric_limits<double>::infinity();  // a call with so many is traced at any balance
+    // Those estimates may be far too low, so after `patience` calls that were left to NumPy, one is traced as a sample.
+    double unseen = 0, patience = std::numeric_limits<double>::infinity();
+    double sampled = 0;  // the number of calls that the next trace stands for, if it is a sample
 
     bool is_open() const { return balance > needed; }
+    bool wants_trace() const { return is_open() || unseen >= patience; }
 };
 
 }  // namespace jitfuse

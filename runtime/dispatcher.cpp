@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <chrono>
+#include <utility>
 
 #include "account.hpp"
 #include "entry.hpp"
@@ -43,22 +44,31 @@ bool is_left_to_numpy(Account* account, const Arguments& arguments) {
     if (!account || account->is_open()) return false;
     const double items = items_in(arguments);
     if (items >= account->many_items) return false;
+    if (account->wants_trace()) {
+        account->sampled = std::exchange(account->unseen, 0);
+        return false;
+    }
+    ++account->unseen;
     account->balance += account->per_call + account->per_item * items;
     return true;
 }
 
-PyObject* search(Dispatcher* self, const Arguments& arguments) {
+PyObject* search(Dispatcher* self, const Arguments& arguments, bool has_missed) {
     std::vector<Cached>& entries = *self->entries;
     // Another thread may change the entries whenever Python runs, so each is looked up afresh and held.
     for (size_t i = 0; i < entries.size(); ++i) {
         const Cached cached = entries[i];
-        if (cached.entry->is_spent || (cached.entry->is_provisional && self->account && self->account->is_open())) continue;
+        if (cached.entry->is_spent) continue;
+        if (cached.entry->is_provisional && self->account && self->account->wants_trace()) continue;
         Py_INCREF(cached.owner);
         PyObject* result;
         try {
             result = cached.entry->call(arguments, [&] {
-                ++self->hits;
-                if (self->account) self->account->balance += cached.entry->earnings;
+                self->hits += !has_missed;
+                if (self->account) {
+                    self->account->balance += cached.entry->earnings;
+                    self->account->unseen += cached.entry->is_provisional;
+                }
                 if (!i || i >= entries.size() || cached.entry->is_last_resort) return;
                 std::rotate(entries.begin(), entries.begin() + i, entries.begin() + i + 1);
             });
@@ -76,21 +86,25 @@ PyObject* dispatch(PyObject* callable, PyObject* const* values, size_t flags, Py
     Dispatcher* self = as_dispatcher(callable);
     const size_t positional = PyVectorcall_NARGS(flags);
     const Arguments arguments{self->function, values, positional, keywords};
-    try {
-        PyObject* result = search(self, arguments);
-        if (result != missing()) return result;
-    } catch (py::error_already_set& error) {
-        error.restore();
-        return nullptr;
-    } catch (const std::bad_alloc&) {
-        return PyErr_NoMemory();
-    } catch (const std::exception& error) {
-        PyErr_SetString(PyExc_RuntimeError, error.what());
-        return nullptr;
+    for (bool has_missed = false;; has_missed = true) {
+        try {
+            PyObject* result = search(self, arguments, has_missed);
+            if (result != missing()) return result;
+        } catch (py::error_already_set& error) {
+            error.restore();
+            return nullptr;
+        } catch (const std::bad_alloc&) {
+            return PyErr_NoMemory();
+        } catch (const std::exception& error) {
+            PyErr_SetString(PyExc_RuntimeError, error.what());
+            return nullptr;
+        }
+        self->misses += !has_missed;
+        PyObject* const target = is_left_to_numpy(self->account, arguments) ? self->function : self->on_miss;
+        PyObject* result = PyObject_Vectorcall(target, values, positional, keywords);
+        if (result != missing() || target == self->function) return result;
+        Py_DECREF(result);  // `on_miss` has changed the entries or the account, and asks for another search
     }
-    ++self->misses;
-    PyObject* const target = is_left_to_numpy(self->account, arguments) ? self->function : self->on_miss;
-    return PyObject_Vectorcall(target, values, positional, keywords);
 }
 
 // Takes the place of `dispatch` in a profiled program, so that no other pays for it.
@@ -225,6 +239,8 @@ void bind_dispatcher(py::module_& module) {
         .def_readwrite("per_call", &Account::per_call)
         .def_readwrite("per_item", &Account::per_item)
         .def_readwrite("many_items", &Account::many_items)
+        .def_readwrite("patience", &Account::patience)
+        .def_readwrite("sampled", &Account::sampled)
         .def_property_readonly("is_open", &Account::is_open);
     module.def("set_account", [](py::handle dispatcher, py::object account) {
         Dispatcher* self = unwrap(dispatcher);

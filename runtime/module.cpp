@@ -94,7 +94,7 @@ PYBIND11_MODULE(_runtime, module) {
         .def_readwrite("is_last_resort", &Entry::is_last_resort)
         .def_readwrite("is_provisional", &Entry::is_provisional)
         .def_readwrite("expects_error", &Entry::expects_error)
-        .def_readonly("is_spent", &Entry::is_spent)
+        .def_readwrite("is_spent", &Entry::is_spent)
         .def_readwrite("earnings", &Entry::earnings)
         .def_readwrite("claimed", &Entry::claimed)
         .def("set_rehearsal", &Entry::set_rehearsal)

@@ -2,7 +2,8 @@
 
 The first plan is free, as far as its size follows the code. All else is charged: turns that are written out, plans for
 further kinds of call, and traces that come to nothing. Calls earn a share of the time that NumPy takes for them, and a
-larger one of what plans save. While the account is empty, NumPy runs the calls that miss.
+larger one of what plans save. While the account is empty, NumPy runs the calls that miss. Ever more rarely, one of them
+is traced as a sample, which shows what they take and is compiled if they have earned that.
 """
 
 from __future__ import annotations
@@ -24,6 +25,8 @@ _FREE_VISITS = 2  # of a place in the code, since a loop's turn is traced again 
 _PLANS_IN_HAND = 3  # with fewer, sizes become symbols sooner
 _MUCH_LARGER = 4
 _MARGIN = 1.5  # as a trace that runs out gains nothing
+_LEAST_PATIENCE, _PATIENCE_GROWTH = 16, 1.5  # in calls that are left to NumPy between two samples
+_SAMPLING_NS = 400_000  # of tracing, that one such call may cost at first
 
 
 def _earnings(time: NumPyTime, is_compiled: bool) -> float:
@@ -37,6 +40,9 @@ class Account(_runtime.Account):
         self.for_turns: float = costs.WRITTEN_OUT_ALLOWANCE_NS  # that only first plans may draw on
         self._compiled: set[Hashable] = set()  # what has had its first plan: the function, its loops and its segments
         self._last_ns = self._most_items = 0.0
+        self.patience: float = math.inf
+        self.sampled: float = 0
+        self.plan_ns = 0.0  # what compiling the latest plan of a call took
 
     @property
     def is_low(self) -> bool:
@@ -63,6 +69,12 @@ class Account(_runtime.Account):
             charge = bill.repeated_ns - covered if has_plan else max(charge - covered, 0)
         if has_plan:
             self._compiled.add(bill.subject)
+            charge = max(charge - bill.sample_credit(bill.time), 0)
+        if bill.subject == THE_CALL:
+            self.plan_ns = bill.compile_ns if has_plan else self.plan_ns
+            grown = self.patience * _PATIENCE_GROWTH if bill.sampled and not has_plan else _LEAST_PATIENCE
+            self.patience = max(grown, bill.tracing_ns / _SAMPLING_NS)
+            self._last_ns = max(self._last_ns, self.plan_ns if bill.sampled else 0)
         earnings = _earnings(bill.time, is_compiled=has_plan)
         self.balance += earnings - charge
         if bill.subject == THE_CALL and (has_plan or not bill.has_run_out):  # the next trace may well repeat as much
@@ -90,6 +102,7 @@ class Bill:
         self.tracing_ns = self.compile_ns = 0.0
         self.time = NumPyTime()  # of the call, as far as it has been seen
         self.has_run_out = False
+        self.sampled = 0.0  # the calls that NumPy has run, for which this one stands
         self._limit = account.available_ns(subject)
         self._retracing_ns = 0.0  # the part of the tracing that does not follow the size of the code
         self._visits: dict[Hashable, int] = {}
@@ -114,6 +127,19 @@ class Bill:
             self._recompiling_ns += nodes * (costs.NEW_SHAPE_NODE_NS if is_new else costs.COMPILED_NODE_NS)
         return visits
 
+    def take_sample(self) -> None:
+        """Make this the bill of a sample, if one is due."""
+        sampled, self._account.sampled = self._account.sampled, 0
+        self.sampled = 0 if self._account.is_open else sampled
+
+    def sample_credit(self, time: NumPyTime) -> float:
+        return self.sampled * _earnings(time, is_compiled=False)
+
+    def affords_plan(self) -> bool:
+        """Return False for a sample whose calls have not earned a plan. Any other trace that has come so far has."""
+        credit = self.sample_credit(self.time) + _earnings(self.time, is_compiled=True)
+        return not self.sampled or credit >= self._account.plan_ns
+
     def note_time(self, time: NumPyTime) -> None:
         self.time = max(time, self.time, key=lambda time: time.total_ns)
 
@@ -124,7 +150,7 @@ class Bill:
         """
         wanted = self.repeated_ns + more_ns
         if wanted > self._limit + self._credit:
-            self._credit = _earnings(estimate(), is_compiled=True)
+            self._credit = _earnings(time := estimate(), is_compiled=True) + self.sample_credit(time)
             if wanted > self._limit + self._credit * 0.9:  # the margin spaces out the estimates
                 self._account.needed = max(2 * wanted, self._account.needed)  # so all tries cost no more than the last
                 return False

@@ -90,6 +90,8 @@ class Flow(Protocol):
 
     def has_native_handler(self) -> bool: ...
 
+    def may_be_skipped(self) -> bool: ...
+
     def abort(self, reason: Reason, is_fatal: bool = False) -> BaseException: ...
 
     def close(self) -> None: ...
@@ -154,6 +156,7 @@ class BaseTrace(abc.ABC):
         self.restarts_in: Phase | None = None
         self._may_retry = False  # whether the body could catch `Restart` and try again for ever
         self.steps_aside = history.options.enabled("step_aside")
+        self.may_step_aside = self.steps_aside and not history.options.strict
         self.always_compiles = always_compiles or not self.steps_aside
         self.reasons: dict[Reason, None] = {}
         self.faults: list[Exception] = []

@@ -289,6 +289,7 @@ def capture(
     """Run the function, once, and charge its account. If `dry`, a call that is one plan is only compiled."""
     counters.count("traces")
     bill = history.new_bill(THE_CALL)
+    bill.take_sample()
     outcome = _capture(function, history, bill, args, kwargs, dry)
     mode = outcome.entry.report.mode if outcome.entry else None
     history.account.settle(bill, outcome.entry, has_plan=mode == "plan")

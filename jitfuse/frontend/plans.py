@@ -55,9 +55,8 @@ def _entry(trace: Trace, signature: Signature, value: Any) -> Entry:
 
 def plan(trace: Trace, signature: Signature, value: Any) -> Entry | None:
     """Return None if the trace had better go on as segments or in NumPy, for which it then has the reason."""
-    segment, options = trace.segment, trace.history.options
+    segment, steps_aside = trace.segment, trace.may_step_aside
     trace.sharing.release()  # the guards read everything again
-    steps_aside = options.enabled("step_aside") and not options.strict
     if steps_aside and segment.last.previous is None:
         trace.go_eager("the function does no array work")
         return None
@@ -67,6 +66,9 @@ def plan(trace: Trace, signature: Signature, value: Any) -> Entry | None:
         return None
     trace.membrane.guard_identities()
     trace.bill.note_time(time_so_far(trace, is_at_end=True))
+    if not trace.bill.affords_plan():
+        trace.stop_compiling()
+        return None
     try:
         entry = _entry(trace, signature, value)
     except Unsupported as error:

@@ -43,6 +43,7 @@ class PlanData(NamedTuple):
     inputs: tuple[Input | Size, ...]  # in the order in which it takes them
     results: tuple[Layout, ...]
     constants: tuple[np.ndarray, ...]
+    distributions: tuple[tuple[int, str], ...]  # the constants that are to hold their addresses, and their names
     arena_bytes: int
     releases_gil: bool
     instructions: tuple[Instruction, ...]

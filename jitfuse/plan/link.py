@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from jitfuse import _runtime
+from jitfuse.base import distributions
 from jitfuse.ir.node import Shape
 from jitfuse.plan.data import HostCall, PlanData
 from jitfuse.plan.onednn_steps import native_step
@@ -46,6 +47,8 @@ def _callable(call: HostCall) -> Callable[..., Any]:
 def link(data: PlanData, libraries: Sequence[Library]) -> _runtime.Plan:
     """Return the runtime's plan, given the code of each of the data's kernels."""
     constants, first = list(data.constants), len(data.inputs) + len(data.results)
+    for number, name in data.distributions:
+        constants[number] = np.array(distributions.function_address(name), np.int64)
     primitives = {}
     for call, ((buffer, _), *_) in (args for method, args in data.instructions if method == "add_onednn"):
         primitives[buffer] = native_step(call)

@@ -26,6 +26,13 @@ class Fixed:
 
 
 @record
+class Distribution:
+    """An int64 that linking fills with the address of one of NumPy's random distributions, which varies by process."""
+
+    name: str
+
+
+@record
 class Size:
     """An int64 that holds an expression of symbols: of the call's sizes, of counters, or of what a step has defined."""
 
@@ -37,7 +44,7 @@ class Size:
 
 
 # A node stands for its buffer, and is the first version of that.
-Memory: TypeAlias = Node | Workspace | Fixed | Size
+Memory: TypeAlias = Node | Workspace | Fixed | Distribution | Size
 Place: TypeAlias = tuple[int, int]  # a buffer's number, and an offset
 Layout: TypeAlias = tuple[np.dtype, tuple[ix.Extent, ...], tuple[ix.Extent, ...]]  # dtype, shape, strides in bytes
 
@@ -49,7 +56,9 @@ def is_temporary(memory: Memory) -> bool:
 def nbytes_of(memory: Memory) -> int:
     if isinstance(memory, Node):
         return memory.most_items * memory.dtype.itemsize
-    return 8 if isinstance(memory, Size) else memory.nbytes if isinstance(memory, Workspace) else memory.array.nbytes
+    if isinstance(memory, Size | Distribution):
+        return 8
+    return memory.nbytes if isinstance(memory, Workspace) else memory.array.nbytes
 
 
 class Window(NamedTuple):

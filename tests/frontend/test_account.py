@@ -31,6 +31,10 @@ def little(monkeypatch):
     monkeypatch.setattr(costs, "WRITTEN_OUT_ALLOWANCE_NS", 10_000_000)
 
 
+def plans_of(compiled):
+    return sum(report.mode == "plan" for report in reports(compiled))
+
+
 def by_ndim(ndim):
     return data(3).reshape(3, *[1] * ndim)
 
@@ -41,10 +45,10 @@ def test_numpy_runs_new_kinds_of_call_until_calls_have_earned_a_plan(little):
         for ndim in range(20):
             assert_same(by_ndim(ndim) + 1, f(by_ndim(ndim)))
     assert 2 <= traces[0] <= 4 and f.cache_info().misses == 20
-    x = by_ndim(19)
+    x, plans = by_ndim(19), plans_of(f)
     for _ in range(400_000):
         f(x)
-    assert f.cache_info().currsize == traces[0] + 1 and f.cache_info().hits > 0
+    assert plans_of(f) == f.cache_info().currsize == plans + 1
 
 
 def test_a_call_that_would_pay_for_its_plan_is_compiled_on_an_empty_account(little):
@@ -54,6 +58,67 @@ def test_a_call_that_would_pay_for_its_plan_is_compiled_on_an_empty_account(litt
     with counting() as traces:
         f(np.broadcast_to(0.5, 40_000_000))
     assert traces == [1] and reports(f)[0].mode == "plan"
+
+
+class Grid:
+    def __init__(self, u):
+        self.u = u
+
+
+def _of_attribute(grid):
+    return np.exp(np.sin(grid.u)).sum()
+
+
+def _of_count(x, steps):
+    for _ in range(steps):
+        x = np.cos(x)
+    return x
+
+
+@pytest.mark.parametrize(
+    ("function", "light", "heavy"),
+    [
+        (_of_attribute, lambda x: [Grid(x)], [Grid(data(1000, 1000, dtype="f"))]),
+        (_of_count, lambda x: [x, 1], [data(2, dtype="f"), 10_000]),
+    ],
+)
+def test_a_sample_finds_work_that_the_arguments_do_not_show(little, function, light, heavy):
+    f = jitfuse.compile(function)
+    for ndim in range(9):
+        f(*light(by_ndim(ndim)))
+    plans = f.cache_info().currsize
+    assert plans < 9
+    for _ in range(100):
+        f(*heavy)
+    assert plans_of(f) == plans + 1
+
+
+def test_samples_of_calls_that_earn_nothing_are_rare_and_compile_nothing(little):
+    f = jitfuse.compile(lambda x: x + 1)
+    for ndim in range(9):
+        f(by_ndim(ndim))
+    arrays = [by_ndim(ndim) for ndim in range(9, 59)]
+    with counting() as traces:
+        plans = plans_of(f)
+        for x in arrays * 40:
+            assert_same(x + 1, f(x))
+    assert 5 <= traces[0] <= 12 and plans_of(f) == plans
+
+
+def test_a_long_list_is_packed_only_for_calls_that_take_its_arm():
+    table = [float(number) for number in range(10_000)]
+
+    def function(x):
+        if x[0] > 50:
+            return x + np.array(table).sum()
+        return x * 2
+
+    f, x = jitfuse.compile(function), data(10)
+    assert_same(function(x), f(x))
+    (entry,) = jitfuse._runtime.entries(f)
+    assert entry.report.mode == "plan" and not any("np.array" in name for name in entry.names)
+    for _ in range(3):
+        assert_same(function(x + 100), f(x + 100))
 
 
 @pytest.mark.parametrize("options", [{"strict": True}, {"disable": {"step_aside"}}])

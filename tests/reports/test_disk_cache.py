@@ -76,6 +76,22 @@ def test_a_warm_process_loads_no_pass_and_no_code_generator(python):
     assert not {"jitfuse.pipeline", "jitfuse.passes.order", "jitfuse.codegen.emit", "networkx"}.intersection(loaded)
 
 
+@pytest.mark.parametrize("draw", ["rng.normal()", "rng.integers(9)", "np.random.randn()"])
+def test_a_stored_plan_finds_numpys_distributions_in_the_next_process(python, tmp_path, draw):
+    (script := tmp_path / "walk.py").write_text(f"""
+import numpy as np, jitfuse
+def walk(x, rng):
+    for _ in range(500):
+        x = 0.5 * x + {draw}
+    return x
+def run(f):
+    np.random.seed(1)
+    return f(np.float64(1), np.random.default_rng(1))
+print(run(walk) == run(jitfuse.compile(walk, strict=True)), jitfuse.stats()["plans_loaded"])
+""")
+    assert [python(str(script)).stdout for _ in range(2)] == ["True 0\n", "True 1\n"]
+
+
 def _every_kind_of_step(p, x, ids, rng):
     y = np.maximum(x @ p["w"], 0)[ids] * np.exp(p["scale"]) + np.kaiser(64, 2).astype("f")
     while y.max() > 1:

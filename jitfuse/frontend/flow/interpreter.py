@@ -116,6 +116,10 @@ class Interpreter:
     def has_native_handler(self) -> bool:
         return any(map(bytecode.has_handler, self._native_frames()))
 
+    def may_be_skipped(self) -> bool:
+        """Return whether only some calls come to the present statement, and no loop would outweigh it in the others."""
+        return self._is_conditional and not (self._is_in_turn or self.loops)
+
     def _has_handler(self) -> bool:
         return bool(self.frame) and any(f.routine.has_handler(f.statement) for f in self.frame.stack())
 

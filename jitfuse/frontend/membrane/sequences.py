@@ -17,6 +17,7 @@ from typing import Any
 import numpy as np
 
 from jitfuse import _runtime
+from jitfuse.base.errors import Reason
 from jitfuse.frontend.base_trace import BaseTrace
 from jitfuse.frontend.guards import layouts
 from jitfuse.frontend.inspection import frames, kinds
@@ -33,6 +34,7 @@ from jitfuse.ops.scalars.python_ints import EXACT_IN_FLOATS
 from jitfuse.ops.shapes.tables import from_bytes
 
 LONG = 64  # items, beyond which a sequence that is a constant is taken whole
+_DEAR = 4096  # items, beyond which a list is not packed for calls that may not need it
 
 _SEQUENCES = frozenset({list, tuple, SequenceProxy, Range})
 _CONVERSIONS = frozenset({np.array, np.asarray, np.asanyarray, np.ascontiguousarray, np.asfortranarray})
@@ -251,6 +253,8 @@ class Sequences:
         if not variation.varies(name, zlib.crc32(array.data)) and array.size <= containers.SHORT:
             layouts.changing_axes(variation, name, array)
             return None
+        if trace.flow and array.size > _DEAR and trace.flow.may_be_skipped() and trace.may_step_aside:
+            raise trace.flow.abort(Reason("only one arm needs a long list", frames.source()))
         slot = guards.read("call", [handler.slot], _packer(_exact_integers(dtype)), name)
         if slot not in self._inputs:
             self._inputs[slot] = Tracer(trace, array)

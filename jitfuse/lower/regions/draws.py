@@ -2,16 +2,13 @@
 
 from __future__ import annotations
 
-import numpy as np
-
-from jitfuse.base import distributions
 from jitfuse.codegen import index as ix
 from jitfuse.codegen.builder import F64, I64
 from jitfuse.codegen.loops import Invoke, Loop
 from jitfuse.ir.node import NativeDraw
 from jitfuse.lower.regions.inlining import Home, store
 from jitfuse.lower.regions.writer import NestWriter
-from jitfuse.plan.memory import Fixed
+from jitfuse.plan.memory import Distribution
 
 _OF_INTEGERS = ("random_bounded_uint64", "random_interval")
 
@@ -37,8 +34,7 @@ def add_draw(
         else writer.constant(given.item(), dtype)
         for given in draw.parameters
     ]
-    address = Fixed(np.array(distributions.function_address(draw.function), I64))
-    function = writer.load(writer.argument(address, I64))
+    function = writer.load(writer.argument(Distribution(draw.function), I64))
     state = writer.compute("add", I64, operands[0], writer.constant(draw.state_offset))
     arguments, var = (state, *_arguments(writer, draw.function, parameters)), ix.Var(writer.fresh("k"), items)
     drawn = I64 if draw.function == "random_poisson" else dtype
