@@ -114,6 +114,6 @@ def assemble(lowered: Lowered, as_returned: list[Output], options: Options, targ
         kernels=tuple(KernelName(disk.name_of(kernel.text, target.cpu), kernel.phases) for kernel in writer.kernels),
         step_count=len(lowered.all_steps),
         constant_bytes=_constant_bytes(lowered),
-        compile_ns=costs.compile_ns(nodes, derived_bytes, [kernel.text.count("\n") for kernel in writer.kernels]),
+        compile_ns=costs.compile_ns(nodes, derived_bytes, [kernel.lines for kernel in writer.kernels]),
     )
     return Assembled(lowered, data, writer.kernels)

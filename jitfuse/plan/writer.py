@@ -18,6 +18,11 @@ class KernelSource(NamedTuple):
     text: str  # its key
     phases: int
     to_llvm: Callable[[], str]
+    hidden_lines: int = 0  # of code that takes time to compile, though the text does not spell it out
+
+    @property
+    def lines(self) -> int:
+        return self.text.count("\n") + self.hidden_lines
 
 
 class PlanWriter:

@@ -158,6 +158,7 @@ COMPILED_NODE_NS = 250_000  # to take a node through the passes and the partitio
 DERIVED_BYTE_NS = 0.5  # each byte that is made once from frozen arrays, as packed weights are
 KERNEL_NS = 8_000_000  # to lower a kernel and to compile it
 KERNEL_LINE_NS = 250_000  # each line of its loop IR
+TILE_LINES = 160  # that would take as long as the tiles of a generated matrix product
 
 
 def tracing_ns(nodes: int) -> float:

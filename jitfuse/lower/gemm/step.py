@@ -25,6 +25,7 @@ from jitfuse.partition.sites import Site
 from jitfuse.plan.memory import Place, Size, Window
 from jitfuse.plan.steps import Step
 from jitfuse.plan.writer import KernelSource, PlanWriter
+from jitfuse.target import costs
 from jitfuse.target.machine import Target
 
 
@@ -79,7 +80,7 @@ def lower_gemm(group: Group, layouts: Layouts, loaded: Container[Node], options:
     expressions = _GemmExpressions(group, layouts, loaded, terms)
     problem = _problem(group, expressions)
     gemm = replace(tiled(problem, terms, cpu), buffers=tuple(expressions.buffers.values()), fastmath=options.fastmath)
-    source = KernelSource(str(gemm), 1, lambda: emit.to_llvm(gemm, cpu))
+    source = KernelSource(str(gemm), 1, lambda: emit.to_llvm(gemm, cpu), costs.TILE_LINES)
     threaded = gemm.blocks != 1 and problem.is_worth_threads(cpu)
 
     def add_to(plan: PlanWriter, places: list[Place]) -> None:
