@@ -18,6 +18,7 @@ from pathlib import Path
 import llvmlite
 import llvmlite.binding as llvm
 import numpy as np
+import platformdirs
 
 from jitfuse.codegen.cpu import Cpu
 from jitfuse.codegen.sources import GENERATOR
@@ -33,11 +34,7 @@ _log = logging.getLogger("jitfuse")
 
 
 def folder() -> Path:
-    if own := os.environ.get("JITFUSE_CACHE_DIR"):
-        return Path(os.path.expanduser(own))
-    import platformdirs
-
-    return platformdirs.user_cache_path("jitfuse")
+    return Path(os.path.expanduser(os.environ.get("JITFUSE_CACHE_DIR") or platformdirs.user_cache_dir("jitfuse")))
 
 
 def name_of(text: str, cpu: Cpu) -> str:

@@ -1,8 +1,9 @@
-"""Which version of the generator this process runs. It is read before any other module of the generator is."""
+"""Which version of the generator this process runs. It is read before any module that shapes code is."""
 
-import functools
 import os
 from collections.abc import Container, Iterator
+
+from jitfuse.codegen.properties import cached_property
 
 
 def _files(folder: str, ignored: Container[str]) -> Iterator[str]:
@@ -28,7 +29,7 @@ class Sources:
         """Return whether the files are as they were. After an edit, this process may hold modules of both versions."""
         return bool(self._at_first) and self._stamps() == self._at_first
 
-    @functools.cached_property
+    @cached_property
     def digest(self) -> str:
         """A hash of the files. It is empty if versions cannot be told apart, as in a frozen application."""
         import hashlib

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 import itertools
 import os
 import time
@@ -19,6 +18,7 @@ from jitfuse.base.errors import Reason, Unsupported
 from jitfuse.base.loading import LOADING, preload
 from jitfuse.base.log import log
 from jitfuse.base.options import Options
+from jitfuse.codegen.properties import cached_property
 from jitfuse.families import Family, family_of
 
 if TYPE_CHECKING:
@@ -68,7 +68,7 @@ class Cache:
         self._family: Family | None = Family() if is_for_report else None  # joined at the first miss
         self._has_account = False
 
-    @functools.cached_property
+    @cached_property
     def twin(self) -> types.FunctionType:
         """A copy of the function with a name that leads here, by which pickles find it."""
         function: Any = self.function

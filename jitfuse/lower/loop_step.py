@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 import itertools
 from collections.abc import Container, Sequence
 from dataclasses import replace
@@ -17,6 +16,7 @@ from jitfuse.codegen import index as ix
 from jitfuse.codegen.cpu import Cpu
 from jitfuse.codegen.instructions import instructions_in
 from jitfuse.codegen.loops import Body, Buffer, Kernel, Load, Loop, Prefetch, Store, is_threaded, sizes_in, walk
+from jitfuse.codegen.properties import cached_property
 from jitfuse.ir.node import Node, Scan, Scatter, Write
 from jitfuse.ir.strides import Layouts
 from jitfuse.ir.symbols import is_concrete
@@ -170,7 +170,7 @@ class KernelCall:
     def __init__(self, kernel: Kernel, cpu: Cpu, pieces: tuple[int, ...] = ()) -> None:
         self._kernel, self._cpu, self._pieces = kernel, cpu, pieces
 
-    @functools.cached_property
+    @cached_property
     def _phases(self) -> list[tuple[KernelSource, bool, int]]:
         source, phases = kernel_source(self._kernel, self._cpu), self._kernel.phases
         return [(source, is_threaded(body), count or 0) for body, count in itertools.zip_longest(phases, self._pieces)]

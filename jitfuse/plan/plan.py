@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-import functools
 from collections.abc import Callable, Iterator, Sequence
 from typing import TYPE_CHECKING, Any
 
 from jitfuse import _runtime
 from jitfuse.codegen.jit import Library
+from jitfuse.codegen.properties import cached_property
 from jitfuse.ir.graph import Graph
 from jitfuse.ir.node import Input
 from jitfuse.plan.data import PlanData
@@ -25,7 +25,7 @@ class Plan:
         self.data, self.native, self._lower = data, link(data, code), lower
         self.target = target  # that its code was made for
 
-    @functools.cached_property
+    @cached_property
     def lowered(self) -> Lowered:
         """The optimised graph, its groups and their steps. For a plan from the disk, they are made when asked for."""
         return self._lower()

@@ -223,14 +223,11 @@ def test_loading_the_compiler_leaves_the_collector_as_it_was(freezes):
     assert with_steps(program) == "True None"
 
 
-def test_compiling_takes_none_of_the_locks_of_networkx():
+def test_compiling_takes_the_lock_of_no_cached_property():
     """In Python 3.11 a cached property has one lock for all instances, which a forked child could find held."""
     program = """
-        import functools, networkx
-        for owner in (networkx.Graph, networkx.DiGraph):
-            for attribute in vars(owner).values():
-                if isinstance(attribute, functools.cached_property):
-                    attribute.lock = None
+        import functools
+        functools.cached_property.__get__ = None
         print(wrong())
     """
     assert with_steps(program) == "[]"

@@ -10,6 +10,7 @@ from collections.abc import Callable, Sequence
 from typing import Any, Protocol
 
 from jitfuse.base.errors import Reason, Source
+from jitfuse.codegen.properties import cached_property
 from jitfuse.codegen.records import structure
 from jitfuse.frontend.syntax import heads, lifting, trees
 from jitfuse.frontend.syntax.liveness import position_of
@@ -149,7 +150,7 @@ class Resumption:
     def __init__(self, point: Point, loops: LoopHooks, finishes: bool = False) -> None:
         self._point, self._loops, self._finishes = point, loops, finishes
 
-    @functools.cached_property
+    @cached_property
     def _compiled(self) -> tuple[types.CodeType, list[object]]:
         point, writer = self._point, _Writer(self._point, self._loops, self._finishes)
         code = with_cells(point.routine, writer.body(), [_TOOLS, _KEPT, _INNER, _ERROR], point.statement)

@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-import functools
 import types
 from collections.abc import Mapping
 from typing import Any
 
 from numpy.random import MT19937, Generator, RandomState, default_rng, mtrand
 
+from jitfuse.codegen.properties import cached_property
 from jitfuse.frontend.membrane.default import DefaultHandler
 from jitfuse.frontend.membrane.reads import Membrane
 from jitfuse.frontend.phase import PLANNING
@@ -29,7 +29,7 @@ class DrawMethod(DefaultHandler):
 
 
 class RandomGenerator(DefaultHandler):
-    @functools.cached_property
+    @cached_property
     def _methods(self) -> dict[str, DrawMethod]:
         return {}
 

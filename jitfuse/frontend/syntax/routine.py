@@ -8,6 +8,7 @@ from collections.abc import Iterator
 from types import CodeType
 from typing import Any, NamedTuple
 
+from jitfuse.codegen.properties import cached_property
 from jitfuse.frontend.syntax import inlining, normal_form, trees
 from jitfuse.frontend.syntax.liveness import Liveness, Names, position_of, reads
 from jitfuse.frontend.syntax.source import Definition, definition_of
@@ -72,7 +73,7 @@ class Routine:
             for name in _BLOCKS if isinstance(node, ast.If | trees.Loop | ast.With | ast.Try) else ():
                 self._locate(node, name, getattr(node, name, []))
 
-    @functools.cached_property
+    @cached_property
     def liveness(self) -> Liveness:
         return Liveness(self.body, self.results, self.captured | self.results if self.is_guarded else self.captured)
 

@@ -13,6 +13,7 @@ import numpy as np
 
 from jitfuse.base.errors import Unsupported
 from jitfuse.codegen import index as ix
+from jitfuse.codegen.properties import cached_property
 from jitfuse.codegen.records import record, structure
 from jitfuse.ir import layout
 from jitfuse.ir.node import Node
@@ -50,7 +51,7 @@ class Types:
         dtype = np.dtype(np.float32) if kind is float and self.is_narrow else _dtype_of(kind)
         return np.can_cast(dtype, carrier) and not (dtype.kind in "iu" and dtype.itemsize == 8 and carrier.kind == "f")
 
-    @functools.cached_property
+    @cached_property
     def carriers(self) -> tuple[np.dtype, ...]:
         """The dtypes of the payloads: one that holds every member exactly, or else one for each."""
         own = tuple(map(_dtype_of, self.members))
