@@ -166,6 +166,8 @@ def _real_errors(name: str, result: Node, operands: Sequence[Node], events: int)
         yield _op("bitwise_and", flag, is_wanted) if is_wanted else flag
     if name.endswith("power") and divide:  # zero to the power of minus infinity
         yield _op("bitwise_and", _op("equal", operands[0], 0), _op("less", operands[1], 0))
+    if name.endswith("power") and over:  # NumPy's AVX-512 loop overflows on a huge base to the power of infinity
+        yield _op("equal", operands[1], math.inf)
 
 
 def _integer_errors(name: str, operands: Sequence[Node], events: int) -> Iterator[Node]:
