@@ -208,9 +208,9 @@ def _counts(most: list[int], threads: int) -> set[tuple[int, ...]]:
     for limit in most:
         even = {(*counts, min(n, limit)) for counts in even for n in divisors if math.prod(counts) * n <= threads}
     # More tasks than threads even out a dimension that does not divide, and keep copies in the cache.
-    room = _MOST_TASKS * threads
     finer = {
         (*counts[:dim], min(limit, room // math.prod(counts)), *counts[dim + 1 :])
+        for room in (2 * threads, _MOST_TASKS * threads)
         for counts in even
         for dim, limit in enumerate(most)
         if counts[dim] == 1 and (dim == 0 or math.prod(counts) == 1)
@@ -218,19 +218,25 @@ def _counts(most: list[int], threads: int) -> set[tuple[int, ...]]:
     return even | finer
 
 
-def ranked_cuts(call: Call, lanes: int) -> list[tuple[float, Cuts]]:
-    """Return the ways to cut a call, with their estimated times. The quickest comes first, and no cut at all last."""
-    dims, units = call.result.dims, _units(call, lanes)
+def _cuts_at_multiples(call: Call, units: list[int]) -> set[Cuts]:
     order = list(dict.fromkeys(dim for dim, _ in call.result.blocks))
-    most = [-(-dims[dim] // units[dim]) for dim in order]
-
-    def cuts_for(counts: tuple[int, ...]) -> Cuts:
-        return tuple(
+    most = [-(-call.result.dims[dim] // units[dim]) for dim in order]
+    return {
+        tuple(
             (dim, tuple(-(-k * blocks // count) * units[dim] for k in range(1, count)))
             for dim, blocks, count in zip(order, most, counts)
             if count > 1
         )
+        for counts in _counts(most, call.threads)
+    }
 
-    candidates = map(cuts_for, _counts(most, call.threads))
+
+def ranked_cuts(call: Call, lanes: int) -> list[tuple[float, Cuts]]:
+    """Return the ways to cut a call, with their estimated times. The quickest comes first, and no cut at all last."""
+    units = _units(call, lanes)
+    candidates = _cuts_at_multiples(call, units)
+    if call.slides and not _is_grouped(call) and units[1] > 2 * lanes:
+        # oneDNN picks the weights' block by the number of channels, so the tasks may agree only on a narrower one.
+        candidates |= _cuts_at_multiples(call, [units[0], 2 * lanes, *units[2:]])
     ranked = sorted((_time_ns(call._replace(cuts=cuts)), cuts) for cuts in candidates)
     return ranked[: [cuts for _, cuts in ranked].index(()) + 1]

@@ -79,6 +79,14 @@ def test_each_task_multiplies_its_own_padding_by_a_weight_that_is_not_finite(thr
     assert product_of(f, x, w).task_count >= threads
 
 
+@pytest.mark.parametrize("width", [512, 640, 1024])
+def test_one_row_is_shared_though_its_tasks_want_other_blocks_of_weights_than_the_whole(thread_count, width):
+    thread_count(2)
+    f, x, w = jitfuse.compile(lambda x, w: x @ w, strict=True), whole(1, width), freeze(whole(width, width))
+    assert_same(x @ w, f(x, w))
+    assert product_of(f, x, w).task_count >= 2
+
+
 def test_no_task_is_left_with_nothing_but_padding(thread_count):
     thread_count(4)
     f = jitfuse.compile(convolution(padding=((0, 60), (1, 1)), layout="NHWC"), strict=True)
