@@ -18,6 +18,7 @@ _LEAST_FILTERS = 4  # inputs times outputs: oneDNN's vectors run across channels
 _WORTH_WIDENING = 4  # rows
 _WORTH_REPACKING = 32  # rows
 _CACHED_WEIGHTS = 1 << 18  # items
+_LONG_DOT = 256  # items: adding up a vector's lanes at the end costs little
 _TINY_MATRIX = 4096  # multiply-adds: packing and partly filled tiles cost as much as they do
 _FIRST_CACHE = 32 << 10
 _MOST_ITEMS = 1 << 29  # some of its kernels keep byte offsets in 32 bits
@@ -55,6 +56,15 @@ def suits_onednn(found: Convolution, dtype: np.dtype, fastmath: bool, cpu: Cpu) 
         return rows * columns * depth >= _TINY_MATRIX
     least_ns = costs.ONEDNN_BATCH_NS if batch > 1 else costs.ONEDNN_MATRIX_NS if rows > 1 else costs.ONEDNN_ROW_NS
     return rows * columns * depth * costs.MULTIPLY_ADD_NS >= least_ns
+
+
+def streams_as_dots(product: Product, along_depth: bool) -> bool:
+    """Return whether a loop of dot products reads the weights as fast as oneDNN would read a packed copy of them.
+
+    `along_depth` says that they are stored so, as the table of a language model's words is.
+    """
+    _, rows, columns, depth = product.sizes
+    return along_depth and rows == 1 and depth >= _LONG_DOT and depth * columns >= 8 * _CACHED_WEIGHTS
 
 
 def weights_policy(

@@ -57,6 +57,13 @@ def test_each_way_to_read_weights_sees_them_change(rows, side):
         counted(f, x, freeze(w))
 
 
+def test_one_row_reads_a_large_table_of_words_where_it_lies():
+    f = jitfuse.compile(lambda table, x: table @ x, strict=True)
+    g = jitfuse.compile(lambda table, x: x @ table.T, strict=True)
+    table, x = freeze(whole(8200, 256)), whole(1, 256)
+    assert counted(f, table, x[0]) == counted(g, table, x) == (0, 0)
+
+
 def test_views_and_partners_of_one_frozen_array_stay_apart():
     f = jitfuse.compile(lambda x, w, extra: x @ (w + extra), strict=True)
     x, stack, extras = whole(8, 96), freeze(whole(3, 96, 96)), freeze([whole(96, 96, seed=s) for s in range(2)])
