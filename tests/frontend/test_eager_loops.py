@@ -55,3 +55,40 @@ def test_the_loop_is_translated(method):
 def test_other_code_gets_the_real_object():
     model = Model()
     assert jitfuse.compile(Model.goes_to_c)(model, np.ones(9)) is model is SEEN[-1]
+
+
+class Base:
+    def __init__(self):
+        self.rate = 1
+
+    def scaled(self, x):
+        return x * 2
+
+    @classmethod
+    def named(cls):
+        return cls.__name__
+
+
+class Derived(Base):
+    def scaled(self, x):
+        return super().scaled(x) + type(self).__name__.count("e")
+
+    def __setattr__(self, name, value):
+        super().__setattr__(name, value + 1)
+
+    @classmethod
+    def named(cls):
+        return super().named().lower()
+
+
+def _with_super(model, x):
+    x = pd.Series(x).to_numpy()
+    model.rate = 3
+    return model.scaled(x) * model.rate, model.named(), Derived().rate
+
+
+def test_super_works_in_a_call_that_python_runs():
+    f, x = jitfuse.compile(_with_super), np.array([1.0, 2.0])
+    for _ in range(3):
+        scaled, *rest = f(Derived(), x)
+        assert (scaled.tolist(), *rest) == ([16, 24], "derived", 2)

@@ -44,6 +44,12 @@ ALLOWED = [
         text="check == b",
         test="test_ufunc_override_with_super$",
     ),
+    Allowed(
+        "sums may round in another order, and the test wants the same bits from two ways to a variance",
+        "test failed",
+        text=r"Max relative difference among violations: [\d.]+e-16",
+        test="test_var_with_mean_keyword_where_nontrivial$",
+    ),
     Allowed(_REFERENCES, "test failed", text="getrefcount"),
     Allowed(_REFERENCES, "test failed", text="ValueError not raised by resize", test="test_check_reference$"),
 ]

@@ -167,7 +167,7 @@ class Release:
         if type(value) is types.ModuleType:
             is_library = kinds.is_library(vars(value).get("__file__") or "<frozen ")
             package = value.__name__.partition(".")[0]
-        elif issubclass(type(value), type):
+        elif issubclass(type(value), type) and value is not super:  # which takes stand-ins from its caller's frame
             is_library, package = kinds.is_library_class(value), kinds.package_of(value)
         else:
             return False
