@@ -58,23 +58,16 @@ def suits_onednn(found: Convolution, dtype: np.dtype, fastmath: bool, cpu: Cpu) 
     return rows * columns * depth * costs.MULTIPLY_ADD_NS >= least_ns
 
 
-def streams_as_dots(product: Product, along_depth: bool) -> bool:
-    """Return whether a loop of dot products reads the weights as fast as oneDNN would read a packed copy of them.
-
-    `along_depth` says that they are stored so, as the table of a language model's words is.
-    """
-    _, rows, columns, depth = product.sizes
-    return along_depth and rows == 1 and depth >= _LONG_DOT and depth * columns >= 8 * _CACHED_WEIGHTS
-
-
 def weights_policy(
-    product: Product, frozen: bool, transposed: bool, implementation: str
+    product: Product, frozen: bool, transposed: bool, along_depth: bool, implementation: str
 ) -> Literal["in place", "packed", "generated"]:
     """Choose how to read a matrix of weights, given the implementation of oneDNN's matmul that reads it in place.
 
-    `transposed` says that the other factor is stored column by column.
+    `transposed` says that the other factor is stored column by column, and `along_depth` that the weights are.
     """
     _, rows, columns, depth = product.sizes
+    if frozen and along_depth and rows == 1 and depth >= _LONG_DOT and depth * columns >= 8 * _CACHED_WEIGHTS:
+        return "generated"  # dot products stream them as fast as oneDNN would a packed copy
     if not implementation.startswith("gemm"):
         return "packed" if frozen else "in place"
     # Before AVX-512 that is an older kernel, a third slower. Only for one row does it stream large weights better.

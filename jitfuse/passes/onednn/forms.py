@@ -145,13 +145,12 @@ def _weights_policy(matmul: OneDnnForm, layouts: Layouts, frozen: bool) -> str:
     if product.batch:
         grouped = source.is_faster(product.batch, product.rows) or len(product.rows) > 1
         return "packed" if frozen and grouped else "in place"
-    if frozen and products.streams_as_dots(
-        product, _Memory(product.b, layouts).is_faster(product.depth, product.columns)
-    ):
-        return "generated"
     in_place = onednn.primitive(matmul.call)
     transposed = source.is_faster(product.rows, product.depth)
-    return products.weights_policy(product, frozen, transposed, in_place.implementation if in_place else "")
+    along_depth = _Memory(product.b, layouts).is_faster(product.depth, product.columns)
+    return products.weights_policy(
+        product, frozen, transposed, along_depth, in_place.implementation if in_place else ""
+    )
 
 
 def best_form(
