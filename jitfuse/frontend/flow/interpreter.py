@@ -7,7 +7,6 @@ comes next, and under which condition. Where a path meets something that cannot 
 from __future__ import annotations
 
 import ast
-import builtins
 import contextlib
 import functools
 import inspect
@@ -25,20 +24,18 @@ from jitfuse.frontend.flow.aborts import Abort, NoPath
 from jitfuse.frontend.flow.exits import Exits
 from jitfuse.frontend.flow.frame import Frame
 from jitfuse.frontend.flow.items import items_of, reverses_a_list
-from jitfuse.frontend.flow.lists import calls as list_calls
-from jitfuse.frontend.flow.lists.planner import Lists, real_list
+from jitfuse.frontend.flow.lists.planner import Lists
 from jitfuse.frontend.flow.lists.stand_in import planned
 from jitfuse.frontend.flow.lists.usage import Usages
 from jitfuse.frontend.flow.loops import LoopRun
+from jitfuse.frontend.flow.observer import Observer
 from jitfuse.frontend.flow.paths import Brancher, Path, Paths, To
 from jitfuse.frontend.flow.state import State, assign
-from jitfuse.frontend.flow.subscripts import Subscriptable
-from jitfuse.frontend.flow.values import Alternatives, Values, is_tuple
+from jitfuse.frontend.flow.values import Alternatives, Values
 from jitfuse.frontend.inspection import bytecode, frames
-from jitfuse.frontend.membrane import callables, objects, shadows
+from jitfuse.frontend.membrane import shadows
 from jitfuse.frontend.spending import spend
 from jitfuse.frontend.stand_ins.number import symbolic
-from jitfuse.frontend.stand_ins.proxy import PROXIES, handler_of
 from jitfuse.frontend.stand_ins.tracer import Tracer
 from jitfuse.frontend.syntax import trees
 from jitfuse.frontend.syntax.routine import Routine, routine_of
@@ -46,14 +43,11 @@ from jitfuse.frontend.syntax.snippets import binder_of, snippet_of
 from jitfuse.frontend.trace import Trace
 from jitfuse.ir.node import Node
 from jitfuse.ops.core import conditions, convert
-from jitfuse.ops.core.array import Array
 from jitfuse.ops.dynamic import unions
 from jitfuse.target import costs
 
 _JUMPS: dict[type, To] = {ast.Pass: To.NEXT, ast.Break: To.BREAK, ast.Continue: To.CONTINUE}
 _SIMPLE = (ast.Assign, ast.AugAssign, ast.Expr, ast.Delete, ast.FunctionDef, ast.Import, ast.ImportFrom, ast.Return)
-# A call of one of these gives just what the user's function behind it returns.
-_PASS_THROUGH: tuple[type, ...] = (callables.Function, callables.CompiledFunction, callables.Partial, objects.Instance)
 
 
 class Interpreter:
@@ -103,12 +97,12 @@ class Interpreter:
     def _is_at_snippet(self) -> bool:
         return bool(self.frame) and self.frame.is_resumable and not any(self._native_frames())
 
-    def _effects(self) -> int:
+    def effects(self) -> int:
         return self.values.program.writes + self.values.program.changes + self.trace.journal.count
 
     def _is_clean(self) -> bool:
         """Return whether nothing has happened that Python would do again, if it took over the current statement."""
-        return self.frame.effects == self._effects()
+        return self.frame.effects == self.effects()
 
     def before_operation(self) -> None:
         self._was_clean = bool(self.frame) and self._is_clean()
@@ -152,6 +146,18 @@ class Interpreter:
         cells = dict(zip(function.__code__.co_freevars, function.__closure__ or ()))
         held = () if call is not None else (*args, *kwargs.values())
         return self.run(routine, cells, variables, scope, call, held)
+
+    def called(self, number: int, function: Any, args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> Any:
+        """Make a call whose result is that of the first frame that it starts, for the expression of this number."""
+        self._call = number
+        try:
+            return function(*args, **kwargs)
+        finally:
+            self._call = None
+
+    def or_callback(self, number: int, function: Any, traced: Callable[..., Any]) -> Callable[..., Any]:
+        """Return what makes the call of this number by `traced`, or else has Python call the function."""
+        return traced
 
     def run(
         self,
@@ -254,7 +260,7 @@ class Interpreter:
     def _attempt(self, node: ast.stmt, run: Callable[[], Paths]) -> Paths:
         """Trace a simple statement or a test, once for each kind of value that the variables in it may hold."""
         frame = self.frame
-        frame.statement, frame.effects = node, self._effects()
+        frame.statement, frame.effects = node, self.effects()
         self.statements += 1
         if self.statements > limits.STATEMENTS:
             raise self.abort(Reason(f"more than {limits.STATEMENTS} statements", self._source()), is_fatal=True)
@@ -433,15 +439,11 @@ class Interpreter:
         )
         outermost = getattr(node, "value", None) if isinstance(node, ast.stmt) else node
         with Hooks(on=True):
-            value = function(_Observer(self, frame, outermost if is_direct else None))
+            value = function(Observer(self, frame, outermost if is_direct else None))
         if self._abort:
             self._abort.may_exit = False
             raise self._abort
         return value
-
-
-def _real(value: Any) -> Any:
-    return handler_of(value).real if type(value) in PROXIES else value
 
 
 def _is_shallow(error: Exception) -> bool:
@@ -450,84 +452,3 @@ def _is_shallow(error: Exception) -> bool:
     while step:
         found, step = found + (type(step.tb_frame.f_globals) is frames.Scope), step.tb_next
     return found <= 1
-
-
-class _Observer:
-    """What a snippet tells of its progress. See `syntax/snippets.py`."""
-
-    def __init__(self, interpreter: Interpreter, frame: Frame, direct: ast.AST | None) -> None:
-        assert frame.snippet
-        self._interpreter, self._frame, self._snippet, self._direct = interpreter, frame, frame.snippet, direct
-
-    def keep(self, number: int, value: Any) -> Any:
-        kept = self._frame.kept
-        for inner in range(number + 1, self._snippet.ends[number]):
-            kept.pop(inner, None)
-        kept[number], self._frame.effects = value, self._interpreter._effects()
-        if type(value) is Alternatives and self._snippet.nodes[number] is not self._direct:
-            kept[number] = value = self._likeliest(value)
-        return value
-
-    def _likeliest(self, value: Alternatives) -> Any:
-        """Return one kind of value for an expression to go on with. The plan exits for the others."""
-        values = self._interpreter.values
-        with values.program.active():
-            condition, option = max(values.cases(value), key=lambda case: type(case[1]) is Tracer)
-            self._interpreter.exit_if(conditions.negated(condition), "a call gives values of several kinds")
-        return option
-
-    def callee(self, number: int, function: Any) -> Any:
-        inner: Any = function.__func__ if type(function) is types.MethodType else function
-        if type(function) is types.FunctionType and type(function.__globals__) is frames.Scope:
-            return lambda *args, **kwargs: self._called(number, self._interpreter.call, (function, args, kwargs), {})
-        if type(inner) in PROXIES and type(handler_of(inner)) in _PASS_THROUGH:
-            return lambda *args, **kwargs: self._called(number, function, args, kwargs)
-        interpret = functools.partial(self._interpreted, number)
-        return list_calls.callee(function, self._interpreter.lists, self._origin(number), interpret)
-
-    def _interpreted(self, number: int, function: types.FunctionType, *args: Any) -> Any:
-        """Trace a call of one of our own functions, which uses no globals, in place of a builtin."""
-        clone = types.FunctionType(function.__code__, self._frame.scope, None, function.__defaults__)
-        return self._called(number, self._interpreter.call, (clone, args, {}), {})
-
-    def _origin(self, place: int) -> Hashable:
-        return place, *(frame.statement for frame in self._frame.stack())
-
-    def made(self, place: int, value: Any) -> Any:
-        return self._interpreter.lists.made(value, self._origin(place))
-
-    def _called(self, number: int, function: Any, args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> Any:
-        self._interpreter._call = number
-        try:
-            return function(*args, **kwargs)
-        finally:
-            self._interpreter._call = None
-
-    def inline(self, number: int) -> Any:
-        frame, routine, interpreter = self._frame, self._snippet.routines[number], self._interpreter
-        if routine.extends and not (planned(items := frame[routine.extends]) or real_list(items) is not None):
-            interpreter.trace.give_up_plan("a generator that extends something other than a list")
-        if routine.builtin and _real(frame.scope[routine.builtin]) is not getattr(builtins, routine.builtin):
-            interpreter.trace.give_up_plan(f"{routine.builtin} is not the builtin")
-        return interpreter.run(routine, frame.cells, {}, frame.scope, number)
-
-    def identical(self, a: Any, b: Any, is_same: bool) -> Any:
-        trace, values = self._interpreter.trace, self._interpreter.values
-        if a is b or Tracer not in (type(a), type(b)) or a is None or b is None:
-            return (a is b) is is_same
-        with values.program.active():
-            left, right = values.operand(a), values.operand(b)
-            types_ = unions.types_of(left), unions.types_of(right)
-        if all(types_) and all(each.members == (bool,) for each in types_):  # type: ignore[union-attr]
-            return a == b if is_same else a != b
-        if all(types_) or (all(map(unions.layout_of, (left, right))) and unions.OneOf in (type(left), type(right))):
-            trace.give_up_plan("`is` between values that the data decide")
-        are_views = left is not right and type(left) is type(right) is Array and left.storage is right.storage
-        if are_views and any(map(trace.symbols.is_from_data, (left.offset, right.offset, *left.shape, *right.shape))):
-            trace.give_up_plan("`is` between views that the data decide")  # merging and carrying make new ones
-        return (left is right) is is_same
-
-    def container(self, value: Any) -> Any:
-        if real_list(value) is None and not is_tuple(value):
-            return value
-        return Subscriptable(self._interpreter.values, self._interpreter.lists, value, self._origin(-1))

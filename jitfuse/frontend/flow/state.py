@@ -132,6 +132,8 @@ class State:
                 for array in arrays:
                     self.arrays.append(array)
                     references[array.storage] = references.get(array.storage, 0) + 1
+            elif type(value) is types.CellType and values.trace.membrane.cells.original(value):
+                continue  # the journal holds what is stored to a cell from outside
             elif (holder := holder_of(value)) is None:
                 waiting += _parts(value)
             else:

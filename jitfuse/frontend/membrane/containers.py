@@ -419,3 +419,19 @@ class Set(DefaultHandler):
             self.membrane.test("equal", self.membrane.read("call", self.slot, frozenset), members)
             return OPERATIONS[name](set(members), *args)
         return super().special(name, args)
+
+
+BY_TYPE: dict[type, type[DefaultHandler]] = {
+    list: List,
+    set: Set,
+    dict: Dict,
+    collections.defaultdict: Dict,
+    collections.OrderedDict: Dict,
+}
+# What traced code calls in place of these classes, with the trace as the first argument.
+CONSTRUCTORS: dict[Any, Callable[..., Any]] = {}
+
+
+def handler_for(function: Any) -> type[DefaultHandler] | None:
+    """Return the handler of a function that works on containers, and None for anything else."""
+    return None

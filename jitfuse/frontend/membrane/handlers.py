@@ -2,7 +2,6 @@
 
 import array
 import cmath
-import collections
 import copy
 import functools
 import math
@@ -18,11 +17,7 @@ from jitfuse.ops.core.purity import is_pure
 from jitfuse.ops.core.registry import DEFINITIONS, Member, definition_of
 
 BY_TYPE: dict[type, type[DefaultHandler]] = {
-    list: containers.List,
-    set: containers.Set,
-    dict: containers.Dict,
-    collections.defaultdict: containers.Dict,
-    collections.OrderedDict: containers.Dict,
+    **containers.BY_TYPE,
     functools.partial: callables.Partial,
     types.ModuleType: objects.Module,
     _runtime.Dispatcher: callables.CompiledFunction,
@@ -57,6 +52,8 @@ def handler_for(value: Any) -> type[DefaultHandler]:
         return BY_TYPE[kind]
     if issubclass(kind, types.ModuleType):
         return objects.Module
+    if found := containers.handler_for(value):
+        return found
     if kind is types.BuiltinFunctionType and value in _BUILTINS:
         return _BUILTINS[value]
     if issubclass(kind, _BUFFERS):

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import collections
 import enum
 import math
 import operator
@@ -37,6 +38,7 @@ from jitfuse.ops.shapes.memory import view_of
 _COMMON = frozenset({*handlers.BY_TYPE, types.FunctionType, types.BuiltinFunctionType, np.ufunc})
 _SCALARS = frozenset(np.dtype(code).type for code in "?bBhHiIlLqQefdFD")
 _READ_BY_C = (BaseException, str, bytes, int, float, complex, tuple)  # for whose subclasses no proxy will do
+_CONTAINERS = frozenset({list, dict, set, collections.deque, collections.defaultdict})  # that a plan may hold as data
 _METHOD_PARTS = operator.attrgetter("__func__"), operator.attrgetter("__self__")
 _ARRAY_KIND = operator.attrgetter("dtype", "flags.aligned", "strides")
 
@@ -272,7 +274,7 @@ class Inbound(Membrane):
         if kind is types.FunctionType and getattr(value.__globals__, "membrane", None) is self:
             return value  # one that traced code made
         flow = self.trace.flow
-        if kind is list and flow and slot is not None and (data := flow.lists.from_outside(value, slot)):
+        if kind in _CONTAINERS and flow and slot is not None and (data := flow.lists.from_outside(value, slot)):
             self._changeable.append(slot)
             return self.adopt(data)
         handler = handlers.handler_for(value)(self, value, slot)

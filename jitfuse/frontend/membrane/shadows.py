@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 
 from jitfuse.frontend.base_trace import BaseTrace
+from jitfuse.frontend.membrane import containers
 from jitfuse.frontend.phase import PLANNING
 from jitfuse.frontend.rolling import iterables
 from jitfuse.frontend.stand_ins.facades import Facade, is_stand_in_method
@@ -171,5 +172,5 @@ FUNCTIONS: dict[Any, Callable[..., Any]] = {
 CONSTRUCTORS: dict[Any, Callable[..., Any]] = {
     float: _converting(float), int: _converting(int), np.errstate: _errstate,
     np.ndindex: _ndindex, bool: _converting_in_flow(bool), complex: _converting_in_flow(complex),
-    **iterables.CONSTRUCTORS,
+    **iterables.CONSTRUCTORS, **containers.CONSTRUCTORS,
 }  # fmt: skip

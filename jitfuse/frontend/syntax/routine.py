@@ -61,6 +61,7 @@ class Routine:
         self.own |= set(map(position_of, self.loops.values()))
         self.variables = self.own | outer
         self.captured = self.own.intersection(_captured(body))  # by functions and generators that it makes
+        self.globals = definition.declared_globals - self.variables  # that it may assign
         self.results = results
         self.root_loop: trees.Loop | None = None  # of a routine that is a loop of another
         self.is_guarded = False  # whether that other has a handler around the loop

@@ -30,7 +30,9 @@ _NOT_VALUES = (ast.Starred, ast.FormattedValue)
 def with_cells(routine: Routine, body: list[ast.stmt], parameters: Sequence[str], origin: ast.AST) -> CodeType:
     """Return the code of a function that runs these statements on the cells of a routine's variables."""
     free = sorted(routine.variables & trees.mentioned(*body))
-    declared = [trees.placed(ast.Nonlocal(free), origin)] if free else []
+    declared: list[ast.stmt] = [trees.placed(ast.Nonlocal(free), origin)] if free else []
+    if routine.globals:
+        declared.append(trees.placed(ast.Global(sorted(routine.globals)), origin))
     definition = routine.definition
     node = source.function(definition.code.co_name, source.parameters(parameters), declared + body, origin)
     return definition.with_inner_originals(definition.compiled(node, free))

@@ -12,6 +12,7 @@ from types import CodeType
 from typing import Any
 
 from jitfuse.base.filters import ignoring_warnings
+from jitfuse.codegen.properties import cached_property
 from jitfuse.codegen.records import record, structure
 from jitfuse.frontend.syntax import trees
 
@@ -57,6 +58,12 @@ class Definition:
     is_nested: bool  # in another function
     class_name: str  # of the class that it lies in, at any depth, which private names are mangled with
     imported: tuple[str, ...]  # Python compiles a call of a method of these names in another way
+
+    @cached_property
+    def declared_globals(self) -> frozenset[str]:
+        body = self.node.body if isinstance(self.node, ast.FunctionDef) else []
+        found = (node for root in body for node in trees.in_scope(root) if isinstance(node, ast.Global))
+        return frozenset(name for node in found for name in node.names)
 
     def compiled(self, node: Function, free: Iterable[str]) -> CodeType:
         """Return the code of a function that stands in this one's place, and can see these variables."""

@@ -85,7 +85,7 @@ class Lists:
     def from_outside(self, real: list[Any], slot: int) -> Handler | None:
         """Return the handler of a list that is data, and None for one whose reads are guarded."""
         guards = self.values.trace.guards
-        if not (usage := self._usage(name := guards.names[slot], real)):
+        if type(real) is not list or not (usage := self._usage(name := guards.names[slot], real)):
             return None
         guards.test("type", [slot], list)
         with self.values.program.active():

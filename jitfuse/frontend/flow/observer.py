@@ -1,0 +1,138 @@
+"""Answers what a snippet tells and asks while Python runs it. See `syntax/snippets.py`."""
+
+from __future__ import annotations
+
+import ast
+import builtins
+import functools
+import types
+from collections.abc import Callable, Hashable, Mapping
+from typing import Any, Protocol
+
+from jitfuse.frontend.flow.frame import Frame
+from jitfuse.frontend.flow.lists import calls as list_calls
+from jitfuse.frontend.flow.lists.planner import Lists, real_list
+from jitfuse.frontend.flow.lists.stand_in import planned
+from jitfuse.frontend.flow.subscripts import Subscriptable
+from jitfuse.frontend.flow.values import Alternatives, Values, is_tuple
+from jitfuse.frontend.inspection import frames
+from jitfuse.frontend.membrane import callables, objects
+from jitfuse.frontend.stand_ins.proxy import PROXIES, handler_of
+from jitfuse.frontend.stand_ins.tracer import Tracer
+from jitfuse.frontend.syntax.routine import Routine
+from jitfuse.frontend.trace import Trace
+from jitfuse.ir.node import Node
+from jitfuse.ops.core import conditions
+from jitfuse.ops.core.array import Array
+from jitfuse.ops.dynamic import unions
+
+# A call of one of these gives just what the user's function behind it returns.
+_PASS_THROUGH: tuple[type, ...] = (callables.Function, callables.CompiledFunction, callables.Partial, objects.Instance)
+
+
+class Observed(Protocol):
+    """What an observer needs of the interpreter."""
+
+    trace: Trace
+    values: Values
+    lists: Lists
+
+    def effects(self) -> int: ...
+
+    def exit_if(self, condition: Node, reason: str) -> None: ...
+
+    def call(self, function: types.FunctionType, args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> Any: ...
+
+    def called(self, number: int, function: Any, args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> Any: ...
+
+    def or_callback(self, number: int, function: Any, traced: Callable[..., Any]) -> Callable[..., Any]: ...
+
+    def run(
+        self,
+        routine: Routine,
+        cells: Mapping[str, types.CellType],
+        variables: Mapping[str, Any],
+        scope: frames.Scope,
+        call: int | None,
+    ) -> Any: ...
+
+
+def _real(value: Any) -> Any:
+    return handler_of(value).real if type(value) in PROXIES else value
+
+
+class Observer:
+    def __init__(self, interpreter: Observed, frame: Frame, direct: ast.AST | None) -> None:
+        assert frame.snippet
+        self._interpreter, self._frame, self._snippet, self._direct = interpreter, frame, frame.snippet, direct
+
+    def keep(self, number: int, value: Any) -> Any:
+        kept = self._frame.kept
+        for inner in range(number + 1, self._snippet.ends[number]):
+            kept.pop(inner, None)
+        kept[number], self._frame.effects = value, self._interpreter.effects()
+        if type(value) is Alternatives and self._snippet.nodes[number] is not self._direct:
+            kept[number] = value = self._likeliest(value)
+        return value
+
+    def _likeliest(self, value: Alternatives) -> Any:
+        """Return one kind of value for an expression to go on with. The plan exits for the others."""
+        values = self._interpreter.values
+        with values.program.active():
+            condition, option = max(values.cases(value), key=lambda case: type(case[1]) is Tracer)
+            self._interpreter.exit_if(conditions.negated(condition), "a call gives values of several kinds")
+        return option
+
+    def callee(self, number: int, function: Any) -> Any:
+        return self._interpreter.or_callback(number, function, self._traced(number, function))
+
+    def _traced(self, number: int, function: Any) -> Any:
+        inner: Any = function.__func__ if type(function) is types.MethodType else function
+        if type(function) is types.FunctionType and type(function.__globals__) is frames.Scope:
+            return lambda *args, **kwargs: self._interpreter.called(
+                number, self._interpreter.call, (function, args, kwargs), {}
+            )
+        if type(inner) in PROXIES and type(handler_of(inner)) in _PASS_THROUGH:
+            return lambda *args, **kwargs: self._interpreter.called(number, function, args, kwargs)
+        interpret = functools.partial(self._interpreted, number)
+        return list_calls.callee(function, self._interpreter.lists, self._origin(number), interpret)
+
+    def _interpreted(self, number: int, function: types.FunctionType, *args: Any) -> Any:
+        """Trace a call of one of our own functions, which uses no globals, in place of a builtin."""
+        clone = types.FunctionType(function.__code__, self._frame.scope, None, function.__defaults__)
+        return self._interpreter.called(number, self._interpreter.call, (clone, args, {}), {})
+
+    def _origin(self, place: int) -> Hashable:
+        return place, *(frame.statement for frame in self._frame.stack())
+
+    def made(self, place: int, value: Any) -> Any:
+        return self._interpreter.lists.made(value, self._origin(place))
+
+    def inline(self, number: int) -> Any:
+        frame, routine, interpreter = self._frame, self._snippet.routines[number], self._interpreter
+        if routine.extends and not (planned(items := frame[routine.extends]) or real_list(items) is not None):
+            interpreter.trace.give_up_plan("a generator that extends something other than a list")
+        if routine.builtin and _real(frame.scope[routine.builtin]) is not getattr(builtins, routine.builtin):
+            interpreter.trace.give_up_plan(f"{routine.builtin} is not the builtin")
+        return interpreter.run(routine, frame.cells, {}, frame.scope, number)
+
+    def identical(self, a: Any, b: Any, is_same: bool) -> Any:
+        trace, values = self._interpreter.trace, self._interpreter.values
+        if a is b or Tracer not in (type(a), type(b)) or a is None or b is None:
+            return (a is b) is is_same
+        with values.program.active():
+            left, right = values.operand(a), values.operand(b)
+            types_ = unions.types_of(left), unions.types_of(right)
+        if all(types_) and all(each.members == (bool,) for each in types_):  # type: ignore[union-attr]
+            return a == b if is_same else a != b
+        if all(types_) or (all(map(unions.layout_of, (left, right))) and unions.OneOf in (type(left), type(right))):
+            trace.give_up_plan("`is` between values that the data decide")
+        are_views = left is not right and type(left) is type(right) is Array and left.storage is right.storage
+        if are_views and any(map(trace.symbols.is_from_data, (left.offset, right.offset, *left.shape, *right.shape))):
+            trace.give_up_plan("`is` between views that the data decide")  # merging and carrying make new ones
+        return (left is right) is is_same
+
+    def container(self, value: Any) -> Any:
+        if real_list(value) is None and not is_tuple(value):
+            return value
+        return Subscriptable(self._interpreter.values, self._interpreter.lists, value, self._origin(-1))
