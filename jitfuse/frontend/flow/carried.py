@@ -19,7 +19,16 @@ from jitfuse._runtime import MISSING
 from jitfuse.base.errors import Unsupported
 from jitfuse.codegen import index as ix
 from jitfuse.frontend.flow.state import Position, State, holder_of
-from jitfuse.frontend.flow.values import MOST_ALTERNATIVES, Alternatives, Values, is_same, is_tuple
+from jitfuse.frontend.flow.values import (
+    MOST_ALTERNATIVES,
+    Alternatives,
+    Structure,
+    Values,
+    is_same,
+    is_tuple,
+    items_in,
+    structure_of,
+)
 from jitfuse.frontend.inspection.kinds import is_inert
 from jitfuse.frontend.stand_ins.proxy import PROXIES, handler_of
 from jitfuse.ir import symbols as in_graph
@@ -78,7 +87,7 @@ class Inside(NamedTuple):
 class Form:
     types: Types | None = None
     objects: list[Any] = dataclasses.field(default_factory=list)  # as definitions take them
-    tuples: list[tuple[type, int]] = dataclasses.field(default_factory=list)  # whose items have forms of their own
+    tuples: list[Structure] = dataclasses.field(default_factory=list)  # whose items have forms of their own
     views: list[_View] = dataclasses.field(default_factory=list)
 
     @property
@@ -101,6 +110,7 @@ class CarriedState:
         self.forms: dict[Position, Form] = {}
         self.slots: dict[Key, Slot] = {}  # of the arrays
         self.written: set[Storage] = set()  # older storages, by some turn
+        self.homes: dict[Storage, Key] = {}  # of the storages that moved to slots, in the latest state
         self.has_grown = False
 
     def mirrors(self, position: Position) -> bool:
@@ -124,9 +134,9 @@ class CarriedState:
         values = self._values
         cases = [(conditions.all_of([a, b]), option) for a, value in cases for b, option in values.cases(value)]
         yield position, [(condition, values.operand(value)) for condition, value in cases]
-        for kind in dict.fromkeys((type(value), len(value)) for _, value in cases if is_tuple(value)):
-            alike = [(c, value) for c, value in cases if is_tuple(value) and (type(value), len(value)) == kind]
-            for at in range(kind[1]):
+        for kind in filter(None, dict.fromkeys(structure_of(value) for _, value in cases)):
+            alike = [(c, items_in(value)) for c, value in cases if structure_of(value) == kind]
+            for at in range(kind.length):
                 yield from self._flattened((*position, kind, at), [(c, value[at]) for c, value in alike])
 
     def _index(self, variants: list[Any], wanted: Any, matches: Callable[[Any, Any], bool]) -> int:
@@ -154,8 +164,8 @@ class CarriedState:
             form.types, known = widened(form.types, types), form.types
             self.has_grown |= form.types != known
             return "scalar", 0
-        if is_tuple(value):
-            return "tuple", self._index(form.tuples, (type(value), len(value)), tuple.__eq__)
+        if structure := structure_of(value):
+            return "tuple", self._index(form.tuples, structure, tuple.__eq__)
         if type(value) is Array and (storage := value.storage) in homes:
             slot = Slot(storage.value.shape, storage.value.dtype, storage.order)
             known_slot = self.slots.setdefault(homes[storage], slot)
@@ -201,6 +211,7 @@ class CarriedState:
             return uses[storage] >= state.references[storage] and not isinstance(storage, CallersStorage)
 
         homes, filled = self._homes(flat, moves), dict[Key, Node]()
+        self.homes = homes
         held = [array for cases in flat.values() for _, value in cases for array in _held(value)]
         for storage in {array.storage for array in held if inside.symbols_in(array.shape)} & homes.keys():
             pad(storage, state.arrays, inside.symbols)
@@ -249,7 +260,14 @@ class CarriedState:
             return self._graph.constant(0, np.int64) if slot is _SIZE else self._graph.add(Empty((), *slot[:2]))
 
         program, slots = self._values.program, self.slot_layouts()
-        return {key: Storage(program, initial.get(key) or unset(slot), slot.order) for key, slot in slots.items()}
+        made = {key: Storage(program, initial.get(key) or unset(slot), slot.order) for key, slot in slots.items()}
+        self.note_moves(made)
+        return made
+
+    def note_moves(self, storages: Mapping[Key, Storage]) -> None:
+        for storage, key in self.homes.items():
+            if key in storages:
+                self._values.copied.note_move([storage], [storages[key]])
 
 
 class HeadValues:
@@ -284,7 +302,7 @@ class HeadValues:
         if form.types:
             parts = [self._scalar((position, at)) for at in range(len(form.types.dtypes))]
             options.append(unions.from_parts(form.types, parts))
-        options += [tuple.__new__(k[0], [self.at((*position, k, at)) for at in range(k[1])]) for k in form.tuples]
+        options += [k.of([self.at((*position, k, at)) for at in range(k.length)]) for k in form.tuples]
         if any(Alternatives in map(type, option) for option in options if is_tuple(option)):
             raise Unsupported("a tuple with an item whose kind of value depends on the data")
         options += [*form.objects, *(self._array(position, at) for at in range(len(form.views)))]

@@ -15,8 +15,9 @@ import numpy as np
 from jitfuse.base.errors import Unsupported
 from jitfuse.codegen import index as ix
 from jitfuse.frontend.flow.frame import Frame
-from jitfuse.frontend.flow.lists.planner import Lists, real_list
-from jitfuse.frontend.flow.lists.stand_in import planned
+from jitfuse.frontend.flow.lists.planner import Lists
+from jitfuse.frontend.flow.lists.stand_in import planned, planned_list, real_container, real_list
+from jitfuse.frontend.flow.lists.tables import viewed
 from jitfuse.frontend.flow.values import Values
 from jitfuse.frontend.stand_ins.number import Number, number_for, size_of
 from jitfuse.frontend.stand_ins.proxy import PROXIES, handler_of
@@ -26,7 +27,7 @@ from jitfuse.frontend.syntax import heads
 from jitfuse.frontend.trace import Trace
 from jitfuse.ops.dynamic import unions
 
-_LONGEST_WRITTEN_OUT = 8  # of the lists of numbers that a loop goes over
+_LONGEST_WRITTEN_OUT = 8  # of the lists and dicts of numbers that a loop goes over
 
 
 class Items(NamedTuple):
@@ -126,14 +127,16 @@ class _Head:
             return self._range(value.start, value.stop, value.step)
         if type(value) is Range:
             return self._range(*value._owner)
-        if handler := planned(value):
-            return Items((), (handler.count,), handler.item_at)
-        if (real := real_list(value)) and len(real) > _LONGEST_WRITTEN_OUT:
-            self.lists.learn(value)
+        owner, view = viewed(value)
+        if handler := planned(owner):
+            count, item = handler.in_order(view)
+            return Items((), (count,), item)
+        if (real := real_container(owner)) and len(real) > _LONGEST_WRITTEN_OUT and type(real) is not set:
+            self.lists.learn(owner, only_numbers=True)
         if type(value) is not Tracer or value.__class__ is not np.ndarray or not value.ndim:
             return None
-        count = value.shape[0]
-        return Items(*(((), (lambda: count,)) if type(count) is Tracer else ((size_of(count),), ())), value.__getitem__)
+        rows = value.shape[0]
+        return Items(*(((), (lambda: rows,)) if type(rows) is Tracer else ((size_of(rows),), ())), value.__getitem__)
 
     def items(self, node: Any) -> Items | None:
         if not isinstance(node, ast.Call):
@@ -142,8 +145,9 @@ class _Head:
         sources = {"range": 0, "ndindex": 0, "zip": len(node.args)}.get(name, 1)
         if name == "reversed" and isinstance(inner := node.args[0], ast.Call) and heads.iterator_name(inner) != "range":
             return None
-        if name == "reversed" and not isinstance(inner, ast.Call) and (handler := planned(self._value(inner))):
-            return Items((), *handler.backwards())
+        if name == "reversed" and not isinstance(inner, ast.Call) and (handler := planned_list(self._value(inner))):
+            count, item = handler.backwards()
+            return Items((), (count,), item)
         args = [self.items(arg) if at < sources else self._value(arg) for at, arg in enumerate(node.args)]
         if not args or any(arg is None for arg in args[:sources]):
             return None

@@ -6,23 +6,22 @@ import ast
 import builtins
 import functools
 import types
-from collections.abc import Callable, Hashable, Mapping
+from collections.abc import Callable, Mapping
 from typing import Any, Protocol
 
 from jitfuse.frontend.flow.frame import Frame
 from jitfuse.frontend.flow.lists import calls as list_calls
-from jitfuse.frontend.flow.lists.planner import Lists, real_list
-from jitfuse.frontend.flow.lists.stand_in import planned
+from jitfuse.frontend.flow.lists import comparisons
+from jitfuse.frontend.flow.lists.planner import Lists
+from jitfuse.frontend.flow.lists.stand_in import planned, planned_list, real_container, real_list
 from jitfuse.frontend.flow.subscripts import Subscriptable
-from jitfuse.frontend.flow.values import Alternatives, Values, is_tuple
+from jitfuse.frontend.flow.values import Values, is_tuple
 from jitfuse.frontend.inspection import frames
 from jitfuse.frontend.membrane import callables, objects
 from jitfuse.frontend.stand_ins.proxy import PROXIES, handler_of
 from jitfuse.frontend.stand_ins.tracer import Tracer
 from jitfuse.frontend.syntax.routine import Routine
 from jitfuse.frontend.trace import Trace
-from jitfuse.ir.node import Node
-from jitfuse.ops.core import conditions
 from jitfuse.ops.core.array import Array
 from jitfuse.ops.dynamic import unions
 
@@ -38,8 +37,6 @@ class Observed(Protocol):
     lists: Lists
 
     def effects(self) -> int: ...
-
-    def exit_if(self, condition: Node, reason: str) -> None: ...
 
     def call(self, function: types.FunctionType, args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> Any: ...
 
@@ -71,17 +68,9 @@ class Observer:
         for inner in range(number + 1, self._snippet.ends[number]):
             kept.pop(inner, None)
         kept[number], self._frame.effects = value, self._interpreter.effects()
-        if type(value) is Alternatives and self._snippet.nodes[number] is not self._direct:
-            kept[number] = value = self._likeliest(value)
+        if (node := self._snippet.nodes[number]) is not self._direct and node not in self._snippet.may_vary:
+            kept[number] = value = self._interpreter.values.likeliest(value)
         return value
-
-    def _likeliest(self, value: Alternatives) -> Any:
-        """Return one kind of value for an expression to go on with. The plan exits for the others."""
-        values = self._interpreter.values
-        with values.program.active():
-            condition, option = max(values.cases(value), key=lambda case: type(case[1]) is Tracer)
-            self._interpreter.exit_if(conditions.negated(condition), "a call gives values of several kinds")
-        return option
 
     def callee(self, number: int, function: Any) -> Any:
         return self._interpreter.or_callback(number, function, self._traced(number, function))
@@ -95,22 +84,25 @@ class Observer:
         if type(inner) in PROXIES and type(handler_of(inner)) in _PASS_THROUGH:
             return lambda *args, **kwargs: self._interpreter.called(number, function, args, kwargs)
         interpret = functools.partial(self._interpreted, number)
-        return list_calls.callee(function, self._interpreter.lists, self._origin(number), interpret)
+        lists = self._interpreter.lists
+        return list_calls.Call(function, lists, lists.here(number), interpret).traced()
 
     def _interpreted(self, number: int, function: types.FunctionType, *args: Any) -> Any:
         """Trace a call of one of our own functions, which uses no globals, in place of a builtin."""
         clone = types.FunctionType(function.__code__, self._frame.scope, None, function.__defaults__)
         return self._interpreter.called(number, self._interpreter.call, (clone, args, {}), {})
 
-    def _origin(self, place: int) -> Hashable:
-        return place, *(frame.statement for frame in self._frame.stack())
-
     def made(self, place: int, value: Any) -> Any:
-        return self._interpreter.lists.made(value, self._origin(place))
+        return self._interpreter.lists.made(value, self._interpreter.lists.here(place))
+
+    def displayed(self, place: int, items: tuple[Any, ...], is_dict: bool) -> Any:
+        lists = self._interpreter.lists
+        keys, values = (items[::2], items[1::2]) if is_dict else (items, None)
+        return lists.table(dict if is_dict else set, keys, values, lists.here(place))
 
     def inline(self, number: int) -> Any:
         frame, routine, interpreter = self._frame, self._snippet.routines[number], self._interpreter
-        if routine.extends and not (planned(items := frame[routine.extends]) or real_list(items) is not None):
+        if routine.extends and not (planned_list(items := frame[routine.extends]) or real_list(items) is not None):
             interpreter.trace.give_up_plan("a generator that extends something other than a list")
         if routine.builtin and _real(frame.scope[routine.builtin]) is not getattr(builtins, routine.builtin):
             interpreter.trace.give_up_plan(f"{routine.builtin} is not the builtin")
@@ -118,6 +110,8 @@ class Observer:
 
     def identical(self, a: Any, b: Any, is_same: bool) -> Any:
         trace, values = self._interpreter.trace, self._interpreter.values
+        if (found := comparisons.identical(values, a, b, is_same)) is not NotImplemented:
+            return found
         if a is b or Tracer not in (type(a), type(b)) or a is None or b is None:
             return (a is b) is is_same
         with values.program.active():
@@ -132,7 +126,13 @@ class Observer:
             trace.give_up_plan("`is` between views that the data decide")  # merging and carrying make new ones
         return (left is right) is is_same
 
-    def container(self, value: Any) -> Any:
-        if real_list(value) is None and not is_tuple(value):
+    def contains(self, item: Any, items: Any, is_in: bool) -> Any:
+        return comparisons.contains(self._interpreter.lists, item, items, is_in)
+
+    def compared(self, value: Any) -> Any:
+        return comparisons.Compared(self._interpreter.values, value) if is_tuple(value) else value
+
+    def container(self, value: Any, may_vary: bool) -> Any:
+        if real_container(value) is None and not is_tuple(value) and not planned(value):
             return value
-        return Subscriptable(self._interpreter.values, self._interpreter.lists, value, self._origin(-1))
+        return Subscriptable(self._interpreter.lists, value, may_vary)

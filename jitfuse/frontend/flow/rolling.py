@@ -162,6 +162,7 @@ class _Roller:
                     written = [storage for storage in turn.written if storage not in own]
                     carried.note_written(written)
                     results = self._next_values(head, paths[To.TRUE], inside)
+                    carried.note_moves(slots)
                     carried.note_written(written := [storage for storage in turn.written if storage not in own])
                 if not self.carried.has_grown and not turn.took_for_constant(written):
                     values = {storage: results.get(key) or storage.value for key, storage in slots.items()}

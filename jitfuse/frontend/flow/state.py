@@ -9,7 +9,7 @@ from __future__ import annotations
 import functools
 import types
 from collections import Counter
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 import numpy as np
@@ -44,12 +44,14 @@ _FIELDS: dict[type, tuple[str, ...]] = {
 
 
 class LengthVaries(Unsupported):
-    """A list has different lengths in two states."""
+    """A list has different lengths in two states, or a dict or a set has different keys."""
 
-    def __init__(self, list_id: int, items: list[Any], is_appended: bool = False) -> None:
+    def __init__(self, list_id: int, items: list[Any], is_appended: bool = False, keys: Sequence[Any] = ()) -> None:
         """If they were `appended` to a list from outside, the items are only the new ones."""
-        super().__init__("a list whose length depends on the data")
-        self.list_id, self.items, self.is_appended = list_id, items, is_appended
+        super().__init__(
+            "a container whose keys depend on the data" if keys else "a list whose length depends on the data"
+        )
+        self.list_id, self.items, self.is_appended, self.keys = list_id, items, is_appended, keys
 
 
 def _contents(holder: Any) -> Contents:
@@ -195,7 +197,7 @@ class _Pairing:
         elif type(holder) is list and len(a) != len(b):
             raise LengthVaries(id(holder), [*a.values(), *b.values()])
         elif list(a) != list(b):
-            raise Unsupported(f"a {type(holder).__name__} whose keys depend on the data")
+            raise LengthVaries(id(holder), [] if type(holder) is set else [*a.values(), *b.values()], keys=[*a, *b])
         merged = {key: self._value((id(holder), key), a[key], b[key], depth) for key in a}
         if type(holder) not in (types.CellType, Journal) and Alternatives in map(type, merged.values()):
             raise Unsupported("an item or an attribute whose kind of value depends on the data")

@@ -1,14 +1,14 @@
-"""A tuple or a list, indexed by an int that only the plan knows."""
+"""A tuple, a list or a dict under a subscript, whose index or key only the plan may know."""
 
 from __future__ import annotations
 
-from collections.abc import Hashable
 from typing import Any
 
 import numpy as np
 
-from jitfuse.frontend.flow.lists.planner import Lists, real_list
-from jitfuse.frontend.flow.values import Alternatives, Values, is_tuple
+from jitfuse.frontend.flow.lists.planner import Lists
+from jitfuse.frontend.flow.lists.stand_in import planned, real_container, real_list
+from jitfuse.frontend.flow.values import Alternatives, is_tuple
 from jitfuse.ops.dynamic import unions
 
 _MOST_SELECTED = 32  # items; more must be numbers of one type, which make a table
@@ -16,26 +16,35 @@ _MOST_GUARDED = 8  # items of a list from outside
 
 
 class Subscriptable:
-    def __init__(self, values: Values, lists: Lists, items: Any, origin: Hashable) -> None:
-        """`origin` is that of the list which a slice makes."""
-        self._trace, self._values, self._lists, self._items, self._origin = values.trace, values, lists, items, origin
+    def __init__(self, lists: Lists, items: Any, may_vary: bool) -> None:
+        """If an item `may_vary`, it may be given as `Alternatives`."""
+        self._trace, self._values, self._lists = lists.values.trace, lists.values, lists
+        self._items, self._may_vary = items, may_vary
 
     def __setitem__(self, key: Any, value: Any) -> None:
         if self._values.is_late(key):
-            self._lists.learn(self._items, value)
+            self._lists.learn(self._items, value, key=key)
         self._items[key] = value
 
     def __delitem__(self, key: Any) -> None:
         if self._values.is_late(key):
-            self._lists.learn(self._items)
+            self._lists.learn(self._items, key=key)
         del self._items[key]
 
     def __getitem__(self, key: Any) -> Any:
+        if handler := planned(self._items):
+            return handler.answer("getitem", (key,)) if self._may_vary else self._items[key]
         is_late, real = self._values.is_late(key), real_list(self._items) or ()
+        if not isinstance(real_container(self._items), list | None):
+            if is_late:
+                self._lists.learn(self._items, key=key)
+            return self._items[key]
+        if is_late and any(type(item) is list or planned(item) for item in real[:1]):
+            self._lists.learn(self._items)
         if is_late and (type(key) is slice or len(real) > (_MOST_SELECTED if real is self._items else _MOST_GUARDED)):
             self._lists.learn(self._items)
         if type(key) is slice:
-            return self._lists.made(self._items[key], self._origin)
+            return self._lists.made(self._items[key], self._lists.here("slice"))
         if not is_late or not issubclass(key.__class__, int | np.integer) or not self._items:
             return self._items[key]
         index = self._trace.apply(int, (key,))
@@ -57,5 +66,6 @@ class Subscriptable:
         with values.program.active():
             found = values.select([(unions.truth(values.operand(test)), x) for test, x in zip(tests, items)])
         if type(found) is Alternatives:
+            self._lists.learn(self._items)
             trace.give_up_plan("an item of a list, whose kind depends on the data")
         return found

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import operator
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -12,8 +12,10 @@ from jitfuse.base.errors import Unsupported
 from jitfuse.codegen import index as ix
 from jitfuse.codegen.records import structure
 from jitfuse.frontend.effects.journal import Undecided
+from jitfuse.frontend.flow.copied_arrays import CopiedArrays
 from jitfuse.frontend.inspection.kinds import is_inert, is_namedtuple
 from jitfuse.frontend.stand_ins.number import Number, symbolic
+from jitfuse.frontend.stand_ins.proxy import SequenceProxy, handler_of
 from jitfuse.frontend.stand_ins.tracer import AbstractValue, Tracer, is_pending
 from jitfuse.frontend.trace import Trace
 from jitfuse.ir.node import Node
@@ -45,6 +47,28 @@ def is_tuple(value: Any) -> bool:
     return type(value) is tuple or is_namedtuple(type(value))
 
 
+class Structure(NamedTuple):
+    """What values have in common that are merged and carried item by item."""
+
+    cls: Any  # a class of tuples, or what makes a list in a pool from its handle
+    length: int
+
+    def of(self, items: Sequence[Any]) -> Any:
+        return tuple.__new__(self.cls, items) if isinstance(self.cls, type) else self.cls(*items)
+
+
+def structure_of(value: Any) -> Structure | None:
+    if is_tuple(value):
+        return Structure(type(value), len(value))
+    family = getattr(handler_of(value), "family", None) if type(value) is SequenceProxy else None
+    return family and Structure(family, 1)
+
+
+def items_in(value: Any) -> Sequence[Any]:
+    """Return the items of a value that has a structure."""
+    return value if is_tuple(value) else [handler_of(value).handle]  # type: ignore[attr-defined]
+
+
 def is_same(a: Any, b: Any) -> bool:
     """Return whether two values are the same on every call."""
     if a is b or type(a) is not type(b):
@@ -67,6 +91,7 @@ class Values:
     def __init__(self, trace: Trace) -> None:
         self.trace, self._segment, self._recorder = trace, trace.segment, trace.recorder()
         self.program = self._recorder.program
+        self.copied = CopiedArrays(self.program)
 
     def computed(self, tracer: Tracer) -> tuple[Array, ...]:
         """Return the arrays behind a tracer, but for one that came from outside and so needs no care."""
@@ -98,9 +123,11 @@ class Values:
         return Tracer(self.trace, AbstractValue.of(value), self._segment, self._segment.count - 1)
 
     def is_late(self, key: Any) -> bool:
-        """Return whether only the plan knows an index, or some end of a slice."""
+        """Return whether only the plan knows an index, some end of a slice, or some item of a tuple."""
         if type(key) is slice:
             return any(map(self.is_late, (key.start, key.stop)))
+        if is_tuple(key):
+            return any(map(self.is_late, key))
         return type(key) is Tracer or ((size := symbolic(key)) is not None and self.trace.symbols.has_counter(size))
 
     def late(self, value: Any) -> Any:
@@ -127,12 +154,21 @@ class Values:
             return ((self.node(condition), option) for condition, option in value.cases)
         return iter([(conditions.known(True), value)])
 
+    def likeliest(self, value: Any) -> Any:
+        """Return one kind of value for an expression to go on with. The plan exits for the others."""
+        if type(value) is not Alternatives:
+            return value
+        with self.program.active():
+            condition, option = max(self.cases(value), key=lambda case: (type(case[1]) is Tracer, case[1] is not None))
+            self.program.exit_if(conditions.negated(condition), "an expression gives values of several kinds")
+        return option
+
     def _group_of(self, value: Any) -> object:
         operand = self.operand(value)
         if unions.types_of(operand):
             return "scalar"
-        if is_tuple(value):
-            return type(value), len(value)
+        if found := structure_of(value):
+            return found
         return unions.layout_of(operand) or (type(value), repr(value) if is_inert(value) else id(value))
 
     def _merged(self, cases: list[Case], is_private: Callable[[Array], bool]) -> list[Case]:
@@ -140,15 +176,20 @@ class Values:
         first, condition = cases[0][1], conditions.any_of(condition for condition, _ in cases)
         if all(is_same(first, value) for _, value in cases):
             return [(condition, first)]
-        if is_tuple(first):
-            columns = zip(*(value for _, value in cases))
+        if found := structure_of(first):
+            columns = zip(*(items_in(value) for _, value in cases))
             items = [self.select([(c, x) for (c, _), x in zip(cases, column)], is_private) for column in columns]
-            return cases if Alternatives in map(type, items) else [(condition, tuple.__new__(type(first), items))]
+            return cases if Alternatives in map(type, items) else [(condition, found.of(items))]
         operands = [(c, self.operand(value)) for c, value in cases]
         if unions.types_of(operands[0][1]):
             return [(condition, self.traced(unions.choose_scalar(operands)))]
-        is_array = unions.layout_of(operands[0][1])
-        return [(condition, self.traced(unions.choose_array(operands, is_private)) if is_array else first)]
+        if not unions.layout_of(operands[0][1]):
+            return [(condition, first)]
+        chosen = unions.choose_array(operands, is_private)
+        for _, operand in operands:
+            moved = [array.storage for array in arrays_of(operand) if is_private(array)]
+            self.copied.note_move(moved, [array.storage for array in arrays_of(chosen)[-2:]])
+        return [(condition, self.traced(chosen))]
 
     def _with_one_extent(self, cases: list[Case], is_private: Callable[[Array], bool]) -> list[Case]:
         """Merge the arrays that differ only in the sizes that the data decide, and in memory that no one else sees."""

@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import collections
+import functools
+import heapq
 import operator
 import types
 from collections.abc import Callable, ItemsView, Iterator, KeysView, Mapping, ValuesView
@@ -11,6 +13,7 @@ from typing import Any
 import numpy as np
 
 from jitfuse._runtime import MISSING, pack
+from jitfuse.frontend.base_trace import BaseTrace
 from jitfuse.frontend.effects.journal import APPENDED
 from jitfuse.frontend.inspection import frames, kinds, uses
 from jitfuse.frontend.membrane.default import DefaultHandler
@@ -27,6 +30,15 @@ _READING = frozenset(
     {"eq", "ne", "lt", "le", "gt", "ge", "add", "radd", "mul", "rmul", "or", "ror", "repr", "str", "format"}
 )
 _WITH_AN_ARRAY = frozenset({*ARITHMETIC, *RELATIONS})
+
+HEAP_FUNCTIONS = frozenset({heapq.heappush, heapq.heappop, heapq.heapify, heapq.heapreplace, heapq.heappushpop})
+
+
+def _consider_keys_as_data(trace: BaseTrace, key: Any) -> None:
+    """Have the call's control flow captured if a loop works with keys that change, which a plan can then hold."""
+    parts = key if type(key) is tuple else [key]
+    if any(type(part) is Tracer for part in parts) and frames.is_in_loop():
+        trace.consider_flow("a key that the data decide")
 
 
 class _Container(DefaultHandler):
@@ -122,8 +134,8 @@ class List(_Container):
             self.trace.consider_flow(reason)
 
     def _change(self, name: str, /, *args: Any, **kwargs: Any) -> Any:
-        if name == "pop":
-            self._consider_as_data("list.pop on an object from outside")
+        if name in ("pop", "insert", "remove"):
+            self._consider_as_data(f"list.{name} on an object from outside")
         return super()._change(name, *args, **kwargs)
 
     def _append(self, *args: Any) -> None:
@@ -338,11 +350,13 @@ class Dict(_Container):
         return len(self._new_keys)
 
     def _setitem(self, key: Any, value: Any) -> bool:
+        _consider_keys_as_data(self.trace, key)
         key = pinned(key) if type(key) is Number else key
         is_plain = type(key) in (str, int, bool, bytes) or (type(key) is tuple and {*map(type, key)} <= {str, int})
         return is_plain and self.membrane.store_item(self.real, self.slot, key, value)
 
     def _get(self, key: Any, default: Any = None, /) -> Any:
+        _consider_keys_as_data(self.trace, key)
         key = pinned(key) if type(key) is Number else key
         if type(key) is Tracer or not kinds.is_inert(key):
             missing = (
@@ -406,7 +420,25 @@ class Dict(_Container):
         return _Items(self.proxy)
 
 
-class Set(DefaultHandler):
+class Changing(DefaultHandler):
+    """A container whose methods are effects, unless a plan holds it."""
+
+    def attribute(self, name: str) -> Any:
+        if self.trace.flow and name in METHODS[type(self.real)]:
+            self.trace.flow.lists.learn(self.proxy)
+        elif name in METHODS[type(self.real)] and frames.is_in_loop():
+            self.trace.consider_flow(f"{type(self.real).__name__}.{name} on an object from outside")
+        return super().attribute(name)
+
+    def special(self, name: str, args: tuple[Any, ...]) -> Any:
+        if self.trace.flow:
+            self.trace.flow.lists.learn(self.proxy)
+        elif name in ("bool", "len", "contains", "getitem", "setitem") and frames.is_in_loop():
+            self.trace.consider_flow(f"__{name}__ of a {type(self.real).__name__}")
+        return super().special(name, args)
+
+
+class Set(Changing):
     def special(self, name: str, args: tuple[Any, ...]) -> Any:
         if name == "contains" and kinds.is_inert(key := pinned(args[0])):
             if self.trace.phase is PLANNING and self.slot is not None:
@@ -421,17 +453,49 @@ class Set(DefaultHandler):
         return super().special(name, args)
 
 
+class HeapFunction(DefaultHandler):
+    """A function of `heapq`, which is an effect unless a plan holds its list."""
+
+    is_guarded_by_identity = True
+    leads_to_users_code = False
+
+    def call(self, args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> Any:
+        if frames.has_control_flow():
+            self.trace.consider_flow(f"a call of {self.name}")
+        return super().call(args, kwargs)
+
+
+def _constructed(cls: type, trace: BaseTrace, /, *args: Any, **kwargs: Any) -> Any:
+    """Make a container of the module `collections`, which is an effect unless a plan holds it."""
+    if frames.has_control_flow():
+        trace.consider_flow(f"a call of {cls.__name__}")
+    return trace.effect(f"a call of {cls.__name__}", cls, args, kwargs)
+
+
+_OF_DICTS = ("get", "setdefault", "pop", "keys", "values", "items", "clear")
+# The methods that the containers of a plan have.
+METHODS: dict[type, tuple[str, ...]] = {
+    list: ("append", "extend", "pop", "clear", "copy", "insert", "remove", "index", "count", "reverse", "sort"),
+    collections.deque: ("append", "appendleft", "extend", "pop", "popleft", "clear", "remove", "count", "reverse"),
+    set: ("add", "discard", "remove", "update", "clear"),
+    **dict.fromkeys((dict, collections.defaultdict, collections.Counter), _OF_DICTS),
+}
 BY_TYPE: dict[type, type[DefaultHandler]] = {
     list: List,
     set: Set,
+    collections.deque: Changing,
+    collections.Counter: Changing,
     dict: Dict,
     collections.defaultdict: Dict,
     collections.OrderedDict: Dict,
 }
 # What traced code calls in place of these classes, with the trace as the first argument.
-CONSTRUCTORS: dict[Any, Callable[..., Any]] = {}
+CONSTRUCTORS: dict[Any, Callable[..., Any]] = {
+    cls: functools.partial(_constructed, cls)
+    for cls in (collections.deque, collections.defaultdict, collections.Counter)
+}
 
 
 def handler_for(function: Any) -> type[DefaultHandler] | None:
     """Return the handler of a function that works on containers, and None for anything else."""
-    return None
+    return HeapFunction if type(function) is types.BuiltinFunctionType and function in HEAP_FUNCTIONS else None

@@ -26,7 +26,7 @@ from jitfuse.frontend.phase import PLANNING
 from jitfuse.frontend.stand_ins.number import Number
 from jitfuse.frontend.stand_ins.proxy import SequenceProxy, handler_of
 from jitfuse.frontend.stand_ins.ranges import Range
-from jitfuse.frontend.stand_ins.tracer import Tracer
+from jitfuse.frontend.stand_ins.tracer import Tracer, type_of
 from jitfuse.ops import hosted
 from jitfuse.ops.core.array import ARITHMETIC, INT64, PYTHON_DTYPES, RELATIONS, Bounds
 from jitfuse.ops.core.registry import Method, definition_of
@@ -79,9 +79,9 @@ def _uses(function: Any) -> dict[int | str, _Use]:
     return found
 
 
-def takes_an_array(function: Any, position: int) -> bool:
-    """Return whether NumPy does no more with an argument than make an array of it."""
-    return position == 0 if function in _CONVERSIONS else _uses(function).get(position) is _Use.ARRAY
+def needs_constants(function: Any) -> bool:
+    """Return whether a function's first argument is an array, but is left as a sequence so that it stays a constant."""
+    return function in _OF_CONSTANTS or function is np.where
 
 
 @functools.cache
@@ -109,6 +109,12 @@ def _packed(sequence: Any, use: _Use, dtype: np.dtype | None) -> np.ndarray | No
 
 def _is_array(value: Any) -> bool:
     return type(value) is Tracer and value.__class__ is np.ndarray
+
+
+def _is_planned_with_scalar(args: Sequence[Any]) -> bool:
+    """Return whether the operands are a list that the plan holds and one of NumPy's scalars."""
+    is_planned = any(type(arg) is SequenceProxy and hasattr(handler_of(arg), "as_array") for arg in args)
+    return is_planned and any(issubclass(type_of(x) if type(x) is Tracer else type(x), np.number) for x in args)
 
 
 def _is_scalar(value: Any) -> bool:
@@ -145,6 +151,7 @@ class Sequences:
             return self._conversion(args, kwargs or {}), kwargs
         if function in _OPERATORS or function in _IN_PLACE:
             is_numpys = _is_array(args[0]) or (_is_array(args[1]) and function in _OPERATORS)
+            is_numpys |= function in _OPERATORS and function is not operator.mul and _is_planned_with_scalar(args)
             return [self._converted(arg, _Use.ARRAY) for arg in args] if is_numpys else args, kwargs
         uses = {} if function in _OF_CONSTANTS or (function is np.where and len(args) == 1) else _uses(function)
 
@@ -191,7 +198,8 @@ class Sequences:
         if type(value) is Range:
             return self._range(value, dtype)
         if type(value) is SequenceProxy:
-            handler = handler_of(value)
+            if hasattr(handler := handler_of(value), "as_array"):  # a list that the plan holds
+                return handler.as_array(dtype, is_index=use is _Use.INDEX)
             return self._from_outside(handler, use, dtype) if isinstance(handler, containers.List) else None
         if id(value) in self.tuples:
             self._trace.history.variation.packed_tuples.add(self.tuples[id(value)][1])

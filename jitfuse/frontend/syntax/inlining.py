@@ -15,6 +15,7 @@ _FOLDS: dict[Any, tuple[str, str, str]] = {
     ast.SetComp: ("R = {*()}", "R.add(ITEM)", "return R"),
     ast.DictComp: ("R = {}", "V = KEY\nR[V] = ITEM", "return R"),
     "list": ("R = []", "R.append(ITEM)", "return R"),
+    "set": ("R = {*()}", "R.add(ITEM)", "return R"),
     "tuple": ("R = []", "R.append(ITEM)", "return tuple(R)"),
     "extend": ("pass", "R.append(ITEM)", "return None"),
     "sum": ("R = 0", "R = R + ITEM", "return R"),

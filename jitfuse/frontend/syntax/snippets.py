@@ -6,8 +6,10 @@ It tells the object in its parameter about what the interpreter must know:
 - `keep(number, value)`: a call has ended, or an operand waits for one, so Python must not evaluate it again;
 - `callee(number, function)`: a function is about to be called;
 - `inline(number)`: the value of an expression that branches or loops is wanted;
-- `identical(a, b)` and `container(value)`: in place of `is`, and before a subscript;
-- `made(place, value)`: an expression has made what may be a new list.
+- `identical(a, b, is_same)` and `contains(item, items, is_in)`: in place of `is` and `in`;
+- `container(value, may_vary)` and `compared(value)`: before a subscript, and on the left of a comparison;
+- `made(place, value)`: an expression has made what may be a new list, dict or set;
+- `displayed(place, items, is_dict)`: in place of a dict or a set in braces, whose keys may not be known.
 """
 
 from __future__ import annotations
@@ -44,13 +46,16 @@ class Snippet:
         self.nodes: list[ast.expr] = []  # by their numbers, each before those inside it
         self.ends: dict[int, int] = {}  # for each number, the first later one that is not inside it
         self.routines: dict[int, Routine] = {}
+        self.may_vary = _may_vary(node)
         new = self._rewritten(node, waits=False)
         body = trees.statements("return V", node, V=new) if isinstance(node, ast.expr) else [new]
         self.code = with_cells(routine, body, [_OBSERVER], node)
 
     def _told(self, method: str, origin: ast.AST, *args: Any) -> ast.expr:
         call: Any = trees.expression(f"O.{method}()", origin, O=_OBSERVER)
-        return trees.changed(call, args=[trees.placed(ast.Constant(a), origin) if type(a) is int else a for a in args])
+        return trees.changed(
+            call, args=[trees.placed(ast.Constant(a), origin) if isinstance(a, int) else a for a in args]
+        )
 
     def _is_plain(self, node: ast.AST) -> bool:
         """Return whether evaluating a node again, after a call, is sure to give the same."""
@@ -62,7 +67,8 @@ class Snippet:
         """If the node `waits`, a call may run between its evaluation and the use of its value."""
         is_value = isinstance(node, ast.expr) and isinstance(getattr(node, "ctx", ast.Load()), ast.Load)
         routine = self._routine.inlined(node, node is self._test) if is_value else None
-        is_kept = routine or isinstance(node, ast.Call) or (waits and not self._is_plain(node))
+        is_kept = routine or isinstance(node, ast.Call) or _is_comparison(node, ast.In, ast.NotIn)
+        is_kept = is_kept or (waits and not self._is_plain(node))
         if not is_value or not is_kept or isinstance(node, _NOT_VALUES):
             return self._parts(node, -1, (waits and not is_value) or isinstance(node, _NOT_VALUES))
         self.nodes.append(node)
@@ -88,15 +94,50 @@ class Snippet:
             callee = self._parts(child, -1, child_waits) if is_method else None
             return self._told("callee", child, number, callee or self._rewritten(child, child_waits))
 
-        new = trees.mapped(node, part)
-        if _makes_a_list(node):
-            return self._told("made", node, hash((new.end_lineno, new.end_col_offset)), new)
-        if isinstance(new, ast.Subscript) and not isinstance(new.slice, ast.Constant | ast.Tuple):
-            return trees.changed(new, value=self._told("container", new.value, new.value))
-        if isinstance(new, ast.Compare) and isinstance(new.ops[0], ast.Is | ast.IsNot):
-            is_same = trees.expression(str(isinstance(new.ops[0], ast.Is)), new)
-            return self._told("identical", new, new.left, new.comparators[0], is_same)
+        return self._observed(node, trees.mapped(node, part))
+
+    def _observed(self, node: Any, new: Any) -> Any:
+        """Return a node whose parts have been rewritten, with what the observer must know of the node itself."""
+        place = hash((new.end_lineno, new.end_col_offset))
+        if (items := _displayed(node, new)) is not None:
+            is_dict = isinstance(node, ast.Dict)
+            return self._told("displayed", node, place, trees.placed(ast.Tuple(items, ast.Load()), node), is_dict)
+        if _makes_a_container(node):
+            return self._told("made", node, place, new)
+        if isinstance(new, ast.Subscript):
+            return trees.changed(new, value=self._told("container", new.value, new.value, node in self.may_vary))
+        for method, holds, fails in (("identical", ast.Is, ast.IsNot), ("contains", ast.In, ast.NotIn)):
+            if _is_comparison(new, holds, fails):
+                return self._told(method, new, new.left, new.comparators[0], isinstance(new.ops[0], holds))
+        if isinstance(new, ast.Compare) and not isinstance(new.comparators[0], ast.Constant):
+            return trees.changed(new, left=self._told("compared", new.left, new.left))
         return new
+
+
+def _is_comparison(node: ast.AST, *kinds: type) -> bool:
+    return isinstance(node, ast.Compare) and len(node.ops) == 1 and isinstance(node.ops[0], kinds)
+
+
+def _may_vary(node: ast.AST) -> set[ast.AST]:
+    """Return the expressions whose value may be one of several kinds, as it goes to a variable or is tested for None."""
+    tests: Any = (part for part in trees.in_scope(node) if _is_comparison(part, ast.Is, ast.IsNot))
+    found = {test.left for test in tests if getattr(test.comparators[0], "value", 0) is None}
+    return found | {node.value} if isinstance(node, ast.Assign) and type(node.targets[0]) is ast.Name else found
+
+
+def _displayed(node: ast.AST, new: Any) -> list[ast.expr] | None:
+    """Return the keys and values of a dict, or the items of a set, if Python adds them one by one as it runs."""
+    if isinstance(node, ast.Dict) and all(node.keys) and not all(isinstance(key, ast.Constant) for key in node.keys):
+        return [part for pair in zip(new.keys, new.values) for part in pair]
+    if isinstance(node, ast.Set) and not any(isinstance(item, ast.Starred) for item in node.elts):
+        return new.elts if len(node.elts) <= 2 or trees.mentioned(node) else None
+    return None
+
+
+def _makes_a_container(node: ast.AST) -> bool:
+    if isinstance(node, ast.Set):
+        return ast.unparse(node) == "{*()}"
+    return isinstance(node, ast.Dict) or _makes_a_list(node)
 
 
 def _makes_a_list(node: ast.AST) -> bool:

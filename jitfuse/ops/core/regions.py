@@ -69,13 +69,13 @@ class OpenRegion:
 
     def __init__(self, program: Program) -> None:
         program.commit()
-        self.program, self._outer = program, program.region
+        self.program, self.outer = program, program.region
         self.start, self._first_storage = len(program.graph), program.storage_count
         self._found: dict[Storage, Node] = {}  # the value of each older storage that it has used
         self._last_writes = {storage: storage.last_write for storage in program.inputs.values()}
         self._before_first: set[Node] = set()  # made inside, but not part of the body
         self._own: set[Node] = set()  # its parameters
-        self.turn_number: int = self._outer.turn_number if self._outer else 0
+        self.turn_number: int = self.outer.turn_number if self.outer else 0
         program.region = self
         if program.alarm:
             self.enter(program.alarm)
@@ -93,8 +93,8 @@ class OpenRegion:
     def enter(self, storage: Storage) -> None:
         """Take note of a storage that is about to be used."""
         if storage not in self._found and not self.made(storage):
-            if self._outer:
-                self._outer.enter(storage)
+            if self.outer:
+                self.outer.enter(storage)
             self._found[storage] = self._starting(storage)
 
     def _starting(self, storage: Storage) -> Node:
@@ -113,7 +113,7 @@ class OpenRegion:
 
     def _end(self) -> None:
         """Give the older storages the values that they had before."""
-        self.program.region = self._outer
+        self.program.region = self.outer
         for storage, found in self._found.items():
             if isinstance(storage, CallersStorage):
                 storage.unwritten, storage.last_write = {}, self._last_writes.get(storage)
@@ -125,7 +125,7 @@ class OpenRegion:
 
     def dissolve(self) -> None:
         """Leave its nodes where they are, as part of the region around it."""
-        self.program.region = self._outer
+        self.program.region = self.outer
 
     def _in_place(self, storage: Storage) -> Carried:
         found, is_memory = self._found[storage], isinstance(storage, CallersStorage)
@@ -273,12 +273,12 @@ class Turn(OpenRegion):
 
     def keep(self, counter: ix.Symbol) -> None:
         """Leave the nodes where they are, as the one turn that they were."""
-        now, region = self.program.rebind(self.start, {counter: 0}, self._own), self._outer
+        now, region = self.program.rebind(self.start, {counter: 0}, self._own), self.outer
         self.program.region = region
         while isinstance(region, OpenRegion):
             region._found = {storage: now.get(node, node) for storage, node in region._found.items()}
             region._own = {now.get(node, node) for node in region._own}
-            region = region._outer
+            region = region.outer
 
     def _repeat(
         self, counter: ix.Symbol, count: ix.Index, limit: int, test: int | None = None

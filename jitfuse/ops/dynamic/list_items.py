@@ -1,10 +1,11 @@
-"""The type of a list's items, and the conversion between a real list and the columns that hold it in a plan."""
+"""The kinds of item that a container of the plan holds, and the conversion between real items and its columns."""
 
 from __future__ import annotations
 
 import itertools
-from collections.abc import Iterator, Sequence
-from typing import Any
+import operator
+from collections.abc import Callable, Hashable, Iterator, Sequence
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
@@ -12,72 +13,180 @@ from jitfuse.codegen.records import record
 from jitfuse.ops.core.array import PYTHON_DTYPES
 from jitfuse.ops.dynamic.unions import Types
 
+Part = TypeVar("Part")
+Inner = Iterator[Callable[[int], list[Any]]]  # for each `Nested` in a kind, what gives the list that has a handle
 
-@record
-class ItemType:
-    """Scalars, or tuples of scalars. Each part of each field (see `Types.dtypes`) has a column."""
 
-    tuple_class: type | None
-    fields: tuple[Types, ...]
+class Column(NamedTuple):
+    dtype: np.dtype
+    shape: tuple[int, ...] = ()  # of one item
+
+
+class Kind:
+    """What is known of some items. This class itself is the kind of the items of a container that never has any."""
 
     @property
-    def dtypes(self) -> list[np.dtype]:
-        return [dtype for types in self.fields for dtype in types.dtypes]
+    def columns(self) -> list[Column]:
+        return []
 
-    def is_like(self, other: ItemType) -> bool:
-        return self.tuple_class is other.tuple_class and len(self.fields) == len(other.fields)
+    @property
+    def leaves(self) -> list[Kind]:
+        """The kinds in it that hold no other."""
+        return [self]
 
-    def by_field(self, parts: Sequence[Any]) -> Iterator[tuple[Types, list[Any]]]:
-        """Yield the types of each field with its share of some things, of which there is one for each column."""
-        rest = iter(parts)
-        return ((types, list(itertools.islice(rest, len(types.dtypes)))) for types in self.fields)
+    def pack(self, items: Sequence[Any], columns: Sequence[np.ndarray]) -> bool:
+        """Write the items to columns of their length. Return False if one is of another kind."""
+        return not items
+
+    def unpack(self, columns: Sequence[np.ndarray], inner: Inner) -> list[Any]:
+        return []
 
 
-def _pack_field(types: Types, values: Sequence[Any], columns: Sequence[np.ndarray]) -> bool:
-    kinds, members = set(map(type, values)), types.members
-    if not kinds.issubset(members):
-        return False
-    flags, payloads = columns[: len(members) - 1], columns[len(members) - 1 :]
-    for at, kind in enumerate(members):
-        chosen = [type(value) is kind for value in values] if len(kinds) > 1 else None
-        own = list(itertools.compress(values, chosen)) if chosen else values if kind in kinds else ()
-        if own and kind is int and not types.bounds[0] <= min(own) <= max(own) <= types.bounds[1]:
+NOTHING = Kind()
+
+
+@record
+class Scalars(Kind):
+    """Each part of a scalar (see `Types.dtypes`) has a column."""
+
+    types: Types
+
+    @property
+    def columns(self) -> list[Column]:
+        return list(map(Column, self.types.dtypes))
+
+    def split(self, parts: Sequence[Part]) -> tuple[Sequence[Part], Sequence[Part]]:
+        """Return the flags and the payloads."""
+        return parts[: len(self.types.members) - 1], parts[len(self.types.members) - 1 :]
+
+    def pack(self, items: Sequence[Any], columns: Sequence[np.ndarray]) -> bool:
+        kinds, (low, high), (flags, payloads) = set(map(type, items)), self.types.bounds, self.split(columns)
+        if not kinds.issubset(self.types.members):
             return False
-        if at < len(flags):
-            flags[at][:] = chosen or kind in kinds
-        if own:
-            payloads[at % len(payloads)][chosen or ...] = np.fromiter(own, PYTHON_DTYPES.get(kind, kind), len(own))
-    return True
+        for at, kind in enumerate(self.types.members):
+            chosen = [type(item) is kind for item in items] if len(kinds) > 1 else None
+            own = list(itertools.compress(items, chosen)) if chosen else items if kind in kinds else ()
+            if at < len(flags):
+                flags[at][:] = chosen or kind in kinds
+            try:
+                values = np.fromiter(own, PYTHON_DTYPES.get(kind, kind), len(own))
+            except OverflowError:
+                return False
+            if own and kind is int and not low <= values.min() <= values.max() <= high:
+                return False
+            if own:
+                payloads[at % len(payloads)][chosen or ...] = values
+        return True
 
-
-def pack(item: ItemType, items: Sequence[Any], columns: Sequence[np.ndarray]) -> bool:
-    """Write the items to the start of the columns. Return False if there are too many, or one has another type."""
-    if len(items) > len(columns[0]):
-        return False
-    if item.tuple_class and (set(map(type, items)) - {item.tuple_class} or set(map(len, items)) - {len(item.fields)}):
-        return False
-    fields = zip(*items) if item.tuple_class else [items]
-    used = item.by_field([column[: len(items)] for column in columns])
-    return all(_pack_field(types, values, own) for values, (types, own) in zip(fields, used))
+    def unpack(self, columns: Sequence[np.ndarray], inner: Inner) -> list[Any]:
+        members, (flags, payloads) = self.types.members, self.split(columns)
+        if not flags:
+            return _scalars(members[0], payloads[0])
+        tags = np.select(flags, range(len(flags)), len(flags))
+        each = [iter(_scalars(kind, payloads[at % len(payloads)][tags == at])) for at, kind in enumerate(members)]
+        return list(map(next, map(each.__getitem__, tags.tolist())))
 
 
 def _scalars(kind: type, payload: np.ndarray) -> list[Any]:
     return payload.astype(kind).tolist() if kind in PYTHON_DTYPES else list(payload.astype(kind))
 
 
-def _unpack_field(types: Types, columns: Sequence[np.ndarray]) -> list[Any]:
-    members = types.members
-    if len(members) == 1:
-        return _scalars(members[0], columns[0])
-    flags, payloads = columns[: len(members) - 1], columns[len(members) - 1 :]
-    tags = np.select(flags, range(len(flags)), len(flags))
-    each = [iter(_scalars(kind, payloads[at % len(payloads)][tags == at])) for at, kind in enumerate(members)]
-    return list(map(next, map(each.__getitem__, tags.tolist())))
+@record
+class Tuples(Kind):
+    cls: Any
+    fields: tuple[Kind, ...]
+
+    @property
+    def columns(self) -> list[Column]:
+        return [column for field in self.fields for column in field.columns]
+
+    @property
+    def leaves(self) -> list[Kind]:
+        return [leaf for field in self.fields for leaf in field.leaves]
+
+    def pack(self, items: Sequence[Any], columns: Sequence[np.ndarray]) -> bool:
+        if set(map(type, items)) - {self.cls} or set(map(len, items)) - {len(self.fields)}:
+            return False
+        fields = enumerate(shared_out(self.fields, columns))
+        return all(field.pack(list(map(operator.itemgetter(at), items)), own) for at, (field, own) in fields)
+
+    def unpack(self, columns: Sequence[np.ndarray], inner: Inner) -> list[Any]:
+        items = zip(*[field.unpack(own, inner) for field, own in shared_out(self.fields, columns)])
+        return list(items if self.cls is tuple else map(tuple.__new__, itertools.repeat(self.cls), items))
 
 
-def unpack(item: ItemType, start: int, stop: Any, *columns: np.ndarray) -> list[Any]:
-    """Return a real list of the items that the columns hold in a range."""
-    fields = [_unpack_field(types, own) for types, own in item.by_field([c[start : int(stop)] for c in columns])]
-    if item.tuple_class in (None, tuple):
-        return list(zip(*fields)) if item.tuple_class else fields[0]
-    return list(map(tuple.__new__, itertools.repeat(item.tuple_class), zip(*fields)))
+@record
+class Optional(Kind):
+    """None, or an item of some kind. The first column says whether it is such an item."""
+
+    kind: Kind
+
+    @property
+    def columns(self) -> list[Column]:
+        return [Column(np.dtype(bool)), *self.kind.columns]
+
+    @property
+    def leaves(self) -> list[Kind]:
+        return self.kind.leaves
+
+    def pack(self, items: Sequence[Any], columns: Sequence[np.ndarray]) -> bool:
+        columns[0][:] = present = [item is not None for item in items]
+        packed = [column[columns[0]] for column in columns[1:]]
+        fits = self.kind.pack(list(itertools.compress(items, present)), packed)
+        for column, values in zip(columns[1:], packed):
+            column[columns[0]] = values
+        return fits
+
+    def unpack(self, columns: Sequence[np.ndarray], inner: Inner) -> list[Any]:
+        items = iter(self.kind.unpack([column[columns[0]] for column in columns[1:]], inner))
+        return [next(items) if is_present else None for is_present in columns[0].tolist()]
+
+
+@record
+class Rows(Kind):
+    """Arrays of one dtype and shape, in C order. The column holds copies of them."""
+
+    dtype: np.dtype
+    shape: tuple[int, ...]
+
+    @property
+    def columns(self) -> list[Column]:
+        return [Column(self.dtype, self.shape)]
+
+    def unpack(self, columns: Sequence[np.ndarray], inner: Inner) -> list[Any]:
+        return list(map(np.ndarray.copy, columns[0]))
+
+
+@record
+class Nested(Kind):
+    """Lists that lie in one pool. The column holds their handles."""
+
+    origins: tuple[Hashable, ...]  # the places in the code that make them
+
+    @property
+    def columns(self) -> list[Column]:
+        return [Column(np.dtype(np.int64))]
+
+    def unpack(self, columns: Sequence[np.ndarray], inner: Inner) -> list[Any]:
+        return list(map(next(inner), columns[0].tolist()))
+
+
+def shared_out(kinds: Sequence[Kind], parts: Sequence[Part]) -> Iterator[tuple[Kind, list[Part]]]:
+    """Yield each kind with its share of some things, of which there is one for each column."""
+    rest = iter(parts)
+    return ((kind, list(itertools.islice(rest, len(kind.columns)))) for kind in kinds)
+
+
+def holds(kind: Kind, leaf: type[Kind]) -> bool:
+    return leaf in map(type, kind.leaves)
+
+
+def pack(kind: Kind, items: Sequence[Any], columns: Sequence[np.ndarray]) -> bool:
+    """Write the items to the start of the columns. Return False if there are too many, or one is of another kind."""
+    return all(len(items) <= len(c) for c in columns) and kind.pack(items, [c[: len(items)] for c in columns])
+
+
+def unpack(kind: Kind, places: Any, sources: Sequence[Any]) -> list[Any]:
+    """Return the real items at a slice or an array of places. The sources are the columns, and then the inner lists."""
+    count = len(kind.columns)
+    return kind.unpack([column[places] for column in sources[:count]], iter(sources[count:]))

@@ -5,45 +5,36 @@ An operation that Python would refuse, or that needs more room than the columns 
 
 from __future__ import annotations
 
-import contextlib
 import functools
-import operator
-from collections.abc import Callable, Iterator, Sequence
-from typing import Any
+import math
+from collections.abc import Callable, Sequence
+from typing import Any, Self
 
 import numpy as np
 
 from jitfuse.base.errors import Unsupported
-from jitfuse.codegen import index as ix
-from jitfuse.codegen.records import structure
-from jitfuse.ir.node import Concatenate, Empty, Node
-from jitfuse.ir.regions import UNBOUNDED
-from jitfuse.ops.core import conditions, convert, primitives
+from jitfuse.ir.node import Node
+from jitfuse.ops.core import conditions, convert
 from jitfuse.ops.core.array import Array, Raw, Recipe, new
 from jitfuse.ops.core.program import current
-from jitfuse.ops.core.regions import Arm, Turn
 from jitfuse.ops.dynamic import list_items, unions
-from jitfuse.ops.dynamic.list_items import ItemType
+from jitfuse.ops.dynamic import scalar_code as code
+from jitfuse.ops.dynamic.list_items import NOTHING, Kind, Optional, Scalars, Tuples
+from jitfuse.ops.dynamic.scalar_code import Int, op
 from jitfuse.ops.scalars.python_ints import python_int
 
-Int = Node | int  # an int64 scalar
+Parts = Sequence[Any]  # an item, as a node for each column. None stands for any value
 
 _LEAST_CAPACITY = 1 << 21  # items. Memory that is not touched costs only addresses
-_LONGEST = 1 << 50
+_LEAST_BYTES, _MOST_BYTES = 1 << 27, 1 << 31  # of a column of arrays
 _OUTSIDE = "an index of a list is out of range"
 
 
-def capacity_for(length: int) -> int:
-    """Return how many items to make room for, in a list that starts with this many."""
-    return max(_LEAST_CAPACITY, 4 << length.bit_length())
-
-
-def _node(value: Int) -> Node:
-    return current().graph.constant(value, np.int64) if isinstance(value, int) else value
-
-
-def _op(name: str, *operands: Int) -> Node:
-    return current().graph.elementwise(name, *map(_node, operands))
+def capacity_for(kind: Kind, length: int, likely: int) -> int:
+    """Return how many items to make room for, given how many there are at first and may come. It is a power of two."""
+    size = max([1, *(dtype.itemsize * math.prod(shape) for dtype, shape in kind.columns)])
+    counts = min(_LEAST_CAPACITY - 1, _LEAST_BYTES // size), min(likely, _MOST_BYTES // size), 4 * length + 3
+    return 1 << max(counts).bit_length()
 
 
 def integer(value: Raw) -> Int:
@@ -56,222 +47,262 @@ def integer(value: Raw) -> Int:
     return conditions.selected([(c, convert.asarray(x, np.int64).node) for c, x in unions.cases(value)])
 
 
-def _repeat(count: Node, body: Callable[[Node], None]) -> None:
-    """Add a loop that runs a body for each position from 0 up to a count."""
-    program, has_turns = current(), _op("greater", count, 0)
-    assert program.sizes
-    with Arm(program) as arm:
-        position = new(_node(0)).storage
-        with Turn(program, lambda storage: True) as turn:
-            turn.enter(position)
-            body(here := _op("copy", position.value))
-            program.commit()
-            following, counter = _op("add", here, 1), program.sizes.from_data(0, _LONGEST)
-            turn.close(counter, UNBOUNDED, _LONGEST, {position: following}, _op("less", following, count), ())
-        arm.close(has_turns, ())
+def recast(parts: Parts, old: Kind, kind: Kind) -> list[Any]:
+    """Return an item as one of a kind that includes its own."""
+    if old == kind or old == NOTHING:
+        return list(parts) or [None] * len(kind.columns)
+    if isinstance(kind, Optional) and isinstance(old, Optional):
+        return [parts[0], *recast(parts[1:], old.kind, kind.kind)]
+    if isinstance(kind, Optional):
+        return [conditions.known(True), *recast(parts, old, kind.kind)]
+    if isinstance(kind, Tuples) and isinstance(old, Tuples):
+        fields = zip(list_items.shared_out(old.fields, parts), kind.fields)
+        return [part for (field, own), wider in fields for part in recast(own, field, wider)]
+    if isinstance(kind, Scalars) and isinstance(old, Scalars):
+        return unions.parts(unions.from_parts(old.types, [new(part, scalar=True) for part in parts]), kind.types)
+    return list(parts)
 
 
-@contextlib.contextmanager
-def _unseen() -> Iterator[None]:
-    """Leave writes out of the count of effects, since they go to a list that nothing holds yet."""
-    program = current()
-    writes = program.writes
-    yield
-    program.writes = writes
+def new_columns(kind: Kind, capacity: int) -> list[Array]:
+    return [code.column(capacity, dtype, shape) for dtype, shape in kind.columns]
 
 
-@structure
-class List:
-    """An item is given and taken as a sequence of its fields."""
+def places_of(capacity: int, first: int, length: int) -> slice | np.ndarray:
+    """Return where the items of a list lie in its columns, which they may wrap round."""
+    return slice(first, first + length) if first + length <= capacity else np.arange(first, first + length) % capacity
 
-    item: ItemType
-    size: Array  # a 0-d int64
+
+def _real(make: Callable[[list[Any]], Any], kind: Kind, capacity: int, length: Any, first: Any, *sources: Any) -> Any:
+    return make(list_items.unpack(kind, places_of(capacity, int(first), int(length)), sources))
+
+
+class Items:
+    """Python's operations on a list. A subclass says where the items lie, and how room is made for more."""
+
+    item: Kind
+    capacity: int
     columns: Sequence[Array]
-
-    @staticmethod
-    def empty(item: ItemType, capacity: int) -> List:
-        columns = [new(current().graph.add(Empty((), (capacity,), dtype))) for dtype in item.dtypes]
-        return List(item, new(_node(0)), columns)
-
-    @staticmethod
-    def of(item: ItemType, capacity: int, items: Sequence[Any], fields_of: Callable[[Any], Sequence[Raw]]) -> List:
-        """Return a list of items, of which `fields_of` takes apart those that are not constants."""
-        made = List.empty(item, capacity)
-        constants = [np.zeros(len(items), dtype) for dtype in item.dtypes]
-        with _unseen():
-            if len(items) > 2 and all(each is items[0] for each in items):
-                parts = made._parts(fields_of(items[0]))
-                _repeat(_node(len(items)), lambda position: made._write(position, parts))
-            elif len(items) > 2 and list_items.pack(item, items, constants):
-                for column, values in zip(made.columns, constants):
-                    column.storage.write(values.shape, ix.axes(values.shape), current().graph.constant(values))
-            else:
-                for position, each in enumerate(items):
-                    made._write(position, made._parts(fields_of(each)))
-            made.resize(len(items))
-        return made
 
     @property
     def arrays(self) -> tuple[Array, ...]:
-        return self.size, *self.columns
-
-    @property
-    def capacity(self) -> int:
-        return operator.index(self.columns[0].shape[0])
+        raise NotImplementedError
 
     @property
     def length(self) -> Node:
-        current().enter(self.size.storage)
-        return _op("copy", self.size.node)
+        raise NotImplementedError
+
+    def resize(self, length: Int) -> None:
+        raise NotImplementedError
+
+    def reserve(self, length: Int) -> None:
+        """Make room for this many items, or exit."""
+        raise NotImplementedError
+
+    def place(self, position: Int) -> Int:
+        """Return where in the columns the item at a position lies, or the items at an array of positions."""
+        raise NotImplementedError
 
     def python_length(self) -> Array:
         return python_int(new(self.length), (0, self.capacity))
 
-    def resize(self, length: Int) -> None:
-        self.size.storage.write((), (), _node(length))
-
-    def recipe(self) -> Recipe:
-        return Recipe(functools.partial(list_items.unpack, self.item, 0), tuple(a.storage for a in self.arrays))
-
     # Items, at positions that are known to be in range
 
-    def _picks(self, position: Int) -> tuple[tuple[ix.Index], dict[ix.Var, Array]]:
-        pick = primitives.pick(0, self.capacity)
-        return (pick.index,), {pick: new(_node(position))}
+    def get(self, position: Int) -> list[Node]:
+        place = self.place(position)
+        return [code.load(column, place) for column in self.columns]
 
-    def _read(self, position: Int) -> list[Node]:
-        for column in self.columns:
-            current().enter(column.storage)
-        mapping, picks = self._picks(position)
-        return [primitives.gather(column, (), mapping, picks).node for column in self.columns]
-
-    def _write(self, position: Int, parts: Sequence[Node | None]) -> None:
-        mapping, picks = self._picks(position)
+    def set(self, position: Int, parts: Parts) -> None:
+        place = self.place(position)
         for column, part in zip(self.columns, parts):
             if part:
-                column.scatter((), mapping, picks, new(part))
+                code.store(column, place, part)
 
-    def _parts(self, fields: Sequence[Raw]) -> list[Node | None]:
-        return [part for value, types in zip(fields, self.item.fields) for part in unions.parts(value, types)]
-
-    def get(self, position: Int) -> list[Array | unions.Either]:
-        parts = [new(part, scalar=True) for part in self._read(position)]
-        return [unions.from_parts(types, own) for types, own in self.item.by_field(parts)]
-
-    def set(self, position: Int, fields: Sequence[Raw]) -> None:
-        self._write(position, self._parts(fields))
-
-    def _copy(self, to: Int, source: List, start: Int, count: Node, step: int = 1) -> None:
+    def copy(self, to: Int, source: Items, start: Int, count: Int, step: int = 1) -> None:
         def move(done: Node) -> None:
-            origin, target = _op("add", start, _op("multiply", done, step)), _op("add", to, done)
-            self._write(target, source._read(origin) if source.item == self.item else self._parts(source.get(origin)))
+            parts = source.get(op("add", start, op("multiply", done, step)))
+            self.set(op("add", to, done), recast(parts, source.item, self.item))
 
-        _repeat(count, move)
+        code.for_each(count, move)
 
     # Python's operations
 
+    def fill(self, items: Sequence[Any], parts_of: Callable[[Any], Parts]) -> None:
+        """Give an empty list its first items, of which `parts_of` takes apart those that are not constants."""
+        constants = [np.zeros(len(items), dtype) for dtype, _ in self.item.columns]
+        if len(items) > 2 and all(each is items[0] for each in items):
+            self.repeat(parts_of(items[0]), len(items))
+        elif len(items) > 2 and list_items.pack(self.item, items, constants):
+            tables = [new(current().graph.constant(values)) for values in constants]
+            self.reserve(len(items))
+            code.for_each(len(items), lambda at: self.set(at, [code.load(table, at) for table in tables]))
+            self.resize(len(items))
+        elif items:
+            self.reserve(len(items))
+            for position, each in enumerate(items):
+                self.set(position, parts_of(each))
+            self.resize(len(items))
+
+    def repeat(self, parts: Parts, count: Int) -> None:
+        """Fill an empty list with one item."""
+        self.reserve(count)
+        code.for_each(count, lambda position: self.set(position, parts))
+        self.resize(count)
+
     def position(self, index: Int) -> Int:
         """Return the position that an index means."""
+        if self.item is NOTHING:
+            raise Unsupported("an item of a list that is always empty")
         program, length = current(), self.length
         if not isinstance(index, int):
-            position = _op("where", _op("less", index, 0), _op("add", index, length), index)
-            program.exit_if(
-                conditions.any_of([_op("less", position, 0), _op("less_equal", length, position)]), _OUTSIDE
-            )
+            position = op("where", op("less", index, 0), op("add", index, length), index)
+            program.exit_if(conditions.any_of([op("less", position, 0), op("less_equal", length, position)]), _OUTSIDE)
             return position
-        least, version = -index if index < 0 else index + 1, self.size.storage.value
+        least, version = -index if index < 0 else index + 1, self._version()
         if not any(program.has_added((_OUTSIDE, version, checked)) for checked in range(least, least + 4)):
-            program.exit_if(is_short := _op("less", length, least), _OUTSIDE)
+            program.exit_if(is_short := op("less", length, least), _OUTSIDE)
             program.note_added((_OUTSIDE, version, least), is_short)
-        return _op("add", length, index) if index < 0 else index
+        return op("add", length, index) if index < 0 else index
 
-    def _reserve(self, length: Node) -> Node:
-        current().exit_if(_op("greater", length, self.capacity), f"a list grows past {self.capacity} items")
-        return length
+    def _version(self) -> object:
+        """Return something that is the same for as long as the length is."""
+        raise NotImplementedError
 
-    def append(self, *items: Sequence[Raw]) -> None:
-        length, parts = self.length, list(map(self._parts, items))
-        grown = self._reserve(_op("add", length, len(items)))
-        for offset, each in enumerate(parts):
-            self._write(_op("add", length, offset), each)
+    def append(self, *items: Parts) -> None:
+        length = self.length
+        self.reserve(grown := op("add", length, len(items)))
+        for offset, parts in enumerate(items):
+            self.set(op("add", length, offset) if offset else length, parts)
         self.resize(grown)
 
-    def extend(self, other: List) -> None:
-        length, count = self.length, other.length
-        grown = self._reserve(_op("add", length, count))
-        self._copy(length, other, 0, count)
+    def extend(self, other: Items, start: Int = 0, count: Int | None = None, step: int = 1) -> None:
+        length, count = self.length, other.length if count is None else count
+        self.reserve(grown := op("add", length, count))
+        self.copy(length, other, start, count, step)
+        self.resize(grown)
+
+    def insert(self, index: Int, parts: Parts) -> None:
+        (position, count), length = self.span(index, None, 1), self.length
+        self.reserve(grown := op("add", length, 1))
+
+        def move(done: Node) -> None:
+            self.set(to := op("subtract", length, done), self.get(op("subtract", to, 1)))
+
+        code.for_each(count, move)
+        self.set(position, parts)
         self.resize(grown)
 
     def delete(self, start: Int, count: Int) -> None:
-        left = _op("subtract", self.length, count)
-        self._copy(start, self, _op("add", start, count), _op("subtract", left, start))
+        left = op("subtract", self.length, count)
+        self.copy(start, self, op("add", start, count), op("subtract", left, start))
         self.resize(left)
 
-    def pop(self, index: Int) -> list[Array | unions.Either]:
-        fields = self.get(position := self.position(index))
+    def pop(self, index: Int) -> list[Node]:
+        parts = self.get(position := self.position(index))
         self.resize(position) if isinstance(index, int) and index == -1 else self.delete(position, 1)
-        return fields
+        return parts
+
+    def reverse(self) -> None:
+        def swap(left: Node) -> None:
+            first, second = self.get(left), self.get(right := op("subtract", last, left))
+            self.set(left, second)
+            self.set(right, first)
+
+        last = op("subtract", self.length, 1)
+        code.for_each(op("right_shift", self.length, 1), swap)
+
+    def find(self, matches: Callable[[Parts], Node]) -> Node:
+        """Return the position of the first item that matches, or the length if there is none."""
+
+        def turn(before: Node) -> tuple[Node, list[Int]]:
+            is_other = conditions.negated(matches(self.get(position := op("add", before, 1))))
+            return conditions.all_of([op("less", position, length), is_other]), [position]
+
+        length = self.length
+        return code.repeat(turn, -1)[0]
 
     def span(self, start: Int | None, stop: Int | None, step: int) -> tuple[Int, Node]:
         """Return the first position of a slice, and how many items it has."""
         length = self.length
-        low, high = (0, length) if step > 0 else (-1, _op("subtract", length, 1))
+        low, high = (0, length) if step > 0 else (-1, op("subtract", length, 1))
 
         def clamped(end: Int | None, default: Int) -> Int:
             if end is None:
                 return default
-            return _op(
-                "where", _op("less", end, 0), _op("maximum", _op("add", end, length), low), _op("minimum", end, high)
-            )
+            return op("where", op("less", end, 0), op("maximum", op("add", end, length), low), op("minimum", end, high))
 
         first, last = clamped(start, low if step > 0 else high), clamped(stop, high if step > 0 else low)
-        reach = _op("maximum", _op("subtract", *(last, first)[:: 1 if step > 0 else -1]), 0)
-        return first, reach if abs(step) == 1 else _op("floor_divide", _op("add", reach, abs(step) - 1), abs(step))
+        reach = op("maximum", op("subtract", *(last, first)[:: 1 if step > 0 else -1]), 0)
+        return first, reach if abs(step) == 1 else op("floor_divide", op("add", reach, abs(step) - 1), abs(step))
 
-    def sliced(self, start: Int | None = None, stop: Int | None = None, step: int = 1) -> List:
-        (first, count), made = self.span(start, stop, step), List.empty(self.item, self.capacity)
-        with _unseen():
-            made._copy(0, self, first, count, step)
-            made.resize(count)
-        return made
 
-    def take_over(self, other: List, condition: Node) -> None:
+class List(Items):
+    """A list with columns of its own. One that has a `first` place wraps round them, so that both its ends are cheap."""
+
+    def __init__(
+        self,
+        item: Kind,
+        capacity: int,
+        size: Array,
+        first: Array | None,
+        columns: Sequence[Array],
+        inner: Sequence[Any] = (),
+    ) -> None:
+        """`inner` has the pools of the lists among its items."""
+        self.item, self.capacity, self.size, self.first, self.columns = item, capacity, size, first, columns
+        self.inner = inner
+        self.make: Callable[[list[Any]], Any] = list  # gives the real container of some items
+
+    @classmethod
+    def empty(cls, item: Kind, capacity: int, is_ring: bool = False, inner: Sequence[Any] = ()) -> Self:
+        first = code.variable(0) if is_ring else None
+        return cls(item, capacity, code.variable(0), first, new_columns(item, capacity), inner)
+
+    @property
+    def arrays(self) -> tuple[Array, ...]:
+        return self.size, *([] if self.first is None else [self.first]), *self.columns
+
+    @property
+    def length(self) -> Node:
+        return code.as_node(0) if self.item == NOTHING else code.read(self.size)
+
+    def _version(self) -> object:
+        return self.size.storage.value
+
+    def resize(self, length: Int) -> None:
+        code.assign(self.size, length)
+
+    def reserve(self, length: Int) -> None:
+        if not isinstance(length, int) or length > self.capacity:
+            current().exit_if(op("greater", length, self.capacity), f"a list grows past {self.capacity} items")
+
+    def place(self, position: Int) -> Int:
+        if self.first is None:
+            return position
+        return op("bitwise_and", op("add", code.read(self.first), position), self.capacity - 1)
+
+    def recipe(self) -> Recipe:
+        storages = [array.storage for array in self.columns]
+        first = 0 if self.first is None else self.first.storage
+        make = functools.partial(_real, self.make, self.item, self.capacity)
+        return Recipe(make, (self.size.storage, first, *storages, *self.inner))
+
+    def insert(self, index: Int, parts: Parts) -> None:
+        if self.first is None or not isinstance(index, int) or index:
+            return super().insert(index, parts)
+        self.reserve(grown := op("add", self.length, 1))
+        code.assign(self.first, self.place(-1))
+        self.set(0, parts)
+        self.resize(grown)
+
+    def delete(self, start: Int, count: Int) -> None:
+        if self.first is None or not isinstance(start, int) or start:
+            return super().delete(start, count)
+        left = op("subtract", self.length, count)
+        code.assign(self.first, op("where", op("equal", left, 0), 0, self.place(count)))  # to touch less memory
+        self.resize(left)
+
+    def take_over(self, other: Self, condition: Node) -> None:
         """Become a copy of another list, which has no more room than this one, where a condition holds."""
-        with _unseen():
-            self._copy(0, other, 0, _op("where", condition, other.length, 0))
-            self.resize(_op("where", condition, other.length, self.length))
-
-    def to_array(self) -> Array:
-        """Return `np.array(self)`. The plan exits where that has not the rank and dtype that all types give."""
-        program, graph, length = current(), current().graph, self.length
-        kinds = [[np.dtype(kind) for kind in types.members] for types in self.item.fields]
-        dtype = np.result_type(*(each for field in kinds for each in field))
-        if self.item.tuple_class or dtype != np.float64:
-            program.exit_if(_op("equal", length, 0), "an array is made of an empty list")
-        if not any(set(field) == {dtype} for field in kinds):
-            self._require_some(dtype)
-        shape = (program.define(length, 0, self.capacity, is_extent=True).symbol.index,)
-        for column in self.columns:
-            program.enter(column.storage)
-        fields = []
-        for types, parts in self.item.by_field([graph.reindex(c.node, shape, ix.axes(shape)) for c in self.columns]):
-            flags, payloads = parts[: len(types.members) - 1], parts[len(types.members) - 1 :]
-            payloads = [p if p.dtype.num == dtype.num else graph.elementwise("cast", p, dtype=dtype) for p in payloads]
-            fields.append(conditions.selected(list(zip([*flags, flags], payloads))))  # type: ignore[list-item]
-        if not self.item.tuple_class:
-            return new(graph.elementwise("copy", fields[0]))
-        columns = [graph.reindex(field, (*shape, 1), ix.axes((*shape, 1))[:1]) for field in fields]
-        return new(graph.add(Concatenate(columns, (*shape, len(columns)), dtype, axis=1)))
-
-    def _require_some(self, dtype: np.dtype) -> None:
-        """Exit unless the list is empty, or an item has a field of this dtype."""
-        found = new(_op("equal", self.length, 0))
-
-        def look(position: Node) -> None:
-            current().enter(found.storage)
-            cases = [case for field in self.get(position) for case in unions.cases(field)]
-            found.storage.write((), (), conditions.any_of([found.node, *(c for c, x in cases if x.dtype == dtype)]))
-
-        with _unseen():
-            _repeat(self.length, look)
-        current().exit_if(conditions.negated(found.node), f"an array that is made of a list is not {dtype}")
+        with code.unseen():
+            self.copy(0, other, 0, op("where", condition, other.length, 0))
+            self.resize(op("where", condition, other.length, self.length))

@@ -241,7 +241,7 @@ def call(function: Any, args: Sequence[Any], kwargs: Mapping[str, Any], define: 
     return _by_arms(function, args, kwargs, define) if result is NotImplemented else result
 
 
-def _plain_call(function: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
+def plain_call(function: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
     if all(type(arg) in PYTHON_DTYPES or isinstance(arg, np.generic) for arg in args):
         return function(*args)
     return registry.call(function, *args, **kwargs)
@@ -252,7 +252,7 @@ def _extreme(is_better: Any, /, *args: Raw) -> Any:
         raise Unsupported("min or max of anything but scalars")
     best, *others = args
     for other in others:
-        wins = call(is_better, [other, best], {}, _plain_call)
+        wins = call(is_better, [other, best], {}, plain_call)
         wins = unions.truth(wins if isinstance(wins, Array | Either) else convert.asarray(wins))
         best = convert.weak(chosen := unions.choose_scalar([(wins, other), (conditions.negated(wins), best)]))
     return chosen

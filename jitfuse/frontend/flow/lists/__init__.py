@@ -1,1 +1,1 @@
-"""Lists of numbers, or of tuples of numbers, that are values of the plan."""
+"""Lists, deques, dicts and sets that are values of the plan."""

@@ -1,101 +1,269 @@
-"""Calls of builtins and of NumPy whose argument is a list of the plan."""
+"""Calls of builtins, of `heapq`, of `collections` and of NumPy that make or take a container of the plan."""
 
 from __future__ import annotations
 
-import functools
+import collections
+import heapq
 import itertools
 import sys
 import types
-from collections.abc import Callable, Hashable, Mapping
+from collections.abc import Callable, Hashable
 from typing import Any
 
 import numpy as np
 
 from jitfuse.frontend.flow.lists import folds
-from jitfuse.frontend.flow.lists.planner import Lists, real_list
-from jitfuse.frontend.flow.lists.stand_in import PlannedList, planned
-from jitfuse.frontend.flow.values import Values
-from jitfuse.frontend.membrane import callables, sequences
+from jitfuse.frontend.flow.lists.planner import FACTORIES, Lists
+from jitfuse.frontend.flow.lists.stand_in import PlannedList, known_items, planned, planned_list, real_container
+from jitfuse.frontend.flow.lists.tables import PlannedSet, viewed
+from jitfuse.frontend.flow.lists.usage import Usage
+from jitfuse.frontend.inspection import frames
+from jitfuse.frontend.membrane import callables, containers, sequences
+from jitfuse.frontend.stand_ins.number import pinned
 from jitfuse.frontend.stand_ins.proxy import PROXIES, handler_of
 from jitfuse.frontend.stand_ins.tracer import Tracer
 from jitfuse.ops.core.array import Array
+from jitfuse.ops.dynamic import ordering
+from jitfuse.ops.dynamic import scalar_code as code
+from jitfuse.ops.dynamic.list_items import Scalars
 
 Interpret = Callable[..., Any]  # traces a call of one of `folds`
 
-
-def _builtin(
-    function: Any, items: PlannedList, args: tuple[Any, ...], kwargs: Mapping[str, Any], run: Interpret
-) -> Any:
-    if function is sum and len(args) + len(kwargs) <= 2 and set(kwargs) <= {"start"}:
-        starts, is_of_floats = (*args[1:], *kwargs.values()), items.value.item.fields[0].members == (float,)
-        is_compensated = is_of_floats and not starts and sys.version_info >= (3, 12)
-        return run(folds.compensated_total if is_compensated else folds.total, items.proxy, *starts)
-    if len(args) == 1 and (function is min or function is max) and set(kwargs) <= {"default"}:
-        if not kwargs:
-            items.require_items()
-        return run(folds.extreme, items.proxy, function is max, *kwargs.values())
-    if len(args) == 1 and not kwargs and (function is list or function is bool):
-        return items.proxy.copy() if function is list else items.length() != 0
-    return NotImplemented
+_HEAP_ALGORITHMS: dict[Any, Callable[..., Any]] = {
+    heapq.heappush: ordering.push, heapq.heappop: ordering.pop, heapq.heapify: ordering.heapify,
+    heapq.heapreplace: ordering.replace, heapq.heappushpop: ordering.push_and_pop,
+}  # fmt: skip
+_BUILTINS: dict[Any, str] = {
+    **{each: f"_{each.__name__.lower()}" for each in (sum, list, bool, sorted, set, dict, *containers.CONSTRUCTORS)},
+    **dict.fromkeys((min, max), "_extreme"),
+    **dict.fromkeys(_HEAP_ALGORITHMS, "_heap"),
+}
+_JOINS = (np.stack, np.vstack, np.hstack, np.concatenate, np.column_stack)
+_SEARCHES = ("insert", "remove", "index", "count")  # of a real list, which serves them only for known items
 
 
-def _of_a_vector(function: Any, values: Values, args: tuple[Any, ...], run: Interpret) -> Any:
-    """Trace `sum`, `min` or `max` as a loop, if the data decide how many items its vector has."""
-    with values.program.active():
-        vector = values.operand(args[0])
-        if type(vector) is not Array or vector.ndim != 1 or not values.program.is_from_data(vector.size):
-            return NotImplemented
-        if function is not sum:
-            values.program.exit_if_below(vector.size, 1, f"the {function.__name__} of no items")
-    return run(folds.total, *args) if function is sum else run(folds.extreme, *args, function is max)
+def _real(value: Any) -> Any:
+    return handler_of(value).real if type(value) in PROXIES else value
 
 
-def _converts_alike(items: PlannedList, option: Any) -> bool:
-    """Return False for a dtype to which the items convert in a way of their own, as a Python int does to `int8`."""
-    if not isinstance(option, type | str | np.dtype):
-        return True
-    members = {kind for types in items.value.item.fields for kind in types.members}
-    if any(option is dtype for dtype in (int, np.int64)):
-        return members <= {bool, int, np.bool, np.int64}
-    return option is float or option is np.float64 or (option is np.float32 and members <= {float, np.float64, option})
+def _is_array(value: Any) -> bool:
+    return type(value) is Tracer and value.__class__ is np.ndarray and value.ndim > 0
 
 
-def _numpy(function: Any, /, *args: Any, **kwargs: Any) -> Any:
-    def converted(position: int, value: Any) -> Any:
-        if not (items := planned(value)) or not sequences.takes_an_array(handler_of(function).real, position):
-            return value
-        return items.to_array() if all(_converts_alike(items, x) for x in (*args, kwargs.get("dtype"))) else value
+def _joined(function: Any, rows: Any, axis: Any = 0) -> Any:
+    """Return a join of the rows of a new array, or NotImplemented."""
+    if function is np.stack and type(axis) is int:
+        return np.moveaxis(rows, 0, axis).copy() if axis else rows
+    if function is np.column_stack and rows.ndim == 2:
+        return rows.T.copy()
+    is_along_rows = function is np.vstack or (function is np.concatenate and rows.ndim > 1)
+    if type(axis) is not int or axis or not (is_along_rows or (function is np.hstack and rows.ndim < 3)):
+        return NotImplemented
+    if function is np.vstack and rows.ndim < 3:
+        return rows if rows.ndim == 2 else rows[:, None].copy()
+    return rows.ravel() if rows.ndim < 3 else rows.reshape(-1, *rows.shape[2:])
 
-    return function(*itertools.starmap(converted, enumerate(args)), **kwargs)
 
+class Call:
+    """One call in traced code. A method that answers for a function gives NotImplemented to leave it to the function."""
 
-def callee(function: Any, lists: Lists, origin: Hashable, run: Interpret) -> Any:
-    """Return what traced code calls in place of a function. A list that the call makes has this origin."""
-    real = handler_of(function).real if type(function) in PROXIES else function
+    def __init__(self, function: Any, lists: Lists, origin: Hashable, run: Interpret) -> None:
+        """A container that the call makes has this origin."""
+        self._function, self._real, self._lists, self._origin, self._run = function, _real(function), lists, origin, run
+        self._values = lists.values
 
-    def builtin(*args: Any, **kwargs: Any) -> Any:
-        items = planned(args[0]) if args else None
-        if items and (result := _builtin(real, items, args, kwargs, run)) is not NotImplemented:
-            return result
-        is_fold = real in (sum, min, max) and len(args) == 1 and type(args[0]) is Tracer and not kwargs
-        if is_fold and (result := _of_a_vector(real, lists.values, args, run)) is not NotImplemented:
-            return result
-        return lists.made(function(*args, **kwargs), origin) if real is list else function(*args, **kwargs)
+    def traced(self) -> Any:
+        """Return what traced code calls in place of the function."""
+        function, real = self._function, self._real
+        if type(function) in (types.BuiltinMethodType, types.MethodType):
+            if planned(function.__self__):
+                return self._of_planned
+            if real_container(function.__self__) is not None:
+                return self._of_real
+        if type(real) in (type, types.BuiltinFunctionType) and real in _BUILTINS:
+            return self._builtin
+        return self._numpy if type(function) in PROXIES and type(handler_of(function)) is callables.NumPy else function
 
-    def method(*args: Any, **kwargs: Any) -> Any:
+    # Methods
+
+    def _is_open_ended(self, items: Any) -> bool:
+        """Return whether a loop has to go over some items, as they are not a few that are known."""
+        owner, _ = viewed(items)
+        return bool(planned(owner)) or _is_array(items)
+
+    def _of_planned(self, /, *args: Any, **kwargs: Any) -> Any:
+        name, owner = self._function.__name__, self._function.__self__
+        handler: Any = planned(owner)
+        if len(args) == 1 and self._is_open_ended(args[0]) and not kwargs:
+            if (
+                name == "update"
+                and type(planned(args[0])) is not PlannedSet
+                and (planned_list(*args) or _is_array(*args))
+            ):
+                return self._run(folds.added, owner, args[0], None)
+            if name == "extend" and not planned_list(args[0]):
+                return self._run(folds.appended, owner, args[0], None)
+        return handler.answer(name, args, kwargs)
+
+    def _of_real(self, /, *args: Any, **kwargs: Any) -> Any:
+        function, lists = self._function, self._lists
         name, owner = function.__name__, function.__self__
-        if name == "extend" and args and planned(args[0]):
+        is_late, is_outside = self._values.is_late(args), owner is not (real := real_container(owner))
+        if type(real) is not list:
+            if args and name == "update" and type(real) is set and (self._is_open_ended(args[0]) or is_late):
+                lists.learn(owner)
+            elif args and name in containers.METHODS[type(real)] and self._values.is_late(args[0]):
+                lists.learn(owner, *args[1:] * (name == "setdefault"), key=args[0])
+        elif name == "extend" and args and planned_list(args[0]):
             lists.learn_together([owner, args[0]])
-        elif name == "extend" and type(owner) is not list and len(args) == 1 and type(args[0]) in (list, tuple):
+            lists.learn(owner)
+        elif name == "extend" and is_outside and len(args) == 1 and type(args[0]) in (list, tuple):
             owner += args[0]
             return None
-        elif name in ("pop", "clear", "extend") and (type(owner) is not list or any(map(lists.values.is_late, args))):
-            lists.learn(owner)
-        return lists.made(function(*args, **kwargs), origin) if name == "copy" else function(*args, **kwargs)
+        elif name in ("pop", "clear", "extend", *_SEARCHES) and (is_outside or is_late):
+            if name not in ("index", "count") or is_late:
+                lists.learn(owner)
+        elif name in ("sort", *_SEARCHES[1:]) and not is_outside and self._values.is_late(tuple(real)):
+            lists.learn(owner, only_numbers=True)
+        return lists.made(function(*args, **kwargs), self._origin) if name == "copy" else function(*args, **kwargs)
 
-    if any(real is each for each in (sum, min, max, list, bool)):
-        return builtin
-    if type(function) in (types.BuiltinMethodType, types.MethodType) and real_list(function.__self__) is not None:
-        return method
-    is_numpys = type(function) in PROXIES and type(handler_of(function)) is callables.NumPy
-    return functools.partial(_numpy, function) if is_numpys else function
+    # Builtins
+
+    def _builtin(self, /, *args: Any, **kwargs: Any) -> Any:
+        found = getattr(self, _BUILTINS[self._real])(args, kwargs)
+        if found is not NotImplemented:
+            return found
+        found = self._function(*args, **kwargs)
+        return self._lists.made(found, self._origin) if self._real in (list, sorted, dict) else found
+
+    def _as_list(self, items: Any, in_any_order: bool = False) -> PlannedList | None:
+        """Return a container of the plan as a list. A set is one only for a use that is the same in any order."""
+        owner, view = viewed(items)
+        if not (handler := planned(owner)) or isinstance(handler, PlannedList):
+            return handler  # type: ignore[return-value]
+        if type(handler) is PlannedSet and not in_any_order:
+            return None
+        return handler.listed((self._origin, "items"), view)
+
+    def _is_late_vector(self, value: Any, needs_items: bool) -> bool:
+        """Return whether a value is a vector of which the data decide how many items it has."""
+        program = self._values.program
+        with program.active():
+            vector = self._values.operand(value) if type(value) is Tracer else None
+            if type(vector) is not Array or vector.ndim != 1 or not program.is_from_data(vector.size):
+                return False
+            program.exit_if_below(vector.size, needs_items, f"the {self._real.__name__} of no items")
+        return True
+
+    def _sum(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        if not 0 < len(args) <= 2 - len(kwargs) or set(kwargs) - {"start"}:
+            return NotImplemented
+        starts = *args[1:], *kwargs.values()
+        if not (items := self._as_list(args[0])):
+            return self._run(folds.total, args[0], *starts) if self._is_late_vector(args[0], False) else NotImplemented
+        is_of_floats = isinstance(kind := items.value.item, Scalars) and kind.types.members == (float,)
+        is_compensated = is_of_floats and not starts and sys.version_info >= (3, 12)
+        return self._run(folds.compensated_total if is_compensated else folds.total, items.proxy, *starts)
+
+    def _extreme(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        is_greatest = self._real is max
+        if len(args) != 1 or len(kwargs) > 1 or set(kwargs) - {"default", "key"}:
+            return NotImplemented
+        if not (items := self._as_list(args[0], in_any_order="key" not in kwargs)):
+            is_vector = not kwargs and self._is_late_vector(args[0], True)
+            return self._run(folds.extreme, args[0], is_greatest) if is_vector else NotImplemented
+        if "default" not in kwargs:
+            items.require_items()
+        fold = folds.extreme if kwargs.get("key") is None else folds.extreme_by
+        given = [value for name, value in kwargs.items() if name == "default" or value is not None]
+        return self._run(fold, items.proxy, is_greatest, *given)
+
+    def _bool(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        handler = planned(args[0]) if len(args) == 1 and not kwargs else None
+        return handler.length() != 0 if handler else NotImplemented
+
+    def _list(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        if len(args) != 1 or kwargs:
+            return NotImplemented
+        owner, view = viewed(args[0])
+        if (handler := planned(owner)) and type(handler) is not PlannedSet:
+            return handler.listed(self._origin, view).proxy
+        if not _is_array(args[0]) or (type(rows := args[0].shape[0]) is not Tracer and rows <= sequences.LONG):
+            return NotImplemented
+        with self._values.program.active():
+            made = self._lists.new_list(self._origin, Usage()).proxy
+        return self._run(folds.appended, made, args[0], made)
+
+    def _sorted(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        if len(args) != 1 or set(kwargs) - {"reverse"}:
+            return NotImplemented
+        owner, view = viewed(args[0])
+        if not (handler := planned(owner)):
+            if type(owner) is list and self._values.is_late(tuple(owner)):
+                self._lists.learn(owner, only_numbers=True)
+            return NotImplemented
+        made = handler.listed(self._origin, view)
+        with self._values.program.active(), code.unseen():
+            made.answer("sort", (), kwargs)
+        return made.proxy
+
+    def _set(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        if len(args) > 1 or kwargs:
+            return NotImplemented
+        if (known := known_items(args[0]) if args else ()) is not None:
+            return self._lists.table(set, known, None, self._origin)
+        if not planned_list(args[0]) and not _is_array(args[0]):
+            return NotImplemented
+        made = self._lists.new_table(set, self._origin).proxy
+        return self._run(folds.added, made, args[0], made)
+
+    def _dict(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        return NotImplemented
+
+    # The modules `collections` and `heapq`
+
+    def _deque(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        def parameters(iterable: Any = (), maxlen: Any = None) -> tuple[Any, Any]:
+            return iterable, pinned(maxlen)
+
+        items, maxlen = parameters(*args, **kwargs)
+        known = list(items) if type(items) is range else known_items(items)
+        if type(maxlen) not in (int, type(None)) or (known is None and not self._is_open_ended(items)):
+            return NotImplemented
+        made = self._lists.new_deque(self._origin, known or (), maxlen)
+        return self._run(folds.appended, made, items, made) if known is None else made
+
+    def _defaultdict(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        factory = _real(args[0]) if len(args) == 1 and not kwargs else None
+        is_traced = type(factory) is types.FunctionType and type(factory.__globals__) is frames.Scope
+        is_plain = is_traced and factory.__name__ == "<lambda>" and not factory.__closure__  # type: ignore[union-attr]
+        if not is_plain and not any(factory is each for each in FACTORIES):
+            return NotImplemented
+        return self._lists.new_table(collections.defaultdict, self._origin, factory=factory).proxy
+
+    def _counter(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        if kwargs or len(args) > 1 or not all(planned_list(x) or _is_array(x) for x in args):
+            return NotImplemented
+        made = self._lists.new_table(collections.Counter, self._origin).proxy
+        return self._run(folds.counted, made, args[0], made) if args else made
+
+    def _heap(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        if not args or kwargs:
+            return NotImplemented
+        if (heap := planned_list(args[0])) and type(heap.real) is list:
+            return heap.heap_operation(_HEAP_ALGORITHMS[self._real], *args[1:])
+        self._lists.learn(*args, only_numbers=True)
+        return NotImplemented
+
+    # NumPy
+
+    def _numpy(self, /, *args: Any, **kwargs: Any) -> Any:
+        def converted(position: int, value: Any) -> Any:
+            items = planned_list(value)
+            return items.as_array() if items and sequences.needs_constants(self._real) and not position else value
+
+        if self._real in _JOINS and args and (items := planned_list(args[0])) and set(kwargs) <= {"axis"}:
+            items.require_items()
+            if (found := _joined(self._real, items.as_array(), *args[1:2], **kwargs)) is not NotImplemented:
+                return found
+        return self._function(*itertools.starmap(converted, enumerate(args)), **kwargs)

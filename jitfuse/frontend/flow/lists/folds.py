@@ -1,4 +1,4 @@
-"""Python's `sum`, `min` and `max` of a list, as loops that the interpreter traces. They must use no global name."""
+"""Builtins that go over a container, such as `sum` and `max`, as loops for the interpreter. They use no global name."""
 
 from __future__ import annotations
 
@@ -21,6 +21,34 @@ def compensated_total(items: list[float]) -> float:
         low += (high - rounded) + item if high * high >= item * item else (item - rounded) + high
         high = rounded
     return high + low if low - low == 0 else high
+
+
+def appended(target: Any, items: Any, result: Any) -> Any:
+    for item in items:
+        target.append(item)
+    return result
+
+
+def added(target: set[Any], items: Any, result: Any) -> Any:
+    for item in items:
+        target.add(item)
+    return result
+
+
+def counted(target: dict[Any, int], items: Any, result: Any) -> Any:
+    for item in items:
+        target[item] = target.get(item, 0) + 1
+    return result
+
+
+def extreme_by(items: Any, is_greatest: bool, key: Any) -> Any:
+    """The items must not be empty."""
+    best = score = None
+    for item in items:
+        own = key(item)
+        if score is None or (own > score if is_greatest else own < score):
+            best, score = item, own
+    return best
 
 
 def extreme(items: list[Any], is_greatest: bool, *default: Any) -> Any:

@@ -1,10 +1,10 @@
-"""A list from outside as data. The guards pack it into columns, and the scripts after the plan store what they hold."""
+"""A container from outside as data. The guards pack it into columns, and scripts after the plan store what they hold."""
 
 from __future__ import annotations
 
 import collections
 import functools
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -13,72 +13,127 @@ from jitfuse.frontend.flow.lists.usage import Usage
 from jitfuse.frontend.flow.values import Values
 from jitfuse.frontend.guards.script import Script
 from jitfuse.frontend.stand_ins.number import Number
-from jitfuse.ops.core.array import from_caller
-from jitfuse.ops.dynamic import list_items, lists
+from jitfuse.ops.core.array import Array, from_caller
+from jitfuse.ops.dynamic import hash_tables, list_items, lists
+from jitfuse.ops.dynamic.list_items import Column
+
+_COUNT = Column(np.dtype(np.int64))
+_KEY_COST = 3  # as a multiple of what packing an item of a list takes
 
 
 class _Stored:
-    """What the real list had from the plan, or gave it, when the two last agreed."""
+    """What the real container had from the plan, or gave it, when the two last agreed."""
 
-    def note(self, usage: Usage, length: int, columns: Sequence[np.ndarray]) -> None:
-        is_rewritten = usage.is_whole and usage.is_written
+    def note(self, length: int, columns: Sequence[np.ndarray], is_rewritten: bool) -> None:
         self.length, self.columns = length, [column[:length].copy() for column in columns if is_rewritten]
 
-
-def _load(usage: Usage, items: list[Any], stored: _Stored, size: np.ndarray, *columns: np.ndarray) -> bool:
-    taken = usage.needed(items)
-    size[...] = len(taken)
-    fits = 2 * len(taken) < len(columns[0]) and list_items.pack(usage.item, taken, columns)
-    stored.note(usage, len(taken), columns)
-    return fits
-
-
-def _changed(old: Sequence[np.ndarray], new: Sequence[np.ndarray], count: int) -> np.ndarray:
-    """Return the positions, among the first few, at which some column has other bits than it had."""
-    differs = np.zeros(count, bool)
-    for a, b in zip(old, new):
-        bits = np.dtype(f"u{min(a.itemsize, 8)}")
-        differs |= (a[:count].view(bits) != b[:count].view(bits)).reshape(count, a.itemsize // bits.itemsize).any(1)
-    return np.flatnonzero(differs)
+    def changed(self, columns: Sequence[np.ndarray], count: int) -> np.ndarray:
+        """Return the positions, among the first few, at which some column has other bits than it had."""
+        differs = np.zeros(count := min([count, *map(len, self.columns)]), bool)
+        for a, b in zip(self.columns, columns) if count else ():
+            bits = np.dtype(f"u{min(a.itemsize, 8)}")
+            differs |= (a[:count].view(bits) != b[:count].view(bits)).reshape(count, -1).any(1)
+        return np.flatnonzero(differs)
 
 
-def _store(usage: Usage, items: list[Any], stored: _Stored, size: np.ndarray, *columns: np.ndarray) -> None:
+def _load_list(usage: Usage, items: Any, stored: _Stored, size: Any, first: Any, *columns: np.ndarray) -> bool:
+    taken = usage.needed(items) if type(items) is list else list(items)
+    size[...], first[...] = len(taken), 0
+    fits = 2 * len(taken) < usage.capacity and list_items.pack(usage.item, taken, columns)
+    stored.note(len(taken), columns, usage.is_whole and usage.is_written and not usage.is_ring)
+    floats = (column[: len(taken)] for column in columns if usage.is_heap and column.dtype.kind == "f")
+    return fits and not any(np.isnan(column).any() for column in floats)
+
+
+def _store_list(usage: Usage, items: Any, stored: _Stored, size: Any, first: Any, *columns: np.ndarray) -> None:
     """Bring the real list up to date, and keep what other code has done to other items. This may be repeated."""
     length, done = int(size), stored.length
+    if usage.is_ring:
+        now = list_items.unpack(usage.item, lists.places_of(usage.capacity, int(first), length), columns)
+        items.clear()
+        return items.extend(now)
     kept = min(length, done)
     if usage.is_whole:
-        changed = _changed(stored.columns, columns, min(kept, len(items), len(stored.columns[0])))
-        new = list_items.unpack(usage.item, 0, len(changed), *(column[changed] for column in columns))
-        collections.deque(map(items.__setitem__, changed.tolist(), new), 0)
-    added = list_items.unpack(usage.item, kept, length, *columns)
-    items[slice(kept, done) if usage.is_whole else slice(len(items), None)], stored.length = added, length
-    stored.note(usage, length, columns)
+        changed = stored.changed(columns, min(kept, len(items)))
+        collections.deque(map(items.__setitem__, changed.tolist(), list_items.unpack(usage.item, changed, columns)), 0)
+    added = list_items.unpack(usage.item, slice(kept, length), columns)
+    items[slice(kept, done) if usage.is_whole else slice(len(items), None)] = added
+    stored.note(length, columns, usage.is_whole)
 
 
 def _skipped(items: list[Any], stored: _Stored) -> int:
     return len(items) - stored.length
 
 
-class Buffers:
-    """The arrays that each call makes for one list. The program must be active."""
+def _load_table(layout: hash_tables.Layout, real: Any, stored: _Stored, *arrays: np.ndarray) -> bool:
+    size, present, bits, index, *columns = arrays
+    size[...] = present[...] = len(real)
+    fits = 2 * len(real) < layout.capacity and layout.pack(real, bits, index, columns)
+    stored.note(len(real), columns, layout.value is not None)
+    return fits
 
-    def __init__(self, values: Values, usage: Usage, items: list[Any], slot: int) -> None:
-        guards = values.trace.guards
-        arrays = [np.empty((), np.int64), *(np.empty(usage.capacity, dtype) for dtype in usage.item.dtypes)]
-        _load(usage, items, stored := _Stored(), *arrays)
-        self.packed_items = stored.length  # in this call
+
+def _store_table(layout: hash_tables.Layout, real: Any, stored: _Stored, *arrays: np.ndarray) -> None:
+    """Do to the real dict or set what the plan has done since the last time."""
+    size, _, _, _, *columns = arrays
+    if layout.value is not None:
+        changed = stored.changed(columns, stored.length)
+        for key in layout.keys_gone(changed, columns):
+            real.pop(key, None)
+        layout.replay(real, changed, columns)
+    layout.replay(real, slice(stored.length, int(size)), columns)
+    stored.note(int(size), columns, layout.value is not None)
+
+
+class Buffers:
+    """The arrays that each call makes for one container. The program must be active."""
+
+    def __init__(self, values: Values, usage: Usage, real: Any, slot: int) -> None:
+        self._values, self.usage, self._real, self.slot = values, usage, real, slot
+        self.skipped: Number | None = None  # how many items come before those in the columns
+        self.packed_items = 0  # in this call
+
+    def _inputs(
+        self, load: Callable[..., bool], store: Callable[..., None], shapes: Sequence[Column]
+    ) -> list[Array] | None:
+        """Return an input of each dtype and shape, or None if `load` finds that they cannot hold the container."""
+        guards, arrays = self._values.trace.guards, [np.empty(shape, dtype) for dtype, shape in shapes]
+        if not load(self._real, stored := _Stored(), *arrays):
+            return None
         slots = [guards.make("empty", (), guards.layout(a.dtype, a.shape, a.strides)) for a in arrays]
-        self.usage, self.slot, self._slots = usage, slot, [slot, guards.make("call", (), _Stored), *slots]
-        guards.test("is", [guards.make("call", self._slots, functools.partial(_load, usage))], True)
-        if usage.is_whole and not usage.is_written:
-            guards.calculate(len, slot)  # for polls to read again
-        skipped = Number(values.trace, _skipped(items, stored), guards.make("call", self._slots[:2], _skipped))
-        self.skipped = None if usage.is_whole else skipped  # how many items come before those in the columns
-        size, *columns = map(from_caller, slots, arrays)
-        self.value = lists.List(usage.item, size, columns)
-        for array in self.value.arrays:
+        self._slots, self._store = [self.slot, guards.make("call", (), _Stored), *slots], store
+        self.packed_items = stored.length
+        guards.test("type", [self.slot], type(self._real))
+        guards.test("is", [guards.make("call", self._slots, load)], True)
+        if self.usage.is_whole and not self.usage.is_written:
+            guards.calculate(len, self.slot)  # for polls to read again
+        if not self.usage.is_whole:
+            place = guards.make("call", self._slots[:2], _skipped)
+            self.skipped = Number(self._values.trace, _skipped(self._real, stored), place)
+        inputs = list(map(from_caller, slots, arrays))
+        for array in inputs:
             array.storage.is_made = True  # type: ignore[attr-defined]
+        return inputs
+
+    def _columns(self, kind: list_items.Kind) -> list[Column]:
+        return [Column(dtype, (self.usage.capacity, *shape)) for dtype, shape in kind.columns]
+
+    def as_list(self) -> lists.List | None:
+        usage = self.usage
+        load, store = (functools.partial(function, usage) for function in (_load_list, _store_list))
+        if not (inputs := self._inputs(load, store, [_COUNT, _COUNT, *self._columns(usage.item)])):
+            return None
+        return lists.List(usage.item, usage.capacity, inputs[0], inputs[1] if usage.is_ring else None, inputs[2:])
+
+    def as_table(self, layout: hash_tables.Layout) -> hash_tables.Table | None:
+        load, store = (functools.partial(function, layout) for function in (_load_table, _store_table))
+        index = Column(hash_tables.INDEX_DTYPE, (layout.slots,))
+        if not (inputs := self._inputs(load, store, [_COUNT, _COUNT, _COUNT, index, *self._columns(layout.entry)])):
+            return None
+        self.packed_items *= _KEY_COST
+        entries = lists.List(layout.entry, layout.capacity, inputs[0], None, inputs[4:])
+        return hash_tables.Table(layout, entries, *inputs[1:4])
 
     def add_store(self, script: Script) -> None:
         if self.usage.is_written:
-            script.build("call", self._slots, functools.partial(_store, self.usage))
+            script.build("call", self._slots, self._store)

@@ -1,30 +1,58 @@
-"""Decides which lists are values of the plan.
+"""Decides which containers are values of the plan.
 
-Every list starts as a real one. When a merge, a loop or an index shows that this will not do, the place where it was
-made or read is noted, and the trace starts again with a stand-in there. So no holder is ever left with the real list.
+Every list, dict and set starts as a real one. When a merge, a loop, an index or a key shows that this will not do, the
+place where it was made or read is noted, and the trace starts again with a stand-in there. So no holder is ever left
+with the real one. If containers of arrays or of lists then come to nothing, a last pass does without them.
 """
 
 from __future__ import annotations
 
+import ast
+import collections
+import functools
 import math
-from collections.abc import Hashable, Sequence
+import operator
+from collections.abc import Callable, Hashable, Iterable, Sequence
 from typing import Any, NamedTuple
 
+from jitfuse._runtime import MISSING
+from jitfuse.base.errors import Reason, Unsupported
 from jitfuse.frontend.effects.results import Builder
+from jitfuse.frontend.flow.aborts import Abort
+from jitfuse.frontend.flow.frame import Frame
+from jitfuse.frontend.flow.lists import usage as knowledge
+from jitfuse.frontend.flow.lists.conversion import Converter
 from jitfuse.frontend.flow.lists.outside import Buffers
-from jitfuse.frontend.flow.lists.stand_in import PlannedList, planned
-from jitfuse.frontend.flow.lists.usage import ListsChanged, Usage, Usages, joined, type_of_items
+from jitfuse.frontend.flow.lists.stand_in import (
+    Planned,
+    PlannedDeque,
+    PlannedList,
+    planned,
+    planned_list,
+    real_container,
+)
+from jitfuse.frontend.flow.lists.tables import PlannedDict, PlannedSet
+from jitfuse.frontend.flow.lists.usage import ListsChanged, Usage, Usages, including
 from jitfuse.frontend.flow.state import LengthVaries, State
 from jitfuse.frontend.flow.values import Alternatives, Values
 from jitfuse.frontend.guards.script import Script
-from jitfuse.frontend.membrane import containers
-from jitfuse.frontend.stand_ins.proxy import Handler, SequenceProxy, handler_of
+from jitfuse.frontend.stand_ins.proxy import Handler, handler_of
+from jitfuse.frontend.stand_ins.tracer import Tracer
 from jitfuse.ir.node import Node
 from jitfuse.ops.core import conditions
-from jitfuse.ops.dynamic import lists
-from jitfuse.ops.dynamic.list_items import ItemType
+from jitfuse.ops.core.array import Recipe, new
+from jitfuse.ops.core.program import Storage
+from jitfuse.ops.dynamic import hash_tables, lists
+from jitfuse.ops.dynamic import scalar_code as code
+from jitfuse.ops.dynamic.list_items import Kind, Nested, Rows, holds
+from jitfuse.ops.dynamic.pools import Pool, PooledList
+
+FACTORIES = (int, float, bool, list)  # of a defaultdict
 
 _LONGEST_GUESS = (1 << 25) - 1
+_MOST_KEYS = 64  # that a dict or a set is made with, each of which takes code of its own
+_ONLY_NUMBERS = "only numbers"  # among the origins, once containers of arrays and of lists have come to nothing
+_MAXLEN, _FACTORY = operator.attrgetter("maxlen"), operator.attrgetter("default_factory")
 
 
 class Side(NamedTuple):
@@ -35,106 +63,265 @@ class Side(NamedTuple):
     condition: Node  # under which that state is the one that counts
 
 
-def real_list(value: Any) -> list[Any] | None:
-    """Return a list that is not a value of the plan, given what traced code holds for it."""
-    is_outside = type(value) is SequenceProxy and type(handler_of(value)) is containers.List
-    return handler_of(value).real if is_outside else value if type(value) is list else None
+def _layout(usage: Usage, cls: type) -> hash_tables.Layout:
+    return hash_tables.Layout(usage.key, None if cls is set else usage.item, usage.capacity, usage.removes)
 
 
 class Lists:
-    """The lists of one pass of a trace."""
+    """The containers of one pass of a trace."""
 
     def __init__(self, values: Values, usages: Usages) -> None:
-        self.values, self._usages = values, usages
-        self._origins: dict[int, tuple[list[Any], Hashable]] = {}  # of the real lists, by their ids
+        self.values, self._usages, self.converter = values, usages, Converter(values, self)
+        self._origins: dict[int, tuple[Any, Hashable]] = {}  # of the real containers, by their ids
+        self._inner: dict[Hashable, Usage] = {}  # what is known of the real lists that are items of containers
+        self._entered: set[int] = set()  # the ids of those whose items are being looked at
         self._buffers: list[Buffers] = []
+        self._pools: dict[Hashable, Pool | None] = {}
+        self._of_arrays: set[Storage] = set()  # one for each container of arrays that traced code has made
+        self._untraced: list[set[Any]] = []  # the storages that Python gets at each exit to code that was not traced
+        self.family = functools.cache(self._family)
+        with values.program.active():
+            for origin in [origin for origin, usage in usages.items() if usage.pool == origin]:
+                self._pools[origin] = self._pools.get(origin) or self._new_pool(origin)
 
     def forget(self) -> None:
         self._origins.clear()
 
-    def _including(self, item: ItemType | None, items: Sequence[Any]) -> ItemType | None:
-        with self.values.program.active():
-            return joined(item, type_of_items(self.values, items)) if items else item
+    # What is known
 
-    def _usage(self, origin: Hashable, real: list[Any]) -> Usage | None:
-        """Return None if the list is to stay a real one."""
-        usage = self._usages.get(origin)
-        item = usage and self._including(usage.item, usage.needed(real))
-        if not usage or not item:
-            self._origins[id(real)] = real, origin
-            return None
-        capacity = max(usage.capacity, lists.capacity_for(len(real) * usage.is_whole))
-        if (item, capacity) != (usage.item, usage.capacity):
-            self._usages[origin] = usage._replace(item=item, capacity=capacity)
+    def here(self, place: Hashable) -> Hashable:
+        """Return the origin of what is made at a place in the present statement."""
+        frame: Frame = self.values.trace.flow.frame  # type: ignore[union-attr]
+        return place, *(each.statement for each in frame.stack())
+
+    def usage(self, origin: Hashable) -> Usage:
+        return self._usages[knowledge.leader(self._usages, origin)]
+
+    def _note(self, origin: Hashable, usage: Usage) -> bool:
+        if not usage.is_of_numbers and _ONLY_NUMBERS in self._usages:
+            raise Unsupported("a container of arrays or of lists, which the data shape")
+        return knowledge.note(self._usages, knowledge.leader(self._usages, origin), usage, self._inner)
+
+    def update(self, origin: Hashable, usage: Usage) -> None:
+        if self._note(origin, usage):
             raise ListsChanged
-        return usage
 
-    def made(self, value: Any, origin: Hashable) -> Any:
-        """Return what traced code gets for a value that, if it is a list, nothing holds yet."""
-        if type(value) is not list or id(value) in self._origins or not (usage := self._usage(origin, value)):
-            return value
+    def retreat(self) -> bool:
+        """Forget the containers of arrays and of lists, and return whether there were any."""
+        if self.values.trace.bill.has_run_out or all(usage.is_of_numbers for usage in self._usages.values()):
+            return False
+        self._usages.clear()
+        self._usages[_ONLY_NUMBERS] = Usage()
+        return True
 
-        def fields_of(item: Any) -> list[Any]:
-            return list(map(self.values.operand, item if usage.item.tuple_class else [item]))
-
+    def _including(self, usage: Usage, items: Iterable[Any], keys: Iterable[Any] = (), length: int = 0) -> Usage | None:
         with self.values.program.active():
-            return PlannedList(
-                self.values, self._usages, origin, lists.List.of(usage.item, usage.capacity, value, fields_of), []
-            ).proxy
+            found = including(usage, self.converter.kind_of(items), self.converter.kind_of(keys), length)
+        return found if found and (found.is_of_numbers or _ONLY_NUMBERS not in self._usages) else None
 
-    def from_outside(self, real: list[Any], slot: int) -> Handler | None:
-        """Return the handler of a list that is data, and None for one whose reads are guarded."""
-        guards = self.values.trace.guards
-        if type(real) is not list or not (usage := self._usage(name := guards.names[slot], real)):
-            return None
-        guards.test("type", [slot], list)
-        with self.values.program.active():
-            self._buffers.append(buffers := Buffers(self.values, usage, real, slot))
-        handler = PlannedList(self.values, self._usages, name, buffers.value, real, slot)
-        handler.skipped = buffers.skipped
-        return handler
+    def _with_contents(self, usage: Usage, real: Any, items: Sequence[Any] = (), keys: Sequence[Any] = ()) -> Any:
+        """Return a usage that allows for what a real container holds and for some more, or None if there is none."""
+        if isinstance(real, dict | set):
+            values = [*real.values(), *items] if isinstance(real, dict) else ()
+            return self._including(usage, values, [*real, *keys], len(real))
+        return self._including(usage, [*usage.needed(real), *items], (), len(real) * usage.is_whole)
 
     def _likely_length(self) -> int:
         """Return the number of turns of the loops that are open, or of items in the largest array, within reason."""
-        turns = math.prod(
-            counter.extent for counter in self.values.trace.symbols.predicates if counter.extent < 1 << 32
-        )
-        return min(
-            max(
-                [turns, *(storage.array.size for storage in self.values.program.inputs.values() if not storage.is_made)]
-            ),
-            _LONGEST_GUESS,
-        )
+        turns = math.prod(turn.extent for turn in self.values.trace.symbols.predicates if turn.extent < 1 << 32)
+        sizes = (storage.array.size for storage in self.values.program.inputs.values() if not storage.is_made)
+        return min(max([turns, *sizes]), _LONGEST_GUESS)
 
-    def _learn(self, real: list[Any], item: ItemType | None, is_appended: bool = False) -> bool:
-        if not item or id(real) not in self._origins or (origin := self._origins[id(real)][1]) in self._usages:
-            return False
-        capacity = max(lists.capacity_for(0 if is_appended else len(real)), 1 << self._likely_length().bit_length())
-        self._usages[origin] = Usage(item, capacity, is_whole=not is_appended, is_written=is_appended)
-        return True
+    def _first_usage(self, **fields: Any) -> Usage:
+        return Usage(likely=self._likely_length(), **fields)
+
+    # Lists in containers
+
+    def origin_of(self, value: Any) -> Hashable:
+        if handler := planned_list(value):
+            return handler.origin if handler.planned and type(handler.real) is list else None
+        if type(value) is not list or id(value) not in self._origins or id(value) in self._entered:
+            return None
+        origin = self._origins[id(value)][1]
+        self._entered.add(id(value))
+        usage = self._with_contents(self._inner.get(origin) or self._first_usage(width=len(value)), value)
+        self._entered.remove(id(value))
+        if usage:
+            self._inner[origin] = usage
+        return usage and origin
+
+    def _pools_in(self, kind: Kind) -> list[Pool]:
+        return [self.pool(leaf.origins[0]) for leaf in kind.leaves if isinstance(leaf, Nested)]
+
+    def _new_pool(self, origin: Hashable) -> Pool | None:
+        """Return None for lists that would hold lists of their own pool."""
+        if origin not in self._pools:
+            self._pools[origin], usage = None, self._usages[origin]
+            inner = [leaf.origins[0] for leaf in usage.item.leaves if isinstance(leaf, Nested)]
+            pools: list[Any] = [self._new_pool(knowledge.leader(self._usages, each)) for each in inner]
+            self._pools[origin] = Pool(usage.item, usage.capacity, pools) if all(pools) else None
+        return self._pools[origin]
+
+    def pool(self, origin: Hashable) -> Pool:
+        if not (pool := self._pools.get(knowledge.leader(self._usages, origin))):
+            raise Unsupported("lists that hold lists like themselves")
+        return pool
+
+    def _pooled(self, origin: Hashable, handle: Tracer, room: int = 0) -> Any:
+        value = PooledList(self.pool(origin), self.values.operand(handle), room)
+        handler = PlannedList(self, origin, value, [])
+        handler.handle, handler.family = handle, self.family(origin)
+        return self._counted(handler).proxy
+
+    def _family(self, origin: Hashable) -> Callable[[Tracer], Any]:
+        first = knowledge.leader(self._usages, origin)
+        return functools.partial(self._pooled, origin) if first == origin else self.family(first)
+
+    # New containers
+
+    def _holds_arrays(self, kind: Kind) -> bool:
+        return holds(kind, Rows) or any(self._holds_arrays(pool.item) for pool in self._pools_in(kind))
+
+    def _counted(self, handler: Any) -> Any:
+        if self._holds_arrays(handler.usage.item):
+            self._of_arrays.add(handler.value.arrays[0].storage)
+        return handler
+
+    def _admit(self, origin: Hashable, usage: Usage) -> Usage:
+        """Return the usage of an origin whose containers are always values of the plan, given what it must allow."""
+        if origin in self._usages:
+            self.update(origin, knowledge.common(self.usage(origin), usage))
+        else:
+            known, self._usages[origin] = dict(self._usages), usage
+            if self._note(origin, usage) or not known.items() <= self._usages.items():
+                raise ListsChanged
+        return self.usage(origin)
+
+    def new_list(self, origin: Hashable, usage: Usage, real: Any = None, room: int = 0) -> PlannedList:
+        """Return an empty list, or a container like a `real` deque. The program must be active."""
+        if (usage := self._admit(origin, usage)).pool:
+            handle = self.values.traced(new(self.pool(origin).new_handle(room), scalar=True))
+            return handler_of(self._pooled(origin, handle, room))  # type: ignore[return-value]
+        value = lists.List.empty(usage.item, usage.capacity, usage.is_ring, self._pools_in(usage.item))
+        if real is None:
+            return self._counted(PlannedList(self, origin, value, []))
+        value.make = functools.partial(collections.deque, maxlen=real.maxlen)
+        return self._counted(PlannedDeque(self, origin, value, real))
+
+    def new_deque(self, origin: Hashable, items: Sequence[Any], maxlen: int | None) -> Any:
+        if not (usage := self._including(self._first_usage(is_ring=True), items, (), len(items))):
+            self.values.trace.give_up_plan("a deque of items that no plan can hold")
+        with self.values.program.active():
+            made = self.new_list(origin, usage, collections.deque(maxlen=maxlen))  # type: ignore[arg-type]
+        made.fill(collections.deque(items, maxlen) if maxlen is not None else items)  # type: ignore[arg-type]
+        return made.proxy
+
+    def new_table(self, cls: type, origin: Hashable, usage: Usage | None = None, factory: Any = None) -> Any:
+        """Return the handler of an empty dict or set."""
+        with self.values.program.active():
+            usage = self._admit(origin, usage or self._first_usage())
+            table = hash_tables.Table.empty(_layout(usage, cls), self._pools_in(usage.item))
+        table.make = cls if cls in (dict, set) else Recipe(functools.partial(functools.partial, cls), (factory,))
+        handler = (PlannedSet if cls is set else PlannedDict)(self, origin, table, cls())
+        vars(handler)["factory"] = factory
+        return self._counted(handler)
+
+    def table(self, cls: type, keys: Sequence[Any], values: Sequence[Any] | None, origin: Hashable) -> Any:
+        """Return what traced code gets for a dict or a set to which some keys are added, one by one."""
+        is_planned = origin in self._usages or self.values.is_late(tuple(keys))
+        usage = self._including(self._first_usage(), values or (), keys) if is_planned else None
+        if usage and len(keys) <= _MOST_KEYS:
+            with self.values.program.active(), code.unseen():
+                (made := self.new_table(cls, origin, usage)).fill(keys, values)
+            return made.proxy
+        real = cls(keys if values is None else zip(keys, values))
+        self._origins[id(real)] = real, origin
+        return real
+
+    def made(self, value: Any, origin: Hashable) -> Any:
+        """Return what traced code gets for a value that, if it is a container, nothing holds yet."""
+        if id(value) in self._origins or not (type(value) in (list, dict) or (type(value) is set and not value)):
+            return value
+        if type(value) is not list and origin in self._usages:
+            return self.table(type(value), list(value), None if type(value) is set else list(value.values()), origin)
+        if origin not in self._usages or not (usage := self._with_contents(self.usage(origin), value)):
+            self._origins[id(value)] = value, origin
+            return value
+        with self.values.program.active():
+            self.update(origin, usage)
+            self.values.trace.flow.before_operation()  # type: ignore[union-attr]
+            made = self.new_list(origin, usage, room=len(value))
+        made.fill(value)
+        return made.proxy
+
+    def from_outside(self, real: Any, slot: int) -> Handler | None:
+        """Return the handler of a container that is data, and None for one whose reads are guarded."""
+        membrane, name = self.values.trace.membrane, self.values.trace.guards.names[slot]
+        factory = getattr(real, "default_factory", None)
+        if factory is list or not any(factory is each for each in (None, *FACTORIES)):
+            return None
+        if name not in self._usages or not (usage := self._with_contents(self._usages[name], real)):
+            self._origins[id(real)] = real, name
+            return None
+        self.update(name, usage)
+        with self.values.program.active():
+            buffers = Buffers(self.values, usage, real, slot)
+            value = buffers.as_table(_layout(usage, type(real))) if isinstance(real, dict | set) else buffers.as_list()
+        if not value:
+            return None
+        self._buffers.append(buffers)
+        if type(real) in (collections.deque, collections.defaultdict):
+            option = _MAXLEN if type(real) is collections.deque else _FACTORY
+            membrane.test("equal" if option is _MAXLEN else "is", membrane.read("call", slot, option), option(real))
+        cls = {list: PlannedList, collections.deque: PlannedDeque, set: PlannedSet}.get(type(real), PlannedDict)
+        handler = cls(self, name, value, real, slot)
+        vars(handler).update(skipped=buffers.skipped, factory=factory)
+        return handler
 
     # Each of these starts the trace again if it can, and otherwise returns.
 
-    def learn(self, value: Any, *new: Any) -> None:
-        """Take note that a list is to hold some new items, or is used in a way that a real one cannot serve."""
-        if (real := real_list(value)) is None:
+    def _learn(self, real: Any, usage: Usage | None) -> bool:
+        origin = self._origins.get(id(real), (None, None))[1]
+        if not usage or not origin or origin in self._usages:
+            return False
+        if type(origin) is str and (holds(usage.item, Nested) or (holds(usage.item, Rows) and usage.is_whole)):
+            return False
+        return self._note(origin, usage)
+
+    def learn(self, value: Any, *new: Any, key: Any = MISSING, only_numbers: bool = False) -> None:
+        """Take note that a container is to hold some new items, or is used in a way that a real one cannot serve."""
+        if (real := real_container(value)) is None or id(real) not in self._origins:
             return
-        appended = () if real is value else handler_of(value).appended  # type: ignore[attr-defined]
-        if self._learn(real, self._including(None, [*real, *appended, *new])):
+        waiting = self.values.trace.journal.waiting() if isinstance(real, dict) else {}
+        stored = {place[1]: item for place, item in waiting.items() if place[0] == id(real)}
+        items = [*(getattr(handler_of(value), "appended", ()) if real is not value else ()), *stored.values(), *new]
+        first = self._first_usage(is_ring=type(real) is collections.deque)
+        usage = self._with_contents(first, real, items, [*stored, *([] if key is MISSING else [key])])
+        if usage and (usage.is_of_numbers or not only_numbers) and self._learn(real, usage):
             raise ListsChanged
 
     def learn_from(self, error: Exception) -> None:
         if not isinstance(error, LengthVaries) or not (found := self._origins.get(error.list_id)):
             return
-        if self._learn(found[0], self._including(None, error.items), error.is_appended):
+        first = self._first_usage(is_whole=not error.is_appended, is_written=error.is_appended)
+        if self._learn(found[0], self._including(first, error.items, error.keys, len(found[0]) * first.is_whole)):
             raise ListsChanged
 
     def learn_together(self, options: Sequence[Any]) -> None:
-        """Take note that the lists among these values are to have the same type."""
-        reals = [real for real in map(real_list, options) if real is not None]
-        known = next((handler.value.item for handler in map(planned, options) if handler), None)
-        item = self._including(known, [each for real in reals for each in real])
-        if sum(self._learn(real, item) for real in reals):
+        """Take note that the containers among these values are to hold the same kinds."""
+        handlers = [handler for handler in map(planned, options) if handler]
+        reals = [real for real in map(real_container, options) if real is not None]
+        if len({type(each) for each in (*reals, *(handler.real for handler in handlers))}) > 1:
+            return
+        usage: Any = self._first_usage(item=handlers[0].usage.item, key=handlers[0].usage.key) if handlers else None
+        usage = functools.reduce(
+            lambda a, real: a and self._with_contents(a, real), reals, usage or self._first_usage()
+        )
+        is_news = bool(sum(self._learn(real, usage) for real in reals))
+        if any(handler.usage.pool for handler in handlers):
+            origins = tuple(filter(None, map(self.origin_of, options)))
+            is_news |= knowledge.share_a_pool(self._usages, origins, self._inner)
+        if is_news:
             raise ListsChanged
 
     def learn_replaced(self, old: Any, new: Any, head: State) -> None:
@@ -143,29 +330,31 @@ class Lists:
             [x for _, x in value.cases] if type(value) is Alternatives else [value] for value in (old, new)
         )
         is_made = any(x is not old and (planned(x) or (type(x) is list and id(x) not in head.holders)) for x in after)
-        if is_made and any(planned(x) or real_list(x) is not None for x in before):
+        if is_made and any(planned(x) or real_container(x) is not None for x in before):
             self.learn_together([*before, *after])
 
-    # Lists that take one another's place
+    # Containers that take one another's place
 
-    def _private(self, side: Side, other: Side) -> tuple[Node, PlannedList] | None:
-        """Return a list that a value may be, and when it is, if nothing else in either state holds that list."""
+    def _private(self, side: Side, other: Side) -> tuple[Node, Planned] | None:
+        """Return a container that a value may be, and when it is, if nothing else in either state holds that one."""
         is_alternatives = type(side.value) is Alternatives
         for condition, option in self.values.cases(side.value) if is_alternatives or planned(side.value) else ():
-            if (handler := planned(option)) and handler.planned:
+            if (handler := planned(option)) and handler.planned and not handler.usage.pool:
                 storage = handler.value.size.storage
                 if side.state.references[storage] == 1 and not other.state.references[storage]:
                     return conditions.all_of([side.condition, condition]), handler
         return None
 
     def united(self, a: Side, b: Side) -> tuple[Any, Any]:
-        """Return both values. If each may be a list that only it holds, the older list now stands for the newer too."""
+        """Return both values. If each may be a container that only it holds, the older now stands for the newer too."""
         if not (mine := self._private(a, b)) or not (theirs := self._private(b, a)):
             return a.value, b.value
         (_, old), (is_new, new) = sorted([mine, theirs], key=lambda case: case[1].value.size.storage.number)
-        if not old.value.item.is_like(new.value.item):
+        if old.sort != new.sort or not including(old.usage, new.usage.item, new.usage.key):
             return a.value, b.value
-        old.admit(new.value.item, new.value.capacity)
+        pairs = ((old, new), (new, old))
+        if sum(self._note(x.origin, knowledge.common(x.usage, y.usage)) for x, y in pairs):
+            raise ListsChanged
         old.value.take_over(new.value, is_new)
 
         def replaced(value: Any) -> Any:
@@ -174,6 +363,21 @@ class Lists:
             return old.proxy if value is new.proxy else value
 
         return replaced(a.value), replaced(b.value)
+
+    # The identities of arrays
+
+    def note_untraced(self, frame: Frame, node: ast.stmt) -> None:
+        """Take note of an exit at a statement, after which Python may do anything with what the frames hold."""
+        if not isinstance(frame.routine.locations[node].block[-1], ast.Raise | ast.Assert):
+            self._untraced.append(set(State([self.values.trace.journal, *frame.roots()], self.values).references))
+
+    def check_identities(self, result: Any) -> None:
+        """Raise `Abort` if anything could tell that the containers of the plan hold copies of arrays."""
+        copied, outside = self.values.copied, sum(holds(each.usage.item, Rows) for each in self._buffers)
+        if self._of_arrays or outside:
+            seen = [*self._untraced, set(State([self.values.trace.journal, result], self.values).references)]
+            if copied.is_written or any(copied.can_tell(each, outside + len(each & self._of_arrays)) for each in seen):
+                raise Abort(Reason("an array that is in a container has another holder, or is written to"))
 
     # For the plan's entry
 
@@ -194,7 +398,7 @@ class Lists:
         ]
 
     def after_stores(self, build: Builder) -> Builder:
-        """Return a builder that first brings the lists from outside up to date."""
+        """Return a builder that first brings the containers from outside up to date."""
 
         def stores_first(script: Script, first: int) -> int:
             for buffers in self._buffers:

@@ -1,29 +1,75 @@
-"""What traced code holds in place of a list that is a value of the plan."""
+"""What traced code holds in place of a container that is a value of the plan, and in particular a list or a deque."""
 
 from __future__ import annotations
 
+import collections
 import contextlib
+import functools
 import operator
 from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
-from typing import Any
+from typing import Any, Protocol
+
+import numpy as np
 
 from jitfuse.base.errors import Unsupported
-from jitfuse.frontend.flow.lists.usage import ListsChanged, Usage, Usages, joined, type_of_items
-from jitfuse.frontend.flow.values import Values, is_tuple
+from jitfuse.frontend.flow.lists.conversion import Converter
+from jitfuse.frontend.flow.lists.usage import Usage, including
+from jitfuse.frontend.flow.values import Alternatives, Values, is_tuple
 from jitfuse.frontend.inspection import frames
 from jitfuse.frontend.membrane import containers
 from jitfuse.frontend.membrane.default import DefaultHandler
 from jitfuse.frontend.stand_ins.number import Number
-from jitfuse.frontend.stand_ins.proxy import SequenceProxy, handler_of
-from jitfuse.ops.dynamic import lists
-from jitfuse.ops.dynamic.list_items import ItemType
+from jitfuse.frontend.stand_ins.proxy import PROXIES, SequenceProxy, handler_of
+from jitfuse.frontend.stand_ins.tracer import Tracer
+from jitfuse.ir.node import Node
+from jitfuse.ops.core.array import ARITHMETIC, RELATIONS, as_python, new
+from jitfuse.ops.dynamic import list_arrays, lists, ordering
+from jitfuse.ops.dynamic import scalar_code as code
+from jitfuse.ops.dynamic.list_items import NOTHING, Kind, Nested, Rows, Scalars, Tuples, holds
+from jitfuse.ops.dynamic.pools import Pool
+from jitfuse.ops.dynamic.scalar_code import Int, op
+from jitfuse.ops.scalars.python_ints import python_int
 
-METHODS = ("append", "extend", "pop", "clear", "copy")
+InOrder = tuple[Callable[[], Any], Callable[[Any], Any]]  # what counts the items before each turn, and what gives one
+
+_OPERATORS = frozenset({*ARITHMETIC, *RELATIONS})
+_MOST_UNPACKED = 32  # items
 
 
-def planned(value: Any) -> PlannedList | None:
-    """Return the handler of a stand-in for such a list, and None for anything else."""
-    return handler if type(value) is SequenceProxy and type(handler := handler_of(value)) is PlannedList else None
+class Planner(Protocol):
+    """What a stand-in needs of the one that decides which containers are values of the plan."""
+
+    values: Values
+    converter: Converter
+
+    def usage(self, origin: Hashable) -> Usage: ...
+
+    def update(self, origin: Hashable, usage: Usage) -> None: ...
+
+    def here(self, place: Hashable) -> Hashable: ...
+
+    def pool(self, origin: Hashable) -> Pool: ...
+
+    def new_list(self, origin: Hashable, usage: Usage) -> PlannedList: ...
+
+
+def planned(value: Any) -> Planned | None:
+    """Return the handler of a stand-in for a container of the plan, and None for anything else."""
+    return handler if type(value) in PROXIES and isinstance(handler := handler_of(value), Planned) else None
+
+
+def planned_list(value: Any) -> PlannedList | None:
+    return handler if isinstance(handler := planned(value), PlannedList) else None
+
+
+def real_container(value: Any) -> Any:
+    """Return a container that a plan could hold but does not, given what traced code holds for it, or else None."""
+    real = handler_of(value).real if type(value) in PROXIES and not planned(value) else value
+    return real if type(real) in containers.METHODS else None
+
+
+def real_list(value: Any) -> list[Any] | None:
+    return real if type(real := real_container(value)) is list else None
 
 
 def known_items(value: Any) -> Sequence[Any] | None:
@@ -33,27 +79,41 @@ def known_items(value: Any) -> Sequence[Any] | None:
     return value if type(value) is list or is_tuple(value) else None
 
 
-class PlannedList(DefaultHandler):
-    """`_<name>` answers the special method or the method of that name. A list from outside has a slot."""
+class Planned(DefaultHandler):
+    """`_<name>` answers the special method or the method of that name. A container from outside has a slot."""
 
-    proxy_type = SequenceProxy
+    specials: tuple[str, ...] = ()
 
-    def __init__(
-        self, values: Values, usages: Usages, origin: Hashable, value: lists.List, real: Any, slot: int | None = None
-    ) -> None:
-        super().__init__(values.trace.membrane, real, slot)
-        self._values, self._usages, self.origin, self.value = values, usages, origin, value
+    def __init__(self, planner: Planner, origin: Hashable, value: Any, real: Any, slot: int | None = None) -> None:
+        """For one that traced code has made, `real` is an empty container like it."""
+        super().__init__(planner.values.trace.membrane, real, slot)
+        self._planner, self._values, self._converter = planner, planner.values, planner.converter
+        self.origin, self.value = origin, value
         self.planned = value if slot is None else None
-        self.skipped: Number | None = None  # how many items of a list from outside the plan does without
+
+    @property
+    def usage(self) -> Usage:
+        return self._planner.usage(self.origin)
+
+    def require(self, **fields: Any) -> None:
+        self._planner.update(self.origin, self.usage._replace(**fields))
+
+    def admit(self, item: Kind | None = NOTHING, key: Kind | None = NOTHING) -> None:
+        """Make sure that the container can hold items and keys of some kinds."""
+        usage = including(self.usage, item, key)
+        is_private = self.slot is None or (usage and not holds(usage.item, Nested))
+        if not usage or not is_private:
+            raise Unsupported(f"a {type(self.real).__name__} that the data shape, with items or keys of other kinds")
+        self._planner.update(self.origin, usage)
 
     @contextlib.contextmanager
-    def _operation(self, last: int | None = None, writes: bool = False) -> Iterator[None]:
+    def operation(self, last: int | None = None, writes: bool = False) -> Iterator[None]:
         """It needs only the `last` few items, if that is given."""
-        usage, program = self._usages[self.origin], self._values.program
+        usage, program = self.usage, self._values.program
         if self.slot is not None:
             if not usage.is_whole:
                 usage = usage._replace(is_whole=True) if last is None else usage._replace(last=max(usage.last, last))
-            self._learn(usage._replace(is_written=usage.is_written or writes))
+            self._planner.update(self.origin, usage._replace(is_written=usage.is_written or writes))
         assert self.trace.flow
         self.trace.flow.before_operation()
         program.graph.source = frames.source()
@@ -63,112 +123,312 @@ class PlannedList(DefaultHandler):
         except Unsupported as error:
             self.trace.give_up_plan(str(error))
 
-    def _learn(self, usage: Usage) -> None:
-        if usage != self._usages[self.origin]:
-            self._usages[self.origin] = usage
-            raise ListsChanged
+    def parts_of(self, item: Any) -> list[Node | None]:
+        self.admit(self._converter.kind_of([item]))
+        return self._converter.parts_of(self.usage.item, item)
 
-    def admit(self, seen: ItemType | None, count: int = 0) -> None:
-        """Make sure that the list can hold items of a type, and this many of them."""
-        if not (item := joined(self.value.item, seen)):
-            raise Unsupported("a list whose length the data decide, with items that are not numbers or like tuples")
-        usage = self._usages[self.origin]
-        self._learn(usage._replace(item=item, capacity=max(usage.capacity, count)))
+    def _item(self, parts: lists.Parts) -> Any:
+        return self._converter.item_of(self.usage.item, parts)
 
-    def fields_of(self, item: Any) -> list[Any]:
-        self.admit(type_of_items(self._values, [item]))
-        return list(map(self._values.operand, item if is_tuple(item) else [item]))
-
-    def _traced(self, fields: Sequence[Any]) -> Any:
-        items, cls = list(map(self._values.traced, fields)), self.value.item.tuple_class
-        return tuple.__new__(cls, items) if cls else items[0]
-
-    def _integer(self, value: Any) -> lists.Int:
-        return lists.integer(self._values.operand(value))
-
-    def _ends(self, key: slice) -> tuple[lists.Int | None, lists.Int | None, int]:
-        start, stop = (None if end is None else self._integer(end) for end in (key.start, key.stop))
-        return start, stop, range(0, 0, 1 if key.step is None else operator.index(key.step)).step
+    def _python(self, node: Node) -> Any:
+        """Return a bool, or a count of items, as one of Python's."""
+        if node.literal is not None:
+            return node.literal.item()
+        number = as_python(new(node)) if node.dtype == bool else python_int(new(node), (0, self.value.capacity))
+        return self._values.traced(number)
 
     # For the interpreter
 
+    @property
+    def sort(self) -> object:
+        """What is the same for containers that can take one another's place."""
+        return type(self.real)
+
     def count(self, last: int | None = None) -> Any:
         """Return how many items the plan holds."""
-        with self._operation(last):
-            return self._values.traced(self.value.python_length())
+        with self.operation(last):
+            return self._python(self.value.length)
+
+    def length(self) -> Any:
+        return self.count()
+
+    def _steady_count(self, what: str) -> Callable[[], Any]:
+        """Return what counts the items for a loop that may not add or remove any."""
+        length, size = self.count(), self.value.size.storage
+        writes = size.writes
+
+        def count() -> Any:
+            if size.writes != writes:
+                raise Unsupported(f"a {type(self.real).__name__} whose length changes while {what}")
+            return length
+
+        return count
+
+    def in_order(self, view: str) -> InOrder:
+        """Return the items for a loop. `view` names the method of a dict that gives them."""
+        raise NotImplementedError
+
+    def listed(self, origin: Hashable, view: str = "") -> PlannedList:
+        """Return a new list of the items."""
+        raise NotImplementedError
+
+    def has(self, item: Any) -> Any:
+        raise NotImplementedError
+
+    def answer(self, name: str, args: Sequence[Any], kwargs: Mapping[str, Any] | None = None) -> Any:
+        """Return the result of a method or a special method, which may be `Alternatives`."""
+        return getattr(self, f"_{name}")(*args, **kwargs or {})
+
+    # For traced code
+
+    def attribute(self, name: str) -> Any:
+        return self.bound(name) if name in containers.METHODS[type(self.real)] else self.refuse(name)
+
+    def call_method(self, name: str, args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> Any:
+        return self.refuse(name) if type(found := self.answer(name, args, kwargs)) is Alternatives else found
+
+    def special(self, name: str, args: tuple[Any, ...]) -> Any:
+        return self._values.likeliest(self.answer(name, args)) if name in self.specials else self.refuse(f"__{name}__")
+
+    def refuse(self, name: str) -> Any:
+        cls = type(self.real).__name__
+        self.trace.give_up_plan(f"{cls}.{name} on a {cls} whose length the data decide")
+        raise Unsupported("a container that outlived its trace")
+
+
+def _converts_alike(kind: Kind, dtype: np.dtype) -> bool:
+    """Return False for a dtype to which the items convert in a way of their own, as a Python int does to `int8`."""
+    members = {member for leaf in kind.leaves if isinstance(leaf, Scalars) for member in leaf.types.members}
+    members |= {leaf.dtype.type for leaf in kind.leaves if isinstance(leaf, Rows)}
+    if members == {dtype.type} or dtype == np.float64:
+        return True
+    if dtype == np.int64:
+        return members <= {bool, int, np.bool, np.int32, np.int64}
+    return dtype == np.float32 and members <= {float, np.float64, np.float32}
+
+
+class PlannedList(Planned):
+    proxy_type = SequenceProxy
+    specials: tuple[str, ...] = ("getitem", "setitem", "delitem", "iadd", "add", "radd", "iter")
+    value: Any
+    skipped: Number | None = None  # how many items of a list from outside the plan does without
+    # Of a list in a pool: its handle, and what makes the stand-in for another from its handle.
+    handle: Tracer | None = None
+    family: Callable[[Tracer], Any] | None = None
+
+    def parts_of(self, item: Any) -> list[Node | None]:
+        parts = super().parts_of(item)
+        if self.usage.is_heap:
+            ordering.exit_if_nan(self.value.item, parts)
+        return parts
+
+    def fill(self, items: Sequence[Any]) -> None:
+        """Give a new list its items, which are of its kind."""
+        with self.operation(), code.unseen():
+            self.value.fill(items, functools.partial(self._converter.parts_of, self.value.item))
+            if len(set(map(id, items))) < len(items) and holds(self.value.item, Rows):
+                self._values.copied.note_shared()
+            if items:
+                self.check_for_heap()
+
+    def check_for_heap(self) -> None:
+        """Exit if a new list is to be a heap of tuples, and has a NaN."""
+        if self.usage.is_heap:
+            ordering.exit_if_any_nan(self.value)
+
+    def _integer(self, value: Any) -> Int:
+        return lists.integer(self._values.operand(value))
+
+    def _position(self, index: Any) -> Int:
+        return self.value.position(self._integer(index))
+
+    def _ends(self, key: slice) -> tuple[Int | None, Int | None, int]:
+        start, stop = (None if end is None else self._integer(end) for end in (key.start, key.stop))
+        return start, stop, range(0, 0, 1 if key.step is None else operator.index(key.step)).step
+
+    def _at_start(self, index: Any) -> None:
+        """Prepare for items to come or go at an index."""
+        if type(index) is int and not index:
+            self.require(is_ring=True)
+
+    # For the interpreter
 
     def length(self) -> Any:
         return self.count(last=0) if self.skipped is None else self.count(last=0) + self.skipped
 
     def item_at(self, position: Any) -> Any:
         """Return the item at a position that is known to be in range."""
-        with self._operation():
-            return self._traced(self.value.get(self._integer(position)))
+        with self.operation():
+            return self._item(self.value.get(self._integer(position)))
 
-    def backwards(self) -> tuple[tuple[Callable[[], Any]], Callable[[Any], Any]]:
-        """Return what counts the items of `reversed`, and what gives the one at a position."""
-        length, size = self.count(), self.value.size.storage
-        writes = size.writes
+    def in_order(self, view: str) -> InOrder:
+        return self.count, self.item_at
 
-        def count() -> Any:
-            if size.writes != writes:
-                raise Unsupported("a list whose length changes while it is reversed")
-            return length
-
-        return (count,), lambda position: self.item_at(length - 1 - position)
+    def backwards(self) -> InOrder:
+        if self.family:
+            raise Unsupported("a loop backwards over a list in a container")
+        count = self._steady_count("it is reversed")
+        last = count() - 1
+        return count, lambda position: self.item_at(last - position)
 
     def require_items(self) -> None:
-        with self._operation():
-            self.value.position(0)
+        with self.operation():
+            self._position(0)
 
-    def to_array(self) -> Any:
-        with self._operation():
-            return self._values.traced(self.value.to_array())
+    def as_array(self, dtype: np.dtype | None = None, is_index: bool = False) -> Any:
+        """Return `np.array(items)`, or None if a cast of that to a dtype would not do for NumPy's conversion."""
+        with self.operation():
+            inner, kind = None, self.value.item
+            if isinstance(kind, Nested) and (width := self._planner.usage(kind.origins[0]).width):
+                inner = self._planner.pool(kind.origins[0]), width
+            if dtype is not None and not _converts_alike(inner[0].item if inner else kind, dtype):
+                return None
+            return self._values.traced(list_arrays.to_array(self.value, inner, is_index))
+
+    def take_in(self, other: PlannedList, key: slice = slice(None)) -> None:
+        """Append a slice of another list."""
+        self.admit(other.value.item)
+        if holds(other.value.item, Rows):
+            self._values.copied.note_shared()
+        if self.usage.is_heap and not other.usage.is_heap:
+            ordering.exit_if_any_nan(other.value)
+        start, stop, step = other._ends(key)
+        self.value.extend(other.value, *other.value.span(start, stop, step), step)
+
+    def listed(
+        self, origin: Hashable, view: str = "", key: slice = slice(None), last: int | None = None
+    ) -> PlannedList:
+        with self.operation(last), code.unseen():
+            usage = self.usage
+            made = self._planner.new_list(origin, Usage(usage.item, length=usage.length, likely=usage.likely))
+            made.take_in(self, key)
+        return made
+
+    def _matching(self, item: Any) -> Callable[[lists.Parts], Node]:
+        """Return what compares an item of the list with this one."""
+        usage = including(self.usage, self._converter.kind_of([item]))
+        if not usage or not ordering.is_of_numbers(kind := usage.item):
+            raise Unsupported("a search of a list for anything but numbers, or tuples of them")
+        ordering.exit_if_nan(kind, wanted := self._converter.parts_of(kind, item))
+        return lambda parts: ordering.is_equal(kind, lists.recast(parts, self.value.item, kind), wanted)
+
+    def has(self, item: Any) -> Any:
+        with self.operation():
+            if self.value.item is NOTHING:
+                return False
+            return self._python(op("less", self.value.find(self._matching(item)), self.value.length))
+
+    def heap_operation(self, algorithm: Callable[..., Any], *items: Any) -> Any:
+        with self.operation(writes=True):
+            self.admit(self._converter.kind_of(items))
+            if isinstance(self.value.item, Tuples):
+                self.require(is_heap=True)
+            if self.value.item is NOTHING and algorithm is ordering.heapify:
+                return None
+            if not ordering.is_of_numbers(self.value.item):
+                raise Unsupported("a heap of anything but real numbers, or tuples of them")
+            found = algorithm(self.value, *map(self.parts_of, items))
+            return found and self._item(found)
 
     # For traced code
 
-    def attribute(self, name: str) -> Any:
-        return self.bound(name) if name in METHODS else self._refuse(name)
-
-    def call_method(self, name: str, args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> Any:
-        return self._refuse(name) if kwargs else getattr(self, f"_{name}")(*args)
-
     def special(self, name: str, args: tuple[Any, ...]) -> Any:
-        return (
-            self.call_method(name, args, {})
-            if name in ("getitem", "setitem", "delitem", "iadd")
-            else self._refuse(f"__{name}__")
-        )
+        if name in _OPERATORS and (type(args[0]) is Tracer or isinstance(args[0], np.generic)):
+            return self.trace.apply(getattr(operator, f"__{name}__"), (self.proxy, *args))
+        return super().special(name, args)
 
-    def _refuse(self, name: str) -> Any:
-        self.trace.give_up_plan(f"list.{name} on a list whose length the data decide")
-        raise Unsupported("a list that outlived its trace")
+    def _iter(self) -> Iterator[Any]:
+        """Return the items of a list that is likely to have a few, as for unpacking. The plan exits if it has not."""
+        width = self.usage.width
+        if not self.family or not width or width > _MOST_UNPACKED:
+            return self.refuse("__iter__")
+        with self.operation():
+            self._values.program.exit_if(op("not_equal", self.value.length, width), "a list has another length")
+        return _Unpacked(self, width)
 
-    def _append(self, item: Any) -> None:
+    def _append(self, item: Any, /) -> None:
         self._extend([item])
 
-    def _extend(self, items: Any) -> None:
+    def _extend(self, items: Any, /) -> None:
         known = known_items(items)
-        with self._operation(last=0, writes=True):
-            if other := planned(items):
-                with other._operation():
-                    self.admit(other.value.item)
-                    self.value.extend(other.value)
+        with self.operation(last=0, writes=True):
+            if other := planned_list(items):
+                with other.operation():
+                    self.take_in(other)
             elif known is None:
-                self._refuse("extend")
+                self.refuse("extend")
             elif known:
-                self.value.append(*map(self.fields_of, known))
+                self.admit(self._converter.kind_of(known))
+                self.value.append(*map(self.parts_of, known))
 
     def _iadd(self, items: Any) -> Any:
         self._extend(items)
         return self.proxy
 
-    def _pop(self, index: Any = -1) -> Any:
-        with self._operation(writes=True):
-            return self._traced(self.value.pop(self._integer(index)))
+    def _joined(self, *operands: Any) -> Any:
+        if not all(real_list(x) is not None or type(getattr(planned(x), "real", None)) is list for x in operands):
+            return self.refuse("__add__")
+        with self.operation(), code.unseen():
+            usage = Usage(self.usage.item, likely=self.usage.capacity - 1)
+            made = self._planner.new_list(self._planner.here(("+", self.origin)), usage)
+            for operand in operands:
+                made._extend(operand)
+        return made.proxy
+
+    def _add(self, other: Any) -> Any:
+        return self._joined(self.proxy, other)
+
+    def _radd(self, other: Any) -> Any:
+        return self._joined(other, self.proxy)
+
+    def _insert(self, index: Any, item: Any, /) -> None:
+        with self.operation(writes=True):
+            self._at_start(index)
+            self.value.insert(self._integer(index), self.parts_of(item))
+
+    def _pop(self, index: Any = -1, /) -> Any:
+        with self.operation(writes=True):
+            self._at_start(index)
+            return self._item(self.value.pop(self._integer(index)))
+
+    def _found(self, item: Any) -> Node:
+        position = self.value.find(self._matching(item))
+        self._values.program.exit_if(op("equal", position, self.value.length), "an item is not in a list")
+        return position
+
+    def _index(self, item: Any, /) -> Any:
+        with self.operation():
+            return self._python(self._found(item))
+
+    def _remove(self, item: Any, /) -> None:
+        with self.operation(writes=True):
+            self.value.delete(self._found(item), 1)
+
+    def _count(self, item: Any, /) -> Any:
+        def tally(position: Node) -> None:
+            code.assign(found, op("add", code.read(found), code.cast(matches(self.value.get(position)), np.int64)))
+
+        with self.operation(), code.unseen():
+            if self.value.item is NOTHING:
+                return 0
+            matches, found = self._matching(item), code.variable(0)
+            code.for_each(self.value.length, tally)
+            return self._python(code.read(found))
+
+    def _reverse(self) -> None:
+        with self.operation(writes=True):
+            self.value.reverse()
+
+    def _sort(self, *, key: Any = None, reverse: Any = False) -> None:
+        if key is not None or type(reverse) is not bool:
+            self.refuse("sort")
+        with self.operation(writes=True):
+            if (kind := self.value.item) is not NOTHING:
+                ordering.exit_if_any_nan(self.value)
+                ordering.sort(self.value, lambda a, b: ordering.is_less(kind, *((b, a) if reverse else (a, b))))
 
     def _clear(self) -> None:
-        with self._operation(writes=True):
+        with self.operation(writes=True):
             self.value.resize(0)
 
     def _copy(self) -> Any:
@@ -176,21 +436,80 @@ class PlannedList(DefaultHandler):
 
     def _getitem(self, key: Any) -> Any:
         first = key.start if type(key) is slice and key.stop is key.step is None else key
-        with self._operation(-first if type(first) is int and first < 0 else None):
-            if type(key) is not slice:
-                return self._traced(self.value.get(self.value.position(self._integer(key))))
-            return PlannedList(self._values, self._usages, self.origin, self.value.sliced(*self._ends(key)), []).proxy
+        last = -first if type(first) is int and first < 0 else None
+        if type(key) is slice:
+            return self.listed(self._planner.here(("slice", self.origin)), key=key, last=last).proxy
+        with self.operation(last):
+            return self._item(self.value.get(self._position(key)))
 
     def _setitem(self, key: Any, item: Any) -> None:
-        with self._operation(writes=True):
-            fields = self.fields_of(item)
-            self.value.set(self.value.position(self._integer(key)), fields)
+        with self.operation(writes=True):
+            parts = self.parts_of(item)
+            self.value.set(self._position(key), parts)
 
     def _delitem(self, key: Any) -> None:
         if type(key) is not slice:
             self._pop(key)
             return
-        with self._operation(writes=True):
+        with self.operation(writes=True):
             if (ends := self._ends(key))[2] != 1:
                 raise Unsupported("`del` of a list's slice with a step")
             self.value.delete(*self.value.span(*ends))
+
+
+class _Unpacked:
+    """An iterator over a list that may not change meanwhile. No state that a path saves can hold one."""
+
+    def __init__(self, items: PlannedList, length: int) -> None:
+        self._items, self._positions = items, iter(range(length))
+        self._lengths = items.value.pool.lengths.storage
+        self._writes = self._lengths.writes
+
+    def __iter__(self) -> _Unpacked:
+        return self
+
+    def __next__(self) -> Any:
+        if self._lengths.writes != self._writes:
+            self._items.refuse("__iter__")
+        item = self._items.item_at(next(self._positions))
+        return self._items.refuse("__iter__") if type(item) is Alternatives else item
+
+
+class PlannedDeque(PlannedList):
+    specials = ("getitem", "setitem")
+    real: collections.deque[Any]
+
+    @property
+    def sort(self) -> object:
+        return collections.deque, self.real.maxlen
+
+    def in_order(self, view: str) -> InOrder:
+        return self._steady_count("a loop goes over it"), self.item_at
+
+    def attribute(self, name: str) -> Any:
+        return self.real.maxlen if name == "maxlen" else super().attribute(name)
+
+    def _excess(self) -> Node:
+        assert self.real.maxlen is not None
+        return op("maximum", op("subtract", self.value.length, self.real.maxlen), 0)
+
+    def _extend(self, items: Any, /) -> None:
+        super()._extend(items)
+        if self.real.maxlen is not None:
+            with self.operation(writes=True):
+                self.value.delete(0, self._excess())
+
+    def _appendleft(self, item: Any, /) -> None:
+        self._insert(0, item)
+        if self.real.maxlen is not None:
+            with self.operation(writes=True):
+                self.value.resize(op("subtract", self.value.length, self._excess()))
+
+    def _pop(self, /, *args: Any) -> Any:
+        return self.refuse("pop") if args else super()._pop()
+
+    def _popleft(self) -> Any:
+        return super()._pop(0)
+
+    def _getitem(self, key: Any) -> Any:
+        return self.refuse("__getitem__") if type(key) is slice else super()._getitem(key)

@@ -1,0 +1,117 @@
+"""Lists that are items of other containers. They share the columns of a pool, and each is known by a handle.
+
+A list that outgrows its stretch of the columns moves to a new one, twice as long. Nothing is ever given back.
+"""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from jitfuse.ir.node import Node
+from jitfuse.ops.core.array import Array, Recipe
+from jitfuse.ops.core.program import current
+from jitfuse.ops.dynamic import list_items
+from jitfuse.ops.dynamic import scalar_code as code
+from jitfuse.ops.dynamic.list_items import NOTHING, Kind
+from jitfuse.ops.dynamic.lists import Items, new_columns
+from jitfuse.ops.dynamic.scalar_code import Int, op
+
+_STRETCHES = 4  # the room in the columns, as a multiple of what one list may have
+
+
+def _real_lists(kind: Kind, starts: Any, lengths: Any, *sources: Any) -> Callable[[int], list[Any]]:
+    """Return what gives the real list that has a handle, and the same one each time."""
+    made: dict[int, list[Any]] = {}
+
+    def real(handle: int) -> list[Any]:
+        if handle not in made:
+            start = int(starts[handle])
+            made[handle] = list_items.unpack(kind, slice(start, start + int(lengths[handle])), sources)
+        return made[handle]
+
+    return real
+
+
+def _call(real: Callable[[int], list[Any]], handle: Any) -> list[Any]:
+    return real(int(handle))
+
+
+class Pool:
+    def __init__(self, item: Kind, capacity: int, inner: Sequence[Pool]) -> None:
+        """Make room for `capacity` lists, and as many items in one. It must be made outside any loop that uses it."""
+        self.item, self.capacity, self.inner = item, capacity, inner
+        self.handles, self.used = code.variable(0), code.variable(0)
+        self.starts, self.lengths, self.rooms = (code.column(capacity) for _ in range(3))
+        self.columns = new_columns(item, _STRETCHES * capacity)
+
+    def allocated(self, room: Int) -> Node:
+        """Return the start of a new stretch of the columns."""
+        end = op("add", start := code.read(self.used), room)
+        current().exit_if(
+            op("greater", end, _STRETCHES * self.capacity), "the lists in a container have too many items"
+        )
+        code.assign(self.used, end)
+        return start
+
+    def new_handle(self, room: int) -> Node:
+        """Make an empty list."""
+        handle = code.read(self.handles)
+        current().exit_if(op("equal", handle, self.capacity), f"more than {self.capacity} lists are made")
+        with code.unseen():
+            for table, value in ((self.starts, self.allocated(room)), (self.lengths, 0), (self.rooms, room)):
+                code.store(table, handle, value)
+            code.assign(self.handles, op("add", handle, 1))
+        return handle
+
+    def recipe(self) -> Recipe:
+        storages = (array.storage for array in (self.starts, self.lengths, *self.columns))
+        return Recipe(functools.partial(_real_lists, self.item), (*storages, *self.inner))
+
+
+class PooledList(Items):
+    def __init__(self, pool: Pool, handle: Array, room: int = 0) -> None:
+        """The list is known to have this much `room`."""
+        self.pool, self.handle, self._room = pool, handle, room
+        self.item, self.capacity, self.columns = pool.item, pool.capacity, pool.columns
+
+    @property
+    def arrays(self) -> tuple[Array, ...]:
+        return (self.handle,)
+
+    def _own(self, table: Array) -> Node:
+        return code.load(table, code.read(self.handle))
+
+    @property
+    def length(self) -> Node:
+        return code.as_node(0) if self.item == NOTHING else self._own(self.pool.lengths)
+
+    def _version(self) -> object:
+        return self.pool.lengths.storage.value, self.handle.storage.value
+
+    def resize(self, length: Int) -> None:
+        code.store(self.pool.lengths, code.read(self.handle), length)
+
+    def reserve(self, length: Int) -> None:
+        if isinstance(length, int) and length <= self._room:
+            return
+        pool, handle = self.pool, code.read(self.handle)
+
+        def move(position: Node) -> None:
+            for column, part in zip(pool.columns, self.get(position)):
+                code.store(column, op("add", start, position), part)
+
+        with code.unseen(), code.when(op("greater", length, self._own(pool.rooms))):
+            current().exit_if(op("greater", length, self.capacity), f"a list grows past {self.capacity} items")
+            room = op("minimum", op("maximum", op("add", op("multiply", self.length, 2), 4), length), self.capacity)
+            start = pool.allocated(room)
+            code.for_each(self.length, move)
+            code.store(pool.starts, handle, start)
+            code.store(pool.rooms, handle, room)
+
+    def place(self, position: Int) -> Int:
+        return op("add", self._own(self.pool.starts), position)
+
+    def recipe(self) -> Recipe:
+        return Recipe(_call, (self.pool, self.handle.storage))
