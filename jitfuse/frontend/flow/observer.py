@@ -11,7 +11,7 @@ from typing import Any, Protocol
 
 from jitfuse.frontend.flow.frame import Frame
 from jitfuse.frontend.flow.lists import calls as list_calls
-from jitfuse.frontend.flow.lists import comparisons
+from jitfuse.frontend.flow.lists import comparisons, growth
 from jitfuse.frontend.flow.lists.planner import Lists
 from jitfuse.frontend.flow.lists.stand_in import planned, planned_list, real_container, real_list
 from jitfuse.frontend.flow.subscripts import Subscriptable
@@ -84,8 +84,11 @@ class Observer:
         if type(inner) in PROXIES and type(handler_of(inner)) in _PASS_THROUGH:
             return lambda *args, **kwargs: self._interpreter.called(number, function, args, kwargs)
         interpret = functools.partial(self._interpreted, number)
-        lists = self._interpreter.lists
-        return list_calls.Call(function, lists, lists.here(number), interpret).traced()
+        lists, node = self._interpreter.lists, self._snippet.nodes[number]
+        traced = list_calls.Call(function, lists, lists.here(number), interpret).traced()
+        if any(_real(function) is each for each in growth.JOINS):
+            return functools.partial(lists.growth.join, _real(function), traced, self._frame, node)
+        return traced
 
     def _interpreted(self, number: int, function: types.FunctionType, *args: Any) -> Any:
         """Trace a call of one of our own functions, which uses no globals, in place of a builtin."""

@@ -61,6 +61,10 @@ class Statements(Protocol):
     def poll(self, path: Path, before: ast.stmt) -> None: ...
 
 
+class _NeedsRoom(Exception):
+    """The turn grows the arrays at some positions."""
+
+
 class _Roller:
     def __init__(self, owner: Statements, frame: Frame, node: trees.Loop, left: ix.Index, turns: Turns) -> None:
         self.owner, self.frame, self.node, self.left, self.turns = owner, frame, node, left, turns
@@ -70,6 +74,7 @@ class _Roller:
         self.ignored = frozenset(id(frame.cells[name]) for name in frame.routine.own - self.live)
         frame.keep_only(self.live)
         self.start = owner.state()
+        self.grown: list[Position] = []  # whose arrays have been given room for this loop
         self.begin(period=1)
 
     def begin(self, period: int) -> None:
@@ -86,13 +91,33 @@ class _Roller:
                     self.guesses[key] = Form(widened(self.owner.known_types.get(key), types))
                     self.carried.forms[position] = self.guesses[key]
 
+    def make_room(self, positions: list[Position]) -> None:
+        lists, turns = self.owner.lists, ix.most(self.left)
+        likely = lists.likely_length() * 2 if turns > COUNT_BOUNDS[1] else max(lists.likely_length(), turns) * 2
+
+        def leaf(at: Position, value: Any, _: Any) -> Any:
+            return lists.growth.with_room(value, likely) if at in positions else value
+
+        with self.program.active():
+            combine(self.start, self.start, leaf, self.ignored)
+        self.start, self.grown = self.owner.state(), self.grown + positions
+        self.begin(self.period)
+
+    def _trimmed(self, path: Path) -> Path:
+        def leaf(at: Position, value: Any, _: Any) -> Any:
+            return self.owner.lists.growth.trimmed(value, path.state) if at in self.grown else value
+
+        combine(path.state, path.state, leaf)
+        return path._replace(state=self.owner.state())
+
     def _slots(self) -> dict[Key, Storage]:
         initial: dict[Position, Any] = {}
         combine(self.start, self.start, lambda at, value, _: initial.setdefault(at, value), self.ignored)
         if not initial.keys() >= self.changing.keys():
             raise Unsupported("objects that hold one another differently from turn to turn")
         given = {position: initial[position] for position in self.changing}
-        return self.carried.storages(self.carried.conform(given, self.start, Inside()))
+        rows = list(filter(None, map(self.owner.lists.growth.extent, given.values())))
+        return self.carried.storages(self.carried.conform(given, self.start, Inside(rows)))
 
     def _head(self, slots: dict[Key, Storage], turn: Turn) -> State:
         for storage in slots.values():
@@ -110,9 +135,11 @@ class _Roller:
         try:
             combine(head, following, lambda at, a, b: pairs.setdefault(at, (a, b))[0], self.ignored)
         except Unsupported as error:
-            if is_long:
-                lists.learn_from(error)
+            if is_long or len(self.symbols.predicates) > 1:  # in another loop, each pass would write it out again
+                lists.learn_from(error, is_optional=not is_long)
             raise
+        if is_long and (grown := [at for at, pair in pairs.items() if lists.growth.needs_room(*pair, self.start)]):
+            raise _NeedsRoom(grown)
         goes_on = self.values.node(end.condition)
         for at, (a, b) in pairs.items():
             pairs[at] = a, lists.united(Side(a, head, goes_on), Side(b, following, goes_on))[1]
@@ -202,6 +229,7 @@ class _Roller:
             exports = [array for path in paths.values() for array in (path.condition, *path.state.arrays)]
             turn.close(counter, count, min(limit, counter.extent), slots, test, exports)
             symbols.close(counter, None if has_test else count - 1)
+            paths = {key: self._trimmed(path) for key, path in paths.items()} if self.grown else paths
         self.owner.known_types |= {key: form.types for key, form in self.guesses.items() if form.types}
         return self.owner.brancher.resumed(paths), None if is_endless else count * self.period
 
@@ -215,6 +243,9 @@ def roll(
     """
     roller = _Roller(owner, frame, node, left, turns)
     for _ in range(_MOST_PASSES):
-        if found := roller.attempt():
-            return found
+        try:
+            if found := roller.attempt():
+                return found
+        except _NeedsRoom as need:
+            roller.make_room(*need.args)
     raise Unsupported("values whose types keep changing")

@@ -26,7 +26,7 @@ from jitfuse.frontend.phase import PLANNING
 from jitfuse.frontend.stand_ins.number import Number
 from jitfuse.frontend.stand_ins.proxy import SequenceProxy, handler_of
 from jitfuse.frontend.stand_ins.ranges import Range
-from jitfuse.frontend.stand_ins.tracer import Tracer, type_of
+from jitfuse.frontend.stand_ins.tracer import Tracer
 from jitfuse.ops import hosted
 from jitfuse.ops.core.array import ARITHMETIC, INT64, PYTHON_DTYPES, RELATIONS, Bounds
 from jitfuse.ops.core.registry import Method, definition_of
@@ -111,10 +111,9 @@ def _is_array(value: Any) -> bool:
     return type(value) is Tracer and value.__class__ is np.ndarray
 
 
-def _is_planned_with_scalar(args: Sequence[Any]) -> bool:
-    """Return whether the operands are a list that the plan holds and one of NumPy's scalars."""
-    is_planned = any(type(arg) is SequenceProxy and hasattr(handler_of(arg), "as_array") for arg in args)
-    return is_planned and any(issubclass(type_of(x) if type(x) is Tracer else type(x), np.number) for x in args)
+def _is_numpy_number(value: Any) -> bool:
+    is_union = type(value) is Tracer and getattr(value._real, "is_union", False)
+    return issubclass(value.__class__ if type(value) is Tracer else type(value), np.number) and not is_union
 
 
 def _is_scalar(value: Any) -> bool:
@@ -151,7 +150,8 @@ class Sequences:
             return self._conversion(args, kwargs or {}), kwargs
         if function in _OPERATORS or function in _IN_PLACE:
             is_numpys = _is_array(args[0]) or (_is_array(args[1]) and function in _OPERATORS)
-            is_numpys |= function in _OPERATORS and function is not operator.mul and _is_planned_with_scalar(args)
+            if function in _OPERATORS and function is not operator.mul and any(map(_is_numpy_number, args)):
+                args = [self._beside_a_number(arg) for arg in args]
             return [self._converted(arg, _Use.ARRAY) for arg in args] if is_numpys else args, kwargs
         uses = {} if function in _OF_CONSTANTS or (function is np.where and len(args) == 1) else _uses(function)
 
@@ -160,6 +160,12 @@ class Sequences:
 
         named = kwargs and {name: converted(name, value) for name, value in kwargs.items()}
         return [converted(*each) for each in enumerate(args)], named
+
+    def _beside_a_number(self, value: Any) -> Any:
+        """Return an array for a list of numbers, as one of NumPy's scalars makes of the other operand."""
+        is_numbers = type(value) is list and all(map(_is_scalar, value))
+        is_planned = type(value) is SequenceProxy and hasattr(handler_of(value), "as_array")
+        return self._copy(value, None) if is_planned or (is_numbers and self._trace.phase is PLANNING) else value
 
     def _subscript(self, array: Any, key: Any, *values: Any) -> Sequence[Any]:
         if type(key) is tuple:

@@ -2,7 +2,7 @@
 
 Every list, dict and set starts as a real one. When a merge, a loop, an index or a key shows that this will not do, the
 place where it was made or read is noted, and the trace starts again with a stand-in there. So no holder is ever left
-with the real one. If containers of arrays or of lists then come to nothing, a last pass does without them.
+with the real one. If the trace then fails, it is tried once more without the containers that it may not have needed.
 """
 
 from __future__ import annotations
@@ -22,6 +22,7 @@ from jitfuse.frontend.flow.aborts import Abort
 from jitfuse.frontend.flow.frame import Frame
 from jitfuse.frontend.flow.lists import usage as knowledge
 from jitfuse.frontend.flow.lists.conversion import Converter
+from jitfuse.frontend.flow.lists.growth import Growth
 from jitfuse.frontend.flow.lists.outside import Buffers
 from jitfuse.frontend.flow.lists.stand_in import (
     Planned,
@@ -51,7 +52,7 @@ FACTORIES = (int, float, bool, list)  # of a defaultdict
 
 _LONGEST_GUESS = (1 << 25) - 1
 _MOST_KEYS = 64  # that a dict or a set is made with, each of which takes code of its own
-_ONLY_NUMBERS = "only numbers"  # among the origins, once containers of arrays and of lists have come to nothing
+_ONLY_NUMBERS = "only numbers"  # among the origins, once the doubtful containers have come to nothing
 _MAXLEN, _FACTORY = operator.attrgetter("maxlen"), operator.attrgetter("default_factory")
 
 
@@ -79,6 +80,7 @@ class Lists:
         self._pools: dict[Hashable, Pool | None] = {}
         self._of_arrays: set[Storage] = set()  # one for each container of arrays that traced code has made
         self._untraced: list[set[Any]] = []  # the storages that Python gets at each exit to code that was not traced
+        self.growth = Growth(values)
         self.family = functools.cache(self._family)
         with values.program.active():
             for origin in [origin for origin, usage in usages.items() if usage.pool == origin]:
@@ -107,8 +109,8 @@ class Lists:
             raise ListsChanged
 
     def retreat(self) -> bool:
-        """Forget the containers of arrays and of lists, and return whether there were any."""
-        if self.values.trace.bill.has_run_out or all(usage.is_of_numbers for usage in self._usages.values()):
+        """Have the next pass do without the doubtful containers, and return whether there were any."""
+        if self.values.trace.bill.has_run_out or not any(usage.is_doubtful for usage in self._usages.values()):
             return False
         self._usages.clear()
         self._usages[_ONLY_NUMBERS] = Usage()
@@ -117,7 +119,7 @@ class Lists:
     def _including(self, usage: Usage, items: Iterable[Any], keys: Iterable[Any] = (), length: int = 0) -> Usage | None:
         with self.values.program.active():
             found = including(usage, self.converter.kind_of(items), self.converter.kind_of(keys), length)
-        return found if found and (found.is_of_numbers or _ONLY_NUMBERS not in self._usages) else None
+        return found if found and (not found.is_doubtful or _ONLY_NUMBERS not in self._usages) else None
 
     def _with_contents(self, usage: Usage, real: Any, items: Sequence[Any] = (), keys: Sequence[Any] = ()) -> Any:
         """Return a usage that allows for what a real container holds and for some more, or None if there is none."""
@@ -126,14 +128,14 @@ class Lists:
             return self._including(usage, values, [*real, *keys], len(real))
         return self._including(usage, [*usage.needed(real), *items], (), len(real) * usage.is_whole)
 
-    def _likely_length(self) -> int:
+    def likely_length(self) -> int:
         """Return the number of turns of the loops that are open, or of items in the largest array, within reason."""
         turns = math.prod(turn.extent for turn in self.values.trace.symbols.predicates if turn.extent < 1 << 32)
         sizes = (storage.array.size for storage in self.values.program.inputs.values() if not storage.is_made)
         return min(max([turns, *sizes]), _LONGEST_GUESS)
 
     def _first_usage(self, **fields: Any) -> Usage:
-        return Usage(likely=self._likely_length(), **fields)
+        return Usage(likely=self.likely_length(), **fields)
 
     # Lists in containers
 
@@ -300,11 +302,12 @@ class Lists:
         if usage and (usage.is_of_numbers or not only_numbers) and self._learn(real, usage):
             raise ListsChanged
 
-    def learn_from(self, error: Exception) -> None:
+    def learn_from(self, error: Exception, is_optional: bool = False) -> None:
         if not isinstance(error, LengthVaries) or not (found := self._origins.get(error.list_id)):
             return
         first = self._first_usage(is_whole=not error.is_appended, is_written=error.is_appended)
-        if self._learn(found[0], self._including(first, error.items, error.keys, len(found[0]) * first.is_whole)):
+        usage = self._including(first._replace(is_optional=is_optional), error.items, error.keys, len(found[0]) * first.is_whole)
+        if usage and (usage.is_of_numbers or not is_optional) and self._learn(found[0], usage):
             raise ListsChanged
 
     def learn_together(self, options: Sequence[Any]) -> None:

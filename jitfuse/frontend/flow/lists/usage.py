@@ -31,6 +31,7 @@ class Usage(NamedTuple):
     is_ring: bool = False  # whether items come or go at its start
     is_heap: bool = False
     removes: bool = False  # keys
+    is_optional: bool = False  # whether a real one would do, with a short loop written out
     is_whole: bool = True  # if not, the plan only appends to a list from outside, and reads its last few items
     last: int = 0  # how many of those
     is_written: bool = False
@@ -42,6 +43,11 @@ class Usage(NamedTuple):
     @property
     def is_of_numbers(self) -> bool:
         return not (holds(self.item, Rows) or holds(self.item, Nested) or self.pool)
+
+    @property
+    def is_doubtful(self) -> bool:
+        """Whether the trace may do better without it, if it fails."""
+        return self.is_optional or not self.is_of_numbers
 
     def needed(self, items: Any) -> Any:
         """Return those of a container's items that the plan must hold."""
