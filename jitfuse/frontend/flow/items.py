@@ -132,7 +132,7 @@ class _Head:
             count, item = handler.in_order(view)
             return Items((), (count,), item)
         if (real := real_container(owner)) and len(real) > _LONGEST_WRITTEN_OUT and type(real) is not set:
-            self.lists.learn(owner, only_numbers=True)
+            self.lists.learn(owner, only_numbers=real is owner)
         if type(value) is not Tracer or value.__class__ is not np.ndarray or not value.ndim:
             return None
         rows = value.shape[0]

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ast
 import builtins
+import collections
 import functools
 import types
 from collections.abc import Callable, Mapping
@@ -58,6 +59,13 @@ def _real(value: Any) -> Any:
     return handler_of(value).real if type(value) in PROXIES else value
 
 
+def _is_usual(scope: frames.Scope, name: str) -> bool:
+    """Return whether a name means the builtin, or the class of `collections`, which is guarded when it is called."""
+    if hasattr(builtins, name):
+        return _real(scope[name]) is getattr(builtins, name)
+    return scope.real.get(name) is getattr(collections, name)
+
+
 class Observer:
     def __init__(self, interpreter: Observed, frame: Frame, direct: ast.AST | None) -> None:
         assert frame.snippet
@@ -98,6 +106,9 @@ class Observer:
     def made(self, place: int, value: Any) -> Any:
         return self._interpreter.lists.made(value, self._interpreter.lists.here(place))
 
+    def repeated(self, place: int, item: Any, count: Any) -> Any:
+        return self._interpreter.lists.repeated(item, count, self._interpreter.lists.here(place))
+
     def displayed(self, place: int, items: tuple[Any, ...], is_dict: bool) -> Any:
         lists = self._interpreter.lists
         keys, values = (items[::2], items[1::2]) if is_dict else (items, None)
@@ -107,8 +118,8 @@ class Observer:
         frame, routine, interpreter = self._frame, self._snippet.routines[number], self._interpreter
         if routine.extends and not (planned_list(items := frame[routine.extends]) or real_list(items) is not None):
             interpreter.trace.give_up_plan("a generator that extends something other than a list")
-        if routine.builtin and _real(frame.scope[routine.builtin]) is not getattr(builtins, routine.builtin):
-            interpreter.trace.give_up_plan(f"{routine.builtin} is not the builtin")
+        if routine.builtin and not _is_usual(frame.scope, routine.builtin):
+            interpreter.trace.give_up_plan(f"{routine.builtin} is not the usual one")
         return interpreter.run(routine, frame.cells, {}, frame.scope, number)
 
     def identical(self, a: Any, b: Any, is_same: bool) -> Any:

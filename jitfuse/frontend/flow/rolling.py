@@ -136,7 +136,9 @@ class _Roller:
             combine(head, following, lambda at, a, b: pairs.setdefault(at, (a, b))[0], self.ignored)
         except Unsupported as error:
             if is_long or len(self.symbols.predicates) > 1:  # in another loop, each pass would write it out again
-                lists.learn_from(error, is_optional=not is_long)
+                lists.learn_from(
+                    error, not is_long, self.left if isinstance(self.left, int) and self.period == 1 else 0
+                )
             raise
         if is_long and (grown := [at for at, pair in pairs.items() if lists.growth.needs_room(*pair, self.start)]):
             raise _NeedsRoom(grown)

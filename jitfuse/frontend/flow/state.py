@@ -46,11 +46,19 @@ _FIELDS: dict[type, tuple[str, ...]] = {
 class LengthVaries(Unsupported):
     """A list has different lengths in two states, or a dict or a set has different keys."""
 
-    def __init__(self, list_id: int, items: list[Any], is_appended: bool = False, keys: Sequence[Any] = ()) -> None:
+    def __init__(
+        self,
+        list_id: int,
+        items: list[Any],
+        is_appended: bool = False,
+        keys: Sequence[Any] = (),
+        lengths: tuple[int, int] = (0, 0),
+    ) -> None:
         """If they were `appended` to a list from outside, the items are only the new ones."""
         super().__init__(
             "a container whose keys depend on the data" if keys else "a list whose length depends on the data"
         )
+        self.lengths = lengths
         self.list_id, self.items, self.is_appended, self.keys = list_id, items, is_appended, keys
 
 
@@ -195,7 +203,7 @@ class _Pairing:
                 {place: side[place] if place in side else holder.original(place) for place in a | b} for side in (a, b)
             )
         elif type(holder) is list and len(a) != len(b):
-            raise LengthVaries(id(holder), [*a.values(), *b.values()])
+            raise LengthVaries(id(holder), [*a.values(), *b.values()], lengths=(len(a), len(b)))
         elif list(a) != list(b):
             raise LengthVaries(id(holder), [] if type(holder) is set else [*a.values(), *b.values()], keys=[*a, *b])
         merged = {key: self._value((id(holder), key), a[key], b[key], depth) for key in a}

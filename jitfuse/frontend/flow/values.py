@@ -200,7 +200,8 @@ class Values:
             groups.setdefault(key or at, []).append((condition, value))
 
         def merged(group: list[Case]) -> Case:
-            array = extents.choose([(condition, self.operand(value)) for condition, value in group])
+            array = extents.choose(choices := [(condition, self.operand(value)) for condition, value in group])
+            self.copied.note_move([each.storage for _, each in choices], [array.storage])
             return conditions.any_of(condition for condition, _ in group), self.traced(array)
 
         return [merged(group) if len(group) > 1 else group[0] for group in groups.values()]

@@ -26,12 +26,20 @@ from jitfuse.ops.core.array import ARITHMETIC, INT64, RELATIONS
 
 SHORT = 8  # items, up to which a sequence from outside is read one item at a time
 _LONG_LIST = 64  # items
+_DEEPEST = 3  # of the tuples and lists in an item that a plan may hold
 _READING = frozenset(
     {"eq", "ne", "lt", "le", "gt", "ge", "add", "radd", "mul", "rmul", "or", "ror", "repr", "str", "format"}
 )
 _WITH_AN_ARRAY = frozenset({*ARITHMETIC, *RELATIONS})
 
 HEAP_FUNCTIONS = frozenset({heapq.heappush, heapq.heappop, heapq.heapify, heapq.heapreplace, heapq.heappushpop})
+
+
+def _is_data(item: Any, depth: int = 0) -> bool:
+    """Return whether an item looks like one that a plan can hold: a number, or a tuple or a list of such items."""
+    if type(item) in (tuple, list) and depth < _DEEPEST:
+        return all(_is_data(part, depth + 1) for part in item[: SHORT if type(item) is tuple else 1])
+    return issubclass(type(item), int | float | np.number)
 
 
 def _consider_keys_as_data(trace: BaseTrace, key: Any) -> None:
@@ -128,9 +136,7 @@ class List(_Container):
 
     def _consider_as_data(self, reason: str) -> None:
         """Have the call's control flow captured if a loop works on a list of numbers, which a plan can then hold."""
-        first = self.real[0] if self.real else None
-        fields = first if type(first) is tuple else [first]
-        if all(issubclass(type(field), int | float | np.number) for field in fields) and frames.is_in_loop():
+        if self.real and _is_data(self.real[0]) and frames.is_in_loop():
             self.trace.consider_flow(reason)
 
     def _change(self, name: str, /, *args: Any, **kwargs: Any) -> Any:
@@ -382,6 +388,8 @@ class Dict(_Container):
 
     def _keys_in_order(self) -> Iterator[Any]:
         keys = tuple(self.real)
+        if len(keys) > _LONG_LIST and _is_data(next(iter(self.real.items())), -1) and frames.has_control_flow():
+            self.trace.consider_flow("a loop over a long dict")
         if self.trace.phase is PLANNING and not kinds.is_inert(keys):
             self.trace.give_up_plan("a dict whose keys are objects")
         if type(self.real) is collections.OrderedDict:  # which has an order of its own
@@ -472,7 +480,7 @@ def _constructed(cls: type, trace: BaseTrace, /, *args: Any, **kwargs: Any) -> A
     return trace.effect(f"a call of {cls.__name__}", cls, args, kwargs)
 
 
-_OF_DICTS = ("get", "setdefault", "pop", "keys", "values", "items", "clear")
+_OF_DICTS = ("get", "setdefault", "pop", "keys", "values", "items", "clear", "copy")
 # The methods that the containers of a plan have.
 METHODS: dict[type, tuple[str, ...]] = {
     list: ("append", "extend", "pop", "clear", "copy", "insert", "remove", "index", "count", "reverse", "sort"),

@@ -9,6 +9,7 @@ It tells the object in its parameter about what the interpreter must know:
 - `identical(a, b, is_same)` and `contains(item, items, is_in)`: in place of `is` and `in`;
 - `container(value, may_vary)` and `compared(value)`: before a subscript, and on the left of a comparison;
 - `made(place, value)`: an expression has made what may be a new list, dict or set;
+- `repeated(place, item, count)`: in place of `[item] * count`;
 - `displayed(place, items, is_dict)`: in place of a dict or a set in braces, whose keys may not be known.
 """
 
@@ -94,6 +95,13 @@ class Snippet:
             callee = self._parts(child, -1, child_waits) if is_method else None
             return self._told("callee", child, number, callee or self._rewritten(child, child_waits))
 
+        match node:
+            case ast.BinOp(ast.List([item]), ast.Mult(), count) if not isinstance(item, ast.Starred):
+                operands = (
+                    self._rewritten(item, waits or has_call(count)),
+                    self._rewritten(count, waits or has_call(item)),
+                )
+                return self._told("repeated", node, hash((node.end_lineno, node.end_col_offset)), *operands)
         return self._observed(node, trees.mapped(node, part))
 
     def _observed(self, node: Any, new: Any) -> Any:
@@ -119,7 +127,7 @@ def _is_comparison(node: ast.AST, *kinds: type) -> bool:
 
 
 def _may_vary(node: ast.AST) -> set[ast.AST]:
-    """Return the expressions whose value may be one of several kinds, as it goes to a variable or is tested for None."""
+    """Return the expressions whose value may be of several kinds, as it goes to a variable or is tested for None."""
     tests: Any = (part for part in trees.in_scope(node) if _is_comparison(part, ast.Is, ast.IsNot))
     found = {test.left for test in tests if getattr(test.comparators[0], "value", 0) is None}
     return found | {node.value} if isinstance(node, ast.Assign) and type(node.targets[0]) is ast.Name else found

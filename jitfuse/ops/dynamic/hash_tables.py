@@ -11,11 +11,13 @@ from __future__ import annotations
 
 import collections
 import functools
+import operator
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple, Self
 
 import numpy as np
 
+from jitfuse.codegen import index as ix
 from jitfuse.ir.node import Node
 from jitfuse.ops.core import conditions, primitives
 from jitfuse.ops.core.array import Array, Recipe
@@ -129,8 +131,8 @@ class Layout(NamedTuple):
         elif not self.removes:
             collections.deque(map(real.add, keys), 0)
         else:
-            for key, state in zip(keys, columns[-1].tolist()):
-                real.discard(key) if state == REMOVAL else real.add(key)
+            methods = map((real.add, real.discard).__getitem__, (columns[-1] == REMOVAL).tolist())
+            collections.deque(map(operator.call, methods, keys), 0)
 
 
 def _real(layout: Layout, make: Callable[[], Any], size: Any, *sources: Any) -> Any:
@@ -295,6 +297,22 @@ class Table:
             code.assign(self.present, op("subtract", self.length, 1))
             if self.layout.value is None:
                 self._add_entry(self.key_at(found.entry), REMOVAL)
+
+    def fill(self, real: Any) -> bool:
+        """Give an empty table the entries of a dict, or its keys, and return True. Return False unless all are constants."""
+        layout, bits = self.layout._replace(capacity=4 << len(real).bit_length()), np.zeros((), np.int64)
+        if any(shape for _, shape in layout.entry.columns) or layout.capacity > self.capacity:
+            return False
+        index = np.full(layout.slots, _FREE, INDEX_DTYPE)
+        columns = [np.zeros(len(real), dtype) for dtype, _ in layout.entry.columns]
+        if not layout.pack(real, bits, index, columns):
+            return False
+        for array, values in zip((self.index, *self.entries.columns), (index, *columns)):
+            current().enter(array.storage)
+            array.storage.write(values.shape, ix.axes(values.shape), current().graph.constant(values))
+        for scalar, value in ((self.size, len(real)), (self.present, len(real)), (self.bits, int(bits))):
+            code.assign(scalar, value)
+        return True
 
     def clear(self) -> None:
         for scalar, value in ((self.size, 0), (self.present, 0), (self.bits, _FIRST_BITS)):

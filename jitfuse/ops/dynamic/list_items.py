@@ -14,7 +14,7 @@ from jitfuse.ops.core.array import PYTHON_DTYPES
 from jitfuse.ops.dynamic.unions import Types
 
 Part = TypeVar("Part")
-Inner = Iterator[Callable[[int], list[Any]]]  # for each `Nested` in a kind, what gives the list that has a handle
+Inner = Iterator[Callable[[list[int]], list[Any]]]  # for each `Nested` in a kind, what gives the lists of some handles
 
 
 class Column(NamedTuple):
@@ -161,14 +161,19 @@ class Rows(Kind):
 class Nested(Kind):
     """Lists that lie in one pool. The column holds their handles."""
 
-    origins: tuple[Hashable, ...]  # the places in the code that make them
+    origins: tuple[Hashable, ...]  # the places in the code that make them, or their name outside
 
     @property
     def columns(self) -> list[Column]:
         return [Column(np.dtype(np.int64))]
 
+    def pack(self, items: Sequence[Any], columns: Sequence[np.ndarray]) -> bool:
+        """Number the lists of a container from outside."""
+        columns[0][:] = np.arange(len(items))
+        return set(map(type, items)) <= {list} and (not items or type(self.origins[0]) is str)
+
     def unpack(self, columns: Sequence[np.ndarray], inner: Inner) -> list[Any]:
-        return list(map(next(inner), columns[0].tolist()))
+        return next(inner)(columns[0].tolist())
 
 
 def shared_out(kinds: Sequence[Kind], parts: Sequence[Part]) -> Iterator[tuple[Kind, list[Part]]]:

@@ -49,7 +49,7 @@ def integer(value: Raw) -> Int:
 
 def recast(parts: Parts, old: Kind, kind: Kind) -> list[Any]:
     """Return an item as one of a kind that includes its own."""
-    if old == kind or old == NOTHING:
+    if old in (kind, NOTHING):
         return list(parts) or [None] * len(kind.columns)
     if isinstance(kind, Optional) and isinstance(old, Optional):
         return [parts[0], *recast(parts[1:], old.kind, kind.kind)]
@@ -236,7 +236,7 @@ class Items:
 
 
 class List(Items):
-    """A list with columns of its own. One that has a `first` place wraps round them, so that both its ends are cheap."""
+    """A list with columns of its own. One that has a `first` place wraps round them, so both its ends are cheap."""
 
     def __init__(
         self,

@@ -1,7 +1,7 @@
 """Python's comparisons of the items of a list, and the algorithms that rest on them: those of `heapq`, and sorting.
 
-Tuples that hold the same NaN object compare otherwise than those that hold two. So no NaN may enter a heap of tuples,
-or a list that is sorted: the plan exits first.
+Tuples that hold the same NaN object compare otherwise than those that hold two. So no NaN may enter a heap, or a list
+that is sorted: the plan exits first.
 """
 
 from __future__ import annotations
@@ -15,7 +15,7 @@ import numpy as np
 from jitfuse.base.errors import Unsupported
 from jitfuse.ir.node import Node
 from jitfuse.ops.core import conditions, convert, fp_errors
-from jitfuse.ops.core.array import new
+from jitfuse.ops.core.array import RELATIONS, new
 from jitfuse.ops.core.program import current
 from jitfuse.ops.dynamic import scalar_code as code
 from jitfuse.ops.dynamic import union_calls, unions
@@ -26,11 +26,15 @@ from jitfuse.ops.dynamic.scalar_code import Int, op
 _RELATIONS = {"less": operator.lt, "equal": operator.eq}
 
 
+def compares_as_a_tuple(cls: type) -> bool:
+    return all(getattr(cls, f"__{name}__") is getattr(tuple, f"__{name}__") for name in (*RELATIONS, "hash"))
+
+
 def is_of_numbers(kind: Kind) -> bool:
     """Return whether items are real numbers, or tuples of such items."""
     if isinstance(kind, Tuples):
-        return all(map(is_of_numbers, kind.fields))
-    return isinstance(kind, Scalars) and all(dtype.kind in "biuf" and dtype != "e" for dtype in kind.types.carriers)
+        return compares_as_a_tuple(kind.cls) and all(map(is_of_numbers, kind.fields))
+    return isinstance(kind, Scalars) and all(np.dtype(each).char in "?bBhHiIlLqQfd" for each in kind.types.members)
 
 
 def _compared(relation: str, leaf: Any, a: Parts, b: Parts) -> Node:
@@ -45,6 +49,7 @@ def _compared(relation: str, leaf: Any, a: Parts, b: Parts) -> Node:
 def _pairs(kind: Kind, a: Parts, b: Parts) -> list[tuple[Kind, Parts, Parts]]:
     if not is_of_numbers(kind):
         raise Unsupported("a comparison of items that are not real numbers, or tuples of them")
+    a, b = ([part or current().graph.constant(0, dtype) for part, (dtype, _) in zip(x, kind.columns)] for x in (a, b))
     return [(leaf, x, y) for (leaf, x), (_, y) in zip(shared_out(kind.leaves, a), shared_out(kind.leaves, b))]
 
 
@@ -82,7 +87,7 @@ def exit_if_any_nan(items: Items) -> None:
 
 
 def _chosen(condition: Node, a: Parts, b: Parts) -> list[Node]:
-    return [conditions.selected([(condition, x), (condition, y)]) for x, y in zip(a, b)]
+    return [conditions.selected([(condition, x or y), (condition, y or x)]) for x, y in zip(a, b)]
 
 
 # Heaps, item for item as `heapq` leaves them

@@ -6,9 +6,13 @@ A list that outgrows its stretch of the columns moves to a new one, twice as lon
 from __future__ import annotations
 
 import functools
+import operator
 from collections.abc import Callable, Sequence
 from typing import Any
 
+import numpy as np
+
+from jitfuse.base.errors import Unsupported
 from jitfuse.ir.node import Node
 from jitfuse.ops.core.array import Array, Recipe
 from jitfuse.ops.core.program import current
@@ -21,24 +25,29 @@ from jitfuse.ops.dynamic.scalar_code import Int, op
 _STRETCHES = 4  # the room in the columns, as a multiple of what one list may have
 
 
-def _real_lists(kind: Kind, starts: Any, lengths: Any, *sources: Any) -> Callable[[int], list[Any]]:
-    """Return what gives the real list that has a handle, and the same one each time."""
+def _real_lists(kind: Kind, starts: Any, lengths: Any, *sources: Any) -> Callable[[list[int]], list[Any]]:
+    """Return what gives the real lists that have some handles, and the same ones each time."""
     made: dict[int, list[Any]] = {}
 
-    def real(handle: int) -> list[Any]:
-        if handle not in made:
-            start = int(starts[handle])
-            made[handle] = list_items.unpack(kind, slice(start, start + int(lengths[handle])), sources)
-        return made[handle]
+    def real(handles: list[int]) -> list[Any]:
+        if new := list(set(handles).difference(made)):
+            ends = np.cumsum(counts := lengths[new])
+            items = list_items.unpack(
+                kind, np.repeat(starts[new] + counts - ends, counts) + np.arange(ends[-1]), sources
+            )
+            made.update(zip(new, map(items.__getitem__, map(slice, (ends - counts).tolist(), ends.tolist()))))
+        return list(map(made.__getitem__, handles))
 
     return real
 
 
-def _call(real: Callable[[int], list[Any]], handle: Any) -> list[Any]:
-    return real(int(handle))
+def _real_list(real: Callable[[list[int]], list[Any]], handle: Any) -> list[Any]:
+    return real([int(handle)])[0]
 
 
 class Pool:
+    """Lists that traced code makes."""
+
     def __init__(self, item: Kind, capacity: int, inner: Sequence[Pool]) -> None:
         """Make room for `capacity` lists, and as many items in one. It must be made outside any loop that uses it."""
         self.item, self.capacity, self.inner = item, capacity, inner
@@ -68,6 +77,21 @@ class Pool:
     def recipe(self) -> Recipe:
         storages = (array.storage for array in (self.starts, self.lengths, *self.columns))
         return Recipe(functools.partial(_real_lists, self.item), (*storages, *self.inner))
+
+
+class PackedLists(Pool):
+    """The lists in a container from outside, which the plan only reads."""
+
+    def __init__(self, item: Kind, starts: Array, lengths: Array, columns: Sequence[Array], real: Recipe) -> None:
+        """`real` makes what gives the real lists of some handles."""
+        self.item, self.capacity, self.inner = item, operator.index(starts.shape[0]), ()
+        self.starts, self.lengths, self.columns, self._real = starts, lengths, columns, real
+
+    def new_handle(self, room: int) -> Node:
+        raise Unsupported("a new list beside those of a container from outside")
+
+    def recipe(self) -> Recipe:
+        return self._real
 
 
 class PooledList(Items):
@@ -114,4 +138,4 @@ class PooledList(Items):
         return op("add", self._own(self.pool.starts), position)
 
     def recipe(self) -> Recipe:
-        return Recipe(_call, (self.pool, self.handle.storage))
+        return Recipe(_real_list, (self.pool, self.handle.storage))

@@ -15,7 +15,7 @@ import numpy as np
 from jitfuse.frontend.flow.lists import folds
 from jitfuse.frontend.flow.lists.planner import FACTORIES, Lists
 from jitfuse.frontend.flow.lists.stand_in import PlannedList, known_items, planned, planned_list, real_container
-from jitfuse.frontend.flow.lists.tables import PlannedSet, viewed
+from jitfuse.frontend.flow.lists.tables import VIEWS, PlannedDict, PlannedSet, View, viewed
 from jitfuse.frontend.flow.lists.usage import Usage
 from jitfuse.frontend.inspection import frames
 from jitfuse.frontend.membrane import callables, containers, sequences
@@ -65,7 +65,7 @@ def _joined(function: Any, rows: Any, axis: Any = 0) -> Any:
 
 
 class Call:
-    """One call in traced code. A method that answers for a function gives NotImplemented to leave it to the function."""
+    """One call in traced code. A method that answers for a builtin gives NotImplemented to leave it to the builtin."""
 
     def __init__(self, function: Any, lists: Lists, origin: Hashable, run: Interpret) -> None:
         """A container that the call makes has this origin."""
@@ -103,12 +103,16 @@ class Call:
                 return self._run(folds.added, owner, args[0], None)
             if name == "extend" and not planned_list(args[0]):
                 return self._run(folds.appended, owner, args[0], None)
+        if name == "sort" and not args and kwargs.get("key") is not None and set(kwargs) <= {"key", "reverse"}:
+            return self._run(folds.sorted_by, owner, kwargs["key"], kwargs.get("reverse", False), sorted, True)
         return handler.answer(name, args, kwargs)
 
     def _of_real(self, /, *args: Any, **kwargs: Any) -> Any:
         function, lists = self._function, self._lists
         name, owner = function.__name__, function.__self__
         is_late, is_outside = self._values.is_late(args), owner is not (real := real_container(owner))
+        if type(owner) is dict and name in VIEWS and not args and lists.is_in_loop_head:
+            return View(owner, name)  # which an exit can describe
         if type(real) is not list:
             if args and name == "update" and type(real) is set and (self._is_open_ended(args[0]) or is_late):
                 lists.learn(owner)
@@ -195,16 +199,21 @@ class Call:
         return self._run(folds.appended, made, args[0], made)
 
     def _sorted(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-        if len(args) != 1 or set(kwargs) - {"reverse"}:
+        if len(args) != 1 or set(kwargs) - {"key", "reverse"}:
             return NotImplemented
-        owner, view = viewed(args[0])
-        if not (handler := planned(owner)):
-            if type(owner) is list and self._values.is_late(tuple(owner)):
-                self._lists.learn(owner, only_numbers=True)
+        (owner, view), key, reverse = viewed(args[0]), kwargs.get("key"), kwargs.get("reverse", False)
+        keys = key.__self__ if self._lists.is_in(folds.sorted_by) else None  # type: ignore[union-attr]
+        for each in (owner, keys):
+            if type(each) is list and (self._values.is_late(tuple(each)) or planned(owner) or planned(keys)):
+                self._lists.learn(each, only_numbers=True)
+        if not (handler := planned(owner)) or (key is not None and type(handler) is PlannedSet):
             return NotImplemented
+        if key is not None and not planned(keys):
+            items = handler.listed((self._origin, "items"), view).proxy
+            return self._run(folds.sorted_by, items, key, reverse, sorted, False) if keys is None else NotImplemented
         made = handler.listed(self._origin, view)
         with self._values.program.active(), code.unseen():
-            made.answer("sort", (), kwargs)
+            made.sort_by(planned_list(keys), reverse)
         return made.proxy
 
     def _set(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
@@ -218,7 +227,8 @@ class Call:
         return self._run(folds.added, made, args[0], made)
 
     def _dict(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-        return NotImplemented
+        handler = planned(args[0]) if len(args) == 1 and not kwargs else None
+        return handler.copied(self._origin, dict) if type(handler) is PlannedDict else NotImplemented
 
     # The modules `collections` and `heapq`
 
@@ -252,7 +262,7 @@ class Call:
             return NotImplemented
         if (heap := planned_list(args[0])) and type(heap.real) is list:
             return heap.heap_operation(_HEAP_ALGORITHMS[self._real], *args[1:])
-        self._lists.learn(*args, only_numbers=True)
+        self._lists.learn(*args, only_numbers=True, is_heap=True)
         return NotImplemented
 
     # NumPy

@@ -15,7 +15,7 @@ from jitfuse.frontend.stand_ins.tracer import Tracer
 from jitfuse.ir.node import Node
 from jitfuse.ops.core import conditions
 from jitfuse.ops.core.array import as_python, new
-from jitfuse.ops.dynamic import unions
+from jitfuse.ops.dynamic import ordering, unions
 
 _MOST_COMPARED = 16  # items of a tuple or a real list that is searched
 
@@ -34,6 +34,8 @@ def _pairs(values: Values, a: Any, b: Any) -> list[tuple[Any, Any]] | None:
     """Return the scalars that face one another in two values, or None unless the two are alike and hold only those."""
     if not is_tuple(a) or not is_tuple(b):
         return [(a, b)] if all(unions.types_of(values.operand(x)) for x in (a, b)) else None
+    if not all(ordering.compares_as_a_tuple(type(x)) for x in (a, b)):
+        return None
     found = [_pairs(values, x, y) for x, y in zip(a, b)]
     return [pair for each in found for pair in each or ()] if len(a) == len(b) and all(found) else None
 
@@ -51,15 +53,11 @@ def _relation(relation: Callable[[Any, Any], Any]) -> Callable[[Compared, Any], 
     def compare(self: Compared, other: Any) -> Any:
         values, mine = self.values, self.items
         with values.program.active():
-            is_late = is_tuple(other) and values.is_late((mine, other))
-            if not is_late or {type(x).__eq__ for x in (mine, other)} != {tuple.__eq__}:
-                pairs = None
-            elif (pairs := _pairs(values, mine, other)) and relation in (operator.eq, operator.ne):
+            pairs = _pairs(values, mine, other) if values.is_late((mine, other)) else None
+            if pairs and relation in (operator.eq, operator.ne):
                 found = conditions.all_of(_is_equal(values, *pair) for pair in pairs)
                 return _python(values, found, relation is operator.eq)
-        if not pairs:
-            return relation(mine, other)
-        return _ordered(values, relation, pairs)
+        return _ordered(values, relation, pairs) if pairs else relation(mine, other)
 
     return compare
 

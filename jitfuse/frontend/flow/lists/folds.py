@@ -41,6 +41,21 @@ def counted(target: dict[Any, int], items: Any, result: Any) -> Any:
     return result
 
 
+def sorted_by(items: Any, key: Any, reverse: bool, sort: Any, is_in_place: bool) -> Any:
+    """`sort` is the builtin `sorted`."""
+    keys, positions, count = [], [], 0
+    for item in items:
+        keys.append(key(item))
+        positions.append(count)
+        count += 1  # noqa: SIM113
+    found = [items[position] for position in sort(positions, key=keys.__getitem__, reverse=reverse)]
+    if not is_in_place:
+        return found
+    items.clear()
+    items.extend(found)
+    return None
+
+
 def extreme_by(items: Any, is_greatest: bool, key: Any) -> Any:
     """The items must not be empty."""
     best = score = None

@@ -100,6 +100,7 @@ class Growth:
         row = Rows(array.dtype, tuple(map(symbols.pin, array.shape[1:])))
         most = symbols.bounds(array.shape[0])[1] if symbols.has_counter(array.shape[0]) else symbols.pin(array.shape[0])
         buffer = code.column(lists.capacity_for(row, most // 4, likely), row.dtype, row.shape)
+        self._values.copied.note_move([array.storage], [buffer.storage])
         self._buffers.add(Rows(row.dtype, buffer.shape))  # type: ignore[arg-type]
         shape = (array.shape[0], *row.shape)
         return self._appended(buffer, 0, array.viewed(shape, ix.axes(shape), array.strides))
@@ -108,11 +109,14 @@ class Growth:
         """Return an array of its own size in place of one that has room to grow, if nothing else holds that."""
         if not self.extent(value) or not state.is_only_holder(array := self._values.operand(value)):
             return value
-        return self._values.traced(new(op("copy", array.node)))
+        self._values.copied.note_move([array.storage], [(own := new(op("copy", array.node))).storage])
+        return self._values.traced(own)
 
     # For a call
 
-    def join(self, function: Any, call: Callable[..., Any], frame: Frame, node: ast.Call, /, *args: Any, **named: Any) -> Any:
+    def join(
+        self, function: Any, call: Callable[..., Any], frame: Frame, node: ast.Call, /, *args: Any, **named: Any
+    ) -> Any:
         """Trace a call of one of `JOINS`."""
         count = 2 if function is np.append else 1
         pieces = args[:2] if function is np.append else args[0] if args and type(args[0]) in (tuple, list) else ()

@@ -1,20 +1,22 @@
-"""A container from outside as data. The guards pack it into columns, and scripts after the plan store what they hold."""
+"""A container from outside as data. The guards pack it into columns, and scripts after the plan store them."""
 
 from __future__ import annotations
 
 import collections
 import functools
+import operator
 from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 
+from jitfuse.frontend.effects.results import Guarded
 from jitfuse.frontend.flow.lists.usage import Usage
 from jitfuse.frontend.flow.values import Values
 from jitfuse.frontend.guards.script import Script
 from jitfuse.frontend.stand_ins.number import Number
-from jitfuse.ops.core.array import Array, from_caller
-from jitfuse.ops.dynamic import hash_tables, list_items, lists
+from jitfuse.ops.core.array import Array, Recipe, from_caller
+from jitfuse.ops.dynamic import hash_tables, list_items, lists, pools
 from jitfuse.ops.dynamic.list_items import Column
 
 _COUNT = Column(np.dtype(np.int64))
@@ -23,6 +25,10 @@ _KEY_COST = 3  # as a multiple of what packing an item of a list takes
 
 class _Stored:
     """What the real container had from the plan, or gave it, when the two last agreed."""
+
+    length: int
+    cost: int  # of packing it, in items of a list of numbers
+    lists: list[list[Any]]  # in the container, by their handles
 
     def note(self, length: int, columns: Sequence[np.ndarray], is_rewritten: bool) -> None:
         self.length, self.columns = length, [column[:length].copy() for column in columns if is_rewritten]
@@ -38,7 +44,7 @@ class _Stored:
 
 def _load_list(usage: Usage, items: Any, stored: _Stored, size: Any, first: Any, *columns: np.ndarray) -> bool:
     taken = usage.needed(items) if type(items) is list else list(items)
-    size[...], first[...] = len(taken), 0
+    size[...], first[...], stored.cost = len(taken), 0, len(taken)
     fits = 2 * len(taken) < usage.capacity and list_items.pack(usage.item, taken, columns)
     stored.note(len(taken), columns, usage.is_whole and usage.is_written and not usage.is_ring)
     floats = (column[: len(taken)] for column in columns if usage.is_heap and column.dtype.kind == "f")
@@ -68,6 +74,7 @@ def _skipped(items: list[Any], stored: _Stored) -> int:
 def _load_table(layout: hash_tables.Layout, real: Any, stored: _Stored, *arrays: np.ndarray) -> bool:
     size, present, bits, index, *columns = arrays
     size[...] = present[...] = len(real)
+    stored.cost = _KEY_COST * len(real)
     fits = 2 * len(real) < layout.capacity and layout.pack(real, bits, index, columns)
     stored.note(len(real), columns, layout.value is not None)
     return fits
@@ -85,31 +92,43 @@ def _store_table(layout: hash_tables.Layout, real: Any, stored: _Stored, *arrays
     stored.note(int(size), columns, layout.value is not None)
 
 
+def _load_lists(usage: Usage, real: Any, stored: _Stored, starts: Any, lengths: Any, *columns: np.ndarray) -> bool:
+    stored.lists = inner = list(real.values() if isinstance(real, dict) else real)
+    if set(map(type, inner)) - {list} or len(inner) > len(starts):
+        return False
+    lengths[: len(inner)] = counts = np.fromiter(map(len, inner), np.int64, len(inner))
+    starts[: len(inner)] = np.cumsum(counts) - counts
+    stored.cost = len(items := functools.reduce(operator.iconcat, inner, [])) * max(len(columns), 1)
+    return list_items.pack(usage.item, items, columns)
+
+
+def _lists_of(stored: _Stored) -> Callable[[list[int]], list[Any]]:
+    return lambda handles: list(map(stored.lists.__getitem__, handles))
+
+
 class Buffers:
     """The arrays that each call makes for one container. The program must be active."""
 
     def __init__(self, values: Values, usage: Usage, real: Any, slot: int) -> None:
-        self._values, self.usage, self._real, self.slot = values, usage, real, slot
+        self._values, self.usage, self.real, self.slot = values, usage, real, slot
         self.skipped: Number | None = None  # how many items come before those in the columns
         self.packed_items = 0  # in this call
 
-    def _inputs(
-        self, load: Callable[..., bool], store: Callable[..., None], shapes: Sequence[Column]
-    ) -> list[Array] | None:
+    def _inputs(self, load: Callable[..., bool], store: Any, shapes: Sequence[Column]) -> list[Array] | None:
         """Return an input of each dtype and shape, or None if `load` finds that they cannot hold the container."""
         guards, arrays = self._values.trace.guards, [np.empty(shape, dtype) for dtype, shape in shapes]
-        if not load(self._real, stored := _Stored(), *arrays):
+        if not load(self.real, stored := _Stored(), *arrays):
             return None
         slots = [guards.make("empty", (), guards.layout(a.dtype, a.shape, a.strides)) for a in arrays]
         self._slots, self._store = [self.slot, guards.make("call", (), _Stored), *slots], store
-        self.packed_items = stored.length
-        guards.test("type", [self.slot], type(self._real))
+        self.packed_items = stored.cost
+        guards.test("type", [self.slot], type(self.real))
         guards.test("is", [guards.make("call", self._slots, load)], True)
         if self.usage.is_whole and not self.usage.is_written:
             guards.calculate(len, self.slot)  # for polls to read again
         if not self.usage.is_whole:
             place = guards.make("call", self._slots[:2], _skipped)
-            self.skipped = Number(self._values.trace, _skipped(self._real, stored), place)
+            self.skipped = Number(self._values.trace, _skipped(self.real, stored), place)
         inputs = list(map(from_caller, slots, arrays))
         for array in inputs:
             array.storage.is_made = True  # type: ignore[attr-defined]
@@ -130,9 +149,25 @@ class Buffers:
         index = Column(hash_tables.INDEX_DTYPE, (layout.slots,))
         if not (inputs := self._inputs(load, store, [_COUNT, _COUNT, _COUNT, index, *self._columns(layout.entry)])):
             return None
-        self.packed_items *= _KEY_COST
         entries = lists.List(layout.entry, layout.capacity, inputs[0], None, inputs[4:])
         return hash_tables.Table(layout, entries, *inputs[1:4])
+
+    def as_pool(self) -> pools.PackedLists | None:
+        """Return the lists that the container holds. The usage is theirs."""
+        usage, table = self.usage, Column(np.dtype(np.int64), (self.usage.capacity,))
+        if not (
+            inputs := self._inputs(
+                functools.partial(_load_lists, usage), None, [table, table, *self._columns(usage.item)]
+            )
+        ):
+            return None
+        return pools.PackedLists(
+            usage.item, *inputs[:2], inputs[2:], Recipe(_lists_of, (Guarded(self.stored_slot, None),))
+        )
+
+    @property
+    def stored_slot(self) -> int:
+        return self._slots[1]
 
     def add_store(self, script: Script) -> None:
         if self.usage.is_written:

@@ -15,14 +15,18 @@ import operator
 from collections.abc import Callable, Hashable, Iterable, Sequence
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from jitfuse._runtime import MISSING
 from jitfuse.base.errors import Reason, Unsupported
+from jitfuse.base.log import log
 from jitfuse.frontend.effects.results import Builder
 from jitfuse.frontend.flow.aborts import Abort
 from jitfuse.frontend.flow.frame import Frame
 from jitfuse.frontend.flow.lists import usage as knowledge
 from jitfuse.frontend.flow.lists.conversion import Converter
 from jitfuse.frontend.flow.lists.growth import Growth
+from jitfuse.frontend.flow.lists.meter import Meter, losing
 from jitfuse.frontend.flow.lists.outside import Buffers
 from jitfuse.frontend.flow.lists.stand_in import (
     Planned,
@@ -37,6 +41,7 @@ from jitfuse.frontend.flow.lists.usage import ListsChanged, Usage, Usages, inclu
 from jitfuse.frontend.flow.state import LengthVaries, State
 from jitfuse.frontend.flow.values import Alternatives, Values
 from jitfuse.frontend.guards.script import Script
+from jitfuse.frontend.stand_ins.number import Number
 from jitfuse.frontend.stand_ins.proxy import Handler, handler_of
 from jitfuse.frontend.stand_ins.tracer import Tracer
 from jitfuse.ir.node import Node
@@ -51,7 +56,7 @@ from jitfuse.ops.dynamic.pools import Pool, PooledList
 FACTORIES = (int, float, bool, list)  # of a defaultdict
 
 _LONGEST_GUESS = (1 << 25) - 1
-_MOST_KEYS = 64  # that a dict or a set is made with, each of which takes code of its own
+_FEW_KEYS, _MOST_KEYS = 2, 32  # that a dict or a set is made with, if each takes code of its own
 _ONLY_NUMBERS = "only numbers"  # among the origins, once the doubtful containers have come to nothing
 _MAXLEN, _FACTORY = operator.attrgetter("maxlen"), operator.attrgetter("default_factory")
 
@@ -68,6 +73,10 @@ def _layout(usage: Usage, cls: type) -> hash_tables.Layout:
     return hash_tables.Layout(usage.key, None if cls is set else usage.item, usage.capacity, usage.removes)
 
 
+def _holds_lists(real: Any) -> bool:
+    return set(map(type, real.values() if isinstance(real, dict) else real)) == {list}
+
+
 class Lists:
     """The containers of one pass of a trace."""
 
@@ -77,13 +86,16 @@ class Lists:
         self._inner: dict[Hashable, Usage] = {}  # what is known of the real lists that are items of containers
         self._entered: set[int] = set()  # the ids of those whose items are being looked at
         self._buffers: list[Buffers] = []
+        self._meters: dict[Hashable, tuple[Meter, list[Buffers]]] = {}
         self._pools: dict[Hashable, Pool | None] = {}
         self._of_arrays: set[Storage] = set()  # one for each container of arrays that traced code has made
         self._untraced: list[set[Any]] = []  # the storages that Python gets at each exit to code that was not traced
         self.growth = Growth(values)
         self.family = functools.cache(self._family)
         with values.program.active():
-            for origin in [origin for origin, usage in usages.items() if usage.pool == origin]:
+            for origin in [
+                origin for origin, usage in usages.items() if usage.pool == origin and type(origin) is not str
+            ]:
                 self._pools[origin] = self._pools.get(origin) or self._new_pool(origin)
 
     def forget(self) -> None:
@@ -93,8 +105,25 @@ class Lists:
 
     def here(self, place: Hashable) -> Hashable:
         """Return the origin of what is made at a place in the present statement."""
-        frame: Frame = self.values.trace.flow.frame  # type: ignore[union-attr]
-        return place, *(each.statement for each in frame.stack())
+        return place, *(frame.statement for frame in self._frame.stack())
+
+    @property
+    def _frame(self) -> Frame:
+        return self.values.trace.flow.frame  # type: ignore[union-attr]
+
+    @property
+    def is_in_loop_head(self) -> bool:
+        """Whether the present statement is a call whose value only a `for` statement gets."""
+        node: Any = self._frame.statement
+        is_hidden = isinstance(node, ast.Assign) and getattr(node.targets[0], "id", "").startswith(".part")
+        return (
+            is_hidden
+            and sum(isinstance(part, ast.Call) for part in ast.walk(node)) == 1
+            and isinstance(node.value, ast.Call)
+        )
+
+    def is_in(self, function: Any) -> bool:
+        return self._frame.routine.definition.code is function.__code__
 
     def usage(self, origin: Hashable) -> Usage:
         return self._usages[knowledge.leader(self._usages, origin)]
@@ -108,10 +137,11 @@ class Lists:
         if self._note(origin, usage):
             raise ListsChanged
 
-    def retreat(self) -> bool:
+    def retreat(self, abort: BaseException) -> bool:
         """Have the next pass do without the doubtful containers, and return whether there were any."""
         if self.values.trace.bill.has_run_out or not any(usage.is_doubtful for usage in self._usages.values()):
             return False
+        log.debug("tracing again with fewer containers, because of %s", getattr(abort, "reason", "exits"))
         self._usages.clear()
         self._usages[_ONLY_NUMBERS] = Usage()
         return True
@@ -123,6 +153,18 @@ class Lists:
 
     def _with_contents(self, usage: Usage, real: Any, items: Sequence[Any] = (), keys: Sequence[Any] = ()) -> Any:
         """Return a usage that allows for what a real container holds and for some more, or None if there is none."""
+        if type(name := self._origins.get(id(real), (None, None))[1]) is str and _holds_lists(real) and not items:
+            inner = f"the lists in {name}"
+            flat = [item for each in (real.values() if isinstance(real, dict) else real) for item in each]
+            known = self._usages.get(inner) or Usage(pool=inner, width=len(flat) // len(real))
+            if (
+                not (found := self._including(known, flat, (), max(len(flat), len(real))))
+                or not found._replace(pool=None).is_of_numbers
+            ):
+                return None
+            self._inner[inner] = found
+            nested = including(usage, Nested((inner,)))
+            return nested and self._including(nested, (), [*real, *keys] if isinstance(real, dict) else (), len(real))
         if isinstance(real, dict | set):
             values = [*real.values(), *items] if isinstance(real, dict) else ()
             return self._including(usage, values, [*real, *keys], len(real))
@@ -231,11 +273,16 @@ class Lists:
     def table(self, cls: type, keys: Sequence[Any], values: Sequence[Any] | None, origin: Hashable) -> Any:
         """Return what traced code gets for a dict or a set to which some keys are added, one by one."""
         is_planned = origin in self._usages or self.values.is_late(tuple(keys))
-        usage = self._including(self._first_usage(), values or (), keys) if is_planned else None
-        if usage and len(keys) <= _MOST_KEYS:
+        first = self._first_usage(is_optional=True)
+        if usage := self._including(first, values or (), keys, len(keys)) if is_planned else None:
+            made = self.new_table(cls, origin, usage)
+            are_known = len(keys) > _FEW_KEYS and not self.values.is_late(tuple(keys))
             with self.values.program.active(), code.unseen():
-                (made := self.new_table(cls, origin, usage)).fill(keys, values)
-            return made.proxy
+                if are_known and made.value.fill(dict(zip(keys, values or keys))):
+                    return made.proxy
+            if len(keys) <= _MOST_KEYS:
+                made.fill(keys, values)
+                return made.proxy
         real = cls(keys if values is None else zip(keys, values))
         self._origins[id(real)] = real, origin
         return real
@@ -256,22 +303,45 @@ class Lists:
         made.fill(value)
         return made.proxy
 
+    def repeated(self, item: Any, count: Any, origin: Hashable) -> Any:
+        """Return `[item] * count`. A list of the plan takes a count that varies as it is."""
+        is_int = type(count) in (Tracer, Number) and count.__class__ in (int, np.int64)
+        is_planned = is_int and (origin in self._usages or self.values.is_late(count))
+        length = max(count._real, 0) if is_int and not self.values.is_late(count) else 0
+        if not is_planned or not (usage := self._including(self._first_usage(), [item], (), length)):
+            return self.made([item] * count, origin)
+        with self.values.program.active():
+            self.values.trace.flow.before_operation()  # type: ignore[union-attr]
+            made = self.new_list(origin, usage)
+        made.repeat(item, count)
+        return made.proxy
+
     def from_outside(self, real: Any, slot: int) -> Handler | None:
         """Return the handler of a container that is data, and None for one whose reads are guarded."""
         membrane, name = self.values.trace.membrane, self.values.trace.guards.names[slot]
         factory = getattr(real, "default_factory", None)
-        if factory is list or not any(factory is each for each in (None, *FACTORIES)):
+        if not any(factory is each for each in (None, *FACTORIES)) or name in losing(membrane.trace.history):
             return None
+        self._origins[id(real)] = real, name
         if name not in self._usages or not (usage := self._with_contents(self._usages[name], real)):
-            self._origins[id(real)] = real, name
             return None
         self.update(name, usage)
+        first = len(self._buffers)
         with self.values.program.active():
+            if isinstance(usage.item, Nested):
+                self.update(inner := usage.item.origins[0], self._inner.get(inner) or self.usage(inner))
+                buffers = Buffers(self.values, self.usage(inner), real, slot)
+                self._pools[inner] = buffers.as_pool()
+                self._buffers += [buffers] if self._pools[inner] else []
             buffers = Buffers(self.values, usage, real, slot)
             value = buffers.as_table(_layout(usage, type(real))) if isinstance(real, dict | set) else buffers.as_list()
         if not value:
             return None
         self._buffers.append(buffers)
+        if type(real) is not list or usage.is_heap or usage.is_ring or isinstance(usage.item, Nested):
+            with self.values.program.active():
+                metered = Meter(self.values, name), self._buffers[first:]
+            self._meters |= dict.fromkeys((name, *getattr(usage.item, "origins", ())), metered)
         if type(real) in (collections.deque, collections.defaultdict):
             option = _MAXLEN if type(real) is collections.deque else _FACTORY
             membrane.test("equal" if option is _MAXLEN else "is", membrane.read("call", slot, option), option(real))
@@ -280,33 +350,54 @@ class Lists:
         vars(handler).update(skipped=buffers.skipped, factory=factory)
         return handler
 
+    def meter(self, origin: Hashable) -> Meter | None:
+        return self._meters[origin][0] if origin in self._meters else None
+
     # Each of these starts the trace again if it can, and otherwise returns.
 
     def _learn(self, real: Any, usage: Usage | None) -> bool:
         origin = self._origins.get(id(real), (None, None))[1]
         if not usage or not origin or origin in self._usages:
             return False
-        if type(origin) is str and (holds(usage.item, Nested) or (holds(usage.item, Rows) and usage.is_whole)):
+        has_loop = any(frame.routine.loops for frame in self._frame.stack())
+        if (
+            type(origin) is str
+            and not has_loop
+            and (type(real) is not list or usage.is_heap or not usage.is_of_numbers)
+        ):
+            return False  # packing it would take longer than the one use
+        made = any(isinstance(leaf, Nested) and type(leaf.origins[0]) is not str for leaf in usage.item.leaves)
+        if type(origin) is str and (made or (holds(usage.item, Rows) and usage.is_whole)):
             return False
         return self._note(origin, usage)
 
-    def learn(self, value: Any, *new: Any, key: Any = MISSING, only_numbers: bool = False) -> None:
+    def learn(
+        self, value: Any, *new: Any, key: Any = MISSING, only_numbers: bool = False, is_heap: bool = False
+    ) -> None:
         """Take note that a container is to hold some new items, or is used in a way that a real one cannot serve."""
         if (real := real_container(value)) is None or id(real) not in self._origins:
             return
         waiting = self.values.trace.journal.waiting() if isinstance(real, dict) else {}
         stored = {place[1]: item for place, item in waiting.items() if place[0] == id(real)}
         items = [*(getattr(handler_of(value), "appended", ()) if real is not value else ()), *stored.values(), *new]
-        first = self._first_usage(is_ring=type(real) is collections.deque)
+        first = self._first_usage(
+            is_ring=type(real) is collections.deque, is_heap=is_heap, is_optional=isinstance(real, dict | set)
+        )
         usage = self._with_contents(first, real, items, [*stored, *([] if key is MISSING else [key])])
         if usage and (usage.is_of_numbers or not only_numbers) and self._learn(real, usage):
             raise ListsChanged
 
-    def learn_from(self, error: Exception, is_optional: bool = False) -> None:
+    def learn_from(self, error: Exception, is_optional: bool = False, turns: int = 0) -> None:
+        """If the error comes from the two ends of a turn, `turns` may say how many there are."""
         if not isinstance(error, LengthVaries) or not (found := self._origins.get(error.list_id)):
             return
         first = self._first_usage(is_whole=not error.is_appended, is_written=error.is_appended)
-        usage = self._including(first._replace(is_optional=is_optional), error.items, error.keys, len(found[0]) * first.is_whole)
+        before, after = error.lengths
+        first = first._replace(width=before + turns * (after - before) if 0 < turns < _LONGEST_GUESS else None)
+        is_optional |= bool(error.keys)
+        usage = self._including(
+            first._replace(is_optional=is_optional), error.items, error.keys, len(found[0]) * first.is_whole
+        )
         if usage and (usage.is_of_numbers or not is_optional) and self._learn(found[0], usage):
             raise ListsChanged
 
@@ -353,7 +444,7 @@ class Lists:
         if not (mine := self._private(a, b)) or not (theirs := self._private(b, a)):
             return a.value, b.value
         (_, old), (is_new, new) = sorted([mine, theirs], key=lambda case: case[1].value.size.storage.number)
-        if old.sort != new.sort or not including(old.usage, new.usage.item, new.usage.key):
+        if old.likeness != new.likeness or not including(old.usage, new.usage.item, new.usage.key):
             return a.value, b.value
         pairs = ((old, new), (new, old))
         if sum(self._note(x.origin, knowledge.common(x.usage, y.usage)) for x, y in pairs):
@@ -367,15 +458,20 @@ class Lists:
 
         return replaced(a.value), replaced(b.value)
 
-    # The identities of arrays
+    # The identities of items
 
     def note_untraced(self, frame: Frame, node: ast.stmt) -> None:
         """Take note of an exit at a statement, after which Python may do anything with what the frames hold."""
-        if not isinstance(frame.routine.locations[node].block[-1], ast.Raise | ast.Assert):
+        is_error = isinstance(frame.routine.locations[node].block[-1], ast.Raise | ast.Assert)
+        if not is_error and not all(usage.is_of_numbers for usage in self._usages.values()):
             self._untraced.append(set(State([self.values.trace.journal, *frame.roots()], self.values).references))
 
     def check_identities(self, result: Any) -> None:
-        """Raise `Abort` if anything could tell that the containers of the plan hold copies of arrays."""
+        """Raise `Abort` if anything could tell that the containers of the plan hold copies of arrays or of lists."""
+        stores = [store.owner.real for store in self.values.trace.journal.stores.values()]
+        written = [*stores, *(each.real for each in self._buffers if each.usage.is_written)]
+        if any(each.usage.pool for each in self._buffers) and list in map(type, written):
+            raise Abort(Reason("a list from outside is changed, and may be among those in a container"))
         copied, outside = self.values.copied, sum(holds(each.usage.item, Rows) for each in self._buffers)
         if self._of_arrays or outside:
             seen = [*self._untraced, set(State([self.values.trace.journal, result], self.values).references)]
@@ -406,6 +502,9 @@ class Lists:
         def stores_first(script: Script, first: int) -> int:
             for buffers in self._buffers:
                 buffers.add_store(script)
+            for meter, packed in {meter: packed for meter, packed in self._meters.values()}.items():
+                meter.balance.other_gain_ns = self.values.trace.bill.time.saved_ns
+                script.build("call", [meter.slot, *(each.stored_slot for each in packed)], meter.balance.settle)
             return build(script, first)
 
         return stores_first

@@ -13,6 +13,7 @@ import numpy as np
 
 from jitfuse.base.errors import Unsupported
 from jitfuse.frontend.flow.lists.conversion import Converter
+from jitfuse.frontend.flow.lists.meter import Meter
 from jitfuse.frontend.flow.lists.usage import Usage, including
 from jitfuse.frontend.flow.values import Alternatives, Values, is_tuple
 from jitfuse.frontend.inspection import frames
@@ -48,9 +49,13 @@ class Planner(Protocol):
 
     def here(self, place: Hashable) -> Hashable: ...
 
+    def meter(self, origin: Hashable) -> Meter | None: ...
+
     def pool(self, origin: Hashable) -> Pool: ...
 
     def new_list(self, origin: Hashable, usage: Usage) -> PlannedList: ...
+
+    def new_table(self, cls: type, origin: Hashable, usage: Usage, factory: Any) -> Any: ...
 
 
 def planned(value: Any) -> Planned | None:
@@ -101,15 +106,16 @@ class Planned(DefaultHandler):
     def admit(self, item: Kind | None = NOTHING, key: Kind | None = NOTHING) -> None:
         """Make sure that the container can hold items and keys of some kinds."""
         usage = including(self.usage, item, key)
-        is_private = self.slot is None or (usage and not holds(usage.item, Nested))
-        if not usage or not is_private:
+        if not usage or (self.slot is not None and holds(usage.item, Nested) and usage.item != self.usage.item):
             raise Unsupported(f"a {type(self.real).__name__} that the data shape, with items or keys of other kinds")
         self._planner.update(self.origin, usage)
 
     @contextlib.contextmanager
-    def operation(self, last: int | None = None, writes: bool = False) -> Iterator[None]:
+    def operation(self, last: int | None = None, writes: bool = False, uses_all: bool = False) -> Iterator[None]:
         """It needs only the `last` few items, if that is given."""
         usage, program = self.usage, self._values.program
+        if writes and type(self.origin) is str and (usage.pool or holds(usage.item, Nested)):
+            self.trace.give_up_plan("a change to a container from outside that holds lists")
         if self.slot is not None:
             if not usage.is_whole:
                 usage = usage._replace(is_whole=True) if last is None else usage._replace(last=max(usage.last, last))
@@ -119,6 +125,8 @@ class Planned(DefaultHandler):
         program.graph.source = frames.source()
         try:
             with program.active():
+                if meter := self._planner.meter(self.origin):
+                    meter.count(self.value.length if uses_all else 1)
                 yield
         except Unsupported as error:
             self.trace.give_up_plan(str(error))
@@ -140,7 +148,7 @@ class Planned(DefaultHandler):
     # For the interpreter
 
     @property
-    def sort(self) -> object:
+    def likeness(self) -> object:
         """What is the same for containers that can take one another's place."""
         return type(self.real)
 
@@ -231,8 +239,15 @@ class PlannedList(Planned):
             if items:
                 self.check_for_heap()
 
+    def repeat(self, item: Any, count: Any) -> None:
+        """Fill a new list with one item."""
+        with self.operation(), code.unseen():
+            self.value.repeat(self.parts_of(item), op("maximum", self._integer(count), 0))
+            if holds(self.value.item, Rows):
+                self._values.copied.note_shared()
+
     def check_for_heap(self) -> None:
-        """Exit if a new list is to be a heap of tuples, and has a NaN."""
+        """Exit if a new list is to be a heap, and has a NaN."""
         if self.usage.is_heap:
             ordering.exit_if_any_nan(self.value)
 
@@ -277,7 +292,7 @@ class PlannedList(Planned):
 
     def as_array(self, dtype: np.dtype | None = None, is_index: bool = False) -> Any:
         """Return `np.array(items)`, or None if a cast of that to a dtype would not do for NumPy's conversion."""
-        with self.operation():
+        with self.operation(uses_all=True):
             inner, kind = None, self.value.item
             if isinstance(kind, Nested) and (width := self._planner.usage(kind.origins[0]).width):
                 inner = self._planner.pool(kind.origins[0]), width
@@ -298,7 +313,7 @@ class PlannedList(Planned):
     def listed(
         self, origin: Hashable, view: str = "", key: slice = slice(None), last: int | None = None
     ) -> PlannedList:
-        with self.operation(last), code.unseen():
+        with self.operation(last, uses_all=key.start is key.stop is None), code.unseen():
             usage = self.usage
             made = self._planner.new_list(origin, Usage(usage.item, length=usage.length, likely=usage.likely))
             made.take_in(self, key)
@@ -313,7 +328,7 @@ class PlannedList(Planned):
         return lambda parts: ordering.is_equal(kind, lists.recast(parts, self.value.item, kind), wanted)
 
     def has(self, item: Any) -> Any:
-        with self.operation():
+        with self.operation(uses_all=True):
             if self.value.item is NOTHING:
                 return False
             return self._python(op("less", self.value.find(self._matching(item)), self.value.length))
@@ -321,8 +336,7 @@ class PlannedList(Planned):
     def heap_operation(self, algorithm: Callable[..., Any], *items: Any) -> Any:
         with self.operation(writes=True):
             self.admit(self._converter.kind_of(items))
-            if isinstance(self.value.item, Tuples):
-                self.require(is_heap=True)
+            self.require(is_heap=True)
             if self.value.item is NOTHING and algorithm is ordering.heapify:
                 return None
             if not ordering.is_of_numbers(self.value.item):
@@ -336,6 +350,12 @@ class PlannedList(Planned):
         if name in _OPERATORS and (type(args[0]) is Tracer or isinstance(args[0], np.generic)):
             return self.trace.apply(getattr(operator, f"__{name}__"), (self.proxy, *args))
         return super().special(name, args)
+
+    def attribute(self, name: str) -> Any:
+        return self.bound(name) if name == "__getitem__" else super().attribute(name)
+
+    def answer(self, name: str, args: Sequence[Any], kwargs: Mapping[str, Any] | None = None) -> Any:
+        return super().answer(name.strip("_"), args, kwargs)
 
     def _iter(self) -> Iterator[Any]:
         """Return the items of a list that is likely to have a few, as for unpacking. The plan exits if it has not."""
@@ -368,11 +388,12 @@ class PlannedList(Planned):
     def _joined(self, *operands: Any) -> Any:
         if not all(real_list(x) is not None or type(getattr(planned(x), "real", None)) is list for x in operands):
             return self.refuse("__add__")
-        with self.operation(), code.unseen():
+        with self.operation():
             usage = Usage(self.usage.item, likely=self.usage.capacity - 1)
             made = self._planner.new_list(self._planner.here(("+", self.origin)), usage)
             for operand in operands:
-                made._extend(operand)
+                with code.unseen():
+                    made._extend(operand)
         return made.proxy
 
     def _add(self, other: Any) -> Any:
@@ -419,13 +440,22 @@ class PlannedList(Planned):
         with self.operation(writes=True):
             self.value.reverse()
 
-    def _sort(self, *, key: Any = None, reverse: Any = False) -> None:
-        if key is not None or type(reverse) is not bool:
+    def sort_by(self, keys: PlannedList | None, reverse: Any) -> None:
+        """Sort the items, or else sort positions by the keys that another list has there."""
+
+        def precedes(a: lists.Parts, b: lists.Parts) -> Node:
+            a, b = (keys.value.get(parts[0]) if keys else parts for parts in ((b, a) if reverse else (a, b)))
+            return ordering.is_less(compared.item, a, b)
+
+        if type(reverse) is not bool:
             self.refuse("sort")
         with self.operation(writes=True):
-            if (kind := self.value.item) is not NOTHING:
-                ordering.exit_if_any_nan(self.value)
-                ordering.sort(self.value, lambda a, b: ordering.is_less(kind, *((b, a) if reverse else (a, b))))
+            if (compared := (keys or self).value).item is not NOTHING:
+                ordering.exit_if_any_nan(compared)
+                ordering.sort(self.value, precedes)
+
+    def _sort(self, *, key: Any = None, reverse: Any = False) -> None:
+        self.sort_by(None, reverse) if key is None else self.refuse("sort")
 
     def _clear(self) -> None:
         with self.operation(writes=True):
@@ -480,7 +510,7 @@ class PlannedDeque(PlannedList):
     real: collections.deque[Any]
 
     @property
-    def sort(self) -> object:
+    def likeness(self) -> object:
         return collections.deque, self.real.maxlen
 
     def in_order(self, view: str) -> InOrder:

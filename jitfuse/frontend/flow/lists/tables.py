@@ -10,7 +10,7 @@ from typing import Any
 from jitfuse._runtime import MISSING
 from jitfuse.base.errors import Unsupported
 from jitfuse.frontend.flow.lists.stand_in import InOrder, Planned, PlannedList, known_items
-from jitfuse.frontend.flow.lists.usage import Usage
+from jitfuse.frontend.flow.lists.usage import Usage, common
 from jitfuse.frontend.flow.values import Alternatives
 from jitfuse.frontend.stand_ins.facades import Facade
 from jitfuse.frontend.stand_ins.proxy import MappingProxy, handler_of
@@ -21,11 +21,11 @@ from jitfuse.ops.dynamic import scalar_code as code
 from jitfuse.ops.dynamic.hash_tables import Table
 from jitfuse.ops.dynamic.list_items import NOTHING, Kind, Optional, Rows, Tuples, holds
 
-_VIEWS = ("keys", "values", "items")
+VIEWS = ("keys", "values", "items")
 
 
 class View(Facade):
-    """Stands for the keys, the values or the items of a dict of the plan."""
+    """Stands for the keys, the values or the items of a dict of the plan, or of a real one that a loop goes over."""
 
     def __init__(self, owner: Any, name: str) -> None:
         self._owner, self._name = owner, name
@@ -40,12 +40,15 @@ class View(Facade):
     def _refuse(self, *args: Any) -> Any:
         return handler_of(self._owner).refuse(f"{self._name}()")  # type: ignore[attr-defined]
 
-    __iter__ = __len__ = __bool__ = __contains__ = __reversed__ = __repr__ = __eq__ = __ne__ = __getattr__ = _refuse
+    def __iter__(self) -> Any:
+        return iter(self._of(self._owner)) if type(self._owner) is dict else self._refuse()
+
+    __len__ = __bool__ = __contains__ = __reversed__ = __repr__ = __eq__ = __ne__ = __getattr__ = _refuse
 
 
 def viewed(value: Any) -> tuple[Any, str]:
     """Return the dict behind a view and the name of the method that gives it, or else the value itself and no name."""
-    is_view = issubclass(type(value), Facade) and getattr(type(value), "_name", "") in _VIEWS
+    is_view = issubclass(type(value), Facade) and getattr(type(value), "_name", "") in VIEWS
     return (value._owner, value._name) if is_view or type(value) is View else (value, "")
 
 
@@ -57,7 +60,7 @@ class PlannedTable(Planned):
         return self._converter.parts_of(self.usage.key, key)
 
     def _listed(self, origin: Hashable, kind: Kind, parts_at: Callable[[Node], lists.Parts]) -> PlannedList:
-        with self.operation(), code.unseen():
+        with self.operation(uses_all=True), code.unseen():
             made = self._planner.new_list(origin, Usage(kind, likely=self.value.capacity - 1))
             if holds(kind, Rows):
                 self._values.copied.note_shared()
@@ -70,6 +73,20 @@ class PlannedTable(Planned):
         with self.operation():
             key = self._key(item)
             return self._python(conditions.negated(self.value.find(key).is_missing))
+
+    def copied(self, origin: Hashable, cls: type) -> Any:
+        """Return a new dict of some class with the same entries."""
+        with self.operation(), code.unseen():
+            own = self.usage
+            usage = Usage(own.item, own.key, own.length, own.likely, removes=own.removes)
+            made = self._planner.new_table(
+                cls, origin, usage, getattr(self, "factory", None) if cls is not dict else None
+            )
+            self._planner.update(self.origin, common(own, made.usage))
+            if holds(own.item, Rows):
+                self._values.copied.note_shared()
+            made.value.take_over(self.value, conditions.known(True))
+        return made.proxy
 
     def _take_out(self, key: Any, must_be_there: bool) -> None:
         with self.operation(writes=True):
@@ -89,7 +106,8 @@ class PlannedTable(Planned):
 class PlannedSet(PlannedTable):
     def fill(self, keys: Sequence[Any], values: None) -> None:
         for key in keys:
-            self._add(key)
+            with self._values.program.active(), code.unseen():  # adding a key again does nothing
+                self._add(key)
 
     def in_order(self, view: str) -> InOrder:
         return self.refuse("__iter__")
@@ -119,12 +137,13 @@ class PlannedDict(PlannedTable):
     factory: Any = None  # of a defaultdict: a class, or a function that gives a number
 
     @property
-    def sort(self) -> object:
+    def likeness(self) -> object:
         return type(self.real), getattr(self.factory, "__code__", self.factory)
 
     def fill(self, keys: Sequence[Any], values: Sequence[Any]) -> None:
         for key, value in zip(keys, values):
-            self._setitem(key, value)
+            with self._values.program.active(), code.unseen():
+                self._setitem(key, value)
 
     def _entry_at(self, view: str, position: Any) -> Any:
         with self.operation():
@@ -146,7 +165,7 @@ class PlannedDict(PlannedTable):
     def listed(self, origin: Hashable, view: str = "") -> PlannedList:
         table, key, value = self.value, self.usage.key, self.usage.item
         if view != "items" or value is NOTHING:
-            return self._listed(origin, *((value, table.value_at) if view in _VIEWS[1:] else (key, table.key_at)))
+            return self._listed(origin, *((value, table.value_at) if view in VIEWS[1:] else (key, table.key_at)))
         if isinstance(value, Optional):
             self.refuse("items()")
         return self._listed(origin, Tuples(tuple, (key, value)), lambda at: [*table.key_at(at), *table.value_at(at)])
@@ -160,7 +179,7 @@ class PlannedDict(PlannedTable):
     def _getitem(self, key: Any) -> Any:
         if type(self.real) is collections.Counter:
             return self._get(key, 0)
-        if self.factory is None:
+        if self.factory is None or (self.factory is list and self.slot is not None):
             with self.operation():
                 parts = self._key(key)
                 if self.usage.item is NOTHING:
@@ -173,7 +192,8 @@ class PlannedDict(PlannedTable):
     def _setitem(self, key: Any, value: Any) -> None:
         with self.operation(writes=True):
             self.admit(self._converter.kind_of([value]), self._converter.kind_of([key]))
-            self.value.set_value(self.value.add(self._key(key)), self.parts_of(value))
+            parts = self.parts_of(value)
+            self.value.set_value(self.value.add(self._key(key)), parts)
 
     def _delitem(self, key: Any) -> None:
         self._take_out(key, must_be_there=True)
@@ -203,5 +223,8 @@ class PlannedDict(PlannedTable):
         self._take_out(key, must_be_there=False)
         return value
 
+    def _copy(self) -> Any:
+        return self.copied(self._planner.here(("copy", self.origin)), type(self.real))
+
     def answer(self, name: str, args: Sequence[Any], kwargs: Mapping[str, Any] | None = None) -> Any:
-        return View(self.proxy, name) if name in _VIEWS and not (args or kwargs) else super().answer(name, args, kwargs)
+        return View(self.proxy, name) if name in VIEWS and not (args or kwargs) else super().answer(name, args, kwargs)

@@ -114,6 +114,8 @@ def share_a_pool(usages: Usages, origins: tuple[Hashable, ...], others: Mapping[
     """Take note that the lists of some origins lie in one pool, and return whether that is news."""
     known = {each: usages.get(each) or others[each] for each in (leader(usages, origin) for origin in origins)}
     first, *rest = known
+    if rest and str in map(type, known):
+        raise Unsupported("lists from outside in one container with others")
     if not rest and known[first].pool:
         return False
     usage = functools.reduce(common, known.values())._replace(pool=first)

@@ -1,0 +1,58 @@
+"""Finds out whether packing a container from outside pays. That depends on how much of it the calls use."""
+
+from __future__ import annotations
+
+import weakref
+from typing import Any
+
+import numpy as np
+
+from jitfuse.frontend.flow.values import Values
+from jitfuse.frontend.history import History
+from jitfuse.ops.core.array import from_caller
+from jitfuse.ops.dynamic import scalar_code as code
+from jitfuse.ops.dynamic.scalar_code import Int, op
+from jitfuse.target import costs
+
+_USE_NS = 4 * costs.PYTHON_STATEMENT_NS  # with the statements around it
+_MOST_OWED_NS = costs.ALLOWANCE_NS / 10  # either way
+
+_LOSING: weakref.WeakKeyDictionary[History, set[str]] = weakref.WeakKeyDictionary()
+
+
+def losing(history: History) -> set[str]:
+    """Return the names of the containers that a function's plans no longer take as data."""
+    return _LOSING.setdefault(history, set())
+
+
+class _Balance:
+    def __init__(self, names: set[str], name: str) -> None:
+        self._names, self._name, self._ns = names, name, 0.0
+        self.other_gain_ns = 0.0  # of a call, from the rest of its work
+
+    def start(self, uses: np.ndarray) -> bool:
+        uses[...] = 0
+        return self._name not in self._names
+
+    def settle(self, uses: np.ndarray, *packed: Any) -> None:
+        """Count a call, given what knows how many items it has packed. A poll counts as another."""
+        cost_ns = costs.LIST_NS + sum(each.cost for each in packed) * costs.LIST_ITEM_NS
+        self._ns = min(self._ns + self.other_gain_ns + int(uses) * _USE_NS - cost_ns, _MOST_OWED_NS)
+        if self._ns < -_MOST_OWED_NS:
+            self._names.add(self._name)
+
+
+class Meter:
+    """Has the plan count its uses of one container. The program must be active."""
+
+    def __init__(self, values: Values, name: str) -> None:
+        guards, uses = values.trace.guards, np.zeros((), np.int64)
+        self.balance = _Balance(losing(values.trace.history), name)
+        self.slot = guards.make("empty", (), guards.layout(uses.dtype, (), ()))
+        guards.test("is", [guards.make("call", [self.slot], self.balance.start)], True)
+        self._uses = from_caller(self.slot, uses)
+        self._uses.storage.is_made = True  # type: ignore[attr-defined]
+
+    def count(self, uses: Int = 1) -> None:
+        with code.unseen():
+            code.assign(self._uses, op("add", code.read(self._uses), uses))
