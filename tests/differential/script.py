@@ -47,6 +47,16 @@ def _state(argument):
     return vars(argument) if isinstance(argument, Box) else argument
 
 
+def _in_order(value, numbers):
+    """Write each container as a list that shows its class, its order, and whether it has been met before."""
+    if type(value) is tuple:
+        return tuple(_in_order(item, numbers) for item in value)
+    if not isinstance(value, list | dict | set | collections.deque):
+        return value
+    mark = type(value).__name__, getattr(value, "maxlen", None), numbers.setdefault(id(value), len(numbers))
+    return [mark, *(_in_order(item, numbers) for item in (value.items() if isinstance(value, dict) else value))]
+
+
 class Values:
     """The arrays of one call: small whole numbers, and if they are `special` a few NaNs and infinities."""
 
@@ -105,7 +115,7 @@ def _leave_at_once(exits, frame, condition, has_handler):
 
 def compare(
     program, arguments, calls, dtype, special=False, disable=(), miniature=False, warnings_raise=False,
-    leaves_at_polls=False,
+    leaves_at_polls=False, in_order=False,
 ):  # fmt: skip
     """One compiled function serves all the calls. Counts how they ran."""
     compiled, modes = jitfuse.compile(program, disable=set(disable)), collections.Counter()
@@ -120,6 +130,8 @@ def compare(
             ):
                 got = outcome(compiled, *got_args, warnings_raise=warnings_raise)
             want_args, got_args = (list(map(_state, args)) for args in (want_args, got_args))
+            if in_order:
+                (want, want_args), (got, got_args) = _in_order((want, want_args), {}), _in_order((got, got_args), {})
             if isinstance(want, Exception) or isinstance(got, Exception):
                 assert type(want) is type(got), f"expected {want!r:.200}, got {got!r:.200}"
                 assert_same_memory(want_args, got_args)

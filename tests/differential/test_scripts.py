@@ -10,7 +10,7 @@ import random
 import secrets
 
 import pytest
-from differential import branches, extents, lists, loops, masks, paths, rows, state, streams
+from differential import branches, containers, extents, lists, loops, masks, paths, rows, state, streams
 from differential.script import Script
 
 from jitfuse.ops.dynamic import unions
@@ -24,6 +24,7 @@ FAMILIES = {
     "branches": (branches, 30, "compiled", 0.4),
     "paths": (paths, 25, "branched", 0.4),
     "lists": (lists, 20, "branched", 0.5),
+    "containers": (containers, 16, "branched", 0.5),
     "rows": (rows, 20, "compiled", 0.7),
     "extents": (extents, 15, "compiled", 0.7),
     "streams": (streams, 10, "plan", 0.4),

@@ -207,7 +207,8 @@ class _Pairing:
         elif list(a) != list(b):
             raise LengthVaries(id(holder), [] if type(holder) is set else [*a.values(), *b.values()], keys=[*a, *b])
         merged = {key: self._value((id(holder), key), a[key], b[key], depth) for key in a}
-        if type(holder) not in (types.CellType, Journal) and Alternatives in map(type, merged.values()):
+        may_vary = type(holder) in (types.CellType, Journal)
+        if any(type(value) is Alternatives and (_is_appended(key) or not may_vary) for key, value in merged.items()):
             raise Unsupported("an item or an attribute whose kind of value depends on the data")
         if type(holder) is Journal:
             _check_order_of_keys(holder, merged)

@@ -44,7 +44,7 @@ class Subscriptable:
         if is_late and (type(key) is slice or len(real) > (_MOST_SELECTED if real is self._items else _MOST_GUARDED)):
             self._lists.learn(self._items)
         if type(key) is slice:
-            return self._lists.made(self._items[key], self._lists.here("slice"))
+            return self._lists.made(self._items[key], self._lists.here())
         if not is_late or not issubclass(key.__class__, int | np.integer) or not self._items:
             return self._items[key]
         index = self._trace.apply(int, (key,))

@@ -18,7 +18,7 @@ _FOLDS: dict[Any, tuple[str, str, str]] = {
     "set": ("R = {*()}", "R.add(ITEM)", "return R"),
     "tuple": ("R = []", "R.append(ITEM)", "return tuple(R)"),
     "extend": ("pass", "R.append(ITEM)", "return None"),
-    **dict.fromkeys(("sorted", "deque", "Counter"), ("R = []", "R.append(ITEM)", "return F(R)")),
+    **dict.fromkeys(("sorted", "deque", "Counter"), ("R = []", "R.append(ITEM)", "return CALL")),
     "sum": ("R = 0", "R = R + ITEM", "return R"),
     "any": ("pass", "if ITEM: return True", "return False"),
     "all": ("pass", "if not ITEM: return False", "return True"),
@@ -78,9 +78,9 @@ def _fold(node: ast.expr, loops: Any, kind: Any, extends: str = "") -> Inlined |
         return None
     item = {"KEY": loops.key, "ITEM": loops.value} if kind is ast.DictComp else {"ITEM": loops.elt}
     names = {"R": hidden("result", node), "V": hidden("operand", node)}
-    called = getattr(node, "func", None)
+    call = trees.changed(node, args=[trees.expression("R", loops, R=names["R"])])  # with the list for the generator
     used = names | {"R": extends} if extends else names
-    before, body, after = (statements(template, node, **used, **item, F=called) for template in _FOLDS[kind])
+    before, body, after = (statements(template, node, **used, **item, CALL=call) for template in _FOLDS[kind])
     for each in reversed(loops.generators):
         for test in reversed(each.ifs):
             body = statements("if T: BODY", test, T=test, BODY=body)

@@ -13,11 +13,10 @@ from typing import Any
 import numpy as np
 
 from jitfuse.frontend.flow.lists import folds
-from jitfuse.frontend.flow.lists.planner import FACTORIES, Lists
+from jitfuse.frontend.flow.lists.planner import Lists
 from jitfuse.frontend.flow.lists.stand_in import PlannedList, known_items, planned, planned_list, real_container
-from jitfuse.frontend.flow.lists.tables import VIEWS, PlannedDict, PlannedSet, View, viewed
+from jitfuse.frontend.flow.lists.tables import VIEWS, PlannedDict, PlannedSet, View, is_factory, viewed
 from jitfuse.frontend.flow.lists.usage import Usage
-from jitfuse.frontend.inspection import frames
 from jitfuse.frontend.membrane import callables, containers, sequences
 from jitfuse.frontend.stand_ins.number import pinned
 from jitfuse.frontend.stand_ins.proxy import PROXIES, handler_of
@@ -244,11 +243,9 @@ class Call:
         return self._run(folds.appended, made, items, made) if known is None else made
 
     def _defaultdict(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-        factory = _real(args[0]) if len(args) == 1 and not kwargs else None
-        is_traced = type(factory) is types.FunctionType and type(factory.__globals__) is frames.Scope
-        is_plain = is_traced and factory.__name__ == "<lambda>" and not factory.__closure__  # type: ignore[union-attr]
-        if not is_plain and not any(factory is each for each in FACTORIES):
+        if len(args) != 1 or kwargs or not is_factory(real := _real(args[0])):
             return NotImplemented
+        factory = real if isinstance(real, type) else args[0]
         return self._lists.new_table(collections.defaultdict, self._origin, factory=factory).proxy
 
     def _counter(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:

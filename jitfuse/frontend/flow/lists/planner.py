@@ -12,6 +12,7 @@ import collections
 import functools
 import math
 import operator
+import types
 from collections.abc import Callable, Hashable, Iterable, Sequence
 from typing import Any, NamedTuple
 
@@ -36,11 +37,12 @@ from jitfuse.frontend.flow.lists.stand_in import (
     planned_list,
     real_container,
 )
-from jitfuse.frontend.flow.lists.tables import PlannedDict, PlannedSet
+from jitfuse.frontend.flow.lists.tables import PlannedDict, PlannedSet, is_factory
 from jitfuse.frontend.flow.lists.usage import ListsChanged, Usage, Usages, including
 from jitfuse.frontend.flow.state import LengthVaries, State
 from jitfuse.frontend.flow.values import Alternatives, Values
 from jitfuse.frontend.guards.script import Script
+from jitfuse.frontend.inspection import frames
 from jitfuse.frontend.stand_ins.number import Number
 from jitfuse.frontend.stand_ins.proxy import Handler, handler_of
 from jitfuse.frontend.stand_ins.tracer import Tracer
@@ -52,8 +54,6 @@ from jitfuse.ops.dynamic import hash_tables, lists
 from jitfuse.ops.dynamic import scalar_code as code
 from jitfuse.ops.dynamic.list_items import Kind, Nested, Rows, holds
 from jitfuse.ops.dynamic.pools import Pool, PooledList
-
-FACTORIES = (int, float, bool, list)  # of a defaultdict
 
 _LONGEST_GUESS = (1 << 25) - 1
 _FEW_KEYS, _MOST_KEYS = 2, 32  # that a dict or a set is made with, if each takes code of its own
@@ -71,6 +71,13 @@ class Side(NamedTuple):
 
 def _layout(usage: Usage, cls: type) -> hash_tables.Layout:
     return hash_tables.Layout(usage.key, None if cls is set else usage.item, usage.capacity, usage.removes)
+
+
+def _made(factory: Any) -> Any:
+    """Return a defaultdict's factory, or the recipe of one that traced code has made."""
+    if type(factory) is not types.FunctionType:
+        return factory
+    return Recipe(functools.partial(types.FunctionType, factory.__code__, factory.__globals__.real), ())  # type: ignore[attr-defined]
 
 
 def _holds_lists(real: Any) -> bool:
@@ -103,8 +110,9 @@ class Lists:
 
     # What is known
 
-    def here(self, place: Hashable) -> Hashable:
-        """Return the origin of what is made at a place in the present statement."""
+    def here(self, place: Hashable = None) -> Hashable:
+        """Return the origin of what is made at a place in the present statement, or by its running instruction."""
+        place = ("at", next(frames.traced()).f_lasti) if place is None else place
         return place, *(frame.statement for frame in self._frame.stack())
 
     @property
@@ -265,7 +273,7 @@ class Lists:
         with self.values.program.active():
             usage = self._admit(origin, usage or self._first_usage())
             table = hash_tables.Table.empty(_layout(usage, cls), self._pools_in(usage.item))
-        table.make = cls if cls in (dict, set) else Recipe(functools.partial(functools.partial, cls), (factory,))
+        table.make = cls if factory is None else Recipe(functools.partial(functools.partial, cls), (_made(factory),))
         handler = (PlannedSet if cls is set else PlannedDict)(self, origin, table, cls())
         vars(handler)["factory"] = factory
         return self._counted(handler)
@@ -320,7 +328,7 @@ class Lists:
         """Return the handler of a container that is data, and None for one whose reads are guarded."""
         membrane, name = self.values.trace.membrane, self.values.trace.guards.names[slot]
         factory = getattr(real, "default_factory", None)
-        if not any(factory is each for each in (None, *FACTORIES)) or name in losing(membrane.trace.history):
+        if not (factory is None or is_factory(factory)) or name in losing(membrane.trace.history):
             return None
         self._origins[id(real)] = real, name
         if name not in self._usages or not (usage := self._with_contents(self._usages[name], real)):
@@ -342,9 +350,12 @@ class Lists:
             with self.values.program.active():
                 metered = Meter(self.values, name), self._buffers[first:]
             self._meters |= dict.fromkeys((name, *getattr(usage.item, "origins", ())), metered)
-        if type(real) in (collections.deque, collections.defaultdict):
-            option = _MAXLEN if type(real) is collections.deque else _FACTORY
-            membrane.test("equal" if option is _MAXLEN else "is", membrane.read("call", slot, option), option(real))
+        if type(real) is collections.deque:
+            membrane.test("equal", membrane.read("call", slot, _MAXLEN), real.maxlen)
+        elif type(factory) is types.FunctionType:
+            factory = membrane.wrap(factory, membrane.read("call", slot, _FACTORY))
+        elif type(real) is collections.defaultdict:
+            membrane.test("is", membrane.read("call", slot, _FACTORY), factory)
         cls = {list: PlannedList, collections.deque: PlannedDeque, set: PlannedSet}.get(type(real), PlannedDict)
         handler = cls(self, name, value, real, slot)
         vars(handler).update(skipped=buffers.skipped, factory=factory)

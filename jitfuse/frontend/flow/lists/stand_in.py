@@ -47,7 +47,7 @@ class Planner(Protocol):
 
     def update(self, origin: Hashable, usage: Usage) -> None: ...
 
-    def here(self, place: Hashable) -> Hashable: ...
+    def here(self, place: Hashable = None) -> Hashable: ...
 
     def meter(self, origin: Hashable) -> Meter | None: ...
 
@@ -390,7 +390,7 @@ class PlannedList(Planned):
             return self.refuse("__add__")
         with self.operation():
             usage = Usage(self.usage.item, likely=self.usage.capacity - 1)
-            made = self._planner.new_list(self._planner.here(("+", self.origin)), usage)
+            made = self._planner.new_list(self._planner.here(), usage)
             for operand in operands:
                 with code.unseen():
                     made._extend(operand)
@@ -468,7 +468,7 @@ class PlannedList(Planned):
         first = key.start if type(key) is slice and key.stop is key.step is None else key
         last = -first if type(first) is int and first < 0 else None
         if type(key) is slice:
-            return self.listed(self._planner.here(("slice", self.origin)), key=key, last=last).proxy
+            return self.listed(self._planner.here(), key=key, last=last).proxy
         with self.operation(last):
             return self._item(self.value.get(self._position(key)))
 

@@ -4,14 +4,16 @@ from __future__ import annotations
 
 import collections
 import functools
+import types
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from typing import Any
 
 from jitfuse._runtime import MISSING
-from jitfuse.base.errors import Unsupported
+from jitfuse.base.errors import Reason, Unsupported
 from jitfuse.frontend.flow.lists.stand_in import InOrder, Planned, PlannedList, known_items
 from jitfuse.frontend.flow.lists.usage import Usage, common
 from jitfuse.frontend.flow.values import Alternatives
+from jitfuse.frontend.inspection import frames
 from jitfuse.frontend.stand_ins.facades import Facade
 from jitfuse.frontend.stand_ins.proxy import MappingProxy, handler_of
 from jitfuse.ir.node import Node
@@ -44,6 +46,13 @@ class View(Facade):
         return iter(self._of(self._owner)) if type(self._owner) is dict else self._refuse()
 
     __len__ = __bool__ = __contains__ = __reversed__ = __repr__ = __eq__ = __ne__ = __getattr__ = _refuse
+
+
+def is_factory(value: Any) -> bool:
+    """Return whether a plan can give a defaultdict its new values with a class, or with a function that holds nothing."""
+    if type(value) is types.FunctionType:
+        return value.__name__ == "<lambda>" and not (value.__closure__ or value.__defaults__ or vars(value))
+    return any(value is each for each in (int, float, bool, list))
 
 
 def viewed(value: Any) -> tuple[Any, str]:
@@ -138,7 +147,7 @@ class PlannedDict(PlannedTable):
 
     @property
     def likeness(self) -> object:
-        return type(self.real), getattr(self.factory, "__code__", self.factory)
+        return type(self.real), self.factory.__code__ if type(self.factory) is types.FunctionType else id(self.factory)
 
     def fill(self, keys: Sequence[Any], values: Sequence[Any]) -> None:
         for key, value in zip(keys, values):
@@ -173,8 +182,12 @@ class PlannedDict(PlannedTable):
     def _default(self) -> Any:
         if self.factory is list:
             return self._planner.new_list((self.origin, "default"), Usage()).proxy
-        assert self.trace.flow
-        return self.factory() if isinstance(self.factory, type) else self.trace.flow.call(self.factory, (), {})
+        flow: Any = self.trace.flow
+        before = flow.effects()
+        value = flow.call(self.factory, (), {}) if type(self.factory) is types.FunctionType else self.factory()
+        if flow.effects() != before:
+            raise flow.abort(Reason("a defaultdict whose function has an effect", frames.source()), is_fatal=True)
+        return value
 
     def _getitem(self, key: Any) -> Any:
         if type(self.real) is collections.Counter:
@@ -224,7 +237,7 @@ class PlannedDict(PlannedTable):
         return value
 
     def _copy(self) -> Any:
-        return self.copied(self._planner.here(("copy", self.origin)), type(self.real))
+        return self.copied(self._planner.here(), type(self.real))
 
     def answer(self, name: str, args: Sequence[Any], kwargs: Mapping[str, Any] | None = None) -> Any:
         return View(self.proxy, name) if name in VIEWS and not (args or kwargs) else super().answer(name, args, kwargs)
