@@ -155,7 +155,7 @@ class Call:
             vector = self._values.operand(value) if type(value) is Tracer else None
             if type(vector) is not Array or vector.ndim != 1 or not program.is_from_data(vector.size):
                 return False
-            program.exit_if_below(vector.size, needs_items, f"the {self._real.__name__} of no items")
+            program.exit_if_below(vector.size, int(needs_items), f"the {self._real.__name__} of no items")
         return True
 
     def _sum(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
