@@ -79,6 +79,8 @@ PYBIND11_MODULE(_runtime, module) {
         .def("set_timing", &Plan::set_timing)
         .def("seconds", &Plan::seconds);
 
+    py::class_<Script>(module, "Script").def(py::init<const py::tuple&>()).def("result", &Script::result);
+
     py::class_<Entry>(module, "Entry")
         .def(py::init<size_t, const py::tuple&, const py::tuple&>())
         .def("set_plan", &Entry::set_plan)

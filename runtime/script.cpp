@@ -20,7 +20,7 @@ namespace jitfuse {
     X(constant) X(item) X(element) X(instance_dict) X(type_attribute) X(cell) X(defaults) X(call) X(derived) \
     X(extent) X(stride)
 #define JITFUSE_TESTS(X) \
-    X(is) X(same) X(type) X(equal) X(between) X(length) X(keys) X(function) X(array) X(content) X(distinct) X(apart) \
+    X(is) X(same) X(identical) X(type) X(equal) X(between) X(length) X(keys) X(function) X(array) X(content) X(distinct) X(apart) \
     X(threads) X(errors)
 #define JITFUSE_BUILDS(X) X(empty) X(view) X(scalar) X(tuple) X(list) X(dict)
 #define JITFUSE_OPS(X) JITFUSE_READS(X) JITFUSE_TESTS(X) JITFUSE_BUILDS(X)
@@ -47,9 +47,14 @@ bool identical(PyObject* a, PyObject* b) {
     }
     if (PyArray_IsScalar(a, Float)) return same_bits(PyArrayScalar_VAL(a, Float), PyArrayScalar_VAL(b, Float));
     if (PyArray_IsScalar(a, Half)) return PyArrayScalar_VAL(a, Half) == PyArrayScalar_VAL(b, Half);
-    if (PyTuple_Check(a)) {
+    if (PyTuple_Check(a) || PyList_CheckExact(a)) {
         PyObject **left = PySequence_Fast_ITEMS(a), **right = PySequence_Fast_ITEMS(b);
-        return std::equal(left, left + PyTuple_GET_SIZE(a), right, right + PyTuple_GET_SIZE(b), identical);
+        return std::equal(left, left + Py_SIZE(a), right, right + Py_SIZE(b), identical);
+    }
+    if (PyArray_CheckExact(a)) {
+        PyArrayObject *const left = as_array(a), *const right = as_array(b);
+        return PyArray_TYPE(left) == PyArray_TYPE(right) && PyArray_SAMESHAPE(left, right) && PyArray_IS_C_CONTIGUOUS(left) &&
+               PyArray_IS_C_CONTIGUOUS(right) && std::memcmp(PyArray_DATA(left), PyArray_DATA(right), PyArray_NBYTES(left)) == 0;
     }
     const int equal = PyObject_RichCompareBool(a, b, Py_EQ);
     if (equal < 0) PyErr_Clear();
@@ -207,6 +212,7 @@ PyObject* collect(Slots& slots, PyObject* sequence, const std::vector<uint32_t>&
 
         case Op::is: return object == in.constant;
         case Op::same: return object == slots[in.slots[1]];
+        case Op::identical: return identical(object, slots[in.slots[1]]);
         case Op::type: return reinterpret_cast<PyObject*>(Py_TYPE(object)) == in.constant;
         case Op::equal: return identical(object, in.constant);
         case Op::between: {
@@ -395,6 +401,15 @@ void Script::complete(Slots& slots, PyObject*& cause) const {
         if (run(slots)) return;
     }
     throw std::runtime_error("jitfuse could not hand the results of a plan to Python");
+}
+
+py::object Script::result(const py::tuple& given, const py::tuple& more, uint32_t returned) const {
+    Slots slots(given.size() + more.size() + length());
+    for (const py::tuple* objects : {&given, &more}) {
+        for (py::handle object : *objects) slots.borrow(object.ptr());
+    }
+    const bool holds = slots.while_python_runs([&] { return run(slots); });
+    return py::reinterpret_borrow<py::object>(holds ? slots[returned] : missing());
 }
 
 }  // namespace jitfuse

@@ -66,6 +66,8 @@ public:
     void complete(Slots& slots, PyObject*& cause) const;
     // As `run`, but gives the position of the instruction that failed, or `length()`.
     size_t first_failure(Slots& slots) const;
+    // Runs it on slots that start with these objects. Gives what one slot then holds, or `missing()` if a test fails.
+    py::object result(const py::tuple& given, const py::tuple& more, uint32_t returned) const;
     size_t length() const { return instructions_.size(); }
 
     enum class Op : uint8_t;

@@ -22,14 +22,17 @@ Span span_of(PyObject* object) {
     return PyArray_Check(object) ? span(as_array(object)) : Span{address, address + 1};
 }
 
+// Whether a key is the descriptor of a slot, or that of a cell's contents.
+bool is_descriptor(PyObject* key) { return Py_IS_TYPE(key, &PyMemberDescr_Type) || Py_IS_TYPE(key, &PyGetSetDescr_Type); }
+
 // `accumulate(owner, key, old, new)` stores `new`, plus whatever other threads have added since `old` was read there.
 // The key is that of an item, or the descriptor of a slot.
 PyObject* accumulate(PyObject*, PyObject* const* args, Py_ssize_t count) {
     if (count != 4) return PyErr_Format(PyExc_TypeError, "accumulate takes four arguments");
     PyObject *const owner = args[0], *const key = args[1], *const old = args[2], *const value = args[3];
-    const bool is_slot = Py_IS_TYPE(key, &PyMemberDescr_Type);
+    const bool is_slot = is_descriptor(key);
     const auto held = [](PyObject* object) { return py::reinterpret_steal<py::object>(object); };
-    const py::object now = held(is_slot ? PyMemberDescr_Type.tp_descr_get(key, owner, nullptr) : PyObject_GetItem(owner, key));
+    const py::object now = held(is_slot ? Py_TYPE(key)->tp_descr_get(key, owner, nullptr) : PyObject_GetItem(owner, key));
     py::object merged;
     if (now && !now.is(py::handle(old))) {
         if (PyObject_RichCompareBool(value, old, Py_EQ) > 0) Py_RETURN_NONE;  // infinity less infinity is no zero
@@ -38,7 +41,7 @@ PyObject* accumulate(PyObject*, PyObject* const* args, Py_ssize_t count) {
     }
     PyErr_Clear();  // what is there is gone or is no number, and the later store wins
     PyObject* const stored = merged ? merged.ptr() : value;
-    if (is_slot ? PyMemberDescr_Type.tp_descr_set(key, owner, stored) : PyObject_SetItem(owner, key, stored)) return nullptr;
+    if (is_slot ? Py_TYPE(key)->tp_descr_set(key, owner, stored) : PyObject_SetItem(owner, key, stored)) return nullptr;
     Py_RETURN_NONE;
 }
 
@@ -65,7 +68,7 @@ PyObject* commit(PyObject*, PyObject* const* args, Py_ssize_t count) try {
     const auto committed = py::reinterpret_borrow<py::dict>(args[1]);
     const auto kind = static_cast<Commit>(PyLong_AsLong(args[2]));
     const py::tuple place = py::make_tuple(reinterpret_cast<uintptr_t>(owner.ptr()), key);
-    const bool is_again = committed.contains(place), is_slot = Py_IS_TYPE(key.ptr(), &PyMemberDescr_Type);
+    const bool is_again = committed.contains(place), is_slot = is_descriptor(key.ptr());
     const py::object old = is_again ? committed[place] : py::reinterpret_borrow<py::object>(args[4]);
     if (kind == Commit::extend) {
         const Py_ssize_t size = PyList_GET_SIZE(owner.ptr());

@@ -38,9 +38,12 @@ def _globals(frame: FrameType) -> dict[str, Any]:
     return getattr(frame.f_globals, "real", frame.f_globals)
 
 
+def caller_on_line(code: CodeType, line: int, names: dict[str, Any]) -> Caller:
+    return FunctionType(_code_at(code.co_filename, code.co_name, line), names)
+
+
 def caller_like(frame: FrameType) -> Caller:
-    code = frame.f_code
-    return FunctionType(_code_at(code.co_filename, code.co_name, frame.f_lineno or 1), _globals(frame))
+    return caller_on_line(frame.f_code, frame.f_lineno or 1, _globals(frame))
 
 
 def caller_at(source: Source, names: dict[str, Any] | None = None) -> Caller:

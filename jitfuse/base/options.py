@@ -7,6 +7,7 @@ from jitfuse.base.rules import Rule
 
 SWITCHES = frozenset(
     {
+        "callbacks",
         "common_subexpressions",
         "compaction",
         "convolutions",
@@ -19,6 +20,7 @@ SWITCHES = frozenset(
         "late_guards",
         "nests",
         "onednn",
+        "packages",
         "post_ops",
         "relabel_outputs",
         "simplify",

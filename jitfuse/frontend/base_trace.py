@@ -9,6 +9,7 @@ segments. No other exception of ours passes through the body.
 from __future__ import annotations
 
 import abc
+import contextlib
 import functools
 import math
 import operator
@@ -23,6 +24,7 @@ from jitfuse import _runtime
 from jitfuse.base import limits
 from jitfuse.base.errors import Reason, Source, Unsupported
 from jitfuse.base.heap import RareCollections
+from jitfuse.base.log import log
 from jitfuse.codegen import index as ix
 from jitfuse.frontend import spending
 from jitfuse.frontend.account import Bill
@@ -34,9 +36,10 @@ from jitfuse.frontend.guards.script import Script
 from jitfuse.frontend.guards.symbols import Symbols
 from jitfuse.frontend.history import History
 from jitfuse.frontend.inspection import bytecode, frames
-from jitfuse.frontend.phase import EAGER, PLANNING, SEGMENTS, Phase
+from jitfuse.frontend.lessons import Lessons, Relearned
+from jitfuse.frontend.phase import EAGER, PLANNING, SEGMENTS, Need, Phase
 from jitfuse.frontend.profit import CostEstimate
-from jitfuse.frontend.stand_ins.number import number_for, pinned
+from jitfuse.frontend.stand_ins.number import TO_TEXT, number_for, pinned
 from jitfuse.frontend.stand_ins.owner import WayOut
 from jitfuse.frontend.stand_ins.proxy import Handler
 from jitfuse.frontend.stand_ins.tracer import AbstractValue, Tracer, is_pending
@@ -45,11 +48,12 @@ from jitfuse.frontend.tape.operations import Operation, Ref, Segment, filled
 from jitfuse.frontend.tape.recorder import Recorder, Respecialised
 from jitfuse.ops.core import convert
 from jitfuse.ops.core.program import Program
-from jitfuse.ops.core.registry import Method, name_of
+from jitfuse.ops.core.registry import Attribute, Method, name_of
 from jitfuse.ops.scalars.python_ints import python_int
 
 _BOOLS = frozenset({bool, np.bool_})
 _TO_INT = (int, operator.index, round, math.floor, math.ceil, math.trunc)
+_SIZED_BY_DATA = ("unique", "nonzero", "1d", "trim_zeros", "depends on the data", "mask")
 _MOST_REASONS = 20
 _TOO_DEAR = "writing out its turns would take longer than its calls have earned so far"
 _MOST_VARIANTS = 16  # of one operation, for the values of the numbers that it looks at
@@ -84,6 +88,9 @@ class Flow(Protocol):
     @property
     def lists(self) -> FlowLists: ...
 
+    @property
+    def is_conditional(self) -> bool: ...
+
     def call(self, function: FunctionType, args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> Any: ...
 
     def before_operation(self) -> None: ...
@@ -92,7 +99,15 @@ class Flow(Protocol):
 
     def may_be_skipped(self) -> bool: ...
 
-    def abort(self, reason: Reason, is_fatal: bool = False) -> BaseException: ...
+    def abort(self, reason: Reason, is_fatal: bool = False, need: Need | None = None) -> BaseException: ...
+
+    def is_refusal(self, error: BaseException) -> bool: ...
+
+    def discards_result(self) -> bool: ...
+
+    def is_for_effect(self) -> bool: ...
+
+    def settle_dtype(self, value: Tracer) -> np.dtype: ...
 
     def close(self) -> None: ...
 
@@ -102,6 +117,8 @@ class WayIn(Protocol):
 
     compares_identity: bool  # whether traced code uses `is` on something other than a literal
     handed_out: set[type]  # the classes that traced code has been given unwrapped
+
+    def enter(self, code: CodeType) -> None: ...
 
     def plain(self, value: Any) -> Any: ...
 
@@ -133,6 +150,13 @@ def _selects_in_flow(refusal: str) -> bool:
     return "gives a length that depends on the data" in refusal and frames.has_control_flow()
 
 
+def _need_of(function: Any, refusal: Exception) -> Need | None:
+    """Return what a callback could do in place of a refused operation, unless the data decide its result's size."""
+    is_call = getattr(function, "__module__", "") not in ("_operator", "builtins") and type(function) is not Attribute
+    is_sized = not any(word in name_of(function) or word in str(refusal) for word in _SIZED_BY_DATA)
+    return Need.ARRAYS if isinstance(refusal, Unsupported) and is_call and is_sized else None
+
+
 class BaseTrace(abc.ABC):
     """Records the operations of one call, and runs them when it must.
 
@@ -146,10 +170,13 @@ class BaseTrace(abc.ABC):
     wanted_flow: Sequence[Source] = ()  # the lines that were running when an earlier trace did that
     loop_reason = ("a branch in a loop needs the value of an array", "")
 
-    def __init__(self, history: History, guards: Script | None, bill: Bill, always_compiles: bool) -> None:
+    def __init__(
+        self, history: History, guards: Script | None, bill: Bill, lessons: Lessons, always_compiles: bool
+    ) -> None:
         """Start by planning if there are `guards`, and otherwise in segments."""
         self.history, self.is_first = history, guards is not None  # the first of a kind of call records the reasons
-        self.bill = bill
+        self.bill, self.lessons = bill, lessons
+        self.foreign: CodeType | type | None = None  # the outermost function of another package that is running
         self.phase = SEGMENTS if guards is None else PLANNING
         self.finished = False  # whether the call is over, in whichever phase, so that stand-ins only forward
         # The phase in which the body starts again, while it is being unwound. To plan again is to capture its flow.
@@ -203,6 +230,51 @@ class BaseTrace(abc.ABC):
     def rows(self, tracer: Tracer, frame: FrameType) -> Iterator[Any]:
         """Return an iterator over the rows of an array, for the frame that asks."""
 
+    @property
+    def allows_callbacks(self) -> bool:
+        options = self.history.options
+        is_wanted = options.enabled("callbacks") and self.lessons.allows_callbacks
+        return is_wanted and not (options.strict or self.error_state or frames.is_debugged())
+
+    @property
+    def has_done_nothing(self) -> bool:
+        """Whether every call comes to the present place with no write, draw, store or callback behind it."""
+        is_conditional = self.flow and self.flow.is_conditional
+        return not (
+            is_conditional or self.journal.stores or (self.last_recorder and self.last_recorder.program.changes)
+        )
+
+    # Other packages
+
+    @property
+    def can_unwind(self) -> bool:
+        return not self._may_retry
+
+    @contextlib.contextmanager
+    def following(self, code: CodeType | type) -> Iterator[None]:
+        """Run a function of another package. If that is no part of a plan, the trace starts again and leaves it closed.
+
+        That goes for its exceptions too, since a stand-in may have caused them.
+        """
+        self.foreign = code
+        try:
+            yield
+        except BaseException as error:
+            if self.phase is PLANNING and (isinstance(error, Exception) or (self.flow and self.flow.is_refusal(error))):
+                log.debug("%s is not followed: %r", code, getattr(error, "reason", error))
+                self._stop_following()
+            raise
+        finally:
+            self.foreign = None
+
+    def _stop_following(self) -> None:
+        assert self.foreign
+        self.lessons.opaque.add(self.foreign)
+        if self.flow:
+            raise Relearned
+        self.restarts_in, self.may_want_flow = PLANNING, False
+        self.unwind_if_unsafe()
+
     # Leaving a phase
 
     def prefer_flow(self) -> None:
@@ -218,15 +290,20 @@ class BaseTrace(abc.ABC):
             self.wanted_flow = [Source(frame.f_code.co_filename, frame.f_lineno or 0) for frame in frames.traced()]
             self.unwind_if_unsafe()
 
-    def give_up_plan(self, what: str, advice: str = "", is_effect: bool = False) -> None:
-        """End planning for this reason, and run what waits."""
-        self._move_to(EAGER if self.phase is EAGER else SEGMENTS, what, advice, is_effect)
+    def give_up_plan(self, what: str, advice: str = "", need: Need | None = None) -> None:
+        """End planning for this reason, and run what waits. If Python could meet a `need`, a callback may do that."""
+        self._move_to(EAGER if self.phase is EAGER else SEGMENTS, what, advice, need)
 
-    def _move_to(self, phase: Phase, what: str, advice: str, is_effect: bool = False) -> None:
+    def _move_to(self, phase: Phase, what: str, advice: str, need: Need | None = None) -> None:
         if self.flow:
-            raise self.flow.abort(Reason(what, frames.source(), advice))
-        if self.may_want_flow and self.phase is PLANNING and not is_effect and frames.is_in_loop():
+            raise self.flow.abort(Reason(what, frames.source(), advice), need=need)
+        if self.may_want_flow and (
+            (need and self.allows_callbacks) or (need is not Need.EFFECT and frames.is_in_loop())
+        ):
             self.consider_flow(what, advice)
+        if self.foreign and self.phase is PLANNING and not (self.restarts_in or self.lessons.wants_samples):
+            log.debug("%s is not followed: %s", self.foreign, Reason(what, frames.source()))
+            self._stop_following()
         is_news = len(self.reasons) < _MOST_REASONS and (self.phase is not EAGER or self.estimate.crossings < 1000)
         if not self.finished and is_news and (self.is_first or phase is EAGER):
             self.reasons[Reason(what, frames.source(), advice)] = None
@@ -252,7 +329,9 @@ class BaseTrace(abc.ABC):
     def enter(self, code: CodeType) -> None:
         """Take note of code that is about to run. A checked trace goes eager if the code's handlers are in the way."""
         self.sharing.enter(code)
-        if self.phase is PLANNING and bytecode.has_generator_with_handler(code):  # which must not be left half way
+        self.membrane.enter(code)
+        # Such a generator must not be left half way. A `with` statement sees to that.
+        if self.phase is PLANNING and bytecode.has_generator_with_handler(code) and not frames.is_making_a_manager():
             self.may_want_flow = False
             if self.flow:
                 self.give_up_plan(f"{code.co_name} has a generator with a `try` or a `with`")
@@ -278,6 +357,11 @@ class BaseTrace(abc.ABC):
         if self.phase is PLANNING and self.symbols.keeps_changing:
             self.give_up_plan(f"{self.symbols.keeps_changing[0]} is compiled in by value, and keeps changing")
         return self.phase is PLANNING
+
+    def before_formatting(self, size: ix.Index | None) -> None:
+        """Leave the text of a number to a callback if it is a loop's counter, or if it is only for an effect."""
+        if self.flow and ((size is not None and self.symbols.has_counter(size)) or self.flow.is_for_effect()):
+            self.give_up_plan("text needs the value of a number", need=Need.TEXT)
 
     def pin(self, slot: int, value: Any) -> None:
         if self.phase is PLANNING:
@@ -367,8 +451,8 @@ class BaseTrace(abc.ABC):
         if (refusal := operation.refusal) is not None:
             if self.flow:
                 self.recorder().catch_up()
-                is_limit = isinstance(refusal, Unsupported)
-                self.give_up_plan(str(refusal) if is_limit else f"{name_of(function)} raises {refusal!r}")
+                what = str(refusal) if isinstance(refusal, Unsupported) else f"{name_of(function)} raises {refusal!r}"
+                self.give_up_plan(what, need=_need_of(function, refusal))
             del segment.inputs[first_input:]
             return self._run_now(function, *given, refusal)
 
@@ -417,11 +501,18 @@ class BaseTrace(abc.ABC):
             return self.last_recorder
         if segment.planning:
             options = {"run_repeat": functools.partial(rolled.peek, self), "is_checked": bool(self.error_state)}
-            self.last_recorder = Recorder(segment, self._has_handler, self.symbols, self.journal, **options)
+            self.last_recorder = Recorder(
+                segment, self._has_handler, self.symbols, self.journal, allows_reruns=self._allows_reruns, **options
+            )
         else:  # what can raise is left to NumPy, so that it raises at its own line
             self.estimate.new_operations += len(segment.last.tape())
             self.last_recorder = Recorder(segment, lambda: True)
         return self.last_recorder
+
+    def _allows_reruns(self) -> bool:
+        """Return whether a plan may give up here. One path has to be free of loops, as a tape cannot replay those."""
+        is_wanted = self.history.allows_reruns and self.lessons.allows_reruns
+        return is_wanted and bool(self.flow or not (self.segment.repeats or frames.is_in_loop()))
 
     def _has_handler(self) -> bool:
         return self.flow.has_native_handler() if self.flow else frames.has_handler()
@@ -493,7 +584,10 @@ class BaseTrace(abc.ABC):
         if is_limit and (function in _TO_INT or _slices_by_data(function, args) or _selects_in_flow(str(refusal))):
             self.consider_flow(str(refusal))
         if refusal is not None:
-            self.give_up_plan(str(refusal) if is_limit else f"{name_of(function)} raised an exception")
+            self.give_up_plan(
+                str(refusal) if is_limit else f"{name_of(function)} raised an exception",
+                need=_need_of(function, refusal),
+            )
             self.estimate.crossings += 8
             self._check_progress()
         is_fresh = function == Method("tolist")
@@ -554,8 +648,14 @@ class BaseTrace(abc.ABC):
             elif function is bool and not is_pending(tracer) and self._abstract_value(tracer).size == 1:
                 return self.concretise(bool, self.apply(np.not_equal, (tracer, 0)))  # it is an argument itself
         if self.is_first:
+            if function in (float, complex) and frames.is_calling():
+                self.consider_flow(f"{_NAMES_IN_REASONS[float]} needs the value of an array")
             advice = "np.where needs none" if function is bool else ""
-            self.give_up_plan(f"{_NAMES_IN_REASONS.get(function, 'Python')} needs the value of an array", advice)
+            self.give_up_plan(
+                f"{_NAMES_IN_REASONS.get(function, 'Python')} needs the value of an array",
+                advice,
+                Need.TEXT if function in TO_TEXT or frames.is_formatting() else None,
+            )
         else:
             self.flush()
         return function(tracer._real, *[self.outbound.copy_out(pinned(arg)) for arg in args])
@@ -584,6 +684,8 @@ class BaseTrace(abc.ABC):
         """Call a function that takes a tracer's memory to code that is not traced."""
         if tracer.__class__ is not np.ndarray:
             return self.concretise(function, tracer)
+        if frames.is_calling():  # perhaps a class such as `np.float64`, which only the interpreter sees being called
+            self.consider_flow("an array was handed to code that is not traced")
         self.go_eager("an array was handed to code that is not traced")
         return function(tracer._real)
 
@@ -591,7 +693,7 @@ class BaseTrace(abc.ABC):
         self, what: str, function: Any, args: Sequence[Any], kwargs: Mapping[str, Any] | None = None, keeps: bool = True
     ) -> Any:
         """Call a function that is not known to be pure. If it `keeps`, it may keep or change its arguments."""
-        self.give_up_plan(what, is_effect=True)
+        self.give_up_plan(what, need=Need.EFFECT)
         self.estimate.crossings += 4
         self.sharing.before_effect()
         if self.steps_aside and self.estimate.is_hopeless():

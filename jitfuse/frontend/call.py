@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import inspect
+import weakref
 from collections.abc import Callable
 from types import FunctionType
 from typing import Any
@@ -25,6 +26,7 @@ from jitfuse.frontend.flow.aborts import Abort
 from jitfuse.frontend.guards.script import Instruction, Script
 from jitfuse.frontend.history import History
 from jitfuse.frontend.inspection import bytecode
+from jitfuse.frontend.lessons import Lessons
 from jitfuse.frontend.loops.hooks import Loops
 from jitfuse.frontend.loops.sites import LoopPlan, LoopSite
 from jitfuse.frontend.phase import EAGER, PLANNING
@@ -122,6 +124,27 @@ def _step_aside_unless_it_pays(trace: Trace, entry: Entry, function: Any, pays: 
         trace.history.loops.run_plain([] if trace.faults else sites, entry.run_python)
 
 
+def _let_python_take_over(entry: Entry, trace: Trace) -> None:
+    """Have the plain function run the calls for which NumPy would warn, and those that the plan gives up."""
+    entry.run_python(_Reruns(trace.history, entry) if entry.may_rerun and not trace.error_state else None)
+
+
+class _Reruns:
+    """Runs the calls that a plan gives up. That is meant for errors, so a plan that often gives up others is retired."""
+
+    def __init__(self, history: History, entry: Entry) -> None:
+        self._history, self._entry, self._strikes = history, weakref.ref(entry), 0
+
+    def __call__(self, function: Any, /, *args: Any, **kwargs: Any) -> Any:
+        value = call_as_user(function, args, kwargs)
+        self._strikes += 1
+        if self._history.options.strict:
+            raise Unsupported(f"{self._history.name} is not one plan: it handles an error")
+        if self._strikes >= _STRIKES and (entry := self._entry()):
+            entry.is_spent, self._history.allows_reruns = True, False
+        return value
+
+
 def _is_lazy(function: Any) -> bool:
     return any(
         test(function)
@@ -165,7 +188,7 @@ def _complete(
         trace.tripwire.disarm()
         if trace.still_planning() and not trace.restarts_in and (entry := plans.plan(trace, signature, value)):
             outcome.entry = entry
-            entry.run_python()  # where NumPy would warn
+            _let_python_take_over(entry, trace)
             outcome.value = None if dry else entry.call(function, (*args, *kwargs.values()), signature[1])
             if outcome.value is not MISSING:
                 trace.history.branching_plans += trace.late_guards > 0
@@ -219,7 +242,7 @@ def _all_paths(
         trace.end()
     if not entry:
         return next(iter(trace.reasons))
-    entry.run_python()  # where NumPy would warn
+    _let_python_take_over(entry, trace)
     outcome, entry.report.loops = Outcome(entry), history.loops.sites  # which take over after an exit
     try:
         outcome.value = None if dry else entry.call(function, (*args, *kwargs.values()), signature[1])
@@ -227,7 +250,9 @@ def _all_paths(
         outcome.error = error
     if outcome.value is MISSING:
         return Reason("what the function reads changed while it ran")
-    if exits.count and not has_loop:  # late guards and segments also compile the rest
+    if exits.count and not (
+        has_loop or entry.report.plans[0].data.callbacks
+    ):  # late guards and segments also compile the rest
         history.flow_plans, history.flow_failures, outcome.entry = 0, _GIVEN_UP, None
     else:
         history.flow_plans += 1
@@ -257,30 +282,60 @@ def _one_path(trace: Trace, function: Any, args: tuple[Any, ...], kwargs: dict[s
     return outcome
 
 
-def _capture(
-    function: Any, history: History, bill: Bill, args: tuple[Any, ...], kwargs: dict[str, Any], dry: bool
-) -> Outcome:
-    names = [history.name, *(f"argument {position}" for position in range(len(args))), *kwargs]
-    new_trace = functools.partial(Trace, history, bill=bill, always_compiles=dry)
-    first, faults, reason = new_trace(Script(names)), list[Exception](), None
-    first.may_want_flow = history.options.enabled("translation")
-    if outcome := _one_path(first, function, args, kwargs, dry):
+class _Capture:
+    """The traces of one call: along its own path, and along every path if that is needed."""
+
+    def __init__(
+        self, function: Any, history: History, bill: Bill, args: tuple[Any, ...], kwargs: dict[str, Any], dry: bool
+    ) -> None:
+        self._history, self._bill, self._call, self._dry = history, bill, (function, args, kwargs), dry
+        self._names = [history.name, *(f"argument {position}" for position in range(len(args))), *kwargs]
+        self._lessons = Lessons()
+        self._faults: list[Exception] = []
+
+    def _trace(self) -> Trace:
+        return Trace(self._history, Script(self._names), self._bill, self._lessons, self._dry)
+
+    def _along_one_path(self, may_want_flow: bool, earlier: Trace | None = None) -> Outcome | Trace:
+        """Run the call, or return the trace that has found, with nothing done, that it had better trace every path."""
+        while True:
+            trace = self._trace()
+            trace.may_want_flow = may_want_flow
+            if earlier:
+                trace.wanted_flow, trace.loop_reason = earlier.wanted_flow, earlier.loop_reason
+            if outcome := _one_path(trace, *self._call, self._dry):
+                return outcome
+            if trace.may_want_flow:  # and otherwise it has only stopped following a package
+                return trace
+
+    def _along_all_paths(self, dry: bool) -> Outcome | Reason:
+        if isinstance(found := _all_paths(trace := self._trace(), *self._call, dry), Reason):
+            log.debug("the control flow of %s is not captured: %s", self._history.name, found)
+            self._history.flow_failures += not (self._bill.has_run_out or self._lessons.wants_samples)
+            self._faults += trace.faults
+        return found
+
+    def run(self) -> Outcome:
+        history, lessons, reason = self._history, self._lessons, None
+        if isinstance(first := self._along_one_path(history.options.enabled("translation")), Outcome):
+            return first
+        if history.tries_flow:
+            if isinstance(found := self._along_all_paths(self._dry), Outcome):
+                return found
+            reason = found
+        outcome = self._along_one_path(False, first)
+        assert isinstance(outcome, Outcome)
+        if lessons.wants_samples and outcome.error is None and not outcome.fault:
+            lessons.wants_samples, lessons.has_sampled = False, True
+            if isinstance(found := self._along_all_paths(dry=True), Outcome):
+                outcome.entry = found.entry
+                return outcome
+            reason = found
+        if outcome.entry and reason and (self._faults or outcome.entry.report.mode != "plan"):
+            others = [r for r in outcome.entry.report.reasons if r.source != reason.source or r.what not in reason.what]
+            outcome.entry.report.reasons = [reason, *others]  # those follow from it
+        outcome.fault = outcome.fault or next(iter(self._faults), None)
         return outcome
-    if history.tries_flow:
-        if isinstance(found := _all_paths(trace := new_trace(Script(names)), function, args, kwargs, dry), Outcome):
-            return found
-        log.debug("the control flow of %s is not captured: %s", history.name, found)
-        history.flow_failures += not bill.has_run_out
-        faults, reason = trace.faults, found
-    last = new_trace(Script(names))
-    last.wanted_flow, last.loop_reason = first.wanted_flow, first.loop_reason
-    outcome = _one_path(last, function, args, kwargs, dry)
-    assert outcome
-    if outcome.entry and reason and (faults or outcome.entry.report.mode != "plan"):
-        others = [r for r in outcome.entry.report.reasons if r.source != reason.source or r.what not in reason.what]
-        outcome.entry.report.reasons = [reason, *others]  # those follow from it
-    outcome.fault = outcome.fault or next(iter(faults), None)
-    return outcome
 
 
 def capture(
@@ -290,7 +345,7 @@ def capture(
     counters.count("traces")
     bill = history.new_bill(THE_CALL)
     bill.take_sample()
-    outcome = _capture(function, history, bill, args, kwargs, dry)
+    outcome = _Capture(function, history, bill, args, kwargs, dry).run()
     mode = outcome.entry.report.mode if outcome.entry else None
     history.account.settle(bill, outcome.entry, has_plan=mode == "plan")
     history.account.expect(bill.time, (*args, *kwargs.values()))

@@ -15,6 +15,7 @@ from jitfuse.base.errors import CompilerWarning, Reason, Source
 from jitfuse.base.options import Options
 from jitfuse.base.rules import RuleError
 from jitfuse.frontend.account import Account, Bill
+from jitfuse.frontend.callbacks.sites import new_sites
 from jitfuse.frontend.guards.variation import Variation
 from jitfuse.frontend.inspection import kinds
 from jitfuse.frontend.syntax import trees
@@ -57,7 +58,7 @@ class LoopRegistry(Protocol):
 class History:
     def __init__(self, name: str, package: str, options: Options, loops: LoopRegistry, account: Account) -> None:
         self.name, self.options, self.account = name, options, account
-        self.package = package  # the one library whose code is traced
+        self.package = package  # whose code counts as the user's own
         self.tapes: dict[int, Operation] = defaultdict(Operation)  # for each error state
         self.running: set[int] = set()  # the threads that are tracing it
         self.loops = loops
@@ -66,13 +67,15 @@ class History:
         self.tape_operations = 0
         self.segment_plans = self.segment_bytes = self.branching_plans = 0
         self.variation = Variation(options)
+        self.callback_sites = new_sites()
+        self.allows_reruns = True  # until calls have needed them though nothing was wrong
         self.has_stepped_aside = False  # for the last kind of call that was traced
         self._warned = False
 
     @staticmethod
     def package_of(function: Any) -> str:
         package = kinds.package_of(getattr(function, "func", function))
-        return "" if package in ("numpy", "scipy", *sys.stdlib_module_names) else package
+        return "" if package in ("numpy", *sys.stdlib_module_names) else package
 
     @property
     def tries_flow(self) -> bool:

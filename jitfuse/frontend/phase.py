@@ -1,4 +1,4 @@
-"""The phases through which a trace moves, in one direction."""
+"""The phases through which a trace moves, in one direction, and what moves it."""
 
 import enum
 
@@ -11,3 +11,11 @@ class Phase(enum.Enum):
 
 # The phase is tested at every operation, and a global is quicker to read than a member of an enum.
 PLANNING, SEGMENTS, EAGER = Phase
+
+
+class Need(enum.Enum):
+    """Something that only Python can do, and that a callback of the plan may do."""
+
+    EFFECT = enum.auto()  # anything on an object, or a call, of which nothing is known
+    TEXT = enum.auto()  # formatting a value
+    ARRAYS = enum.auto()  # a call of NumPy that does not compile

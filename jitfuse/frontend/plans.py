@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import functools
+import weakref
 from typing import TYPE_CHECKING, Any, cast
 
 from jitfuse.base.errors import Reason, Unsupported
@@ -24,6 +26,11 @@ def interpreter_of(trace: Trace) -> Interpreter | None:
     return cast("Interpreter | None", trace.flow)
 
 
+def _retire(reference: weakref.ref[Entry]) -> None:
+    if entry := reference():
+        entry.is_spent = True
+
+
 def _entry(trace: Trace, signature: Signature, value: Any) -> Entry:
     recorder, journal, flow = trace.recorder(), trace.journal, interpreter_of(trace)
     recorder.abandon_candidates()
@@ -40,8 +47,18 @@ def _entry(trace: Trace, signature: Signature, value: Any) -> Entry:
             stub.leave = flow.lists.after_stores(stub.leave)
             stub.commit = stub.commit and flow.lists.after_stores(stub.commit)
     entry = plan_entry(
-        recorder.program, trace.guards, signature, description, build, options, journal.failures, claimed
+        recorder.program,
+        trace.guards,
+        signature,
+        description,
+        build,
+        options,
+        journal.failures,
+        claimed,
+        *([flow.callbacks.bind_session] if flow else []),
     )
+    if flow:
+        flow.callbacks.retire.append(functools.partial(_retire, weakref.ref(entry)))
     if journal.exit_stubs:
         committed = journal.committed.slot if journal.committed else None
         add_exits(
@@ -71,7 +88,7 @@ def plan(trace: Trace, signature: Signature, value: Any) -> Entry | None:
         return None
     try:
         entry = _entry(trace, signature, value)
-    except Unsupported as error:
+    except (Unsupported, RecursionError) as error:
         trace.give_up_plan(str(error))
         return None
     except RuleError:
@@ -88,7 +105,12 @@ def plan(trace: Trace, signature: Signature, value: Any) -> Entry | None:
     copied = sum(call.result_bytes for call in by_numpy)
     gain = sum(gain for tracer, gain in segment.pending if tracer() is None)
     pays = pays_for_numpy_steps(gain, trace.estimate.operations, len(by_numpy), copied)
-    if steps_aside and by_numpy and (len(by_numpy) == compiled.data.step_count or not pays):
+    if (
+        steps_aside
+        and by_numpy
+        and not compiled.data.callbacks
+        and (len(by_numpy) == compiled.data.step_count or not pays)
+    ):
         trace.reasons.update(dict.fromkeys(entry.report.reasons))
         trace.go_eager("too little fuses around the NumPy steps")
         return None

@@ -16,6 +16,7 @@ from jitfuse.frontend.base_trace import BaseTrace
 from jitfuse.frontend.guards.script import Script
 from jitfuse.frontend.history import History, OfferedLoop
 from jitfuse.frontend.inspection import frames
+from jitfuse.frontend.lessons import Lessons
 from jitfuse.frontend.membrane.inbound import Inbound
 from jitfuse.frontend.membrane.outbound import Outbound
 from jitfuse.frontend.membrane.tripwire import Tripwire
@@ -33,8 +34,15 @@ class Trace(BaseTrace):
     outbound: Outbound
     on_exit: OnExit  # is set before control flow is captured
 
-    def __init__(self, history: History, guards: Script | None, bill: Bill, always_compiles: bool = False) -> None:
-        super().__init__(history, guards, bill, always_compiles)
+    def __init__(
+        self,
+        history: History,
+        guards: Script | None,
+        bill: Bill,
+        lessons: Lessons | None = None,
+        always_compiles: bool = False,
+    ) -> None:
+        super().__init__(history, guards, bill, lessons or Lessons(), always_compiles)
         history.running.add(threading.get_ident())
         self.sites: dict[OfferedLoop, None] = {}  # the loops that it came to
         self.tripwire = Tripwire(self, lambda frame: self.membrane.release.revisit(frame))
@@ -106,6 +114,7 @@ class Trace(BaseTrace):
         self.history.running.discard(threading.get_ident())
         self.finished = True
         self._forget()
+        self.journal.arrays_read.clear()
 
     def _forget(self) -> None:
         self.tripwire.disarm()

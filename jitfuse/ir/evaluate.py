@@ -15,6 +15,7 @@ from jitfuse.ir import onednn, symbols
 from jitfuse.ir.graph import Graph
 from jitfuse.ir.node import (
     After,
+    Callback,
     Check,
     Compact,
     Concatenate,
@@ -209,6 +210,8 @@ _MEANINGS: dict[type[Node], Callable[..., Any]] = {
 def evaluate_node(node: Node, args: Sequence[Any]) -> Any:
     """Return a read-only array, or for a host call or a region a tuple of arrays."""
     with np.errstate(all="ignore"):
+        if isinstance(node, Callback):
+            return *args[: node.memory_count], *node.call(None, *args[node.memory_count :])
         if isinstance(node, Host):
             results = node.call(*(arg.item() if node.draws and not arg.ndim else arg for arg in args))
             return results if type(results) is tuple else (results,)

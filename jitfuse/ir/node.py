@@ -436,6 +436,22 @@ class Host(Effect):
 
 
 @node_kind
+class Callback(Host):
+    """A call of the user's own Python, in program order. `call(positions, *arrays)` gives the results that are used.
+
+    It carries its first `memory_count` operands, which are the caller's memory, since that code may write there. The
+    first as many results are their next versions. The call gets the other operands.
+    """
+
+    memory_count: int = 0
+    number: int = 0  # which of the entry's callbacks it makes
+
+    @property
+    def carried(self) -> tuple[Node, ...]:
+        return self.operands[: self.memory_count]
+
+
+@node_kind
 class Mark(Effect):
     """A point in the plan: a call that fails after it has made the stores to objects that came before it."""
 
@@ -554,4 +570,4 @@ class Item(Node):
     @property
     def replaced(self) -> Node | None:
         step = self.operands[0]
-        return None if isinstance(step, Host) else step.operands[self.position]
+        return None if isinstance(step, Host) and not self.visible else step.operands[self.position]

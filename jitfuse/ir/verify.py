@@ -112,6 +112,8 @@ def _item_faults(node: Item) -> Iterator[str]:
             yield "it must be visible just if it is the caller's memory"
     elif not isinstance(step, Host):
         yield "its operand has no results"
+    elif node.visible != (node.position < len(step.carried)):
+        yield "it must be visible just if it is the caller's memory"
 
 
 def _faults(node: Node) -> Iterator[str]:

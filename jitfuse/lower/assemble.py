@@ -19,7 +19,7 @@ from jitfuse.lower.windows import late_layouts
 from jitfuse.partition.group import Group
 from jitfuse.plan.data import KernelName, PlanData
 from jitfuse.plan.memory import Distribution, Fixed, Layout, Memory, Place, Size, nbytes_of
-from jitfuse.plan.steps import Lowered, Step
+from jitfuse.plan.steps import PYTHON_STEPS, Lowered, Step
 from jitfuse.plan.writer import KernelSource, PlanWriter
 from jitfuse.target import costs
 from jitfuse.target.machine import Target
@@ -97,7 +97,7 @@ def assemble(lowered: Lowered, as_returned: list[Output], options: Options, targ
     offsets, arena_bytes = lay_out({memory: life for memory, life in lifetimes.items() if memory not in places})
     places |= {memory: (len(places), offset) for memory, offset in offsets.items()}
 
-    native_ns = sum(step.time_ns for step in lowered.steps if step.kind not in ("numpy", "draw"))
+    native_ns = sum(step.time_ns for step in lowered.steps if step.kind not in PYTHON_STEPS)
     writer = PlanWriter(len(inputs) + len(results) + len(constants) + 1)
     for step in lowered.steps:
         step.emit_at(writer, places)

@@ -11,12 +11,12 @@ from jitfuse.base.loading import LOADING
 from jitfuse.base.options import Options
 from jitfuse.base.stages import stage
 from jitfuse.ir.graph import Graph
-from jitfuse.ir.node import Check, Define, Exit, Mark, Node, OneDnn, Routine
+from jitfuse.ir.node import Callback, Check, Define, Exit, Mark, Node, OneDnn, Routine
 from jitfuse.ir.regions import Region
 from jitfuse.ir.strides import Layouts
 from jitfuse.lower.forms import Form
 from jitfuse.lower.loop_step import lower_loop
-from jitfuse.lower.python_steps import lower_check, lower_exit, lower_host, lower_mark
+from jitfuse.lower.python_steps import lower_callback, lower_check, lower_exit, lower_host, lower_mark
 from jitfuse.lower.sizes import lower_define
 from jitfuse.partition.group import Group
 from jitfuse.plan.memory import Memory, Workspace
@@ -76,6 +76,8 @@ class GroupLowering:
                 return lower_mark(group)
             case Check():
                 return lower_check(group, layouts)
+            case Callback():
+                return lower_callback(group, graph, layouts)
             case Exit():
                 return lower_exit(group, layouts)
             case Routine():

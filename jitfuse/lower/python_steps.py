@@ -1,7 +1,7 @@
-"""The steps that may call into Python: a NumPy function, a draw, raising an exception, and an exit."""
+"""The steps that may call into Python: a NumPy function, a draw, a callback, raising an exception, and an exit."""
 
 from jitfuse.ir.graph import Graph
-from jitfuse.ir.node import Check, Exit, Host
+from jitfuse.ir.node import Callback, Check, Exit, Host
 from jitfuse.ir.strides import Layouts
 from jitfuse.lower.windows import late_layouts, window_of
 from jitfuse.partition.group import Group
@@ -45,6 +45,22 @@ def lower_host(group: Group, graph: Graph, layouts: Layouts) -> Step:
 
     time_ns = costs.HOST_STEP_NS + call.result_bytes * costs.HOST_RESULT_BYTE_NS
     return Step("draw" if draws else "numpy", group, [*windows, *sizes], add_to, time_ns)
+
+
+def lower_callback(group: Group, graph: Graph, layouts: Layouts) -> Step:
+    node = group.only(Callback)
+    items = sorted((item for item in graph.items(node) if not item.visible), key=lambda item: item.position)
+    results = tuple((item.position - node.memory_count, item.shape, item.dtype) for item in items)
+    call = HostCall(node.op, node.source, node.call, False, False, results, sum(map(nbytes_of, items)))
+    lent = node.operands[node.memory_count :]
+    windows = [window_of(value, layouts) for value in (*lent, *items)]
+    forms, sizes = late_layouts([window.layout for window in windows])
+
+    def add_to(plan: PlanWriter, places: list[Place]) -> None:
+        placed = list(zip(places, forms))
+        plan.add_callback(call, placed[: len(lent)], placed[len(lent) :], places[len(forms) :])
+
+    return Step("callback", group, [*windows, *sizes], add_to, costs.CALLBACK_NS)
 
 
 def lower_exit(group: Group, layouts: Layouts) -> Step:

@@ -295,7 +295,7 @@ def _draw(name: str, generator: Raw, /, *args: Raw, **kwargs: Raw) -> Any:
     arguments.shape(name, ())  # if this refuses, the copy has not been drawn from
     native = _native(name, type(program.peek(generator.node).item()), arguments)
     is_fallible = bool(arguments.operands) and not native
-    exits = is_fallible and program.needs_python_to_raise()
+    exits = is_fallible and program.control is not None and program.control.needs_python_to_raise()
     if is_fallible:
         program.before_fallible(exits)
     nodes = [generator.node, *(operand.node for operand in arguments.operands)]

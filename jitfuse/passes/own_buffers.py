@@ -7,7 +7,7 @@ A copy costs nothing where it fuses into its user.
 from collections import Counter, defaultdict
 
 from jitfuse.ir.graph import Graph, Output
-from jitfuse.ir.node import After, Constant, Elementwise, Empty, Exit, Input, Node, Order, Reindex, Write
+from jitfuse.ir.node import After, Callback, Constant, Elementwise, Empty, Exit, Input, Node, Order, Reindex, Write
 from jitfuse.ir.regions import Branch, Region
 from jitfuse.passes.early_reads import overwriters
 
@@ -102,12 +102,21 @@ class _CopyInserter:
             operands.append(self.copy(value) if must_copy else value)
         return operands
 
+    def _callback_operands(self, callback: Callback, position: int) -> list[Node]:
+        lent = list(map(self.read, callback.operands[callback.memory_count :]))
+        for version in callback.carried:
+            if self.last_read[version] > position:
+                self.snapshots[version] = self.copy(self.now[version])
+        return [*(self.now[version] for version in callback.carried), *lent]
+
     def add(self, node: Node, position: int) -> None:
         self.result.source = node.source
         if isinstance(node, Write):
             operands = self._write_operands(node, position)
         elif isinstance(node, Region):
             operands = self._region_operands(node, position)
+        elif isinstance(node, Callback):
+            operands = self._callback_operands(node, position)
         else:
             operands = [self.now[o] if isinstance(node, Reindex | After) else self.read(o) for o in node.operands]
         self.now[node] = self.result.copy_of(node, operands)

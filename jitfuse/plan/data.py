@@ -61,6 +61,10 @@ class PlanData(NamedTuple):
         return [call for call in self._first_arguments("add_host") if not call.draws]
 
     @property
+    def callbacks(self) -> list[HostCall]:
+        return self._first_arguments("add_callback")
+
+    @property
     def onednn_calls(self) -> list[Call]:
         return self._first_arguments("add_onednn")
 

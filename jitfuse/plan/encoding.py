@@ -52,7 +52,7 @@ class Encoder:
 
     def _node(self, value: Node) -> list[Any]:
         fields = [self(getattr(value, name)) for name in value.defaults]
-        if type(value) is node.Host:  # its line is in a message
+        if isinstance(value, node.Host):  # its line is in a message
             fields.append(self(value.source))
         operands = [self._numbers[operand] for operand in value.operands]
         self._numbers[value] = len(self._numbers)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any
 
@@ -62,6 +63,9 @@ def link(data: PlanData, libraries: Sequence[Library]) -> _runtime.Plan:
                 plan.begin_nest(libraries[kernel].addresses[0], places, libraries[kernel], pieces, generators)
             case "add_host", (call, operands, results, sizes):
                 plan.add_host(_callable(call), operands, results, sizes, call.draws, call.fills)
+            case "add_callback", (call, operands, results, sizes):
+                used = [position for position, _, _ in call.results]
+                plan.add_host(functools.partial(call.function, used), operands, results, sizes, False, False)
             case "add_onednn", (call, places):
                 plan.add_kernel(onednn.library().KERNEL, places, bool(call.cuts), primitives[places[0][0]])
             case _:

@@ -15,6 +15,8 @@ from jitfuse.partition.group import Group, Partition
 from jitfuse.plan.memory import Memory, Place, Size, Window, nbytes_of
 from jitfuse.plan.writer import PlanWriter
 
+PYTHON_STEPS = ("numpy", "draw", "callback")  # the kinds that always call into Python
+
 
 @structure
 class Step:

@@ -61,6 +61,9 @@ class PlanWriter:
     def add_host(self, call: HostCall, operands: Placed, results: Placed, sizes: Sequence[Place]) -> None:
         self._step("add_host", call, operands, results, sizes)
 
+    def add_callback(self, call: HostCall, operands: Placed, results: Placed, sizes: Sequence[Place]) -> None:
+        self._step("add_callback", call, operands, results, sizes)
+
     def add_mark(self) -> None:
         self._step("add_mark")
 

@@ -189,6 +189,7 @@ NUMPY_ITEM_NS = 0.35  # each item of a simple one, on the low side
 TEMPORARY_BYTE_NS = 0.02  # each byte of a temporary array
 NUMPY_INSTRUCTION_NS = 0.04  # each further instruction on eight bytes of such an array
 NUMPY_MASK_ITEM_NS = 0.5  # each item of a mask that it selects by
+CALLBACK_NS = 5_000  # to pause a plan for a call of Python, and to check its guards again
 NUMPY_STEP_NS = 20_000  # a step of a plan that calls NumPy, on the high side
 COPIED_BYTE_NS = 0.1  # each byte of such a step's results, which are copied into the plan's memory
 

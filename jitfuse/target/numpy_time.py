@@ -40,7 +40,7 @@ def _of_node(node: Node, value: Callable[[Index], int], calls: float) -> NumPyTi
             depth = max(items(operand.shape[-node.reduced :]) for operand in node.operands) if node.reduced else 1
             read_ns = sum(items(operand.viewed.shape) for operand in node.operands) * costs.NUMPY_ITEM_NS
             library_ns, fused_ns = max(items(node.shape) * depth * costs.MULTIPLY_ADD_NS, read_ns), 0.0
-        case Item() if isinstance(node.operands[0], Host):
+        case Item() if type(node.operands[0]) is Host:
             library_ns, fused_ns = items(node.shape) * costs.NATIVE_DRAW_NS, 0.0
         case Pure() | Write() if not isinstance(node, Reindex):
             swept = node.operands[0] if isinstance(node, Reduce) else node

@@ -35,7 +35,10 @@ def after_an_effect(function):
 
 def check(function, *args, compiles=True, strict=True, ulps=0):
     """Return the function as one plan, after comparing that and its loops' own plans with the plain function."""
-    whole, by_loops = jitfuse.compile(function, strict=compiles and strict), jitfuse.compile(after_an_effect(function))
+    whole, by_loops = (
+        jitfuse.compile(function, strict=compiles and strict),
+        jitfuse.compile(after_an_effect(function), disable={"callbacks"}),
+    )
     for compiled in 3 * [whole, by_loops]:
         theirs, ours = cloned(args), cloned(args)
         assert_same(attempt(function, *theirs), attempt(compiled, *ours), ulps)
@@ -110,7 +113,7 @@ def test_items_deleted_from_a_list():
     check(thinned, X)
 
 
-def test_python_evaluates_the_calls_in_a_loops_head_once():
+def test_pythonevaluates_the_calls_in_a_loops_head_once():
     def ordered(x, calls):
         calls[0] += 1
         return np.argsort(x, kind="stable")
@@ -151,7 +154,7 @@ def test_a_loop_that_would_roll_is_compiled_by_itself_if_the_call_is_no_plan():
             out[i] = 0.5 * out[i - 1] + x[i]
         return f"{out[-1]}"
 
-    compiled = jitfuse.compile(smooth)
+    compiled = jitfuse.compile(smooth, disable={"callbacks"})
     assert [compiled(X) for _ in range(4)] == 4 * [smooth(X)] and native_loop_runs(compiled) >= 3
 
 
@@ -323,7 +326,7 @@ def test_explain_names_each_loop_and_why_one_is_left():
             seen[value] = seen.get(value, 0) + 1
         return len(seen)
 
-    explanation = jitfuse.explain(after_an_effect(peaks), X)
+    explanation = jitfuse.explain(jitfuse.compile(after_an_effect(peaks), disable={"callbacks"}), X)
     assert [loop["translated"] for loop in explanation.to_dict()["loops"]] == [True]
     assert "compiled loops" in str(explanation).splitlines()[0]
     (loop,) = jitfuse.explain(histogram, X).to_dict()["loops"]
@@ -416,13 +419,15 @@ def peaks_until_an_error(x):
     ("function", "mode"),
     [
         (peaks_in_a_list, "plan"),
+        (after_an_effect(peaks), "plan"),
         (after_an_effect(peaks), "translated"),
+        (peaks_and_a_loop_for_python, "plan"),
         (peaks_and_a_loop_for_python, "translated"),
         (after_an_effect(peaks_until_an_error), "translated"),
     ],
 )
 def test_nothing_of_a_call_or_a_function_is_kept(function, mode):
-    compiled, x = jitfuse.compile(function), X.copy()
+    compiled, x = jitfuse.compile(function, disable={"callbacks"} if mode == "translated" else ()), X.copy()
     array, function = weakref.ref(x), weakref.ref(compiled)
     gc.disable()  # an array is freed at once, and not when cycles are collected
     try:
@@ -510,8 +515,9 @@ def _scan_in_a_closure(x):
 
 @pytest.mark.parametrize("function", [_scan_in_a_with, _scan_in_a_closure])
 def test_a_loop_that_raises_hands_back_the_variables_that_can_still_be_read(function):
-    compiled, x = jitfuse.compile(function), np.zeros(2000)
+    compiled, x = jitfuse.compile(after_an_effect(function), disable={"callbacks"}), np.zeros(2000)
     assert compiled(x) == function(x) and native_loop_runs(compiled)
+    assert jitfuse.compile(function)(x) == function(x)
 
 
 def test_a_loop_that_cannot_be_rolled_is_soon_given_up(monkeypatch):
@@ -521,8 +527,8 @@ def test_a_loop_that_cannot_be_rolled_is_soon_given_up(monkeypatch):
             text += "+" if value > 0 else "-"
         return text
 
-    evaluate, statements = Interpreter._evaluate, []
-    monkeypatch.setattr(Interpreter, "_evaluate", lambda *args, **kw: statements.append(1) or evaluate(*args, **kw))
+    evaluate, statements = Interpreter.evaluate, []
+    monkeypatch.setattr(Interpreter, "evaluate", lambda *args, **kw: statements.append(1) or evaluate(*args, **kw))
     x = np.sin(np.arange(50.0))
     assert jitfuse.compile(signs)(x) == signs(x) and len(statements) < 1000
 

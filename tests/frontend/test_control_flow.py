@@ -237,13 +237,13 @@ def scaled(value, log):
 
 
 def test_python_runs_an_arm_that_did_not_compile_and_the_plan_is_entered_again():
-    compiled, x = jitfuse.compile(noisy), np.where(np.arange(50_000) % 10_000 == 7, 2.0, 1.0)
+    compiled, x = jitfuse.compile(noisy, disable={"callbacks"}), np.where(np.arange(50_000) % 10_000 == 7, 2.0, 1.0)
     assert (compiled(x, ours := set()), ours) == (noisy(x, theirs := set()), theirs)
     assert modes_of(compiled) == {"plan", "translated"} and native_loop_runs(compiled) == 5
 
 
 def test_explain_lists_the_exits():
-    (reason,) = jitfuse.explain(noisy, X, set()).to_dict()["exits"]
+    (reason,) = jitfuse.explain(jitfuse.compile(noisy, disable={"callbacks"}), X, set()).to_dict()["exits"]
     assert "test_control_flow.py:" in reason
 
 

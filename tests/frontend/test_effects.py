@@ -160,7 +160,7 @@ def test_iterators_are_returned(jit):
     return [[list(part) for part in result] for result in thrice(f, data(2))]
 
 
-@runs_as("numpy", because="shared with code outside")
+@runs_as("numpy", because="reached in a way that cannot be traced")
 def test_objects_are_made_and_returned(jit):
     @dataclasses.dataclass
     class State:

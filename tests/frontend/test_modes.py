@@ -51,7 +51,7 @@ def test_explain_tells_of_stepping_aside():
 
 
 def test_segments_take_changing_numbers_without_compiling_again():
-    f = jitfuse.compile(lambda x, k: x * int(f"{x.sum():.0f}") + k, disable={"step_aside"})
+    f = jitfuse.compile(lambda x, k: x * int(f"{x.sum():.0f}") + k, disable={"step_aside", "callbacks"})
     for k in (0, 1):
         mode(f, data(5), k)
     before = jitfuse.stats()

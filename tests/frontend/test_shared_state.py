@@ -76,11 +76,17 @@ def eager_switching():
     sys.setswitchinterval(interval)
 
 
+@pytest.mark.parametrize("off", [(), ("callbacks",)])
 @pytest.mark.parametrize(
     "function", [counts, counts_after_an_effect, spells_it_out, mixes_its_total, counts_in_an_array, takes_a_ticket]
 )
-def test_no_update_is_lost(function, eager_switching):
-    compiled, x, want, got = jitfuse.compile(function, disable={"step_aside"}), np.zeros(100_000), shared(), shared()
+def test_no_update_is_lost(function, off, eager_switching):
+    compiled, x, want, got = (
+        jitfuse.compile(function, disable={"step_aside", *off}),
+        np.zeros(100_000),
+        shared(),
+        shared(),
+    )
     for _ in range(CALLS):
         function(want, x[:1])
     for _ in range(10):
@@ -88,7 +94,9 @@ def test_no_update_is_lost(function, eager_switching):
     with ThreadPoolExecutor(4) as pool:
         list(pool.map(lambda _: compiled(got, x), range(CALLS - 10)))
     assert_same(kept(want), kept(got))
-    assert _runtime.entries(compiled)[0].report.mode == ("segments" if function is counts_after_an_effect else "plan")
+    assert _runtime.entries(compiled)[0].report.mode == (
+        "segments" if off and function is counts_after_an_effect else "plan"
+    )
 
 
 def test_first_calls_and_plain_threads_lose_none(eager_switching):
@@ -123,15 +131,21 @@ def spells_it_out_in_segments(state, x):
     state.seen.insert(0, value)
 
 
+@pytest.mark.parametrize("off", [(), ("callbacks",)])
 @pytest.mark.parametrize("function", [starts_a_key, becomes_an_array, wraps_round, spells_it_out_in_segments])
-def test_calls_that_are_being_traced_lose_none(function):
-    compiled, x, want, got = jitfuse.compile(function, disable={"step_aside"}), np.zeros(100_000), shared(), shared()
+def test_calls_that_are_being_traced_lose_none(function, off):
+    compiled, x, want, got = (
+        jitfuse.compile(function, disable={"step_aside", *off}),
+        np.zeros(100_000),
+        shared(),
+        shared(),
+    )
     for _ in range(CALLS):
         function(want, x[:4])
     with ThreadPoolExecutor(4) as pool:
         list(pool.map(lambda _: compiled(got, x), range(CALLS)))
     assert_same(kept(want), kept(got))
-    assert ("segments" if function is spells_it_out_in_segments else "plan") in modes_of(compiled)
+    assert ("segments" if off and function is spells_it_out_in_segments else "plan") in modes_of(compiled)
 
 
 def fills_a_row(state, x):

@@ -240,7 +240,7 @@ def by_an_item(x, counter):
 
 @pytest.mark.parametrize("function", [by_a_method, by_a_helper, by_an_item])
 def test_loops_are_still_found_after_going_eager(function):
-    x, compiled = data(20_000), jitfuse.compile(function)
+    x, compiled = data(20_000), jitfuse.compile(function, disable={"callbacks"})
     assert compiled(x, Counter()) == function(x, Counter())
     assert [site.runs > 0 for site in jitfuse._runtime.entries(compiled)[0].report.loops][-1:] == [True]
 

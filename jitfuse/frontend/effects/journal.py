@@ -50,7 +50,7 @@ def _parts(value: Any, depth: int = 0) -> Iterator[Any]:
     if depth > limits.NESTING // 2:
         raise Unsupported("too deep")
     if kind in PROXIES and handler_of(value).local:
-        yield from _parts(vars(handler_of(value).real), depth + 1)
+        yield from _parts(handler_of(value).fields, depth + 1)
     elif kind in (tuple, list, dict) or kinds.is_namedtuple(kind):
         for item in (*value, *value.values()) if kind is dict else value:
             yield from _parts(item, depth + 1)
@@ -103,6 +103,8 @@ class Journal:
         self.count = 0  # of the stores so far, on all paths
         self._latest: dict[Place, Store] = {}  # on any path
         self._originals: dict[Place, Any] = {}  # of the places that some paths leave as they are
+        self.on_change: Callable[[], None] = lambda: None  # is told when another path's stores take the place of these
+        self.arrays_read: dict[int, np.ndarray] = {}  # by slot: those that an earlier pass met after a callback
         self.committed: Guarded | None = None  # a dict of each call's own, in which `commit` notes what it has stored
 
     def note_origin(self, traced: Any, slot: int, real: Any) -> None:
@@ -164,6 +166,7 @@ class Journal:
     def replace_waiting(self, waiting: dict[Place, Any]) -> None:
         self._latest |= self.stores
         self.stores = {place: self._latest[place]._replace(value=value) for place, value in waiting.items()}
+        self.on_change()
 
     def undecided(self) -> list[Place]:
         return [place for place, store in self.stores.items() if issubclass(type(store.value), Undecided)]
@@ -217,18 +220,26 @@ class Journal:
 
         A poll with nothing to go on with can only raise what a signal's handler raised.
         """
-        program, stubs = self._trace.recorder().program, self.exit_stubs
-        description = Description(program, resolve, is_lent=True)
+        description = Description(self._trace.recorder().program, resolve, is_lent=True)
         commit = None if reason else description.of(None, self.commits())
         leave = description.of(going_on or Recipe(lambda: _raise, ()), self.commits(after_poll=not reason), later)
+        stub = ExitStub(reason, len(description.storages), leave, commit, going_on is not None)
+        self.add_described_exit(condition, description, stub)
+
+    def add_described_exit(self, condition: Node, description: Description, stub: ExitStub) -> None:
+        program, stubs = self._trace.recorder().program, self.exit_stubs
         with program.active():
             program.check_alarm()
             program.commit()
         for storage in description.storages:
             program.enter(storage)
         values = [storage.value for storage in description.storages]
-        program.graph.add(Exit([condition, *values], (), bool, number=len(stubs), is_poll=not reason))
-        stubs.append(ExitStub(reason, len(values), leave, commit, going_on is not None))
+        program.graph.add(Exit([condition, *values], (), bool, number=len(stubs), is_poll=not stub.reason))
+        stubs.append(stub)
+
+    def all_stores(self) -> list[Store]:
+        """Return the latest store to each place, on any path."""
+        return list((self._latest | self.stores).values())
 
     @property
     def final(self) -> Iterable[Store]:
@@ -286,7 +297,7 @@ class Journal:
             self.stores[place] = Store(accumulate, Guarded(slot, owner), (where, old), value)
         elif key is APPENDED:
             self.stores[place] = Store(list.extend, Guarded(slot, owner), (), value)
-        elif type(key) is types.MemberDescriptorType:
+        elif kinds.is_descriptor(key):
             self.stores[place] = Store(key.__set__, Guarded(slot, owner), (), value)
         else:
             self.stores[place] = Store(operator.setitem, Guarded(slot, owner), (key,), value)
@@ -301,6 +312,7 @@ class Journal:
 
     def replace(self, place: tuple[int, Any], value: Any) -> None:
         self.stores[place] = self.stores[place]._replace(value=value)
+        self.on_change()
 
     def roots(self) -> Iterator[tuple[Any, Any, Callable[[Any], None]]]:
         """Yield the place, the value and the setter of each waiting store, which a loop treats like a variable."""
@@ -345,5 +357,5 @@ class Journal:
     def forget(self) -> None:
         self.take()
         self.failures.clear()
-        self.exit_stubs = []
+        self.exit_stubs, self.on_change = [], lambda: None
         self._origins.clear()

@@ -18,6 +18,7 @@ from jitfuse.codegen import index as ix
 from jitfuse.codegen.records import record, structure
 from jitfuse.frontend.guards.script import Script
 from jitfuse.frontend.inspection import kinds
+from jitfuse.frontend.inspection.instances import fill
 from jitfuse.frontend.stand_ins.proxy import Handler
 from jitfuse.ir import layout, symbols
 from jitfuse.ops.core import convert
@@ -59,12 +60,19 @@ class ExitStub:
     leave: Builder  # makes the stores, and gives what goes on in Python
     commit: Builder | None = None  # at a poll, makes the stores
     can_resume: bool = True  # if not, Python can only raise
+    follows_a_callback: bool = False
 
 
 def _instance(cls: type, attributes: dict[str, Any]) -> Any:
-    made: Any = object.__new__(cls)
-    vars(made).update(attributes)
-    return made
+    return fill(object.__new__(cls), attributes)
+
+
+def _has_identity(value: Any) -> bool:
+    if type(value) is Array:
+        return not value.is_scalar
+    return not (
+        issubclass(type(value), Guarded | Storage | np.generic | type) or value is MISSING or kinds.is_inert(value)
+    )
 
 
 class Description:
@@ -104,6 +112,18 @@ class Description:
 
         return build
 
+    def made(self) -> list[tuple[Any, Builder]]:
+        """Return each value so far that a script makes and that `is` could tell from a copy. A storage is its array."""
+        return [*self._buffers.items(), *(pair for pair in self._described.values() if _has_identity(pair[0]))]
+
+    def reuse(self, made: Iterable[tuple[Any, Builder]]) -> None:
+        """Take these builders for values that another description has made."""
+        for value, build in made:
+            if isinstance(value, Storage):
+                self._buffers[value] = build
+            else:
+                self._described[id(value)] = value, build
+
     def _value(self, value: Any, depth: int = 0) -> Builder:
         value = self._resolve(value)
         if depth > limits.NESTING:
@@ -131,7 +151,7 @@ class Description:
         if hasattr(kind, "recipe") and kind.__module__.startswith("jitfuse."):
             return self._value(value.recipe(), depth)
         if issubclass(kind, Handler):
-            return self._call(_instance, (type(value.real), vars(value.real)), depth)
+            return self._call(_instance, (type(value.real), value.fields), depth)
         if kind in (tuple, list, dict):
             items = [self._value(item, depth + 1) for item in (sum(value.items(), ()) if kind is dict else value)]
             return lambda script, first: script.build(kind.__name__, [item(script, first) for item in items])
@@ -153,22 +173,23 @@ class Description:
         if isinstance(storage, CallersStorage):
             slot = storage.slot
             return lambda script, first: slot
+        if storage in self._buffers and not (is_scalar and not storage.value.ndim):
+            return self._buffers[storage]
         position = self.storages.setdefault(storage, len(self.storages))
         if not self._is_lent or (is_scalar and not storage.value.ndim):
             return lambda script, first: first + position
-        if storage not in self._buffers:
-            dtype, shape = storage.value.dtype, tuple(map(self._simplified, storage.value.shape))
-            with ix.using_shape_env(None):  # asking whether an extent is zero would add an exit to this exit
-                strides = layout.dense_strides(shape, storage.order, dtype.itemsize)
-            bind = self._late_sizes(shape)
+        dtype, shape = storage.value.dtype, tuple(map(self._simplified, storage.value.shape))
+        with ix.using_shape_env(None):  # asking whether an extent is zero would add an exit to this exit
+            strides = layout.dense_strides(shape, storage.order, dtype.itemsize)
+        bind = self._late_sizes(shape)
 
-            def copy(script: Script, first: int) -> int:
-                bind(script, first)
-                slot = script.build("empty", (), script.layout(dtype, shape, strides))
-                script.build("call", [slot, script.constant(...), first + position], operator.setitem)
-                return slot
+        def copy(script: Script, first: int) -> int:
+            bind(script, first)
+            slot = script.build("empty", (), script.layout(dtype, shape, strides))
+            script.build("call", [slot, script.constant(...), first + position], operator.setitem)
+            return slot
 
-            self._buffers[storage] = functools.cache(copy)
+        self._buffers[storage] = functools.cache(copy)
         return self._buffers[storage]
 
     def _array(self, array: Array) -> Builder:

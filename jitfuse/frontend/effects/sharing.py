@@ -15,6 +15,7 @@ import numpy as np
 from jitfuse._runtime import MISSING, Claim
 from jitfuse.codegen.records import structure
 from jitfuse.frontend.inspection import bytecode
+from jitfuse.frontend.inspection.kinds import is_descriptor
 
 Place = tuple[int, Any]  # the id of a dict, a list or a slotted instance, and a key or a slot's descriptor
 
@@ -42,8 +43,8 @@ def _value_at(owner: Any, key: Any) -> Any:
     if isinstance(owner, dict):
         return dict.get(owner, key, MISSING)
     try:
-        return key.__get__(owner) if type(key) is types.MemberDescriptorType else owner[key]
-    except (AttributeError, IndexError):
+        return key.__get__(owner) if is_descriptor(key) else owner[key]
+    except (AttributeError, IndexError, ValueError):
         return MISSING
 
 
@@ -60,7 +61,7 @@ class Sharing:
 
     def before_read(self, owner: Any, key: Any) -> None:
         """Claim the object if traced code assigns an attribute or a key of this name."""
-        name = key.__name__ if type(key) is types.MemberDescriptorType else key
+        name = key.__name__ if is_descriptor(key) else key
         if name in self._assigned and id(owner) not in self._claimed:
             self._claim, self._claimed[id(owner)] = self._claim or Claim(), owner
             self._claim.add(owner)

@@ -51,6 +51,7 @@ class Entry(_runtime.Entry):
     ) -> None:
         super().__init__(positional, keywords, guards)
         self.keywords, self.guards, self.report = keywords, guards, report
+        self.may_rerun = False  # whether its plan can give up, and have Python run the whole call
         self.names: list[str] = []  # of the guards' slots
         self._scripts: list[tuple[Instruction, ...]] = []
         self.targets: list[Callable[..., Any] | None] = []
@@ -137,7 +138,8 @@ def add_exits(entry: Entry, guards: Script, stubs: Sequence[ExitStub], recheck: 
     """Give an entry the scripts of the exits that its plan still has."""
     (plan,) = entry.report.plans
     numbers = plan.data.exit_numbers
-    entry.report.exits = list({stub.reason: None for at, stub in enumerate(stubs) if stub.reason and at in numbers})
+    shown = (stub for at, stub in enumerate(stubs) if at in numbers and not stub.follows_a_callback)
+    entry.report.exits = list({stub.reason: None for stub in shown if stub.reason})
     for number, stub in enumerate(stubs):
         names, first = [*guards.names, *["value"] * stub.values], len(guards.names)
         if number not in numbers:
@@ -161,11 +163,12 @@ def plan_entry(
     options: Options,
     failures: Sequence[Builder] = (),
     claimed: Sequence[int] = (),
+    last_guards: Callable[[Script], None] = lambda guards: None,
 ) -> Entry:
     """Compile a program, and return the entry that guards it, runs it and builds its result.
 
     `build` comes from the description. `failures` makes the stores that come before each of the graph's marks.
-    `claimed` has the slots of the objects that the call reads and then stores to.
+    `claimed` has the slots of the objects that the call reads and then stores to. `last_guards` may add to the guards.
     """
     changes_early = bool(_changed_slots(program))
     plan = _compiled(_finished(program, description), cast(Symbols | None, program.sizes), options)
@@ -174,8 +177,9 @@ def plan_entry(
     if plan.data.onednn_calls:
         guards.test("threads", [], _runtime.team_size())
     inputs = [_slot_of(node, guards) for node in plan.data.inputs]
+    last_guards(guards)
     entry = Entry(*signature, tuple(guards.instructions), Report("plan", plans=[plan]))
-    entry.names = guards.names
+    entry.names, entry.may_rerun = guards.names, program.has_rerun
     names = [*guards.names, *["result"] * len(description.storages), "arena"]
     returned = build(script := Script(names), len(guards.names))
     entry.set_plan(plan.native, inputs, entry.kept(script), returned)

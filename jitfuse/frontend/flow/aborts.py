@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from jitfuse.base.errors import Reason
+from jitfuse.frontend.phase import Need
 
 
 class Abort(BaseException):
@@ -15,6 +16,7 @@ class Abort(BaseException):
         self.may_exit = may_exit  # whether Python could take over at the operation
         self.is_fatal = is_fatal  # whether tracing a loop in another way would be of no use
         self.fault = fault  # of the compiler
+        self.need: Need | None = None  # if Python could meet it, and the plan then go on
 
 
 class NoPath(BaseException):

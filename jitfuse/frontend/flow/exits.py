@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import ast
 import functools
 import operator
 import types
@@ -14,7 +15,7 @@ from jitfuse._runtime import MISSING
 from jitfuse.base.errors import Reason, Unsupported
 from jitfuse.frontend.effects.results import Guarded, Store
 from jitfuse.frontend.flow.frame import Frame
-from jitfuse.frontend.flow.resume import Continuation, Point
+from jitfuse.frontend.flow.resume import Continuation, Jump, Point
 from jitfuse.frontend.flow.state import assign
 from jitfuse.frontend.flow.values import Values
 from jitfuse.frontend.inspection import frames
@@ -23,6 +24,7 @@ from jitfuse.frontend.membrane import generators, objects, shadows
 from jitfuse.frontend.stand_ins import holders
 from jitfuse.frontend.stand_ins.facades import Facade, is_stand_in_method
 from jitfuse.frontend.stand_ins.proxy import PROXIES, handler_of
+from jitfuse.frontend.stand_ins.tracer import Tracer
 from jitfuse.frontend.trace import Trace
 from jitfuse.ir.node import Node
 from jitfuse.ops.core.array import Recipe
@@ -36,20 +38,28 @@ def _function(code: types.CodeType, names: dict[str, Any], defaults: Any, keywor
     return function
 
 
-class _Frames:
+class FrameObjects:
     """Resolves, for a `Description`, the objects that only running code holds."""
 
     def __init__(self, trace: Trace, values: Values, real_cells: Mapping[int, tuple[int, int]]) -> None:
         self._membrane, self._values, self._real_cells = trace.membrane, values, real_cells
         self._resolve = trace.journal.resolver(trace.recorder())
         self._recipes: dict[int, tuple[Any, Any]] = {}
+        self._originals: dict[int, Any] = {}  # by the ids of what they were resolved to
+        self._assigned = 0  # how many of the cells
+        self.has_met_an_array = False
         self.cells: list[types.CellType] = []  # which are made empty, since they may hold what holds them
 
     def __call__(self, value: Any) -> Any:
         if id(value) not in self._recipes:
             found = self._recipe(value) or self._values.counted(value)
-            self._recipes[id(value)] = value, self._resolve(value) if found is None else found
+            self._recipes[id(value)] = value, (found := self._resolve(value) if found is None else found)
+            self._originals[id(found)] = value
+            self.has_met_an_array |= type(value) is Tracer and value.__class__ is np.ndarray
         return self._recipes[id(value)][1]
+
+    def original(self, resolved: Any) -> Any:
+        return self._originals.get(id(resolved), resolved)
 
     def _cell(self, cell: types.CellType) -> Recipe:
         if id(cell) not in self._membrane.cell_places:
@@ -88,7 +98,9 @@ class _Frames:
         return None
 
     def assignments(self) -> Iterator[Store]:
-        for cell in self.cells:  # which grows as their contents are described
+        """Yield the stores that fill the cells which have been met since the last time."""
+        while self._assigned < len(self.cells):  # which grow as their contents are described
+            cell, self._assigned = self.cells[self._assigned], self._assigned + 1
             if (value := contents(cell)) is not MISSING:
                 yield Store(assign, cell, (), value)
 
@@ -101,17 +113,46 @@ class Exits:
         self.has_handlers = False  # around some loop
         self.sets_a_flag = False  # before some loop, as `self.running = True` does
 
-    def _continuation(self, frame: Frame, reason: Reason | None, is_done: bool) -> Recipe:
+    def frame_objects(self, frame: Frame) -> FrameObjects:
+        *_, root = frame.stack()
+        return FrameObjects(self._trace, self._values, {id(root.cells[n]): at for n, at in self.real_cells.items()})
+
+    def continuation(
+        self,
+        frame: Frame,
+        reason: Reason | None,
+        is_done: bool = False,
+        given: Mapping[ast.expr, Any] | None = None,
+        jump: Jump | None = None,
+        variables: Mapping[str, Any] | None = None,
+    ) -> Recipe:
+        """Return what goes on in Python at the frame's statement, or after it if that `is_done`.
+
+        The other arguments are for the innermost frame: more expressions that have been evaluated, a jump that comes
+        after the statement, and other values for some variables.
+        """
         points, states = [], []
         call: int | None = None
         for each in frame.stack():
             assert each.statement
             nodes = each.snippet.nodes if each.snippet else []
-            kept, names = [nodes[number] for number in each.kept], sorted(each.cells)
+            kept, names = {nodes[number]: x for number, x in each.kept.items()} | dict(given or {}), sorted(each.cells)
+            cells = each.cells | {name: Recipe(types.CellType, (x,)) for name, x in (variables or {}).items()}
             waits_for = None if call is None else nodes[call]
-            points.append(Point(each.routine, each.scope.real, each.statement, is_done, names, kept, waits_for))
-            states.append((tuple(each.cells[name] for name in names), tuple(each.kept.values())))
-            call, is_done = each.call, False
+            points.append(
+                Point(
+                    each.routine,
+                    each.scope.real,
+                    each.statement,
+                    is_done,
+                    names,
+                    list(kept),
+                    waits_for,
+                    jump and jump.kind,
+                )
+            )
+            states.append((tuple(cells[name] for name in names), (*kept.values(), *([jump.value] if jump else []))))
+            call, is_done, given, jump, variables = each.call, False, None, None, None
         continuation = Continuation(points, self._trace.history.loops, reason, self._trace.on_exit)
         return Recipe(functools.partial(functools.partial, continuation), (tuple(states),))
 
@@ -120,9 +161,7 @@ class Exits:
 
         With no reason, it is a poll.
         """
-        *_, root = frame.stack()
-        resolve = _Frames(self._trace, self._values, {id(root.cells[name]): at for name, at in self.real_cells.items()})
-        going_on = self._continuation(frame, reason, is_done)
+        resolve, going_on = self.frame_objects(frame), self.continuation(frame, reason, is_done)
         self._trace.journal.add_exit(condition, reason, resolve, going_on, resolve.assignments())
 
     def add_poll(self, frame: Frame, condition: Node, has_handler: bool) -> None:
@@ -130,4 +169,4 @@ class Exits:
         if frame.is_resumable:
             self.add(frame, condition, None)
         else:
-            self._trace.journal.add_exit(condition, None, _Frames(self._trace, self._values, {}))
+            self._trace.journal.add_exit(condition, None, FrameObjects(self._trace, self._values, {}))

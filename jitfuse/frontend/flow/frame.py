@@ -9,6 +9,7 @@ from types import CellType
 from typing import Any
 
 from jitfuse._runtime import MISSING
+from jitfuse.base.errors import Source
 from jitfuse.codegen.records import structure
 from jitfuse.frontend.flow.state import assign
 from jitfuse.frontend.inspection.cells import contents
@@ -31,13 +32,18 @@ class Frame:
     snippet: Snippet | None = None
     kept: dict[int, Any] = field(default_factory=dict)  # what the snippet has evaluated, by number
     effects: int = 0  # the count of writes, draws and stores when the snippet began, or last kept a value
-    is_leaving: bool = False  # whether a `finally` is running that a jump waits for
+    is_leaving: bool = False  # whether something is under way that Python could not take over, such as a handler
+    region: object = None  # of the plan, that was open when it began
 
     def __getitem__(self, name: str) -> Any:
         return contents(self.cells[name])
 
     def __setitem__(self, name: str, value: Any) -> None:
         assign(self.cells[name], value)
+
+    def assign(self, name: str, value: Any) -> None:
+        """Bind a variable or a global, as a snippet would."""
+        (self if name in self.cells else self.scope)[name] = value
 
     def keep_only(self, live: frozenset[str]) -> None:
         for name in self.routine.own - live:
@@ -49,6 +55,10 @@ class Frame:
         while frame:
             yield frame
             frame = frame.caller
+
+    @property
+    def source(self) -> Source | None:
+        return Source(self.routine.definition.code.co_filename, self.statement.lineno) if self.statement else None
 
     @property
     def is_resumable(self) -> bool:

@@ -15,29 +15,41 @@ import types
 from collections.abc import Callable, Hashable, Iterator, Mapping
 from typing import Any
 
+import numpy as np
+
 from jitfuse._runtime import Hooks
 from jitfuse.base import limits
 from jitfuse.base.errors import Reason, Source, Unsupported
 from jitfuse.base.filters import raising_warnings
 from jitfuse.codegen import index as ix
 from jitfuse.frontend.flow.aborts import Abort, NoPath
+from jitfuse.frontend.flow.blocks import Blocks, Thrown
+from jitfuse.frontend.flow.callbacks import Callbacks
 from jitfuse.frontend.flow.exits import Exits
 from jitfuse.frontend.flow.frame import Frame
+from jitfuse.frontend.flow.held import held
 from jitfuse.frontend.flow.items import items_of, reverses_a_list
 from jitfuse.frontend.flow.lists.planner import Lists
 from jitfuse.frontend.flow.lists.stand_in import planned
 from jitfuse.frontend.flow.lists.usage import Usages
-from jitfuse.frontend.flow.loops import LoopRun
+from jitfuse.frontend.flow.loops import LoopRun, Pulled
 from jitfuse.frontend.flow.observer import Observer
+from jitfuse.frontend.flow.outside_names import assigned_outside, store_outside
 from jitfuse.frontend.flow.paths import Brancher, Path, Paths, To
+from jitfuse.frontend.flow.requests import Requests
 from jitfuse.frontend.flow.state import State, assign
 from jitfuse.frontend.flow.values import Alternatives, Values
-from jitfuse.frontend.inspection import bytecode, frames
-from jitfuse.frontend.membrane import shadows
+from jitfuse.frontend.inspection import bytecode, frames, kinds
+from jitfuse.frontend.lessons import Relearned
+from jitfuse.frontend.membrane.callables import Function
+from jitfuse.frontend.membrane.mapping import MappingFunction
+from jitfuse.frontend.phase import Need
 from jitfuse.frontend.spending import spend
 from jitfuse.frontend.stand_ins.number import symbolic
+from jitfuse.frontend.stand_ins.proxy import PROXIES, handler_of
 from jitfuse.frontend.stand_ins.tracer import Tracer
 from jitfuse.frontend.syntax import trees
+from jitfuse.frontend.syntax.normal_form import Enter
 from jitfuse.frontend.syntax.routine import Routine, routine_of
 from jitfuse.frontend.syntax.snippets import binder_of, snippet_of
 from jitfuse.frontend.trace import Trace
@@ -55,6 +67,8 @@ class Interpreter:
         self.trace, self.values = trace, Values(trace)
         self.lists = Lists(self.values, usages)
         self.exits = Exits(trace, self.values)
+        self.callbacks = Callbacks(self.values, self.lists, self.exits)
+        self.requests, self.blocks = Requests(self.callbacks, self.exits, self._may_exit), Blocks(self)
         self.brancher = Brancher(self.values, self.lists, lambda: (self.state(), self.frame.statement), self._leave)
         self.known_types: dict[Hashable, unions.Types] = {}  # of the variables of loops that have been rolled
         self.heavy_loops: set[ast.stmt] = set()  # whose turns are not worth writing out, however few
@@ -68,7 +82,9 @@ class Interpreter:
         self._reverses_a_list = False  # so that Python could not go on with the loop, after it had changed the list
         self._was_clean = True  # when the current operation began
         self.statements = self.wasted = 0  # that have been traced; and those of them in turns that did not roll
+        self._discards = False  # the result of the call that the running snippet is making
         self.values.program.control = self
+        trace.journal.on_change = trace.membrane.show_stored_cells
         trace.symbols.refuse, trace.symbols.exit_if_negative = trace.give_up_plan, self._exit_if_negative
 
     def close(self) -> None:
@@ -77,16 +93,36 @@ class Interpreter:
             self.root.keep_only(frozenset())
         self.root = self._abort = None
         self.lists.forget()
+        self.callbacks.forget()
 
     # For the rest of the tracer
 
-    def abort(self, reason: Reason, is_fatal: bool = False) -> Abort:
+    def abort(self, reason: Reason, is_fatal: bool = False, need: Need | None = None) -> Abort:
         if reason.what.startswith("a branch") and (frame := next(self._native_frames(), None)):
             is_generator = frame.f_code.co_flags & inspect.CO_GENERATOR
             cause = "is a generator" if is_generator else "has no source text, or is called by a builtin"
             reason = Reason(f"{reason.what}, and {frame.f_code.co_name} {cause}", reason.source)
         self._abort = Abort(reason, not is_fatal and self._is_at_snippet() and self._is_clean(), is_fatal)
+        self._abort.need = need
         return self._abort
+
+    @property
+    def is_conditional(self) -> bool:
+        return self.has_forked or self.values.program.region is not None
+
+    def forget_abort(self) -> None:
+        self._abort = None
+
+    @staticmethod
+    def is_refusal(error: BaseException) -> bool:
+        return isinstance(error, Abort) and not error.is_fatal
+
+    def is_for_effect(self) -> bool:
+        """Return whether the running statement is an expression, which a callback could finish."""
+        return self.trace.allows_callbacks and self._is_at_snippet() and isinstance(self.frame.statement, ast.Expr)
+
+    def discards_result(self) -> bool:
+        return self._discards and not any(self._native_frames())
 
     def _native_frames(self) -> Iterator[types.FrameType]:
         """Yield the running frames of this trace that are not snippets."""
@@ -115,15 +151,28 @@ class Interpreter:
         return self._is_conditional and not (self._is_in_turn or self.loops)
 
     def _has_handler(self) -> bool:
-        return bool(self.frame) and any(f.routine.has_handler(f.statement) for f in self.frame.stack())
+        frames_ = self.frame.stack() if self.frame else ()
+        return self.blocks.managers > 0 or any(f.statement and f.routine.has_handler(f.statement) for f in frames_)
 
     def needs_python_to_raise(self) -> bool:
         return bool(self.trace.journal.stores) or self.lists.has_stores or self._has_handler()
 
     def exit_if(self, condition: Node, reason: str) -> None:
-        if not self._is_at_snippet() or not (self._was_clean or self._is_clean()):
+        if self._is_at_snippet() and (self._was_clean or self._is_clean()):
+            return self.exits.add(self.frame, condition, Reason(reason, self._source()))
+        if not self.values.program.can_rerun:
             raise Unsupported(f"{reason}, in code that Python could not go on with")
-        self.exits.add(self.frame, condition, Reason(reason, self._source()))
+        self.values.program.rerun_if(condition)
+
+    def settle_dtype(self, value: Tracer) -> np.dtype:
+        """Return the dtype that a scalar of several types is likely to have, and exit where it has another."""
+        program = self.values.program
+        with program.active():
+            cases = [(c, convert.asarray(option).dtype) for c, option in unions.cases(self.values.operand(value))]
+            dtype = next((dtype for condition, dtype in cases if program.peek(condition)), cases[-1][1])
+            if others := [condition for condition, other in cases if other != dtype]:
+                self.exit_if(conditions.any_of(others), f"the first result is not of dtype {dtype}")
+        return dtype
 
     def _exit_if_negative(self, size: ix.Index) -> None:
         with self.values.program.active():
@@ -136,6 +185,8 @@ class Interpreter:
         with Hooks(on=False):
             routine = routine_of(function.__code__, scope.real)
         if not routine:
+            if how := bytecode.assigns_outside(function.__code__):
+                self.trace.give_up_plan(f"{function.__name__} {how}, and has no source")
             if bytecode.compares_with_a_bool(function.__code__):
                 self.trace.give_up_plan(f"{function.__name__} has no source, and uses `is` on a bool")
             return function(*args, **kwargs)
@@ -144,8 +195,26 @@ class Interpreter:
         binder.__kwdefaults__ = function.__kwdefaults__
         variables = dict(zip(names, binder(*args, **kwargs)))
         cells = dict(zip(function.__code__.co_freevars, function.__closure__ or ()))
-        held = () if call is not None else (*args, *kwargs.values())
-        return self.run(routine, cells, variables, scope, call, held)
+        given = () if call is not None else (*args, *kwargs.values())
+        try:
+            return self.run(routine, cells, variables, scope, call, given)
+        except Abort as abort:
+            self._stop_following(function.__code__, abort, (*args, *kwargs.values()))
+            raise
+
+    def _stop_following(self, code: types.CodeType, abort: Abort, arguments: tuple[Any, ...]) -> None:
+        """Start again with a library's function left to a callback, if it has failed and was given no array."""
+        lessons = self.trace.lessons
+        is_lookup = kinds.is_library(code.co_filename) and Tracer not in map(type, arguments)
+        if (
+            is_lookup
+            and self._is_at_snippet()
+            and not abort.is_fatal
+            and self.trace.allows_callbacks
+            and code not in lessons.opaque
+        ):
+            lessons.opaque.add(code)
+            raise Relearned
 
     def called(self, number: int, function: Any, args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> Any:
         """Make a call whose result is that of the first frame that it starts, for the expression of this number."""
@@ -157,7 +226,32 @@ class Interpreter:
 
     def or_callback(self, number: int, function: Any, traced: Callable[..., Any]) -> Callable[..., Any]:
         """Return what makes the call of this number by `traced`, or else has Python call the function."""
-        return traced
+        if traced is function:
+            traced = function = self.trace.membrane.as_callee(function)
+            if type(function) in PROXIES and type(handler_of(function)) in (Function, MappingFunction):
+                traced = lambda *args, **kwargs: self.called(number, function, args, kwargs)  # noqa: E731
+        parts = (function.__func__, function.__self__) if type(function) is types.MethodType else (function,)
+        if not any(type(part) in PROXIES for part in parts) and type(parts[-1]) is not Tracer:
+            return traced  # the tripwire has to see that it is the snippet which calls it
+        frame = self.frame
+
+        def call(*args: Any, **kwargs: Any) -> Any:
+            statement = getattr(frame.statement, "call", frame.statement)
+            self._discards = isinstance(statement, ast.Expr) and statement.value is frame.snippet.nodes[number]
+            try:
+                return traced(*args, **kwargs)
+            except Abort as abort:
+                if not (abort.need and abort.may_exit):
+                    raise
+                reason, is_data = abort.reason, abort.need is Need.ARRAYS
+            self._abort = None
+            try:
+                with Hooks(on=False):
+                    return self.requests.call(frame, number, reason, function, args, kwargs, is_data)
+            except Unsupported as error:
+                raise self.abort(Reason(str(error), reason.source, reason.advice)) from None
+
+        return call
 
     def run(
         self,
@@ -173,6 +267,7 @@ class Interpreter:
         if caller and self._is_conditional and any(frame.routine is routine for frame in caller.stack()):
             self.trace.give_up_plan("a recursion that the data decide")
         frame = Frame(routine, {**cells, **{name: types.CellType() for name in routine.own}}, scope, caller, call, held)
+        frame.region = self.values.program.region
         for name, value in variables.items():
             frame[name] = value
         self.frame, self.root, self._call = frame, self.root or frame, None
@@ -180,8 +275,10 @@ class Interpreter:
             with Hooks(on=False):
                 paths = self.block(routine.body)
                 paths = self.brancher.follow(paths, To.NEXT, functools.partial(self._returning, None))
+        except Thrown as thrown:
+            raise thrown.error from thrown.error.__cause__
         except Exception as error:
-            fault = None if isinstance(error, Unsupported) else error
+            fault = None if isinstance(error, Unsupported | RecursionError) else error
             self._abort = Abort(Reason(str(error), self._source()), is_fatal=fault is not None, fault=fault)
             raise self._abort from error
         finally:
@@ -196,8 +293,7 @@ class Interpreter:
         return State([self.trace.journal, *self.frame.roots()], self.values)
 
     def _source(self) -> Source | None:
-        node = self.frame and self.frame.statement
-        return Source(self.frame.routine.definition.code.co_filename, node.lineno) if node else None
+        return self.frame.source if self.frame else None
 
     # Paths
 
@@ -274,6 +370,7 @@ class Interpreter:
         except Abort as abort:
             return self._exit(abort, node)
         except Exception as error:  # which Python will meet too, if it comes this way
+            self.blocks.throw(frame, error)
             reason = str(error) if isinstance(error, Unsupported) else f"the code raises {error!r}"
             may_exit = frame.is_resumable and self._is_clean() and _is_shallow(error)
             return self._exit(Abort(Reason(reason, self._source()), may_exit), node)
@@ -289,8 +386,8 @@ class Interpreter:
                 return value, functools.partial(assign, frame.cells[name])
         for place in journal.undecided():
             key = place[1].__name__ if type(place[1]) is types.MemberDescriptorType else place[1]
-            held = (value for name in frame.routine.reads(node) if type(value := frame[name]) in (str, int))
-            if key in trees.keys_in(node) or key in held:
+            named = (value for name in frame.routine.reads(node) if type(value := frame[name]) in (str, int))
+            if key in trees.keys_in(node) or key in named:
                 return journal.waiting()[place], functools.partial(journal.replace, place)
         return None
 
@@ -306,15 +403,24 @@ class Interpreter:
             paths = self.follow(paths, at, functools.partial(bound_to, option), is_arm=True)
         return paths
 
+    def _may_exit(self) -> bool:
+        """Return whether only some calls would take an exit at the present statement."""
+        is_aside = (self._is_in_arm or self._is_in_turn) and not self._reverses_a_list
+        is_aside |= isinstance(self.frame.routine.locations[self.frame.statement].block[-1], ast.Raise | ast.Assert)
+        return self._is_conditional and is_aside
+
     def _exit(self, abort: Abort, node: ast.stmt) -> Paths:
         """End the current path. One that every call takes is no exception, and Python had better run it all."""
-        is_aside = (self._is_in_arm or self._is_in_turn) and not self._reverses_a_list
-        is_aside |= isinstance(self.frame.routine.locations[node].block[-1], ast.Raise | ast.Assert)
-        if abort.may_exit and self._is_conditional and is_aside:
-            self.frame.statement = node
-            with self.values.program.active(), contextlib.suppress(Unsupported):
+        self.frame.statement, program = node, self.values.program
+        if abort.may_exit and self._may_exit():
+            with program.active(), contextlib.suppress(Unsupported):
                 self.exits.add(self.frame, conditions.known(True), abort.reason)
                 return {}
+        is_error = isinstance(self.frame.routine.locations[node].block[-1], ast.Raise | ast.Assert)
+        if is_error and self._is_conditional and not abort.is_fatal and program.can_rerun:
+            with program.active():
+                program.rerun_if(conditions.known(True))
+            return {}
         # Raising the one that this frame holds would make a cycle, which would keep the call's arrays alive.
         raise Abort(abort.reason, is_fatal=abort.is_fatal, fault=abort.fault) from None
 
@@ -344,10 +450,9 @@ class Interpreter:
                 self._before_loop(node)
                 return self._for(node)
             case ast.Try():
-                return self._try(node)
-            case ast.With(items=[ast.withitem(ast.Name(name), None)]) if type(self.frame[name]) is shadows.QuietErrors:
-                with self.frame[name]:
-                    return self.block(node.body)
+                return self.blocks.try_(node)
+            case ast.With():
+                return self.blocks.with_(node)
         return self._attempt(node, functools.partial(self._simple, node))
 
     def _before_loop(self, node: trees.Loop) -> None:
@@ -371,16 +476,53 @@ class Interpreter:
     def _simple(self, node: ast.stmt) -> Paths:
         frame = self.frame
         if isinstance(node, ast.Return):
-            return self._returning(node.value and self._evaluate(node.value, is_direct=True))
-        if isinstance(node, _SIMPLE):
-            is_direct = isinstance(node, ast.Expr) or (
-                isinstance(node, ast.Assign) and type(node.targets[0]) is ast.Name
-            )
-            self._evaluate(node, is_direct)
+            return self._returning(node.value and self._value(node.value))
+        if isinstance(node, Enter):
+            if self.blocks.needs_entering(frame[node.call.value.func.value.id]):  # type: ignore[attr-defined]
+                self.evaluate(node.call, is_direct=True)
+        elif isinstance(node, _SIMPLE):
+            self._run(node)
+        elif isinstance(node, ast.Raise) and self.blocks.may_catch(frame):
+            self.evaluate(node, is_direct=False)
         elif type(node) not in _JUMPS:
             raise self.abort(Reason(f"a `{type(node).__name__.lower()}` statement", self._source()))
         frame.keep_only(frame.routine.liveness.after[node])
         return {_JUMPS.get(type(node), To.NEXT): None}
+
+    def _unmet_need(
+        self, node: ast.stmt | ast.expr, is_direct: bool, is_test: bool = False
+    ) -> tuple[Any, Abort | None]:
+        """Evaluate a node, and return its value, or else the abort at which Python could take over just that node."""
+        try:
+            return self.evaluate(node, is_direct, is_test), None
+        except Abort as abort:
+            if not abort.may_exit or abort.need not in (Need.EFFECT, Need.TEXT):
+                raise
+            self._abort = None
+            return None, abort.with_traceback(None)
+
+    def _value(self, node: ast.expr, is_test: bool = False) -> Any:
+        value, abort = self._unmet_need(node, not is_test, is_test)
+        if not abort and is_test and held(value):
+            held(value).used_as_data()  # type: ignore[union-attr]
+            abort = Abort(Reason("a test of an object that Python gave", self._source()))
+        return self.requests.value(self.frame, node, abort.reason, is_test, abort.need is Need.TEXT) if abort else value
+
+    def _run(self, node: ast.stmt) -> None:
+        """Trace a simple statement, or have a callback do the rest of it."""
+        frame, assigned = self.frame, trees.assigned(node)
+        target = node.targets[0] if isinstance(node, ast.Assign) else None
+        outside = assigned_outside(self.trace, frame, node)
+        _, abort = self._unmet_need(node, isinstance(node, ast.Expr) or type(target) is ast.Name)
+        if abort and type(target) is ast.Name:
+            value = self.requests.value(frame, node.value, abort.reason, False, abort.need is Need.TEXT)  # type: ignore[attr-defined]
+            frame.assign(target.id, value)
+        elif abort and assigned:
+            raise abort
+        elif abort:
+            self.requests.statement(frame, node, abort.reason)
+        if outside and not store_outside(self.trace, frame, outside):
+            raise Abort(Reason(f"an assignment to {outside[0]} of what a plan cannot make", self._source()))
 
     def _returning(self, value: Any) -> Paths:
         frame = self.frame
@@ -390,16 +532,22 @@ class Interpreter:
 
     def test(self, node: ast.If | ast.While) -> Paths:
         def forked() -> Paths:
-            return self.fork_on(self._evaluate(node.test, is_direct=False, is_test=True))
+            return self.fork_on(self._value(node.test, is_test=True))
 
         return self._attempt(node, forked)
 
     def _for(self, node: ast.For) -> Paths:
-        found = []
+        found: list[Any] = []
 
         def start() -> Paths:
-            with Hooks(on=True):
-                found.append(items_of(self.trace, self.values, self.lists, self.frame, node.iter))
+            try:
+                with Hooks(on=True):
+                    found.append(items_of(self.trace, self.values, self.lists, self.frame, node.iter))
+            except Abort as abort:
+                if not abort.may_exit or abort.need is not Need.EFFECT or node is self.frame.routine.root_loop:
+                    raise
+                self._abort = None
+                found.append(Pulled(*self.requests.iterator(self.frame, node, abort.reason)))
             return {To.NEXT: None}
 
         if alternatives := self._alternatives_in(node):
@@ -407,30 +555,7 @@ class Interpreter:
         with self._within(_reverses_a_list=self._reverses_a_list or reverses_a_list(self.frame, node.iter)):
             return self._attempt(node, start) and LoopRun(self, self.frame, node, found[0]).run()
 
-    def _try(self, node: ast.Try) -> Paths:
-        """Nothing raises on a path that stays in the plan, so the handlers are Python's."""
-        frame = self.frame
-
-        def finishing(target: Hashable) -> Paths:
-            frame.is_leaving, before = frame.is_leaving or target is not To.NEXT, frame.is_leaving
-            try:
-                return {(target if key is To.NEXT else key,): path for key, path in self.block(node.finalbody).items()}
-            finally:
-                frame.is_leaving = before
-
-        if any(
-            isinstance(part, ast.Return | ast.Break | ast.Continue) for s in node.finalbody for part in trees.walk(s)
-        ):
-            raise Unsupported("a jump in a `finally`")
-        paths = self.block(node.body)
-        paths = self.follow(paths, To.NEXT, functools.partial(self.block, node.orelse)) if node.orelse else paths
-        if not node.finalbody:
-            return paths
-        for target in list(paths):
-            paths = self.follow(paths, target, functools.partial(finishing, target))
-        return {key[0]: path for key, path in paths.items()}  # type: ignore[index]
-
-    def _evaluate(self, node: ast.stmt | ast.expr, is_direct: bool, is_test: bool = False) -> Any:
+    def evaluate(self, node: ast.stmt | ast.expr, is_direct: bool, is_test: bool = False) -> Any:
         """If it `is_direct`, the value of its outermost expression goes straight to a variable or a result."""
         frame = self.frame
         frame.snippet = snippet = snippet_of(frame.routine, node, is_test)

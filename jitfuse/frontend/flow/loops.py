@@ -5,8 +5,8 @@ from __future__ import annotations
 import ast
 import functools
 import itertools
-from collections.abc import Iterator
-from typing import Any
+from collections.abc import Callable, Iterator
+from typing import Any, NamedTuple
 
 from jitfuse._runtime import MISSING, Hooks
 from jitfuse.base.errors import Reason, Source, Unsupported
@@ -35,10 +35,19 @@ def _depth(loop: trees.Loop) -> int:
     return 1 + max((_depth(node) for node in inside if node is not loop and isinstance(node, trees.Loop)), default=0)
 
 
+class Pulled(NamedTuple):
+    """Items that a callback gets from Python, one in each turn."""
+
+    iterator: Any  # which takes the place of the count of turns, for Python to go on with
+    pull: Callable[[], tuple[Any, Any]]  # gives whether there is another, and that item
+
+
 class LoopRun:
     """One run of a loop. Its paths lead to TRUE if another turn follows, and to FALSE if the turns have run out."""
 
-    def __init__(self, owner: Statements, frame: Frame, node: trees.Loop, items: Items | Iterator[Any] | None) -> None:
+    def __init__(
+        self, owner: Statements, frame: Frame, node: trees.Loop, items: Items | Iterator[Any] | Pulled | None
+    ) -> None:
         self._owner, self._frame, self._node, self._items = owner, frame, node, items
         self._symbols, self._program = owner.trace.symbols, owner.values.program
         self._done: ix.Index = 0  # turns
@@ -57,7 +66,10 @@ class LoopRun:
             self._done = size_of(self._frame[position_of(self._node)])
         if self._done != 0 and isinstance(self._items, Iterator):
             self._items = itertools.islice(self._items, self._symbols.pin(self._done), None)
-        self._frame[position_of(self._node)] = number_for(owner.trace, self._done)
+        items = self._items
+        self._frame[position_of(self._node)] = (
+            items.iterator if isinstance(items, Pulled) else number_for(owner.trace, self._done)
+        )
         paths = self._has_more(self._done)
         while To.TRUE in paths:
             is_aside = self._has_rolled and not self._is_counted  # as a turn that indexes past an array's end is
@@ -69,6 +81,8 @@ class LoopRun:
         owner, items = self._owner, self._items
         if isinstance(self._node, ast.While):
             return owner.test(self._node)
+        if isinstance(items, Pulled):  # each turn begins by asking
+            return {To.TRUE: None}
         if not isinstance(items, Items):
             with Hooks(on=True):
                 self._next = next(items, MISSING)  # type: ignore[arg-type]
@@ -80,11 +94,19 @@ class LoopRun:
 
     def _turn(self, done: ix.Index, is_within_size: bool = False) -> Paths:
         owner, frame, node = self._owner, self._frame, self._node
+        if isinstance(self._items, Pulled):
+            frame[position_of(node)] = self._items.iterator
+            has_item, frame[node.target.id] = self._items.pull()  # type: ignore[union-attr]
+            return owner.follow(owner.fork_on(has_item), To.TRUE, functools.partial(self._body, done, is_within_size))
         if isinstance(node, ast.For):
             position, items = number_for(owner.trace, done), self._items
             frame[node.target.id] = items.item(position) if isinstance(items, Items) else self._next  # type: ignore[attr-defined]
         frame[position_of(node)] = number_for(owner.trace, done + 1)
-        paths = owner.brancher.renamed(owner.block(node.body), To.CONTINUE, To.NEXT)
+        return self._body(done, is_within_size)
+
+    def _body(self, done: ix.Index, is_within_size: bool) -> Paths:
+        owner = self._owner
+        paths = owner.brancher.renamed(owner.block(self._node.body), To.CONTINUE, To.NEXT)
         return owner.follow(paths, To.NEXT, lambda: self._has_more(done + 1, is_within_size))
 
     def _plain_turn(self) -> Paths:

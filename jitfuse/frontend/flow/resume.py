@@ -7,12 +7,15 @@ import functools
 import sys
 import types
 from collections.abc import Callable, Sequence
-from typing import Any, Protocol
+from typing import Any, NamedTuple, Protocol
+
+import numpy as np
 
 from jitfuse.base.errors import Reason, Source
 from jitfuse.codegen.properties import cached_property
 from jitfuse.codegen.records import structure
-from jitfuse.frontend.syntax import heads, lifting, trees
+from jitfuse.frontend.callbacks.iterators import Underway
+from jitfuse.frontend.syntax import heads, lifting, normal_form, trees
 from jitfuse.frontend.syntax.liveness import position_of
 from jitfuse.frontend.syntax.routine import Routine
 from jitfuse.frontend.syntax.snippets import with_cells
@@ -34,6 +37,43 @@ class LoopHooks(Protocol):
     def lift(self, function: Any) -> Any: ...
 
 
+class Jump(NamedTuple):
+    """A `break`, `continue` or `return` that has left a `with` block."""
+
+    kind: type[ast.stmt]
+    value: Any  # that is returned
+
+
+def substituted(node: Any, kept: Sequence[ast.expr], name: str, waits_for: ast.expr | None = None) -> Any:
+    """Return a tree that takes the values of some parts from the tuple of this name, and one from the next frame."""
+    if waits_for and node is waits_for:
+        return trees.expression("F()", node, F=_INNER)
+    if (at := next((at for at, each in enumerate(kept) if each is node), None)) is not None:
+        return trees.expression(f"K[{at}]", node, K=name)
+    return trees.mapped(node, lambda child: substituted(child, kept, name, waits_for))
+
+
+class _Entered:
+    """Takes the place of a context manager that the plan has entered already."""
+
+    def __init__(self, manager: Any) -> None:
+        self._manager = manager
+
+    def __enter__(self) -> None:
+        pass
+
+    def __exit__(self, *exception: Any) -> Any:
+        return self._manager.__exit__(*exception)
+
+
+def _entered(manager: Any) -> Any:
+    return manager if type(manager) is np.errstate else _Entered(manager)  # which a plan does not enter
+
+
+def _remaining(items: Callable[[], Any], done: Any) -> Any:
+    return done if type(done) is Underway else heads.remaining(items(), done)
+
+
 @structure
 class Point:
     """Where one frame is."""
@@ -45,12 +85,10 @@ class Point:
     variables: list[str]
     kept: list[ast.expr]  # the parts of the statement that have been evaluated
     waits_for: ast.expr | None  # the part that the next frame gives the value of
+    jump: type[ast.stmt] | None = None  # that follows the statement; its value is the last that is kept
 
     def _substituted(self, node: Any) -> Any:
-        if self.waits_for and node is self.waits_for:
-            return trees.expression("F()", node, F=_INNER)
-        at = next((at for at, kept in enumerate(self.kept) if kept is node), None)
-        return trees.mapped(node, self._substituted) if at is None else trees.expression(f"K[{at}]", node, K=_KEPT)
+        return substituted(node, self.kept, _KEPT, self.waits_for)
 
 
 def _raise_unbound(routine: Routine) -> None:
@@ -78,6 +116,8 @@ class _Writer:
             return [each for part in node for each in _listed(self.lifted(part))]
         if isinstance(node, trees.SCOPES):
             return node
+        if isinstance(node, normal_form.Enter):  # which the `with` statement after it does
+            return statements("pass", node)
         new = trees.mapped(node, self.lifted)
         if isinstance(node, ast.Call) and not heads.is_iterator(node) and self._leads_to_a_loop(node):
             return trees.changed(
@@ -87,7 +127,7 @@ class _Writer:
             return new
         turns = position_of(node)
         if isinstance(node, ast.For) and is_under_way:
-            new.iter = trees.expression("R(I, N)", node, R=self.tool(heads.remaining, node), I=new.iter, N=turns)
+            new.iter = trees.expression("R(lambda: I, N)", node, R=self.tool(_remaining, node), I=new.iter, N=turns)
         first = [] if is_under_way else statements("N = 0", node, N=turns)
         hook = None if node is self.routine.root_loop else self.loops.hook(self.routine, node)
         return first + (lifting.hooked(new, self.tool(hook, node), self.routine, node) if hook else [new])
@@ -103,12 +143,20 @@ class _Writer:
 
     def _rest_of_turn(self, loop: trees.Loop, body: list[ast.stmt]) -> list[ast.stmt]:
         template = "for ONCE in (0,): BODY\nelse: OTHERS"
-        return statements(template, loop, ONCE=".once", BODY=body, OTHERS=self._other_turns(loop))
+        rest = statements(template, loop, ONCE=".once", BODY=body, OTHERS=self._other_turns(loop))
+        if not isinstance(loop, ast.For) or loop is self.routine.root_loop:
+            return rest
+        names = [name for name in (*sorted(trees.mentioned(loop.iter)), position_of(loop)) if name[0] == "."]
+        cleared = [each for name in names for each in statements("V = None", loop, V=name)]
+        return statements("try: REST\nfinally: CLEARED", loop, REST=rest, CLEARED=cleared)  # as its iterator would go
 
     def _current(self) -> list[ast.stmt]:
         point, node = self.point, self.point.statement
         if point.is_done:
-            return statements("pass", node)
+            jump = "return K[-1]" if point.jump is ast.Return else point.jump.__name__.lower() if point.jump else "pass"
+            return statements(jump, node, K=_KEPT)
+        if isinstance(node, normal_form.Enter):
+            return [self.lifted(point._substituted(node.call))]
         if isinstance(node, ast.If | ast.While):
             test, orelse = self.lifted(point._substituted(node.test)), self.lifted(node.orelse)
             body = self.lifted(node.body)
@@ -122,18 +170,26 @@ class _Writer:
         tools = {"N": self.tool(NameError, node), "F": self.tool(functools.partial(_raise_unbound, self.routine), node)}
         return statements("try: BODY\nexcept N:\n F()\n raise", node, BODY=body, **tools)
 
+    def _inside(self, node: Any, body: list[ast.stmt]) -> ast.stmt:
+        """Return the rest of a `with` statement whose manager has been entered."""
+        manager = node.items[0].context_expr
+        return statements("with E(M): BODY", node, E=self.tool(_entered, node), M=manager, BODY=body)[0]
+
     def body(self) -> list[ast.stmt]:
         node: Any = self.point.statement
         found = statements("if E is not None: raise E", node, E=_ERROR) + self._as_locals(self._current())
         while True:
             parent, field, block = self.routine.locations[node]
-            found += self.lifted(block[block.index(node) + 1 :])
+            rest = block[block.index(node) + 1 :]
+            if isinstance(node, normal_form.Enter):
+                found.append(self._inside(entered := rest.pop(0), self.lifted(entered.body)))
+            found += self.lifted(rest)
             if (node := parent) is None:
                 return self._as_locals(found)
             if isinstance(node, trees.Loop) and field == "body":
                 found = self._rest_of_turn(node, found)
             elif isinstance(node, ast.With):
-                found = [trees.changed(node, body=found)]
+                found = [self._inside(node, found)]
             elif isinstance(node, ast.Try) and field != "finalbody":
                 fields = {"body": found} if field == "body" else {"body": statements("pass", node), "orelse": found}
                 others = {name: self.lifted(getattr(node, name)) for name in ("orelse", "finalbody")}

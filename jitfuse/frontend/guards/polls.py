@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import functools
-import types
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -12,6 +11,7 @@ import numpy as np
 from jitfuse._runtime import MISSING, pack
 from jitfuse.frontend.guards.script import Script
 from jitfuse.frontend.inspection.cells import contents
+from jitfuse.frontend.inspection.kinds import is_descriptor
 from jitfuse.ops.core.program import Program
 
 _MOST_FLAG_BYTES = 128
@@ -31,7 +31,7 @@ def _reader(op: str, constant: Any) -> tuple[Reader, Any] | None:
         return functools.partial(_element, constant), constant
     if op == "cell":
         return lambda function: contents(function.__closure__[constant]), MISSING
-    if op == "call" and type(descriptor := getattr(constant, "__self__", None)) is types.MemberDescriptorType:
+    if op == "call" and is_descriptor(descriptor := getattr(constant, "__self__", None)):
         return constant, descriptor
     if op == "call" and getattr(constant, "func", None) is pack:
         return constant, None

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 import operator
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Hashable, Iterable, Iterator
 from typing import Any
 
 import numpy as np
@@ -17,6 +17,22 @@ Instruction = tuple[str, tuple[int, ...], Any]
 
 _ON_INTS: dict[str, Any] = {"div": operator.floordiv, "mod": operator.mod, "min": min, "max": max, "mul": operator.mul}
 _VALUE_TESTS = ("equal", "content", "length", "keys")
+_TESTS = frozenset(
+    {
+        *_VALUE_TESTS,
+        "is",
+        "same",
+        "identical",
+        "type",
+        "between",
+        "function",
+        "array",
+        "distinct",
+        "apart",
+        "threads",
+        "errors",
+    }
+)
 _MOST_BRANCHES = 16  # on options; any more are on data
 
 
@@ -32,6 +48,7 @@ class Script:
 
     def __init__(self, names: Iterable[str]) -> None:
         self.names = list(names)
+        self._given = len(self.names)
         self.instructions: list[Instruction] = []
         self.late: dict[ix.Atom, int] = {}  # the slots of symbols to which the plan gives their values
         self._done: dict[Any, int] = {}
@@ -44,10 +61,15 @@ class Script:
         self.names.append(name)
         return len(self.names) - 1
 
-    def read(self, op: str, slots: Iterable[int], constant: Any = None, name: str = "") -> int:
-        """Add a read, unless the script has the same one, and return its slot. Nothing changes while guards run."""
+    def read(
+        self, op: str, slots: Iterable[int], constant: Any = None, name: str = "", same_as: Hashable = None
+    ) -> int:
+        """Add a read, unless the script has the same one, and return its slot. Nothing changes while guards run.
+
+        Calls are the same if their functions are, or else if they are `same_as` one another.
+        """
         slots = tuple(slots)
-        key = (op, slots, id(constant) if op in ("constant", "call") else (type(constant), constant))
+        key = (op, slots, same_as or (id(constant) if op in ("constant", "call") else (type(constant), constant)))
         if key not in self._done:
             self._done[key] = self.build(op, slots, constant, name)
             self._constants[self._done[key]] = constant
@@ -57,6 +79,20 @@ class Script:
         """Return each instruction that reads from an object, with the slot that it fills."""
         found = ((key[0], key[1], slot) for key, slot in self._done.items() if slot >= 0)
         return [(op, slots, self._constants[slot], slot) for op, slots, slot in found]
+
+    def made_slots(self) -> set[int]:
+        """Return the slots of the objects that each call makes for itself."""
+        return {*range(self._given, len(self.names))} - {slot for op, _, _, slot in self.lasting() if op not in _TESTS}
+
+    def lasting(self) -> Iterator[tuple[str, tuple[int, ...], Any, int]]:
+        """Yield each instruction that is about the caller's objects, with the slot that it fills if it is a read."""
+        slot, made = self._given, set[int]()
+        for position, (op, slots, constant) in enumerate(self.instructions):
+            if position in self._made or not made.isdisjoint(slots):
+                made.update([] if op in _TESTS else [slot])
+            else:
+                yield op, slots, constant, slot
+            slot += op not in _TESTS
 
     def make(self, op: str, slots: Iterable[int], constant: Any) -> int:
         """Add the making of an object that only the plan needs, anew for each call, and return its slot."""
@@ -136,3 +172,14 @@ class Script:
             elif op == "equal":
                 kept.append(("type", slots, type(constant)))
         return tuple(kept)
+
+
+class Runnable:
+    """A finished script. It gives what one of its slots holds at the end, or MISSING if a test fails."""
+
+    def __init__(self, script: Script, returned: int) -> None:
+        self._instructions = tuple(script.instructions)  # whose constants the runtime only borrows
+        self._result, self._returned = _runtime.Script(self._instructions).result, returned
+
+    def __call__(self, slots: tuple[Any, ...], more: tuple[Any, ...] = ()) -> Any:
+        return self._result(slots, more, self._returned)

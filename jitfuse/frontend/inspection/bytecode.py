@@ -21,13 +21,28 @@ def nested(code: CodeType) -> list[CodeType]:
     return [constant for constant in code.co_consts if isinstance(constant, CodeType)]
 
 
-def _bypass(code: CodeType, outside: frozenset[str]) -> str | None:
-    for instruction in all_instructions(code):
+def _assignment(instruction: dis.Instruction, outside: frozenset[str]) -> str | None:
+    name, argument = instruction.opname, instruction.argval
+    if name in ("STORE_GLOBAL", "DELETE_GLOBAL"):
+        return f"assigns the global {argument}"
+    return (
+        f"assigns the nonlocal {argument}" if name in ("STORE_DEREF", "DELETE_DEREF") and argument in outside else None
+    )
+
+
+@functools.lru_cache(maxsize=2048)
+def assigns_outside(code: CodeType) -> str | None:
+    """Return a global or a free variable that the code assigns, in words. Only a trace of every path can follow that."""
+    outside = frozenset(code.co_freevars)
+    return next(filter(None, (_assignment(instruction, outside) for instruction in all_instructions(code))), None)
+
+
+def _bypass(code: CodeType, outside: frozenset[str], is_inner: bool = False) -> str | None:
+    for before, instruction in itertools.pairwise(instructions_of(code)):
         name, argument = instruction.opname, instruction.argval
-        if name in ("STORE_GLOBAL", "DELETE_GLOBAL"):
-            return f"assigns the global {argument}"
-        if name in ("STORE_DEREF", "DELETE_DEREF") and argument in outside:
-            return f"assigns the nonlocal {argument}"
+        is_own_statement = name.startswith("STORE") and not is_inner and (before.opname, before.arg) != ("COPY", 1)
+        if not is_own_statement and (how := _assignment(instruction, outside)):
+            return how
         if name == "LOAD_BUILD_CLASS":
             return "defines a class"
         if name == "LOAD_GLOBAL" and argument in _SEES_THE_FRAME:
@@ -39,7 +54,7 @@ def _bypass(code: CodeType, outside: frozenset[str]) -> str | None:
             "currentframe",
         ):
             return f"uses {argument}"
-    return next(filter(None, (_bypass(inner, outside & set(inner.co_freevars)) for inner in nested(code))), None)
+    return next(filter(None, (_bypass(inner, outside & set(inner.co_freevars), True) for inner in nested(code))), None)
 
 
 @functools.lru_cache(maxsize=2048)
@@ -231,7 +246,7 @@ def is_accumulating(code: CodeType, offset: int, with_calls: bool) -> bool:
 
 @functools.lru_cache(maxsize=512)
 def assigned_names(code: CodeType) -> frozenset[object]:
-    """Return the attributes and the constant keys that the code assigns."""
+    """Return the attributes, the constant keys and the variables from outside that the code assigns."""
     instructions = instructions_of(code)
     keys = [
         first.argval
@@ -239,7 +254,45 @@ def assigned_names(code: CodeType) -> frozenset[object]:
         if first.opname == "LOAD_CONST" and type(first.argval) is str
         if second.opname == "STORE_SUBSCR" or (second.opname, second.arg) == ("COPY", 2)
     ]
-    return frozenset([*keys, *(i.argval for i in instructions if i.opname == "STORE_ATTR")])
+    return frozenset(
+        [*keys, *(i.argval for i in instructions if i.opname in ("STORE_ATTR", "STORE_GLOBAL", "STORE_DEREF"))]
+    )
+
+
+@functools.lru_cache(maxsize=4096)
+def is_discarded(code: CodeType, offset: int) -> bool:
+    """Return whether nothing is done with the result of the call at this offset."""
+    later = [i.opname for i in instructions_of(code) if i.offset > offset][:2]
+    return later[0] == "POP_TOP" or (later == ["CALL", "POP_TOP"] and dis.opname[code.co_code[offset]] == "PRECALL")
+
+
+@functools.lru_cache(maxsize=4096)
+def place_at(code: CodeType, offset: int) -> tuple[str, int, int]:
+    """Return the file, line and column at which an instruction's expression ends. A loop's next item has column -1."""
+    instruction = next(i for i in reversed(instructions_of(code)) if i.offset <= offset)
+    start, end = span_of(instruction) or ((0, 0), (0, 0))
+    return (code.co_filename, start[0], -1) if instruction.opname == "FOR_ITER" else (code.co_filename, *end)
+
+
+def attribute_after(code: CodeType, offset: int) -> str | None:
+    """Return the attribute that the next larger expression reads, if it does, of the result of the call here."""
+    instructions = instructions_of(code)
+    found = enclosing(instructions, max(at for at, each in enumerate(instructions) if each.offset <= offset))
+    parent = instructions[found[0]] if found and found[1] else None
+    return parent.argval if parent and parent.opname in ("LOAD_ATTR", "LOAD_METHOD") else None
+
+
+def text_at(code: CodeType, offset: int) -> str:
+    """Return the name of the instruction at an offset, and after a space its argument."""
+    instruction = next(i for i in reversed(instructions_of(code)) if i.offset <= offset)
+    return f"{instruction.opname} {instruction.argrepr}"
+
+
+@functools.lru_cache(maxsize=2048)
+def names_in(code: CodeType) -> frozenset[str]:
+    """Return the names by which the code, or a function inside it, may read attributes."""
+    strings = (constant for constant in code.co_consts if type(constant) is str and constant.isidentifier())
+    return frozenset([*code.co_names, *strings]).union(*map(names_in, nested(code)))
 
 
 def has_jump(code: CodeType) -> bool:

@@ -34,6 +34,8 @@ class _Copy:
     wrap: Callable[[Any, int | None], Any]
     variable: tuple[CodeType, str]
     seen: Any = MISSING
+    wrapped: Any = MISSING  # what that was wrapped as
+    slot: int | None = None  # of the original, if the guards hold that
 
     def update(self, slot: int | None) -> None:
         if (value := contents(self.original)) is not self.seen:
@@ -41,7 +43,7 @@ class _Copy:
             if value is MISSING:
                 del self.cell.cell_contents
             else:
-                self.cell.cell_contents = self.wrap(value, slot)
+                self.cell.cell_contents = self.wrapped = self.wrap(value, slot)
 
 
 class Cells:
@@ -58,6 +60,19 @@ class Cells:
 
     def original(self, cell: CellType) -> CellType | None:
         return self._copies[id(cell)].original if id(cell) in self._copies else None
+
+    def note_slot(self, cell: CellType, slot: int | None) -> None:
+        self._copies[id(cell)].slot = slot
+
+    def slot_of_original(self, cell: CellType) -> int | None:
+        return self._copies[id(cell)].slot
+
+    def show(self, stored: Callable[[CellType, Any], Any]) -> None:
+        """Fill each copy that may be assigned with `stored(original, what it was copied with)`."""
+        for made in (made for made in self._copies.values() if made.slot is not None):
+            made.cell.cell_contents = value = stored(made.original, made.wrapped)
+            if value is MISSING:
+                del made.cell.cell_contents
 
     def has_copied(self, original: CellType) -> bool:
         return any(made.original is original for made in self._copies.values())

@@ -120,6 +120,48 @@ def call_from_traced_line(function: Any, args: Sequence[Any], kwargs: Mapping[st
     return function(*args, **kwargs)
 
 
+def place_in_source() -> tuple[str, int, int] | None:
+    return next((bytecode.place_at(frame.f_code, frame.f_lasti) for frame in traced()), None)
+
+
+def is_debugged() -> bool:
+    """Return whether a debugger is stepping through this thread, whose user expects to see the function's frame."""
+    debugger = getattr(sys.modules.get("bdb"), "Bdb", ())
+    return isinstance(getattr(sys.gettrace(), "__self__", None), debugger)
+
+
+def _running() -> str:
+    return next((bytecode.text_at(frame.f_code, frame.f_lasti) for frame in traced()), "")
+
+
+def is_calling() -> bool:
+    return _running().startswith(tuple(bytecode.CALLS))
+
+
+def is_formatting() -> bool:
+    """Return whether traced code is at a field of an f-string, or at a `%` that may be a string's."""
+    return _running().startswith(("FORMAT_", "CONVERT_VALUE", "BINARY_OP %"))
+
+
+def next_attribute() -> str | None:
+    """Return the attribute that is read at once of the result of the running call."""
+    return next((bytecode.attribute_after(frame.f_code, frame.f_lasti) for frame in traced()), None)
+
+
+def is_unpacking() -> bool:
+    return _running().startswith("UNPACK_")
+
+
+def discards_result() -> bool:
+    return next((bytecode.is_discarded(frame.f_code, frame.f_lasti) for frame in traced()), False)
+
+
+def is_making_a_manager() -> bool:
+    """Return whether it is `contextlib.contextmanager` that is calling a generator function."""
+    frame = next(traced(), None)
+    return frame is not None and frame.f_code.co_qualname == "_GeneratorContextManagerBase.__init__"
+
+
 def has_handler() -> bool:
     return any(map(bytecode.has_handler, traced()))
 

@@ -18,6 +18,15 @@ _DESCRIPTIONS = (np.dtype, np.finfo, np.iinfo, enum.Enum, types.UnionType, type(
 _LIBRARY_FOLDERS = tuple({sysconfig.get_path(name) for name in ("stdlib", "platstdlib", "purelib", "platlib")})
 
 
+class Unknown:
+    """Takes the place of an object that only a run of the plan will have."""
+
+
+def is_descriptor(key: Any) -> bool:
+    """Return whether a place is given by the descriptor of a slot or of a cell's contents, and not by a key."""
+    return type(key) is types.MemberDescriptorType or type(key) is types.GetSetDescriptorType
+
+
 def is_inert(value: Any) -> bool:
     """Return whether a value cannot change and holds nothing that can, so that traced code may have the real one.
 
@@ -86,6 +95,9 @@ def is_library(file: str) -> bool:
     return file.startswith("<frozen ") or file.startswith(_LIBRARY_FOLDERS) or "/site-packages/" in file
 
 
+def is_compiled_class(cls: type) -> bool:
+    return bool(not cls.__flags__ & (1 << 9) or cls.__flags__ & (1 << 8))  # not a heap type, or an immutable one
+
+
 def is_library_class(cls: type) -> bool:
-    is_compiled = not cls.__flags__ & (1 << 9) or cls.__flags__ & (1 << 8)  # not a heap type, or an immutable one
-    return bool(is_compiled) or is_library(getattr(sys.modules.get(cls.__module__), "__file__", None) or "")
+    return is_compiled_class(cls) or is_library(getattr(sys.modules.get(cls.__module__), "__file__", None) or "")

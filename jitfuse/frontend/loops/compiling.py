@@ -56,7 +56,9 @@ def compile_loop(parent: History, site: LoopSite, arguments: tuple[Any, ...]) ->
         return LoopPlan(None, Reason("compiling has cost more than the calls have earned", site.source), is_final=False)
     counters.count("traces")
     site.history = site.history or History(parent.name, parent.package, parent.options, parent.loops, account)
+    site.history.callback_sites = parent.callback_sites
     trace = Trace(site.history, Script(["the loop", "its closure", *site.inputs]), site.history.new_bill(site.source))
+    trace.lessons.has_sampled, trace.lessons.allows_reruns = True, False  # no run of the loop alone can show results
     trace.on_exit, entry, reason = ending, None, None
     try:
         value = with_flow(trace, functools.partial(_trace_loop, site, arguments))

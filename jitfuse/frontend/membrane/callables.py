@@ -15,8 +15,11 @@ from jitfuse.frontend.inspection import bytecode, kinds
 from jitfuse.frontend.membrane import shadows
 from jitfuse.frontend.membrane.default import DefaultHandler
 from jitfuse.frontend.membrane.numpy_calls import call_numpy
+from jitfuse.frontend.membrane.packages import Origin, origin_of
 from jitfuse.frontend.phase import EAGER, PLANNING
 from jitfuse.frontend.stand_ins.number import Number, calculate, is_arithmetic, is_number
+from jitfuse.frontend.stand_ins.proxy import PROXIES, handler_of
+from jitfuse.frontend.stand_ins.tracer import Tracer
 from jitfuse.ops.core.registry import DEFINITIONS, Member
 
 _ATTRIBUTES = {name: operator.attrgetter(name) for name in ("__name__", "__qualname__", "__doc__", "__module__")}
@@ -56,18 +59,28 @@ class Function(_Callable):
         value = membrane.item(vars(self.real), membrane.read("instance_dict", self.slot, None), name, f".{name}")
         return getattr(self.real, name) if value is MISSING else value
 
-    def objection(self) -> str | None:
+    def objection(self, origin: Origin) -> str | None:
         code = self.real.__code__
-        if kinds.is_library(code.co_filename) and kinds.package_of(self.real) != self.trace.history.package:
+        if origin is Origin.CLOSED:
             return f"a call of {self.real.__module__}.{self.name}"
+        if not self.trace.flow and (how := bytecode.assigns_outside(code)) and not bytecode.bypass(code):
+            self.trace.consider_flow(f"{self.name} {how}")
+            return f"{self.name} {how}"
         if how := bytecode.bypass(code):
             return f"{self.name} {how}"
         return f"calls nested more than {limits.CALL_DEPTH} deep" if self.membrane.depth >= limits.CALL_DEPTH else None
 
     def call(self, args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> Any:
+        trace, is_local = self.trace, bool(args) and type(args[0]) in PROXIES and handler_of(args[0]).local
+        if objection := self.objection(origin := origin_of(trace, self.real, is_local)):
+            return trace.effect(objection, operator.call, (self.proxy, *args), kwargs)
+        if origin is Origin.FOREIGN and not trace.foreign:
+            with trace.following(self.real.__code__):
+                return self._follow(args, kwargs)
+        return self._follow(args, kwargs)
+
+    def _follow(self, args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> Any:
         membrane, code = self.membrane, self.real.__code__
-        if objection := self.objection():
-            return self.trace.effect(objection, operator.call, (self.proxy, *args), kwargs)
         self.trace.enter(code)
         if self._code is not code:
             self._allow_formatting(code)
@@ -191,6 +204,9 @@ class Maths(_Known):
             return calculate(self.trace, self.real, args)
         if not kwargs and self.real in DEFINITIONS and is_arithmetic(self.trace, args):
             return self.trace.apply(self.real, args)
+        trace = self.trace
+        if Tracer in map(type, args) and (trace.flow or trace.lessons.wants_samples or trace.may_want_flow):
+            return trace.effect(f"a call of math.{self.name}", self.real, args, kwargs, keeps=False)
         return self.real(*args, **kwargs)
 
 

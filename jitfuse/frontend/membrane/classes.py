@@ -4,11 +4,13 @@ from __future__ import annotations
 
 import enum
 import types
+from collections.abc import Iterable
 from typing import Any
 
 from jitfuse.base.errors import Source
 from jitfuse.frontend.inspection import kinds
 from jitfuse.frontend.membrane.reads import Membrane
+from jitfuse.frontend.phase import PLANNING
 
 _BOOKKEEPING = frozenset({"_abc_impl", "_is_protocol"})
 _TUPLE_FIELD = type(vars(Source)["line"])
@@ -32,6 +34,8 @@ def _is_fixed(name: str, value: Any) -> bool:
     if name == "_field_defaults":
         return kinds.is_inert(tuple(value.values()))
     function = value.__func__ if isinstance(value, staticmethod | classmethod) and name != "__new__" else value
+    if type(getattr(type(value), "__get__", None)) is types.FunctionType:  # which the tripwire sees
+        return True
     return kinds.is_inert(value) or isinstance(function, _CODE) or name.startswith("__") or name in _BOOKKEEPING
 
 
@@ -43,11 +47,30 @@ def hand_out(membrane: Membrane, cls: type) -> None:
     membrane.handed_out.add(cls)
 
 
+def _is_guarded_by_name(cls: type) -> bool:
+    return kinds.is_library_class(cls) and not kinds.is_namedtuple(cls)
+
+
+def guard_names(membrane: Membrane, cls: type, names: Iterable[str]) -> None:
+    """Guard the attributes of a library's class that traced code may name. Such a class is too large to guard whole."""
+    if not _is_guarded_by_name(cls) or membrane.trace.phase is not PLANNING:
+        return
+    owners = {name: base for base in reversed(cls.__mro__[:-1]) for name in vars(base).keys() & names}
+    for name, base in sorted(owners.items()):
+        if not _is_fixed(name, value := vars(base)[name]):
+            return membrane.trace.go_eager(f"the class {cls.__name__}, whose .{name} can change, is used as a value")
+        slot = membrane.read("type_attribute", membrane.constant(cls, cls.__name__), (name, True), f".{name}")
+        membrane.test("equal" if kinds.is_inert(value) else "is", slot, value)
+
+
 def _guard_whole(membrane: Membrane, cls: type) -> None:
     trace = membrane.trace
     membrane.tripwire.arm()
-    if kinds.is_library_class(cls) and not kinds.is_namedtuple(cls):
-        return trace.go_eager(f"the class {cls.__name__} is used as a value")
+    if _is_guarded_by_name(cls):
+        is_seen = any(type(getattr(cls, name)) is types.FunctionType for name in ("__init__", "__new__"))
+        if not is_seen and any(map(kinds.is_compiled_class, cls.__mro__[:-1])):  # calling it could have any effect
+            return trace.go_eager(f"the class {cls.__name__} is used as a value")
+        return guard_names(membrane, cls, membrane.names)
     for base in (base for base in cls.__mro__ if base.__module__ not in ("builtins", "abc", "typing")):
         namespace = vars(base)
         membrane.test("equal", membrane.read("call", membrane.constant(namespace), tuple), tuple(namespace))

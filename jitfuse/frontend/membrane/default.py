@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import operator
+import types
 from collections.abc import Mapping
 from typing import Any
 
@@ -10,12 +11,19 @@ from jitfuse.frontend.base_trace import BaseTrace
 from jitfuse.frontend.inspection import frames
 from jitfuse.frontend.inspection.kinds import is_library_class
 from jitfuse.frontend.membrane.reads import Membrane
-from jitfuse.frontend.stand_ins.proxy import OPERATIONS, Handler
+from jitfuse.frontend.stand_ins.facades import method_maker
+from jitfuse.frontend.stand_ins.proxy import OPERATIONS, Handler, handler_of
 from jitfuse.frontend.stand_ins.tracer import CONCRETISERS
-from jitfuse.ops.core.registry import name_of
+from jitfuse.ops.core.registry import Method, name_of
 
 # Python insists on a real value of the right type from these.
 _CONVERSIONS = frozenset({*CONCRETISERS, "len", "contains", "fspath", "dir"})
+
+
+@method_maker
+def _unknown_method(name: str, proxy: Any, args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> Any:
+    handler: Any = handler_of(proxy)
+    return handler.trace.effect(f"a call of .{name} of {handler.description}", Method(name), (proxy, *args), kwargs)
 
 
 class DefaultHandler(Handler):
@@ -42,13 +50,24 @@ class DefaultHandler(Handler):
     def name(self) -> str:
         return name_of(self.real) if is_library_class(type(self.real)) else f"a {type(self.real).__name__}"
 
+    @property
+    def description(self) -> str:
+        return f"a {type(self.real).__name__}"
+
+    def used_as_data(self) -> None:
+        """Take note that the object meets arrays, or is asked for its type."""
+
     def attribute(self, name: str) -> Any:
-        return self.trace.effect(f"reading .{name} of a {type(self.real).__name__}", getattr, (self.proxy, name))
+        if self.trace.flow and (
+            name == "__enter__" or frames.role() == "called"
+        ):  # so that one callback finds the method and calls it
+            return types.MethodType(_unknown_method(name), self.proxy)
+        return self.trace.effect(f"reading .{name} of {self.description}", getattr, (self.proxy, name))
 
     def call(self, args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> Any:
         return self.trace.effect(f"a call of {self.name}", operator.call, (self.proxy, *args), kwargs)
 
     def special(self, name: str, args: tuple[Any, ...]) -> Any:
         what = f"an assignment to .{args[0]}" if name == "setattr" else f"__{name}__"
-        result = self.trace.effect(f"{what} of a {type(self.real).__name__}", OPERATIONS[name], (self.proxy, *args))
+        result = self.trace.effect(f"{what} of {self.description}", OPERATIONS[name], (self.proxy, *args))
         return self.trace.outbound.copy_out(result) if name in _CONVERSIONS else result

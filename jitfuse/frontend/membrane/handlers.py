@@ -11,7 +11,7 @@ from typing import Any
 
 from jitfuse import _runtime
 from jitfuse.frontend.inspection import kinds
-from jitfuse.frontend.membrane import callables, containers, generators, objects, shadows
+from jitfuse.frontend.membrane import callables, containers, generators, mapping, objects, shadows, standard
 from jitfuse.frontend.membrane.default import DefaultHandler
 from jitfuse.ops.core.purity import is_pure
 from jitfuse.ops.core.registry import DEFINITIONS, Member, definition_of
@@ -19,6 +19,7 @@ from jitfuse.ops.core.registry import DEFINITIONS, Member, definition_of
 BY_TYPE: dict[type, type[DefaultHandler]] = {
     **containers.BY_TYPE,
     functools.partial: callables.Partial,
+    types.MappingProxyType: objects.ReadOnlyMapping,
     types.ModuleType: objects.Module,
     _runtime.Dispatcher: callables.CompiledFunction,
 }
@@ -58,8 +59,9 @@ def handler_for(value: Any) -> type[DefaultHandler]:
         return _BUILTINS[value]
     if issubclass(kind, _BUFFERS):
         return objects.Buffer
-    if handler := generators.handler_for(value):
-        return handler
+    for module in (generators, mapping, standard, objects):
+        if handler := module.handler_for(value):
+            return handler
     if _is_numpys(value):
         return callables.NumPy
     return callables.Function if kind is types.FunctionType else objects.Instance

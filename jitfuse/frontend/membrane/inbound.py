@@ -19,7 +19,7 @@ from jitfuse.base.errors import Unsupported
 from jitfuse.frontend.base_trace import BaseTrace
 from jitfuse.frontend.guards import layouts
 from jitfuse.frontend.guards.symbols import LARGEST_PARAMETER
-from jitfuse.frontend.inspection import kinds
+from jitfuse.frontend.inspection import bytecode, kinds
 from jitfuse.frontend.membrane import classes, containers, generators, handlers, objects, shadows
 from jitfuse.frontend.membrane.reads import Membrane, Role, held, other_role
 from jitfuse.frontend.membrane.release import Release
@@ -285,6 +285,24 @@ class Inbound(Membrane):
             self._changeable.append(slot)
         return self.adopt(handler)
 
+    def as_callee(self, value: Any) -> Any:
+        """Return a proxy for a real class or function that traced code holds and is about to call, if it needs one."""
+        is_real_function = type(value) is types.FunctionType and type(value.__globals__) is dict
+        if (
+            issubclass(type(value), type)
+            or objects.handler_for(value)
+            or (is_real_function and kinds.package_of(value) != "jitfuse")
+        ):
+            wrapped = self.wrap(value, self.constant(value, value.__name__), lambda: "called")
+            return wrapped if type(wrapped) in PROXIES else value
+        return value
+
+    def enter(self, code: types.CodeType) -> None:
+        if names := bytecode.names_in(code) - self.names:
+            self.names |= names
+            for cls in list(self.handed_out):
+                classes.guard_names(self, cls, names)
+
     def in_role(self, value: Any, role: Role) -> Any:
         if type(value) in PROXIES and type(handler := handler_of(value)) is objects.Class:
             return self._class(handler.real, handler.slot, role)
@@ -300,6 +318,7 @@ class Inbound(Membrane):
                 return Opaque(handler.real, handler.slot)
             if isinstance(handler, objects.Class) and kinds.is_plain_class(handler.real):
                 return handler.real
+            handler.used_as_data()  # type: ignore[attr-defined]
         elif type(value) is Range:
             return pinned_range(value)
         elif issubclass(type(value), np.ndarray):  # traced code could change it unseen

@@ -2,28 +2,38 @@
 
 from __future__ import annotations
 
+import contextlib
+import functools
+import gc
+import inspect
 import operator
+import threading
 import types
 from collections.abc import Mapping
 from typing import Any
 
 from jitfuse._runtime import MISSING, Dispatcher
 from jitfuse.base.walks import Visit
+from jitfuse.frontend.base_trace import BaseTrace
 from jitfuse.frontend.inspection import frames, kinds
+from jitfuse.frontend.inspection.instances import is_slot
 from jitfuse.frontend.membrane import classes, generators
 from jitfuse.frontend.membrane.default import DefaultHandler
 from jitfuse.frontend.membrane.numpy_calls import call_numpy
+from jitfuse.frontend.membrane.packages import enters_a_package, is_open_class
 from jitfuse.frontend.membrane.reads import Membrane, reader
 from jitfuse.frontend.membrane.shadows import CONSTRUCTORS, real_classes, real_type
 from jitfuse.frontend.phase import EAGER, PLANNING
-from jitfuse.frontend.stand_ins.proxy import PROXIES, BufferProxy, Proxy, handler_of
+from jitfuse.frontend.stand_ins.proxy import OPERATIONS, PROXIES, BufferProxy, MappingProxy, Proxy, handler_of
 from jitfuse.ops.core.array import ARITHMETIC, RELATIONS
 from jitfuse.ops.core.purity import is_pure
 from jitfuse.ops.core.registry import definition_of
 
 _BINDS_LIKE_A_FUNCTION = 1 << 17
+_CACHED = type(functools.cache(len))
 _BINARY = frozenset({*RELATIONS, *(prefix + name for name in [*ARITHMETIC, "divmod"] for prefix in ("", "r", "i"))})
-_PLAIN_LOOKUP = (object.__getattribute__, types.SimpleNamespace.__getattribute__)
+_PLAIN = (object, types.SimpleNamespace, threading.local)  # whose attributes work in the usual way
+_PLAIN_LOOKUP, _PLAIN_STORE = ([getattr(cls, name) for cls in _PLAIN] for name in ("__getattribute__", "__setattr__"))
 
 
 def lookup(cls: type, name: str) -> Any:
@@ -31,6 +41,10 @@ def lookup(cls: type, name: str) -> Any:
         if name in (namespace := vars(base)):
             return namespace[name]
     return MISSING
+
+
+def _of_this_thread(local: threading.local) -> dict[str, Any]:
+    return threading.local.__getattribute__(local, "__dict__")
 
 
 def _is_compiled_function(value: Any) -> bool:
@@ -78,9 +92,12 @@ class _Typed(DefaultHandler):
             )
         if kind is property and instance is not None and found.fget:
             return membrane.wrap(found.fget, membrane.constant(found.fget))(instance)
-        if kind.__flags__ & _BINDS_LIKE_A_FUNCTION or _is_compiled_function(found):
+        if kind.__flags__ & _BINDS_LIKE_A_FUNCTION or _is_compiled_function(found) or kind is _CACHED:
             function = membrane.wrap(found, slot)
             return function if instance is None else types.MethodType(function, instance)
+        if type(getter := lookup(kind, "__get__")) is types.FunctionType and kind.__module__ != "functools":
+            owner = Class(membrane, cls, None).as_argument()
+            return membrane.wrap(getter, membrane.constant(getter))(membrane.wrap(found, slot), instance, owner)
         return MISSING if hasattr(kind, "__get__") else membrane.wrap(found, slot, frames.role)
 
 
@@ -102,11 +119,25 @@ class Instance(_Typed):
                 raise
         return self.membrane.wrap(fallback, slot)(self.proxy, name)
 
+    @property
+    def _has_dict(self) -> bool:
+        return bool(type(self.real).__dictoffset__) or type(self.real) is threading.local
+
+    def _namespace(self) -> tuple[dict[str, Any], int | None]:
+        """Return the instance's dict and its slot. That of a `threading.local` is the calling thread's."""
+        if issubclass(type(self.real), threading.local):
+            return _of_this_thread(self.real), self.membrane.read("call", self.slot, _of_this_thread)
+        return object.__getattribute__(self.real, "__dict__"), self.membrane.read("instance_dict", self.slot, None)
+
     def _plain_attribute(self, cls: type, name: str) -> Any:
         membrane = self.membrane
         found, slot = self._find(cls, name)
         overrides = hasattr(type(found), "__set__") or hasattr(type(found), "__delete__")
-        if type(found) is types.MemberDescriptorType and not kinds.is_library_class(found.__objclass__):
+        if self.local and name in self.fields and (is_slot(found) or not overrides):
+            return self.fields[name]
+        if self.local and is_slot(found):
+            found = MISSING
+        elif is_slot(found):
             if (value := self.trace.journal.find(self.real, found)) is not MISSING:
                 return membrane.in_role(value, frames.role)
             try:
@@ -117,17 +148,13 @@ class Instance(_Typed):
             where = membrane.read("call", self.slot, reader(found), f".{name}")
             self.trace.sharing.note_read(self.real, found, value, where)
             return membrane.field(value, where, name, frames.role)
-        if cls.__dictoffset__ and (name == "__dict__" or not overrides):
-            namespace = object.__getattribute__(self.real, "__dict__")
-            where = None if self.local else membrane.read("instance_dict", self.slot, None)
+        if name == "__dict__" and self.local and cls.__dictoffset__:
+            return self.fields if self.fields is vars(self.real) else DefaultHandler.attribute(self, name)
+        if self._has_dict and not self.local and (name == "__dict__" or not overrides):
+            namespace, where = self._namespace()
             if name == "__dict__":
-                return namespace if self.local else membrane.wrap(namespace, where)
-            value = (
-                namespace.get(name, MISSING)
-                if self.local
-                else membrane.item(namespace, where, name, f".{name}", frames.role)
-            )
-            if value is not MISSING:
+                return membrane.wrap(namespace, where)
+            if (value := membrane.item(namespace, where, name, f".{name}", frames.role)) is not MISSING:
                 return value
         if found is MISSING:
             raise AttributeError(f"{cls.__name__!r} object has no attribute {name!r}", name=name, obj=self.real)
@@ -166,8 +193,10 @@ class Instance(_Typed):
             result = method(*args)
             return self.trace.outbound.copy_out(result) if name in ("bool", "float", "int", "index") else result
         inherited = found is vars(object).get(f"__{name}__", MISSING)
-        if name == "setattr" and (inherited or found is vars(types.SimpleNamespace).get("__setattr__")):
+        if name == "setattr" and found in _PLAIN_STORE:
             return self._store(*args)
+        if name == "delattr" and inherited and self.local and args[0] in self.fields:
+            return self.fields.__delitem__(args[0])
         if name == "ne" and inherited:
             equal = self.special("eq", args)
             return equal if equal is NotImplemented else not equal
@@ -181,23 +210,25 @@ class Instance(_Typed):
         (found, slot), membrane = self._find(type(self.real), name), self.membrane
         if type(found) is property and found.fset:
             self.membrane.wrap(found.fset, self.membrane.constant(found.fset))(self.proxy, value)
-        elif self.local and not hasattr(type(found), "__set__"):
-            vars(self.real)[name] = value
-        elif type(found) is types.MemberDescriptorType and not kinds.is_library_class(found.__objclass__):
+        elif self.local and (is_slot(found) or (self._has_dict and not hasattr(type(found), "__set__"))):
+            self.fields[name] = value
+        elif is_slot(found):
             if not self.trace.journal.store(self.real, self.slot, found, value):
-                super().special("setattr", (name, value))
-        elif (
-            hasattr(type(found), "__set__") or hasattr(type(found), "__delete__") or not type(self.real).__dictoffset__
-        ):
-            super().special("setattr", (name, value))
+                self._store_for_real(name, value)
+        elif type(setter := lookup(type(found), "__set__")) is types.FunctionType:
+            membrane.wrap(setter, membrane.constant(setter))(membrane.wrap(found, slot), self.proxy, value)
+        elif hasattr(type(found), "__set__") or hasattr(type(found), "__delete__") or not self._has_dict:
+            self._store_for_real(name, value)
         else:
             membrane.test("type", slot, type(found))
-            namespace, where = (
-                object.__getattribute__(self.real, "__dict__"),
-                membrane.read("instance_dict", self.slot, None),
-            )
-            if not membrane.store_item(namespace, where, name, value, f".{name}"):
-                super().special("setattr", (name, value))
+            if not membrane.store_item(*self._namespace(), name, value, f".{name}"):
+                self._store_for_real(name, value)
+
+    def _store_for_real(self, name: str, value: Any) -> None:
+        """Make a store that the class's own `__setattr__`, if it has one, has already passed on."""
+        stores = (vars(base).get("__setattr__") for base in type(self.real).__mro__)
+        store = next(found for found in stores if found in _PLAIN_STORE)
+        self.trace.effect(f"an assignment to .{name} of {self.description}", store, (self.proxy, name, value))
 
 
 class Buffer(Instance):
@@ -266,30 +297,87 @@ class Class(_Typed):
             return call_numpy(self.trace, cls, args, kwargs)
         if kinds.is_plain_class(cls):
             return cls(*args, **kwargs)
-        if type(cls).__call__ is type.__call__:
-            new = self._find(cls, "__new__")[0]
+        if lookup(type(cls), "__call__") is type.__call__:
+            self._find(cls, "__new__")
             if kinds.is_namedtuple(cls) and str(cls.__new__.__module__).startswith("namedtuple_"):
                 classes.hand_out(membrane, cls)
                 return cls(*args, **kwargs)
-            if self._can_be_local(cls, new):
-                return self._instantiate(args, kwargs)
+            if _can_be_local(self.trace, cls):
+                with self.trace.following(cls) if enters_a_package(self.trace, cls) else contextlib.nullcontext():
+                    return self._instantiate(args, kwargs)
         return super().call(args, kwargs)
 
-    def _can_be_local(self, cls: type, new: Any) -> bool:
-        slots = any(vars(base).get("__slots__") for base in cls.__mro__)
-        return (
-            new is vars(object)["__new__"]
-            and not (slots or hasattr(cls, "__del__") or kinds.is_library_class(cls) or self.trace.phase is EAGER)
-            and type(lookup(cls, "__init__")) is types.FunctionType
-        )
-
     def _instantiate(self, args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> Any:
-        instance = Instance(self.membrane, object.__new__(self.real), None)
-        instance.local = True
-        self.membrane.adopt(instance)
-        if instance._method("init")[1](*args, **kwargs) is not None:
-            raise TypeError("__init__() should return None")
-        return instance.proxy
+        if is_plain := lookup(self.real, "__new__") is object.__new__:
+            made = _new_instance(self.membrane, self.real)
+        else:
+            made = self.attribute("__new__")(self.as_argument(), *args, **kwargs)
+        if (
+            type(made) in PROXIES
+            and isinstance(instance := handler_of(made), Instance)
+            and isinstance(instance.real, self.real)
+        ):
+            if (init := instance._method("init")[1]) and init(*args, **kwargs) is not None:
+                raise TypeError("__init__() should return None")
+            if not init and is_plain and (args or kwargs):
+                raise TypeError(f"{self.real.__name__}() takes no arguments")
+        return made
+
+
+def _can_be_local(trace: BaseTrace, cls: type) -> bool:
+    """Return whether an instance is no more than its attributes, so that a plan can make it when it is needed."""
+    is_in_python = not any(map(kinds.is_compiled_class, cls.__mro__[:-1])) and not inspect.isabstract(cls)
+    has_code = (init := lookup(cls, "__init__")) is object.__init__ or type(init) is types.FunctionType
+    is_plain = is_in_python and has_code and cls is not object and not hasattr(cls, "__del__")
+    return is_plain and trace.phase is not EAGER and is_open_class(trace, cls)
+
+
+def _new_instance(membrane: Membrane, cls: type) -> Any:
+    instance = Instance(membrane, object.__new__(cls), None)
+    instance.local = True
+    return membrane.adopt(instance)
+
+
+class OfObject(DefaultHandler):
+    """A method of `object` that a class calls to get past its own: `__new__`, `__setattr__` or `__getattribute__`."""
+
+    is_guarded_by_identity = True
+
+    def call(self, args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> Any:
+        first = real_classes(args[0]) if len(args) == 1 and not kwargs else None
+        if self.real is object.__new__ and issubclass(type(first), type) and _can_be_local(self.trace, first):
+            return _new_instance(self.membrane, first)
+        if args and type(args[0]) in PROXIES and type(instance := handler_of(args[0])) is Instance and not kwargs:
+            if self.real is object.__setattr__ and len(args) == 3 and type(args[1]) is str:
+                return instance._store(*args[1:])
+            if self.real is object.__getattribute__ and len(args) == 2 and type(args[1]) is str:
+                return instance._plain_attribute(type(instance.real), args[1])
+        return super().call(args, kwargs)
+
+
+class ReadOnlyMapping(DefaultHandler):
+    """A `types.MappingProxyType`, which is read as the mapping behind it is."""
+
+    proxy_type = MappingProxy
+
+    def _mapping(self) -> Any:
+        return self.membrane.wrap(_behind(self.real), self.membrane.read("call", self.slot, _behind))
+
+    def attribute(self, name: str) -> Any:
+        return getattr(self._mapping(), name) if name in ("get", "keys", "values", "items") else super().attribute(name)
+
+    def special(self, name: str, args: tuple[Any, ...]) -> Any:
+        is_read = name in ("getitem", "contains", "len", "iter", "reversed", "bool")
+        return OPERATIONS[name](self._mapping(), *args) if is_read else super().special(name, args)
+
+
+def _behind(view: types.MappingProxyType[Any, Any]) -> Any:
+    return gc.get_referents(view)[0]
+
+
+def handler_for(value: Any) -> type[DefaultHandler] | None:
+    is_objects = any(value is each for each in (object.__new__, object.__setattr__, object.__getattribute__))
+    return OfObject if is_objects else None
 
 
 class Super(_Typed):

@@ -19,6 +19,7 @@ import numpy as np
 from jitfuse._runtime import MISSING
 from jitfuse.base.callers import call_as_user
 from jitfuse.base.walks import Visit, Walk
+from jitfuse.frontend.callbacks import results
 from jitfuse.frontend.inspection import frames, kinds
 from jitfuse.frontend.inspection.cells import contents
 from jitfuse.frontend.membrane.reads import Membrane
@@ -235,9 +236,11 @@ class Outbound:
             self.sweep()
         call = call_as_user if _looks_up_the_stack(function, real_args) else frames.call_from_traced_line
         try:
-            result = call(*resolved(function, real_args), real_kwargs)
+            result = [call(*resolved(function, real_args), real_kwargs)]
         finally:
             if self.escaped and self._trace.phase is not EAGER:
                 self._watch_escaped()
             self._membrane.cells.refresh()
-        return result if fresh else self._membrane.wrap(result)
+        if self._trace.lessons.wants_samples and (place := frames.place_in_source()):
+            self._trace.lessons.note_sample(place, results.form_of(result, 0))
+        return result[0] if fresh else self._membrane.wrap(result[0])

@@ -8,6 +8,7 @@ from __future__ import annotations
 import abc
 import builtins
 import functools
+import importlib.util
 import sys
 import types
 import weakref
@@ -17,6 +18,8 @@ from typing import Any, Protocol
 from jitfuse._runtime import MISSING
 from jitfuse.base.errors import Unsupported
 from jitfuse.frontend.base_trace import BaseTrace
+from jitfuse.frontend.effects.journal import Undecided
+from jitfuse.frontend.effects.results import Guarded
 from jitfuse.frontend.inspection import bytecode, frames
 from jitfuse.frontend.inspection.cells import Cells, contents, may_be_rebound
 from jitfuse.frontend.membrane.tripwire import Tripwire
@@ -26,6 +29,7 @@ from jitfuse.frontend.stand_ins.tracer import Tracer
 
 Role = Callable[[], bytecode.Role]  # asked only for a class, as it reads bytecode
 
+_CONTENTS = vars(types.CellType)["cell_contents"]
 _LAZY_IMPORT = getattr(types, "LazyImportType", None)  # from Python 3.15
 
 
@@ -33,6 +37,11 @@ _LAZY_IMPORT = getattr(types, "LazyImportType", None)  # from Python 3.15
 def reader(descriptor: Any) -> Any:
     """Return a descriptor's getter, as the same object each time, so that the guards read a slot once."""
     return descriptor.__get__
+
+
+@functools.cache
+def _cell_at(position: int) -> Callable[[types.FunctionType], types.CellType]:
+    return lambda function: function.__closure__[position]  # type: ignore[index]
 
 
 def other_role() -> bytecode.Role:
@@ -65,6 +74,7 @@ class Membrane(abc.ABC):
         self._scopes: dict[tuple[int, int], frames.Scope] = {}
         self.depth = 0  # of calls of clones
         self.handed_out: set[type] = set()
+        self.names: set[str] = set()  # that the traced code so far has in it
         self._dicts: dict[int, dict[int, None]] = {}  # the slots of each that was read or stored to, by its id
         self.cell_places: dict[int, tuple[int | None, int]] = {}  # by the id of a copy: a function's slot, a position
         self.compares_identity = self.has_tuple_proxy = False
@@ -90,10 +100,9 @@ class Membrane(abc.ABC):
         return self._scopes[key]
 
     def local_instances(self) -> list[Any]:
-        """Return the instances that traced code has made and that have not escaped."""
-        return [
-            real for traced, _, real in self._known.values() if type(traced) in PROXIES and handler_of(traced).local
-        ]
+        """Return the attributes of each instance that traced code has made and that has not escaped."""
+        handlers = (handler_of(traced) for traced, _, _ in self._known.values() if type(traced) in PROXIES)
+        return [handler.fields for handler in handlers if handler.local]
 
     def remember(self, real: Any, traced: Any, slot: int | None = None) -> None:
         """Have traced code get this same stand-in if the real object comes in again."""
@@ -153,7 +162,7 @@ class Membrane(abc.ABC):
         self.note_dict(mapping, slot)
         return self.trace.journal.store(mapping, slot, key, value, ("item", suffix or f"[{key!r}]"))
 
-    def note_dict(self, mapping: dict[Any, Any], slot: int | None) -> None:
+    def note_dict(self, mapping: dict[Any, Any] | types.CellType, slot: int | None) -> None:
         if slot is not None:
             self._dicts.setdefault(id(mapping), {})[slot] = None
 
@@ -183,8 +192,10 @@ class Membrane(abc.ABC):
         return value if value is MISSING else self.wrap(value, None, frames.role)
 
     def import_module(self, name: str, *args: Any) -> Any:
-        if self.trace.flow and name not in sys.modules:  # the call may never come this way
-            self.trace.give_up_plan(f"the first import of {name or 'a module'}")
+        scope, _, _, level = args
+        full = importlib.util.resolve_name("." * level + name, scope.get("__package__")) if level else name
+        if self.trace.flow and full not in sys.modules:  # the call may never come this way
+            self.trace.give_up_plan(f"the first import of {full}")
         module = builtins.__import__(name, *args)
         return self.item(sys.modules, self.constant(sys.modules), module.__name__, module.__name__)
 
@@ -192,7 +203,16 @@ class Membrane(abc.ABC):
         """Return what a clone of a function gets for one of its cells."""
         real, code = function.__closure__[position], function.__code__
         name = code.co_freevars[position]
-        slot = self.read("cell", function_slot, position, name, absolute=True)
+        owner = None
+        if self.trace.flow and may_be_rebound(code, name) and contents(real) is not MISSING:
+            owner = self.read("call", function_slot, _cell_at(position), f"the cell of {name}", absolute=True)
+            slot = self.read("call", owner, reader(_CONTENTS), name, absolute=True)
+            self.note_dict(real, owner)
+            self.trace.sharing.note_read(real, _CONTENTS, contents(real), slot)
+            if name in bytecode.assigned_names(code):
+                self.trace.history.variation.expect_to_vary(name)
+        else:
+            slot = self.read("cell", function_slot, position, name, absolute=True)
         if contents(real) is MISSING:
             self.test("is", slot, MISSING)
         if self.trace.phase is EAGER and may_be_rebound(code, name):
@@ -204,7 +224,35 @@ class Membrane(abc.ABC):
 
         made = self.cells.copy(real, slot, wrap, code, name)
         self.cell_places[id(made)] = function_slot, position
+        self.cells.note_slot(made, owner)
+        if owner is not None:
+            self.show_stored_cells()
         return made
+
+    def store_cell(self, copy: types.CellType, value: Any) -> bool:
+        """Offer a store to the original of a copied cell to the journal, and return whether the journal took it."""
+        original, slot = self.cells.original(copy), self.cells.slot_of_original(copy)
+        is_taken = self.trace.journal.store(original, slot, _CONTENTS, value)
+        self.show_stored_cells()
+        return is_taken
+
+    def show_stored_cells(self) -> None:
+        """Let every copy of a cell show the store that waits for it. One of several kinds of value leaves it empty."""
+
+        def stored(original: types.CellType, otherwise: Any) -> Any:
+            store = self.trace.journal.stores.get((id(original), _CONTENTS))
+            return otherwise if not store else MISSING if issubclass(type(store.value), Undecided) else store.value
+
+        self.cells.show(stored)
+
+    def slots_of(self, owner: Guarded) -> list[int]:
+        """Return all the slots that hold an object which is stored to."""
+        return [owner.slot, *self._dicts.get(id(owner.real), ())]
+
+    def arrays(self) -> dict[int, Any]:
+        """Return the arrays that have come in so far, by their slots."""
+        known = self._known.values()
+        return {slot: real for traced, slot, real in known if type(traced) is Tracer and traced._slot == slot}
 
     # Wrapping
 

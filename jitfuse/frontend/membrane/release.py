@@ -93,7 +93,7 @@ class Release:
         self._keeps_proxies = cells.may_be_rebound()
         cells.rewrap()
         for instance in self._membrane.local_instances():
-            walk(vars(instance))
+            walk(instance)
         for frame in filter(self._is_ours, frames.traced()):
             walk(frame)
             is_in_loop = bytecode.is_in_loop(frame.f_code, frame.f_lasti)

@@ -12,13 +12,14 @@ from typing import Any
 import numpy as np
 
 from jitfuse.frontend.base_trace import BaseTrace
+from jitfuse.frontend.inspection.kinds import Unknown
 from jitfuse.frontend.membrane import containers
 from jitfuse.frontend.phase import PLANNING
 from jitfuse.frontend.rolling import iterables
 from jitfuse.frontend.stand_ins.facades import Facade, is_stand_in_method
 from jitfuse.frontend.stand_ins.number import Number, calculate, is_arithmetic, is_number, symbolic
 from jitfuse.frontend.stand_ins.proxy import PROXIES, handler_of
-from jitfuse.frontend.stand_ins.tracer import Tracer, look_alike, type_of
+from jitfuse.frontend.stand_ins.tracer import Tracer, look_alike, possible_types, type_of
 from jitfuse.ops.core.convert import leaves
 
 _NAMES = """abs all any ascii bin chr delattr divmod format getattr hash hex issubclass iter next
@@ -32,10 +33,17 @@ TRANSPARENT = frozenset({
 }) - {operator.concat, operator.iconcat}  # fmt: skip
 
 
+def _known(proxy: Any) -> Any:
+    """Return the object behind a proxy, for code that depends on its type."""
+    if type(real := handler_of(proxy).real) is Unknown:
+        handler_of(proxy).traced_class()
+    return real
+
+
 def real_type(value: Any) -> type:
     kind = type(value)
     if kind in PROXIES:
-        return type(handler_of(value).real)
+        return type(_known(value))
     if kind is types.MethodType and is_stand_in_method(value):
         return type(_look_alike(value))
     return type_of(value) if kind is Tracer else value.__class__ if kind is Number or issubclass(kind, Facade) else kind
@@ -44,7 +52,7 @@ def real_type(value: Any) -> type:
 def real_classes(classes: Any) -> Any:
     if type(classes) is tuple:
         return tuple(map(real_classes, classes))
-    return handler_of(classes).real if type(classes) in PROXIES else classes
+    return _known(classes) if type(classes) in PROXIES else classes
 
 
 def _look_alike(value: Any) -> Any:
@@ -53,13 +61,17 @@ def _look_alike(value: Any) -> Any:
         return look_alike(value)
     if type(value) is types.MethodType and is_stand_in_method(value):
         return getattr(_look_alike(value.__self__), value.__name__)
-    return handler_of(value).real if type(value) in PROXIES else value._real if type(value) is Number else value
+    return _known(value) if type(value) in PROXIES else value._real if type(value) is Number else value
 
 
 def _isinstance(trace: BaseTrace, value: Any, classes: Any, /) -> bool:
     classes = real_classes(classes)
     if type(value) in PROXIES and any(getattr(cls, "_is_protocol", False) for cls in leaves(classes)):
         return trace.effect("a test against a protocol", isinstance, (value, classes), keeps=False)
+    if type(value) is Tracer and len(kinds := possible_types(value)) > 1:
+        outcomes = {isinstance(kind(), classes) for kind in kinds}
+        if len(outcomes) == 1:
+            return outcomes.pop()
     return isinstance(_look_alike(value), classes)
 
 

@@ -27,6 +27,7 @@ _ROUNDINGS: dict[Any, Any] = {
     operator.gt: (math.ceil, math.floor), operator.le: (math.ceil, math.floor),
 }  # fmt: skip
 _TESTS = (*_ROUNDINGS, operator.eq, operator.ne)
+TO_TEXT = (str, repr, format)
 _TO_INT = (int, round, math.floor, math.ceil)  # which may give a size, as `int(0.8 * len(x))` does
 
 
@@ -39,6 +40,8 @@ class NumberOwner(Owner, Protocol):
     def still_planning(self) -> bool: ...
 
     def pin(self, slot: int, value: Any) -> None: ...
+
+    def before_formatting(self, size: ix.Index | None) -> None: ...
 
     def tracer_for_size(self, size: ix.Expr) -> Tracer: ...
 
@@ -203,9 +206,14 @@ def _operator(function: Callable[..., Any], reflected: bool) -> Callable[..., An
 
 
 def _concretising(function: Callable[..., Any]) -> Callable[..., Any]:
-    if function in (bool, int):
-        return lambda self: calculate(self._trace, function, (self,), stays_traced=False)
-    return lambda self, *args: function(pinned(self), *args)
+    def concretise(self: Number, *args: Any) -> Any:
+        if self._trace.flow and (function in TO_TEXT or frames.is_formatting()):
+            self._trace.before_formatting(symbolic(self))
+        if function in (bool, int):
+            return calculate(self._trace, function, (self,), stays_traced=False)
+        return function(pinned(self), *args)
+
+    return concretise
 
 
 for _name, _function in CONCRETISERS.items():

@@ -11,7 +11,9 @@ from typing import Any
 
 from jitfuse._runtime import Exporter
 from jitfuse.base.walks import Visit
+from jitfuse.codegen.properties import cached_property
 from jitfuse.frontend.inspection import frames
+from jitfuse.frontend.inspection.instances import fill, slots_of
 from jitfuse.frontend.phase import EAGER
 from jitfuse.frontend.stand_ins import holders
 from jitfuse.frontend.stand_ins.facades import method_maker
@@ -151,6 +153,11 @@ class Handler:
     def call_method(self, name: str, args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> Any:
         raise NotImplementedError
 
+    @cached_property
+    def fields(self) -> dict[str, Any]:
+        """The attributes of an instance that traced code has made. They are its own dict, unless it has slots."""
+        return vars(self.real) if type(self.real).__dictoffset__ and not slots_of(type(self.real)) else {}
+
     @property
     def holds_stand_ins(self) -> bool:
         return self.local
@@ -159,5 +166,6 @@ class Handler:
         """Return the real object, for a walk that converts the stand-ins in it."""
         if self.local:
             self.local = False
-            yield from holders.rewrite(vars(self.real))
+            yield from holders.rewrite(self.fields)
+            fill(self.real, self.fields)
         return self.real

@@ -38,12 +38,12 @@ class AbstractValue(NamedTuple):
     itemsize: int
     nbytes: int
     writeable: bool
-    is_union: bool = False  # whether the data decide its type, so that the other facts are of one option
+    kinds: tuple[type, ...] = ()  # if the data decide its type, all that it may have; the other facts are of one
 
     @staticmethod
     def of(a: Array | Masked | Either | OneOf) -> AbstractValue:
         if isinstance(a, Either):
-            return AbstractValue.of(a.payloads[-1])._replace(kind=a.types.members[-1], is_union=True)
+            return AbstractValue.of(a.payloads[-1])._replace(kind=a.types.members[-1], kinds=tuple(a.types.members))
         if isinstance(a, OneOf):
             return AbstractValue.of(a.options[0])
         if isinstance(a, Masked):
@@ -166,9 +166,13 @@ def is_pending(tracer: Tracer) -> bool:
 
 def type_of(tracer: Tracer) -> type:
     """Return the type that a tracer stands for, or give up the plan if the data decide it."""
-    if is_pending(tracer) and tracer._real.is_union:
+    if is_pending(tracer) and tracer._real.kinds:
         tracer._trace.give_up_plan("Python needs the type of a number, which depends on the data")
     return tracer.__class__
+
+
+def possible_types(tracer: Tracer) -> tuple[type, ...]:
+    return (is_pending(tracer) and tracer._real.kinds) or (tracer.__class__,)
 
 
 def look_alike(tracer: Tracer) -> Any:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import ast
 from typing import Any, NamedTuple
 
-from jitfuse.frontend.syntax import trees
+from jitfuse.frontend.syntax import normal_form, trees
 
 Names = frozenset[str]
 
@@ -20,6 +20,7 @@ class _Targets(NamedTuple):
 
 
 def _overwritten(node: ast.stmt) -> set[str]:
+    node = getattr(node, "call", node)
     targets: Any = node.targets if isinstance(node, ast.Assign) else ()
     names = (name for target in targets for name in trees.walk(target) if isinstance(name, ast.Name))
     return {node.name} if isinstance(node, ast.FunctionDef) else {n.id for n in names if isinstance(n.ctx, ast.Store)}
@@ -28,7 +29,9 @@ def _overwritten(node: ast.stmt) -> set[str]:
 def reads(node: ast.AST) -> set[str]:
     """Return the names that a statement, or for a compound one its head, may read."""
     match node:
-        case ast.If(test=head) | ast.While(test=head) | ast.For(iter=head) | ast.With(items=[head]):
+        case normal_form.Enter():
+            return reads(node.call)
+        case ast.If(test=head) | ast.While(test=head) | ast.For(iter=head) | ast.With(items=[ast.withitem(head)]):
             return trees.mentioned(head)
         case ast.Try():
             return set()
@@ -70,7 +73,8 @@ class Liveness:
             case ast.For() | ast.While():
                 return self._loop(node, live, targets) - {position_of(node)}
             case ast.With():  # which may swallow an exception
-                return self._block(node.body, live, targets._replace(on_error=targets.on_error | own | live))
+                manager = trees.mentioned(node.items[0].context_expr)
+                return self._block(node.body, live, targets._replace(on_error=targets.on_error | manager | live)) | own
             case ast.Try():
                 return self._try(node, live, targets)
         return own.union(live - _overwritten(node))
@@ -89,4 +93,6 @@ class Liveness:
         """A handler may start anywhere in the body, and go on to anything that can follow the statement."""
         on_error = live.union(*targets, trees.mentioned(*node.handlers, *node.finalbody))
         inner = targets._replace(on_error=on_error)
+        for handler in node.handlers:
+            self._block(handler.body, on_error, inner)
         return self._block([*node.body, *node.orelse], self._block(node.finalbody, on_error, targets), inner)

@@ -16,6 +16,13 @@ from jitfuse.frontend.syntax.trees import hidden, statements
 _PLACES = (ast.Subscript, ast.Attribute)
 
 
+class Enter(ast.stmt):
+    """The call of `__enter__` for the `with` statement that comes next. Python itself never runs both."""
+
+    _fields = ("call",)
+    call: ast.Assign | ast.Expr
+
+
 def _variable(name: str, origin: ast.AST) -> ast.expr:
     return trees.expression("V", origin, V=name)
 
@@ -85,10 +92,14 @@ def _loop(node: trees.Loop) -> list[ast.stmt]:
 def _with(node: ast.With) -> list[ast.stmt]:
     item, *others = node.items
     body = _with(trees.changed(node, items=others)) if others else block(node.body)
+    names = {"M": hidden("manager", item.context_expr), "E": hidden("entered", item.context_expr)}
     if item.optional_vars:
-        return [trees.changed(node, items=[item], body=body)]
-    name = hidden("manager", item.context_expr)
-    return statements("M = V\nwith M: BODY", node, M=name, V=item.context_expr, BODY=body)
+        body = _assignments(item.optional_vars, _variable(names["E"], node), node) + body
+    template = (
+        "M = V\nE = M.__enter__()\nwith M as E: BODY" if item.optional_vars else "M = V\nM.__enter__()\nwith M: BODY"
+    )
+    first, call, rest = statements(template, item.context_expr, V=item.context_expr, BODY=body, **names)
+    return [first, trees.placed(Enter(call), call), trees.placed(rest, node)]
 
 
 def _statement(node: ast.stmt) -> list[ast.stmt]:
@@ -112,7 +123,8 @@ def _statement(node: ast.stmt) -> list[ast.stmt]:
             return _with(node)
         case ast.Try():
             parts = {name: block(getattr(node, name)) for name in ("body", "orelse", "finalbody")}
-            return [trees.changed(node, **parts)]
+            handlers = [trees.changed(handler, body=block(handler.body)) for handler in node.handlers]
+            return [trees.changed(node, handlers=handlers, **parts)]
     return [node]
 
 

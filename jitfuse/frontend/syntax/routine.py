@@ -52,6 +52,7 @@ class Routine:
     ) -> None:
         """`own` and `outer` are its variables and those that it shares. `results` are read once it has ended."""
         self.definition, self.body = definition, body
+        self.is_function = False  # or else a part of one
         self.builtin = ""  # a name that must mean the builtin
         self.extends = ""  # a variable that must hold a list
         self.own = frozenset(own | {name for name in trees.assigned(*body) if name[0] == "." and name not in outer})
@@ -73,6 +74,8 @@ class Routine:
             self.locations[node] = Location(parent, field, block)
             for name in _BLOCKS if isinstance(node, ast.If | trees.Loop | ast.With | ast.Try) else ():
                 self._locate(node, name, getattr(node, name, []))
+            for handler in getattr(node, "handlers", ()):
+                self._locate(node, "handlers", handler.body)
 
     @cached_property
     def liveness(self) -> Liveness:
@@ -122,7 +125,9 @@ def _routine(definition: Definition) -> Routine | None:
         body = [_with_explicit_super(each, code.co_varnames[0]) for each in body]
     handlers = [n.name for each in body for n in trees.in_scope(each) if isinstance(n, ast.ExceptHandler) and n.name]
     own = {*trees.assigned(*body), *_parameter_names(node), *handlers} & {*code.co_varnames, *code.co_cellvars}
-    return Routine(definition, normal_form.block(body), own, frozenset(code.co_freevars))
+    routine = Routine(definition, normal_form.block(body), own, frozenset(code.co_freevars))
+    routine.is_function = True
+    return routine
 
 
 def routine_of(code: CodeType, module: dict[str, Any]) -> Routine | None:

@@ -65,6 +65,11 @@ class Definition:
         found = (node for root in body for node in trees.in_scope(root) if isinstance(node, ast.Global))
         return frozenset(name for node in found for name in node.names)
 
+    @cached_property
+    def assigns_outside(self) -> bool:
+        body = self.node.body if isinstance(self.node, ast.FunctionDef) else []
+        return any(isinstance(node, ast.Global | ast.Nonlocal) for root in body for node in trees.in_scope(root))
+
     def compiled(self, node: Function, free: Iterable[str]) -> CodeType:
         """Return the code of a function that stands in this one's place, and can see these variables."""
         statement: Any = node if isinstance(node, ast.FunctionDef) else trees.placed(ast.Expr(node), node)

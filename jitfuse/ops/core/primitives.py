@@ -176,13 +176,14 @@ def uncopied(node: Node) -> Node:
 def _check(value: Node, low: int, high: int, error: type[Exception], message: str, *size: Node) -> Node:
     """Add what raises unless a 0-d int64 is in a range, and return it."""
     program, graph = current(), current().graph
-    if program.control and program.control.needs_python_to_raise():
-        ends = (graph.elementwise(op, value, graph.constant(end)) for op, end in (("less", low), ("greater", high)))
-        program.exit_if(outside := graph.elementwise("bitwise_or", *ends), f"{error.__name__} is handled")
-        return outside
-    program.before_fallible()
+    if not (exits := program.needs_python_to_raise()):
+        program.before_fallible()
     if program.is_quick_to_peek(value) and not low <= (found := program.peek(value)) <= high:
         raise error(message.format(found, *map(program.peek, size)))
+    if exits:
+        ends = (graph.elementwise(op, value, graph.constant(end)) for op, end in (("less", low), ("greater", high)))
+        program.leave_error_to_python(outside := graph.elementwise("bitwise_or", *ends), f"{error.__name__} is handled")
+        return outside
     return graph.add(Check([value, *size], (), np.int64, low=low, high=high, error=error, message=message))
 
 
@@ -319,5 +320,6 @@ def host(
             node = program.graph.constant(result)
         arrays.append(new(node, order, scalar=isinstance(result, np.generic)))
     if step and exits:
-        program.exit_if(program.graph.add(Item([step], (), bool, position=len(results), order=())), f"{name} raised")
+        has_raised = program.graph.add(Item([step], (), bool, position=len(results), order=()))
+        program.leave_error_to_python(has_raised, f"{name} raised")
     return arrays

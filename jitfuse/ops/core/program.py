@@ -42,6 +42,7 @@ Map = tuple[ix.Index, ...]
 _current: contextvars.ContextVar[Program] = contextvars.ContextVar("program")
 current = _current.get
 
+RERUN = "rerun"  # the message of a check whose failure has Python run the whole call
 _LARGEST_PINNED_ARRAY = 4096
 _LEAST_REBUILT_SHARE = 0.6
 _REMEMBERED = Input | Host | Region | Item
@@ -177,6 +178,7 @@ class CallersStorage(Storage):
     def __init__(self, program: Program, node: Input, array: np.ndarray, strides: layout.Strides) -> None:
         super().__init__(program, node, layout.order_of(strides))
         self.slot: int = node.slot
+        self.is_frozen = node.frozen
         self.array, self._input, self.span = array, node, byte_bounds(array)
         self.memory: Node = node
         self.overlapping: list[CallersStorage] = []
@@ -265,6 +267,7 @@ class Program:
         sizes: Sizes | None = None,
         run_repeat: Callable[[Repeat, Sequence[Any]], Any] = evaluate.evaluate_node,
         is_checked: bool = False,
+        allows_reruns: Callable[[], bool] = lambda: False,
     ) -> None:
         """`pin(slot)` makes the plan hold only for this call's value of an input, or raises `Unsupported`.
 
@@ -286,6 +289,7 @@ class Program:
         self.guesses_draws = False  # as those copies have missed the turns of a repeat
         self.looked_at: set[Node] = set()  # the parameters of turns that were taken for constants
         self._pin, self._is_guarded, self._run_repeat = pin, is_guarded, run_repeat
+        self._allows_reruns = allows_reruns
         self._known: dict[Node, Any] = {}
         self._added: dict[Hashable, Node] = {}
         # Whether there has been such an error since the last check. As a storage, it is carried through repeats.
@@ -293,6 +297,8 @@ class Program:
         self.watched = 0  # the `ErrorState` at the current operation of a checked program
         self.watched_items: Node | None = None  # a mask, outside which NumPy would compute nothing
         self.may_warn = False
+        self.has_callback = False
+        self.has_rerun = False
         self.has_aliased_write = False  # to an input that overlaps another
 
     def active(self) -> ix.Binding:
@@ -332,6 +338,24 @@ class Program:
                 raise Unsupported(reason)
             self.fallible += 1
             self.control.exit_if(condition, reason)
+
+    @property
+    def can_rerun(self) -> bool:
+        """Whether the plan could give up here and have Python run the whole call, since nothing has happened yet."""
+        return not self.changes and self._allows_reruns()
+
+    def rerun_if(self, condition: Node) -> None:
+        """Have Python run the whole call where a 0-d bool holds."""
+        flag = self.graph.elementwise("cast", condition, dtype=np.int64)
+        self.graph.add(Check([flag], (), np.int64, low=0, high=0, error=_runtime.WouldWarn, message=RERUN))
+        self.has_rerun = True
+
+    def leave_error_to_python(self, condition: Node, reason: str) -> None:
+        """Exit where an operation fails, or else rerun the call, once `needs_python_to_raise` has said so."""
+        if self.control:
+            return self.exit_if(condition, reason)
+        self.fallible += 1
+        self.rerun_if(condition)
 
     def define(self, value: Node, low: int, limit: ix.Index, **options: Any) -> Define:
         """Make an int64 scalar, clamped to a range, a size for the rest of the open region."""
@@ -390,7 +414,15 @@ class Program:
         self._known[node] = np.array(copy.deepcopy(generator, self.generators), object)
         return node
 
+    def session(self, slot: int, sample: object) -> Node:
+        """Add the input through which callbacks reach the call that is running. Tracing sees the sample there."""
+        node = self.graph.add(Input((), (), object, slot=slot, strides=()))
+        self._known[node] = np.array(sample, object)
+        return node
+
     def input(self, slot: int, array: np.ndarray, shape: Shape, strides: layout.Strides) -> CallersStorage:
+        if self.has_callback and slot in self.inputs:  # which has added it before its first use
+            return self.inputs[slot]
         frozen = _runtime.frozen_owner(array) is not None
         steps = tuple(0 if n == 1 else s // array.itemsize for n, s in zip(shape, strides))
         node = self.graph.add(Input((), shape, array.dtype, slot=slot, strides=steps, frozen=frozen))
@@ -429,7 +461,9 @@ class Program:
 
     def needs_python_to_raise(self) -> bool:
         """Return whether the plan has to exit where an operation fails, so that Python does it again and raises."""
-        return self.control is not None and self.control.needs_python_to_raise()
+        if self.control and self.control.needs_python_to_raise():
+            return True
+        return self._is_guarded() and self.can_rerun
 
     def before_fallible(self, exits: bool = False) -> None:
         """Call this before adding a node that can raise, or that `exits` instead: earlier writes must have happened."""

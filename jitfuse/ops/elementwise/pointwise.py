@@ -13,10 +13,11 @@ from jitfuse.base.errors import Unsupported
 from jitfuse.codegen.records import record
 from jitfuse.ir.graph import broadcast_shapes
 from jitfuse.ops.core import fp_errors
-from jitfuse.ops.core.array import Array, Operand, Raw, result_order
+from jitfuse.ops.core.array import Array, Operand, Raw, Weak, result_order
 from jitfuse.ops.core.convert import as_dtype, asarray, is_number, result_type
 from jitfuse.ops.core.numeric import by_numpy, delivered, fresh, is_inexact, stand_in, xp
 from jitfuse.ops.core.primitives import cast, constant, filled, from_parts, parts
+from jitfuse.ops.core.program import current
 from jitfuse.ops.core.registry import Method, implements
 from jitfuse.ops.scalars import python_numbers
 
@@ -54,6 +55,8 @@ def rounded(a: Array, decimals: int = 0, out: Raw = None) -> Array:
 def _builtin_round(number: Operand, ndigits: int | None = None) -> Array:
     if ndigits is None:
         return python_numbers.whole("rint", number)
+    if type(number) is Weak and number.type is float and current().control and 0 <= ndigits <= 22:
+        return python_numbers.rounded_to_digits(number, ndigits)
     if type(number) is not Array or not number.is_scalar or number.dtype.kind not in "iuf":
         raise Unsupported("round() to some digits of anything but a real NumPy scalar")
     return rounded(number, ndigits)

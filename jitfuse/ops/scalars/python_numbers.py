@@ -213,6 +213,19 @@ for _name in ("floor", "ceil", "trunc"):
     implements(getattr(math, _name))(partial(_rounded, _name))
 
 
+def rounded_to_digits(x: Weak, digits: int) -> Array:
+    """Return `round(x, digits)`, for a power of ten that a float holds exactly.
+
+    Python rounds the exact product. The rounded one goes the same way, unless it has come to lie on a tie.
+    """
+    with fp_errors.unwatched():
+        scaled = _real(x) * 10.0**digits
+        nearest = xp.rint(scaled)
+        is_unclear = (abs(scaled - nearest) == 0.5) | ~(abs(scaled) < 2.0**51)
+        current().exit_if(is_unclear.node, "round() of a tie or of a large number")
+        return as_python(nearest / 10.0**digits)
+
+
 @implements(Method("item"))
 def _item(x: Array, /) -> Array:
     if x.size == 1 and x.dtype.kind in "iu":

@@ -40,6 +40,8 @@ def on_cpu(device: Any) -> None:
 def array(
     object: Raw, dtype: Any = None, *, copy: Any = True, order: Any = "K", subok: bool = False, ndmin: int = 0
 ) -> Array:
+    if isinstance(copy, np._CopyMode):
+        copy = None if copy is np._CopyMode.IF_NEEDED else copy is np._CopyMode.ALWAYS
     if copy is not None and not isinstance(copy, bool):
         raise Unsupported(f"copy={copy!r}")
     if type(object) is Array and not object.is_scalar:

@@ -21,6 +21,7 @@ from jitfuse.cache import Cache, cache_of
 from jitfuse.codegen import cache as kernels
 from jitfuse.frontend.call import capture
 from jitfuse.plan.plan import Plan
+from jitfuse.plan.steps import PYTHON_STEPS
 from jitfuse.reports import environment
 from jitfuse.reports.profile import ceilings, work
 from jitfuse.reports.profile.difference import Difference, difference
@@ -105,7 +106,7 @@ def _peak_bytes(call: Callable[[], Any], reset: Callable[[], None] | None) -> in
 def _unseen_bytes(plans: Sequence[Plan]) -> int:
     """Return the largest arena that tracemalloc misses: it is a NumPy array only if a NumPy step may keep a view."""
     return max(
-        (plan.data.arena_bytes for plan in plans if all(step.kind not in ("numpy", "draw") for step in plan.all_steps)),
+        (plan.data.arena_bytes for plan in plans if all(step.kind not in PYTHON_STEPS for step in plan.all_steps)),
         default=0,
     )
 

@@ -1,0 +1,27 @@
+"""Reads and fills the attributes of an instance, wherever they are kept, without running any of its class's code."""
+
+from __future__ import annotations
+
+import types
+from collections.abc import Mapping
+from typing import Any
+
+
+def is_slot(found: Any) -> bool:
+    """Return whether a class's attribute is one of the slots that it declares."""
+    return type(found) is types.MemberDescriptorType and "__slots__" in vars(found.__objclass__)
+
+
+def slots_of(cls: type) -> dict[str, Any]:
+    return {name: found for base in reversed(cls.__mro__) for name, found in vars(base).items() if is_slot(found)}
+
+
+def fill(instance: Any, attributes: Mapping[str, Any]) -> Any:
+    """Give an instance these attributes, and return it."""
+    slots = slots_of(type(instance))
+    for name, value in list(attributes.items()):
+        if name in slots:
+            slots[name].__set__(instance, value)
+        else:
+            vars(instance)[name] = value
+    return instance
