@@ -110,3 +110,93 @@ def pymoo(rng):
         "vectorized_cdist": (vectorized_cdist, x[:300], x[300:500]),
         "normalize": (normalize, x, np.zeros(10), np.full(10, 2.0)),
     }
+
+
+@library(SECOND, "scikit-learn")
+def scikit_learn(rng):
+    from sklearn import metrics, preprocessing
+    from sklearn.utils import extmath
+
+    truth, guess = rng.random((2, 1_000_000))
+    return {
+        "mean_absolute_percentage_error": (metrics.mean_absolute_percentage_error, truth + 1, guess + 1),
+        "r2_score": (metrics.r2_score, truth, guess),
+        "mean_poisson_deviance": (metrics.mean_poisson_deviance, truth, guess + 0.1),
+        "softmax": (extmath.softmax, truth.reshape(-1, 50)),
+        "scale": (preprocessing.scale, truth.reshape(-1, 20)),
+    }
+
+
+@library(SECOND, "trimesh")
+def trimesh(rng):
+    from trimesh import transformations, triangles, util
+
+    corners, points = rng.random((50_000, 3, 3)), rng.random((200_000, 3))
+    return {
+        "triangles.area": (triangles.area, corners),
+        "triangles.angles": (triangles.angles, corners),
+        "triangles.closest_point": (triangles.closest_point, corners, points[:50_000]),
+        "transform_points": (transformations.transform_points, points, transformations.euler_matrix(0.1, 0.2, 0.3)),
+        "unitize": (util.unitize, points),
+    }
+
+
+@library(SECOND, "librosa")
+def librosa(rng):
+    import librosa
+
+    sound, spectrum = rng.uniform(-1, 1, 500_000), rng.random((1025, 400))
+    return {
+        "amplitude_to_db": (librosa.amplitude_to_db, spectrum),
+        "hz_to_mel": (librosa.hz_to_mel, 4000 * abs(sound)),
+        "mu_compress": (librosa.mu_compress, sound),
+        "A_weighting": (librosa.A_weighting, 20 + 4000 * abs(sound)),
+        "spectral_flatness": (functools.partial(librosa.feature.spectral_flatness, S=spectrum),),
+    }
+
+
+@library(SECOND, "pyroomacoustics")
+def pyroomacoustics(rng):
+    import pyroomacoustics as pra
+
+    a, b, c, d = rng.random((4, 200_000))
+    return {
+        "great_circ_dist": (pra.doa.great_circ_dist, 1.0, a, b, c, d),
+        "spher2cart": (pra.doa.spher2cart, a, b),
+        "blackman_harris": (pra.windows.blackman_harris, 100_000),
+        "dB": (pra.dB, np.concatenate([a, b, c])),
+        "fractional_delay_filter_bank": (pra.fractional_delay_filter_bank, 10 * a[:2000]),
+    }
+
+
+@library(SECOND, "skyfield")
+def skyfield(rng):
+    from skyfield import earthlib, functions, nutationlib, precessionlib, timelib
+
+    days = 2451545.0 + 1e4 * rng.random(100_000)
+    return {
+        "iau2000b": (nutationlib.iau2000b, days[:2000]),
+        "compute_precession": (precessionlib.compute_precession, days[:30_000]),
+        "tdb_minus_tt": (timelib.tdb_minus_tt, days),
+        "to_spherical": (functions.to_spherical, rng.random((3, 100_000))),
+        "refraction": (earthlib.refraction, 80 * rng.random(300_000), 10.0, 1010.0),
+    }
+
+
+@library(SECOND, "numpy-financial")
+def numpy_financial(rng):
+    import numpy_financial as npf
+
+    rate, periods, value = (
+        rng.uniform(0.001, 0.02, 200_000),
+        rng.integers(12, 360, 200_000),
+        rng.uniform(1e3, 1e5, 200_000),
+    )
+    payment = npf.pmt(rate, periods, value)
+    return {
+        "fv": (npf.fv, rate, periods, -100.0, -value),
+        "pmt": (npf.pmt, rate, periods, value),
+        "nper": (npf.nper, rate, payment, value),
+        "ipmt": (npf.ipmt, rate, 5, periods, value),
+        "rate": (npf.rate, periods[:20_000], payment[:20_000], value[:20_000], 0.0),
+    }

@@ -20,11 +20,21 @@ def contents(cell: CellType) -> Any:
         return MISSING
 
 
-@functools.lru_cache(maxsize=1024)
+@functools.lru_cache(maxsize=64)
+def _declared_nonlocal(text: str) -> frozenset[str]:
+    lines = re.findall(r"\bnonlocal\b(.*)", text.replace("\\\n", " ")) if "nonlocal" in text else ()
+    return frozenset(name for line in lines for name in re.findall(r"\w+", line))
+
+
+@functools.lru_cache(maxsize=256)
+def _in_file(code: CodeType, file: str) -> frozenset[str] | None:
+    return _declared_nonlocal(text) if (text := "".join(linecache.getlines(file))) else None
+
+
 def may_be_rebound(code: CodeType, name: str) -> bool:
     """Return whether another function may assign this free variable. Only one in the same file could."""
-    text = "".join(linecache.getlines(code.co_filename)).replace("\\\n", " ")
-    return name != "__class__" and (not text or re.search(rf"\bnonlocal\b.*\b{re.escape(name)}\b", text) is not None)
+    declared = _in_file(code, code.co_filename)
+    return name != "__class__" and (declared is None or name in declared)
 
 
 @structure
