@@ -20,11 +20,21 @@ def contents(cell: CellType) -> Any:
         return MISSING
 
 
-@functools.lru_cache(maxsize=1024)
+@functools.lru_cache(maxsize=64)
+def _declared_nonlocal(text: str) -> frozenset[str]:
+    lines = re.findall(r"\bnonlocal\b(.*)", text.replace("\\\n", " ")) if "nonlocal" in text else ()
+    return frozenset(name for line in lines for name in re.findall(r"\w+", line))
+
+
+@functools.lru_cache(maxsize=256)
+def _in_file(code: CodeType, file: str) -> frozenset[str] | None:
+    return _declared_nonlocal(text) if (text := "".join(linecache.getlines(file))) else None
+
+
 def may_be_rebound(code: CodeType, name: str) -> bool:
     """Return whether another function may assign this free variable. Only one in the same file could."""
-    text = "".join(linecache.getlines(code.co_filename)).replace("\\\n", " ")
-    return name != "__class__" and (not text or re.search(rf"\bnonlocal\b.*\b{re.escape(name)}\b", text) is not None)
+    declared = _in_file(code, code.co_filename)
+    return name != "__class__" and (declared is None or name in declared)
 
 
 @structure
@@ -34,6 +44,8 @@ class _Copy:
     wrap: Callable[[Any, int | None], Any]
     variable: tuple[CodeType, str]
     seen: Any = MISSING
+    wrapped: Any = MISSING  # what that was wrapped as
+    slot: int | None = None  # of the original, if the guards hold that
 
     def update(self, slot: int | None) -> None:
         if (value := contents(self.original)) is not self.seen:
@@ -41,7 +53,7 @@ class _Copy:
             if value is MISSING:
                 del self.cell.cell_contents
             else:
-                self.cell.cell_contents = self.wrap(value, slot)
+                self.cell.cell_contents = self.wrapped = self.wrap(value, slot)
 
 
 class Cells:
@@ -58,6 +70,19 @@ class Cells:
 
     def original(self, cell: CellType) -> CellType | None:
         return self._copies[id(cell)].original if id(cell) in self._copies else None
+
+    def note_slot(self, cell: CellType, slot: int | None) -> None:
+        self._copies[id(cell)].slot = slot
+
+    def slot_of_original(self, cell: CellType) -> int | None:
+        return self._copies[id(cell)].slot
+
+    def show(self, stored: Callable[[CellType, Any], Any]) -> None:
+        """Fill each copy that may be assigned with `stored(original, what it was copied with)`."""
+        for made in (made for made in self._copies.values() if made.slot is not None):
+            made.cell.cell_contents = value = stored(made.original, made.wrapped)
+            if value is MISSING:
+                del made.cell.cell_contents
 
     def has_copied(self, original: CellType) -> bool:
         return any(made.original is original for made in self._copies.values())
