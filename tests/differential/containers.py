@@ -7,6 +7,7 @@ from differential.script import Script, indented, names_in
 from differential.writer import Writer
 
 _IMPORTS = ("import heapq", "from collections import Counter, defaultdict, deque")
+_DEFAULTS = ("defaultdict(int)", "defaultdict(lambda: 1.5)", "Counter()")
 
 
 def _number(g):
@@ -66,7 +67,8 @@ def _heap(g):
     return g.one_of(
         *[[f"heapq.heappush(h, {item})"]] * 4, [keep.format(f"heapq.heappushpop(h, {item})")],
         *[_unless_empty(g, "h", keep.format(g.one_of("heapq.heappop(h)", f"heapq.heapreplace(h, {item})")))] * 2,
-        [f"h.append({item})", "heapq.heapify(h)"], _unless_empty(g, "h", *_if(f"h[0] {g.one_of('<', '>=', '==')} {item}", "j += 1")),
+        [f"h.append({item})", "heapq.heapify(h)"],
+        _unless_empty(g, "h", *_if(f"h[0] {g.one_of('<', '>=', '==')} {item}", "j += 1")),
         _if("i % 6 == 5", g.one_of("h.sort()", "h = sorted(h, reverse=True)", "h.reverse()", f"h.insert(w, {item})")),
     )  # fmt: skip
 
@@ -122,7 +124,7 @@ def generated(rng):
     turn = [*_if(g.one_of("v > -5", "v < 5"), *_block(g, 1)), *_block(g, 1)]
     body = ["print(end='')"] * g.chance(0.15) + ["for i, v in enumerate(a):", *indented(["w = int(b[i])", *turn])]
     given = {
-        "d": [f"{{{first}: k for k in range({{m}})}}", "{}", "defaultdict(int)", "defaultdict(lambda: 1.5)", "Counter()"],
+        "d": [f"{{{first}: k for k in range({{m}})}}", "{}", *_DEFAULTS],
         "s": [f"set([{first} for k in range({{m}})])", "set()"],
         "q": ["deque(range({m}))", "deque()", "deque([1.5], maxlen=4)"],
         "h": ["[]", "[]"],

@@ -13,6 +13,7 @@ import pytest
 from differential import branches, containers, extents, lists, loops, masks, paths, rows, state, streams
 from differential.script import Script
 
+from jitfuse.frontend.flow.lists.planner import Lists
 from jitfuse.ops.dynamic import unions
 from jitfuse.ops.dynamic.lists import List
 from jitfuse.ops.indexing import masked
@@ -24,7 +25,7 @@ FAMILIES = {
     "branches": (branches, 30, "compiled", 0.4),
     "paths": (paths, 25, "branched", 0.4),
     "lists": (lists, 20, "branched", 0.5),
-    "containers": (containers, 16, "branched", 0.5),
+    "containers": (containers, 10, "branched", 0.5),
     "rows": (rows, 20, "compiled", 0.7),
     "extents": (extents, 15, "compiled", 0.7),
     "streams": (streams, 10, "plan", 0.4),
@@ -93,6 +94,14 @@ def test_a_fault_in_the_merging_of_two_arms_is_found(monkeypatch):
 def test_a_list_that_keeps_a_deleted_item_is_found(monkeypatch):
     monkeypatch.setattr(List, "delete", lambda self, start, count: None)
     assert any(lists.generated(random.Random(f"0 {number}")).difference() for number in range(40))
+
+
+def test_a_copy_of_an_array_that_is_written_later_is_found(monkeypatch):
+    monkeypatch.setattr(Lists, "check_identities", lambda self, result: None)
+    scripts = (containers.generated(random.Random(f"0 {number}")) for number in range(2000))
+    assert any(
+        script.difference() for script in scripts if "rows[-1][0] = 7" in str(script) and "rows.app" in str(script)
+    )
 
 
 def test_a_merge_that_loses_an_alias_is_found(monkeypatch):

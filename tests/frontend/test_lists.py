@@ -17,13 +17,14 @@ from jitfuse.ops.dynamic import lists
 
 X = data(300) - 2
 Point = collections.namedtuple("Point", "at value")
+_CHANGED = dict | set | collections.deque  # which `cloned` leaves as they are
 
 
 def check(function, *calls, strict=True):
     """Compare some calls, each given as its arguments, down to the type of every item."""
     compiled = jitfuse.compile(function, strict=strict)
     for args in calls or [(X,), (-X[::-1],), (0 * X,)]:
-        theirs, ours = cloned(args), cloned(args)
+        theirs, ours = (cloned([copy.copy(x) if isinstance(x, _CHANGED) else x for x in args]) for _ in range(2))
         expected = attempt(function, *theirs)
         found = attempt(compiled, *ours) if isinstance(expected, str) else compiled(*ours)
         assert_same(expected, found)

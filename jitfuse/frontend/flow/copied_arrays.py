@@ -64,7 +64,8 @@ class CopiedArrays:
     @property
     def is_written(self) -> bool:
         known = (*self._with_successors(self._taken).items(), *self._with_successors(self._given).items())
-        return self._is_rewritten or any(storage.writes > writes for storage, writes in known)
+        is_exposed = self._program.has_callback and any(isinstance(each, CallersStorage) for each in self._taken)
+        return self._is_rewritten or is_exposed or any(storage.writes > writes for storage, writes in known)
 
     def can_tell(self, storages: Collection[Storage], containers: int) -> bool:
         """Return whether code that has some storages, and so many containers of arrays, could tell the copies."""

@@ -16,7 +16,8 @@ from jitfuse.base.errors import Unsupported
 from jitfuse.codegen import index as ix
 from jitfuse.frontend.flow.frame import Frame
 from jitfuse.frontend.flow.lists.planner import Lists
-from jitfuse.frontend.flow.lists.stand_in import planned, planned_list, real_container, real_list
+from jitfuse.frontend.flow.lists.sequences import planned_list
+from jitfuse.frontend.flow.lists.stand_in import planned, real_container, real_list
 from jitfuse.frontend.flow.lists.tables import viewed
 from jitfuse.frontend.flow.values import Values
 from jitfuse.frontend.stand_ins.number import Number, number_for, size_of
@@ -36,6 +37,14 @@ class Items(NamedTuple):
     sizes: tuple[ix.Index, ...]  # known when the plan starts, or from the counters of the loops around
     counts: tuple[Callable[[], Any], ...]  # known only from the data, and asked for before each turn
     item: Callable[[Any], Any]  # at a position, as traced code holds an int
+
+
+def _unchanged(items: Iterator[Any]) -> Iterator[Any]:
+    """Yield the items of a container, and refuse a loop that changes its size, for which Python raises."""
+    try:
+        yield from items
+    except RuntimeError as error:
+        raise Unsupported(str(error)) from None
 
 
 class _Head:
@@ -59,7 +68,8 @@ class _Head:
         return node.value if isinstance(node, ast.Constant) else self.frame[node.id]
 
     def iterator(self, node: ast.expr) -> Iterator[Any]:
-        return iter(self._value(node))
+        items = iter(value := self._value(node))
+        return items if real_container(viewed(value)[0]) is None else _unchanged(items)
 
     def _integer(self, value: Any) -> Any:
         if type(value) is Number and value.__class__ is int:

@@ -14,7 +14,8 @@ from jitfuse.frontend.flow.frame import Frame
 from jitfuse.frontend.flow.lists import calls as list_calls
 from jitfuse.frontend.flow.lists import comparisons, growth
 from jitfuse.frontend.flow.lists.planner import Lists
-from jitfuse.frontend.flow.lists.stand_in import planned, planned_list, real_container, real_list
+from jitfuse.frontend.flow.lists.sequences import planned_list
+from jitfuse.frontend.flow.lists.stand_in import planned, real_container, real_list
 from jitfuse.frontend.flow.subscripts import Subscriptable
 from jitfuse.frontend.flow.values import Values, is_tuple
 from jitfuse.frontend.inspection import frames

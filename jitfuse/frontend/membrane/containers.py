@@ -361,6 +361,10 @@ class Dict(_Container):
         is_plain = type(key) in (str, int, bool, bytes) or (type(key) is tuple and {*map(type, key)} <= {str, int})
         return is_plain and self.membrane.store_item(self.real, self.slot, key, value)
 
+    def _change(self, name: str, /, *args: Any, **kwargs: Any) -> Any:
+        _consider_keys_as_data(self.trace, args[0] if args else None)
+        return super()._change(name, *args, **kwargs)
+
     def _get(self, key: Any, default: Any = None, /) -> Any:
         _consider_keys_as_data(self.trace, key)
         key = pinned(key) if type(key) is Number else key

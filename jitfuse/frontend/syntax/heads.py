@@ -48,6 +48,10 @@ def split(head: ast.expr, use: Callable[[str, ast.expr], ast.expr]) -> tuple[dic
     return parts, pattern(head)
 
 
+def is_part(name: str) -> bool:
+    return name.startswith(".part ")
+
+
 def remaining(items: Iterable[Any], done: int) -> Iterable[Any]:
     """Return the items that are left after this many turns."""
     is_sliced = type(items) is range or (type(items) is np.ndarray and items.ndim)

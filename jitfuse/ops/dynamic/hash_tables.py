@@ -299,7 +299,7 @@ class Table:
                 self._add_entry(self.key_at(found.entry), REMOVAL)
 
     def fill(self, real: Any) -> bool:
-        """Give an empty table the entries of a dict, or its keys, and return True. Return False unless all are constants."""
+        """Give an empty table the entries of a dict, or just its keys. Return False unless all are constants."""
         layout, bits = self.layout._replace(capacity=4 << len(real).bit_length()), np.zeros((), np.int64)
         if any(shape for _, shape in layout.entry.columns) or layout.capacity > self.capacity:
             return False

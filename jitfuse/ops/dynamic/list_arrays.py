@@ -77,22 +77,24 @@ def _has_dtype(kind: Kind, parts: Parts, dtype: np.dtype) -> Node:
     return conditions.any_of(found)
 
 
-def to_array(items: Items, inner: tuple[Pool, int] | None = None, is_index: bool = False) -> Array:
+def to_array(items: Items, inner: tuple[Pool, int] | None, is_index: bool, is_cast: bool) -> Array:
     """Return `np.array(items)`. The plan exits where that has not the rank and dtype that all types give.
 
     A list of lists comes with their pool and their likely length. An empty list that `is_index` is one of integers.
+    If the array `is_cast`, any dtype that holds the items will do.
     """
     program, length = current(), items.length
     kind = inner[0].item if inner and type(items.item) is Nested else items.item
     kinds = [_dtypes(leaf) for leaf in kind.leaves]
     dtype = np.result_type(*(each for leaf in kinds for each in leaf))
-    if type(items.item) is not Scalars or (dtype.kind not in "iu" if is_index else dtype != np.float64):
+    fits_none = is_cast or (dtype.kind in "iu" if is_index else dtype == np.float64)
+    if type(items.item) is not Scalars or not fits_none:
         program.exit_if(op("equal", length, 0), "an array is made of an empty list")
     parts = _columns(items, program.define(length, 0, items.capacity, is_extent=True).symbol.index)
     if inner and kind is not items.item:
         parts = _inner_columns(inner[0], parts[0], inner[1])
     array = _joined(kind, parts, 1 if kind is items.item else 2, dtype)
-    if not any(set(leaf) == {dtype} for leaf in kinds):
+    if not is_cast and not any(set(leaf) == {dtype} for leaf in kinds):
         is_other = conditions.all_of([op("not_equal", length, 0), conditions.negated(_has_dtype(kind, parts, dtype))])
         program.exit_if(is_other, f"an array that is made of a list is not {dtype}")
     return new(op("copy", array))

@@ -53,7 +53,7 @@ class Pool:
         self.item, self.capacity, self.inner = item, capacity, inner
         self.handles, self.used = code.variable(0), code.variable(0)
         self.starts, self.lengths, self.rooms = (code.column(capacity) for _ in range(3))
-        self.columns = new_columns(item, _STRETCHES * capacity)
+        self.columns: Sequence[Array] = new_columns(item, _STRETCHES * capacity)
 
     def allocated(self, room: Int) -> Node:
         """Return the start of a new stretch of the columns."""

@@ -77,6 +77,9 @@ def unseen() -> Iterator[None]:
 @contextlib.contextmanager
 def when(condition: Node) -> Iterator[None]:
     """Have what is added inside run only where a condition holds. No node from inside may be used afterwards."""
+    if condition.literal:
+        yield
+        return
     with Arm(current()) as arm:
         yield
         arm.close(condition, ())

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import ast
 import collections
 import heapq
 import itertools
@@ -14,13 +15,15 @@ import numpy as np
 
 from jitfuse.frontend.flow.lists import folds
 from jitfuse.frontend.flow.lists.planner import Lists
-from jitfuse.frontend.flow.lists.stand_in import PlannedList, known_items, planned, planned_list, real_container
+from jitfuse.frontend.flow.lists.sequences import PlannedList, planned_list
+from jitfuse.frontend.flow.lists.stand_in import known_items, planned, real_container
 from jitfuse.frontend.flow.lists.tables import VIEWS, PlannedDict, PlannedSet, View, is_factory, viewed
 from jitfuse.frontend.flow.lists.usage import Usage
 from jitfuse.frontend.membrane import callables, containers, sequences
 from jitfuse.frontend.stand_ins.number import pinned
 from jitfuse.frontend.stand_ins.proxy import PROXIES, handler_of
 from jitfuse.frontend.stand_ins.tracer import Tracer
+from jitfuse.frontend.syntax import heads
 from jitfuse.ops.core.array import Array
 from jitfuse.ops.dynamic import ordering
 from jitfuse.ops.dynamic import scalar_code as code
@@ -47,6 +50,12 @@ def _real(value: Any) -> Any:
 
 def _is_array(value: Any) -> bool:
     return type(value) is Tracer and value.__class__ is np.ndarray and value.ndim > 0
+
+
+def _is_in_loop_head(node: Any) -> bool:
+    """Return whether a statement is one call, whose value only a `for` statement gets."""
+    is_part = isinstance(node, ast.Assign) and heads.is_part(getattr(node.targets[0], "id", ""))
+    return is_part and [part for part in ast.walk(node) if isinstance(part, ast.Call)] == [node.value]
 
 
 def _joined(function: Any, rows: Any, axis: Any = 0) -> Any:
@@ -110,7 +119,7 @@ class Call:
         function, lists = self._function, self._lists
         name, owner = function.__name__, function.__self__
         is_late, is_outside = self._values.is_late(args), owner is not (real := real_container(owner))
-        if type(owner) is dict and name in VIEWS and not args and lists.is_in_loop_head:
+        if type(owner) is dict and name in VIEWS and not args and _is_in_loop_head(lists.frame.statement):
             return View(owner, name)  # which an exit can describe
         if type(real) is not list:
             if args and name == "update" and type(real) is set and (self._is_open_ended(args[0]) or is_late):
@@ -201,7 +210,8 @@ class Call:
         if len(args) != 1 or set(kwargs) - {"key", "reverse"}:
             return NotImplemented
         (owner, view), key, reverse = viewed(args[0]), kwargs.get("key"), kwargs.get("reverse", False)
-        keys = key.__self__ if self._lists.is_in(folds.sorted_by) else None  # type: ignore[union-attr]
+        is_ours = self._lists.frame.routine.definition.code is folds.sorted_by.__code__
+        keys = key.__self__ if is_ours else None  # type: ignore[union-attr]
         for each in (owner, keys):
             if type(each) is list and (self._values.is_late(tuple(each)) or planned(owner) or planned(keys)):
                 self._lists.learn(each, only_numbers=True)

@@ -80,7 +80,7 @@ class Compared:
     def __init__(self, values: Values, items: tuple[Any, ...]) -> None:
         self.values, self.items = values, items
 
-    __eq__, __ne__, __lt__, __le__, __gt__, __ge__ = map(  # type: ignore[assignment]
+    __eq__, __ne__, __lt__, __le__, __gt__, __ge__ = map(
         _relation, (operator.eq, operator.ne, operator.lt, operator.le, operator.gt, operator.ge)
     )
 

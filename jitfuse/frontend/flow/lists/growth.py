@@ -19,13 +19,14 @@ from jitfuse.frontend.flow.state import State
 from jitfuse.frontend.flow.values import Values
 from jitfuse.frontend.stand_ins.tracer import Tracer
 from jitfuse.ir import layout
-from jitfuse.ops.core import primitives
+from jitfuse.ir.node import Node
+from jitfuse.ops.core import conditions, primitives
 from jitfuse.ops.core.array import Array, new
 from jitfuse.ops.core.program import Storage
 from jitfuse.ops.dynamic import extents, lists
 from jitfuse.ops.dynamic import scalar_code as code
 from jitfuse.ops.dynamic.list_items import Rows
-from jitfuse.ops.dynamic.scalar_code import op
+from jitfuse.ops.dynamic.scalar_code import Int, op
 
 JOINS = (np.append, np.concatenate, np.vstack, np.hstack)
 
@@ -66,44 +67,59 @@ class Growth:
             return None
         whole, rows = array.storage.value, ix.lone_atom(array.shape[0])
         is_start = ix.same_form((array.map, array.shape[1:]), (ix.axes(array.shape), whole.shape[1:]))
-        is_buffer = all(type(n) is int for n in whole.shape) and Rows(whole.dtype, whole.shape) in self._buffers  # type: ignore[arg-type]
+        is_buffer = all(type(n) is int for n in whole.shape) and Rows(whole.dtype, whole.shape) in self._buffers
         return rows if is_start and is_buffer and array.writeable and isinstance(rows, ix.Symbol) else None
 
-    def _appended(self, buffer: Array, count: ix.Index, rows: Array) -> Tracer:
-        """Write some rows after the first few of a buffer, and return all those."""
-        program, capacity = self._program, operator.index(buffer.shape[0])
-        total = op("add", start := extents.as_int64(count), extents.as_int64(rows.shape[0]))
-        if not ix.same_form(count, 0):
-            program.exit_if(op("greater", total, capacity), f"an array grows past {capacity} rows")
-        axes, pick = ix.axes(rows.shape), primitives.pick(0, capacity)
+    def _write(self, buffer: Array, start: Int, rows: Array) -> None:
+        axes, pick = ix.axes(rows.shape), primitives.pick(0, buffer.shape[0])
         if not ix.same_form(rows.shape[0], 0):
             places = op("add", start, primitives.positions((rows.shape[0], *[1] * (rows.ndim - 1)), axes[0]).node)
             with code.unseen():  # no array shows those rows yet
                 buffer.scatter(rows.shape, (pick.index, *axes[1:]), {pick: new(places)}, rows, distinct=True)
-        shape = (program.define(total, 0, capacity, is_extent=True).symbol.index, *buffer.shape[1:])
+
+    def _first_rows(self, buffer: Array, count: Node) -> Tracer:
+        shape = (self._program.define(count, 0, buffer.shape[0], is_extent=True).symbol.index, *buffer.shape[1:])
         return self._values.traced(buffer.viewed(shape, ix.axes(shape), buffer.strides))
+
+    def _appended(self, head: Array, rows: Array) -> Tracer:
+        whole = head.storage.value.shape
+        buffer = Array(head.storage, whole, ix.axes(whole), head.strides, head.dtype)
+        total = op("add", start := extents.as_int64(head.shape[0]), extents.as_int64(rows.shape[0]))
+        self._program.exit_if(op("greater", total, operator.index(whole[0])), f"an array grows past {whole[0]} rows")
+        self._write(buffer, start, rows)
+        return self._first_rows(buffer, total)
 
     # For a loop, with the program active
 
+    def _options(self, value: Any) -> list[Any]:
+        return [self._array(option) for _, option in self._values.cases(value)]
+
     def needs_room(self, before: Any, after: Any, start: State) -> bool:
         """Return whether a turn has shown that an array, which nothing else holds when the loop starts, is grown."""
-        array = self._array(before) if before is not after else None
-        if array is None or array.storage not in self._joined or not start.is_only_holder(array):
+        arrays: list[Any] = self._options(before) if before is not after and self._joined else [None]
+        if not all(x is not None and x.storage in self._joined and start.is_only_holder(x) for x in arrays):
             return False
-        is_fixed = not any(map(self._values.trace.symbols.has_counter, array.shape[1:]))
-        others = [self._array(option) for _, option in self._values.cases(after)]
-        return is_fixed and any(x is not None and not ix.same_form(x.shape, array.shape) for x in others)
+        first = arrays[0]
+        is_alike = all(ix.same_form((x.dtype, x.shape[1:]), (first.dtype, first.shape[1:])) for x in arrays)
+        is_fixed = is_alike and not any(map(self._values.trace.symbols.has_counter, first.shape[1:]))
+        return is_fixed and any(x is not None and not ix.same_form(x.shape, first.shape) for x in self._options(after))
 
-    def with_room(self, value: Tracer, likely: int) -> Tracer:
-        """Return a copy of an array that has room for at least `likely` more rows, within reason."""
-        array, symbols = self._values.operand(value), self._values.trace.symbols
-        row = Rows(array.dtype, tuple(map(symbols.pin, array.shape[1:])))
-        most = symbols.bounds(array.shape[0])[1] if symbols.has_counter(array.shape[0]) else symbols.pin(array.shape[0])
-        buffer = code.column(lists.capacity_for(row, most // 4, likely), row.dtype, row.shape)
-        self._values.copied.note_move([array.storage], [buffer.storage])
-        self._buffers.add(Rows(row.dtype, buffer.shape))  # type: ignore[arg-type]
-        shape = (array.shape[0], *row.shape)
-        return self._appended(buffer, 0, array.viewed(shape, ix.axes(shape), array.strides))
+    def with_room(self, value: Any, likely: int) -> Tracer:
+        """Return a copy of an array, or of the right one of several, that has room for `likely` rows within reason."""
+        symbols, arrays = self._values.trace.symbols, self._options(value)
+        row = Rows(arrays[0].dtype, tuple(map(symbols.pin, arrays[0].shape[1:])))
+        sizes = [array.shape[0] for array in arrays]
+        most = max(symbols.bounds(size)[1] // 4 if symbols.has_counter(size) else symbols.pin(size) for size in sizes)
+        buffer = code.column(lists.capacity_for(row, most, likely), row.dtype, row.shape)
+        self._values.copied.note_move([array.storage for array in arrays], [buffer.storage])
+        self._buffers.add(Rows(row.dtype, buffer.shape))
+        holds = [condition for condition, _ in self._values.cases(value)]
+        for condition, array in zip(holds, arrays):
+            shape = (array.shape[0], *row.shape)
+            with code.when(condition):
+                self._program.enter(array.storage)
+                self._write(buffer, 0, array.viewed(shape, ix.axes(shape), array.strides))
+        return self._first_rows(buffer, conditions.selected(list(zip(holds, map(extents.as_int64, sizes)))))
 
     def trimmed(self, value: Any, state: State) -> Any:
         """Return an array of its own size in place of one that has room to grow, if nothing else holds that."""
@@ -115,7 +131,7 @@ class Growth:
     # For a call
 
     def join(
-        self, function: Any, call: Callable[..., Any], frame: Frame, node: ast.Call, /, *args: Any, **named: Any
+        self, function: Any, call: Callable[..., Any], frame: Frame, node: Any, /, *args: Any, **named: Any
     ) -> Any:
         """Trace a call of one of `JOINS`."""
         count = 2 if function is np.append else 1
@@ -132,9 +148,7 @@ class Growth:
             tail = call(*(others if function is np.append else [others]), *args[count:], **named)
             with self._program.active():
                 if (added := self._array(tail)) is not None and added.dtype == head.dtype:
-                    whole = head.storage.value.shape
-                    buffer = Array(head.storage, whole, ix.axes(whole), head.strides, head.dtype)
-                    return self._appended(buffer, rows.index, added)
+                    return self._appended(head, added)
         if (found := call(*args, **named)).dtype == head.dtype and not rows:
             self._joined.add(head.storage)
         return found

@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 import weakref
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
 from jitfuse.frontend.flow.values import Values
+from jitfuse.frontend.guards.script import Script
 from jitfuse.frontend.history import History
 from jitfuse.ops.core.array import from_caller
 from jitfuse.ops.dynamic import scalar_code as code
@@ -35,7 +37,10 @@ class _Balance:
         return self._name not in self._names
 
     def settle(self, uses: np.ndarray, *packed: Any) -> None:
-        """Count a call, given what knows how many items it has packed. A poll counts as another."""
+        """Count a call, given what knows how many items it has packed. One that comes to a poll counts only once."""
+        if packed[0].is_counted:
+            return
+        packed[0].is_counted = True
         cost_ns = costs.LIST_NS + sum(each.cost for each in packed) * costs.LIST_ITEM_NS
         self._ns = min(self._ns + self.other_gain_ns + int(uses) * _USE_NS - cost_ns, _MOST_OWED_NS)
         if self._ns < -_MOST_OWED_NS:
@@ -45,13 +50,19 @@ class _Balance:
 class Meter:
     """Has the plan count its uses of one container. The program must be active."""
 
-    def __init__(self, values: Values, name: str) -> None:
+    def __init__(self, values: Values, name: str, packed: Sequence[int]) -> None:
+        """`packed` has the slots of the objects that know how many of its items a call has packed."""
+        self._packed = packed
         guards, uses = values.trace.guards, np.zeros((), np.int64)
-        self.balance = _Balance(losing(values.trace.history), name)
-        self.slot = guards.make("empty", (), guards.layout(uses.dtype, (), ()))
-        guards.test("is", [guards.make("call", [self.slot], self.balance.start)], True)
-        self._uses = from_caller(self.slot, uses)
+        self._balance = _Balance(losing(values.trace.history), name)
+        self._slot = guards.make("empty", (), guards.layout(uses.dtype, (), ()))
+        guards.test("is", [guards.make("call", [self._slot], self._balance.start)], True)
+        self._uses = from_caller(self._slot, uses)
         self._uses.storage.is_made = True  # type: ignore[attr-defined]
+
+    def add_count(self, script: Script, other_gain_ns: float) -> None:
+        self._balance.other_gain_ns = other_gain_ns
+        script.build("call", [self._slot, *self._packed], self._balance.settle)
 
     def count(self, uses: Int = 1) -> None:
         with code.unseen():

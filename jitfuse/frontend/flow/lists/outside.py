@@ -26,6 +26,7 @@ _KEY_COST = 3  # as a multiple of what packing an item of a list takes
 class _Stored:
     """What the real container had from the plan, or gave it, when the two last agreed."""
 
+    is_counted = False  # by a meter
     length: int
     cost: int  # of packing it, in items of a list of numbers
     lists: list[list[Any]]  # in the container, by their handles
@@ -98,7 +99,8 @@ def _load_lists(usage: Usage, real: Any, stored: _Stored, starts: Any, lengths: 
         return False
     lengths[: len(inner)] = counts = np.fromiter(map(len, inner), np.int64, len(inner))
     starts[: len(inner)] = np.cumsum(counts) - counts
-    stored.cost = len(items := functools.reduce(operator.iconcat, inner, [])) * max(len(columns), 1)
+    items: list[Any] = functools.reduce(operator.iconcat, inner, [])
+    stored.cost = len(items) * max(len(columns), 1)
     return list_items.pack(usage.item, items, columns)
 
 
@@ -114,7 +116,7 @@ class Buffers:
         self.skipped: Number | None = None  # how many items come before those in the columns
         self.packed_items = 0  # in this call
 
-    def _inputs(self, load: Callable[..., bool], store: Any, shapes: Sequence[Column]) -> list[Array] | None:
+    def _inputs(self, load: Any, store: Any, shapes: Sequence[Column]) -> list[Array] | None:
         """Return an input of each dtype and shape, or None if `load` finds that they cannot hold the container."""
         guards, arrays = self._values.trace.guards, [np.empty(shape, dtype) for dtype, shape in shapes]
         if not load(self.real, stored := _Stored(), *arrays):
@@ -162,7 +164,7 @@ class Buffers:
         ):
             return None
         return pools.PackedLists(
-            usage.item, *inputs[:2], inputs[2:], Recipe(_lists_of, (Guarded(self.stored_slot, None),))
+            usage.item, inputs[0], inputs[1], inputs[2:], Recipe(_lists_of, (Guarded(self.stored_slot, None),))
         )
 
     @property

@@ -10,7 +10,8 @@ from typing import Any
 
 from jitfuse._runtime import MISSING
 from jitfuse.base.errors import Reason, Unsupported
-from jitfuse.frontend.flow.lists.stand_in import InOrder, Planned, PlannedList, known_items
+from jitfuse.frontend.flow.lists.sequences import PlannedList
+from jitfuse.frontend.flow.lists.stand_in import InOrder, Planned, known_items
 from jitfuse.frontend.flow.lists.usage import Usage, common
 from jitfuse.frontend.flow.values import Alternatives
 from jitfuse.frontend.inspection import frames
@@ -49,7 +50,7 @@ class View(Facade):
 
 
 def is_factory(value: Any) -> bool:
-    """Return whether a plan can give a defaultdict its new values with a class, or with a function that holds nothing."""
+    """Return whether a plan can give a defaultdict its new values with a class, or a function that holds nothing."""
     if type(value) is types.FunctionType:
         return value.__name__ == "<lambda>" and not (value.__closure__ or value.__defaults__ or vars(value))
     return any(value is each for each in (int, float, bool, list))
@@ -88,9 +89,7 @@ class PlannedTable(Planned):
         with self.operation(), code.unseen():
             own = self.usage
             usage = Usage(own.item, own.key, own.length, own.likely, removes=own.removes)
-            made = self._planner.new_table(
-                cls, origin, usage, getattr(self, "factory", None) if cls is not dict else None
-            )
+            made = self._planner.new_table(cls, origin, usage, self.factory if cls is not dict else None)
             self._planner.update(self.origin, common(own, made.usage))
             if holds(own.item, Rows):
                 self._values.copied.note_shared()
@@ -143,7 +142,6 @@ class PlannedSet(PlannedTable):
 class PlannedDict(PlannedTable):
     proxy_type = MappingProxy
     specials = ("getitem", "setitem", "delitem")
-    factory: Any = None  # of a defaultdict: a class, or a function that gives a number
 
     @property
     def likeness(self) -> object:
