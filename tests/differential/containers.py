@@ -69,6 +69,7 @@ def _heap(g):
         *[_unless_empty(g, "h", keep.format(g.one_of("heapq.heappop(h)", f"heapq.heapreplace(h, {item})")))] * 2,
         [f"h.append({item})", "heapq.heapify(h)"],
         _unless_empty(g, "h", *_if(f"h[0] {g.one_of('<', '>=', '==')} {item}", "j += 1")),
+        _if("i % 7 == 6", g.one_of("h.sort(key=lambda each: np.sum(each) > 2)", "h = sorted(h, key=lambda each: j)")),
         _if("i % 6 == 5", g.one_of("h.sort()", "h = sorted(h, reverse=True)", "h.reverse()", f"h.insert(w, {item})")),
     )  # fmt: skip
 
@@ -109,6 +110,9 @@ def _statement(g, depth):
         leave = g.one_of("break", "continue", "raise ValueError")
         lines = _if(test, *([leave] if g.chance(0.08) else _block(g, depth - 1)))
         return lines + ["else:", *indented(_block(g, depth - 1))] * g.chance(0.4)
+    if depth and g.chance(0.15):
+        items = g.one_of("(1, -2, 3)", "[w, 2, j % 4]", "order[i : i + 3].tolist()", "order[: w + 4].tolist()")
+        return [f"for w in {items}:", *indented(_if("w != i % 4", *_block(g, depth - 1)))]
     return g.rng.choice(g.themes)(g)
 
 

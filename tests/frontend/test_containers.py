@@ -23,7 +23,7 @@ def test_a_search_of_a_grid_finds_the_same_path():
             so_far, cell = heapq.heappop(heap)
             if cell == goal:
                 break
-            for step in ((0, 1), (1, 0)):
+            for step in ((0, 1), (1, 0), (1, 1)):
                 near = cell[0] + step[0], cell[1] + step[1]
                 if near[0] < 10 and near[1] < 30 and so_far + cost[near] < spent.get(near, 999):
                     spent[near], before[near] = so_far + cost[near], cell
@@ -35,6 +35,20 @@ def test_a_search_of_a_grid_finds_the_same_path():
         return path[::-1], heap, spent
 
     check(search, (KEYS.reshape(10, 30) % 4, (7, 20)))
+
+
+def test_a_short_list_that_changes_while_a_loop_goes_over_it_is_written_out():
+    def counted(keys):
+        counts = {}
+        for key in keys:
+            steps = [1, 2, 3]
+            for step in steps:
+                if step == 3:
+                    steps.append(4)
+                counts[key + step] = 1
+        return counts
+
+    check(counted, (KEYS[:20],), strict=False)
 
 
 def test_equal_keys_are_one_key_which_keeps_its_first_type():

@@ -20,9 +20,9 @@ Point = collections.namedtuple("Point", "at value")
 _CHANGED = dict | set | collections.deque  # which `cloned` leaves as they are
 
 
-def check(function, *calls, strict=True):
+def check(function, *calls, strict=True, **options):
     """Compare some calls, each given as its arguments, down to the type of every item."""
-    compiled = jitfuse.compile(function, strict=strict)
+    compiled = jitfuse.compile(function, strict=strict, **options)
     for args in calls or [(X,), (-X[::-1],), (0 * X,)]:
         theirs, ours = (cloned([copy.copy(x) if isinstance(x, _CHANGED) else x for x in args]) for _ in range(2))
         expected = attempt(function, *theirs)
@@ -370,7 +370,8 @@ def test_a_loop_that_is_compiled_by_itself_changes_its_lists_in_place():
             stack.append(value)
         return sorted(stack), popped
 
-    assert native_loop_runs(check(peaks, (X,), (-X,), (X[::-1].copy(),), strict=False)) == 3
+    compiled = check(peaks, (X,), (-X,), (X[::-1].copy(),), strict=False, disable={"callbacks"})
+    assert native_loop_runs(compiled) == 3
 
 
 def test_a_signal_finds_the_appends_made():

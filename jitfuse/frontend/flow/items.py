@@ -17,17 +17,19 @@ from jitfuse.codegen import index as ix
 from jitfuse.frontend.flow.frame import Frame
 from jitfuse.frontend.flow.lists.planner import Lists
 from jitfuse.frontend.flow.lists.sequences import planned_list
-from jitfuse.frontend.flow.lists.stand_in import planned, real_container, real_list
+from jitfuse.frontend.flow.lists.stand_in import known_items, planned, real_container, real_list
 from jitfuse.frontend.flow.lists.tables import viewed
-from jitfuse.frontend.flow.values import Values
+from jitfuse.frontend.flow.subscripts import picked
+from jitfuse.frontend.flow.values import Values, is_same, is_tuple
 from jitfuse.frontend.stand_ins.number import Number, number_for, size_of
 from jitfuse.frontend.stand_ins.proxy import PROXIES, handler_of
 from jitfuse.frontend.stand_ins.ranges import Range
 from jitfuse.frontend.stand_ins.tracer import Tracer
 from jitfuse.frontend.syntax import heads
 from jitfuse.frontend.trace import Trace
-from jitfuse.ops.dynamic import unions
+from jitfuse.ops.dynamic import ordering, unions
 
+_SHORTEST_ROLLED = 3
 _LONGEST_WRITTEN_OUT = 8  # of the lists and dicts of numbers that a loop goes over
 
 
@@ -45,6 +47,10 @@ def _unchanged(items: Iterator[Any]) -> Iterator[Any]:
         yield from items
     except RuntimeError as error:
         raise Unsupported(str(error)) from None
+
+
+def _is_unchanged(a: Any, b: Any) -> bool:
+    return all(map(_is_unchanged, a, b)) if is_tuple(a) and is_tuple(b) and len(a) == len(b) else is_same(a, b)
 
 
 class _Head:
@@ -132,6 +138,31 @@ class _Head:
         steps = [math.prod(extents[axis + 1 :]) for axis in range(len(extents))]
         return Items((math.prod(extents),), (), lambda at: tuple(at // s % n for s, n in zip(steps, extents)))
 
+    def _few_numbers(self, value: Any) -> Items | None:
+        """Return the items of a short tuple or list, such as the steps to a cell's neighbours, if its loop should roll.
+
+        That is a loop which branches, inside another that works on containers. Each turn would repeat their algorithms.
+        """
+        sized, loop = value if is_tuple(value) else real_list(value), self.frame.statement
+        if not self.trace.symbols.predicates or not _SHORTEST_ROLLED <= len(sized or ()) <= _LONGEST_WRITTEN_OUT:
+            return None
+        with self.values.program.active():
+            kind = self.lists.converter.kind_of(items := list(known_items(value) or ()))
+        has_branch = any(isinstance(node, ast.If) for node in ast.walk(loop))  # type: ignore[arg-type]
+        if not (has_branch and kind and ordering.is_of_numbers(kind) and self.lists.tries_short_loops()):
+            return None
+
+        def count() -> int:
+            now: Any = known_items(value)
+            if len(now) != len(items) or not all(map(_is_unchanged, now, items)):
+                raise Unsupported("a list that changes while a loop goes over it")
+            return len(items)
+
+        def item(at: Any) -> Any:
+            return items[at] if type(at) is int else picked(self.values, items, self.trace.apply(int, (at,)))
+
+        return Items((len(items),), (), item) if is_tuple(value) else Items((), (count,), item)
+
     def _rows(self, value: Any) -> Items | None:
         if type(value) is range:
             return self._range(value.start, value.stop, value.step)
@@ -144,7 +175,7 @@ class _Head:
         if (real := real_container(owner)) and len(real) > _LONGEST_WRITTEN_OUT and type(real) is not set:
             self.lists.learn(owner, only_numbers=real is owner)
         if type(value) is not Tracer or value.__class__ is not np.ndarray or not value.ndim:
-            return None
+            return self._few_numbers(value)
         rows = value.shape[0]
         return Items(*(((), (lambda: rows,)) if type(rows) is Tracer else ((size_of(rows),), ())), value.__getitem__)
 

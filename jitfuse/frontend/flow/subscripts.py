@@ -8,11 +8,32 @@ import numpy as np
 
 from jitfuse.frontend.flow.lists.planner import Lists
 from jitfuse.frontend.flow.lists.stand_in import planned, real_container, real_list
-from jitfuse.frontend.flow.values import Alternatives, is_tuple
+from jitfuse.frontend.flow.values import Alternatives, Values, is_tuple
 from jitfuse.ops.dynamic import unions
+from jitfuse.ops.scalars.python_ints import python_int
 
 _MOST_SELECTED = 32  # items; more must be numbers of one type, which make a table
 _MOST_GUARDED = 8  # items of a list from outside
+
+
+def picked(values: Values, items: list[Any], index: Any) -> Any:
+    """Return the item at an index that is in range, or `Alternatives` if the items differ in kind."""
+    trace, kinds = values.trace, set(map(type, items))
+    if all(map(is_tuple, items)) and len(kinds) == 1 and len(set(map(len, items))) == 1:
+        fields = [picked(values, list(column), index) for column in zip(*items)]
+        return next((field for field in fields if type(field) is Alternatives), tuple.__new__(kinds.pop(), fields))
+    if kinds == {float} or (kinds == {int} and max(map(abs, items)) < 2**53):
+        item = trace.apply(np.array, (items,))[index]
+        if kinds == {float}:
+            return item.item()
+        with values.program.active():
+            return values.traced(python_int(values.operand(item), (min(items), max(items))))
+    if len(items) > _MOST_SELECTED:
+        trace.give_up_plan("an item of a long list, at a place that the data decide")
+    position = index % len(items)
+    tests = [position == at for at in range(len(items))]
+    with values.program.active():
+        return values.select([(unions.truth(values.operand(test)), x) for test, x in zip(tests, items)])
 
 
 class Subscriptable:
@@ -51,21 +72,7 @@ class Subscriptable:
         with self._values.program.active():
             outside = self._values.operand((index < -len(self._items)) | (index >= len(self._items)))
             self._values.program.exit_if(unions.truth(outside), "an index is out of range")
-        return self._picked(list(self._items), index)
-
-    def _picked(self, items: list[Any], index: Any) -> Any:
-        trace, values, kinds = self._trace, self._values, set(map(type, items))
-        if all(map(is_tuple, items)) and len(kinds) == 1 and len(set(map(len, items))) == 1:
-            return tuple.__new__(kinds.pop(), [self._picked(list(column), index) for column in zip(*items)])
-        if kinds == {float} or (kinds == {int} and max(map(abs, items)) < 2**53):
-            return trace.apply(np.array, (items,))[index].item()
-        if len(items) > _MOST_SELECTED:
-            trace.give_up_plan("an item of a long list, at a place that the data decide")
-        position = index % len(items)
-        tests = [position == at for at in range(len(items))]
-        with values.program.active():
-            found = values.select([(unions.truth(values.operand(test)), x) for test, x in zip(tests, items)])
-        if type(found) is Alternatives:
+        if type(found := picked(self._values, list(self._items), index)) is Alternatives:
             self._lists.learn(self._items)
-            trace.give_up_plan("an item of a list, whose kind depends on the data")
+            self._trace.give_up_plan("an item of a list, whose kind depends on the data")
         return found

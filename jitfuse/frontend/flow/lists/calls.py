@@ -52,6 +52,11 @@ def _is_array(value: Any) -> bool:
     return type(value) is Tracer and value.__class__ is np.ndarray and value.ndim > 0
 
 
+def _is_long(value: Any) -> bool:
+    """Return whether a value is an array with too many rows to write out, or with as many as the data decide."""
+    return _is_array(value) and (type(rows := value.shape[0]) is Tracer or rows > sequences.LONG)
+
+
 def _is_in_loop_head(node: Any) -> bool:
     """Return whether a statement is one call, whose value only a `for` statement gets."""
     is_part = isinstance(node, ast.Assign) and heads.is_part(getattr(node.targets[0], "id", ""))
@@ -84,6 +89,8 @@ class Call:
         """Return what traced code calls in place of the function."""
         function, real = self._function, self._real
         if type(function) in (types.BuiltinMethodType, types.MethodType):
+            if type(function.__self__) is Tracer and function.__name__ == "tolist":
+                return self._to_list
             if planned(function.__self__):
                 return self._of_planned
             if real_container(function.__self__) is not None:
@@ -138,6 +145,15 @@ class Call:
         elif name in ("sort", *_SEARCHES[1:]) and not is_outside and self._values.is_late(tuple(real)):
             lists.learn(owner, only_numbers=True)
         return lists.made(function(*args, **kwargs), self._origin) if name == "copy" else function(*args, **kwargs)
+
+    def _new_list(self) -> Any:
+        with self._values.program.active():
+            return self._lists.new_list(self._origin, Usage(likely=self._lists.likely_length())).proxy
+
+    def _to_list(self, /, *args: Any, **kwargs: Any) -> Any:
+        if args or kwargs or not _is_long(vector := self._function.__self__) or vector.ndim > 1:
+            return self._function(*args, **kwargs)
+        return self._run(folds.python_numbers, self._new_list(), vector)
 
     # Builtins
 
@@ -200,11 +216,9 @@ class Call:
         owner, view = viewed(args[0])
         if (handler := planned(owner)) and type(handler) is not PlannedSet:
             return handler.listed(self._origin, view).proxy
-        if not _is_array(args[0]) or (type(rows := args[0].shape[0]) is not Tracer and rows <= sequences.LONG):
-            return NotImplemented
-        with self._values.program.active():
-            made = self._lists.new_list(self._origin, Usage()).proxy
-        return self._run(folds.appended, made, args[0], made)
+        return (
+            self._run(folds.appended, made := self._new_list(), args[0], made) if _is_long(args[0]) else NotImplemented
+        )
 
     def _sorted(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         if len(args) != 1 or set(kwargs) - {"key", "reverse"}:

@@ -29,6 +29,12 @@ def appended(target: Any, items: Any, result: Any) -> Any:
     return result
 
 
+def python_numbers(target: list[Any], vector: Any) -> list[Any]:
+    for item in vector:
+        target.append(item.item())
+    return target
+
+
 def added(target: set[Any], items: Any, result: Any) -> Any:
     for item in items:
         target.add(item)

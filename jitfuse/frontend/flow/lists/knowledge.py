@@ -36,6 +36,7 @@ from jitfuse.ops.dynamic.list_items import Nested, Rows, holds
 
 _LONGEST_GUESS = (1 << 25) - 1
 _CAUTIOUS = "cautious"  # is among the origins once the doubtful containers have come to nothing
+_SHORT_LOOPS = "short loops"  # is among them, as a doubtful one, once such a loop has been tried
 
 
 class Knowledge(abc.ABC):
@@ -83,6 +84,13 @@ class Knowledge(abc.ABC):
         log.debug("tracing again with fewer containers, because of %s", getattr(abort, "reason", "exits"))
         self._usages.clear()
         self._usages[_CAUTIOUS] = Usage()
+        return True
+
+    def tries_short_loops(self) -> bool:
+        """Return whether the plan holds containers, so that it is worth trying to roll loops that have few turns."""
+        if not self._usages or _CAUTIOUS in self._usages:
+            return False
+        self._usages[_SHORT_LOOPS] = Usage(is_optional=True)
         return True
 
     # The usages that real containers need
