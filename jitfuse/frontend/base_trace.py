@@ -15,8 +15,8 @@ import math
 import operator
 import weakref
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from types import CodeType, FrameType, FunctionType
-from typing import Any, Protocol
+from types import CodeType, FrameType
+from typing import Any
 
 import numpy as np
 
@@ -28,6 +28,7 @@ from jitfuse.base.log import log
 from jitfuse.codegen import index as ix
 from jitfuse.frontend import spending
 from jitfuse.frontend.account import Bill
+from jitfuse.frontend.collaborators import Flow, WayIn
 from jitfuse.frontend.effects.journal import Journal
 from jitfuse.frontend.effects.sharing import Sharing
 from jitfuse.frontend.entries import rolled, segments
@@ -41,13 +42,11 @@ from jitfuse.frontend.phase import EAGER, PLANNING, SEGMENTS, Need, Phase
 from jitfuse.frontend.profit import CostEstimate
 from jitfuse.frontend.stand_ins.number import TO_TEXT, number_for, pinned
 from jitfuse.frontend.stand_ins.owner import WayOut
-from jitfuse.frontend.stand_ins.proxy import Handler
 from jitfuse.frontend.stand_ins.tracer import AbstractValue, Tracer, is_pending
 from jitfuse.frontend.tape import overlap
 from jitfuse.frontend.tape.operations import Operation, Ref, Segment, filled
 from jitfuse.frontend.tape.recorder import Recorder, Respecialised
 from jitfuse.ops.core import convert
-from jitfuse.ops.core.program import Program
 from jitfuse.ops.core.registry import Attribute, Method, name_of
 from jitfuse.ops.scalars.python_ints import python_int
 
@@ -65,68 +64,6 @@ _NAMES_IN_REASONS = {
 
 class Restart(BaseException):
     """Unwinds a body that has had no effect yet. Every effect that its handlers try on the way raises this again."""
-
-
-class FlowValues(Protocol):
-    program: Program
-
-    def traced(self, value: Any) -> Tracer: ...
-
-
-class FlowLists(Protocol):
-    def learn(self, value: Any) -> None: ...
-
-    def from_outside(self, real: Any, slot: int) -> Handler | None: ...
-
-
-class Flow(Protocol):
-    """The interpreter that takes traced code along every path."""
-
-    @property
-    def values(self) -> FlowValues: ...
-
-    @property
-    def lists(self) -> FlowLists: ...
-
-    @property
-    def is_conditional(self) -> bool: ...
-
-    def call(self, function: FunctionType, args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> Any: ...
-
-    def before_operation(self) -> None: ...
-
-    def has_native_handler(self) -> bool: ...
-
-    def may_be_skipped(self) -> bool: ...
-
-    def abort(self, reason: Reason, is_fatal: bool = False, need: Need | None = None) -> BaseException: ...
-
-    def is_refusal(self, error: BaseException) -> bool: ...
-
-    def discards_result(self) -> bool: ...
-
-    def is_for_effect(self) -> bool: ...
-
-    def settle_dtype(self, value: Tracer) -> np.dtype: ...
-
-    def close(self) -> None: ...
-
-
-class WayIn(Protocol):
-    """Wraps the objects that traced code reads from outside."""
-
-    compares_identity: bool  # whether traced code uses `is` on something other than a literal
-    handed_out: set[type]  # the classes that traced code has been given unwrapped
-
-    def enter(self, code: CodeType) -> None: ...
-
-    def plain(self, value: Any) -> Any: ...
-
-    def as_arrays(
-        self, function: Any, args: Sequence[Any], kwargs: Mapping[str, Any] | None
-    ) -> tuple[Sequence[Any], Mapping[str, Any] | None]: ...
-
-    def stored_at(self, owner: Any, slot: int, key: Any) -> Any: ...
 
 
 def _tracers_in(value: Any) -> Iterator[Tracer]:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import inspect
 import weakref
@@ -30,6 +31,7 @@ from jitfuse.frontend.lessons import Lessons
 from jitfuse.frontend.loops.hooks import Loops
 from jitfuse.frontend.loops.sites import LoopPlan, LoopSite
 from jitfuse.frontend.phase import EAGER, PLANNING
+from jitfuse.frontend.sampling import watching_returns
 from jitfuse.frontend.trace import Trace
 
 _LIKE_SIZES = 4  # the factor by which they may differ
@@ -130,7 +132,7 @@ def _let_python_take_over(entry: Entry, trace: Trace) -> None:
 
 
 class _Reruns:
-    """Runs the calls that a plan gives up. That is meant for errors, so a plan that often gives up others is retired."""
+    """Runs the calls that a plan gives up. That is meant for errors, so a plan that gives up others is retired."""
 
     def __init__(self, history: History, entry: Entry) -> None:
         self._history, self._entry, self._strikes = history, weakref.ref(entry), 0
@@ -323,7 +325,8 @@ class _Capture:
             if isinstance(found := self._along_all_paths(self._dry), Outcome):
                 return found
             reason = found
-        outcome = self._along_one_path(False, first)
+        with watching_returns(lessons) if lessons.wants_samples else contextlib.nullcontext():
+            outcome = self._along_one_path(False, first)
         assert isinstance(outcome, Outcome)
         if lessons.wants_samples and outcome.error is None and not outcome.fault:
             lessons.wants_samples, lessons.has_sampled = False, True

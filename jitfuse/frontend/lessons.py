@@ -22,6 +22,13 @@ class Lessons:
         self.late_inputs = 0  # passes that have met an array only after a callback
         self.allows_callbacks = self.allows_reruns = True
         self.samples: dict[Place, results.Form] = {}
+        self.returns: dict[Place, results.Form] = {}  # which are less sure, as an operator may end at the same place
+
+    def note_return(self, place: Place, form: results.Form) -> None:
+        self.returns[place] = results.joined(self.returns.get(place, form), form)
+
+    def sample_at(self, place: Place) -> results.Form | None:
+        return self.samples.get(place) or self.returns.get(place)
 
     def note_sample(self, place: Place, form: results.Form) -> None:
         self.samples[place] = results.joined(self.samples.get(place, form), form)

@@ -91,7 +91,7 @@ def test_sosfilt_gets_sections_that_it_could_write_to():
 
 def test_odd_calls_that_numpy_accepts_are_no_faults():
     check(lambda: np.tri(-1))
-    check(lambda x: x[0].fill(1), data(3), strict=False, mode="segments")
+    check(lambda x: x[0].fill(1), data(3), strict=False, mode="plan")
 
 
 @pytest.mark.parametrize("change", [lambda x: x[:1], lambda x: x.astype(np.float32)])

@@ -1,7 +1,7 @@
 """Random whole programs: array work among callbacks that read, write, keep and raise, globals, objects and containers.
 
-A program is a module. It is loaded twice, and `f` of one copy is compiled. After each call the results are compared, with
-all that the module holds, the order of its events, and which arrays are the same or share memory.
+A program is a module. It is loaded twice, and `f` of one copy is compiled. After each call the results are compared,
+with all that the module holds, the order of its events, and which arrays are the same or share memory.
 """
 
 import itertools
@@ -133,6 +133,19 @@ def helper(a, k):
         return a - k
     return a + 0.5
 
+def small(a, count):
+    for i in range(count):
+        if a[i % 8] < 6:
+            yield i
+    yield from (1, 2)
+
+@contextlib.contextmanager
+def shifted(a):
+    with np.errstate(all="ignore"):
+        a[0] += 1
+        yield a[:2]
+    a[1] -= 1
+
 def evens(a):
     for i in range(0, len(a), 2):
         yield a[i] + i
@@ -143,7 +156,8 @@ _STATEMENTS = [
     "{a}[:4] = {b}[4:]", "{a} = np.minimum({b}, 20) + table({n})", "s = {b}.max() * 0.5", "s = s * 0.5 + {b}[{i} % 8]",
     "k += 1", "N += {n}", "RATE = RATE * 0.5 + 1", "model.t += 1", "model.gain = {s} * 0.25", "s = add({s} * 0.125)",
     "history.append({s})", "counts[{n}] = counts.get({n}, 0) + 1", "box.append(s)", "s = s + box[-1] + len(box)",
-    "read({b}, {s})", "read()", "read({i}, k)", "read(f'{{{s}:.3f}} {{{i}}}')", "text = '%d' % k", "read(text, {b}[2:5])",
+    "read({b}, {s})", "read()", "read({i}, k)", "read(f'{{{s}:.3f}} {{{i}}}')",
+    "text = '%d' % k", "read(text, {b}[2:5])",
     "write({b})", "write({b}[3:])", "write_outside({p})", "keep({b}, {p})", "keep({b} + 1, 1)", "keep({b}[1:], {p})",
     "fail({p} + 6)", "meddle({m}, {p})", "{a} = give({b}, {p} * 9) + {c}", "s = number({p} * 9) * 2", "grow(box)",
     "{a} = helper({b}, {n})", "pair = pair + Pair({b}, 0.5)", "{a} = pair.a * pair.k", "read(pair.k), write(pair.a)",
@@ -151,8 +165,9 @@ _STATEMENTS = [
     "s = s + total()",
 ]  # fmt: skip
 _BLOCKS = [
-    "for {j} in range({count}):", "for {j} in range({count}):", "for {j} in items({count}):", "if {b}[1] > {n}:",
-    "if {i} % 3 == 0:", "if number(1000):", "with timer:", "with doubled():", "with Raised():", "try:", "try:",
+    "for {j} in range({count}):", "for {j} in range({count}):", "for {j} in items({count}):",
+    "for {j} in small({b}, {count}):", "if {b}[1] > {n}:", "if {i} % 3 == 0:", "if number(1000):", "with timer:",
+    "with doubled() as s:", "with shifted({b}):", "with Raised():", "try:", "try:",
 ]  # fmt: skip
 
 

@@ -317,10 +317,10 @@ def test_a_filter_that_the_function_sets_itself():
             except RuntimeWarning:
                 return y
 
-    compiled = jitfuse.compile(guarded, disable={"step_aside"})
+    compiled, in_segments = (jitfuse.compile(guarded, disable={"step_aside", *off}) for off in ((), ("callbacks",)))
     for x in (np.ones(9), -np.ones(9)) * 2:
-        assert_same(guarded(x), compiled(x))
-    assert compiled.cache_info().hits == 3
+        assert_same([guarded(x)] * 2, [compiled(x), in_segments(x)])
+    assert in_segments.cache_info().hits == 3
 
 
 def test_a_loop_that_branches_is_checked():

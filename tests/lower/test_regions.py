@@ -152,7 +152,7 @@ def test_branches_and_exits_are_explained_and_profiled():
             if u.max() > 1:
                 u = np.sin(u[::-1]) + u * 0.5
             if u[0] > 1e9:
-                print("diverged")
+                raise OverflowError("diverged")
         return u
 
     explanation = jitfuse.explain(damped, np.arange(9000.0))

@@ -213,7 +213,7 @@ def test_rules_apply_in_segments():
     def function(x, y):
         return float(repr(difference(x, y).sum().item()))
 
-    f = jitfuse.compile(function, rules=[SQUARES], disable={"step_aside"})
+    f = jitfuse.compile(function, rules=[SQUARES], disable={"step_aside", "callbacks"})
     assert [f(X, Y) for _ in range(4)][-1] == (X + Y).sum()
     assert_ran(f, "segments")
 

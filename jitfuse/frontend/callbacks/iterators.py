@@ -1,13 +1,13 @@
-"""The iterator of a loop whose items a plan gets from Python, one callback at a time."""
+"""The iterators with which Python goes on, when a plan exits in a loop over something other than a sequence."""
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Callable, Generator, Iterable, Iterator
 from typing import Any
 
 
 class Underway:
-    """If the plan exits, Python's own loop goes on with it from where it is."""
+    """An iterator whose items a plan gets from Python, one callback at a time."""
 
     def __init__(self, items: Iterable[Any]) -> None:
         self._iterator = iter(items)
@@ -34,3 +34,18 @@ class Underway:
         if not has_item:
             raise StopIteration
         return item
+
+
+class Waiting(Underway):
+    """A generator that a plan has run up to a `yield`. It is made anew from there, when it is needed."""
+
+    def __init__(self, rest: Callable[[], Generator[Any, Any, Any]]) -> None:
+        super().__init__(self._items())
+        self._rest = rest
+
+    def generator(self) -> Generator[Any, Any, Any]:
+        next(generator := self._rest())
+        return generator
+
+    def _items(self) -> Iterator[Any]:
+        yield from self.generator()

@@ -160,10 +160,10 @@ def take(form: Form, holder: Sequence[Any], at: int, data: list[Any], held: dict
         if sys.getrefcount(holder[at]) > _UNSHARED and any(type(item) is np.ndarray for item in holder[at]):
             return False
         return all(take(part, holder[at], k, data, held) for k, part in enumerate(form.forms))
-    value = holder[at]
+    value: Any = holder[at]
     if type(form) is Scalar:
         data.append(value)
-        return type(value) is form.kind and (form.kind is not int or INT64[0] <= value <= INT64[1])
+        return type(value) is form.kind and (not isinstance(value, int) or INT64[0] <= value <= INT64[1])
     if type(form) is Held:
         held[form.key] = value
         return value is not None and value is not MISSING and type(value) is not bool  # `is` has taken it for none

@@ -1,8 +1,8 @@
 """Runs the callbacks of one call of a plan.
 
-Python gets the caller's own objects, and real copies of those that the plan has made: they are lent. Afterwards the plan
-takes back what is in the arrays, and goes on. If Python has raised, has kept a lent object that the plan still uses, or has
-changed anything else that the plan rests on, the plan exits, and the rest of the call has the very objects that were lent.
+Python gets the caller's own objects, and is lent real copies of those that the plan has made. Afterwards the plan takes
+back what is in the arrays, and goes on. It exits instead if Python has raised, has kept a lent object that is still in
+use, or has changed anything else that the plan rests on. The rest of the call then has the very objects that were lent.
 """
 
 from __future__ import annotations
@@ -198,7 +198,7 @@ class Samples:
         return np.False_, *self._stubs[number].samples
 
 
-def call_back(number: int, used: Sequence[int], session: np.ndarray, turn: np.ndarray, *values: Any) -> Any:
+def call_back(number: int, used: Sequence[int], session: Any, turn: np.ndarray, *values: Any) -> Any:
     """Serve as the function of a plan's step. It holds nothing, since the collector cannot see into a plan."""
     return session[()].run(number, used, turn, values)
 

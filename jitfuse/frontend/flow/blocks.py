@@ -1,4 +1,4 @@
-"""Traces `try` and `with`. An error that the data decide leaves the plan, so only one that Python raises now is caught."""
+"""Traces `try` and `with`. An error that the data decide leaves the plan, so only one raised now is caught."""
 
 from __future__ import annotations
 
@@ -15,14 +15,14 @@ from jitfuse.base.errors import Reason, Unsupported
 from jitfuse.frontend.flow.aborts import Abort
 from jitfuse.frontend.flow.callbacks import Callbacks
 from jitfuse.frontend.flow.frame import Frame
+from jitfuse.frontend.flow.generators import Generators
 from jitfuse.frontend.flow.held import held
 from jitfuse.frontend.flow.paths import Paths, To
 from jitfuse.frontend.flow.requests import Requests
 from jitfuse.frontend.flow.resume import Jump
 from jitfuse.frontend.flow.values import Values
-from jitfuse.frontend.inspection import frames
 from jitfuse.frontend.membrane import shadows
-from jitfuse.frontend.stand_ins.proxy import PROXIES, handler_of
+from jitfuse.frontend.stand_ins.proxy import handler_of
 from jitfuse.frontend.syntax import trees
 
 _JUMPS: dict[Hashable, type[ast.stmt]] = {To.BREAK: ast.Break, To.CONTINUE: ast.Continue, To.RETURN: ast.Return}
@@ -42,6 +42,7 @@ class Statements(Protocol):
     values: Values
     callbacks: Callbacks
     requests: Requests
+    generators: Generators
 
     def block(self, body: list[ast.stmt]) -> Paths: ...
 
@@ -61,13 +62,6 @@ def _not_resumable(frame: Frame, condition: bool = True) -> Iterator[None]:
         yield
     finally:
         frame.is_leaving = before
-
-
-def _generator_of(manager: Any) -> Any:
-    """Return the generator of a manager that `contextlib.contextmanager` has made in traced code, or else None."""
-    handler = handler_of(manager) if type(manager) in PROXIES else None
-    is_made = handler and handler.local and isinstance(handler.real, contextlib._GeneratorContextManager)
-    return handler.real.gen if handler and is_made else None
 
 
 def manager_name(node: ast.With) -> str:
@@ -99,7 +93,7 @@ class Blocks:
             is_quiet = isinstance(parent, ast.With) and type(frame[manager_name(parent)]) is shadows.QuietErrors
             if (isinstance(parent, ast.With) and not is_quiet) or getattr(parent, "finalbody", None):
                 return None
-        is_lone = frame.region is self._program.region and frame.caller
+        is_lone = frame.region is self._program.region and frame.caller and not frame.consume
         return (None, None) if is_lone and (frame.call is None or self.may_catch(frame.caller)) else None
 
     def may_catch(self, frame: Any) -> bool:
@@ -171,11 +165,12 @@ class Blocks:
     # Context managers
 
     def needs_entering(self, manager: Any) -> bool:
-        """Return whether a manager's `__enter__` is to be called. A plan does without a quiet `np.errstate`."""
-        if type(manager) is shadows.QuietErrors:
+        """Return False for a quiet `np.errstate` and for a generator, whose `__enter__` is not called."""
+        if type(manager) is shadows.QuietErrors or self._owner.generators.is_fresh(manager):
             return False
         kind = None if held(manager) else shadows.real_type(manager)
-        if kind and (kind is np.errstate or not (hasattr(kind, "__enter__") and hasattr(kind, "__exit__"))):
+        is_made = kind is contextlib._GeneratorContextManager and handler_of(manager).local
+        if kind and (kind is np.errstate or is_made or not (hasattr(kind, "__enter__") and hasattr(kind, "__exit__"))):
             raise Unsupported(f"a `with` statement on a {kind.__name__}")
         return True
 
@@ -193,27 +188,18 @@ class Blocks:
                 owner.callbacks.contexts.pop()
         self.managers += 1
         try:
-            paths = self._around_a_yield(frame, node, manager) if _generator_of(manager) else owner.block(node.body)
+            if owner.generators.is_fresh(manager):
+                return self._managed(frame, node)
+            paths = owner.block(node.body)
         finally:
             self.managers -= 1
         return self._on_each(paths, functools.partial(self._leave, frame, node, manager))
 
-    def _around_a_yield(self, frame: Frame, node: ast.With, manager: Any) -> Paths:
-        """Trace a block while a generator waits. That can neither be saved with a path, nor be handed to Python."""
-        before, waiting = frame.held, frames.variables(_generator_of(manager).gi_frame)
-        frame[manager_name(node)], frame.held = None, (*before, *waiting.values())
-        try:
-            with _not_resumable(frame):
-                paths = self._owner.block(node.body)
-            if len(paths) != 1:
-                raise Unsupported("a `with` block on a generator, which the data decide how to leave")
-        except BaseException:
-            with contextlib.suppress(BaseException):  # now, while whatever its `finally` does can only be traced
-                _generator_of(manager).close()
-            raise
-        finally:
-            frame.held = before
-        return paths
+    def _managed(self, frame: Frame, node: ast.With) -> Paths:
+        frame.statement = node
+        if not (call := self._owner.generators.take(frame, manager_name(node))):
+            raise Unsupported("a context manager whose generator is held elsewhere")
+        return self._owner.generators.managed(call, node, manager_name(node))
 
     def _leave(self, frame: Frame, node: ast.With, manager: Any, target: Hashable) -> Paths:
         owner = self._owner

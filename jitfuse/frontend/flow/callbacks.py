@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from jitfuse._runtime import frozen_owner
 from jitfuse.base.errors import Reason, Unsupported
 from jitfuse.codegen import index as ix
 from jitfuse.frontend.callbacks import results, session
@@ -89,12 +90,12 @@ class Callbacks:
     def expected(self, place: Place, guess: results.Form, reason: Reason, may_exit: bool) -> results.Form:
         """Return the form that a run has shown at a place, or else the guess if that will do."""
         site, lessons = self.site(place), self._trace.lessons
-        if place in lessons.samples:
-            form = results.loosened(lessons.samples[place]) if site.varies else lessons.samples[place]
+        if (sample := lessons.sample_at(place)) is not None:
+            form = results.loosened(sample) if site.varies else sample
             if why := results.objection(form):
                 raise Unsupported(f"{reason.what}, which gives {why}")
             return form
-        if not site.gives_data:
+        if not (site.gives_data or self._trace.foreign):  # a guess would lead into a package's code for other types
             return guess
         if may_exit or lessons.has_sampled:
             raise Unsupported(reason.what)
@@ -303,6 +304,9 @@ class Callbacks:
         if self._session is None:
             return
         trace, journal = self._trace, self._trace.journal
+        for storage in self._program.inputs.values():
+            if storage.is_frozen:  # which some of NumPy writes to all the same
+                guards.read("call", [storage.slot], _version_of)
         changing = {slot for store in journal.all_stores() for slot in trace.membrane.slots_of(store.owner)}
         again = rechecks.guards_again(guards, changing)
         for stub, pending in zip(self.stubs, self._pending):
@@ -311,6 +315,10 @@ class Callbacks:
             stub.scripts = [lend, rechecks.snapshot(guards, changing, pending.stored), again]
             stub.needs_distinct = trace.membrane.compares_identity and _holds(stub.form)
         guards.make("call", [self._slot, *range(len(guards.names))], session.Session.bind)
+
+
+def _version_of(frozen: np.ndarray) -> int | None:
+    return owner.version() if (owner := frozen_owner(frozen)) else None
 
 
 def _holds(form: results.Form | None) -> bool:

@@ -15,7 +15,7 @@ from jitfuse._runtime import MISSING
 from jitfuse.base.errors import Reason, Unsupported
 from jitfuse.frontend.effects.results import Guarded, Store
 from jitfuse.frontend.flow.frame import Frame
-from jitfuse.frontend.flow.resume import Continuation, Jump, Point
+from jitfuse.frontend.flow.resume import Continuation, Jump, Point, Resumption
 from jitfuse.frontend.flow.state import assign
 from jitfuse.frontend.flow.values import Values
 from jitfuse.frontend.inspection import frames
@@ -155,6 +155,14 @@ class Exits:
             call, is_done, given, jump, variables = each.call, False, None, None, None
         continuation = Continuation(points, self._trace.history.loops, reason, self._trace.on_exit)
         return Recipe(functools.partial(functools.partial, continuation), (tuple(states),))
+
+    def rest_of_generator(self, frame: Frame, statement: ast.Expr) -> Recipe:
+        """Return what makes a generator that starts at this `yield` of a frame."""
+        names, yielded = sorted(frame.cells), [value] if (value := statement.value.value) else []  # type: ignore[attr-defined]
+        rest = Resumption(
+            Point(frame.routine, frame.scope.real, statement, False, names, yielded, None), self._trace.history.loops
+        )
+        return Recipe(rest.bound, ((tuple(frame.cells[name] for name in names), (None,)), None, None))
 
     def add(self, frame: Frame, condition: Node, reason: Reason | None, is_done: bool = False) -> None:
         """Exit where a condition holds. Python goes on at the frame's statement, or after it if that `is_done`.

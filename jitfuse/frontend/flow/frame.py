@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import ast
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import field
 from types import CellType
 from typing import Any
@@ -33,6 +33,7 @@ class Frame:
     kept: dict[int, Any] = field(default_factory=dict)  # what the snippet has evaluated, by number
     effects: int = 0  # the count of writes, draws and stores when the snippet began, or last kept a value
     is_leaving: bool = False  # whether something is under way that Python could not take over, such as a handler
+    consume: Callable[[Any], Any] | None = None  # for a generator: traces what its consumer does with an item
     region: object = None  # of the plan, that was open when it began
 
     def __getitem__(self, name: str) -> Any:

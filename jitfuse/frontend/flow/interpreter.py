@@ -27,6 +27,7 @@ from jitfuse.frontend.flow.blocks import Blocks, Thrown
 from jitfuse.frontend.flow.callbacks import Callbacks
 from jitfuse.frontend.flow.exits import Exits
 from jitfuse.frontend.flow.frame import Frame
+from jitfuse.frontend.flow.generators import Generators
 from jitfuse.frontend.flow.held import held
 from jitfuse.frontend.flow.items import items_of, reverses_a_list
 from jitfuse.frontend.flow.lists.planner import Lists
@@ -69,6 +70,7 @@ class Interpreter:
         self.exits = Exits(trace, self.values)
         self.callbacks = Callbacks(self.values, self.lists, self.exits)
         self.requests, self.blocks = Requests(self.callbacks, self.exits, self._may_exit), Blocks(self)
+        self.generators = Generators(self)
         self.brancher = Brancher(self.values, self.lists, lambda: (self.state(), self.frame.statement), self._leave)
         self.known_types: dict[Hashable, unions.Types] = {}  # of the variables of loops that have been rolled
         self.heavy_loops: set[ast.stmt] = set()  # whose turns are not worth writing out, however few
@@ -94,6 +96,7 @@ class Interpreter:
         self.root = self._abort = None
         self.lists.forget()
         self.callbacks.forget()
+        self.generators.forget()
 
     # For the rest of the tracer
 
@@ -189,18 +192,39 @@ class Interpreter:
                 self.trace.give_up_plan(f"{function.__name__} {how}, and has no source")
             if bytecode.compares_with_a_bool(function.__code__):
                 self.trace.give_up_plan(f"{function.__name__} has no source, and uses `is` on a bool")
-            return function(*args, **kwargs)
+            result = function(*args, **kwargs)
+            if function.__code__.co_flags & inspect.CO_GENERATOR:
+                self.generators.note(result, function, args, kwargs)
+            return result
+        try:
+            return self._result_of(self.new_frame(routine, function, args, kwargs, call))
+        except Abort as abort:
+            self._stop_following(function.__code__, abort, (*args, *kwargs.values()))
+            raise
+
+    def new_frame(
+        self, routine: Routine, function: types.FunctionType, args: Any, kwargs: Any, call: int | None = None
+    ) -> Frame:
         code, names = binder_of(routine)
         binder = types.FunctionType(code, {}, None, function.__defaults__)
         binder.__kwdefaults__ = function.__kwdefaults__
         variables = dict(zip(names, binder(*args, **kwargs)))
         cells = dict(zip(function.__code__.co_freevars, function.__closure__ or ()))
-        given = () if call is not None else (*args, *kwargs.values())
-        try:
-            return self.run(routine, cells, variables, scope, call, given)
-        except Abort as abort:
-            self._stop_following(function.__code__, abort, (*args, *kwargs.values()))
-            raise
+        frame = self._frame_for(routine, cells, variables, function.__globals__, call)
+        frame.held = () if call is not None or routine.is_generator else (*args, *kwargs.values())
+        return frame
+
+    def _frame_for(
+        self, routine: Routine, cells: Any, variables: Mapping[str, Any], scope: Any, call: int | None
+    ) -> Frame:
+        caller = self.frame
+        if caller and self._is_conditional and any(frame.routine is routine for frame in caller.stack()):
+            self.trace.give_up_plan("a recursion that the data decide")
+        frame = Frame(routine, {**cells, **{name: types.CellType() for name in routine.own}}, scope, caller, call)
+        frame.region = self.values.program.region
+        for name, value in variables.items():
+            frame[name] = value
+        return frame
 
     def _stop_following(self, code: types.CodeType, abort: Abort, arguments: tuple[Any, ...]) -> None:
         """Start again with a library's function left to a callback, if it has failed and was given no array."""
@@ -260,16 +284,12 @@ class Interpreter:
         variables: Mapping[str, Any],
         scope: frames.Scope,
         call: int | None,
-        held: tuple[Any, ...] = (),
     ) -> Any:
         """Trace a routine, given the cells that it shares and its own variables' values, and return its result."""
-        caller = self.frame
-        if caller and self._is_conditional and any(frame.routine is routine for frame in caller.stack()):
-            self.trace.give_up_plan("a recursion that the data decide")
-        frame = Frame(routine, {**cells, **{name: types.CellType() for name in routine.own}}, scope, caller, call, held)
-        frame.region = self.values.program.region
-        for name, value in variables.items():
-            frame[name] = value
+        return self._result_of(self._frame_for(routine, cells, variables, scope, call))
+
+    def _result_of(self, frame: Frame) -> Any:
+        routine, caller, call = frame.routine, frame.caller, frame.call
         self.frame, self.root, self._call = frame, self.root or frame, None
         try:
             with Hooks(on=False):
@@ -449,11 +469,27 @@ class Interpreter:
             case ast.For():
                 self._before_loop(node)
                 return self._for(node)
+            case ast.Expr(value=ast.Yield()) if self.frame.consume:
+                return self._yield(node)
             case ast.Try():
                 return self.blocks.try_(node)
             case ast.With():
                 return self.blocks.with_(node)
         return self._attempt(node, functools.partial(self._simple, node))
+
+    def _yield(self, node: ast.Expr) -> Paths:
+        frame, value = self.frame, node.value.value  # type: ignore[attr-defined]
+
+        def evaluated() -> Paths:
+            frame.result.cell_contents = value and self._value(value)
+            frame.keep_only(frame.routine.liveness.after[node])
+            return {To.NEXT: None}
+
+        def consumed() -> Paths:
+            frame.statement, item, frame.result.cell_contents = node, frame.result.cell_contents, None
+            return frame.consume(item)
+
+        return self.follow(self._attempt(node, evaluated), To.NEXT, consumed)
 
     def _before_loop(self, node: trees.Loop) -> None:
         """Have a flag that the call has set stored at once. Later, that would undo another thread's clearing it."""
@@ -537,7 +573,9 @@ class Interpreter:
         return self._attempt(node, forked)
 
     def _for(self, node: ast.For) -> Paths:
-        found: list[Any] = []
+        self.frame.statement, found = node, list[Any]()
+        if isinstance(node.iter, ast.Name) and (call := self.generators.take(self.frame, node.iter.id)):
+            return self.generators.loop(call, node)
 
         def start() -> Paths:
             try:

@@ -16,6 +16,7 @@ from jitfuse.frontend.flow.frame import Frame
 from jitfuse.frontend.flow.items import Items
 from jitfuse.frontend.flow.paths import Paths, To
 from jitfuse.frontend.flow.rolling import FEW_TURNS, Statements, roll
+from jitfuse.frontend.flow.state import State
 from jitfuse.frontend.stand_ins.number import number_for, size_of
 from jitfuse.frontend.syntax import trees
 from jitfuse.frontend.syntax.liveness import position_of
@@ -26,6 +27,7 @@ _FEW_NODES, _FEW_SCALAR_NODES = 400, 120  # in all the turns of a short loop
 _MOST_WRITTEN_OUT = 2_500  # nodes of a loop that cannot be rolled
 _MOST_WASTED = 300  # statements, in turns that could not be rolled
 _DEEP_NEST = 3  # which is rolled without a look at whether its few turns are light
+_MOST_UNSAVED = 100  # turns of a loop whose state cannot be saved
 _MOST_PEELED = 3  # turns of a loop whose end the data decide
 
 
@@ -131,12 +133,19 @@ class LoopRun:
                 self._objection = "items that are neither a range nor the rows of an array"
                 raise self._refuse()
             return self._plain_turn()
+        try:
+            entry = self._owner.state()
+        except Unsupported as error:  # as it holds an iterator, no turn can be traced twice
+            self._objection = str(error)
+            if is_conditional or self._symbols.value(self._done) > _MOST_UNSAVED:
+                raise self._refuse() from None
+            return self._plain_turn()
         few = left if self._is_counted and isinstance(left, int) and left <= FEW_TURNS else 0
         if few and not self._failures and self._node not in self._owner.heavy_loops and _depth(self._node) < _DEEP_NEST:
-            if (paths := self._short_turn(few)) is not None:
+            if (paths := self._short_turn(few, entry)) is not None:
                 return paths
             self._owner.heavy_loops.add(self._node)
-        entry, traced = self._owner.state(), self._owner.statements
+        traced = self._owner.statements
         try:
             return self._rolled()
         except (Abort, Unsupported) as error:
@@ -155,9 +164,9 @@ class LoopRun:
             self._plain_turns = 1 << self._failures
         return self._plain_turn()
 
-    def _short_turn(self, turns: int) -> Paths | None:
+    def _short_turn(self, turns: int, entry: State) -> Paths | None:
         """Trace the first of a few turns, and keep it if they are light enough to be written out."""
-        entry, done = self._owner.state(), self._done
+        done = self._done
         with OpenRegion(self._program) as region:
             paths = self._plain_turn()
             nodes = region.nodes

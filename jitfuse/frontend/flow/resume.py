@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ast
+import contextlib
 import functools
 import sys
 import types
@@ -14,7 +15,7 @@ import numpy as np
 from jitfuse.base.errors import Reason, Source
 from jitfuse.codegen.properties import cached_property
 from jitfuse.codegen.records import structure
-from jitfuse.frontend.callbacks.iterators import Underway
+from jitfuse.frontend.callbacks.iterators import Underway, Waiting
 from jitfuse.frontend.syntax import heads, lifting, normal_form, trees
 from jitfuse.frontend.syntax.liveness import position_of
 from jitfuse.frontend.syntax.routine import Routine
@@ -60,7 +61,9 @@ class _Entered:
         self._manager = manager
 
     def __enter__(self) -> None:
-        pass
+        if type(waiting := self._manager) is Waiting:
+            self._manager = object.__new__(contextlib._GeneratorContextManager)
+            self._manager.gen = waiting.generator()
 
     def __exit__(self, *exception: Any) -> Any:
         return self._manager.__exit__(*exception)
@@ -71,7 +74,7 @@ def _entered(manager: Any) -> Any:
 
 
 def _remaining(items: Callable[[], Any], done: Any) -> Any:
-    return done if type(done) is Underway else heads.remaining(items(), done)
+    return done if isinstance(done, Underway) else heads.remaining(items(), done)
 
 
 @structure
@@ -129,7 +132,9 @@ class _Writer:
         if isinstance(node, ast.For) and is_under_way:
             new.iter = trees.expression("R(lambda: I, N)", node, R=self.tool(_remaining, node), I=new.iter, N=turns)
         first = [] if is_under_way else statements("N = 0", node, N=turns)
-        hook = None if node is self.routine.root_loop else self.loops.hook(self.routine, node)
+        hook = (
+            None if node is self.routine.root_loop or self.routine.is_generator else self.loops.hook(self.routine, node)
+        )
         return first + (lifting.hooked(new, self.tool(hook, node), self.routine, node) if hook else [new])
 
     def _leads_to_a_loop(self, call: ast.Call) -> bool:
@@ -180,7 +185,7 @@ class _Writer:
         found = statements("if E is not None: raise E", node, E=_ERROR) + self._as_locals(self._current())
         while True:
             parent, field, block = self.routine.locations[node]
-            rest = block[block.index(node) + 1 :]
+            rest: list[Any] = block[block.index(node) + 1 :]
             if isinstance(node, normal_form.Enter):
                 found.append(self._inside(entered := rest.pop(0), self.lifted(entered.body)))
             found += self.lifted(rest)

@@ -32,7 +32,7 @@ def _assignment(instruction: dis.Instruction, outside: frozenset[str]) -> str | 
 
 @functools.lru_cache(maxsize=2048)
 def assigns_outside(code: CodeType) -> str | None:
-    """Return a global or a free variable that the code assigns, in words. Only a trace of every path can follow that."""
+    """Say which global or free variable the code assigns, if any. Only a trace of every path can follow that."""
     outside = frozenset(code.co_freevars)
     return next(filter(None, (_assignment(instruction, outside) for instruction in all_instructions(code))), None)
 

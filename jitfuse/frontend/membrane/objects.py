@@ -69,6 +69,13 @@ class Module(DefaultHandler):
             return super().attribute(name)
         return self.membrane.read_global(namespace, name, f"{self.real.__name__}.")
 
+    def special(self, name: str, args: tuple[Any, ...]) -> Any:
+        if name in ("eq", "ne", "hash", "bool") and lookup(type(self.real), f"__{name}__") is vars(object).get(
+            f"__{name}__", MISSING
+        ):
+            return hash(self.real) if name == "hash" else name == "bool" or NotImplemented
+        return super().special(name, args)
+
 
 class _Typed(DefaultHandler):
     def _find(self, cls: type, name: str) -> tuple[Any, int | None]:
@@ -344,7 +351,7 @@ class OfObject(DefaultHandler):
     is_guarded_by_identity = True
 
     def call(self, args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> Any:
-        first = real_classes(args[0]) if len(args) == 1 and not kwargs else None
+        first: Any = real_classes(args[0]) if len(args) == 1 and not kwargs else None
         if self.real is object.__new__ and issubclass(type(first), type) and _can_be_local(self.trace, first):
             return _new_instance(self.membrane, first)
         if args and type(args[0]) in PROXIES and type(instance := handler_of(args[0])) is Instance and not kwargs:

@@ -44,7 +44,7 @@ def _of_package(trace: BaseTrace, package: str) -> Origin:
 
 
 def origin_of(trace: BaseTrace, function: types.FunctionType, is_local: bool) -> Origin:
-    """Return whose a function is. `is_local` says whether its first argument is an instance that traced code has made."""
+    """Return whose a function is. `is_local` says whether traced code has made its first argument."""
     code = function.__code__
     if not kinds.is_library(code.co_filename) or function.__globals__ is vars(mapping_loops):
         return Origin.OWN

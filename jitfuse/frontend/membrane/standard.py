@@ -68,11 +68,12 @@ class Cached(_Standard):
     def _entry(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[dict[Any, Any], Any]:
         """Return the cache, and the key that a call has there. Python has no other way to ask without calling."""
         parts = [part for part in gc.get_referents(self.real) if part is not vars(self.real)]
-        cache, mark = ([part for part in parts if type(part) is kind][-1:] or [{}] for kind in (dict, object))
+        cache: dict[Any, Any] = next((part for part in reversed(parts) if type(part) is dict), {})
+        mark = [part for part in parts if type(part) is object][-1:]  # which comes before the keywords
         key = (*args, *mark, *(part for pair in kwargs.items() for part in pair)) if kwargs else args
         if self.real.cache_parameters()["typed"]:
-            return cache[0], (*key, *map(type, (*args, *kwargs.values())))
-        return cache[0], key[0] if len(key) == 1 and type(key[0]) in (str, int) else key
+            return cache, (*key, *map(type, (*args, *kwargs.values())))
+        return cache, key[0] if len(key) == 1 and type(key[0]) in (str, int) else key
 
     def _traced(self, /, *args: Any, **kwargs: Any) -> Any:
         trace, membrane = self.trace, self.membrane
@@ -117,7 +118,7 @@ class Pure(_Standard):
 
 
 class Signature(Pure):
-    """A function such as `inspect.signature`, which reads a function's code and defaults, and those of any that it wraps."""
+    """A function such as `inspect.signature`, which reads the code and defaults of a function and all that it wraps."""
 
     def _traced(self, /, *args: Any, **kwargs: Any) -> Any:
         if len(args) != 1 or type(args[0]) not in PROXIES or (slot := handler_of(args[0]).slot) is None:

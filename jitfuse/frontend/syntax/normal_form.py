@@ -99,7 +99,7 @@ def _with(node: ast.With) -> list[ast.stmt]:
         "M = V\nE = M.__enter__()\nwith M as E: BODY" if item.optional_vars else "M = V\nM.__enter__()\nwith M: BODY"
     )
     first, call, rest = statements(template, item.context_expr, V=item.context_expr, BODY=body, **names)
-    return [first, trees.placed(Enter(call), call), trees.placed(rest, node)]
+    return [first, trees.changed(trees.placed(Enter(), call), call=call), trees.placed(rest, node)]
 
 
 def _statement(node: ast.stmt) -> list[ast.stmt]:
@@ -115,6 +115,8 @@ def _statement(node: ast.stmt) -> list[ast.stmt]:
             return _choice(statements("if _: pass", node)[0], node.test, statements("pass", node), [failure])
         case ast.Assert() | ast.Nonlocal() | ast.Global() | ast.Expr(value=ast.Constant()):
             return statements("pass", node)
+        case ast.Expr(value=ast.YieldFrom(items)):
+            return block(statements("for V in ITEMS: yield V", node, V=hidden("yielded", node), ITEMS=items))
         case ast.If():
             return _choice(node, node.test, block(node.body), block(node.orelse) or statements("pass", node))
         case ast.For() | ast.While():

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ast
 import functools
+import inspect
 from collections.abc import Iterator
 from types import CodeType
 from typing import Any, NamedTuple
@@ -53,6 +54,7 @@ class Routine:
         """`own` and `outer` are its variables and those that it shares. `results` are read once it has ended."""
         self.definition, self.body = definition, body
         self.is_function = False  # or else a part of one
+        self.is_generator = bool(definition.code.co_flags & inspect.CO_GENERATOR)
         self.builtin = ""  # a name that must mean the builtin
         self.extends = ""  # a variable that must hold a list
         self.own = frozenset(own | {name for name in trees.assigned(*body) if name[0] == "." and name not in outer})
@@ -134,3 +136,13 @@ def routine_of(code: CodeType, module: dict[str, Any]) -> Routine | None:
     """Return None if the function cannot be run a statement at a time."""
     definition = definition_of(code, module)
     return _routine(definition) if definition else None
+
+
+def generator_routine_of(code: CodeType, module: dict[str, Any]) -> Routine | None:
+    """Return None unless it is a generator function in which each `yield` is a statement."""
+    definition = definition_of(code, module, is_generator=True)
+    if not definition or not (routine := _routine(definition)):
+        return None
+    nodes = [node for root in routine.body for node in trees.in_scope(root)]
+    statements = {node.value for node in nodes if isinstance(node, ast.Expr)}
+    return routine if statements.issuperset(n for n in nodes if isinstance(n, ast.Yield | ast.YieldFrom)) else None

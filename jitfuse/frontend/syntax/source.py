@@ -132,10 +132,10 @@ def _verified(code: CodeType, file: str, text: str) -> Definition | None:
     return None
 
 
-def definition_of(code: CodeType, module: dict[str, Any]) -> Definition | None:
-    """Return None for a generator, and for code whose source is missing or has been edited."""
+def definition_of(code: CodeType, module: dict[str, Any], is_generator: bool = False) -> Definition | None:
+    """Return None for code that is not of this kind, and for code whose source is missing or has been edited."""
     code = original(code)
-    if code.co_flags & _SUSPENDS:
+    if code.co_flags & _SUSPENDS != (inspect.CO_GENERATOR if is_generator else 0):
         return None
     try:
         return _verified(code, code.co_filename, "".join(linecache.getlines(code.co_filename, module)))

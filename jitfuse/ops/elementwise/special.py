@@ -45,9 +45,34 @@ def logsumexp(a: Array, axis: Any = None, *, keepdims: bool = False) -> Array:
     return fresh(result, result.order_for("K"))
 
 
+def _in_double(formula: Callable[..., Array]) -> Callable[..., Array]:
+    return lambda *operands: formula(*(cast(x, np.float64) for x in operands))
+
+
+def _times_log(log: Callable[[Array], Array]) -> Callable[..., Array]:
+    return _in_double(lambda x, y: xp.where((x == 0) & (y == y), 0.0, x * log(y)))
+
+
+@_in_double
+def _entr(x: Array) -> Array:
+    return xp.where(x > 0, -x * xp.log(x), xp.where(x == 0, 0.0, xp.where(x < 0, -np.inf, x)))
+
+
+@_in_double
+def _rel_entr(x: Array, y: Array) -> Array:
+    """The logarithm is taken so that it loses nothing where the ratio is near 1, nor where that is out of range."""
+    ratio = x / y
+    is_normal = (ratio > np.finfo(float).tiny) & (ratio < np.inf)
+    log = xp.where((ratio > 0.5) & (ratio < 2), xp.log1p((x - y) / y), xp.log(xp.where(is_normal, ratio, x)))
+    inside = x * xp.where(is_normal, log, log - xp.log(y))
+    outside = xp.where((x != x) | (y != y), np.nan, xp.where((x == 0) & (y >= 0), 0.0, np.inf))
+    return xp.where((x > 0) & (y > 0), inside, outside)
+
+
+_FORMULAS = {"entr": _entr, "rel_entr": _rel_entr, "xlogy": _times_log(xp.log), "xlog1py": _times_log(xp.log1p)}
 _PRIMITIVES = ("erf", "erfc", "expit")
 _COMPOSED: dict[str, Callable[..., Any]] = {"softmax": softmax, "log_softmax": log_softmax, "logsumexp": logsumexp}
-COMPILED = sorted([*_PRIMITIVES, *_COMPOSED])  # for the docs
+COMPILED = sorted([*_PRIMITIVES, *_FORMULAS, *_COMPOSED])  # for the docs
 
 _ufunc_definition = functools.lru_cache(maxsize=256)(ufuncs.definition)
 
@@ -58,7 +83,7 @@ def _find(function: Any) -> Callable[..., Any] | None:
     if not isinstance(function, np.ufunc):
         return _COMPOSED.get(str(name)) if compiles else None
     if compiles:
-        ufuncs.FORMULAS[function] = LOOPS[function.__name__]
+        ufuncs.FORMULAS[function] = {"f": _FORMULAS[name]} if name in _FORMULAS else LOOPS[function.__name__]
     return _ufunc_definition(function) if function.signature is None else None
 
 

@@ -11,6 +11,7 @@ from ops.table.numeric_inputs import INF, routed, special, with_nan
 from jitfuse.ops.hosted import HOSTED
 
 V, M, KERNEL = data(32), data(6, 8), data(3, 3)
+_OF_TWO = scipy.special.rel_entr, scipy.special.xlogy, scipy.special.xlog1py
 SQUARE, BITS = M @ M.T + np.eye(6), data(6, 8, dtype=np.uint8)
 SECTIONS = np.array([[0.25, 0.5, 0.25, 1, -0.5, 0.25]])
 
@@ -74,7 +75,11 @@ CASES = [
         # SciPy's erfc(7.3) is 6 ulp from the exact value, since it rounds the square.
         for x in (special("b"), special("f"), np.where(special("d") == 7.3, 7.25, special("d")))
     ),
-    case(lambda x, s: (scipy.special.gammaln(x) + 1, scipy.special.xlogy(s, x), scipy.special.erf(x * 1j)), V, 2.0),
+    *(
+        case(lambda x: (scipy.special.entr(x), *(f(x[:, None], x) for f in _OF_TWO)), special(code), ulps=4)
+        for code in "fd"
+    ),
+    case(lambda x, s: (scipy.special.gammaln(x) + 1, scipy.special.beta(s, x), scipy.special.erf(x * 1j)), V, 2.0),
     *(
         case(routed(function), x, axis, ulps=4)
         for function in (scipy.special.softmax, scipy.special.log_softmax, scipy.special.logsumexp)
