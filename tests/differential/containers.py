@@ -95,6 +95,15 @@ def _arrays(g):
     )  # fmt: skip
 
 
+def _views(g):
+    some = g.one_of("rows[-1]", "rows[w % len(rows)]")
+    return g.one_of(
+        *[[f"rows.append({g.one_of('u + v', 'p[i] * 2', 'u.copy()')})"]] * 4, ["u = p[i] + 1", "rows.append(u)"],
+        *[_unless_empty(g, "rows", g.one_of(f"{some}[0] = v", f"u = {some} + 1", f"each = {some}; each += 1"))] * 4,
+        _unless_empty(g, "rows", f"u = {some}"), ["for each in rows:", *indented(["each[1] = w"])],
+    )  # fmt: skip
+
+
 def _growth(g):
     return g.one_of(
         *[["line = np.append(line, v)"], ["path = np.vstack((path, p[i]))"]] * 2, ["line = np.hstack([line, p[i]])"],
@@ -122,7 +131,7 @@ def _block(g, depth):
 
 def generated(rng):
     g = Writer(rng)
-    g.themes = rng.sample([_dict, _dict, _set, _deque, _heap, _lists, _arrays, _growth], g.one_of(1, 1, 2))
+    g.themes = rng.sample([_dict, _dict, _set, _deque, _heap, _lists, _arrays, _views, _growth], g.one_of(1, 1, 2))
     g.keys = g.one_of("whole", "whole", "pairs", "floats")
     first = "(k, 1)" if g.keys == "pairs" else "k"
     turn = [*_if(g.one_of("v > -5", "v < 5"), *_block(g, 1)), *_block(g, 1)]

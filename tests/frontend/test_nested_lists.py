@@ -96,6 +96,34 @@ def test_new_arrays_go_to_the_caller_in_lists():
     check(logged, (ROWS, []), (ROWS, ["earlier"]))
 
 
+def test_the_arrays_in_a_list_are_written_to():
+    def backwards(rows):
+        states, total = [], np.zeros(3)
+        for row in rows:
+            state = row * 2
+            if row[0] > 0:
+                states.append(state)
+        for i in reversed(range(len(states))):
+            state, other = states[i], states[i - 1]
+            state[i % 3] -= 1
+            other += state % 3
+            total += states[i - 1]
+        return total, np.array(states)
+
+    check(backwards, (ROWS,))
+
+
+@pytest.mark.parametrize("writes", [False, True])
+def test_an_array_in_a_list_is_itself(writes):
+    def same(rows):
+        found = [row + 1 for row in rows if row[0] > 0]
+        if writes:
+            found[0][0] = 1
+        return found[0] is found[0]
+
+    check(same, (ROWS,), strict=False)
+
+
 def written_later(rows):
     state, found = rows[0].copy(), []
     for row in rows:
@@ -119,8 +147,9 @@ def written_through_the_list(rows):
     found = []
     for row in rows:
         if row[0] > 0:
-            found.append(row + 1)
+            found.append(state := row + 1)
             found[-1][0] = 7
+            found[0][1] += state[0]
     return np.array(found)
 
 

@@ -62,6 +62,10 @@ class CopiedArrays:
         return storage in self._with_successors(self._given)
 
     @property
+    def is_copy_written(self) -> bool:
+        return any(storage.writes for storage in self._with_successors(self._given))
+
+    @property
     def is_written(self) -> bool:
         known = (*self._with_successors(self._taken).items(), *self._with_successors(self._given).items())
         is_exposed = self._program.has_callback and any(isinstance(each, CallersStorage) for each in self._taken)

@@ -125,7 +125,7 @@ class Observer:
 
     def identical(self, a: Any, b: Any, is_same: bool) -> Any:
         trace, values = self._interpreter.trace, self._interpreter.values
-        if (found := comparisons.identical(values, a, b, is_same)) is not NotImplemented:
+        if (found := comparisons.identical(self._interpreter.lists, a, b, is_same)) is not NotImplemented:
             return found
         if a is b or Tracer not in (type(a), type(b)) or a is None or b is None:
             return (a is b) is is_same

@@ -13,11 +13,12 @@ from typing import Any, Self
 import numpy as np
 
 from jitfuse.base.errors import Unsupported
+from jitfuse.codegen import index as ix
 from jitfuse.ir.node import Node
 from jitfuse.ops.core import conditions, convert
 from jitfuse.ops.core.array import Array, Raw, Recipe, new
 from jitfuse.ops.core.program import current
-from jitfuse.ops.dynamic import list_items, unions
+from jitfuse.ops.dynamic import extents, list_items, unions
 from jitfuse.ops.dynamic import scalar_code as code
 from jitfuse.ops.dynamic.list_items import NOTHING, Kind, Optional, Scalars, Tuples
 from jitfuse.ops.dynamic.scalar_code import Int, op
@@ -74,6 +75,10 @@ def places_of(capacity: int, first: int, length: int) -> slice | np.ndarray:
 
 def _real(make: Callable[[list[Any]], Any], kind: Kind, capacity: int, length: Any, first: Any, *sources: Any) -> Any:
     return make(list_items.unpack(kind, places_of(capacity, int(first), int(length)), sources))
+
+
+def _views(length: Any, rows: np.ndarray) -> list[np.ndarray]:
+    return list(rows[: int(length)])
 
 
 class Items:
@@ -249,7 +254,7 @@ class List(Items):
     ) -> None:
         """`inner` has the pools of the lists among its items."""
         self.item, self.capacity, self.size, self.first, self.columns = item, capacity, size, first, columns
-        self.inner = inner
+        self.inner, self.gives_views = inner, False
         self.make: Callable[[list[Any]], Any] = list  # gives the real container of some items
 
     @classmethod
@@ -281,10 +286,19 @@ class List(Items):
         return op("bitwise_and", op("add", code.read(self.first), position), self.capacity - 1)
 
     def recipe(self) -> Recipe:
+        if self.gives_views:
+            return Recipe(_views, (self.size.storage, *self.columns))
         storages = [array.storage for array in self.columns]
         first = 0 if self.first is None else self.first.storage
         make = functools.partial(_real, self.make, self.item, self.capacity)
         return Recipe(make, (self.size.storage, first, *storages, *self.inner))
+
+    def view(self, position: Int) -> Array:
+        """Return the array at a position as a view, for a list of arrays that only grows."""
+        (column,), node = self.columns, code.as_node(position)
+        current().enter(column.storage)
+        row = position if isinstance(position, int) else extents.place(node, self.capacity - 1, node)
+        return column.viewed(column.shape[1:], (row, *ix.axes(column.shape[1:])))
 
     def insert(self, index: Int, parts: Parts) -> None:
         if self.first is None or not isinstance(index, int) or index:

@@ -104,14 +104,15 @@ def contains(lists: Lists, item: Any, items: Any, is_in: bool) -> Any:
     return (item in items) is is_in
 
 
-def identical(values: Values, a: Any, b: Any, is_same: bool) -> Any:
+def identical(lists: Lists, a: Any, b: Any, is_same: bool) -> Any:
     """Return `a is b` for what containers of the plan give out, and NotImplemented for anything else."""
+    values = lists.values
     with values.program.active():
         if type(a) is Alternatives:
             return _python(values, conditions.any_of(c for c, option in values.cases(a) if option is b), is_same)
         are_pooled = all(structure_of(x) and not is_tuple(x) for x in (a, b))
         storages = [values.storages(x) for x in (a, b) if type(x) is Tracer]
-    is_copy = len(storages) == 2 and any(map(values.copied.may_be_a_copy, storages[0] | storages[1]))
+    is_copy = len(storages) == 2 and any(map(lists.may_be_an_item, storages[0] | storages[1]))
     if a is not b and (are_pooled or is_copy):
         values.trace.give_up_plan("`is` between the items of containers that the data shape")
     return NotImplemented

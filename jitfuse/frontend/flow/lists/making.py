@@ -14,7 +14,7 @@ import numpy as np
 from jitfuse.base.errors import Unsupported
 from jitfuse.frontend.flow.lists.knowledge import Knowledge
 from jitfuse.frontend.flow.lists.meter import Meter
-from jitfuse.frontend.flow.lists.sequences import PlannedDeque, PlannedList
+from jitfuse.frontend.flow.lists.sequences import ListOfViews, PlannedDeque, PlannedList
 from jitfuse.frontend.flow.lists.tables import PlannedDict, PlannedSet
 from jitfuse.frontend.flow.lists.usage import ListsChanged, Usage, Usages, common, leader
 from jitfuse.frontend.flow.values import Values
@@ -48,6 +48,7 @@ class Makers(Knowledge):
         self._pools: dict[Hashable, Pool | None] = {}
         self._families: dict[Hashable, Callable[[Tracer], Any]] = {}
         self._of_arrays: set[Storage] = set()  # one for each container of arrays
+        self._of_views: set[Storage] = set()  # of the lists whose arrays are written to
         with values.program.active():
             for origin, usage in usages.items():
                 if usage.pool == origin and type(origin) is not str:
@@ -112,6 +113,10 @@ class Makers(Knowledge):
             handle = self.values.traced(new(self.pool(origin).new_handle(room), scalar=True))
             return handler_of(self._pooled(origin, handle, room))  # type: ignore[return-value]
         value = lists.List.empty(usage.item, usage.capacity, usage.is_ring, self._pools_in(usage.item))
+        if usage.gives_views and real is None:
+            value.gives_views = True
+            self._of_views.update(array.storage for array in value.arrays)
+            return self._counted(ListOfViews(self, origin, value, []))
         if real is None:
             return self._counted(PlannedList(self, origin, value, []))
         value.make = functools.partial(collections.deque, maxlen=real.maxlen)

@@ -21,7 +21,7 @@ from jitfuse.frontend.flow.values import Alternatives, Values
 from jitfuse.ir.node import Node
 from jitfuse.ops.core import conditions
 from jitfuse.ops.core.program import Storage
-from jitfuse.ops.dynamic.list_items import Rows, holds
+from jitfuse.ops.dynamic.list_items import NOTHING, Rows, holds
 
 
 class Side(NamedTuple):
@@ -71,6 +71,10 @@ class Lists(Packers):
 
     # The identities of items
 
+    def may_be_an_item(self, storage: Storage) -> bool:
+        """Return whether an array may have come out of a container, and so be another object than Python's."""
+        return storage in self._of_views or self.values.copied.may_be_a_copy(storage)
+
     def note_untraced(self, frame: Frame, node: ast.stmt) -> None:
         """Take note of an exit at a statement, after which Python may do anything with what the frames hold."""
         is_error = isinstance(frame.routine.locations[node].block[-1], ast.Raise | ast.Assert)
@@ -83,11 +87,27 @@ class Lists(Packers):
         if any(storage in storages for storage in (*self._of_arrays, *pools)):
             raise Unsupported("a callback that is given the lists or the arrays in a container")
 
+    def _try_views(self) -> None:
+        """Start the trace again, if some lists of arrays could give out views in place of copies."""
+        usages = [
+            (origin, usage._replace(gives_views=True))
+            for origin, usage in self._usages.items()
+            if isinstance(usage.item, Rows)
+            and usage.key is NOTHING
+            and not (usage.pool or usage.is_ring or type(origin) is str)
+        ]
+        if sum(self._note(*each) for each in usages):
+            raise ListsChanged
+
     def check_identities(self, result: Any) -> None:
         """Raise `Abort` if anything could tell that the containers of the plan hold copies of arrays or of lists."""
         self._check_packed()
         copied, outside = self.values.copied, sum(holds(each.usage.item, Rows) for each in self._buffers)
         if self._of_arrays or outside:
             seen = [*self._untraced, set(State([self.values.trace.journal, result], self.values).references)]
+            if copied.is_copy_written:
+                self._try_views()
+            if not self._of_views.isdisjoint(seen[-1]):
+                raise Abort(Reason("the arrays in a list are written to, and then leave the function"))
             if copied.is_written or any(copied.can_tell(each, outside + len(each & self._of_arrays)) for each in seen):
                 raise Abort(Reason("an array that is in a container has another holder, or is written to"))

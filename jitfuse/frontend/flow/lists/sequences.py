@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import ast
 import collections
 import functools
 import operator
@@ -13,11 +14,13 @@ import numpy as np
 from jitfuse.base.errors import Unsupported
 from jitfuse.frontend.flow.lists.stand_in import InOrder, Planned, known_items, planned, real_list
 from jitfuse.frontend.flow.lists.usage import Usage, including
+from jitfuse.frontend.flow.state import State
 from jitfuse.frontend.flow.values import Alternatives
 from jitfuse.frontend.stand_ins.proxy import SequenceProxy
 from jitfuse.frontend.stand_ins.tracer import Tracer
 from jitfuse.ir.node import Node
-from jitfuse.ops.core.array import ARITHMETIC, RELATIONS
+from jitfuse.ops.core.array import ARITHMETIC, RELATIONS, Array
+from jitfuse.ops.core.program import CallersStorage
 from jitfuse.ops.dynamic import list_arrays, lists, ordering
 from jitfuse.ops.dynamic import scalar_code as code
 from jitfuse.ops.dynamic.list_items import NOTHING, Kind, Nested, Rows, Scalars, holds
@@ -128,6 +131,8 @@ class PlannedList(Planned):
 
     def take_in(self, other: PlannedList, key: slice = slice(None)) -> None:
         """Append a slice of another list."""
+        if other.usage.gives_views:
+            other.refuse("copy")
         self.admit(other.value.item)
         if holds(other.value.item, Rows):
             self._values.copied.note_shared()
@@ -329,6 +334,58 @@ class _Unpacked:
             self._items.refuse("__iter__")
         item = self._items.item_at(next(self._positions))
         return self._items.refuse("__iter__") if type(item) is Alternatives else item
+
+
+class ListOfViews(PlannedList):
+    """A list of arrays that only grows. Each moves into it, so must have no other holder, and is then a view."""
+
+    specials = ("getitem",)
+
+    def fill(self, items: Sequence[Any]) -> None:
+        if items:
+            self.refuse("__init__")
+
+    def repeat(self, item: Any, count: Any) -> None:
+        self.refuse("__mul__")
+
+    def take_in(self, other: PlannedList, key: slice = slice(None)) -> None:
+        self.refuse("extend")
+
+    def listed(self, *args: Any, **kwargs: Any) -> PlannedList:
+        return self.refuse("copy")
+
+    @property
+    def likeness(self) -> object:
+        return self
+
+    def answer(self, name: str, args: Sequence[Any], kwargs: Mapping[str, Any] | None = None) -> Any:
+        return super().answer(name, args, kwargs) if name in ("append", "getitem") else self.refuse(name)
+
+    def _is_last_use(self, array: Any) -> bool:
+        """Return whether a statement that only appends an array is the last that can reach it."""
+        frame = self._planner.frame
+        node: Any = frame.statement
+        if type(array) is not Array or isinstance(array.storage, CallersStorage) or not isinstance(node, ast.Expr):
+            return False
+        dead = frame.routine.own - frame.routine.liveness.after[node]
+        roots = [cell for name, cell in frame.cells.items() if name not in dead]
+        roots += [self.trace.journal, *frame.held, *(frame.caller.roots() if frame.caller else ())]
+        is_whole_statement = isinstance(node.value, ast.Call) and getattr(node.value.func, "attr", "") == "append"
+        return is_whole_statement and not State(roots, self._values).references[array.storage]
+
+    def parts_of(self, item: Any) -> list[Node | None]:
+        self.admit(self._converter.kind_of([item]))
+        if not isinstance(self.usage.item, Rows) or not self._is_last_use(array := self._values.operand(item)):
+            raise Unsupported("an array with another holder, in a list whose arrays are written to")
+        return [array.node]
+
+    def item_at(self, position: Any) -> Any:
+        with self.operation():
+            return self._values.traced(self.value.view(self._integer(position)))
+
+    def _getitem(self, key: Any) -> Any:
+        with self.operation():
+            return self._values.traced(self.value.view(self._position(key)))
 
 
 class PlannedDeque(PlannedList):

@@ -7,6 +7,7 @@ from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from typing import Any, Protocol
 
 from jitfuse.base.errors import Unsupported
+from jitfuse.frontend.flow.frame import Frame
 from jitfuse.frontend.flow.lists.conversion import Converter
 from jitfuse.frontend.flow.lists.meter import Meter
 from jitfuse.frontend.flow.lists.usage import Usage, including
@@ -31,6 +32,9 @@ class Planner(Protocol):
 
     values: Values
     converter: Converter
+
+    @property
+    def frame(self) -> Frame: ...
 
     def usage(self, origin: Hashable) -> Usage: ...
 

@@ -30,6 +30,7 @@ class Usage(NamedTuple):
     pool: Hashable = None  # for lists that are items of containers: the origin whose usage counts for them all
     is_ring: bool = False  # whether items come or go at its start
     is_heap: bool = False
+    gives_views: bool = False  # whether the arrays in a list are written to, so that copies will not do
     removes: bool = False  # keys
     is_optional: bool = False  # whether a real one would do, with a short loop written out
     is_whole: bool = True  # if not, the plan only appends to a list from outside, and reads its last few items
