@@ -368,7 +368,7 @@ class ListOfViews(PlannedList):
         if type(array) is not Array or isinstance(array.storage, CallersStorage) or not isinstance(node, ast.Expr):
             return False
         dead = frame.routine.own - frame.routine.liveness.after[node]
-        roots = [cell for name, cell in frame.cells.items() if name not in dead]
+        roots: list[Any] = [cell for name, cell in frame.cells.items() if name not in dead]
         roots += [self.trace.journal, *frame.held, *(frame.caller.roots() if frame.caller else ())]
         is_whole_statement = isinstance(node.value, ast.Call) and getattr(node.value.func, "attr", "") == "append"
         return is_whole_statement and not State(roots, self._values).references[array.storage]
