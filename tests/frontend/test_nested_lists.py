@@ -43,6 +43,19 @@ def test_a_list_in_a_list_keeps_its_identity():
     assert len(set(map(id, found))) == len(set(map(id, expected))) < len(found)
 
 
+def test_containers_that_an_arm_has_not_made_are_never_read():
+    def maybe(x):
+        groups, found = [[], []], None
+        for value in x:
+            groups[int(value > 0)].append(value)
+        if x[0] > 99:
+            found = [[value] for value in x if value > 0], {value: groups[0] for value in x}, groups[int(x[1] > 0)]
+        return found
+
+    compiled = check(maybe, (X,), (X + 200,), (X,))
+    assert compiled(X) is None
+
+
 def test_a_table_of_lists_becomes_an_array():
     def table(a, b):
         longest = [[0] * 13 for _ in range(101)]

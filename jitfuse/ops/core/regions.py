@@ -51,6 +51,11 @@ class Carried(NamedTuple):
     is_memory: bool = False  # the caller's
 
 
+def _unset(value: Node, is_count: bool) -> Node:
+    """Return what stands for a value if its region does not run. A container that was not made has no items."""
+    return Constant((), (), np.int64, value=np.array(0, np.int64)) if is_count else Empty((), value.shape, value.dtype)
+
+
 def pad(storage: Storage, arrays: Iterable[Array], inner: Collection[ix.Symbol]) -> None:
     """Make a storage a vector of its largest size, if its shape has a region's own symbols. Its arrays become views."""
     program, graph, value = storage.program, storage.program.graph, storage.value
@@ -190,6 +195,7 @@ class OpenRegion:
             sorted(inner.intersection(symbols.symbols_in(tuple(a.geometry for a in arrays))), key=str) if inner else []
         )
         numbers = [new(program.graph.add(Iota((), (), np.int64, expr=symbol.index))).storage for symbol in leaked]
+        counts = {a.storage for a in arrays if not (a.ndim or a.is_scalar or a.is_view) and a.dtype == np.int64}
         places: dict[Storage, int | Node] = {}
         for storage in (storage for storage in self.written if not is_own(storage)):
             places[storage] = len(carried)
@@ -206,7 +212,7 @@ class OpenRegion:
                 continue
             if (key := (value, storage.order)) not in results or carried[results[key]].is_memory:
                 results[key] = len(carried)
-                carried.append(Carried(None, self._before(Empty((), value.shape, value.dtype)), value, storage.order))
+                carried.append(Carried(None, self._before(_unset(value, storage in counts)), value, storage.order))
             places[storage] = results[key]
         items = self._enclose(carried, make)
         for storage, place in places.items():

@@ -41,8 +41,9 @@ def _real_lists(kind: Kind, starts: Any, lengths: Any, *sources: Any) -> Callabl
     return real
 
 
-def _real_list(real: Callable[[list[int]], list[Any]], handle: Any) -> list[Any]:
-    return real([int(handle)])[0]
+def _real_list(real: Callable[[list[int]], list[Any]], handle: Any, count: Any) -> list[Any] | None:
+    """The handle of a list that is only one of several options may be anything."""
+    return real([int(handle)])[0] if 0 <= handle < count else None
 
 
 class Pool:
@@ -74,6 +75,11 @@ class Pool:
             code.assign(self.handles, op("add", handle, 1))
         return handle
 
+    @property
+    def count(self) -> Any:
+        """How many lists it has, for a recipe."""
+        return self.handles.storage
+
     def recipe(self) -> Recipe:
         storages = (array.storage for array in (self.starts, self.lengths, *self.columns))
         return Recipe(functools.partial(_real_lists, self.item), (*storages, *self.inner))
@@ -83,15 +89,19 @@ class PackedLists(Pool):
     """The lists in a container from outside, which the plan only reads."""
 
     def __init__(self, item: Kind, starts: Array, lengths: Array, columns: Sequence[Array], real: Recipe) -> None:
-        """`real` makes what gives the real lists of some handles."""
+        """`real` gives the real lists, by their handles."""
         self.item, self.capacity, self.inner = item, operator.index(starts.shape[0]), ()
         self.starts, self.lengths, self.columns, self._real = starts, lengths, columns, real
 
     def new_handle(self, room: int) -> Node:
         raise Unsupported("a new list beside those of a container from outside")
 
+    @property
+    def count(self) -> Any:
+        return Recipe(len, (self._real,))
+
     def recipe(self) -> Recipe:
-        return self._real
+        return Recipe(lambda lists: lambda handles: list(map(lists.__getitem__, handles)), (self._real,))
 
 
 class PooledList(Items):
@@ -138,4 +148,4 @@ class PooledList(Items):
         return op("add", self._own(self.pool.starts), position)
 
     def recipe(self) -> Recipe:
-        return Recipe(_real_list, (self.pool, self.handle.storage))
+        return Recipe(_real_list, (self.pool, self.handle.storage, self.pool.count))

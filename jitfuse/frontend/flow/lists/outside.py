@@ -104,10 +104,6 @@ def _load_lists(usage: Usage, real: Any, stored: _Stored, starts: Any, lengths: 
     return list_items.pack(usage.item, items, columns)
 
 
-def _lists_of(stored: _Stored) -> Callable[[list[int]], list[Any]]:
-    return lambda handles: list(map(stored.lists.__getitem__, handles))
-
-
 class Buffers:
     """The arrays that each call makes for one container. The program must be active."""
 
@@ -164,7 +160,11 @@ class Buffers:
         ):
             return None
         return pools.PackedLists(
-            usage.item, inputs[0], inputs[1], inputs[2:], Recipe(_lists_of, (Guarded(self.stored_slot, None),))
+            usage.item,
+            inputs[0],
+            inputs[1],
+            inputs[2:],
+            Recipe(operator.attrgetter("lists"), (Guarded(self.stored_slot, None),)),
         )
 
     @property
