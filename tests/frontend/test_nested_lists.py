@@ -49,7 +49,7 @@ def test_containers_that_an_arm_has_not_made_are_never_read():
         for value in x:
             groups[int(value > 0)].append(value)
         if x[0] > 99:
-            found = [[value] for value in x if value > 0], {value: groups[0] for value in x}, groups[int(x[1] > 0)]
+            found = [[value] for value in x if value > 0], {-value: groups[0] for value in x}, groups[int(x[1] > 0)]
         return found
 
     compiled = check(maybe, (X,), (X + 200,), (X,))

@@ -34,7 +34,7 @@ INDEX_DTYPE = np.dtype(np.int32)
 
 _STATES = Scalars(Types((np.int8,)))
 _SPREAD = -0x61C8864680B583EB  # 2**64 divided by the golden ratio
-_FIRST_BITS, _MORE_BITS = 6, 2  # of the number of slots, at first and with each growth
+_FIRST_BITS = 6  # of the number of slots, which doubles as the table grows
 _FREE = -1
 
 
@@ -204,7 +204,7 @@ class Table:
             slot, _ = self._search(self.key_at(entry), lambda _: conditions.known(False))
             code.store(self.index, slot, op("where", self.is_present(entry), entry, _FREE))
 
-        code.assign(self.bits, op("minimum", op("add", code.read(self.bits), _MORE_BITS), self.layout.most_bits))
+        code.assign(self.bits, op("minimum", op("add", code.read(self.bits), 1), self.layout.most_bits))
         self._free_slots(self._slots())
         code.for_each(self.entries.length, enter)
 

@@ -43,6 +43,11 @@ def speculation_ns(branch: Branch) -> float:
     return choosing + sum(speculation_ns(n) if isinstance(n, Branch) else costs.node_ns(n) for n in branch.body)
 
 
+def _would_branch_anyway(branch: Branch) -> bool:
+    """Return whether the arm stores an item at a computed place, and has an exit that keeps it out of vectors."""
+    return branch.body.has(Exit) and any(isinstance(n, Write) and n.picks and not n.region for n in branch.body)
+
+
 def _kept_inside(node: Reindex | Gather | Write) -> Reindex | Gather | Write:
     """Return the node with its map clamped, since a condition may be all that keeps that inside the array."""
     mapping = []
@@ -110,7 +115,7 @@ def convert_branches(graph: Graph, most_ns: float = costs.MISPREDICTION_NS) -> G
     def convert(new: Graph, branch: Branch, operands: list[Node]) -> Results | None:
         if (holds := operands[-1].literal) is not None:
             return inlined(new, branch.body, operands) if holds else dict(enumerate(operands))
-        if speculation_ns(branch) > most_ns:
+        if speculation_ns(branch) > most_ns or _would_branch_anyway(branch):
             return None
         return _SpeculatedArm(folding, operands[-1]).results(branch, operands)
 
