@@ -575,7 +575,7 @@ class BaseTrace(abc.ABC):
                 except Unsupported:
                     if function is bool and (self.history.options.enabled("late_guards") or frames.is_in_loop()):
                         self.consider_flow("a branch needs the value of an array", "np.where needs none")
-                    elif function in _TO_INT:
+                    elif function in _TO_INT or (function is hash and frames.has_control_flow()):
                         self.consider_flow(f"{_NAMES_IN_REASONS.get(function, 'Python')} needs the value of an array")
                     if function is bool and (outcome := self._late_guard(self.last_recorder, tracer)) is not None:
                         return outcome

@@ -323,7 +323,7 @@ def test_explain_names_each_loop_and_why_one_is_left():
     def histogram(x):
         seen = {}
         for value in x:
-            seen[value] = seen.get(value, 0) + 1
+            seen["x", value] = seen.get(("x", value), 0) + 1
         return len(seen)
 
     explanation = jitfuse.explain(jitfuse.compile(after_an_effect(peaks), disable={"callbacks"}), X)

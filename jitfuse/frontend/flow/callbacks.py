@@ -205,6 +205,7 @@ class Callbacks:
             description = Description(program, resolve, is_lent=True)
             self._held_keys.clear()
             call = description.of(request.call, trace.journal.commits(), resolve.assignments())
+            self._lists.check_lent(description.storages)
             lent = description.made()
             returned = self._watch(stub, [value for value, _ in lent], resolve, request)
             if trace.foreign and not (resolve.has_met_an_array or "warn" in reason.what):

@@ -15,6 +15,8 @@ from jitfuse.frontend.lessons import Relearned
 from jitfuse.frontend.tape.recorder import Respecialised
 from jitfuse.frontend.trace import Trace
 
+_MOST_PASSES = 100
+
 
 def _check_gains(trace: Trace, flow: Interpreter) -> None:
     """Start again without reruns if one could come too late, and without callbacks if they cost more than they gain."""
@@ -32,18 +34,25 @@ def with_flow(trace: Trace, body: Callable[[Interpreter], Any]) -> Any:
     """Return what a body gives when every path through it is traced. Raises `Abort` if that is no plan."""
     usages: Usages = {}
     arguments = list(trace.guards.names)
-    while True:
+    for _ in range(_MOST_PASSES):
         trace.flow = flow = Interpreter(trace, usages)
         try:
             value = body(flow)
             flow.callbacks.check_inputs()
             _check_gains(trace, flow)
+            flow.lists.check_identities(value)
             return value
         except Respecialised:
             trace.plan_again()
         except (ListsChanged, Relearned):
             trace.plan_afresh(arguments)
-        except NoPath:
-            raise Abort(Reason("every path through it needs Python")) from None
+        except (Abort, NoPath) as abort:
+            if flow.lists.retreat(abort):
+                trace.plan_afresh(arguments)
+            elif isinstance(abort, Abort):
+                raise
+            else:
+                raise Abort(Reason("every path through it needs Python")) from None
         except Exception as error:
             raise Abort(Reason(f"it raises {error!r}")) from error
+    raise Abort(Reason("what its containers hold keeps changing"))

@@ -435,6 +435,7 @@ class Interpreter:
         if abort.may_exit and self._may_exit():
             with program.active(), contextlib.suppress(Unsupported):
                 self.exits.add(self.frame, conditions.known(True), abort.reason)
+                self.lists.note_untraced(self.frame, node)
                 return {}
         is_error = isinstance(self.frame.routine.locations[node].block[-1], ast.Raise | ast.Assert)
         if is_error and self._is_conditional and not abort.is_fatal and program.can_rerun:

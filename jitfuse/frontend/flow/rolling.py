@@ -12,6 +12,7 @@ from jitfuse.codegen import index as ix
 from jitfuse.frontend.flow.aborts import Abort
 from jitfuse.frontend.flow.carried import COUNT_BOUNDS, CarriedState, Form, HeadValues, Inside, Key, widened
 from jitfuse.frontend.flow.frame import Frame
+from jitfuse.frontend.flow.held import held
 from jitfuse.frontend.flow.lists.planner import Lists, Side
 from jitfuse.frontend.flow.paths import Brancher, Path, Paths, To
 from jitfuse.frontend.flow.state import Position, State, combine
@@ -71,6 +72,8 @@ class _Roller:
         self.values, self.program, self.symbols = owner.values, owner.values.program, owner.trace.symbols
         set_by_loop = {position_of(node), *(trees.assigned(node.target) if isinstance(node, ast.For) else ())}
         self.live = frame.routine.liveness.before[node.body[0]] - set_by_loop  # at the start of a turn
+        if held(frame[position_of(node)]):  # a callback gives its items, so a turn may end the loop before its body
+            self.live |= frame.routine.liveness.before[node.orelse[0]]
         self.ignored = frozenset(id(frame.cells[name]) for name in frame.routine.own - self.live)
         frame.keep_only(self.live)
         self.start = owner.state()

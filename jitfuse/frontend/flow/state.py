@@ -99,7 +99,7 @@ def _put(holder: Any, contents: Contents) -> None:
 def holder_of(value: Any) -> Any:
     """Return what holds the contents of a container or an instance that traced code made, and otherwise None."""
     if type(value) in PROXIES:
-        return vars(handler_of(value).real) if handler_of(value).local else None
+        return handler_of(value).fields if handler_of(value).local else None
     return value if type(value) in _HOLDERS else None
 
 

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import collections
 import enum
 import math
 import operator
@@ -38,7 +37,7 @@ from jitfuse.ops.shapes.memory import view_of
 _COMMON = frozenset({*handlers.BY_TYPE, types.FunctionType, types.BuiltinFunctionType, np.ufunc})
 _SCALARS = frozenset(np.dtype(code).type for code in "?bBhHiIlLqQefdFD")
 _READ_BY_C = (BaseException, str, bytes, int, float, complex, tuple)  # for whose subclasses no proxy will do
-_CONTAINERS = frozenset({list, dict, set, collections.deque, collections.defaultdict})  # that a plan may hold as data
+_CONTAINERS = frozenset(containers.METHODS)  # that a plan may hold as data
 _METHOD_PARTS = operator.attrgetter("__func__"), operator.attrgetter("__self__")
 _ARRAY_KIND = operator.attrgetter("dtype", "flags.aligned", "strides")
 

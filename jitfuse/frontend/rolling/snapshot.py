@@ -107,7 +107,7 @@ class Snapshot:
         if kind in PROXIES and type((handler := handler_of(value)).real) is not super:
             yield ("object", id(handler.real)), None, None  # nothing outside changes while the call is planned
             if handler.local:
-                yield from self._parts(vars(handler.real))
+                yield from self._parts(handler.fields)
         elif kind in (list, dict):
             for key, item in enumerate(value) if kind is list else value.items():
                 if not kinds.is_inert(key):
