@@ -2,9 +2,19 @@
 
 from __future__ import annotations
 
+import ctypes
 import types
 from collections.abc import Mapping
 from typing import Any
+
+
+_TP_GETATTR, _TP_SETATTR = 57, 68
+_slot_of_type = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_int)(("PyType_GetSlot", ctypes.pythonapi))
+
+
+def hides_attributes(cls: type) -> bool:
+    """Return whether a class in C handles attributes by the old slots, of which no special method tells, as f2py's do."""
+    return bool(_slot_of_type(cls, _TP_GETATTR) or _slot_of_type(cls, _TP_SETATTR))
 
 
 def is_slot(found: Any) -> bool:

@@ -11,6 +11,7 @@ from typing import Any
 
 from jitfuse import _runtime
 from jitfuse.frontend.inspection import kinds
+from jitfuse.frontend.inspection.instances import hides_attributes
 from jitfuse.frontend.membrane import callables, containers, generators, mapping, objects, shadows, standard
 from jitfuse.frontend.membrane.default import DefaultHandler
 from jitfuse.ops.core.purity import is_pure
@@ -64,4 +65,6 @@ def handler_for(value: Any) -> type[DefaultHandler]:
             return handler
     if _is_numpys(value):
         return callables.NumPy
-    return callables.Function if kind is types.FunctionType else objects.Instance
+    if kind is types.FunctionType:
+        return callables.Function
+    return DefaultHandler if hides_attributes(kind) else objects.Instance
