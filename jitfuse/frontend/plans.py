@@ -44,7 +44,7 @@ def _entry(trace: Trace, signature: Signature, value: Any) -> Entry:
         trace.guard(recorder.all_conditions)
         build, claimed = flow.lists.after_stores(build), claimed + flow.lists.claimed
         for stub in journal.exit_stubs:
-            stub.leave = flow.lists.after_stores(stub.leave)
+            stub.leave = stub.leave if stub.follows_a_callback else flow.lists.after_stores(stub.leave)
             stub.commit = stub.commit and flow.lists.after_stores(stub.commit)
     entry = plan_entry(
         recorder.program,

@@ -200,5 +200,6 @@ LOOP_START_NS = 8_000  # to start the loop's plan
 LOOP_EXIT_NS = 25_000  # to start it, and to leave it by an exit
 LIST_NS = 60_000  # to hand a list to the plan, and to take it back
 LIST_ITEM_NS = 30  # each of its items
+WATCHED_ITEM_NS = 8  # of a packed container, to see that a callback has not changed it
 LOOP_DEBT_NS = 400_000  # a loop that has lost this much is left to Python for a while
 LOOP_CREDIT_NS = 2_000_000  # at most: what a loop has gained, against later losses

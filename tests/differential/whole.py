@@ -22,6 +22,7 @@ events, kept, history, counts = [], [], [], {}
 G, N, RATE = np.arange(8.0), 0, 0.5
 model = types.SimpleNamespace(w=np.ones(8), t=0, gain=2.0)
 ticks = collections.Counter()
+waiting, seen, costs, links = collections.deque([1, 2]), {3}, {0: 0.5}, [[1, 2], [3], [], [0, 1, 2]]
 unknown = staticmethod  # a callable that cannot be traced
 
 def due(name, period):
@@ -62,6 +63,15 @@ def meddle(what, period):
         model.t, model.gain = model.t + (what == 3), model.gain - (what == 4)
         model.w = model.w * 2 if what == 5 else model.w
         history.append(-1) if what == 6 else counts.update({1: 7}) if what == 7 else None
+
+@unknown
+def disturb(what, period):
+    events.append(repr((waiting, sorted(seen), costs, links)))
+    if due("disturb", period):
+        [
+            lambda: waiting.append(7), lambda: waiting.rotate(), lambda: seen.add(2), seen.clear, costs.clear,
+            lambda: costs.update({0: 2.5}), lambda: links[2].append(1), lambda: links.reverse(),
+        ][what]()
 
 @unknown
 def give(a, period):
@@ -146,6 +156,11 @@ def shifted(a):
         yield a[:2]
     a[1] -= 1
 
+def loud(e):
+    if e > 5:
+        read(e), fail(40)
+    return e % 3
+
 def evens(a):
     for i in range(0, len(a), 2):
         yield a[i] + i
@@ -162,11 +177,21 @@ _STATEMENTS = [
     "fail({p} + 6)", "meddle({m}, {p})", "{a} = give({b}, {p} * 9) + {c}", "s = number({p} * 9) * 2", "grow(box)",
     "{a} = helper({b}, {n})", "pair = pair + Pair({b}, 0.5)", "{a} = pair.a * pair.k", "read(pair.k), write(pair.a)",
     "s = {b}[k]", "s = sum(evens({b})) * 0.125", "{a} = np.vectorize(lambda e: e if e > 2 else 0.5)({b})",
-    "s = s + total()",
+    "s = s + total()", "s = s + len(history)", "s = s + (history[-1] if history else 0)",
+    "disturb({m}, {p})", "disturb({m}, {p})",
+    "waiting.append(int({b}[0]) % 4)", "k = waiting.popleft() if waiting else k",
+    "seen.add(int({b}[1]) % 5)", "s = s + (int({b}[2]) % 5 in seen)", "costs[int({b}[3]) % 3] = float({s})",
+    "s = s + costs.get(int({b}[0]) % 3, 0.25)", "s = s + sum(links[int({b}[1]) % 4])",
+    "s = sum(map(loud, evens({b}))) * 0.125", "s = max(filter(loud, evens({b})), default=0.5)",
+    "s = next((e for e in {b} if loud(e) > 2), 1.0)", "s = min(evens({b}), key=loud) * 0.5",
+    "{a} = np.fromiter((loud(e) + {s} for e in {b}), float)",
+    "own[int({b}[0]) % 3] = s", "s = s + own.get(int({b}[1]) % 3, 0.5)", "read(own)", "own.pop(int({b}[2]) % 3, None)",
+    "heapq.heappush(heap, (float({b}[2]), k))", "s = heapq.heappop(heap)[0] if heap else s", "read(heap)",
 ]  # fmt: skip
 _BLOCKS = [
     "for {j} in range({count}):", "for {j} in range({count}):", "for {j} in items({count}):",
-    "for {j} in small({b}, {count}):", "if {b}[1] > {n}:", "if {i} % 3 == 0:", "if number(1000):", "with timer:",
+    "for {j} in small({b}, {count}):", "for {j} in map(abs, small({b}, {count})):",
+    "if {b}[1] > {n}:", "if {i} % 3 == 0:", "if number(1000):", "with timer:",
     "with doubled() as s:", "with shifted({b}):", "with Raised():", "try:", "try:",
 ]  # fmt: skip
 
@@ -206,7 +231,8 @@ class Whole:
 
     def __str__(self):
         start = "global G, N, RATE\nu, v, s, k, text = x * 2, x + 1, x[0], 0, ''\nbox, pair = [0.5], Pair(x - 1, 1.0)"
-        body = "\n".join([start, *self.body, "return u, v[2:], s, k, text, box, pair.a, pair.k"])
+        start += "\nown, heap = {}, []"
+        body = "\n".join([start, *self.body, "return u, v[2:], s, k, text, box, pair.a, pair.k, own, heap"])
         return f"def f(x):\n{textwrap.indent(body, '    ')}\n"
 
     def _module(self):
@@ -222,7 +248,8 @@ class Whole:
             result = function(x)
         except (LookupError, ValueError, TypeError) as error:
             result = type(error).__name__
-        state = [names[name] for name in ("kept", "history", "counts", "G", "N", "RATE")]
+        state = [names[name] for name in ("kept", "history", "counts", "G", "N", "RATE", "costs", "links")]
+        state += [list(names["waiting"]), sorted(names["seen"])]
         seen = [result, x, *state, vars(names["model"]), names["total"]()]
         pairs = list(itertools.combinations(arrays_in(seen)[-30:], 2))
         return [*seen, names["events"], [(a is b, np.shares_memory(a, b)) for a, b in pairs]]

@@ -17,6 +17,7 @@ import pytest
 from compare import assert_same
 from modes import modes_of, reports
 from parity import attempt, data, one_plan
+from scipy.linalg import blas
 
 import jitfuse
 
@@ -390,3 +391,16 @@ def test_numpys_and_scipys_python_compiles(function):
 
 
 assert os and types and typing  # which the habits above name
+
+
+def test_attributes_of_a_fortran_routine_are_left_to_it():
+    def tagged(x):
+        routine = blas.dnrm2
+        routine.tag = len(x)
+        return routine(np.exp(x) + 1) * routine.tag
+
+    compiled = jitfuse.compile(tagged, disable={"step_aside"})
+    for x in (X, X, X[1:]):
+        assert_same(tagged(x), compiled(x), ulps=8)
+    del blas.dnrm2.tag
+    assert modes_of(compiled) & {"plan", "segments"}

@@ -50,6 +50,12 @@ ALLOWED = [
         text=r"Max relative difference among violations: [\d.]+e-16",
         test="test_var_with_mean_keyword_where_nontrivial$",
     ),
+    Allowed(
+        "sums may round in another order, and these terms cancel, so that only the rounding is left",
+        "value",
+        "vectorstrength",
+        r"e-17\] became \[[\d.]+e-17",
+    ),
     Allowed(_REFERENCES, "test failed", text="getrefcount"),
     Allowed(_REFERENCES, "test failed", text="ValueError not raised by resize", test="test_check_reference$"),
 ]

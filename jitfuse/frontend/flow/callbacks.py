@@ -309,11 +309,14 @@ class Callbacks:
             if storage.is_frozen:  # which some of NumPy writes to all the same
                 guards.read("call", [storage.slot], _version_of)
         changing = {slot for store in journal.all_stores() for slot in trace.membrane.slots_of(store.owner)}
-        again = rechecks.guards_again(guards, changing)
+        self._lists.after_callback(recheck := rechecks.guards_again(guards, changing))
+        again = Runnable(recheck, 0)
         for stub, pending in zip(self.stubs, self._pending):
             script = Script([*guards.names, *["value"] * pending.values])
-            lend = Runnable(script, self._lists.after_stores(pending.lend)(script, len(guards.names)))
-            stub.scripts = [lend, rechecks.snapshot(guards, changing, pending.stored), again]
+            lent = self._lists.after_stores(pending.lend)(script, len(guards.names))
+            self._lists.before_callback(script)
+            stub.cost_ns += self._lists.packed_items * costs.WATCHED_ITEM_NS
+            stub.scripts = [Runnable(script, lent), rechecks.snapshot(guards, changing, pending.stored), again]
             stub.needs_distinct = trace.membrane.compares_identity and _holds(stub.form)
         guards.make("call", [self._slot, *range(len(guards.names))], session.Session.bind)
 

@@ -40,6 +40,10 @@ class Statements(Protocol):
 
     def new_frame(self, routine: Routine, function: types.FunctionType, args: Any, kwargs: Any) -> Frame: ...
 
+    def frame_for(
+        self, routine: Routine, cells: Any, variables: Mapping[str, Any], scope: Any, call: None
+    ) -> Frame: ...
+
 
 class _Outer(NamedTuple):
     """Where a path leads in the consumer. It passes through the generator's statements as a `return` would."""
@@ -49,9 +53,7 @@ class _Outer(NamedTuple):
 
 class _Call(NamedTuple):
     generator: Any  # the real one, which has not started
-    function: Any  # a clone
-    args: tuple[Any, ...]
-    kwargs: Mapping[str, Any]
+    start: Callable[[], Frame]  # makes the frame in which to trace it
 
 
 class _Suspended(Facade):
@@ -86,16 +88,22 @@ class Generators:
     def note(
         self, generator: Any, function: types.FunctionType, args: tuple[Any, ...], kwargs: Mapping[str, Any]
     ) -> None:
-        self._calls[id(generator)] = _Call(generator, function, args, kwargs)
+        if routine := generator_routine_of(function.__code__, function.__globals__.real):  # type: ignore[attr-defined]
+            start = functools.partial(self._owner.new_frame, routine, function, args, kwargs)
+            self._calls[id(generator)] = _Call(generator, start)
+
+    def note_expression(self, generator: Any, routine: Routine, maker: Frame, parts: tuple[Any, ...]) -> None:
+        """Take note of a generator expression, given the parts of its first `for`, which Python has evaluated."""
+        variables = dict(zip(routine.parameters, parts))
+        start = functools.partial(self._owner.frame_for, routine, maker.cells, variables, maker.scope, None)
+        self._calls[id(generator)] = _Call(generator, start)
 
     def _call_of(self, value: Any) -> _Call | None:
         """Return the call that made a generator, or that of a context manager, if it can be traced from its start."""
         if type(value) in PROXIES and (handler := handler_of(value)).local:
             value = handler.fields.get("gen") if type(handler.real) is contextlib._GeneratorContextManager else None
         call = self._calls.get(id(value))
-        if not call or not call.generator.gi_frame or call.generator.gi_suspended:
-            return None
-        return call if generator_routine_of(call.function.__code__, call.function.__globals__.real) else None
+        return call if call and call.generator.gi_frame and not call.generator.gi_suspended else None
 
     def is_fresh(self, value: Any) -> bool:
         return self._call_of(value) is not None
@@ -114,10 +122,8 @@ class Generators:
 
     def _consume(self, call: _Call, holder: str, block: Callable[[Any], Paths]) -> Paths:
         """Trace a generator, and `block(item)` at each `yield`. Meanwhile the consumer has it in this variable."""
-        owner, consumer, function = self._owner, self._owner.frame, call.function
-        routine = generator_routine_of(function.__code__, function.__globals__.real)
-        assert routine
-        frame, statement = owner.new_frame(routine, function, call.args, call.kwargs), consumer.statement
+        owner, consumer = self._owner, self._owner.frame
+        frame, statement = call.start(), consumer.statement
 
         def at_yield(item: Any) -> Paths:
             owner.frame, consumer[holder] = consumer, _Suspended(frame, owner.exits)
@@ -130,7 +136,7 @@ class Generators:
 
         frame.consume, owner.frame = at_yield, frame
         try:
-            paths = owner.brancher.renamed(owner.block(routine.body), To.RETURN, To.NEXT)
+            paths = owner.brancher.renamed(owner.block(frame.routine.body), To.RETURN, To.NEXT)
         finally:
             owner.frame = consumer
         return {key: path and path._replace(last=None) for key, path in paths.items()}

@@ -194,7 +194,8 @@ class Interpreter:
                 self.trace.give_up_plan(f"{function.__name__} has no source, and uses `is` on a bool")
             result = function(*args, **kwargs)
             if function.__code__.co_flags & inspect.CO_GENERATOR:
-                self.generators.note(result, function, args, kwargs)
+                with Hooks(on=False):
+                    self.generators.note(result, function, args, kwargs)
             return result
         try:
             return self._result_of(self.new_frame(routine, function, args, kwargs, call))
@@ -210,11 +211,11 @@ class Interpreter:
         binder.__kwdefaults__ = function.__kwdefaults__
         variables = dict(zip(names, binder(*args, **kwargs)))
         cells = dict(zip(function.__code__.co_freevars, function.__closure__ or ()))
-        frame = self._frame_for(routine, cells, variables, function.__globals__, call)
+        frame = self.frame_for(routine, cells, variables, function.__globals__, call)
         frame.held = () if call is not None or routine.is_generator else (*args, *kwargs.values())
         return frame
 
-    def _frame_for(
+    def frame_for(
         self, routine: Routine, cells: Any, variables: Mapping[str, Any], scope: Any, call: int | None
     ) -> Frame:
         caller = self.frame
@@ -286,7 +287,7 @@ class Interpreter:
         call: int | None,
     ) -> Any:
         """Trace a routine, given the cells that it shares and its own variables' values, and return its result."""
-        return self._result_of(self._frame_for(routine, cells, variables, scope, call))
+        return self._result_of(self.frame_for(routine, cells, variables, scope, call))
 
     def _result_of(self, frame: Frame) -> Any:
         routine, caller, call = frame.routine, frame.caller, frame.call

@@ -22,7 +22,7 @@ from jitfuse.frontend.flow.lists.tables import viewed
 from jitfuse.frontend.flow.subscripts import picked
 from jitfuse.frontend.flow.values import Values, is_same, is_tuple
 from jitfuse.frontend.stand_ins.number import Number, number_for, size_of
-from jitfuse.frontend.stand_ins.proxy import PROXIES, handler_of
+from jitfuse.frontend.stand_ins.proxy import real_of
 from jitfuse.frontend.stand_ins.ranges import Range
 from jitfuse.frontend.stand_ins.tracer import Tracer
 from jitfuse.frontend.syntax import heads
@@ -62,8 +62,7 @@ class _Head:
         name, named = heads.iterator_name(call), call.func.value if isinstance(call.func, ast.Attribute) else call.func
         variable = named.id  # type: ignore[attr-defined]
         found = self.frame[variable] if variable in self.frame.cells else self.frame.scope[variable]
-        real = handler_of(found).real if type(found) in PROXIES else found
-        if real is not (np if name == "ndindex" else heads.ITERATORS[name]):
+        if real_of(found) is not (heads.ITERATORS if named is call.func else heads.MODULES)[name]:
             raise Unsupported(f"{name} is not the usual one")
         return heads.ITERATORS[name]
 
@@ -120,6 +119,13 @@ class _Head:
             if strict and (counts or any(size != sizes[0] for size in sizes)):
                 raise Unsupported("a strict zip of items that may differ in number")
         return Items(sizes, counts, lambda at: tuple(items.item(at) for items in each))
+
+    def _product(self, *each: Items, repeat: Any = 1) -> Items | None:
+        each *= operator.index(repeat)
+        if any(items.counts for items in each):
+            return None
+        places = self._ndindex(*(max(self.trace.symbols.pin(items.sizes[0]), 0) for items in each))
+        return places._replace(item=lambda at: tuple(items.item(n) for items, n in zip(each, places.item(at))))
 
     def _late_ndindex(self, extents: list[Any]) -> Items:
         is_negative = functools.reduce(operator.or_, [n < 0 for n in extents])
@@ -183,7 +189,7 @@ class _Head:
         if not isinstance(node, ast.Call):
             return self._rows(self._value(node))
         name = self._function(node).__name__
-        sources = {"range": 0, "ndindex": 0, "zip": len(node.args)}.get(name, 1)
+        sources = {"range": 0, "ndindex": 0, "zip": len(node.args), "product": len(node.args)}.get(name, 1)
         if name == "reversed" and isinstance(inner := node.args[0], ast.Call) and heads.iterator_name(inner) != "range":
             return None
         if name == "reversed" and not isinstance(inner, ast.Call) and (handler := planned_list(self._value(inner))):

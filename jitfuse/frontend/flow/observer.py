@@ -10,7 +10,9 @@ import types
 from collections.abc import Callable, Mapping
 from typing import Any, Protocol
 
+from jitfuse.frontend.flow import iterators
 from jitfuse.frontend.flow.frame import Frame
+from jitfuse.frontend.flow.generators import Generators
 from jitfuse.frontend.flow.lists import calls as list_calls
 from jitfuse.frontend.flow.lists import comparisons, growth
 from jitfuse.frontend.flow.lists.planner import Lists
@@ -20,7 +22,7 @@ from jitfuse.frontend.flow.subscripts import Subscriptable
 from jitfuse.frontend.flow.values import Values, is_tuple
 from jitfuse.frontend.inspection import frames
 from jitfuse.frontend.membrane import callables, objects
-from jitfuse.frontend.stand_ins.proxy import PROXIES, handler_of
+from jitfuse.frontend.stand_ins.proxy import PROXIES, handler_of, real_of
 from jitfuse.frontend.stand_ins.tracer import Tracer
 from jitfuse.frontend.syntax.routine import Routine
 from jitfuse.frontend.trace import Trace
@@ -37,6 +39,7 @@ class Observed(Protocol):
     trace: Trace
     values: Values
     lists: Lists
+    generators: Generators
 
     def effects(self) -> int: ...
 
@@ -56,14 +59,10 @@ class Observed(Protocol):
     ) -> Any: ...
 
 
-def _real(value: Any) -> Any:
-    return handler_of(value).real if type(value) in PROXIES else value
-
-
 def _is_usual(scope: frames.Scope, name: str) -> bool:
     """Return whether a name means the builtin, or the class of `collections`, which is guarded when it is called."""
     if hasattr(builtins, name):
-        return _real(scope[name]) is getattr(builtins, name)
+        return real_of(scope[name]) is getattr(builtins, name)
     return scope.real.get(name) is getattr(collections, name)
 
 
@@ -72,17 +71,23 @@ class Observer:
         assert frame.snippet
         self._interpreter, self._frame, self._snippet, self._direct = interpreter, frame, frame.snippet, direct
 
+    def _forget_parts(self, number: int) -> None:
+        for inner in range(number + 1, self._snippet.ends[number]):
+            self._frame.kept.pop(inner, None)
+
     def keep(self, number: int, value: Any) -> Any:
         kept = self._frame.kept
-        for inner in range(number + 1, self._snippet.ends[number]):
-            kept.pop(inner, None)
+        self._forget_parts(number)
         kept[number], self._frame.effects = value, self._interpreter.effects()
         if (node := self._snippet.nodes[number]) is not self._direct and node not in self._snippet.may_vary:
             kept[number] = value = self._interpreter.values.likeliest(value)
         return value
 
     def callee(self, number: int, function: Any) -> Any:
-        return self._interpreter.or_callback(number, function, self._traced(number, function))
+        traced = self._traced(number, function)
+        if iterators.has_a_loop(function):
+            traced = functools.partial(self._as_loop, number, function, traced)
+        return self._interpreter.or_callback(number, function, traced)
 
     def _traced(self, number: int, function: Any) -> Any:
         inner: Any = function.__func__ if type(function) is types.MethodType else function
@@ -95,9 +100,34 @@ class Observer:
         interpret = functools.partial(self._interpreted, number)
         lists, node = self._interpreter.lists, self._snippet.nodes[number]
         traced = list_calls.Call(function, lists, lists.here(number), interpret).traced()
-        if any(_real(function) is each for each in growth.JOINS):
-            return functools.partial(lists.growth.join, _real(function), traced, self._frame, node)
+        if any(real_of(function) is each for each in growth.JOINS):
+            return functools.partial(lists.growth.join, real_of(function), traced, self._frame, node)
         return traced
+
+    def _as_loop(self, number: int, function: Any, traced: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+        interpreter, is_consumed = self._interpreter, self._snippet.nodes[number] in self._snippet.consumed
+        if not (found := iterators.loop_for(function, args, kwargs, interpreter.generators, is_consumed)):
+            return frames.call_from_traced_line(traced, args, kwargs)
+        self._forget_parts(number)
+        self._release_variables(self._snippet.nodes[number])
+        (loop, args), membrane = found, interpreter.trace.membrane
+        return interpreter.called(number, membrane.wrap(loop, membrane.constant(loop, loop.__name__)), args, kwargs)
+
+    def _release_variables(self, call: Any) -> None:
+        """Clear the variables that a call has taken a generator from, if nothing else reads them."""
+        frame, routine = self._frame, self._frame.routine
+        if not isinstance(statement := frame.statement, ast.Assign | ast.Return):
+            return
+        names = [node.id for node in ast.walk(statement) if isinstance(node, ast.Name)]
+        unread = routine.own - routine.liveness.after.get(statement, routine.results) - routine.captured
+        for name in unread.intersection(arg.id for arg in call.args if isinstance(arg, ast.Name)):
+            if names.count(name) == 1 and self._interpreter.generators.is_fresh(frame[name]):
+                frame[name] = None
+
+    def generated(self, number: int, make: Callable[..., Any], *parts: Any) -> Any:
+        frame, routine = self._frame, self._snippet.routines[number]
+        self._interpreter.generators.note_expression(generator := make(*parts), routine, frame, parts)
+        return generator
 
     def _interpreted(self, number: int, function: types.FunctionType, *args: Any) -> Any:
         """Trace a call of one of our own functions, which uses no globals, in place of a builtin."""

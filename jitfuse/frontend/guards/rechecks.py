@@ -18,7 +18,7 @@ def _gives_what_is_there(op: str, constant: Any) -> bool:
     return op != "call" or type(constant) is types.MethodWrapperType
 
 
-def guards_again(guards: Script, changing: Collection[int]) -> Runnable:
+def guards_again(guards: Script, changing: Collection[int]) -> Script:
     """Return a script that fails if some read or test has another outcome, but for those on the `changing` slots."""
     script = Script(guards.names)
     for op, slots, constant, slot in guards.lasting():
@@ -29,7 +29,7 @@ def guards_again(guards: Script, changing: Collection[int]) -> Runnable:
         elif op in _READS:
             test = "same" if _gives_what_is_there(op, constant) else "identical"
             script.test(test, [script.build(op, slots, constant), slot])
-    return Runnable(script, 0)
+    return script
 
 
 def _at(owner: Any, key: Any) -> Any:

@@ -7,13 +7,12 @@ import types
 from collections.abc import Mapping
 from typing import Any
 
-
 _TP_GETATTR, _TP_SETATTR = 57, 68
 _slot_of_type = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_int)(("PyType_GetSlot", ctypes.pythonapi))
 
 
 def hides_attributes(cls: type) -> bool:
-    """Return whether a class in C handles attributes by the old slots, of which no special method tells, as f2py's do."""
+    """Return whether a class in C has the old slots for attributes, which no special method shows, as f2py's do."""
     return bool(_slot_of_type(cls, _TP_GETATTR) or _slot_of_type(cls, _TP_SETATTR))
 
 

@@ -112,17 +112,25 @@ class PythonUfunc(DefaultHandler):
         return _Objects(self, args)
 
 
+class FromIterator(DefaultHandler):
+    """The function `np.fromiter`, which is a loop once control flow is captured."""
+
+    is_guarded_by_identity = True
+
+    def call(self, args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> Any:
+        self.trace.consider_flow(f"a call of {self.name}")
+        return super().call(args, kwargs)
+
+
+_HANDLERS: dict[int, type[DefaultHandler]] = {
+    id(mapping_loops.dtype_of): DtypeOf,
+    id(np.fromiter): FromIterator,
+    **dict.fromkeys(map(id, _LOOPS), MappingFunction),
+}
+
+
 def handler_for(value: Any) -> type[DefaultHandler] | None:
-    if type(value) is np.ufunc:
-        return (
-            PythonUfunc
-            if value.__name__.endswith("(vectorized)") and type(_python_function(value)) is types.FunctionType
-            else None
-        )
-    return (
-        DtypeOf
-        if value is mapping_loops.dtype_of
-        else MappingFunction
-        if any(value is each for each in _LOOPS)
-        else None
-    )
+    is_from_python = type(value) is np.ufunc and value.__name__.endswith("(vectorized)")
+    if is_from_python and type(_python_function(value)) is types.FunctionType:
+        return PythonUfunc
+    return _HANDLERS.get(id(value))

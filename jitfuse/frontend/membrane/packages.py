@@ -9,7 +9,7 @@ import types
 
 from jitfuse.frontend.base_trace import BaseTrace
 from jitfuse.frontend.inspection import bytecode, frames, kinds
-from jitfuse.frontend.membrane import mapping_loops
+from jitfuse.frontend.membrane import iterator_loops, mapping_loops
 from jitfuse.frontend.phase import PLANNING, SEGMENTS
 
 # These only pass control and values on, so their code counts as that of whoever uses them.
@@ -18,6 +18,7 @@ _GLUE_NAMES = {
     "inspect": ("Signature.", "BoundArguments.", "Parameter.", "isclass"),
     "os": ("_Environ.__getitem__", "_createenviron.", "getenv"),
 }
+_OUR_LOOPS = (iterator_loops, mapping_loops)
 # Their objects have stand-ins of their own, or are too deep to be worth a try.
 _NEVER = frozenset({"jitfuse", "matplotlib", "pandas", "xarray", "dask", "tqdm", "torch", "jax", "numba", "pytest"})
 
@@ -46,7 +47,7 @@ def _of_package(trace: BaseTrace, package: str) -> Origin:
 def origin_of(trace: BaseTrace, function: types.FunctionType, is_local: bool) -> Origin:
     """Return whose a function is. `is_local` says whether traced code has made its first argument."""
     code = function.__code__
-    if not kinds.is_library(code.co_filename) or function.__globals__ is vars(mapping_loops):
+    if not kinds.is_library(code.co_filename) or any(function.__globals__ is vars(each) for each in _OUR_LOOPS):
         return Origin.OWN
     module = str(function.__globals__.get("__name__"))
     if code.co_qualname.startswith(_GLUE_NAMES.get(module, ())) and trace.phase is PLANNING:

@@ -107,6 +107,11 @@ class BufferProxy(Proxy, Exporter):
 PROXIES = frozenset({Proxy, SequenceProxy, MappingProxy, BufferProxy})
 
 
+def real_of(value: Any) -> Any:
+    """Return the object behind a proxy, and anything else as it is."""
+    return handler_of(value).real if type(value) in PROXIES else value
+
+
 class Handler:
     """The state behind a proxy. The membrane's subclasses say what each operation on it does."""
 

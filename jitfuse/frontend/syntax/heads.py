@@ -14,12 +14,16 @@ from jitfuse.frontend.syntax import trees
 # What the head may be built from, by the last part of the name that it calls.
 ITERATORS: dict[str, Any] = {
     "range": range, "enumerate": enumerate, "zip": zip, "reversed": reversed, "ndindex": np.ndindex,
+    "product": itertools.product,
 }  # fmt: skip
+MODULES = {"ndindex": np, "product": itertools}  # of those that are not builtins
 
 
 def iterator_name(call: ast.Call) -> str:
     is_dotted = isinstance(call.func, ast.Attribute) and isinstance(call.func.value, ast.Name)
-    return "ndindex" if is_dotted and call.func.attr == "ndindex" else getattr(call.func, "id", "")  # type: ignore[attr-defined]
+    name = call.func.attr if is_dotted and call.func.attr in MODULES else getattr(call.func, "id", "")  # type: ignore[attr-defined]
+    are_ranges = all(isinstance(arg, ast.Call) and iterator_name(arg) == "range" for arg in call.args)
+    return "" if name == "product" and not are_ranges else name  # it would take copies of anything else
 
 
 def is_iterator(node: ast.AST) -> TypeGuard[ast.Call]:

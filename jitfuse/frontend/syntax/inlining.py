@@ -5,7 +5,7 @@ from __future__ import annotations
 import ast
 from typing import Any, NamedTuple
 
-from jitfuse.frontend.syntax import trees
+from jitfuse.frontend.syntax import heads, trees
 from jitfuse.frontend.syntax.trees import hidden, statements
 
 # For a collection or a builtin over a generator: what comes before the loop, in it, and after it.
@@ -72,8 +72,35 @@ def _membership(node: ast.Compare, options: list[ast.expr]) -> Inlined:
     return Inlined(statements(f"V = X\nTESTS\nreturn {not is_in}", node, V=name, X=node.left, TESTS=tests), {name})
 
 
+def _targets(loops: Any) -> set[str]:
+    return trees.assigned(*(each.target for each in loops.generators))
+
+
+def _in_loops(clauses: list[ast.comprehension], body: list[ast.stmt]) -> list[ast.stmt]:
+    for each in reversed(clauses):
+        for test in reversed(each.ifs):
+            body = statements("if T: BODY", test, T=test, BODY=body)
+        body = statements("for T in ITEMS: BODY", each.iter, T=each.target, ITEMS=each.iter, BODY=body)
+    return body
+
+
+def head_of(node: ast.GeneratorExp) -> tuple[dict[str, ast.expr], list[ast.comprehension]]:
+    """Return the parts that Python evaluates as it makes a generator, by hidden names, and clauses that use those."""
+    first, *others = node.generators
+    parts, pattern = heads.split(first.iter, lambda name, part: trees.expression("V", part, V=name))
+    return parts, [trees.changed(first, iter=pattern), *others]
+
+
+def generator(node: ast.GeneratorExp) -> Inlined | None:
+    """Return the body of a generator function that does what the expression does, given the parts of its head."""
+    parts, clauses = head_of(node)
+    if any(each.is_async for each in clauses) or any(isinstance(part, ast.NamedExpr) for part in ast.walk(node)):
+        return None
+    return Inlined(_in_loops(clauses, statements("yield V", node.elt, V=node.elt)), {*_targets(node), *parts})
+
+
 def _fold(node: ast.expr, loops: Any, kind: Any, extends: str = "") -> Inlined | None:
-    targets = trees.assigned(*(each.target for each in loops.generators))
+    targets = _targets(loops)
     if any(each.is_async for each in loops.generators) or targets & trees.mentioned(loops.generators[0].iter):
         return None
     item = {"KEY": loops.key, "ITEM": loops.value} if kind is ast.DictComp else {"ITEM": loops.elt}
@@ -81,10 +108,7 @@ def _fold(node: ast.expr, loops: Any, kind: Any, extends: str = "") -> Inlined |
     call = trees.changed(node, args=[trees.expression("R", loops, R=names["R"])])  # with the list for the generator
     used = names | {"R": extends} if extends else names
     before, body, after = (statements(template, node, **used, **item, CALL=call) for template in _FOLDS[kind])
-    for each in reversed(loops.generators):
-        for test in reversed(each.ifs):
-            body = statements("if T: BODY", test, T=test, BODY=body)
-        body = statements("for T in ITEMS: BODY", each.iter, T=each.target, ITEMS=each.iter, BODY=body)
+    body = _in_loops(loops.generators, body)
     builtin = kind if isinstance(kind, str) and not extends else ""
     return None if extends in targets else Inlined(before + body + after, {*targets, *names.values()}, builtin, extends)
 

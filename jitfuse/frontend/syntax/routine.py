@@ -45,6 +45,13 @@ def _parameter_names(node: ast.FunctionDef | ast.Lambda) -> set[str]:
     return {each.arg for each in ast.iter_child_nodes(node.args) if isinstance(each, ast.arg)}
 
 
+def _handles(node: ast.stmt) -> bool:
+    """Return whether a statement is a `try` that an error of a plan could matter to. No plan raises `StopIteration`."""
+    if not isinstance(node, ast.Try):
+        return False
+    return bool(node.finalbody) or any(getattr(each.type, "id", "") != "StopIteration" for each in node.handlers)
+
+
 class Routine:
     """The body of a function, of an inlined expression, or of a loop that is compiled by itself."""
 
@@ -57,6 +64,7 @@ class Routine:
         self.is_generator = bool(definition.code.co_flags & inspect.CO_GENERATOR)
         self.builtin = ""  # a name that must mean the builtin
         self.extends = ""  # a variable that must hold a list
+        self.parameters: list[str] = []  # of a generator expression: the parts of its first `for`
         self.own = frozenset(own | {name for name in trees.assigned(*body) if name[0] == "." and name not in outer})
         self.locations: dict[ast.stmt, Location] = {}
         self._locate(None, "body", body)
@@ -68,7 +76,7 @@ class Routine:
         self.results = results
         self.root_loop: trees.Loop | None = None  # of a routine that is a loop of another
         self.is_guarded = False  # whether that other has a handler around the loop
-        self.reads = functools.cache(self._reads)
+        self.reads, self.generator = functools.cache(self._reads), functools.cache(self._generator)
         self._inlined: dict[ast.AST, Routine | None] = {}
 
     def _locate(self, parent: ast.stmt | None, field: str, block: list[ast.stmt]) -> None:
@@ -94,7 +102,7 @@ class Routine:
     def has_handler(self, node: ast.stmt) -> bool:
         """Return whether an exception at a statement would meet an `except` or a `finally` of this routine."""
         around = self.enclosing(node)
-        return self.is_guarded or any(isinstance(parent, ast.Try) and field != "finalbody" for parent, field in around)
+        return self.is_guarded or any(_handles(parent) and field != "finalbody" for parent, field in around)
 
     def inlined(self, node: ast.AST, is_test: bool) -> Routine | None:
         """Return the routine that gives the value of an expression, if that branches or loops."""
@@ -106,6 +114,16 @@ class Routine:
                 routine = Routine(self.definition, normal_form.block(found.body), found.variables, outer)
                 self._inlined[node], routine.builtin, routine.extends = routine, found.builtin, found.extends
         return self._inlined[node]
+
+    def _generator(self, node: ast.GeneratorExp) -> Routine | None:
+        """Return the routine of a generator expression."""
+        if not (found := inlining.generator(node)):
+            return None
+        routine = Routine(
+            self.definition, normal_form.block(found.body), found.variables, self.variables - found.variables
+        )
+        routine.is_generator, routine.parameters = True, list(inlining.head_of(node)[0])
+        return routine
 
 
 def _with_explicit_super(node: Any, first: str) -> Any:

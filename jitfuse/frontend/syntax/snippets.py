@@ -6,6 +6,7 @@ It tells the object in its parameter about what the interpreter must know:
 - `keep(number, value)`: a call has ended, or an operand waits for one, so Python must not evaluate it again;
 - `callee(number, function)`: a function is about to be called;
 - `inline(number)`: the value of an expression that branches or loops is wanted;
+- `generated(number, make, *parts)`: in place of a generator expression, which `make(*parts)` gives;
 - `identical(a, b, is_same)` and `contains(item, items, is_in)`: in place of `is` and `in`;
 - `container(value, may_vary)` and `compared(value)`: before a subscript, and on the left of a comparison;
 - `made(place, value)`: an expression has made what may be a new list, dict or set;
@@ -22,11 +23,29 @@ from types import CodeType
 from typing import Any
 
 from jitfuse.frontend.inspection.cells import may_be_rebound
-from jitfuse.frontend.syntax import source, trees
+from jitfuse.frontend.syntax import heads, inlining, source, trees
 from jitfuse.frontend.syntax.normal_form import has_call
 from jitfuse.frontend.syntax.routine import Routine
 
 _OBSERVER = ".observer"
+_CONSUMERS = frozenset(
+    [
+        "sum",
+        "prod",
+        "min",
+        "max",
+        "next",
+        "reduce",
+        "list",
+        "set",
+        "sorted",
+        "deque",
+        "Counter",
+        "fromiter",
+        "map",
+        "filter",
+    ]
+)
 _NOT_VALUES = (ast.Starred, ast.FormattedValue)
 
 
@@ -47,7 +66,8 @@ class Snippet:
         self.nodes: list[ast.expr] = []  # by their numbers, each before those inside it
         self.ends: dict[int, int] = {}  # for each number, the first later one that is not inside it
         self.routines: dict[int, Routine] = {}
-        self.may_vary = _may_vary(node)
+        self.may_vary, self.consumed = _may_vary(node), _consumed(node)
+        self._lasts = node.value if isinstance(node, ast.Assign) else None
         new = self._rewritten(node, waits=False)
         body = trees.statements("return V", node, V=new) if isinstance(node, ast.expr) else [new]
         self.code = with_cells(routine, body, [_OBSERVER], node)
@@ -68,6 +88,8 @@ class Snippet:
         """If the node `waits`, a call may run between its evaluation and the use of its value."""
         is_value = isinstance(node, ast.expr) and isinstance(getattr(node, "ctx", ast.Load()), ast.Load)
         routine = self._routine.inlined(node, node is self._test) if is_value else None
+        if isinstance(node, ast.GeneratorExp) and (node in self.consumed or node is self._lasts):
+            routine = self._routine.generator(node)
         is_kept = routine or isinstance(node, ast.Call) or _is_comparison(node, ast.In, ast.NotIn)
         is_kept = is_kept or (waits and not self._is_plain(node))
         if not is_value or not is_kept or isinstance(node, _NOT_VALUES):
@@ -76,9 +98,20 @@ class Snippet:
         number = len(self.nodes) - 1
         if routine:
             self.routines[number] = routine
-        new = self._told("inline", node, number) if routine else self._parts(node, number, False)
+        if routine and isinstance(node, ast.GeneratorExp):
+            new = self._generated(node, number)
+        else:
+            new = self._told("inline", node, number) if routine else self._parts(node, number, False)
         self.ends[number] = len(self.nodes)
         return self._told("keep", node, number, new)
+
+    def _generated(self, node: ast.GeneratorExp, number: int) -> ast.expr:
+        parts, clauses = inlining.head_of(node)
+        make = ast.Lambda(source.parameters(parts), trees.changed(node, generators=clauses))
+        for argument in make.args.args:
+            trees.placed(argument, node)
+        values = [self._rewritten(part, len(parts) > 1) for part in parts.values()]
+        return self._told("generated", node, number, trees.placed(make, node), *values)
 
     def _parts(self, node: Any, number: int, waits: bool) -> Any:
         if isinstance(node, trees.SCOPES) or not isinstance(node, ast.expr | ast.stmt | ast.keyword):
@@ -131,6 +164,16 @@ def _may_vary(node: ast.AST) -> set[ast.AST]:
     tests: Any = (part for part in trees.in_scope(node) if _is_comparison(part, ast.Is, ast.IsNot))
     found = {test.left for test in tests if getattr(test.comparators[0], "value", 0) is None}
     return found | {node.value} if isinstance(node, ast.Assign) and type(node.targets[0]) is ast.Name else found
+
+
+def _consumed(node: ast.AST) -> set[ast.AST]:
+    """Return the expressions whose value goes only to a `for` statement, or to a function that goes over its items."""
+    calls: Any = (part for part in trees.in_scope(node) if isinstance(part, ast.Call))
+    found = {
+        x for call in calls if getattr(call.func, "id", getattr(call.func, "attr", "")) in _CONSUMERS for x in call.args
+    }
+    is_part = isinstance(node, ast.Assign) and heads.is_part(getattr(node.targets[0], "id", ""))
+    return found | {node.value} if is_part else found  # type: ignore[attr-defined]
 
 
 def _displayed(node: ast.AST, new: Any) -> list[ast.expr] | None:

@@ -21,7 +21,7 @@ from jitfuse.frontend.flow.lists.tables import VIEWS, PlannedDict, PlannedSet, V
 from jitfuse.frontend.flow.lists.usage import Usage
 from jitfuse.frontend.membrane import callables, containers, sequences
 from jitfuse.frontend.stand_ins.number import pinned
-from jitfuse.frontend.stand_ins.proxy import PROXIES, handler_of
+from jitfuse.frontend.stand_ins.proxy import PROXIES, handler_of, real_of
 from jitfuse.frontend.stand_ins.tracer import Tracer
 from jitfuse.frontend.syntax import heads
 from jitfuse.ops.core.array import Array
@@ -44,15 +44,11 @@ _JOINS = (np.stack, np.vstack, np.hstack, np.concatenate, np.column_stack)
 _SEARCHES = ("insert", "remove", "index", "count")  # of a real list, which serves them only for known items
 
 
-def _real(value: Any) -> Any:
-    return handler_of(value).real if type(value) in PROXIES else value
-
-
 def _is_array(value: Any) -> bool:
     return type(value) is Tracer and value.__class__ is np.ndarray and value.ndim > 0
 
 
-def _is_long(value: Any) -> bool:
+def is_long(value: Any) -> bool:
     """Return whether a value is an array with too many rows to write out, or with as many as the data decide."""
     return _is_array(value) and (type(rows := value.shape[0]) is Tracer or rows > sequences.LONG)
 
@@ -82,7 +78,13 @@ class Call:
 
     def __init__(self, function: Any, lists: Lists, origin: Hashable, run: Interpret) -> None:
         """A container that the call makes has this origin."""
-        self._function, self._real, self._lists, self._origin, self._run = function, _real(function), lists, origin, run
+        self._function, self._real, self._lists, self._origin, self._run = (
+            function,
+            real_of(function),
+            lists,
+            origin,
+            run,
+        )
         self._values = lists.values
 
     def traced(self) -> Any:
@@ -151,7 +153,7 @@ class Call:
             return self._lists.new_list(self._origin, Usage(likely=self._lists.likely_length())).proxy
 
     def _to_list(self, /, *args: Any, **kwargs: Any) -> Any:
-        if args or kwargs or not _is_long(vector := self._function.__self__) or vector.ndim > 1:
+        if args or kwargs or not is_long(vector := self._function.__self__) or vector.ndim > 1:
             return self._function(*args, **kwargs)
         return self._run(folds.python_numbers, self._new_list(), vector)
 
@@ -217,7 +219,7 @@ class Call:
         if (handler := planned(owner)) and type(handler) is not PlannedSet:
             return handler.listed(self._origin, view).proxy
         return (
-            self._run(folds.appended, made := self._new_list(), args[0], made) if _is_long(args[0]) else NotImplemented
+            self._run(folds.appended, made := self._new_list(), args[0], made) if is_long(args[0]) else NotImplemented
         )
 
     def _sorted(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
@@ -267,7 +269,7 @@ class Call:
         return self._run(folds.appended, made, items, made) if known is None else made
 
     def _defaultdict(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-        if len(args) != 1 or kwargs or not is_factory(real := _real(args[0])):
+        if len(args) != 1 or kwargs or not is_factory(real := real_of(args[0])):
             return NotImplemented
         factory = real if isinstance(real, type) else args[0]
         return self._lists.new_table(collections.defaultdict, self._origin, factory=factory).proxy

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import collections
+import copy
 import functools
 import operator
 from collections.abc import Sequence
@@ -27,6 +28,7 @@ class _Stored:
     """What the real container had from the plan, or gave it, when the two last agreed."""
 
     is_counted = False  # by a meter
+    copy: Any = None  # of what it held when a callback began
     length: int
     cost: int  # of packing it, in items of a list of numbers
     lists: list[list[Any]]  # in the container, by their handles
@@ -104,12 +106,29 @@ def _load_lists(usage: Usage, real: Any, stored: _Stored, starts: Any, lengths: 
     return list_items.pack(usage.item, items, columns)
 
 
+def _contents(usage: Usage, real: Any) -> Any:
+    """Return what the plan rests on, as lists."""
+    if isinstance(real, dict):
+        return list(real), list(real.values()), getattr(real, "default_factory", None)
+    if not usage.is_whole:
+        return len(real), usage.needed(real)
+    return real if type(real) is list else list(real)
+
+
+def _copy(usage: Usage, real: Any, stored: _Stored) -> None:
+    if usage.pool and stored.copy is None:
+        stored.copy = list(map(list.copy, stored.lists))
+    elif not usage.pool and (usage.is_written or stored.copy is None):
+        stored.copy = copy.copy(_contents(usage, real))
+
+
 class Buffers:
     """The arrays that each call makes for one container. The program must be active."""
 
     def __init__(self, values: Values, usage: Usage, real: Any, slot: int) -> None:
         self._values, self.usage, self.real, self.slot = values, usage, real, slot
-        self.skipped: Number | None = None  # how many items come before those in the columns
+        self._skipped: Number | None = None
+        self._is_measured = False  # whether the length of a list counts, of which only the last items are packed
         self.packed_items = 0  # in this call
 
     def _inputs(self, load: Any, store: Any, shapes: Sequence[Column]) -> list[Array] | None:
@@ -126,11 +145,17 @@ class Buffers:
             guards.calculate(len, self.slot)  # for polls to read again
         if not self.usage.is_whole:
             place = guards.make("call", self._slots[:2], _skipped)
-            self.skipped = Number(self._values.trace, _skipped(self.real, stored), place)
+            self._skipped = Number(self._values.trace, _skipped(self.real, stored), place)
         inputs = list(map(from_caller, slots, arrays))
         for array in inputs:
             array.storage.is_made = True  # type: ignore[attr-defined]
         return inputs
+
+    def skipped(self) -> Number:
+        """Return how many items come before those in the columns."""
+        assert self._skipped is not None
+        self._is_measured = True
+        return self._skipped
 
     def _columns(self, kind: list_items.Kind) -> list[Column]:
         return [Column(dtype, (self.usage.capacity, *shape)) for dtype, shape in kind.columns]
@@ -170,6 +195,20 @@ class Buffers:
     @property
     def stored_slot(self) -> int:
         return self._slots[1]
+
+    @property
+    def is_read(self) -> bool:
+        return self.usage.is_whole or bool(self.usage.last) or self._is_measured
+
+    def add_copy(self, script: Script) -> None:
+        script.build("call", self._slots[:2], functools.partial(_copy, self.usage))
+
+    def add_comparison(self, script: Script) -> None:
+        if self.usage.pool:
+            now = script.build("call", [self.stored_slot], operator.attrgetter("lists"))
+        else:
+            now = script.build("call", [self.slot], functools.partial(_contents, self.usage))
+        script.test("identical", [now, script.build("call", [self.stored_slot], operator.attrgetter("copy"))])
 
     def add_store(self, script: Script) -> None:
         if self.usage.is_written:

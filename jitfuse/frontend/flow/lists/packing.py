@@ -22,7 +22,6 @@ from jitfuse.frontend.flow.lists.tables import PlannedDict, PlannedSet, is_facto
 from jitfuse.frontend.flow.lists.usage import Usage, Usages
 from jitfuse.frontend.flow.values import Values
 from jitfuse.frontend.guards.script import Script
-from jitfuse.frontend.lessons import Relearned
 from jitfuse.frontend.stand_ins.proxy import Handler
 
 _MAXLEN, _FACTORY = operator.attrgetter("maxlen"), operator.attrgetter("default_factory")
@@ -74,15 +73,12 @@ class Packers(Makers):
         elif type(real) is collections.defaultdict:
             membrane.test("is", membrane.read("call", slot, _FACTORY), factory)
         handler = _HANDLERS.get(type(real), PlannedDict)(self, name, value, real, slot)
-        handler.skipped, handler.factory = self._buffers[-1].skipped, factory
+        handler.skipped, handler.factory = None if usage.is_whole else self._buffers[-1].skipped, factory
         return handler
 
     def _check_packed(self) -> None:
-        """Raise unless nothing but the plan's own operations on them can change the containers that are packed."""
+        """Raise if a store of the function's own could change a list in a container that is packed."""
         trace = self.values.trace
-        if self.values.program.has_callback and any(each.usage.is_whole or each.usage.last for each in self._buffers):
-            trace.lessons.allows_callbacks = False
-            raise Relearned
         stores = [store.owner.real for store in trace.journal.all_stores()]
         written = [*stores, *(each.real for each in self._buffers if each.usage.is_written)]
         if any(each.usage.pool for each in self._buffers) and list in map(type, written):
@@ -105,6 +101,15 @@ class Packers(Makers):
             for buffers in self._buffers
             if buffers.usage.is_written and (buffers.usage.is_whole or buffers.usage.last)
         ]
+
+    def before_callback(self, script: Script) -> None:
+        for buffers in (each for each in self._buffers if each.is_read):
+            buffers.add_copy(script)
+
+    def after_callback(self, script: Script) -> None:
+        """Have a script fail if a callback has changed what is packed."""
+        for buffers in (each for each in self._buffers if each.is_read):
+            buffers.add_comparison(script)
 
     def after_stores(self, build: Builder) -> Builder:
         """Return a builder that first brings the containers from outside up to date."""

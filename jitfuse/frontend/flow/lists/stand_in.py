@@ -77,7 +77,7 @@ class Planned(DefaultHandler):
     """`_<name>` answers the special method or the method of that name. A container from outside has a slot."""
 
     specials: tuple[str, ...] = ()
-    skipped: Number | None = None  # how many items of a list from outside the plan does without
+    skipped: Callable[[], Number] | None = None  # gives how many items of a list from outside the plan does without
     factory: Any = None  # of a defaultdict: a class, or a function
 
     def __init__(self, planner: Planner, origin: Hashable, value: Any, real: Any, slot: int | None = None) -> None:
