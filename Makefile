@@ -8,7 +8,7 @@ PEERS := build/peers
 LIBRARIES := build/libraries
 PACKAGE := build/package
 
-.PHONY: demo test lint typecheck fuzz bench strain clean $(PACKAGE) \
+.PHONY: demo test lint typecheck fuzz bench bench-libraries strain clean $(PACKAGE) \
 	test-python test-numpy test-x86-64 test-without-onednn test-onednn test-sanitized test-aarch64 test-libraries
 
 demo: $(VENV)/installed
@@ -38,7 +38,11 @@ fuzz: $(VENV)/dev
 
 bench: $(PEERS)/peers
 	$(PEERS)/bin/python bench/peers.py --chart build/peers.png --json build/peers.json
-	for name in sizes memory overhead compile_time jobs ranking; do $(PEERS)/bin/python bench/$$name.py || exit; done
+	for name in containers sizes memory overhead compile_time jobs ranking; do $(PEERS)/bin/python bench/$$name.py || exit; done
+
+bench-libraries:
+	$(MAKE) build/timed-libraries/installed VENV=build/timed-libraries PACKAGES="-r bench/requirements.txt"
+	build/timed-libraries/bin/python bench/libraries.py
 
 strain: $(PEERS)/peers test-sanitized
 	$(PEERS)/bin/python bench/strain.py

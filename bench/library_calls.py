@@ -45,7 +45,7 @@ def scikit_image(rng):
         "rgb2hsv": (color.rgb2hsv, image),
         "deltaE_ciede2000": (color.deltaE_ciede2000, 80 * image, 80 * other),
         "adjust_sigmoid": (exposure.adjust_sigmoid, image),
-        "peak_signal_noise_ratio": (metrics.peak_signal_noise_ratio, image, other),
+        "peak_signal_noise_ratio": (metrics.peak_signal_noise_ratio, *rng.random((2, 1000, 1000, 3))),
     }
 
 
@@ -91,7 +91,7 @@ def astropy(rng):
         "circmean": (stats.circmean, a),
         "circcorrcoef": (stats.circcorrcoef, a, b),
         "biweight_location": (stats.biweight_location, a),
-        "Gaussian2D.evaluate": (Gaussian2D.evaluate, a, b, 2.0, 0.5, 0.4, 0.2, 0.3, 0.7),
+        "Gaussian2D.evaluate": (Gaussian2D.evaluate, *rng.random((2, 600_000)), 2.0, 0.5, 0.4, 0.2, 0.3, 0.7),
     }
 
 
@@ -108,7 +108,7 @@ def pymoo(rng):
         "DTLZ1.evaluate": (get_problem("dtlz1", n_var=10).evaluate, x),
         "Tchebicheff.do": (Tchebicheff().do, x[:2000], rng.random((20, 10))),
         "vectorized_cdist": (vectorized_cdist, x[:300], x[300:500]),
-        "normalize": (normalize, x, np.zeros(10), np.full(10, 2.0)),
+        "normalize": (normalize, rng.random((100_000, 10)), np.zeros(10), np.full(10, 2.0)),
     }
 
 
@@ -164,7 +164,7 @@ def pyroomacoustics(rng):
         "great_circ_dist": (pra.doa.great_circ_dist, 1.0, a, b, c, d),
         "spher2cart": (pra.doa.spher2cart, a, b),
         "blackman_harris": (pra.windows.blackman_harris, 100_000),
-        "dB": (pra.dB, np.concatenate([a, b, c])),
+        "dB": (pra.dB, rng.random(1_500_000)),
         "fractional_delay_filter_bank": (pra.fractional_delay_filter_bank, 10 * a[:2000]),
     }
 

@@ -13,6 +13,7 @@ from jitfuse.ir.node import Concatenate
 from jitfuse.ir.regions import all_nodes
 
 ROWS = np.floor(4 * X).reshape(100, 3)
+TILED = np.tile(ROWS, (20, 1))
 LABELS = np.random.default_rng(0).integers(0, 5, 100)
 
 
@@ -185,6 +186,43 @@ def written_after_an_exit(rows):
                 del found[0:4:2]
                 state *= 2
     return np.array(found)
+
+
+def written_by_a_handler(rows):
+    found = []
+    try:
+        for at, row in enumerate(rows):
+            state = row * 2
+            if row[0] > 0:
+                found.append(state)
+                state[0] += rows[2 * at, 0] * 0
+    except IndexError:
+        state[:] = -1
+    return np.array(found)
+
+
+@staticmethod  # which makes it a callback
+def blank(state):
+    state[:] = -1
+
+
+def written_by_a_callback(rows):
+    found = []
+    for at, row in enumerate(rows):
+        state = row * 2
+        if row[0] > 0:
+            found.append(state)
+        if at % 16 == 0:
+            blank(state)
+    return np.array(found)
+
+
+@pytest.mark.parametrize("function", [written_by_a_handler, written_by_a_callback])
+def test_code_that_is_not_traced_writes_to_the_very_array_in_a_list(function):
+    compiled = jitfuse.compile(function)
+    for _ in range(3):
+        assert_same(function(TILED), compiled(TILED))
+    assert (function(TILED) == -1).any()
 
 
 @pytest.mark.parametrize(

@@ -18,6 +18,7 @@ class CopiedArrays:
         self._program = program
         self._taken: dict[Storage, int] = {}  # each with its count of writes by then
         self._given: dict[Storage, int] = {}
+        self._lent: set[Storage] = set()  # to callbacks, which may write to them or keep them
         self._moves: dict[Storage, set[Storage]] = {}  # to the storages that merges and loops have put in its place
         self._is_shared = False  # whether an array may have a holder outside the call, or be taken in twice
         self._is_rewritten = False  # by the turn after the one that took it in
@@ -41,6 +42,9 @@ class CopiedArrays:
 
     def note_given(self, array: Array) -> None:
         self._given[array.storage] = 0
+
+    def note_lent(self, storages: Iterable[Storage]) -> None:
+        self._lent.update(storages)
 
     def note_shared(self) -> None:
         """Take note that arrays have gone from one container to another."""
@@ -69,6 +73,7 @@ class CopiedArrays:
     def is_written(self) -> bool:
         known = (*self._with_successors(self._taken).items(), *self._with_successors(self._given).items())
         is_exposed = self._program.has_callback and any(isinstance(each, CallersStorage) for each in self._taken)
+        is_exposed |= any(storage in self._lent for storage, _ in known)
         return self._is_rewritten or is_exposed or any(storage.writes > writes for storage, writes in known)
 
     def can_tell(self, storages: Collection[Storage], containers: int) -> bool:

@@ -153,9 +153,12 @@ class Interpreter:
         """Return whether only some calls come to the present statement, and no loop would outweigh it in the others."""
         return self._is_conditional and not (self._is_in_turn or self.loops)
 
-    def _has_handler(self) -> bool:
+    def _is_in_try(self) -> bool:
         frames_ = self.frame.stack() if self.frame else ()
-        return self.blocks.managers > 0 or any(f.statement and f.routine.has_handler(f.statement) for f in frames_)
+        return any(f.statement and f.routine.has_handler(f.statement) for f in frames_)
+
+    def _has_handler(self) -> bool:
+        return self.blocks.managers > 0 or self._is_in_try()
 
     def needs_python_to_raise(self) -> bool:
         return bool(self.trace.journal.stores) or self.lists.has_stores or self._has_handler()
@@ -382,6 +385,8 @@ class Interpreter:
         if self.statements > limits.STATEMENTS:
             raise self.abort(Reason(f"more than {limits.STATEMENTS} statements", self._source()), is_fatal=True)
         spend(self.trace, costs.TRACED_STATEMENT_NS, node)
+        if self._is_in_try():
+            self.lists.note_untraced(frame)
         if found := self._alternatives_in(node):
             return self._for_each(*found, functools.partial(self._attempt, node, run))
         try:
@@ -433,12 +438,13 @@ class Interpreter:
     def _exit(self, abort: Abort, node: ast.stmt) -> Paths:
         """End the current path. One that every call takes is no exception, and Python had better run it all."""
         self.frame.statement, program = node, self.values.program
+        is_error = isinstance(self.frame.routine.locations[node].block[-1], ast.Raise | ast.Assert)
         if abort.may_exit and self._may_exit():
             with program.active(), contextlib.suppress(Unsupported):
                 self.exits.add(self.frame, conditions.known(True), abort.reason)
-                self.lists.note_untraced(self.frame, node)
+                if not is_error:
+                    self.lists.note_untraced(self.frame)
                 return {}
-        is_error = isinstance(self.frame.routine.locations[node].block[-1], ast.Raise | ast.Assert)
         if is_error and self._is_conditional and not abort.is_fatal and program.can_rerun:
             with program.active():
                 program.rerun_if(conditions.known(True))

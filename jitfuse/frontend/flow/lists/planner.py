@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import ast
 from collections.abc import Collection
 from typing import Any, NamedTuple
 
@@ -75,10 +74,9 @@ class Lists(Packers):
         """Return whether an array may have come out of a container, and so be another object than Python's."""
         return storage in self._of_views or self.values.copied.may_be_a_copy(storage)
 
-    def note_untraced(self, frame: Frame, node: ast.stmt) -> None:
-        """Take note of an exit at a statement, after which Python may do anything with what the frames hold."""
-        is_error = isinstance(frame.routine.locations[node].block[-1], ast.Raise | ast.Assert)
-        if not is_error and not all(usage.is_of_numbers for usage in self._usages.values()):
+    def note_untraced(self, frame: Frame) -> None:
+        """Take note that code which is not traced may run next, and do anything with what the frames hold."""
+        if not all(usage.is_of_numbers for usage in self._usages.values()):
             self._untraced.append(set(State([self.values.trace.journal, *frame.roots()], self.values).references))
 
     def check_lent(self, storages: Collection[Storage]) -> None:
@@ -86,6 +84,7 @@ class Lists(Packers):
         pools = (pool.starts.storage for pool in self._pools.values() if pool)
         if any(storage in storages for storage in (*self._of_arrays, *pools)):
             raise Unsupported("a callback that is given the lists or the arrays in a container")
+        self.values.copied.note_lent(storages)
 
     def _try_views(self) -> None:
         """Start the trace again, if some lists of arrays could give out views in place of copies."""
