@@ -195,7 +195,8 @@ def written_by_a_handler(rows):
             state = row * 2
             if row[0] > 0:
                 found.append(state)
-                state[0] += rows[2 * at, 0] * 0
+                if at > 1900:
+                    raise IndexError
     except IndexError:
         state[:] = -1
     return np.array(found)
