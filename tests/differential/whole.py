@@ -70,7 +70,7 @@ def disturb(what, period):
     if due("disturb", period):
         [
             lambda: waiting.append(7), lambda: waiting.rotate(), lambda: seen.add(2), seen.clear, costs.clear,
-            lambda: costs.update({0: 2.5}), lambda: links[2].append(1), lambda: links.reverse(),
+            lambda: costs.update({0: 2.5}), lambda: links[3].pop() if links[3] else links[3].append(1), links.reverse,
         ][what]()
 
 @unknown
@@ -191,6 +191,7 @@ _STATEMENTS = [
 _BLOCKS = [
     "for {j} in range({count}):", "for {j} in range({count}):", "for {j} in items({count}):",
     "for {j} in small({b}, {count}):", "for {j} in map(abs, small({b}, {count})):",
+    "for {j} in costs:", "for {j} in waiting:", "for {j} in reversed(links[3]):", "for {j} in own:",
     "if {b}[1] > {n}:", "if {i} % 3 == 0:", "if number(1000):", "with timer:",
     "with doubled() as s:", "with shifted({b}):", "with Raised():", "try:", "try:",
 ]  # fmt: skip
@@ -246,7 +247,7 @@ class Whole:
     def _outcome(function, x, names):
         try:
             result = function(x)
-        except (LookupError, ValueError, TypeError) as error:
+        except (LookupError, ValueError, TypeError, RuntimeError) as error:
             result = type(error).__name__
         state = [names[name] for name in ("kept", "history", "counts", "G", "N", "RATE", "costs", "links")]
         state += [list(names["waiting"]), sorted(names["seen"])]

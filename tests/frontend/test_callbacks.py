@@ -1,5 +1,6 @@
 """Callbacks: Python runs what cannot be traced, in order and with real values, and the plan goes on."""
 
+import collections
 import dataclasses
 import gc
 import io
@@ -504,3 +505,84 @@ def test_a_call_lets_go_of_its_arguments():
         assert array() is None and callbacks_of(compiled)
     finally:
         gc.enable()
+
+
+def over_reversed(items, x, change):
+    total = 0.0
+    for k in reversed(items):
+        total += x[k]
+        if x[k] > 2:
+            change(items)
+    return total
+
+
+def over_all(items, x, change):
+    total = 0.0
+    for at, k in enumerate(items):
+        total += at * x[k]
+        if x[k] > 2:
+            change(items)
+    return total
+
+
+def over_its_own_dict(items, x, change):
+    own = {}
+    for k in items:
+        own[k] = x[k]
+    return sum(value if value < 2 else change(own) or 0.0 for value in own.values())
+
+
+def through_a_generator(items, x, change):
+    def keys():
+        yield from items
+
+    total = 0.0
+    for k in keys():
+        total += x[k]
+        if x[k] > 2:
+            change(items)
+    return total
+
+
+@pytest.mark.parametrize(
+    ("function", "make", "change"),
+    [
+        (over_reversed, list, list.pop),
+        (over_reversed, list, lambda items: items.insert(0, 5)),
+        (over_all, dict.fromkeys, dict.popitem),
+        (over_all, lambda keys: dict(zip(keys, keys)), lambda items: items.update({-1: 0})),
+        (over_all, collections.deque, collections.deque.rotate),
+        (over_its_own_dict, list, lambda items: items.update({-1: 0.0})),
+        (through_a_generator, lambda keys: dict(zip(keys, keys)), dict.popitem),
+    ],
+)
+def test_an_iterator_notices_what_a_callback_does_to_its_container(function, make, change):
+    x = np.linspace(0, 1, 1000)
+    x[100] = 3
+    compiled, unknown = jitfuse.compile(function, disable={"step_aside"}), staticmethod(change)
+    for _ in range(3):
+        assert_same(*(attempt(each, make(range(1000)), x, unknown) for each in (function, compiled)))
+    assert modes_of(compiled)
+
+
+def test_an_object_that_python_gave_is_finalised_in_its_turn(tmp_path):
+    def rewritten(x):
+        open(tmp_path / "note", "w").write("done")  # noqa: SIM115
+        return np.exp(x) * len((tmp_path / "note").read_text())
+
+    compiled = jitfuse.compile(rewritten, disable={"step_aside", "callbacks"})
+    assert_same(rewritten(np.zeros(9)), compiled(np.zeros(9)))
+    assert modes_of(compiled) == {"segments"}
+
+
+def test_a_generator_that_formats_is_part_of_its_callback(capsys):
+    def shown(x):
+        for step in range(50):
+            x = x * 0.5 + 1
+            if step % 20 == 0:
+                print(", ".join(f"{v:.3f}" for v in x[:3]))
+        return x
+
+    compiled = jitfuse.compile(shown, disable={"step_aside"})
+    assert_same(*((each(np.arange(900.0)), capsys.readouterr().out) for each in (shown, compiled)))
+    assert modes_of(compiled) == {"plan"}

@@ -54,6 +54,7 @@ def over_a_product(x):
         lambda x: np.array(list(map(signed_square, x))),
         lambda x: sum(map(operator.mul, x, x[5:])),
         lambda x: max(map(abs, filter(lambda v: v < 0.5, x))),
+        lambda x: sum(map(bool, x.round())),
         lambda x: sum(filter(None, x.round())),
         lambda x: np.fromiter(map(signed_square, x), np.float32),
         lambda x: np.fromiter((v + i for i, v in enumerate(x)), dtype=float, count=2000),
@@ -108,6 +109,7 @@ def rebinds_before_the_sum(x):
     [
         lambda x: sum(map(stops, x)),
         lambda x: list(filter(stops, x)),
+        lambda x: sum(stops(v) for v in x),
         lambda x: max(doubled_above(x, 99)),
         lambda x: next(v for v in x if v > 99),
         lambda x: functools.reduce(max, doubled_above(x, 99)),

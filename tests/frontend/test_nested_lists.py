@@ -1,6 +1,6 @@
 """Lists of lists, lists of arrays, and arrays that grow. Each test compares with the plain function."""
 
-from collections import defaultdict
+from collections import defaultdict, deque
 
 import numpy as np
 import pytest
@@ -292,3 +292,34 @@ def test_arrays_of_two_layouts_are_appended_to_a_list_from_outside():
             state = state + row
 
     check(logged, (ROWS[:30], []), strict=False)
+
+
+def by_an_array(links, source):
+    steps, waiting = np.full(len(links), -1), deque([source])
+    steps[source] = 0
+    while waiting:
+        node = waiting.popleft()
+        for other in links[node]:
+            if steps[other] < 0:
+                steps[other] = steps[node] + 1
+                waiting.append(other)
+    return steps
+
+
+def by_a_growing_list(links, source):
+    steps, found = {source: 0}, [source]
+    for node in found:
+        for other in links[node]:
+            if other not in steps:
+                steps[other] = steps[node] + 1
+                found.append(other)
+    return steps
+
+
+@pytest.mark.parametrize("search", [by_an_array, by_a_growing_list])
+def test_one_plan_searches_adjacency_lists_from_any_node(search):
+    links = np.random.default_rng(0).integers(0, 3000, (3000, 3)).tolist()
+    compiled = jitfuse.compile(search, strict=True)
+    for source in range(10):
+        assert_same(search(links, source), compiled(links, source))
+    assert compiled.cache_info().hits >= 5

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import collections
+import itertools
 from collections.abc import Callable, Generator, Iterable, Iterator
-from typing import Any
+from typing import Any, NamedTuple
 
 
 class Underway:
@@ -34,6 +36,31 @@ class Underway:
         if not has_item:
             raise StopIteration
         return item
+
+
+class Later(NamedTuple):
+    """A call, such as one of `enumerate`, that is part of the head of a loop."""
+
+    function: Callable[..., Any]
+    args: tuple[Any, ...]
+    options: dict[str, Any]
+
+
+def _evaluated(part: Any) -> Any:
+    return part.function(*map(_evaluated, part.args), **part.options) if type(part) is Later else part
+
+
+class Anchored(Underway):
+    """The iterator that Python would have after some turns of a loop. It is made once all stores have been."""
+
+    def __init__(self, head: Any, turns: int) -> None:
+        super().__init__(())
+        self._head, self._turns = head, turns
+
+    def start(self) -> None:
+        if self._head is not None:
+            self._iterator, self._head = iter(_evaluated(self._head)), None
+            collections.deque(itertools.islice(self._iterator, self._turns), 0)
 
 
 class Waiting(Underway):

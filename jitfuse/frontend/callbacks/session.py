@@ -46,6 +46,7 @@ class Stub:
     held: frozenset[int] = frozenset()  # the keys of the objects that it or later code needs
     watched: Sequence[int] = ()  # the places, among what is lent, of what must be neither kept nor changed
     returned: Sequence[int] = ()  # those of the arrays that the plan takes back
+    anchored: Sequence[int] = ()  # those of the iterators that must be there before the call
     contexts: Sequence[Callable[[], Any]] = ()  # each makes a context manager that is open around it
     cost_ns: float = 0
     turn_ns: float = math.inf  # what the plan saves in each turn of the loop around it
@@ -129,6 +130,8 @@ class Session:
         call, *lent = self._lend(stub, values)
         left[:] = None, None, *lent
         watched, before = [lent[at] for at in stub.watched], compared(slots)
+        for at in stub.anchored:
+            lent[at].start()
         states = list(map(_state, watched))
         counts = list(map(sys.getrefcount, watched))
         left[RESULT] = _in_contexts(stub.contexts, call) if stub.contexts else call()

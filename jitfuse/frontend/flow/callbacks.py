@@ -20,6 +20,7 @@ from jitfuse.frontend.callbacks.sites import Place, Site
 from jitfuse.frontend.effects.journal import APPENDED
 from jitfuse.frontend.effects.results import Builder, Description, ExitStub, Guarded
 from jitfuse.frontend.flow.aborts import Abort
+from jitfuse.frontend.flow.anchors import Anchor, counts_its_turns, open_anchors
 from jitfuse.frontend.flow.exits import Exits, FrameObjects
 from jitfuse.frontend.flow.frame import Frame
 from jitfuse.frontend.flow.held import HeldObject
@@ -29,6 +30,7 @@ from jitfuse.frontend.flow.values import Values
 from jitfuse.frontend.guards import rechecks
 from jitfuse.frontend.guards.script import Runnable, Script
 from jitfuse.frontend.lessons import Relearned
+from jitfuse.frontend.stand_ins.proxy import PROXIES, handler_of
 from jitfuse.frontend.tape.recorder import Respecialised
 from jitfuse.ir import layout
 from jitfuse.ir.node import Callback, Item, Node, Order
@@ -64,6 +66,11 @@ class _Pending(NamedTuple):
 
 def _lent_item(left: list[Any], position: int) -> Any:
     return left[position]
+
+
+def _may_change(anchor: Anchor, lent: FrameObjects) -> bool:
+    """Return whether a callback can reach a container that a loop is going over."""
+    return any(lent.has_met(x) or (type(x) in PROXIES and handler_of(x).slot is not None) for x in anchor.containers)
 
 
 class Callbacks:
@@ -190,7 +197,7 @@ class Callbacks:
         If it `may_exit` instead, that is preferred to waiting for a sample.
         """
         trace, program, reason = self._trace, self._program, request.reason
-        if not trace.allows_callbacks or not frame.is_resumable:
+        if not trace.allows_callbacks or not frame.is_resumable or counts_its_turns(frame):
             raise Unsupported(reason.what)
         if (site := self.site(request.place)).refusal:
             raise Unsupported(f"{reason.what}, and {site.refusal}")
@@ -205,8 +212,12 @@ class Callbacks:
             description = Description(program, resolve, is_lent=True)
             self._held_keys.clear()
             call = description.of(request.call, trace.journal.commits(), resolve.assignments())
+            anchors = [anchor for anchor in open_anchors(frame) if _may_change(anchor, resolve)]
+            for anchor in anchors:
+                description.of(anchor)
             self._lists.check_lent(description.storages)
             lent = description.made()
+            stub.anchored = [at for at, (value, _) in enumerate(lent) if type(resolve.original(value)) is Anchor]
             returned = self._watch(stub, [value for value, _ in lent], resolve, request)
             if trace.foreign and not (resolve.has_met_an_array or "warn" in reason.what):
                 raise Unsupported(reason.what)  # the package is not numerical, and Python had better run all of it

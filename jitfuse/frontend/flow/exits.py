@@ -14,6 +14,7 @@ import numpy as np
 from jitfuse._runtime import MISSING
 from jitfuse.base.errors import Reason, Unsupported
 from jitfuse.frontend.effects.results import Guarded, Store
+from jitfuse.frontend.flow.anchors import Anchor, anchors_in, open_anchors
 from jitfuse.frontend.flow.frame import Frame
 from jitfuse.frontend.flow.resume import Continuation, Jump, Point, Resumption
 from jitfuse.frontend.flow.state import assign
@@ -38,6 +39,12 @@ def _function(code: types.CodeType, names: dict[str, Any], defaults: Any, keywor
     return function
 
 
+def _cells(frame: Frame, variables: Mapping[str, Any]) -> dict[str, Any]:
+    """Return the cells with which Python goes on, given other values for some variables."""
+    others = {anchor.variable: anchor for anchor in anchors_in(frame)} | dict(variables)
+    return frame.cells | {name: Recipe(types.CellType, (value,)) for name, value in others.items()}
+
+
 class FrameObjects:
     """Resolves, for a `Description`, the objects that only running code holds."""
 
@@ -58,6 +65,9 @@ class FrameObjects:
             self.has_met_an_array |= type(value) is Tracer and value.__class__ is np.ndarray
         return self._recipes[id(value)][1]
 
+    def has_met(self, value: Any) -> bool:
+        return id(value) in self._recipes
+
     def original(self, resolved: Any) -> Any:
         return self._originals.get(id(resolved), resolved)
 
@@ -73,6 +83,8 @@ class FrameObjects:
 
     def _recipe(self, value: Any) -> Recipe | None:
         kind = type(value)
+        if kind is Anchor:
+            return value.recipe()
         if kind is types.CellType:
             return self._cell(value)
         if kind is types.FunctionType and type(value.__globals__) is frames.Scope and not vars(value):
@@ -137,7 +149,7 @@ class Exits:
             assert each.statement
             nodes = each.snippet.nodes if each.snippet else []
             kept, names = {nodes[number]: x for number, x in each.kept.items()} | dict(given or {}), sorted(each.cells)
-            cells = each.cells | {name: Recipe(types.CellType, (x,)) for name, x in (variables or {}).items()}
+            cells = _cells(each, variables or {})
             waits_for = None if call is None else nodes[call]
             points.append(
                 Point(
@@ -154,7 +166,7 @@ class Exits:
             states.append((tuple(cells[name] for name in names), (*kept.values(), *([jump.value] if jump else []))))
             call, is_done, given, jump, variables = each.call, False, None, None, None
         continuation = Continuation(points, self._trace.history.loops, reason, self._trace.on_exit)
-        return Recipe(functools.partial(functools.partial, continuation), (tuple(states),))
+        return Recipe(functools.partial(functools.partial, continuation), (tuple(states), tuple(open_anchors(frame))))
 
     def rest_of_generator(self, frame: Frame, statement: ast.Expr) -> Recipe:
         """Return what makes a generator that starts at this `yield` of a frame."""
@@ -162,7 +174,7 @@ class Exits:
         rest = Resumption(
             Point(frame.routine, frame.scope.real, statement, False, names, yielded, None), self._trace.history.loops
         )
-        return Recipe(rest.bound, ((tuple(frame.cells[name] for name in names), (None,)), None, None))
+        return Recipe(rest.bound, ((tuple(map(_cells(frame, {}).get, names)), (None,)), None, None))
 
     def add(self, frame: Frame, condition: Node, reason: Reason | None, is_done: bool = False) -> None:
         """Exit where a condition holds. Python goes on at the frame's statement, or after it if that `is_done`.

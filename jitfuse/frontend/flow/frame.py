@@ -34,6 +34,8 @@ class Frame:
     effects: int = 0  # the count of writes, draws and stores when the snippet began, or last kept a value
     is_leaving: bool = False  # whether something is under way that Python could not take over, such as a handler
     consume: Callable[[Any], Any] | None = None  # for a generator: traces what its consumer does with an item
+    generators: list[Frame] = field(default_factory=list)  # that wait at a `yield` while it has their item
+    anchors: dict[ast.stmt, Any] = field(default_factory=dict)  # by loop: see `anchors.py`
     region: object = None  # of the plan, that was open when it began
 
     def __getitem__(self, name: str) -> Any:

@@ -127,12 +127,13 @@ class Generators:
 
         def at_yield(item: Any) -> Paths:
             owner.frame, consumer[holder] = consumer, _Suspended(frame, owner.exits)
+            consumer.generators.append(frame)
             try:
                 paths = block(item)
                 owner.frame = frame
                 return self._released(paths, consumer, holder)
             finally:
-                owner.frame, consumer.statement = frame, statement
+                owner.frame, consumer.statement = consumer.generators.pop(), statement
 
         frame.consume, owner.frame = at_yield, frame
         try:

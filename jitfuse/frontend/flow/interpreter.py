@@ -23,13 +23,14 @@ from jitfuse.base.errors import Reason, Source, Unsupported
 from jitfuse.base.filters import raising_warnings
 from jitfuse.codegen import index as ix
 from jitfuse.frontend.flow.aborts import Abort, NoPath
+from jitfuse.frontend.flow.anchors import counts_its_turns
 from jitfuse.frontend.flow.blocks import Blocks, Thrown
 from jitfuse.frontend.flow.callbacks import Callbacks
 from jitfuse.frontend.flow.exits import Exits
 from jitfuse.frontend.flow.frame import Frame
 from jitfuse.frontend.flow.generators import Generators
 from jitfuse.frontend.flow.held import held
-from jitfuse.frontend.flow.items import items_of, reverses_a_list
+from jitfuse.frontend.flow.items import items_of
 from jitfuse.frontend.flow.lists.planner import Lists
 from jitfuse.frontend.flow.lists.stand_in import planned
 from jitfuse.frontend.flow.lists.usage import Usages
@@ -81,7 +82,6 @@ class Interpreter:
         self._call: int | None = 0  # for the frame that is about to be made
         self._abort: Abort | None = None  # that code which is not interpreted may have swallowed
         self._is_conditional = self._is_in_arm = self._is_in_turn = False
-        self._reverses_a_list = False  # so that Python could not go on with the loop, after it had changed the list
         self._was_clean = True  # when the current operation began
         self.statements = self.wasted = 0  # that have been traced; and those of them in turns that did not roll
         self._discards = False  # the result of the call that the running snippet is making
@@ -134,7 +134,10 @@ class Interpreter:
         return (frame for frame in ours if frame.f_code not in snippets)
 
     def _is_at_snippet(self) -> bool:
-        return bool(self.frame) and self.frame.is_resumable and not any(self._native_frames())
+        if not self.frame or not self.frame.is_resumable:
+            return False
+        harmless = self.frame.snippet.formatting_generators if self.frame.snippet else ()
+        return all(frame.f_code in harmless for frame in self._native_frames())
 
     def effects(self) -> int:
         return self.values.program.writes + self.values.program.changes + self.trace.journal.count
@@ -369,7 +372,7 @@ class Interpreter:
         """Make a path that waits exit the plan, if Python can go on from where it is."""
         if not path.last or isinstance(path.last, ast.Return | ast.If | ast.While) or not self.frame.is_resumable:
             return False
-        if self._reverses_a_list:
+        if counts_its_turns(self.frame):
             return False
         path.state.restore()
         self.frame.statement = path.last
@@ -431,7 +434,7 @@ class Interpreter:
 
     def _may_exit(self) -> bool:
         """Return whether only some calls would take an exit at the present statement."""
-        is_aside = (self._is_in_arm or self._is_in_turn) and not self._reverses_a_list
+        is_aside = (self._is_in_arm or self._is_in_turn) and not counts_its_turns(self.frame)
         is_aside |= isinstance(self.frame.routine.locations[self.frame.statement].block[-1], ast.Raise | ast.Assert)
         return self._is_conditional and is_aside
 
@@ -598,8 +601,7 @@ class Interpreter:
 
         if alternatives := self._alternatives_in(node):
             return self._for_each(*alternatives, functools.partial(self._for, node))
-        with self._within(_reverses_a_list=self._reverses_a_list or reverses_a_list(self.frame, node.iter)):
-            return self._attempt(node, start) and LoopRun(self, self.frame, node, found[0]).run()
+        return self._attempt(node, start) and LoopRun(self, self.frame, node, found[0]).run()
 
     def evaluate(self, node: ast.stmt | ast.expr, is_direct: bool, is_test: bool = False) -> Any:
         """If it `is_direct`, the value of its outermost expression goes straight to a variable or a result."""

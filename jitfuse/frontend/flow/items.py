@@ -74,7 +74,17 @@ class _Head:
 
     def iterator(self, node: ast.expr) -> Iterator[Any]:
         items = iter(value := self._value(node))
+        if type(value) is list:
+            return self._unless_it_grows(value)
         return items if real_container(viewed(value)[0]) is None else _unchanged(items)
+
+    def _unless_it_grows(self, items: list[Any]) -> Iterator[Any]:
+        """Yield the items of a list. If the loop appends to it, as to a queue, the plan has to hold it."""
+        length = len(items)
+        for item in items:
+            yield item
+            if len(items) > length:
+                self.lists.learn(items, only_numbers=True)
 
     def _integer(self, value: Any) -> Any:
         if type(value) is Number and value.__class__ is int:
@@ -199,12 +209,6 @@ class _Head:
         if not args or any(arg is None for arg in args[:sources]):
             return None
         return getattr(self, f"_{name}")(*args, **{str(each.arg): self._value(each.value) for each in node.keywords})
-
-
-def reverses_a_list(frame: Frame, pattern: ast.expr) -> bool:
-    calls = (node for node in ast.walk(pattern) if heads.is_iterator(node) and heads.iterator_name(node) == "reversed")
-    sources = [frame[arg.id] for call in calls for arg in call.args if isinstance(arg, ast.Name)]
-    return any(planned(source) or real_list(source) is not None for source in sources)
 
 
 def items_of(trace: Trace, values: Values, lists: Lists, frame: Frame, pattern: ast.expr) -> Items | Iterator[Any]:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import collections
 import functools
 import inspect
 import math
@@ -29,7 +28,7 @@ _CONSUMERS: dict[Any, Any] = {
     functools.reduce: iterator_loops.reduced,
     np.fromiter: iterator_loops.as_array,
     **dict.fromkeys((min, max), iterator_loops.extreme),
-    **dict.fromkeys((list, set, sorted, collections.deque, collections.Counter), iterator_loops.collected),
+    **dict.fromkeys((list, set, sorted), iterator_loops.collected),
 }
 _TAKE_SEQUENCES = (math.prod, functools.reduce, np.fromiter)  # the others have ways of their own with arrays and lists
 

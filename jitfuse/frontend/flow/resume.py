@@ -15,7 +15,7 @@ import numpy as np
 from jitfuse.base.errors import Reason, Source
 from jitfuse.codegen.properties import cached_property
 from jitfuse.codegen.records import structure
-from jitfuse.frontend.callbacks.iterators import Underway, Waiting
+from jitfuse.frontend.callbacks.iterators import Anchored, Underway, Waiting
 from jitfuse.frontend.syntax import heads, lifting, normal_form, trees
 from jitfuse.frontend.syntax.liveness import position_of
 from jitfuse.frontend.syntax.routine import Routine
@@ -236,7 +236,9 @@ class Continuation:
         self._frames = [Resumption(point, loops) for point in points]
         self._variables, self._reason, self._on_exit = points[-1].variables, reason, on_exit
 
-    def __call__(self, states: Sequence[FrameState], error: BaseException | None) -> Any:
+    def __call__(self, states: Sequence[FrameState], iterators: Sequence[Anchored], error: BaseException | None) -> Any:
+        for iterator in iterators:
+            iterator.start()
         run = None
         for frame, state in zip(self._frames, states):
             run, error = frame.bound(state, run, error), None

@@ -43,7 +43,7 @@ class Subscriptable:
         self._items, self._may_vary = items, may_vary
 
     def __setitem__(self, key: Any, value: Any) -> None:
-        if self._values.is_late(key):
+        if self._values.is_late(key) or (type(self._items) is dict and self._lists.is_unknown_key(key)):
             self._lists.learn(self._items, value, key=key)
         self._items[key] = value
 

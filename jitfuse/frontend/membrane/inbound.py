@@ -26,7 +26,7 @@ from jitfuse.frontend.membrane.sequences import LONG, Sequences
 from jitfuse.frontend.membrane.tripwire import Tripwire
 from jitfuse.frontend.phase import EAGER
 from jitfuse.frontend.stand_ins.number import Number
-from jitfuse.frontend.stand_ins.proxy import PROXIES, handler_of
+from jitfuse.frontend.stand_ins.proxy import PROXIES, PassingProxy, Proxy, handler_of
 from jitfuse.frontend.stand_ins.ranges import Range, pinned_range
 from jitfuse.frontend.stand_ins.tracer import Tracer
 from jitfuse.frontend.tape import overlap
@@ -279,6 +279,8 @@ class Inbound(Membrane):
         handler = handlers.handler_for(value)(self, value, slot)
         if self.trace.phase is EAGER and not handler.leads_to_users_code:
             return value
+        if slot is None and handler.proxy_type is Proxy and objects.lookup(kind, "__del__") is not _runtime.MISSING:
+            handler.proxy_type = PassingProxy  # so that a file is closed, or a generator ended, when Python would do it
         handler.guard()
         if slot is not None and not handler.is_guarded_by_identity:
             self._changeable.append(slot)

@@ -24,7 +24,15 @@ from jitfuse.frontend.membrane.packages import enters_a_package, is_open_class
 from jitfuse.frontend.membrane.reads import Membrane, reader
 from jitfuse.frontend.membrane.shadows import CONSTRUCTORS, real_classes, real_type
 from jitfuse.frontend.phase import EAGER, PLANNING
-from jitfuse.frontend.stand_ins.proxy import OPERATIONS, PROXIES, BufferProxy, MappingProxy, Proxy, handler_of
+from jitfuse.frontend.stand_ins.proxy import (
+    OPERATIONS,
+    PROXIES,
+    BufferProxy,
+    MappingProxy,
+    PassingProxy,
+    Proxy,
+    handler_of,
+)
 from jitfuse.ops.core.array import ARITHMETIC, RELATIONS
 from jitfuse.ops.core.purity import is_pure
 from jitfuse.ops.core.registry import definition_of
@@ -181,7 +189,7 @@ class Instance(_Typed):
     def special(self, name: str, args: tuple[Any, ...]) -> Any:
         if name == "next" and self.trace.phase is EAGER and type(self.real) in _ITERATORS_OF_DATA:
             return self.membrane.wrap(next(self.real))  # a `for` statement holds this one, out of reach
-        other = handler_of(args[0]) if name in ARITHMETIC and type(args[0]) is Proxy else None
+        other = handler_of(args[0]) if name in ARITHMETIC and type(args[0]) in (Proxy, PassingProxy) else None
         if not isinstance(other, Instance) or type(other.real) is type(self.real):
             return self._special(name, args)
         # Python sees one type on both sides, so it tries no reflected operator itself.

@@ -24,7 +24,7 @@ from jitfuse.frontend.inspection import bytecode, frames
 from jitfuse.frontend.inspection.cells import Cells, contents, may_be_rebound
 from jitfuse.frontend.membrane.tripwire import Tripwire
 from jitfuse.frontend.phase import EAGER, PLANNING
-from jitfuse.frontend.stand_ins.proxy import PROXIES, Handler, handler_of
+from jitfuse.frontend.stand_ins.proxy import PROXIES, Handler, PassingProxy, handler_of
 from jitfuse.frontend.stand_ins.tracer import Tracer
 
 Role = Callable[[], bytecode.Role]  # asked only for a class, as it reads bytecode
@@ -106,7 +106,7 @@ class Membrane(abc.ABC):
 
     def remember(self, real: Any, traced: Any, slot: int | None = None) -> None:
         """Have traced code get this same stand-in if the real object comes in again."""
-        if type(traced) is not Tracer or slot is not None:
+        if type(traced) not in (Tracer, PassingProxy) or slot is not None:
             self._known[id(real)] = traced, slot, real
         elif id(real) not in self._known or self._known[id(real)][1] is None:
             self._known[id(real)] = weakref.ref(traced), None, None
@@ -267,5 +267,5 @@ class Membrane(abc.ABC):
         """Return the real class in place of its proxy, if code uses it in a role that needs the real one."""
 
     def adopt(self, handler: Handler) -> Any:
-        self.remember(handler.real, handler.proxy, handler.slot)
-        return handler.proxy
+        self.remember(handler.real, proxy := handler.proxy, handler.slot)
+        return proxy

@@ -6,6 +6,7 @@ import operator
 import os
 import sys
 import types
+import weakref
 from collections.abc import Callable, Mapping, MutableMapping, MutableSequence
 from typing import Any
 
@@ -104,7 +105,13 @@ class BufferProxy(Proxy, Exporter):
     __slots__ = ()
 
 
-PROXIES = frozenset({Proxy, SequenceProxy, MappingProxy, BufferProxy})
+class PassingProxy(Proxy):
+    """A proxy that only traced code keeps alive."""
+
+    __slots__ = ("__weakref__",)
+
+
+PROXIES = frozenset({Proxy, PassingProxy, SequenceProxy, MappingProxy, BufferProxy})
 
 
 def real_of(value: Any) -> Any:
@@ -122,14 +129,15 @@ class Handler:
     local = False  # made by traced code
     planned: Any = None  # for a list that traced code made and the plan holds, its value there
     leads_to_users_code = True  # so that a proxy is still of use once the call is eager
-    _proxy: Proxy | None
+    _proxy: Proxy | weakref.ref[Proxy] | None
 
     @property
     def proxy(self) -> Any:
-        if self._proxy is None:
-            self._proxy = self.proxy_type()
-            _set_handler(self._proxy, self)
-        return self._proxy
+        proxy = self._proxy() if type(self._proxy) is weakref.ref else self._proxy
+        if proxy is None:
+            _set_handler(proxy := self.proxy_type(), self)
+            self._proxy = weakref.ref(proxy) if self.proxy_type is PassingProxy else proxy
+        return proxy
 
     @property
     def arrays(self) -> tuple[Any, ...]:

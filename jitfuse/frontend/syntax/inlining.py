@@ -25,6 +25,7 @@ _FOLDS: dict[Any, tuple[str, str, str]] = {
     "min": ("R = None", _EXTREME.format("<"), "if R is None: min(())\nreturn R"),
     "max": ("R = None", _EXTREME.format(">"), "if R is None: max(())\nreturn R"),
 }
+_STOPPING = "try: BODY\nexcept StopIteration: raise RuntimeError('generator raised StopIteration')"
 
 
 class Inlined(NamedTuple):
@@ -76,6 +77,12 @@ def _targets(loops: Any) -> set[str]:
     return trees.assigned(*(each.target for each in loops.generators))
 
 
+def _may_stop(loops: ast.GeneratorExp) -> bool:
+    """Return whether a generator calls anything, other than to find the items of its first `for`."""
+    parts = [loops.elt, *loops.generators[0].ifs, *loops.generators[1:]]
+    return any(isinstance(inner, ast.Call) for part in parts for inner in ast.walk(part))
+
+
 def _in_loops(clauses: list[ast.comprehension], body: list[ast.stmt]) -> list[ast.stmt]:
     for each in reversed(clauses):
         for test in reversed(each.ifs):
@@ -109,6 +116,8 @@ def _fold(node: ast.expr, loops: Any, kind: Any, extends: str = "") -> Inlined |
     used = names | {"R": extends} if extends else names
     before, body, after = (statements(template, node, **used, **item, CALL=call) for template in _FOLDS[kind])
     body = _in_loops(loops.generators, body)
+    if isinstance(loops, ast.GeneratorExp) and _may_stop(loops):
+        body = statements(_STOPPING, node, BODY=body)
     builtin = kind if isinstance(kind, str) and not extends else ""
     return None if extends in targets else Inlined(before + body + after, {*targets, *names.values()}, builtin, extends)
 

@@ -28,24 +28,8 @@ from jitfuse.frontend.syntax.normal_form import has_call
 from jitfuse.frontend.syntax.routine import Routine
 
 _OBSERVER = ".observer"
-_CONSUMERS = frozenset(
-    [
-        "sum",
-        "prod",
-        "min",
-        "max",
-        "next",
-        "reduce",
-        "list",
-        "set",
-        "sorted",
-        "deque",
-        "Counter",
-        "fromiter",
-        "map",
-        "filter",
-    ]
-)
+_CONSUMERS = {"sum", "prod", "min", "max", "next", "reduce", "list", "set", "sorted", "fromiter", "map", "filter"}
+_FORMATTING = frozenset(["str", "repr", "format", "round", "int", "float", "len", "range", "enumerate", "zip", "items"])
 _NOT_VALUES = (ast.Starred, ast.FormattedValue)
 
 
@@ -71,6 +55,11 @@ class Snippet:
         new = self._rewritten(node, waits=False)
         body = trees.statements("return V", node, V=new) if isinstance(node, ast.expr) else [new]
         self.code = with_cells(routine, body, [_OBSERVER], node)
+        # The code of its generator expressions, if Python can start them again though tracing has begun to run them.
+        is_harmless = all(map(_only_formats, (x for x in ast.walk(node) if isinstance(x, ast.GeneratorExp))))
+        self.formatting_generators = [
+            code for code in self.code.co_consts if is_harmless and getattr(code, "co_name", "") == "<genexpr>"
+        ]
 
     def _told(self, method: str, origin: ast.AST, *args: Any) -> ast.expr:
         call: Any = trees.expression(f"O.{method}()", origin, O=_OBSERVER)
@@ -174,6 +163,12 @@ def _consumed(node: ast.AST) -> set[ast.AST]:
     }
     is_part = isinstance(node, ast.Assign) and heads.is_part(getattr(node.targets[0], "id", ""))
     return found | {node.value} if is_part else found  # type: ignore[attr-defined]
+
+
+def _only_formats(generator: ast.GeneratorExp) -> bool:
+    parts = list(ast.walk(generator))
+    names = (getattr(x.func, "id", getattr(x.func, "attr", "")) for x in parts if isinstance(x, ast.Call))
+    return _FORMATTING.issuperset(names) and not any(isinstance(part, ast.NamedExpr) for part in parts)
 
 
 def _displayed(node: ast.AST, new: Any) -> list[ast.expr] | None:

@@ -131,9 +131,10 @@ class Call:
         if type(owner) is dict and name in VIEWS and not args and _is_in_loop_head(lists.frame.statement):
             return View(owner, name)  # which an exit can describe
         if type(real) is not list:
+            is_unknown = self._values.is_late if is_outside else lists.is_unknown_key
             if args and name == "update" and type(real) is set and (self._is_open_ended(args[0]) or is_late):
                 lists.learn(owner)
-            elif args and name in containers.METHODS[type(real)] and self._values.is_late(args[0]):
+            elif args and name in containers.METHODS[type(real)] and is_unknown(args[0]):
                 lists.learn(owner, *args[1:] * (name == "setdefault"), key=args[0])
         elif name == "extend" and args and planned_list(args[0]):
             lists.learn_together([owner, args[0]])
@@ -163,7 +164,7 @@ class Call:
         found = getattr(self, _BUILTINS[self._real])(args, kwargs)
         if found is not NotImplemented:
             return found
-        found = self._function(*args, **kwargs)
+        found = self._values.trace.membrane.as_callee(self._function)(*args, **kwargs)
         return self._lists.made(found, self._origin) if self._real in (list, sorted, dict) else found
 
     def _as_list(self, items: Any, in_any_order: bool = False) -> PlannedList | None:

@@ -28,8 +28,9 @@ from jitfuse.frontend.flow.lists.stand_in import (
 )
 from jitfuse.frontend.flow.lists.usage import ListsChanged, Usage, Usages, including, leader, note, share_a_pool
 from jitfuse.frontend.flow.state import LengthVaries, State
-from jitfuse.frontend.flow.values import Alternatives, Values
+from jitfuse.frontend.flow.values import Alternatives, Values, is_tuple
 from jitfuse.frontend.inspection import frames
+from jitfuse.frontend.stand_ins.number import Number
 from jitfuse.frontend.stand_ins.proxy import handler_of
 from jitfuse.frontend.stand_ins.tracer import Tracer
 from jitfuse.ops.dynamic.list_items import Nested, Rows, holds
@@ -92,6 +93,13 @@ class Knowledge(abc.ABC):
             return False
         self._usages[_SHORT_LOOPS] = Usage(is_optional=True)
         return True
+
+    def is_unknown_key(self, key: Any) -> bool:
+        """Return whether only the plan knows a key, or it changes between calls of a function that has a loop."""
+        if is_tuple(key):
+            return any(map(self.is_unknown_key, key))
+        changes = type(key) is Number and key.__class__ is int and any(f.routine.loops for f in self.frame.stack())
+        return changes or self.values.is_late(key)
 
     # The usages that real containers need
 

@@ -144,11 +144,11 @@ class Makers(Knowledge):
 
     def table(self, cls: type, keys: Sequence[Any], values: Sequence[Any] | None, origin: Hashable) -> Any:
         """Return what traced code gets for a dict or a set to which some keys are added, one by one."""
-        is_planned = origin in self._usages or self.values.is_late(tuple(keys))
+        is_planned = origin in self._usages or self.is_unknown_key(tuple(keys))
         first = self._first_usage(is_optional=True)
         if usage := self._including(first, values or (), keys, len(keys)) if is_planned else None:
             made = self.new_table(cls, origin, usage)
-            are_known = len(keys) > _FEW_KEYS and not self.values.is_late(tuple(keys))
+            are_known = len(keys) > _FEW_KEYS and not self.is_unknown_key(tuple(keys))
             with self.values.program.active(), code.unseen():
                 if are_known and made.value.fill(dict(zip(keys, values or keys))):
                     return made.proxy

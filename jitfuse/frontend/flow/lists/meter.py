@@ -16,7 +16,6 @@ from jitfuse.ops.dynamic import scalar_code as code
 from jitfuse.ops.dynamic.scalar_code import Int, op
 from jitfuse.target import costs
 
-_USE_NS = 4 * costs.PYTHON_STATEMENT_NS  # with the statements around it
 _MOST_OWED_NS = costs.ALLOWANCE_NS / 10  # either way
 
 _LOSING: weakref.WeakKeyDictionary[History, set[str]] = weakref.WeakKeyDictionary()
@@ -30,7 +29,7 @@ def losing(history: History) -> set[str]:
 class _Balance:
     def __init__(self, names: set[str], name: str) -> None:
         self._names, self._name, self._ns = names, name, 0.0
-        self.other_gain_ns = 0.0  # of a call, from the rest of its work
+        self.other_gain_ns = 0.0  # of a call, going by its graph
 
     def start(self, uses: np.ndarray) -> bool:
         uses[...] = 0
@@ -42,7 +41,8 @@ class _Balance:
             return
         packed[0].is_counted = True
         cost_ns = costs.LIST_NS + sum(each.cost for each in packed) * costs.LIST_ITEM_NS
-        self._ns = min(self._ns + self.other_gain_ns + int(uses) * _USE_NS - cost_ns, _MOST_OWED_NS)
+        gain_ns = max(self.other_gain_ns / 2, int(uses) * costs.PYTHON_STATEMENT_NS)  # two estimates, both kept low
+        self._ns = min(self._ns + gain_ns - cost_ns, _MOST_OWED_NS)
         if self._ns < -_MOST_OWED_NS:
             self._names.add(self._name)
 

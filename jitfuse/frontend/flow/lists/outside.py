@@ -21,7 +21,7 @@ from jitfuse.ops.dynamic import hash_tables, list_items, lists, pools
 from jitfuse.ops.dynamic.list_items import Column
 
 _COUNT = Column(np.dtype(np.int64))
-_KEY_COST = 3  # as a multiple of what packing an item of a list takes
+_KEY_COST = 5  # as a multiple of what packing an item of a list takes
 
 
 class _Stored:

@@ -98,7 +98,7 @@ class PlannedList(Planned):
     # For the interpreter
 
     def length(self) -> Any:
-        return self.count(last=0) if self.skipped is None else self.count(last=0) + self.skipped()
+        return super().length() if self.skipped is None else self.count(last=0) + self.skipped()
 
     def item_at(self, position: Any) -> Any:
         """Return the item at a position that is known to be in range."""

@@ -149,7 +149,10 @@ class Planned(DefaultHandler):
             return self._python(self.value.length)
 
     def length(self) -> Any:
-        return self.count()
+        """Return the length. That of a graph's adjacency lists, which cannot change, is one that can give a shape."""
+        if self.slot is None or self.usage.is_written or self.usage.is_of_numbers:
+            return self.count()
+        return containers.List(self.membrane, self.real, self.slot).length()
 
     def _steady_count(self, what: str) -> Callable[[], Any]:
         """Return what counts the items for a loop that may not add or remove any."""
