@@ -26,6 +26,12 @@ class Source(NamedTuple):
         return f"{self.file.rpartition('/')[2]}:{self.line}"
 
 
+class InsideBuiltin(Source):
+    """The line of an operation on a container, which takes Python one call in C, however many nodes it takes a plan."""
+
+    __slots__ = ()
+
+
 @dataclass(frozen=True)
 class Reason:
     """The reason why a call is not one plan."""

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 import weakref
 from typing import TYPE_CHECKING, Any, cast
 
@@ -26,11 +25,6 @@ def interpreter_of(trace: Trace) -> Interpreter | None:
     return cast("Interpreter | None", trace.flow)
 
 
-def _retire(reference: weakref.ref[Entry]) -> None:
-    if entry := reference():
-        entry.is_spent = True
-
-
 def _entry(trace: Trace, signature: Signature, value: Any) -> Entry:
     recorder, journal, flow = trace.recorder(), trace.journal, interpreter_of(trace)
     recorder.abandon_candidates()
@@ -44,7 +38,9 @@ def _entry(trace: Trace, signature: Signature, value: Any) -> Entry:
         trace.guard(recorder.all_conditions)
         build, claimed = flow.lists.after_stores(build), claimed + flow.lists.claimed
         for stub in journal.exit_stubs:
-            stub.leave = stub.leave if stub.follows_a_callback else flow.lists.after_stores(stub.leave)
+            stub.leave = (
+                stub.leave if stub.follows_a_callback else flow.lists.after_stores(stub.leave, is_cut_short=True)
+            )
             stub.commit = stub.commit and flow.lists.after_stores(stub.commit)
     entry = plan_entry(
         recorder.program,
@@ -58,11 +54,11 @@ def _entry(trace: Trace, signature: Signature, value: Any) -> Entry:
         *([flow.callbacks.bind_session] if flow else []),
     )
     if flow:
-        flow.callbacks.retire.append(functools.partial(_retire, weakref.ref(entry)))
+        flow.lists.retirement.entry = weakref.ref(entry)
     if journal.exit_stubs:
         committed = journal.committed.slot if journal.committed else None
         add_exits(
-            entry, trace.guards, journal.exit_stubs, polls.recheck(trace.guards, committed, journal.only_accumulates)
+            entry, trace.guards, journal.exit_stubs, polls.recheck(trace.guards, committed, journal.accumulated())
         )
     needs_polls = flow and (journal.stores or flow.lists.has_stores or flow.exits.has_handlers)
     entry.defers_signals = bool(journal.committed or needs_polls)

@@ -13,7 +13,7 @@ from typing import Any
 
 import numpy as np
 
-from jitfuse.base.errors import Source
+from jitfuse.base.errors import InsideBuiltin, Source
 from jitfuse.codegen import index as ix
 from jitfuse.ir import evaluate, node, onednn
 from jitfuse.ir.graph import Graph
@@ -26,7 +26,7 @@ _SCALARS = frozenset({bool, int, float, str, type(None)})
 _RECORDS: dict[str, Any] = {
     kind.__name__: kind
     for module in (data, node, onednn)
-    for kind in (*vars(module).values(), Source)
+    for kind in (*vars(module).values(), Source, InsideBuiltin)
     if isinstance(kind, type) and issubclass(kind, tuple)
 }
 _NODES = {kind.__name__: kind for kind in vars(node).values() if isinstance(kind, type) and issubclass(kind, Node)}

@@ -6,11 +6,13 @@ import math
 from collections.abc import Callable, Iterable
 from typing import NamedTuple
 
+from jitfuse.base.errors import InsideBuiltin
 from jitfuse.codegen.index import Index
 from jitfuse.ir.node import Contract, Elementwise, Host, Item, Node, Pure, Reduce, Reindex, Shape, Write
 from jitfuse.ir.regions import Branch, Repeat
 from jitfuse.target import costs
 
+_NODES_OF_A_BUILTIN = 8
 UNKNOWN_TURNS = 16  # that a loop is taken to run if the data decide when it ends
 
 
@@ -28,6 +30,9 @@ def _of_node(node: Node, value: Callable[[Index], int], calls: float) -> NumPyTi
     def items(shape: Shape) -> int:
         return math.prod(extent if type(extent) is int else max(value(extent), 0) for extent in shape)
 
+    if type(node.source) is InsideBuiltin and (not node.shape or isinstance(node, Write)):
+        call_ns = calls * costs.PYTHON_STATEMENT_NS / _NODES_OF_A_BUILTIN
+        return NumPyTime(call_ns, call_ns, call_ns, True)
     match node:
         case Repeat():
             turns, body = value(node.count), numpy_time(node.body, value, calls)

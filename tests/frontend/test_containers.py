@@ -6,11 +6,13 @@ import typing
 from collections import Counter, defaultdict, deque
 
 import numpy as np
+from compare import assert_same
 from frontend.test_lists import X, check, is_one_plan
 from modes import native_loop_runs, reports
 
 import jitfuse
-from jitfuse.ops.dynamic import lists
+from jitfuse.frontend.membrane.reads import Membrane
+from jitfuse.ops.dynamic import hash_tables, lists
 
 KEYS = np.random.default_rng(0).integers(-40, 40, 300)
 CALLS = (KEYS,), (KEYS[::-1] // 3,)
@@ -268,3 +270,35 @@ def test_a_list_of_one_item_over_and_over_takes_any_count():
         return marks
 
     assert len(reports(check(marked, *((KEYS, count) for count in range(40, 48))))) <= 3
+
+
+def test_a_dict_that_is_not_worth_packing_is_packed_no_more(monkeypatch):
+    def marked(table, x):
+        for i in range(len(x)):
+            if x[i] > 1:
+                table[i] = 1
+
+    packed, pack = [], hash_tables.Layout.pack
+    monkeypatch.setattr(hash_tables.Layout, "pack", lambda *args: packed.append(1) or pack(*args))
+    compiled, x = jitfuse.compile(marked), np.linspace(0, 1.1, 5000)
+    counts = []
+    for _ in range(12):
+        compiled(table := dict.fromkeys(range(60_000), 0), x)
+        counts.append(len(packed))
+        assert sum(table.values()) == (x > 1).sum()
+    assert 0 < counts[-3] == counts[-1]
+
+
+def test_a_long_list_of_lists_gets_no_guard_for_each(monkeypatch):
+    def chosen(rows, x, found):
+        for i in range(len(x)):
+            if x[i] > 1:
+                found.append(rows[i])
+        return found
+
+    reads, element = [], Membrane.element
+    monkeypatch.setattr(Membrane, "element", lambda *args: reads.append(1) or element(*args))
+    rows, x = [[i, i] for i in range(2000)], np.linspace(0, 1.01, 2000)
+    compiled = jitfuse.compile(chosen)
+    assert_same(chosen(rows, x, []), compiled(rows, x, []))
+    assert len(reads) < 100

@@ -246,10 +246,10 @@ class Journal:
         """The stores for the end of the call, or for its failure."""
         return self.commits() if self.committed or self._originals else self.stores.values()
 
-    def only_accumulates(self, slot: int) -> bool:
-        """Return whether all that the call does with what the guards hold in a slot is to add to it."""
-        stored = (read for place, read in self._sharing.reads.items() if place in self._latest | self.stores)
-        return any(read.slot == slot and not read.needs_claim for read in stored)
+    def accumulated(self) -> set[int | None]:
+        """Return the slots of the guards with whose contents the call does nothing but add to them."""
+        reads = map(self._sharing.reads.get, self._latest | self.stores)
+        return {read.slot for read in reads if read and not read.needs_claim}
 
     def claimed(self) -> list[int]:
         """Return the slots of the objects that a plan of this call must claim."""

@@ -79,7 +79,6 @@ class Callbacks:
         self._lists, self._exits = lists, exits
         self.stubs: list[session.Stub] = []
         self.contexts: list[Callable[[], Any]] = []  # that are open, and that the plan itself does without
-        self.retire: list[Callable[[], None]] = []  # gets what retires the entry, once there is one
         self._pending: list[_Pending] = []
         self._session: Node | None = None
         self._reloaded: set[int] = set()  # the slots of the arrays that were inputs at the first callback
@@ -154,7 +153,7 @@ class Callbacks:
         trace, program, guards = self._trace, self._program, self._trace.guards
         if self._session is None:
             self._held, self._left = (Guarded(guards.make(op, (), None), None) for op in ("dict", "list"))
-            make = functools.partial(session.Session, self.stubs, functools.partial(_call_all, self.retire))
+            make = functools.partial(session.Session, self.stubs, self._lists.retirement)
             self._slot = guards.make("call", [self._held.slot, self._left.slot], make)
             self._session = program.session(self._slot, session.Samples(self.stubs))
             for slot, array in (trace.membrane.arrays() | trace.journal.arrays_read).items():
@@ -338,11 +337,6 @@ def _version_of(frozen: np.ndarray) -> int | None:
 
 def _holds(form: results.Form | None) -> bool:
     return any(map(_holds, form.forms)) if type(form) is results.Items else type(form) is results.Held
-
-
-def _call_all(functions: Sequence[Callable[[], None]]) -> None:
-    for function in functions:
-        function()
 
 
 def _ones(shape: tuple[int, ...], dtype: np.dtype, order: Order) -> np.ndarray:

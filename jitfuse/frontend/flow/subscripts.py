@@ -14,6 +14,7 @@ from jitfuse.ops.scalars.python_ints import python_int
 
 _MOST_SELECTED = 32  # items; more must be numbers of one type, which make a table
 _MOST_GUARDED = 8  # items of a list from outside
+_LONG_LIST = "an item of a long list, at a place that the data decide"
 
 
 def picked(values: Values, items: list[Any], index: Any) -> Any:
@@ -29,7 +30,7 @@ def picked(values: Values, items: list[Any], index: Any) -> Any:
         with values.program.active():
             return values.traced(python_int(values.operand(item), (min(items), max(items))))
     if len(items) > _MOST_SELECTED:
-        trace.give_up_plan("an item of a long list, at a place that the data decide")
+        trace.give_up_plan(_LONG_LIST)
     position = index % len(items)
     tests = [position == at for at in range(len(items))]
     with values.program.active():
@@ -55,7 +56,7 @@ class Subscriptable:
     def __getitem__(self, key: Any) -> Any:
         if handler := planned(self._items):
             return handler.answer("getitem", (key,)) if self._may_vary else self._items[key]
-        is_late, real = self._values.is_late(key), real_list(self._items) or ()
+        is_late, real = self._values.is_late(key), real_list(self._items) or []
         if not isinstance(real_container(self._items), list | None):
             if is_late:
                 self._lists.learn(self._items, key=key)
@@ -68,6 +69,8 @@ class Subscriptable:
             return self._lists.made(self._items[key], self._lists.here())
         if not is_late or not issubclass(key.__class__, int | np.integer) or not self._items:
             return self._items[key]
+        if len(real) > _MOST_SELECTED and type(real[0]) is list:  # before a guard is added for each
+            self._trace.give_up_plan(_LONG_LIST)
         index = self._trace.apply(int, (key,))
         with self._values.program.active():
             outside = self._values.operand((index < -len(self._items)) | (index >= len(self._items)))

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Container, Sequence
 from typing import Any
 
 import numpy as np
@@ -61,11 +61,11 @@ def watch_flags(program: Program, guards: Script) -> None:
             guards.read("call", [storage.slot], np.ndarray.tobytes)
 
 
-def recheck(guards: Script, committed: int | None, is_exempt: Callable[[int], bool]) -> Callable[[Script], int]:
+def recheck(guards: Script, committed: int | None, exempt: Container[int | None]) -> Callable[[Script], int]:
     """Return what adds to a script the making of the function that says whether the plan may go on."""
     readers, owners, values = [], [], []
     for op, slots, constant, slot in guards.reads():
-        if len(slots) == 1 and (reader := _reader(op, constant)) and not is_exempt(slot):
+        if len(slots) == 1 and (reader := _reader(op, constant)) and slot not in exempt:
             readers.append(reader), owners.append(slots[0]), values.append(slot)  # type: ignore[func-returns-value]
     lengths = [(slots[0], length) for op, slots, length in guards.instructions if op == "length"]
 

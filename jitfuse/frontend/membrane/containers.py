@@ -215,6 +215,8 @@ class List(_Container):
         is_tail = type(key) is slice and type(key.start) is int and key.stop is None and key.step is None
         if is_tail and 0 < -key.start <= len(self.real) + self._added():  # of any length from that one up
             return self._made([self._getitem(position) for position in range(key.start, 0)])
+        if type(key) is Number and len(self.real) > SHORT and type(self.real[0]) is list:
+            self._consider_as_data("lists in a list, at a place that changes between calls")
         if type(key) is not slice and not hasattr(key, "__index__"):
             return type(self.real)()[key]
         key = (

@@ -20,6 +20,7 @@ from jitfuse.frontend.flow.lists.stand_in import (
 )
 from jitfuse.frontend.flow.lists.tables import PlannedDict, PlannedSet, is_factory
 from jitfuse.frontend.flow.lists.usage import Usage, Usages
+from jitfuse.frontend.flow.retirement import Retirement
 from jitfuse.frontend.flow.values import Values
 from jitfuse.frontend.guards.script import Script
 from jitfuse.frontend.stand_ins.proxy import Handler
@@ -33,6 +34,7 @@ class Packers(Makers):
         super().__init__(values, usages)
         self._buffers: list[Buffers] = []
         self._meters: dict[Hashable, Meter] = {}
+        self.retirement = Retirement()
 
     def meter(self, origin: Hashable) -> Meter | None:
         return self._meters.get(origin)
@@ -49,7 +51,7 @@ class Packers(Makers):
             return None
         self._buffers += made
         if type(real) is not list or usage.is_heap or usage.is_ring or origins:
-            meter = Meter(self.values, name, [buffers.stored_slot for buffers in made])
+            meter = Meter(self.values, name, [buffers.stored_slot for buffers in made], self.retirement)
             self._meters |= dict.fromkeys((name, *origins), meter)
         return value
 
@@ -111,14 +113,14 @@ class Packers(Makers):
         for buffers in (each for each in self._buffers if each.is_read):
             buffers.add_comparison(script)
 
-    def after_stores(self, build: Builder) -> Builder:
-        """Return a builder that first brings the containers from outside up to date."""
+    def after_stores(self, build: Builder, is_cut_short: bool = False) -> Builder:
+        """Return a builder that first brings the containers from outside up to date, and counts the gain."""
 
         def stores_first(script: Script, first: int) -> int:
             for buffers in self._buffers:
                 buffers.add_store(script)
             for meter in dict.fromkeys(self._meters.values()):
-                meter.add_count(script, self.values.trace.bill.time.saved_ns)
+                meter.add_count(script, 0 if is_cut_short else self.values.trace.bill.time.saved_ns)
             return build(script, first)
 
         return stores_first

@@ -6,7 +6,7 @@ import contextlib
 from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from typing import Any, Protocol
 
-from jitfuse.base.errors import Unsupported
+from jitfuse.base.errors import InsideBuiltin, Unsupported
 from jitfuse.frontend.flow.frame import Frame
 from jitfuse.frontend.flow.lists.conversion import Converter
 from jitfuse.frontend.flow.lists.meter import Meter
@@ -113,7 +113,7 @@ class Planned(DefaultHandler):
             self._planner.update(self.origin, usage._replace(is_written=usage.is_written or writes))
         assert self.trace.flow
         self.trace.flow.before_operation()
-        program.graph.source = frames.source()
+        program.graph.source = (source := frames.source()) and InsideBuiltin(*source)
         try:
             with program.active():
                 if meter := self._planner.meter(self.origin):
@@ -121,6 +121,8 @@ class Planned(DefaultHandler):
                 yield
         except Unsupported as error:
             self.trace.give_up_plan(str(error))
+        finally:
+            program.graph.source = source
 
     def parts_of(self, item: Any) -> list[Node | None]:
         self.admit(self._converter.kind_of([item]))
