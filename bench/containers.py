@@ -199,14 +199,10 @@ def groups_in_a_defaultdict(rng):
     return spreads, (rng.integers(0, 500, 100_000), rng.random(100_000))
 
 
-def timed(function, args):
-    """Return the result, the time of the first call, and the least time of a later one."""
-    times = []
-    while len(times) < 4 or sum(times[1:]) < 0.3:
-        start = time.perf_counter()
-        result = function(*args)
-        times.append(time.perf_counter() - start)
-    return result, times[0], min(times[1:])
+def seconds(function, args):
+    start = time.perf_counter()
+    function(*args)
+    return time.perf_counter() - start
 
 
 def main(names):
@@ -217,11 +213,12 @@ def main(names):
     print(f"{'ms':30}{'Python':>9}{'jitfuse':>9}{'first':>9}{'Numba':>9}{'first':>9}")
     for name in names or WORKLOADS:
         function, args = WORKLOADS[name](np.random.default_rng(0))
-        expected, _, plain = timed(function, args)
-        found, first, later = timed(jitfuse.compile(function), args)
-        np.testing.assert_equal(found, expected)
-        peer = timed(numba.njit(FOR_NUMBA.get(function, function)), args)[:0:-1] if numba else ()
-        print(f"{name:30}" + "".join(f"{1e3 * seconds:9.2f}" for seconds in (plain, later, first, *peer)))
+        engines = [jitfuse.compile(function), *([numba.njit(FOR_NUMBA.get(function, function))] if numba else [])]
+        firsts = [seconds(engine, args) for engine in engines]
+        np.testing.assert_equal(engines[0](*args), function(*args))
+        later = np.median([[seconds(engine, args) for engine in engines] for _ in range(60)], axis=0)  # taking turns
+        times = [min(seconds(function, args) for _ in range(3)), *np.column_stack([later, firsts]).flat]
+        print(f"{name:30}" + "".join(f"{1e3 * each:9.2f}" for each in times))
 
 
 if __name__ == "__main__":

@@ -111,6 +111,24 @@ def _gcd(a: Vec, b: Vec) -> Vec:
     return x.value.bits(a.dtype)
 
 
+def _confine(index: Vec, last: Vec, *length: Vec) -> Vec:
+    """Return an index clamped from 0 to `last`. Given a length, a negative one first counts from the end.
+
+    For a scalar this is a rare branch, so that a load need not wait for the arithmetic.
+    """
+
+    def confined() -> Vec:
+        moved = where(index < 0, index + length[0], index) if length else index
+        return _BY_NAME["minimum"](_BY_NAME["maximum"](moved, moved.like(0)), last)
+
+    if any(each.lanes > 1 for each in (index, last, *length)):
+        return confined()
+    found = index.fn.variable(index)
+    with index.fn.when(_unsigned(index) > _unsigned(last), rare=True):
+        found.set(confined())
+    return found.value
+
+
 def _makes_nan(result: Vec, *operands: Vec) -> Vec:
     return functools.reduce(operator.and_, [x.eq(x) for x in operands], result.isnan())
 
@@ -129,6 +147,7 @@ _BY_NAME: dict[str, Callable[..., Vec]] = {
     "fma": fma, "makes_nan": _makes_nan, "makes_infinity": _makes_infinity,
 }  # fmt: skip
 _ON_INTEGERS: dict[str, Callable[..., Vec]] = {
+    "confine": _confine,
     "floor_divide": _floor_divide,
     "remainder": _remainder,
     "fmod": _fmod,

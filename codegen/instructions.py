@@ -15,6 +15,7 @@ _COUNTS = {
     "sqrt": 6,
     "maximum": 2,
     "minimum": 2,
+    "confine": 5,
 }
 # On each function's usual path: the mean of float32 and float64, with FMA.
 MATHS_COUNTS = {

@@ -21,6 +21,8 @@ _RESULT, _SOURCE = Buffer("a0", I64), Buffer("a1", I64)
 def clamping(value: str, symbol: ix.Symbol) -> Body:
     """Return the statements that make a value, clamped to the symbol's range, the value of the symbol."""
     low, high, raised = (f"{symbol}_{part}" for part in ("low", "high", "raised"))
+    if symbol.low == 0:
+        return Immediate(high, I64, I64.type(symbol.high)), Compute(symbol.text, I64, "confine", (value, high))
     return (
         Immediate(low, I64, I64.type(symbol.low)),
         Immediate(high, I64, I64.type(symbol.high)),

@@ -126,8 +126,17 @@ class Terms:
         if term.op in ("constant", "position"):
             return ix.clamp(int(term.data) if term.op == "constant" else term.index, extent)
         last = self.position(ix.maximum(extent - 1, 0))
-        inside = self.compute("minimum", I64, self.compute("maximum", I64, term, self.constant(0, I64)), last)
-        return Pick(inside, ix.bounds(extent)[1] - 1).index
+        index, *length = _from_the_end(term) or (term,)
+        return Pick(self.compute("confine", I64, index, last, *length), ix.bounds(extent)[1] - 1).index
+
+
+def _from_the_end(term: Term) -> tuple[Term, ...] | None:
+    """Return the index and the length in a term of the form `where(index < 0, index + length, index)`."""
+    if term.op != "where":
+        return None
+    test, moved, index = term.args
+    is_test = test.op == "less" and test.args[0] is index and test.args[1].op == "constant" and test.args[1].data == 0
+    return moved.args if is_test and moved.op == "add" and moved.args[0] is index else None
 
 
 class Substitution:
