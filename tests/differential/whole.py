@@ -1,4 +1,4 @@
-"""Random whole programs: array work among callbacks that read, write, keep and raise, globals, objects and containers.
+"""Random whole programs: array work and draws among globals, containers and callbacks that read, write, keep and raise.
 
 A program is a module. It is loaded twice, and `f` of one copy is compiled. After each call the results are compared,
 with all that the module holds, the order of its events, and which arrays are the same or share memory.
@@ -23,6 +23,7 @@ G, N, RATE = np.arange(8.0), 0, 0.5
 model = types.SimpleNamespace(w=np.ones(8), t=0, gain=2.0)
 ticks = collections.Counter()
 waiting, seen, costs, links = collections.deque([1, 2]), {3}, {0: 0.5}, [[1, 2], [3], [], [0, 1, 2]]
+rng, legacy = np.random.default_rng(1), np.random.RandomState(2)
 unknown = staticmethod  # a callable that cannot be traced
 
 def due(name, period):
@@ -72,6 +73,14 @@ def disturb(what, period):
             lambda: waiting.append(7), lambda: waiting.rotate(), lambda: seen.add(2), seen.clear, costs.clear,
             lambda: costs.update({0: 2.5}), lambda: links[3].pop() if links[3] else links[3].append(1), links.reverse,
         ][what]()
+
+@unknown
+def gamble(what, period):
+    global rng
+    events.append((rng.random(), legacy.normal()))
+    if due("gamble", period):
+        rng = np.random.default_rng(what) if what < 3 else rng
+        legacy.seed(what) if what > 5 else None
 
 @unknown
 def give(a, period):
@@ -187,12 +196,14 @@ _STATEMENTS = [
     "{a} = np.fromiter((loud(e) + {s} for e in {b}), float)",
     "own[int({b}[0]) % 3] = s", "s = s + own.get(int({b}[1]) % 3, 0.5)", "read(own)", "own.pop(int({b}[2]) % 3, None)",
     "heapq.heappush(heap, (float({b}[2]), k))", "s = heapq.heappop(heap)[0] if heap else s", "read(heap)",
+    "s = s * 0.5 + rng.random()", "{a}[{i} % 8] = legacy.normal()", "{a} = {b} + rng.integers(0, 3, 8)",
+    "{a} = rng.permutation({b})", "read(rng.integers(9))", "gamble({m}, {p})", "gamble({m}, {p})",
 ]  # fmt: skip
 _BLOCKS = [
     "for {j} in range({count}):", "for {j} in range({count}):", "for {j} in items({count}):",
     "for {j} in small({b}, {count}):", "for {j} in map(abs, small({b}, {count})):",
     "for {j} in costs:", "for {j} in waiting:", "for {j} in reversed(links[3]):", "for {j} in own:",
-    "if {b}[1] > {n}:", "if {i} % 3 == 0:", "if number(1000):", "with timer:",
+    "if {b}[1] > {n}:", "if {i} % 3 == 0:", "if number(1000):", "if rng.random() < 0.4:", "with timer:",
     "with doubled() as s:", "with shifted({b}):", "with Raised():", "try:", "try:",
 ]  # fmt: skip
 
@@ -250,7 +261,7 @@ class Whole:
         except (LookupError, ValueError, TypeError, RuntimeError) as error:
             result = type(error).__name__
         state = [names[name] for name in ("kept", "history", "counts", "G", "N", "RATE", "costs", "links")]
-        state += [list(names["waiting"]), sorted(names["seen"])]
+        state += [list(names["waiting"]), sorted(names["seen"]), names["rng"].random(), names["legacy"].normal()]
         seen = [result, x, *state, vars(names["model"]), names["total"]()]
         pairs = list(itertools.combinations(arrays_in(seen)[-30:], 2))
         return [*seen, names["events"], [(a is b, np.shares_memory(a, b)) for a, b in pairs]]

@@ -586,3 +586,21 @@ def test_a_generator_that_formats_is_part_of_its_callback(capsys):
     compiled = jitfuse.compile(shown, disable={"step_aside"})
     assert_same(*((each(np.arange(900.0)), capsys.readouterr().out) for each in (shown, compiled)))
     assert modes_of(compiled) == {"plan"}
+
+
+@pytest.mark.parametrize("kind", [np.random.default_rng, np.random.RandomState])
+def test_a_loop_draws_beside_a_callback_that_draws_too(kind, left):
+    def scenario():
+        generator, seen = kind(7), []
+        report = unknown(lambda turn: seen.append((turn, generator.normal())))
+
+        def walk(path):
+            for turn in range(1, len(path)):
+                path[turn] = path[turn - 1] + generator.normal()
+                if turn % 1000 == 0:
+                    report(turn)
+
+        return walk, (np.zeros(4000),), seen
+
+    assert callbacks_of(check(scenario))
+    assert not left

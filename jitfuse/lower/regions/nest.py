@@ -50,7 +50,7 @@ class _Builder(NestWriter):
     def __init__(self, cpu: Cpu, standing_alone: Callable[[Step], Step]) -> None:
         super().__init__()
         self.own_symbols: dict[ix.Symbol, None] = {}
-        self.draws = False
+        self.generators: set[Home] = set()  # of the draws that the kernel makes itself
         self._cpu, self._standing_alone = cpu, standing_alone
         self._countdown = Variable("countdown", I64)
         self._charges = 0  # how often it has been counted down so far
@@ -210,8 +210,9 @@ class _Builder(NestWriter):
         return self._varying(sum(map(instructions_in, kernel.phases)))
 
     def _draw(self, step: Step, homes: Homes) -> float:
-        host, items, self.draws = step.group.only(Host), weight.native_items(step), True
+        host, items = step.group.only(Host), weight.native_items(step)
         assert host.native is not None and items is not None
+        self.generators.add(self._home(step.windows[0].memory, homes))
         used = [0, *(position for position in host.native.parameters if isinstance(position, int))]
         operands = {position: self._scalar(step.windows[position], homes) for position in used}
         result = weight.drawn_into(step)
@@ -269,7 +270,7 @@ def lower_nest(
     exposed = tuple(buffer for buffer, memory in builder.arguments.items() if memory in seen)
     kernel = Kernel(tuple(builder.arguments), (statements,), sizes, options.fastmath, True, own_symbols, exposed)
     memories = list(dict.fromkeys([*arguments, *needed]))
-    generators = [m for m in arguments if builder.draws and isinstance(m, Node) and m.dtype == object]
+    generators = [memory for buffer, memory in builder.arguments.items() if buffer in builder.generators]
     pieces = int(min(weight.typical_ns(body) / costs.NEST_PIECE_NS + 2, _MOST_PIECES)) if body.is_shared else 0
 
     def emit(plan: PlanWriter, given: list[Place]) -> None:
