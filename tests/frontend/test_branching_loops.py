@@ -590,3 +590,32 @@ def test_a_loop_that_python_finishes_leaves_alone_what_no_turn_assigns():
 
     compiled = jitfuse.compile(search)
     assert compiled(X) == search(X) and native_loop_runs(compiled)
+
+
+def reads_at(x, places):
+    total = 0.0
+    for i in range(len(places)):
+        if places[i] >= 0:
+            total = total * 0.5 + x[places[i]]
+    return total
+
+
+def writes_at(x, places):
+    for i in range(len(places)):
+        if places[i] >= 0:
+            x[places[i]] = i
+
+
+def adds_at(x, places):
+    for i in range(len(places)):
+        if places[i] >= 0:
+            x[places[i : i + 1]] += 1
+
+
+@pytest.mark.parametrize("shape", [(0,), (0, 3)])
+@pytest.mark.parametrize("function", [reads_at, writes_at, adds_at])
+def test_a_loop_may_index_an_empty_array_in_an_arm(function, shape):
+    compiled = jitfuse.compile(function, strict=True)
+    for place in (-1, 0):
+        assert_same(*(attempt(each, np.zeros(shape), np.full(100, place)) for each in (function, compiled)))
+    assert "plan" in modes_of(compiled)

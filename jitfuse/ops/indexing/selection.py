@@ -127,8 +127,12 @@ class Selection:
             mapping[axis] = pick.index if formula is None else formula
         return tuple(mapping[axis] for axis in range(self.source.ndim)), picks
 
+    def _reaches_no_item(self) -> bool:
+        """Return whether nothing is selected, or an axis is empty, so that any index into it fails its check."""
+        return 0 in self.shape or any(type(extent) is int and extent == 0 for extent in self.source.shape)
+
     def read(self, order: Order | None = None) -> Array:
-        if 0 in self.shape:
+        if self._reaches_no_item():
             return primitives.filled(self.shape, primitives.constant(0, self.source.dtype))
         mapping, picks = self._map()
         if not picks:
@@ -139,7 +143,7 @@ class Selection:
         value = extents.shaped_as(value, self.shape)
         if broadcast_shapes(self.shape, value.shape) != self.shape:
             raise ValueError("the value does not broadcast to the selection")
-        if 0 in self.shape:
+        if self._reaches_no_item():
             return
         mapping, picks = self._map()
         if not picks:
