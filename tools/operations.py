@@ -12,7 +12,7 @@ import numpy as np
 
 from jitfuse import nn
 from jitfuse.ops import hosted
-from jitfuse.ops.core.registry import DEFINITIONS, Attribute, Member, Method
+from jitfuse.ops.core.registry import DEFINITIONS, FOREIGN, Attribute, Member, Method
 from jitfuse.ops.elementwise import special
 from jitfuse.ops.elementwise.pointwise import Truth
 from jitfuse.ops.scalars import python_numbers
@@ -119,6 +119,9 @@ def tables() -> tuple[dict[str, set[str]], dict[str, set[str]]]:
     assert all(name in compiled["numpy"] for name in NEWER if hasattr(np, name))
     compiled["numpy"].update(NEWER)
     compiled["scipy.special"] = set(special.COMPILED)
+    for name, modules in FOREIGN.items():
+        for module in modules:
+            compiled.setdefault(module, set()).add(name)
     for where, names in hosted.HOSTED.items():
         steps[where].update(set(names) - compiled.get(where, set()))
     return compiled, steps

@@ -10,6 +10,10 @@ class Unsupported(Exception):
     __module__ = "jitfuse"
 
 
+class NeedsFlow(Unsupported):
+    """An operation compiles only where every path is traced, since it needs an exit or a size that the data decide."""
+
+
 class CompilerWarning(RuntimeWarning):
     """The compiler itself failed, and NumPy ran the call."""
 

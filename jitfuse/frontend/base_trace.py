@@ -22,7 +22,7 @@ import numpy as np
 
 from jitfuse import _runtime
 from jitfuse.base import limits
-from jitfuse.base.errors import Reason, Source, Unsupported
+from jitfuse.base.errors import NeedsFlow, Reason, Source, Unsupported
 from jitfuse.base.heap import RareCollections
 from jitfuse.base.log import log
 from jitfuse.codegen import index as ix
@@ -80,11 +80,6 @@ def _slices_by_data(function: Any, args: Sequence[Any]) -> bool:
         return False
     slices = [part for part in (args[1] if type(args[1]) is tuple else args[1:2]) if type(part) is slice]
     return any(Tracer in (type(part.start), type(part.stop)) for part in slices)
-
-
-def _selects_in_flow(refusal: str) -> bool:
-    """Return whether an operation was refused for the length of its result, in code that branches or loops."""
-    return "gives a length that depends on the data" in refusal and frames.has_control_flow()
 
 
 def _need_of(function: Any, refusal: Exception) -> Need | None:
@@ -471,7 +466,7 @@ class BaseTrace(abc.ABC):
             operation.nodes = max(len(recorder.program.graph) - nodes, 0)
             self.estimate.nodes += operation.nodes
         except Exception as error:
-            operation.refusal = error if not isinstance(error, Unsupported) else Unsupported(str(error))
+            operation.refusal = error if not isinstance(error, Unsupported) else type(error)(str(error))
             if not isinstance(error, Unsupported):
                 return operation  # it may depend on the values, so it is not remembered
             if operation.rank() < _MOST_VARIANTS and self.last_recorder:
@@ -518,7 +513,7 @@ class BaseTrace(abc.ABC):
     ) -> Any:
         is_limit = isinstance(refusal, Unsupported)
         self.sharing.reads.clear()
-        if is_limit and (function in _TO_INT or _slices_by_data(function, args) or _selects_in_flow(str(refusal))):
+        if is_limit and (function in _TO_INT or _slices_by_data(function, args) or type(refusal) is NeedsFlow):
             self.consider_flow(str(refusal))
         if refusal is not None:
             self.give_up_plan(
@@ -552,8 +547,7 @@ class BaseTrace(abc.ABC):
             return self._traced_size(known)
         if self.flow:
             self.recorder().compact_masks()
-        if frames.has_control_flow():
-            self.consider_flow(f"{_NAMES_IN_REASONS[len]} needs the value of an array")
+        self.consider_flow(f"{_NAMES_IN_REASONS[len]} needs the value of an array")
         self.concretise(len, tracer, foldable=False)
         return getattr(tracer._real, name)
 

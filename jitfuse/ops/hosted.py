@@ -135,11 +135,11 @@ def _definition(module: str, function: Any) -> Callable[..., Any]:
     return functools.partial(_hosted, function, frozenset(_TABLE[module][1].split()))
 
 
-def sample_parameters(definition: Callable[..., Any]) -> list[int | str]:
+def sample_parameters(function: Any) -> list[int | str]:
     """Return the positions and names of the parameters in which a hosted function takes its samples, if it is one."""
-    if not isinstance(definition, functools.partial) or definition.func is not _hosted:
+    if not isinstance(definition := _find(function), functools.partial):
         return []
-    function, data = definition.args
+    _, data = definition.args
     names = enumerate(inspect.signature(_PARAMETERS.get(function, function)).parameters)
     return [place for at, name in names if name in data & _SAMPLES for place in (at, name)]
 

@@ -69,7 +69,7 @@ def _uses(function: Any) -> dict[int | str, _Use]:
         return {0: _Use.PIECES}
     if kinds.package_of(function) in ("builtins", "copy") or not (definition := definition_of(function)):
         return {}
-    if samples := hosted.sample_parameters(definition):
+    if samples := hosted.sample_parameters(function):
         return dict.fromkeys(samples, _Use.ARRAY)
     found: dict[int | str, _Use] = {}
     for position, (name, parameter) in enumerate(inspect.signature(definition).parameters.items()):

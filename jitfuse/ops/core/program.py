@@ -14,7 +14,7 @@ import numpy as np
 from numpy.lib.array_utils import byte_bounds
 
 from jitfuse import _runtime
-from jitfuse.base.errors import Unsupported
+from jitfuse.base.errors import NeedsFlow, Unsupported
 from jitfuse.codegen import index as ix
 from jitfuse.ir import evaluate, layout, symbols
 from jitfuse.ir.graph import Graph
@@ -356,6 +356,17 @@ class Program:
             return self.exit_if(condition, reason)
         self.fallible += 1
         self.rerun_if(condition)
+
+    def leave_to_python(self, condition: Node, reason: str) -> None:
+        """Have Python do the current operation where a 0-d bool holds, which it should for rare data only."""
+        if self.is_constant(condition) or self.is_quick_to_peek(condition):
+            if self.peek(condition):
+                raise Unsupported(reason)
+            if self.is_constant(condition):
+                return
+        if not (self.control or self.can_rerun):
+            raise NeedsFlow(reason)
+        self.leave_error_to_python(condition, reason)
 
     def define(self, value: Node, low: int, limit: ix.Index, **options: Any) -> Define:
         """Make an int64 scalar, clamped to a range, a size for the rest of the open region."""

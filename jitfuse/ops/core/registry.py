@@ -4,10 +4,11 @@ from __future__ import annotations
 
 import functools
 import inspect
+import sys
 from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
 
-from jitfuse.base.errors import Unsupported
+from jitfuse.base.errors import NeedsFlow, Unsupported
 from jitfuse.codegen.records import record
 
 F = TypeVar("F", bound=Callable[..., Any])
@@ -44,6 +45,14 @@ class Member:
         return getattr(self.owner, self.name)(*args, **kwargs)
 
 
+@record
+class Foreign:
+    """A function of a package that jitfuse does not import, such as SciPy."""
+
+    module: str
+    name: str
+
+
 def resolved(function: Any, args: Sequence[Any]) -> tuple[Any, Sequence[Any]]:
     """Return the same call with no frame of ours in it, which a warning would name as its cause."""
     if type(function) is Method:
@@ -61,7 +70,9 @@ def name_of(function: Any) -> str:
 
 DEFINITIONS: dict[Any, Callable[..., Any]] = {}
 
-# Each gives the definition of a callable that is not in the table, such as one of SciPy's, or None.
+FOREIGN: dict[str, dict[str, Callable[..., Any]]] = {}  # the definitions of such functions, by name and then by module
+
+# Each gives the definition of a callable that has none above, or whose own has refused a call, or else None.
 FINDERS: list[Callable[[Any], Callable[..., Any] | None]] = []
 
 # From the text of a parameter's annotation to what converts its argument; "" serves all the others.
@@ -85,15 +96,28 @@ def implements(*functions: Any) -> Callable[[F], F]:
 
     def register(definition: F) -> F:
         for function in functions:
-            assert function not in DEFINITIONS, function
-            DEFINITIONS[function] = definition
+            if type(function) is Foreign:
+                FOREIGN.setdefault(function.name, {})[function.module] = definition
+            else:
+                assert function not in DEFINITIONS, function
+                DEFINITIONS[function] = definition
         return definition
 
     return register
 
 
+def _foreign(function: Any) -> Callable[..., Any] | None:
+    name = getattr(function, "__name__", "")
+    own = FOREIGN.get(name, {}) if type(name) is str else {}
+    return next((own[module] for module in own if getattr(sys.modules.get(module), name, None) is function), None)
+
+
+def found_definition(function: Any) -> Callable[..., Any] | None:
+    return next(filter(None, (find(function) for find in FINDERS)), None)
+
+
 def definition_of(function: Any) -> Callable[..., Any] | None:
-    return DEFINITIONS.get(function) or next(filter(None, (find(function) for find in FINDERS)), None)
+    return DEFINITIONS.get(function) or _foreign(function) or found_definition(function)
 
 
 Conversion = Callable[[Any], Any]
@@ -117,10 +141,19 @@ def _takes_out(definition: Callable[..., Any]) -> bool:
 
 
 def call(function: Any, /, *args: Any, **kwargs: Any) -> Any:
-    """Add a call of a NumPy callable to the current program."""
+    """Add a call of a NumPy callable to the current program. One that its definition refuses may be a NumPy step."""
     definition = definition_of(function)
     if definition is None:
         raise Unsupported(f"{name_of(function)} is not compiled")
+    try:
+        return _defined_call(function, definition, args, dict(kwargs))
+    except Unsupported as refusal:
+        if type(refusal) is NeedsFlow or (second := found_definition(function)) in (None, definition):
+            raise
+    return _defined_call(function, second, args, kwargs)
+
+
+def _defined_call(function: Any, definition: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
     if "out" in kwargs and kwargs["out"] is None and not _takes_out(definition):
         del kwargs["out"]
     try:

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from jitfuse.base.errors import Unsupported
+from jitfuse.base.errors import NeedsFlow, Unsupported
 from jitfuse.codegen import index as ix
 from jitfuse.ir import layout
 from jitfuse.ops.core import convert, primitives, registry
@@ -112,7 +112,7 @@ def call(function: Any, args: Sequence[Raw], kwargs: Mapping[str, Raw]) -> Any:
 
 def _flags(a: Array, name: str) -> Array:
     if not current().control or not a.ndim or a.size == 0 or is_known(a):
-        raise Unsupported(f"{name}, which gives a length that depends on the data")
+        raise NeedsFlow(f"{name}, which gives a length that depends on the data")
     return primitives.cast(a, bool)
 
 

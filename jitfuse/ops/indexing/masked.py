@@ -14,7 +14,7 @@ from typing import Any
 
 import numpy as np
 
-from jitfuse.base.errors import Unsupported
+from jitfuse.base.errors import NeedsFlow, Unsupported
 from jitfuse.codegen.records import structure
 from jitfuse.ir.node import Elementwise, Empty, Input
 from jitfuse.ops.core import convert, fp_errors, registry
@@ -122,7 +122,7 @@ def call(function: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
 
 
 def _needs_length(what: str) -> Unsupported:
-    return Unsupported(f"{what} with a mask, which gives a length that depends on the data")
+    return NeedsFlow(f"{what} with a mask, which gives a length that depends on the data")
 
 
 def _under_mask(x: Raw, key: Raw) -> tuple[Array, Array]:

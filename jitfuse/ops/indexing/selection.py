@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from jitfuse.base.errors import Unsupported
+from jitfuse.base.errors import NeedsFlow, Unsupported
 from jitfuse.codegen import index as ix
 from jitfuse.codegen.records import structure
 from jitfuse.ir import layout
@@ -201,7 +201,7 @@ def select(x: Array, key: keys.Key) -> Selection:
         elif current().control and array.ndim:
             indices.update(enumerate(extents.nonzero(array), first))
         else:
-            raise Unsupported("indexing with a mask, which gives a length that depends on the data")
+            raise NeedsFlow("indexing with a mask, which gives a length that depends on the data")
     selection = Selection(view, dict(zip(indices, extents.aligned(*indices.values()))), place)
     selection.is_distinct = len(arrays) == 1 and is_mask(arrays[0][0]) and ix.most(arrays[0][0].size) > 1
     is_empty = 0 in selection.common

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from jitfuse.base.errors import Unsupported
+from jitfuse.base.errors import NeedsFlow, Unsupported
 from jitfuse.codegen import index as ix
 from jitfuse.ir import layout
 from jitfuse.ops.core import convert, fp_errors, primitives
@@ -171,7 +171,7 @@ def compress(condition: Array, a: Array, axis: Any = None) -> Array:
         current().needs_long = ""  # any number of items may be chosen
         return take(a, extents.flat_nonzero(primitives.cast(condition, bool)), axis)
     if not is_known(condition):
-        raise Unsupported("compress, which gives a length that depends on the data")
+        raise NeedsFlow("compress, which gives a length that depends on the data")
     return take(a, primitives.constant(np.flatnonzero(convert.static(condition))), axis)
 
 
@@ -252,7 +252,7 @@ def bincount(x: Array, /, weights: Array | None = None, minlength: int = 0) -> A
     if is_known(x):
         minlength = len(np.bincount(convert.static(x), minlength=minlength))
     elif x.dtype.kind == "i" or minlength < (2 if x.dtype == bool else 256**x.itemsize):
-        raise Unsupported("bincount, which gives a length that depends on the data")
+        raise NeedsFlow("bincount, which gives a length that depends on the data")
     added = primitives.constant(1, np.intp) if weights is None else primitives.cast(weights, np.float64)
     counts = primitives.filled((minlength,), primitives.constant(0, added.dtype))
     Selection(counts, {0: primitives.cast(x, np.uint8) if x.dtype == bool else x}, 0).write(added, "add")
