@@ -8,8 +8,10 @@ _Layout: TypeAlias = tuple[np.dtype, tuple[Any, ...], tuple[Any, ...]]  # dtype,
 _Place: TypeAlias = tuple[int, int]  # a buffer, and an offset in bytes
 _Script: TypeAlias = tuple[tuple[str, tuple[int, ...], Any], ...]
 
+HAS_SORTS: bool
 LEGACY_DISTRIBUTIONS: dict[str, int]
 MISSING: Any
+ROUTINES: dict[str, int]
 SMALLEST_POOLED_BYTES: int
 
 class Dispatcher:

@@ -11,14 +11,15 @@ find_package(Python REQUIRED COMPONENTS Interpreter Development.Module NumPy)
 find_package(pybind11 CONFIG REQUIRED)
 find_package(OpenMP REQUIRED)
 
+add_compile_options(-Wall -Wextra $<$<BOOL:${JITFUSE_WERROR}>:-Werror>)
+if(JITFUSE_SANITIZE)
+  add_compile_options(-O1 -g -fsanitize=address,undefined -fno-sanitize-recover=all)
+  add_link_options(-fsanitize=address,undefined)
+endif()
+
 function(jitfuse_extension name)
   pybind11_add_module(${name} NO_EXTRAS ${ARGN})
-  target_compile_options(${name} PRIVATE -Wall -Wextra $<$<BOOL:${JITFUSE_WERROR}>:-Werror>)
   target_link_libraries(${name} PRIVATE OpenMP::OpenMP_CXX)
-  if(JITFUSE_SANITIZE)
-    target_compile_options(${name} PRIVATE -O1 -g -fsanitize=address,undefined -fno-sanitize-recover=all)
-    target_link_options(${name} PRIVATE -fsanitize=address,undefined)
-  endif()
   install(TARGETS ${name} DESTINATION jitfuse)
 endfunction()
 
@@ -29,6 +30,31 @@ jitfuse_extension(_runtime
 target_include_directories(_runtime SYSTEM PRIVATE ${Python_NumPy_INCLUDE_DIRS})
 # One translation unit: pybind11 is parsed once, and the path of a hit is inlined.
 set_target_properties(_runtime PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 0)
+
+# A part of the runtime that has flags of its own.
+function(jitfuse_part name)
+  add_library(${name} OBJECT ${ARGN})
+  set_target_properties(${name} PROPERTIES POSITION_INDEPENDENT_CODE ON CXX_VISIBILITY_PRESET hidden UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 0)
+  target_compile_options(${name} PRIVATE -ffp-contract=off -fno-math-errno -fno-trapping-math)
+  target_link_libraries(_runtime PRIVATE ${name})
+endfunction()
+
+jitfuse_part(routines
+  routines/call.cpp routines/compaction.cpp routines/ranks.cpp routines/sets.cpp routines/sorting.cpp
+  routines/ufunc_loops.cpp routines/windows.cpp)
+target_link_libraries(routines PRIVATE pybind11::headers Python::Module Python::NumPy)
+target_compile_definitions(routines PRIVATE NO_IMPORT_ARRAY)
+
+function(jitfuse_vector_loops bytes)
+  jitfuse_part(vector_loops_${bytes} routines/vector/loops.cpp)
+  target_compile_options(vector_loops_${bytes} PRIVATE -DVECTOR_BYTES=${bytes} ${ARGN})
+endfunction()
+
+jitfuse_vector_loops(16)
+if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
+  jitfuse_vector_loops(32 -mavx2 -mpopcnt)
+  jitfuse_vector_loops(64 -mavx512bw -mavx512dq -mavx512vl -mpopcnt -mprefer-vector-width=512)
+endif()
 
 if(JITFUSE_ONEDNN)
   include(onednn/find.cmake)

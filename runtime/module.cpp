@@ -7,6 +7,7 @@
 #include "memory/frozen.hpp"
 #include "memory/pool.hpp"
 #include "plan/generators.hpp"
+#include "routines/routines.hpp"
 #include "stack.hpp"
 #include "tripwire.hpp"
 #include "updates.hpp"
@@ -58,6 +59,7 @@ PYBIND11_MODULE(_runtime, module) {
     bind_dispatcher(module);
     bind_error_state(module);
     bind_updates(module);
+    routines::bind(module);
 
     py::class_<Plan, std::shared_ptr<Plan>>(module, "Plan")
         .def(py::init<size_t, const std::vector<py::tuple>&, std::vector<py::object>, size_t, bool>())

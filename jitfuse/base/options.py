@@ -23,6 +23,8 @@ SWITCHES = frozenset(
         "packages",
         "post_ops",
         "relabel_outputs",
+        "selection",
+        "short_rows",
         "simplify",
         "split_depth",
         "step_aside",

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from jitfuse.codegen import index as ix
-from jitfuse.ir import onednn, symbols
+from jitfuse.ir import native, onednn, symbols
 from jitfuse.ir.graph import Graph
 from jitfuse.ir.node import (
     After,
@@ -32,6 +32,7 @@ from jitfuse.ir.node import (
     Item,
     Mark,
     Move,
+    Native,
     Node,
     OneDnn,
     Parameter,
@@ -197,6 +198,7 @@ _MEANINGS: dict[type[Node], Callable[..., Any]] = {
     Scatter: _write,
     Compact: _compact,
     Search: lambda node, table, values: np.searchsorted(table, values, "right" if node.is_right else "left"),
+    Native: lambda node, *args: native.MEANINGS[node.op](node, *args),
     Zeros: lambda node: 0,
     Move: _move,
     Check: _check,

@@ -499,6 +499,23 @@ class Search(Routine, Pure):
 
 
 @node_kind
+class Native(Routine, Pure):
+    """One of the runtime's routines, which `native.py` lists, on each row of a batch.
+
+    The batch is the first `batch` axes of the node, and of each operand.
+    """
+
+    op: str = field()
+    batch: int
+    options: tuple[Index, ...] = ()
+    ufunc: str = ""  # the full name of the one whose inner loop it calls
+    parts: tuple[Shape, ...] = ()  # of a row, if that holds several results
+    is_final: bool = False  # whether no pass may write it out
+
+    index_fields = ("options", "parts")
+
+
+@node_kind
 class Zeros(Routine):
     """An array of zeros, whose pages may not exist until they are used."""
 

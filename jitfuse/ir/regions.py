@@ -62,6 +62,8 @@ class Repeat(Region):
 class Branch(Region):
     """Runs its body once if its last operand, a 0-d bool, holds. Otherwise item k is operand k."""
 
+    is_rare: bool = False  # whether it is taken so seldom that the time of its body does not matter
+
     @property
     def condition(self) -> Node:
         return self.operands[-1]

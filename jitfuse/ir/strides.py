@@ -4,7 +4,20 @@ from jitfuse.codegen import index as ix
 from jitfuse.ir import layout
 from jitfuse.ir.graph import Graph
 from jitfuse.ir.layout import Strides
-from jitfuse.ir.node import Concatenate, Elementwise, Input, Node, Order, Reduce, Reindex, Scan, Scatter, Shape, Write
+from jitfuse.ir.node import (
+    Concatenate,
+    Elementwise,
+    Input,
+    Native,
+    Node,
+    Order,
+    Reduce,
+    Reindex,
+    Scan,
+    Scatter,
+    Shape,
+    Write,
+)
 
 
 def _steps(address: ix.Index, shape: Shape) -> Strides:
@@ -21,6 +34,7 @@ class Layouts:
     def __init__(self, graph: Graph) -> None:
         self.strides: dict[Node, Strides] = {}
         self.memory: dict[Node, Node] = {}
+        self.symbolic_views: set[Node] = set()  # those that routines read in place, though symbols locate them
         self._orders: dict[Node, Order] = {}
         for node in graph:
             self.memory[node] = self.memory[node.replaced] if node.replaced else node
@@ -51,6 +65,8 @@ class Layouts:
         if isinstance(node, Reindex):
             return layout.common_order(node.ndim, [(node.shape, self._seen_through(node))])
         followed = node.operands if isinstance(node, Elementwise | Concatenate | Reduce | Scan) else ()
+        if isinstance(node, Native) and node.op not in ("lapack", "select"):
+            followed = node.operands[:1]
         return layout.common_order(node.ndim, [(operand.shape, self._seen_through(operand)) for operand in followed])
 
     def order(self, node: Node) -> Order:

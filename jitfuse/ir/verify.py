@@ -6,7 +6,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from jitfuse.codegen import index as ix
-from jitfuse.ir import symbols
+from jitfuse.ir import native, symbols
 from jitfuse.ir.graph import Graph, broadcast_shapes
 from jitfuse.ir.node import (
     ELEMENTWISE,
@@ -22,6 +22,7 @@ from jitfuse.ir.node import (
     Host,
     Input,
     Item,
+    Native,
     Node,
     OneDnn,
     Parameter,
@@ -173,6 +174,12 @@ def _faults(node: Node) -> Iterator[str]:
         case Search():
             if [(vector.ndim, vector.dtype) for vector in operands] != [(1, operands[0].dtype)] * 2:
                 yield "it needs two vectors of one dtype"
+        case Native():
+            batches = [value.shape[: node.batch] for value in operands]
+            if node.op not in native.MEANINGS or (node.batch and node.op in native.UNBATCHED):
+                yield "there is no such routine"
+            if not all(ix.same_form(batch, node.shape[: node.batch]) for batch in batches):
+                yield "its operands do not have its batch"
         case Region():
             yield from _region_faults(node)
         case Item():

@@ -18,7 +18,7 @@ from jitfuse.lower.sizes import with_sizes
 from jitfuse.lower.windows import late_layouts
 from jitfuse.partition.group import Group
 from jitfuse.plan.data import KernelName, PlanData
-from jitfuse.plan.memory import Distribution, Fixed, Layout, Memory, Place, Size, nbytes_of
+from jitfuse.plan.memory import Address, Fixed, Layout, Memory, Place, Size, nbytes_of
 from jitfuse.plan.steps import PYTHON_STEPS, Lowered, Step
 from jitfuse.plan.writer import KernelSource, PlanWriter
 from jitfuse.target import costs
@@ -36,7 +36,7 @@ def _contents(memory: Memory) -> np.ndarray | None:
         return np.array(memory.index, np.int64) if isinstance(memory.index, int) else None
     if isinstance(memory, Node):
         return memory.value if isinstance(memory, Constant) else None
-    if isinstance(memory, Distribution):
+    if isinstance(memory, Address):
         return np.zeros((), np.int64)
     return memory.array if isinstance(memory, Fixed) else None
 
@@ -107,7 +107,7 @@ def assemble(lowered: Lowered, as_returned: list[Output], options: Options, targ
         inputs=tuple(memory for memory in inputs if isinstance(memory, Input | Size)),
         results=tuple(layouts),
         constants=tuple(constants.values()),
-        distributions=tuple((at, own.name) for at, own in enumerate(constants) if isinstance(own, Distribution)),
+        addresses=tuple((at, own.name) for at, own in enumerate(constants) if isinstance(own, Address)),
         arena_bytes=arena_bytes,
         releases_gil=native_ns >= costs.GIL_RELEASE_NS,
         instructions=tuple(writer.instructions),

@@ -5,8 +5,10 @@ from jitfuse.ops.core import convert
 from jitfuse.ops.dynamic import data_sizes, union_calls
 from jitfuse.ops.elementwise import operators, pointwise, selecting, special, ufuncs
 from jitfuse.ops.indexing import repetition, searching, subscripts
+from jitfuse.ops.linalg import fourier, matrices
+from jitfuse.ops.ordering import quantiles, sets, sorting
 from jitfuse.ops.products import einsum, layers, matmul
-from jitfuse.ops.reductions import calculus, folds, geometry, medians, statistics
+from jitfuse.ops.reductions import calculus, folds, geometry, statistics, stretches
 from jitfuse.ops.shapes import creation, grids, joining, memory, metadata, tables, views
 
 __all__ = [
@@ -17,22 +19,27 @@ __all__ = [
     "draws",
     "einsum",
     "folds",
+    "fourier",
     "geometry",
     "grids",
     "hosted",
     "joining",
     "layers",
     "matmul",
-    "medians",
+    "matrices",
     "memory",
     "metadata",
     "operators",
     "pointwise",
+    "quantiles",
     "repetition",
     "searching",
     "selecting",
+    "sets",
+    "sorting",
     "special",
     "statistics",
+    "stretches",
     "subscripts",
     "tables",
     "ufuncs",

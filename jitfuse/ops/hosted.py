@@ -1,5 +1,6 @@
 """Pure calls that NumPy or SciPy runs as a step of the plan, so that the code around them still fuses.
 
+One that has a definition of its own comes here with the arguments that its definition refuses.
 A function belongs here if the shapes and dtypes of its results follow from those of its data, and from its options.
 """
 
@@ -8,7 +9,6 @@ from __future__ import annotations
 import copy
 import functools
 import inspect
-import operator
 import sys
 from collections.abc import Callable
 from typing import Any
@@ -19,15 +19,15 @@ from jitfuse.base.errors import Unsupported
 from jitfuse.codegen import index as ix
 from jitfuse.ops.core.array import Array, Raw, Weak, as_python
 from jitfuse.ops.core.convert import asarray, is_number, leaves, static
-from jitfuse.ops.core.numeric import by_numpy, host_step, is_inexact
-from jitfuse.ops.core.registry import FINDERS, Method, implements
+from jitfuse.ops.core.numeric import host_step, is_inexact
+from jitfuse.ops.core.registry import FINDERS
 
 _TRANSFORMS = "fft ifft fft2 ifft2 fftn ifftn rfft irfft rfft2 irfft2 rfftn irfftn hfft ihfft"
 
 # By module: the functions, and those of their parameters that are data. Any other argument is part of the plan.
 _TABLE = {
     "numpy": (
-        """argpartition argsort i0 isin lexsort nanmedian nanpercentile nanquantile packbits
+        """argpartition argsort i0 isin lexsort median nanmedian nanpercentile nanquantile packbits
         partition percentile polyfit quantile sort sort_complex unpackbits unwrap vander""",
         "a element keys p q test_elements w weights x y",
     ),
@@ -154,19 +154,3 @@ def _find(function: Any) -> Callable[..., Any] | None:
 
 
 FINDERS.append(_find)
-
-
-@implements(Method("argsort"))
-def _argsort(a: Array, /, axis: Any = -1, kind: Any = None, *, stable: Any = None) -> Array:
-    return by_numpy(np.argsort, a, axis=axis, kind=kind, stable=stable)
-
-
-@implements(Method("argpartition"))
-def _argpartition(a: Array, kth: Any, /, axis: Any = -1) -> Array:
-    return by_numpy(np.argpartition, a, kth=kth, axis=axis)
-
-
-@implements(Method("sort"))
-def _sort(a: Array, /, axis: int = -1, kind: Any = None, *, stable: Any = None) -> None:
-    a.require_writeable()
-    a.assign(by_numpy(np.sort, a, axis=operator.index(axis), kind=kind, stable=stable))

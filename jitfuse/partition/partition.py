@@ -20,6 +20,7 @@ from jitfuse.ir.node import (
     Empty,
     Input,
     Item,
+    Native,
     Node,
     Pure,
     Reduce,
@@ -80,7 +81,7 @@ class _Partitioner:
             self.legality.placed[node] = group, Site((), ())
             for operand in node.operands:
                 self.uses[operand].whole.add(group)
-        elif isinstance(node, Reindex) and (not uses.whole or self.layouts.window(node)):
+        elif isinstance(node, Reindex) and (not uses.whole or self._is_read_in_place(node, uses)):
             self.uses[node.operands[0]].whole |= uses.whole
             self._inline(node, uses)
         elif isinstance(node, Contract):
@@ -93,6 +94,14 @@ class _Partitioner:
             self._store(node, position, uses)
         else:
             self._inline(node, uses)
+
+    def _is_read_in_place(self, view: Node, uses: _Uses) -> bool:
+        if self.layouts.window(view):
+            return True
+        is_for_routines = all(not group.is_loop and isinstance(group.only(Node), Native) for group in uses.whole)
+        if is_for_routines and self.layouts.window(view, symbolic=True):
+            self.layouts.symbolic_views.add(view)
+        return view in self.layouts.symbolic_views
 
     def _place_product(self, node: Node, position: int, uses: _Uses) -> None:
         """Give a product a group. The only group that uses it becomes its epilogue, if it can."""

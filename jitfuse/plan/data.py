@@ -43,7 +43,7 @@ class PlanData(NamedTuple):
     inputs: tuple[Input | Size, ...]  # in the order in which it takes them
     results: tuple[Layout, ...]
     constants: tuple[np.ndarray, ...]
-    distributions: tuple[tuple[int, str], ...]  # the constants that are to hold their addresses, and their names
+    addresses: tuple[tuple[int, str], ...]  # the constants that are to hold one, each with the name of its `Address`
     arena_bytes: int
     releases_gil: bool
     instructions: tuple[Instruction, ...]

@@ -10,6 +10,7 @@ import numpy as np
 
 from jitfuse import _runtime
 from jitfuse.base import distributions
+from jitfuse.ir.native import ufunc_named
 from jitfuse.ir.node import Shape
 from jitfuse.plan.data import HostCall, PlanData
 from jitfuse.plan.onednn_steps import native_step
@@ -48,8 +49,9 @@ def _callable(call: HostCall) -> Callable[..., Any]:
 def link(data: PlanData, libraries: Sequence[Library]) -> _runtime.Plan:
     """Return the runtime's plan, given the code of each of the data's kernels."""
     constants, first = list(data.constants), len(data.inputs) + len(data.results)
-    for number, name in data.distributions:
-        constants[number] = np.array(distributions.function_address(name), np.int64)
+    for number, name in data.addresses:
+        address = id(ufunc_named(name)) if "." in name else distributions.function_address(name)
+        constants[number] = np.array(address, np.int64)
     primitives = {}
     for call, ((buffer, _), *_) in (args for method, args in data.instructions if method == "add_onednn"):
         primitives[buffer] = native_step(call)
@@ -66,6 +68,8 @@ def link(data: PlanData, libraries: Sequence[Library]) -> _runtime.Plan:
             case "add_callback", (call, operands, results, sizes):
                 used = [position for position, _, _ in call.results]
                 plan.add_host(functools.partial(call.function, used), operands, results, sizes, False, False)
+            case "add_routine", (name, places):  # which shares its work among threads itself
+                plan.add_kernel(_runtime.ROUTINES[name], places, False, None)
             case "add_onednn", (call, places):
                 plan.add_kernel(onednn.library().KERNEL, places, bool(call.cuts), primitives[places[0][0]])
             case _:

@@ -26,8 +26,8 @@ class Fixed:
 
 
 @record
-class Distribution:
-    """An int64 that linking fills with the address of one of NumPy's random distributions, which varies by process."""
+class Address:
+    """An int64 that linking fills with the address of one of NumPy's random distributions, or of a ufunc by full name."""
 
     name: str
 
@@ -44,7 +44,7 @@ class Size:
 
 
 # A node stands for its buffer, and is the first version of that.
-Memory: TypeAlias = Node | Workspace | Fixed | Distribution | Size
+Memory: TypeAlias = Node | Workspace | Fixed | Address | Size
 Place: TypeAlias = tuple[int, int]  # a buffer's number, and an offset
 Layout: TypeAlias = tuple[np.dtype, tuple[ix.Extent, ...], tuple[ix.Extent, ...]]  # dtype, shape, strides in bytes
 
@@ -56,7 +56,7 @@ def is_temporary(memory: Memory) -> bool:
 def nbytes_of(memory: Memory) -> int:
     if isinstance(memory, Node):
         return memory.most_items * memory.dtype.itemsize
-    if isinstance(memory, Size | Distribution):
+    if isinstance(memory, Size | Address):
         return 8
     return memory.nbytes if isinstance(memory, Workspace) else memory.array.nbytes
 

@@ -50,6 +50,9 @@ class PlanWriter:
     def add_kernel(self, kernel: KernelSource, phase: int, args: Sequence[Place], threaded: bool, pieces: int) -> None:
         self._step("add_kernel", self._number(kernel), phase, args, threaded, pieces)
 
+    def add_routine(self, name: str, args: Sequence[Place]) -> None:
+        self._step("add_routine", name, args)
+
     def add_onednn(self, call: Call, args: Sequence[Place]) -> None:
         self._step("add_onednn", call, args)
 

@@ -18,6 +18,7 @@ from jitfuse.ir.node import (
     Gather,
     Host,
     Item,
+    Native,
     Node,
     Reduce,
     Routine,
@@ -37,6 +38,7 @@ TABLE_ITEM_NS = 3  # to store an item before a loop, and to read it back in its 
 MISPREDICTION_NS = 6  # a branch that is predicted wrongly
 STEP_NS = 125  # to start one more step of a plan
 SIZE_STEP_NS = 0.5  # the work of a step that computes a size
+ROUTINE_NS = 50  # to start one of the runtime's routines
 ONEDNN_STEP_NS = 250  # to start a primitive of oneDNN's
 WRITTEN_BYTE_NS = 0.375  # each byte of a result that does not stay in the caches
 NATIVE_DRAW_NS = 2.5  # each random number that generated code draws
@@ -68,11 +70,19 @@ def item_ns(node: Node) -> float:
     return _instructions(node) * INSTRUCTION_NS
 
 
+def _native_ns(node: Native) -> float:
+    rows, row = node.operands[0], [max(most(extent), 1) for extent in node.operands[0].shape[node.batch :]]
+    passes = 1 if node.op in ("compress", "reduceat") else min(row) if node.op == "lapack" else row[0].bit_length()
+    return ROUTINE_NS + max(rows.most_items, node.most_items) * passes * INSTRUCTION_NS
+
+
 def node_ns(node: Node) -> float:
     """Return the longest that a node may take, whatever its symbols and conditions turn out to be."""
     match node:
         case Elementwise():
             return item_ns(node) * node.most_items if node.libm else _instructions(node) * sweep_ns(node.shape)
+        case Native():
+            return _native_ns(node)
         case Gather() | Scan() | Routine():
             return node.most_items * INSTRUCTION_NS
         case Concatenate():

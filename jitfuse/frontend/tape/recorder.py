@@ -249,6 +249,7 @@ class Recorder:
         raise Respecialised
 
     def _definition(self, function: Any, args: Any, kwargs: Any) -> Any:
+        args = data_sizes.with_mask_for_indices(function, args)
         if not (self.program.control and self.symbols and self.symbols.compacts) and masked.concerns(
             function, args, kwargs
         ):

@@ -9,7 +9,7 @@ from jitfuse.base.options import Options
 from jitfuse.codegen import index as ix
 from jitfuse.ir import evaluate, symbols
 from jitfuse.ir.graph import Graph, Output
-from jitfuse.ir.node import Compact, Define, Input, Node, Parameter, Reduce, Scan
+from jitfuse.ir.node import Define, Input, Node, Parameter, Reduce, Routine, Scan
 from jitfuse.ir.regions import Region, Repeat
 from jitfuse.ir.strides import Layouts
 from jitfuse.lower.regions import weight
@@ -55,7 +55,7 @@ def _inputs(region: Region, owned: list[int], layouts: Layouts) -> list[Node]:
 def _usually_small(define: Define) -> ix.Symbol | None:
     """Return the symbol with a small usual value, like a sparse row's length, unless it counts an array's items."""
     symbol, sources = define.symbol, evaluate.pending(define.operands, ())
-    is_count = any(isinstance(node, Reduce | Scan | Compact) for node in sources)
+    is_count = any(isinstance(node, Reduce | Scan | Routine) for node in sources)
     if is_count or symbol.high - symbol.low <= 2 * _USUAL_EXTENT:
         return None
     return ix.Symbol(symbol.text, symbol.extent, symbol.low, usual=min(max(symbol.low, _USUAL_EXTENT), symbol.high))

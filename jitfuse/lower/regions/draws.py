@@ -8,7 +8,7 @@ from jitfuse.codegen.loops import Invoke, Loop
 from jitfuse.ir.node import NativeDraw
 from jitfuse.lower.regions.inlining import Home, store
 from jitfuse.lower.regions.writer import NestWriter
-from jitfuse.plan.memory import Distribution
+from jitfuse.plan.memory import Address
 
 _OF_INTEGERS = ("random_bounded_uint64", "random_interval")
 
@@ -34,7 +34,7 @@ def add_draw(
         else writer.constant(given.item(), dtype)
         for given in draw.parameters
     ]
-    function = writer.load(writer.argument(Distribution(draw.function), I64))
+    function = writer.load(writer.argument(Address(draw.function), I64))
     state = writer.compute("add", I64, operands[0], writer.constant(draw.state_offset))
     arguments, var = (state, *_arguments(writer, draw.function, parameters)), ix.Var(writer.fresh("k"), items)
     drawn = I64 if draw.function == "random_poisson" else dtype

@@ -16,7 +16,7 @@ from jitfuse.codegen.cpu import Cpu
 from jitfuse.codegen.instructions import instructions_in
 from jitfuse.codegen.loops import PART, PARTS, Assign, Buffer, Callback, Fold, Kernel, Loop, Variable, While, sizes_in
 from jitfuse.ir.node import Check, Constant, Define, Host, Node
-from jitfuse.ir.regions import UNBOUNDED, Repeat
+from jitfuse.ir.regions import UNBOUNDED, Branch, Repeat
 from jitfuse.lower.loop_step import kernel_source
 from jitfuse.lower.regions import weight
 from jitfuse.lower.regions.draws import add_draw
@@ -83,7 +83,7 @@ class _Builder(NestWriter):
     def _region(self, body: RegionBody, outer: Homes) -> float:
         homes = {inner: outer[memory] for inner, memory in body.outside.items()}
         if not isinstance(region := body.region, Repeat):
-            with self.when(self.load(homes[body.inputs[-1]])):
+            with self.when(self.load(homes[body.inputs[-1]]), isinstance(region, Branch) and region.is_rare):
                 return self._turn(body, homes)
         self.own_symbols[region.counter] = None
         if weight.has_independent_turns(body) and (work := self._independent(body, region, homes)) is not None:

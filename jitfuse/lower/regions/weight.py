@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from jitfuse.codegen import index as ix
 from jitfuse.codegen.loops import is_threaded, own_buffers, walk
 from jitfuse.ir.node import Host, Node
-from jitfuse.ir.regions import Repeat
+from jitfuse.ir.regions import Branch, Repeat
 from jitfuse.plan.memory import Memory, is_temporary, nbytes_of
 from jitfuse.plan.steps import RegionBody, Step
 from jitfuse.target import costs
@@ -37,10 +37,14 @@ def native_items(step: Step) -> ix.Index | None:
     return None if native is None else result.size if result else native.items
 
 
+def _is_rare(body: RegionBody) -> bool:
+    return isinstance(body.region, Branch) and body.region.is_rare
+
+
 def is_inlined(step: Step) -> bool:
     """Return whether a nest on one thread does this step itself. It has the runtime do any other."""
     if step.body:
-        return step.body.is_light and not step.body.is_shared
+        return _is_rare(step.body) or (step.body.is_light and not step.body.is_shared)
     if step.kind == "loop":
         return not any(map(is_threaded, step.details["kernel"].phases))
     if step.kind == "draw":
@@ -82,6 +86,8 @@ def _time_between_steps(step: Step) -> float:
 
 def typical_ns(body: RegionBody) -> float:
     """Return about how long all turns of a region take."""
+    if _is_rare(body):
+        return costs.INSTRUCTION_NS
     region = body.region
     turn_ns = sum(typical_ns(s.body) if s.body else s.time_ns for s in body.turn.steps) + costs.INSTRUCTION_NS
     if not isinstance(region, Repeat):

@@ -1,1 +1,1 @@
-"""The steps whose kernels are written out here, and not derived from a group of nodes."""
+"""The steps whose kernels are written out here or in the runtime, and not derived from a group of nodes."""

@@ -6,10 +6,11 @@ from jitfuse.codegen import index as ix
 from jitfuse.codegen.builder import U8
 from jitfuse.codegen.cpu import Cpu
 from jitfuse.codegen.loops import Body, Buffer, Clear, Copy, Kernel, sizes_in
-from jitfuse.ir.node import Compact, Map, Move, Routine, Search
+from jitfuse.ir.node import Compact, Map, Move, Native, Routine, Search
 from jitfuse.ir.strides import Layouts
 from jitfuse.lower.loop_step import KernelCall
-from jitfuse.lower.routines import compact, search
+from jitfuse.lower.routines import search
+from jitfuse.lower.routines.native import lower_native
 from jitfuse.lower.windows import window_of
 from jitfuse.partition.group import Group
 from jitfuse.plan.memory import Size, Window
@@ -29,14 +30,13 @@ def _lowest_byte(node: Move, mapping: Map, layouts: Layouts) -> Window:
 
 def lower_routine(group: Group, layouts: Layouts, cpu: Cpu) -> Step:
     node = group.only(Routine)
+    if isinstance(node, Native | Compact):
+        return lower_native(group, node, layouts, cpu)
     windows = [window_of(each, layouts) for each in (node, *node.operands)]
     buffers = tuple(Buffer(f"a{at}", each.dtype) for at, each in enumerate((node, *node.operands)))
     lengths, time_ns = {_LENGTH: node.size * node.dtype.itemsize}, costs.sweep_ns(node.shape)
     body: Body
     match node:
-        case Compact(operands=(flags,)):
-            body = compact.body(buffers[0], buffers[1], _LENGTH, stride=windows[1].layout[2][0])
-            lengths = {_LENGTH: flags.size}
         case Search(operands=(table, values)):
             strides = tuple(window.layout[2][0] // table.dtype.itemsize for window in windows[1:])
             body = search.body(buffers, strides, (_TABLE_LENGTH, _LENGTH), node.is_right)

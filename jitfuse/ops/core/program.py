@@ -93,6 +93,9 @@ class OpenScope(Protocol):
 class Storage:
     """A buffer. A write gives it a new `value`, which all its views then show."""
 
+    # If `nonzero` made it: its value then, the geometry of each index array, and the array of the mask.
+    nonzero_of: tuple[Node, list[tuple[Any, ...]], Any] | None = None
+
     def __init__(self, program: Program, value: Node, order: Order) -> None:
         self.program, self.value, self.order = program, value, order
         self.number, program.storage_count = program.storage_count, program.storage_count + 1

@@ -32,9 +32,11 @@ _FILLS = {np.zeros, np.ones, np.empty, np.full}
 # Besides the above and the ufuncs, these are right for extents of 0 and 1, or exit for those that NumPy refuses.
 _FUNCTIONS = """all amax amin any append argmax argmin argwhere around array asarray astype concatenate copy
     count_nonzero cumprod cumsum diff empty_like flatnonzero flip full_like hstack imag max mean min nan_to_num nansum
-    ndim nonzero ones_like outer prod ptp real round searchsorted shape size std sum transpose var vdot zeros_like"""
+    ndim nonzero ones_like outer prod ptp real round searchsorted shape size std sum transpose var vdot zeros_like
+    argsort isin median nanmedian nanpercentile nanquantile percentile quantile sort unique unique_all unique_counts
+    unique_inverse"""
 _METHODS = """all any argmax argmin astype conj copy cumprod cumsum fill max mean min nonzero prod round searchsorted
-    std sum transpose var"""
+    std sum transpose var argsort sort"""
 _FOR_ANY_EXTENT = {
     *_BROADCASTING, *_PRODUCTS, *_FILLS, *(getattr(np, name, None) for name in _FUNCTIONS.split()),
     *map(Method, _METHODS.split()), *map(Attribute, ("T", "real", "imag")), operator.getitem, operator.setitem,
@@ -116,9 +118,36 @@ def _flags(a: Array, name: str) -> Array:
     return primitives.cast(a, bool)
 
 
+def _noted(a: Array, *indices: Array) -> tuple[Array, ...]:
+    """Return the indices of an array's items that are not zero, and remember the mask that selects the same."""
+    storage = indices[0].storage
+    storage.nonzero_of = storage.value, [index.geometry for index in indices], new(primitives.cast(a, bool).node)
+    return indices
+
+
+def with_mask_for_indices(function: Any, args: Sequence[Raw]) -> Sequence[Raw]:
+    """Return the arguments of a subscript, with the mask in the place of indices that `nonzero` has made from it."""
+    if function not in (operator.getitem, operator.setitem) or type(x := args[0]) is not Array:
+        return args
+    key = args[1] if type(args[1]) is tuple else args[1:2]
+    if not key or type(key[0]) is not Array or not (noted := (storage := key[0].storage).nonzero_of):
+        return args
+    value, geometries, mask = noted
+    is_same = storage.value is value and all(type(i) is Array and i.storage is storage and not i.part for i in key)
+    if not is_same or not ix.same_form(
+        (tuple(i.geometry for i in key), x.shape[: mask.ndim]), (tuple(geometries), mask.shape)
+    ):
+        return args
+    if any(isinstance(given, list | tuple) or getattr(given, "ndim", 0) > x.ndim - mask.ndim + 1 for given in args[2:]):
+        return args
+    current().enter(mask.storage)
+    return [x, mask, *args[2:]]
+
+
 @implements(np.flatnonzero)
 def flatnonzero(a: Array) -> Array:
-    return extents.flat_nonzero(_flags(a, "flatnonzero"))
+    places = extents.flat_nonzero(_flags(a, "flatnonzero"))
+    return _noted(a, places)[0] if a.ndim == 1 else places
 
 
 def _table(a: Array, name: str) -> Array:
@@ -129,7 +158,7 @@ def _table(a: Array, name: str) -> Array:
 @implements(np.nonzero, Method("nonzero"))
 def nonzero(a: Array) -> tuple[Array, ...]:
     table = _table(a, "nonzero")
-    return tuple(table[:, axis] for axis in range(a.ndim))  # NumPy's too are the columns of one array
+    return _noted(a, *(table[:, axis] for axis in range(a.ndim)))  # NumPy's too are the columns of one array
 
 
 @implements(np.argwhere)

@@ -23,6 +23,7 @@ from jitfuse.ir import symbols as in_graph
 from jitfuse.ir.node import Compact, Define, Elementwise, Iota, Node, Reindex
 from jitfuse.ops.core import conditions, convert, primitives
 from jitfuse.ops.core.array import Array, Raw, Weak, new
+from jitfuse.ops.core.native import native
 from jitfuse.ops.core.program import current
 from jitfuse.ops.scalars import python_ints
 
@@ -279,18 +280,32 @@ def choose(choices: list[tuple[Node, Array]]) -> Array:
     return result
 
 
+def _flat(x: Array) -> Array:
+    return x if x.ndim == 1 else x.reshape(x.size)
+
+
+def _selected_count(mask: Array) -> ix.Index:
+    count = primitives.reduce("add", primitives.cast(mask, np.int64), range(mask.ndim)).viewed((), [0] * mask.ndim)
+    return extent(count.node, mask.size, ("nonzero", _same_items(mask.node)))
+
+
+def compressed(x: Array, mask: Array) -> Array:
+    """Return the items of an array, in C order, where an array of bools of the same shape is true."""
+    if ix.most(mask.size) > _LONGEST_INLINED_MASK:
+        return native("compress", [(_flat(mask), 1), (_flat(x), 1)], (), (_selected_count(mask),), x.dtype)
+    places, pick = flat_nonzero(mask), primitives.pick(0, x.size)
+    return primitives.gather(_flat(x), places.shape, (pick.index,), {pick: places})
+
+
 def flat_nonzero(mask: Array) -> Array:
     """Return the positions, in C order, of the true items of an array of bools."""
-    program, size, key = current(), mask.size, ("nonzero", _same_items(mask.node))
-    flags = mask if mask.ndim == 1 else mask.reshape(size)
+    program, size, length = current(), mask.size, _selected_count(mask)
     if ix.most(size) <= _LONGEST_INLINED_MASK:
-        count, table = _by_running_sum(flags)
+        table = _by_running_sum(_flat(mask))
     else:
-        if not (found := program.has_added(key)):
-            program.note_added(key, found := program.graph.add(Compact([flags.node], (size + 1,), np.int64)))
+        if not (found := program.has_added(key := ("nonzero", _same_items(mask.node)))):
+            program.note_added(key, found := program.graph.add(Compact([_flat(mask).node], (size + 1,), np.int64)))
         table = new(found)
-        count = table.viewed((), [0])
-    length = extent(count.node, size, key)
     return table.reindexed((length,), [ix.minimum(1, size) + ix.axes((length,))[0]])
 
 
@@ -300,16 +315,15 @@ def _same_items(node: Node) -> object:
     return (node.operands[0], str((node.shape, node.map))) if isinstance(node, Reindex) else node
 
 
-def _by_running_sum(flags: Array) -> tuple[Array, Array]:
-    """Return the number of true items, and a table that has their positions from its second item on."""
+def _by_running_sum(flags: Array) -> Array:
+    """Return a table that has the positions of the true items from its second item on."""
     size, zero, ones = flags.size, primitives.constant(0, np.int64), primitives.cast(flags, np.int64)
-    count = primitives.reduce("add", ones, [0]).viewed((), [0])
     places = primitives.elementwise("where", flags, primitives.scan("add", ones, 0), zero)  # 0 takes the false ones
     table, pick = primitives.filled((size + 1,), zero), primitives.pick(0, size + 1)
     writes = current().writes
     table.scatter(flags.shape, (pick.index,), {pick: places}, primitives.positions(flags.shape, *ix.axes(flags.shape)))
     current().writes = writes  # no one else sees the table, so Python can still do the statement again
-    return count, table
+    return table
 
 
 def nonzero(mask: Array) -> list[Array]:

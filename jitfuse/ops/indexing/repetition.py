@@ -8,14 +8,16 @@ from typing import Any
 
 import numpy as np
 
-from jitfuse.base.errors import Unsupported
+from jitfuse.base.errors import NeedsFlow, Unsupported
 from jitfuse.codegen import index as ix
-from jitfuse.ir.node import Order
+from jitfuse.ir.node import Input, Order
 from jitfuse.ops.core import convert, primitives
 from jitfuse.ops.core.array import Array, Raw, new
+from jitfuse.ops.core.program import current
 from jitfuse.ops.core.registry import Method, implements
+from jitfuse.ops.dynamic import extents, scalar_code
 from jitfuse.ops.indexing.keys import wrapped
-from jitfuse.ops.indexing.selection import Selection
+from jitfuse.ops.indexing.selection import Selection, check_index, is_mask
 from jitfuse.ops.shapes.assignment import converted, is_known, packed, without_leading_ones
 from jitfuse.ops.shapes.views import (
     along,
@@ -30,6 +32,7 @@ from jitfuse.ops.shapes.views import (
 )
 
 _MOST_RUNS = 8  # each becomes a loop of its own
+_MOST_GROWTH, _ROOM = 16, 1 << 22  # a plan has room for so many times the items that it repeats, or for so many items
 
 
 def _runs(x: Array, axis: int, indices: np.ndarray) -> list[Array]:
@@ -161,9 +164,59 @@ def tile(A: Array, reps: Any) -> Array:
     return x.reindexed(shape, mapping, x.order_for("K") if shape == x.shape else None)
 
 
+def _is_data(value: Raw) -> bool:
+    """Return whether counts or places are left to the plan. A few integers are compiled in, if a guard can know them."""
+    if extents.is_late(value):
+        return True
+    if (
+        type(value) is not Array
+        or value.ndim != 1
+        or value.dtype.kind not in "bi"
+        or value.size == 0
+        or is_known(value)
+    ):
+        return False
+    is_few = value.dtype != bool and type(value.size) is int and value.size <= _MOST_RUNS
+    if is_few and isinstance(value.storage.value, Input):
+        return False
+    if not current().control:
+        raise NeedsFlow("repeat or delete, which gives a length that depends on the data")
+    return True
+
+
+def _repeated_by_counts(a: Array, counts: Array, axis: int) -> Array:
+    length, counts = a.shape[axis], primitives.cast(counts, np.int64)
+    counts = broadcast(extents.shaped_as(counts, (length,)), (length,))
+    most = max(_MOST_GROWTH * ix.most(length), _ROOM // max(ix.most(a.size) // ix.most(length), 1))
+    current().exit_if(((counts < 0) | (counts > most)).any().node, "a count is negative, or too large for the plan")
+    shape = (extents.as_extent(counts.sum(), most),)
+    sources = np.searchsorted(primitives.scan("add", counts, 0), primitives.positions(shape, *ix.axes(shape)), "right")
+    return Selection(a, {axis: sources}, axis).read()
+
+
+def _without(arr: Array, places: Array, axis: int) -> Array:
+    """Delete where a mask holds, or at some indices."""
+    length = arr.shape[axis]
+    if is_mask(places):
+        if (keep := ~extents.shaped_as(places, (length,))).shape != (length,):
+            raise ValueError("the mask does not match the axis")
+    else:
+        check_index(places, length, axis)
+        keep = primitives.filled((length,), primitives.constant(True))
+        with scalar_code.unseen():
+            Selection(keep, {0: places}, 0).write(primitives.constant(False))
+    if arr.ndim == 1:
+        return extents.compressed(arr, keep)
+    kept = Selection(arr, {axis: extents.flat_nonzero(keep)}, axis)
+    return kept.read(arr.order_for("A") if not is_mask(places) and places.size == 1 else kept.order)
+
+
 @implements(np.repeat, Method("repeat"))
-def repeat(a: Array, repeats: Any, axis: Any = None) -> Array:
+def repeat(a: Array, repeats: Raw, axis: Any = None) -> Array:
     a, axis = (in_memory(reshape(a, -1)), 0) if axis is None else (at_least(a, 1), as_axis(axis, a.ndim or 1))
+    if _is_data(repeats) and a.size != 0:
+        return _repeated_by_counts(a, convert.asarray(repeats), axis)
+    repeats = convert.static(repeats)
     if np.size(repeats) != 1:
         return _taken(a, axis, np.repeat(np.arange(a.shape[axis]), repeats))
     count = repeats if type(repeats) is ix.Expr and repeats >= 0 else len(np.repeat(np.empty((1, 0)), repeats, 0))
@@ -182,8 +235,11 @@ def resize(a: Array, new_shape: Any) -> Array:
 
 
 @implements(np.delete)
-def delete(arr: Array, obj: Any, axis: Any = None) -> Array:
+def delete(arr: Array, obj: Raw, axis: Any = None) -> Array:
     arr, axis = (reshape(arr, -1), 0) if axis is None else (arr, as_axis(axis, arr.ndim))
+    if _is_data(obj) and arr.size != 0:
+        return _without(arr, convert.asarray(obj), axis)
+    obj = convert.static(obj)
     if type(obj) in (int, ix.Expr):
         cut = wrapped(obj, arr.shape[axis])
         return primitives.concatenate(

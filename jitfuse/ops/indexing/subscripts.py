@@ -18,7 +18,16 @@ from jitfuse.ops.core.registry import Member, Method, implements
 from jitfuse.ops.dynamic import extents
 from jitfuse.ops.indexing import keys
 from jitfuse.ops.indexing.repetition import resize
-from jitfuse.ops.indexing.selection import Selection, as_sizes, check_index, from_start, is_mask, select, write_masked
+from jitfuse.ops.indexing.selection import (
+    Selection,
+    as_sizes,
+    check_index,
+    depends_on_data,
+    from_start,
+    is_mask,
+    select,
+    write_masked,
+)
 from jitfuse.ops.shapes.assignment import converted, fitted, is_known, without_leading_ones
 from jitfuse.ops.shapes.creation import memory_order
 from jitfuse.ops.shapes.grids import counting
@@ -35,6 +44,10 @@ from jitfuse.ops.shapes.views import (
 )
 
 
+def _selects_items(mask: Array, x: Array) -> bool:
+    return is_mask(mask) and mask.ndim > 0 and ix.same_form(mask.shape, x.shape) and depends_on_data(mask)
+
+
 @implements(operator.getitem)
 def getitem(x: Array, key: Raw, /) -> Array:
     entries = keys.parse_for(x, key)
@@ -43,6 +56,8 @@ def getitem(x: Array, key: Raw, /) -> Array:
         return new((select(x, entries).read() if arrays else keys.sliced(x, entries)).node, scalar=True)
     if all(array.is_scalar and not is_mask(array) for array in arrays):
         return keys.sliced(x, as_sizes(x, entries))
+    if len(entries) == 1 and current().control and _selects_items(arrays[0], x):
+        return extents.compressed(x, arrays[0])
     selection = select(x, entries)
     return selection.read(selection.order)
 
@@ -152,6 +167,24 @@ def putmask(a: Raw, /, mask: Array, values: Raw) -> None:
     a.assign(primitives.elementwise("where", mask, _cycled(converted(values, a.dtype), a, a.shape), a))
 
 
+@implements(np.place)
+def place(arr: Raw, mask: Array, vals: Raw) -> None:
+    arr = _destination(arr)
+    if isinstance(vals, Array | np.ndarray | np.generic) and not np.can_cast(vals.dtype, arr.dtype):
+        raise Unsupported("place with values of a wider dtype")
+    flags, values = reshape(primitives.cast(mask, bool), -1), reshape(converted(vals, arr.dtype), -1)
+    if arr.size == 0 or values.size == 0 or values.may_overlap(arr) or mask.may_overlap(arr):
+        raise Unsupported("place with nothing, or with part of its destination")
+    if values.size != 1:
+        pick, turn = primitives.pick(0, values.size), primitives.scan("add", primitives.cast(flags, np.int64), 0) - 1
+        with fp_errors.unwatched():
+            values = primitives.gather(values, flags.shape, (pick.index,), {pick: turn % convert.asarray(values.size)})
+        values = reshape(values, arr.shape)
+    arr.assign(
+        primitives.elementwise("where", reshape(flags, arr.shape), values if values.size > 1 else values[0], arr)
+    )
+
+
 @implements(np.fill_diagonal)
 def fill_diagonal(a: Raw, val: Raw, wrap: bool = False) -> None:
     a = _destination(a)
@@ -169,7 +202,10 @@ def compress(condition: Array, a: Array, axis: Any = None) -> Array:
         raise ValueError("the condition must be a vector")
     if not is_known(condition) and current().control:
         current().needs_long = ""  # any number of items may be chosen
-        return take(a, extents.flat_nonzero(primitives.cast(condition, bool)), axis)
+        mask, items = primitives.cast(condition, bool), reshape(a, -1) if axis is None else a
+        if axis in (None, 0, -1) and _selects_items(mask, items):
+            return extents.compressed(items, mask)
+        return take(a, extents.flat_nonzero(mask), axis)
     if not is_known(condition):
         raise NeedsFlow("compress, which gives a length that depends on the data")
     return take(a, primitives.constant(np.flatnonzero(convert.static(condition))), axis)

@@ -8,6 +8,7 @@ from dataclasses import replace
 from jitfuse.codegen import index as ix
 from jitfuse.ir import symbols
 from jitfuse.ir.graph import Graph
+from jitfuse.ir.native import UNBATCHED
 from jitfuse.ir.node import (
     Concatenate,
     Contract,
@@ -17,6 +18,7 @@ from jitfuse.ir.node import (
     Gather,
     Iota,
     Map,
+    Native,
     Node,
     Parameter,
     Reduce,
@@ -51,9 +53,14 @@ def varying(nodes: Iterable[Node], counter: ix.Symbol, buffers: Collection[Node]
     return found
 
 
+def _takes_turns(node: Native) -> bool:
+    is_fixed = all(symbol.slot is not None for symbol in symbols.symbols_of(node))
+    return is_fixed and node.op not in UNBATCHED
+
+
 def can_batch(body: Graph, batched: Collection[Node], turns: int, stored: Collection[Node] = ()) -> bool:
     """Return whether all nodes take an axis of turns, with room for the values that are `stored` or may not fuse."""
-    if any(isinstance(node, Routine) for node in batched):
+    if any(isinstance(node, Routine) and not (isinstance(node, Native) and _takes_turns(node)) for node in batched):
         return False
 
     def fuses(node: Node) -> bool:
@@ -106,6 +113,8 @@ class Batcher:
                 new = [self._aligned(operand, node.ndim + node.reduced) for operand in operands]
             case Reduce():
                 new, node = [self.whole(operands[0])], replace(node, axes=tuple(axis + 1 for axis in node.axes))
+            case Native():
+                new, node = list(map(self.whole, operands)), replace(node, batch=node.batch + 1)
             case Concatenate() | Scan():
                 new, node = list(map(self.whole, operands)), replace(node, axis=node.axis + 1)
             case _:

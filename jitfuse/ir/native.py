@@ -1,0 +1,104 @@
+"""What each routine of the runtime means, in NumPy. A row is a `Native` node's item of its batch.
+
+| Routine | Rows of the operands, and of the result | Options |
+|---|---|---|
+| sort, argsort | (n) to a slice (m) of the sorted row, or of its order | the slice's start, whether it is stable |
+| partition, argpartition | likewise | the slice's start, then each rank |
+| select | (n), and ranks (r), to the items (r) at those ranks of the sorted row | |
+| reduceat | (n), and starts (k), to the reductions (k) by `ufunc` | |
+| transform | (n), and a factor (), to the Fourier transform (m) by `ufunc` | |
+| lapack | the operands of `ufunc`, to its result, or to all its `parts` end to end | |
+| compress | flags (n), and items (n), to those that are selected | |
+| isin | items (n), and members (m), to flags (n) | |
+| unique | (n) to int64: a count, and sections of n for the values and the extras | each extra, whether NaN is one |
+
+The last three have no batch. Ranks and starts are clamped. Values in int64 are integers, or the bits of a float64.
+The extras are the first positions, the counts and the inverse.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import importlib
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from jitfuse.ir.node import Native
+
+FAILURE_MARK = 0x7FF8_0000_FA11_ED00  # the bits of the first float64 of a result that LAPACK could not give
+
+UNBATCHED = frozenset({"compress", "isin", "unique"})
+SLICED = frozenset({"sort", "argsort", "partition", "argpartition"})
+
+
+def ufunc_named(name: str) -> np.ufunc:
+    module, _, own = name.rpartition(".")
+    return getattr(importlib.import_module(module), own)
+
+
+def _ordered(node: Native, rows: np.ndarray) -> np.ndarray:
+    start, *rest = node.options
+    how = {"kth": rest} if node.op.endswith("partition") else {"stable": bool(rest[0])}
+    return getattr(np, node.op)(rows, **how)[..., start : start + node.shape[-1]]
+
+
+def _select(node: Native, rows: np.ndarray, ranks: np.ndarray) -> Any:
+    return np.take_along_axis(np.sort(rows), ranks.clip(0, rows.shape[-1] - 1), -1) if rows.size else 0
+
+
+def _reduceat(node: Native, rows: np.ndarray, starts: np.ndarray) -> np.ndarray:
+    result, ufunc, last = np.zeros(node.shape, node.dtype), ufunc_named(node.ufunc), rows.shape[-1] - 1
+    shared = [axis for axis in range(node.batch) if starts.strides[axis] == 0]
+    for index in (
+        np.ndindex(*(1 if axis in shared else n for axis, n in enumerate(node.shape[:-1]))) if last >= 0 else ()
+    ):
+        key = tuple(slice(None) if axis in shared else at for axis, at in enumerate(index))
+        result[key] = ufunc.reduceat(rows[key], starts[index].clip(0, last), -1, node.dtype)
+    return result
+
+
+def _transform(node: Native, rows: np.ndarray, factor: np.ndarray) -> np.ndarray:
+    return ufunc_named(node.ufunc)(rows, factor, out=np.empty(node.shape, node.dtype))
+
+
+def _lapack(node: Native, *operands: np.ndarray) -> np.ndarray:
+    def results(batch: tuple[int, ...], *rows: np.ndarray) -> np.ndarray:
+        with np.errstate(invalid="raise"):
+            found = ufunc_named(node.ufunc)(*rows)
+        return np.concatenate([np.reshape(part, (*batch, -1)) for part in found], -1) if node.parts else found
+
+    batch = node.shape[: node.batch]
+    try:
+        return results(batch, *operands)
+    except FloatingPointError:
+        result = np.full(node.shape, np.int64(FAILURE_MARK).view(np.float64), node.dtype)
+    for index in np.ndindex(batch):
+        with contextlib.suppress(FloatingPointError):
+            result[index] = results((), *(operand[index] for operand in operands))
+    return result
+
+
+def _compress(node: Native, flags: np.ndarray, items: np.ndarray) -> np.ndarray:
+    return np.resize(items[flags], node.shape)  # while tracing, the length is only a sample
+
+
+def _unique(node: Native, items: np.ndarray) -> np.ndarray:
+    first, counts, inverse, joins_nan = map(bool, node.options)
+    values, *extras = np.unique(items, first, inverse, True, equal_nan=joins_nan)
+    extras = [*extras[:first], *([extras[-1]] if counts else []), *([extras[-2]] if inverse else [])]
+    bits = values.astype(np.float64).view(np.int64) if items.dtype.kind == "f" else values
+    return np.concatenate([[len(values)], *(np.resize(section, len(items)) for section in (bits, *extras))])
+
+
+MEANINGS: dict[str, Callable[..., Any]] = {
+    **dict.fromkeys(SLICED, _ordered),
+    "select": _select,
+    "reduceat": _reduceat,
+    "transform": _transform,
+    "lapack": _lapack,
+    "compress": _compress,
+    "isin": lambda node, items, members: np.isin(items, members),
+    "unique": _unique,
+}

@@ -1,0 +1,1 @@
+"""What LAPACK and the Fourier transforms do, by way of NumPy's own inner loops."""

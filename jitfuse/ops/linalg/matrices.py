@@ -1,0 +1,126 @@
+"""Solving and factorising stacks of matrices. As in NumPy, the work is done in float64 or complex128."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from jitfuse.base.errors import Unsupported
+from jitfuse.codegen import index as ix
+from jitfuse.ir.graph import broadcast_shapes
+from jitfuse.ir.native import FAILURE_MARK
+from jitfuse.ir.node import Shape
+from jitfuse.ops.core import fp_errors, primitives
+from jitfuse.ops.core.array import Array
+from jitfuse.ops.core.native import native
+from jitfuse.ops.core.numeric import fresh, is_inexact, refuse
+from jitfuse.ops.core.primitives import cast
+from jitfuse.ops.core.registry import implements
+from jitfuse.ops.shapes.views import reshape
+
+_SINGULAR, _NO_EIGENVALUES = "Singular matrix", "Eigenvalues did not converge"
+
+
+def _order_of(a: Array) -> ix.Extent:
+    if a.ndim < 2 or a.shape[-1] != a.shape[-2]:
+        raise np.linalg.LinAlgError("the matrices are not square")
+    return a.shape[-1]
+
+
+def _lapack(
+    name: str, operands: Sequence[tuple[Array, int]], shapes: Sequence[Shape], failure: str = ""
+) -> list[Array]:
+    """Return the results of one of NumPy's loops, given the shape of each for one matrix."""
+    arrays = [x for x, _ in operands]
+    if any(x.size == 0 or (is_inexact(x) and x.dtype.char not in "fdFD") for x in arrays):
+        raise Unsupported(f"{name} of an empty array, or of 16-bit floats")
+    dtype = np.result_type(*(x.dtype if is_inexact(x) else np.float64 for x in arrays))
+    wide = np.promote_types(dtype, np.float64)
+    batch = broadcast_shapes(*(x.shape[: x.ndim - own] for x, own in operands))
+    parts = shapes if len(shapes) > 1 else ()
+    row = (sum(map(math.prod, parts)),) if parts else shapes[0]
+    widened = [(cast(x, wide), own) for x, own in operands]
+    whole = native("lapack", widened, batch, row, wide, ufunc=f"numpy.linalg._umath_linalg.{name}", parts=parts)
+    if failure:
+        first, _ = primitives.parts(whole[(..., *[0] * len(row))])
+        refuse(primitives.elementwise("bitcast", first, dtype=np.int64) == FAILURE_MARK, np.linalg.LinAlgError, failure)
+    results, start = [] if parts else [whole], 0
+    for shape in parts:
+        results.append(reshape(whole[..., start : (start := start + math.prod(shape))], (*batch, *shape)))
+    return results
+
+
+def _narrowed(result: Array, *like: Array, is_real: bool = False) -> Array:
+    dtype = np.result_type(*(x.dtype if is_inexact(x) else np.float64 for x in like))
+    return fresh(cast(primitives.parts(result)[0], np.finfo(dtype).dtype) if is_real else cast(result, dtype))
+
+
+@implements(np.linalg.solve)
+def solve(a: Array, b: Array) -> Array:
+    own = min(b.ndim, 2)
+    if not own or b.shape[-own] != _order_of(a):
+        raise ValueError("the right-hand side does not fit")
+    return _narrowed(*_lapack("solve" if own == 2 else "solve1", [(a, 2), (b, own)], [b.shape[-own:]], _SINGULAR), a, b)
+
+
+@implements(np.linalg.inv)
+def inv(a: Array) -> Array:
+    return _narrowed(*_lapack("inv", [(a, 2)], [(_order_of(a),) * 2], _SINGULAR), a)
+
+
+@implements(np.linalg.cholesky)
+def cholesky(a: Array, /, *, upper: bool = False) -> Array:
+    name = "cholesky_up" if upper else "cholesky_lo"
+    return _narrowed(*_lapack(name, [(a, 2)], [(_order_of(a),) * 2], "Matrix is not positive definite"), a)
+
+
+@implements(np.linalg.det)
+def det(a: Array) -> Array:
+    _order_of(a)
+    (result,) = _lapack("det", [(a, 2)], [()])
+    fp_errors.watch_finite(result)
+    return _narrowed(result, a)
+
+
+@implements(np.linalg.slogdet)
+def slogdet(a: Array) -> Any:
+    _order_of(a)
+    sign, logarithm = _lapack("slogdet", [(a, 2)], [(), ()])
+    fp_errors.watch_finite(logarithm := _narrowed(logarithm, a, is_real=True))
+    return type(np.linalg.slogdet([[1]]))(_narrowed(sign, a), logarithm)
+
+
+def _triangle(which: str) -> str:
+    return {"L": "lo", "U": "up"}[which.upper()]
+
+
+@implements(np.linalg.eigh)
+def eigh(a: Array, UPLO: str = "L") -> Any:
+    n = _order_of(a)
+    values, vectors = _lapack(f"eigh_{_triangle(UPLO)}", [(a, 2)], [(n,), (n, n)], _NO_EIGENVALUES)
+    return type(np.linalg.eigh([[1]]))(_narrowed(values, a, is_real=True), _narrowed(vectors, a))
+
+
+@implements(np.linalg.eigvalsh)
+def eigvalsh(a: Array, UPLO: str = "L") -> Array:
+    values = _lapack(f"eigvalsh_{_triangle(UPLO)}", [(a, 2)], [(_order_of(a),)], _NO_EIGENVALUES)
+    return _narrowed(*values, a, is_real=True)
+
+
+@implements(np.linalg.svd)
+def svd(a: Array, full_matrices: bool = True, compute_uv: bool = True) -> Any:
+    (m, n), failure = a.shape[-2:], "SVD did not converge"
+    k = min(m, n)
+    if not compute_uv:
+        return _narrowed(*_lapack("svd", [(a, 2)], [(k,)], failure), a, is_real=True)
+    name, shapes = ("svd_f", [(m, m), (k,), (n, n)]) if full_matrices else ("svd_s", [(m, k), (k,), (k, n)])
+    u, s, vh = _lapack(name, [(a, 2)], shapes, failure)
+    return type(np.linalg.svd([[1]]))(_narrowed(u, a), _narrowed(s, a, is_real=True), _narrowed(vh, a))
+
+
+@implements(np.linalg.svdvals)
+def svdvals(x: Array, /) -> Array:
+    return svd(x, compute_uv=False)

@@ -1,0 +1,1 @@
+"""Sorting, order statistics and sets."""

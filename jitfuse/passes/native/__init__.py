@@ -1,0 +1,1 @@
+"""The passes that find something quicker than a routine of the runtime."""

@@ -1,0 +1,97 @@
+#include "call.hpp"
+
+#include "routines.hpp"
+
+namespace jitfuse::routines {
+
+namespace {
+
+const VectorLoops* loops_of_at_most([[maybe_unused]] int64_t bytes) {
+#ifdef __x86_64__
+    static const bool has_32 = __builtin_cpu_supports("avx2");
+    static const bool has_64 = __builtin_cpu_supports("avx512bw") && __builtin_cpu_supports("avx512dq") && __builtin_cpu_supports("avx512vl");
+    if (bytes >= 64 && has_64) return &vector_loops_64;
+    if (bytes >= 32 && has_32) return &vector_loops_32;
+#endif
+    return &vector_loops_16;
+}
+
+template <int bytes>
+void copy_each(char* to, int64_t to_stride, const char* from, int64_t from_stride, int64_t count) {
+    for (int64_t at = 0; at < count; ++at) std::memcpy(to + at * to_stride, from + at * from_stride, bytes);
+}
+
+template <void (*routine)(const Call&)>
+uintptr_t kernel_of() {
+    const Kernel kernel = [](void** args, int64_t, int64_t) {
+        try {
+            if (const Call call(args); call.rows) routine(call);
+            return 0;
+        } catch (const std::bad_alloc&) {
+            return int{out_of_memory};
+        }
+    };
+    return reinterpret_cast<uintptr_t>(kernel);
+}
+
+}  // namespace
+
+// The first argument lists numbers, each as a pair: 0 and itself, or the argument that points to it and 0.
+Call::Call(void** args) {
+    const int64_t* pair = static_cast<const int64_t*>(args[0]);
+    const auto next = [&] {
+        pair += 2;
+        return pair[-2] ? *static_cast<const int64_t*>(args[pair[-2]]) : pair[-1];
+    };
+    loops = loops_of_at_most(next());
+    ufunc = reinterpret_cast<PyObject*>(next());
+    batch_ndim = next();
+    for (int axis = 0; axis < batch_ndim; ++axis) rows *= batch[axis] = next();
+    tensor_count = next();
+    for (int at = 0; at < tensor_count; ++at) {
+        Tensor& tensor = tensors[at];
+        tensor.data = static_cast<char*>(args[1 + at]) + next();
+        tensor.type = next();
+        tensor.itemsize = next();
+        for (int axis = 0; axis < batch_ndim; ++axis) tensor.batch_strides[axis] = next();
+        tensor.ndim = next();
+        for (int axis = 0; axis < 2; ++axis) {
+            tensor.shape[axis] = axis < tensor.ndim ? next() : 1;
+            tensor.strides[axis] = axis < tensor.ndim ? next() : 0;
+        }
+    }
+    option_count = next();
+    for (int at = 0; at < option_count; ++at) options[at] = next();
+}
+
+Row Call::row_at(int64_t number) const {
+    Row row{};
+    for (int at = 0; at < tensor_count; ++at) row.data[at] = tensors[at].data;
+    for (int axis = batch_ndim - 1; number; number /= batch[axis--]) {
+        for (int at = 0; at < tensor_count; ++at) row.data[at] += number % batch[axis] * tensors[at].batch_strides[axis];
+    }
+    return row;
+}
+
+void copy_items(char* to, int64_t to_stride, const char* from, int64_t from_stride, int64_t count, int itemsize) {
+    if (to_stride == itemsize && from_stride == itemsize) return void(std::memcpy(to, from, count * itemsize));
+    switch (itemsize) {
+        case 1: return copy_each<1>(to, to_stride, from, from_stride, count);
+        case 2: return copy_each<2>(to, to_stride, from, from_stride, count);
+        case 4: return copy_each<4>(to, to_stride, from, from_stride, count);
+        case 8: return copy_each<8>(to, to_stride, from, from_stride, count);
+        default: return copy_each<16>(to, to_stride, from, from_stride, count);
+    }
+}
+
+void bind(py::module_& module) {
+    using namespace py::literals;
+    module.attr("HAS_SORTS") = find_sorts();
+    module.attr("ROUTINES") = py::dict(
+        "argpartition"_a = kernel_of<argpartition>(), "argsort"_a = kernel_of<argsort>(), "compact"_a = kernel_of<compact>(),
+        "compress"_a = kernel_of<compress>(), "isin"_a = kernel_of<isin>(), "lapack"_a = kernel_of<lapack>(),
+        "partition"_a = kernel_of<partition>(), "reduceat"_a = kernel_of<reduceat>(), "select"_a = kernel_of<select>(),
+        "sort"_a = kernel_of<sort>(), "transform"_a = kernel_of<transform>(), "unique"_a = kernel_of<unique>());
+}
+
+}  // namespace jitfuse::routines

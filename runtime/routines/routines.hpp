@@ -1,0 +1,11 @@
+// The routines: steps that are written in C++, or that call NumPy's own inner loops. jitfuse/ir/native.py says what each means.
+#pragma once
+
+#include "../python.hpp"
+
+namespace jitfuse::routines {
+
+// Adds `ROUTINES`, which has the address of each one's kernel by its name.
+void bind(py::module_& module);
+
+}  // namespace jitfuse::routines

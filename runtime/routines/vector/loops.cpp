@@ -1,0 +1,26 @@
+// This file is built with the instruction set of its `VECTOR_BYTES`. It must use no inline function or template of the
+// standard library, as the linker could keep that copy for the whole module.
+#include "loops.hpp"
+
+#include "factor.hpp"
+#include "order.hpp"
+#include "pack.hpp"
+
+#define JOINED(name, bytes) name##bytes
+#define LOOPS_OF(bytes) JOINED(vector_loops_, bytes)
+
+namespace jitfuse::routines {
+
+const VectorLoops LOOPS_OF(VECTOR_BYTES) = {
+    VECTOR_BYTES,
+    {count_flags, pack_items, pack_positions},
+    {bracket<double>, extremes<double>},
+    {bracket<float>, extremes<float>},
+    {bracket<int64_t>, extremes<int64_t>},
+    {bracket<int32_t>, extremes<int32_t>},
+    slide<int64_t>,
+    slide<int32_t>,
+    factor,
+};
+
+}  // namespace jitfuse::routines
