@@ -31,6 +31,7 @@ def _entry(trace: Trace, signature: Signature, value: Any) -> Entry:
     resolve = journal.resolver(recorder)
     description = Description(recorder.program, (lambda x: resolve(flow.values.late(x))) if flow else resolve)
     build = description.of(value, journal.final)
+    description.trim_sorts()
     if any(stub.commit and stub.can_resume for stub in journal.exit_stubs):
         polls.watch_flags(recorder.program, trace.guards)
     options, claimed = trace.history.options, journal.claimed()

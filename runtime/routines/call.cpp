@@ -6,16 +6,6 @@ namespace jitfuse::routines {
 
 namespace {
 
-const VectorLoops* loops_of_at_most([[maybe_unused]] int64_t bytes) {
-#ifdef __x86_64__
-    static const bool has_32 = __builtin_cpu_supports("avx2");
-    static const bool has_64 = __builtin_cpu_supports("avx512bw") && __builtin_cpu_supports("avx512dq") && __builtin_cpu_supports("avx512vl");
-    if (bytes >= 64 && has_64) return &vector_loops_64;
-    if (bytes >= 32 && has_32) return &vector_loops_32;
-#endif
-    return &vector_loops_16;
-}
-
 template <int bytes>
 void copy_each(char* to, int64_t to_stride, const char* from, int64_t from_stride, int64_t count) {
     for (int64_t at = 0; at < count; ++at) std::memcpy(to + at * to_stride, from + at * from_stride, bytes);
@@ -35,6 +25,16 @@ uintptr_t kernel_of() {
 }
 
 }  // namespace
+
+const VectorLoops* loops_of_at_most([[maybe_unused]] int64_t bytes) {
+#ifdef __x86_64__
+    static const bool has_32 = __builtin_cpu_supports("avx2");
+    static const bool has_64 = __builtin_cpu_supports("avx512bw") && __builtin_cpu_supports("avx512dq") && __builtin_cpu_supports("avx512vl");
+    if (bytes >= 64 && has_64) return &vector_loops_64;
+    if (bytes >= 32 && has_32) return &vector_loops_32;
+#endif
+    return &vector_loops_16;
+}
 
 // The first argument lists numbers, each as a pair: 0 and itself, or the argument that points to it and 0.
 Call::Call(void** args) {
@@ -86,6 +86,7 @@ void copy_items(char* to, int64_t to_stride, const char* from, int64_t from_stri
 
 void bind(py::module_& module) {
     using namespace py::literals;
+    module.def("selected", selected);
     module.attr("HAS_SORTS") = find_sorts();
     module.attr("ROUTINES") = py::dict(
         "argpartition"_a = kernel_of<argpartition>(), "argsort"_a = kernel_of<argsort>(), "compact"_a = kernel_of<compact>(),

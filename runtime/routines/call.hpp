@@ -178,6 +178,11 @@ void argsort_items(int type, const void* items, int64_t* order, int64_t count, b
 // Finds those, and gives false if this NumPy has none to offer.
 bool find_sorts();
 
+const VectorLoops* loops_of_at_most(int64_t bytes);
+
+// `array[mask]`, for Python.
+py::object selected(const py::object& array, const py::object& mask);
+
 void compact(const Call&);
 void compress(const Call&);
 void sort(const Call&);

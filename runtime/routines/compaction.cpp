@@ -5,45 +5,64 @@ namespace jitfuse::routines {
 
 namespace {
 
-constexpr double packed_item_ns = 0.15;
+// A mask in parts, each of which a thread has counted and will pack.
+class CountedMask {
+public:
+    CountedMask(const VectorLoops& loops, const Flag* flags, int64_t count)
+        : loops_(loops.pack), flags_(flags), count_(count), parts_(parts_for(0.15 * count)), ends_(parts_ + 1) {
+        ends_[0] = 0;
+        in_parts(parts_, count, 64, [&](int64_t part, int64_t begin, int64_t end) { ends_[part + 1] = loops_.count(flags + begin, end - begin); });
+        for (int part = 0; part < parts_; ++part) ends_[part + 1] += ends_[part];
+    }
 
-// Each thread counts its flags, and then calls `pack(begin, end, items before, items found)`. Gives the number of items,
-// and packs nothing if that is more than `room`.
-template <typename Pack>
-int64_t pack_in_parts(const Call& call, const Flag* flags, int64_t count, int64_t room, const Pack& pack) {
-    const int parts = parts_for(count * packed_item_ns);
-    Buffer<int64_t> ends(parts + 1);
-    ends[0] = 0;
-    in_parts(parts, count, 64, [&](int64_t part, int64_t begin, int64_t end) {
-        ends[part + 1] = call.loops->pack.count(flags + begin, end - begin);
-    });
-    for (int part = 0; part < parts; ++part) ends[part + 1] += ends[part];
-    if (ends[parts] > room) return 0;  // as on a path that the plan is about to leave
-    in_parts(parts, count, 64, [&](int64_t part, int64_t begin, int64_t end) { pack(begin, end, ends[part], ends[part + 1] - ends[part]); });
-    return ends[parts];
-}
+    int64_t found() const { return ends_[parts_]; }
+
+    void pack_positions(int64_t* out) const {
+        in_parts(parts_, count_, 64, [&](int64_t part, int64_t begin, int64_t end) {
+            loops_.positions(flags_ + begin, end - begin, begin, out + ends_[part], ends_[part + 1] - ends_[part]);
+        });
+    }
+
+    void pack_items(const char* items, int itemsize, char* out) const {
+        in_parts(parts_, count_, 64, [&](int64_t part, int64_t begin, int64_t end) {
+            loops_.items(flags_ + begin, end - begin, items + begin * itemsize, itemsize, out + ends_[part] * itemsize, ends_[part + 1] - ends_[part]);
+        });
+    }
+
+private:
+    const PackLoops& loops_;
+    const Flag* const flags_;
+    const int64_t count_;
+    const int parts_;
+    Buffer<int64_t> ends_;
+};
 
 }  // namespace
 
 void compact(const Call& call) {
-    const Tensor &mask = call.tensors[0], &table = call.tensors[1];
-    const DenseRows masks(mask);
-    const Flag* const flags = masks.read<Flag>(mask.data);
-    int64_t* const out = reinterpret_cast<int64_t*>(table.data);
-    *out = pack_in_parts(call, flags, mask.length(), mask.length(), [&](int64_t begin, int64_t end, int64_t before, int64_t found) {
-        call.loops->pack.positions(flags + begin, end - begin, begin, out + 1 + before, found);
-    });
+    const Tensor& flags = call.tensors[0];
+    const DenseRows masks(flags);
+    const CountedMask mask(*call.loops, masks.read<Flag>(flags.data), flags.length());
+    int64_t* const table = reinterpret_cast<int64_t*>(call.tensors[1].data);
+    *table = mask.found();
+    mask.pack_positions(table + 1);
 }
 
 void compress(const Call& call) {
-    const Tensor &mask = call.tensors[0], &source = call.tensors[1], &result = call.tensors[2];
-    const DenseRows masks(mask), sources(source);
-    const Flag* const flags = masks.read<Flag>(mask.data);
-    const char* const items = sources.read<char>(source.data);
-    const int size = source.itemsize;
-    pack_in_parts(call, flags, mask.length(), result.length(), [&](int64_t begin, int64_t end, int64_t before, int64_t found) {
-        call.loops->pack.items(flags + begin, end - begin, items + begin * size, size, result.data + before * size, found);
-    });
+    const Tensor &flags = call.tensors[0], &source = call.tensors[1], &result = call.tensors[2];
+    const DenseRows masks(flags), sources(source);
+    const CountedMask mask(*call.loops, masks.read<Flag>(flags.data), flags.length());
+    if (mask.found() <= result.length()) mask.pack_items(sources.read<char>(source.data), source.itemsize, result.data);
+}
+
+py::object selected(const py::object& array, const py::object& mask) {
+    PyArrayObject *const items = as_array(array.ptr()), *const flags = as_array(mask.ptr());
+    if (!PyArray_IS_C_CONTIGUOUS(items) || !PyArray_IS_C_CONTIGUOUS(flags) || !PyArray_SAMESHAPE(items, flags)) return array[mask];
+    const CountedMask counted(*loops_of_at_most(64), static_cast<const Flag*>(PyArray_DATA(flags)), PyArray_SIZE(flags));
+    const int64_t found = counted.found(), itemsize = PyArray_ITEMSIZE(items);
+    py::object result = pool::new_array(Layout(py::make_tuple(array.attr("dtype"), py::make_tuple(found), py::make_tuple(found ? itemsize : 0))));
+    counted.pack_items(PyArray_BYTES(items), itemsize, PyArray_BYTES(as_array(result.ptr())));
+    return result;
 }
 
 }  // namespace jitfuse::routines

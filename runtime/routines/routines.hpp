@@ -5,7 +5,7 @@
 
 namespace jitfuse::routines {
 
-// Adds `ROUTINES`, which has the address of each one's kernel by its name.
+// Adds `ROUTINES`, which has the address of each one's kernel by its name, and the function `selected`.
 void bind(py::module_& module);
 
 }  // namespace jitfuse::routines

@@ -53,6 +53,13 @@ public:
         return below_ <= first && (last < below_ + kept_ || high == greatest);
     }
 
+    // Whether the sample has equal items near these ranks.
+    bool expects_ties(int64_t first, int64_t last) const {
+        const T* const begin = &sample_[std::max<int64_t>(first * samples_ / count_ - 1, 0)];
+        const T* const end = &sample_[std::min(last * samples_ / count_ + 3, samples_)];
+        return std::adjacent_find(begin, end) != end;
+    }
+
     void collect_all() {
         std::copy_n(row_, count_, values_.data());
         below_ = 0;

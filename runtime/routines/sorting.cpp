@@ -31,7 +31,8 @@ bool values_by_selection(Selection<T>& selection, int64_t start, const Tensor& r
 // The slice of a row's positions, or false.
 template <typename T>
 bool positions_by_selection(Selection<T>& selection, int type, int64_t start, bool is_stable, const Tensor& result, char* out) {
-    if (!selection.collect(start, start + result.length() - 1)) return false;
+    const int64_t last = start + result.length() - 1;
+    if ((!is_stable && selection.expects_ties(start, last)) || !selection.collect(start, last)) return false;
     const int64_t first = start - selection.below(), end = first + result.length(), kept = selection.kept();
     if (end > kept) return false;
     Buffer<int64_t> order(kept);

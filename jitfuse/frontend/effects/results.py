@@ -21,12 +21,16 @@ from jitfuse.frontend.inspection import kinds
 from jitfuse.frontend.inspection.instances import fill
 from jitfuse.frontend.stand_ins.proxy import Handler
 from jitfuse.ir import layout, symbols
+from jitfuse.ir.native import SLICED
+from jitfuse.ir.node import Native
 from jitfuse.ops.core import convert
-from jitfuse.ops.core.array import Array, Recipe, as_python
+from jitfuse.ops.core.array import Array, Recipe, as_python, new
 from jitfuse.ops.core.program import CallersStorage, Program, Storage
 
 # Given the script and the slot of the plan's first result, adds to the script, and gives a value's slot.
 Builder = Callable[[Script, int], int]
+
+_LEAST_TRIM = 8  # times fewer items
 
 
 @record
@@ -92,6 +96,8 @@ class Description:
         self.storages: dict[Storage, int] = {}  # that the plan must give as results
         self.given: dict[int, Any] = {}  # what the slots that it uses hold in this call
         self._described: dict[int, tuple[Any, Builder]] = {}
+        self._shown: dict[Storage, list[Array | None]] = {}  # the uses of each storage, with None for one of it whole
+        self._trimmed: dict[Storage, Builder] = {}
 
     def of(self, result: Any, stores: Iterable[Store] = (), later: Iterable[Store] = ()) -> Builder:
         """Return the builder of a result and its stores. Those in `later` are read once all else has been described."""
@@ -111,6 +117,19 @@ class Description:
             return slot
 
         return build
+
+    def trim_sorts(self) -> None:
+        """Give an array of its own to a short slice that is all that is left of a sort, so that selection can make it."""
+        for storage, (array, *others) in list(self._shown.items()):
+            node = storage.value.viewed
+            if others or array is None or not (isinstance(node, Native) and node.op in SLICED and array.writeable):
+                continue
+            with self._program.active():
+                value = self._program.sizes.value if self._program.sizes else int
+                if array.is_view and 0 < _LEAST_TRIM * value(array.size) <= value(node.size):
+                    own = new(array.node, array.order_for("K"), array.is_scalar)
+                    self.storages = {own.storage if old is storage else old: at for old, at in self.storages.items()}
+                    self._trimmed[storage] = self._array(own)
 
     def made(self) -> list[tuple[Any, Builder]]:
         """Return each value so far that a script makes and that `is` could tell from a copy. A storage is its array."""
@@ -144,6 +163,7 @@ class Description:
         if kind is Array:
             return self._array(value)
         if kind is Storage:  # as the plan has it, for a recipe that only reads it
+            self._shown.setdefault(value, []).append(None)
             position = self.storages.setdefault(value, len(self.storages))
             return lambda script, first: first + position
         if kind is Recipe:
@@ -201,7 +221,11 @@ class Description:
         dtype, is_view, writeable, warns = array.dtype, array.is_view, array.writeable, array.warns_on_write
         is_scalar, python_type = array.is_scalar, array.scalar_type if array.is_python else None
 
+        self._shown.setdefault(storage, []).append(array)
+
         def build(script: Script, first: int) -> int:
+            if storage in self._trimmed:
+                return self._trimmed[storage](script, first)
             slot = buffer(script, first)
             if is_view:
                 bind(script, first)

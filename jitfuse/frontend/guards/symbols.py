@@ -16,6 +16,7 @@ from jitfuse.ir.node import Shape
 
 LARGEST_PARAMETER = 1 << 40
 _INT64 = 2**63 - 1
+_LARGEST_OF_DATA = 1 << 62  # a product of parameters may have a bound that is no int64
 
 
 class Symbols:
@@ -91,7 +92,7 @@ class Symbols:
     def from_data(self, low: int, limit: ix.Index, is_extent: bool = False, sample: ix.Index = 0) -> ix.Symbol:
         """Return a symbol for a node to define, which is at most `limit`. Tracing goes on with a sample value."""
         bound = ix.maximum(self.upper(self.simplified(limit)), 2 if is_extent else low)
-        symbol = ix.Symbol(f"d{len(self.of_data)}", ix.most(bound) + 1, low)
+        symbol = ix.Symbol(f"d{len(self.of_data)}", min(ix.most(bound), _LARGEST_OF_DATA) + 1, low)
         self.of_data[symbol] = bound
         self.values[symbol] = max(low, min(2, self.value(limit)) if is_extent else self.value(sample))
         if is_extent:

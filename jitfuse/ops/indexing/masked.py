@@ -14,6 +14,7 @@ from typing import Any
 
 import numpy as np
 
+from jitfuse import _runtime
 from jitfuse.base.errors import NeedsFlow, Unsupported
 from jitfuse.codegen.records import structure
 from jitfuse.ir.node import Elementwise, Empty, Input
@@ -78,7 +79,7 @@ class Masked:
             mask = arranged(self.mask, [*range(self.mask.ndim), *[None] * (dense.ndim - self.mask.ndim)])
             anything = new(program.graph.add(Empty((), dense.shape, dense.dtype)), dense.order_for("K"))
             dense = fresh(where_selected(mask, dense, anything), dense.order_for("K"))
-        return Recipe(operator.getitem, (dense, _uncopied(self.mask)))
+        return Recipe(_runtime.selected, (dense, _uncopied(self.mask)))
 
 
 def _uncopied(x: Array) -> Array:

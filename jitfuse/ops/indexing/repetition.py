@@ -189,6 +189,7 @@ def _repeated_by_counts(a: Array, counts: Array, axis: int) -> Array:
     counts = broadcast(extents.shaped_as(counts, (length,)), (length,))
     most = max(_MOST_GROWTH * ix.most(length), _ROOM // max(ix.most(a.size) // ix.most(length), 1))
     current().exit_if(((counts < 0) | (counts > most)).any().node, "a count is negative, or too large for the plan")
+    current().needs_long = ""  # the result may have any length
     shape = (extents.as_extent(counts.sum(), most),)
     sources = np.searchsorted(primitives.scan("add", counts, 0), primitives.positions(shape, *ix.axes(shape)), "right")
     return Selection(a, {axis: sources}, axis).read()
@@ -205,6 +206,7 @@ def _without(arr: Array, places: Array, axis: int) -> Array:
         keep = primitives.filled((length,), primitives.constant(True))
         with scalar_code.unseen():
             Selection(keep, {0: places}, 0).write(primitives.constant(False))
+    current().needs_long = ""  # any number of items may be left
     if arr.ndim == 1:
         return extents.compressed(arr, keep)
     kept = Selection(arr, {axis: extents.flat_nonzero(keep)}, axis)

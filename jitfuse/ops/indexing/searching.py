@@ -28,7 +28,8 @@ def _item(table: Array, position: Array) -> Array:
 def _are_many(count: ix.Extent) -> bool:
     """Return whether this call has many values. Either search is right for any number, so nothing is guarded."""
     sizes = current().sizes
-    return (sizes.value(count) if sizes else ix.most(count)) >= _MANY_VALUES
+    usual = count if not sizes else sizes.value(sizes.upper(count) if sizes.is_from_data(count) else count)
+    return ix.most(usual) >= _MANY_VALUES
 
 
 def _place(table: Array, values: Array, side: str) -> Array:

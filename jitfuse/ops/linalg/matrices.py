@@ -10,6 +10,7 @@ import numpy as np
 
 from jitfuse.base.errors import Unsupported
 from jitfuse.codegen import index as ix
+from jitfuse.ir import layout
 from jitfuse.ir.graph import broadcast_shapes
 from jitfuse.ir.native import FAILURE_MARK
 from jitfuse.ir.node import Shape
@@ -50,12 +51,17 @@ def _lapack(
     results, start = [] if parts else [whole], 0
     for shape in parts:
         results.append(reshape(whole[..., start : (start := start + math.prod(shape))], (*batch, *shape)))
+    stacks = layout.common_order(len(batch), [(x.shape[:-own], x.strides[:-own]) for x, own in operands])
+    with fp_errors.unwatched():  # it would test the imaginary halves of real results, which hold anything
+        results = [cast(result, dtype) for result in results]
+    results = [fresh(result, (*stacks, *range(len(batch), result.ndim))) for result in results]
+    for result in results if dtype != wide else ():
+        fp_errors.watch_finite(primitives.parts(result)[0] if parts else result)
     return results
 
 
-def _narrowed(result: Array, *like: Array, is_real: bool = False) -> Array:
-    dtype = np.result_type(*(x.dtype if is_inexact(x) else np.float64 for x in like))
-    return fresh(cast(primitives.parts(result)[0], np.finfo(dtype).dtype) if is_real else cast(result, dtype))
+def _real(result: Array) -> Array:
+    return fresh(primitives.parts(result)[0], result.order_for("K"))
 
 
 @implements(np.linalg.solve)
@@ -63,18 +69,18 @@ def solve(a: Array, b: Array) -> Array:
     own = min(b.ndim, 2)
     if not own or b.shape[-own] != _order_of(a):
         raise ValueError("the right-hand side does not fit")
-    return _narrowed(*_lapack("solve" if own == 2 else "solve1", [(a, 2), (b, own)], [b.shape[-own:]], _SINGULAR), a, b)
+    return _lapack("solve" if own == 2 else "solve1", [(a, 2), (b, own)], [b.shape[-own:]], _SINGULAR)[0]
 
 
 @implements(np.linalg.inv)
 def inv(a: Array) -> Array:
-    return _narrowed(*_lapack("inv", [(a, 2)], [(_order_of(a),) * 2], _SINGULAR), a)
+    return _lapack("inv", [(a, 2)], [(_order_of(a),) * 2], _SINGULAR)[0]
 
 
 @implements(np.linalg.cholesky)
 def cholesky(a: Array, /, *, upper: bool = False) -> Array:
     name = "cholesky_up" if upper else "cholesky_lo"
-    return _narrowed(*_lapack(name, [(a, 2)], [(_order_of(a),) * 2], "Matrix is not positive definite"), a)
+    return _lapack(name, [(a, 2)], [(_order_of(a),) * 2], "Matrix is not positive definite")[0]
 
 
 @implements(np.linalg.det)
@@ -82,15 +88,15 @@ def det(a: Array) -> Array:
     _order_of(a)
     (result,) = _lapack("det", [(a, 2)], [()])
     fp_errors.watch_finite(result)
-    return _narrowed(result, a)
+    return result
 
 
 @implements(np.linalg.slogdet)
 def slogdet(a: Array) -> Any:
     _order_of(a)
     sign, logarithm = _lapack("slogdet", [(a, 2)], [(), ()])
-    fp_errors.watch_finite(logarithm := _narrowed(logarithm, a, is_real=True))
-    return type(np.linalg.slogdet([[1]]))(_narrowed(sign, a), logarithm)
+    fp_errors.watch_finite(logarithm := _real(logarithm))
+    return type(np.linalg.slogdet([[1]]))(sign, logarithm)
 
 
 def _triangle(which: str) -> str:
@@ -101,13 +107,13 @@ def _triangle(which: str) -> str:
 def eigh(a: Array, UPLO: str = "L") -> Any:
     n = _order_of(a)
     values, vectors = _lapack(f"eigh_{_triangle(UPLO)}", [(a, 2)], [(n,), (n, n)], _NO_EIGENVALUES)
-    return type(np.linalg.eigh([[1]]))(_narrowed(values, a, is_real=True), _narrowed(vectors, a))
+    return type(np.linalg.eigh([[1]]))(_real(values), vectors)
 
 
 @implements(np.linalg.eigvalsh)
 def eigvalsh(a: Array, UPLO: str = "L") -> Array:
     values = _lapack(f"eigvalsh_{_triangle(UPLO)}", [(a, 2)], [(_order_of(a),)], _NO_EIGENVALUES)
-    return _narrowed(*values, a, is_real=True)
+    return _real(*values)
 
 
 @implements(np.linalg.svd)
@@ -115,10 +121,10 @@ def svd(a: Array, full_matrices: bool = True, compute_uv: bool = True) -> Any:
     (m, n), failure = a.shape[-2:], "SVD did not converge"
     k = min(m, n)
     if not compute_uv:
-        return _narrowed(*_lapack("svd", [(a, 2)], [(k,)], failure), a, is_real=True)
+        return _real(*_lapack("svd", [(a, 2)], [(k,)], failure))
     name, shapes = ("svd_f", [(m, m), (k,), (n, n)]) if full_matrices else ("svd_s", [(m, k), (k,), (k, n)])
     u, s, vh = _lapack(name, [(a, 2)], shapes, failure)
-    return type(np.linalg.svd([[1]]))(_narrowed(u, a), _narrowed(s, a, is_real=True), _narrowed(vh, a))
+    return type(np.linalg.svd([[1]]))(u, _real(s), vh)
 
 
 @implements(np.linalg.svdvals)

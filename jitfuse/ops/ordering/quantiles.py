@@ -11,6 +11,7 @@ import numpy as np
 from numpy.lib.array_utils import normalize_axis_tuple
 
 from jitfuse.base.errors import Unsupported
+from jitfuse.codegen import index as ix
 from jitfuse.ops.core import convert, fp_errors, primitives
 from jitfuse.ops.core.array import Array, Operand, new
 from jitfuse.ops.core.native import comparable, native, restored
@@ -82,7 +83,9 @@ def _median(skips_nan: bool, a: Array, axis: Any = None, *, keepdims: bool = Fal
             is_single = is_single & (convert.asarray(rows.length) >= _SHORTEST_UNMASKED_ROW)
         middle = xp.where(is_single, low + 0, (low + 0 + high) / 2)
     kept_order = tuple(rows.kept.index(k) for k in a.order_for("K") if k in rows.kept)
-    return rows.with_axes(fresh(rows.with_nan(cast(middle, dtype))[..., 0], kept_order), keepdims)
+    is_by_rows = skips_nan and ix.bounds(rows.length)[0] >= _SHORTEST_UNMASKED_ROW
+    result = fresh(rows.with_nan(cast(middle, dtype))[..., 0], None if is_by_rows else kept_order)
+    return rows.with_axes(result, keepdims)
 
 
 def _plotting_position(alpha: float, beta: float) -> Callable[[Array, Array], Array]:
@@ -158,9 +161,8 @@ def _quantile(
     result = rows.with_nan(result)
     if not q.ndim:
         return rows.with_axes(fresh(result[..., 0]), keepdims)
-    order = list(range(1, result.ndim))
-    order.insert(rows.axes[0] if len(rows.axes) == 1 and skips_nan else len(order) if skips_nan else 0, 0)
-    return rows.with_axes(new(xp.moveaxis(result, -1, 0).node, tuple(order)), keepdims)
+    order = (*range(1, result.ndim), 0) if skips_nan else None
+    return rows.with_axes(new(xp.moveaxis(result, -1, 0).node, order), keepdims)
 
 
 for _skips_nan, _prefix in enumerate(("", "nan")):

@@ -23,7 +23,7 @@ from jitfuse.ops.shapes.assignment import is_known
 from jitfuse.ops.shapes.views import as_axis, reshape
 
 _MOST_COMPARED = 8  # members, with each of which an item is compared in line
-_WIDEST_ROW = 16
+_WIDEST_ROW = 64
 
 
 def _flat(x: Array) -> Array:
@@ -70,12 +70,17 @@ class _Distinct:
         return self._section(sum(self._wanted), self._items.size)
 
 
+def _negative_zeros(x: Array) -> Array:
+    """Return where an item is -0.0. Which of two zeros stands for both is the affair of NumPy's sort."""
+    return (x == 0) & xp.signbit(x)
+
+
 def _labels(rows: Array) -> Array:
     """Return an integer for each row of a matrix, in the rows' own order."""
     if type(width := rows.shape[1]) is not int or width > _WIDEST_ROW:
         raise Unsupported(f"unique of rows with more than {_WIDEST_ROW} items")
     if is_inexact(rows):
-        is_odd = (rows != rows) | ((rows == 0) & xp.signbit(rows))
+        is_odd = (rows != rows) | _negative_zeros(rows)
         current().leave_to_python(is_odd.any().node, "unique of rows that hold NaN or -0.0")
     labels, ranked = rows[:, 0], _Wanted(inverse=True)
     for at in range(1, width):
@@ -165,7 +170,9 @@ def setdiff1d(ar1: Array, ar2: Array) -> Array:
 @implements(np.intersect1d)
 def intersect1d(ar1: Array, ar2: Array) -> Array:
     _require_flow(ar1, ar2)
-    if (dtype := np.result_type(ar1.dtype, ar2.dtype)).kind == "f":  # which of two zeros it gives is NumPy's affair
-        raise Unsupported("intersect1d of floats")
+    if (dtype := np.result_type(ar1.dtype, ar2.dtype)).kind == "f" and ar1.dtype != ar2.dtype:  # items may merge
+        raise Unsupported("intersect1d of these dtypes")
+    if dtype.kind == "f":
+        current().leave_to_python((_negative_zeros(ar1).any() | _negative_zeros(ar2).any()).node, "a set holds -0.0")
     values = unique(primitives.cast(ar1, dtype))
     return extents.compressed(values, isin(values, ar2))

@@ -57,18 +57,21 @@ private:
 
     // Lanes past the count repeat the last matrix.
     Real load(const Matrices& array, int row, int column) const {
-        if constexpr (lanes == 1) {
-            return item(array, 0, row, column);
-        } else {
-            Real value{};
-            for (int lane = 0; lane < lanes; ++lane) value[lane] = item(array, lane < count_ ? lane : count_ - 1, row, column);
-            return value;
-        }
+        const auto at = [&](int lane) { return item(array, lane < count_ ? lane : count_ - 1, row, column); };
+        if constexpr (lanes == 1) return at(0);
+        else if constexpr (lanes == 2) return Real{at(0), at(1)};
+        else if constexpr (lanes == 4) return Real{at(0), at(1), at(2), at(3)};
+        else return Real{at(0), at(1), at(2), at(3), at(4), at(5), at(6), at(7)};
     }
 
     void store(const Matrices& array, int row, int column, const Real& value) {
         doubt_ += value * 0;  // NaN unless the value is finite
-        for (int lane = 0; lane < count_; ++lane) item(array, lane, row, column) = of(value, lane);
+        char* const first = reinterpret_cast<char*>(&item(array, 0, row, column));
+        const Real items = value;
+#pragma GCC unroll 8
+        for (int lane = 0; lane < lanes; ++lane) {
+            if (lane < count_) *reinterpret_cast<double*>(first + lane * array.step) = of(items, lane);
+        }
     }
 
     void doubt_unless_sound(Real pivot, Real scale) {
