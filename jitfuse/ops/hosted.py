@@ -33,7 +33,7 @@ _TABLE = {
     ),
     "numpy.fft": (f"{_TRANSFORMS} fftshift ifftshift", "a x"),
     "numpy.linalg": (
-        "cholesky cond det eigh eigvalsh inv matrix_rank pinv qr slogdet solve svd svdvals tensorinv tensorsolve",
+        "cond matrix_rank pinv qr svd tensorinv tensorsolve",
         "A a b x",
     ),
     "scipy.fft": (f"{_TRANSFORMS} dct dctn dst dstn idct idctn idst idstn", "x"),

@@ -5,6 +5,7 @@ import random
 import re
 
 import numpy as np
+from differential import ordering
 from differential.builder import DTYPES, Builder, Rejected
 from differential.exactness import ULPS
 from differential.program import Program
@@ -20,7 +21,9 @@ _SHOW_NAN_SIGNS, _CHOOSE_A_ZERO = ("copysign", "signbit"), ("maximum", "minimum"
 
 # Every definition has a case in the tables. The ufuncs' cases are left to `ufunc`, which has more to draw from.
 _TABLED = [
-    name for name, case in CASES.items() if case.outcome == "same" and "on_special" not in case.function.__qualname__
+    name
+    for name, case in CASES.items()
+    if case.outcome in ("same", "sized") and "on_special" not in case.function.__qualname__
 ]
 
 
@@ -289,7 +292,10 @@ def scatter(g):
 @weight(1)
 def hosted(g):
     a = g.made("no_negative_zero", g.array(1, REAL))
-    g.let(g.one_of(f"np.sort({a}, {g.axis(a)})", f"np.argsort({a}, {g.axis(a)}, kind='stable')"))
+    g.let(g.one_of(f"np.sort({a}, {g.axis(a)}, 'heapsort')", f"np.packbits({a} > 0, {g.axis(a)})") + ".copy()")
+
+
+weight(7)(ordering.statement)
 
 
 def _paths(value, path):

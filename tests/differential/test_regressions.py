@@ -102,9 +102,9 @@ def test_a_numpy_step_whose_result_changes_form_is_refused(monkeypatch, change):
         return host(name, lambda x: (change(*call(x)),) if x[0] else call(x), *others)
 
     monkeypatch.setattr(primitives, "host", fickle)
-    compiled = jitfuse.compile(lambda x: np.sort(x) + 1)
+    compiled = jitfuse.compile(lambda x: np.i0(x) + 0)
     assert_same(np.ones(4), compiled(np.zeros(4)))
-    with pytest.raises(RuntimeError, match=r"sort .* but float64\[4\] when jitfuse traced it"):
+    with pytest.raises(RuntimeError, match=r"i0 .* but float64\[4\] when jitfuse traced it"):
         compiled(np.ones(4))
 
 

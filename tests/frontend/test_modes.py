@@ -62,7 +62,7 @@ def test_segments_take_changing_numbers_without_compiling_again():
 
 
 def test_segments_whose_shapes_never_repeat_step_aside():
-    f = jitfuse.compile(lambda x: np.exp(x[x > 2][1:] * 2 + 1) * 3)
+    f = jitfuse.compile(lambda x: np.exp(x[x > 2][1:] * 2 + 1) * 3, disable={"translation"})
     for seed in range(8):
         x = data(400_000, seed=seed)
         assert_same(f.__wrapped__(x), f(x), ulps=4)

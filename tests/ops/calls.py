@@ -109,7 +109,7 @@ def calls_by_name():
         if not depth or (name not in direct and name not in nested):
             with contextlib.suppress(Unsupported):  # values are not at hand after a write to overlapping arrays
                 options = {key: _real(value) for key, value in kwargs.items()}
-                found = Call(function, _real(args), options, case.ulps, case.strides, case.outcome == "same")
+                found = Call(function, _real(args), options, case.ulps, case.strides, case.outcome != "raises")
                 (nested.setdefault(name, []) if depth else direct[name]).append(found)
         depth += 1
         try:
@@ -122,6 +122,6 @@ def calls_by_name():
             stack.enter_context(mock.patch.object(module, "call", record))
         for case in CASES.values():
             if case.outcome != "unsupported":
-                with contextlib.suppress(*[Exception] * (case.outcome == "raises")):
+                with contextlib.suppress(*[Exception] * (case.outcome != "same")):
                     harness.traced(case.function, *case.args)
     return nested | direct

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 from compare import assert_same, assert_same_memory, cloned
 
-from jitfuse.base.errors import Unsupported
+from jitfuse.base.errors import NeedsFlow, Unsupported
 
 
 @dataclasses.dataclass
@@ -23,6 +23,11 @@ class Case:
 def case(function, *args, ulps=0, strides=True):
     """Compiles, and gives NumPy's result. With `strides=False` any memory order will do."""
     return Case(function, args, "same", ulps, strides)
+
+
+def sized_by_data(function, *args):
+    """As `case`, but it compiles only where every path is traced."""
+    return Case(function, args, "sized")
 
 
 def raises(function, *args):
@@ -56,8 +61,8 @@ def check(case, run):
                     attempt()
             return
         want = case.function(*want_args)
-        if case.outcome == "unsupported":
-            with pytest.raises(Unsupported):
+        if case.outcome in ("unsupported", "sized"):
+            with pytest.raises(NeedsFlow if case.outcome == "sized" else Unsupported):
                 run(case.function, *got_args)
             return
         got = run(case.function, *got_args)

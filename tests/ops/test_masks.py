@@ -188,9 +188,16 @@ BY_NUMPY = {
 
 
 @pytest.mark.parametrize("name", BY_NUMPY)
-def test_what_needs_the_length_is_left_to_numpy(name):
+def test_what_needs_the_length_is_left_to_numpy_on_one_path(name):
     modes = ["raised" if name == "a column that is not there" else "segments"]
-    check(BY_NUMPY[name], arguments(BY_NUMPY[name]), modes=modes, disable={"step_aside"})
+    check(BY_NUMPY[name], arguments(BY_NUMPY[name]), modes=modes, disable={"step_aside", "translation"})
+
+
+@pytest.mark.parametrize(
+    "name", sorted(BY_NUMPY.keys() - {"sizes", "a column that is not there", "into a plain array"})
+)
+def test_what_needs_the_length_stays_in_the_plan(name):
+    check(BY_NUMPY[name], arguments(BY_NUMPY[name]), modes=["plan"], disable={"step_aside"})
 
 
 def test_a_selection_passes_through_segments():

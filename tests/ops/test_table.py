@@ -44,6 +44,7 @@ def by_evaluator(case):
 
 def by_compiler(case):
     compiled = jitfuse.compile(case.function, disable={"step_aside"})
+    case = dataclasses.replace(case, outcome="same") if case.outcome == "sized" else case
     if case.outcome != "same":  # NumPy runs it, and so gives its own result or exception
         with warnings.catch_warnings():
             warnings.simplefilter("ignore")
@@ -94,6 +95,6 @@ def test_every_definition_has_a_case(monkeypatch):
     monkeypatch.setattr(registry, "definition_of", lambda function: reached.add(function) or definition_of(function))
     check_with_control_flow()
     for case in CASES.values():
-        if case.outcome == "same":
-            check(case, evaluated)
+        if case.outcome in ("same", "sized"):
+            (by_evaluator if case.outcome == "same" else by_compiler)(case)
     assert sorted(registry.name_of(function) for function in registry.DEFINITIONS.keys() - reached) == []

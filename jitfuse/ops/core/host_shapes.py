@@ -98,18 +98,6 @@ def _solved(a: Raw, b: Raw, *rest: Raw, **named: Raw) -> Shapes:
     return [right] if len(matrix) == 2 and right and right[0] == matrix[0] == matrix[1] else None
 
 
-def _determinant(results: int, a: Raw) -> Shapes:
-    return [a.shape[:-2]] * results
-
-
-def _eigenvalues(a: Raw, UPLO: Raw = "L") -> Shapes:
-    return [a.shape[:-1]]
-
-
-def _eigenvectors(a: Raw, UPLO: Raw = "L") -> Shapes:
-    return [a.shape[:-1], a.shape]
-
-
 def _pseudoinverse(a: Raw, *rest: Raw, **named: Raw) -> Shapes:
     return [(*a.shape[:-2], a.shape[-1], a.shape[-2])]
 
@@ -169,11 +157,7 @@ _BY_MODULE: dict[str, dict[str, Callable[..., Shapes]]] = {
         "lexsort": _ranked, "vander": _powers,
     },
     "numpy.fft": _TRANSFORMS,
-    "numpy.linalg": {
-        "cholesky inv matrix_power": _same, "det": partial(_determinant, 1), "slogdet": partial(_determinant, 2),
-        "eigh": _eigenvectors, "eigvalsh": _eigenvalues, "pinv": _pseudoinverse, "qr": _orthogonal, "solve": _solved,
-        "svd": _singular,
-    },
+    "numpy.linalg": {"matrix_power": _same, "pinv": _pseudoinverse, "qr": _orthogonal, "svd": _singular},
     "scipy.fft": {**_TRANSFORMS, "dct dst idct idst": _cosine},
     "scipy.linalg": {"cholesky expm inv": _same, "solve solve_triangular": _solved, "svd": _singular},
     "scipy.ndimage": {_FILTERS: _same},

@@ -12,6 +12,7 @@ from numpy.lib.array_utils import normalize_axis_tuple
 
 from jitfuse.base.errors import Unsupported
 from jitfuse.codegen import index as ix
+from jitfuse.ir.node import Order
 from jitfuse.ops.core import convert, fp_errors, primitives
 from jitfuse.ops.core.array import Array, Operand, new
 from jitfuse.ops.core.native import comparable, native, restored
@@ -59,6 +60,13 @@ class _Rows:
             return result
         return xp.where(xp.any(self.items != self.items, -1, keepdims=True), np.nan, result)
 
+    def kept_order(self) -> Order:
+        """Return the memory order of the other axes, once NumPy has merged several into one."""
+        a, kept = self.a, self.kept
+        if len(self.axes) > 1 and len(kept) > 1:
+            a, kept = reshape(a.transpose([*kept, *sorted(self.axes)]), (*self.batch, self.length)), [*range(len(kept))]
+        return tuple(kept.index(k) for k in a.order_for("K") if k in kept)
+
     def with_axes(self, result: Array, keepdims: bool) -> Array:
         return xp.expand_dims(result, [k - self.a.ndim for k in self.axes]) if keepdims else result
 
@@ -82,9 +90,8 @@ def _median(skips_nan: bool, a: Array, axis: Any = None, *, keepdims: bool = Fal
         if rows.skips_nan and rows.kept:
             is_single = is_single & (convert.asarray(rows.length) >= _SHORTEST_UNMASKED_ROW)
         middle = xp.where(is_single, low + 0, (low + 0 + high) / 2)
-    kept_order = tuple(rows.kept.index(k) for k in a.order_for("K") if k in rows.kept)
     is_by_rows = skips_nan and ix.bounds(rows.length)[0] >= _SHORTEST_UNMASKED_ROW
-    result = fresh(rows.with_nan(cast(middle, dtype))[..., 0], None if is_by_rows else kept_order)
+    result = fresh(rows.with_nan(cast(middle, dtype))[..., 0], None if is_by_rows else rows.kept_order())
     return rows.with_axes(result, keepdims)
 
 

@@ -7,12 +7,13 @@ from typing import Any
 import numpy as np
 
 from jitfuse.base.errors import Unsupported
+from jitfuse.ir import layout
 from jitfuse.ops.core import fp_errors, primitives
 from jitfuse.ops.core.array import Array, new
 from jitfuse.ops.core.native import native
 from jitfuse.ops.core.numeric import xp
 from jitfuse.ops.core.registry import Member, implements
-from jitfuse.ops.shapes.views import as_axis
+from jitfuse.ops.shapes.views import as_axis, with_item
 
 
 def _define(ufunc: np.ufunc) -> None:
@@ -39,7 +40,8 @@ def _define(ufunc: np.ufunc) -> None:
         result = native("reduceat", operands, rows.shape[:-1], indices.shape, dtype, ufunc=f"numpy.{name}")
         if name in ("add", "multiply"):
             fp_errors.watch_finite(result)
-        return new(xp.moveaxis(result, -1, axis).node, array.order_for("K"))
+        order = layout.common_order(array.ndim, [(array.shape, with_item(array.strides, axis, 0))])
+        return new(xp.moveaxis(result, -1, axis).node, order)
 
 
 for _ufunc in (
