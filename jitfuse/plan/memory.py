@@ -27,7 +27,7 @@ class Fixed:
 
 @record
 class Address:
-    """An int64 that linking fills with the address of one of NumPy's random distributions, or of a ufunc by full name."""
+    """An int64 that linking fills with the address of a random distribution of NumPy's, or of a ufunc."""
 
     name: str
 

@@ -96,6 +96,11 @@ def test_two_views_of_a_sort_still_share_it():
     assert np.shares_memory(first, second)
 
 
+def test_a_view_of_a_copy_of_a_slice_keeps_its_strides():
+    function, x = lambda x: np.sort(x)[:, :3].copy()[:, 2:], rng.random((4, 40))
+    assert jitfuse.compile(function, strict=True)(x).strides == function(x).strides
+
+
 def without_zero_signs(results):
     return [result + 0 for result in results]
 

@@ -119,10 +119,11 @@ class Description:
         return build
 
     def trim_sorts(self) -> None:
-        """Give an array of its own to a short slice that is all that is left of a sort, so that selection can make it."""
+        """Give a short slice that is all that is left of a sort an array of its own, which selection can fill."""
         for storage, (array, *others) in list(self._shown.items()):
             node = storage.value.viewed
-            if others or array is None or not (isinstance(node, Native) and node.op in SLICED and array.writeable):
+            is_sort = isinstance(node, Native) and node.op in SLICED and ix.same_form(storage.value.size, node.size)
+            if others or array is None or not (is_sort and array.writeable):
                 continue
             with self._program.active():
                 value = self._program.sizes.value if self._program.sizes else int

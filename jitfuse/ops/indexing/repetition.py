@@ -165,7 +165,7 @@ def tile(A: Array, reps: Any) -> Array:
 
 
 def _is_data(value: Raw) -> bool:
-    """Return whether counts or places are left to the plan. A few integers are compiled in, if a guard can know them."""
+    """Return whether counts or places are left to the plan. A few integers of an argument are compiled in."""
     if extents.is_late(value):
         return True
     if (

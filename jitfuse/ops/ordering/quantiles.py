@@ -105,7 +105,7 @@ def _rounded_up(index: Array, stays: Array | bool = True) -> Array:
     return xp.where((index == below) & stays, below, below + 1)
 
 
-# From the number of items and the quantile to a rank, which is whole for the first kind and lies between for the second.
+# From the number of items and the quantile to a rank. That is whole for the first kind, and fractional for the second.
 _PICKING: dict[str, Callable[[Array, Array], Array]] = {
     "lower": lambda n, q: xp.floor((n - 1) * q),
     "higher": lambda n, q: xp.ceil((n - 1) * q),

@@ -25,7 +25,7 @@ CASES = [
     *(sized_by_data(routed(f), KEYS // 4) for f in (np.unique_all, np.unique_counts, np.unique_inverse)),
     sized_by_data(lambda x: np.unique(x[:, :2] // 40, True, True, True, axis=0), KEYS),
     *(sized_by_data(routed(f), KEYS, KEYS[1] // 2) for f in (np.union1d, np.setdiff1d, np.intersect1d)),
-    sized_by_data(lambda x, k: (np.repeat(x, k[0] % 3, 1), np.delete(x, k[0] > 0, 1), np.delete(x, k[1] % 7)), KEYS, KEYS),
+    sized_by_data(lambda x: (np.repeat(x, x[0] % 3, 1), np.delete(x, x[0] > 0, 1), np.delete(x, x[1] % 7)), KEYS),
     unsupported(lambda x: np.unique_values(x), KEYS),
     case(lambda x, v: np.place(x, x > 0, v[:3]), M, V),
     case(lambda x: np.place(x, x > 0, 7), KEYS),
