@@ -24,6 +24,7 @@ SWITCHES = frozenset(
         "post_ops",
         "relabel_outputs",
         "simplify",
+        "sliding_windows",
         "split_depth",
         "step_aside",
         "symbolic_sizes",

@@ -28,7 +28,7 @@ from typing import (
 import numpy as np
 
 from jitfuse.base.errors import Source
-from jitfuse.codegen.index import Extent, Index, Symbol, Var, most
+from jitfuse.codegen.index import Extent, Index, Symbol, Var, loop_variables, most
 from jitfuse.ir.onednn import Call
 
 if TYPE_CHECKING:
@@ -267,6 +267,11 @@ class Reindex(Pure):
     @property
     def viewed(self) -> Node:
         return self.operands[0].viewed
+
+    @property
+    def may_overlap(self) -> bool:
+        """True if two of its axes move along one of its operand's, as those of sliding windows do."""
+        return any(len(loop_variables(index)) > 1 for index in self.map)
 
 
 @node_kind

@@ -7,7 +7,7 @@ from jitfuse.base.log import log
 from jitfuse.base.options import Options
 from jitfuse.base.rules import RuleOutcome
 from jitfuse.ir.graph import Graph
-from jitfuse.ir.node import Contract, Elementwise, Exit, OneDnn
+from jitfuse.ir.node import Contract, Elementwise, Exit, OneDnn, Reindex
 from jitfuse.ir.printer import show
 from jitfuse.ir.regions import Region
 from jitfuse.ir.verify import verify
@@ -50,6 +50,10 @@ def optimise_data_flow(
     passes.run_if("simplify", simplify)
     passes.run_if("common_subexpressions", merge_common_subexpressions)
     passes.run(remove_dead_code)
+    if any(isinstance(node, Reindex) and node.may_overlap for node in passes.graph):
+        with LOADING:
+            from jitfuse.passes.sliding_windows import share_window_work
+        passes.run_if("sliding_windows", share_window_work)
     if any(isinstance(node, Elementwise) and node.selects for node in passes.graph):
         with LOADING:
             from jitfuse.passes.masks.compaction import compact_thin_masks
