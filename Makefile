@@ -38,7 +38,7 @@ fuzz: $(VENV)/dev
 
 bench: $(PEERS)/peers
 	$(PEERS)/bin/python bench/peers.py --chart build/peers.png --json build/peers.json
-	for name in containers sizes memory overhead compile_time jobs ranking; do $(PEERS)/bin/python bench/$$name.py || exit; done
+	for name in containers data_peers sizes memory overhead compile_time jobs ranking; do $(PEERS)/bin/python bench/$$name.py || exit; done
 
 bench-libraries:
 	$(MAKE) build/timed-libraries/installed VENV=build/timed-libraries PACKAGES="-r bench/requirements.txt"
@@ -96,7 +96,7 @@ $(VENV)/dev: pyproject.toml | $(VENV)/installed
 # OpenVINO goes in without its telemetry package.
 $(PEERS)/peers: $(RUNTIME)
 	$(MAKE) $(PEERS)/installed VENV=$(PEERS) \
-		PACKAGES="torch==2.13.0 jax numba onnx onnxruntime onnxscript scikit-learn matplotlib"
+		PACKAGES="torch==2.13.0 jax numba bottleneck numbagg onnx onnxruntime onnxscript scikit-learn matplotlib"
 	$(PEERS)/bin/pip install -q --no-deps openvino
 	touch $@
 

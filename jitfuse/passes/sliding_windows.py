@@ -21,6 +21,7 @@ from jitfuse.target import costs
 
 _LEAST_OVERLAP = 10  # the windows that share an item, for work to move under their view
 _LEAST_SAVING = 1.25  # the ratio of reads, for levels to be chosen
+_LEAST_PASS_GAIN_NS = costs.NEW_KERNEL_GAIN_NS
 
 
 def _left_as_written(graph: Graph) -> set[Node]:
@@ -53,32 +54,33 @@ def _paying_slides(view: Node, axes: Sequence[int]) -> list[Slide]:
         return []
     reads, passes = work_in_levels(view.shape, slides)
     saved = math.prod(map(ix.estimate, view.shape)) - _LEAST_SAVING * reads
-    return (
-        slides if passes > 1 and saved > 0 and costs.sweep_ns((int(saved),)) > passes * costs.NEW_KERNEL_GAIN_NS else []
-    )
+    return slides if passes > 1 and saved > 0 and costs.sweep_ns((int(saved),)) > passes * _LEAST_PASS_GAIN_NS else []
 
 
-def _countable(graph: Graph, flags: Node, slides: Sequence[Slide]) -> Node:
-    """Return bools as the narrowest integers in which a window's count fits."""
-    most = math.prod(ix.most(slide.width) for slide in slides)
+def _countable(graph: Graph, flags: Node, total: Reduce) -> Node:
+    """Return bools as the narrowest integers that hold a count of as many as the reduction folds."""
+    most = math.prod(ix.most(total.operands[0].shape[axis]) for axis in total.axes)
     return graph.elementwise("cast", flags, dtype=np.min_scalar_type(min(most, np.iinfo(np.int64).max)))
-
-
-def _finished(graph: Graph, node: Reduce, partial: Node) -> Node:
-    """Return the node's value, given its fold along the slides."""
-    if ix.same_form(partial.shape, node.shape):
-        return partial
-    return graph.add(node.with_operands([partial]))
 
 
 def _fold_in_levels(graph: Graph, node: Reduce, view: Node) -> Node | None:
     slides = _paying_slides(view, node.axes)
     if not slides or not (track := track_of(graph, view, view.shape, slides)):
         return None
-    if node.op == "add" and node.dtype.kind in "iu" and track.op == "cast" and track.operands[0].dtype == bool:
-        (counts,) = summarised(graph, (_countable(graph, track.operands[0], slides),), slides, merge_by("add"))
-        return _finished(graph, node, graph.elementwise("cast", counts, dtype=node.dtype))
-    return _finished(graph, node, *summarised(graph, (track,), slides, merge_by(node.op)))
+    (total,) = summarised(graph, (track,), slides, merge_by(node.op))
+    return total if ix.same_form(total.shape, node.shape) else graph.add(node.with_operands([total]))
+
+
+def _narrow_count(graph: Graph, node: Reduce, view: Node) -> Node | None:
+    """Return a count of the bools in windows, with its stored items and levels in narrow integers."""
+    is_count = node.op == "add" and node.dtype == np.int64 and view.viewed.op == "cast"
+    if not (is_count and isinstance(view, Reindex) and slides_in(view, view.shape, node.axes)):
+        return None
+    if (flags := view.viewed.operands[0]).dtype != bool:
+        return None
+    view = graph.reindex(_countable(graph, flags, node), view.shape, view.map)
+    narrow = replace(node, operands=[view], dtype=view.dtype)
+    return graph.elementwise("cast", _fold_in_levels(graph, narrow, view) or graph.add(narrow), dtype=node.dtype)
 
 
 def _spread_in_levels(graph: Graph, node: Reduce, spread: Spread) -> Node | None:
@@ -90,7 +92,7 @@ def _spread_in_levels(graph: Graph, node: Reduce, spread: Spread) -> Node | None
     present = track_of(graph, spread.present, shape, slides) if spread.present else graph.constant(1, np.int64)
     if not items or not present:
         return None
-    count = _countable(graph, present, slides) if spread.present else present
+    count = _countable(graph, present, node) if spread.present else present
     return summarised(graph, (count, items), slides, merge_spreads)[-1]
 
 
@@ -105,7 +107,7 @@ def share_window_work(graph: Graph) -> Graph:
         elif isinstance(node, Reduce) and (spread := spread_in(node)):
             found = _spread_in_levels(new, node, Spread(now[spread.items], spread.present and now[spread.present]))
         elif isinstance(node, Reduce) and not node.op.startswith("arg"):
-            found = _fold_in_levels(new, node, operands[0])
+            found = _narrow_count(new, node, operands[0]) or _fold_in_levels(new, node, operands[0])
         now[node] = found or new.copy_of(node, operands)
         return now[node]
 

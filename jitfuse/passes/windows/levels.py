@@ -7,6 +7,7 @@ hold it.
 from __future__ import annotations
 
 import functools
+import itertools
 import math
 from collections.abc import Callable, Sequence
 from typing import NamedTuple, TypeAlias
@@ -18,7 +19,7 @@ from jitfuse.passes.windows.slides import Slide, resized, track_shape
 
 _RADIX = 8  # a power of two
 _MOST_RUNS = 24  # of the last level in a window; for more, another level pays
-_STORE_READS = 10  # that take as long as storing an item of a level
+_STORE_READS = 8  # that take as long as storing an item of a level
 
 Summary: TypeAlias = tuple[Node, ...]  # what is known of the run at each place; a 0-d node holds for all of them
 
@@ -45,7 +46,8 @@ def _levels(width: ix.Extent) -> list[_Level]:
     """
     levels, run, left = [], 1, width
     while ix.estimate(left) > _MOST_RUNS and (least := ix.bounds(left)[0]) > 2:
-        radix, spare = min(_RADIX, 1 << (least - 1).bit_length() - 1), int(isinstance(left, ix.Expr))
+        wanted = _RADIX if ix.estimate(left) > 2 * _MOST_RUNS else _RADIX // 2
+        radix, spare = min(wanted, 1 << (least - 1).bit_length() - 1), int(isinstance(left, ix.Expr))
         levels.append(_Level(run, ix.mod(left - spare, radix) + spare))
         run, left = run * radix, ix.floordiv(left - spare, radix)
     return [*levels, _Level(run, left)]
@@ -56,7 +58,8 @@ def work_in_levels(shape: Shape, slides: Sequence[Slide]) -> tuple[int, int]:
     shape, reads, passes = track_shape(shape, slides), 0, 0
     for slide in slides:
         levels = _levels(slide.width)
-        reads += math.prod(map(ix.estimate, shape)) * (len(levels) - 1) * (_RADIX + _STORE_READS)
+        building = sum(above.width // level.width + _STORE_READS for level, above in itertools.pairwise(levels))
+        reads += math.prod(map(ix.estimate, shape)) * building
         shape, passes = resized(shape, {slide.corner: slide.count}), passes + len(levels)
         taken = sum(ix.estimate(level.taken) for level in levels) + _STORE_READS * (slide is not slides[-1])
         reads += math.prod(map(ix.estimate, shape)) * taken
