@@ -230,6 +230,8 @@ class _Partitioner:
     def _is_row_wise(self, root: Root, group: Group) -> bool:
         """Return whether nests of different depths are a row and a value for each row, which can share a kernel."""
         shorter = [root] if len(root.site.loops) < len(group.loops) else group.roots
+        if any(isinstance(other.node, Reduce) and not self.profit.folds_in_registers(other.node) for other in shorter):
+            return False  # it has a value for each column, though there may be as many of those as of rows
         return not any(other.accumulates or isinstance(other.node, Write) for other in shorter) and not any(
             isinstance(var, sites.Short) for other in shorter for var in other.site.loops
         )

@@ -6,6 +6,7 @@ from compare import assert_same, cloned
 from parity import data
 
 import jitfuse
+from jitfuse import _runtime
 from jitfuse.codegen.loops import Compute, Loop, walk
 from jitfuse.ir.node import Contract, Elementwise
 
@@ -173,3 +174,12 @@ def test_counts_pass_through_bytes_without_overflow(shape):
 def test_einsum_takes_the_cheap_pair_first():
     plan = plan_of(lambda a, b, c: np.einsum("ij,jk,kl->il", a, b, c), data(60, 60), data(60, 60, seed=1), data(60, 4))
     assert [node.shape for node in plan.graph if isinstance(node, Contract)] == [(60, 4), (60, 4)]
+
+
+def test_the_columns_of_a_square_table_are_not_taken_for_its_rows():
+    def steps(x):
+        compiled = jitfuse.compile(lambda x: np.nanargmax(x, axis=0), disable={"step_aside", "symbolic_sizes"})
+        assert_same(np.nanargmax(x, axis=0), compiled(x))
+        return len(_runtime.entries(compiled)[0].report.plans[0].steps)
+
+    assert steps(np.eye(256)) == steps(np.eye(256, 260))
