@@ -1,6 +1,6 @@
 """The loops for Numba that `data_peers.py` times: the usual algorithm for each job, on one thread, in memory order.
 
-Sums along a row may be reassociated, so that they run in vectors. The moving sums add and subtract, as the libraries' do.
+Sums along a row may be reassociated, so that they run in vectors. Moving sums add and subtract, as the peers' do.
 """
 
 import numpy as np

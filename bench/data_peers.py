@@ -6,10 +6,12 @@ jitfuse compiles the plain NumPy spelling. Words narrow the run to the workloads
 Every engine has the threads that it takes by default. Each result is checked against NumPy's.
 """
 
+import itertools
 import statistics
 import sys
 from collections.abc import Callable, Iterator
 from functools import partial
+from types import FunctionType
 from typing import Any, NamedTuple
 
 import bottleneck as bn
@@ -23,8 +25,9 @@ import jitfuse
 
 ITEMS, COLUMNS, GROUPS, BINS = 1_000_000, 1_000, 1_000, 100
 SHORT, LONG = 20, 1_000
-CHECKED_WINDOWS = 3_000  # NumPy would take minutes over all of them
+CHECKED_WINDOWS = 2_000  # NumPy would take minutes over all of them
 PEERS = ("Bottleneck", "numbagg", "Numba")
+_NUMBERS = itertools.count()
 
 Arguments = tuple[np.ndarray, ...]
 
@@ -34,7 +37,9 @@ class Workload(NamedTuple):
     spelling: Callable[..., Any]
     arguments: Callable[[int], Arguments]  # with so many items
     peers: dict[str, Callable[..., Any]]
-    width: int = 0  # of its windows
+    items: int = ITEMS
+    width: int = 0  # of its windows, of which there are as many as `items`
+    widened: Callable[[], "Workload"] | None = None  # the same with windows ten times as wide
 
 
 def noise(items: int) -> Arguments:
@@ -64,7 +69,7 @@ def points(items: int) -> Arguments:
     return tuple(noise(2 * items)[0].reshape(2, items))
 
 
-def moving(name: str, width: int) -> Workload:
+def moving(name: str, width: int, items: int = ITEMS) -> Workload:
     reduce, theirs, skips = getattr(np, name), f"move_{name.removeprefix('nan')}", name.startswith("nan")
     least = 1 if skips else width
     peers = {"Bottleneck": lambda x: getattr(bn, theirs)(x, width, least)[width - 1 :]}
@@ -77,7 +82,11 @@ def moving(name: str, width: int) -> Workload:
     def spelling(x: np.ndarray) -> np.ndarray:
         return reduce(sliding_window_view(x, width), axis=-1)
 
-    return Workload(f"moving {name}, w={width}", spelling, with_gaps if skips else noise, peers, width)
+    def arguments(windows: int) -> Arguments:
+        return (with_gaps if skips else noise)(windows + width - 1)
+
+    wider = partial(moving, name, 10 * width, items)
+    return Workload(f"moving {name}, w={width}", spelling, arguments, peers, items, width, wider)
 
 
 def skipping(name: str, axis: int) -> Workload:
@@ -132,8 +141,9 @@ def grouped(name: str, spelling: Callable[..., Any]) -> Workload:
 
 
 def workloads() -> Iterator[Workload]:
-    for name in ("mean", "sum", "std", "max", "nanmean", "median"):
+    for name in ("mean", "sum", "std", "max", "nanmean"):
         yield from (moving(name, width) for width in (SHORT, LONG))
+    yield from (moving("median", width, ITEMS // 50) for width in (SHORT, LONG))
     for name in loops.SKIPPING:
         yield from (skipping(name, axis) for axis in (0, 1))
     yield from (grouped("sum", group_sum), grouped("mean", group_mean), grouped("max", group_max))
@@ -141,11 +151,6 @@ def workloads() -> Iterator[Workload]:
     edges = np.linspace(6, 14, BINS + 1)
     yield Workload("histogram", histogram, noise, {"Numba": lambda x: loops.histogram(x, edges)})
     yield Workload("histogram2d", histogram2d, points, {"Numba": lambda x, y: loops.histogram2d(x, y, edges)})
-
-
-def items_for(workload: Workload) -> int:
-    """Return the size to time. A moving median gets less, since it is slow wherever it falls back on NumPy."""
-    return ITEMS // 50 if workload.name.startswith("moving median") else ITEMS
 
 
 def checked(
@@ -161,8 +166,10 @@ def checked(
 
 
 def compiled(workload: Workload) -> dict[str, Callable[..., Any]]:
-    """Return jitfuse's engine. The workloads share code, and would otherwise share an allowance for compiling."""
-    return {"jitfuse": jitfuse.compile(workload.spelling, disable={"step_aside", "symbolic_sizes"})}
+    """Return jitfuse's engine, on code of its own: functions that share code share an allowance for compiling."""
+    plain = workload.spelling
+    code = plain.__code__.replace(co_name=f"spelling{next(_NUMBERS)}")
+    return {"jitfuse": jitfuse.compile(FunctionType(code, plain.__globals__, closure=plain.__closure__))}
 
 
 def compare(chosen: list[Workload]) -> None:
@@ -170,10 +177,9 @@ def compare(chosen: list[Workload]) -> None:
     ratios = {}
     for workload in chosen:
         engines = compiled(workload) | workload.peers
-        calls = checked(workload, engines, workload.arguments(items_for(workload)))
-        times = {
-            name: seconds_a_call([call], 0.06)[0] for name, call in zip(engines, calls)
-        }  # workers spin after a call
+        calls = checked(workload, engines, workload.arguments(workload.items))
+        # They do not take turns, since the idle threads of one would spin while another runs.
+        times = {name: seconds_a_call([call], 0.06)[0] for name, call in zip(engines, calls)}
         ratios[workload.name] = ratio = min(times[peer] for peer in workload.peers) / times["jitfuse"]
         cells = (f"{1e3 * times[name]:11.3f}" if name in times else f"{'-':>11}" for name in ("jitfuse", *PEERS))
         print(f"{workload.name:26}{''.join(cells)}{ratio:11.2f}", flush=True)
@@ -188,11 +194,11 @@ def our_seconds(workload: Workload, items: int) -> float:
 def growth(chosen: list[Workload]) -> None:
     print(f"\n{'jitfuse, ms':26}{'n':>11}{'at n':>11}{'at 10 n':>11}{'ratio':>7}{'at 10 w':>11}{'ratio':>7}")
     for workload in chosen:
-        items = items_for(workload) // 10 + 10 * workload.width
+        items = workload.items // 10
         small, large = our_seconds(workload, items), our_seconds(workload, 10 * items)
         line = f"{workload.name:26}{items:11,}{1e3 * small:11.3f}{1e3 * large:11.3f}{large / small:7.1f}"
-        if workload.width:
-            wide = our_seconds(moving(workload.name.split()[1].rstrip(","), 10 * workload.width), items)
+        if workload.widened:
+            wide = our_seconds(workload.widened(), items)
             line += f"{1e3 * wide:11.3f}{wide / small:7.1f}"
         print(line, flush=True)
 

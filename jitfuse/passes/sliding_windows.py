@@ -15,11 +15,13 @@ from jitfuse.passes.common_subexpressions import merge_common_subexpressions
 from jitfuse.passes.dead_code import remove_dead_code
 from jitfuse.passes.simplify import simplify
 from jitfuse.passes.windows.levels import merge_by, summarised, work_in_levels
-from jitfuse.passes.windows.slides import Slide, slides_in, track_of, windows_over
+from jitfuse.passes.windows.slides import Slide, slides_in, track_of, track_shape, windows_over
 from jitfuse.passes.windows.spreads import Spread, merge_spreads, spread_in
 from jitfuse.target import costs
 
 _LEAST_OVERLAP = 10  # the windows that share an item, for work to move under their view
+_LEAST_LIGHT_OVERLAP = 22  # the same for work so light that storing its result costs more than repeating it
+_LIGHT_NS = 2 * costs.INSTRUCTION_NS
 _LEAST_SAVING = 1.25  # the ratio of reads, for levels to be chosen
 _LEAST_PASS_GAIN_NS = costs.NEW_KERNEL_GAIN_NS
 
@@ -34,16 +36,29 @@ def _left_as_written(graph: Graph) -> set[Node]:
     return found | {node.viewed for node in [*stored, *(output.node for output in graph.outputs)]}
 
 
-def _under_view(graph: Graph, node: Elementwise, operands: Sequence[Node]) -> Node | None:
+def _light_work(graph: Graph) -> set[Node]:
+    """Return the elementwise nodes that lead only to reductions, by way of very few instructions."""
+    item_ns: dict[Node, float] = {}
+    for node in graph:
+        if isinstance(node, Elementwise):
+            item_ns[node] = costs.item_ns(node) + sum(item_ns.get(operand, 0) for operand in set(node.operands))
+    light: set[Node] = set()
+    for node, ns in reversed(item_ns.items()):
+        if ns <= _LIGHT_NS and all(isinstance(user, Reduce) or user in light for user in graph.users(node)):
+            light.add(node)
+    return light
+
+
+def _under_view(graph: Graph, node: Elementwise, operands: Sequence[Node], least_overlap: float) -> Node | None:
     """Return elementwise work on windows as windows over the same work on their items."""
     every_axis = range(node.ndim)
     slides = next(filter(None, (slides_in(operand, node.shape, every_axis) for operand in operands)), [])
-    if math.prod(slide.overlap for slide in slides) < _LEAST_OVERLAP:
+    if math.prod(slide.overlap for slide in slides) < least_overlap:
         return None
     tracks = [track for operand in operands if (track := track_of(graph, operand, node.shape, slides))]
     if len(tracks) < len(operands):
         return None
-    work = replace(node, operands=tracks, shape=max((track.shape for track in tracks), key=len), selects=False)
+    work = replace(node, operands=tracks, shape=track_shape(node.shape, slides), selects=False)
     return windows_over(graph, graph.add(work), node.shape, slides)
 
 
@@ -98,12 +113,12 @@ def _spread_in_levels(graph: Graph, node: Reduce, spread: Spread) -> Node | None
 
 def share_window_work(graph: Graph) -> Graph:
     """Return the graph with the work that overlapping windows have in common done once."""
-    kept, now = _left_as_written(graph), dict[Node, Node]()
+    kept, light, now = _left_as_written(graph), _light_work(graph), dict[Node, Node]()
 
     def rewrite(new: Graph, node: Node, operands: list[Node]) -> Node:
         found = None
         if isinstance(node, Elementwise) and node.ndim > 1 and node.order is None and node not in kept:
-            found = _under_view(new, node, operands)
+            found = _under_view(new, node, operands, _LEAST_LIGHT_OVERLAP if node in light else _LEAST_OVERLAP)
         elif isinstance(node, Reduce) and (spread := spread_in(node)):
             found = _spread_in_levels(new, node, Spread(now[spread.items], spread.present and now[spread.present]))
         elif isinstance(node, Reduce) and not node.op.startswith("arg"):

@@ -32,6 +32,7 @@ _MINIATURE = {
     "passes.products.expand_contractions._SHORTEST_RUN": 2,
     "passes.regions.unroll._LEAST_BYTES": 0,
     "passes.regions.unused_fills._LEAST_BYTES": 0,
+    "passes.sliding_windows._LEAST_LIGHT_OVERLAP": 1.5,
     "passes.sliding_windows._LEAST_OVERLAP": 1.5,
     "passes.sliding_windows._LEAST_PASS_GAIN_NS": 0,
     "passes.sliding_windows._LEAST_SAVING": 0,

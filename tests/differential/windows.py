@@ -28,16 +28,17 @@ def _windows(g):
 
 
 def _reduced(g):
-    """Only sums of signs are exact, and a variance is exact enough to be told from a number that it cannot equal."""
+    """Only sums of signs are exact. A variance is compared by its first digits, at steps that it does not hit."""
     windows, axis = _windows(g)
     x = g.one_of(windows, windows, lambda: f"abs({windows()})", lambda: g.mixed(windows(), g.one_of(windows, g.number)))
     signs = f"np.sign({x})"
+    variance = f"np.{g.one_of('var', 'nanvar')}({signs} * np.float64(1), {axis})"
     return g.one_of(
         f"{g.summable(x)}.sum({axis})", f"{signs}.mean({axis})", f"abs({x}).max({axis})", f"abs({x}).min({axis})",
         f"(({x}) > 0).sum({axis}, keepdims=True)", f"(({x}) > 8).any({axis})", f"(({x}) > -8).all({axis})",
         f"np.nansum({signs}, {axis})", f"np.nanmean({signs}, {axis})", f"np.nanmax(abs({x}), {axis})",
         f"{signs}.prod({axis})", f"{signs}.sum()", f"np.argmax({x}, -1)",
-        *[f"np.digitize(np.{g.one_of('var', 'nanvar')}({signs} * np.float64(1), {axis}), np.arange(1, 99) / 97.0123)"] * 3,
+        *[f"np.floor({variance} * 1000.0123456)"] * 3,
     )  # fmt: skip
 
 

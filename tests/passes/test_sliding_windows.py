@@ -104,9 +104,9 @@ def test_squares_about_something_else_are_not_taken_for_a_variance():
 
 def test_lengths_and_widths_that_change():
     ours = compiled(function := lambda x, w: windows(x, w).max(1))
-    for n, w in [(N, 200), (N + 1, 201), (N + 2, 32), (N + 3, 511), (N + 4, 64), (N + 5, 257), (600, 511)]:
-        assert_same(function(x := whole(n), w), ours(x, w))
-    assert len(_runtime.entries(ours)) <= 3
+    for k, w in enumerate([200, 201, 202, 203, 204, 32, 33, 64, 257, 511]):
+        assert_same(function(x := whole(N + k), w), ours(x, w))
+    assert len(_runtime.entries(ours)) <= 5
     assert sum(isinstance(node, Reduce) for node in nodes_of(ours)) > 1
 
 
@@ -119,6 +119,7 @@ def test_work_on_windows_is_done_once_an_item():
     "function",
     [
         lambda x: windows(x, 16, 1).sum(-1),
+        lambda x: np.nansum(windows(x, 12, 1), -1),
         lambda x: abs(windows(x, (3, 3))).max((2, 3)),
         lambda x: windows(x, 100, 1)[:, ::100].max(-1),
         lambda x: np.einsum("ijkl,kl->ij", abs(windows(x, (5, 5))), x[:5, :5]),

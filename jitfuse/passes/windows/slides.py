@@ -93,7 +93,8 @@ def track_of(graph: Graph, node: Node, shape: Shape, slides: Sequence[Slide]) ->
         return node
     source, mapping = _source(node, shape)
     variables, track = ix.axis_vars(shape), track_shape(shape, slides)
-    first, moved = dict(zip(variables, ix.axes(track))), [0] * len(mapping)
+    first = dict(zip(variables, ix.axes(track)))
+    moved: list[ix.Index] = [0] * len(mapping)
     for slide in slides:
         across, within = (_direction(mapping, variables[axis]) for axis in (slide.corner, slide.tap))
         if (
