@@ -79,14 +79,23 @@ def _runs(
     return Runs(tuple(graph.reindex(part, shape, mapping) if part.shape else part for part in summary), taps)
 
 
+def _groups(runs: ix.Extent) -> list[tuple[int, Shape]]:
+    """Return the first run and the taps of each group in which to fold some runs. Many are added in fours first."""
+    if not isinstance(runs, int) or runs <= _RADIX:
+        return [(0, (runs,))] if ix.most(runs) else []
+    fours, rest = divmod(runs, 4)
+    return [(4 * fours, (rest,))] * (rest > 0) + [(0, (fours, 2, 2))]
+
+
 def summarised(graph: Graph, summary: Summary, slides: Sequence[Slide], merge: Merge) -> Summary:
     """Return the summary of each window, from that of each item of the track."""
     for slide in slides:
         levels, pieces, left = _levels(slide.width), [], slide.width
         for level, above in zip(levels, [*levels[1:], None]):
             left -= level.taken * level.width
-            if ix.most(level.taken):
-                pieces.append(_runs(graph, summary, slide, level.width, (level.taken,), left, slide.count))
+            for skipped, taps in _groups(level.taken):
+                start = left + skipped * level.width
+                pieces.append(_runs(graph, summary, slide, level.width, taps, start, slide.count))
             if above:
                 pairs = (2,) * ((above.width // level.width).bit_length() - 1)  # so that a sum is pairwise
                 summary = merge(
