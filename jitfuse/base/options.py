@@ -26,6 +26,7 @@ SWITCHES = frozenset(
         "selection",
         "short_rows",
         "simplify",
+        "sliding_windows",
         "split_depth",
         "step_aside",
         "symbolic_sizes",
