@@ -143,7 +143,7 @@ def grouped(name: str, spelling: Callable[..., Any]) -> Workload:
 def workloads() -> Iterator[Workload]:
     for name in ("mean", "sum", "std", "max", "nanmean"):
         yield from (moving(name, width) for width in (SHORT, LONG))
-    yield from (moving("median", width, ITEMS // 50) for width in (SHORT, LONG))
+    yield from (moving("median", width, ITEMS // 5) for width in (SHORT, LONG))
     for name in loops.SKIPPING:
         yield from (skipping(name, axis) for axis in (0, 1))
     yield from (grouped("sum", group_sum), grouped("mean", group_mean), grouped("max", group_max))

@@ -85,7 +85,8 @@ def _compress(node: Native, flags: np.ndarray, items: np.ndarray) -> np.ndarray:
 
 
 def _unique(node: Native, items: np.ndarray) -> np.ndarray:
-    first, counts, inverse, joins_nan = map(bool, node.options)
+    flags: Any = map(bool, node.options)
+    first, counts, inverse, joins_nan = flags
     values, *extras = np.unique(items, first, inverse, True, equal_nan=joins_nan)
     extras = [*extras[:first], *([extras[-1]] if counts else []), *([extras[-2]] if inverse else [])]
     bits = values.astype(np.float64).view(np.int64) if items.dtype.kind == "f" else values

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from jitfuse.base.errors import InsideBuiltin
 from jitfuse.codegen.index import Index
-from jitfuse.ir.node import Contract, Elementwise, Host, Item, Node, Pure, Reduce, Reindex, Shape, Write
+from jitfuse.ir.node import Contract, Elementwise, Host, Item, Native, Node, Pure, Reduce, Reindex, Shape, Write
 from jitfuse.ir.regions import Branch, Repeat
 from jitfuse.target import costs
 
@@ -47,6 +47,9 @@ def _of_node(node: Node, value: Callable[[Index], int], calls: float) -> NumPyTi
             library_ns, fused_ns = max(items(node.shape) * depth * costs.MULTIPLY_ADD_NS, read_ns), 0.0
         case Item() if type(node.operands[0]) is Host:
             library_ns, fused_ns = items(node.shape) * costs.NATIVE_DRAW_NS, 0.0
+        case Native():  # NumPy's call has much Python around it, and one thread
+            share = items(node.operands[0].shape) / max(node.operands[0].most_items, 1)
+            library_ns = fused_ns = share * costs.node_ns(node) / 2 + costs.SMALL_NUMPY_CALL_NS
         case Pure() | Write() if not isinstance(node, Reindex):
             swept = node.operands[0] if isinstance(node, Reduce) else node
             count = items(node.region if isinstance(node, Write) else swept.shape)

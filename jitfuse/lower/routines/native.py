@@ -70,7 +70,7 @@ def _batch_axes(tensors: list[_Tensor], batch: int) -> list[_Axis]:
 
     def distance(axis: _Axis) -> float:
         slides = len(first.shape) == batch + 1 and ix.same_form(axis.strides[0], first.strides[-1])
-        return -1 if slides else abs(ix.typical(axis.strides[0])) or math.inf
+        return -1 if slides else abs(ix.offset_of(ix.typical(axis.strides[0]))) or math.inf
 
     axes = [_Axis(first.shape[at], tuple(tensor.strides[at] for tensor in tensors)) for at in range(batch)]
     merged: list[_Axis] = []
@@ -100,7 +100,7 @@ def lower_native(group: Group, node: Native | Compact, layouts: Layouts, cpu: Cp
     pairs = [
         (0, n)
         if type(n) is int
-        else (late.setdefault(n if type(n) is Address else Size(n), 1 + len(tensors) + len(late)), 0)
+        else (late.setdefault(n if isinstance(n, Address) else Size(n), 1 + len(tensors) + len(late)), 0)
         for n in numbers
     ]
     windows = [Window(Fixed(np.array(pairs, np.int64)))]

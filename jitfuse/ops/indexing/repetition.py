@@ -13,6 +13,7 @@ from jitfuse.codegen import index as ix
 from jitfuse.ir.node import Input, Order
 from jitfuse.ops.core import convert, primitives
 from jitfuse.ops.core.array import Array, Raw, new
+from jitfuse.ops.core.numeric import xp
 from jitfuse.ops.core.program import current
 from jitfuse.ops.core.registry import Method, implements
 from jitfuse.ops.dynamic import extents, scalar_code
@@ -191,7 +192,7 @@ def _repeated_by_counts(a: Array, counts: Array, axis: int) -> Array:
     current().exit_if(((counts < 0) | (counts > most)).any().node, "a count is negative, or too large for the plan")
     current().needs_long = ""  # the result may have any length
     shape = (extents.as_extent(counts.sum(), most),)
-    sources = np.searchsorted(primitives.scan("add", counts, 0), primitives.positions(shape, *ix.axes(shape)), "right")
+    sources = xp.searchsorted(primitives.scan("add", counts, 0), primitives.positions(shape, *ix.axes(shape)), "right")
     return Selection(a, {axis: sources}, axis).read()
 
 

@@ -17,7 +17,7 @@ from jitfuse.ir.node import Shape
 from jitfuse.ops.core import fp_errors, primitives
 from jitfuse.ops.core.array import Array
 from jitfuse.ops.core.native import native
-from jitfuse.ops.core.numeric import fresh, is_inexact, refuse
+from jitfuse.ops.core.numeric import fresh, is_inexact, refuse, xp
 from jitfuse.ops.core.primitives import cast
 from jitfuse.ops.core.registry import implements
 from jitfuse.ops.shapes.views import reshape
@@ -96,7 +96,7 @@ def slogdet(a: Array) -> Any:
     _order_of(a)
     sign, logarithm = _lapack("slogdet", [(a, 2)], [(), ()])
     fp_errors.watch_finite(logarithm := _real(logarithm))
-    return type(np.linalg.slogdet([[1]]))(sign, logarithm)
+    return type(xp.linalg.slogdet([[1]]))(sign, logarithm)
 
 
 def _triangle(which: str) -> str:
@@ -107,7 +107,7 @@ def _triangle(which: str) -> str:
 def eigh(a: Array, UPLO: str = "L") -> Any:
     n = _order_of(a)
     values, vectors = _lapack(f"eigh_{_triangle(UPLO)}", [(a, 2)], [(n,), (n, n)], _NO_EIGENVALUES)
-    return type(np.linalg.eigh([[1]]))(_real(values), vectors)
+    return type(xp.linalg.eigh([[1]]))(_real(values), vectors)
 
 
 @implements(np.linalg.eigvalsh)
@@ -124,7 +124,7 @@ def svd(a: Array, full_matrices: bool = True, compute_uv: bool = True) -> Any:
         return _real(*_lapack("svd", [(a, 2)], [(k,)], failure))
     name, shapes = ("svd_f", [(m, m), (k,), (n, n)]) if full_matrices else ("svd_s", [(m, k), (k,), (k, n)])
     u, s, vh = _lapack(name, [(a, 2)], shapes, failure)
-    return type(np.linalg.svd([[1]]))(u, _real(s), vh)
+    return type(xp.linalg.svd([[1]]))(u, _real(s), vh)
 
 
 @implements(np.linalg.svdvals)

@@ -83,7 +83,7 @@ def _median(skips_nan: bool, a: Array, axis: Any = None, *, keepdims: bool = Fal
     if rows.skips_nan and dtype != wide:
         raise Unsupported("nanmedian of 16-bit floats")
     if not rows.skips_nan and type(rows.length) is int and rows.length % 2:
-        middle = cast(*rows.at(count // 2), wide) + 0
+        middle = cast(rows.at(count // 2)[0], wide) + 0
     else:
         low, high = (cast(item, wide) for item in rows.at((count - 1) // 2, count // 2))
         is_single = count % 2 == 1
