@@ -4,7 +4,7 @@
 |---|---|---|
 | sort, argsort | (n) to a slice (m) of the sorted row, or of its order | the slice's start, whether it is stable |
 | partition, argpartition | likewise | the slice's start, then each rank |
-| select | (n), and ranks (r), to the items (r) at those ranks of the sorted row | |
+| select | (n), and ranks (r), to the items (r) at those ranks of the sorted row | see below |
 | reduceat | (n), and starts (k), to the reductions (k) by `ufunc` | |
 | transform | (n), and a factor (), to the Fourier transform (m) by `ufunc` | |
 | lapack | the operands of `ufunc`, to its result, or to all its `parts` end to end | |
@@ -14,6 +14,7 @@
 
 The last three have no batch. Ranks and starts are clamped. Values in int64 are integers, or the bits of a float64.
 The extras are the first positions, the counts and the inverse.
+A selection with options gives the very zero that `np.quantile` finds: they say if it interpolates, and if it skips NaN.
 """
 
 from __future__ import annotations
@@ -45,7 +46,19 @@ def _ordered(node: Native, rows: np.ndarray) -> np.ndarray:
 
 
 def _select(node: Native, rows: np.ndarray, ranks: np.ndarray) -> Any:
-    return np.take_along_axis(np.sort(rows), ranks.clip(0, rows.shape[-1] - 1), -1) if rows.size else 0
+    if not rows.size:
+        return 0
+    result = np.take_along_axis(np.sort(rows), ranks := ranks.clip(0, rows.shape[-1] - 1), -1)
+    has_zero = (result == 0).any(-1) & bool(node.options) & (rows.dtype.kind == "f")
+    for index in map(tuple, np.argwhere(has_zero)) if has_zero.any() and np.signbit(rows[rows == 0]).any() else ():
+        interpolates, skips_nan = node.options
+        is_gap = np.isnan(row := rows[index]) & bool(skips_nan)
+        items = row[: len(row) - is_gap.sum()].copy()
+        items[is_gap[: len(items)]] = row[len(items) :][~is_gap[len(items) :]]
+        result[index] = np.partition(items, [*(own := ranks[index].clip(0, len(items) - 1)), -1, *[0] * interpolates])[
+            own
+        ]
+    return result
 
 
 def _reduceat(node: Native, rows: np.ndarray, starts: np.ndarray) -> np.ndarray:

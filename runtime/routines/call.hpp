@@ -175,7 +175,9 @@ bool with_common_type(const Tensor& tensor, const Work& work) {
 // NumPy's own sorts, for consecutive items. NaN sorts last.
 void sort_items(int type, void* items, int64_t count, bool is_stable = false);
 void argsort_items(int type, const void* items, int64_t* order, int64_t count, bool is_stable = false);
-// Finds those, and gives false if this NumPy has none to offer.
+// For the thread that runs the plan alone, as it takes the GIL.
+void partition_items(int type, void* items, int64_t count, const int64_t* ranks, int64_t rank_count);
+// Finds NumPy's sorts, and gives false if this NumPy has none to offer.
 bool find_sorts();
 
 const VectorLoops* loops_of_at_most(int64_t bytes);

@@ -47,11 +47,51 @@ private:
     const Tensor &source_, &ranks_, &result_;
 };
 
-}  // namespace
+// Which of two zeros stands at a rank is the affair of NumPy's partition, so that is run on a row where it matters,
+// with the items and the ranks that `np.quantile` gives it.
+template <typename T>
+void settle_zeros(const Call& call) {
+    const Tensor &source = call.tensors[0], &ranks = call.tensors[1], &result = call.tensors[2];
+    const bool interpolates = call.options[0], skips_nan = call.options[1];
+    const auto has_tie = [&](const Row& row) {
+        bool is_zero = false, has_zero[2] = {};
+        for (int64_t at = 0; at < ranks.length(); ++at) is_zero |= item_at<T>(row.data[2], at, result.strides[0]) == 0;
+        for (int64_t at = 0; is_zero && at < source.length(); ++at) {
+            const T item = item_at<T>(row.data[0], at, source.strides[0]);
+            has_zero[0] |= (item == 0) & !std::signbit(item);
+            has_zero[1] |= (item == 0) & std::signbit(item);
+        }
+        return has_zero[0] && has_zero[1];
+    };
+    std::atomic<bool> has_any{false};
+    share(call.rows, 2, [&](int64_t begin, int64_t end) {
+        call.each_row(begin, end, [&](const Row& row) {
+            if (!has_any.load(std::memory_order_relaxed) && has_tie(row)) has_any = true;
+        });
+    });
+    if (!has_any) return;
+    const Buffer<T> items(source.length());
+    const Buffer<int64_t> kth(ranks.length() + 2);
+    call.each_row(0, call.rows, [&](const Row& row) {
+        if (!has_tie(row)) return;
+        copy_items(reinterpret_cast<char*>(items.data()), sizeof(T), row.data[0], source.strides[0], source.length(), sizeof(T));
+        int64_t count = source.length();
+        if (skips_nan) {  // the last numbers fill the gaps, in order
+            count -= std::count_if(items.data(), items.data() + count, [](T item) { return item != item; });
+            for (int64_t gap = 0, last = count; gap < count; ++gap) {
+                while (items[gap] != items[gap]) items[gap] = items[last++];
+            }
+        }
+        for (int64_t at = 0; at < ranks.length(); ++at) kth[at] = std::clamp<int64_t>(item_at<int64_t>(row.data[1], at, ranks.strides[0]), 0, count - 1);
+        kth[ranks.length()] = count - 1;
+        kth[ranks.length() + 1] = 0;
+        partition_items(source.type, items.data(), count, kth.data(), ranks.length() + 1 + interpolates);
+        for (int64_t at = 0; at < ranks.length(); ++at) item_at<T>(row.data[2], at, result.strides[0]) = items[kth[at]];
+    });
+}
 
-void select(const Call& call) {
+void select_in_rows(const Call& call) {
     const Tensor& source = call.tensors[0];
-    if (!source.length() || select_in_windows(call)) return;
     with_common_type(source, [&](auto type) {
         using T = decltype(type);
         const RankFinder<T> finder(call);
@@ -70,6 +110,16 @@ void select(const Call& call) {
             });
         });
     });
+}
+
+}  // namespace
+
+void select(const Call& call) {
+    const Tensor& source = call.tensors[0];
+    if (!source.length()) return;
+    if (!select_in_windows(call)) select_in_rows(call);
+    if (call.option_count && source.type == NPY_DOUBLE) settle_zeros<double>(call);
+    if (call.option_count && source.type == NPY_FLOAT) settle_zeros<float>(call);
 }
 
 }  // namespace jitfuse::routines

@@ -111,8 +111,26 @@ void sort_rows(const Call& call, bool gives_positions) {
     share(call.rows, sort_ns(call.tensors[0].length()), [&](int64_t begin, int64_t end) { call.each_row(begin, end, RowSorter(call, gives_positions)); });
 }
 
-// NumPy exports its partition only for array objects. That takes the GIL for a moment, and so the calling thread.
-// Nothing here has a destructor, as a daemon thread that asks for the GIL at exit is unwound without it.
+// NumPy exports its partition only for array objects. Those take the GIL for a moment, and so the plan's own thread.
+// The work gives false if it lacks memory. It must hold no Python object that has a destructor, since a daemon thread
+// that asks for the GIL at exit is unwound without it.
+template <typename Work>
+void with_gil(const Work& work) {
+    bool is_done = false;
+    auto task = [&] {
+        const PyGILState_STATE state = PyGILState_Ensure();
+        is_done = work();
+        PyErr_Clear();
+        PyGILState_Release(state);
+    };
+    stack::run_on_own(stack::Task(&task));
+    if (!is_done) throw std::bad_alloc();
+}
+
+PyArrayObject* vector_of(int type, const void* items, npy_intp count) {
+    return as_array(PyArray_SimpleNewFromData(1, &count, type, const_cast<void*>(items)));
+}
+
 bool partition_by_numpy(const Call& call, bool gives_positions) {
     const Tensor &source = call.tensors[0], &result = call.tensors[1];
     const auto array_of = [&](const Tensor& tensor, int flags) {
@@ -121,9 +139,7 @@ bool partition_by_numpy(const Call& call, bool gives_positions) {
         *std::copy_n(tensor.batch_strides, call.batch_ndim, strides) = tensor.strides[0];
         return as_array(PyArray_New(&PyArray_Type, call.batch_ndim + 1, shape, tensor.type, strides, tensor.data, 0, flags, nullptr));
     };
-    const PyGILState_STATE state = PyGILState_Ensure();
-    npy_intp count = call.option_count - 1;
-    PyArrayObject* const kth = as_array(PyArray_SimpleNewFromData(1, &count, NPY_INT64, const_cast<int64_t*>(call.options + 1)));
+    PyArrayObject* const kth = vector_of(NPY_INT64, call.options + 1, call.option_count - 1);
     PyArrayObject *const in = array_of(source, 0), *const out = array_of(result, NPY_ARRAY_WRITEABLE), *whole = nullptr;
     bool is_done = kth && in && out;
     if (is_done && !gives_positions && result.length() == source.length()) {
@@ -139,8 +155,6 @@ bool partition_by_numpy(const Call& call, bool gives_positions) {
         });
     }
     for (PyArrayObject* array : {kth, in, out, whole}) Py_XDECREF(array);
-    PyErr_Clear();
-    PyGILState_Release(state);
     return is_done;
 }
 
@@ -149,10 +163,7 @@ void partition_rows(const Call& call, bool gives_positions) {
     if (!call.tensors[1].length()) return;
     std::atomic<bool> has_tie{false};
     if (by_selection(call, gives_positions, false, [&](const Row&) { has_tie = true; }) && !has_tie) return;
-    bool is_done = false;
-    auto task = [&] { is_done = partition_by_numpy(call, gives_positions); };
-    stack::run_on_own(stack::Task(&task));
-    if (!is_done) throw std::bad_alloc();
+    with_gil([&] { return partition_by_numpy(call, gives_positions); });
 }
 
 }  // namespace
@@ -175,6 +186,16 @@ void sort_items(int type, void* items, int64_t count, bool is_stable) {
 void argsort_items(int type, const void* items, int64_t* order, int64_t count, bool is_stable) {
     std::iota(order, order + count, 0);
     if (count > 1 && functions[type]->argsort[kind_of(is_stable)](const_cast<void*>(items), order, count, nullptr) < 0) throw std::bad_alloc();
+}
+
+void partition_items(int type, void* items, int64_t count, const int64_t* ranks, int64_t rank_count) {
+    with_gil([&] {
+        PyArrayObject *const row = vector_of(type, items, count), *const kth = vector_of(NPY_INT64, ranks, rank_count);
+        const bool is_done = row && kth && !PyArray_Partition(row, kth, -1, NPY_INTROSELECT);
+        Py_XDECREF(row);
+        Py_XDECREF(kth);
+        return is_done;
+    });
 }
 
 void sort(const Call& call) { sort_rows(call, false); }

@@ -25,7 +25,7 @@ def _sort(g):
 
 
 def _statistic(g):
-    a = g.made("no_negative_zero", _filled(g, "iuf"))
+    a = _filled(g, "iuf")
     axis, nan = g.one_of(g.axis(a), g.axis(a), None), g.one_of("", "nan")
     if axis is not None and g.chance(0.3):
         width = min(g[a].shape[axis], g.one_of(3, 8, 33))
@@ -33,7 +33,7 @@ def _statistic(g):
     if nan and axis is not None and g[a].size > 300 * g[a].shape[axis]:  # NumPy takes them a row at a time
         raise Rejected
     q, method = g.one_of(0, 30, 50, 100, 12.5, [10, 80]), g.rng.choice(_METHODS)
-    result = g.one_of(f"np.{nan}median({a}, {axis})", f"np.{nan}percentile({a}, {q}, {axis}, method={method!r})")
+    result = g.one_of(f"np.{nan}median({a}, {axis}) + 0", f"np.{nan}percentile({a}, {q}, {axis}, method={method!r})")
     g.let(f"np.copy({result}, order='C')")
 
 

@@ -23,16 +23,21 @@ def hard(*shape, dtype=np.float64):
     noise = rng.standard_normal(shape)
     found = [noise * 1e6, np.rint(noise) + 0, noise * 0 + 3, np.sort(noise * 1e6, None).reshape(shape)]
     if np.dtype(dtype).kind == "f":
-        found += [np.rint(noise), np.where(noise > 1, np.nan, np.where(noise < -2, np.inf, noise)), noise * np.nan]
+        found += [
+            np.rint(noise),
+            np.where(rng.random(shape) < 0.2, np.nan, np.rint(noise)),
+            np.where(noise > 1, np.nan, np.where(noise < -2, np.inf, noise)),
+            noise * np.nan,
+        ]
     return [x.astype(dtype) for x in found]
 
 
-def check(function, calls, tidy=lambda result: result):
+def check(function, calls):
     """Compare each call, which one plan must serve, and return the routines that are not kept for rare rows."""
     compiled = jitfuse.compile(function, strict=True)
     for args in calls:
         with np.errstate(all="ignore"), warnings.catch_warnings(action="ignore", category=RuntimeWarning):
-            assert_same(tidy(attempt(function, *args)), tidy(attempt(compiled, *args)))
+            assert_same(attempt(function, *args), attempt(compiled, *args))
     assert len(reports(compiled)) == 1
     return [
         node for node in nodes_of(compiled) if isinstance(node, Compact | Native) and not getattr(node, "is_final", 0)
@@ -101,21 +106,18 @@ def test_a_view_of_a_copy_of_a_slice_keeps_its_strides():
     assert jitfuse.compile(function, strict=True)(x).strides == function(x).strides
 
 
-def without_zero_signs(results):
-    return [result + 0 for result in results]
-
-
 @pytest.mark.parametrize("shape", [(60_000,), (3, 999), (40, 30)])
 def test_quantiles(shape, any_width):
     def function(x):
         return (
-            np.median(x, -1),
-            np.nanmedian(x, -1),
+            np.median(x, -1) + 0,
+            np.nanmedian(x, -1) + 0,
+            np.nanquantile(x, 0.45, -1, method="lower"),
             np.nanpercentile(x, [0, 50, 51, 99], -1),
             np.quantile(x, EVERY, -1),
         )
 
-    check(function, [(x,) for x in hard(*shape)], without_zero_signs)
+    check(function, [(x,) for x in hard(*shape)])
 
 
 EVERY = np.linspace(0, 1, 9)
@@ -125,15 +127,15 @@ EVERY = np.linspace(0, 1, 9)
 def test_windows_are_read_in_place(width, dtype, any_width):
     def function(x):
         windows = sliding_window_view(x, width, 0)
-        return np.median(windows, -1), np.nanmedian(windows, -1)
+        return np.median(windows, -1) + 0, np.nanmedian(windows, -1) + 0
 
-    found = check(function, [(x,) for x in hard(width + 150, 2, dtype=dtype)], without_zero_signs)
+    found = check(function, [(x,) for x in hard(width + 150, 2, dtype=dtype)])
     assert found and all(node.operands[0].viewed.ndim == 2 for node in found)
 
 
 def test_short_rows_go_through_networks():
     def function(x):
-        return np.sort(x), np.argsort(x), np.argsort(x, stable=True), np.percentile(x, 40, 1) + 0
+        return np.sort(x), np.argsort(x), np.argsort(x, stable=True), np.percentile(x, 40, 1)
 
     assert not check(function, [(x,) for x in hard(70, 5)])
     assert len(steps(lambda x: np.sort(2 * x)[:, 1:-1].mean(1), rng.random((1000, 5)))) == 1

@@ -31,15 +31,17 @@ _RANKS_ARE_WIDE = np.lib.NumpyVersion(np.__version__) >= "2.4.1"
 class _Rows:
     """The items of an array over which a statistic is taken, along a last axis."""
 
-    def __init__(self, a: Array, axis: Any, skips_nan: bool) -> None:
-        self.a, self.skips_nan = a, skips_nan and is_inexact(a)
+    def __init__(self, a: Array, axis: Any, skips_nan: bool, shows_zeros: bool = False) -> None:
+        """If the result `shows_zeros` with their signs, the items are taken in NumPy's order."""
+        self.a, self.skips_nan, self.shows_zeros = a, skips_nan and is_inexact(a), shows_zeros
         self.axes = tuple(range(a.ndim)) if axis is None else normalize_axis_tuple(axis, a.ndim)
         if not self.axes or a.size == 0:
             raise Unsupported("an order statistic of nothing")
         self.kept = [k for k in range(a.ndim) if k not in self.axes]
         self.batch, self.length = tuple(a.shape[k] for k in self.kept), math.prod(a.shape[k] for k in self.axes)
         current().exit_if_below(self.length, 1, "an order statistic of nothing")
-        items = comparable(a).transpose([*self.kept, *(k for k in a.order_for("K") if k in self.axes)])
+        order = a.order_for("C" if shows_zeros else "K")
+        items = comparable(a).transpose([*self.kept, *(k for k in order if k in self.axes)])
         self.items = items if len(self.axes) == 1 else reshape(items, (*self.batch, self.length))
         self.count = convert.asarray(self.length)  # of the items that have a rank
         if self.skips_nan:
@@ -50,7 +52,9 @@ class _Rows:
         """Return the items at these ranks, which have one shape. NaN is last, and so is any item of a row of NaN."""
         width = ranks[0].shape[-1]
         joined = primitives.concatenate(ranks, ranks[0].ndim - 1)
-        found = native("select", [(self.items, 1), (joined, 1)], self.batch, joined.shape[-1:], self.items.dtype)
+        options = (int(len(ranks) > 1), int(self.skips_nan)) if self.shows_zeros else ()
+        operands = [(self.items, 1), (joined, 1)]
+        found = native("select", operands, self.batch, joined.shape[-1:], self.items.dtype, options)
         found = restored(found, self.a.dtype)
         return [found[..., at * width : (at + 1) * width] for at in range(len(ranks))]
 
@@ -157,7 +161,7 @@ def _quantile(
         raise Unsupported(f"quantiles of {a.dtype} with method={method!r}")
     if a.dtype == np.float32 and not (_RANKS_ARE_WIDE and (is_weak or (q.ndim and not skips_nan))):
         raise Unsupported("quantiles of float32, whose dtype or rounding depends on NaN or on the version of NumPy")
-    rows, share = _Rows(a, axis, skips_nan), _vector(q / whole if whole > 1 else q)
+    rows, share = _Rows(a, axis, skips_nan, is_inexact(a)), _vector(q / whole if whole > 1 else q)
     message = f"{'Percentiles' if whole > 1 else 'Quantiles'} must be in the range [0, {whole}]"
     refuse(~((share >= 0) & (share <= 1)), ValueError, message)
     count = cast(rows.count, np.float64)

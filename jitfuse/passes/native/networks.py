@@ -114,5 +114,5 @@ def as_network(old: Graph, new: Graph, node: Native, operands: list[Node]) -> No
     if node.op == "argsort":
         return network.positions(ranks, bool(node.options[1]))
     result = network.values(ranks)
-    shows_ties = node.op == "sort" and dtype.kind == "f" and not _is_only_summed(old, node)
+    shows_ties = bool(node.options) and dtype.kind == "f" and not _is_only_summed(old, node)
     return network.unless(network.negative_zeros(), result) if shows_ties else result
