@@ -6,7 +6,7 @@ import dataclasses
 import functools
 import operator
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from dataclasses import field
 
 from jitfuse.codegen import access, builder, folds, pages
@@ -173,7 +173,9 @@ class Emitter:
                 return self._store(dataclasses.replace(store, mask=""))
         value, stride = self.values[store.value].spread(self.lanes), self._stride(store.address)
         mask = self.live if wanted is None else self.narrowed(wanted)
-        if row := self._scratch_row(store):
+        if store.op:
+            self._combine(store, value, mask)
+        elif row := self._scratch_row(store):
             row.store(value)
         elif mask is not None and stride == 1:
             self._first(store).store_where(mask, value)
@@ -188,6 +190,13 @@ class Emitter:
             assert stride or self.lanes == 1, f"every lane stores to {store}"
             access.store(self._first(store), stride or 1, value, store.streaming and self.lanes == self.full_lanes)
 
+    def _combine(self, store: Store, value: Vec, mask: Vec | None) -> None:
+        places = self.index(store.address)
+        for lane in range(self.lanes):
+            with nullcontext() if mask is None else self.fn.when(mask.lane(lane)):
+                item = self.pointers[store.buffer].at(places.lane(lane))
+                item.store(compute(store.op, store.buffer.dtype, item.load(), value.lane(lane)))
+
     def _neighbours(self, body: Body) -> dict[Load | Store, list]:
         if self.vector_var is None or self.lanes == 1 or self.active is not None or self.mask is not None:
             return {}
@@ -195,7 +204,8 @@ class Emitter:
         regular = [
             s for s in body if isinstance(s, Load | Store) and known >= {v.text for v in ix.variables(s.address)}
         ]
-        regular = [s for s in regular if self._stride(s.address) is not None and not (isinstance(s, Store) and s.mask)]
+        regular = [s for s in regular if self._stride(s.address) is not None]
+        regular = [s for s in regular if not (isinstance(s, Store) and (s.mask or s.op))]
         sets: list[list] = access.neighbours([s for s in regular if isinstance(s, Load)], self.vector_var, self.lanes)
         sets += access.neighbours([s for s in regular if isinstance(s, Store)], self.vector_var, self.lanes)
         return {member: members for members in sets for member in members}

@@ -100,10 +100,11 @@ class Store:
     value: str
     streaming: bool = False  # past the caches; the buffer is then aligned to a vector
     mask: str = ""  # a bool value; where it is false, the item is not touched
+    op: str = ""  # combines the old item with the value. Lanes take turns at that, so they may share an address
 
     def __str__(self) -> str:
         notes = (f" where {self.mask}" if self.mask else "") + (" streaming" if self.streaming else "")
-        return f"{self.buffer.name}[{self.address}] = {self.value}{notes}"
+        return f"{self.buffer.name}[{self.address}] {self.op}= {self.value}{notes}"
 
 
 @record
@@ -208,7 +209,7 @@ class Callback:
 class Loop:
     var: Var
     body: Body
-    ordered: bool = False  # its turns depend on one another
+    ordered: bool = False  # its turns depend on one another. It has lanes only if all its stores combine
     lanes: int = 1  # turns done at once, in vectors. Of loops inside one another, at most one has several
     share: tuple[Index, Index] | None = None  # (k, n): only the k-th of n nearly equal stretches of the turns
     count: Index | None = None  # the number of turns, if `var` is a symbol, whose own extent is only a bound

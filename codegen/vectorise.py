@@ -28,11 +28,16 @@ _TURNS_ENOUGH_TO_SHARE = 16
 _LONG_LOOP = 128
 
 
+def _likely(extent: ix.Extent) -> int:
+    if isinstance(extent, int):
+        return extent
+    if any(symbol.usual is not None for symbol in ix.symbols(extent)):
+        return max(ix.estimate(extent), 1)
+    return max(ix.most(extent) - 1, 0) // 2 + 1
+
+
 def _turns(loop: Loop) -> float:
-    extent = loop.extent if isinstance(loop.extent, int) else loop.var.high // 2 + 1
-    if any(symbol.usual is not None for symbol in ix.symbols(loop.extent)):
-        extent = max(ix.estimate(loop.extent), 1)
-    return extent / (loop.share[1] if loop.share and isinstance(loop.share[1], int) else 1)
+    return _likely(loop.extent) / (_likely(loop.share[1]) if loop.share and ix.is_size(loop.share[1]) else 1)
 
 
 def _varying(loop: Loop) -> tuple[set[str], list[Statement]]:
@@ -61,13 +66,17 @@ def _itemsize(statement: Statement) -> int:
 def _plain_cost(statement: Statement) -> float:
     if isinstance(statement, Compute | Fold):
         return 4 if statement.op.startswith("arg") else instructions_of(statement.op, statement.dtype)
-    return 0 if isinstance(statement, Immediate) else 1
+    return 0 if isinstance(statement, Immediate) else 1 + _combines(statement)
+
+
+def _combines(statement: Statement) -> bool:
+    return isinstance(statement, Store) and bool(statement.op)
 
 
 def _access_cost(statement: Load | Store, var: ix.Var, varying: set[str], width: int) -> float:
     picked = any(v != var and v.text in varying for v in ix.variables(statement.address))
     stride = None if picked else ix.stride(statement.address, var)
-    if not isinstance(stride, int):
+    if not isinstance(stride, int) or _combines(statement):
         return 3.0 * width
     if abs(stride) <= 1:
         return 1 + (stride < 0)
@@ -128,8 +137,14 @@ def vectorise(body: Body, cpu: Cpu) -> tuple[Body, float]:
     return tuple(statements), total
 
 
+def _only_combines(loop: Loop) -> bool:
+    """Return whether a loop's stores all combine and stand in its own body, so that lanes keep them in order."""
+    stores = [statement for statement in walk(loop.body) if isinstance(statement, Store)]
+    return bool(stores) and all(store.op and store in loop.body for store in stores)
+
+
 def _may_be_vector(loop: Loop) -> bool:
-    if loop.ordered or loop.var.extent == 1:
+    if (loop.ordered and not _only_combines(loop)) or loop.var.extent == 1:
         return False
     inner = [statement for statement in walk(loop.body) if isinstance(statement, Loop)]
     scratch = [s.buffer.scratch for nested in inner for s in nested.body if isinstance(s, Store)]

@@ -129,7 +129,7 @@ class Expressions:
         values = [self._operand(node.operands[1], site, part) for part in _parts(node)]
         mask = self._operand(node.mask, site) if node.mask else None
         return [
-            Sink(*self._place(node, index, part), value, site.loops, op, repeats, mask=mask)
+            Sink(*self._place(node, index, part), value, site.loops, op, repeats, mask=mask, is_scattered=may_repeat)
             for part, value in enumerate(values)
         ]
 

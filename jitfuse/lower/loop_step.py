@@ -20,6 +20,7 @@ from jitfuse.codegen.properties import cached_property
 from jitfuse.ir.node import Node, Scan, Scatter, Write
 from jitfuse.ir.strides import Layouts
 from jitfuse.ir.symbols import is_concrete
+from jitfuse.lower import scatters
 from jitfuse.lower import sinks as nests
 from jitfuse.lower.expressions import Expressions
 from jitfuse.lower.reductions import Reducer
@@ -53,12 +54,13 @@ def _phases(group: Group, expressions: Expressions, reducer: Reducer) -> list[li
     terms = expressions.terms
     sinks = [sink for root in reversed(group.roots) for sink in expressions.sinks(root)]
     reduced = {expressions.buffers[expressions.layouts.memory[root.node]] for root in group.roots if root.accumulates}
+    tables = scatters.table_sizes(group, expressions.layouts, expressions.buffers)
     sinks = nests.merge_loops(terms, nests.divide_loops(terms, sinks))
     if all(not isinstance(root.node, Scatter | Scan) for root in group.roots):
         sinks = jam_rows(terms, sinks)
     sinks = nests.unroll_short_loops(terms, sinks)
     sinks = tile(terms, sinks)
-    sinks = reducer.lower(sinks, lambda sink: sink.buffer in reduced)
+    sinks = reducer.lower(sinks, lambda sink: sink.buffer in reduced, tables)
     sinks = [piece for sink in sinks for piece in _peel_scan(terms, sink)]
     sinks = nests.EdgeSplitter(terms, sinks).split(sinks)
     once = (ix.Var("once", 1),)  # a loop, so that one thread alone does it

@@ -5,12 +5,14 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import replace
+from typing import cast
 
 import numpy as np
 
 from jitfuse.codegen import index as ix
 from jitfuse.codegen.folds import identity
 from jitfuse.codegen.loops import Buffer
+from jitfuse.lower import scatters
 from jitfuse.lower import sinks as nests
 from jitfuse.lower.sinks import Chunked, Sink
 from jitfuse.lower.terms import BOOL, I64, Substitution, Term, Terms, reachable
@@ -109,19 +111,26 @@ class Reducer:
         self.terms, self.temporary = terms, temporary
         self.finish: list[Sink] = []
 
-    def lower(self, sinks: list[Sink], reducing: Callable[[Sink], bool]) -> list[Sink]:
-        outer = next(
-            (sink.loops[0] for sink in sinks if reducing(sink) and sink.ordered.intersection(sink.loops[:1])), None
-        )
-        chunk = None
-        if outer and not isinstance(outer, Short) and (count := _chunk_count(sinks, outer)) > 1:
+    def lower(self, sinks: list[Sink], reducing: Callable[[Sink], bool], tables: scatters.Sizes) -> list[Sink]:
+        """Return the sinks of the first phase. `tables` has the buffers whose scatters may be cut into chunks."""
+        folding = (sink for sink in sinks if reducing(sink) or sink.is_scattered)
+        outer = next((sink.loops[0] for sink in folding if sink.ordered.intersection(sink.loops[:1])), None)
+        clears: list[Sink] = []  # first, and outermost first: loops run in the order of the first sink of each
+        chunk, count = None, cast(ix.Extent, 1)
+        if outer and not isinstance(outer, Short):
+            is_scatter = any(sink.is_scattered for sink in sinks)
+            count = scatters.chunk_count(sinks, outer, tables) if is_scatter else _chunk_count(sinks, outer)
+        if outer and ix.most(count) > 1:
             chunk = ix.Var("chunk", count)
             # A piece of a loop has other stretches than the whole, so it would overwrite what other chunks still read.
             summed = reachable(sink.term for sink in sinks if reducing(sink))
             may_split = {term.data for term in summed if term.op == "load"}.isdisjoint(sink.buffer for sink in sinks)
             stretch = Chunked(f"{outer}c", outer.extent, chunk, may_split)
             sinks = nests.changed(self.terms, sinks, {outer: stretch.index}, {outer: [stretch]})
-        clears: list[Sink] = []  # first, and outermost first: loops run in the order of the first sink of each
+            for buffer, size in tables.items():
+                clear, sinks, total = scatters.privatised(self.terms, sinks, buffer, size, chunk, self.temporary)
+                clears.append(clear)
+                self.finish.append(total)
         result: list[Sink] = []
         for sink in sinks:
             chunked = chunk and sink.loops and isinstance(sink.loops[0], Chunked)
@@ -145,7 +154,7 @@ class Reducer:
             position = position * var.extent + var.index
         row = -(-_count(kept) // 16) * 16  # so that no two threads write to one cache line
         address = chunk.index * row + position
-        partial = self.temporary(sink.buffer.dtype, chunk.extent * row)
+        partial = self.temporary(sink.buffer.dtype, ix.most(chunk.extent) * row)
         parts = [replace(sink, buffer=partial, address=address)]
         if sink.op.startswith("arg"):
             extremes = self.temporary(sink.term.dtype, chunk.extent * row)

@@ -163,6 +163,8 @@ class _Scheduler:
         mask = names[sink.mask] if sink.mask else ""
         if not sink.op:
             return [Store(sink.buffer, address, value, mask=mask)]
+        if sink.is_scattered and sink.ordered.intersection(sink.loops[-1:]):
+            return [Store(sink.buffer, address, value, mask=mask, op=sink.op)]
         old, new = self._name(), self._name()
         return [
             Load(old, sink.buffer, address if sink.previous is None else self._address(sink.previous, names)),

@@ -2,6 +2,7 @@
 
 from jitfuse.ops import draws, hosted
 from jitfuse.ops.core import convert
+from jitfuse.ops.counting import histograms, keyed, ufunc_at
 from jitfuse.ops.dynamic import data_sizes, union_calls
 from jitfuse.ops.elementwise import operators, pointwise, selecting, special, ufuncs
 from jitfuse.ops.indexing import repetition, searching, subscripts
@@ -19,8 +20,10 @@ __all__ = [
     "folds",
     "geometry",
     "grids",
+    "histograms",
     "hosted",
     "joining",
+    "keyed",
     "layers",
     "matmul",
     "medians",
@@ -35,6 +38,7 @@ __all__ = [
     "statistics",
     "subscripts",
     "tables",
+    "ufunc_at",
     "ufuncs",
     "union_calls",
     "views",

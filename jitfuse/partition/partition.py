@@ -54,6 +54,14 @@ class _Uses:
         return self.whole | {group for group, _ in self.sites}
 
 
+def _is_tally(root: Root) -> bool:
+    """Return whether a root combines a vector of values into the plan's own memory, at places that the data pick."""
+    node = root.node
+    if not isinstance(node, Scatter) or node.op == "copy" or node.visible or node.by_turns or node.distinct:
+        return False
+    return len(root.site.loops) == len(node.region) == len(sites.ordered_axes(node)) == 1
+
+
 class _Partitioner:
     def __init__(self, graph: Graph, options: Options) -> None:
         self.layouts = Layouts(graph)
@@ -203,10 +211,18 @@ class _Partitioner:
         alone = not group.is_loop or group.product or isinstance(group.roots[0].node, Scatter | Scan)
         return self.fuses and not alone and len(group.roots) < (_MOST_ROOTS if group.loops else _MOST_NUMBERS)
 
+    def _takes(self, group: Group, root: Root) -> bool:
+        """Return whether a group may store one more root. Tallies go only with one another, and with extremes."""
+        if not (group.roots and _is_tally(group.roots[0])):
+            return self._takes_roots(group) and not isinstance(root.node, Scatter)
+        is_extreme = root.accumulates and root.node.most_items == 1 and root.node.op in ("maximum", "minimum")
+        has_room = self.fuses and len(group.roots) < _MOST_ROOTS
+        return has_room and root.site.loops == group.loops and (is_extreme or _is_tally(root))
+
     def _companion(self, root: Root, position: int, first_user: Group | None) -> Group | None:
         """Return a group that runs before any use of the root, over the same loops and some of the same data."""
         node, loops = root.node, root.site.loops
-        if isinstance(node, Scatter | Scan):
+        if isinstance(node, Scatter | Scan) and not _is_tally(root):
             return None
         for group in reversed(self.groups[-_RECENT_GROUPS:]):
             if first_user and group.position >= first_user.position:
@@ -215,7 +231,7 @@ class _Partitioner:
             fits = loops == group.loops or (
                 common and loops[:common] == group.loops[:common] and self._is_row_wise(root, group)
             )
-            if not (fits and self._takes_roots(group) and self.legality.may_delay(node, position, group)):
+            if not (fits and self._takes(group, root) and self.legality.may_delay(node, position, group)):
                 continue
             if self.profit.shares_work(node, group.sources, root.site.executions) and not self._conflicts(root, group):
                 return group

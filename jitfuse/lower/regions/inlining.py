@@ -62,6 +62,15 @@ class Inliner:
         address = self._index(access.address)
         return home, address + offset if offset else address
 
+    def _combining(self, combine: Store) -> Iterator[Statement]:
+        (home, address), value = self._place(combine), self._name(combine.value)
+        mask = combine.mask and self._name(combine.mask)
+        if isinstance(home, Buffer):
+            yield Store(home, address, value, mask=mask, op=combine.op)
+            return
+        old, new = self._fresh("v"), self._fresh("v")
+        yield from (Read(old, home), Compute(new, home.dtype, combine.op, (old, value)), store(home, 0, new, mask))
+
     def body(self, body: Body) -> Iterator[Statement]:
         name = self._name
         for statement in body:
@@ -76,6 +85,8 @@ class Inliner:
                     yield replace(statement, name=name(statement.name), value=name(statement.value))
                 case Load():
                     yield load(name(statement.name), *self._place(statement))
+                case Store(op=op) if op:
+                    yield from self._combining(statement)
                 case Store():
                     yield store(*self._place(statement), name(statement.value), statement.mask and name(statement.mask))
                 case Loop() if ix.same_form(statement.extent, 1) and not statement.folds:

@@ -39,6 +39,7 @@ _FOR_ANY_EXTENT = {
     *_BROADCASTING, *_PRODUCTS, *_FILLS, *(getattr(np, name, None) for name in _FUNCTIONS.split()),
     *map(Method, _METHODS.split()), *map(Attribute, ("T", "real", "imag")), operator.getitem, operator.setitem,
     copy.copy, np.linalg.norm, np.cross,
+    np.bincount, np.histogram, np.histogram2d, np.histogramdd, np.histogram_bin_edges,
 }  # fmt: skip
 
 

@@ -11,10 +11,10 @@ import numpy as np
 from jitfuse.base.errors import NeedsFlow, Unsupported
 from jitfuse.codegen import index as ix
 from jitfuse.ir import layout
-from jitfuse.ops.core import convert, fp_errors, primitives
+from jitfuse.ops.core import convert, primitives
 from jitfuse.ops.core.array import Array, Raw, new
 from jitfuse.ops.core.program import CallersStorage, current
-from jitfuse.ops.core.registry import Member, Method, implements
+from jitfuse.ops.core.registry import Method, implements
 from jitfuse.ops.dynamic import extents
 from jitfuse.ops.indexing import keys
 from jitfuse.ops.indexing.repetition import resize
@@ -198,62 +198,3 @@ def unravel_index(indices: Array, shape: Any, order: str = "C") -> tuple[Array, 
         return tuple(coordinates)
     table = primitives.concatenate([coordinate[..., None] for coordinate in coordinates], indices.ndim)
     return tuple(table[..., axis] for axis in range(len(shape)))  # NumPy's too are the columns of one array
-
-
-_ON_BOOLS = {"add": "bitwise_or", "multiply": "bitwise_and", "logical_or": "bitwise_or", "logical_and": "bitwise_and"}
-
-
-def _operand_at(ufunc: np.ufunc, dtype: np.dtype, b: Raw) -> Array:
-    """Return `b` in the destination's dtype, if computing in that gives what NumPy gets by widening and narrowing."""
-    array = convert.asarray(b)
-    working = ufunc.resolve_dtypes((dtype, array.dtype, None))[0]
-    wraps = dtype.kind in "iu" and working.kind in "iu" and ufunc not in (np.maximum, np.minimum)
-    if dtype.char in "?bBhHiIlLqQfd" and (working == dtype or wraps):
-        return primitives.cast(array, dtype)
-    if dtype.char in "bBhHiIlLqQf" and working.kind == dtype.kind and (convert.is_number(b) or is_known(array)):
-        values = np.asarray(convert.static(array))
-        with np.errstate(all="ignore"):
-            if np.array_equal(values.astype(dtype), values):
-                return primitives.constant(values.astype(dtype))
-    raise Unsupported(f"{ufunc.__name__}.at on {dtype} with {array.dtype} values")
-
-
-def _define_at(ufunc: np.ufunc) -> None:
-    @implements(Member(ufunc, "at"))
-    def at(a: Raw, indices: Raw, b: Raw, /) -> None:
-        if type(a) is Array and not a.writeable:
-            raise Unsupported("ufunc.at on a read-only array, which NumPy writes to all the same")
-        a, op = _destination(a), ufunc.__name__
-        if op.startswith("logical") and (a.dtype != bool or convert.asarray(b).dtype != bool):
-            raise Unsupported(f"{op}.at on anything but bools")
-        selection = select(a, keys.parse_for(a, indices))
-        value = _operand_at(ufunc, a.dtype, b)
-        if value.ndim > len(selection.shape):
-            raise Unsupported("ufunc.at with values that have more axes than their destination")
-        if op == "subtract":
-            op, value = "add", primitives.elementwise("negative", value)
-        selection.write(value, _ON_BOOLS.get(op, op) if a.dtype == bool else op)
-        fp_errors.watch_finite(a)
-
-
-for _ufunc in (
-    np.add, np.subtract, np.multiply, np.maximum, np.minimum, np.bitwise_and, np.bitwise_or, np.bitwise_xor,
-    np.logical_and, np.logical_or,
-):  # fmt: skip
-    _define_at(_ufunc)
-
-
-@implements(np.bincount)
-def bincount(x: Array, /, weights: Array | None = None, minlength: int = 0) -> Array:
-    if x.ndim != 1 or x.dtype.kind not in "biu" or not x.size or x.dtype == np.uint64 or operator.index(minlength) < 0:
-        raise Unsupported("bincount of anything but a vector of integers")
-    if weights is not None and (weights.shape != x.shape or not np.can_cast(weights.dtype, np.float64)):
-        raise ValueError("the weights do not fit")
-    if is_known(x):
-        minlength = len(np.bincount(convert.static(x), minlength=minlength))
-    elif x.dtype.kind == "i" or minlength < (2 if x.dtype == bool else 256**x.itemsize):
-        raise NeedsFlow("bincount, which gives a length that depends on the data")
-    added = primitives.constant(1, np.intp) if weights is None else primitives.cast(weights, np.float64)
-    counts = primitives.filled((minlength,), primitives.constant(0, added.dtype))
-    Selection(counts, {0: primitives.cast(x, np.uint8) if x.dtype == bool else x}, 0).write(added, "add")
-    return counts

@@ -1,0 +1,97 @@
+"""Cuts a long scatter that combines into chunks for the threads. Each fills a table of its own, and those are folded.
+
+The number of chunks follows from the sizes alone, so the number of threads changes no bit of a sum.
+"""
+
+from __future__ import annotations
+
+import functools
+import math
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
+from typing import TypeAlias
+
+import numpy as np
+
+from jitfuse.codegen import index as ix
+from jitfuse.codegen.cpu import CACHE_LINE
+from jitfuse.codegen.folds import identity
+from jitfuse.codegen.loops import Buffer
+from jitfuse.ir import layout
+from jitfuse.ir.node import Node, Scatter
+from jitfuse.ir.strides import Layouts
+from jitfuse.lower.sinks import Sink
+from jitfuse.lower.terms import BOOL, Terms, reachable
+from jitfuse.partition.group import Group
+from jitfuse.target import costs
+
+Sizes: TypeAlias = Mapping[Buffer, ix.Extent]  # the number of items in each table
+
+# For each number of chunks, the values that each chunk must have for one item of its table.
+_VALUES_AN_ITEM = {2: 2, 4: 4, 8: 8, 16: 16, 32: 32, 64: 64}
+_INSTRUCTIONS_A_VALUE = 2  # to combine it with an item, which vectors do not help
+_LANES = 4  # that share each other instruction
+
+
+def _may_regroup(node: Scatter, layouts: Layouts) -> bool:
+    """Return whether a scatter fills memory with no gaps, and gives the same in any grouping, but for rounding."""
+    if node.op == "copy" or node.by_turns or (node.op == "multiply" and node.dtype.kind == "f"):
+        return False
+    dense = layout.dense_strides(node.shape, layouts.order(node))
+    return all(ix.same_form(n, 1) or ix.same_form(a, b) for n, a, b in zip(node.shape, layouts.strides[node], dense))
+
+
+def table_sizes(group: Group, layouts: Layouts, buffers: Mapping[Node, Buffer]) -> Sizes:
+    """Return the tables of a group's scatters, or none unless all of those may be cut into chunks."""
+    nodes = [root.node for root in group.roots if isinstance(root.node, Scatter)]
+    if not all(_may_regroup(node, layouts) for node in nodes):
+        return {}
+    return {buffers[layouts.memory[node]]: node.size for node in nodes}
+
+
+def chunk_count(sinks: Sequence[Sink], outer: ix.Var, tables: Sizes) -> ix.Extent:
+    """Return the number of chunks, which is a power of two, as an expression of the sizes."""
+    scattered = [sink for sink in sinks if sink.is_scattered]
+    if not tables or any(sink.loops[:1] != (outer,) for sink in sinks):
+        return 1
+    values: ix.Index = sum(math.prod(var.extent for var in sink.loops) for sink in scattered)
+    items: ix.Index = sum(tables.values())
+    shared = sum(term.instructions for term in reachable(need for sink in sinks for need in sink.needs))
+    each_ns = (_INSTRUCTIONS_A_VALUE + shared / _LANES / len(scattered)) * costs.INSTRUCTION_NS
+    least_values = math.ceil(costs.REDUCTION_CHUNK_NS / each_ns)
+    if ix.estimate(values) < 2 * least_values:
+        return 1
+    choices = (
+        count * ix.clamp(values + 1 - count * ix.maximum(share * items, least_values), 2)
+        for count, share in _VALUES_AN_ITEM.items()
+        if count <= ix.most(outer.extent)
+    )
+    return functools.reduce(ix.maximum, choices, 1)
+
+
+def privatised(
+    terms: Terms,
+    sinks: Sequence[Sink],
+    buffer: Buffer,
+    size: ix.Extent,
+    chunk: ix.Var,
+    temporary: Callable[[np.dtype, int], Buffer],
+) -> tuple[Sink, list[Sink], Sink]:
+    """Give each chunk a table in place of a buffer. Return what clears those, the new sinks, and what folds them."""
+    own, dtype = [sink for sink in sinks if sink.buffer == buffer], buffer.dtype
+    line = 2 * CACHE_LINE // dtype.itemsize  # neighbouring lines are fetched together, so threads must share no pair
+    row = (size + line - 1) // line * line
+    values = sum(math.prod(ix.most(var.extent) for var in sink.loops) for sink in sinks if sink.is_scattered)
+    most_chunks, most_items = ix.most(chunk.extent), ix.most(size)
+    room = min(most_chunks * most_items, max(most_items, values // min(_VALUES_AN_ITEM.values())))
+    partial, item = temporary(dtype, room + most_chunks * line), ix.Var(f"item_{size}", size)
+    op, start = own[0].op, chunk.index * row
+    nothing = terms.constant(identity(op, dtype), dtype)
+    clear = Sink(partial, start + item.index, nothing, (chunk, item))
+    moved = [replace(s, buffer=partial, address=start + s.address) if s.buffer == buffer else s for s in sinks]
+
+    total = terms.fold(op, chunk, terms.load(partial, clear.address))
+    bits = np.dtype(f"u{dtype.itemsize}")
+    compared = [terms.compute("bitcast", bits, term) if dtype.kind == "f" else term for term in (total, nothing)]
+    is_hit = terms.compute("not_equal", BOOL, *compared)  # another thread of the caller's may own the other items
+    return clear, moved, Sink(buffer, item.index, total, (item,), op, mask=is_hit)

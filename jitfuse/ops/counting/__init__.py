@@ -1,0 +1,1 @@
+"""Counting and grouping: totals at places that the data pick."""
