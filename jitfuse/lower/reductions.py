@@ -122,6 +122,7 @@ class Reducer:
             count = scatters.chunk_count(sinks, outer, tables) if is_scatter else _chunk_count(sinks, outer)
         if outer and ix.most(count) > 1:
             chunk = ix.Var("chunk", count)
+            self.finish += scatters.without_chunks(self.terms, sinks, outer, count)
             # A piece of a loop has other stretches than the whole, so it would overwrite what other chunks still read.
             summed = reachable(sink.term for sink in sinks if reducing(sink))
             may_split = {term.data for term in summed if term.op == "load"}.isdisjoint(sink.buffer for sink in sinks)

@@ -20,7 +20,7 @@ from jitfuse.codegen.loops import Buffer
 from jitfuse.ir import layout
 from jitfuse.ir.node import Node, Scatter
 from jitfuse.ir.strides import Layouts
-from jitfuse.lower.sinks import Sink
+from jitfuse.lower.sinks import Sink, changed
 from jitfuse.lower.terms import BOOL, Terms, reachable
 from jitfuse.partition.group import Group
 from jitfuse.target import costs
@@ -29,6 +29,7 @@ Sizes: TypeAlias = Mapping[Buffer, ix.Extent]  # the number of items in each tab
 
 # For each number of chunks, the values that each chunk must have for one item of its table.
 _VALUES_AN_ITEM = {2: 2, 4: 4, 8: 8, 16: 16, 32: 32, 64: 64}
+_LARGE_TABLE = 1 << 15  # items
 _INSTRUCTIONS_A_VALUE = 2  # to combine it with an item, which vectors do not help
 _LANES = 4  # that share each other instruction
 
@@ -50,7 +51,10 @@ def table_sizes(group: Group, layouts: Layouts, buffers: Mapping[Node, Buffer]) 
 
 
 def chunk_count(sinks: Sequence[Sink], outer: ix.Var, tables: Sizes) -> ix.Extent:
-    """Return the number of chunks, which is a power of two, as an expression of the sizes."""
+    """Return the number of chunks, which is a power of two, as an expression of the sizes.
+
+    It may come to 0, if the sizes may make a table so large that even one copy of it is too dear.
+    """
     scattered = [sink for sink in sinks if sink.is_scattered]
     if not tables or any(sink.loops[:1] != (outer,) for sink in sinks):
         return 1
@@ -66,7 +70,20 @@ def chunk_count(sinks: Sequence[Sink], outer: ix.Var, tables: Sizes) -> ix.Exten
         for count, share in _VALUES_AN_ITEM.items()
         if count <= ix.most(outer.extent)
     )
-    return functools.reduce(ix.maximum, choices, 1)
+    count = functools.reduce(ix.maximum, choices, 0)
+    if all(symbol.slot is not None for symbol in ix.symbols(items)) and ix.estimate(count) == 0:
+        return 1
+    may_do_without = len(scattered) == len(sinks) and ix.most(items) >= _LARGE_TABLE
+    return count if may_do_without else ix.maximum(count, 1)
+
+
+def without_chunks(terms: Terms, sinks: Sequence[Sink], outer: ix.Var, count: ix.Extent) -> list[Sink]:
+    """Return the sinks that do the whole scatter in its own table, on one thread, where there are no chunks."""
+    if ix.bounds(count)[0] > 0:
+        return []
+    whole = ix.Var(f"{outer}w", outer.extent * (1 - ix.minimum(count, 1)))
+    direct = changed(terms, sinks, {outer: whole.index}, {outer: [whole]})
+    return [replace(sink, loops=(ix.Var("once", 1), *sink.loops)) for sink in direct]
 
 
 def privatised(
@@ -83,8 +100,9 @@ def privatised(
     row = (size + line - 1) // line * line
     values = sum(math.prod(ix.most(var.extent) for var in sink.loops) for sink in sinks if sink.is_scattered)
     most_chunks, most_items = ix.most(chunk.extent), ix.most(size)
-    room = min(most_chunks * most_items, max(most_items, values // min(_VALUES_AN_ITEM.values())))
-    partial, item = temporary(dtype, room + most_chunks * line), ix.Var(f"item_{size}", size)
+    room = max(values // min(_VALUES_AN_ITEM.values()), most_items * min(ix.bounds(chunk.extent)[0], 1))
+    partial = temporary(dtype, min(room, most_chunks * most_items) + most_chunks * line)
+    item = ix.Var(f"item_{size}", size * ix.minimum(chunk.extent, 1))
     op, start = own[0].op, chunk.index * row
     nothing = terms.constant(identity(op, dtype), dtype)
     clear = Sink(partial, start + item.index, nothing, (chunk, item))

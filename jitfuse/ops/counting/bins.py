@@ -31,6 +31,8 @@ _MOST_LATE_BINS = 1 << 20
 # third of a bin.
 _LEAST_WIDTH = 32
 _MOST_UNEVENNESS = 0.25  # of given edges, in bins
+_FINEST_LOGARITHMIC_SCALE = 2.0**30  # bins for a factor of e
+_MOST_COMPARED_EDGES = 48  # each value is compared with all of so few
 
 
 class Bins(NamedTuple):
@@ -129,26 +131,36 @@ def even(x: Array, bins: Raw, limits: Raw, follows_values: bool) -> Bins:
     return Bins(edges, count, _by_nearest_edge(values, turns, count, edge_at), is_inside)
 
 
-def _nearly_even_places(x: Array, edges: Array) -> Array | None:
+def _nearly_even_places(x: Array, edges: Array, is_logarithmic: bool) -> Array | None:
     """Return the bin of each value, if the edges of the call being traced are nearly even. Python gets other calls."""
-    count = edges.size - 1
-    if current().is_from_data(count):
-        return None
-    origin, pick = cast(edges[0], np.float64), primitives.pick(0, edges.size)
-    scale = _as_number(count, origin.dtype) / (cast(edges[-1], np.float64) - origin)
 
-    def turns(values: Array) -> Array:
-        """This never falls as the values rise, so each value lies between its edges here too."""
-        return (cast(values, np.float64) - origin) * scale
+    def measured(values: Array) -> Array:
+        wide = cast(values, np.float64)
+        return elementwise("log", wide) if is_logarithmic else wide
 
     def edge_at(position: Array) -> Array:
         return primitives.gather(edges, x.shape, (pick.index,), {pick: cast(cast(position, np.int32), np.int64)})
 
-    is_even = (abs(turns(edges) - counting(edges.shape)) <= _MOST_UNEVENNESS).all()
+    count, pick, origin = edges.size - 1, primitives.pick(0, edges.size), measured(edges[0])
+    scale = _as_number(count, origin.dtype) / (measured(edges[-1]) - origin)
+    # Rounding never puts two values in the other order, and the errors of a logarithm are far less than a bin.
+    is_even = (abs((measured(edges) - origin) * scale - counting(edges.shape)) <= _MOST_UNEVENNESS).all() & (scale > 0)
+    is_even = is_even & (scale < _FINEST_LOGARITHMIC_SCALE) if is_logarithmic else is_even
     if not likely(is_even):
         return None
     current().leave_to_python((~is_even).node, "a histogram whose edges are no longer even")
-    return _by_nearest_edge(x, turns(x), count, edge_at)
+    return _by_nearest_edge(x, (measured(x) - origin) * scale, count, edge_at)
+
+
+def _places(x: Array, edges: Array) -> Array:
+    """Return the bin of each value, by the quickest way that suits the edges."""
+    is_few = ix.most(edges.size) <= _MOST_COMPARED_EDGES
+    for is_logarithmic in () if is_few or current().is_from_data(edges.size) else (False, True):
+        if (places := _nearly_even_places(x, edges, is_logarithmic)) is not None:
+            return places
+    if is_few:
+        return cast((x[..., None] >= edges[1:-1]).sum(-1), np.int32)
+    return cast(searchsorted(edges[1:-1], x, "right"), np.int32)
 
 
 def given(x: Array, bins: Any) -> Bins:
@@ -162,8 +174,5 @@ def given(x: Array, bins: Any) -> Bins:
         raise Unsupported("a histogram that mixes uint64 with signed integers")
     dtype = np.result_type(x.dtype, edges.dtype)
     values, table = cast(x, dtype), cast(edges, dtype)
-    places = _nearly_even_places(values, table)
-    if places is None:
-        program.leave_to_python((~(edges[:-1] <= edges[1:]).all()).node, "a histogram whose edges do not rise")
-        places = cast(searchsorted(table[1:-1], values, "right"), np.int32)
-    return Bins(edges, edges.size - 1, places, (values >= table[0]) & (values <= table[-1]))
+    program.leave_to_python((~(edges[:-1] <= edges[1:]).all()).node, "a histogram whose edges do not rise")
+    return Bins(edges, edges.size - 1, _places(values, table), (values >= table[0]) & (values <= table[-1]))

@@ -24,6 +24,7 @@ from jitfuse.ops.counting.bins import Bins
 from jitfuse.ops.counting.tally import in_step, tally
 
 _NUMPYS_BLOCK = 1 << 16  # it sums the integer weights of this many values as floats
+_LARGEST_WEIGHT = 2.0**970  # no running sum of these overflows
 
 
 def _int32(size: ix.Index) -> Array:
@@ -54,9 +55,7 @@ def _summands(weights: Array, are_even: bool) -> Array:
         raise Unsupported(f"a histogram with these bins and weights of {weights.dtype}")
     is_float = weights.dtype.kind == "f"
     if is_float != are_even and weights.size != 0:
-        most = (
-            np.finfo(np.float64).max / 2**50 if is_float else min(np.iinfo(weights.dtype).max, 2**53) // _NUMPYS_BLOCK
-        )
+        most = _LARGEST_WEIGHT if is_float else min(np.iinfo(weights.dtype).max, 2**53) // _NUMPYS_BLOCK
         is_tame = (abs(cast(weights, np.float64)) <= float(most)).all()
         current().leave_to_python((~is_tame).node, "a histogram with weights that are huge or not finite")
     return cast(weights, np.float64 if is_float else np.int64)
@@ -96,10 +95,9 @@ def _of_columns(
             raise TypeError("the weights are not real")
         *columns, weights = in_step(*columns, cast(weights, np.float64))
     dtype, axes = np.result_type(*(x.dtype for x in columns)), list[Bins]()
+    ranges = [None] * len(columns) if limits is None else _items(limits)
     with fp_errors.unwatched():
-        for x, own, ends in zip(
-            in_step(*columns), bins, [None] * len(columns) if limits is None else limits, strict=True
-        ):
+        for x, own, ends in zip(in_step(*columns), bins, ranges, strict=True):
             binning.require_real(x := cast(x, dtype))
             axes.append(binning.even(x, own, ends, False) if binning.is_count(own) else binning.given(x, own))
         shape, order = tuple(axis.count for axis in axes), layout.c_order(len(axes))

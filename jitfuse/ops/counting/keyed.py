@@ -11,9 +11,10 @@ import numpy as np
 from jitfuse.base.errors import NeedsFlow, Unsupported
 from jitfuse.codegen import index as ix
 from jitfuse.ir import layout
-from jitfuse.ir.node import Node, Reindex
-from jitfuse.ops.core import convert, primitives
+from jitfuse.ir.node import Reindex
+from jitfuse.ops.core import convert, fp_errors, primitives
 from jitfuse.ops.core.array import Array, Raw, new, result_order
+from jitfuse.ops.core.numeric import xp
 from jitfuse.ops.core.program import current
 from jitfuse.ops.core.registry import implements
 from jitfuse.ops.counting.tally import in_step, likely, tally
@@ -24,7 +25,7 @@ from jitfuse.ops.shapes.views import as_shape
 
 # A length that the data decide may be this many times the number of keys, and so much more. Python makes longer ones.
 _BINS_A_KEY, _SPARE_BINS = 4, 4096
-_LONGEST_SAMPLE = 1 << 22  # there is also room for twice the length of the call being traced, up to this one
+_LONGEST_SAMPLE = 1 << 22  # there is also room for somewhat more than the call being traced needs, up to this length
 
 
 def _identity(keys: Array) -> object:
@@ -33,49 +34,57 @@ def _identity(keys: Array) -> object:
     return (node.operands[0], str((node.shape, node.map))) if isinstance(node, Reindex) else node
 
 
-def _needed_length(keys: Array) -> Array:
-    """Return one more than the greatest key, 0 if there is none, and at least 2**62 if one is negative."""
-    program, name = current(), ("bins needed", _identity(keys))
+def _greatest(keys: Array) -> Array:
+    """Return the greatest key as a uint64, so that a negative one is greater than any other."""
+    program, name = current(), ("greatest key", _identity(keys))
     if not (known := program.has_added(name)):
-        unsigned = primitives.cast(keys, np.uint64)
-        greatest = primitives.reduce("maximum", unsigned, [0]).viewed((), [0])
-        greatest = primitives.elementwise("minimum", greatest, primitives.constant(2**62, np.uint64))
-        length = primitives.cast(greatest, np.int64) + 1
-        program.note_added(name, known := primitives.unless_empty(length, keys.size, primitives.constant(0)).node)
+        program.note_added(name, known := primitives.reduce("maximum", primitives.cast(keys, np.uint64), [0]).node)
     return new(known)
 
 
-def _require_at_most(needed: Array, length: ix.Extent) -> Node:
-    program, name = current(), ("bins suffice", needed.node, str(length))
-    if not (test := program.has_added(name)):
-        test = (needed > primitives.positions((), length)).node
+def _needed_length(greatest: Array, size: ix.Extent) -> Array:
+    """Return the length that so many keys need, which is huge if one of them is negative."""
+    length = primitives.cast(xp.minimum(greatest[0], 2**62), np.int64) + 1
+    return primitives.unless_empty(length, size, primitives.constant(0))
+
+
+def _require_room(keys: Array, length: ix.Extent) -> None:
+    program, name = current(), ("keys fit", _identity(keys), str(length))
+    if not program.has_added(name):
+        test = (_needed_length(_greatest(keys), keys.size) > primitives.positions((), length)).node
         program.leave_to_python(test, "bincount of a key that is negative, or greater than the plan has room for")
         program.note_added(name, test)
-    return test
 
 
-def _length(keys: Array, least: ix.Extent) -> ix.Extent:
-    """Return the length of the counts. It is `least` wherever that looks meant, since the shape is then known."""
+def _length_from_data(keys: Array, least: ix.Extent, most: int | None, sample: int) -> ix.Extent:
+    program = current()
+    assert program.sizes
+    unit = 1 << max(sample.bit_length() - 2, 0)  # a result that fills half of its room is handed over with no copy
+    seen = (sample // unit + 2) * unit if sample <= _LONGEST_SAMPLE else 0
+    room = ix.maximum(_BINS_A_KEY * program.sizes.upper(keys.size) + _SPARE_BINS, seen)
+    room = ix.maximum(ix.minimum(room, most) if most else room, least)
+    _require_room(keys, room)
+    length = xp.maximum(_needed_length(_greatest(keys), keys.size), primitives.positions((), least))
+    return extents.extent(length.node, room, ("bins", _identity(keys), str(least)))
+
+
+def _counts(keys: Array, weights: Array | None, least: ix.Extent) -> Array:
+    """Return the counts. Their length is `least` wherever that looks meant, since their shape is then known."""
     program = current()
     most = {"b": 2, "u": 256**keys.itemsize}.get(keys.dtype.kind)
     if most and ix.bounds(least)[0] >= most:
-        return least
+        return tally(keys, weights, least)
     if is_known(keys) and not program.is_from_data(least):
-        return len(np.bincount(convert.static(keys), minlength=least))
-    needed = _needed_length(keys)
-    sample = likely(needed)
-    if program.is_from_data(least) or (least > 1 and (sample is None or int(sample) <= least)):
-        _require_at_most(needed, least)
-        return least
+        return tally(keys, weights, len(np.bincount(convert.static(keys), minlength=least)))
+    greatest = likely(_greatest(keys))
+    sample = 0 if greatest is None else int(greatest[0]) + 1
+    if program.is_from_data(least) or (least > 1 and sample <= least):
+        counts = tally(keys, weights, least)
+        _require_room(keys, least)  # only now, so that the loop which counts can also find the greatest key
+        return counts
     if not program.control:
         raise NeedsFlow("bincount, which gives a length that depends on the data")
-    assert program.sizes and sample is not None
-    seen = 1 << int(sample).bit_length() + 1 if sample <= _LONGEST_SAMPLE else 0
-    room = ix.maximum(_BINS_A_KEY * program.sizes.upper(keys.size) + _SPARE_BINS, seen)
-    room = ix.maximum(ix.minimum(room, most) if most else room, least)
-    _require_at_most(needed, room)
-    length = primitives.elementwise("maximum", needed, primitives.positions((), least))
-    return extents.extent(length.node, room, ("bins", needed.node, str(least)))
+    return tally(keys, weights, _length_from_data(keys, least, most, sample))
 
 
 def _least_length(minlength: Raw) -> ix.Extent:
@@ -103,7 +112,8 @@ def bincount(x: Array, /, weights: Array | None = None, minlength: Raw = 0) -> A
         current().exit_if_below(x.size, 1, "bincount of no weights, whose sums NumPy gives as integers")
     if x.size == 0:
         return primitives.filled((least,), primitives.constant(0, np.intp))
-    return tally(x, weights, _length(x, least))
+    with fp_errors.unwatched():
+        return _counts(x, weights, least)
 
 
 def _coordinate(index: Array, extent: ix.Extent, mode: Any) -> Array:
