@@ -64,7 +64,8 @@ def _phases(group: Group, expressions: Expressions, reducer: Reducer) -> list[li
     sinks = [piece for sink in sinks for piece in _peel_scan(terms, sink)]
     sinks = nests.EdgeSplitter(terms, sinks).split(sinks)
     once = (ix.Var("once", 1),)  # a loop, so that one thread alone does it
-    return [[replace(sink, loops=sink.loops or once) for sink in phase] for phase in (sinks, reducer.finish) if phase]
+    phases = [map(scatters.without_vectors_if_far, phase) for phase in (sinks, reducer.finish) if phase]
+    return [[replace(sink, loops=sink.loops or once) for sink in phase] for phase in phases]
 
 
 def _normalised(body: Body, starts: dict[Buffer, int], buffers: dict[Buffer, Buffer]) -> Body:

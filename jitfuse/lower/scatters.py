@@ -1,4 +1,4 @@
-"""Cuts a long scatter that combines into chunks for the threads. Each fills a table of its own, and those are folded.
+"""Cuts a long scatter that combines into chunks for the threads. Each fills a table of its own, merged in order.
 
 The number of chunks follows from the sizes alone, so the number of threads changes no bit of a sum.
 """
@@ -20,7 +20,7 @@ from jitfuse.codegen.loops import Buffer
 from jitfuse.ir import layout
 from jitfuse.ir.node import Node, Scatter
 from jitfuse.ir.strides import Layouts
-from jitfuse.lower.sinks import Sink, changed
+from jitfuse.lower.sinks import Chunked, Sink, changed
 from jitfuse.lower.terms import BOOL, Terms, reachable
 from jitfuse.partition.group import Group
 from jitfuse.target import costs
@@ -30,6 +30,8 @@ Sizes: TypeAlias = Mapping[Buffer, ix.Extent]  # the number of items in each tab
 # For each number of chunks, the values that each chunk must have for one item of its table.
 _VALUES_AN_ITEM = {2: 2, 4: 4, 8: 8, 16: 16, 32: 32, 64: 64}
 _LARGE_TABLE = 1 << 15  # items
+_FAR_BYTES = 1 << 20  # of a table that does not stay in a core's own caches
+_FEW_INSTRUCTIONS = 12
 _INSTRUCTIONS_A_VALUE = 2  # to combine it with an item, which vectors do not help
 _LANES = 4  # that share each other instruction
 
@@ -86,6 +88,15 @@ def without_chunks(terms: Terms, sinks: Sequence[Sink], outer: ix.Var, count: ix
     return [replace(sink, loops=(ix.Var("once", 1), *sink.loops)) for sink in direct]
 
 
+def without_vectors_if_far(sink: Sink) -> Sink:
+    """Make a plain loop of a scatter that only waits for memory, since vectors keep fewer of its loads in flight."""
+    low, high = ix.bounds(sink.address)
+    if not sink.is_scattered or (high - low) * sink.buffer.dtype.itemsize < _FAR_BYTES:
+        return sink
+    is_light = sum(term.instructions for term in reachable(sink.needs)) <= _FEW_INSTRUCTIONS
+    return replace(sink, is_scattered=not is_light or any(isinstance(var, Chunked) for var in sink.loops))
+
+
 def privatised(
     terms: Terms,
     sinks: Sequence[Sink],
@@ -94,7 +105,7 @@ def privatised(
     chunk: ix.Var,
     temporary: Callable[[np.dtype, int], Buffer],
 ) -> tuple[Sink, list[Sink], Sink]:
-    """Give each chunk a table in place of a buffer. Return what clears those, the new sinks, and what folds them."""
+    """Give each chunk a table in place of a buffer. Return what clears those, the new sinks, and what merges them."""
     own, dtype = [sink for sink in sinks if sink.buffer == buffer], buffer.dtype
     line = 2 * CACHE_LINE // dtype.itemsize  # neighbouring lines are fetched together, so threads must share no pair
     row = (size + line - 1) // line * line
@@ -108,8 +119,8 @@ def privatised(
     clear = Sink(partial, start + item.index, nothing, (chunk, item))
     moved = [replace(s, buffer=partial, address=start + s.address) if s.buffer == buffer else s for s in sinks]
 
-    total = terms.fold(op, chunk, terms.load(partial, clear.address))
+    total = terms.load(partial, clear.address)
     bits = np.dtype(f"u{dtype.itemsize}")
     compared = [terms.compute("bitcast", bits, term) if dtype.kind == "f" else term for term in (total, nothing)]
     is_hit = terms.compute("not_equal", BOOL, *compared)  # another thread of the caller's may own the other items
-    return clear, moved, Sink(buffer, item.index, total, (item,), op, mask=is_hit)
+    return clear, moved, Sink(buffer, item.index, total, (item, chunk), op, frozenset([chunk]), mask=is_hit)

@@ -29,7 +29,7 @@ class Sink:
     ordered: frozenset[ix.Var] = frozenset()  # the loops whose turns may store to one address, or read the last one's
     previous: ix.Index | None = None
     mask: Term | None = None  # where this is false, nothing is stored
-    is_scattered: bool = False  # whether it is a scatter's, whose terms never read what it has stored
+    is_scattered: bool = False  # whether it is a scatter's whose terms may be computed ahead of its stores
 
     @property
     def needs(self) -> list[Term]:

@@ -20,6 +20,9 @@ CALLS = 3
 _STREAMING_BYTES = 16 * _runtime.SMALLEST_POOLED_BYTES  # only the pool aligns results
 _MINIATURE = {
     "lower.loop_step._BEYOND_OWN_CACHES": 4096,
+    "lower.scatters._FAR_BYTES": 1024,
+    "lower.scatters._LARGE_TABLE": 8,
+    "ops.counting.bins._MOST_COMPARED_EDGES": 3,
     "ops.dynamic.extents._LONGEST_INLINED_MASK": 1,
     "ops.indexing.searching._MANY_VALUES": 2,
     "partition.profit._CACHED_BYTES": 256,

@@ -10,7 +10,7 @@ import random
 import secrets
 
 import pytest
-from differential import branches, containers, extents, lists, loops, masks, paths, rows, state, streams
+from differential import branches, containers, counting, extents, lists, loops, masks, paths, rows, state, streams
 from differential.script import Script
 
 from jitfuse.frontend.flow.lists.planner import Lists
@@ -30,6 +30,7 @@ FAMILIES = {
     "extents": (extents, 15, "compiled", 0.7),
     "streams": (streams, 10, "plan", 0.4),
     "state": (state, 20, "plan", 0.4),
+    "counting": (counting, 12, "plan", 0.4),
 }
 IS_LONG = "JITFUSE_PROGRAMS" in os.environ
 MOST_FAILURES = 5

@@ -33,7 +33,8 @@ class SegmentUser(rolled.PlanUser, Protocol):
 
 
 def _compile(trace: SegmentUser, segment: Segment, inputs: tuple[Any, ...], wanted: Sequence[int]) -> Entry:
-    recorder = Recorder(segment, lambda: False, is_checked=bool(trace.error_state))
+    # A tape from planning may leave rare data to Python. NumPy then replays it, as where it would warn.
+    recorder = Recorder(segment, lambda: False, is_checked=bool(trace.error_state), allows_reruns=lambda: True)
     guards = Script(["function", *["input"] * len(inputs)])
     for slot, storage in recorder.program.inputs.items():
         if not storage.is_scalar and not is_writeable(storage.array):  # the tape does not say if it is frozen

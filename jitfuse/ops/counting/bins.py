@@ -15,7 +15,7 @@ import numpy as np
 from jitfuse.base.errors import NeedsFlow, Unsupported
 from jitfuse.codegen import index as ix
 from jitfuse.ops.core import convert, primitives
-from jitfuse.ops.core.array import Array, Operand, Raw
+from jitfuse.ops.core.array import Array, Operand, Raw, Weak
 from jitfuse.ops.core.numeric import xp
 from jitfuse.ops.core.primitives import cast, constant, elementwise, positions
 from jitfuse.ops.core.program import current
@@ -74,6 +74,12 @@ def _as_number(size: ix.Index, dtype: np.dtype) -> Array:
     return constant(size, dtype) if isinstance(size, int) else cast(positions((), size), dtype)
 
 
+def _fits(end: Operand, info: np.iinfo) -> bool:
+    if type(end) is Weak:
+        return end.within(info.min, info.max)
+    return type(end) is Array or info.min <= end <= info.max
+
+
 def _outer_edges(x: Array, limits: Raw) -> tuple[Operand, Operand]:
     """Return the first and the last edge, with the types that NumPy gives them."""
     if limits is None:
@@ -88,6 +94,8 @@ def _outer_edges(x: Array, limits: Raw) -> tuple[Operand, Operand]:
         require_real(convert.asarray(end))
         if type(end) is Array and end.ndim:
             raise Unsupported("a histogram whose range holds arrays")
+        if (dtype := convert.result_type(first, last)).kind in "iu" and not _fits(end, np.iinfo(dtype)):
+            raise Unsupported("a histogram with one end of its range beyond the dtype of the other")
     if {type(first), type(last)} <= {int, float} and first == last:
         return first - 0.5, last + 0.5
     return first, last

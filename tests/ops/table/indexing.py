@@ -81,13 +81,4 @@ CASES = [
     case(lambda x: (np.put(x, [0, 0], [1, 2]), np.add.at(x[None], [0, 0, -1], 1)), data()),
     raises(lambda x: np.take_along_axis(x, [0], 0), V),
     unsupported(lambda x: np.compress(x > 0, x), V),
-    case(lambda x, i, y: (np.add.at(x, i, y), np.subtract.at(x, (i, i), 1), np.multiply.at(x, S[:, i], 2)), M, ROWS, V),
-    case(lambda x, i: (np.maximum.at(x, i, x[:4]), np.minimum.at(x, [1, 1], [0, -9]), np.add.at(x, S[1:], 1)), V, ROWS),
-    case(lambda x, i: [f.at(x, i, i * 99) for f in (np.bitwise_or, np.bitwise_xor, np.bitwise_and)], BYTES, ROWS),
-    case(lambda x, i: [f.at(x, i, i > 0) for f in (np.logical_or, np.logical_and, np.add)], V > 0, ROWS),
-    case(lambda x, i: np.add.at(x, i, 0.5), V.astype(np.float32), ROWS),
-    unsupported(lambda x, i: np.add.at(x, i, 0.1), V.astype(np.float32), ROWS),
-    raises(lambda x, i: np.add.at(x, i, x), V, ROWS),
-    case(lambda x, b: (np.bincount([0, 3, 3, 1, 0, 3], x), np.bincount(b, minlength=256)), V, BYTES.view(np.uint8)),
-    unsupported(lambda i: np.bincount(i, minlength=99), abs(ROWS)),
 ]
