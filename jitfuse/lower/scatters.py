@@ -58,7 +58,7 @@ def chunk_count(sinks: Sequence[Sink], outer: ix.Var, tables: Sizes) -> ix.Exten
     It may come to 0, if the sizes may make a table so large that even one copy of it is too dear.
     """
     scattered = [sink for sink in sinks if sink.is_scattered]
-    if not tables or any(sink.loops[:1] != (outer,) for sink in sinks):
+    if not tables or ix.most(outer.extent) < 2 or any(sink.loops[:1] != (outer,) for sink in sinks):
         return 1
     values: ix.Index = sum(math.prod(var.extent for var in sink.loops) for sink in scattered)
     items: ix.Index = sum(tables.values())
@@ -72,7 +72,7 @@ def chunk_count(sinks: Sequence[Sink], outer: ix.Var, tables: Sizes) -> ix.Exten
         for count, share in _VALUES_AN_ITEM.items()
         if count <= ix.most(outer.extent)
     )
-    count = functools.reduce(ix.maximum, choices, 0)
+    count = functools.reduce(ix.maximum, choices)
     if all(symbol.slot is not None for symbol in ix.symbols(items)) and ix.estimate(count) == 0:
         return 1
     may_do_without = len(scattered) == len(sinks) and ix.most(items) >= _LARGE_TABLE
