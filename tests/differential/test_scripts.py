@@ -10,7 +10,20 @@ import random
 import secrets
 
 import pytest
-from differential import branches, containers, extents, lists, loops, masks, paths, rows, state, streams, windows
+from differential import (
+    branches,
+    containers,
+    counting,
+    extents,
+    lists,
+    loops,
+    masks,
+    paths,
+    rows,
+    state,
+    streams,
+    windows,
+)
 from differential.script import Script
 
 from jitfuse.frontend.flow.lists.planner import Lists
@@ -31,6 +44,7 @@ FAMILIES = {
     "streams": (streams, 10, "plan", 0.4),
     "windows": (windows, 8, "plan", 0.4),
     "state": (state, 20, "plan", 0.4),
+    "counting": (counting, 12, "plan", 0.4),
 }
 IS_LONG = "JITFUSE_PROGRAMS" in os.environ
 MOST_FAILURES = 5

@@ -286,7 +286,7 @@ def _flat(x: Array) -> Array:
 
 def _selected_count(mask: Array) -> ix.Index:
     count = primitives.reduce("add", primitives.cast(mask, np.int64), range(mask.ndim)).viewed((), [0] * mask.ndim)
-    return extent(count.node, mask.size, ("nonzero", _same_items(mask.node)))
+    return extent(count.node, mask.size, ("nonzero", same_items(mask.node)))
 
 
 def compressed(x: Array, mask: Array) -> Array:
@@ -303,13 +303,13 @@ def flat_nonzero(mask: Array) -> Array:
     if ix.most(size) <= _LONGEST_INLINED_MASK:
         table = _by_running_sum(_flat(mask))
     else:
-        if not (found := program.has_added(key := ("nonzero", _same_items(mask.node)))):
+        if not (found := program.has_added(key := ("nonzero", same_items(mask.node)))):
             program.note_added(key, found := program.graph.add(Compact([_flat(mask).node], (size + 1,), np.int64)))
         table = new(found)
     return table.reindexed((length,), [ix.minimum(1, size) + ix.axes((length,))[0]])
 
 
-def _same_items(node: Node) -> object:
+def same_items(node: Node) -> object:
     """Return a key that is the same for two arrays only if they are equal."""
     node = primitives.uncopied(node)
     return (node.operands[0], str((node.shape, node.map))) if isinstance(node, Reindex) else node
