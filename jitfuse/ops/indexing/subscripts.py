@@ -11,7 +11,7 @@ import numpy as np
 from jitfuse.base.errors import NeedsFlow, Unsupported
 from jitfuse.codegen import index as ix
 from jitfuse.ir import layout
-from jitfuse.ops.core import convert, primitives
+from jitfuse.ops.core import convert, fp_errors, primitives
 from jitfuse.ops.core.array import Array, Raw, new
 from jitfuse.ops.core.program import CallersStorage, current
 from jitfuse.ops.core.registry import Method, implements
