@@ -7,13 +7,16 @@ from jitfuse.ops.elementwise import operators, pointwise, selecting, special, uf
 from jitfuse.ops.indexing import repetition, searching, subscripts
 from jitfuse.ops.products import einsum, layers, matmul
 from jitfuse.ops.reductions import calculus, folds, geometry, medians, statistics
+from jitfuse.ops.scipy import box_filters, distances, linear_filters, signals
 from jitfuse.ops.shapes import creation, grids, joining, memory, metadata, tables, views
 
 __all__ = [
+    "box_filters",
     "calculus",
     "convert",
     "creation",
     "data_sizes",
+    "distances",
     "draws",
     "einsum",
     "folds",
@@ -22,6 +25,7 @@ __all__ = [
     "hosted",
     "joining",
     "layers",
+    "linear_filters",
     "matmul",
     "medians",
     "memory",
@@ -31,6 +35,7 @@ __all__ = [
     "repetition",
     "searching",
     "selecting",
+    "signals",
     "special",
     "statistics",
     "subscripts",
