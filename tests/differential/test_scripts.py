@@ -10,7 +10,7 @@ import random
 import secrets
 
 import pytest
-from differential import branches, containers, extents, lists, loops, masks, paths, rows, state, streams
+from differential import branches, containers, extents, filters, lists, loops, masks, paths, rows, state, streams
 from differential.script import Script
 
 from jitfuse.frontend.flow.lists.planner import Lists
@@ -29,6 +29,7 @@ FAMILIES = {
     "rows": (rows, 20, "compiled", 0.7),
     "extents": (extents, 15, "compiled", 0.7),
     "streams": (streams, 10, "plan", 0.4),
+    "filters": (filters, 8, "plan", 0.5),
     "state": (state, 20, "plan", 0.4),
 }
 IS_LONG = "JITFUSE_PROGRAMS" in os.environ

@@ -30,6 +30,7 @@ _SCIPY = [
     *_files("scipy/linalg/tests", "basic decomp_cholesky special_matrices"),
     *_files("scipy/ndimage/tests", "filters"),
     *_files("scipy/signal/tests", "signaltools"),
+    *_files("scipy/spatial/tests", "distance"),
 ]
 _COLOUR = [
     f"colour/{part}/**/test_*.py"

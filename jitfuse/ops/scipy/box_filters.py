@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -28,11 +27,12 @@ from jitfuse.ops.scipy.images import (
     window,
 )
 from jitfuse.ops.scipy.neighbours import Neighbours, Window, has_long_rows, padded, stored
-from jitfuse.ops.scipy.weighted_sums import folded
+from jitfuse.ops.scipy.rare_data import leave_to_scipy
 from jitfuse.ops.shapes.views import along
 
-_MOST_WRITTEN_OUT = 16  # items of a window along one axis
-_LARGEST_FOOTPRINT = 128
+_MOST_WRITTEN_OUT = 21  # items of a window along one axis
+_WINDOW_GROWTH = 8
+_LARGEST_FOOTPRINT = 100
 
 _Pass = tuple[int, Window]  # an axis, and the window along it
 
@@ -43,8 +43,27 @@ def _passes(x: Array, size: Any, origin: Any, mode: Any, axes: Any) -> list[_Pas
     return [(axis, window(n, shift, rule)) for axis, n, shift, rule in options if whole(n) > 1]
 
 
-def _combined(op: str, near: Neighbours, places: Sequence[Sequence[int]]) -> Array:
-    return functools.reduce(functools.partial(elementwise, op), map(near.at, places))
+def _combined(op: str, items: Sequence[Array]) -> Array:
+    """Combine items whose order does not matter, in a tree."""
+    if len(items) == 1:
+        return items[0]
+    return elementwise(op, _combined(op, items[: len(items) // 2]), _combined(op, items[len(items) // 2 :]))
+
+
+def _over_short_windows(op: str, x: Array, axis: int, each: Window, fill: Array) -> Array:
+    near = Neighbours(x, {axis: each}, fill)
+    return _combined(op, [near.at([step]) for step in range(each.size)])
+
+
+def _over_long_windows(op: str, x: Array, axis: int, each: Window, fill: Array) -> Array:
+    """Return the extremes of ever longer windows, each from a few shorter ones that may overlap."""
+    found, size = padded(x, axis, each, fill), 1
+    while size < each.size:
+        more = min(size * _WINDOW_GROWTH, each.size) - size
+        found, count = stored(found), found.shape[axis] - more
+        found = _combined(op, [along(found, axis, start, start + count) for start in (*range(0, more, size), more)])
+        size += more
+    return found
 
 
 def _running_sums(x: Array, axis: int, each: Window, fill: Array) -> Array:
@@ -66,7 +85,7 @@ def _means(x: Array, passes: Sequence[_Pass], output: Any, cval: Operand) -> Arr
     for axis, each in passes:
         is_exact = x.dtype.kind != "f" and x.itemsize <= 4 and (each.mode != "constant" or _is_small_and_whole(fill))
         if is_exact and each.size <= _MOST_WRITTEN_OUT:
-            sums = _combined("add", Neighbours(x, {axis: each}, fill), [[step] for step in range(each.size)])
+            sums = _over_short_windows("add", x, axis, each, fill)
         else:
             sums = _running_sums(x, axis, each, fill)
         x = narrowed(sums / each.size, dtype)
@@ -108,7 +127,7 @@ def _extremes(x: Array, output: Any, cval: Operand, windows: Sequence[Window], f
     if not np.can_cast(x.dtype, dtype):
         raise Unsupported("a filter of extremes whose output is narrower than its input")
     if x.dtype.kind == "f":
-        current().leave_to_python(xp.isnan(x).any().node, "the extremes of windows with NaN depend on SciPy's method")
+        leave_to_scipy(xp.isnan(x), "the extremes of windows with NaN depend on SciPy's method")
     found = find(_own_fill(fill_value(cval), x.dtype, windows))
     return cast(cast(found, np.float64) if x.itemsize == 8 else found, dtype)
 
@@ -117,10 +136,8 @@ def _in_boxes(op: str, x: Array, passes: Sequence[_Pass], output: Any, cval: Ope
     def find(fill: Array) -> Array:
         found = x
         for axis, each in passes:
-            if each.size <= _MOST_WRITTEN_OUT:
-                found = _combined(op, Neighbours(found, {axis: each}, fill), [[step] for step in range(each.size)])
-            else:
-                found = folded(op, Neighbours(found, {axis: each}, fill, pads_all=True).all(), x.ndim)
+            method = _over_short_windows if each.size <= _MOST_WRITTEN_OUT else _over_long_windows
+            found = method(op, found, axis, each, fill)
         return found
 
     return _extremes(x, output, cval, [each for _, each in passes], find)
@@ -152,7 +169,7 @@ def _define_extreme_filters(op: str) -> None:
         windows = block(input, chosen.shape, axes, for_each(origin, chosen.ndim), mode)
 
         def find(fill: Array) -> Array:
-            return _combined(op, Neighbours(input, windows, fill), places)
+            return _combined(op, list(map(Neighbours(input, windows, fill).at, places)))
 
         return _extremes(input, output, cval, list(windows.values()), find)
 

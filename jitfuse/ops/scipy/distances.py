@@ -14,12 +14,16 @@ from jitfuse.ir.node import Empty, Scatter
 from jitfuse.ops.core import fp_errors
 from jitfuse.ops.core.array import Array, new
 from jitfuse.ops.core.numeric import ABSENT, fresh, xp
-from jitfuse.ops.core.primitives import cast, elementwise, pick, positions, reduce
+from jitfuse.ops.core.primitives import cast, concatenate, elementwise, pick, positions, reduce
 from jitfuse.ops.core.program import current
 from jitfuse.ops.core.registry import Foreign, implements
 from jitfuse.ops.scipy.neighbours import by_rows, stored
+from jitfuse.ops.scipy.rare_data import leave_to_scipy
 
-_MANY_FEATURES = 32  # from which vectors run along the features, and not across the second set of points
+_MANY_FEATURES = 24  # from which vectors run along the features, and not across the second set of points
+_FEWEST_READINGS = 8  # of the second set, for which it pays to copy it
+_MOST_CACHED_ITEMS = 1 << 19
+_CLASHING_COUNT, _SPARE_POINTS = 128, 8  # rows of a multiple of that length would share a few sets of the cache
 _LEAST_SPREAD = 1e-6  # of a point's features, as a share of their mean, whose rounding then hardly shows
 
 # A metric takes points whose features lie along the last axis, and that broadcast against each other.
@@ -80,7 +84,7 @@ def _centred(x: Array) -> Array:
     mean = _sum(x) / x.shape[-1]
     spread = _over_features("maximum", abs(x - mean))
     is_plain = (spread > _LEAST_SPREAD * abs(mean)) & (spread < math.inf)
-    current().leave_to_python((~is_plain).any().node, "a point's features are all but equal, or are not finite")
+    leave_to_scipy(~is_plain, "a point's features are all but equal, or are not finite")
     return stored(x - mean)
 
 
@@ -91,9 +95,18 @@ def _points(x: Array, metric: str) -> Array:
     return _centred(x) if metric == "correlation" else x
 
 
+def _by_features(x: Array) -> Array:
+    """Return a copy of the points in which the values of each feature lie side by side."""
+    count = x.shape[0]
+    if type(count) is int and count % _CLASHING_COUNT == 0:
+        x = concatenate([x, x[:_SPARE_POINTS]], 0)
+    return stored(x.T).T[:count]
+
+
 def _all_pairs(metric: Metric, first: Array, second: Array) -> Array:
-    if ix.estimate(second.shape[1]) < _MANY_FEATURES:
-        second = stored(second.T).T
+    readings, count, features = map(ix.estimate, (first.shape[0], *second.shape))
+    if features < _MANY_FEATURES and readings >= _FEWEST_READINGS and count * features <= _MOST_CACHED_ITEMS:
+        second = _by_features(second)
     return metric(first[:, None], second[None])[..., 0]
 
 

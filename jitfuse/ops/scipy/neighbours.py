@@ -8,7 +8,6 @@ import operator
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
-from jitfuse.base.errors import Unsupported
 from jitfuse.codegen import index as ix
 from jitfuse.ir import layout
 from jitfuse.ir.node import Shape
@@ -20,6 +19,7 @@ from jitfuse.ops.shapes.views import broadcast, with_item
 
 _SHORTEST_ROW = 32  # items, for which it pays to work out where a row lies
 _LONGEST_UNROLLED_AXIS = 4
+_MOST_TESTED_READS = 27  # each of which chooses between an item and the fill value
 _WIDEST_PEELED_MARGIN = 1  # each item of a margin that is not stored becomes a loop of its own
 
 
@@ -81,19 +81,18 @@ def _is_read_in_place(shape: Shape, axis: int) -> bool:
 class Neighbours:
     """Reads an array through a window along some of its axes. What it gives has the dtype of the fill value."""
 
-    def __init__(self, x: Array, windows: Mapping[int, Window], fill: Array, pads_all: bool = False) -> None:
-        """Pad the axes that need it. With `pads_all` every axis is padded, so that `all` is an evenly spaced view."""
-        if x.size == 0:
-            raise Unsupported("a filter of an empty array")
+    def __init__(self, x: Array, windows: Mapping[int, Window], fill: Array) -> None:
         self.windows, self._fill = windows, fill
         self.shape = tuple(n + windows[axis].growth if axis in windows else n for axis, n in enumerate(x.shape))
         open_ended = [axis for axis, window in windows.items() if any(window.margins)]
-        self._mapped = [axis for axis in open_ended if not pads_all and _is_read_in_place(x.shape, axis)]
+        has_many_reads = math.prod(window.size for window in windows.values()) > _MOST_TESTED_READS
+        in_place = [axis for axis in open_ended if _is_read_in_place(x.shape, axis)]
+        self._mapped = [axis for axis in in_place if not (has_many_reads and windows[axis].mode == "constant")]
         if others := [axis for axis in open_ended if axis not in self._mapped]:
             x = cast(x, fill.dtype)
             for axis in others:
                 x = padded(x, axis, windows[axis], fill)
-            if len(others) > 1 or max(windows[others[0]].margins) > _WIDEST_PEELED_MARGIN:
+            if max(max(windows[axis].margins) for axis in others) > _WIDEST_PEELED_MARGIN or len(others) > 1:
                 x = stored(x)
         self._source = x
 

@@ -10,16 +10,17 @@ import numpy as np
 
 from jitfuse.base.errors import Unsupported
 from jitfuse.ir.graph import Graph
+from jitfuse.ir.layout import c_order
 from jitfuse.ir.node import Node, Order
 from jitfuse.ops.core import fp_errors
 from jitfuse.ops.core.array import Array
 from jitfuse.ops.core.convert import asarray
-from jitfuse.ops.core.numeric import fresh, xp
+from jitfuse.ops.core.numeric import fresh, refuse, xp
 from jitfuse.ops.core.primitives import cast, constant, filled
-from jitfuse.ops.core.program import current
 from jitfuse.ops.core.registry import Foreign, implements
 from jitfuse.ops.scipy.images import one_axis
 from jitfuse.ops.scipy.neighbours import Neighbours, Window, by_rows
+from jitfuse.ops.scipy.rare_data import leave_to_scipy
 from jitfuse.ops.scipy.recurrences import recurrence
 from jitfuse.ops.scipy.weighted_sums import as_weights, over_block
 from jitfuse.ops.shapes.views import at_least, with_item
@@ -76,6 +77,11 @@ def _time_last(ndim: int, axis: int) -> Order:
     return *(other for other in range(ndim) if other != axis), axis
 
 
+def _laid_out(x: Array, order: Order) -> Array:
+    """Return a loop's results in a memory order. A copy changes that faster than the loop's own stores would."""
+    return fresh(by_rows(x.transpose(order)).transpose(np.argsort(order).tolist()), order)
+
+
 def _state_size(size: Any) -> int:
     if size > _LARGEST_STATE:
         raise Unsupported("a recursive filter of a high order")
@@ -106,7 +112,7 @@ def _sections(graph: Graph, x: Node, state: list[Node], coefficients: list[Node]
 def _without_feedback(b: Array, a: Array, x: Array, axis: int) -> Array:
     taps = b / a
     # SciPy pads with no zeros, which an infinite tap would turn into NaN.
-    current().leave_to_python((~xp.isfinite(taps)).any().node, "a filter's coefficients are not finite")
+    leave_to_scipy(~xp.isfinite(taps), "a filter's coefficients are not finite")
     weights = as_weights(taps, x.dtype)
     window = Window(len(weights), len(weights) - 1, "constant")
     near = Neighbours(
@@ -127,14 +133,15 @@ def lfilter(b: Array, a: Array, x: Array, axis: int = -1, zi: Array | None = Non
         size = _state_size(max(len(b), len(a)) - 1)
         if zi is not None and zi.shape != with_item(x.shape, axis, size):
             raise Unsupported("lfilter with a zi of another shape than its state's")
-        current().leave_to_python((a[0] == 0).node, "a filter's first coefficient of feedback is zero")
+        refuse(a[0] == 0, ValueError, "BUG: filter coefficient a[0] == 0 not supported yet")
         b, a = (xp.pad(each, (0, size + 1 - len(each))) / a[0] for each in (b, a))
         if zi is None:
             start = filled((size, *with_item(x.shape, axis, 1)), constant(0, dtype))
         else:
             start = cast(zi, dtype)[None].swapaxes(0, axis + 1)
         y, last = recurrence(_direct_form, x, axis, start, [*b, *a[1:]])
-    return fresh(y) if zi is None else (fresh(y), fresh(last.swapaxes(0, axis + 1)[0]))
+    y = _laid_out(y, c_order(x.ndim))
+    return y if zi is None else (y, fresh(last.swapaxes(0, axis + 1)[0]))
 
 
 @implements(Foreign("scipy.signal", "sosfilt"))
@@ -146,12 +153,12 @@ def sosfilt(sos: Array, x: Array, axis: int = -1, zi: Array | None = None) -> An
         raise Unsupported("sosfilt with sections that are read-only or not in C order, which SciPy may refuse")
     size, one_moment = _state_size(2 * len(sos)), with_item(x.shape, axis, 1)
     with fp_errors.unwatched():
-        current().leave_to_python((sos[:, 3] != 1).any().node, "a filter's sections are not normalised")
+        refuse(sos[:, 3] != 1, ValueError, "sos[:, 3] should be all ones")
         start = asarray(0, dtype) if zi is None else cast(zi, dtype)[:, None].swapaxes(1, axis + 2)
         start = xp.broadcast_to(start, (len(sos), 2, *one_moment)).reshape(size, *one_moment)
         coefficients = [section[k] for section in cast(sos, dtype) for k in (0, 1, 2, 4, 5)]
         y, last = recurrence(_sections, cast(x, dtype), axis, start, coefficients)
-    y = fresh(y, order := _time_last(x.ndim, axis))
+    y = _laid_out(y, order := _time_last(x.ndim, axis))
     if zi is None:
         return y
     last = last.reshape(len(sos), 2, *one_moment).swapaxes(1, axis + 2)[:, 0]

@@ -1,12 +1,11 @@
 """Sums of an item's neighbours times weights.
 
-A short sum is written out in the order in which SciPy adds, so it has SciPy's bits. That order decides how a result
+A short sum is written out in the order in which ndimage adds, so it has the same bits. That order decides how a result
 is truncated to an integer. A long sum is a reduction, whose order is free.
 """
 
 from __future__ import annotations
 
-import functools
 import operator
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any, TypeAlias
@@ -19,12 +18,13 @@ from jitfuse.ops.core.convert import asarray, static
 from jitfuse.ops.core.numeric import xp
 from jitfuse.ops.core.primitives import cast, constant, elementwise, reduce
 from jitfuse.ops.core.program import current
-from jitfuse.ops.scipy.neighbours import Neighbours
+from jitfuse.ops.scipy.neighbours import Neighbours, stored
 
 Weights: TypeAlias = Any  # an Array, or an ndarray if they are known while compiling
 
 _MOST_TERMS = 33  # of a sum that is written out although a reduction would do
-_MOST_ORDERED_TERMS = 128
+_MOST_ORDERED_TERMS = 90
+_LONGEST_CHAIN = 45
 _NEGLIGIBLE = float(np.finfo(np.float64).eps)  # ndimage ignores a weight, or a difference of two, that is no larger
 
 
@@ -49,12 +49,16 @@ def _times(items: Array, weight: Weights) -> Array:
 
 
 def _total(terms: Iterable[Array]) -> Array:
-    return functools.reduce(functools.partial(elementwise, "add"), terms)
+    """Add terms one after another. A chain that is too long for one kernel is cut by storing the sum so far."""
+    total, *rest = terms
+    for count, term in enumerate(rest, 1):
+        total = elementwise("add", stored(total) if count % _LONGEST_CHAIN == 0 else total, term)
+    return total
 
 
-def folded(op: str, windows: Array, ndim: int) -> Array:
-    """Reduce all axes of an array but the first `ndim`."""
-    return reduce(op, windows, range(ndim, windows.ndim))[(..., *[0] * (windows.ndim - ndim))]
+def _summed(windows: Array, ndim: int) -> Array:
+    """Sum over all axes of an array but the first `ndim`."""
+    return reduce("add", windows, range(ndim, windows.ndim))[(..., *[0] * (windows.ndim - ndim))]
 
 
 def _symmetries(weights: Weights) -> list[Any]:
@@ -97,7 +101,7 @@ def along_line(near: Neighbours, weights: Weights, needs_order: bool) -> Array:
     if size % 2:
         mirrored = xp.where(asarray(is_even), weights[::-1], xp.where(asarray(is_odd), -weights[::-1], weights))
         weights = xp.where(constant(np.arange(size) > half), mirrored, weights)
-    return folded("add", near.all() * weights, len(near.shape))
+    return _summed(near.all() * weights, len(near.shape))
 
 
 def over_block(
@@ -113,7 +117,7 @@ def over_block(
     if not _is_written_out(len(places), needs_order):
         products = near.all(flipped) * asarray(weights)
         is_masked = skips and not (is_known and counts.all())
-        return folded("add", xp.where(asarray(counts), products, zero) if is_masked else products, len(near.shape))
+        return _summed(xp.where(asarray(counts), products, zero) if is_masked else products, len(near.shape))
 
     def term(place: Sequence[int]) -> Array:
         steps = [size - 1 - at for size, at in zip(weights.shape, place)] if flipped else place
