@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from jitfuse.base.errors import Unsupported
-from jitfuse.ops.core.array import Array, Operand
+from jitfuse.ops.core.array import Array, Operand, Raw
 from jitfuse.ops.core.convert import static
 from jitfuse.ops.core.numeric import xp
 from jitfuse.ops.core.primitives import cast, concatenate, constant, elementwise, scan
@@ -80,7 +80,7 @@ def _is_small_and_whole(fill: Array) -> bool:
     return current().is_constant(fill.node) and abs(value := float(static(fill))) < 2**32 and value.is_integer()
 
 
-def _means(x: Array, passes: Sequence[_Pass], output: Any, cval: Operand) -> Array:
+def _means(x: Array, passes: Sequence[_Pass], output: Raw, cval: Operand) -> Array:
     dtype, fill = output_dtype(output, x), fill_value(cval)
     for axis, each in passes:
         is_exact = x.dtype.kind != "f" and x.itemsize <= 4 and (each.mode != "constant" or _is_small_and_whole(fill))
@@ -94,7 +94,7 @@ def _means(x: Array, passes: Sequence[_Pass], output: Any, cval: Operand) -> Arr
 
 @image_filter("uniform_filter1d")
 def uniform_filter1d(
-    input: Array, size: int, axis: int = -1, output: Any = None, mode: Any = "reflect", cval: Operand = 0.0,
+    input: Array, size: int, axis: int = -1, output: Raw = None, mode: Any = "reflect", cval: Operand = 0.0,
     origin: int = 0,
 ) -> Array:  # fmt: skip
     return _means(input, [(one_axis(axis, input.ndim), window(size, origin, mode))], output, cval)
@@ -102,7 +102,7 @@ def uniform_filter1d(
 
 @image_filter("uniform_filter")
 def uniform_filter(
-    input: Array, size: Any = 3, output: Any = None, mode: Any = "reflect", cval: Operand = 0.0, origin: Any = 0,
+    input: Array, size: Any = 3, output: Raw = None, mode: Any = "reflect", cval: Operand = 0.0, origin: Any = 0,
     *, axes: Any = None,
 ) -> Array:  # fmt: skip
     return _means(input, _passes(input, size, origin, mode, axes), output, cval)
@@ -119,7 +119,7 @@ def _own_fill(cval: Array, dtype: np.dtype, windows: Sequence[Window]) -> Array:
     return constant(fill)
 
 
-def _extremes(x: Array, output: Any, cval: Operand, windows: Sequence[Window], find: Callable[[Array], Array]) -> Array:
+def _extremes(x: Array, output: Raw, cval: Operand, windows: Sequence[Window], find: Callable[[Array], Array]) -> Array:
     """Return `find(fill value)` as SciPy gives it, by way of float64."""
     dtype = output_dtype(output, x, allowed="?bBhHiIlqfd")
     if not windows:
@@ -132,7 +132,7 @@ def _extremes(x: Array, output: Any, cval: Operand, windows: Sequence[Window], f
     return cast(cast(found, np.float64) if x.itemsize == 8 else found, dtype)
 
 
-def _in_boxes(op: str, x: Array, passes: Sequence[_Pass], output: Any, cval: Operand) -> Array:
+def _in_boxes(op: str, x: Array, passes: Sequence[_Pass], output: Raw, cval: Operand) -> Array:
     def find(fill: Array) -> Array:
         found = x
         for axis, each in passes:
@@ -146,14 +146,14 @@ def _in_boxes(op: str, x: Array, passes: Sequence[_Pass], output: Any, cval: Ope
 def _define_extreme_filters(op: str) -> None:
     @image_filter(f"{op}_filter1d")
     def along_one_axis(
-        input: Array, size: int, axis: int = -1, output: Any = None, mode: Any = "reflect", cval: Operand = 0.0,
+        input: Array, size: int, axis: int = -1, output: Raw = None, mode: Any = "reflect", cval: Operand = 0.0,
         origin: int = 0,
     ) -> Array:  # fmt: skip
         return _in_boxes(op, input, [(one_axis(axis, input.ndim), window(size, origin, mode))], output, cval)
 
     @image_filter(f"{op}_filter")
     def along_several(
-        input: Array, size: Any = None, footprint: Any = None, output: Any = None, mode: Any = "reflect",
+        input: Array, size: Any = None, footprint: Any = None, output: Raw = None, mode: Any = "reflect",
         cval: Operand = 0.0, origin: Any = 0, *, axes: Any = None,
     ) -> Array:  # fmt: skip
         if (size is None) == (footprint is None):

@@ -130,7 +130,7 @@ def pdist(X: Array, metric: Any = "euclidean", *, p: Any = ABSENT) -> Array:
             raise Unsupported("distances within a set of one point")
         square, size = _all_pairs(measure, points[:-1], points[1:]), rows * (rows + 1) // 2
         row, column = (positions(shape, sum(ix.axes(shape))) for shape in ((rows, 1), (1, rows)))
-        starts, start = row * (2 * rows - 1 - row) >> 1, pick(0, size - rows + 1)
+        starts, start = row * (positions((), 2 * rows - 1) - row) >> 1, pick(0, size - rows + 1)
     operands = (
         graph.add(Empty((), (size,), np.float64)),
         square.node,

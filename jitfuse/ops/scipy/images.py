@@ -6,6 +6,7 @@ Whatever is unusual or wrong here is `Unsupported`, so that SciPy itself runs th
 from __future__ import annotations
 
 import functools
+import inspect
 from collections.abc import Callable
 from typing import Any
 
@@ -13,9 +14,9 @@ import numpy as np
 
 from jitfuse.base.errors import Unsupported
 from jitfuse.ops.core import fp_errors
-from jitfuse.ops.core.array import Array, Operand
+from jitfuse.ops.core.array import Array, Operand, Raw
 from jitfuse.ops.core.convert import asarray
-from jitfuse.ops.core.numeric import fresh
+from jitfuse.ops.core.numeric import delivered, fresh
 from jitfuse.ops.core.primitives import cast
 from jitfuse.ops.core.registry import Foreign, implements
 from jitfuse.ops.scipy.neighbours import Window, by_rows
@@ -36,14 +37,23 @@ def image_filter(name: str, ends_in_numpy: bool = False) -> Callable[[Definition
 
     def register(definition: Definition) -> Definition:
         @functools.wraps(definition)
-        def checked(input: Array, *args: Any, **kwargs: Any) -> Array:
-            if not input.ndim or input.size == 0 or input.dtype.char not in "?bBhHiIlLqQfd":
+        def checked(*args: Any, **kwargs: Any) -> Array:
+            arguments = inspect.signature(definition).bind(*args, **kwargs).arguments
+            x, out = arguments["input"], arguments.get("output")
+            if not x.ndim or x.size == 0 or x.dtype.char not in "?bBhHiIlLqQfd":
                 raise Unsupported(f"{name} of an array with this shape or dtype")
+            changes: dict[str, Any] = {"input": by_rows(x)}
+            if type(out) is Array:
+                safe = ("output", "input") if x is out and not ends_in_numpy else ("output",)
+                read = [y for key, y in arguments.items() if type(y) is Array and key not in safe]
+                if not out.writeable or out.shape != x.shape or any(map(out.may_overlap, read)):
+                    raise Unsupported(f"{name} into an array that does not fit, or that it reads")
+                changes["output"] = out.dtype
             with fp_errors.unwatched():
-                result = fresh(definition(by_rows(input), *args, **kwargs))
+                result = fresh(definition(**arguments | changes))
             if ends_in_numpy:
                 fp_errors.watch_finite(result)
-            return result
+            return delivered(result, out) if type(out) is Array else result
 
         implements(Foreign("scipy.ndimage", name))(checked)
         return definition
@@ -99,7 +109,7 @@ def block(x: Array, sizes: tuple[Any, ...], axes: Any, origins: list[Any], mode:
     return windows
 
 
-def output_dtype(output: Any, x: Array, allowed: str = "bBhHiIlqfd") -> np.dtype:
+def output_dtype(output: Raw, x: Array, allowed: str = "bBhHiIlqfd") -> np.dtype:
     if output is not None and not isinstance(output, type | np.dtype):
         raise Unsupported("a filter whose output is not a dtype")
     dtype = np.dtype(x.dtype.name if output is None else output)

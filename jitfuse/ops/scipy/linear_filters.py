@@ -13,7 +13,7 @@ import numpy as np
 
 from jitfuse.base.errors import Unsupported
 from jitfuse.ops.core import fp_errors
-from jitfuse.ops.core.array import Array, Operand
+from jitfuse.ops.core.array import Array, Operand, Raw
 from jitfuse.ops.core.numeric import xp
 from jitfuse.ops.core.primitives import cast
 from jitfuse.ops.scipy.images import (
@@ -80,7 +80,7 @@ def _flipped_origin(size: int, origin: Any) -> int:
 
 @image_filter("correlate1d")
 def correlate1d(
-    input: Array, weights: Array, axis: int = -1, output: Any = None, mode: Any = "reflect", cval: Operand = 0.0,
+    input: Array, weights: Array, axis: int = -1, output: Raw = None, mode: Any = "reflect", cval: Operand = 0.0,
     origin: int = 0,
 ) -> Array:  # fmt: skip
     line = _line(one_axis(axis, input.ndim), as_weights(weights, np.float64), mode, origin)
@@ -89,7 +89,7 @@ def correlate1d(
 
 @image_filter("convolve1d")
 def convolve1d(
-    input: Array, weights: Array, axis: int = -1, output: Any = None, mode: Any = "reflect", cval: Operand = 0.0,
+    input: Array, weights: Array, axis: int = -1, output: Raw = None, mode: Any = "reflect", cval: Operand = 0.0,
     origin: int = 0,
 ) -> Array:  # fmt: skip
     origin = _flipped_origin(operator.index(weights.shape[0]), origin)
@@ -98,7 +98,7 @@ def convolve1d(
 
 @image_filter("correlate")
 def correlate(
-    input: Array, weights: Array, output: Any = None, mode: Any = "reflect", cval: Operand = 0.0, origin: Any = 0,
+    input: Array, weights: Array, output: Raw = None, mode: Any = "reflect", cval: Operand = 0.0, origin: Any = 0,
     *, axes: Any = None,
 ) -> Array:  # fmt: skip
     dtype, kernel = output_dtype(output, input), as_weights(weights, np.float64)
@@ -108,14 +108,14 @@ def correlate(
 
 @image_filter("convolve")
 def convolve(
-    input: Array, weights: Array, output: Any = None, mode: Any = "reflect", cval: Operand = 0.0, origin: Any = 0,
+    input: Array, weights: Array, output: Raw = None, mode: Any = "reflect", cval: Operand = 0.0, origin: Any = 0,
     *, axes: Any = None,
 ) -> Array:  # fmt: skip
     origins = list(map(_flipped_origin, map(operator.index, weights.shape), for_each(origin, weights.ndim)))
     return correlate(input, xp.flip(weights), output, mode, cval, origins, axes=axes)
 
 
-def _edges(across: list[float], x: Array, axis: int, output: Any, mode: Any, cval: Operand) -> Array:
+def _edges(across: list[float], x: Array, axis: int, output: Raw, mode: Any, cval: Operand) -> Array:
     """Take a central difference along one axis, and smooth it with some weights along the others."""
     axis, modes = one_axis(axis, x.ndim), for_each(mode, x.ndim)
     others = [_line(other, np.array(across), modes[other]) for other in range(x.ndim) if other != axis]
@@ -123,12 +123,12 @@ def _edges(across: list[float], x: Array, axis: int, output: Any, mode: Any, cva
 
 
 @image_filter("sobel")
-def sobel(input: Array, axis: int = -1, output: Any = None, mode: Any = "reflect", cval: Operand = 0.0) -> Array:
+def sobel(input: Array, axis: int = -1, output: Raw = None, mode: Any = "reflect", cval: Operand = 0.0) -> Array:
     return _edges([1.0, 2, 1], input, axis, output, mode, cval)
 
 
 @image_filter("prewitt")
-def prewitt(input: Array, axis: int = -1, output: Any = None, mode: Any = "reflect", cval: Operand = 0.0) -> Array:
+def prewitt(input: Array, axis: int = -1, output: Raw = None, mode: Any = "reflect", cval: Operand = 0.0) -> Array:
     return _edges([1.0, 1, 1], input, axis, output, mode, cval)
 
 
@@ -138,7 +138,7 @@ def _axes_and_modes(x: Array, axes: Any, mode: Any) -> list[tuple[int, Any]]:
 
 
 @image_filter("laplace", ends_in_numpy=True)
-def laplace(input: Array, output: Any = None, mode: Any = "reflect", cval: Operand = 0.0, *, axes: Any = None) -> Array:
+def laplace(input: Array, output: Raw = None, mode: Any = "reflect", cval: Operand = 0.0, *, axes: Any = None) -> Array:
     dtype, weights = output_dtype(output, input), np.array([1.0, -2, 1])
     lines = [_line(axis, weights, each) for axis, each in _axes_and_modes(input, axes, mode)]
     return functools.reduce(operator.add, [_separable(input, [line], dtype, cval) for line in lines])
@@ -161,7 +161,7 @@ def _bell(sigma: Any, order: Any, truncate: Any, radius: Any) -> np.ndarray:
 
 @image_filter("gaussian_filter1d")
 def gaussian_filter1d(
-    input: Array, sigma: Any, axis: int = -1, order: int = 0, output: Any = None, mode: Any = "reflect",
+    input: Array, sigma: Any, axis: int = -1, order: int = 0, output: Raw = None, mode: Any = "reflect",
     cval: Operand = 0.0, truncate: Any = 4.0, *, radius: Any = None,
 ) -> Array:  # fmt: skip
     line = _line(one_axis(axis, input.ndim), _bell(sigma, order, truncate, radius), mode)
@@ -170,7 +170,7 @@ def gaussian_filter1d(
 
 @image_filter("gaussian_filter")
 def gaussian_filter(
-    input: Array, sigma: Any, order: Any = 0, output: Any = None, mode: Any = "reflect", cval: Operand = 0.0,
+    input: Array, sigma: Any, order: Any = 0, output: Raw = None, mode: Any = "reflect", cval: Operand = 0.0,
     truncate: Any = 4.0, *, radius: Any = None, axes: Any = None,
 ) -> Array:  # fmt: skip
     axes = chosen_axes(axes, input.ndim)
@@ -185,7 +185,7 @@ def _derivative(x: Array, sigma: Any, order: int, axis: int, *args: Any, **optio
 
 @image_filter("gaussian_laplace", ends_in_numpy=True)
 def gaussian_laplace(
-    input: Array, sigma: Any, output: Any = None, mode: Any = "reflect", cval: Operand = 0.0, *, axes: Any = None,
+    input: Array, sigma: Any, output: Raw = None, mode: Any = "reflect", cval: Operand = 0.0, *, axes: Any = None,
     truncate: Any = 4.0, radius: Any = None,
 ) -> Array:  # fmt: skip
     terms = _axes_and_modes(input, axes, mode)
@@ -200,7 +200,7 @@ def gaussian_laplace(
 
 @image_filter("gaussian_gradient_magnitude", ends_in_numpy=True)
 def gaussian_gradient_magnitude(
-    input: Array, sigma: Any, output: Any = None, mode: Any = "reflect", cval: Operand = 0.0, *, axes: Any = None,
+    input: Array, sigma: Any, output: Raw = None, mode: Any = "reflect", cval: Operand = 0.0, *, axes: Any = None,
     truncate: Any = 4.0, radius: Any = None,
 ) -> Array:  # fmt: skip
     output_dtype(output, input, allowed="fd")

@@ -20,11 +20,18 @@ Step = Callable[[Graph, Node, list[Node], list[Node]], list[Node]]
 _Turn = Callable[[Graph, ix.Index, list[Node]], list[Node]]
 
 
+def _counter(name: str, limit: int) -> ix.Symbol:
+    """Return a symbol for the turns of a loop. The trace can give it a sample value, but has no such loop open."""
+    if not (sizes := current().sizes):
+        return ix.Symbol(name, limit)
+    sizes.discard(counter := sizes.counter(limit))
+    return counter
+
+
 def _repeated(graph: Graph, name: str, count: ix.Extent, operands: Sequence[Node], turn: _Turn) -> list[Node]:
     """Add a loop and return its results. `turn(body, counter, parameters)` gives the next of its first operands."""
-    body, sizes = Graph(), current().sizes
+    body, counter = Graph(), _counter(name, ix.most(count))
     body.source = graph.source
-    counter = sizes.counter(ix.most(count)) if sizes else ix.Symbol(name, ix.most(count))
     parameters: list[Node] = [body.add(Parameter((), x.shape, x.dtype, position=at)) for at, x in enumerate(operands)]
     results = turn(body, counter.index, parameters)
     body.outputs = [Output(node, c_order(node.ndim)) for node in results]

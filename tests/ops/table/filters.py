@@ -52,6 +52,8 @@ CASES = [
     call(ndimage.minimum_filter, IMAGE + 9, footprint=[[0, 1], [1, 1]], origin=(0, -1)),
     call(ndimage.minimum_filter1d, PIXELS > 9, 2, 0),
     call(ndimage.maximum_filter1d, data(9, dtype=np.int64) + 2**60, 3),
+    call(ndimage.sobel, PIXELS, 1, data(34, 7, dtype=np.int16).T),
+    case(lambda x: routed(ndimage.gaussian_filter)(x, 0.5, output=x), IMAGE),
     call(ndimage.sobel, IMAGE, 2, check=raises),
     call(ndimage.uniform_filter1d, LINE, 3, origin=2, check=raises),
     call(ndimage.correlate, IMAGE, KERNEL, mode=["wrap", "wrap"], check=raises),
