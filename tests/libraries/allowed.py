@@ -53,8 +53,8 @@ ALLOWED = [
     Allowed(
         "sums may round in another order, and these terms cancel, so that only the rounding is left",
         "value",
-        "vectorstrength",
-        r"e-17\] became \[[\d.]+e-17",
+        "vectorstrength|correlation",
+        r"e-17\] became \[[\d.]+e-17|\[0.0\] became \[[\d.]+e-16",
     ),
     Allowed(_REFERENCES, "test failed", text="getrefcount"),
     Allowed(_REFERENCES, "test failed", text="ValueError not raised by resize", test="test_check_reference$"),

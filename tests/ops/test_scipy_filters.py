@@ -63,6 +63,18 @@ def test_rare_data_get_scipys_own_result(function, rare):
     assert_same(function(x), compiled(x))
 
 
+def test_a_plan_that_is_given_up_keeps_its_tests_for_rare_data():
+    def function(x):
+        found = distance.pdist(x, "correlation"), ndimage.maximum_filter(x, 3, output=np.empty_like(x))
+        return *found, sorted(x[0].tolist()) if x.sum() > 0 else None
+
+    compiled, x = jitfuse.compile(function, disable={"step_aside", "callbacks", "translation"}), data(4, 8) + 9
+    for row in (x[0].copy(), 0.1, np.nan):
+        x[0] = row
+        assert_same(function(x)[:2], compiled(x)[:2], ulps=4)
+    assert_ran(compiled, "segments")
+
+
 def test_only_the_steps_that_numpy_takes_warn():
     x = np.zeros((4, 4))
     smooth = jitfuse.compile(lambda x: ndimage.uniform_filter(ndimage.sobel(x)), strict=True)

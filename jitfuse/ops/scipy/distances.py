@@ -13,7 +13,7 @@ from jitfuse.codegen import index as ix
 from jitfuse.ir.node import Empty, Scatter
 from jitfuse.ops.core import fp_errors
 from jitfuse.ops.core.array import Array, new
-from jitfuse.ops.core.numeric import ABSENT, fresh, xp
+from jitfuse.ops.core.numeric import ABSENT, by_numpy, fresh, xp
 from jitfuse.ops.core.primitives import cast, concatenate, elementwise, pick, positions, reduce
 from jitfuse.ops.core.program import current
 from jitfuse.ops.core.registry import Foreign, implements
@@ -80,12 +80,21 @@ def _metric(name: Any, p: Any) -> Metric:
     return _METRICS[_NORMS[p]] if p in _NORMS else lambda u, v: xp.power(_sum(xp.power(abs(u - v), p)), 1 / p)
 
 
+def centre_rows(x: np.ndarray) -> np.ndarray:
+    return x - x.mean(axis=1, keepdims=True)
+
+
 def _centred(x: Array) -> Array:
-    mean = _sum(x) / x.shape[-1]
-    spread = _over_features("maximum", abs(x - mean))
-    is_plain = (spread > _LEAST_SPREAD * abs(mean)) & (spread < math.inf)
-    leave_to_scipy(~is_plain, "a point's features are all but equal, or are not finite")
-    return stored(x - mean)
+    """Subtract each point's mean. NumPy does so if the rounding of a mean may be all that is left of a point."""
+    with fp_errors.unwatched():
+        mean = _sum(x) / x.shape[-1]
+        spread = _over_features("maximum", abs(centred := x - mean))
+        is_plain = (spread > _LEAST_SPREAD * abs(mean)) & (spread < math.inf)
+    try:
+        leave_to_scipy(~is_plain, "a point's features are all but equal, or are not finite")
+    except Unsupported:
+        return by_numpy(centre_rows, x)
+    return stored(centred)
 
 
 def _points(x: Array, metric: str) -> Array:
@@ -112,31 +121,25 @@ def _all_pairs(metric: Metric, first: Array, second: Array) -> Array:
 
 @implements(Foreign("scipy.spatial.distance", "cdist"))
 def cdist(XA: Array, XB: Array, metric: Any = "euclidean", *, p: Any = ABSENT) -> Array:
-    measure = _metric(metric, p)
+    measure, first, second = _metric(metric, p), _points(XA, metric), _points(XB, metric)
+    if first.shape[1] != second.shape[1]:
+        raise ValueError("the points differ in their numbers of features")
     with fp_errors.unwatched():
-        first, second = _points(XA, metric), _points(XB, metric)
-        if first.shape[1] != second.shape[1]:
-            raise ValueError("the points differ in their numbers of features")
         return fresh(_all_pairs(measure, first, second))
 
 
 @implements(Foreign("scipy.spatial.distance", "pdist"))
 def pdist(X: Array, metric: Any = "euclidean", *, p: Any = ABSENT) -> Array:
     """Store the upper triangle of the distances from each point but the last to each but the first."""
-    measure, graph = _metric(metric, p), current().graph
+    measure, points, graph = _metric(metric, p), _points(X, metric), current().graph
+    if (rows := points.shape[0] - 1) < 1:
+        raise Unsupported("distances within a set of one point")
     with fp_errors.unwatched():
-        points = _points(X, metric)
-        if (rows := points.shape[0] - 1) < 1:
-            raise Unsupported("distances within a set of one point")
         square, size = _all_pairs(measure, points[:-1], points[1:]), rows * (rows + 1) // 2
         row, column = (positions(shape, sum(ix.axes(shape))) for shape in ((rows, 1), (1, rows)))
         starts, start = row * (positions((), 2 * rows - 1) - row) >> 1, pick(0, size - rows + 1)
-    operands = (
-        graph.add(Empty((), (size,), np.float64)),
-        square.node,
-        starts.node,
-        elementwise("less_equal", row, column).node,
-    )
+    base, is_upper = graph.add(Empty((), (size,), np.float64)), elementwise("less_equal", row, column)
+    operands = base, square.node, starts.node, is_upper.node
     triangle = Scatter(
         operands, (size,), np.float64, map=(start.index + ix.axes(square.shape)[1],), region=square.shape,
         picks=(start,), masked=True, distinct=True,

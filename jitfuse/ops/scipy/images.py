@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import functools
 import inspect
+import sys
 from collections.abc import Callable
 from typing import Any
 
@@ -18,7 +19,7 @@ from jitfuse.ops.core.array import Array, Operand, Raw
 from jitfuse.ops.core.convert import asarray
 from jitfuse.ops.core.numeric import delivered, fresh
 from jitfuse.ops.core.primitives import cast
-from jitfuse.ops.core.registry import Foreign, implements
+from jitfuse.ops.core.registry import Foreign, call, implements
 from jitfuse.ops.scipy.neighbours import Window, by_rows
 
 _PAD_MODES = {
@@ -27,6 +28,16 @@ _PAD_MODES = {
 }  # fmt: skip
 
 Definition = Callable[..., Array]
+
+
+def _into_array(name: str, arguments: dict[str, Any], may_overwrite_input: bool) -> Array:
+    """Fill a filter's output with the result that it gives for that array's dtype."""
+    x, out = arguments["input"], arguments["output"]
+    safe = ("output", "input") if x is out and may_overwrite_input else ("output",)
+    read = [y for key, y in arguments.items() if type(y) is Array and key not in safe]
+    if not out.writeable or out.shape != x.shape or out.dtype.kind not in "biuf" or any(map(out.may_overlap, read)):
+        raise Unsupported(f"{name} into an array that does not fit, or that it reads")
+    return delivered(call(getattr(sys.modules["scipy.ndimage"], name), **arguments | {"output": out.dtype}), out)
 
 
 def image_filter(name: str, ends_in_numpy: bool = False) -> Callable[[Definition], Definition]:
@@ -39,21 +50,16 @@ def image_filter(name: str, ends_in_numpy: bool = False) -> Callable[[Definition
         @functools.wraps(definition)
         def checked(*args: Any, **kwargs: Any) -> Array:
             arguments = inspect.signature(definition).bind(*args, **kwargs).arguments
-            x, out = arguments["input"], arguments.get("output")
+            x = arguments["input"]
             if not x.ndim or x.size == 0 or x.dtype.char not in "?bBhHiIlLqQfd":
                 raise Unsupported(f"{name} of an array with this shape or dtype")
-            changes: dict[str, Any] = {"input": by_rows(x)}
-            if type(out) is Array:
-                safe = ("output", "input") if x is out and not ends_in_numpy else ("output",)
-                read = [y for key, y in arguments.items() if type(y) is Array and key not in safe]
-                if not out.writeable or out.shape != x.shape or any(map(out.may_overlap, read)):
-                    raise Unsupported(f"{name} into an array that does not fit, or that it reads")
-                changes["output"] = out.dtype
+            if type(arguments.get("output")) is Array:
+                return _into_array(name, arguments, may_overwrite_input=not ends_in_numpy)
             with fp_errors.unwatched():
-                result = fresh(definition(**arguments | changes))
+                result = fresh(definition(**arguments | {"input": by_rows(x)}))
             if ends_in_numpy:
                 fp_errors.watch_finite(result)
-            return delivered(result, out) if type(out) is Array else result
+            return result
 
         implements(Foreign("scipy.ndimage", name))(checked)
         return definition
