@@ -15,6 +15,7 @@ _LEAST_SIDE = 16
 _TILE_BYTES = 1024  # of a side: long enough for the prefetchers, short enough for the second cache
 _ROWS_AT_ONCE = 8
 _LONG_FOLD = 48
+_LEAST_SHARED_ROWS, _MOST_JAMMED_TERMS = 10, 200
 
 
 def _crossing(sinks: list[Sink]) -> tuple[ix.Var, int] | None:
@@ -83,6 +84,19 @@ def _shares_across_rows(sinks: list[Sink], row: ix.Var) -> bool:
     return sinks[0].loops[-1] == row and any(True for _ in shared)
 
 
+def _is_tall_stencil(sinks: list[Sink], row: ix.Var) -> bool:
+    """Return whether each turn of `row` loads again many of the long rows that the turn before has loaded."""
+    inner, found = sinks[0].loops[-1], nests.terms_with(sinks, row)
+    if inner == row or any(sink.op for sink in sinks) or len(found) > _MOST_JAMMED_TERMS:
+        return False
+    loads = [term.index for term in found if term.op == "load" and inner in term.free]
+    if len(loads) <= _LEAST_SHARED_ROWS or any(term.op == "fold" for term in found):
+        return False
+    pair = ix.Var(f"{row}p", row.extent // 2).index * 2
+    even, odd = ({ix.substitute(index, {row: pair + turn}) for index in loads} for turn in (0, 1))
+    return len(even & odd) >= _LEAST_SHARED_ROWS
+
+
 def jam_rows(terms: Terms, sinks: list[Sink]) -> list[Sink]:
     """Do light work on several rows at once, so that what they share is loaded or stored once for all of them."""
     loops = sinks[0].loops
@@ -90,11 +104,13 @@ def jam_rows(terms: Terms, sinks: list[Sink]) -> list[Sink]:
         return sinks
     every_term = list(reachable(need for sink in sinks for need in sink.needs))
     per_item = [term for term in every_term if len(term.free) > 1]
-    if any(isinstance(var, Short) for var in loops) or time_ns(per_item) > costs.TRANSPOSED_ITEM_NS:
+    if any(isinstance(var, Short) for var in loops):
         return sinks
+    is_light = time_ns(per_item) <= costs.TRANSPOSED_ITEM_NS
     for row in loops[-2:]:
         rows = next((n for n in (4, 5, 3, 2) if isinstance(row.extent, int) and row.extent % n == 0), 0)
-        if rows and row.extent >= _LEAST_SIDE * rows and _shares_across_rows(sinks, row):
+        is_long = rows and row.extent >= _LEAST_SIDE * rows
+        if is_long and ((is_light and _shares_across_rows(sinks, row)) or _is_tall_stencil(sinks, row)):
             block, within = ix.Var(f"{row}b", row.extent // rows), Short(f"{row}w", rows)
             sinks = nests.changed(terms, sinks, {row: block.index * rows + within.index}, {row: [block, within]})
             return [replace(sink, loops=(*(var for var in sink.loops if var != within), within)) for sink in sinks]

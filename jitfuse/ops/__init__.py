@@ -10,13 +10,16 @@ from jitfuse.ops.linalg import fourier, matrices
 from jitfuse.ops.ordering import quantiles, sets, sorting
 from jitfuse.ops.products import einsum, layers, matmul
 from jitfuse.ops.reductions import calculus, folds, geometry, statistics, stretches
+from jitfuse.ops.scipy import box_filters, distances, linear_filters, signals
 from jitfuse.ops.shapes import creation, grids, joining, memory, metadata, tables, views
 
 __all__ = [
+    "box_filters",
     "calculus",
     "convert",
     "creation",
     "data_sizes",
+    "distances",
     "draws",
     "einsum",
     "folds",
@@ -28,6 +31,7 @@ __all__ = [
     "joining",
     "keyed",
     "layers",
+    "linear_filters",
     "matmul",
     "matrices",
     "memory",
@@ -39,6 +43,7 @@ __all__ = [
     "searching",
     "selecting",
     "sets",
+    "signals",
     "sorting",
     "special",
     "statistics",

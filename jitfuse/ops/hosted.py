@@ -56,6 +56,7 @@ _TABLE = {
         oaconvolve resample savgol_filter sosfilt sosfiltfilt""",
         "a b data in1 in2 input sos volume x zi",
     ),
+    "scipy.spatial.distance": ("cdist pdist", "X XA XB"),
 }
 
 # The names in each module, for the docs. So is any ufunc of another package, such as those of scipy.special.

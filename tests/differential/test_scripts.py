@@ -15,6 +15,7 @@ from differential import (
     containers,
     counting,
     extents,
+    filters,
     lists,
     loops,
     masks,
@@ -43,6 +44,7 @@ FAMILIES = {
     "extents": (extents, 15, "compiled", 0.7),
     "streams": (streams, 10, "plan", 0.4),
     "windows": (windows, 8, "plan", 0.4),
+    "filters": (filters, 8, "plan", 0.5),
     "state": (state, 20, "plan", 0.4),
     "counting": (counting, 12, "plan", 0.4),
 }

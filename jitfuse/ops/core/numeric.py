@@ -75,6 +75,11 @@ def refuse(condition: Array, error: type[Exception], message: str) -> None:
     primitives.check_range(primitives.cast(condition, np.uint8), 0, 0, error, message)
 
 
+def leave_to_python(condition: Array, reason: str) -> None:
+    """Have Python do the current operation if the condition holds anywhere, which it should for rare data only."""
+    current().leave_to_python(condition.any().node, reason)
+
+
 def _laid_out(array: np.ndarray, order: Order, repeated: Sequence[int] = ()) -> np.ndarray:
     """Return the array with its axes in this order in memory, which many NumPy functions pass on to their results."""
     if repeated:

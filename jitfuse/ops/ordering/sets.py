@@ -14,7 +14,7 @@ from jitfuse.codegen import index as ix
 from jitfuse.ops.core import primitives
 from jitfuse.ops.core.array import Array
 from jitfuse.ops.core.native import comparable, native, restored
-from jitfuse.ops.core.numeric import fresh, is_inexact, xp
+from jitfuse.ops.core.numeric import fresh, is_inexact, leave_to_python, xp
 from jitfuse.ops.core.program import current
 from jitfuse.ops.core.registry import implements
 from jitfuse.ops.dynamic import extents
@@ -81,7 +81,7 @@ def _labels(rows: Array) -> Array:
         raise Unsupported(f"unique of rows with more than {_WIDEST_ROW} items")
     if is_inexact(rows):
         is_odd = (rows != rows) | _negative_zeros(rows)
-        current().leave_to_python(is_odd.any().node, "unique of rows that hold NaN or -0.0")
+        leave_to_python(is_odd, "unique of rows that hold NaN or -0.0")
     labels, ranked = rows[:, 0], _Wanted(inverse=True)
     for at in range(1, width):
         column = _Distinct(rows[:, at], ranked)
@@ -173,6 +173,6 @@ def intersect1d(ar1: Array, ar2: Array) -> Array:
     if (dtype := np.result_type(ar1.dtype, ar2.dtype)).kind == "f" and ar1.dtype != ar2.dtype:  # items may merge
         raise Unsupported("intersect1d of these dtypes")
     if dtype.kind == "f":
-        current().leave_to_python((_negative_zeros(ar1).any() | _negative_zeros(ar2).any()).node, "a set holds -0.0")
+        leave_to_python(_negative_zeros(ar1).any() | _negative_zeros(ar2).any(), "a set holds -0.0")
     values = unique(primitives.cast(ar1, dtype))
     return extents.compressed(values, isin(values, ar2))

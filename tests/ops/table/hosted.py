@@ -18,7 +18,7 @@ SECTIONS = np.array([[0.25, 0.5, 0.25, 1, -0.5, 0.25]])
 # What each module's functions are called with, and then those that need something else.
 ARGUMENTS = {
     "numpy": (M,), "numpy.fft": (M.T,), "scipy.fft": (M,), "numpy.linalg": (SQUARE,), "scipy.linalg": (SQUARE,),
-    "scipy.ndimage": (M,), "scipy.signal": (M,),
+    "scipy.ndimage": (M,), "scipy.signal": (M,), "scipy.spatial.distance": (M,),
     "argpartition partition resample": (M, 2),
     "isin": (M, V),
     "percentile quantile nanpercentile nanquantile": (with_nan(M), 0.3),
@@ -27,7 +27,7 @@ ARGUMENTS = {
     "solve solve_triangular tensorsolve": (SQUARE, V[:6]),
     "tensorinv": (SQUARE, 1),
     "circulant hankel toeplitz vander": (V,),
-    "khatri_rao": (M, M),
+    "khatri_rao cdist": (M, M),
     "solve_banded": ((1, 1), SQUARE[:3], V[:6]),
     "solveh_banded": (np.array([[0, 1, 1], [4, 4, 4.0]]), V[:3]),
     "affine_transform": (M, KERNEL[:2, :2] / 8),
