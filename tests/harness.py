@@ -71,7 +71,7 @@ def _view(base, array):
 
 def traced(function, *args):
     """The program that `function(*args)` records, and what it returns. Python floats are parameters."""
-    program, inputs = Program(pin=lambda slot: None, is_guarded=lambda: False), {}
+    program, inputs = Program(pin=lambda slot: None, is_guarded=lambda: False, allows_reruns=lambda: True), {}
     with program.active():
         for slot, arg in enumerate(args):
             if isinstance(arg, np.ndarray | np.generic) and id(arg) not in inputs:

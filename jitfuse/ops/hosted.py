@@ -102,6 +102,8 @@ def _hosted(function: Any, data: frozenset[str], /, *args: Raw, **kwargs: Raw) -
             operands[key] = asarray(value)
         elif key in _SIZES and type(value) is ix.Expr:
             operands[key] = as_python(asarray(value))
+    if "sos" in operands and not operands["sos"].is_contiguous():
+        raise Unsupported(f"{name} with sections that are not in C order")
     if any(x.size == 0 for x in operands.values()):  # of which many warn
         raise Unsupported(f"{name} of an empty array")
     if "q" in arguments and _dtype_depends_on_nan(name, asarray(arguments["a"]), arguments["q"]):

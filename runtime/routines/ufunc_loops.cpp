@@ -96,6 +96,13 @@ std::optional<SmallProblem> as_small_problem(const Call& call) {
     return std::nullopt;
 }
 
+// Whether OpenBLAS uses its own threads on one such matrix. Two of ours would then wait for each other's.
+bool has_own_threads(const Call& call) {
+    const std::string_view name = reinterpret_cast<PyUFuncObject*>(call.ufunc)->name, kind = name.substr(0, 4);
+    const int64_t largest = kind == "eigh" ? 25 : kind == "svd_" ? 32 : kind == "eigv" || kind == "svd" ? 48 : 99;
+    return call.tensors[0].shape[0] * call.tensors[0].shape[1] > largest * largest;
+}
+
 void run_small(const Call& call, SmallProblem problem, const Row& first, int64_t count) {
     problem.matrix.data = first.data[0];
     problem.right.data = first.data[1];
@@ -122,8 +129,7 @@ void lapack(const Call& call) {
         }, 8);
     }
     const Gufunc gufunc(call);
-    const bool has_own_threads = rows * columns >= 100 * 100;  // OpenBLAS starts them from there
-    share(call.rows, has_own_threads ? 0 : 400 + cube, [&](int64_t begin, int64_t end) {
+    share(call.rows, has_own_threads(call) ? 0 : 400 + cube, [&](int64_t begin, int64_t end) {
         call.each_run(begin, end, [&](const Row& first, int64_t count) { run_lapack(call, gufunc, first, count); });
     });
 }

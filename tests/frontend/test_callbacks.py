@@ -604,3 +604,17 @@ def test_a_loop_draws_beside_a_callback_that_draws_too(kind, left):
 
     assert callbacks_of(check(scenario))
     assert not left
+
+
+def test_a_callback_may_take_a_view_of_an_empty_array_that_a_loop_carries():
+    seen = []
+
+    def function(w, x):
+        for i in range(40):
+            w = w + x[i]
+            seen.append(repr(w[:1]))
+            print(w[:1], end="")
+        return w
+
+    assert jitfuse.compile(function, disable={"step_aside"})(np.ones(0), np.ones(40)).shape == (0,)
+    assert len(seen) == 40

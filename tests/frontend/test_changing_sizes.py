@@ -72,7 +72,7 @@ OF_A_VECTOR = {
     "sorts": lambda x: (np.sort(x * 2) + 1, np.argsort(x, kind="stable"), np.partition(x, len(x) // 2)[len(x) // 2]),
     "quantiles": lambda x: (np.median(x), np.percentile(np.outer(x, x), [25, 50], axis=1, keepdims=True)),
     "transforms": lambda x: (np.fft.irfft(np.fft.rfft(x), len(x)), np.fft.fft(x, 16), np.fft.rfft2(np.diag(x))),
-    "matrices": lambda x: (np.linalg.solve(np.diag(x), x), np.linalg.eigh(np.diag(x)), np.linalg.slogdet(np.diag(x))),
+    "matrices": lambda x: (np.linalg.solve(np.diag(x), x), np.linalg.eigh(np.diag(x)), np.linalg.det(np.diag(x * 1j))),
     "filters": lambda x: (scipy.ndimage.maximum_filter(x, 3), scipy.signal.lfilter([1, 2], [1], x)),
     "a ufunc of SciPy's": lambda x: scipy.special.gammaln(x) + 1,
 }  # fmt: skip

@@ -391,10 +391,10 @@ def test_explain_names_what_kept_the_branches_out_of_the_plan():
     def halve(x):
         while x.sum() > 1:
             x = x / 2
-        return np.unique(x)
+        return np.trim_zeros(x)
 
     exec("def same(x):\n while x.sum() > 1: x = x / 2\n return x", namespace := {})
-    assert "unique" in jitfuse.explain(halve, np.ones(5)).to_dict()["reasons"][0]
+    assert "trim_zeros" in jitfuse.explain(halve, np.ones(5)).to_dict()["reasons"][0]
     assert "same has no source text" in jitfuse.explain(namespace["same"], np.ones(5)).to_dict()["reasons"][0]
 
 

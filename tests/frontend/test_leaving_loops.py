@@ -302,11 +302,11 @@ def test_a_flag_is_stored_before_the_first_turn():
     def run(model, turns):
         model.running = True
         while model.steps < turns:
-            model.w = np.sort(model.w)
+            model.w = np.unwrap(model.w)
             model.steps += model.w[0] == 0
 
     def look(frame, event, argument):
-        if frame.f_code.co_name == "sort":
+        if frame.f_code.co_name == "unwrap":
             seen.append(vars(worker).get("running"))
 
     compiled, worker, seen = jitfuse.compile(run, disable={"step_aside"}), model(), []

@@ -127,8 +127,8 @@ def test_strict_names_the_line_after_the_body_has_run_once():
 
 
 def test_strict_refuses_a_numpy_step():
-    with pytest.raises(jitfuse.Unsupported, match="sort is a NumPy step"):
-        jitfuse.compile(lambda x: np.sort(x * 2) + 1, strict=True)(data(3))
+    with pytest.raises(jitfuse.Unsupported, match="i0 is a NumPy step"):
+        jitfuse.compile(lambda x: np.i0(x * 2) + 1, strict=True)(data(3))
 
 
 def test_a_graph_past_the_limit_is_finished_by_numpy(monkeypatch):
@@ -170,5 +170,5 @@ def test_a_number_that_keeps_deciding_a_shape_stops_compiling():
 
 def test_a_large_numpy_step_needs_fused_work_around_it():
     x = data(100_000)
-    assert mode(jitfuse.compile(lambda x: np.fft.rfft(x - 0.5)), x) == "numpy"
-    assert mode(jitfuse.compile(lambda x: np.sort(np.exp(x * x) / 3 + 1) * 2), x) == "plan"
+    assert mode(jitfuse.compile(lambda x: np.unwrap(x - 0.5)), x) == "numpy"
+    assert mode(jitfuse.compile(lambda x: np.unwrap(np.exp(x * x) / 3 + 1) * 2), x) == "plan"

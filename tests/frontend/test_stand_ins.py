@@ -592,7 +592,7 @@ def test_a_traceback_names_each_line_once(jit):
 def test_a_numpy_step_warns_from_its_line(jit):
     @jit
     def f(x):
-        return np.nanmedian(x * 2) + np.fft.rfftn(x, s=(2,))
+        return np.nanmedian(x * 2j) + np.fft.rfftn(x, s=(2,))
 
     @jit
     def in_segments(x):

@@ -165,6 +165,13 @@ def test_a_new_length_round_a_loop_compiles_nothing():
     check(function, [(rng.integers(0, top, 300),) for top in (10**9, 50, 1)])
 
 
+def test_given_counts_are_compiled_in_only_until_they_change():
+    compiled, x = jitfuse.compile(lambda x, counts: np.repeat(x, counts), strict=True), rng.random(30)
+    for counts in rng.integers(0, 4, (6, 30)):
+        assert_same(np.repeat(x, counts), compiled(x, counts))
+    assert compiled.cache_info().misses == 2
+
+
 def test_a_count_beyond_the_room_of_a_plan_is_left_to_numpy():
     function = lambda x, counts: np.repeat(x, counts).sum()  # noqa: E731
     compiled = jitfuse.compile(function, disable={"step_aside"})

@@ -96,7 +96,7 @@ def _every_kind_of_step(p, x, ids, rng):
     y = np.maximum(x @ p["w"], 0)[ids] * np.exp(p["scale"]) + np.kaiser(64, 2).astype("f")
     while y.max() > 1:
         y = 0.5 * y + rng.random(y.shape, "f") * 0.01
-    return np.sort(y, axis=1), y.astype("d") @ y.T
+    return np.unwrap(np.fft.irfft(np.sort(y, axis=1))), y.astype("d") @ y.T
 
 
 def test_a_plan_from_the_disk_gives_the_same_bits_and_errors_and_can_be_explained(monkeypatch):
@@ -112,7 +112,7 @@ def test_a_plan_from_the_disk_gives_the_same_bits_and_errors_and_can_be_explaine
             f(p, x, np.arange(9) + 62, rng)
         kinds = [step.kind for step in jitfuse.explain(f, p, x, np.arange(9), rng).plans[0].all_steps]
         results.append(([value.tobytes() for value in values], kinds))
-    assert results[0] == results[1] and {"repeat", "draw", "numpy", "gemm", "check"} <= set(kinds)
+    assert results[0] == results[1] and {"repeat", "draw", "numpy", "routine", "gemm", "check"} <= set(kinds)
 
 
 def test_a_plan_takes_its_functions_and_constants_from_the_graph_that_finds_it():

@@ -104,7 +104,7 @@ def test_a_steps_code_is_given_at_each_level(function, word):
 
 
 def test_asking_for_code_that_is_not_there():
-    explanation = jitfuse.explain(lambda x: np.linalg.inv(x) + 1, np.eye(4))
+    explanation = jitfuse.explain(lambda x: np.linalg.pinv(x) + 1, np.eye(4))
     with pytest.raises(ValueError, match="'numpy', which has no generated code"):
         explanation.llvm_ir(1)
     with pytest.raises(IndexError, match="numbered from 1"):

@@ -97,7 +97,7 @@ class Description:
         self.given: dict[int, Any] = {}  # what the slots that it uses hold in this call
         self._described: dict[int, tuple[Any, Builder]] = {}
         self._shown: dict[Storage, list[Array | None]] = {}  # the uses of each storage, with None for one of it whole
-        self._trimmed: dict[Storage, Builder] = {}
+        self._trimmed: dict[int, Builder] = {}  # by the number of the storage
 
     def of(self, result: Any, stores: Iterable[Store] = (), later: Iterable[Store] = ()) -> Builder:
         """Return the builder of a result and its stores. Those in `later` are read once all else has been described."""
@@ -130,7 +130,7 @@ class Description:
                 if array.is_view and 0 < _LEAST_TRIM * value(array.size) <= value(node.size):
                     own = new(array.node, array.order_for("K"), array.is_scalar)
                     self.storages = {own.storage if old is storage else old: at for old, at in self.storages.items()}
-                    self._trimmed[storage] = self._array(own)
+                    self._trimmed[storage.number] = self._array(own)
 
     def made(self) -> list[tuple[Any, Builder]]:
         """Return each value so far that a script makes and that `is` could tell from a copy. A storage is its array."""
@@ -223,10 +223,11 @@ class Description:
         is_scalar, python_type = array.is_scalar, array.scalar_type if array.is_python else None
 
         self._shown.setdefault(storage, []).append(array)
+        trimmed, number = self._trimmed, storage.number  # a builder outlives the call, and must keep no array of it
 
         def build(script: Script, first: int) -> int:
-            if storage in self._trimmed:
-                return self._trimmed[storage](script, first)
+            if number in trimmed:
+                return trimmed[number](script, first)
             slot = buffer(script, first)
             if is_view:
                 bind(script, first)

@@ -55,6 +55,10 @@ class Symbols:
             return None
         return self.parameter(slot, value) if self._variation.keeps_changing(self.guards.names[slot], value) else None
 
+    def has_varied(self, slot: int, contents: bytes) -> bool:
+        """Return whether the array in a slot has held other items in an earlier trace."""
+        return self._variation.varies(f"the items of {self.guards.names[slot]}", contents)
+
     def extent(self, slot: int, axis: int, value: int) -> ix.Index:
         """Return a symbol for an extent of the array in a slot. Extents that are equal now share one symbol."""
         if value not in self._extents:

@@ -26,7 +26,7 @@ class Variation:
         self.may_format = False  # whether traced code has had a `%`, which needs a real tuple
         self.is_hurried = False  # whether a size becomes a symbol at its second value, since further traces are dear
 
-    def varies(self, name: str, number: float) -> bool:
+    def varies(self, name: str, number: float | bytes) -> bool:
         """Return whether the number that is read from this place has ever been another."""
         if self._first_values.setdefault(name, repr(number)) != repr(number):
             self._varying.add(name)

@@ -76,6 +76,8 @@ class Sizes(ix.ShapeEnv, Protocol):
 
     def is_from_data(self, size: ix.Index) -> bool: ...
 
+    def has_varied(self, slot: int, contents: bytes) -> bool: ...
+
 
 class Control(Protocol):
     """Lets a plan with control flow hand over to Python, which then does the operation that is being added."""
@@ -153,7 +155,7 @@ class Storage:
         if any(symbols.symbols_in((region, mapping, old.shape))):
             is_whole = ix.same_form((region, mapping), (old.shape, ix.axes(old.shape)))
             return graph.elementwise("copy", graph.broadcast(value, region)) if is_whole else None
-        if math.prod(region) < _LEAST_REBUILT_SHARE * old.size:
+        if not old.size or math.prod(region) < _LEAST_REBUILT_SHARE * old.size:
             return None
         corner = [ix.offset_of(index) for index in mapping]
         along: list[Any] = [ix.lone_atom(index - start) for index, start in zip(mapping, corner)]

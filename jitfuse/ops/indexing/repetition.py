@@ -33,6 +33,7 @@ from jitfuse.ops.shapes.views import (
 )
 
 _MOST_RUNS = 8  # each becomes a loop of its own
+_MOST_COMPILED_IN = 256
 _MOST_GROWTH, _ROOM = 16, 1 << 22  # a plan has room for so many times the items that it repeats, or for so many items
 
 
@@ -166,7 +167,7 @@ def tile(A: Array, reps: Any) -> Array:
 
 
 def _is_data(value: Raw) -> bool:
-    """Return whether counts or places are left to the plan. A few integers of an argument are compiled in."""
+    """Return whether the plan reads counts or places. Given integers are compiled in until they change."""
     if extents.is_late(value):
         return True
     if (
@@ -177,8 +178,13 @@ def _is_data(value: Raw) -> bool:
         or is_known(value)
     ):
         return False
-    is_few = value.dtype != bool and type(value.size) is int and value.size <= _MOST_RUNS
-    if is_few and isinstance(value.storage.value, Input):
+    given, sizes = value.storage, current().sizes
+    is_few = value.dtype != bool and type(size := given.value.size) is int and size <= _MOST_COMPILED_IN
+    if (
+        is_few
+        and isinstance(given.value, Input)
+        and not (sizes and sizes.has_varied(given.value.slot, current().peek(given.value).tobytes()))
+    ):
         return False
     if not current().control:
         raise NeedsFlow("repeat or delete, which gives a length that depends on the data")

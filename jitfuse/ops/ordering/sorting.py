@@ -10,9 +10,10 @@ import numpy as np
 from jitfuse.base.errors import Unsupported
 from jitfuse.codegen import index as ix
 from jitfuse.ops.core.array import Array, new
+from jitfuse.ops.core.convert import asarray
 from jitfuse.ops.core.native import native, require_sorts
 from jitfuse.ops.core.numeric import xp
-from jitfuse.ops.core.program import current
+from jitfuse.ops.core.primitives import check_within
 from jitfuse.ops.core.registry import Method, implements
 from jitfuse.ops.shapes.views import as_axis, at_least, integers, reshape
 
@@ -55,12 +56,9 @@ def _partitioned(op: str, a: Array, kth: Any, axis: Any) -> Array:
     if not is_plain or not 0 < given.size <= _MOST_RANKS or a.size == 0:
         raise Unsupported(f"{op} of nothing, or at anything but a few integers")
     ranks = integers(given.tolist())
-    if current().is_from_data(length):
-        current().exit_if_below(
-            length, max(int(rank + 1 if rank >= 0 else -rank) for rank in ranks), "kth is too large"
-        )
-    elif not all(-length <= rank < length for rank in ranks):
-        raise ValueError("kth is out of bounds")
+    for rank in ranks:
+        if ix.bounds(length - (rank + 1 if rank >= 0 else -rank))[0] < 0:
+            check_within(asarray(rank), -length, length, ValueError, "kth(={}) out of bounds ({})")
     return _along(op, a, axis, [ix.maximum(ix.minimum(k + length if k < 0 else k, length - 1), 0) for k in ranks])
 
 
