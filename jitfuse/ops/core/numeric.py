@@ -92,7 +92,7 @@ def _laid_out(array: np.ndarray, order: Order, repeated: Sequence[int] = ()) -> 
     return turned.copy().transpose(np.argsort(order))
 
 
-def _repeated_axes(x: Array) -> list[int]:
+def repeated_axes(x: Array) -> list[int]:
     steps = enumerate(zip(x.shape, x.strides))
     return [axis for axis, (extent, step) in steps if ix.same_form(step, 0) and ix.bounds(extent)[0] > 1 and x.size]
 
@@ -107,7 +107,7 @@ def host_step(
     program = current()
     from_its_line = caller_at(program.graph.source or Source("<unknown>", 1))
     runs_again = not all(program.is_constant(x.node) for x in operands)
-    forms = [(x.is_scalar, (x.order_for("K"), _repeated_axes(x))) for x in operands]
+    forms = [(x.is_scalar, (x.order_for("K"), repeated_axes(x))) for x in operands]
     kind: Any = None
 
     def run(*arrays: np.ndarray) -> tuple[Any, ...]:

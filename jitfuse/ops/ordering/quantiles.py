@@ -14,9 +14,9 @@ from jitfuse.base.errors import Unsupported
 from jitfuse.codegen import index as ix
 from jitfuse.ir.node import Order
 from jitfuse.ops.core import convert, fp_errors, primitives
-from jitfuse.ops.core.array import Array, Operand, new, result_order
+from jitfuse.ops.core.array import Array, Operand, new
 from jitfuse.ops.core.native import comparable, native, restored
-from jitfuse.ops.core.numeric import by_numpy, fresh, is_inexact, refuse, xp
+from jitfuse.ops.core.numeric import by_numpy, fresh, is_inexact, refuse, repeated_axes, xp
 from jitfuse.ops.core.primitives import cast
 from jitfuse.ops.core.program import current
 from jitfuse.ops.core.registry import implements
@@ -69,8 +69,9 @@ class _Rows:
         a, kept = self.a, self.kept
         if len(self.axes) > 1 and len(kept) > 1:
             a, kept = reshape(a.transpose([*kept, *sorted(self.axes)]), (*self.batch, self.length)), [*range(len(kept))]
-        order = result_order(a.ndim, [a]) if self.skips_nan else a.order_for("K")
-        return tuple(kept.index(k) for k in order if k in kept)
+        if self.skips_nan and len(kept) > 1 and repeated_axes(a):
+            raise Unsupported("nanmedian of a broadcast array, whose result's order follows from masked arrays")
+        return tuple(kept.index(k) for k in a.order_for("K") if k in kept)
 
     def with_axes(self, result: Array, keepdims: bool) -> Array:
         return xp.expand_dims(result, [k - self.a.ndim for k in self.axes]) if keepdims else result
