@@ -29,7 +29,7 @@ _MODULES = {
     "jitfuse.nn": nn, "operator": operator, "builtins": builtins, "copy": copy, "math": math,
 }  # fmt: skip
 _GRIDS = ("c_", "mgrid", "ogrid", "r_", "s_", "index_exp")
-_UNCOUNTED = ("operator", "ufunc.at")
+_UNCOUNTED = ("operator", "ufunc.at", "ufunc.reduceat")
 
 _TEXT = """\
 # Operations
@@ -37,7 +37,8 @@ _TEXT = """\
 {count} functions, methods and attributes compile, besides Python's operators and the methods of ufuncs. Another
 {steps} run as NumPy steps. `python tools/operations.py` writes this page from the registry.
 
-- A call that **compiles** becomes part of a generated loop, a matrix product or a view, and fuses with its neighbours.
+- A call that **compiles** becomes part of a generated loop, a matrix product or a view, and fuses with its neighbours,
+  or is a [native routine](analysis.md).
 - A **NumPy step** is run by NumPy or SciPy inside the plan, and the code around it still fuses. `strict=True` refuses
   it.
 - Any other call is worked out while tracing if it is pure and its arguments are constants. Otherwise NumPy runs it
@@ -45,7 +46,7 @@ _TEXT = """\
 
 The dtypes are bool, all integers, float16, bfloat16, float32, float64, complex64 and complex128. A call with an
 argument that its definition does not handle, such as `np.pad(x, 1, "mean")`, goes to NumPy, as does one whose result's
-shape depends on the data, such as `np.unique(x)`. `jitfuse.explain` gives the reason.
+shape depends on the data and that is not listed, such as `np.trim_zeros(x)`. `jitfuse.explain` gives the reason.
 
 ## What compiles
 
@@ -55,7 +56,7 @@ shape depends on the data, such as `np.unique(x)`. `jitfuse.explain` gives the r
 
 A ufunc of two arguments also compiles as `outer`, `reduce` and `accumulate`. Some of these calls are NumPy steps for
 some arguments: a ufunc with no formula for the dtype, a reduction by a ufunc such as `subtract` whose order matters,
-the spectral norm, and a median of more than 25 items. `allclose`, `array_equal` and `array_equiv` give a Python
+the spectral norm, and [a few more](analysis.md). `allclose`, `array_equal` and `array_equiv` give a Python
 bool, and so are [tests of the data](what-compiles.md#late-guards).
 
 ## Masks
@@ -71,8 +72,8 @@ a result.
 | `a[m] = ...`, `a[m] += ...` | a select |
 | `sum`, `prod`, `mean`, `var`, `std`, `max`, `min`, `ptp`, `any`, `all` | a masked reduction |
 | `count_nonzero`, `nansum`, `linalg.norm` | a reduction with zeros outside the mask |
-| returning it | NumPy's `dense[m]`, after the plan |
-| anything else, such as `len`, `.shape`, `x[0]`, `np.sort` or `p[:, m]` | NumPy, between two segments |
+| returning it | `dense[m]`, packed after the plan |
+| anything else, such as `len`, `.shape`, `x[0]`, `np.sort` or `p[:, m]` | the items are [picked out](analysis.md#lengths-that-the-data-decide), or with no source text a segment ends |
 
 The other operands may be scalars, a single row, or selections under the same mask. Two masks are the same if they are
 one expression of the same values, as in `a[a > 0] = np.log(a[a > 0])`.
@@ -101,7 +102,7 @@ def _place(function: Any) -> tuple[str, str] | None:
     if isinstance(function, Method | Attribute):
         return "ndarray", function.name
     if isinstance(function, Member) and isinstance(function.owner, np.ufunc):
-        return ("ufunc.at", function.owner.__name__) if function.name == "at" else None
+        return (f"ufunc.{function.name}", function.owner.__name__) if function.name in ("at", "reduceat") else None
     if isinstance(function, Member):
         return "numpy", next(name for name in _GRIDS if getattr(np, name) is function.owner)
     name = function.__name__
