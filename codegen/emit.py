@@ -23,6 +23,7 @@ from jitfuse.codegen.builder import (
     Pointer,
     Vec,
     intrinsic,
+    is_real,
     pack,
     where,
 )
@@ -106,7 +107,10 @@ class Emitter:
         total = None
         for atom, coefficient in sorted(ix.terms_of(index), key=lambda term: self._depth(term[0])):
             if isinstance(atom, ix.Compound):
-                value = _INDEX_CALLS[atom.name](self.index(atom.left, first_lane), self.index(atom.right, first_lane))
+                left, right = self.index(atom.left, first_lane), self.index(atom.right, first_lane)
+                if atom.name in ("div", "mod") and ix.bounds(atom.right)[0] < 1:  # an extent, outside its empty loop
+                    right = intrinsic("smax", right, 1)
+                value = _INDEX_CALLS[atom.name](left, right)
             elif atom == self.vector_var and not first_lane:
                 value = self.values[atom.text] + self.fn.vector(range(self.lanes), I64)
             else:
@@ -195,7 +199,10 @@ class Emitter:
         for lane in range(self.lanes):
             with nullcontext() if mask is None else self.fn.when(mask.lane(lane)):
                 item = self.pointers[store.buffer].at(places.lane(lane))
-                item.store(compute(store.op, store.buffer.dtype, item.load(), value.lane(lane)))
+                old, new = item.load(), value.lane(lane)
+                stays = {"maximum": operator.gt, "minimum": operator.lt}.get(store.op)  # as an extreme usually does
+                with self.fn.when(~stays(old, new), rare=True) if stays and is_real(old.dtype) else nullcontext():
+                    item.store(compute(store.op, store.buffer.dtype, old, new))
 
     def _neighbours(self, body: Body) -> dict[Load | Store, list]:
         if self.vector_var is None or self.lanes == 1 or self.active is not None or self.mask is not None:

@@ -73,7 +73,7 @@ a result.
 | `sum`, `prod`, `mean`, `var`, `std`, `max`, `min`, `ptp`, `any`, `all` | a masked reduction |
 | `count_nonzero`, `nansum`, `linalg.norm` | a reduction with zeros outside the mask |
 | returning it | `dense[m]`, packed after the plan |
-| anything else, such as `len`, `.shape`, `x[0]`, `np.sort` or `p[:, m]` | the items are [picked out](analysis.md#lengths-that-the-data-decide), or with no source text a segment ends |
+| anything else, such as `len`, `.shape`, `x[0]`, `np.sort` or `p[:, m]` | the items, [picked out](analysis.md) |
 
 The other operands may be scalars, a single row, or selections under the same mask. Two masks are the same if they are
 one expression of the same values, as in `a[a > 0] = np.log(a[a > 0])`.

@@ -91,6 +91,11 @@ def _dtype_depends_on_nan(name: str, a: Array, q: Raw) -> bool:
     return is_narrow and not is_number(q) and (name.startswith("nan") or not asarray(q).ndim)
 
 
+def _is_one_float(arguments: dict[str, Any]) -> bool:
+    a, axis = asarray(arguments["a"]), arguments.get("axis")
+    return is_inexact(a) and not asarray(arguments["q"]).ndim and (axis is None or np.size(static(axis)) == a.ndim)
+
+
 def _hosted(function: Any, data: frozenset[str], /, *args: Raw, **kwargs: Raw) -> Any:
     name, signature = function.__name__, inspect.signature(_PARAMETERS.get(function, function))
     arguments = dict(signature.bind(*args, **kwargs).arguments)
@@ -108,6 +113,8 @@ def _hosted(function: Any, data: frozenset[str], /, *args: Raw, **kwargs: Raw) -
         raise Unsupported(f"{name} of an empty array")
     if "q" in arguments and _dtype_depends_on_nan(name, asarray(arguments["a"]), arguments["q"]):
         raise Unsupported(f"{name} with such a q, where a NaN in the data changes the result's dtype")
+    if "q" in arguments and arguments.get("weights") is not None and _is_one_float(arguments):
+        raise Unsupported(f"{name} with weights, where a NaN in the data changes the result's type")
     options = {key: None if key in operands else copy.deepcopy(static(value)) for key, value in arguments.items()}
     bound = inspect.BoundArguments(signature, options)
     first, named = bound.args, bound.kwargs

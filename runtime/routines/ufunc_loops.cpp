@@ -109,11 +109,16 @@ void run_small(const Call& call, SmallProblem problem, const Row& first, int64_t
     problem.result.data = first.data[problem.kind == Factoring::solve ? 2 : 1];
     problem.logarithm.data = first.data[2];
     const int64_t lanes = call.loops->bytes / sizeof(double);
+    int64_t begin = 0, end = 0;  // of the doubtful ones in a row, which go to LAPACK together
+    const auto flush = [&] {
+        if (begin < end) run_lapack(call, Gufunc(call), call.after(first, begin), end - begin);
+    };
     for (int64_t at = 0; at < count; at += lanes) {
-        for (unsigned left = call.loops->factor(problem, at, std::min(lanes, count - at)); left; left &= left - 1) {
-            run_lapack(call, Gufunc(call), call.after(first, at + __builtin_ctz(left)), 1);
+        for (unsigned left = call.loops->factor(problem, at, std::min(lanes, count - at)); left; left &= left - 1, ++end) {
+            if (const int64_t next = at + __builtin_ctz(left); next != end) flush(), begin = end = next;
         }
     }
+    flush();
 }
 
 }  // namespace

@@ -34,6 +34,8 @@ def _any_vector(g):
         f"{x}[{_vector(g, part, 0)} > 0]", "a[b > a[i]]", f"np.flatnonzero({x} > 0)", "np.nonzero(p > a[i])[1]",
         f"np.where({x} < 0)[0]", f"np.concatenate([{x}, {_vector(g, _part(g), 0)}])", "np.arange(lo, hi)",
         "np.full(abs(hi), a[i])", "p[p > a[i]]", f"np.roll({x}, 1)", f"np.append({x}, a[i])",
+        f"np.sort({x} + 0)", f"np.unique({x} + 0)", f"np.argsort({x}, kind='stable')", f"np.delete({x}, {x} > 0)" ,
+        "p[a > a[i]][:, w > 0].ravel()", f"np.repeat({x}, np.isin({x}, b) + 1)", f"np.union1d({x} + 0, b[b > a[i]])",
     )  # fmt: skip
 
 

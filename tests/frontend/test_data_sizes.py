@@ -2,10 +2,12 @@
 
 import numpy as np
 import pytest
+import scipy.spatial.distance
 from compare import assert_same, assert_same_memory, cloned
 from differential.program import outcome
 from differential.script import run_source
 from modes import reports
+from parity import attempt, data
 
 import jitfuse
 
@@ -175,3 +177,68 @@ def test_an_exit_hands_over_an_array_that_may_be_empty():
         return total
 
     check(smoothed, arguments(40)[:1])
+
+
+def served_by_one_plan(function, calls, ulps=0):
+    compiled = jitfuse.compile(function, disable={"step_aside"})
+    for args in calls:
+        assert_same(attempt(function, *args), attempt(compiled, *args), ulps)
+    assert [report.mode for report in reports(compiled)] == ["plan"]
+
+
+def test_an_array_with_two_empty_axes_is_flattened():
+    def function(x, rows, columns):
+        part = x[rows][:, columns]
+        return part.ravel(), np.sort(part, None), part[part > 2], np.cumsum(part)
+
+    some, none = np.arange(12) % 2 == 0, np.zeros(12, bool)
+    served_by_one_plan(function, [(data(12, 12), a, b.copy()) for a in (some, none) for b in (some, none)])
+
+
+def reachable(sources, targets):
+    seen = frontier = np.array([0, 1])
+    while frontier.size:
+        frontier = np.setdiff1d(targets[np.isin(sources, frontier)], seen)
+        seen = np.union1d(seen, frontier)
+    return seen
+
+
+def refined(x, gaps):
+    x = np.unique(x)
+    while (wide := np.diff(x) > gaps[0] % 3 + 1).any():
+        x = np.sort(np.concatenate([x, (x[1:][wide] + x[:-1][wide]) // 2]))
+    return x
+
+
+@pytest.mark.parametrize("function", [reachable, refined])
+def test_a_loop_carries_an_array_that_keeps_growing(function):
+    compiled = jitfuse.compile(function, strict=True)
+    for a, b in np.random.default_rng(0).integers(0, 150, (3, 2, 200)) * [[20 if function is refined else 1], [1]]:
+        assert_same(function(a, b), compiled(a, b))
+    assert compiled.cache_info().misses == 1
+
+
+ON_A_SELECTION = {
+    "interp": lambda x: np.interp(np.arange(40)[x <= 1], np.arange(40)[x > 1], x[x > 1]),
+    "digitize": lambda x: np.digitize(x, np.unique(x[x > 1])),
+    "windows": lambda x: np.median(np.lib.stride_tricks.sliding_window_view(x[x > 1], 5), 1),
+    "rows": lambda x: x[x > 1].reshape(-1, 2) * 2,
+    "partition": lambda x: np.partition(v := x[x > 1], len(v) // 2),
+    "delete": lambda x: (np.delete(v := x[x > 1], [0, -1]), np.delete(v, np.argmax(v))),
+    "ix_": lambda x: np.outer(x, x)[np.ix_(x > 1, x > 2)],
+    "fft": lambda x: np.fft.fft(x[x > 1]),
+    "svd": lambda x: np.linalg.svd(x.reshape(10, 4)[x[:10] > 1], full_matrices=False),
+    "pdist": lambda x: scipy.spatial.distance.pdist(x.reshape(20, 2)[x[:20] > 1], "cityblock"),
+}
+
+
+@pytest.mark.parametrize("name", ON_A_SELECTION)
+def test_a_function_takes_a_selection(name):
+    counts = (30, 12, 5, 3, 1, 0, 40)
+    served_by_one_plan(ON_A_SELECTION[name], [(np.where(np.arange(40) < n, data(40) + 1, 0),) for n in counts])
+
+
+def test_no_room_is_reserved_for_all_pairs_of_a_long_array():
+    compiled, x = jitfuse.compile(lambda x: (v := x[x > 99_990])[:, None] - v), np.arange(100_000.0)
+    assert_same(compiled.__wrapped__(x), compiled(x))
+    assert "too much memory" in str(reports(compiled)[0].reasons[0])

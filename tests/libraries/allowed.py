@@ -28,8 +28,8 @@ ALLOWED = [
     Allowed(
         "the ordinary plan gives no other warning that depends on the data",
         "warning lost under default",
-        "nanvar|nanstd",
-        "^RuntimeWarning: Degrees of freedom <= 0",
+        "nanvar|nanstd|nanmedian|nanpercentile|nanquantile",
+        "^RuntimeWarning: (Degrees of freedom <= 0|All-NaN slice encountered)",
     ),
     Allowed(_DENSE, "layout", "einsum"),
     Allowed(_DENSE, "layout", "svd|lfilter|filtfilt|sosfiltfilt", r"^\[(\(False, False\)(, )?)+\] became"),
@@ -49,6 +49,12 @@ ALLOWED = [
         "test failed",
         text=r"Max relative difference among violations: [\d.]+e-16",
         test="test_var_with_mean_keyword_where_nontrivial$",
+    ),
+    Allowed(
+        "sums may round in another order, and the test wants the last bits of a compiled call from a plain one",
+        "test failed",
+        text=r"Max absolute difference among violations: [\d.]+e-1[4-6]",
+        test=r"TestThreading::test_correlate\[|test_cdist_out\[cosine",
     ),
     Allowed(
         "sums may round in another order, and these terms cancel, so that only the rounding is left",

@@ -17,7 +17,7 @@ from jitfuse.frontend.effects.results import Builder, Description, ExitStub
 from jitfuse.frontend.entries.rehearsal import Rehearsal
 from jitfuse.frontend.guards.rule_state import guard_rules
 from jitfuse.frontend.guards.script import Instruction, Script
-from jitfuse.frontend.guards.size_ranges import with_size_ranges
+from jitfuse.frontend.guards.size_ranges import require_modest_room, with_size_ranges
 from jitfuse.frontend.guards.symbols import Symbols
 from jitfuse.frontend.history import OfferedLoop
 from jitfuse.ir import evaluate
@@ -110,14 +110,21 @@ def _finished(program: Program, description: Description) -> Graph:
 
 def _compiled(graph: Graph, symbols: Symbols | None, options: Options) -> Plan:
     """Compile a graph. If a pass needs the value of a size, the plan is for the present sizes alone."""
+
+    def planned() -> Plan:
+        plan = plan_for(ranged := with_size_ranges(symbols, graph), options, machine.host())
+        if symbols and symbols.of_data:
+            require_modest_room(ranged, plan.data.arena_bytes)
+        return plan
+
     try:
-        return plan_for(with_size_ranges(symbols, graph), options, machine.host())
+        return planned()
     except ix.Unknown:
         if not symbols or not (free := symbols.ranges.keys() - symbols.fixed.keys()):
             raise
     for symbol in free:
         symbols.pin(symbol.index)
-    return plan_for(with_size_ranges(symbols, graph), options, machine.host())
+    return planned()
 
 
 def evaluated(program: Program, given: Sequence[Any], result: Any) -> Any:

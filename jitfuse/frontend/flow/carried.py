@@ -31,6 +31,7 @@ from jitfuse.frontend.flow.values import (
 )
 from jitfuse.frontend.inspection.kinds import is_inert
 from jitfuse.frontend.stand_ins.proxy import PROXIES, handler_of
+from jitfuse.frontend.tape.recorder import Respecialised
 from jitfuse.ir import symbols as in_graph
 from jitfuse.ir.node import Empty, Node, Order, Shape
 from jitfuse.ops.core import conditions
@@ -170,6 +171,9 @@ class CarriedState:
             slot = Slot(storage.value.shape, storage.value.dtype, storage.order)
             known_slot = self.slots.setdefault(homes[storage], slot)
             if not ix.same_form(tuple(slot), tuple(known_slot)):
+                if homes[storage][-1] == "padded" and (sizes := self._values.program.sizes) and not sizes.has_one_room:
+                    sizes.has_one_room = True
+                    raise Respecialised
                 raise Unsupported("an array whose shape, dtype or layout changes from turn to turn")
         elif not self._is_lasting(value, inside):
             raise Unsupported("an object or a view that one turn makes and the next one uses")

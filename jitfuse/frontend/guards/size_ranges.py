@@ -6,9 +6,10 @@ parameter on which some extent depends is confined to a range around its present
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
 
+from jitfuse.base.errors import Unsupported
 from jitfuse.codegen import index as ix
 from jitfuse.frontend.guards.symbols import Symbols
 from jitfuse.ir import symbols as in_graph
@@ -19,6 +20,7 @@ from jitfuse.ir.regions import UNBOUNDED, Branch, Region, Repeat
 _HUGE = 1 << 32  # as the bound of an extent
 _OCTAVES = (4, 2, 1)  # that a range spans
 _FREE_BYTES, _MOST_GROWTH = 128 << 20, 8  # of the largest value. Memory that is not touched costs only addresses
+_SPARE_RESULTS, _SPARE_ARENA = 512 << 20, 4 << 30  # bytes, for sizes that the data decide
 
 
 def with_tight_counters(graph: Graph, values: in_graph.Values, limits: in_graph.Values, depth: int = 0) -> Graph:
@@ -84,6 +86,18 @@ def _largest(graph: Graph) -> int:
     return max(
         (node.most_items * node.dtype.itemsize for node in _nodes(graph) if not isinstance(node, Reindex)), default=0
     )
+
+
+def require_modest_room(graph: Graph, arena_bytes: int) -> None:
+    """Refuse a plan that reserves far more for sizes from the data than its other arrays take."""
+
+    def nbytes(nodes: Iterable[Node], is_late: bool) -> int:
+        late = {node: any(symbol.slot is None for symbol in in_graph.symbols_in(node.shape)) for node in nodes}
+        return sum(node.most_items * node.dtype.itemsize for node in late if late[node] == is_late)
+
+    room = 2 * _MOST_GROWTH * nbytes((node for node in _nodes(graph) if not isinstance(node, Reindex)), False)
+    if nbytes((node for node, _ in graph.outputs), True) > room + _SPARE_RESULTS or arena_bytes > room + _SPARE_ARENA:
+        raise Unsupported("the plan would reserve too much memory for sizes that the data decide")
 
 
 def with_size_ranges(symbols: Symbols | None, graph: Graph) -> Graph:

@@ -36,6 +36,7 @@ class Symbols:
         self.of_data: dict[ix.Symbol, ix.Index] = {}
         self.data_extents: set[ix.Symbol] = set()  # those of them that questions take to be at least two
         self.compacts = False  # whether `x[mask]` picks its items out, and so has such an extent
+        self.has_one_room = False  # whether all such extents in loops get one bound, as some would grow with each turn
         # With control flow: what makes the plan exit where a size is negative, and what refuses to fix a value.
         self.exit_if_negative: Callable[[ix.Index], None] | None = None
         self.refuse: Callable[[str], None] | None = None

@@ -59,6 +59,7 @@ class Sizes(ix.ShapeEnv, Protocol):
     of_data: dict[ix.Symbol, ix.Index]
     data_extents: set[ix.Symbol]
     compacts: bool
+    has_one_room: bool
 
     def value(self, size: ix.Index) -> int: ...
 

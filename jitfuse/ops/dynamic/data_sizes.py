@@ -83,7 +83,9 @@ def _arange(*args: Raw, **options: Raw) -> Array:
 def _aligned(function: Any, args: Sequence[Raw], kwargs: Mapping[str, Raw]) -> tuple[list[Raw], dict[str, Raw]]:
     """Return the arguments with one form for the extents that NumPy needs to be equal."""
     values = [*args, *kwargs.values()]
-    if function in _BROADCASTING or (isinstance(function, np.ufunc) and not function.signature):
+    if function is np.interp and len(args) > 2:
+        values[1:3] = extents.aligned(*args[1:3])
+    elif function in _BROADCASTING or (isinstance(function, np.ufunc) and not function.signature):
         values = extents.aligned(*values)
     elif function in (*_PRODUCTS, np.vdot) and len(args) > 1 and all(type(x) is Array and x.ndim for x in args[:2]):
         values[:2] = extents.matched(values[:2], [-1, max(-2, -args[1].ndim)])
@@ -100,6 +102,7 @@ def call(function: Any, args: Sequence[Raw], kwargs: Mapping[str, Raw]) -> Any:
     if function is np.arange and any(map(extents.is_late, args[:2])):
         return _arange(*args, **kwargs)
     program.needs_long = "" if _is_for_any_extent(function, args) else registry.name_of(function)
+    writes = program.writes
     try:
         for size in (size for x in convert.leaves(given) if type(x) is Array for size in x.shape):
             program.require_long(size)
@@ -108,9 +111,12 @@ def call(function: Any, args: Sequence[Raw], kwargs: Mapping[str, Raw]) -> Any:
     finally:
         program.needs_long = ""
     originals = {id(view): x for view, x in zip([*args, *kwargs.values()], given) if type(view) is Array}
-    if type(result) is tuple:
-        return tuple(originals.get(id(each), each) for each in result)
-    return originals.get(id(result), result)
+
+    def final(value: Any) -> Any:
+        is_new = type(value) is Array and id(value) not in originals and not value.is_view and program.writes == writes
+        return extents.in_common_room(value) if is_new else originals.get(id(value), value)
+
+    return tuple(map(final, result)) if type(result) is tuple else final(result)
 
 
 def _flags(a: Array, name: str) -> Array:

@@ -10,6 +10,7 @@ and so does the first item of one that is empty.
 from __future__ import annotations
 
 import dataclasses
+import functools
 import math
 import operator
 from collections.abc import Callable
@@ -20,7 +21,7 @@ import numpy as np
 from jitfuse.base.errors import Unsupported
 from jitfuse.codegen import index as ix
 from jitfuse.ir import symbols as in_graph
-from jitfuse.ir.node import Compact, Define, Elementwise, Iota, Node, Reindex
+from jitfuse.ir.node import Compact, Constant, Define, Elementwise, Iota, Node, Reindex
 from jitfuse.ops.core import conditions, convert, primitives
 from jitfuse.ops.core.array import Array, Raw, Weak, new
 from jitfuse.ops.core.native import native
@@ -30,6 +31,7 @@ from jitfuse.ops.scalars import python_ints
 Span = tuple[ix.Index, ix.Extent, ix.Index]  # the first item, the number of items and the step
 
 _MOST_ITEMS = 1 << 24  # of a new array whose size is an int with no tighter bound
+_COMMON_ROOM = 1 << 22  # items, of an array that may grow from turn to turn
 _LONGEST_INLINED_MASK = 128  # a `Compact` is a step of its own, which a loop that is one kernel would have to call
 
 
@@ -104,6 +106,24 @@ def as_extent(count: Raw, most: int = _MOST_ITEMS) -> ix.Index:
     return extent(node, min(high, most))
 
 
+def in_common_room(x: Array) -> Array:
+    """Return a new array with the bound that a loop's turns share, if they need one. The plan exits beyond it."""
+    program, sizes = current(), current().sizes
+    late = [axis for axis, size in enumerate(x.shape) if program.is_from_data(size)]
+    if not (sizes and sizes.has_one_room and program.region and program.region.turn_number and len(late) == 1):
+        return x
+    size, width = x.shape[late[0]], math.prod(n for n in x.shape if type(n) is int)
+    longest = (sizes.upper(n) for given in program.inputs.values() for n in given.value.shape)
+    room = functools.reduce(ix.maximum, longest, max(_COMMON_ROOM // max(width, 1), 2))
+    if ix.lone_atom(size) in sizes.data_extents and ix.same_form(sizes.upper(size), room):
+        return x
+    if not program.has_added(key := ("fits", str(size))):
+        program.exit_if(test := _apply("greater", size, room), "an array outgrows the room that the plan has for it")
+        program.note_added(key, test)
+    shape = (*x.shape[: late[0]], extent(as_int64(size), room), *x.shape[late[0] + 1 :])
+    return x.reindexed(shape, ix.axes(shape), x.storage.order)
+
+
 def as_shape(shape: Raw) -> Raw:
     """Return the shape of a new array, with extents in place of the integers that only the plan knows."""
     sizes = list(shape) if isinstance(shape, list | tuple) else [shape]
@@ -159,6 +179,8 @@ def span(entry: slice, size: ix.Extent) -> Span:
     is_plain = ix.same_form((sign, step), (1, 1))
     if ix.same_form(size, 0) or (entry.start is None and entry.stop is None and is_plain):
         return 0, size, 1
+    if entry.start is None and entry.stop is None and ix.same_form((sign, step), (-1, 1)):
+        return ix.maximum(size - 1, 0), size, -1
     low, high = (0, size) if sign > 0 else (-1, size - 1)
     start = _end(entry.start, low if sign > 0 else high, size, low, high)
     stop = _end(entry.stop, high if sign > 0 else low, size, low, high)
@@ -309,10 +331,14 @@ def flat_nonzero(mask: Array) -> Array:
     return table.reindexed((length,), [ix.minimum(1, size) + ix.axes((length,))[0]])
 
 
-def same_items(node: Node) -> object:
+def same_items(node: Node, depth: int = 4) -> object:
     """Return a key that is the same for two arrays only if they are equal."""
     node = primitives.uncopied(node)
-    return (node.operands[0], str((node.shape, node.map))) if isinstance(node, Reindex) else node
+    if isinstance(node, Elementwise) and depth:
+        return node.op, node.dtype, node.libm, *(same_items(operand, depth - 1) for operand in node.operands)
+    if isinstance(node, Constant) and not node.shape:
+        return node.dtype, node.value.tobytes()
+    return (same_items(node.operands[0], depth), str((node.shape, node.map))) if isinstance(node, Reindex) else node
 
 
 def _by_running_sum(flags: Array) -> Array:

@@ -249,6 +249,9 @@ def delete(arr: Array, obj: Raw, axis: Any = None) -> Array:
     if _is_data(obj) and arr.size != 0:
         return _without(arr, convert.asarray(obj), axis)
     obj = convert.static(obj)
+    is_late = current().is_from_data(arr.shape[axis]) and type(obj) is not slice
+    if is_late and (places := convert.asarray(obj)).dtype.kind == "i" and places.size and places.ndim < 2:
+        return _without(arr, places, axis)
     if type(obj) in (int, ix.Expr):
         cut = wrapped(obj, arr.shape[axis])
         return primitives.concatenate(

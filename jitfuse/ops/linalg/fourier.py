@@ -26,9 +26,11 @@ _OPPOSITE = {None: "forward", "backward": "forward", "forward": "backward", "ort
 def _transform(kind: str, a: Array, n: Any = None, axis: Any = -1, norm: Any = None) -> Array:
     axis = as_axis(axis, a.ndim)
     given = a.shape[axis]
-    if a.size == 0 or is_half(a.dtype) or current().is_from_data(given) or isinstance(n, np.integer | bool):
+    if a.size == 0 or is_half(a.dtype) or isinstance(n, np.integer | bool):
         raise Unsupported(f"{kind} of nothing, of 16-bit floats, or of such a length")
     n = (2 * (given - 1) if kind == "irfft" else given) if n is None else integer(n)
+    if kind == "rfft" and current().is_from_data(n):  # NumPy has one loop for even lengths, and one for odd
+        raise Unsupported("rfft of a length that the data decide")
     if n < 1 or norm not in _OPPOSITE:
         raise ValueError("the length or the norm is not valid")
     norm, real = _OPPOSITE[norm] if kind.startswith("i") else norm, np.finfo(np.result_type(a.dtype, 1.0)).dtype

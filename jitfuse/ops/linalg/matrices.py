@@ -20,7 +20,6 @@ from jitfuse.ops.core.native import native
 from jitfuse.ops.core.numeric import fresh, is_inexact, refuse, xp
 from jitfuse.ops.core.primitives import cast
 from jitfuse.ops.core.registry import implements
-from jitfuse.ops.shapes.views import reshape
 
 _SINGULAR, _NO_EIGENVALUES = "Singular matrix", "Eigenvalues did not converge"
 
@@ -50,7 +49,9 @@ def _lapack(
         refuse(primitives.elementwise("bitcast", first, dtype=np.int64) == FAILURE_MARK, np.linalg.LinAlgError, failure)
     results, start = [] if parts else [whole], 0
     for shape in parts:
-        results.append(reshape(whole[..., start : (start := start + math.prod(shape))], (*batch, *shape)))
+        at, steps = ix.axes(full := (*batch, *shape)), layout.dense_strides(shape, layout.c_order(len(shape)))
+        results.append(whole.reindexed(full, (*at[: len(batch)], start + ix.dot(at[len(batch) :], steps))))
+        start += math.prod(shape)
     stacks = layout.common_order(len(batch), [(x.shape[:-own], x.strides[:-own]) for x, own in operands])
     with fp_errors.unwatched():  # it would test the imaginary halves of real results, which hold anything
         results = [cast(result, dtype) for result in results]
@@ -119,7 +120,7 @@ def eigvalsh(a: Array, UPLO: str = "L") -> Array:
 @implements(np.linalg.svd)
 def svd(a: Array, full_matrices: bool = True, compute_uv: bool = True) -> Any:
     (m, n), failure = a.shape[-2:], "SVD did not converge"
-    k = min(m, n)
+    k = ix.minimum(m, n)
     if not compute_uv:
         return _real(*_lapack("svd", [(a, 2)], [(k,)], failure))
     name, shapes = ("svd_f", [(m, m), (k,), (n, n)]) if full_matrices else ("svd_s", [(m, k), (k,), (k, n)])

@@ -9,14 +9,17 @@ import numpy as np
 
 from jitfuse.base.errors import Unsupported
 from jitfuse.codegen import index as ix
-from jitfuse.ops.core.array import Array, new
-from jitfuse.ops.core.convert import asarray
+from jitfuse.ops.core.array import Array, Raw, new
+from jitfuse.ops.core.convert import asarray, static
 from jitfuse.ops.core.native import native, require_sorts
 from jitfuse.ops.core.numeric import xp
-from jitfuse.ops.core.primitives import check_within
+from jitfuse.ops.core.primitives import cast, check_within
 from jitfuse.ops.core.registry import Method, implements
+from jitfuse.ops.dynamic import extents
+from jitfuse.ops.indexing.selection import from_start
 from jitfuse.ops.shapes.views import as_axis, at_least, integers, reshape
 
+_NO_SUCH_RANK = "kth(={}) out of bounds ({})"
 _MOST_RANKS = 7  # that the routine's options hold
 
 
@@ -50,26 +53,30 @@ def argsort(a: Array, axis: Any = -1, kind: Any = None, *, stable: Any = None) -
     return _along("argsort", *_with_axis(at_least(a, 1), axis), [_is_stable(kind, stable)])
 
 
-def _partitioned(op: str, a: Array, kth: Any, axis: Any) -> Array:
-    length, given = a.shape[as_axis(axis, a.ndim)], np.array(kth, object)
+def _partitioned(op: str, a: Array, kth: Raw, axis: Any) -> Array:
+    length = a.shape[as_axis(axis, a.ndim)]
+    if extents.is_late(kth):
+        check_within(rank := cast(asarray(kth), np.int64), -length, length, ValueError, _NO_SUCH_RANK)
+        return _along(op, a, axis, [extents.place(from_start(rank, length).node, length - 1, ("kth", rank.node))])
+    given = np.array(kth := static(kth), object)
     is_plain = type(kth) is ix.Expr or (given.ndim < 2 and np.asarray(kth).dtype.kind == "i")
     if not is_plain or not 0 < given.size <= _MOST_RANKS or a.size == 0:
         raise Unsupported(f"{op} of nothing, or at anything but a few integers")
     ranks = integers(given.tolist())
     for rank in ranks:
         if ix.bounds(length - (rank + 1 if rank >= 0 else -rank))[0] < 0:
-            check_within(asarray(rank), -length, length, ValueError, "kth(={}) out of bounds ({})")
+            check_within(asarray(rank), -length, length, ValueError, _NO_SUCH_RANK)
     return _along(op, a, axis, [ix.maximum(ix.minimum(k + length if k < 0 else k, length - 1), 0) for k in ranks])
 
 
 @implements(np.partition)
-def partition(a: Array, kth: Any, axis: Any = -1) -> Array:
+def partition(a: Array, kth: Raw, axis: Any = -1) -> Array:
     a, axis = _with_axis(a, axis)
     return _partitioned("partition", a, kth, axis)
 
 
 @implements(np.argpartition)
-def argpartition(a: Array, kth: Any, axis: Any = -1) -> Array:
+def argpartition(a: Array, kth: Raw, axis: Any = -1) -> Array:
     a, axis = _with_axis(at_least(a, 1), axis)
     return _partitioned("argpartition", a, kth, axis)
 
@@ -80,7 +87,7 @@ def _argsort_method(a: Array, /, axis: Any = -1, kind: Any = None, *, stable: An
 
 
 @implements(Method("argpartition"))
-def _argpartition_method(a: Array, kth: Any, /, axis: Any = -1) -> Array:
+def _argpartition_method(a: Array, kth: Raw, /, axis: Any = -1) -> Array:
     return xp.argpartition(a, kth, axis)
 
 
@@ -91,6 +98,6 @@ def _sort_method(a: Array, /, axis: Any = -1, kind: Any = None, *, stable: Any =
 
 
 @implements(Method("partition"))
-def _partition_method(a: Array, kth: Any, /, axis: Any = -1) -> None:
+def _partition_method(a: Array, kth: Raw, /, axis: Any = -1) -> None:
     a.require_writeable()
     a.assign(xp.partition(a, kth, as_axis(axis, a.ndim)))

@@ -107,8 +107,8 @@ def _by_features(x: Array) -> Array:
     """Return a copy of the points in which the values of each feature lie side by side."""
     count = x.shape[0]
     if type(count) is int and count % _CLASHING_COUNT == 0:
-        x = concatenate([x, x[:_SPARE_POINTS]], 0)
-    return stored(x.T).T[:count]
+        return stored(concatenate([x, x[:_SPARE_POINTS]], 0).T).T[:count]
+    return stored(x.T).T
 
 
 def _all_pairs(metric: Metric, first: Array, second: Array) -> Array:
@@ -131,10 +131,10 @@ def cdist(XA: Array, XB: Array, metric: Any = "euclidean", *, p: Any = ABSENT) -
 def pdist(X: Array, metric: Any = "euclidean", *, p: Any = ABSENT) -> Array:
     """Store the upper triangle of the distances from each point but the last to each but the first."""
     measure, points, graph = _metric(metric, p), _points(X, metric), current().graph
-    if (rows := points.shape[0] - 1) < 1:
+    if (rows := (first := points[:-1]).shape[0]) < 1:
         raise Unsupported("distances within a set of one point")
     with fp_errors.unwatched():
-        square, size = _all_pairs(measure, points[:-1], points[1:]), rows * (rows + 1) // 2
+        square, size = _all_pairs(measure, first, points[1:]), rows * (rows + 1) // 2
         row, column = (positions(shape, sum(ix.axes(shape))) for shape in ((rows, 1), (1, rows)))
         starts, start = row * (positions((), 2 * rows - 1) - row) >> 1, pick(0, size - rows + 1)
     base, is_upper = graph.add(Empty((), (size,), np.float64)), elementwise("less_equal", row, column)

@@ -14,7 +14,7 @@ from jitfuse.ir.graph import broadcast_shapes
 from jitfuse.ir.node import Shape
 from jitfuse.ops.core import convert, fp_errors, primitives
 from jitfuse.ops.core.array import Array, Operand, Raw, Weak, new
-from jitfuse.ops.core.numeric import stand_in
+from jitfuse.ops.core.numeric import stand_in, xp
 from jitfuse.ops.core.registry import Member, call, implements
 from jitfuse.ops.shapes.assignment import converted, is_known
 from jitfuse.ops.shapes.creation import memory_order, on_cpu, zeros
@@ -296,6 +296,8 @@ def ix_(*args: Raw) -> tuple[Array, ...]:
             raise ValueError("each index must be a vector")
         if vector.size == 0 and not isinstance(arg, Array | np.ndarray):
             vector = zeros(0, np.intp)
+        if vector.dtype == bool and vector.size and not is_known(vector):
+            vector = xp.nonzero(vector)[0]
         vectors.append(progression(np.flatnonzero(convert.static(vector))) if vector.dtype == bool else vector)
     return tuple(_on_axis(vector, axis, len(args)) for axis, vector in enumerate(vectors))
 

@@ -14,8 +14,9 @@ from jitfuse.ir import layout
 from jitfuse.ir.symbols import symbols_in
 from jitfuse.ops.core import convert, primitives
 from jitfuse.ops.core.array import Array, Operand, compiles, new
-from jitfuse.ops.core.program import CallersStorage
+from jitfuse.ops.core.program import CallersStorage, current
 from jitfuse.ops.core.registry import Attribute, Method, implements
+from jitfuse.ops.dynamic import extents
 from jitfuse.ops.shapes.views import as_shape, in_memory, integers, read_only, scalar_like, unravel
 
 
@@ -28,6 +29,10 @@ def sliding_window_view(
     if 0 in window:
         raise Unsupported("an empty window")
     for axis, extent in zip(axes, window, strict=True):
+        if current().is_from_data(length := corners[axis]):
+            current().exit_if_below(length, extent, "a window is larger than its array")
+            corners[axis] = extents.extent(extents.as_int64(length - extent + 1), length - extent + 1)
+            continue
         if corners[axis] < extent:
             raise ValueError("the window is larger than the array")
         corners[axis] -= extent - 1

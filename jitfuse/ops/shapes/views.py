@@ -19,8 +19,9 @@ from jitfuse.ir.graph import broadcast_index, broadcast_shapes
 from jitfuse.ir.node import Order, Shape
 from jitfuse.ops.core import convert
 from jitfuse.ops.core.array import Array, Raw, new, result_order
-from jitfuse.ops.core.program import Map
+from jitfuse.ops.core.program import Map, current
 from jitfuse.ops.core.registry import Attribute, Method, implements
+from jitfuse.ops.dynamic import extents
 
 
 def in_memory(x: Array) -> Array:
@@ -162,12 +163,26 @@ def _resolved(shape: Shape, size: ix.Extent) -> Shape:
     return shape
 
 
+def _in_rows(vector: Array, shape: Any) -> Array | None:
+    """Return a view with whole rows, as for the shape (-1, 3), of a vector whose length the data decide."""
+    first, *row = integers(shape) or (0,)
+    if not ix.same_form(first, -1) or not all(type(n) is int and n > 0 for n in row) or (width := math.prod(row)) == 1:
+        return None
+    current().exit_if_below(-(vector.size % width), 0, "a vector does not divide into the rows of its new shape")
+    shape = (extents.extent(extents.as_int64(vector.size // width), vector.size // width), *row)
+    steps = layout.dense_strides(shape, layout.c_order(len(shape)))
+    return in_memory(vector).viewed(shape, [ix.dot(ix.axes(shape), steps)], tuple(n * vector.strides[0] for n in steps))
+
+
 @implements(np.reshape)
 def reshape(a: Array, /, shape: Any, order: str | None = "C", *, copy: bool | None = None) -> Array:
     if order not in ("C", "F", "A", None) or not (copy is None or isinstance(copy, bool)):
         raise Unsupported(f"reshape with order={order!r} and copy={copy!r}")
     if order == "A":
         order = "F" if a.is_contiguous("F") and not a.is_contiguous() else "C"
+    is_late = a.ndim == 1 and order != "F" and not copy and current().is_from_data(a.size)
+    if is_late and (rows := _in_rows(a, shape)) is not None:
+        return rows
     shape, way = _resolved(integers(shape), a.size), -1 if order == "F" else 1
     mapping = _reshape_map(a.shape, shape, order or "C")
     strides = layout.reshaped_strides(a.shape[::way], a.strides[::way], shape[::way], a.itemsize)

@@ -10,8 +10,13 @@ from jitfuse.passes.native.small_matrices import as_elimination
 from jitfuse.passes.runner import Passes
 from jitfuse.passes.simplify import simplify
 
+_MOST_WRITTEN_OUT = 12  # each takes long to compile, and more come only from turns that are not rolled
+
 
 def write_out_short_rows(graph: Graph) -> Graph:
+    if sum(isinstance(node, Native) for node in graph) > _MOST_WRITTEN_OUT:
+        return graph
+
     def rewrite(new: Graph, node: Node, operands: list[Node]) -> Node | None:
         if not isinstance(node, Native) or node.is_final:
             return None

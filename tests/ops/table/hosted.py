@@ -63,6 +63,7 @@ CASES = [
     ),
     *(case(lambda x: np.median(x, 1), data(40, n, dtype=dtype)) for n, dtype in zip((1, 7, 16, 25, 26), "eBfdd")),
     raises(lambda x: np.linalg.inv(x * 0), SQUARE),
+    unsupported(lambda x: np.quantile(x, 0.5, weights=x * x, method="inverted_cdf"), V),
     unsupported(lambda x: np.linalg.eig(x), SQUARE),
     unsupported(lambda x: np.median(x, overwrite_input=True), V),
     unsupported(lambda x: np.fft.fft(x, out=x), V + 0j),
