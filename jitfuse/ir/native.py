@@ -9,10 +9,11 @@
 | transform | (n), and a factor (), to the Fourier transform (m) by `ufunc` | |
 | lapack | the operands of `ufunc`, to its result, or to all its `parts` end to end | |
 | compress | flags (n), and items (n), to those that are selected | |
+| expand | counts (n), to each position as often as its count | |
 | isin | items (n), and members (m), to flags (n) | |
 | unique | (n) to int64: a count, and sections of n for the values and the extras | each extra, whether NaN is one |
 
-The last three have no batch. Ranks and starts are clamped. Values in int64 are integers, or the bits of a float64.
+The last four have no batch. Ranks and starts are clamped. Values in int64 are integers, or the bits of a float64.
 The extras are the first positions, the counts and the inverse.
 A selection with options gives the very zero that `np.quantile` finds: they say if it interpolates, and if it skips NaN.
 """
@@ -30,7 +31,7 @@ from jitfuse.ir.node import Native
 
 FAILURE_MARK = 0x7FF8_0000_FA11_ED00  # the bits of the first float64 of a result that LAPACK could not give
 
-UNBATCHED = frozenset({"compress", "isin", "unique"})
+UNBATCHED = frozenset({"compress", "expand", "isin", "unique"})
 SLICED = frozenset({"sort", "argsort", "partition", "argpartition"})
 
 
@@ -113,6 +114,7 @@ MEANINGS: dict[str, Callable[..., Any]] = {
     "transform": _transform,
     "lapack": _lapack,
     "compress": _compress,
+    "expand": lambda node, counts: np.searchsorted(counts.clip(0).cumsum(), np.arange(node.size), "right"),
     "isin": lambda node, items, members: np.isin(items, members),
     "unique": _unique,
 }

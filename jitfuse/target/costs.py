@@ -72,7 +72,9 @@ def item_ns(node: Node) -> float:
 
 def _native_ns(node: Native) -> float:
     rows, row = node.operands[0], [max(most(extent), 1) for extent in node.operands[0].shape[node.batch :]]
-    passes = 1 if node.op in ("compress", "reduceat") else min(row) if node.op == "lapack" else row[0].bit_length()
+    passes = (
+        1 if node.op in ("compress", "expand", "reduceat") else min(row) if node.op == "lapack" else row[0].bit_length()
+    )
     return ROUTINE_NS + max(rows.most_items, node.most_items) * passes * INSTRUCTION_NS
 
 

@@ -90,7 +90,8 @@ void bind(py::module_& module) {
     module.attr("HAS_SORTS") = find_sorts();
     module.attr("ROUTINES") = py::dict(
         "argpartition"_a = kernel_of<argpartition>(), "argsort"_a = kernel_of<argsort>(), "compact"_a = kernel_of<compact>(),
-        "compress"_a = kernel_of<compress>(), "isin"_a = kernel_of<isin>(), "lapack"_a = kernel_of<lapack>(),
+        "compress"_a = kernel_of<compress>(), "expand"_a = kernel_of<expand>(),
+        "isin"_a = kernel_of<isin>(), "lapack"_a = kernel_of<lapack>(),
         "partition"_a = kernel_of<partition>(), "reduceat"_a = kernel_of<reduceat>(), "select"_a = kernel_of<select>(),
         "sort"_a = kernel_of<sort>(), "transform"_a = kernel_of<transform>(), "unique"_a = kernel_of<unique>());
 }

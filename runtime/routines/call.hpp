@@ -187,6 +187,7 @@ py::object selected(const py::object& array, const py::object& mask);
 
 void compact(const Call&);
 void compress(const Call&);
+void expand(const Call&);
 void sort(const Call&);
 void argsort(const Call&);
 void partition(const Call&);

@@ -1,4 +1,4 @@
-// Listing the true items of a mask, and picking out the items that it selects.
+// Listing the true items of a mask, picking out the items that it selects, and listing positions as often as counts say.
 #include "call.hpp"
 
 namespace jitfuse::routines {
@@ -53,6 +53,35 @@ void compress(const Call& call) {
     const DenseRows masks(flags), sources(source);
     const CountedMask mask(*call.loops, masks.read<Flag>(flags.data), flags.length());
     if (mask.found() <= result.length()) mask.pack_items(sources.read<char>(source.data), source.itemsize, result.data);
+}
+
+// The counts add up to the result's length, but on a path that the plan is about to leave.
+void expand(const Call& call) {
+    const Tensor &given = call.tensors[0], &result = call.tensors[1];
+    const DenseRows rows(given);
+    const int64_t* const counts = rows.read<int64_t>(given.data);
+    int64_t* const sources = reinterpret_cast<int64_t*>(result.data);
+    const int64_t room = result.length();
+    const auto count_at = [&](int64_t at) { return std::clamp<int64_t>(counts[at], 0, room); };
+    const int parts = parts_for(given.length() + 0.2 * room);
+    const Buffer<int64_t> ends(parts + 1);
+    ends[0] = 0;
+    in_parts(parts, given.length(), 64, [&](int64_t part, int64_t begin, int64_t end) {
+        int64_t total = 0;
+        for (int64_t at = begin; at < end; ++at) total += count_at(at);
+        ends[part + 1] = total;
+    });
+    for (int part = 0; part < parts; ++part) ends[part + 1] = std::min(ends[part] + ends[part + 1], room);
+    in_parts(parts, given.length(), 64, [&](int64_t part, int64_t begin, int64_t end) {
+        constexpr int64_t burst = 8;  // so many are written whatever the count, which spares a branch that the data decide
+        int64_t *out = sources + ends[part], *const last = sources + ends[part + 1];
+        for (int64_t at = begin; at < end; ++at) {
+            const int64_t count = std::min<int64_t>(count_at(at), last - out);
+            if (count <= burst && last - out >= burst) std::fill_n(out, burst, at);
+            else std::fill_n(out, count, at);
+            out += count;
+        }
+    });
 }
 
 py::object selected(const py::object& array, const py::object& mask) {

@@ -156,6 +156,19 @@ def test_distinct_items_and_members(dtype):
     check(function, [(x,) for x in [*hard(40_000, dtype=dtype), *huge]])
 
 
+def test_distinct_rows_keep_the_zero_that_numpy_keeps():
+    function, x = lambda x: np.unique(x, axis=0), np.rint(rng.standard_normal((300, 2)))
+    check(function, [(-abs(x),)])
+    assert_same(function(x), jitfuse.compile(function, disable={"step_aside"})(x))
+
+
+def test_items_are_repeated_by_counts():
+    check(
+        lambda x, counts: np.repeat(x, counts),
+        [(np.arange(20_000), rng.integers(0, top, 20_000)) for top in (3, 20, 1)],
+    )
+
+
 def test_a_new_length_round_a_loop_compiles_nothing():
     def function(x):
         for _ in range(40):
@@ -233,6 +246,19 @@ def test_a_handler_meets_a_singular_matrix():
     compiled = jitfuse.compile(function, disable={"step_aside"})
     for a in (np.eye(5), -np.eye(5), 4 * np.eye(5)):
         assert_same(function(a), compiled(a))
+
+
+def test_an_svd_that_a_test_skips_never_meets_an_infinity(capfd):
+    def function(stack):
+        total = 0.0
+        for a in stack:
+            if np.isfinite(a).all():
+                total = max(total, np.linalg.svd(a)[1][0])
+        return total
+
+    stack = rng.random((40, 3, 3))
+    check(function, [(stack,), (np.where(stack > 0.98, np.inf, stack),)])
+    assert not any(capfd.readouterr())
 
 
 def test_independent_turns_become_a_batch():

@@ -15,6 +15,7 @@ from jitfuse.ir.layout import Strides
 from jitfuse.ir.node import Shape
 
 LARGEST_PARAMETER = 1 << 40
+_SAMPLE_EXTENT = 48  # answers questions about an extent from the data, so that the plan exits for the shorter arrays
 _INT64 = 2**63 - 1
 _LARGEST_OF_DATA = 1 << 62  # a product of parameters may have a bound that is no int64
 
@@ -99,7 +100,7 @@ class Symbols:
         bound = ix.maximum(self.upper(self.simplified(limit)), 2 if is_extent else low)
         symbol = ix.Symbol(f"d{len(self.of_data)}", min(ix.most(bound), _LARGEST_OF_DATA) + 1, low)
         self.of_data[symbol] = bound
-        self.values[symbol] = max(low, min(2, self.value(limit)) if is_extent else self.value(sample))
+        self.values[symbol] = max(low, min(_SAMPLE_EXTENT, self.value(limit)) if is_extent else self.value(sample))
         if is_extent:
             self.data_extents.add(symbol)
         return symbol

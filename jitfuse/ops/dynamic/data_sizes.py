@@ -34,9 +34,9 @@ _FUNCTIONS = """all amax amin any append argmax argmin argwhere around array asa
     count_nonzero cumprod cumsum diff empty_like flatnonzero flip full_like hstack imag max mean min nan_to_num nansum
     ndim nonzero ones_like outer prod ptp real round searchsorted shape size std sum transpose var vdot zeros_like
     argsort isin median nanmedian nanpercentile nanquantile percentile quantile sort unique unique_all unique_counts
-    unique_inverse union1d intersect1d setdiff1d"""
+    unique_inverse repeat union1d intersect1d setdiff1d"""
 _METHODS = """all any argmax argmin astype conj copy cumprod cumsum fill max mean min nonzero prod round searchsorted
-    std sum transpose var argsort sort"""
+    std sum transpose var argsort repeat sort"""
 _FOR_ANY_EXTENT = {
     *_BROADCASTING, *_PRODUCTS, *_FILLS, *(getattr(np, name, None) for name in _FUNCTIONS.split()),
     *map(Method, _METHODS.split()), *map(Attribute, ("T", "real", "imag")), operator.getitem, operator.setitem,

@@ -31,7 +31,9 @@ from jitfuse.ops.scalars import python_ints
 Span = tuple[ix.Index, ix.Extent, ix.Index]  # the first item, the number of items and the step
 
 _MOST_ITEMS = 1 << 24  # of a new array whose size is an int with no tighter bound
-_COMMON_ROOM = 1 << 22  # items, of an array that may grow from turn to turn
+# An array that may grow from turn to turn has room for so many items, or so many times an input's longest axis.
+# A merge of two paths may copy all of that.
+_COMMON_ROOM, _COMMON_GROWTH = 1 << 16, 4
 _LONGEST_INLINED_MASK = 128  # a `Compact` is a step of its own, which a loop that is one kernel would have to call
 
 
@@ -113,7 +115,7 @@ def in_common_room(x: Array) -> Array:
     if not (sizes and sizes.has_one_room and program.region and program.region.turn_number and len(late) == 1):
         return x
     size, width = x.shape[late[0]], math.prod(n for n in x.shape if type(n) is int)
-    longest = (sizes.upper(n) for given in program.inputs.values() for n in given.value.shape)
+    longest = (_COMMON_GROWTH * sizes.upper(n) for given in program.inputs.values() for n in given.value.shape)
     room = functools.reduce(ix.maximum, longest, max(_COMMON_ROOM // max(width, 1), 2))
     if ix.lone_atom(size) in sizes.data_extents and ix.same_form(sizes.upper(size), room):
         return x

@@ -13,7 +13,7 @@ from jitfuse.codegen import index as ix
 from jitfuse.ir.node import Input, Order
 from jitfuse.ops.core import convert, primitives
 from jitfuse.ops.core.array import Array, Raw, new
-from jitfuse.ops.core.numeric import xp
+from jitfuse.ops.core.native import native
 from jitfuse.ops.core.program import current
 from jitfuse.ops.core.registry import Method, implements
 from jitfuse.ops.dynamic import extents, scalar_code
@@ -196,9 +196,8 @@ def _repeated_by_counts(a: Array, counts: Array, axis: int) -> Array:
     counts = broadcast(extents.shaped_as(counts, (length,)), (length,))
     most = max(_MOST_GROWTH * ix.most(length), _ROOM // max(ix.most(a.size) // ix.most(length), 1))
     current().exit_if(((counts < 0) | (counts > most)).any().node, "a count is negative, or too large for the plan")
-    current().needs_long = ""  # the result may have any length
     shape = (extents.as_extent(counts.sum(), most),)
-    sources = xp.searchsorted(primitives.scan("add", counts, 0), primitives.positions(shape, *ix.axes(shape)), "right")
+    sources = native("expand", [(counts, 1)], (), shape, np.int64)
     return Selection(a, {axis: sources}, axis).read()
 
 

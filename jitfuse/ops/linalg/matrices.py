@@ -17,7 +17,7 @@ from jitfuse.ir.node import Shape
 from jitfuse.ops.core import fp_errors, primitives
 from jitfuse.ops.core.array import Array
 from jitfuse.ops.core.native import native
-from jitfuse.ops.core.numeric import fresh, is_inexact, refuse, xp
+from jitfuse.ops.core.numeric import fresh, is_inexact, leave_to_python, refuse, xp
 from jitfuse.ops.core.primitives import cast
 from jitfuse.ops.core.registry import implements
 
@@ -121,6 +121,9 @@ def eigvalsh(a: Array, UPLO: str = "L") -> Array:
 def svd(a: Array, full_matrices: bool = True, compute_uv: bool = True) -> Any:
     (m, n), failure = a.shape[-2:], "SVD did not converge"
     k = ix.minimum(m, n)
+    if is_inexact(a):  # LAPACK may never return from an infinity, and the plan may run it ahead of a test for one
+        leave_to_python(is_infinite := xp.isinf(a), "svd of a matrix that holds an infinity")
+        a = fresh(xp.where(is_infinite, 0, a), a.order_for("K"))
     if not compute_uv:
         return _real(*_lapack("svd", [(a, 2)], [(k,)], failure))
     name, shapes = ("svd_f", [(m, m), (k,), (n, n)]) if full_matrices else ("svd_s", [(m, k), (k,), (k, n)])

@@ -80,8 +80,7 @@ def _labels(rows: Array) -> Array:
     if type(width := rows.shape[1]) is not int or width > _WIDEST_ROW:
         raise Unsupported(f"unique of rows with more than {_WIDEST_ROW} items")
     if is_inexact(rows):
-        is_odd = (rows != rows) | _negative_zeros(rows)
-        leave_to_python(is_odd, "unique of rows that hold NaN or -0.0")
+        leave_to_python(rows != rows, "unique of rows that hold NaN")
     labels, ranked = rows[:, 0], _Wanted(inverse=True)
     for at in range(1, width):
         column = _Distinct(rows[:, at], ranked)
@@ -116,9 +115,14 @@ def unique(
         results, shape = [found.values()], ar.shape
     else:
         turned = xp.moveaxis(ar, axis := as_axis(axis, ar.ndim), 0)
-        shape = turned.shape[:1]
-        found = _Distinct(_labels(reshape(turned, (*shape, math.prod(turned.shape[1:])))), wanted._replace(firsts=True))
-        results = [xp.moveaxis(Selection(turned, {0: found.firsts()}, 0).read(), 0, axis)]
+        shape, has_zeros = turned.shape[:1], is_inexact(ar) and not wanted.firsts
+        labels = _labels(reshape(turned, (*shape, math.prod(turned.shape[1:]))))
+        found = _Distinct(labels, _Wanted(True, wanted.counts, wanted.inverse or has_zeros))
+        rows = Selection(turned, {0: found.firsts()}, 0).read()
+        if has_zeros:  # only a stable sort fixes which of some equal rows stands for all
+            others = Selection(rows, {0: found.inverse()}, 0).read()
+            leave_to_python(xp.signbit(others) != xp.signbit(turned), "rows differ only in the sign of a zero")
+        results = [xp.moveaxis(rows, 0, axis)]
     if wanted.firsts:
         results.append(found.firsts())
     if wanted.inverse:
