@@ -16,7 +16,7 @@ CASES = [
     unsupported(lambda x, i: np.add.at(x, i, 0.1), V.astype(np.float32), ROWS),
     raises(lambda x, i: np.add.at(x, i, x), V, ROWS),
     case(lambda x, b: (np.bincount([0, 3, 3, 1, 0, 3], x), np.bincount(b, minlength=256)), V, BYTES.view(np.uint8)),
-    unsupported(lambda i: np.bincount(i, minlength=99), abs(ROWS)),
+    case(lambda i: np.bincount(i, minlength=99), abs(ROWS)),
     raises(lambda x: np.bincount([0, 1], x), V),
     case(lambda x, w: (np.histogram(x, 7, (-4, 3)), np.histogram(x, 4, (1, 1), True, w * w)), X, W),
     case(lambda x, i: (np.histogram(x.T, 5, (0.1, 7.3)), np.histogram(i, 3, (-9, 300))), M.astype(np.float32), SMALL),
