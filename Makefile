@@ -38,7 +38,7 @@ fuzz: $(VENV)/dev
 
 bench: $(PEERS)/peers
 	$(PEERS)/bin/python bench/peers.py --chart build/peers.png --json build/peers.json
-	for name in containers data_peers sizes memory overhead compile_time jobs ranking; do $(PEERS)/bin/python bench/$$name.py || exit; done
+	for name in containers data_peers matrices sizes memory overhead compile_time jobs ranking; do $(PEERS)/bin/python bench/$$name.py || exit; done
 
 bench-libraries:
 	$(MAKE) build/timed-libraries/installed VENV=build/timed-libraries PACKAGES="-r bench/requirements.txt"

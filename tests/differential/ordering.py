@@ -21,7 +21,10 @@ def _sort(g):
         f"np.sort({a}, {axis})", f"np.argsort({a}, {axis})", f"np.argsort({a}, {axis}, kind='stable')",
         f"np.sort({a}, {axis}, stable=True)", f"np.partition({a}, {k}, {axis})", f"np.argpartition({a}, {k}, {axis})",
     )  # fmt: skip
-    g.let(whole + g.one_of("", "", f"[{before}{k}].copy()", f"[{before}:3].copy()", f"[{before}:-4:-1].copy()"))
+    part = g.one_of("", "", f"[{before}{k}].copy()", f"[{before}:3].copy()", f"[{before}:-4:-1].copy()")
+    name = g.let(whole + part)
+    if not part:  # a view that was all that is left of it would be dense, unlike NumPy's
+        g.ends.append(name)
 
 
 def _statistic(g):

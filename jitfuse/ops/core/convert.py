@@ -111,6 +111,11 @@ def operand(value: Any) -> Operand:
     return weak(value) if is_number(value) else asarray(value)
 
 
+def is_known(x: Array) -> bool:
+    """Return whether the items of `x` are the same on every call."""
+    return current().is_constant(x.node)
+
+
 def static(value: Any) -> Any:
     """Return a plain value, for a shape, an axis or an option. A symbolic size stays one."""
     if type(value) is Weak:

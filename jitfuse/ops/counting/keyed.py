@@ -13,12 +13,12 @@ from jitfuse.codegen import index as ix
 from jitfuse.ir import layout
 from jitfuse.ops.core import convert, fp_errors, primitives
 from jitfuse.ops.core.array import Array, Raw, new, result_order
+from jitfuse.ops.core.convert import is_known
 from jitfuse.ops.core.numeric import xp
 from jitfuse.ops.core.program import current
 from jitfuse.ops.core.registry import implements
 from jitfuse.ops.counting.tally import in_step, likely, tally
 from jitfuse.ops.dynamic import extents
-from jitfuse.ops.shapes.assignment import is_known
 from jitfuse.ops.shapes.creation import memory_order
 from jitfuse.ops.shapes.views import as_shape
 

@@ -7,10 +7,10 @@ import numpy as np
 from jitfuse.base.errors import Unsupported
 from jitfuse.ops.core import convert, fp_errors, primitives
 from jitfuse.ops.core.array import Array, Raw
+from jitfuse.ops.core.convert import is_known
 from jitfuse.ops.core.registry import Member, implements
 from jitfuse.ops.indexing import keys
 from jitfuse.ops.indexing.selection import select
-from jitfuse.ops.shapes.assignment import is_known
 
 _ON_BOOLS = {"add": "bitwise_or", "multiply": "bitwise_and", "logical_or": "bitwise_or", "logical_and": "bitwise_and"}
 

@@ -14,12 +14,12 @@ from jitfuse.codegen import index as ix
 from jitfuse.ir import layout
 from jitfuse.ops.core import convert, primitives, registry
 from jitfuse.ops.core.array import ARITHMETIC, RELATIONS, UNARY, Array, Raw, new
+from jitfuse.ops.core.convert import is_known
 from jitfuse.ops.core.numeric import xp
 from jitfuse.ops.core.program import current
 from jitfuse.ops.core.registry import Attribute, Member, Method, implements
 from jitfuse.ops.dynamic import extents
 from jitfuse.ops.scalars import python_ints
-from jitfuse.ops.shapes.assignment import is_known
 
 _OPERATORS = [*ARITHMETIC, *(f"i{name}" for name in ARITHMETIC), *RELATIONS, *UNARY]
 _BROADCASTING = {

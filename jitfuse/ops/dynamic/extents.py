@@ -116,7 +116,8 @@ def in_common_room(x: Array) -> Array:
         return x
     size, width = x.shape[late[0]], math.prod(n for n in x.shape if type(n) is int)
     longest = (_COMMON_GROWTH * sizes.upper(n) for given in program.inputs.values() for n in given.value.shape)
-    room = functools.reduce(ix.maximum, longest, max(_COMMON_ROOM // max(width, 1), 2))
+    least: ix.Extent = max(_COMMON_ROOM // max(width, 1), 2)
+    room = functools.reduce(ix.maximum, [least, *longest])
     if ix.lone_atom(size) in sizes.data_extents and ix.same_form(sizes.upper(size), room):
         return x
     if not program.has_added(key := ("fits", str(size))):

@@ -11,9 +11,9 @@ import numpy as np
 from jitfuse.codegen import index as ix
 from jitfuse.ops.core import convert
 from jitfuse.ops.core.array import Array, Raw, Weak, new
+from jitfuse.ops.core.convert import is_known
 from jitfuse.ops.core.program import current
 from jitfuse.ops.dynamic import extents
-from jitfuse.ops.shapes.assignment import is_known
 from jitfuse.ops.shapes.views import in_memory
 
 Key = list[Any]  # of None, Ellipsis, slices, ints or sizes, and Arrays of integers or bools

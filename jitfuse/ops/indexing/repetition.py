@@ -13,13 +13,14 @@ from jitfuse.codegen import index as ix
 from jitfuse.ir.node import Input, Order
 from jitfuse.ops.core import convert, primitives
 from jitfuse.ops.core.array import Array, Raw, new
+from jitfuse.ops.core.convert import is_known
 from jitfuse.ops.core.native import native
 from jitfuse.ops.core.program import current
 from jitfuse.ops.core.registry import Method, implements
 from jitfuse.ops.dynamic import extents, scalar_code
 from jitfuse.ops.indexing.keys import wrapped
 from jitfuse.ops.indexing.selection import Selection, check_index, is_mask
-from jitfuse.ops.shapes.assignment import converted, is_known, packed, without_leading_ones
+from jitfuse.ops.shapes.assignment import converted, packed, without_leading_ones
 from jitfuse.ops.shapes.views import (
     along,
     as_axis,

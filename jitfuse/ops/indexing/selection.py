@@ -14,12 +14,13 @@ from jitfuse.ir.graph import broadcast_index, broadcast_shapes
 from jitfuse.ir.node import Iota, Order, Shape
 from jitfuse.ops.core import convert, primitives
 from jitfuse.ops.core.array import Array, result_order
+from jitfuse.ops.core.convert import is_known
 from jitfuse.ops.core.numeric import refuse
 from jitfuse.ops.core.program import Map, current
 from jitfuse.ops.core.selected import where_selected
 from jitfuse.ops.dynamic import extents
 from jitfuse.ops.indexing import keys
-from jitfuse.ops.shapes.assignment import TOO_LARGE, is_known, without_leading_ones
+from jitfuse.ops.shapes.assignment import TOO_LARGE, without_leading_ones
 from jitfuse.ops.shapes.views import arranged, at_least
 
 

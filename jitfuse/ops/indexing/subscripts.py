@@ -13,6 +13,7 @@ from jitfuse.codegen import index as ix
 from jitfuse.ir import layout
 from jitfuse.ops.core import convert, fp_errors, primitives
 from jitfuse.ops.core.array import Array, Raw, new
+from jitfuse.ops.core.convert import is_known
 from jitfuse.ops.core.program import CallersStorage, current
 from jitfuse.ops.core.registry import Method, implements
 from jitfuse.ops.dynamic import extents
@@ -28,7 +29,7 @@ from jitfuse.ops.indexing.selection import (
     select,
     write_masked,
 )
-from jitfuse.ops.shapes.assignment import converted, fitted, is_known, without_leading_ones
+from jitfuse.ops.shapes.assignment import converted, fitted, without_leading_ones
 from jitfuse.ops.shapes.creation import memory_order
 from jitfuse.ops.shapes.grids import counting
 from jitfuse.ops.shapes.views import (

@@ -13,13 +13,13 @@ from jitfuse.base.errors import NeedsFlow, Unsupported
 from jitfuse.codegen import index as ix
 from jitfuse.ops.core import primitives
 from jitfuse.ops.core.array import Array
+from jitfuse.ops.core.convert import is_known
 from jitfuse.ops.core.native import comparable, native, restored
 from jitfuse.ops.core.numeric import fresh, is_inexact, leave_to_python, xp
 from jitfuse.ops.core.program import current
 from jitfuse.ops.core.registry import implements
 from jitfuse.ops.dynamic import extents
 from jitfuse.ops.indexing.selection import Selection
-from jitfuse.ops.shapes.assignment import is_known
 from jitfuse.ops.shapes.views import as_axis, reshape
 
 _MOST_COMPARED = 8  # members, with each of which an item is compared in line

@@ -8,7 +8,6 @@ from jitfuse.base.errors import Unsupported
 from jitfuse.ops.core import convert, primitives
 from jitfuse.ops.core.array import Array, Raw
 from jitfuse.ops.core.numeric import refuse
-from jitfuse.ops.core.program import current
 from jitfuse.ops.shapes.views import arranged
 
 TOO_LARGE = "Python int too large to convert to C long"
@@ -61,8 +60,3 @@ def fitted(value: Raw, dtype: np.dtype, ndim: int, is_item: bool = False) -> Arr
     if array.ndim > ndim and (is_item or isinstance(value, list | tuple | range)):
         raise Unsupported("a sequence assigned to a single item")
     return without_leading_ones(array, ndim)
-
-
-def is_known(x: Array) -> bool:
-    """Return whether the items of `x` are the same on every call."""
-    return current().is_constant(x.node)

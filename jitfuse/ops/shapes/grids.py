@@ -14,9 +14,10 @@ from jitfuse.ir.graph import broadcast_shapes
 from jitfuse.ir.node import Shape
 from jitfuse.ops.core import convert, fp_errors, primitives
 from jitfuse.ops.core.array import Array, Operand, Raw, Weak, new
+from jitfuse.ops.core.convert import is_known
 from jitfuse.ops.core.numeric import stand_in, xp
 from jitfuse.ops.core.registry import Member, call, implements
-from jitfuse.ops.shapes.assignment import converted, is_known
+from jitfuse.ops.shapes.assignment import converted
 from jitfuse.ops.shapes.creation import memory_order, on_cpu, zeros
 from jitfuse.ops.shapes.joining import join
 from jitfuse.ops.shapes.views import (
