@@ -22,3 +22,14 @@ def test_a_product_that_overflows(dtype, monkeypatch):
     with np.errstate(all="ignore"):
         assert_same(products(z, w), compiled(z, w))
     assert compiled.cache_info().currsize == 1
+
+
+@pytest.mark.parametrize("shape", [(500, 3, 3), (40, 40)])
+def test_a_matrix_product_with_an_infinity_is_the_sum_of_its_terms(shape):
+    """NumPy's own loop, which `einsum` runs, keeps an infinity that BLAS may turn into NaN."""
+    a, b = (np.random.default_rng(seed).integers(1, 9, (*shape, 2)) @ [1, 1j] for seed in (0, 1))
+    a.flat[0] = np.inf
+    with np.errstate(all="ignore"):
+        result = jitfuse.compile(lambda a, b: a @ b, strict=True)(a, b)
+        assert np.array_equal(np.isfinite(result), np.isfinite(a @ b))
+        assert np.array_equal(result, np.einsum("...ij,...jk->...ik", a, b))
