@@ -126,6 +126,8 @@ class Reducer:
             # A piece of a loop has other stretches than the whole, so it would overwrite what other chunks still read.
             summed = reachable(sink.term for sink in sinks if reducing(sink))
             may_split = {term.data for term in summed if term.op == "load"}.isdisjoint(sink.buffer for sink in sinks)
+            # For the same reason, it would find a chunk's extreme in another stretch than that extreme's position.
+            may_split &= not any(sink.op.startswith("arg") for sink in sinks)
             stretch = Chunked(f"{outer}c", outer.extent, chunk, may_split)
             sinks = nests.changed(self.terms, sinks, {outer: stretch.index}, {outer: [stretch]})
             for buffer, size in tables.items():

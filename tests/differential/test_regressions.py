@@ -147,3 +147,26 @@ def test_lists_that_are_handed_out_on_every_turn_end_the_tracing(monkeypatch):
     x, compiled = data(3000), jitfuse.compile(noisy, disable={"translation"})
     assert compiled(x, np.random.default_rng(0)) == noisy(x, np.random.default_rng(0))
     assert 0 < len(rewrites) < 20_000
+
+
+JOINED = {
+    "roll": lambda x: np.roll(x, 19, 0),
+    "concatenate": lambda x: np.concatenate([x[100_000:], x[:100_000] * 2]),
+    "pad": lambda x: np.pad(x, [(5000, 3)] + [(0, 0)] * (x.ndim - 1)),
+    "diff": lambda x: np.diff(x, axis=0, prepend=0),
+}
+
+
+@pytest.mark.parametrize(("tail", "axis"), [((), 0), ((3,), 0), ((3,), None), ((20,), 0)])
+@pytest.mark.parametrize("name", JOINED)
+def test_chunks_find_the_position_of_an_extreme_in_a_long_joined_array(name, tail, axis):
+    join = JOINED[name]
+
+    def positions(x):
+        return join(x).argmax(axis), (-join(x)).argmin(axis)
+
+    compiled, x = jitfuse.compile(positions, strict=True), np.zeros((300_001, *tail), np.float32)
+    for peak in (0, 2000, 99_999, 150_000, 299_990, 300_000):
+        x[:], x[60_000], x[peak] = 0, 1, 4
+        assert_same(positions(x), compiled(x))
+    assert_ran(compiled, "plan")
