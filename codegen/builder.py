@@ -292,6 +292,12 @@ class Pointer:
         text = f"load {type_of(stored, lanes)}, ptr {self.ref}, align {stored.itemsize}"
         return self.fn.value(text, stored, lanes).to(self.dtype)
 
+    def reload(self) -> Vec:
+        """Load one item from memory, even if the optimiser knows what was stored there."""
+        stored = self._stored
+        text = f"load volatile {type_of(stored)}, ptr {self.ref}, align {stored.itemsize}"
+        return self.fn.value(text, stored, 1).to(self.dtype)
+
     def store(self, value: Vec, streaming: bool = False) -> None:
         """Store a value. A streaming store bypasses the caches, and needs an address aligned to the vectors."""
         if self.lanes > 1:

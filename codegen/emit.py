@@ -196,9 +196,12 @@ class Emitter:
 
     def _combine(self, store: Store, value: Vec, mask: Vec | None) -> None:
         places = self.index(store.address)
+        # An integer update whose place comes straight from a vector register takes seven times as long on a Zen 4.
+        if stack := places.lanes > 1 and self.fn.allocate(places.dtype, places.lanes):
+            stack.store(places)
         for lane in range(self.lanes):
             with nullcontext() if mask is None else self.fn.when(mask.lane(lane)):
-                item = self.pointers[store.buffer].at(places.lane(lane))
+                item = self.pointers[store.buffer].at(stack.at(lane).reload() if stack else places)
                 old, new = item.load(), value.lane(lane)
                 stays = {"maximum": operator.gt, "minimum": operator.lt}.get(store.op)  # as an extreme usually does
                 with self.fn.when(~stays(old, new), rare=True) if stays and is_real(old.dtype) else nullcontext():

@@ -1,5 +1,6 @@
 """Counts and histograms: where values fall, what fuses, and what threads may change."""
 
+import itertools
 import tracemalloc
 
 import numpy as np
@@ -164,3 +165,10 @@ def test_counts_in_a_loop_of_few_items():
         return total
 
     assert_ran(check(walk_on, (KEYS[:21], WHOLE[:21])), "plan")
+
+
+def test_the_keys_of_a_count_leave_their_vector_through_memory():
+    keys = np.arange(100_000) % 1000
+    explanation = jitfuse.explain(lambda keys: np.bincount(keys, minlength=1000), keys)
+    counting = next(number for number in itertools.count(1) if "add=" in explanation.loop_ir(number))
+    assert "load volatile i64" in explanation.llvm_ir(counting)
