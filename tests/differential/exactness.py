@@ -29,6 +29,12 @@ def summable(x, dtype=None):
     return limit == np.inf or ((units := _units(x)) is not None and units.sum() <= limit)
 
 
+def addable(table, values, times):
+    """Nor is one of an item of the table and this many of the values."""
+    limit, units = _exact_integers(table.dtype), _units(np.append(table, values))
+    return limit == np.inf or (units is not None and (times + 1) * units.max(initial=0) <= limit)
+
+
 def multipliable(x):
     """No partial product is rounded, or overflows."""
     x = np.asarray(x)

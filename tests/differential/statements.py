@@ -283,6 +283,8 @@ def scatter(g):
         key = ", ".join(["slice(None)"] * axis + indices)
         value = _value_for(g, a, (*shape[:axis], count, *shape[axis + len(indices) :]))
         op = g.one_of("=", "=", "+=", "add", "add", "maximum")
+        if op == "add":
+            g.require(f"addable({a}, {value}, {count})")
         if op == "maximum":
             g.require(f"no_negative_zero({a}, {value}) and np.isrealobj({a})")
         g.do(f"{a}[{key}] {op} {value}" if "=" in op else f"np.{op}.at({a}, ({key},), {value})")

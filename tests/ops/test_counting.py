@@ -141,7 +141,9 @@ def test_rows_are_combined_into_an_argument():
 
 def test_sums_have_the_same_bits_at_any_number_of_threads():
     def sums(keys, x):
-        return np.bincount(keys, x), np.histogram(x, 9, (-2, 2), weights=x)[0]
+        table = np.full(100, 1 / 3)
+        np.add.at(table, keys, x)
+        return np.bincount(keys, x), np.histogram(x, 9, (-2, 2), weights=x)[0], table
 
     compiled, before, found = jitfuse.compile(sums, strict=True), jitfuse.get_num_threads(), []
     try:
@@ -154,6 +156,17 @@ def test_sums_have_the_same_bits_at_any_number_of_threads():
     assert_same(found[:1] * 3, found)
     for want, got in zip(sums(KEYS, NOISE), found[0]):
         np.testing.assert_allclose(got, want, rtol=0, atol=1e-9)
+
+
+def test_a_long_sum_by_keys_is_no_less_accurate_than_numpys():
+    def totals(keys, x):
+        table = np.full(100, 1 / 3, x.dtype)
+        np.add.at(table, keys, x)
+        return table
+
+    x = abs(NOISE).astype(np.float32)
+    exact, ours = totals(KEYS, x.astype(float)), jitfuse.compile(totals, strict=True)(KEYS, x)
+    assert abs(ours - exact).max() < abs(totals(KEYS, x) - exact).max()
 
 
 def test_counts_in_a_loop_of_few_items():
