@@ -1,5 +1,6 @@
 import itertools
 import os
+import signal
 import warnings
 
 import pytest
@@ -43,6 +44,14 @@ def compiler_faults_fail():
     with warnings.catch_warnings():
         warnings.simplefilter("error", jitfuse.CompilerWarning)
         yield
+
+
+@pytest.fixture(autouse=True, scope="session")
+def ctrl_c_is_heard():
+    """A shell starts a background job with SIGINT ignored."""
+    before = signal.signal(signal.SIGINT, signal.default_int_handler)
+    yield
+    signal.signal(signal.SIGINT, before)
 
 
 @pytest.fixture(autouse=True, scope="session")

@@ -5,7 +5,6 @@ import contextlib
 import gc
 import importlib.util
 import math
-import signal
 import sys
 import threading
 import weakref
@@ -357,15 +356,7 @@ def wait_for(flag):
     return turns
 
 
-@pytest.fixture
-def ctrl_c_is_heard():
-    """A shell starts a background job with SIGINT ignored."""
-    before = signal.signal(signal.SIGINT, signal.default_int_handler)
-    yield
-    signal.signal(signal.SIGINT, before)
-
-
-def test_ctrl_c_and_other_threads_get_in(ctrl_c_is_heard):
+def test_ctrl_c_and_other_threads_get_in():
     compiled = check(wait_for, np.array([-1.0]))
     threading.Timer(0.05, _thread.interrupt_main).start()
     with pytest.raises(KeyboardInterrupt):
