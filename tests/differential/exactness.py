@@ -30,7 +30,7 @@ def summable(x, dtype=None):
 
 
 def addable(table, values, times):
-    """Nor is one of an item of the table and this many of the values."""
+    """No sum of an item of the table and this many of the values is rounded."""
     limit, units = _exact_integers(table.dtype), _units(np.append(table, values))
     return limit == np.inf or (units is not None and (times + 1) * units.max(initial=0) <= limit)
 
