@@ -10,6 +10,7 @@ from modes import reports
 from parity import attempt, data
 
 import jitfuse
+from jitfuse.codegen.loops import is_threaded
 
 # The slices between these are of several items, of one, empty, reversed, counted from the end and cut short.
 ENDS = np.array([0, 4, 5, 5, 9, 2, -3, 40, 7, 12])
@@ -147,6 +148,27 @@ def test_a_frontier_grows_and_shrinks():
         return found, frontier
 
     check(distances, [np.random.default_rng(0).random((60, 60)) < 0.04], strict=True)
+
+
+def test_threads_share_all_work_on_a_long_selection_that_a_loop_carries():
+    def dwindle(z):
+        for _ in range(20):
+            z = z * z + 0.26
+            z = z[z < 2]
+        return z
+
+    def kernels(steps):
+        for step in steps:
+            if step.body:
+                yield from kernels(step.body.turn.steps)
+            elif step.kind == "loop":
+                yield {node.op for node in step.group.nodes}, step.details["kernel"].phases
+
+    z = np.random.default_rng(0).random(200_000)
+    compiled = check(dwindle, [z], [z + 2], [np.where(z < 1e-5, z, 9)], strict=True)
+    found = list(kernels(jitfuse.explain(compiled, z).plans[0].steps))
+    assert {is_threaded(phases[0]) for ops, phases in found if ops & {"multiply", "less"}} == {True}
+    assert {len(phases) for ops, phases in found if "less" in ops} == {2}  # the second adds up the chunks' counts
 
 
 def test_a_result_is_cut_to_size():

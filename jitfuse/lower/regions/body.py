@@ -2,19 +2,19 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import replace
 
 from jitfuse.base.options import Options
 from jitfuse.codegen import index as ix
 from jitfuse.ir import evaluate, symbols
 from jitfuse.ir.graph import Graph, Output
-from jitfuse.ir.node import Define, Input, Node, Parameter, Reduce, Routine, Scan
+from jitfuse.ir.node import Define, Elementwise, Input, Iota, Item, Node, Parameter, Reduce, Routine, Scan
 from jitfuse.ir.regions import Region, Repeat
 from jitfuse.ir.strides import Layouts
 from jitfuse.lower.regions import weight
 from jitfuse.partition.group import Group
-from jitfuse.plan.memory import Memory, Window, is_temporary
+from jitfuse.plan.memory import Memory, Size, Window, is_temporary
 from jitfuse.plan.steps import Lowered, RegionBody, Step
 from jitfuse.target import costs
 
@@ -52,28 +52,63 @@ def _inputs(region: Region, owned: list[int], layouts: Layouts) -> list[Node]:
     return inputs
 
 
-def _usually_small(define: Define) -> ix.Symbol | None:
-    """Return the symbol with a small usual value, like a sparse row's length, unless it counts an array's items."""
-    symbol, sources = define.symbol, evaluate.pending(define.operands, ())
-    is_count = any(isinstance(node, Reduce | Scan | Routine) for node in sources)
-    if is_count or symbol.high - symbol.low <= 2 * _USUAL_EXTENT:
+def _handed_on(size: Node, region: Region) -> list[tuple[Node, Region]]:
+    """Return the sizes that one in a region's body takes over from, each with the region that it is in."""
+    match size:
+        case Parameter() if isinstance(region, Repeat) and size.position < len(region.carried):
+            return [(region.body.outputs[size.position].node, region)]
+        case Item(operands=[Region() as inner]):
+            return [(inner.body.outputs[size.position].node, inner), (inner.operands[size.position], region)]
+        case Iota():
+            defines = (node for node in region.body if isinstance(node, Define))
+            return [(node.operands[0], region) for node in defines if node.symbol in symbols.symbols_of(size)]
+        case Elementwise(op="where"):
+            return [(choice, region) for choice in size.operands[1:]]
+    return []
+
+
+def _counted(sizes: Iterable[Node]) -> list[Node]:
+    """Return the arrays whose items are counted on the way to these sizes."""
+    counts = (node for node in evaluate.pending(sizes, ()) if isinstance(node, Reduce | Scan | Routine))
+    return [operand for count in counts for operand in count.operands]
+
+
+def _starts_from_whole_array(define: Define, region: Region) -> bool:
+    """Return whether a size counts a full array of the call's, be it in an arm or in an earlier turn."""
+    sizes = [(define.operands[0], region)]
+    for each in sizes:
+        sizes += [earlier for earlier in _handed_on(*each) if earlier not in sizes]
+    arrays = _counted(size for size, _ in sizes)
+    return any(Size(array.size).is_given and array.most_items >= define.symbol.high for array in arrays)
+
+
+def _with_usual_value(define: Define, region: Region) -> ix.Symbol | None:
+    """Return the symbol as usually half of an array, or as small as a sparse row's length, or None for no guess."""
+    symbol = define.symbol
+    if symbol.high - symbol.low <= 2 * _USUAL_EXTENT:
         return None
-    return ix.Symbol(symbol.text, symbol.extent, symbol.low, usual=min(max(symbol.low, _USUAL_EXTENT), symbol.high))
+    if _starts_from_whole_array(define, region):
+        usual = ix.estimate(symbol.index)
+    elif _counted(define.operands):
+        return None
+    else:
+        usual = min(max(symbol.low, _USUAL_EXTENT), symbol.high)
+    return ix.Symbol(symbol.text, symbol.extent, symbol.low, usual=usual)
 
 
 def _lower_body(region: Region, layouts: Layouts, lower_graph: Callable[[Graph], Lowered]) -> RegionBody:
     owned = [position for position in range(len(region.carried)) if position not in region.memories]
     inputs = _inputs(region, owned, layouts)
 
-    small: dict[ix.Symbol, ix.Index] = {}
+    estimated: dict[ix.Symbol, ix.Index] = {}
 
     def given(new: Graph, node: Node, operands: list[Node]) -> Node | None:
         if isinstance(node, Parameter):
             return new.insert(inputs[node.position])
-        if isinstance(node, Define) and (symbol := _usually_small(node)):
-            small[node.symbol] = symbol.index
+        if isinstance(node, Define) and (symbol := _with_usual_value(node, region)):
+            estimated[node.symbol] = symbol.index
             return new.insert(replace(node, operands=operands, symbol=symbol))
-        return symbols.bind_node(new, node, operands, small) if small else None
+        return symbols.bind_node(new, node, operands, estimated) if estimated else None
 
     graph = region.body.rewritten(given)
     graph.outputs = [Output(graph.outputs[k].node, layouts.order(region.operands[k])) for k in owned]
