@@ -31,7 +31,7 @@ typecheck: $(VENV)/dev $(PACKAGE)
 $(PACKAGE):
 	rm -rf $@ && mkdir -p $@
 	cp -r jitfuse $@/ && cp -r codegen $@/jitfuse/
-	touch $@/jitfuse/_runtime.py $@/jitfuse/_onednn.py
+	touch $@/jitfuse/_runtime.py $@/jitfuse/_onednn.py $@/jitfuse/_cuda.py
 
 fuzz: $(VENV)/dev
 	JITFUSE_PROGRAMS=$(PROGRAMS) $(BIN)/pytest -q tests/differential

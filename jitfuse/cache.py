@@ -20,6 +20,7 @@ from jitfuse.base.log import log
 from jitfuse.base.options import Options
 from jitfuse.codegen.properties import cached_property
 from jitfuse.families import Family, family_of
+from jitfuse.target import gpu
 
 if TYPE_CHECKING:
     from jitfuse.frontend.entries.entry import Entry
@@ -150,6 +151,8 @@ class Cache:
             if self.options.strict:
                 raise Unsupported(f"{self.name} is not one plan: {objection}")
             return call_as_user(self.function, args, kwargs)
+        if self.options.is_for_gpu:
+            gpu.present()
         start = time.perf_counter()
         if not family.history:
             is_limited = self.options.enabled("step_aside") and not (self.options.strict or self._is_for_report)

@@ -46,10 +46,11 @@ def compile(
     fastmath: bool = ...,
     disable: Iterable[str] = ...,
     rules: Iterable[Rule] = ...,
+    device: str = ...,
 ) -> Compiled[P, R]: ...
 @overload
 def compile(
-    *, strict: bool = ..., fastmath: bool = ..., disable: Iterable[str] = ..., rules: Iterable[Rule] = ...
+    *, strict: bool = ..., fastmath: bool = ..., disable: Iterable[str] = ..., rules: Iterable[Rule] = ..., device: str = ...
 ) -> Callable[[Callable[P, R]], Compiled[P, R]]: ...
 def compile(
     function: Any = ...,
@@ -59,6 +60,7 @@ def compile(
     fastmath: bool = False,
     disable: Iterable[str] = (),
     rules: Iterable[Rule] = (),
+    device: str = "cpu",
 ) -> Any:
     """Compile a NumPy function on its first call with each kind of argument. It behaves as it did before.
 
@@ -66,6 +68,7 @@ def compile(
     fastmath: allow fused multiply-adds, reassociation and inexact post-ops.
     disable: names of passes or rules to switch off, such as "fusion" or "step_aside".
     rules: rewrites of your own, each a `Rule`.
+    device: "cuda" runs the array work on an NVIDIA GPU.
     """
-    options = checked_options(strict, fastmath, disable, rules)
+    options = checked_options(strict, fastmath, disable, rules, device)
     return functools.partial(_compiled, options=options) if function is ... else _compiled(function, options)

@@ -67,7 +67,7 @@ def family_of(function: Any, options: Options, afresh: bool = False, is_unpickle
         return Family()
     codes = tuple(each.__code__ for each in functions)
     rules = ((rule.name, *map(id, rule.functions.values())) for rule in options.rules)
-    settings = options.strict, options.fastmath, options.disable, *rules
+    settings = options.strict, options.fastmath, options.disable, options.device, *rules
     key: Hashable = type(function).__name__, tuple(map(_identity, functions)), settings
     will_recur = is_unpickled or any(map(is_copy, functions))
     with _lock:

@@ -1,5 +1,6 @@
 """Graph in, plan out: every stage, in order."""
 
+from jitfuse.base.loading import LOADING
 from jitfuse.base.options import Options
 from jitfuse.ir.graph import Graph
 from jitfuse.lower.assemble import Assembled, assemble
@@ -22,4 +23,9 @@ def compile_graph(graph: Graph, options: Options, target: Target, compile_once: 
         return Lowered(graph, parts, steps, rule_outcomes)
 
     groups = GroupLowering(options, target)
-    return assemble(lower(optimise_control_flow(graph, options)), graph.outputs, options, target)
+    lowered = lower(optimise_control_flow(graph, options))
+    if target.gpu:
+        with LOADING:
+            from jitfuse.lower.gpu.offload import offload
+        offload(lowered, options)
+    return assemble(lowered, graph.outputs, options, target)

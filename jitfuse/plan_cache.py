@@ -43,7 +43,7 @@ def plan_for(graph: Graph, options: Options, target: Target) -> Plan:
     """Return the plan of a call's graph for a target."""
 
     def compile_once(frozen_work: Graph) -> Callable[..., Any]:
-        return plan_for(frozen_work, replace(options, rules=()), target).first_result
+        return plan_for(frozen_work, replace(options, rules=(), device="cpu"), replace(target, gpu=None)).first_result
 
     def onednn() -> Features | None:
         asked.append(True)

@@ -37,6 +37,9 @@ SWITCHES = frozenset(
     }
 )
 
+DEVICES = ("cpu", "cuda")
+_FOR_CPUS = frozenset({"compaction", "gemm", "onednn", "tables"})
+
 
 @dataclass(frozen=True)
 class Options:
@@ -44,10 +47,15 @@ class Options:
     fastmath: bool = False
     disable: frozenset[str] = frozenset()
     rules: tuple[Rule, ...] = ()  # those that are not disabled
+    device: str = "cpu"
 
     def enabled(self, switch: str) -> bool:
         assert switch in SWITCHES, switch
-        return switch not in self.disable
+        return switch not in self.disable and not (self.is_for_gpu and switch in _FOR_CPUS)
+
+    @property
+    def is_for_gpu(self) -> bool:
+        return self.device == "cuda"
 
 
 def _checked_rules(rules: Iterable[Rule]) -> tuple[Rule, ...]:
@@ -59,7 +67,11 @@ def _checked_rules(rules: Iterable[Rule]) -> tuple[Rule, ...]:
     return tuple(rules)
 
 
-def checked_options(strict: bool, fastmath: bool, disable: Iterable[str], rules: Iterable[Rule] = ()) -> Options:
+def checked_options(
+    strict: bool, fastmath: bool, disable: Iterable[str], rules: Iterable[Rule] = (), device: str = "cpu"
+) -> Options:
+    if not isinstance(device, str) or device not in DEVICES:
+        raise ValueError(f'device must be "cpu" or "cuda", not {device!r}; CUDA_VISIBLE_DEVICES chooses among GPUs')
     for name, value in (("strict", strict), ("fastmath", fastmath)):
         if not isinstance(value, bool):
             raise TypeError(f"{name} must be True or False, not {value!r}")
@@ -69,4 +81,4 @@ def checked_options(strict: bool, fastmath: bool, disable: Iterable[str], rules:
     known = SWITCHES | {rule.name for rule in rules}
     if unknown := sorted(map(repr, names - known)):
         raise ValueError(f"disable holds {', '.join(unknown)}; the names are {', '.join(sorted(known))}")
-    return Options(strict, fastmath, names, tuple(rule for rule in rules if rule.name not in names))
+    return Options(strict, fastmath, names, tuple(rule for rule in rules if rule.name not in names), device)

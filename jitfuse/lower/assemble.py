@@ -115,5 +115,7 @@ def assemble(lowered: Lowered, as_returned: list[Output], options: Options, targ
         step_count=len(lowered.all_steps),
         constant_bytes=_constant_bytes(lowered),
         compile_ns=costs.compile_ns(nodes, derived_bytes, [kernel.lines for kernel in writer.kernels]),
+        is_for_gpu=target.gpu is not None,
+        inputs_overlap=target.gpu is not None and lowered.inputs_overlap,
     )
     return Assembled(lowered, data, writer.kernels)

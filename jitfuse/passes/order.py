@@ -75,7 +75,9 @@ def optimise_data_flow(
         route_products(passes, options, target)
     passes.run_if("relabel_outputs", relabel_outputs)
     passes.run_if("direct_checks", direct_checks)
-    passes.run_all(remove_dead_code, delay_checks, read_before_writing, own_buffers, use_memory_routines)
+    passes.run_all(remove_dead_code, delay_checks, read_before_writing, own_buffers)
+    if not target.gpu:
+        passes.run(use_memory_routines)
     passes.run_all(copy_irregular_operands, remove_dead_code)
     if passes.graph.has(OneDnn):
         with LOADING:

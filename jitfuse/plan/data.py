@@ -32,6 +32,14 @@ class HostCall(NamedTuple):
     result_bytes: int
 
 
+class Launch(NamedTuple):
+    """A kernel for the GPU. Its first operand is the number of blocks."""
+
+    ptx: str
+    threads: int  # in a block
+    parameters: tuple[tuple[str, int], ...]  # for each operand, the name of a `_cuda.Parameter` and its bytes
+
+
 class Instruction(NamedTuple):
     """A call of a method of the runtime's `Plan`. Code is given by its kernel's number and its phase."""
 
@@ -51,6 +59,8 @@ class PlanData(NamedTuple):
     step_count: int  # with the steps in regions
     constant_bytes: int  # that it keeps alive
     compile_ns: float  # the estimate of what making it costs, with nothing cached
+    is_for_gpu: bool = False
+    inputs_overlap: bool = False  # whether it writes to one input and reads that memory through another
 
     def _first_arguments(self, method: str) -> list[Any]:
         return [args[0] for name, args in self.instructions if name == method]
@@ -71,7 +81,7 @@ class PlanData(NamedTuple):
     @property
     def needs_alignment(self) -> bool:
         """Whether it has steps that are not generated, and that would need a copy of an input that is not aligned."""
-        return bool(self.onednn_calls or self._first_arguments("add_routine"))
+        return bool(self.is_for_gpu or self.onednn_calls or self._first_arguments("add_routine"))
 
     @property
     def exit_numbers(self) -> set[int]:

@@ -12,11 +12,13 @@ from jitfuse import _runtime
 from jitfuse.base import distributions
 from jitfuse.ir.native import ufunc_named
 from jitfuse.ir.node import Shape
+from jitfuse.plan import gpu_steps
 from jitfuse.plan.data import HostCall, PlanData
 from jitfuse.plan.onednn_steps import native_step
 from jitfuse.target import onednn
 
 if TYPE_CHECKING:
+    from jitfuse import _cuda
     from jitfuse.codegen.jit import Library
 
 
@@ -46,7 +48,7 @@ def _callable(call: HostCall) -> Callable[..., Any]:
     return used_results
 
 
-def link(data: PlanData, libraries: Sequence[Library]) -> _runtime.Plan:
+def link(data: PlanData, libraries: Sequence[Library], on_gpu: _cuda.Plan | None = None) -> _runtime.Plan:
     """Return the runtime's plan, given the code of each of the data's kernels."""
     constants, first = list(data.constants), len(data.inputs) + len(data.results)
     for number, name in data.addresses:
@@ -57,6 +59,8 @@ def link(data: PlanData, libraries: Sequence[Library]) -> _runtime.Plan:
         primitives[buffer] = native_step(call)
         constants[buffer - first] = np.array([primitives[buffer].address], np.uintp)
     plan = _runtime.Plan(len(data.inputs), data.results, constants, data.arena_bytes, data.releases_gil)
+    if on_gpu:
+        plan.set_device(on_gpu.address, on_gpu)
     for method, args in data.instructions:
         match method, args:
             case "add_kernel", (kernel, phase, places, threaded, pieces):
@@ -72,6 +76,9 @@ def link(data: PlanData, libraries: Sequence[Library]) -> _runtime.Plan:
                 plan.add_kernel(_runtime.ROUTINES[name], places, False, None)
             case "add_onednn", (call, places):
                 plan.add_kernel(onednn.library().KERNEL, places, bool(call.cuts), primitives[places[0][0]])
+            case "add_launch", (launch, places):
+                step = gpu_steps.launch_step(launch)
+                plan.add_device_step(step.address, places, step)
             case _:
                 getattr(plan, method)(*args)
     return plan

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import enum
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
@@ -47,6 +48,14 @@ class Size:
 Memory: TypeAlias = Node | Workspace | Fixed | Address | Size
 Place: TypeAlias = tuple[int, int]  # a buffer's number, and an offset
 Layout: TypeAlias = tuple[np.dtype, tuple[ix.Extent, ...], tuple[ix.Extent, ...]]  # dtype, shape, strides in bytes
+
+
+class Use(enum.IntEnum):
+    """What a step does with some memory. The values are those of the runtime."""
+
+    READ = 0
+    UPDATE = 1
+    OVERWRITE = 2
 
 
 def is_temporary(memory: Memory) -> bool:

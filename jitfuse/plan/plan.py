@@ -12,6 +12,7 @@ from jitfuse.ir.graph import Graph
 from jitfuse.ir.node import Input
 from jitfuse.plan.data import PlanData
 from jitfuse.plan.link import link
+from jitfuse.target import gpu
 from jitfuse.target.machine import Target
 
 if TYPE_CHECKING:
@@ -22,7 +23,8 @@ class Plan:
     """The data of a whole call's steps, with the runtime's plan that runs them."""
 
     def __init__(self, data: PlanData, code: Sequence[Library], target: Target, lower: Callable[[], Lowered]) -> None:
-        self.data, self.native, self._lower = data, link(data, code), lower
+        self.on_gpu = gpu.runtime().Plan(data.inputs_overlap) if data.is_for_gpu else None
+        self.data, self.native, self._lower = data, link(data, code, self.on_gpu), lower
         self.target = target  # that its code was made for
 
     @cached_property

@@ -9,10 +9,10 @@ from typing import Any
 from jitfuse.base.rules import RuleOutcome
 from jitfuse.codegen.records import structure
 from jitfuse.ir.graph import Graph
-from jitfuse.ir.node import Exit, Node
+from jitfuse.ir.node import After, Exit, Node
 from jitfuse.ir.regions import Region
 from jitfuse.partition.group import Group, Partition
-from jitfuse.plan.memory import Memory, Place, Size, Window, nbytes_of
+from jitfuse.plan.memory import Memory, Place, Size, Use, Window, nbytes_of
 from jitfuse.plan.writer import PlanWriter
 
 PYTHON_STEPS = ("numpy", "draw", "callback")  # the kinds that always call into Python
@@ -30,6 +30,9 @@ class Step:
     native: range = range(0)  # the runtime's steps that `emit` added, for `profile`
     body: RegionBody | None = None  # of a region
     sets: tuple[Size, ...] = ()  # the sizes that it works out
+    on_gpu: bool = False
+    # In a plan for a GPU, the runtime brings these to the step's side. A heavy region leaves that to its own steps.
+    uses: Mapping[Memory, Use] | None = None
 
     @property
     def is_poll(self) -> bool:
@@ -38,7 +41,16 @@ class Step:
     def emit_at(self, plan: PlanWriter, places: Mapping[Memory, Place]) -> None:
         assert self.emit is not None
         first = plan.step_count()
+        memories = dict.fromkeys(window.memory for window in self.windows)
+        uses = [(places[m], nbytes_of(m), int(self.uses[m])) for m in memories if m in self.uses] if self.uses else []
+        at_once = uses[:1] if self.kind == "exit" else uses  # an exit needs its values only if it is taken
+        if self.kind == "callback" and self.uses is not None:
+            plan.add_hand_over()
+        if at_once:
+            plan.add_uses(at_once, self.on_gpu)
         self.emit(plan, [(places[w.memory][0], places[w.memory][1] + w.offset) for w in self.windows])
+        if uses != at_once:
+            plan.set_exit_uses(uses)
         self.native = range(first, plan.step_count())
 
 
@@ -66,6 +78,10 @@ class Lowered:
     @property
     def all_steps(self) -> list[Step]:
         return [step for lowered in self.with_bodies() for step in lowered.steps]
+
+    @property
+    def inputs_overlap(self) -> bool:
+        return any(lowered.graph.has(After) for lowered in self.with_bodies())
 
     def lifetimes(self) -> dict[Memory, tuple[int, int, int]]:
         return lifetimes_in(self.steps)

@@ -6,10 +6,11 @@ from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 from jitfuse.ir.onednn import Call
-from jitfuse.plan.data import HostCall, Instruction
+from jitfuse.plan.data import HostCall, Instruction, Launch
 from jitfuse.plan.memory import Layout, Place
 
 Placed = Sequence[tuple[Place, Layout]]
+Uses = Sequence[tuple[Place, int, int]]  # the start of some memory, its bytes, and a `Use`
 
 
 class KernelSource(NamedTuple):
@@ -66,6 +67,18 @@ class PlanWriter:
 
     def add_callback(self, call: HostCall, operands: Placed, results: Placed, sizes: Sequence[Place]) -> None:
         self._step("add_callback", call, operands, results, sizes)
+
+    def add_uses(self, uses: Uses, on_device: bool) -> None:
+        self._step("add_uses", uses, on_device)
+
+    def set_exit_uses(self, uses: Uses) -> None:
+        self.instructions.append(Instruction("set_exit_uses", (uses,)))
+
+    def add_hand_over(self) -> None:
+        self._step("add_hand_over")
+
+    def add_launch(self, launch: Launch, args: Sequence[Place]) -> None:
+        self._step("add_launch", launch, args)
 
     def add_mark(self) -> None:
         self._step("add_mark")

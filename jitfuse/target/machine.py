@@ -3,11 +3,15 @@
 import functools
 import importlib
 from collections.abc import Callable
+from dataclasses import replace
 
 from jitfuse.base.loading import LOADING
+from jitfuse.base.options import Options
 from jitfuse.base.stack import on_large_stack
 from jitfuse.codegen.cpu import Cpu, host_cpu
 from jitfuse.codegen.records import record
+from jitfuse.target import gpu
+from jitfuse.target.gpu import Gpu
 from jitfuse.target.onednn import Features, features
 
 
@@ -19,6 +23,7 @@ class Target:
     streaming_bytes: int = 12 << 20  # results of this size would not stay in the caches, so they are written past them
     # Gives None if there is no oneDNN. It is a function, so that only a plan with a product waits for oneDNN to load.
     onednn: Callable[[], Features | None] = features
+    gpu: Gpu | None = None  # which does the array work, while the processor does the rest
 
 
 @functools.cache
@@ -28,3 +33,8 @@ def host() -> Target:
     with LOADING:
         importlib.import_module("jitfuse.codegen.jit")
         return Target(host_cpu())
+
+
+def target_for(options: Options) -> Target:
+    """Return the machine on which a function with these options runs."""
+    return replace(host(), gpu=gpu.present()) if options.is_for_gpu else host()

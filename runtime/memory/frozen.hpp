@@ -13,11 +13,13 @@ public:
     explicit Frozen(const py::object& array);
     ~Frozen();
     py::buffer_info buffer() const;
+    char* data() const { return static_cast<char*>(memory_.get()); }
     size_t size() const { return size_; }
     // A number that differs from any that was given before if the contents may have changed since.
     uint64_t version();
 
     std::vector<uint64_t> derived;  // the keys of the arrays made from this memory, oldest first
+    std::shared_ptr<void> device_copy;
 
     // The owner of this array's memory, or null if it is not frozen.
     static PyObject* owner_of(PyObject* array);

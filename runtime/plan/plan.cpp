@@ -45,7 +45,7 @@ void Plan::add_host(py::object call, const std::vector<Window>& operands, const 
 }
 
 void Plan::add_exit(Place condition, size_t number, bool is_poll, const std::vector<Window>& values, std::vector<Place> sizes) {
-    add(ExitStep{condition, number, is_poll, parsed(values), std::move(sizes)});
+    add(ExitStep{condition, number, is_poll, parsed(values), std::move(sizes), {}});
 }
 
 void Plan::add_cut(size_t result, const py::tuple& layout, std::vector<Place> sizes) {
@@ -89,6 +89,21 @@ std::vector<uint32_t> Plan::add_swappable(std::vector<Place> homes) {
 
 void Plan::add_homecoming(uint32_t first, std::vector<Place> homes, size_t live, Place bytes) {
     add(HomecomingStep{{first, std::move(homes)}, live, bytes});
+}
+
+void Plan::set_device(uintptr_t address, py::object owner) {
+    device_ = reinterpret_cast<Device*>(address);
+    device_owner_ = std::move(owner);
+}
+
+void Plan::add_uses(const std::vector<std::tuple<Place, size_t, int>>& uses, bool on_device) { add(UsesStep{uses, on_device}); }
+
+void Plan::add_device_step(uintptr_t address, std::vector<Place> args, py::object owner) {
+    add(DeviceStep{reinterpret_cast<const void*>(address), std::move(args), std::move(owner)});
+}
+
+void Plan::set_exit_uses(const std::vector<std::tuple<Place, size_t, int>>& uses) {
+    std::get<ExitStep>(steps_.back()).uses = {uses, false};
 }
 
 void Plan::set_timing(bool on) {

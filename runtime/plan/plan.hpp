@@ -5,6 +5,7 @@
 #include <variant>
 
 #include "../threads.hpp"
+#include "device.hpp"
 #include "exits.hpp"
 #include "pace.hpp"
 
@@ -56,6 +57,16 @@ public:
     // Moves the contents of the first `live` of the buffers that were made together with `first` back to their homes.
     void add_homecoming(uint32_t first, std::vector<Place> homes, size_t live, Place bytes);
 
+    // Gives the plan a `Device`, which `owner` keeps alive. Each later step is then preceded by its uses.
+    void set_device(uintptr_t address, py::object owner);
+    // Each use is the start of some memory, its most bytes, and the number of a `Use`.
+    void add_uses(const std::vector<std::tuple<Place, size_t, int>>& uses, bool on_device);
+    void add_device_step(uintptr_t address, std::vector<Place> args, py::object owner);
+    // The next step lets Python see the caller's arrays.
+    void add_hand_over() { steps_.emplace_back(HandOverStep{}); }
+    // The last exit reads this memory, but only if it is taken.
+    void set_exit_uses(const std::vector<std::tuple<Place, size_t, int>>& uses);
+
     // Reads the inputs from the given slots, and appends the results. Many threads may be in here at once.
     void run(Slots& slots, const std::vector<uint32_t>& inputs, const Exits& exits, Outcome& outcome);
 
@@ -96,12 +107,23 @@ private:
         bool unboxes, fills;
     };
     struct MarkStep {};
+    struct HandOverStep {};
+    struct UsesStep {
+        std::vector<std::tuple<Place, size_t, int>> uses;
+        bool on_device;
+    };
+    struct DeviceStep {
+        const void* step;
+        std::vector<Place> args;
+        py::object owner;
+    };
     struct ExitStep {
         Place condition;
         size_t number;
         bool is_poll;
         Windows values;
         std::vector<Place> sizes;
+        UsesStep uses;
     };
     struct CutStep {
         size_t result;
@@ -133,7 +155,7 @@ private:
         Place bytes;
     };
     using Step = std::variant<KernelStep, CheckStep, HostStep, MarkStep, ExitStep, CutStep, RepeatStep, BranchStep, NestStep,
-                              SwappableStep, HomecomingStep>;
+                              SwappableStep, HomecomingStep, HandOverStep, UsesStep, DeviceStep>;
     class Call;
 
     static Windows parsed(const std::vector<Window>& windows);
@@ -145,6 +167,8 @@ private:
     std::vector<py::object> constants_;
     size_t arena_bytes_, most_args_ = 0, timed_runs_ = 0;
     bool releases_gil_, has_host_steps_ = false, has_late_guards_ = false, timing_ = false;
+    Device* device_ = nullptr;
+    py::object device_owner_;
     std::vector<Step> steps_;
     std::vector<double> seconds_;
     mutable Pace pace_;  // as the last call left it. The GIL guards it

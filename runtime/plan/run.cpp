@@ -6,6 +6,7 @@
 #include <chrono>
 #include <thread>
 
+#include "../memory/frozen.hpp"
 #include "../memory/pool.hpp"
 #include "generators.hpp"
 #include "plan.hpp"
@@ -60,6 +61,7 @@ public:
         }
         for (const py::object& constant : plan.constants_) bind_array(constant.ptr());
         bind_arena();
+        if (plan.device_) bind_device();
         if (exits.polls_at_once) poll_slice_.end_now();
         outcome.has_started = true;
     }
@@ -71,6 +73,20 @@ public:
         const Step& next = plan_.steps_[next_++];
         if (const auto* kernel = std::get_if<KernelStep>(&next)) return (*this)(*kernel);
         std::visit(*this, next);
+    }
+
+    void wait_for_device() {
+        if (device_) device_->wait();
+    }
+
+    // Ends the call, whether or not all its steps have run.
+    void finish(bool has_failed) {
+        if (!device_) return enter_python();
+        const std::unique_ptr<DeviceCall> device = std::move(device_);
+        device->step = plan_.steps_.size();
+        device->finish(!has_failed && !has_ended());
+        enter_python();
+        device->keep_results();
     }
 
     // Python may only run, and the call may only end, after this. It is not in a destructor: at exit, taking the GIL
@@ -104,6 +120,25 @@ public:
     }
 
     void operator()(const MarkStep&) { ++outcome_.marks; }
+
+    void operator()(const HandOverStep&) {
+        take_gil();
+        device_->step = next_ - 1;
+        device_->hand_over();
+    }
+
+    void operator()(const UsesStep& step) {
+        release_gil();
+        device_->step = next_ - 1;
+        for (const auto& [place, bytes, use] : step.uses) device_->use(spot(place), bytes, static_cast<Use>(use), step.on_device);
+    }
+
+    void operator()(const DeviceStep& step) {
+        Scratch<Spot, 64> operands(step.args.size());
+        std::transform(step.args.begin(), step.args.end(), operands.data(), [&](Place place) { return spot(place); });
+        device_->step = next_ - 1;
+        device_->run(step.step, operands.data());
+    }
 
     // A signal's handler may run inside the step. If signals are to wait for a poll, the step is then done again.
     void operator()(const HostStep& step) {
@@ -142,6 +177,7 @@ public:
             if (!exit) return look_for_signals();
             if (!outcome_.cause && !poll_slice_.is_up()) return;
             const int64_t start = TimeSlice::now();
+            if (device_) (*this)(step.uses);
             pause();
             if (with_values(step, *exit, [&](Slots& slots) { return exit->poll(slots, outcome_.cause); })) {
                 poll_slice_.renew(start);
@@ -149,6 +185,10 @@ public:
                 deferred_looks_ = 0;
                 return;
             }
+        }
+        if (device_) {
+            (*this)(step.uses);
+            (*this)(HandOverStep{});
         }
         enter_python();
         outcome_.has_left = true;
@@ -162,6 +202,10 @@ public:
         const Layout layout = resolved(step.layout, step.sizes);
         const size_t slot = guard_slots_ + step.result;
         PyArrayObject* const roomy = as_array(slots_[slot]);
+        if (device_) {
+            device_->step = next_ - 1;
+            device_->use(spot({plan_.input_count_ + step.result, 0}), layout.bytes(), Use::update, false);
+        }
         if (layout.bytes() >= pool::smallest_block && 2 * layout.bytes() >= static_cast<size_t>(PyArray_NBYTES(roomy))) {
             std::copy(layout.shape.begin(), layout.shape.end(), PyArray_DIMS(roomy));
             std::copy(layout.strides.begin(), layout.strides.end(), PyArray_STRIDES(roomy));
@@ -180,14 +224,15 @@ public:
         for (int64_t turn = 0; turn < count; ++turn) {
             integer(repeat.counter) = turn;
             next_ = first;
-            if (!run_turn(repeat) || (repeat.test && !*address(*repeat.test))) break;
+            if (!run_turn(repeat) || (repeat.test && !holds(*repeat.test))) break;
+            if (device_) device_->end_turn();
             if (turn % 4 == 0) look_for_signals();
         }
         --open_loops_;
     }
 
     void operator()(const BranchStep& branch) {
-        if (*address(branch.condition)) run_turn(branch);
+        if (holds(branch.condition)) run_turn(branch);
         else next_ = branch.end;
     }
 
@@ -200,7 +245,7 @@ public:
 
     void operator()(const SwappableStep& step) {
         Buffer* buffer = &buffers_[step.first];
-        for (Place home : step.homes) *buffer++ = {address(home), buffers_[home.first].owner};
+        for (Place home : step.homes) *buffer++ = {address(home), buffers_[home.first].owner, buffers_[home.first].origin};
     }
 
     void operator()(const HomecomingStep& step) {
@@ -209,7 +254,8 @@ public:
             char* const home = address(step.homes[buffer - first]);
             if (buffer->data == home) continue;
             Buffer* const guest = std::find_if(buffer, last, [&](const Buffer& other) { return other.data == home; });
-            if (guest < dead) std::swap_ranges(home, home + integer(step.bytes), buffer->data);
+            if (device_) device_->move({guest->origin, home}, {buffer->origin, buffer->data}, integer(step.bytes), guest < dead);
+            else if (guest < dead) std::swap_ranges(home, home + integer(step.bytes), buffer->data);
             else std::copy_n(buffer->data, integer(step.bytes), home);
             std::swap(*buffer, *guest);
         }
@@ -219,6 +265,7 @@ private:
     struct Buffer {
         char* data;
         PyObject* owner;  // null for a number
+        uint32_t origin;  // its own number, or for one that trades places that of the buffer in which it lies now
     };
     struct alignas(16) Number {
         char bytes[16];
@@ -368,7 +415,12 @@ private:
         return slots_.while_python_runs([&] { return slots.while_python_runs([&] { return run(slots); }); });
     }
 
-    void bind_array(PyObject* array) { buffers_[bound_++] = {PyArray_BYTES(as_array(array)), array}; }
+    void bind(char* data, PyObject* owner) {
+        buffers_[bound_] = {data, owner, static_cast<uint32_t>(bound_)};
+        ++bound_;
+    }
+
+    void bind_array(PyObject* array) { bind(PyArray_BYTES(as_array(array)), array); }
 
     void bind_new(py::object array) {
         bind_array(array.ptr());
@@ -390,7 +442,7 @@ private:
             if (bytes > sizeof(Number)) throw std::length_error("a scalar is too wide for a plan");
             std::copy_n(PyArray_BYTES(as_array(array.ptr())), bytes, number);
         }
-        buffers_[bound_++] = {number, nullptr};
+        bind(number, nullptr);
     }
 
     // The arena takes one slot. Python may keep a view of it after a host step, so then it is an array.
@@ -405,7 +457,33 @@ private:
             arena_.reset(pool::take(plan_.arena_bytes_));
             if (!arena_) throw std::bad_alloc();
         }
-        buffers_[bound_++] = {arena_ ? static_cast<char*>(arena_.get()) : small_arena_, nullptr};
+        bind(arena_ ? static_cast<char*>(arena_.get()) : small_arena_, nullptr);
+    }
+
+    [[gnu::noinline]] void bind_device() {
+        using Kind = Binding::Kind;
+        std::vector<Binding> bindings;
+        const size_t results_end = plan_.input_count_ + plan_.results_.size();
+        for (size_t number = 0; number + 1 < bound_; ++number) {
+            const auto [data, owner, origin] = buffers_[number];
+            const Kind kind = number < plan_.input_count_ ? Kind::input : number < results_end ? Kind::result : Kind::constant;
+            bindings.push_back({kind, data, owner ? 0 : sizeof(Number), as_array(owner), {}});
+            if (PyObject* const found = kind == Kind::input ? Frozen::owner_of(owner) : nullptr) {
+                Frozen& frozen = py::handle(found).cast<Frozen&>();
+                bindings.back().lasting = {frozen.data(), frozen.size(), frozen.version(), &frozen.device_copy};
+            }
+        }
+        bindings.push_back({Kind::arena, buffers_[bound_ - 1].data, plan_.arena_bytes_, nullptr, {}});
+        device_ = plan_.device_->begin();
+        device_->bind(std::move(bindings));
+    }
+
+    Spot spot(Place place) { return {buffers_[place.first].origin, address(place)}; }
+
+    // Reads the bool on which a region depends.
+    bool holds(Place place) {
+        if (device_) device_->use(spot(place), 1, Use::read, false);
+        return *address(place);
     }
 
     char* address(Place place) { return buffers_[place.first].data + place.second; }
@@ -462,6 +540,7 @@ private:
     int deferred_looks_ = 0;  // since the last poll
     std::unique_ptr<GeneratorLocks> locks_;
     pool::Block arena_;
+    std::unique_ptr<DeviceCall> device_;
     PyThreadState* released_ = nullptr;
     alignas(64) char small_arena_[8192];
 };
@@ -472,22 +551,24 @@ void Plan::run(Slots& slots, const std::vector<uint32_t>& inputs, const Exits& e
     try {
         if (!timing_) {
             while (call.position() < steps_.size()) call.step();
-            return call.enter_python();
+            return call.finish(false);
         }
         std::vector<double> seconds(steps_.size());
         for (Clock::time_point start = Clock::now(); call.position() < steps_.size();) {
             double& spent = seconds[call.position()];
             call.step();
+            call.wait_for_device();
             const Clock::time_point end = Clock::now();
             spent = std::chrono::duration<double>(end - start).count();
             start = end;
         }
-        call.enter_python();
+        call.finish(false);
         if (outcome.has_missed) return;
         ++timed_runs_;
         for (size_t i = 0; i < steps_.size(); ++i) seconds_[i] += seconds[i];
     } catch (const std::exception&) {  // and not the unwinding of a daemon thread, which has no GIL
         call.enter_python();
+        call.finish(true);
         throw;
     }
 }

@@ -112,7 +112,7 @@ def _compiled(graph: Graph, symbols: Symbols | None, options: Options) -> Plan:
     """Compile a graph. If a pass needs the value of a size, the plan is for the present sizes alone."""
 
     def planned() -> Plan:
-        plan = plan_for(ranged := with_size_ranges(symbols, graph), options, machine.host())
+        plan = plan_for(ranged := with_size_ranges(symbols, graph), options, machine.target_for(options))
         if symbols and symbols.of_data:
             require_modest_room(ranged, plan.data.arena_bytes)
         return plan

@@ -1,0 +1,52 @@
+"""The runtime's side of an NVIDIA GPU. Whatever needs the driver raises `RuntimeError` if there is none to be had."""
+
+import enum
+from collections.abc import Sequence
+
+def describe_device() -> tuple[str, int, int]:
+    """Return the GPU's name, its compute capability times ten, and its number of multiprocessors."""
+
+def synchronize() -> None: ...
+
+class Context:
+    """A `with` block in which NVIDIA's libraries find the GPU."""
+
+    def __enter__(self) -> None: ...
+    def __exit__(self, *exception: object) -> None: ...
+
+class Parameter(enum.Enum):
+    array = 0
+    size = 1
+    scalar = 2
+
+class Source(enum.Enum):
+    constant = 0
+    word = 1  # the address of the operand of that number, or after the last of those the workspace's
+    stream = 2
+
+class Module:
+    def __init__(self, ptx: str) -> None: ...
+
+class Step:
+    owner: object  # keeps alive what its calls point to
+    @property
+    def address(self) -> int: ...
+
+class Launch(Step):
+    def __init__(
+        self, module: Module, name: str, threads: int, parameters: Sequence[tuple[Parameter, int]]
+    ) -> None: ...
+
+class LibraryCalls(Step):
+    def __init__(
+        self, calls: Sequence[tuple[str, int, Sequence[tuple[Source, int]]]], operands: int, workspace_bytes: int
+    ) -> None: ...
+
+class Plan:
+    def __init__(self, inputs_overlap: bool) -> None: ...
+    @property
+    def address(self) -> int: ...
+    def last_transfers(self) -> list[tuple[int, bool, int, int]]:
+        """Return the step, whether to the device, the count and the bytes of the latest call's transfers."""
+
+    def counts(self) -> dict[str, int]: ...
