@@ -8,7 +8,7 @@ PEERS := build/peers
 LIBRARIES := build/libraries
 PACKAGE := build/package
 
-.PHONY: demo test lint typecheck fuzz bench bench-libraries strain clean $(PACKAGE) \
+.PHONY: demo test lint typecheck fuzz bench bench-cuda bench-libraries strain clean $(PACKAGE) \
 	test-python test-numpy test-pandas test-x86-64 test-without-onednn test-onednn test-sanitized test-aarch64 test-libraries
 
 demo: $(VENV)/installed
@@ -39,6 +39,11 @@ fuzz: $(VENV)/dev
 bench: $(PEERS)/peers
 	$(PEERS)/bin/python bench/peers.py --chart build/peers.png --json build/peers.json
 	for name in containers tables dask_chunks data_peers matrices sizes memory overhead compile_time jobs ranking; do $(PEERS)/bin/python bench/$$name.py || exit; done
+
+bench-cuda:
+	$(MAKE) build/gpu-peers/installed VENV=build/gpu-peers PACKAGES="cupy-cuda13x 'jax[cuda13]' torch"
+	build/gpu-peers/bin/python bench/gpu.py --json build/gpu.json
+	build/gpu-peers/bin/python bench/gpu_sizes.py
 
 bench-libraries:
 	$(MAKE) build/timed-libraries/installed VENV=build/timed-libraries PACKAGES="-r bench/requirements.txt"

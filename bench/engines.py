@@ -28,7 +28,7 @@ def _numba(name, function, args, parallel):
     return compile_(function), args
 
 
-def _jax_convolution(x, w, b, dilation=1, groups=1):
+def jax_convolution(x, w, b, dilation=1, groups=1):
     import jax
 
     options = {"rhs_dilation": (dilation, dilation), "feature_group_count": groups}
@@ -39,7 +39,7 @@ def _jax(name, function, args):
     import jax
 
     jax.config.update("jax_enable_x64", True)
-    function.__globals__.update(np=jax.numpy, conv=_jax_convolution)
+    function.__globals__.update(np=jax.numpy, conv=jax_convolution)
     if type(args[0]) is dict:
         function, args = functools.partial(function, jax.device_put(args[0])), args[1:]
     fixed = [position for position, arg in enumerate(args) if type(arg) is int]
