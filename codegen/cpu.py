@@ -18,6 +18,10 @@ class Cpu:
         return self.triple.startswith("x86_64")
 
     @property
+    def is_gpu(self) -> bool:
+        return self.triple.startswith("nvptx")
+
+    @property
     def vector_bytes(self) -> int:
         return 64 if "avx512f" in self.features else 32 if "avx2" in self.features else 16
 

@@ -9,6 +9,8 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, nullcontext
 from dataclasses import field
 
+import numpy as np
+
 from jitfuse.codegen import access, builder, folds, pages
 from jitfuse.codegen import index as ix
 from jitfuse.codegen.arithmetic import compute
@@ -241,7 +243,7 @@ class Emitter:
                 case Position(name, index):
                     values[name] = self.index(index)
                 case Compute(name, dtype, op, args):
-                    values[name] = compute(op, dtype, *(values[arg] for arg in args))
+                    values[name] = self._compute(op, dtype, *(values[arg] for arg in args))
                 case Load(name) if statement not in sets:
                     values[name] = self._load(statement)
                 case Load(name) if name not in values:
@@ -288,6 +290,9 @@ class Emitter:
                 case While():
                     with self._carrying(statement.body):
                         self._masked_while(statement, _last_read_in(body, position))
+
+    def _compute(self, op: str, dtype: np.dtype, *args: Vec) -> Vec:
+        return compute(op, dtype, *args)
 
     def _assign(self, cell: _Cell, value: Vec) -> None:
         if cell.lanes > 1 and self.mask is not None and self.mask is not cell.mask:

@@ -53,12 +53,15 @@ def _machine(cpu: Cpu) -> llvm.TargetMachine:
     # The name only tunes: a virtual machine may hide instructions that its processor's name implies.
     baseline = "x86-64" if cpu.is_x86 else "generic"
     target = llvm.Target.from_triple(cpu.triple)
+    if cpu.is_gpu:
+        return target.create_target_machine(cpu=cpu.name, features=features, opt=2)
     return target.create_target_machine(cpu=baseline, features=features, opt=2, reloc="pic", codemodel="small")
 
 
-def _optimise(module: llvm.ModuleRef, machine: llvm.TargetMachine) -> None:
+def _optimise(module: llvm.ModuleRef, machine: llvm.TargetMachine, unrolls: bool = False) -> None:
     with llvm.create_pipeline_tuning_options(speed_level=2) as options:
-        options.loop_unrolling = options.loop_interleaving = options.slp_vectorization = False
+        options.loop_unrolling = unrolls
+        options.loop_interleaving = options.slp_vectorization = False
         options.loop_vectorization = False  # that of LLVM 22 reorders the stores of `x[(10 - i) % 6] = y[i]`
         with llvm.create_pass_builder(machine, options) as builder, builder.getModulePassManager() as passes:
             passes.run(module, builder)
@@ -76,7 +79,7 @@ def _emit(module: llvm.ModuleRef, machine: llvm.TargetMachine, as_object: bool) 
         lib.LLVMPY_DisposeMemoryBuffer(buffer)
 
 
-def _generate(ir: str, cpu: Cpu, as_object: bool) -> bytes:
+def _generate(ir: str, cpu: Cpu, as_object: bool, helpers: Sequence[str] = ()) -> bytes:
     idle = _idle_machines.setdefault(cpu, [])
     try:
         machine = idle.pop()
@@ -85,9 +88,11 @@ def _generate(ir: str, cpu: Cpu, as_object: bool) -> bytes:
     ir = ir.replace("attributes #0 = {", f'attributes #0 = {{ "tune-cpu"="{cpu.name}"')
     header = f'target triple = "{cpu.triple}"\ntarget datalayout = "{machine.target_data}"\n'
     with llvm.create_context() as context, llvm.parse_assembly(header + ir, context) as module:
+        for helper in helpers:
+            module.link_in(llvm.parse_assembly(header + helper, context))
         module.verify()
-        if OPTIMISED in ir:
-            _optimise(module, machine)
+        if OPTIMISED in ir or cpu.is_gpu:
+            _optimise(module, machine, unrolls=cpu.is_gpu)
         code = _emit(module, machine, as_object)
     idle.append(machine)
     return code
@@ -100,6 +105,12 @@ def object_code(ir: str, cpu: Cpu) -> bytes:
 def assembly(ir: str, cpu: Cpu) -> str:
     with _lock:
         return _generate(ir, cpu, as_object=False).decode()
+
+
+def ptx(modules: Sequence[str], gpu: Cpu) -> str:
+    """Return the PTX of a kernel's module, joined with those of its helpers."""
+    with _lock:
+        return _generate(modules[0], gpu, False, modules[1:]).decode()
 
 
 def object_codes(modules: Sequence[str], cpu: Cpu, threads: int, with_stack: Callable[[Work], Work]) -> list[bytes]:

@@ -50,7 +50,12 @@ def compile(
 ) -> Compiled[P, R]: ...
 @overload
 def compile(
-    *, strict: bool = ..., fastmath: bool = ..., disable: Iterable[str] = ..., rules: Iterable[Rule] = ..., device: str = ...
+    *,
+    strict: bool = ...,
+    fastmath: bool = ...,
+    disable: Iterable[str] = ...,
+    rules: Iterable[Rule] = ...,
+    device: str = ...,
 ) -> Callable[[Callable[P, R]], Compiled[P, R]]: ...
 def compile(
     function: Any = ...,

@@ -1,3 +1,4 @@
+import importlib
 import itertools
 import os
 import signal
@@ -14,6 +15,7 @@ from jitfuse.target import machine
 
 def pytest_addoption(parser):
     parser.addoption("--cpu", choices=X86_LEVELS, help="generate code for this level, and not for the host")
+    parser.addoption("--gpu", choices=["real", "simulated"], help="compile for a GPU unless a test names a device")
 
 
 def pytest_configure(config):
@@ -23,6 +25,15 @@ def pytest_configure(config):
             raise pytest.UsageError(f"this processor cannot run {level}")
         target = machine.Target(cpu.Cpu(cpu.host_cpu().triple, level, frozenset(X86_LEVELS[level])))
         machine.host = lambda: target
+    if kind := config.getoption("--gpu"):
+        jitfuse.compile.__kwdefaults__["device"] = "cuda"
+        if kind == "simulated":
+            importlib.import_module("gpu.simulator").install()
+
+
+def pytest_ignore_collect(collection_path, config):
+    if collection_path.name == "hardware" and config.getoption("--gpu") != "real":
+        return True
 
 
 @pytest.hookimpl(wrapper=True)

@@ -36,8 +36,8 @@ class _Nest:
 
 
 class _Scheduler:
-    def __init__(self, sizes: frozenset[ix.Var]) -> None:
-        self.sizes = sizes
+    def __init__(self, sizes: frozenset[ix.Var], keeps_rows: bool) -> None:
+        self.sizes, self.keeps_rows = sizes, keeps_rows
         self.numbers = itertools.count()
         self.scratch_bytes = 0
 
@@ -73,7 +73,8 @@ class _Scheduler:
                 inner[key] = inner.pop(key, _Nest(key[1]))
             inner[key].sinks.append(sink)
         ordered = sorted(inner, key=lambda key: key[0])
-        self._share_rows([inner[key] for key in ordered], bound, names)
+        if self.keeps_rows:
+            self._share_rows([inner[key] for key in ordered], bound, names)
 
         for stage in range(last + 1):
             statements += [self._loop(inner[key], loops, names) for key in ordered if key[0] == stage]
@@ -163,7 +164,7 @@ class _Scheduler:
         mask = names[sink.mask] if sink.mask else ""
         if not sink.op:
             return [Store(sink.buffer, address, value, mask=mask)]
-        if sink.is_scattered and sink.ordered.intersection(sink.loops[-1:]):
+        if sink.is_atomic or (sink.is_scattered and sink.ordered.intersection(sink.loops[-1:])):
             return [Store(sink.buffer, address, value, mask=mask, op=sink.op)]
         old, new = self._name(), self._name()
         return [
@@ -173,5 +174,6 @@ class _Scheduler:
         ]
 
 
-def schedule(sinks: list[Sink], sizes: frozenset[ix.Var] = frozenset()) -> Body:
-    return _Scheduler(sizes).body(_Nest(ix.Var("top", 1), sinks), (), {})
+def schedule(sinks: list[Sink], sizes: frozenset[ix.Var] = frozenset(), keeps_rows: bool = True) -> Body:
+    """Return the body. `sizes` are variables that have their values already."""
+    return _Scheduler(sizes, keeps_rows).body(_Nest(ix.Var("top", 1), sinks), (), {})

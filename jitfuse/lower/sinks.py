@@ -30,6 +30,7 @@ class Sink:
     previous: ix.Index | None = None
     mask: Term | None = None  # where this is false, nothing is stored
     is_scattered: bool = False  # whether it is a scatter's whose terms may be computed ahead of its stores
+    is_atomic: bool = False  # whether other threads of a GPU may combine their terms with the same item
 
     @property
     def needs(self) -> list[Term]:

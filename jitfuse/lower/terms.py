@@ -121,6 +121,10 @@ class Terms:
     def running(self, op: str, var: ix.Var, term: Term) -> Term:
         return self._make("running", term.dtype, (term,), (op, var))
 
+    def rebuilt(self, term: Term, new_term: Callable[[Term], Term], new_index: Callable[[ix.Index], ix.Index]) -> Term:
+        """Return the same operation on other arguments, at another index."""
+        return self._make(term.op, term.dtype, tuple(map(new_term, term.args)), term.data, new_index(term.index))
+
     def pick(self, term: Term, extent: ix.Extent) -> ix.Index:
         """Return a term as an index into an axis. It is clamped, so whatever the data, no access leaves its array."""
         if term.op in ("constant", "position"):

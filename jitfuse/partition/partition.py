@@ -67,7 +67,7 @@ class _Partitioner:
     def __init__(self, graph: Graph, options: Options) -> None:
         self.layouts = Layouts(graph)
         self.legality = Legality(graph, self.layouts)
-        self.profit = Profit(graph, self.layouts)
+        self.profit = Profit(graph, self.layouts, options.is_for_gpu)
         self.followers = Followers(graph)
         self.fuses = options.enabled("fusion")
         self.outputs = {node for node, _ in graph.outputs}
@@ -150,6 +150,8 @@ class _Partitioner:
         for (group, site), depth in uses.sites.items():
             if reason := self.legality.objection(node, group, site, depth) or self.followers.objection(node, group):
                 return reason
+            if reason := self.profit.gpu_objection(node, group):
+                return reason
         return self.profit.objection(node, [site for _, site in uses.sites])
 
     def _inline(self, node: Node, uses: _Uses) -> None:
@@ -212,6 +214,8 @@ class _Partitioner:
         is_whole = site.share == 1 and math.prod(var.extent for var in site.loops) == node.size
         if not each_once or not is_whole or any(a != b for a, b in zip(site.loops, group.loops)):
             return None
+        if self.profit.gpu_objection(node, group):
+            return None
         if self.legality.objection(node, group, site, depth) or self.profit.objection(node, [site]):
             return None
         return Root(node, site)
@@ -247,9 +251,13 @@ class _Partitioner:
         return None
 
     def _conflicts(self, root: Root, group: Group) -> bool:
+        if self.profit.gpu_objection(root.node, group) and not root.accumulates:
+            return True
         if not root.accumulates:
             return bool(self.legality.objection(root.node, group, root.site))
         source = root.node.operands[0]  # the site is in this, not in the root
+        if self.profit.is_for_gpu and group.folded:
+            return True
         return source.viewed in self.legality.overwriter or bool(self.legality.objection(source, group, root.site))
 
     def _is_row_wise(self, root: Root, group: Group) -> bool:

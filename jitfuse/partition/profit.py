@@ -5,20 +5,24 @@ from collections.abc import Sequence
 
 from jitfuse.codegen import index as ix
 from jitfuse.ir.graph import Graph
-from jitfuse.ir.node import Concatenate, Elementwise, Gather, Iota, Node, Reduce, Reindex
+from jitfuse.ir.node import Concatenate, Elementwise, Gather, Iota, Node, Reduce, Reindex, Scan, Scatter, Write
 from jitfuse.ir.strides import Layouts
+from jitfuse.partition.group import Group
 from jitfuse.partition.sites import Short, Site, is_picked
 from jitfuse.target import costs
 
 _CACHED_BYTES = 256 << 10
 _MOST_STREAMS = 32  # rows that can be read side by side at full speed
+_LEAST_GPU_ROWS = 128  # fewer would leave most of a GPU idle, as each gets one block of threads at most
+SMALL_GRID = 1 << 14  # items, which one block does in about the time of a launch
+_SHORT_GPU_ROW = 32
 
 INLINED = Elementwise | Iota | Gather | Concatenate | Reduce
 
 
 class Profit:
-    def __init__(self, graph: Graph, layouts: Layouts) -> None:
-        self.layouts = layouts
+    def __init__(self, graph: Graph, layouts: Layouts, is_for_gpu: bool) -> None:
+        self.layouts, self.is_for_gpu = layouts, is_for_gpu
         self.item_ns: dict[Node, float] = {}  # with the operands that are likely to be computed for it
         self.footprint: dict[Node, int] = {}  # the bytes of the largest array behind it
         self.sources: dict[Node, int] = {}  # a bit for each array behind it
@@ -55,6 +59,8 @@ class Profit:
     def folds_in_registers(self, node: Reduce) -> bool:
         """Return whether a reduction reads memory well enough with its own loops innermost."""
         source = node.operands[0]
+        if self.is_for_gpu and node.most_items < _LEAST_GPU_ROWS and source.most_items > SMALL_GRID:
+            return False
         reduced = [axis in node.axes for axis in self.layouts.order(source) if source.shape[axis] != 1]
         few_rows = source.most_items <= _MOST_STREAMS * node.most_items
         return reduced == sorted(reduced) or few_rows or self.footprint[node] <= _CACHED_BYTES
@@ -76,6 +82,20 @@ class Profit:
         if item_ns > costs.RECOMPUTED_ITEM_NS and executions * (item_ns - costs.LOAD_NS) > stored_ns:
             return f"each item would be computed {executions / node.most_items:,.1f} times"
         return None
+
+    def gpu_objection(self, node: Node, group: Group) -> str | None:
+        """Return why a GPU's kernel for this group cannot well compute a reduction for itself."""
+        if not (self.is_for_gpu and isinstance(node, Reduce)):
+            return None
+        overwritten = (root.node.operands[0] for root in group.roots if isinstance(root.node, Write))
+        if any(self.sources[base] & self.sources[node] for base in overwritten):
+            return "other threads would overwrite what it reads"
+        if node.operands[0].most_items <= _SHORT_GPU_ROW * node.most_items:
+            return None
+        if any(root.accumulates or isinstance(root.node, Scan | Scatter) for root in group.roots):
+            return "its rows need teams of threads, which its user has no room for"
+        is_large = any(root.site.executions > SMALL_GRID for root in group.roots)
+        return "its few results are needed by many blocks" if is_large and node.most_items < _LEAST_GPU_ROWS else None
 
     def is_worth_sharing(self, number: Node) -> bool:
         return self.item_ns[number] >= costs.SHARED_NUMBER_NS

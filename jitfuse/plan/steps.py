@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import field
 from typing import Any
 
@@ -31,6 +31,7 @@ class Step:
     body: RegionBody | None = None  # of a region
     sets: tuple[Size, ...] = ()  # the sizes that it works out
     on_gpu: bool = False
+    by_value: Collection[Memory] = ()  # the scalars that a kernel takes from whichever side has them
     # In a plan for a GPU, the runtime brings these to the step's side. A heavy region leaves that to its own steps.
     uses: Mapping[Memory, Use] | None = None
 

@@ -30,7 +30,13 @@ class PlanKey:
         self._numbers: dict[int, int] = {}  # of those, by their ids
         if not sources.COMPILER.digest:
             raise NotData("the version of the compiler")
-        settings = options.fastmath, sorted(options.disable), target.streaming_bytes, target.gpu, sources.COMPILER.digest
+        settings = (
+            options.fastmath,
+            sorted(options.disable),
+            target.streaming_bytes,
+            target.gpu,
+            sources.COMPILER.digest,
+        )
         self._name = disk.name_of(repr((Encoder(self._lend)(graph), settings)), target.cpu)
 
     def _lend(self, value: Any) -> Any:

@@ -1,0 +1,1 @@
+"""Loop IR to PTX, for NVIDIA's GPUs."""

@@ -1,0 +1,1 @@
+"""Moves a plan's array work to a GPU: groups become kernels, and their loops become grids of threads."""

@@ -1,0 +1,96 @@
+"""Runs plans for a GPU with none: the driver is simulator.cpp, and each kernel's LLVM IR is compiled for the CPU.
+
+So all is tested but LLVM's back end for PTX, NVIDIA's libraries, and what only threads that truly run at once can show.
+"""
+
+import ctypes
+import functools
+import hashlib
+import os
+import re
+import subprocess
+import tempfile
+from pathlib import Path
+
+from jitfuse.codegen import cache
+from jitfuse.codegen.cpu import host_cpu
+from jitfuse.codegen.gpu import emit
+from jitfuse.lower.gpu import kernel_step
+
+_INTRINSICS = {
+    "llvm.nvvm.read.ptx.sreg.tid.x": "simulated_thread",
+    "llvm.nvvm.read.ptx.sreg.ctaid.x": "simulated_block",
+    "llvm.nvvm.barrier.cta.sync.aligned.all": "simulated_barrier",
+    "llvm.nvvm.shfl.sync.bfly.i32": "simulated_exchange",
+}
+_code = {}
+
+
+@functools.cache
+def driver():
+    """Build the stand-in, and load it under the driver's name."""
+    source = Path(__file__).with_suffix(".cpp")
+    built = source.parents[2] / "build" / f"simulator-{hashlib.sha256(source.read_bytes()).hexdigest()[:12]}.so"
+    if not built.exists():
+        built.parent.mkdir(exist_ok=True)
+        with tempfile.TemporaryDirectory(dir=built.parent) as folder:
+            flags = [
+                "-std=c++17",
+                "-O1",
+                "-Wall",
+                "-Wextra",
+                "-shared",
+                "-fPIC",
+                "-fcf-protection=none",
+                "-Wl,-soname,libcuda.so.1",
+            ]
+            subprocess.run([os.environ.get("CXX", "c++"), *flags, source, "-o", f"{folder}/new"], check=True)
+            os.replace(f"{folder}/new", built)
+    library = ctypes.CDLL(str(built), ctypes.RTLD_GLOBAL)
+    library.simulated_used_bytes.restype = ctypes.c_size_t
+    library.simulated_set_limit.argtypes = [ctypes.c_size_t]
+    return library
+
+
+def _for_the_cpu(kernel):
+    """Return what the simulated driver takes for PTX. An access that is less aligned than it claims traps."""
+    if (text := str(kernel)) not in _code:
+        ir = emit.to_llvm(kernel)
+        for theirs, ours in _INTRINSICS.items():
+            ir = ir.replace(theirs, ours)
+        ir = re.sub(
+            r"(?m)^  (.*(?:load|store) .*ptr (%\w+), align ([248]|16))$",
+            r"  call void @check(ptr \2, i64 \3)\n  \1",
+            ir,
+        )
+        kinds = re.findall(r"(ptr|i64)[^%]*%p\d+", re.search(r"@phase0\((.*)\) #0", ir)[1])
+        ir = ir.replace("ptx_kernel void @phase0", "internal void @kernel")
+        loads = [
+            f"  %s{k} = getelementptr i64, ptr %words, i64 {k}\n  %w{k} = load {t}, ptr %s{k}"
+            for k, t in enumerate(kinds)
+        ]
+        call = f"  call void @kernel({', '.join(f'{kind} %w{k}' for k, kind in enumerate(kinds))})"
+        ir += "\n".join(["\ndefine void @phase0(ptr %words) #0 {", *loads, call, "  ret void", "}", _CHECK])
+        (library,) = cache.add({hashlib.sha256(ir.encode()).hexdigest(): (ir, 1)}, host_cpu()).values()
+        _code[text] = library, f"{library.addresses[0]:#x} {len(kinds)} {int(kernel.team > 1)}"
+    return _code[text][1]
+
+
+_CHECK = """define internal void @check(ptr %address, i64 %alignment) noinline {
+  %number = ptrtoint ptr %address to i64
+  %rest = urem i64 %number, %alignment
+  %is_bad = icmp ne i64 %rest, 0
+  br i1 %is_bad, label %bad, label %good
+bad:
+  call void @llvm.trap()
+  unreachable
+good:
+  ret void
+}
+declare void @llvm.trap()"""
+
+
+def install():
+    """Let `device="cuda"` mean the simulator from now on. Its plans hold addresses, so no other process may load them."""
+    driver()
+    kernel_step.ptx_of = _for_the_cpu
