@@ -137,13 +137,11 @@ class _ThreadEmitter(Emitter):
         return _load(self._first(load), self.arguments[load.buffer].alignment(load.address))
 
     def _store(self, store: Store) -> None:
+        assert not store.mask, "a thread branches instead"
         value, pointer = self.values[store.value], self._first(store)
         if store.op:
             opcode = _ATOMICS[store.op][value.dtype.kind == "u"]
             self.fn.emit(f"atomicrmw {opcode} ptr {pointer.ref}, {value} monotonic")
-        elif store.mask:
-            with self.fn.when(self.values[store.mask]):
-                _store(pointer, value, self.arguments[store.buffer].alignment(store.address))
         else:
             _store(pointer, value, self.arguments[store.buffer].alignment(store.address))
 

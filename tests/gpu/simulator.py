@@ -71,7 +71,8 @@ def _for_the_cpu(kernel):
         ]
         call = f"  call void @kernel({', '.join(f'{kind} %w{k}' for k, kind in enumerate(kinds))})"
         ir += "\n".join(["\ndefine void @phase0(ptr %words) #0 {", *loads, call, "  ret void", "}", _CHECK])
-        (library,) = cache.add({hashlib.sha256(ir.encode()).hexdigest(): (ir, 1)}, host_cpu()).values()
+        name = hashlib.sha256(ir.encode()).hexdigest()
+        library = cache.add({name: (ir, 1)}, host_cpu())[name]
         _code[text] = library, f"{library.addresses[0]:#x} {len(kinds)} {int(kernel.team > 1)}"
     return _code[text][1]
 

@@ -8,13 +8,13 @@ registers. With no such fold every turn is a row, and a team is one thread.
 from __future__ import annotations
 
 import itertools
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from jitfuse.codegen import index as ix
 from jitfuse.codegen.gpu.kernel import BLOCK, TEAM, THREAD, VECTOR_BYTES, WARP
-from jitfuse.codegen.loops import Body, Compute, If, Immediate, Load, Position, Statement, Store
+from jitfuse.codegen.loops import Body, Compute, If, Immediate, Load, Loop, Position, Statement, Store
 from jitfuse.lower import sinks as nests
 from jitfuse.lower.gpu import spaces
 from jitfuse.lower.gpu.spaces import Arguments, Point, Space
@@ -170,24 +170,29 @@ class _Team:
         return shared
 
 
+_Value = Immediate | Position | Load | Compute
+
+
+def _loads_first(run: list[_Value]) -> list[_Value]:
+    made = {statement.name for statement in run}
+    first = [s for s in run if isinstance(s, Load) and made.isdisjoint(var.text for var in ix.variables(s.address))]
+    moved = {load.name for load in first}
+    return [*first, *(statement for statement in run if statement.name not in moved)]
+
+
 def _in_issue_order(body: Body) -> Body:
-    """Move loads up as far as their addresses allow, and join stores that have one mask, so that vectors can form."""
+    """Move loads up where their addresses allow, and join stores that have one mask, so that vectors can form."""
     statements: list[Statement] = []
-    for is_plain, run in itertools.groupby(body, lambda s: isinstance(s, Immediate | Position | Load | Compute)):
-        if is_plain:
+    runs: Iterable[tuple[str | bool, Iterable[Any]]]
+    runs = itertools.groupby(body, lambda s: s.mask if isinstance(s, Store) else isinstance(s, _Value))
+    for kind, run in runs:
+        if kind is True:
             statements += _loads_first(list(run))
-            continue
-        for mask, alike in itertools.groupby(run, lambda s: s.mask if isinstance(s, Store) else ""):
-            inner = [replace(s, body=_in_issue_order(s.body)) if hasattr(s, "body") else s for s in alike]  # type: ignore[call-arg]
-            statements += [If(mask, tuple(replace(s, mask="") for s in inner))] if mask else inner  # type: ignore[call-arg]
+        elif kind:
+            statements.append(If(kind, tuple(replace(store, mask="") for store in run)))
+        else:
+            statements += [replace(s, body=_in_issue_order(s.body)) if isinstance(s, Loop) else s for s in run]
     return tuple(statements)
-
-
-def _loads_first(run: list[Statement]) -> list[Statement]:
-    late = {statement.name for statement in run if not isinstance(statement, Load)}  # type: ignore[union-attr]
-    first = [s for s in run if isinstance(s, Load) and late.isdisjoint(var.text for var in ix.variables(s.address))]
-    names = {load.name for load in first}
-    return [*first, *(s for s in run if s.name not in names)]  # type: ignore[union-attr]
 
 
 def _grid(terms: Terms, sinks: list[Sink], rows: tuple[ix.Var, ...], is_alone: bool, arguments: Arguments) -> Grid:

@@ -61,6 +61,7 @@ class Phases:
         kept, reduced = ([var for var in loops if (var in ordered) == wanted] for wanted in (False, True))
         count, length = max(ix.estimate(spaces.size_of(kept)), 1), ix.estimate(spaces.size_of(reduced))
         is_along_memory = bool(reduced) and loops[-1] in ordered
+        chunks: ix.Index
         if is_along_memory:
             space = Space(reduced, spaces.vector_width(riders, [s.term for s in totals], loops[-1], self._arguments))
             chunks = max(min(_MOST_TEAMS // count, length // space.width // _CHUNK_VECTORS), 1)
