@@ -52,7 +52,7 @@ def _info(options: argparse.Namespace) -> None:
     from jitfuse.codegen import disk
     from jitfuse.reports import environment
 
-    _table(environment.describe() | {"cache": str(disk.folder())})
+    _table(environment.describe() | {"gpu": environment.describe_gpu(), "cache": str(disk.folder())})
 
 
 def _cache(options: argparse.Namespace) -> None:
@@ -86,7 +86,7 @@ def _parser() -> argparse.ArgumentParser:
     show.add_argument("file")
     show.add_argument("--plot", metavar="FILE", help="draw it, as PNG, SVG or PDF")
     show.add_argument("--trace", metavar="FILE", help="write a trace that Perfetto opens")
-    command(_info, "print the CPU, the threads and the versions")
+    command(_info, "print the CPU, the GPU, the threads and the versions")
     cache = command(_cache, "show or clear the disk cache of kernels")
     cache.add_argument("action", nargs="?", choices=["show", "clear"], default="show")
     return parser

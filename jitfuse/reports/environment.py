@@ -6,7 +6,7 @@ import platform
 import numpy as np
 
 from jitfuse import _runtime
-from jitfuse.target import machine, onednn
+from jitfuse.target import gpu, machine, onednn
 
 
 def _own_version() -> str:
@@ -14,6 +14,15 @@ def _own_version() -> str:
         return importlib.metadata.version("jitfuse")
     except importlib.metadata.PackageNotFoundError:
         return "not installed"
+
+
+def describe_gpu() -> str:
+    """Name the GPU, or say why there is none. This starts the driver, which takes a while."""
+    try:
+        found = gpu.present()
+    except (RuntimeError, MemoryError) as error:
+        return f"none: {error}"
+    return f"{found.name}, compute capability {found.capability / 10}, {found.multiprocessors} multiprocessors"
 
 
 def describe() -> dict[str, str]:

@@ -43,15 +43,22 @@ def _turns(region: Region) -> str:
 
 
 def _only_copies(step: Step) -> bool:
-    return step.kind == "loop" and all(map(is_bookkeeping, step.group.members))
+    return step.kind in ("loop", "kernel") and all(map(is_bookkeeping, step.group.members))
 
 
-def _describe_region(step: Step, body: RegionBody) -> dict[str, Any]:
+def device_of(step: Step) -> str:
+    """Return where a step of a plan for the GPU runs. A region runs wherever its steps do."""
+    inner = shown_steps([step.body.turn]) if step.body and not step.on_gpu else []
+    devices = {device_of(each) for each in inner if each.kind != "exit"} or {"GPU" if step.on_gpu else "CPU"}
+    return devices.pop() if len(devices) == 1 else "GPU and CPU"
+
+
+def _describe_region(step: Step, body: RegionBody, is_for_gpu: bool) -> dict[str, Any]:
     steps = shown_steps([body.turn])
     loops = [each for each in steps if each.kind == "repeat"]
     if step.kind == "branch" and len(loops) == 1 and all(each is loops[0] or _only_copies(each) for each in steps):
-        return describe(loops[0])  # the branch only asks whether there is a first turn
-    turns, inner = _turns(body.region), list(map(describe, steps))
+        return describe(loops[0], is_for_gpu)  # the branch only asks whether there is a first turn
+    turns, inner = _turns(body.region), [describe(each, is_for_gpu) for each in steps]
     how = f"of {len(inner)} {'step' if len(inner) == 1 else 'steps'}"
     if body.is_light:
         how = "as one generated function, on all threads" if body.is_shared else "as one generated function"
@@ -59,16 +66,17 @@ def _describe_region(step: Step, body: RegionBody) -> dict[str, Any]:
         "kind": step.kind,
         "ops": [op for each in inner for op in each["ops"]],
         "source": list(dict.fromkeys(line for each in inner for line in each["source"])),
-        "notes": [f"{turns}, {how}"],
+        "notes": [f"{turns}, {how}", *step.details.get("notes", ())],
         "steps": inner,
     }
 
 
-def describe(step: Step) -> dict[str, Any]:
+def describe(step: Step, is_for_gpu: bool = False) -> dict[str, Any]:
+    device = {"device": device_of(step)} if is_for_gpu else {}
     if step.body:
-        return _describe_region(step, step.body)
+        return _describe_region(step, step.body, is_for_gpu) | device
     nodes = [node for node in step.group.members if not is_bookkeeping(node)] or list(step.group.nodes)
     details = {name: value for name, value in step.details.items() if name != "kernel"}
     sources = details.pop("source", [node.source for node in nodes])
     lines = list(dict.fromkeys(str(source) for source in sources if source))
-    return {"kind": step.kind, "ops": list(map(label, nodes)), "source": lines, **details}
+    return {"kind": step.kind, "ops": list(map(label, nodes)), "source": lines, **details, **device}

@@ -109,7 +109,7 @@ void Plan::set_exit_uses(const std::vector<std::tuple<Place, size_t, int>>& uses
 void Plan::set_timing(bool on) {
     timing_ = on;
     if (!on) return;
-    seconds_.assign(steps_.size(), 0);
+    seconds_.assign(steps_.size() + 1, 0);
     timed_runs_ = 0;
 }
 

@@ -77,6 +77,7 @@ public:
     size_t input_count() const { return input_count_; }
 
     // While timing is on, each step's seconds are added up, a region's with those of its steps.
+    // One more item follows them, for the end of the call, where a device's results are fetched.
     // Setting it starts again from zero.
     void set_timing(bool on);
     size_t timed_runs() const { return timed_runs_; }

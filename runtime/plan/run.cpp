@@ -482,7 +482,10 @@ private:
 
     // Reads the bool on which a region depends.
     bool holds(Place place) {
-        if (device_) device_->use(spot(place), 1, Use::read, false);
+        if (device_) {
+            device_->step = next_ - 1;
+            device_->use(spot(place), 1, Use::read, false);
+        }
         return *address(place);
     }
 
@@ -553,8 +556,9 @@ void Plan::run(Slots& slots, const std::vector<uint32_t>& inputs, const Exits& e
             while (call.position() < steps_.size()) call.step();
             return call.finish(false);
         }
-        std::vector<double> seconds(steps_.size());
-        for (Clock::time_point start = Clock::now(); call.position() < steps_.size();) {
+        std::vector<double> seconds(steps_.size() + 1);
+        Clock::time_point start = Clock::now();
+        while (call.position() < steps_.size()) {
             double& spent = seconds[call.position()];
             call.step();
             call.wait_for_device();
@@ -564,8 +568,9 @@ void Plan::run(Slots& slots, const std::vector<uint32_t>& inputs, const Exits& e
         }
         call.finish(false);
         if (outcome.has_missed) return;
+        seconds.back() = std::chrono::duration<double>(Clock::now() - start).count();
         ++timed_runs_;
-        for (size_t i = 0; i < steps_.size(); ++i) seconds_[i] += seconds[i];
+        for (size_t i = 0; i < seconds_.size(); ++i) seconds_[i] += seconds[i];
     } catch (const std::exception&) {  // and not the unwinding of a daemon thread, which has no GIL
         call.enter_python();
         call.finish(true);

@@ -131,7 +131,7 @@ class KernelLowering:
             windows += [Window(Size(grid.blocks)), *(Window(memories[buffer]) for buffer in used)]
             windows += [Window(Size(size.index)) for size in kernel.sizes]
             by_value.update(memories[buffer] for buffer in used if arguments[buffer].is_scalar)
-        details = {"kernel": "\n".join(map(str, kernels)), "launches": len(kernels)}
+        details = {"kernel": kernels, "launches": len(kernels)}
         time_ns = len(kernels) * costs.LAUNCH_NS
         return Step("kernel", group, windows, _Launches(kernels), time_ns, details, on_gpu=True, by_value=by_value)
 

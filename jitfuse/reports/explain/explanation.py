@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import linecache
 import os
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -15,12 +15,14 @@ from jitfuse.codegen import emit
 from jitfuse.codegen.cpu import Cpu
 from jitfuse.codegen.gemm import emit as emit_gemm
 from jitfuse.codegen.gemm.kernel import Gemm
+from jitfuse.codegen.gpu import emit as emit_gpu
 from jitfuse.frontend.history import OfferedLoop
 from jitfuse.ir.node import OneDnn
 from jitfuse.plan.plan import Plan
 from jitfuse.reports.explain import drawing, pages
 from jitfuse.reports.promotions import promotions
 from jitfuse.reports.steps import describe, label, shown_steps
+from jitfuse.reports.transfers import transfers
 
 
 @dataclass(repr=False)
@@ -35,6 +37,16 @@ class Explanation:
     would_recompile: str | None = None
     loops: Sequence[OfferedLoop] = field(default_factory=list)
     exits: list[Reason] = field(default_factory=list)
+    gpu: str | None = None  # its name
+
+    def _steps(self) -> Iterator[dict[str, Any]]:
+        for plan in self.plans:
+            steps = [describe(step, bool(self.gpu)) for step in shown_steps([plan])]
+            for step in steps if self.gpu else ():
+                step["transfers"] = []
+            for number, when, to_gpu, copies, nbytes, _ in transfers(plan):
+                steps[number]["transfers"].append({"when": when, "to_gpu": to_gpu, "copies": copies, "bytes": nbytes})
+            yield from steps
 
     def to_dict(self) -> dict[str, Any]:
         parts = [part for plan in self.plans for part in plan.with_bodies()]
@@ -44,7 +56,7 @@ class Explanation:
             "name": self.name,
             "mode": self.mode,
             "reasons": [str(reason) for reason in self.reasons],
-            "steps": [describe(step) for step in shown_steps(self.plans)],
+            "steps": list(self._steps()),
             "unfused": [{"op": label(node), "source": str(node.source or ""), "reason": why} for node, why in refusals],
             "rules": [
                 {"name": name, "source": str(source or ""), "fired": not refusal, "reason": refusal}
@@ -61,7 +73,7 @@ class Explanation:
             "recompiles": self.recompiles,
             "would_recompile": self.would_recompile,
             "lines": self._lines(),
-        }
+        } | ({"gpu": self.gpu} if self.gpu else {})
 
     def _lines(self) -> dict[str, str]:
         """Return the text of each line that is named, where Python still has it."""
@@ -87,16 +99,22 @@ class Explanation:
         return step.details["kernel"], cpu
 
     def loop_ir(self, step: int) -> str:
-        return str(self._kernel(step)[0])
+        kernel = self._kernel(step)[0]
+        return "\n".join(map(str, kernel)) if isinstance(kernel, list) else str(kernel)
 
     def llvm_ir(self, step: int) -> str:
         kernel, cpu = self._kernel(step)
+        if isinstance(kernel, list):  # the launches of a step on the GPU
+            return "\n".join(map(emit_gpu.to_llvm, kernel))
         return emit_gemm.to_llvm(kernel, cpu) if isinstance(kernel, Gemm) else emit.to_llvm(kernel, cpu)
 
     def assembly(self, step: int) -> str:
+        """Return a step's machine code as text, or for a step on the GPU the PTX of each launch."""
         from jitfuse.codegen import jit
+        from jitfuse.codegen.gpu.ptx import ptx_of
 
-        return jit.assembly(self.llvm_ir(step), self._kernel(step)[1])
+        kernel, cpu = self._kernel(step)
+        return "\n".join(map(ptx_of, kernel)) if isinstance(kernel, list) else jit.assembly(self.llvm_ir(step), cpu)
 
     def to_networkx(self) -> nx.DiGraph:
         """Return the compiled dataflow graph, with an edge from each operand to its user."""

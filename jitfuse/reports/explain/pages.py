@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 import textwrap
+from collections.abc import Iterator
 from html import escape
 from typing import Any
 
 from jitfuse.reports.display import MODES, TRANSLATED, colour, html_list, html_table, summary
+from jitfuse.reports.transfers import amount, direction
 
 _MOST_OPS, _MOST_LINES = 40, 8  # of one step
 
@@ -31,11 +33,32 @@ def _remarks(report: dict[str, Any]) -> dict[str, list[str]]:
 
 
 def _mode(report: dict[str, Any]) -> str:
-    return MODES[report["mode"]] + (TRANSLATED if any(loop["translated"] for loop in report["loops"]) else "")
+    mode = MODES[report["mode"]] + (TRANSLATED if any(loop["translated"] for loop in report["loops"]) else "")
+    return f"{mode}, for the {report['gpu']}" if "gpu" in report else mode
+
+
+def _left_on_the_cpu(region: dict[str, Any]) -> Iterator[str]:
+    """Yield the steps inside a region that make it cross between the GPU and the CPU."""
+    for step in region.get("steps", ()) if region.get("device") == "GPU and CPU" else ():
+        if step["device"] == "CPU" and step["kind"] != "exit":
+            where = f" ({step['source'][0]})" if step["source"] else ""
+            yield f"{step['kind']} {summary(step['ops'], 4)}{where}: {'; '.join(_placement(step))}"
+        yield from _left_on_the_cpu(step)
+
+
+def _placement(step: dict[str, Any]) -> list[str]:
+    """Return a step's notes, which for a plan on the GPU say where it runs."""
+    notes = list(step.get("notes", ()))
+    is_said = "device" not in step or any(note.startswith(f"on the {step['device']}") for note in notes)
+    return notes if is_said else [f"on the {step['device']}", *notes]
 
 
 def _notes(step: dict[str, Any]) -> list[str]:
-    notes = list(step.get("notes", ()))
+    notes = [*_placement(step), *_left_on_the_cpu(step)]
+    for each in step.get("transfers", ()):
+        notes.append(
+            f"transfer {each['when']} it: {direction(each['to_gpu'])}, {amount(each['copies'], each['bytes'])}"
+        )
     if "implementation" in step:
         post_ops = f", post-ops {', '.join(step['post_ops'])}" if step["post_ops"] else ""
         notes.insert(0, f"oneDNN {step['primitive']} by {step['implementation']}{post_ops}")
@@ -70,7 +93,7 @@ def html(report: dict[str, Any]) -> str:
         for number, step in enumerate(report["steps"], 1)
     ]
     parts = [
-        f"<p><b>{escape(report['name'])}</b>: {_mode(report)}</p>",
+        f"<p><b>{escape(report['name'])}</b>: {escape(_mode(report))}</p>",
         html_list("Because", report["reasons"]),
         html_table(["step", "kind", "operations", "source"], rows),
         *(html_list(title, items) for title, items in _remarks(report).items()),

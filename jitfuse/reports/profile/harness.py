@@ -23,13 +23,13 @@ from jitfuse.frontend.call import capture
 from jitfuse.plan.plan import Plan
 from jitfuse.plan.steps import PYTHON_STEPS
 from jitfuse.reports import environment
-from jitfuse.reports.profile import ceilings, work
+from jitfuse.reports.profile import step_records
 from jitfuse.reports.profile.difference import Difference, difference
 from jitfuse.reports.profile.progress import ProgressLine
-from jitfuse.reports.profile.records import CallRecord, StepRecord
+from jitfuse.reports.profile.records import CallRecord
 from jitfuse.reports.profile.timing import StepClock, samples
 from jitfuse.reports.promotions import promotions
-from jitfuse.reports.steps import describe, shown_steps
+from jitfuse.target import gpu
 
 _ROUNDS = 5
 _WARM_CALLS = 6  # by when segments are compiled, or have stepped aside
@@ -111,17 +111,6 @@ def _unseen_bytes(plans: Sequence[Plan]) -> int:
     )
 
 
-def _step_records(clock: StepClock) -> Iterator[StepRecord]:
-    for number, plan in enumerate(clock.plans):
-        runs = clock.runs[number] / clock.calls
-        for step in shown_steps([plan]) if runs else ():
-            words, nbytes, flops = describe(step), work.bytes_moved(step), work.flops(step)
-            yield StepRecord(
-                step.kind, words["ops"], words["source"], clock.seconds(number, step.native), nbytes * runs,
-                flops * runs, ceilings.bytes_a_second(nbytes), ceilings.flops_a_second(work.is_float64(step)),
-            )  # fmt: skip
-
-
 def _brief(value: Any) -> str:
     return f"{value.dtype}{list(value.shape)}" if isinstance(value, np.ndarray) else type(value).__name__
 
@@ -134,6 +123,8 @@ def measure(
     theirs, args = cache_of(function, args)
     cache = Cache(theirs.function, theirs.options, is_for_report=True)
     machine = environment.describe()  # which also loads the libraries
+    if cache.options.is_for_gpu:
+        machine["gpu"] = gpu.present().name
     arguments = _WorkingCopy(args, kwargs)
     plain, compiled = arguments.bind(cache.function), arguments.bind(cache.dispatcher)
 
@@ -150,7 +141,7 @@ def measure(
     kinds = {step.kind for plan in clock.plans for step in plan.all_steps}
     pause = (
         min(_SPINNING, seconds / 5)
-        if kinds - {"loop", "check", "mark", "size", "exit", "repeat", "branch", "draw", "routine"}
+        if kinds - {"loop", "check", "mark", "size", "exit", "repeat", "branch", "draw", "routine", "kernel"}
         and _runtime.num_threads() > 1
         else 0
     )
@@ -176,13 +167,14 @@ def measure(
     if (load := os.getloadavg()[0]) > (os.cpu_count() or 1) + 1:
         advice.append(f"the machine is busy, with a load of {load:.0f}, so these times are too long")
     peak, numpy_peak = _peak_bytes(compiled, reset) + _unseen_bytes(clock.plans), _peak_bytes(plain, reset)
+    steps, transfers = step_records.of(clock)
     return CallRecord(
         cache.name,
         ", ".join([*map(_brief, args), *(f"{name}={_brief(value)}" for name, value in kwargs.items())]),
         mode,
         [str(reason) for reason in reasons if reason],
         list(dict.fromkeys(advice)),
-        list(_step_records(clock)),
+        steps,
         rounds,
         numpy_rounds,
         *_difference(cache, args, kwargs),
@@ -190,4 +182,5 @@ def measure(
         numpy_peak,
         {name: max(0.0, spent) for name, spent in stages.items()},
         machine,
+        transfers,
     )

@@ -14,7 +14,7 @@ OTHER = {"plan": "guards, allocation", "segments": "Python, NumPy", "numpy": "Nu
 
 
 def title(step: StepRecord, most: int = 4) -> str:
-    return f"{step.kind}: {summary(step.ops, most)}"
+    return f"{step.kind}{f' on the {step.device}' if step.device else ''}: {summary(step.ops, most)}"
 
 
 def where(step: StepRecord) -> str:
@@ -28,18 +28,20 @@ def where(step: StepRecord) -> str:
 
 
 def _rate(rate: float, best: float) -> tuple[str, str]:
-    return (digits(rate / 1e9), f"{rate / best:.0%}") if rate and best else ("", "")
+    return (digits(rate / 1e9), f"{rate / best:.0%}" if best else "") if rate else ("", "")
 
 
 def _rows(call: CallRecord) -> list[tuple[str, ...]]:
     rows: list[tuple[str, ...]] = [
         (
-            str(number), title(step), duration(step.seconds), f"{call.share(step.seconds):.0%}", size(step.bytes),
+            str(number or ""), title(step),
+            *((duration(step.seconds), f"{call.share(step.seconds):.0%}") if number or step.seconds else ("", "")),
+            size(step.bytes),
             *_rate(step.bytes_a_second, step.best_bytes_a_second),
             *_rate(step.flops_a_second, step.best_flops_a_second),
             where(step),
         )
-        for number, step in enumerate(call.steps, 1)
+        for number, step in call.timeline()
     ]  # fmt: skip
     rest = call.other_seconds
     return [*rows, ("", OTHER[call.mode], duration(rest), f"{call.share(rest):.0%}", *[""] * 6)]
@@ -51,7 +53,8 @@ def speedup(call: CallRecord) -> str:
 
 
 def hardware(call: CallRecord) -> str:
-    return f"{call.machine.get('cpu')}, threads: {call.machine.get('threads')}"
+    host = f"{call.machine.get('cpu')}, threads: {call.machine.get('threads')}"
+    return f"{call.machine['gpu']}; {host}" if "gpu" in call.machine else host
 
 
 def _totals(call: CallRecord) -> dict[str, str]:
@@ -59,11 +62,12 @@ def _totals(call: CallRecord) -> dict[str, str]:
     calls = call.break_even_calls
     difference = f"at most {call.difference:.2g}, in values up to {call.magnitude:.3g}" if call.difference else "none"
     mismatches = f"{call.mismatches} values differ in being finite, or in shape or type"
+    side = " on the host" if "gpu" in call.machine else ""
     return {
         "time": f"{duration(call.seconds)}, NumPy {duration(call.numpy_seconds)}",
         "speed-up": speedup(call),
         "difference": f"{mismatches}; otherwise {difference}" if call.mismatches else difference,
-        "peak memory": f"{size(call.peak_bytes)}, NumPy {size(call.numpy_peak_bytes)}",
+        "peak memory": f"{size(call.peak_bytes)}{side}, NumPy {size(call.numpy_peak_bytes)}",
         "compiling": f"{duration(call.compile_seconds)}: {stages}" if stages else "none",
         "repaid": "never" if calls is None else f"after {calls:,} call{'' if calls == 1 else 's'}",
         "machine": hardware(call),

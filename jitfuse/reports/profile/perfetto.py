@@ -25,7 +25,7 @@ def _track(number: int, track: str, name: str, spans: list[Span]) -> Iterator[di
 def trace(call: CallRecord) -> dict[str, Any]:
     steps: list[Span] = [
         (title(step), step.seconds, {"source": ", ".join(step.source), "bytes": step.bytes, "flops": step.flops})
-        for step in call.steps
+        for _, step in call.timeline()
     ]
     events = [
         {"ph": "M", "name": "process_name", "pid": 1, "args": {"name": f"{call.name}({call.arguments})"}},

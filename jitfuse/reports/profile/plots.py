@@ -10,15 +10,19 @@ from jitfuse.reports.profile.pages import OTHER, hardware, speedup, title, where
 from jitfuse.reports.profile.records import CallRecord, File
 
 _MOST_BARS = 20
-_OURS, _GREY = "#3d7ab8", "#b8b8b8"
+_OURS, _GREY, _TRANSFER = "#3d7ab8", "#b8b8b8", "#555555"
+
+
+def _colour(number: int) -> str:
+    return colour(number) if number else _TRANSFER
 
 
 def _whole_call(axes: Any, call: CallRecord) -> None:
     axes.barh(0, call.numpy_seconds, color=_GREY)
     left = 0.0
-    for number, step in enumerate(call.steps, 1):
+    for number, step in call.timeline():
         width = call.share(step.seconds) * call.seconds
-        axes.barh(1, width, left=left, color=colour(number))
+        axes.barh(1, width, left=left, color=_colour(number))
         left += width
     axes.barh(1, call.seconds - left, left=left, color=_GREY)
     axes.text(call.numpy_seconds, 0, f" {duration(call.numpy_seconds)}", va="center")
@@ -29,9 +33,13 @@ def _whole_call(axes: Any, call: CallRecord) -> None:
 
 
 def steps(call: CallRecord, path: File | None) -> Any:
-    slowest = sorted(enumerate(call.steps, 1), key=lambda item: -item[1].seconds)
-    shown, left_out = sorted(slowest[:_MOST_BARS], key=lambda item: item[0]), slowest[_MOST_BARS:]
-    bars = [(f"{number}. {title(step)}\n{where(step)}", step.seconds, colour(number)) for number, step in shown]
+    timeline = [(number, step) for number, step in call.timeline() if number or step.seconds]
+    slowest = sorted(range(len(timeline)), key=lambda row: -timeline[row][1].seconds)
+    shown, left_out = ([timeline[row] for row in sorted(rows)] for rows in (slowest[:_MOST_BARS], slowest[_MOST_BARS:]))
+    bars = [
+        (f"{number}. {title(step)}\n{where(step)}" if number else title(step), step.seconds, _colour(number))
+        for number, step in shown
+    ]
     if left_out:
         bars.append((f"{len(left_out)} more steps", sum(step.seconds for _, step in left_out), _GREY))
     labels, times, colours = zip(*bars, (OTHER[call.mode], call.other_seconds, _GREY))

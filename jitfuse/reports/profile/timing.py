@@ -60,7 +60,7 @@ class StepClock:
         for plan in self.plans:
             plan.native.set_timing(on)
 
-    def seconds(self, number: int, steps: range) -> float:
+    def seconds(self, number: int, steps: Sequence[int]) -> float:
         """Return the time of some steps in a call: the median, or the mean if only some calls run their plan."""
-        times = [float(sample[steps.start : steps.stop].sum()) for sample in self._samples[number]]
+        times = [float(sample[list(steps)].sum()) for sample in self._samples[number]]
         return statistics.median(times) if all(times) else statistics.fmean(times)
