@@ -1,12 +1,23 @@
 """The runtime's side of an NVIDIA GPU. Whatever needs the driver raises `RuntimeError` if there is none to be had."""
 
 import enum
-from collections.abc import Sequence
+from collections.abc import Callable, Mapping, Sequence
 
 def describe_device() -> tuple[str, int, int]:
     """Return the GPU's name, its compute capability times ten, and its number of multiprocessors."""
 
 def synchronize() -> None: ...
+def is_lent(array: object, /) -> bool:
+    """Return whether a NumPy array shows memory that stands for an array on the GPU."""
+
+class Boundary:
+    """Lends the device arrays of a dispatcher's calls, once one of the modules has been imported."""
+
+    def __init__(
+        self, modules: Mapping[str, object], kind_of: Callable[[type], object], access_of: Callable[[object], int]
+    ) -> None: ...
+    @property
+    def address(self) -> int: ...
 
 class Context:
     """A `with` block in which NVIDIA's libraries find the GPU."""

@@ -65,7 +65,11 @@ class Cache:
         self.recompiles: deque[str] = deque(maxlen=_KEPT_RECOMPILES)  # the causes of the latest
         self.last_objection: Reason | None = None
         self.disabled = os.environ.get("JITFUSE_DISABLE", "0") not in ("", "0")
-        self.dispatcher = _runtime.dispatcher(function, function if self.disabled else self.miss)
+        self.dispatcher = _runtime.dispatcher(function, None if self.disabled else self.miss)
+        if options.is_for_gpu and not self.disabled:
+            with LOADING:
+                from jitfuse import foreign
+            foreign.lend_to(self.dispatcher, function)
         self._family: Family | None = Family() if is_for_report else None  # joined at the first miss
         self._has_account = False
         self.is_unpickled = False
@@ -122,35 +126,38 @@ class Cache:
     def _accepts(self, entry: Entry) -> bool:
         return not (self.options.strict and (entry.report.reasons or entry.report.mode != "plan"))
 
-    def _serving(self, entries: list[Entry], args: tuple[Any, ...], kwargs: dict[str, Any]) -> list[Entry]:
+    def _serving(self, function: Any, entries: list[Entry], args: tuple[Any, ...], kwargs: dict[str, Any]) -> list[Entry]:
         """Return those of the entries whose guards a call passes."""
         values = (*args, *kwargs.values())
-        return [e for e in entries if e.failed_guard(self.function, values, tuple(kwargs))[0] == len(e.guards)]
+        return [e for e in entries if e.failed_guard(function, values, tuple(kwargs))[0] == len(e.guards)]
 
-    def _adopts(self, family: Family, args: tuple[Any, ...], kwargs: dict[str, Any]) -> bool:
+    def _adopts(self, family: Family, function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> bool:
         """Take over the entries of the function's family that may serve a call, and return whether there are any."""
         own = {*_runtime.entries(self.dispatcher)}
         offered: list[Any] = [*family.history.planning_lock.offered.values()] if family.history else []
         known = [*filter(self._accepts, offered), *family.entries]
-        found = self._serving([e for e in dict.fromkeys(known) if e not in own and not e.is_spent], args, kwargs)
+        found = self._serving(function, [e for e in dict.fromkeys(known) if e not in own and not e.is_spent], args, kwargs)
         if found and own:
             self._insert(family, *found)
         elif found:  # they are within the limits, as the family's are
             _runtime.set_entries(self.dispatcher, sorted(found, key=lambda entry: entry.is_last_resort))
         return bool(found)
 
-    def miss(self, /, *args: Any, **kwargs: Any) -> Any:
-        """Run a call that no entry has served, or return `MISSING` to have the dispatcher try it again."""
+    def miss(self, function: Any, /, *args: Any, **kwargs: Any) -> Any:
+        """Run a call that no entry has served, or return `MISSING` to have the dispatcher try it again.
+
+        The function is a copy of this cache's if it holds arrays that are on a GPU, as a bound method may.
+        """
         family = self._family = self._family or family_of(self.function, self.options, is_unpickled=self.is_unpickled)
         if family.history and family.history.is_running():
-            return self.function(*args, **kwargs)
+            return function(*args, **kwargs)
         if objection := self.objection():
             if objection != self.last_objection:
                 log.info("%s runs in numpy mode: %s", self.name, objection)
             self.last_objection = objection
             if self.options.strict:
                 raise Unsupported(f"{self.name} is not one plan: {objection}")
-            return call_as_user(self.function, args, kwargs)
+            return call_as_user(function, args, kwargs)
         if self.options.is_for_gpu:
             gpu.present()
         start = time.perf_counter()
@@ -162,30 +169,30 @@ class Cache:
         plans = history.planning_lock.plans
         is_joining, self._has_account = not self._has_account, True
         _runtime.set_account(self.dispatcher, history.account)
-        if self._adopts(family, args, kwargs) or (is_joining and not history.account.is_open):
+        if self._adopts(family, function, args, kwargs) or (is_joining and not history.account.is_open):
             return _runtime.MISSING
         with history.planning_lock.held():
             if history.planning_lock.plans != plans:  # another thread has made one, which may serve this call
                 return _runtime.MISSING
             if history.running and history.account.is_low:  # the trace of another thread has yet to be paid for
                 history.planning_lock.release()
-                return call_as_user(self.function, args, kwargs)
-            return self._trace(family, history, start, args, kwargs)
+                return call_as_user(function, args, kwargs)
+            return self._trace(family, history, start, function, args, kwargs)
 
     def _trace(
-        self, family: Family, history: History, start: float, args: tuple[Any, ...], kwargs: dict[str, Any]
+        self, family: Family, history: History, start: float, function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]
     ) -> Any:
         with LOADING:
             from jitfuse.frontend.call import capture
             from jitfuse.recompiles import cause
 
-        if why := cause(self.function, _runtime.entries(self.dispatcher), args, kwargs):
+        if why := cause(function, _runtime.entries(self.dispatcher), args, kwargs):
             log.info("%s is recompiled because %s", self.name, why)
             self.recompiles.append(why)
             self.recompile_count += 1
-        for entry in self._serving([e for e in _runtime.entries(self.dispatcher) if e.is_provisional], args, kwargs):
+        for entry in self._serving(function, [e for e in _runtime.entries(self.dispatcher) if e.is_provisional], args, kwargs):
             entry.is_spent = True  # this trace takes its place
-        outcome = capture(self.function, history, args, kwargs)
+        outcome = capture(function, history, args, kwargs)
         self.tracing_seconds += time.perf_counter() - start
         if outcome.entry:
             report = outcome.entry.report

@@ -56,7 +56,9 @@ if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
   jitfuse_vector_loops(64 -mavx512bw -mavx512dq -mavx512vl -mpopcnt -mprefer-vector-width=512)
 endif()
 
-jitfuse_extension(_cuda cuda/call.cpp cuda/driver.cpp cuda/module.cpp cuda/queue.cpp cuda/steps.cpp)
+jitfuse_extension(_cuda
+  cuda/call.cpp cuda/driver.cpp cuda/module.cpp cuda/queue.cpp cuda/steps.cpp
+  cuda/foreign/boundary.cpp cuda/foreign/containers.cpp cuda/foreign/library.cpp cuda/foreign/loans.cpp cuda/foreign/vacant.cpp)
 target_include_directories(_cuda SYSTEM PRIVATE ${Python_NumPy_INCLUDE_DIRS})
 target_link_libraries(_cuda PRIVATE ${CMAKE_DL_LIBS})
 target_compile_options(_cuda PRIVATE -O2)

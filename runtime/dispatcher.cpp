@@ -21,8 +21,9 @@ struct Cached {
 struct Dispatcher {
     PyObject_HEAD
     vectorcallfunc vectorcall;
-    PyObject *function, *on_miss, *dict, *weak_references, *account_owner;
+    PyObject *function, *on_miss, *dict, *weak_references, *account_owner, *boundary_owner;
     Account* account;  // null until the first miss
+    Boundary* boundary;  // null unless the function is for a device
     std::vector<Cached>* entries;
     Py_ssize_t hits, misses, timed_calls;
     double seconds;
@@ -32,8 +33,7 @@ Dispatcher* as_dispatcher(PyObject* object) { return reinterpret_cast<Dispatcher
 
 double items_in(const Arguments& arguments) {
     double items = 0;
-    const size_t count = arguments.positional + (arguments.keywords ? PyTuple_GET_SIZE(arguments.keywords) : 0);
-    for (size_t i = 0; i < count; ++i) {
+    for (size_t i = 0; i < arguments.count(); ++i) {
         if (PyArray_CheckExact(arguments.values[i])) items += PyArray_SIZE(as_array(arguments.values[i]));
     }
     return items;
@@ -82,29 +82,30 @@ PyObject* search(Dispatcher* self, const Arguments& arguments, bool has_missed) 
     return missing();
 }
 
-PyObject* dispatch(PyObject* callable, PyObject* const* values, size_t flags, PyObject* keywords) {
+PyObject* serve(PyObject* callable, const Arguments& arguments) {
     Dispatcher* self = as_dispatcher(callable);
-    const size_t positional = PyVectorcall_NARGS(flags);
-    const Arguments arguments{self->function, values, positional, keywords};
     for (bool has_missed = false;; has_missed = true) {
         try {
             PyObject* result = search(self, arguments, has_missed);
             if (result != missing()) return result;
-        } catch (py::error_already_set& error) {
-            error.restore();
-            return nullptr;
-        } catch (const std::bad_alloc&) {
-            return PyErr_NoMemory();
-        } catch (const std::exception& error) {
-            PyErr_SetString(PyExc_RuntimeError, error.what());
-            return nullptr;
+            if (arguments.lender) arguments.lender->before_python();
+        } catch (const std::exception&) {
+            return raise_in_python();
         }
         self->misses += !has_missed;
-        PyObject* const target = is_left_to_numpy(self->account, arguments) ? self->function : self->on_miss;
-        PyObject* result = PyObject_Vectorcall(target, values, positional, keywords);
-        if (result != missing() || target == self->function) return result;
+        const bool is_plain = self->on_miss == Py_None || is_left_to_numpy(self->account, arguments);
+        PyObject* const target = is_plain ? Py_NewRef(arguments.function) : PyMethod_New(self->on_miss, arguments.function);
+        PyObject* result = target ? PyObject_Vectorcall(target, arguments.values, arguments.positional, arguments.keywords) : nullptr;
+        Py_XDECREF(target);
+        if (result != missing() || is_plain) return result;
         Py_DECREF(result);  // `on_miss` has changed the entries or the account, and asks for another search
     }
+}
+
+PyObject* dispatch(PyObject* callable, PyObject* const* values, size_t flags, PyObject* keywords) {
+    Dispatcher* self = as_dispatcher(callable);
+    const Arguments arguments{self->function, values, static_cast<size_t>(PyVectorcall_NARGS(flags)), keywords};
+    return self->boundary ? self->boundary->call(serve, callable, arguments) : serve(callable, arguments);
 }
 
 // Takes the place of `dispatch` in a profiled program, so that no other pays for it.
@@ -132,6 +133,7 @@ int traverse(PyObject* object, visitproc visit, void* arg) {
     Py_VISIT(self->on_miss);
     Py_VISIT(self->dict);
     Py_VISIT(self->account_owner);
+    Py_VISIT(self->boundary_owner);
     if (self->entries) {
         for (const Cached& cached : *self->entries) Py_VISIT(cached.owner);
     }
@@ -146,6 +148,8 @@ int clear(PyObject* object) {
     Py_CLEAR(self->dict);
     self->account = nullptr;
     Py_CLEAR(self->account_owner);
+    self->boundary = nullptr;
+    Py_CLEAR(self->boundary_owner);
     return 0;
 }
 
@@ -246,6 +250,11 @@ void bind_dispatcher(py::module_& module) {
         Dispatcher* self = unwrap(dispatcher);
         self->account = account.cast<Account*>();
         Py_XSETREF(self->account_owner, account.release().ptr());
+    });
+    module.def("set_boundary", [](py::handle dispatcher, uintptr_t address, py::object owner) {
+        Dispatcher* self = unwrap(dispatcher);
+        self->boundary = reinterpret_cast<Boundary*>(address);
+        Py_XSETREF(self->boundary_owner, owner.release().ptr());
     });
     module.def("set_entries", [](py::handle dispatcher, const std::vector<py::object>& owners) {
         std::vector<Cached> entries;

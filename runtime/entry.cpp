@@ -56,6 +56,7 @@ std::pair<ptrdiff_t, py::list> Entry::failed_guard(const Arguments& arguments) c
 }
 
 void Entry::rehearse(Slots& slots) const {
+    if (slots.lender) slots.lender->before_python();
     std::vector<PyObject*> inputs;
     for (uint32_t slot : inputs_) inputs.push_back(slots[slot]);
     own(slots.while_python_runs([&] { return PyObject_Vectorcall(rehearsal_, inputs.data(), inputs.size(), nullptr); }));
@@ -85,6 +86,7 @@ PyObject* Entry::run_plan(Slots& slots, Outcome& outcome) const {
 }
 
 PyObject* Entry::run_target(const Arguments& arguments) const {
+    if (arguments.lender) arguments.lender->before_python();
     PyObject* const callable = target_ == Py_True ? Py_NewRef(arguments.function) : PyMethod_New(target_, arguments.function);
     if (!callable) return nullptr;
     PyObject* const result = PyObject_Vectorcall(callable, arguments.values, arguments.positional, arguments.keywords);

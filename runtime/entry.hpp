@@ -9,14 +9,6 @@
 
 namespace jitfuse {
 
-// A call in the vectorcall convention. Its slots start with the function, then each argument, keywords last.
-struct Arguments {
-    PyObject* function;
-    PyObject* const* values;
-    size_t positional;
-    PyObject* keywords;  // a tuple of names, or null
-};
-
 class Entry {
 public:
     // Like the constants of its scripts, `keywords`, `target` and `rehearsal` are borrowed.
@@ -43,7 +35,7 @@ public:
         if (!claimed.empty()) claim.emplace();
         Outcome outcome;
         while (true) {
-            Slots slots(capacity_);
+            Slots slots(capacity_, arguments.lender);
             if (!admits(arguments, slots)) return missing();
             if (claim && !claim->takes(slots, claimed)) continue;
             const bool has_hit = !plan_ || !plan_->has_late_guards();

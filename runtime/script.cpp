@@ -161,10 +161,17 @@ PyObject* item_of(PyObject* dict, const Instruction& in) {
     return PyDict_GetItem(dict, in.constant);
 }
 
-PyObject* call_with(Slots& slots, PyObject* function, const std::vector<uint32_t>& which) {
-    Scratch<PyObject*, 8> args(which.size());
-    for (size_t i = 0; i < which.size(); ++i) args[i] = slots[which[i]];
-    return PyObject_Vectorcall(function, args.data(), which.size(), nullptr);
+PyObject* call_with(Slots& slots, const Instruction& in) {
+    Scratch<PyObject*, 8> args(in.slots.size());
+    for (size_t i = 0; i < in.slots.size(); ++i) args[i] = slots[in.slots[i]];
+    if (slots.lender) slots.lender->before_call(in.constant, in.access, args.data(), in.slots.size());
+    return PyObject_Vectorcall(in.constant, args.data(), in.slots.size(), nullptr);
+}
+
+// The object in a slot, with the items of its arrays filled in.
+PyObject* contents(Slots& slots, uint32_t slot) {
+    if (slots.lender) slots.lender->before_reading(slots[slot]);
+    return slots[slot];
 }
 
 PyObject* derive(Slots& slots, const Instruction& in) {
@@ -197,7 +204,7 @@ PyObject* collect(Slots& slots, PyObject* sequence, const std::vector<uint32_t>&
         case Op::cell: return found(slots, PyCell_GET(PyTuple_GET_ITEM(PyFunction_GET_CLOSURE(object), in.low)));
         case Op::defaults:
             return found(slots, in.flag ? PyFunction_GET_KW_DEFAULTS(object) : PyFunction_GET_DEFAULTS(object));
-        case Op::call: return read(slots, call_with(slots, in.constant, in.slots));
+        case Op::call: return read(slots, call_with(slots, in));
         case Op::derived: slots.steal(derive(slots, in)); return true;
         case Op::extent:
             return PyArray_CheckExact(object) && in.low < PyArray_NDIM(as_array(object)) &&
@@ -209,7 +216,7 @@ PyObject* collect(Slots& slots, PyObject* sequence, const std::vector<uint32_t>&
 
         case Op::is: return object == in.constant;
         case Op::same: return object == slots[in.slots[1]];
-        case Op::identical: return identical(object, slots[in.slots[1]]);
+        case Op::identical: return identical(contents(slots, in.first), contents(slots, in.slots[1]));
         case Op::type: return reinterpret_cast<PyObject*>(Py_TYPE(object)) == in.constant;
         case Op::equal: return identical(object, in.constant);
         case Op::between: {
@@ -222,7 +229,7 @@ PyObject* collect(Slots& slots, PyObject* sequence, const std::vector<uint32_t>&
             return PyFunction_Check(object) && PyFunction_GET_CODE(object) == PyTuple_GET_ITEM(in.constant, 0) &&
                    PyFunction_GET_GLOBALS(object) == PyTuple_GET_ITEM(in.constant, 1);
         case Op::array: return in.layout->late.empty() ? is_array_like(object, *in.layout, in) : has_late_layout(in, slots);
-        case Op::content: return has_content(object, in.constant);
+        case Op::content: return has_content(contents(slots, in.first), in.constant);
         case Op::distinct: return all_distinct(slots, in.slots);
         case Op::apart: return lies_apart(slots, in.slots);
         case Op::aligned: return bool(PyArray_ISALIGNED(as_array(object))) == in.flag;
@@ -240,7 +247,7 @@ PyObject* collect(Slots& slots, PyObject* sequence, const std::vector<uint32_t>&
             return true;
         }
         case Op::scalar:
-            slots.steal(checked(PyArray_ToScalar(PyArray_DATA(as_array(object)), as_array(object))));
+            slots.steal(checked(PyArray_ToScalar(PyArray_DATA(as_array(contents(slots, in.first))), as_array(object))));
             return true;
         case Op::tuple: slots.steal(collect(slots, PyTuple_New(in.slots.size()), in.slots)); return true;
         case Op::list: slots.steal(collect(slots, PyList_New(in.slots.size()), in.slots)); return true;

@@ -3,14 +3,14 @@
 
 #include <utility>
 
-#include "python.hpp"
+#include "lending.hpp"
 
 namespace jitfuse {
 
 // The objects of one call, each a strong reference. Reads append to it.
 class Slots {
 public:
-    explicit Slots(size_t capacity) : items_(capacity) {}
+    explicit Slots(size_t capacity, Lender* lender = nullptr) : lender(lender), items_(capacity) {}
     ~Slots() {
         while (size_ && holds_gil) Py_DECREF(items_[--size_]);
     }
@@ -39,6 +39,7 @@ public:
 
     // At exit, Python unwinds a daemon thread that asks for the GIL back. Its objects must then be left alone.
     bool holds_gil = true;
+    Lender* const lender;  // null unless some of the call's arrays are on a device
 
 private:
     Scratch<PyObject*, 256> items_;
@@ -80,6 +81,7 @@ private:
 struct Script::Instruction {
     Op op;
     bool flag = false, frozen = false;
+    mutable Access access = Access::unknown;  // of a call's function
     uint32_t first = 0;
     PyObject* constant = nullptr;
     int64_t low = 0, high = 0;

@@ -33,7 +33,7 @@ def _entry(trace: Trace, signature: Signature, value: Any) -> Entry:
     build = description.of(value, journal.final)
     description.trim_sorts()
     if any(stub.commit and stub.can_resume for stub in journal.exit_stubs):
-        polls.watch_flags(recorder.program, trace.guards)
+        polls.watch_flags(recorder.program, trace.guards, trace.history.options.is_for_gpu)
     options, claimed = trace.history.options, journal.claimed()
     if flow:
         trace.guard(recorder.all_conditions)

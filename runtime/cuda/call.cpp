@@ -4,12 +4,13 @@
 #include <deque>
 #include <unordered_map>
 
-#include "twin.hpp"
+#include "foreign/loans.hpp"
 
 namespace jitfuse::cuda {
 
 namespace {
 
+using foreign::Loans;
 using Kind = Binding::Kind;
 
 constexpr size_t vector_bytes = 16, block_alignment = 256;
@@ -39,7 +40,13 @@ void copy_items(PyArrayObject* array, char* first, ptrdiff_t shift, int axis = 0
 
 class Call : public DeviceCall {
 public:
-    explicit Call(PlanOnDevice& plan) : plan_(plan), queue_(plan.graphs) {}
+    Call(PlanOnDevice& plan, Loans* loans) : plan_(plan), loans_(loans), queue_(plan.graphs) {
+        if (loans_) loans_->running = this;
+    }
+
+    ~Call() override {
+        if (loans_) loans_->running = nullptr;
+    }
 
     void bind(std::vector<Binding> bindings) override {
         for (Binding& binding : bindings) {
@@ -50,7 +57,11 @@ public:
             }
             if (binding.lasting) buffer.copy = copy_of(*binding.lasting);
         }
-        wants_results_ = loans_ && loans_->wants_results();
+        wants_results_ = loans_ && !loans_->is_home();
+        for (Buffer& buffer : buffers_) {
+            const bool is_wanted = wants_results_ && buffer.binding.kind == Kind::result && buffer.bytes();
+            buffer.reserved = is_wanted ? loans_->reserve(buffer.binding.array) : 0;
+        }
     }
 
     void use(Spot spot, size_t bytes, Use use, bool on_device) override {
@@ -62,7 +73,9 @@ public:
             return;
         }
         Sides& sides = sides_of(spot);
+        if (use == Use::overwrite && buffer.binding.kind == Kind::input && buffer.twin->bytes != buffer.bytes()) use = Use::update;
         if (use != Use::overwrite && !(on_device ? sides.device : sides.host)) transfer(spot, bytes, on_device);
+        if (!on_device && buffer.twin) buffer.twin->has_pages = true;
         if (use == Use::read) return;
         sides = {!on_device, on_device};
         buffer.is_written = true;
@@ -129,7 +142,7 @@ public:
 
     void keep_results() override {
         for (const Buffer& buffer : buffers_) {
-            if (buffer.binding.kind == Kind::result && is_kept(buffer)) loans_->keep(buffer.binding.array, *buffer.twin);
+            if (buffer.binding.kind == Kind::result && is_kept(buffer)) loans_->keep(buffer.binding.array);
         }
         plan_.last_transfers.swap(transfers_);
     }
@@ -142,6 +155,7 @@ private:
         Twin* twin = nullptr;    // once it is used
         Twin* own = nullptr;     // the same, if this call has made it
         Twin* lender = nullptr;  // the twin of which that is an aligned copy
+        Address reserved = 0;    // for a result, by the caller's library
         bool is_written = false;
 
         size_t bytes() const { return span.second - span.first; }
@@ -156,9 +170,8 @@ private:
         return copy;
     }
 
-    // A scalar stays on the host, which is where Python reads it.
     bool is_kept(const Buffer& result) const {
-        return wants_results_ && result.twin && !result.twin->sides.host && PyArray_NDIM(result.binding.array);
+        return wants_results_ && result.reserved && result.twin && !result.twin->sides.host;
     }
 
     bool is_on_host(Spot spot) { return buffers_[spot.buffer].copy || sides_of(spot).host; }
@@ -169,7 +182,7 @@ private:
     }
 
     Twin& new_twin(Buffer& buffer, Span memory, Sides sides) {
-        twins_.push_back({const_cast<char*>(memory.first), static_cast<size_t>(memory.second - memory.first), 0, {}, sides});
+        twins_.push_back({const_cast<char*>(memory.first), static_cast<size_t>(memory.second - memory.first), buffer.reserved, {}, sides});
         return *(buffer.twin = buffer.own = &twins_.back());
     }
 
@@ -303,7 +316,7 @@ private:
 
     const InContext context_;
     PlanOnDevice& plan_;
-    Loans* const loans_ = Loans::current;
+    Loans* const loans_;
     bool wants_results_ = false;
     std::vector<Buffer> buffers_;
     std::deque<Twin> twins_;
@@ -316,6 +329,6 @@ private:
 
 }  // namespace
 
-std::unique_ptr<DeviceCall> PlanOnDevice::begin() { return std::make_unique<Call>(*this); }
+std::unique_ptr<DeviceCall> PlanOnDevice::begin(Lender* lender) { return std::make_unique<Call>(*this, static_cast<Loans*>(lender)); }
 
 }  // namespace jitfuse::cuda

@@ -18,7 +18,7 @@ class PlanOnDevice : public Device {
 public:
     // Kernels take a dense input to start at a multiple of 16 bytes, unless the plan writes to inputs that overlap.
     explicit PlanOnDevice(bool inputs_overlap) : inputs_overlap(inputs_overlap) {}
-    std::unique_ptr<DeviceCall> begin() override;
+    std::unique_ptr<DeviceCall> begin(Lender* lender) override;
 
     const bool inputs_overlap;
     Graphs graphs;

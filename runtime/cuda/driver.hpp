@@ -44,6 +44,7 @@ struct PoolProperties {
     X(cuLaunchKernel, Handle, unsigned, unsigned, unsigned, unsigned, unsigned, unsigned, unsigned, Handle, void**, void**) \
     X(cuStreamCreate, Handle*, unsigned) \
     X(cuStreamSynchronize, Handle) \
+    X(cuStreamWaitEvent, Handle, Handle, unsigned) \
     X(cuStreamBeginCapture_v2, Handle, int) \
     X(cuStreamEndCapture, Handle, Handle*) \
     X(cuEventCreate, Handle*, unsigned) \

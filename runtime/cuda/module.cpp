@@ -1,5 +1,6 @@
 // What Python sees of the GPU. jitfuse/_cuda.pyi describes it.
 #include "call.hpp"
+#include "foreign/boundary.hpp"
 
 namespace jitfuse::cuda {
 namespace {
@@ -34,9 +35,9 @@ std::shared_ptr<Launch> make_launch(std::shared_ptr<Module> module, const std::s
     return launch;
 }
 
-using Arguments = std::vector<std::pair<LibraryCalls::Source, uint64_t>>;
+using CallArguments = std::vector<std::pair<LibraryCalls::Source, uint64_t>>;
 
-std::shared_ptr<LibraryCalls> make_library_calls(const std::vector<std::tuple<std::string, uintptr_t, Arguments>>& given,
+std::shared_ptr<LibraryCalls> make_library_calls(const std::vector<std::tuple<std::string, uintptr_t, CallArguments>>& given,
                                                  size_t operands, size_t workspace_bytes) {
     std::vector<LibraryCalls::Call> calls;
     for (const auto& [name, address, arguments] : given) calls.push_back({name, address, arguments});
@@ -67,6 +68,7 @@ PYBIND11_MODULE(_cuda, module) {
     if (_import_array() < 0) throw py::error_already_set();
     module.def("describe_device", describe_device);
     module.def("synchronize", synchronize, py::call_guard<py::gil_scoped_release>());
+    foreign::bind_boundary(module);
 
     py::class_<Context>(module, "Context")
         .def(py::init<>())

@@ -5,7 +5,7 @@
 #include <cstdint>
 #include <memory>
 
-#include "../python.hpp"
+#include "../lending.hpp"
 
 namespace jitfuse {
 
@@ -59,7 +59,7 @@ public:
 class Device {
 public:
     virtual ~Device() = default;
-    virtual std::unique_ptr<DeviceCall> begin() = 0;
+    virtual std::unique_ptr<DeviceCall> begin(Lender* lender) = 0;
 };
 
 }  // namespace jitfuse

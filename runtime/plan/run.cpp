@@ -409,7 +409,7 @@ private:
     // Runs one of an exit's scripts, on slots of its own.
     template <typename Run>
     std::invoke_result_t<Run, Slots&> with_values(const ExitStep& step, const Exit& exit, const Run& run) {
-        Slots slots(guard_slots_ + step.values.size() + exit.capacity());
+        Slots slots(guard_slots_ + step.values.size() + exit.capacity(), slots_.lender);
         for (size_t slot = 0; slot < guard_slots_; ++slot) slots.borrow(slots_[slot]);
         for (const auto& [place, layout] : step.values) slots.steal(resolved(layout, step.sizes).array(address(place)).release().ptr());
         return slots_.while_python_runs([&] { return slots.while_python_runs([&] { return run(slots); }); });
@@ -474,7 +474,7 @@ private:
             }
         }
         bindings.push_back({Kind::arena, buffers_[bound_ - 1].data, plan_.arena_bytes_, nullptr, {}});
-        device_ = plan_.device_->begin();
+        device_ = plan_.device_->begin(slots_.lender);
         device_->bind(std::move(bindings));
     }
 

@@ -76,7 +76,7 @@ class ExitStub:
     follows_a_callback: bool = False
 
 
-def _instance(cls: type, attributes: dict[str, Any]) -> Any:
+def new_instance(cls: type, attributes: dict[str, Any]) -> Any:
     return fill(object.__new__(cls), attributes)
 
 
@@ -182,7 +182,7 @@ class Description:
         if hasattr(kind, "recipe") and kind.__module__.startswith("jitfuse."):
             return self._value(value.recipe(), depth)
         if issubclass(kind, Handler):
-            return self._call(_instance, (type(value.real), value.fields), depth)
+            return self._call(new_instance, (type(value.real), value.fields), depth)
         if kind in (tuple, list, dict):
             items = [self._value(item, depth + 1) for item in (sum(value.items(), ()) if kind is dict else value)]
             return lambda script, first: script.build(kind.__name__, [item(script, first) for item in items])

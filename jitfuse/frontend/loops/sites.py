@@ -95,7 +95,7 @@ class LoopSite:
         self._skips = max(self._skips - 1, -1)
         return self.is_refused or self._skips >= 0
 
-    def _miss(self, *arguments: Any) -> Any:
+    def _miss(self, function: object, *arguments: Any) -> Any:
         if any(issubclass(type(x), Iterator) for name, x in zip(self.inputs, arguments[1:]) if name[0] == "."):
             found = LoopPlan(None, Reason("it goes over an iterator", self.source))
         else:
