@@ -7,6 +7,9 @@ def describe_device() -> tuple[str, int, int]:
     """Return the GPU's name, its compute capability times ten, and its number of multiprocessors."""
 
 def synchronize() -> None: ...
+def boundary_transfers() -> int:
+    """Return how many copies to or from other libraries' arrays have been made outside plans."""
+
 def is_lent(array: object, /) -> bool:
     """Return whether a NumPy array shows memory that stands for an array on the GPU."""
 

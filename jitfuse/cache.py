@@ -126,7 +126,9 @@ class Cache:
     def _accepts(self, entry: Entry) -> bool:
         return not (self.options.strict and (entry.report.reasons or entry.report.mode != "plan"))
 
-    def _serving(self, function: Any, entries: list[Entry], args: tuple[Any, ...], kwargs: dict[str, Any]) -> list[Entry]:
+    def _serving(
+        self, function: Any, entries: list[Entry], args: tuple[Any, ...], kwargs: dict[str, Any]
+    ) -> list[Entry]:
         """Return those of the entries whose guards a call passes."""
         values = (*args, *kwargs.values())
         return [e for e in entries if e.failed_guard(function, values, tuple(kwargs))[0] == len(e.guards)]
@@ -136,7 +138,9 @@ class Cache:
         own = {*_runtime.entries(self.dispatcher)}
         offered: list[Any] = [*family.history.planning_lock.offered.values()] if family.history else []
         known = [*filter(self._accepts, offered), *family.entries]
-        found = self._serving(function, [e for e in dict.fromkeys(known) if e not in own and not e.is_spent], args, kwargs)
+        found = self._serving(
+            function, [e for e in dict.fromkeys(known) if e not in own and not e.is_spent], args, kwargs
+        )
         if found and own:
             self._insert(family, *found)
         elif found:  # they are within the limits, as the family's are
@@ -180,7 +184,13 @@ class Cache:
             return self._trace(family, history, start, function, args, kwargs)
 
     def _trace(
-        self, family: Family, history: History, start: float, function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]
+        self,
+        family: Family,
+        history: History,
+        start: float,
+        function: Any,
+        args: tuple[Any, ...],
+        kwargs: dict[str, Any],
     ) -> Any:
         with LOADING:
             from jitfuse.frontend.call import capture
@@ -190,7 +200,9 @@ class Cache:
             log.info("%s is recompiled because %s", self.name, why)
             self.recompiles.append(why)
             self.recompile_count += 1
-        for entry in self._serving(function, [e for e in _runtime.entries(self.dispatcher) if e.is_provisional], args, kwargs):
+        for entry in self._serving(
+            function, [e for e in _runtime.entries(self.dispatcher) if e.is_provisional], args, kwargs
+        ):
             entry.is_spent = True  # this trace takes its place
         outcome = capture(function, history, args, kwargs)
         self.tracing_seconds += time.perf_counter() - start

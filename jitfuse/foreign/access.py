@@ -15,6 +15,8 @@ from jitfuse.frontend.callbacks.session import Session
 from jitfuse.frontend.effects import results
 from jitfuse.frontend.guards import polls
 from jitfuse.frontend.inspection.kinds import is_descriptor
+from jitfuse.frontend.membrane.callables import PARTIAL_PARTS
+from jitfuse.frontend.membrane.inbound import METHOD_PARTS
 from jitfuse.frontend.tape import overlap
 
 
@@ -31,7 +33,7 @@ _FUNCTIONS = {
     Access.SHALLOW: (len, bool, tuple, operator.contains, operator.getitem, tuple.__new__),
     Access.NONE: (
         _runtime.pack, overlap.offset_of, overlap.owner_of, polls.flag_on_host, polls.is_unchanged, results.new_instance,
-        Session.bind, warn_on_write,
+        Session.bind, warn_on_write, *METHOD_PARTS, *PARTIAL_PARTS,
     ),
     Access.STORE: (operator.setitem, list.extend, _runtime.accumulate, _runtime.commit),
 }  # fmt: skip

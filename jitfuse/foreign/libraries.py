@@ -112,7 +112,9 @@ class PyTorch(Library):
         if not array.is_cuda:
             return None
         if array.requires_grad and self._torch.is_grad_enabled():
-            raise TypeError("a tensor requires grad, and jitfuse records no gradients; use .detach() or torch.no_grad()")
+            raise TypeError(
+                "a tensor requires grad, and jitfuse records no gradients; use .detach() or torch.no_grad()"
+            )
         if array.is_conj() or array.is_neg():
             raise TypeError("a tensor is conjugated or negated lazily; use .resolve_conj().resolve_neg()")
         if array.layout is not self._torch.strided:
@@ -138,7 +140,9 @@ class PyTorch(Library):
     def view(self, base: Any, address: int, host: np.ndarray) -> Any:
         """Return a view, or a copy if an axis runs backwards, since a tensor has no negative strides."""
         storage, dtype = base.untyped_storage(), self._dtype(host.dtype)
-        low, high = (bound + address - host.ctypes.data - storage.data_ptr() for bound in np.lib.array_utils.byte_bounds(host))
+        low, high = (
+            bound + address - host.ctypes.data - storage.data_ptr() for bound in np.lib.array_utils.byte_bounds(host)
+        )
         if dtype is None or any(n % host.itemsize for n in (low, *host.strides)) or low < 0 or high > storage.nbytes():
             return None
         geometry = host.shape, list(map(abs, _in_items(host)))

@@ -174,6 +174,7 @@ int cuLaunchKernel(const Kernel* kernel, unsigned grid, unsigned, unsigned, unsi
 
 int cuStreamCreate(Handle* stream, unsigned) { return give(stream); }
 int cuStreamSynchronize(Handle) { return 0; }
+int cuStreamWaitEvent(Handle, Handle, unsigned) { return 0; }
 int cuStreamBeginCapture_v2(Handle, int) { return capture = new Work, 0; }
 int cuStreamEndCapture(Handle, Work** graph) { return *graph = capture, capture = nullptr, 0; }
 int cuEventCreate(Handle* event, unsigned) { return give(event); }

@@ -23,7 +23,7 @@ from jitfuse.frontend.stand_ins.tracer import Tracer
 from jitfuse.ops.core.registry import DEFINITIONS, Member
 
 _ATTRIBUTES = {name: operator.attrgetter(name) for name in ("__name__", "__qualname__", "__doc__", "__module__")}
-_PARTIAL_PARTS = [operator.attrgetter(name) for name in ("func", "args", "keywords")]
+PARTIAL_PARTS = [operator.attrgetter(name) for name in ("func", "args", "keywords")]
 _WRAPPED = operator.attrgetter("_function")
 
 
@@ -152,7 +152,7 @@ class Partial(_Callable):
         membrane = self.membrane
         parts = (
             membrane.wrap(part(self.real), membrane.read("call", self.slot, part), lambda: "called")
-            for part in _PARTIAL_PARTS
+            for part in PARTIAL_PARTS
         )
         function, first, keywords = parts
         return function(*first, *args, **{**keywords, **kwargs})

@@ -39,7 +39,7 @@ _COMMON = frozenset({*handlers.BY_TYPE, types.FunctionType, types.BuiltinFunctio
 _SCALARS = frozenset(np.dtype(code).type for code in "?bBhHiIlLqQefdFD")
 _READ_BY_C = (BaseException, str, bytes, int, float, complex, tuple)  # for whose subclasses no proxy will do
 _CONTAINERS = frozenset(containers.METHODS)  # that a plan may hold as data
-_METHOD_PARTS = operator.attrgetter("__func__"), operator.attrgetter("__self__")
+METHOD_PARTS = operator.attrgetter("__func__"), operator.attrgetter("__self__")
 _DTYPE = operator.attrgetter("dtype")
 
 
@@ -176,11 +176,11 @@ class Inbound(Membrane):
     def _method(self, method: types.MethodType, slot: int | None) -> types.MethodType:
         self.test("type", slot, types.MethodType)
         if generators.is_draw(method):
-            function, owner = (self.read("call", slot, part) for part in _METHOD_PARTS)
+            function, owner = (self.read("call", slot, part) for part in METHOD_PARTS)
             self.test("is", function, method.__func__)
             return getattr(self.wrap(method.__self__, owner), method.__name__)
         function, owner = (
-            self.wrap(part(method), self.read("call", slot, part), lambda: "owner") for part in _METHOD_PARTS
+            self.wrap(part(method), self.read("call", slot, part), lambda: "owner") for part in METHOD_PARTS
         )
         return types.MethodType(function, owner)
 

@@ -219,6 +219,7 @@ void bind_boundary(py::module_& module) {
     py::class_<ForeignBoundary>(module, "Boundary")
         .def(py::init<py::dict, py::object, py::object>())
         .def_property_readonly("address", [](ForeignBoundary& boundary) { return reinterpret_cast<uintptr_t>(static_cast<Boundary*>(&boundary)); });
+    module.def("boundary_transfers", [] { return Loans::transfers; });
     module.def("is_lent", [](py::handle array) { return PyArray_Check(array.ptr()) && Vacant::holds(root_of(as_array(array.ptr()))); });
 }
 

@@ -23,11 +23,13 @@ bool is_compact(PyArrayObject* array) {
 
 void copy_to_host(void* to, Address from, size_t bytes) {
     const InContext context;
+    ++Loans::transfers;
     JITFUSE_CUDA(cuMemcpyDtoH_v2, to, from, bytes);
 }
 
 void copy_to_device(Address to, const void* from, size_t bytes) {
     const InContext context;
+    ++Loans::transfers;
     JITFUSE_CUDA(cuMemcpyHtoDAsync_v2, to, from, bytes, main_stream);
 }
 

@@ -28,6 +28,7 @@ public:
     bool is_home() const { return is_home_; }
 
     DeviceCall* running = nullptr;
+    static inline size_t transfers = 0;  // that all calls have made outside their plans. The GIL guards it
 
     // For the end of the call, in this order.
 
