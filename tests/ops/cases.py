@@ -25,6 +25,11 @@ def case(function, *args, ulps=0, strides=True):
     return Case(function, args, "same", ulps, strides)
 
 
+def deprecated(since, function, *args):
+    """As `case` before that version of NumPy. From then on NumPy runs the call, so that it warns."""
+    return Case(function, args, "same" if np.lib.NumpyVersion(np.__version__) < since else "deprecated")
+
+
 def sized_by_data(function, *args):
     """As `case`, but it compiles only where every path is traced."""
     return Case(function, args, "sized")

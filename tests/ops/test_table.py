@@ -95,8 +95,8 @@ def test_every_definition_has_a_case(monkeypatch):
     monkeypatch.setattr(registry, "definition_of", lambda function: reached.add(function) or definition_of(function))
     check_with_control_flow()
     for case in CASES.values():
-        if case.outcome in ("same", "sized"):
-            (by_evaluator if case.outcome == "same" else by_compiler)(case)
+        if case.outcome in ("same", "deprecated", "sized"):
+            (by_compiler if case.outcome == "sized" else by_evaluator)(case)
     of_adapters = ("jitfuse.adapters.", "jitfuse.wrappers")  # which are there only once those are loaded
     modules = {function: str(getattr(function, "__module__", "")) for function in registry.DEFINITIONS.keys() - reached}
     missed = [function for function, module in modules.items() if not module.startswith(of_adapters)]

@@ -1,5 +1,5 @@
 import numpy as np
-from ops.cases import case, data, raises, unsupported
+from ops.cases import case, data, deprecated, raises, unsupported
 from ops.table.numeric_inputs import INF, NAN, routed, special, with_nan
 
 from jitfuse.ops.elementwise.pointwise import Truth
@@ -17,7 +17,8 @@ CASES = [
     *(case(lambda x: (np.round(x), np.around(x, 1), x.round(-1)), x) for x in (ODD, F, INTS, Z, np.float32(2.25))),
     case(routed(round), np.float64(2.675), 2),
     unsupported(routed(round), np.float64(2.5)),
-    *(case(lambda x: (np.fix(x), np.isposinf(x), np.isneginf(x)), x) for x in (ODD, INTS)),
+    *(case(lambda x: (np.isposinf(x), np.isneginf(x)), x) for x in (ODD, INTS)),
+    *(deprecated("2.5.0", lambda x: np.fix(x), x) for x in (ODD, INTS)),
     *(case(lambda x: (np.isreal(x), np.iscomplex(x), np.angle(x), np.angle(x, True)), x, ulps=4) for x in (V, Z)),
     *(case(lambda x: (np.nan_to_num(x), np.nan_to_num(x, nan=1, posinf=2)), special(t)) for t in "befD"),
     case(lambda x, s: np.nan_to_num(x, copy=False, neginf=s), ODD, -9.0),

@@ -1,0 +1,212 @@
+"""When memory is copied, and that Python never sees a side that is out of date."""
+
+import gc
+import os
+import pickle
+import subprocess
+import sys
+import threading
+
+import numpy as np
+import pytest
+from gpu import simulator
+from gpu.plans import checked, exact, kinds, on_gpu, plan_of, transfers
+
+import jitfuse
+
+rng = np.random.default_rng(0)
+
+
+def wave(u, steps):
+    before = u.copy()
+    for _ in range(steps):
+        following = np.zeros_like(u)
+        following[1:-1] = 2 * u[1:-1] - before[1:-1] + 0.25 * (u[2:] - 2 * u[1:-1] + u[:-2])
+        before, u = u, following
+    return u, before
+
+
+@pytest.mark.parametrize("steps", [300, 301, 302])
+def test_a_time_loop_stays_on_the_device_and_replays_a_graph(steps):
+    compiled = checked(wave, rng.random(5000), steps, disable={"nests"})
+    assert transfers(compiled) == (1, 2)
+    counts = plan_of(compiled).on_gpu.counts()
+    assert counts["replays"] >= 8 and counts["launches"] < steps
+
+
+def test_a_loop_that_tests_its_data_fetches_one_number_a_turn():
+    def settle(u):
+        turns = 0
+        while np.abs(u).max() > 1:
+            u, turns = u / 2, turns + 1
+        return u, turns
+
+    compiled = checked(settle, np.linspace(0, 1000, 50_000), disable={"nests"})
+    assert sum(nbytes for *_, nbytes in plan_of(compiled).on_gpu.last_transfers()) < 2 * 400_000 + 200
+
+
+def test_a_number_goes_by_value():
+    assert transfers(checked(lambda x, a, b: x * a + b, rng.random(100), 1.5, np.float32(2))) == (1, 1)
+
+
+def test_frozen_weights_are_uploaded_once():
+    w, x = jitfuse.freeze(rng.random((40, 50))), rng.random((40, 50))
+    compiled = on_gpu(lambda w, x: w * x)
+    for uploads in (2, 1, 1):
+        assert np.array_equal(compiled(w, x), w * x)
+        assert transfers(compiled) == (uploads, 1)
+    assert np.array_equal(compiled(w.ravel()[1:1001], x.ravel()[:1000]), w.ravel()[1:1001] * x.ravel()[:1000])
+    np.add.at(w, ([0], [0]), 5)  # which NumPy allows
+    assert np.array_equal(compiled(w, x), w * x)
+
+
+def test_only_the_items_of_a_written_view_come_back():
+    def update(a, b):
+        a *= 2
+        b += a
+
+    table = exact(rng, 100, 3)
+    want, compiled = table.copy(), on_gpu(update)
+    update(want[::-1, 0], want[:, 2])
+    compiled(table[::-1, 0], table[:, 2])
+    assert np.array_equal(table, want) and "kernel" in kinds(compiled)
+
+
+def test_arguments_that_overlap_see_each_others_writes():
+    def update(a, b):
+        a += 1
+        b *= a
+        return a + b
+
+    theirs = exact(rng, 200)
+    ours, compiled = theirs.copy(), on_gpu(update)
+    assert np.array_equal(compiled(ours[1:101], ours[50:150]), update(theirs[1:101], theirs[50:150]))
+    assert np.array_equal(ours, theirs) and "kernel" in kinds(compiled)
+
+
+def test_an_index_out_of_range_raises_with_the_earlier_writes_done():
+    def pick(x, places):
+        x += 1
+        y = x[places]
+        x += y.sum()
+        return y
+
+    compiled, places = on_gpu(pick), np.arange(5000) % 10
+    compiled(np.zeros(10), places)
+    places[4321], x = 10, np.zeros(10)
+    with pytest.raises(IndexError, match="index 10 is out of bounds"):
+        compiled(x, places)
+    assert np.array_equal(x, np.ones(10))
+
+
+def test_a_callback_sees_and_changes_the_callers_array():
+    def run(jit):
+        seen, state = [], np.ones(3000)
+
+        def look():
+            seen.append(float(state[:3].tolist()[0]))
+            os.getpid(), state.__setitem__(0, -1.0)
+
+        def step(u):
+            for _ in range(3):
+                u *= 2
+                look()
+            return u + 1
+
+        compiled = jit(step)
+        return [compiled(state).tolist() for _ in range(3)], seen
+
+    assert run(lambda f: on_gpu(f, strict=False, disable={"step_aside"})) == run(lambda f: f)
+
+
+def test_python_goes_on_from_an_exit_with_current_values():
+    def run(u, limit):
+        for turn in range(20):
+            u *= 2
+            v = u + 1
+            if v.max() > limit:
+                raise ValueError(f"{turn} {v[5]}")
+        return v
+
+    compiled = on_gpu(run, strict=False, disable={"nests"})
+    compiled(np.ones(3000), 1e9)
+    with pytest.raises(ValueError, match=r"6 129\.0"):
+        compiled(u := np.ones(3000), 100.0)
+    assert np.array_equal(u, np.full(3000, 128.0)) and "kernel" in kinds(compiled)
+
+
+def test_sizes_that_the_data_decide():
+    checked(lambda x: (x[x > 0] * 2, (x * 3)[x > 9] + 1, np.nonzero(x * 2 > 1)), exact(rng, 3000))
+
+
+def test_threads_share_a_plan():
+    compiled, wrong = on_gpu(wave, disable={"nests"}), []
+
+    def work(u):
+        wrong.extend(not np.array_equal(compiled(u, 60), wave(u, 60)) for _ in range(5))
+
+    threads = [threading.Thread(target=work, args=(rng.random(3000),)) for _ in range(4)]
+    for thread in threads:
+        thread.start()
+    for thread in threads:
+        thread.join()
+    assert wrong == [False] * 20
+
+
+def test_memory_that_runs_out_is_a_memory_error_and_the_next_call_works(request):
+    def spread(x, n):
+        grid = np.cumsum(x[:, None] + np.zeros(n), axis=0)
+        return grid[::-1].sum()
+
+    is_real = request.config.getoption("--gpu") == "real"
+    compiled, x = on_gpu(spread), np.ones(200)
+    if not is_real:
+        simulator.driver().simulated_set_limit(1 << 24)
+    try:
+        with pytest.raises(MemoryError, match="GPU"):
+            compiled(x, 60_000_000 if is_real else 100_000)
+    finally:
+        if not is_real:
+            simulator.driver().simulated_set_limit(1 << 32)
+    assert compiled(x, 10) == spread(x, 10)
+
+
+def test_a_call_keeps_no_memory(request):
+    if request.config.getoption("--gpu") != "real":
+        compiled = checked(wave, rng.random(3000), 10, disable={"nests"})
+        gc.collect()
+        before = simulator.driver().simulated_used_bytes()
+        compiled(rng.random(3000), 10)
+        assert simulator.driver().simulated_used_bytes() == before
+
+
+def test_use_after_a_fork_is_a_clear_error():
+    compiled = checked(lambda x: x + 1, x := np.ones(10))
+    if not (child := os.fork()):
+        try:
+            compiled(x)
+        except RuntimeError as error:
+            os._exit("forked" not in str(error))
+        finally:
+            os._exit(2)
+    assert os.waitpid(child, 0)[1] == 0
+    assert np.array_equal(compiled(x), x + 1)
+
+
+def test_a_pickle_keeps_the_device():
+    copy = pickle.loads(pickle.dumps(on_gpu(np.square)))
+    assert np.array_equal(copy(np.arange(5.0)), np.arange(5.0) ** 2) and kinds(copy) == ["kernel"]
+
+
+@pytest.mark.untraced
+def test_with_no_gpu_the_error_says_what_is_missing():
+    program = "import jitfuse, numpy; jitfuse.compile(lambda x: x + 1, device='cuda')(numpy.ones(3))"
+    environment = os.environ | {"CUDA_VISIBLE_DEVICES": ""}
+    done = subprocess.run([sys.executable, "-c", program], env=environment, capture_output=True, text=True)
+    last = done.stderr.splitlines()[-1]
+    assert last.startswith('RuntimeError: device="cuda" needs') and ("driver" in last or "GPU" in last)
+
+
+def test_other_devices_are_refused():
+    with pytest.raises(ValueError, match='"cpu" or "cuda"'):
+        jitfuse.compile(device="cuda:1")
