@@ -36,7 +36,9 @@ class Parameter(enum.Enum):
 class Source(enum.Enum):
     constant = 0
     word = 1  # the address of the operand of that number, or after the last of those the workspace's
-    stream = 2
+    words_from = 2  # a pointer to those addresses, from that number on
+    stored = 3  # the pointer that an earlier call has left at that address
+    stream = 4
 
 class Module:
     def __init__(self, ptx: str) -> None: ...

@@ -20,7 +20,7 @@ from jitfuse.base.log import log
 from jitfuse.base.options import Options
 from jitfuse.codegen.properties import cached_property
 from jitfuse.families import Family, family_of
-from jitfuse.target import gpu
+from jitfuse.target import gpu, nvidia
 
 if TYPE_CHECKING:
     from jitfuse.frontend.entries.entry import Entry
@@ -164,6 +164,7 @@ class Cache:
             return call_as_user(function, args, kwargs)
         if self.options.is_for_gpu:
             gpu.present()
+            nvidia.require_libraries()
         start = time.perf_counter()
         if not family.history:
             is_limited = self.options.enabled("step_aside") and not (self.options.strict or self._is_for_report)

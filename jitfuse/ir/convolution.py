@@ -92,13 +92,13 @@ def _with_windows(product: Product) -> Convolution:
     return Convolution(product, tuple(windows))
 
 
-def as_convolution(product: Product) -> Convolution | None:
+def as_convolution(product: Product, takes_padding: bool = True) -> Convolution | None:
     """Return the product as a convolution, with the factor that has windows first.
 
     Padding that a window cannot take over stays in that factor.
     """
     for turned in (product, product.transposed):
-        for a in dict.fromkeys([unpadded(turned.a), turned.a]):
+        for a in dict.fromkeys([unpadded(turned.a) if takes_padding else turned.a, turned.a]):
             found = _with_windows(replace(turned, a=a))
             if found.windows and not found.product.a.padded_axes:
                 return found

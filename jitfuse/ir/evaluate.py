@@ -10,6 +10,7 @@ from typing import Any
 
 import numpy as np
 
+from jitfuse.base.nn import correlate, working_dtype
 from jitfuse.codegen import index as ix
 from jitfuse.ir import native, onednn, symbols
 from jitfuse.ir.graph import Graph
@@ -26,6 +27,7 @@ from jitfuse.ir.node import (
     Empty,
     Exit,
     Gather,
+    GpuProduct,
     Host,
     Input,
     Iota,
@@ -156,6 +158,15 @@ def _contract(node: Node, a: np.ndarray, b: np.ndarray) -> Any:
     return total + 0  # a sum starts from 0.0, even one of a single term
 
 
+def _gpu_product(node: GpuProduct, *operands: np.ndarray) -> Any:
+    a, b, *addend = (operand.astype(working_dtype(node.dtype)) for operand in operands)
+    if not node.slides:
+        return sum(addend, a @ b)
+    strides, dilations, before, after = zip(*node.slides)
+    biases = (bias.reshape(-1, *[1] * len(strides)) for bias in addend)
+    return sum(biases, correlate(a, b, strides, tuple(zip(before, after)), dilations))
+
+
 def _compact(node: Compact, flags: np.ndarray) -> Any:
     found = np.flatnonzero(flags)
     return np.concatenate([[len(found)], found, np.zeros(len(flags) - len(found), np.int64)])
@@ -193,6 +204,7 @@ _MEANINGS: dict[type[Node], Callable[..., Any]] = {
     Reduce: _reduce,
     Scan: lambda node, source: getattr(np, node.op).accumulate(source, node.axis, node.dtype),
     Contract: _contract,
+    GpuProduct: _gpu_product,
     OneDnn: lambda node, *args: onednn.meaning(node.call, node.shape, node.order, *args),
     Update: _write,
     Scatter: _write,

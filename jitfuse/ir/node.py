@@ -30,7 +30,7 @@ import numpy as np
 from jitfuse.base.errors import Source
 from jitfuse.codegen.formats import PLAIN, ItemFormat
 from jitfuse.codegen.index import Extent, Index, Symbol, Var, loop_variables, most
-from jitfuse.ir.onednn import Call
+from jitfuse.ir.onednn import Call, Slide
 
 if TYPE_CHECKING:
     from numpy.typing import DTypeLike
@@ -578,6 +578,26 @@ class OneDnn(Node):
     call: Call
     order: Order = field()
     report: OneDnnReport | None = None  # a reorder has none
+
+
+@node_kind
+class GpuProduct(Node):
+    """A product that one of NVIDIA's libraries computes, for the operands (a, b) or (a, b, addend).
+
+    With no `slides` it is `a @ b` on three axes, by cuBLASLt; either batch may have extent 1. Otherwise cuDNN
+    correlates the images `a` with the filters `b`. The shapes have the channels first, and give the number of groups.
+    """
+
+    op: str = field()  # the function that the user called
+    order: Order = field()
+    slides: tuple[Slide, ...] = ()
+    epilogue: str = ""  # "bias" adds an item to each column or channel, and "residual" an array like the result
+    allows_tf32: bool = False
+
+    @property
+    def multiply_adds(self) -> int:
+        b = self.operands[1].shape
+        return self.size * (math.prod(b[1:]) if self.slides else b[1])
 
 
 @node_kind

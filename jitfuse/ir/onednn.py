@@ -74,6 +74,9 @@ class Slide(NamedTuple):
     before: int = 0
     after: int = 0
 
+    def positions(self, pixels: int, taps: int) -> int:
+        return (pixels + self.before + self.after - (taps - 1) * self.dilation - 1) // self.stride + 1
+
 
 class PostOp(NamedTuple):
     name: str  # a key of `UNARY`, or a binary ufunc's name

@@ -19,6 +19,7 @@ from jitfuse.ir.node import (
     Elementwise,
     Exit,
     Gather,
+    GpuProduct,
     Host,
     Input,
     Item,
@@ -117,6 +118,20 @@ def _item_faults(node: Item) -> Iterator[str]:
         yield "it must be visible just if it is the caller's memory"
 
 
+def _gpu_product_faults(node: GpuProduct) -> Iterator[str]:
+    a, b, *addend = (operand.shape for operand in node.operands)
+    if node.slides:
+        along = zip(node.slides, a[2:], b[2:], strict=True)
+        fits = not a[1] % b[1] and node.shape == (a[0], b[0], *(slide.positions(n, taps) for slide, n, taps in along))
+    else:
+        fits = a[2] == b[1] and node.shape == (*broadcast_shapes(a[:1], b[:1]), a[1], b[2])
+    addends = {"": [], "bias": [(node.shape[1 if node.slides else 2],)], "residual": [node.shape]}
+    if not fits or addend != addends.get(node.epilogue):
+        yield "the shapes of its operands do not give its own"
+    if any(operand.dtype != node.dtype for operand in node.operands):
+        yield "its operands do not have its dtype"
+
+
 def _faults(node: Node) -> Iterator[str]:
     operands = node.operands
     match node:
@@ -190,6 +205,8 @@ def _faults(node: Node) -> Iterator[str]:
         case Define():
             if [(value.shape, value.dtype) for value in operands] != [((), np.int64)] or node.symbol.slot is not None:
                 yield "it needs a single int64, and a symbol with no slot"
+        case GpuProduct():
+            yield from _gpu_product_faults(node)
         case OneDnn():
             call = node.call
             if [(t.shape, t.dtype) for t in call.operands] != [(v.shape, v.dtype.name) for v in operands]:

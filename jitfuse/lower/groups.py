@@ -11,7 +11,7 @@ from jitfuse.base.loading import LOADING
 from jitfuse.base.options import Options
 from jitfuse.base.stages import stage
 from jitfuse.ir.graph import Graph
-from jitfuse.ir.node import Callback, Check, Define, Exit, Mark, Node, OneDnn, Routine
+from jitfuse.ir.node import Callback, Check, Define, Exit, GpuProduct, Mark, Node, OneDnn, Routine
 from jitfuse.ir.regions import Region
 from jitfuse.ir.strides import Layouts
 from jitfuse.lower.forms import Form
@@ -72,6 +72,10 @@ class GroupLowering:
                 with LOADING:
                     from jitfuse.lower.onednn_step import lower_onednn
                 return lower_onednn(group, layouts)
+            case GpuProduct():
+                with LOADING:
+                    from jitfuse.lower.gpu.libraries import lower_gpu_product
+                return lower_gpu_product(group, layouts)
             case Mark():
                 return lower_mark(group)
             case Check():

@@ -7,7 +7,7 @@ from jitfuse.base.log import log
 from jitfuse.base.options import Options
 from jitfuse.base.rules import RuleOutcome
 from jitfuse.ir.graph import Graph
-from jitfuse.ir.node import Contract, Elementwise, Exit, Native, OneDnn, Reindex
+from jitfuse.ir.node import Contract, Elementwise, Exit, GpuProduct, Native, OneDnn, Reindex
 from jitfuse.ir.printer import show
 from jitfuse.ir.regions import Region
 from jitfuse.ir.verify import verify
@@ -83,5 +83,9 @@ def optimise_data_flow(
         with LOADING:
             from jitfuse.passes.onednn.operands import final_layouts
         passes.run(final_layouts)
+    if passes.graph.has(GpuProduct):
+        with LOADING:
+            from jitfuse.passes.gpu_products.operands import readable_operands
+        passes.run(readable_operands)
     verify(passes.graph, with_bodies=False)
     return passes.graph, rule_outcomes

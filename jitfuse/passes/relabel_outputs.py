@@ -14,6 +14,7 @@ def _behind(output: Output) -> Output:
     address = ix.dot(ix.axes(node.shape), strides)
     ranks = {ix.axes(node.shape)[axis]: node.ndim - place for place, axis in enumerate(order)}
     for candidate in (
+        *([source.order] if source.order else []),
         layout.order_of(tuple(ranks.get(index, 0) for index in node.map)),
         layout.c_order(source.ndim),
     ):

@@ -9,7 +9,7 @@ import numpy as np
 
 from jitfuse.base.errors import Source
 from jitfuse.ir.node import Input, Shape
-from jitfuse.ir.onednn import Call
+from jitfuse.ir.onednn import Call, Slide
 from jitfuse.plan.memory import Layout, Size
 
 
@@ -38,6 +38,22 @@ class Launch(NamedTuple):
     ptx: str
     threads: int  # in a block
     parameters: tuple[tuple[str, int], ...]  # for each operand, the name of a `_cuda.Parameter` and its bytes
+
+
+class LibraryArray(NamedTuple):
+    shape: tuple[int, ...]
+    strides: tuple[int, ...]  # in items
+    alignment: int  # of its first item, in bytes
+
+
+class LibraryCall(NamedTuple):
+    """A call of cuBLASLt or cuDNN. The fields are those of its `GpuProduct` node."""
+
+    dtype: np.dtype
+    arrays: tuple[LibraryArray, ...]  # the result, and then the operands
+    slides: tuple[Slide, ...] = ()
+    epilogue: str = ""
+    allows_tf32: bool = False
 
 
 class Instruction(NamedTuple):

@@ -10,6 +10,7 @@ import numpy as np
 
 from jitfuse import _runtime
 from jitfuse.base import distributions
+from jitfuse.base.loading import LOADING
 from jitfuse.ir.native import ufunc_named
 from jitfuse.ir.node import Shape
 from jitfuse.plan import gpu_steps
@@ -78,6 +79,11 @@ def link(data: PlanData, libraries: Sequence[Library], on_gpu: _cuda.Plan | None
                 plan.add_kernel(onednn.library().KERNEL, places, bool(call.cuts), primitives[places[0][0]])
             case "add_launch", (launch, places):
                 step = gpu_steps.launch_step(launch)
+                plan.add_device_step(step.address, places, step)
+            case "add_library", (call, places):
+                with LOADING:
+                    from jitfuse.plan.nvidia.steps import library_step
+                step = library_step(call, data.inputs_overlap)
                 plan.add_device_step(step.address, places, step)
             case _:
                 getattr(plan, method)(*args)

@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 from jitfuse.ir.onednn import Call
-from jitfuse.plan.data import HostCall, Instruction, Launch
+from jitfuse.plan.data import HostCall, Instruction, Launch, LibraryCall
 from jitfuse.plan.memory import Layout, Place
 
 Placed = Sequence[tuple[Place, Layout]]
@@ -79,6 +79,9 @@ class PlanWriter:
 
     def add_launch(self, launch: Launch, args: Sequence[Place]) -> None:
         self._step("add_launch", launch, args)
+
+    def add_library(self, call: LibraryCall, args: Sequence[Place]) -> None:
+        self._step("add_library", call, args)
 
     def add_mark(self) -> None:
         self._step("add_mark")

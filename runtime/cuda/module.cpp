@@ -81,6 +81,8 @@ PYBIND11_MODULE(_cuda, module) {
     py::enum_<LibraryCalls::Source>(module, "Source")
         .value("constant", LibraryCalls::Source::constant)
         .value("word", LibraryCalls::Source::word)
+        .value("words_from", LibraryCalls::Source::words_from)
+        .value("stored", LibraryCalls::Source::stored)
         .value("stream", LibraryCalls::Source::stream);
 
     py::class_<Module, std::shared_ptr<Module>>(module, "Module").def(py::init<const std::string&>());

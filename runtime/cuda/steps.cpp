@@ -51,7 +51,13 @@ void LibraryCalls::issue(const uint64_t* words, size_t, Handle stream) const {
         std::array<uint64_t, most_arguments> values{};
         uint64_t* next = values.data();
         for (const auto& [source, value] : call.arguments) {
-            *next++ = source == Source::constant ? value : source == Source::word ? words[value] : reinterpret_cast<uint64_t>(stream);
+            switch (source) {
+                case Source::constant: *next++ = value; break;
+                case Source::word: *next++ = words[value]; break;
+                case Source::words_from: *next++ = reinterpret_cast<uint64_t>(words + value); break;
+                case Source::stored: *next++ = *reinterpret_cast<const uint64_t*>(value); break;
+                case Source::stream: *next++ = reinterpret_cast<uint64_t>(stream); break;
+            }
         }
         const auto invoke = [&](auto... each) { return reinterpret_cast<int (*)(decltype(each)...)>(call.address)(each...); };
         if (const int status = std::apply(invoke, values)) {

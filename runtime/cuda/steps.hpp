@@ -51,7 +51,13 @@ private:
 // Calls C functions that take only integers and pointers, and give 0 for success.
 class LibraryCalls : public Step {
 public:
-    enum class Source : uint8_t { constant, word, stream };
+    enum class Source : uint8_t {
+        constant,
+        word,
+        words_from,  // the address of the word of that number, which the later ones follow
+        stored,      // what lies at that address, where an earlier call has left it
+        stream,
+    };
     struct Call {
         std::string name;
         uintptr_t address;

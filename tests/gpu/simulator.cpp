@@ -108,6 +108,14 @@ uint32_t simulated_exchange(int, uint32_t value, int distance, int) {
     return fibres[thread ^ distance].offered[slot];
 }
 
+// Puts a stand-in for a library's call on the stream.
+int simulated_enqueue(void (**function)(const uint64_t*), const uint64_t* given, size_t count) {
+    const auto call = [function, words = std::vector(given, given + count)] { (*function)(words.data()); };
+    if (capture) capture->push_back(call);
+    else call();
+    return 0;
+}
+
 size_t simulated_used_bytes() { return used_bytes; }
 void simulated_set_limit(size_t bytes) { limit = bytes; }
 

@@ -12,10 +12,16 @@ import subprocess
 import tempfile
 from pathlib import Path
 
+import numpy as np
+
+from jitfuse.base.nn import correlate, working_dtype
 from jitfuse.codegen import cache
 from jitfuse.codegen.cpu import host_cpu
 from jitfuse.codegen.gpu import emit
 from jitfuse.lower.gpu import kernel_step
+from jitfuse.plan.nvidia import steps as library_steps
+from jitfuse.plan.nvidia.calls import Api, CallList, Late
+from jitfuse.target import nvidia
 
 _INTRINSICS = {
     "llvm.nvvm.read.ptx.sreg.tid.x": "simulated_thread",
@@ -91,7 +97,39 @@ good:
 declare void @llvm.trap()"""
 
 
+def _array(address, described, dtype):
+    shape, strides, alignment = described
+    assert address % alignment == 0, f"{described} is at {address:#x}"
+    items = 1 + sum((extent - 1) * stride for extent, stride in zip(shape, strides))
+    memory = (ctypes.c_char * (items * dtype.itemsize)).from_address(address)
+    return np.ndarray(shape, dtype, memory, strides=[stride * dtype.itemsize for stride in strides])
+
+
+@np.errstate(all="ignore")
+def _multiply(call, addresses):
+    result, *operands = (_array(addresses[k], array, call.dtype) for k, array in enumerate(call.arrays))
+    a, b, *addend = (operand.astype(working_dtype(call.dtype)) for operand in operands)
+    assert not any(np.may_share_memory(result, operand) for operand in operands)
+    if call.slides:
+        strides, dilations, before, after = zip(*call.slides)
+        assert before == after
+        biases = (bias.reshape(-1, *[1] * len(strides)) for bias in addend)
+        result[...] = sum(biases, correlate(a, b, strides, tuple(zip(before, after)), dilations))
+    else:
+        assert result.strides[2] == result.itemsize
+        result[...] = sum(addend, a @ b)
+
+
+def _by_numpy(call):
+    """Stand in for cuBLASLt or cuDNN, on the arrays just as the call describes them."""
+    multiply = ctypes.CFUNCTYPE(None, ctypes.POINTER(ctypes.c_uint64))(functools.partial(_multiply, call))
+    calls = CallList(Api(driver(), "simulated_", ()), len(call.arrays), 0)
+    calls.add("enqueue", multiply, Late("words_from", 0), len(call.arrays))
+    return calls
+
+
 def install():
     """Let `device="cuda"` mean the simulator from now on. Its plans hold addresses, so no other process may load them."""
     driver()
+    library_steps.prepare, nvidia.require_libraries = _by_numpy, lambda: None
     kernel_step.ptx_of = _for_the_cpu

@@ -13,9 +13,8 @@ from jitfuse.ir.contraction import Factor, joined, seen_through, size, unjoined
 from jitfuse.ir.graph import Graph, broadcast_index
 from jitfuse.ir.node import Concatenate, Node, OneDnn, OneDnnReport, Order, Reduce
 from jitfuse.ir.onednn import Call, PostOp, Tensor
+from jitfuse.passes.chains import Link, Stage
 from jitfuse.passes.onednn.forms import Dims, OneDnnForm
-from jitfuse.passes.onednn.post_op_chains import Link
-from jitfuse.passes.onednn.post_op_patterns import Stage
 from jitfuse.target import onednn, post_ops
 
 _AFFINE = frozenset({"add", "subtract", "multiply", "divide", "linear"})

@@ -12,16 +12,8 @@ import numpy as np
 from jitfuse.ir.node import Node
 from jitfuse.ops.core.numeric import xp
 from jitfuse.ops.core.primitives import elementwise
+from jitfuse.passes.chains import Stage
 from jitfuse.passes.matcher import Pattern, pattern_of
-
-
-class Stage(NamedTuple):
-    """A post-op whose operand is still a node."""
-
-    name: str
-    alpha: float = 0.0
-    beta: float = 0.0
-    operand: Node | None = None
 
 
 class Spelling(NamedTuple):

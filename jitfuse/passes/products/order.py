@@ -13,10 +13,15 @@ from jitfuse.target.machine import Target
 
 
 def route_products(passes: Passes, options: Options, target: Target) -> None:
-    """Give each product to oneDNN or to the GEMM, or else write it as a sum."""
+    """Give each product to a library or to the GEMM, or else write it as a sum."""
     packing_only = not options.enabled("frozen_work")
     if options.enabled("fusion"):
         passes.run_if("gathered_products", gather_before_products)
+    if target.gpu and "gemm" not in options.disable:
+        with LOADING:
+            from jitfuse.passes.gpu_products.select import select_gpu_products
+        passes.run(select_gpu_products, options)
+        passes.run(hoist_frozen_work, packing_only=packing_only)
     if options.enabled("onednn"):
         if any(isinstance(node, Contract) and node.dtype == "float32" for node in passes.graph):
             with LOADING:

@@ -9,7 +9,20 @@ from collections.abc import Callable
 from jitfuse.codegen import index as ix
 from jitfuse.ir.contraction import size
 from jitfuse.ir.graph import broadcast_shapes
-from jitfuse.ir.node import Constant, Contract, Elementwise, Gather, Input, Node, OneDnn, Reduce, Reindex, Scan, Write
+from jitfuse.ir.node import (
+    Constant,
+    Contract,
+    Elementwise,
+    Gather,
+    GpuProduct,
+    Input,
+    Node,
+    OneDnn,
+    Reduce,
+    Reindex,
+    Scan,
+    Write,
+)
 from jitfuse.ir.regions import Repeat
 from jitfuse.plan.steps import RegionBody, Step
 from jitfuse.reports.steps import shown_steps
@@ -57,6 +70,8 @@ def _flops(node: Node) -> int:
             return 0
         depth = math.prod(call.weights.dims) // call.result.dims[1] if call.slides else call.source.dims[-1]
         return math.prod(call.result.dims) * (2 * depth + len(call.post_ops))
+    if isinstance(node, GpuProduct):
+        return node.multiply_adds * (8 if node.dtype.kind == "c" else 2)
     if node.dtype.kind not in "fc":
         return 0
     if isinstance(node, Contract):

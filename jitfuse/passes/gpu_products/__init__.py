@@ -1,0 +1,1 @@
+"""The pass that hands matrix products to cuBLASLt, and convolutions to cuDNN."""

@@ -1,0 +1,1 @@
+"""Prepares the calls of cuBLASLt and cuDNN when a plan is linked. Constants have the names of NVIDIA's headers."""

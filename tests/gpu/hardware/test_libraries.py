@@ -1,0 +1,130 @@
+"""cuBLASLt and cuDNN themselves: every layout that they are given, and what they make of NaN, rounding and replays."""
+
+import itertools
+
+import ml_dtypes
+import numpy as np
+import pytest
+from gpu.products import route
+from layers import whole
+from numpy.lib.stride_tricks import sliding_window_view
+
+import jitfuse
+from jitfuse import nn
+
+
+def laid_out(array, rng):
+    """The same items in a random order of the axes, perhaps with gaps, at any alignment."""
+    order = rng.permutation(array.ndim)
+    margins = rng.integers(0, 4, array.ndim) * rng.integers(2)
+    room = np.zeros([array.shape[axis] + margins[axis] for axis in order], array.dtype).transpose(np.argsort(order))
+    view = room[tuple(slice(margin, None) for margin in margins)]
+    view[...] = array
+    return view
+
+
+def spoilt(array, rng):
+    array = array.copy()
+    array.flat[[0, *rng.integers(0, array.size, 2)]] = np.inf, np.nan, -np.inf
+    return array
+
+
+@pytest.mark.parametrize("seed", range(90))
+def test_products_in_any_layout(seed):
+    rng = np.random.default_rng(seed)
+    dtype = [np.float32, np.float64, np.float32, np.complex64, np.complex128, np.float16][seed % 6]
+    rows, depth, columns = rng.choice([55, 64, 72, 129], 3)
+    batches = [[(), ()], [(3,), (3,)], [(3,), ()], [(), (4,)], [(2, 1), (3,)]][seed % 5]
+    a, b = whole(*batches[0], rows, depth, dtype=dtype), whole(*batches[1], depth, columns, seed=1, dtype=dtype)
+    if a.dtype.kind == "c":
+        a, b = a + 1j * a[..., ::-1], b - 1j * b[..., ::-1]
+    c = whole(*[(columns,), (a @ b).shape, (rows, 1)][rng.integers(3)], dtype=dtype)
+    order = rng.permutation((a @ b).ndim).tolist()
+    function = [lambda a, b, c: a @ b + c, lambda a, b, c: (a @ b).transpose(order).copy() + 0][seed % 7 < 3]
+    assert "cublas" in route(function, *(laid_out(x, rng) for x in (a, b, c)))
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64, np.float16, ml_dtypes.bfloat16])
+def test_heads_are_read_and_written_in_place(dtype):
+    def mix(a, b):
+        return (a.transpose(1, 0, 2) @ b).transpose(1, 0, 2).astype(dtype, order="C")
+
+    assert route(mix, whole(128, 6, 24, dtype=dtype), whole(6, 24, 40, dtype=dtype)) == "cublas"
+
+
+def test_a_batch_may_be_longer_than_a_grid():
+    assert route(np.matmul, whole(70_000, 16, 16), whole(70_000, 16, 16, seed=1)) == "cublas"
+
+
+@pytest.mark.parametrize("shape", [(8192, 256, 512), (256, 256, 512), (4096, 512, 10), (64, 20_000, 64)])
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_nan_gets_through_a_relu(shape, dtype):
+    rng = np.random.default_rng(0)
+    a, b, c = (spoilt(whole(*each, dtype=dtype), rng) for each in (shape[:2], shape[1:], shape[2:]))
+    assert "cublas" in route(lambda a, b, c: np.maximum(a @ b + c, 0), a, b, c)
+
+
+CONVOLUTIONS = list(itertools.product([1, 2, 3], [1, 2], [1, 2], [1, 2, "depthwise"], [np.float32, np.float64]))
+
+
+@pytest.mark.parametrize("rank, stride, dilation, groups, dtype", CONVOLUTIONS)
+def test_convolutions_in_every_combination(rank, stride, dilation, groups, dtype):
+    rng = np.random.default_rng(CONVOLUTIONS.index((rank, stride, dilation, groups, dtype)))
+    inputs = int(rng.choice([3, 8, 16]))
+    groups, inputs = (inputs, 1) if groups == "depthwise" else (groups, inputs)
+    x = whole(3, groups * inputs, *[[4000], [57, 48], [15, 18, 21]][rank - 1], dtype=dtype)
+    w = whole(groups * int(rng.choice([8, 19])), inputs, *rng.integers(2, 4, rank), dtype=dtype)
+    padding = [0, dilation, [(0, 1)] * rank][rng.integers(3)]
+    layout = ["NC" + "DHW"[-rank:], "N" + "DHW"[-rank:] + "C"][rng.integers(2)]
+    x = np.ascontiguousarray(np.moveaxis(x, 1, layout.index("C")))
+    convolve = getattr(nn, f"conv{rank}d")
+
+    def layer(x, w, bias):
+        return convolve(x, w, bias, stride, padding, dilation, groups, layout)
+
+    assert "cudnn" in route(layer, spoilt(x, rng), spoilt(w, rng), whole(len(w), dtype=dtype))
+
+
+def test_windows_with_a_plain_axis_among_them():
+    def down_the_columns(x, w):
+        return np.einsum("nchwi,oci->nohw", sliding_window_view(x[1:, 1:], 3, axis=2), w)
+
+    assert "cudnn" in route(down_the_columns, whole(5, 9, 21, 17), whole(8, 8, 3))
+
+
+@pytest.mark.parametrize(
+    "function, shapes",
+    [
+        (np.matmul, [(64, 50_000), (50_000, 64)]),
+        (np.matmul, [(1024, 1024), (1024, 1024)]),
+        (lambda x, w: nn.conv2d(x, w, padding=1), [(8, 64, 28, 28), (64, 64, 3, 3)]),
+        (lambda x, w: nn.conv2d(x, w, padding=1, layout="NHWC"), [(1, 7, 7, 512), (64, 512, 3, 3)]),
+    ],
+)
+def test_rounding_is_float32s_and_the_same_on_every_run(function, shapes):
+    a, b = (np.random.default_rng(0).standard_normal(shape, np.float32) for shape in shapes)
+    exact = function(np.float64(a), np.float64(b))
+
+    def results(**options):
+        compiled = jitfuse.compile(function, device="cuda", strict=True, **options)
+        found = [compiled(a, b) for _ in range(5)]
+        assert all(np.array_equal(found[0], other) for other in found)
+        return abs(found[0] - exact).max() / abs(exact).max()
+
+    assert results() < 1e-5 < results(fastmath=True) < 1e-2
+
+
+def test_denormals_are_kept():
+    tiny = np.float32(2.0**-140)
+    assert route(np.matmul, whole(256, 256) * tiny, whole(256, 256)) == "cublas"
+    assert route(nn.conv2d, whole(4, 16, 20, 20) * tiny, whole(16, 16, 3, 3)) == "cudnn"
+
+
+def test_a_loop_of_library_calls_is_replayed():
+    def evolve(x, w, m, bias):
+        for _ in range(60):
+            x = np.sign(nn.conv2d(x, w, padding=1) @ m + bias) @ m + bias
+        return x
+
+    steps = route(evolve, whole(2, 16, 32, 32), whole(16, 16, 3, 3), whole(32, 32), whole(32))
+    assert "cudnn" in steps and "cublas+bias" in steps
