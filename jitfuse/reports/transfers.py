@@ -45,5 +45,9 @@ def direction(to_gpu: bool) -> str:
     return "to the GPU" if to_gpu else "from the GPU"
 
 
+def for_python(copies: int) -> str:
+    return f"{copies:,} {'copy' if copies == 1 else 'copies'} to or from the GPU, of arrays that Python reads or makes"
+
+
 def amount(copies: int, nbytes: int) -> str:
     return f"{size(nbytes)} in {copies:,} {'copy' if copies == 1 else 'copies'}"

@@ -71,6 +71,28 @@ def test_each_segment_has_its_own_transfers():
     assert [(t.step, t.when, t.to_gpu, t.copies, t.bytes) for t in profile.transfers] == expected
 
 
+def test_arrays_on_the_gpu_are_not_transferred_and_are_left_alone(side):
+    def step(state, x):
+        state["w"] -= 0.1 * np.tanh(x)
+        return state["w"] * x
+
+    compiled, state, x = on_gpu(step), {"w": side.put(X)}, side.put(X)
+    compiled({"w": side.put(X)}, x)
+    report = jitfuse.explain(compiled, state, x).to_dict()
+    assert {step["device"] for step in report["steps"]} == {"GPU"} and report["would_recompile"] is None
+    assert not transfers_of(report) and not report["copies_for_python"]
+    profile = jitfuse.Profile.measure(compiled, (state, x), seconds=0)
+    assert profile.steps and not profile.transfers and profile.arguments == "dict, float64[3000]"
+    assert profile.difference < 1e-15 and not profile.mismatches
+    side.check(state["w"], X)
+
+
+def test_copies_that_python_needs_are_reported(side):
+    compiled, x = on_gpu(lambda x: np.frombuffer(x.tobytes()).copy()), side.put(X)
+    for report in (jitfuse.explain(compiled, x), jitfuse.Profile.measure(compiled, (x,), seconds=0)):
+        assert "2 copies to or from the GPU, of arrays that Python reads or makes" in repr(report)
+
+
 def test_explain_gives_the_code_of_a_kernel():
     explained = jitfuse.explain(on_gpu(lambda x: x * 2), X)
     assert explained.loop_ir(1).startswith("gpu kernel(")

@@ -8,7 +8,8 @@ from typing import Any
 from jitfuse import _runtime, recompiles
 from jitfuse.base.copying import copy_exactly
 from jitfuse.cache import cache_of
-from jitfuse.frontend.call import capture
+from jitfuse.frontend.call import Outcome, capture
+from jitfuse.reports import resident
 from jitfuse.reports.explain.explanation import Explanation
 from jitfuse.target import gpu
 
@@ -23,15 +24,26 @@ def explain(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Expla
     causes = list(cache.recompiles)
     if objection := cache.objection():
         return Explanation(cache.name, "numpy", [objection], [], causes)
-    would_miss = recompiles.cause(cache.function, _runtime.entries(cache.dispatcher), args, kwargs)
-    args, kwargs = copy_exactly((args, kwargs))
     device = gpu.present().name if cache.options.is_for_gpu else None
-    outcome = capture(cache.function, cache.new_history(), args, kwargs, dry=True)
-    outcome.result()
-    assert outcome.entry is not None
-    report = outcome.entry.report
-    if device and report.mode == "plan":
-        outcome.entry.call(cache.function, (*args, *kwargs.values()), tuple(kwargs))
+
+    def cause(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> str | None:
+        return recompiles.cause(function, _runtime.entries(cache.dispatcher), args, kwargs)
+
+    def compiled(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Outcome:
+        outcome = capture(function, cache.new_history(), args, kwargs, dry=True)
+        outcome.result()
+        return outcome
+
+    would_miss = resident.as_numpy(cache, cause, args, kwargs)
+    args, kwargs = copy_exactly((args, kwargs))
+    before = resident.copies_outside_plans(cache)
+    entry = resident.as_numpy(cache, compiled, args, kwargs, Outcome.result).entry
+    assert entry is not None
+    if device and entry.report.mode == "plan":
+        before = resident.copies_outside_plans(cache)
+        resident.run(cache, entry, args, kwargs)
+    report, outside = entry.report, resident.copies_outside_plans(cache) - before
     return Explanation(
-        cache.name, report.mode, report.reasons, report.plans, causes, would_miss, report.loops, report.exits, device
-    )
+        cache.name, report.mode, report.reasons, report.plans, causes, would_miss, report.loops, report.exits,
+        device, outside,
+    )  # fmt: skip

@@ -38,6 +38,7 @@ class Explanation:
     loops: Sequence[OfferedLoop] = field(default_factory=list)
     exits: list[Reason] = field(default_factory=list)
     gpu: str | None = None  # its name
+    copies_for_python: int = 0  # of arrays on the GPU, outside the plans
 
     def _steps(self) -> Iterator[dict[str, Any]]:
         for plan in self.plans:
@@ -73,7 +74,7 @@ class Explanation:
             "recompiles": self.recompiles,
             "would_recompile": self.would_recompile,
             "lines": self._lines(),
-        } | ({"gpu": self.gpu} if self.gpu else {})
+        } | ({"gpu": self.gpu, "copies_for_python": self.copies_for_python} if self.gpu else {})
 
     def _lines(self) -> dict[str, str]:
         """Return the text of each line that is named, where Python still has it."""

@@ -8,7 +8,7 @@ from html import escape
 from typing import Any
 
 from jitfuse.reports.display import MODES, TRANSLATED, colour, html_list, html_table, summary
-from jitfuse.reports.transfers import amount, direction
+from jitfuse.reports.transfers import amount, direction, for_python
 
 _MOST_OPS, _MOST_LINES = 40, 8  # of one step
 
@@ -17,8 +17,9 @@ def _remarks(report: dict[str, Any]) -> dict[str, list[str]]:
     """Return the sections that follow the steps, by title."""
     unfused = [f"{item['op']} ({item['source']}): {item['reason']}" for item in report["unfused"]]
     rules = [(f"{r['name']} ({r['source']})" if r["source"] else r["name"], r["reason"]) for r in report["rules"]]
-    loops = report["loops"]
+    loops, copies = report["loops"], report.get("copies_for_python")
     sections = {
+        "Transfers outside the steps": [for_python(copies)] if copies else [],
         "Python takes over if a call comes to": report["exits"],
         "Loops compiled by themselves": [loop["source"] for loop in loops if loop["translated"]],
         "Loops left to Python": [f"{loop['source']}: {loop['reason']}" for loop in loops if not loop["translated"]],

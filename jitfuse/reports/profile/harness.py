@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 import math
 import os
 import statistics
@@ -14,47 +13,27 @@ from typing import Any
 import numpy as np
 
 from jitfuse import _runtime
-from jitfuse.base.copying import arrays_in, copy_exactly
-from jitfuse.base.flags import is_writeable
+from jitfuse.base.copying import copy_exactly
 from jitfuse.base.stages import stopwatch
 from jitfuse.cache import Cache, cache_of
 from jitfuse.codegen import cache as kernels
 from jitfuse.frontend.call import capture
 from jitfuse.plan.plan import Plan
 from jitfuse.plan.steps import PYTHON_STEPS
-from jitfuse.reports import environment
+from jitfuse.reports import environment, resident
 from jitfuse.reports.profile import step_records
+from jitfuse.reports.profile.arguments import ResidentCopy, WorkingCopy
 from jitfuse.reports.profile.difference import Difference, difference
 from jitfuse.reports.profile.progress import ProgressLine
 from jitfuse.reports.profile.records import CallRecord
 from jitfuse.reports.profile.timing import StepClock, samples
 from jitfuse.reports.promotions import promotions
+from jitfuse.reports.transfers import for_python
 from jitfuse.target import gpu
 
 _ROUNDS = 5
 _WARM_CALLS = 6  # by when segments are compiled, or have stepped aside
 _SPINNING = 0.15  # seconds for which a BLAS's threads stay busy after a product
-
-
-class _WorkingCopy:
-    """A working copy of the arguments. If the function writes to its arrays, `reset` puts their first values back."""
-
-    def __init__(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
-        self.args, self.kwargs = copy_exactly((args, kwargs))
-        arrays = [array for array in arrays_in((self.args, self.kwargs)) if is_writeable(array)]
-        self._first = [(array, array.copy("K")) for array in arrays]
-
-    def bind(self, function: Callable[..., Any]) -> Callable[[], Any]:
-        return functools.partial(function, *self.args, **self.kwargs)
-
-    def resetter(self) -> Callable[[], None] | None:
-        """Return the function that undoes the call that has just run, or None if that changed nothing."""
-        self._first = [(array, first) for array, first in self._first if array.tobytes() != first.tobytes()]
-        return self._reset if self._first else None
-
-    def _reset(self) -> None:
-        for array, first in self._first:
-            array[...] = first
 
 
 def _plans(cache: Cache) -> Iterator[Plan]:
@@ -68,21 +47,22 @@ def _plans(cache: Cache) -> Iterator[Plan]:
         operations += filter(None, [last.variant, *reversed(last.following.values())])
 
 
-def _compile_stages(cache: Cache, arguments: _WorkingCopy) -> tuple[dict[str, float], bool]:
+def _compile_stages(cache: Cache, function: Any, arguments: WorkingCopy) -> tuple[dict[str, float], bool]:
     """Return the seconds of each stage of compiling, and whether the call ran, as one that is not a plan must."""
     stages: dict[str, float] = {}
     with stopwatch("tracing", stages):
-        outcome = capture(cache.function, cache.new_history(), arguments.args, arguments.kwargs, dry=True)
+        outcome = capture(function, cache.new_history(), arguments.args, arguments.kwargs, dry=True)
     outcome.result()
     return stages, not (outcome.entry and outcome.entry.report.mode == "plan")
 
 
-def _difference(cache: Cache, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Difference:
+def _difference(cache: Cache, *calls: tuple[Any, tuple[Any, ...], dict[str, Any]]) -> Difference:
     state, outcomes = np.random.get_state(), []
-    for function in (cache.function, cache.dispatcher):
+    for function, args, kwargs in calls:
         np.random.set_state(state)
         own_args, own_kwargs = copy_exactly((args, kwargs))
-        outcomes.append((function(*own_args, **own_kwargs), own_args, own_kwargs))
+        outcome = function(*own_args, **own_kwargs), own_args, own_kwargs
+        outcomes.append(copied[1] if (copied := resident.host_copy(cache, outcome, {})) else outcome)
     return difference(*outcomes)
 
 
@@ -125,16 +105,21 @@ def measure(
     machine = environment.describe()  # which also loads the libraries
     if cache.options.is_for_gpu:
         machine["gpu"] = gpu.present().name
-    arguments = _WorkingCopy(args, kwargs)
-    plain, compiled = arguments.bind(cache.function), arguments.bind(cache.dispatcher)
+    given, on_host = (args, kwargs), resident.host_copy(cache, args, kwargs)
+    function, args, kwargs = on_host or (cache.function, args, kwargs)
+    arguments, on_gpu = WorkingCopy(args, kwargs), ResidentCopy(*given) if on_host else None
+    plain, compiled = arguments.bind(function), (on_gpu or arguments).bind(cache.dispatcher)
 
     progress(0, f"compiling {cache.name}")
     plain()
-    reset = arguments.resetter()
+    reset_plain = arguments.resetter()
+    reset = on_gpu.reset if on_gpu and reset_plain else reset_plain
     with kernels.cold():
-        stages, ran = ({}, False) if cache.objection() else _compile_stages(cache, _WorkingCopy(args, kwargs))
+        stages, ran = ({}, False) if cache.objection() else _compile_stages(cache, function, WorkingCopy(args, kwargs))
         for _ in range(_WARM_CALLS if ran else 3):
+            before = resident.copies_outside_plans(cache)
             next(samples(compiled, 0, reset))
+    copies = resident.copies_outside_plans(cache) - before
     entries = _runtime.entries(cache.dispatcher)
     clock = StepClock(list(_plans(cache)))
 
@@ -148,7 +133,7 @@ def measure(
     share, rounds, numpy_rounds = seconds / (3 * _ROUNDS), [], []
     for number in range(_ROUNDS):  # they take turns, so that a noisy spell hits both
         progress((1 + number) / (2 + _ROUNDS), f"timing {cache.name}, round {number + 1} of {_ROUNDS}")
-        numpy_rounds.append(statistics.median(samples(plain, share, reset)))
+        numpy_rounds.append(statistics.median(samples(plain, share, reset_plain)))
         time.sleep(pause)
         next(samples(compiled, 0, reset))  # wakes the threads and fills the caches
         rounds.append(statistics.median(samples(compiled, share, reset)))
@@ -164,9 +149,10 @@ def measure(
         f"the loop at {loop.source} is compiled by itself, and counts as time in Python" for loop in loops if loop.runs
     ]
     advice += [f"calls recompile: {cause}" for cause in cache.recompiles]
+    advice += [f"a call makes {for_python(copies)}, which count as time in Python"] if copies else []
     if (load := os.getloadavg()[0]) > (os.cpu_count() or 1) + 1:
         advice.append(f"the machine is busy, with a load of {load:.0f}, so these times are too long")
-    peak, numpy_peak = _peak_bytes(compiled, reset) + _unseen_bytes(clock.plans), _peak_bytes(plain, reset)
+    peak, numpy_peak = _peak_bytes(compiled, reset) + _unseen_bytes(clock.plans), _peak_bytes(plain, reset_plain)
     steps, transfers = step_records.of(clock)
     return CallRecord(
         cache.name,
@@ -177,7 +163,7 @@ def measure(
         steps,
         rounds,
         numpy_rounds,
-        *_difference(cache, args, kwargs),
+        *_difference(cache, (function, args, kwargs), (cache.dispatcher, *given)),
         peak,
         numpy_peak,
         {name: max(0.0, spent) for name, spent in stages.items()},
