@@ -16,14 +16,23 @@ def modules_of(kernel: GpuKernel) -> list[str]:
     return [ir, *(far_angles.to_llvm(name, NVPTX).replace("@phase0", f"@{name}") for name in names)]
 
 
+def _generated(kernel: GpuKernel) -> str:
+    """Return LLVM's PTX, with a way round a fault of NVIDIA's assembler, seen in CUDA 13.0 to 13.5.
+
+    It joins a `mul.hi` to the 64-bit subtraction that follows it in a remainder, and loses the borrow if 0 is taken
+    away. It leaves `mad.hi` alone, which is the same instruction on the GPU.
+    """
+    return re.sub(r"\bmul(\.hi\.[us]32\s[^;]*);", r"mad\1, 0;", jit.ptx(modules_of(kernel), NVPTX))
+
+
 @functools.lru_cache(maxsize=64)
 def _kept(kernel: GpuKernel, text: str) -> str:
     if found := disk.load(name := disk.name_of(text, NVPTX), "kernel"):
         return found.decode()
-    made = jit.ptx(modules_of(kernel), NVPTX)
+    made = _generated(kernel)
     disk.store({name: made.encode()}, "kernel")
     return made
 
 
 def ptx_of(kernel: GpuKernel) -> str:
-    return jit.ptx(modules_of(kernel), NVPTX) if cache.is_cold() else _kept(kernel, str(kernel))
+    return _generated(kernel) if cache.is_cold() else _kept(kernel, str(kernel))

@@ -72,7 +72,7 @@ def test_convolutions_in_every_combination(rank, stride, dilation, groups, dtype
     rng = np.random.default_rng(CONVOLUTIONS.index((rank, stride, dilation, groups, dtype)))
     inputs = int(rng.choice([3, 8, 16]))
     groups, inputs = (inputs, 1) if groups == "depthwise" else (groups, inputs)
-    x = whole(3, groups * inputs, *[[4000], [57, 48], [15, 18, 21]][rank - 1], dtype=dtype)
+    x = whole(3, groups * inputs, *[[6000], [57, 48], [15, 18, 21]][rank - 1], dtype=dtype)
     w = whole(groups * int(rng.choice([8, 19])), inputs, *rng.integers(2, 4, rank), dtype=dtype)
     padding = [0, dilation, [(0, 1)] * rank][rng.integers(3)]
     layout = ["NC" + "DHW"[-rank:], "N" + "DHW"[-rank:] + "C"][rng.integers(2)]
