@@ -59,7 +59,7 @@ def _gains(name: str, row: Row) -> tuple[float | None, float | None]:
 def _line(name: str, row: Row, bandwidth: float | None) -> str:
     case = CASES[name]
     cells = [_failure(name, row, system) or f"{row[system]['seconds'] * 1e3:.3f}" for system in SYSTEMS]
-    cells += [f"{gain:.2f}" if gain else "" for gain in _gains(name, row)]
+    cells += [f"{gain:.{2 if gain >= 0.1 else 4}f}" if gain else "" for gain in _gains(name, row)]
     if case.least_bytes and bandwidth and not _failure(name, row, "jitfuse"):
         cells.append(f"{case.least_bytes * row['jitfuse']['size'] / row['jitfuse']['seconds'] / bandwidth:.0%}")
     return f"{name + ('' if case.fills else ' *'):29}" + "".join(f"{cell[:10]:>11}" for cell in cells)
