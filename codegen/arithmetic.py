@@ -96,13 +96,13 @@ def _fmod(a: Vec, b: Vec) -> Vec:
     return where(rest.ne(0) & ((a ^ b) < 0), rest - b, rest) if a.dtype.kind == "i" else rest
 
 
-def _unsigned(x: Vec) -> Vec:
+def unsigned(x: Vec) -> Vec:
     return x.bits(np.dtype(f"u{x.dtype.itemsize}"))
 
 
 def _shift(a: Vec, count: Vec, left: bool) -> Vec:
     width = 8 * a.dtype.itemsize
-    fits = _unsigned(count) < width
+    fits = unsigned(count) < width
     if not left and a.dtype.kind == "i":
         return a >> where(fits, count, width - 1)
     return where(fits, a << count if left else a >> count, 0)
@@ -119,7 +119,7 @@ def _integer_power(a: Vec, n: Vec) -> Vec:
 
 
 def _gcd(a: Vec, b: Vec) -> Vec:
-    x, y = (a.fn.variable(_unsigned(abs(v))) for v in aligned(a, b))
+    x, y = (a.fn.variable(unsigned(abs(v))) for v in aligned(a, b))
     with a.fn.loop(0, 12 * a.dtype.itemsize), a.fn.when(y.value.ne(0).any()):  # Euclid takes 1.44 steps a bit
         rest = _remainder(x.value, y.value)
         x.set(where(y.value.ne(0), y.value, x.value))
@@ -140,7 +140,7 @@ def _confine(index: Vec, last: Vec, *length: Vec) -> Vec:
     if any(each.lanes > 1 for each in (index, last, *length)):
         return confined()
     found = index.fn.variable(index)
-    with index.fn.when(_unsigned(index) > _unsigned(last), rare=True):
+    with index.fn.when(unsigned(index) > unsigned(last), rare=True):
         found.set(confined())
     return found.value
 

@@ -13,12 +13,11 @@ import numpy as np
 
 from jitfuse.codegen import access, builder, folds, pages
 from jitfuse.codegen import index as ix
-from jitfuse.codegen.arithmetic import compute
+from jitfuse.codegen.arithmetic import compute, unsigned
 from jitfuse.codegen.builder import (
     BOOL,
     I32,
     I64,
-    U64,
     Function,
     Module,
     NestFunction,
@@ -60,9 +59,9 @@ from jitfuse.codegen.records import structure
 CASCADE = 32
 _DEEPEST_CASCADE = 5
 
-_INDEX_CALLS: dict[str, Callable[[Vec, Vec], Vec]] = {
-    "div": lambda a, b: (a.bits(U64) / b.bits(U64)).bits(I64),
-    "mod": lambda a, b: a - _INDEX_CALLS["div"](a, b) * b,
+INDEX_CALLS: dict[str, Callable[[Vec, Vec], Vec]] = {
+    "div": lambda a, b: (unsigned(a) / unsigned(b)).bits(a.dtype),
+    "mod": lambda a, b: a - INDEX_CALLS["div"](a, b) * b,
     "min": lambda a, b: intrinsic("smin", a, b),
     "max": lambda a, b: intrinsic("smax", a, b),
     "mul": operator.mul,
@@ -112,7 +111,7 @@ class Emitter:
                 left, right = self.index(atom.left, first_lane), self.index(atom.right, first_lane)
                 if atom.name in ("div", "mod") and ix.bounds(atom.right)[0] < 1:  # an extent, outside its empty loop
                     right = intrinsic("smax", right, 1)
-                value = _INDEX_CALLS[atom.name](left, right)
+                value = INDEX_CALLS[atom.name](left, right)
             elif atom == self.vector_var and not first_lane:
                 value = self.values[atom.text] + self.fn.vector(range(self.lanes), I64)
             else:
@@ -426,7 +425,7 @@ class LoopEmitter:
             return index(0), index(loop.extent)
         units = index((loop.extent + loop.lanes - 1) // loop.lanes)
         part, parts = map(index, loop.share)
-        start, stop = (_INDEX_CALLS["div"](k * units, parts) * loop.lanes for k in (part, part + 1))
+        start, stop = (INDEX_CALLS["div"](k * units, parts) * loop.lanes for k in (part, part + 1))
         return start, stop
 
     def _cascade_depth(self) -> int:

@@ -9,6 +9,7 @@ from dataclasses import field
 
 import numpy as np
 
+from jitfuse.codegen import index as ix
 from jitfuse.codegen.arithmetic import compute
 from jitfuse.codegen.builder import (
     BOOL,
@@ -22,12 +23,13 @@ from jitfuse.codegen.builder import (
     Module,
     Pointer,
     Vec,
+    intrinsic,
     is_real,
     type_of,
     where,
 )
 from jitfuse.codegen.cpu import Cpu
-from jitfuse.codegen.emit import Emitter
+from jitfuse.codegen.emit import INDEX_CALLS, Emitter
 from jitfuse.codegen.gpu.kernel import BLOCK, TEAM, THREAD, WARP, Argument, GpuKernel
 from jitfuse.codegen.loops import Buffer, Load, Store
 from jitfuse.codegen.records import structure
@@ -40,6 +42,12 @@ _ATOMICS = {
     "add": ("add", "add"), "maximum": ("max", "umax"), "minimum": ("min", "umin"),
     "bitwise_and": ("and", "and"), "bitwise_or": ("or", "or"), "bitwise_xor": ("xor", "xor"),
 }  # fmt: skip
+
+
+
+def _is_narrow(index: ix.Index) -> bool:
+    parts = [side for atom in ix.atoms_in(index) if isinstance(atom, ix.Compound) for side in (atom.left, atom.right)]
+    return not isinstance(index, int) and all(abs(end) < 2**31 for part in (index, *parts) for end in ix.bounds(part))
 
 
 def is_atomic(op: str, dtype: np.dtype) -> bool:
@@ -75,6 +83,16 @@ def _as_on_x86(x: Vec, dtype: np.dtype) -> Vec:
         return where(x > -(2.0**63), where(x < 2.0**64, x, 0), -(2.0**63))
     limit = 2.0 ** (63 if dtype in (U32, I64) else 31)
     return where(abs(x) < limit, x, -limit)
+
+
+def _wide_shift(op: str, x: Vec, count: Vec) -> Vec:
+    """Shift in two halves. LLVM 22 would drop a test for a long count, and then keep only that count's low 32 bits."""
+    if count.constant is not None:
+        return compute(op, x.dtype, x, count)
+    clamped = compute("minimum", U64, count.bits(U64), count.fn.const(64, U64))
+    for part in (clamped >> 1, clamped - (clamped >> 1)):
+        x = x << part.bits(x.dtype) if op == "left_shift" else x >> part.bits(x.dtype)
+    return x
 
 
 class _Entry(Function):
@@ -131,6 +149,22 @@ class _ThreadEmitter(Emitter):
     scalars: dict[Buffer, Vec] = field(default_factory=dict)
     team: int = 1
 
+    def index(self, index: ix.Index, first_lane: bool = False) -> Vec:
+        """Work out an index in 32 bits if it fits, as a GPU has no wider integers."""
+        return self._narrow(index).to(I64) if _is_narrow(index) else super().index(index)
+
+    def _narrow(self, index: ix.Index) -> Vec:
+        total = self.fn.const(ix.offset_of(index), I32)
+        for atom, weight in ix.terms_of(index):
+            if isinstance(atom, ix.Compound):
+                left, right = self._narrow(atom.left), self._narrow(atom.right)
+                is_divisor = atom.name in ("div", "mod") and ix.bounds(atom.right)[0] < 1  # of an empty loop
+                value = INDEX_CALLS[atom.name](left, intrinsic("smax", right, 1) if is_divisor else right)
+            else:
+                value = self.values[atom.text].to(I32)
+            total += value * weight
+        return total
+
     def _load(self, load: Load) -> Vec:
         if load.buffer in self.scalars:
             return self.scalars[load.buffer]
@@ -150,6 +184,8 @@ class _ThreadEmitter(Emitter):
             return self._fold_team(op.removeprefix(TEAM), args[0])
         if op == "cast" and args[0].dtype.kind not in "biu" and dtype.kind in "iu":
             args = (_as_on_x86(args[0] if is_real(args[0].dtype) else compute("cast", F32, args[0]), dtype),)
+        if op.endswith("_shift") and dtype.itemsize == 8:
+            return _wide_shift(op, *args)
         return compute(op.removeprefix("libm_"), dtype, *args)
 
     def _fold_lanes(self, op: str, value: Vec, lanes: int) -> Vec:

@@ -16,13 +16,23 @@ def modules_of(kernel: GpuKernel) -> list[str]:
     return [ir, *(far_angles.to_llvm(name, NVPTX).replace("@phase0", f"@{name}") for name in names)]
 
 
-def _generated(kernel: GpuKernel) -> str:
-    """Return LLVM's PTX, with a way round a fault of NVIDIA's assembler, seen in CUDA 13.0 to 13.5.
+# Ways round two faults of NVIDIA's assembler for Hopper, as patterns in PTX with their replacements.
+_REPAIRS = {
+    # CUDA 13.0 to 13.5 join a `mul.hi` to a 64-bit subtraction after it, and lose the borrow if 0 is taken away.
+    r"\bmul(\.hi\.[us]32\s[^;]*);": r"mad\1, 0;",
+    # CUDA 13.0 joins a 16-bit minimum or maximum to a later comparison, which then tests the register's other half.
+    r"\b(min|max)\.([su])16\s+(\S+), (\S+), (\S+);": (
+        r"{ .reg .b32 a, b; cvt.\g<2>32.\g<2>16 a, \4; cvt.\g<2>32.\g<2>16 b, \5; "
+        r"\1.\g<2>32 a, a, b; cvt.u16.u32 \3, a; }"
+    ),
+}
 
-    It joins a `mul.hi` to the 64-bit subtraction that follows it in a remainder, and loses the borrow if 0 is taken
-    away. It leaves `mad.hi` alone, which is the same instruction on the GPU.
-    """
-    return re.sub(r"\bmul(\.hi\.[us]32\s[^;]*);", r"mad\1, 0;", jit.ptx(modules_of(kernel), NVPTX))
+
+def _generated(kernel: GpuKernel) -> str:
+    ptx = jit.ptx(modules_of(kernel), NVPTX)
+    for pattern, replacement in _REPAIRS.items():
+        ptx = re.sub(pattern, replacement, ptx)
+    return ptx
 
 
 @functools.lru_cache(maxsize=64)

@@ -3,6 +3,7 @@
 #include <setjmp.h>
 #include <sys/mman.h>
 #include <ucontext.h>
+#include <unistd.h>
 
 #include <cstdint>
 #include <cstdio>
@@ -123,7 +124,8 @@ int cuInit(unsigned) { return 0; }
 int cuDriverGetVersion(int* version) { return *version = 13000, 0; }
 int cuGetErrorString(int, const char** text) { return *text = "a simulated failure", 0; }
 int cuDeviceGet(int* device, int) { return *device = 0; }
-int cuDeviceGetName(char* name, int size, int) { return std::snprintf(name, size, "simulated GPU"), 0; }
+// The name is in a plan's key, so no other process takes this one's addresses from the disk.
+int cuDeviceGetName(char* name, int size, int) { return std::snprintf(name, size, "simulated GPU %d", getpid()), 0; }
 int cuDeviceGetAttribute(int* value, int which, int) { return *value = which == 76 ? 0 : 9, 0; }
 int cuDeviceTotalMem_v2(size_t* bytes, int) { return *bytes = limit, 0; }
 int cuDevicePrimaryCtxRetain(Handle* context, int) { return give(context); }

@@ -129,7 +129,7 @@ def _by_numpy(call):
 
 
 def install():
-    """Let `device="cuda"` mean the simulator from now on. Its plans hold addresses, so no other process may load them."""
+    """Let `device="cuda"` mean the simulator from now on."""
     driver()
     library_steps.prepare, nvidia.require_libraries = _by_numpy, lambda: None
     kernel_step.ptx_of = _for_the_cpu

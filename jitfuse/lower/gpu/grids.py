@@ -105,7 +105,7 @@ class _Team:
         self._done: dict[Term, Term] = {}
 
     def _share(self, loops: tuple[ix.Var, ...]) -> tuple[tuple[ix.Var, ...], list[Point]]:
-        """Return a member's loop, if it needs one, and the points of each turn. All work on these loops has the same."""
+        """Return a member's loop, if it needs one, and the points of each turn. They are the same for all work."""
         if loops not in self._shares:
             needs, size = _needs(self._sinks), self.member.extent
             inside = [sink for sink in self._sinks if loops[-1] in sink.loops]
