@@ -7,6 +7,10 @@ def describe_device() -> tuple[str, int, int]:
     """Return the GPU's name, its compute capability times ten, and its number of multiprocessors."""
 
 def synchronize() -> None: ...
+def upload(to: int, source: int, nbytes: int, /) -> None: ...
+def download_integers(source: int, count: int, /) -> list[int]:
+    """Wait for the work that has been issued, and return some int64s from an address on the GPU."""
+
 def boundary_transfers() -> int:
     """Return how many copies to or from other libraries' arrays have been made outside plans."""
 
@@ -52,6 +56,8 @@ class Launch(Step):
     def __init__(
         self, module: Module, name: str, threads: int, parameters: Sequence[tuple[Parameter, int]]
     ) -> None: ...
+    def issue(self, words: Sequence[int], /) -> None:
+        """Launch it at once, outside any plan's batch. All its parameters must be sizes."""
 
 class LibraryCalls(Step):
     def __init__(

@@ -79,6 +79,7 @@ PYBIND11_MODULE(_runtime, module) {
         .def("set_device", &Plan::set_device)
         .def("add_uses", &Plan::add_uses)
         .def("add_device_step", &Plan::add_device_step)
+        .def("add_exposure", &Plan::add_exposure)
         .def("add_hand_over", &Plan::add_hand_over)
         .def("set_exit_uses", &Plan::set_exit_uses)
         .def("step_count", &Plan::step_count)

@@ -16,33 +16,26 @@ from jitfuse.codegen.builder import (
     F32,
     I32,
     I64,
-    U8,
     U32,
     U64,
-    Function,
     Module,
     Pointer,
     Vec,
     intrinsic,
     is_real,
-    type_of,
     where,
 )
-from jitfuse.codegen.cpu import Cpu
 from jitfuse.codegen.emit import INDEX_CALLS, Emitter
-from jitfuse.codegen.gpu.kernel import BLOCK, TEAM, THREAD, WARP, Argument, GpuKernel
+from jitfuse.codegen.gpu.entry import NVPTX, Entry, from_bits, load_aligned, store_aligned
+from jitfuse.codegen.gpu.kernel import BLOCK, TEAM, THREAD, WARP, Argument, GpuKernel, WrittenKernel
 from jitfuse.codegen.loops import Buffer, Load, Store
 from jitfuse.codegen.records import structure
-
-# The driver compiles PTX for Turing on every later GPU too.
-NVPTX = Cpu("nvptx64-nvidia-cuda", "sm_75", frozenset({"ptx70"}))
 
 _MOST_BLOCKS = 2**31 - 1
 _ATOMICS = {
     "add": ("add", "add"), "maximum": ("max", "umax"), "minimum": ("min", "umin"),
     "bitwise_and": ("and", "and"), "bitwise_or": ("or", "or"), "bitwise_xor": ("xor", "xor"),
 }  # fmt: skip
-
 
 
 def _is_narrow(index: ix.Index) -> bool:
@@ -53,28 +46,6 @@ def _is_narrow(index: ix.Index) -> bool:
 def is_atomic(op: str, dtype: np.dtype) -> bool:
     """Return whether threads can combine values with one item, and get the same bits in any order."""
     return op in _ATOMICS and dtype.kind in "iu" and dtype.itemsize >= 4
-
-
-def _unsigned(dtype: np.dtype) -> np.dtype:
-    return np.dtype(f"u{dtype.itemsize}")
-
-
-def _as_bits(value: Vec) -> Vec:
-    return value.to(U8) if value.dtype == BOOL else value.bits(_unsigned(value.dtype))
-
-
-def _from_bits(bits: Vec, dtype: np.dtype) -> Vec:
-    narrowed = bits.to(_unsigned(dtype))
-    return narrowed.to(BOOL) if dtype == BOOL else narrowed.bits(dtype)
-
-
-def _load(pointer: Pointer, alignment: int) -> Vec:
-    dtype = U8 if pointer.dtype == BOOL else pointer.dtype
-    return pointer.fn.value(f"load {type_of(dtype)}, ptr {pointer.ref}, align {alignment}", dtype, 1).to(pointer.dtype)
-
-
-def _store(pointer: Pointer, value: Vec, alignment: int) -> None:
-    pointer.fn.do(f"store {value.to(U8) if value.dtype == BOOL else value}, ptr {pointer.ref}, align {alignment}")
 
 
 def _as_on_x86(x: Vec, dtype: np.dtype) -> Vec:
@@ -93,54 +64,6 @@ def _wide_shift(op: str, x: Vec, count: Vec) -> Vec:
     for part in (clamped >> 1, clamped - (clamped >> 1)):
         x = x << part.bits(x.dtype) if op == "left_shift" else x >> part.bits(x.dtype)
     return x
-
-
-class _Entry(Function):
-    """A kernel's entry point."""
-
-    def __init__(self, module: Module, name: str) -> None:
-        super().__init__(module, name)
-        self.parameters: list[str] = []
-        self.threads = 0
-        self._shared = 0
-
-    def parameter(self, kind: str) -> str:
-        self.parameters.append(f"{kind} %p{len(self.parameters)}")
-        return f"%p{len(self.parameters) - 1}"
-
-    def register(self, name: str, limit: int) -> Vec:
-        function = f"@llvm.nvvm.read.ptx.sreg.{name}.x()"
-        self.module.declarations.add(f"declare i32 {function}")
-        return self.value(f"call range(i32 0, {limit}) i32 {function}", U32, 1).to(I64)
-
-    def shared(self, dtype: np.dtype, count: int) -> Pointer:
-        """Allocate memory that the block's threads share."""
-        self._shared += 1
-        name, nbytes = f"@shared{self._shared}", count * dtype.itemsize
-        self.module.declarations.add(f"{name} = internal addrspace(3) global [{nbytes} x i8] undef, align 8")
-        return Pointer(self, self.emit(f"addrspacecast ptr addrspace(3) {name} to ptr"), dtype)
-
-    def barrier(self) -> None:
-        self.module.declarations.add("declare void @llvm.nvvm.barrier.cta.sync.aligned.all(i32)")
-        self.do("call void @llvm.nvvm.barrier.cta.sync.aligned.all(i32 0)")
-
-    def exchanged(self, value: Vec, distance: int) -> Vec:
-        """Return the value of the thread in this warp whose number differs in just the bit `distance`."""
-
-        def word(bits: Vec) -> Vec:
-            everyone, bit, last = (self.const(number, I32) for number in (-1, distance, WARP - 1))
-            return self.call("llvm.nvvm.shfl.sync.bfly.i32", [everyone, bits.to(U32), bit, last], U32, 1)
-
-        bits = _as_bits(value)
-        other = word(bits) if bits.dtype != U64 else word(bits).to(U64) | (word(bits >> 32).to(U64) << 32)
-        return _from_bits(other, value.dtype)
-
-    def __str__(self) -> str:
-        lines = [*self._prologue, *self._lines]
-        head = (
-            f'define ptx_kernel void @{self.name}({", ".join(self.parameters)}) #0 "nvvm.maxntid"="{self.threads}" {{'
-        )
-        return "\n".join([head, "entry:", *lines, "  ret void", "}"])
 
 
 @structure
@@ -168,7 +91,7 @@ class _ThreadEmitter(Emitter):
     def _load(self, load: Load) -> Vec:
         if load.buffer in self.scalars:
             return self.scalars[load.buffer]
-        return _load(self._first(load), self.arguments[load.buffer].alignment(load.address))
+        return load_aligned(self._first(load), self.arguments[load.buffer].alignment(load.address))
 
     def _store(self, store: Store) -> None:
         assert not store.mask, "a thread branches instead"
@@ -177,7 +100,7 @@ class _ThreadEmitter(Emitter):
             opcode = _ATOMICS[store.op][value.dtype.kind == "u"]
             self.fn.emit(f"atomicrmw {opcode} ptr {pointer.ref}, {value} monotonic")
         else:
-            _store(pointer, value, self.arguments[store.buffer].alignment(store.address))
+            store_aligned(pointer, value, self.arguments[store.buffer].alignment(store.address))
 
     def _compute(self, op: str, dtype: np.dtype, *args: Vec) -> Vec:
         if op.startswith(TEAM):
@@ -189,34 +112,36 @@ class _ThreadEmitter(Emitter):
         return compute(op.removeprefix("libm_"), dtype, *args)
 
     def _fold_lanes(self, op: str, value: Vec, lanes: int) -> Vec:
-        assert isinstance(self.fn, _Entry)
+        assert isinstance(self.fn, Entry)
         while lanes := lanes // 2:
             value = compute(op, value.dtype, value, self.fn.exchanged(value, lanes))
         return value
 
     def _fold_team(self, op: str, value: Vec) -> Vec:
         """Fold within each warp, and then over the warps of a team that fills its block."""
-        assert isinstance(self.fn, _Entry)
+        assert isinstance(self.fn, Entry)
         value, warps = self._fold_lanes(op, value, min(self.team, WARP)), self.team // WARP
         if warps < 2:
             return value
         thread, totals = self.values[THREAD], self.fn.shared(value.dtype, warps)
         with self.fn.when((thread & (WARP - 1)).eq(0)):
-            _store(totals.at(thread >> 5), value, value.dtype.itemsize)
+            store_aligned(totals.at(thread >> 5), value, value.dtype.itemsize)
         self.fn.barrier()
-        return self._fold_lanes(op, _load(totals.at(thread & (warps - 1)), value.dtype.itemsize), warps)
+        return self._fold_lanes(op, load_aligned(totals.at(thread & (warps - 1)), value.dtype.itemsize), warps)
 
 
-def _scalar(fn: _Entry, pointer: Pointer) -> Vec:
-    value = fn.variable(_from_bits(Vec(fn, fn.parameter("i64"), U64, 1), pointer.dtype))
+def _scalar(fn: Entry, pointer: Pointer) -> Vec:
+    value = fn.variable(from_bits(Vec(fn, fn.parameter("i64"), U64, 1), pointer.dtype))
     with fn.when(fn.value(f"icmp ne ptr {pointer.ref}, null", BOOL, 1)):
-        value.set(_load(pointer, pointer.dtype.itemsize))
+        value.set(load_aligned(pointer, pointer.dtype.itemsize))
     return value.value
 
 
-def to_llvm(kernel: GpuKernel) -> str:
-    fn = (module := Module(NVPTX)).function(kernel.fastmath, _Entry)
-    assert isinstance(fn, _Entry)
+def to_llvm(kernel: GpuKernel | WrittenKernel) -> str:
+    if isinstance(kernel, WrittenKernel):
+        return kernel.ir
+    fn = (module := Module(NVPTX)).function(kernel.fastmath, Entry)
+    assert isinstance(fn, Entry)
     fn.threads, pointers, scalars = kernel.threads, {}, {}
     for argument in kernel.arguments:
         buffer = argument.buffer

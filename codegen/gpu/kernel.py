@@ -54,3 +54,15 @@ class GpuKernel:
         shape = f"up to {self.most_blocks} blocks of {self.threads} threads in teams of {self.team}"
         lines = (f"  {line}" for statement in self.body for line in str(statement).splitlines())
         return "\n".join([" ".join([f"gpu kernel({parameters}), {shape}", *notes]) + ":", *lines])
+
+
+@record
+class WrittenKernel:
+    """A kernel that is written as LLVM IR, with no loop IR before it. Its text is its key."""
+
+    ir: str
+    threads: int  # in a block
+    team: int
+
+    def __str__(self) -> str:
+        return self.ir

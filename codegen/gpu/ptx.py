@@ -4,12 +4,13 @@ import functools
 import re
 
 from jitfuse.codegen import cache, disk, jit
-from jitfuse.codegen.gpu.emit import NVPTX, to_llvm
-from jitfuse.codegen.gpu.kernel import GpuKernel
+from jitfuse.codegen.gpu.emit import to_llvm
+from jitfuse.codegen.gpu.entry import NVPTX
+from jitfuse.codegen.gpu.kernel import GpuKernel, WrittenKernel
 from jitfuse.codegen.maths import far_angles
 
 
-def modules_of(kernel: GpuKernel) -> list[str]:
+def modules_of(kernel: GpuKernel | WrittenKernel) -> list[str]:
     """Return the LLVM IR of a kernel, and then that of each helper that it calls."""
     ir = to_llvm(kernel)
     names = sorted(set(re.findall(r"jitfuse_reduce_\w+", ir)))
@@ -28,7 +29,7 @@ _REPAIRS = {
 }
 
 
-def _generated(kernel: GpuKernel) -> str:
+def _generated(kernel: GpuKernel | WrittenKernel) -> str:
     ptx = jit.ptx(modules_of(kernel), NVPTX)
     for pattern, replacement in _REPAIRS.items():
         ptx = re.sub(pattern, replacement, ptx)
@@ -36,7 +37,7 @@ def _generated(kernel: GpuKernel) -> str:
 
 
 @functools.lru_cache(maxsize=64)
-def _kept(kernel: GpuKernel, text: str) -> str:
+def _kept(kernel: GpuKernel | WrittenKernel, text: str) -> str:
     if found := disk.load(name := disk.name_of(text, NVPTX), "kernel"):
         return found.decode()
     made = _generated(kernel)
@@ -44,5 +45,5 @@ def _kept(kernel: GpuKernel, text: str) -> str:
     return made
 
 
-def ptx_of(kernel: GpuKernel) -> str:
+def ptx_of(kernel: GpuKernel | WrittenKernel) -> str:
     return _generated(kernel) if cache.is_cold() else _kept(kernel, str(kernel))

@@ -80,6 +80,9 @@ class PlanWriter:
     def add_launch(self, launch: Launch, args: Sequence[Place]) -> None:
         self._step("add_launch", launch, args)
 
+    def add_exposure(self, memory: Place, address: Place) -> None:
+        self._step("add_exposure", memory, address)
+
     def add_library(self, call: LibraryCall, args: Sequence[Place]) -> None:
         self._step("add_library", call, args)
 

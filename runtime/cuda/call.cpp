@@ -95,6 +95,11 @@ public:
         queue_.add(launched, words_);
     }
 
+    uint64_t expose(Spot spot) override {
+        queue_.flush();
+        return on_device(spot);
+    }
+
     void move(Spot to, Spot from, size_t bytes, bool swaps) override {
         if (!sides_of(from).device || (swaps && !sides_of(to).device)) {
             use(from, bytes, swaps ? Use::update : Use::read, false);

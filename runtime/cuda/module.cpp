@@ -23,6 +23,34 @@ void synchronize() {
     JITFUSE_CUDA(cuStreamSynchronize, main_stream);
 }
 
+// No destructor takes the GIL back, since at exit that ends a daemon thread by unwinding it.
+template <typename Copy>
+void copy_without_gil(const char* name, const Copy& copy) {
+    const InContext context;
+    const Driver& cuda = driver();
+    PyThreadState* const released = PyEval_SaveThread();
+    const int status = copy(cuda);
+    PyEval_RestoreThread(released);
+    check(status, name);
+}
+
+void upload(Address to, uintptr_t from, size_t bytes) {
+    const void* const source = reinterpret_cast<const void*>(from);
+    copy_without_gil("cuMemcpyHtoDAsync", [&](const Driver& cuda) { return cuda.cuMemcpyHtoDAsync_v2(to, source, bytes, main_stream); });
+}
+
+std::vector<int64_t> download_integers(Address from, size_t count) {
+    std::vector<int64_t> found(count);
+    copy_without_gil("cuMemcpyDtoH", [&](const Driver& cuda) { return cuda.cuMemcpyDtoH_v2(found.data(), from, count * sizeof found[0]); });
+    return found;
+}
+
+void issue(const Launch& launch, const std::vector<uint64_t>& words) {
+    if (words.size() != launch.parameters.size()) throw std::invalid_argument("a kernel takes one word for each parameter");
+    const InContext context;
+    launch.issue(words.data(), words.size(), main_stream);
+}
+
 // Python's `with` block, in which libraries find the device's context.
 struct Context {
     std::optional<InContext> entered;
@@ -68,6 +96,8 @@ PYBIND11_MODULE(_cuda, module) {
     if (_import_array() < 0) throw py::error_already_set();
     module.def("describe_device", describe_device);
     module.def("synchronize", synchronize, py::call_guard<py::gil_scoped_release>());
+    module.def("upload", upload);
+    module.def("download_integers", download_integers);
     foreign::bind_boundary(module);
 
     py::class_<Context>(module, "Context")
@@ -88,7 +118,7 @@ PYBIND11_MODULE(_cuda, module) {
     py::class_<Module, std::shared_ptr<Module>>(module, "Module").def(py::init<const std::string&>());
     py::class_<Step, std::shared_ptr<Step>>(module, "Step", py::dynamic_attr())
         .def_property_readonly("address", [](const Step& step) { return reinterpret_cast<uintptr_t>(&step); });
-    py::class_<Launch, Step, std::shared_ptr<Launch>>(module, "Launch").def(py::init(&make_launch));
+    py::class_<Launch, Step, std::shared_ptr<Launch>>(module, "Launch").def(py::init(&make_launch)).def("issue", issue);
     py::class_<LibraryCalls, Step, std::shared_ptr<LibraryCalls>>(module, "LibraryCalls").def(py::init(&make_library_calls));
     py::class_<PlanOnDevice>(module, "Plan")
         .def(py::init<bool>())

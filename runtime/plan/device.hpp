@@ -43,6 +43,8 @@ public:
     // Makes the memory that starts at a spot ready for a step on one side.
     virtual void use(Spot spot, size_t bytes, Use use, bool on_device) = 0;
     virtual void run(const void* step, const Spot* operands) = 0;
+    // Issues the steps that are waiting, and gives an address on the device, where Python is about to launch kernels.
+    virtual uint64_t expose(Spot spot) = 0;
     // Copies or swaps the contents of two temporaries or results, wherever they are.
     virtual void move(Spot to, Spot from, size_t bytes, bool swaps) = 0;
     virtual void end_turn() = 0;

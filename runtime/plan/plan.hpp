@@ -62,6 +62,8 @@ public:
     // Each use is the start of some memory, its most bytes, and the number of a `Use`.
     void add_uses(const std::vector<std::tuple<Place, size_t, int>>& uses, bool on_device);
     void add_device_step(uintptr_t address, std::vector<Place> args, py::object owner);
+    // Stores the address that some memory has on the device, as an int64 for a host step that launches kernels itself.
+    void add_exposure(Place memory, Place address) { steps_.emplace_back(ExposureStep{memory, address}); }
     // The next step lets Python see the caller's arrays.
     void add_hand_over() { steps_.emplace_back(HandOverStep{}); }
     // The last exit reads this memory, but only if it is taken.
@@ -118,6 +120,9 @@ private:
         std::vector<Place> args;
         py::object owner;
     };
+    struct ExposureStep {
+        Place memory, address;
+    };
     struct ExitStep {
         Place condition;
         size_t number;
@@ -156,7 +161,7 @@ private:
         Place bytes;
     };
     using Step = std::variant<KernelStep, CheckStep, HostStep, MarkStep, ExitStep, CutStep, RepeatStep, BranchStep, NestStep,
-                              SwappableStep, HomecomingStep, HandOverStep, UsesStep, DeviceStep>;
+                              SwappableStep, HomecomingStep, HandOverStep, UsesStep, DeviceStep, ExposureStep>;
     class Call;
 
     static Windows parsed(const std::vector<Window>& windows);

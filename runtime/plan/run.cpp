@@ -140,6 +140,8 @@ public:
         device_->run(step.step, operands.data());
     }
 
+    void operator()(const ExposureStep& step) { integer(step.address) = device_->expose(spot(step.memory)); }
+
     // A signal's handler may run inside the step. If signals are to wait for a poll, the step is then done again.
     void operator()(const HostStep& step) {
         try {
