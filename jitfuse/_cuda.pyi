@@ -17,11 +17,24 @@ def boundary_transfers() -> int:
 def is_lent(array: object, /) -> bool:
     """Return whether a NumPy array shows memory that stands for an array on the GPU."""
 
+class Kinds:
+    """Remembers how the instances of each type are searched for arrays."""
+
+    def __init__(self, kind_of: Callable[[type], object]) -> None: ...
+
 class Boundary:
-    """Lends the device arrays of a dispatcher's calls, once one of the modules has been imported."""
+    """Lends the device arrays of a dispatcher's calls, once one of the modules has been imported.
+
+    Functions are searched too if there are `names`. Those are, by the id of each dict of globals, the ones to search.
+    """
 
     def __init__(
-        self, modules: Mapping[str, object], kind_of: Callable[[type], object], access_of: Callable[[object], int]
+        self,
+        modules: Mapping[str, object],
+        kinds: Kinds,
+        access_of: Callable[[object], int],
+        copy_globals: Callable[[dict[str, object]], dict[str, object]],
+        names: Mapping[int, Sequence[str]] | None,
     ) -> None: ...
     @property
     def address(self) -> int: ...

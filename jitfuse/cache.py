@@ -23,6 +23,7 @@ from jitfuse.families import Family, family_of
 from jitfuse.target import gpu, nvidia
 
 if TYPE_CHECKING:
+    from jitfuse.foreign.lending import Lending
     from jitfuse.frontend.entries.entry import Entry
     from jitfuse.frontend.history import History
 
@@ -66,13 +67,17 @@ class Cache:
         self.last_objection: Reason | None = None
         self.disabled = os.environ.get("JITFUSE_DISABLE", "0") not in ("", "0")
         self.dispatcher = _runtime.dispatcher(function, None if self.disabled else self.miss)
-        if options.is_for_gpu and not self.disabled:
-            with LOADING:
-                from jitfuse import foreign
-            foreign.lend_to(self.dispatcher, function)
+        self.lending = self._new_lending()
         self._family: Family | None = Family() if is_for_report else None  # joined at the first miss
         self._has_account = False
         self.is_unpickled = False
+
+    def _new_lending(self) -> Lending | None:
+        if self.disabled or not self.options.is_for_gpu:
+            return None
+        with LOADING:
+            from jitfuse.foreign.lending import Lending
+        return Lending(self.function, self.dispatcher)
 
     @cached_property
     def twin(self) -> types.FunctionType:
@@ -102,7 +107,7 @@ class Cache:
     def clear(self) -> None:
         _runtime.set_entries(self.dispatcher, [])
         _runtime.set_account(self.dispatcher, None)
-        self._has_account = False
+        self._has_account, self.lending = False, self._new_lending()
         self._family = family_of(self.function, self.options, afresh=True)
         self.dispatcher._hits = self.dispatcher._misses = self.recompile_count = 0
         self.recompiles.clear()
@@ -111,6 +116,8 @@ class Cache:
         """Return why a call that misses now would not even be traced, whatever the account holds."""
         if self.disabled:
             return Reason("JITFUSE_DISABLE is set")
+        if self.lending and self.lending.obstacle:
+            return self.lending.obstacle
         return Reason(UNCHECKED_REASON) if _runtime.error_state() & UNCHECKED else None
 
     def _insert(self, family: Family, *new: Entry) -> None:
@@ -155,6 +162,8 @@ class Cache:
         family = self._family = self._family or family_of(self.function, self.options, is_unpickled=self.is_unpickled)
         if family.history and family.history.is_running():
             return function(*args, **kwargs)
+        if self.lending and self.lending.widen(args, kwargs):
+            return _runtime.MISSING
         if objection := self.objection():
             if objection != self.last_objection:
                 log.info("%s runs in numpy mode: %s", self.name, objection)

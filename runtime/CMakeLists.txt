@@ -58,7 +58,8 @@ endif()
 
 jitfuse_extension(_cuda
   cuda/call.cpp cuda/driver.cpp cuda/module.cpp cuda/queue.cpp cuda/steps.cpp
-  cuda/foreign/boundary.cpp cuda/foreign/containers.cpp cuda/foreign/library.cpp cuda/foreign/loans.cpp cuda/foreign/vacant.cpp)
+  cuda/foreign/boundary.cpp cuda/foreign/containers.cpp cuda/foreign/flags.cpp cuda/foreign/library.cpp
+  cuda/foreign/loans.cpp cuda/foreign/vacant.cpp)
 target_include_directories(_cuda SYSTEM PRIVATE ${Python_NumPy_INCLUDE_DIRS})
 target_link_libraries(_cuda PRIVATE ${CMAKE_DL_LIBS})
 target_compile_options(_cuda PRIVATE -O2)

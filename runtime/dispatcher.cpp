@@ -98,14 +98,31 @@ PyObject* serve(PyObject* callable, const Arguments& arguments) {
         PyObject* result = target ? PyObject_Vectorcall(target, arguments.values, arguments.positional, arguments.keywords) : nullptr;
         Py_XDECREF(target);
         if (result != missing() || is_plain) return result;
+        if (arguments.boundary && arguments.boundary != self->boundary) {
+            --self->misses;
+            return result;  // for `cross_boundary` to begin again
+        }
         Py_DECREF(result);  // `on_miss` has changed the entries or the account, and asks for another search
     }
+}
+
+// A miss may give the dispatcher another boundary, or none.
+[[gnu::noinline]] PyObject* cross_boundary(Dispatcher* self, Arguments arguments) {
+    PyObject* const callable = reinterpret_cast<PyObject*>(self);
+    while ((arguments.boundary = self->boundary)) {
+        PyObject* const owner = Py_NewRef(self->boundary_owner);
+        PyObject* const result = arguments.boundary->call(serve, callable, arguments);
+        Py_DECREF(owner);
+        if (result != missing()) return result;
+        Py_DECREF(result);
+    }
+    return serve(callable, arguments);
 }
 
 PyObject* dispatch(PyObject* callable, PyObject* const* values, size_t flags, PyObject* keywords) {
     Dispatcher* self = as_dispatcher(callable);
     const Arguments arguments{self->function, values, static_cast<size_t>(PyVectorcall_NARGS(flags)), keywords};
-    return self->boundary ? self->boundary->call(serve, callable, arguments) : serve(callable, arguments);
+    return self->boundary ? cross_boundary(self, arguments) : serve(callable, arguments);
 }
 
 // Takes the place of `dispatch` in a profiled program, so that no other pays for it.

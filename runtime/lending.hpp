@@ -22,9 +22,13 @@ public:
     // Fills in every array, which from then on is ordinary memory.
     virtual void before_python() = 0;
     virtual void before_reading(PyObject* object) = 0;
+    // Lets a long loop see the flags that others have set in the caller's containers, and them see its own.
+    virtual void at_poll() = 0;
     // It may replace arguments, with objects that it keeps alive. `access` is the script's note of the function.
     virtual void before_call(PyObject* function, Access& access, PyObject** args, size_t count) = 0;
 };
+
+class Boundary;
 
 // A call in the vectorcall convention. Its slots start with the function, then each argument, keywords last.
 struct Arguments {
@@ -32,6 +36,7 @@ struct Arguments {
     PyObject* const* values;
     size_t positional;
     PyObject* keywords;  // a tuple of names, or null
+    Boundary* boundary = nullptr;  // that the call has crossed
     Lender* lender = nullptr;
 
     size_t count() const { return positional + (keywords ? PyTuple_GET_SIZE(keywords) : 0); }

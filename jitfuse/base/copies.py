@@ -14,6 +14,7 @@ from jitfuse._runtime import Dispatcher
 _KEPT_TREES = 256
 _MOST_OBJECTS = 500  # that are searched for code
 _HEAP_TYPE = 1 << 9
+_ORIGINAL = "__jitfuse_original__"
 
 
 class PackedTree(NamedTuple):
@@ -27,9 +28,21 @@ class PackedTree(NamedTuple):
 _received: OrderedDict[PackedTree, None] = OrderedDict()  # the newest last
 
 
+def copy_for_a_call(names: dict[str, Any]) -> dict[str, Any]:
+    """Return a copy of some globals, in which a call can be lent arrays."""
+    (copy := names.copy())[_ORIGINAL] = names
+    return copy
+
+
+def original_of(names: dict[str, Any]) -> dict[str, Any]:
+    """Return the globals of which these are a copy for a call, or else these themselves."""
+    return names.get(_ORIGINAL, names) if type(names) is dict else names
+
+
 def is_copy(function: FunctionType) -> bool:
-    """Return whether a function's globals are a copy of some of a module's, as cloudpickle makes them."""
-    names = function.__globals__
+    """Return whether a function's globals are a copy of some of a module's, made by cloudpickle or for a call."""
+    if original_of(names := function.__globals__) is not names:
+        return True
     is_marked = "__package__" in names or function.__code__.co_filename == "<dynamic-code>"
     return type(names) is dict and is_marked and "__spec__" not in names
 

@@ -11,8 +11,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from jitfuse._runtime import Dispatcher
 from jitfuse.base.loading import preload
 from jitfuse.foreign.libraries import Library, library_of, package_of
+
+_OWNERS = ("cupy", "cupyx", "torch")  # whose code needs its own kind of array
 
 
 class Form(enum.IntEnum):
@@ -24,6 +27,7 @@ class Form(enum.IntEnum):
     MAPPING = 3
     INSTANCE = 4
     IMMUTABLE = 5
+    FUNCTION = 6  # immutable too, but searched only if the boundary is told to
 
 
 class Kind(NamedTuple):
@@ -36,6 +40,15 @@ class Kind(NamedTuple):
     has_dict: bool = False
 
 
+def _function_like(old: types.FunctionType, parts: tuple[Any, ...]) -> types.FunctionType:
+    closure, defaults, keyword_defaults, names = parts
+    made = types.FunctionType(
+        old.__code__, old.__globals__ if names is None else names, old.__name__, defaults, closure
+    )
+    made.__kwdefaults__, made.__dict__, made.__qualname__ = keyword_defaults, vars(old), old.__qualname__
+    return made
+
+
 _BUILT_IN: dict[type, Kind] = {
     np.ndarray: Kind(Form.HOST_ARRAY),
     list: Kind(Form.LIST),
@@ -44,6 +57,11 @@ _BUILT_IN: dict[type, Kind] = {
     collections.OrderedDict: Kind(Form.MAPPING, make=lambda _: collections.OrderedDict()),
     collections.defaultdict: Kind(Form.MAPPING, make=lambda old: collections.defaultdict(old.default_factory)),
     types.SimpleNamespace: Kind(Form.INSTANCE, has_dict=True),
+    types.CellType: Kind(
+        Form.INSTANCE, make=lambda _: types.CellType(), slots=(vars(types.CellType)["cell_contents"],)
+    ),
+    types.FunctionType: Kind(Form.FUNCTION, make=_function_like),
+    Dispatcher: Kind(Form.FUNCTION, make=lambda _, parts: parts[0], parts=lambda compiled: (compiled._function,)),
     types.MethodType: Kind(
         Form.IMMUTABLE,
         make=lambda _, parts: types.MethodType(*parts),
@@ -73,7 +91,7 @@ def kind_of(own_package: str, cls: type) -> Kind | None:
         return Kind(Form.IMMUTABLE, make=lambda _, parts: tuple.__new__(cls, parts))
     if (package := package_of(cls)) != own_package and (package == "jitfuse" or kinds.is_library_class(cls)):
         return None
-    is_plain = not any(map(kinds.is_compiled_class, cls.__mro__[:-1])) and not issubclass(cls, enum.Enum)
-    if not is_plain or hasattr(cls, "__del__"):  # which would run at the end of a copy
+    is_plain = not any(kinds.is_compiled_class(base) or package_of(base) in _OWNERS for base in cls.__mro__[:-1])
+    if not is_plain or issubclass(cls, enum.Enum) or hasattr(cls, "__del__"):  # which would run at the end of a copy
         return None
     return Kind(Form.INSTANCE, slots=tuple(instances.slots_of(cls).values()), has_dict=bool(cls.__dictoffset__))

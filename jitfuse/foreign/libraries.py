@@ -37,6 +37,9 @@ class Library(abc.ABC):
     name: str
     array_type: type
 
+    def is_on_gpu(self, array: Any) -> bool:
+        return True
+
     @abc.abstractmethod
     def capsule(self, array: Any) -> object | None:
         """Return an array's DLPack capsule without ordering any streams, or None if it is not on a GPU."""
@@ -107,6 +110,9 @@ class PyTorch(Library):
         public = lambda index: torch.cuda.current_stream(index).cuda_stream  # noqa: E731
         self._stream = getattr(torch._C, "_cuda_getCurrentRawStream", public)
         self._dtype = functools.cache(lambda d: getattr(torch, d.name, None) if is_exchangeable(d) else None)
+
+    def is_on_gpu(self, array: Any) -> bool:
+        return array.is_cuda
 
     def capsule(self, array: Any) -> object | None:
         if not array.is_cuda:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any, TypeVar
 
-from jitfuse import _runtime, foreign
+from jitfuse import _runtime
 from jitfuse.base.copying import copy_exactly
 from jitfuse.cache import Cache
 from jitfuse.frontend.entries.entry import Entry
@@ -18,7 +18,8 @@ Kwargs = dict[str, Any]
 
 def _dispatcher(cache: Cache, on_miss: Callable[..., Any]) -> _runtime.Dispatcher:
     dispatcher = _runtime.dispatcher(cache.function, on_miss)
-    foreign.lend_to(dispatcher, cache.function)
+    if cache.lending:
+        cache.lending.attach(dispatcher)
     return dispatcher
 
 
@@ -33,8 +34,9 @@ def as_numpy(
 
     If the action runs the function, `result_of` finds the result, which is copied to the GPU as a call's would be.
     """
-    if not cache.options.is_for_gpu:
+    if not cache.lending:
         return action(cache.function, args, kwargs)
+    cache.lending.widen(args, kwargs)
     made: list[T] = []
 
     def act(function: Any, /, *args: Any, **kwargs: Any) -> Any:

@@ -176,7 +176,7 @@ private:
     }
 
     bool is_kept(const Buffer& result) const {
-        return wants_results_ && result.reserved && result.twin && !result.twin->sides.host;
+        return wants_results_ && result.reserved && result.twin && result.twin->sides.device;
     }
 
     bool is_on_host(Spot spot) { return buffers_[spot.buffer].copy || sides_of(spot).host; }

@@ -6,6 +6,7 @@ bool Exit::poll(Slots& slots, PyObject*& cause) const try {
     if (commit) commit->complete(slots, cause);
     if (cause) return false;
     if (PyErr_CheckSignals()) throw py::error_already_set();
+    if (commit && slots.lender) slots.lender->at_poll();
     return !commit || own(PyObject_CallNoArgs(slots[unchanged])).cast<bool>();
 } catch (const py::error_already_set& error) {
     hold(error, cause);

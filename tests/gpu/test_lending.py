@@ -259,3 +259,23 @@ def test_a_full_device_costs_no_store(toy, monkeypatch):
     with pytest.raises(MemoryError):
         f(state)
     np.testing.assert_array_equal(state["u"], X + 1)
+
+
+def test_a_callback_in_a_light_loop_sees_what_the_plan_has_written(side):
+    seen = []
+
+    def note(x):
+        seen.append(bytes(memoryview(x[0, :2])))
+
+    @on_gpu
+    def f(x, total):
+        x += 1
+        for i in range(2000):
+            total = 0.5 * total + i
+            if total > 3995:
+                note(x)
+        return total
+
+    for _ in range(3):
+        f(side.put(X), 0.0)
+        assert seen.pop() == (X[0, :2] + 1).tobytes()

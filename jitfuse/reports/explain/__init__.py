@@ -22,6 +22,8 @@ def explain(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Expla
     """
     cache, args = cache_of(function, args)
     causes = list(cache.recompiles)
+    if cache.lending:
+        cache.lending.widen(args, kwargs)
     if objection := cache.objection():
         return Explanation(cache.name, "numpy", [objection], [], causes)
     device = gpu.present().name if cache.options.is_for_gpu else None

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import functools
+import inspect
 import math
 import os
 import statistics
@@ -102,11 +104,20 @@ def measure(
         raise ValueError(f"seconds must be a time, not {seconds!r}")
     theirs, args = cache_of(function, args)
     cache = Cache(theirs.function, theirs.options, is_for_report=True)
+    measured = functools.partial(_measured, cache, args, kwargs, seconds, progress)
+    return resident.as_numpy(cache, lambda lent, *_: measured(lent), (), {})
+
+
+def _measured(
+    cache: Cache, args: tuple[Any, ...], kwargs: dict[str, Any], seconds: float, progress: ProgressLine, lent: Any
+) -> CallRecord:
+    """Measure a call. `lent` is the function with NumPy arrays in its globals and cells, which last only meanwhile."""
     machine = environment.describe()  # which also loads the libraries
     if cache.options.is_for_gpu:
         machine["gpu"] = gpu.present().name
     given, on_host = (args, kwargs), resident.host_copy(cache, args, kwargs)
     function, args, kwargs = on_host or (cache.function, args, kwargs)
+    function = lent if inspect.isfunction(function) else function
     arguments, on_gpu = WorkingCopy(args, kwargs), ResidentCopy(*given) if on_host else None
     plain, compiled = arguments.bind(function), (on_gpu or arguments).bind(cache.dispatcher)
 

@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <unordered_set>
 
-#include "containers.hpp"
+#include "flags.hpp"
 #include "loans.hpp"
 
 namespace jitfuse::cuda::foreign {
@@ -13,7 +13,8 @@ namespace {
 // One call's way in and way out.
 class Crossing : public Loans {
 public:
-    Crossing(Kinds& kinds, py::handle access_of) : kinds_(kinds), access_of_(access_of), in_(std::in_place, kinds) {}
+    Crossing(Kinds& kinds, const Globals* globals, py::handle access_of)
+        : kinds_(kinds), access_of_(access_of), in_(std::in_place, kinds, globals), flags_(*in_, kinds) {}
 
     // Gives the same arguments, with no lender, if they hold no device array.
     Arguments enter(const Arguments& given) {
@@ -26,11 +27,12 @@ public:
         for (const Node& node : in_->nodes) {
             if (node.image) originals_.emplace(node.image.ptr(), &node);
         }
-        return {function, values_.data(), given.positional, given.keywords, this};
+        return {function, values_.data(), given.positional, given.keywords, given.boundary, this};
     }
 
     // Takes the function's result, or null if it has raised, and gives the caller's.
     PyObject* leave(PyObject* result) {
+        flags_.stop();
         std::optional<py::error_already_set> error;
         if (!result) error.emplace();
         auto returned = py::reinterpret_steal<py::object>(result);
@@ -67,8 +69,18 @@ public:
             if (originals_.count(args[0]) && !PyArray_Check(args[0])) return;
             if (in_->find(args[0]) && !PyArray_Check(args[0]) && !running) return void(args[count - 1] = outward(args[count - 1]));
         }
-        const auto is_exposed = [&](PyObject* arg) { return (access != Access::shallow || PyArray_Check(arg)) && reaches_loans(arg); };
+        const auto is_exposed = [&](PyObject* arg) {
+            const bool may_be_read = access == Access::shallow ? PyArray_Check(arg) : !PyFunction_Check(arg);  // scripts only take one apart
+            return may_be_read && reaches_loans(arg);
+        };
         if (std::any_of(args, args + count, is_exposed)) before_python();
+    }
+
+    void at_poll() override { flags_.share(); }
+
+    void bring_home() override {
+        Loans::bring_home();
+        flags_.keep_sharing();
     }
 
 private:
@@ -157,7 +169,7 @@ private:
             const bool needs_a_look = is_home() || (node.image && (has_stored_ || in_->may_have_cycles));
             if (!kind.is_mutable() || !needs_a_look) continue;
             const py::object& seen = node.image ? node.image : node.object;
-            const Items now = items_of(seen, kind), wanted = outward(now);
+            const Items now = in_->items_of(seen, kind), wanted = outward(now);
             if (node.image) change(node.object, kind, node.items, wanted);
             node.items = wanted;
             change(seen, kind, now, wanted);  // a copy that outlives the call, as in a cycle, holds no loan
@@ -168,6 +180,7 @@ private:
     Kinds& kinds_;
     const py::handle access_of_;
     std::optional<Reach> in_, out_;
+    FlagSharing flags_;
     std::vector<PyObject*> values_;
     std::unordered_map<PyObject*, const Node*> originals_;  // by what has taken the place of each
     std::optional<std::unordered_set<PyArrayObject*>> callers_roots_;
@@ -177,8 +190,17 @@ private:
 
 class ForeignBoundary : public Boundary {
 public:
-    ForeignBoundary(py::dict modules, py::object kind_of, py::object access_of)
-        : modules_(std::move(modules)), access_of_(std::move(access_of)), kinds_(std::move(kind_of)) {}
+    using Names = std::unordered_map<uintptr_t, std::vector<py::object>>;
+
+    ForeignBoundary(py::dict modules, std::shared_ptr<Kinds> kinds, py::object access_of, py::object copy_globals, std::optional<Names> names)
+        : modules_(std::move(modules)), access_of_(std::move(access_of)), kinds_(std::move(kinds)) {
+        if (!names) return;
+        globals_ = std::make_unique<Globals>();
+        for (const auto& [id, used] : *names) {
+            const Kind kind{Kind::Form::globals, nullptr, copy_globals, {}, used};
+            globals_->emplace(reinterpret_cast<PyObject*>(id), std::make_shared<Kind>(kind));
+        }
+    }
 
     // The crossing has a raw pointer: at exit, a daemon thread is unwound without the GIL, and must leave it alone.
     PyObject* call(Serve serve, PyObject* dispatcher, const Arguments& given) override {
@@ -186,14 +208,17 @@ public:
         Crossing* crossing = nullptr;
         Arguments arguments = given;
         try {
-            crossing = new Crossing(kinds_, access_of_);
+            crossing = new Crossing(*kinds_, globals_.get(), access_of_);
             arguments = crossing->enter(given);
         } catch (const std::exception&) {
             delete crossing;
             return raise_in_python();
         }
-        PyObject* result = serve(dispatcher, arguments);
-        if (arguments.lender) result = crossing->leave(result);
+        if (!arguments.lender) {
+            delete crossing;
+            return serve(dispatcher, given);
+        }
+        PyObject* const result = crossing->leave(serve(dispatcher, arguments));
         delete crossing;
         return result;
     }
@@ -210,14 +235,16 @@ private:
 
     const py::dict modules_;
     const py::object access_of_;
-    Kinds kinds_;
+    const std::shared_ptr<Kinds> kinds_;
+    std::unique_ptr<Globals> globals_;
 };
 
 }  // namespace
 
 void bind_boundary(py::module_& module) {
+    py::class_<Kinds, std::shared_ptr<Kinds>>(module, "Kinds").def(py::init<py::object>());
     py::class_<ForeignBoundary>(module, "Boundary")
-        .def(py::init<py::dict, py::object, py::object>())
+        .def(py::init<py::dict, std::shared_ptr<Kinds>, py::object, py::object, std::optional<ForeignBoundary::Names>>())
         .def_property_readonly("address", [](ForeignBoundary& boundary) { return reinterpret_cast<uintptr_t>(static_cast<Boundary*>(&boundary)); });
     module.def("boundary_transfers", [] { return Loans::transfers; });
     module.def("is_lent", [](py::handle array) { return PyArray_Check(array.ptr()) && Vacant::holds(root_of(as_array(array.ptr()))); });

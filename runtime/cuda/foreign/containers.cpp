@@ -18,8 +18,15 @@ void succeed(int status) {
 
 // Calls `take(key, value)`, which may run Python, and so let other threads change the container.
 template <typename Take>
-void for_each_item(PyObject* container, const Kind& kind, const Take& take) {
-    if (PyDict_CheckExact(container)) {
+void for_each_item(PyObject* container, const Kind& kind, const Globals* globals, const Take& take) {
+    if (kind.form == Form::globals) {
+        for (const py::object& name : kind.slots) take(name.ptr(), PyDict_GetItem(container, name.ptr()));
+    } else if (PyFunction_Check(container)) {
+        PyObject* const names = PyFunction_GET_GLOBALS(container);
+        const py::object parts[] = {borrowed(PyFunction_GET_CLOSURE(container)), borrowed(PyFunction_GET_DEFAULTS(container)),
+                                    borrowed(PyFunction_GET_KW_DEFAULTS(container)), borrowed(globals->count(names) ? names : nullptr)};
+        for (const py::object& part : parts) take(nullptr, part ? part.ptr() : Py_None);
+    } else if (PyDict_CheckExact(container)) {
         PyObject *key, *value;
         for (Py_ssize_t cursor = 0; PyDict_Next(container, &cursor, &key, &value);) take(key, value);
     } else if (kind.form == Form::mapping) {
@@ -47,7 +54,7 @@ Sequence values_of(Items::const_iterator first, Items::const_iterator last) {
 void set_item(PyObject* container, const Kind& kind, size_t position, const Item& item) {
     PyObject *const key = item.key.ptr(), *const value = item.value.ptr();
     if (kind.form == Form::list) succeed(PySequence_SetItem(container, position, value));
-    else if (kind.form == Form::mapping) succeed(PyObject_SetItem(container, key, value));
+    else if (kind.form != Form::instance) succeed(value ? PyObject_SetItem(container, key, value) : PyObject_DelItem(container, key));
     else if (key == Py_None) succeed(PyObject_GenericSetDict(container, value, nullptr));
     else succeed(Py_TYPE(key)->tp_descr_set(key, container, value));
 }
@@ -87,10 +94,10 @@ std::shared_ptr<const Kind> Kinds::described(py::handle type) {
                                        description.attr("slots").cast<std::vector<py::object>>(), description.attr("has_dict").cast<bool>()});
 }
 
-Items items_of(py::handle container, const Kind& kind) {
+Items Reach::items_of(py::handle container, const Kind& kind) const {
     Items items;
-    if (PyDict_CheckExact(container.ptr())) items.reserve(PyDict_GET_SIZE(container.ptr()));
-    for_each_item(container.ptr(), kind, [&](PyObject* key, PyObject* value) { items.push_back({borrowed(key), borrowed(value)}); });
+    items.reserve(kind.form == Form::mapping ? PyDict_GET_SIZE(container.ptr()) : kind.slots.size() + kind.has_dict);
+    for_each_item(container.ptr(), kind, globals_, [&](PyObject* key, PyObject* value) { items.push_back({borrowed(key), borrowed(value)}); });
     return items;
 }
 
@@ -115,8 +122,8 @@ void Reach::add(PyObject* root, const std::function<bool(PyObject*)>& is_leaf) {
     visit(root, nullptr);
     for (; opened_ < nodes.size(); ++opened_) {
         Node& node = nodes[opened_];
-        if (node.kind->is_array() || is_leaf(node.object.ptr())) continue;
-        for_each_item(node.object.ptr(), *node.kind, [&](PyObject*, PyObject* value) {
+        if (node.kind->is_array() || (node.kind->form == Form::function && !globals_) || is_leaf(node.object.ptr())) continue;
+        for_each_item(node.object.ptr(), *node.kind, globals_, [&](PyObject*, PyObject* value) {
             if (value) visit(value, &node);
         });
     }
@@ -124,7 +131,8 @@ void Reach::add(PyObject* root, const std::function<bool(PyObject*)>& is_leaf) {
 
 void Reach::visit(PyObject* object, Node* holder) {
     py::object held = borrowed(object);
-    std::shared_ptr<const Kind> kind = kinds_.of(object);
+    const bool is_globals = globals_ && PyDict_CheckExact(object) && globals_->count(object);
+    std::shared_ptr<const Kind> kind = is_globals ? globals_->at(object) : kinds_.of(object);
     if (!kind) return;
     Node*& node = by_object_[object];
     may_have_cycles |= node && holder && !kind->is_array();

@@ -24,7 +24,7 @@ public:
     // Notes that a result has been left at that place, and not on the host.
     void keep(PyArrayObject* result);
     // Fills in the host's side of every twin, which from then on is ordinary memory.
-    void bring_home();
+    virtual void bring_home();
     bool is_home() const { return is_home_; }
 
     DeviceCall* running = nullptr;

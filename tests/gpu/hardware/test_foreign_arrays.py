@@ -75,7 +75,11 @@ def test_memory_that_is_freed_is_not_used_again_too_soon(side, warm):
     x = side.put(X)
     with side_stream(side):
         argument = x + x
-        with side.module.cuda.stream(side.module.cuda.default_stream()) if side.name == "torch" else side.module.cuda.Stream.null:
+        with (
+            side.module.cuda.stream(side.module.cuda.default_stream())
+            if side.name == "torch"
+            else side.module.cuda.Stream.null
+        ):
             hold_up(side)
         y = warm(argument)
         del argument
