@@ -1,4 +1,7 @@
-"""Which products go to cuBLASLt and cuDNN, and what those read in place. The rest become generated kernels."""
+"""Which products go to cuBLASLt and cuDNN, and what those read in place. The rest become generated kernels.
+
+The limits were measured on an H100, where a generated kernel does about a fifth of a library's multiply-adds a second.
+"""
 
 from __future__ import annotations
 
@@ -14,10 +17,10 @@ MOST_ITEMS = (1 << 31) - 1  # along an axis of a matrix, or in a whole tensor of
 LEAST_SIDE = 64  # a side that is cut up into a batch keeps this much, to fill the tiles
 MOST_UNFOLDED_BYTES = 1 << 30  # of a copy that repeats its source's items, as one of overlapping windows does
 
-_LEAST_WORK = 1 << 17  # multiply-adds: a generated kernel is done with fewer in the time that a launch takes
-_LEAST_REUSE = 4  # multiply-adds for each item that is read or written; with fewer, memory sets the pace
+_LEAST_WORK = 1 << 20  # multiply-adds: a generated kernel is done with fewer in the time that a launch takes
+_LEAST_REUSE = 9  # multiply-adds for each item that is read or written; with fewer, tiles are mostly empty
 _LONG_SIDE = 64
-_LEAST_FILTERS = 8  # in a group: cuDNN's tiles run across them
+_LEAST_FILTERS = 12  # in a group: cuDNN's tiles run across them, and take as long for fewer
 
 
 def is_worth_a_library(product: Product, dtype: np.dtype) -> bool:

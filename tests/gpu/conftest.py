@@ -1,6 +1,8 @@
 import pytest
 from gpu import residence, simulator
 
+from jitfuse.target import gpu_products
+
 
 @pytest.fixture(autouse=True, scope="session")
 def some_gpu(request):
@@ -21,3 +23,9 @@ def side(request):
     if request.param != "toy":
         pytest.importorskip(request.param)
     return residence.Side(request.param)
+
+
+@pytest.fixture
+def small_products_count(monkeypatch):
+    """Lets the libraries take products that are small enough for a quick test."""
+    monkeypatch.setattr(gpu_products, "_LEAST_WORK", 1 << 17)

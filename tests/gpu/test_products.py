@@ -11,6 +11,8 @@ import jitfuse
 from jitfuse import nn
 from jitfuse.target import nvidia
 
+pytestmark = pytest.mark.usefixtures("small_products_count")
+
 A, B, C = whole(64, 48), whole(48, 80), whole(64, 80)
 IMAGES, FILTERS = whole(2, 8, 12, 12), whole(16, 8, 3, 3)
 
@@ -41,7 +43,7 @@ CASES = {
     "at a counter": (recurrent, whole(20, 64, 48), B, C, "cublas kernel kernel cublas kernel"),
     "convolution": (lambda x, w, b: nn.conv2d(x, w, b, 2, 1), whole(2, 8, 24, 24), FILTERS, whole(16), "cudnn+bias"),
     "uneven padding": (lambda x, w: nn.conv2d(x, w, padding=[(0, 2), (1, 1)]), IMAGES, FILTERS, "kernel cudnn"),
-    "grouped and dilated": (lambda x, w: nn.conv2d(x, w, None, 1, 2, 2, 2), IMAGES, whole(16, 4, 3, 3), "cudnn"),
+    "grouped and dilated": (lambda x, w: nn.conv2d(x, w, None, 1, 2, 2, 2), IMAGES, whole(24, 4, 3, 3), "cudnn"),
     "channels last": (lambda x, w: nn.conv1d(x, w, layout="NWC"), whole(4, 99, 8), whole(16, 8, 3), "kernel cudnn"),
     "depthwise": (lambda x, w: nn.conv2d(x, w, groups=8), whole(2, 8, 34, 34), whole(8, 1, 3, 3), "kernel"),
 }
@@ -51,6 +53,21 @@ CASES = {
 def test_route(name):
     *call, expected = CASES[name]
     assert route(*call) == expected
+
+
+def test_depthwise_filters_follow_images_that_have_their_channels_last():
+    def layer(x, w):
+        return nn.conv2d(x, w, padding=1, groups=32, layout="NHWC")
+
+    x, w = whole(2, 16, 16, 32), whole(32, 1, 3, 3)
+    assert (route(layer, x, w), route(layer, x, jitfuse.freeze(w))) == ("kernel kernel", "kernel")
+
+
+def test_a_plan_from_the_disk_makes_its_descriptors_again():
+    loaded = jitfuse.stats()["plans_loaded"]
+    for function in (lambda x, w: nn.conv2d(x, w), lambda y, w: nn.conv2d(y, w)):
+        assert route(function, IMAGES, FILTERS) == "cudnn"
+    assert jitfuse.stats()["plans_loaded"] > loaded
 
 
 def test_frozen_weights_are_laid_out_once():

@@ -31,7 +31,7 @@ from jitfuse.target import costs
 _MOST_WORDS = 512  # of a kernel's parameters
 
 
-def _is_aligned(memory: Node, inputs_overlap: bool) -> bool:
+def is_aligned(memory: Node, inputs_overlap: bool) -> bool:
     """Return whether the runtime starts this memory at a multiple of a vector."""
     if not isinstance(memory, Input):
         return True
@@ -115,7 +115,7 @@ class KernelLowering:
             is_scalar &= not isinstance(node, Constant)
             memories[buffer], arguments[buffer] = (
                 node,
-                Argument(buffer, _is_aligned(node, self._inputs_overlap), is_scalar),
+                Argument(buffer, is_aligned(node, self._inputs_overlap), is_scalar),
             )
 
         def temporary(dtype: np.dtype, items: int) -> Buffer:

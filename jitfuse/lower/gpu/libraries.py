@@ -5,8 +5,9 @@ from __future__ import annotations
 import math
 
 from jitfuse.ir import layout
-from jitfuse.ir.node import Constant, GpuProduct, Input, Node, Order
+from jitfuse.ir.node import GpuProduct, Node, Order
 from jitfuse.ir.strides import Layouts
+from jitfuse.lower.gpu.kernel_step import is_aligned
 from jitfuse.lower.windows import window_of
 from jitfuse.partition.group import Group
 from jitfuse.passes.gpu_products.operands import is_readable, required_order
@@ -16,23 +17,21 @@ from jitfuse.plan.steps import Step
 from jitfuse.plan.writer import PlanWriter
 from jitfuse.target import costs
 
-_VECTOR_BYTES = 16  # the widest load, to which the runtime aligns all but inputs with gaps
+_VECTOR_BYTES = 16
 
 
-def _alignment(window: Window, layouts: Layouts) -> int:
+def _alignment(window: Window) -> int:
+    """Return what an array's address is a multiple of, unless linking finds that the plan's inputs overlap."""
     memory = window.memory
     assert isinstance(memory, Node)
-    is_given = isinstance(memory, Input | Constant)
-    if is_given and not layout.is_dense(memory.shape, layouts.strides[memory], layouts.order(memory)):
-        return memory.dtype.itemsize
-    return math.gcd(window.offset, _VECTOR_BYTES)
+    return math.gcd(window.offset, _VECTOR_BYTES) if is_aligned(memory, False) else memory.dtype.itemsize
 
 
-def _array(window: Window, order: Order | None, layouts: Layouts) -> LibraryArray:
+def _array(window: Window, order: Order | None) -> LibraryArray:
     """Describe an array that is dense in this order, or else a batch of matrices."""
     dtype, shape, strides = window.layout
     own = tuple(0 if n == 1 else stride // dtype.itemsize for n, stride in zip(shape, strides))
-    return LibraryArray(shape, layout.dense_strides(shape, order) if order else own, _alignment(window, layouts))
+    return LibraryArray(shape, layout.dense_strides(shape, order) if order else own, _alignment(window))
 
 
 def lower_gpu_product(group: Group, layouts: Layouts) -> Step:
@@ -41,7 +40,7 @@ def lower_gpu_product(group: Group, layouts: Layouts) -> Step:
     orders = [node.order, *(required_order(node, position) for position in range(len(node.operands)))]
     assert all(is_readable(*pair, layouts) for pair in zip(values, orders)), "a library would misread an array"
     windows = [window_of(value, layouts) for value in values]
-    arrays = tuple(_array(*pair, layouts) for pair in zip(windows, orders))
+    arrays = tuple(map(_array, windows, orders))
     call = LibraryCall(node.dtype, arrays, node.slides, node.epilogue, node.allows_tf32)
 
     def add_to(plan: PlanWriter, places: list[Place]) -> None:

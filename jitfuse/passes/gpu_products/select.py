@@ -21,6 +21,7 @@ from jitfuse.passes.dead_code import remove_dead_code
 from jitfuse.passes.frozen_work import unchanging
 from jitfuse.passes.gpu_products import epilogues, forms
 from jitfuse.passes.gpu_products.epilogues import Addend
+from jitfuse.passes.gpu_products.filters import lay_out_filters
 from jitfuse.passes.gpu_products.forms import Axes, LibraryForm, Placement, shape_of
 from jitfuse.passes.gpu_products.operands import readable_operands
 from jitfuse.target import gpu_products
@@ -127,5 +128,5 @@ class _Selector:
 
 
 def select_gpu_products(graph: Graph, options: Options) -> Graph:
-    graph = _Selector(remove_dead_code(graph), options).run()
+    graph = lay_out_filters(_Selector(remove_dead_code(graph), options).run())
     return readable_operands(graph) if graph.has(GpuProduct) else graph

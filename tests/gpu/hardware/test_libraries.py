@@ -5,12 +5,15 @@ import itertools
 import ml_dtypes
 import numpy as np
 import pytest
+from gpu.plans import checked, kinds, plan_of
 from gpu.products import route
 from layers import whole
 from numpy.lib.stride_tricks import sliding_window_view
 
 import jitfuse
 from jitfuse import nn
+
+pytestmark = pytest.mark.usefixtures("small_products_count")
 
 
 def laid_out(array, rng):
@@ -53,7 +56,26 @@ def test_heads_are_read_and_written_in_place(dtype):
 
 
 def test_a_batch_may_be_longer_than_a_grid():
-    assert route(np.matmul, whole(70_000, 16, 16), whole(70_000, 16, 16, seed=1)) == "cublas"
+    a = np.resize(whole(101, 28, 28), (66_000, 28, 28))
+    assert route(np.matmul, a, a) == "cublas"
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+@pytest.mark.parametrize(
+    "images, filters, options",
+    [
+        ((70_000, 1, 1, 6), (12, 1, 1, 3), {"padding": (0, 1)}),
+        ((1, 1, 1, 200_000), (12, 1, 1, 5), {"padding": (0, 2)}),
+        ((1, 2, 1, 2000), (12, 2, 1, 301), {"padding": (0, 150)}),
+        ((1, 3, 1, 9000), (16, 3, 1, 3), {"padding": (0, 512), "dilation": (1, 512)}),
+        ((2, 3, 300, 300), (16, 3, 21, 21), {"padding": 10, "stride": 12}),
+        ((1, 300, 12, 12), (3600, 1, 3, 3), {"padding": 1, "groups": 300}),
+    ],
+)
+def test_convolutions_of_unusual_proportions(images, filters, options, dtype):
+    x, w, bias = (whole(*shape, dtype=dtype) for shape in (images, filters, filters[:1]))
+    w.flat[0] = np.inf
+    assert "cudnn" in route(lambda x, w, bias: nn.conv2d(x, w, bias, **options), x, w, bias)
 
 
 @pytest.mark.parametrize("shape", [(8192, 256, 512), (256, 256, 512), (4096, 512, 10), (64, 20_000, 64)])
@@ -72,8 +94,8 @@ def test_convolutions_in_every_combination(rank, stride, dilation, groups, dtype
     rng = np.random.default_rng(CONVOLUTIONS.index((rank, stride, dilation, groups, dtype)))
     inputs = int(rng.choice([3, 8, 16]))
     groups, inputs = (inputs, 1) if groups == "depthwise" else (groups, inputs)
-    x = whole(3, groups * inputs, *[[6000], [57, 48], [15, 18, 21]][rank - 1], dtype=dtype)
-    w = whole(groups * int(rng.choice([8, 19])), inputs, *rng.integers(2, 4, rank), dtype=dtype)
+    x = whole(3, groups * inputs, *[[4000], [57, 48], [15, 18, 21]][rank - 1], dtype=dtype)
+    w = whole(groups * int(rng.choice([12, 19, 32])), inputs, *rng.integers(3, 5, rank), dtype=dtype)
     padding = [0, dilation, [(0, 1)] * rank][rng.integers(3)]
     layout = ["NC" + "DHW"[-rank:], "N" + "DHW"[-rank:] + "C"][rng.integers(2)]
     x = np.ascontiguousarray(np.moveaxis(x, 1, layout.index("C")))
@@ -89,7 +111,7 @@ def test_windows_with_a_plain_axis_among_them():
     def down_the_columns(x, w):
         return np.einsum("nchwi,oci->nohw", sliding_window_view(x[1:, 1:], 3, axis=2), w)
 
-    assert "cudnn" in route(down_the_columns, whole(5, 9, 21, 17), whole(8, 8, 3))
+    assert "cudnn" in route(down_the_columns, whole(5, 9, 21, 17), whole(16, 8, 3))
 
 
 @pytest.mark.parametrize(
@@ -120,11 +142,13 @@ def test_denormals_are_kept():
     assert route(nn.conv2d, whole(4, 16, 20, 20) * tiny, whole(16, 16, 3, 3)) == "cudnn"
 
 
-def test_a_loop_of_library_calls_is_replayed():
+@pytest.mark.parametrize("groups", [1, 4])
+def test_a_loop_of_library_calls_is_replayed(groups):
     def evolve(x, w, m, bias):
         for _ in range(60):
-            x = np.sign(nn.conv2d(x, w, padding=1) @ m + bias) @ m + bias
+            x = np.sign(nn.conv2d(x, w, padding=1, groups=groups) @ m + bias) @ m + bias
         return x
 
-    steps = route(evolve, whole(2, 16, 32, 32), whole(16, 16, 3, 3), whole(32, 32), whole(32))
-    assert "cudnn" in steps and "cublas+bias" in steps
+    compiled = checked(evolve, whole(2, 64, 32, 32), whole(64, 64 // groups, 3, 3), whole(32, 32), whole(32))
+    assert {"cudnn", "cublas"} <= {*kinds(compiled)}
+    assert plan_of(compiled).on_gpu.counts()["replays"]
