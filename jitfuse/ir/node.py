@@ -439,6 +439,13 @@ class NativeDraw(NamedTuple):
     items: int | None = None  # how many it draws, unless only its result can tell
 
 
+class ParallelDraw(NamedTuple):
+    """The recipe by which many threads make a draw from PCG64: a standard distribution, scaled and shifted."""
+
+    method: str  # "random", "standard_normal" or "standard_exponential"
+    parameters: tuple[int | np.generic, ...]  # none, or those of `uniform`, `normal` or `exponential`, as above
+
+
 @node_kind
 class Host(Effect):
     """A call of `call(*arrays)`, which NumPy runs. Its results are `Item`s."""
@@ -448,6 +455,7 @@ class Host(Effect):
     draws: bool = False  # whether its first operand is a generator, of dtype object
     fill: Callable[..., Any] | None = None  # makes the same draw into memory that exists
     native: NativeDraw | None = None  # makes the same draw, which then cannot raise, without Python
+    parallel: ParallelDraw | None = None  # makes the same draw on a GPU
 
 
 @node_kind

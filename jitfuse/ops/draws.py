@@ -23,7 +23,7 @@ from jitfuse.codegen import index as ix
 from jitfuse.codegen.records import record
 from jitfuse.ir import layout
 from jitfuse.ir.graph import broadcast_shapes
-from jitfuse.ir.node import Host, Item, NativeDraw, Node, Shape
+from jitfuse.ir.node import Host, Item, NativeDraw, Node, ParallelDraw, Shape
 from jitfuse.ir.symbols import symbols_in
 from jitfuse.ops.core import convert
 from jitfuse.ops.core.array import Array, Raw, Weak, as_python, compiles, new
@@ -47,6 +47,7 @@ _BY_EXTENTS = ("rand", "randn")
 _OF_ROWS = ("choice", "dirichlet", "multinomial", "multivariate_normal")  # whose parameters add axes to `size`
 _OPTIONS = ("axis", "check_valid", "dtype", "endpoint", "method", "replace", "shuffle", "tol")
 _FILLING = ("random", "standard_exponential", "standard_normal")  # of a Generator, which take `out`
+_SCALED = {"uniform": "random", "normal": "standard_normal", "exponential": "standard_exponential"}
 
 
 class _Native(NamedTuple):
@@ -265,6 +266,15 @@ def _native(name: str, kind: type, arguments: _Arguments) -> NativeDraw | None:
     )
 
 
+def _parallel(name: str, generator: Any, arguments: _Arguments, native: NativeDraw | None) -> ParallelDraw | None:
+    if type(getattr(generator, "bit_generator", None)) is not np.random.PCG64:
+        return None
+    if name in _SCALED:
+        return ParallelDraw(_SCALED[name], native.parameters) if native else None
+    is_standard = name in _FILLING and arguments.kwargs.get("method", "zig") == "zig" and arguments.has_items(0)
+    return ParallelDraw(name, ()) if is_standard else None
+
+
 def _fill(name: str, options: dict[str, Any], generator: Any, out: np.ndarray) -> None:
     getattr(generator, name)(dtype=out.dtype, out=out, **options)
 
@@ -319,7 +329,9 @@ def _draw(name: str, generator: Raw, /, *args: Raw, **kwargs: Raw) -> Any:
         native = native._replace(items=items)
     if exits:
         call = catching(functools.partial(_all_or_nothing, name, call), [np.zeros((), array.dtype)])
-    step = program.graph.add(Host(nodes, (), bool, op=name, call=call, draws=True, fill=fill, native=native))
+    parallel = None if exits else _parallel(name, stand_in, arguments, native)
+    host = Host(nodes, (), bool, op=name, call=call, draws=True, fill=fill, native=native, parallel=parallel)
+    step = program.graph.add(host)
     if exits:
         program.exit_if(program.graph.add(Item([step], (), bool, position=1, order=())), f"{name} raised")
     if result is None:

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from jitfuse.base.errors import Source
-from jitfuse.ir.node import Input, Shape
+from jitfuse.ir.node import Input, ParallelDraw, Shape
 from jitfuse.ir.onednn import Call, Slide
 from jitfuse.plan.memory import Layout, Size
 
@@ -38,6 +38,12 @@ class Launch(NamedTuple):
     ptx: str
     threads: int  # in a block
     parameters: tuple[tuple[str, int], ...]  # for each operand, the name of a `_cuda.Parameter` and its bytes
+
+
+class GpuDraw(NamedTuple):
+    recipe: ParallelDraw
+    dtype: np.dtype
+    launches: tuple[Launch, ...]
 
 
 class LibraryArray(NamedTuple):

@@ -80,6 +80,10 @@ def link(data: PlanData, libraries: Sequence[Library], on_gpu: _cuda.Plan | None
             case "add_launch", (launch, places):
                 step = gpu_steps.launch_step(launch)
                 plan.add_device_step(step.address, places, step)
+            case "add_gpu_draw", (draw, operands):
+                with LOADING:
+                    from jitfuse.plan.gpu_draws import DrawOnGpu
+                plan.add_host(DrawOnGpu(draw), operands, [], [], True, False)
             case "add_library", (call, places):
                 with LOADING:
                     from jitfuse.plan.nvidia.steps import library_step

@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 from jitfuse.ir.onednn import Call
-from jitfuse.plan.data import HostCall, Instruction, Launch, LibraryCall
+from jitfuse.plan.data import GpuDraw, HostCall, Instruction, Launch, LibraryCall
 from jitfuse.plan.memory import Layout, Place
 
 Placed = Sequence[tuple[Place, Layout]]
@@ -82,6 +82,10 @@ class PlanWriter:
 
     def add_exposure(self, memory: Place, address: Place) -> None:
         self._step("add_exposure", memory, address)
+
+    def add_gpu_draw(self, draw: GpuDraw, operands: Placed) -> None:
+        """Add a host step that takes the count, the exposed result and scratch, the generator, and its parameters."""
+        self._step("add_gpu_draw", draw, operands)
 
     def add_library(self, call: LibraryCall, args: Sequence[Place]) -> None:
         self._step("add_library", call, args)

@@ -50,6 +50,8 @@ HOST_RESULT_BYTE_NS = 0.25  # each byte of its results
 LONGEST_HOST_STEP_NS = 1_250  # the same call at worst, for bounds on the time of a graph
 LONGEST_HOST_ITEM_NS = 7.5  # each item that it then reads or draws
 LAUNCH_NS = 2_500  # to start a kernel on a GPU
+GPU_DRAW_NS = 50_000  # to make a draw there, and learn how far it has moved the generator
+FEWEST_GPU_DRAWS = 10_000  # NumPy makes fewer items in less than that
 GPU_MULTIPLY_ADD_NS = 0.00005  # in the tiles of cuBLASLt and cuDNN
 TRANSFERRED_BYTE_NS = 0.1  # each byte that is copied to a GPU or back
 

@@ -12,6 +12,7 @@ from jitfuse.base.options import Options
 from jitfuse.codegen import index as ix
 from jitfuse.ir.node import Constant, Node
 from jitfuse.ir.regions import Region, Repeat
+from jitfuse.lower.gpu.draws import lower_draw
 from jitfuse.lower.gpu.kernel_step import KernelLowering
 from jitfuse.lower.gpu.phases import NotForGpu
 from jitfuse.lower.regions import weight
@@ -65,11 +66,13 @@ class _Offloader:
 
     def _step(self, step: Step, lowered: Lowered, on_gpu: set[Memory]) -> Step:
         """Return the step as it is to run. `on_gpu` has the memory that earlier steps have written there."""
-        if step.kind != "loop":
+        if step.kind not in ("loop", "draw"):
             return step
         if all(isinstance(node, Constant) or (node.most_items <= 1 and node not in on_gpu) for node in _nodes(step)):
             return step
         try:
+            if step.kind == "draw":
+                return lower_draw(step)
             return self._kernels.lower(step.group, lowered.partition.layouts)
         except NotForGpu as reason:
             return _noted(step, f"on the CPU, as {reason}")
