@@ -9,7 +9,7 @@ from layers import whole
 
 import jitfuse
 from jitfuse import nn
-from jitfuse.target import nvidia
+from jitfuse.target import gpu_products, nvidia
 
 pytestmark = pytest.mark.usefixtures("small_products_count")
 
@@ -85,14 +85,17 @@ def test_each_new_size_gets_its_own_descriptors():
         assert [step["kind"] for step in jitfuse.explain(compiled, a, B).to_dict()["steps"]] == ["cublas"]
 
 
-def test_sizes_that_change_from_turn_to_turn_are_left_to_generated_code():
+def test_sizes_that_change_from_turn_to_turn_are_left_to_generated_code(monkeypatch):
+    monkeypatch.setattr(gpu_products, "is_worth_a_library", lambda *_: True)
+    monkeypatch.setattr(gpu_products, "suits_cublas", lambda *_: True)
+
     def growing(a, b):
-        total = np.zeros((16, 80), np.float32)
+        total = np.zeros((4, 8), np.float32)
         for n in range(2, len(b)):
             total += a[:, :n] @ b[:n]
         return total
 
-    assert route(growing, whole(16, 250), whole(250, 80)) == "kernel kernel"
+    assert "cublas" not in route(growing, whole(4, 250), whole(250, 8))
 
 
 def test_inputs_that_overlap_are_not_taken_to_be_aligned():
