@@ -27,5 +27,5 @@ def compile_graph(graph: Graph, options: Options, target: Target, compile_once: 
     if target.gpu:
         with LOADING:
             from jitfuse.lower.gpu.offload import offload
-        offload(lowered, options)
+        offload(lowered, options, target.cpu)
     return assemble(lowered, graph.outputs, options, target)

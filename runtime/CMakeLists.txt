@@ -57,7 +57,7 @@ if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
 endif()
 
 jitfuse_extension(_cuda
-  cuda/call.cpp cuda/driver.cpp cuda/module.cpp cuda/queue.cpp cuda/steps.cpp
+  cuda/call.cpp cuda/copies.cpp cuda/driver.cpp cuda/module.cpp cuda/queue.cpp cuda/steps.cpp
   cuda/foreign/boundary.cpp cuda/foreign/containers.cpp cuda/foreign/flags.cpp cuda/foreign/library.cpp
   cuda/foreign/loans.cpp cuda/foreign/vacant.cpp)
 target_include_directories(_cuda SYSTEM PRIVATE ${Python_NumPy_INCLUDE_DIRS})

@@ -5,6 +5,7 @@ Neighbouring items are loaded one by one, each with the alignment that it is sur
 
 from __future__ import annotations
 
+from contextlib import nullcontext
 from dataclasses import field
 
 import numpy as np
@@ -28,7 +29,7 @@ from jitfuse.codegen.builder import (
 from jitfuse.codegen.emit import INDEX_CALLS, Emitter
 from jitfuse.codegen.gpu.entry import NVPTX, Entry, from_bits, load_aligned, store_aligned
 from jitfuse.codegen.gpu.kernel import BLOCK, TEAM, THREAD, WARP, Argument, GpuKernel, WrittenKernel
-from jitfuse.codegen.loops import Buffer, Load, Store
+from jitfuse.codegen.loops import Buffer, Load, Store, own_buffers
 from jitfuse.codegen.records import structure
 
 _MOST_BLOCKS = 2**31 - 1
@@ -88,19 +89,27 @@ class _ThreadEmitter(Emitter):
             total += value * weight
         return total
 
+    def _alignment(self, access: Load | Store) -> int:
+        argument = self.arguments.get(access.buffer)
+        return argument.alignment(access.address) if argument else access.buffer.dtype.itemsize
+
     def _load(self, load: Load) -> Vec:
         if load.buffer in self.scalars:
             return self.scalars[load.buffer]
-        return load_aligned(self._first(load), self.arguments[load.buffer].alignment(load.address))
+        return load_aligned(self._first(load), self._alignment(load))
 
     def _store(self, store: Store) -> None:
-        assert not store.mask, "a thread branches instead"
-        value, pointer = self.values[store.value], self._first(store)
-        if store.op:
-            opcode = _ATOMICS[store.op][value.dtype.kind == "u"]
-            self.fn.emit(f"atomicrmw {opcode} ptr {pointer.ref}, {value} monotonic")
-        else:
-            store_aligned(pointer, value, self.arguments[store.buffer].alignment(store.address))
+        value, pointer, alignment = self.values[store.value], self._first(store), self._alignment(store)
+        with self.fn.when(self.values[store.mask]) if store.mask else nullcontext():
+            if not store.op:
+                store_aligned(pointer, value, alignment)
+            elif store.buffer.is_argument and is_atomic(store.op, value.dtype):
+                opcode = _ATOMICS[store.op][value.dtype.kind == "u"]
+                self.fn.emit(f"atomicrmw {opcode} ptr {pointer.ref}, {value} monotonic")
+            else:
+                store_aligned(
+                    pointer, compute(store.op, value.dtype, load_aligned(pointer, alignment), value), alignment
+                )
 
     def _compute(self, op: str, dtype: np.dtype, *args: Vec) -> Vec:
         if op.startswith(TEAM):
@@ -148,6 +157,7 @@ def to_llvm(kernel: GpuKernel | WrittenKernel) -> str:
         pointers[buffer] = Pointer(fn, fn.parameter("ptr" if kernel.may_overlap else "ptr noalias"), buffer.dtype)
         if argument.is_scalar:
             scalars[buffer] = _scalar(fn, pointers[buffer])
+    pointers |= {own: fn.allocate(own.dtype, own.scratch or own.private) for own in own_buffers(kernel.body)}
     values = {}
     for size in kernel.sizes:
         is_bounded = size.low >= -(2**63) and size.high < 2**63 - 1

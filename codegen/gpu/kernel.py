@@ -1,7 +1,7 @@
 """A kernel for a GPU: scalar loop IR that each thread runs, knowing only its own number and its block's.
 
 The threads of a block form teams of one size. An operation named "team_" and then a fold gives every member of a team
-the fold of all their values, so all must reach it together. A store that has an `op` is atomic.
+the fold of all their values, so all must reach it together. A store that has an `op` is atomic, where `is_atomic` allows.
 """
 
 from __future__ import annotations
@@ -9,7 +9,7 @@ from __future__ import annotations
 import math
 
 from jitfuse.codegen import index as ix
-from jitfuse.codegen.loops import Body, Buffer, describe_sizes
+from jitfuse.codegen.loops import Body, Buffer, describe_sizes, own_buffers
 from jitfuse.codegen.records import record
 
 THREAD, BLOCK = "thread", "block"  # the names of the two values that a body starts with
@@ -47,13 +47,16 @@ class GpuKernel:
     team: int
     fastmath: bool = False
     may_overlap: bool = False  # whether two arguments may
+    own_symbols: tuple[ix.Symbol, ...] = ()  # those that its statements give values to
 
     def __str__(self) -> str:
         parameters = ", ".join([*map(str, self.arguments), *describe_sizes(self.sizes)])
         notes = [note for note, holds in (("fastmath", self.fastmath), ("overlapping", self.may_overlap)) if holds]
         shape = f"up to {self.most_blocks} blocks of {self.threads} threads in teams of {self.team}"
+        own = [f"symbol {text}" for text in describe_sizes(self.own_symbols)]
+        own += [f"scratch {b.name}: {b.dtype}[{b.scratch or b.private}]" for b in own_buffers(self.body)]
         lines = (f"  {line}" for statement in self.body for line in str(statement).splitlines())
-        return "\n".join([" ".join([f"gpu kernel({parameters}), {shape}", *notes]) + ":", *lines])
+        return "\n".join([" ".join([f"gpu kernel({parameters}), {shape}", *notes]) + ":", *own, *lines])
 
 
 @record

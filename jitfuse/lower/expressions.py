@@ -45,7 +45,7 @@ class Expressions:
         self.buffers: dict[Node, Buffer] = {}  # by the first version of each
         self._known: dict[tuple[Node, tuple[ix.Index, ...], int], Term] = {}
 
-    def _place(self, node: Node, index: tuple[ix.Index, ...], part: int) -> tuple[Buffer, ix.Index]:
+    def place(self, node: Node, index: tuple[ix.Index, ...], part: int) -> tuple[Buffer, ix.Index]:
         memory = self.layouts.memory[node]
         dtype, address = part_dtype(node.dtype), ix.dot(index, self.layouts.strides[node])
         buffer = self.buffers.setdefault(memory, Buffer(f"b{len(self.buffers)}", dtype, format=memory.format))
@@ -69,7 +69,7 @@ class Expressions:
             value = node.value[site.index]
             return terms.constant((value.real, value.imag)[part] if node.dtype.kind == "c" else value, dtype)
         if node not in self.group.nodes or isinstance(node, Write):
-            return terms.load(*self._place(node, site.index, part))
+            return terms.load(*self.place(node, site.index, part))
         match node:
             case Iota():
                 return terms.position(ix.compose([node.expr], node.shape, site.index)[0])
@@ -112,12 +112,12 @@ class Expressions:
             assert isinstance(node, Reduce)
             index = tuple(0 if axis in node.axes else at for axis, at in enumerate(site.index))
             reduced = frozenset().union(*(ix.variables(site.index[axis]) for axis in node.axes))
-            return [Sink(*self._place(node, index, 0), self.term(node.operands[0], site), site.loops, node.op, reduced)]
+            return [Sink(*self.place(node, index, 0), self.term(node.operands[0], site), site.loops, node.op, reduced)]
         if isinstance(node, Scan):
             return [self._scan(node, site)]
         if not isinstance(node, Write):
             return [
-                Sink(*self._place(node, site.index, part), self.term(node, site, part), site.loops)
+                Sink(*self.place(node, site.index, part), self.term(node, site, part), site.loops)
                 for part in _parts(node)
             ]
         index = self._mapped(node, site, node.indices)
@@ -132,12 +132,12 @@ class Expressions:
         values = [self._operand(node.operands[1], site, part) for part in _parts(node)]
         mask = self._operand(node.mask, site) if node.mask else None
         return [
-            Sink(*self._place(node, index, part), value, site.loops, op, repeats, mask=mask, is_scattered=may_repeat)
+            Sink(*self.place(node, index, part), value, site.loops, op, repeats, mask=mask, is_scattered=may_repeat)
             for part, value in enumerate(values)
         ]
 
     def _scan(self, node: Scan, site: Site) -> Sink:
-        (buffer, address), value = self._place(node, site.index, 0), self.term(node.operands[0], site)
+        (buffer, address), value = self.place(node, site.index, 0), self.term(node.operands[0], site)
         along = ix.loop_variables(site.index[node.axis])
         if not along:
             return Sink(buffer, address, value, site.loops)

@@ -32,9 +32,9 @@ class _TableExpressions(Expressions):
         super().__init__(group, tables.layouts, tables.loaded, tables.terms)
         self.private, self.buffers = tables.private, tables.buffers
 
-    def _place(self, node: Node, index: tuple[ix.Index, ...], part: int) -> tuple[Buffer, ix.Index]:
+    def place(self, node: Node, index: tuple[ix.Index, ...], part: int) -> tuple[Buffer, ix.Index]:
         if node not in self.private:
-            return super()._place(node, index, part)
+            return super().place(node, index, part)
         buffer, by_rows = self.private[node]
         address = ix.dot((0, *index[1:]) if by_rows else index, self.layouts.strides[node])
         return buffer, address * (node.dtype.itemsize // buffer.dtype.itemsize) + part

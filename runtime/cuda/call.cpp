@@ -4,6 +4,7 @@
 #include <deque>
 #include <unordered_map>
 
+#include "copies.hpp"
 #include "foreign/loans.hpp"
 
 namespace jitfuse::cuda {
@@ -267,13 +268,13 @@ private:
     void upload(Twin& twin, const char* first, size_t bytes) {
         const Address to = allocated(twin) + (first - twin.host);
         queue_.flush();
-        JITFUSE_CUDA(cuMemcpyHtoDAsync_v2, to, first, bytes, main_stream);
+        upload_bytes(to, first, bytes);
         note(bytes, true);
     }
 
     void download(void* to, Twin& twin, const char* first, size_t bytes) {
         queue_.flush();
-        JITFUSE_CUDA(cuMemcpyDtoH_v2, to, allocated(twin) + (first - twin.host), bytes);
+        download_bytes(to, allocated(twin) + (first - twin.host), bytes);
         note(bytes, false);
     }
 

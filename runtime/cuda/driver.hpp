@@ -37,6 +37,8 @@ struct PoolProperties {
     X(cuMemFreeAsync, Address, Handle) \
     X(cuMemcpyHtoDAsync_v2, Address, const void*, size_t, Handle) \
     X(cuMemcpyDtoH_v2, void*, Address, size_t) \
+    X(cuMemcpyDtoHAsync_v2, void*, Address, size_t, Handle) \
+    X(cuMemHostAlloc, void**, size_t, unsigned) \
     X(cuMemcpyDtoDAsync_v2, Address, Address, size_t, Handle) \
     X(cuModuleLoadDataEx, Handle*, const void*, unsigned, int*, void**) \
     X(cuModuleUnload, Handle) \

@@ -160,6 +160,8 @@ int cuMemFreeAsync(uint64_t address, Handle) {
 
 int cuMemcpyHtoDAsync_v2(void* to, const void* from, size_t bytes, Handle) { return std::memcpy(to, from, bytes), 0; }
 int cuMemcpyDtoH_v2(void* to, const void* from, size_t bytes) { return std::memcpy(to, from, bytes), 0; }
+int cuMemcpyDtoHAsync_v2(void* to, const void* from, size_t bytes, Handle) { return std::memcpy(to, from, bytes), 0; }
+int cuMemHostAlloc(void** memory, size_t bytes, unsigned) { return !(*memory = std::malloc(bytes)); }
 int cuMemcpyDtoDAsync_v2(void* to, const void* from, size_t bytes, Handle) { return std::memcpy(to, from, bytes), 0; }
 
 int cuModuleLoadDataEx(Handle* module, const char* text, unsigned, int*, void**) {

@@ -18,7 +18,7 @@ from jitfuse.base.nn import correlate, working_dtype
 from jitfuse.codegen import cache
 from jitfuse.codegen.cpu import host_cpu
 from jitfuse.codegen.gpu import emit
-from jitfuse.lower.gpu import draws, kernel_step
+from jitfuse.lower.gpu import draws, launches
 from jitfuse.plan.nvidia import steps as library_steps
 from jitfuse.plan.nvidia.calls import Api, CallList, Late
 from jitfuse.target import nvidia
@@ -132,4 +132,4 @@ def install():
     """Let `device="cuda"` mean the simulator from now on."""
     driver()
     library_steps.prepare, nvidia.require_libraries = _by_numpy, lambda: None
-    kernel_step.ptx_of = draws.ptx_of = _for_the_cpu
+    launches.ptx_of = draws.ptx_of = _for_the_cpu

@@ -94,3 +94,68 @@ def test_swapped_and_unaligned_memory_is_read_by_the_cpu():
         compiled = on_gpu(lambda x: x * 2 + 1)
         assert np.array_equal(compiled(x), x * 2 + 1)
         assert kinds(compiled) == ["loop"]
+
+
+def escape_times(xs, ys, limit):
+    out = np.zeros((len(ys), len(xs)), np.int64)
+    for i in range(len(ys)):
+        for j in range(len(xs)):
+            x = y = 0.0
+            n = 0
+            while n < limit and x * x + y * y < 4:
+                x, y, n = x * x - y * y + xs[j], 2 * x * y + ys[i], n + 1
+            out[i, j] = n
+    return out
+
+
+def steps_to_one(numbers, weights):
+    for i in range(len(numbers)):
+        n, seen = numbers[i], np.zeros(3)
+        while n > 1:
+            n = n / 2 if n > 10 else n - 1
+            seen = seen * 0.5 + weights
+        numbers[i] = (seen * weights).max()
+
+
+def test_independent_turns_get_a_thread_each():
+    compiled = checked(escape_times, np.linspace(-2, 1, 70), np.linspace(-1, 1, 50), 200)
+    assert "repeat" not in kinds(compiled)
+    for size in (60, 80, 90):
+        args = np.linspace(-2, 1, size), np.linspace(-1, 1, size + 1), size
+        assert np.array_equal(compiled(*args), escape_times(*args)) and "repeat" not in kinds(compiled)
+    assert "repeat" not in kinds(checked(steps_to_one, np.arange(1.0, 2000), np.array([1.0, 2.0, 4.0])))
+
+
+def relax(u, edge, steps):
+    for _ in range(steps):
+        u[1:-1, 1:-1] = 0.25 * (u[2:, 1:-1] + u[:-2, 1:-1] + u[1:-1, 2:] + u[1:-1, :-2])
+        if edge:
+            u[0] = u[1] + 1
+
+
+@pytest.mark.parametrize("steps", [20, 21])
+@pytest.mark.parametrize("order", "CF")
+def test_a_stencil_in_place_is_one_pass_a_turn(steps, order):
+    u = np.asarray(rng.random((90, 70)), order=order)
+    (loop,) = (step for step in plan_of(checked(relax, u, False, steps, disable={"nests"})).steps if step.body)
+    assert (loop.body.region.count, [step.kind for step in loop.body.turn.steps]) == (10, ["kernel", "kernel"])
+    checked(relax, u, True, steps, disable={"nests"})
+
+
+@pytest.mark.parametrize("share", [0, 0.3, 1])
+def test_a_mask_selects_on_the_gpu(share):
+    x = rng.random(20_000)
+    compiled = checked(lambda x, limit: (x[x < limit] * 2, np.flatnonzero(x[::2] < limit)), x, float(share))
+    assert "routine" not in kinds(compiled)
+
+
+@pytest.mark.parametrize("end", ["left", "right"])
+def test_a_table_is_searched_on_the_gpu(end):
+    table, values = np.append(np.sort(exact(rng, 999)), np.nan), np.append(exact(rng, 3000) * 1.5, np.nan)
+    assert kinds(checked(lambda t, v: np.searchsorted(t, v[::-1], end), table, values)) == ["kernel"]
+
+
+def test_long_shifts_and_short_extremes_are_not_miscompiled():
+    counts = np.array([0, 1, 63, 64, 1 << 32, (1 << 32) + 1, -(2**63), -1])
+    checked(lambda x, n: (x << n, x >> n, x.view(np.uint64) >> n.view(np.uint64)), np.full(8, -3), counts)
+    checked(np.power, *np.indices((8, 8), np.int16))

@@ -210,3 +210,7 @@ def test_with_no_gpu_the_error_says_what_is_missing():
 def test_other_devices_are_refused():
     with pytest.raises(ValueError, match='"cpu" or "cuda"'):
         jitfuse.compile(device="cuda:1")
+
+
+def test_a_large_array_is_copied_in_pieces():
+    checked(lambda x: x[::-1] + 1, rng.integers(0, 99, 2_400_001, np.int32))

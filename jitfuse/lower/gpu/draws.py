@@ -13,7 +13,7 @@ from jitfuse.codegen.gpu.kernel import WrittenKernel
 from jitfuse.codegen.gpu.ptx import ptx_of
 from jitfuse.ir.node import Host
 from jitfuse.lower.gpu import ziggurats
-from jitfuse.lower.gpu.phases import NotForGpu
+from jitfuse.lower.gpu.launches import NotForGpu
 from jitfuse.lower.regions.weight import drawn_into
 from jitfuse.plan.data import GpuDraw, Launch
 from jitfuse.plan.memory import Place, Size, Use, Window, Workspace, nbytes_of

@@ -37,6 +37,7 @@ class Grid(NamedTuple):
     blocks: ix.Index
     threads: int
     team: int
+    own_symbols: tuple[ix.Symbol, ...] = ()  # those that its statements give values to
 
 
 def _power_of_two(least: int) -> int:

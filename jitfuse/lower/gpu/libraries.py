@@ -7,7 +7,7 @@ import math
 from jitfuse.ir import layout
 from jitfuse.ir.node import GpuProduct, Node, Order
 from jitfuse.ir.strides import Layouts
-from jitfuse.lower.gpu.kernel_step import is_aligned
+from jitfuse.lower.gpu.launches import is_aligned
 from jitfuse.lower.windows import window_of
 from jitfuse.partition.group import Group
 from jitfuse.passes.gpu_products.operands import is_readable, required_order

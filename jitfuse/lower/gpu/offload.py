@@ -10,17 +10,22 @@ from dataclasses import replace
 
 from jitfuse.base.options import Options
 from jitfuse.codegen import index as ix
+from jitfuse.codegen.cpu import Cpu
 from jitfuse.ir.node import Constant, Node
 from jitfuse.ir.regions import Region, Repeat
+from jitfuse.ir.strides import Layouts
+from jitfuse.lower.gpu import routines
 from jitfuse.lower.gpu.draws import lower_draw
-from jitfuse.lower.gpu.kernel_step import KernelLowering
-from jitfuse.lower.gpu.phases import NotForGpu
+from jitfuse.lower.gpu.kernel_step import lower_group
+from jitfuse.lower.gpu.launches import NotForGpu, Operands
+from jitfuse.lower.gpu.turns import lower_turns
 from jitfuse.lower.regions import weight
+from jitfuse.lower.regions.walked import standing_alone
 from jitfuse.plan.memory import Memory, Use
 from jitfuse.plan.steps import Lowered, RegionBody, Step
 from jitfuse.target import costs
 
-_TYPICAL_TURNS = 16  # of a loop that ends on a test
+_MANY_TURNS = 4096  # that a light loop is taken to have, if only a test ends it
 
 
 def _nodes(step: Step) -> list[Node]:
@@ -45,7 +50,7 @@ def _launches(body: RegionBody) -> int:
     if not isinstance(region, Repeat):
         return each
     turns = min(ix.estimate(region.count), region.counter.extent)
-    return each * (turns if region.test is None else min(turns, _TYPICAL_TURNS))
+    return each * (turns if region.test is None else min(turns, _MANY_TURNS))
 
 
 def _is_better_on_the_cpu(step: Step, body: RegionBody) -> bool:
@@ -61,37 +66,41 @@ def _noted(step: Step, note: str) -> Step:
 
 
 class _Offloader:
-    def __init__(self, kernels: KernelLowering) -> None:
-        self._kernels = kernels
+    def __init__(self, options: Options, cpu: Cpu, inputs_overlap: bool) -> None:
+        self._options, self._cpu, self._inputs_overlap = options, cpu, inputs_overlap
 
-    def _step(self, step: Step, lowered: Lowered, on_gpu: set[Memory]) -> Step:
+    def _step(self, step: Step, layouts: Layouts, on_gpu: set[Memory]) -> Step:
         """Return the step as it is to run. `on_gpu` has the memory that earlier steps have written there."""
-        if step.kind not in ("loop", "draw"):
-            return step
-        if all(isinstance(node, Constant) or (node.most_items <= 1 and node not in on_gpu) for node in _nodes(step)):
-            return step
+        operands = Operands(self._options.fastmath, self._inputs_overlap)
+        arrays = (node for node in _nodes(step) if not isinstance(node, Constant))
         try:
-            if step.kind == "draw":
+            if step.kind == "loop" and any(node.most_items > 1 or node in on_gpu for node in arrays):
+                return lower_group(step.group, layouts, operands)
+            if step.kind == "draw" and any(node.most_items > 1 for node in arrays):
                 return lower_draw(step)
-            return self._kernels.lower(step.group, lowered.partition.layouts)
+            if step.kind == "routine" and routines.has_kernels(step.group.only(Node)):
+                return routines.lower_routine(step.group, layouts, operands)
+            if step.body and step.body.is_shared:
+                return lower_turns(standing_alone(step, self._options, self._cpu), operands)
         except NotForGpu as reason:
             return _noted(step, f"on the CPU, as {reason}")
+        return step
 
     def offload(self, lowered: Lowered, on_gpu: set[Memory]) -> None:
+        layouts = lowered.partition.layouts
         for number, step in enumerate(lowered.steps):
+            step = self._step(step, layouts, on_gpu)
             if (body := step.body) and not _is_better_on_the_cpu(step, body):
                 body.is_light = body.is_shared = False
-                inside = {inner for inner, outer in body.outside.items() if outer in on_gpu}
-                self.offload(body.turn, inside)
+                self.offload(body.turn, {inner for inner, outer in body.outside.items() if outer in on_gpu})
                 if any(inner.on_gpu for inner in body.turn.all_steps):
-                    on_gpu.update(lowered.partition.layouts.memory[n] for n in step.group.only(Region).carried)
+                    on_gpu.update(layouts.memory[node] for node in step.group.only(Region).carried)
                 continue
-            step = self._step(step, lowered, on_gpu)
             lowered.steps[number] = replace(step, uses=(uses := _uses(step, lowered)))
             written = {memory for memory, use in uses.items() if use != Use.READ}
             on_gpu.update(written) if step.on_gpu else on_gpu.difference_update(written)
 
 
-def offload(lowered: Lowered, options: Options) -> None:
+def offload(lowered: Lowered, options: Options, cpu: Cpu) -> None:
     """Change the steps of a plan, and those of its regions, in place."""
-    _Offloader(KernelLowering(options, lowered.inputs_overlap)).offload(lowered, set())
+    _Offloader(options, cpu, lowered.inputs_overlap).offload(lowered, set())

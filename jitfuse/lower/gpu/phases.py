@@ -20,6 +20,7 @@ from jitfuse.lower import reductions
 from jitfuse.lower import sinks as nests
 from jitfuse.lower.gpu import spaces
 from jitfuse.lower.gpu.grids import FULL_GRID, Grid, grids
+from jitfuse.lower.gpu.launches import NotForGpu
 from jitfuse.lower.gpu.spaces import Arguments, Space
 from jitfuse.lower.sinks import Sink
 from jitfuse.lower.terms import BOOL, I64, Term, Terms
@@ -29,10 +30,6 @@ _CHUNK_VECTORS = 1024  # a team's chunk is a multiple of this
 _LEAST_TURNS = 16  # of a thread that leaves a partial result
 _LONGEST_SERIAL_SCAN, _SCANNED_CHUNK = 256, 16
 _LONGEST_SERIAL_SCATTER = 512
-
-
-class NotForGpu(Exception):
-    """Says why a group is left to the CPU."""
 
 
 class Phases:
@@ -111,9 +108,9 @@ class Phases:
     def scan(self, sink: Sink) -> None:
         (var,) = sink.ordered
         op, item = (sink.op, sink.term) if sink.op else (sink.term.data[0], sink.term.args[0])
-        self._scan(op, var, Sink(sink.buffer, sink.address, item, sink.loops))
+        self.scan_of(op, var, Sink(sink.buffer, sink.address, item, sink.loops))
 
-    def _scan(self, op: str, var: ix.Var, items: Sink) -> None:
+    def scan_of(self, op: str, var: ix.Var, items: Sink) -> None:
         """Scan each thread's few items, starting from a scan of the totals of those before them."""
         terms, others = self._terms, tuple(loop for loop in items.loops if loop != var)
         is_wide = var != items.loops[-1] and ix.estimate(spaces.size_of(others)) >= FULL_GRID // 8
@@ -126,7 +123,7 @@ class Phases:
         own = list(spaces.items_at(terms, op, items.term, points))
         totals, address = self._table(dtype := items.term.dtype, loops)
         self.store([Sink(totals, address, spaces.combined(terms, op, own), loops)], is_alone=True)
-        self._scan(op, chunk, Sink(totals, address, terms.load(totals, address), loops))
+        self.scan_of(op, chunk, Sink(totals, address, terms.load(totals, address), loops))
         before = terms.load(totals, ix.substitute(address, {chunk: ix.maximum(chunk.index - 1, 0)}))
         start = terms.choice(chunk.index - 1, lambda: terms.constant(identity(op, dtype), dtype), lambda: before)
         values = itertools.accumulate(own, lambda total, item: terms.compute(op, dtype, total, item), initial=start)

@@ -16,12 +16,11 @@ from jitfuse import _runtime
 from jitfuse.base.errors import NeedsFlow, Unsupported
 from jitfuse.codegen import index as ix
 from jitfuse.codegen.formats import ItemFormat
-from jitfuse.ir import evaluate, layout, symbols
+from jitfuse.ir import boxes, evaluate, layout, symbols
 from jitfuse.ir.graph import Graph
 from jitfuse.ir.node import (
     After,
     Check,
-    Concatenate,
     Define,
     Empty,
     Host,
@@ -44,7 +43,6 @@ current = _current.get
 
 RERUN = "rerun"  # the message of a check whose failure has Python run the whole call
 _LARGEST_PINNED_ARRAY = 4096
-_LEAST_REBUILT_SHARE = 0.6
 _REMEMBERED = Input | Host | Region | Item
 
 
@@ -148,38 +146,7 @@ class Storage:
         )
 
     def _rebuilt(self, region: Shape, mapping: Map, value: Node) -> Node | None:
-        """The new contents as a pure value, if the region is a box that covers most of the buffer.
-
-        Unlike an update, that fuses with its neighbours, and a stencil that reads the old contents needs no copy.
-        """
-        graph, old = self.program.graph, self.value
-        if any(symbols.symbols_in((region, mapping, old.shape))):
-            is_whole = ix.same_form((region, mapping), (old.shape, ix.axes(old.shape)))
-            return graph.elementwise("copy", graph.broadcast(value, region)) if is_whole else None
-        if not old.size or math.prod(region) < _LEAST_REBUILT_SHARE * old.size:
-            return None
-        corner = [ix.offset_of(index) for index in mapping]
-        along: list[Any] = [ix.lone_atom(index - start) for index, start in zip(mapping, corner)]
-        if any(ix.variables(index) and not isinstance(var, ix.Var) for index, var in zip(mapping, along)):
-            return None
-        box = tuple(var.extent if var else 1 for var in along)
-        inverse = dict(zip(along, ix.axes(box)))
-        inside = graph.reindex(
-            graph.broadcast(value, region), box, [inverse.get(var, 0) for var in ix.axis_vars(region)]
-        )
-        result = graph.elementwise("copy", inside)
-        for axis in reversed(self.order):
-            parts, end = [], corner[axis] + box[axis]
-            for start, stop in ((0, corner[axis]), (end, old.shape[axis])):
-                shape = (*result.shape[:axis], stop - start, *result.shape[axis + 1 :])
-                origin = (*corner[:axis], start, *corner[axis + 1 :])
-                parts.append(graph.reindex(old, shape, [i + o for i, o in zip(ix.axes(shape), origin)]))
-            if box[axis] != old.shape[axis]:
-                shape = (*result.shape[:axis], old.shape[axis], *result.shape[axis + 1 :])
-                operands = [part for part in (parts[0], result, parts[1]) if part.shape[axis]]
-                result = graph.add(Concatenate(operands, shape, old.dtype, axis=axis))
-            corner[axis] = 0
-        return result
+        return boxes.rebuilt(self.program.graph, self.value, self.order, region, mapping, value)
 
 
 class CallersStorage(Storage):

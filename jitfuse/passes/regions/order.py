@@ -7,6 +7,7 @@ from jitfuse.ir.regions import Region
 from jitfuse.ir.verify import verify
 from jitfuse.passes.regions.arm_buffers import branch_on_large_choices, carry_alternatives, read_latest_versions
 from jitfuse.passes.regions.cold_work import sink_cold_work
+from jitfuse.passes.regions.double_buffering import double_buffer
 from jitfuse.passes.regions.fission import split_loops
 from jitfuse.passes.regions.folding import fold_conditions
 from jitfuse.passes.regions.hoisting import hoist_invariants
@@ -30,6 +31,8 @@ def optimise_regions(graph: Graph, options: Options) -> Graph:
     verify(passes.graph)
     if passes.graph.has(Region | Exit):
         passes.graph = _inside_out(passes.graph, options)
+        if options.is_for_gpu:
+            passes.run_if("fusion", double_buffer)
         passes.run_all(drop_lone_polls, remove_unused_results)
         passes.run_if("simplify", branch_on_large_choices)
     return passes.graph

@@ -24,13 +24,13 @@ bool is_compact(PyArrayObject* array) {
 void copy_to_host(void* to, Address from, size_t bytes) {
     const InContext context;
     ++Loans::transfers;
-    JITFUSE_CUDA(cuMemcpyDtoH_v2, to, from, bytes);
+    download_bytes(to, from, bytes);
 }
 
 void copy_to_device(Address to, const void* from, size_t bytes) {
     const InContext context;
     ++Loans::transfers;
-    JITFUSE_CUDA(cuMemcpyHtoDAsync_v2, to, from, bytes, main_stream);
+    upload_bytes(to, from, bytes);
 }
 
 // A loop can write to arrays that overlap only if they are views of one array, so they get such a base if they can.
