@@ -45,7 +45,8 @@ class Step:
         memories = dict.fromkeys(window.memory for window in self.windows)
         uses = [(places[m], nbytes_of(m), int(self.uses[m])) for m in memories if m in self.uses] if self.uses else []
         at_once = uses[:1] if self.kind == "exit" else uses  # an exit needs its values only if it is taken
-        if self.kind == "callback" and self.uses is not None:
+        inner = self.body.turn.all_steps if self.body else ()
+        if self.uses is not None and any(step.kind == "callback" for step in (self, *inner)):
             plan.add_hand_over()
         if at_once:
             plan.add_uses(at_once, self.on_gpu)

@@ -99,13 +99,18 @@ InContext::~InContext() {
     if (has_pushed_ && is_usable()) driver().cuCtxPopCurrent_v2(&popped);
 }
 
+void release_idle_memory() {
+    const InContext context;
+    JITFUSE_CUDA(cuStreamSynchronize, main_stream);
+    JITFUSE_CUDA(cuMemPoolTrimTo, driver().pool, 0);
+}
+
 Block::Block(size_t bytes) {
     const InContext context;
     const Driver& cuda = driver();
     const auto take = [&] { return cuda.cuMemAllocFromPoolAsync(&address_, std::max<size_t>(bytes, 1), cuda.pool, main_stream); };
     if (!take()) return;
-    JITFUSE_CUDA(cuStreamSynchronize, main_stream);
-    JITFUSE_CUDA(cuMemPoolTrimTo, cuda.pool, 0);
+    release_idle_memory();
     check(take(), "cuMemAllocFromPoolAsync");
 }
 

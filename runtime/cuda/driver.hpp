@@ -98,6 +98,9 @@ struct Destroy {
 template <int (*Driver::*destroy)(Handle)>
 using Owned = std::unique_ptr<void, Destroy<destroy>>;
 
+// Waits for the main stream, and gives the driver back what the pool keeps for later blocks.
+void release_idle_memory();
+
 // Memory on the device, aligned to 256 bytes. It is taken and given back in the order of the main stream.
 class Block {
 public:

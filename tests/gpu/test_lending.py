@@ -261,21 +261,19 @@ def test_a_full_device_costs_no_store(toy, monkeypatch):
     np.testing.assert_array_equal(state["u"], X + 1)
 
 
-def test_a_callback_in_a_light_loop_sees_what_the_plan_has_written(side):
+def test_a_callback_in_a_light_loop_sees_the_true_contents(side):
     seen = []
-
-    def note(x):
-        seen.append(bytes(memoryview(x[0, :2])))
+    note = staticmethod(lambda state: seen.append(state["x"].copy()))  # which is not traced
 
     @on_gpu
-    def f(x, total):
-        x += 1
+    def f(state, total):
         for i in range(2000):
             total = 0.5 * total + i
-            if total > 3995:
-                note(x)
+            if total == 3992:
+                note(state)
         return total
 
-    for _ in range(3):
-        f(side.put(X), 0.0)
-        assert seen.pop() == (X[0, :2] + 1).tobytes()
+    for number in range(3):
+        f({"x": side.put(X + number)}, np.float64(0))
+        np.testing.assert_array_equal(seen.pop(), X + number)
+    assert_ran(f, "plan")

@@ -65,7 +65,13 @@ Handle Library::side_stream() const {
 }
 
 std::pair<py::object, Address> Library::empty_like(PyArrayObject* host) const {
-    return own(PyObject_CallOneArg(empty_like_.ptr(), reinterpret_cast<PyObject*>(host))).cast<std::pair<py::object, Address>>();
+    PyObject* made = PyObject_CallOneArg(empty_like_.ptr(), reinterpret_cast<PyObject*>(host));
+    if (!made && PyErr_ExceptionMatches(PyExc_MemoryError)) {
+        PyErr_Clear();
+        release_idle_memory();
+        made = PyObject_CallOneArg(empty_like_.ptr(), reinterpret_cast<PyObject*>(host));
+    }
+    return own(made).cast<std::pair<py::object, Address>>();
 }
 
 py::object Library::view(py::handle base, Address address, PyArrayObject* host) const {

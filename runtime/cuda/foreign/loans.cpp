@@ -147,7 +147,7 @@ void Loans::fetch(PyArrayObject* array) {
     Twin& twin = *twin_at(PyArray_BYTES(array));
     const auto [low, high] = span(array);
     if (!twin.sides.host) copy_to_host(const_cast<char*>(low), twin.device + (low - twin.host), high - low);
-    twin.has_pages = true;
+    twin.has_pages |= PyArray_SIZE(array) > 1;  // the page of one item is cheaper to keep than to fault in again
 }
 
 void Loans::upload_changes() {

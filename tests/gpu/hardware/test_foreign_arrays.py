@@ -72,23 +72,16 @@ def test_the_current_stream_waits_for_a_call(side, warm):
 
 
 def test_memory_that_is_freed_is_not_used_again_too_soon(side, warm):
-    x = side.put(X)
+    x, cuda = side.put(X), side.module.cuda
+    hold_up(side)
     with side_stream(side):
-        argument = x + x
-        with (
-            side.module.cuda.stream(side.module.cuda.default_stream())
-            if side.name == "torch"
-            else side.module.cuda.Stream.null
-        ):
-            hold_up(side)
-        y = warm(argument)
-        del argument
-        others = [x + x for _ in range(4)]
+        y = warm(x + x)
+        others = [x + x for _ in range(4)]  # in the argument's memory
         hold_up(side)
         total = y + x
         del y
-    others += [warm(side.put(X)) for _ in range(4)]
-    side.module.cuda.synchronize() if side.name == "torch" else side.module.cuda.Device().synchronize()
+    others += [warm(side.put(X)) for _ in range(4)]  # perhaps in the result's
+    cuda.synchronize() if side.name == "torch" else cuda.Device().synchronize()
     side.check(total, 2 * (2 * X + 1) + X)
     side.check(others[0], 2 * X)
 
