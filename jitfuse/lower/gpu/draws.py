@@ -61,6 +61,7 @@ def lower_draw(step: Step) -> Step:
         placed = [(place, window.layout) for place, window in zip(places, operands)]
         plan.add_gpu_draw(GpuDraw(recipe, result.dtype, launches), placed)
 
-    windows = [*operands, *map(Window, (result, scratch, *read))]
-    details = {"kernel": written, "launches": len(written)}
+    windows = [*operands, step.windows[len(node.operands)], *map(Window, (scratch, *read))]
+    notes = ["from NumPy's own stream" + ", and waits to learn how far that has moved" * (len(written) > 1)]
+    details = {"kernel": written, "launches": len(written), "notes": notes}
     return Step("draw", step.group, windows, add_to, costs.GPU_DRAW_NS, details, on_gpu=True, by_value=read)
