@@ -7,9 +7,12 @@ SITE = $(shell $(BIN)/python -c "import sysconfig; print(sysconfig.get_path('pur
 PEERS := build/peers
 LIBRARIES := build/libraries
 PACKAGE := build/package
+CUDA := build/cuda
+JOBS ?= $(shell nproc)
 
 .PHONY: demo test lint typecheck fuzz bench bench-cuda bench-libraries strain clean $(PACKAGE) \
-	test-python test-numpy test-pandas test-x86-64 test-without-onednn test-onednn test-sanitized test-aarch64 test-libraries
+	test-python test-numpy test-pandas test-x86-64 test-without-onednn test-onednn test-sanitized test-aarch64 test-libraries \
+	test-cuda
 
 demo: $(VENV)/installed
 	$(BIN)/python examples/demo.py
@@ -78,6 +81,14 @@ test-sanitized:
 test-x86-64:  # LEVEL=x86-64, x86-64-v3 or x86-64-v4
 	$(MAKE) test TESTS="--cpu $(LEVEL) tests/ops tests/codegen tests/differential tests/frontend/test_loops.py"
 
+# The random programs are 2,080, in 16 runs that each have a seed.
+test-cuda: $(CUDA)/gpu
+	$(CUDA)/bin/python -m pytest -q -n $(JOBS) --gpu real tests/gpu tests/ops/test_table.py -k "not evaluated" \
+		$(addprefix tests/differential/test_,scripts.py whole_programs.py regressions.py memories.py)
+	JITFUSE_PROGRAMS=400 $(CUDA)/bin/python -m pytest -q -n $(JOBS) --gpu real tests/gpu/test_shapes.py
+	seq 16 | xargs -P $(JOBS) -I{} env JITFUSE_PROGRAMS=130 JITFUSE_SEED={} \
+		$(CUDA)/bin/python -m pytest -q --gpu real tests/differential/test_programs.py::test_random_programs
+
 test-aarch64:
 	tools/test_aarch64.sh
 
@@ -92,13 +103,17 @@ $(BIN)/pip:
 
 # An editable install: only a change to the C++ or to the dependencies needs another.
 $(VENV)/installed: $(RUNTIME) | $(BIN)/pip
-	$(BIN)/pip install -q -e . $(PACKAGES) -C cmake.define.JITFUSE_WERROR=$(if $(CI),ON,OFF) $(CMAKE)
+	$(BIN)/pip install -q -e '.$(EXTRAS)' $(PACKAGES) -C cmake.define.JITFUSE_WERROR=$(if $(CI),ON,OFF) $(CMAKE)
 	$(BIN)/python -m compileall -q jitfuse codegen
 	touch $@
 
 $(VENV)/dev: pyproject.toml | $(VENV)/installed
 	$(BIN)/python -c "import tomllib; print(*tomllib.load(open('pyproject.toml', 'rb'))['dependency-groups']['dev'], sep='\n')" > $@.txt
 	$(BIN)/pip install -q -r $@.txt $(PACKAGES)
+	touch $@
+
+$(CUDA)/gpu: $(RUNTIME)
+	$(MAKE) $(CUDA)/dev VENV=$(CUDA) EXTRAS=[cuda] PACKAGES="cupy-cuda13x torch"
 	touch $@
 
 # OpenVINO goes in without its telemetry package.

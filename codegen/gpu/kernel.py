@@ -1,7 +1,7 @@
 """A kernel for a GPU: scalar loop IR that each thread runs, knowing only its own number and its block's.
 
 The threads of a block form teams of one size. An operation named "team_" and then a fold gives every member of a team
-the fold of all their values, so all must reach it together. A store that has an `op` is atomic, where `is_atomic` allows.
+the fold of all their values, so all must reach it together. A store with an `op` is atomic if it can be.
 """
 
 from __future__ import annotations

@@ -1,1 +1,1 @@
-"""Lets a function for the GPU use arrays of CuPy and PyTorch in place. `runtime/cuda/foreign/` does each call's work."""
+"""Lets a function for the GPU use arrays of CuPy and PyTorch in place. `runtime/cuda/foreign/` does the work."""

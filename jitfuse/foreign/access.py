@@ -32,8 +32,8 @@ class Access(enum.IntEnum):
 _FUNCTIONS = {
     Access.SHALLOW: (len, bool, tuple, operator.contains, operator.getitem, tuple.__new__),
     Access.NONE: (
-        _runtime.pack, overlap.offset_of, overlap.owner_of, polls.flag_on_host, polls.is_unchanged, results.new_instance,
-        Session.bind, warn_on_write, *METHOD_PARTS, *PARTIAL_PARTS,
+        _runtime.pack, overlap.offset_of, overlap.owner_of, polls.flag_on_host, polls.is_unchanged,
+        results.new_instance, Session.bind, warn_on_write, *METHOD_PARTS, *PARTIAL_PARTS,
     ),
     Access.STORE: (operator.setitem, list.extend, _runtime.accumulate, _runtime.commit),
 }  # fmt: skip

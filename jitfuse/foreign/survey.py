@@ -23,7 +23,7 @@ from jitfuse.foreign.kinds import Form, Kind, kind_of
 from jitfuse.frontend.inspection import bytecode, kinds
 
 _ADVICE = "pass the arrays as arguments"
-_HOLDERS = (staticmethod, classmethod, property, functools.cached_property, collections.deque)
+_HOLDERS = (staticmethod, classmethod, property, functools.cached_property, collections.deque)  # noqa: TID251
 
 
 class Namespace(NamedTuple):

@@ -78,6 +78,9 @@ class Profit:
         chosen = isinstance(node, Concatenate) and any(is_picked(site.index[node.axis]) for site in uses)
         if chosen and executions * len(node.operands) > node.most_items:
             return "each item would be chosen from among all the pieces"
+        reads_little = 4 * self.footprint[node] <= node.most_items * node.dtype.itemsize
+        if self.is_for_gpu and reads_little and item_ns <= costs.GPU_RECOMPUTED_ITEM_NS:
+            return None
         stored_ns = node.most_items * (item_ns + costs.STORE_NS) + costs.STEP_NS
         if item_ns > costs.RECOMPUTED_ITEM_NS and executions * (item_ns - costs.LOAD_NS) > stored_ns:
             return f"each item would be computed {executions / node.most_items:,.1f} times"

@@ -127,6 +127,7 @@ def nodes_ns(nodes: Iterable[Node]) -> float:
 
 SHARED_NUMBER_NS = 0.75  # a single number is stored for later steps, rather than computed again
 RECOMPUTED_ITEM_NS = 0.5  # at most: an item is computed again wherever it is needed
+GPU_RECOMPUTED_ITEM_NS = 3  # the same on a GPU, for an item that is made from little memory
 KEPT_ITEM_NS = 2.5  # an item that two loops over a row both need is stored by the first
 TRANSPOSED_ITEM_NS = 3  # at most: an item is so cheap that transposing it in registers pays
 LIGHT_STEP_NS = 100  # at most, on average: a region's steps are so short that they become one kernel

@@ -61,9 +61,8 @@ Driver started() {
 
     constexpr int pinned = 1, on_a_device = 1, release_threshold = 4, non_blocking = 1;
     const PoolProperties properties{pinned, 0, on_a_device, made.device, {}};
-    size_t total;
-    JITFUSE_START(cuDeviceTotalMem_v2, &total, made.device);
-    uint64_t kept = total / kept_share;
+    JITFUSE_START(cuDeviceTotalMem_v2, &made.total_bytes, made.device);
+    uint64_t kept = made.total_bytes / kept_share;
     JITFUSE_START(cuMemPoolCreate, &made.pool, &properties);
     JITFUSE_START(cuMemPoolSetAttribute, made.pool, release_threshold, &kept);
     JITFUSE_START(cuStreamCreate, &made.capture_stream, non_blocking);
@@ -109,9 +108,13 @@ Block::Block(size_t bytes) {
     const InContext context;
     const Driver& cuda = driver();
     const auto take = [&] { return cuda.cuMemAllocFromPoolAsync(&address_, std::max<size_t>(bytes, 1), cuda.pool, main_stream); };
-    if (!take()) return;
-    release_idle_memory();
-    check(take(), "cuMemAllocFromPoolAsync");
+    if (bytes > cuda.total_bytes) throw OutOfMemory();  // a try would take all memory from other processes for a while
+    int status = 0;
+    for (int tries = 0; tries < 2; ++tries) {
+        if (!(status = take())) return;
+        release_idle_memory();
+    }
+    check(status, "cuMemAllocFromPoolAsync");
 }
 
 Block::~Block() {

@@ -62,6 +62,7 @@ struct Driver {
 #define JITFUSE_MEMBER(name, ...) int (*name)(__VA_ARGS__);
     JITFUSE_DRIVER(JITFUSE_MEMBER)
     int device;  // the first that CUDA_VISIBLE_DEVICES leaves
+    size_t total_bytes;
     Handle context, pool, capture_stream;
 };
 

@@ -1,4 +1,4 @@
-"""A library of arrays on the simulated GPU, whose memory is the host's. It exports them through DLPack, as CuPy does."""
+"""A library of arrays on the simulated GPU, whose memory is the host's. Like CuPy, it exports them by DLPack."""
 
 import ctypes
 

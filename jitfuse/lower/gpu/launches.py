@@ -70,7 +70,9 @@ class Operands:
             if node.is_irregular:
                 raise NotForGpu("it reads memory that is unaligned or in another byte order")
             is_scalar = ix.same_form(node.size, 1) and node.dtype.kind != "c" and not isinstance(node, Constant)
-            self.arguments[buffer] = Argument(buffer, is_aligned(node, self._inputs_overlap), is_scalar and node not in written)
+            self.arguments[buffer] = Argument(
+                buffer, is_aligned(node, self._inputs_overlap), is_scalar and node not in written
+            )
             self._memories[buffer] = node
 
     def temporary(self, dtype: np.dtype, items: int) -> Buffer:

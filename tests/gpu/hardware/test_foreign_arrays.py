@@ -1,4 +1,4 @@
-"""What only the real CuPy and PyTorch can show: the order of streams, their allocators, and their own kinds of array."""
+"""What only the real CuPy and PyTorch can show: the order of streams, their allocators, and their kinds of array."""
 
 import contextlib
 import threading
