@@ -14,6 +14,7 @@ from __future__ import annotations
 import contextvars
 import functools
 import importlib
+import inspect
 import operator
 import types
 from collections.abc import Callable, Hashable, Mapping, Sequence
@@ -40,6 +41,8 @@ class Fields(Protocol):
 
     def set_field(self, name: str, value: Any) -> None: ...
 
+    notes: dict[str, Any]
+
 
 class Tracing(Protocol):
     """The tracer's side of the protocol. The functions below say what each method does."""
@@ -65,6 +68,8 @@ class Tracing(Protocol):
     def stored(self, wrapper: Wrapper, key: Hashable) -> Any: ...
 
     def stored_keys(self, wrapper: Wrapper) -> list[Any]: ...
+
+    def stretch(self) -> Hashable: ...
 
     def made(self, cls: type[W]) -> list[W]: ...
 
@@ -230,6 +235,20 @@ def is_given(wrapper: Wrapper) -> bool:
     return not wrapper._fields_.local
 
 
+def notes(wrapper: Wrapper) -> dict[str, Any]:
+    """Return what an adapter has noted of a wrapper while tracing, for knowledge that it can do without.
+
+    Unlike fields, notes are neither merged nor carried, so the values in one hold only for the `stretch` in which it
+    was made. They are lost when Python takes a step.
+    """
+    return wrapper._fields_.notes
+
+
+def stretch() -> Hashable:
+    """Return a value that changes whenever tracing may have passed a branch, or the start or the end of a turn."""
+    return TRACING.get().stretch()
+
+
 def store(wrapper: Wrapper, key: Hashable, value: Any) -> None:
     """Have `_store_` change a given object, in its place among the call's effects. The key is a plain constant."""
     TRACING.get().store(wrapper, key, value)
@@ -268,6 +287,20 @@ def is_a(value: Any, cls: Any) -> bool:
     if len(answers := {issubclass(kind, cls) for kind in types_of(value)}) > 1:
         raise Unsupported("with a number whose type depends on the data")
     return answers.pop()
+
+
+@functools.lru_cache(maxsize=4096)
+def _binds(function: Callable[..., Any], count: int, names: tuple[str, ...]) -> bool:
+    try:
+        inspect.signature(function).bind(*range(count), **dict.fromkeys(names))
+    except TypeError:
+        return False
+    return True
+
+
+def takes(function: Callable[..., Any], args: Sequence[Any], kwargs: Mapping[str, Any]) -> bool:
+    """Return whether a function of an adapter has the parameters for these arguments."""
+    return _binds(getattr(function, "__func__", function), len(args) + inspect.ismethod(function), tuple(kwargs))
 
 
 def require(condition: Any) -> None:
@@ -399,6 +432,7 @@ __all__ = [
     "is_a",
     "is_given",
     "made",
+    "notes",
     "read",
     "read_data",
     "register",
@@ -406,6 +440,8 @@ __all__ = [
     "store",
     "stored",
     "stored_keys",
+    "stretch",
+    "takes",
     "types_of",
     "unless",
 ]  # fmt: skip

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import operator
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
@@ -9,18 +10,18 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from jitfuse.adapters.pandas import items, labels, mapping, real, reductions
-from jitfuse.adapters.pandas.columns import MOST_COLUMNS, Columns, Opaque, plain_key
+from jitfuse.adapters.pandas import items, labels, loans, mapping, real, reductions
+from jitfuse.adapters.pandas.columns import MOST_COLUMNS, Opaque, plain_key
 from jitfuse.adapters.pandas.rows import Rows
-from jitfuse.adapters.pandas.series import Series, before_copying
-from jitfuse.adapters.pandas.table import flag, integer
+from jitfuse.adapters.pandas.series import Series
+from jitfuse.adapters.pandas.table import flag, is_everything
+from jitfuse.adapters.pandas.writing import Writable
 from jitfuse.wrappers import (
     ABSENT,
     Wrapper,
     ask,
-    call,
+    constant,
     follow,
-    is_a,
     is_given,
     register,
     require,
@@ -31,7 +32,7 @@ _IN_FLOATS = (reductions.mean, reductions.variance, reductions.deviation, reduct
 
 
 @register(pd.DataFrame)
-class Frame(Columns):
+class Frame(Writable):
     """A DataFrame."""
 
     # Work on all columns
@@ -67,42 +68,64 @@ class Frame(Columns):
         whole = [values_of(each) if isinstance(each, Frame) else each for each in operands]
         if any(values is None and each is not None for values, each in zip(whole, operands)):
             values = self._each(lambda key: function(*(column(key, operand) for operand in operands)))
+            if all(x._is_one_block() if isinstance(x, Frame) else not items.is_array(x) for x in operands):
+                values = _as_block(values)
         else:
             values = function(*whole)
-        return Frame(values, keys, self.rows, self.is_fresh)
+        result = Frame(values, keys, self.rows, self.is_fresh)._with_labels_of(self)
+        result.header = self._header()
+        return result
+
+    def _header(self) -> Any:
+        """Return the index of its columns, with those that wait to be stored."""
+        return self.header if self._keys() is labels.keys_of(self.header) else labels.Fixed(self._keys())
+
+    def _header_of_result(self) -> Any:
+        return labels.Fixed(self._keys()) if labels.copies_on_write() else self._header()
+
+    def _refreshed(self) -> Frame:
+        self.header = labels.Fixed(self._keys())
+        return super()._refreshed()
 
     def _reduce(self, function: Callable[..., Any], axis: Any, *options: Any) -> Series:
         require(axis is not None)
         axis = self._axis(axis)
+        if axis == 0 and function not in _IN_FLOATS and self._matrix() is None:
+            return self._reduce_each(function, *options)
         require((values := self._matrix(promotes=axis == 1 or function in _IN_FLOATS)) is not None)
         require(
             axis == 1 or self._has_one_dtype(()) or "<f4" not in [each.dtype.str for each in self._each(self._column)]
         )
         unless(self._is_empty(), "there are no rows")
         result = function(values, axis, *options)
-        return Series(result, self.rows, None, True) if axis else Series(result, labels.Fixed(self._keys()))
+        if axis:
+            return Series(result, self.rows, None, self.is_fresh)._with_labels_of(self)
+        return Series(result, self._header_of_result())
+
+    def _reduce_each(self, function: Callable[..., Any], *options: Any) -> Series:
+        """Reduce each column in its own dtype, and only then give the results a common one."""
+        require(self._matrix(promotes=True) is not None)
+        unless(self._is_empty(), "there are no rows")
+        results = self._each(lambda key: function(self._column(key), 0, *options))
+        return Series(np.stack(results), self._header_of_result())
 
     # Reading
 
     def _with(self, keys: real.Keys, part: Callable[[Any], Any]) -> Frame:
         """Return a frame with the same rows. Columns of one dtype that are copied become one block, as in pandas."""
-        parts = self._each(part, keys.items)
-        is_block = all(isinstance(each, np.ndarray) for each in parts) and len({each.dtype for each in parts}) == 1
-        return Frame(np.stack(parts).T if is_block else parts, keys, self.rows, True)
+        return Frame(_as_block(self._each(part, keys.items)), keys, self.rows, True)
 
     def _only(self, keys: Sequence[Any]) -> Frame:
         keys = tuple(map(plain_key, keys))
         require(keys and len(set(keys)) == len(keys) and all(map(self._has, keys)))
-        if is_given(self):
-            is_one_block = all(self._part(key) is None for key in keys) and ask(real.are_one_block, self, keys)
-        else:
-            is_one_block = self.block is not None
+        is_one_block = self._are_one_block(keys)
         if is_one_block and not (is_given(self) and labels.copies_on_write()):
             result = self._with(self._keys().only(keys), self._shared)
         else:
             result = Frame(self._each(self._shared, keys), self._keys().only(keys), self.rows, True)
         result.is_slice, result.shows_block = True, is_one_block
-        return result
+        result.is_fresh = self.is_fresh or labels.copies_on_write()
+        return loans.lend(self, result, keys, is_subset=True)
 
     def _take(self, key: Any, indexer: str = "") -> Frame:
         copies = type(key) is slice and labels.copies_on_write()
@@ -112,15 +135,11 @@ class Frame(Columns):
         else:
             values = self._each(lambda column: self._picked(column, key, copies))
             require((taken := next((each for each in values if not isinstance(each, Opaque)), None)) is not None)
+            values = _as_block(values) if copies and self._is_one_block() else values
         result = Frame(values, keys, self._rows_at(key, taken, indexer))
-        result.is_slice = True
-        return result
-
-    def _column_at(self, indexer: str, key: Any) -> Any:
-        if indexer not in ("iloc", "iat"):
-            return plain_key(key)
-        require(isinstance(key, int) and -len(keys := self._keys().items) <= (position := integer(key)) < len(keys))
-        return keys[position]
+        result.is_slice, result.shows_block = True, type(values) is tuple and self._is_one_block()
+        result.header = self._header_of_result()
+        return loans.lend(self, result, rows=key) if copies else result
 
     def _get(self, indexer: str, key: Any) -> Any:
         if not indexer and (isinstance(key, str | int) or type(key) is list):
@@ -137,65 +156,13 @@ class Frame(Columns):
             require(is_many and indexer == "loc")
             return self._only(columns)._take(row, indexer)
         column = self._series(self._column_at(indexer, columns))
-        if type(row) is slice and row.start is row.stop is row.step is None:
+        if is_everything(row):
             return column
         return column._take(row, indexer) if is_many else items.item(column._values(), row)
 
     def _getattr_(self, name: str) -> Any:
         require(not name.startswith("_") and not (is_given(self) and ask(real.has_own_attribute, self, name)))
         return self._series(name) if self._has(name) else ABSENT
-
-    # Writing
-
-    def _is_blank(self) -> bool:
-        """Return whether it is `DataFrame()`, which takes the index of its first column."""
-        kind, rows = labels.resolved(self.rows)
-        return self.parts == () and kind is labels.Counted and type(rows.count) is int and rows.count == 0
-
-    def _assign(self, key: Any, value: Any) -> None:
-        self._has(key)
-        if not is_given(self) and isinstance(value, Series) and self._is_blank():
-            values = value._values().copy()
-            self.rows, self.is_fresh = value.rows, True
-            return self._put(key, values)
-        self._put(key, self._new_column(value))
-
-    def _set(self, indexer: str, key: Any, value: Any) -> None:
-        require(is_given(self) or not self.is_slice or labels.copies_on_write())  # pandas 2 would warn
-        if not indexer:
-            return self._assign(plain_key(key), value)
-        require(type(key) is tuple and len(key) == 2)
-        row, key = self._row(indexer, key[0]), self._column_at(indexer, key[1])
-        if is_new := not self._has(key):
-            require(indexer == "loc" and items.is_array(row) and not items.is_array(value))
-            require(not isinstance(value, Series) or value.dtype == np.float64)
-            require(is_a(value, Series | float) or type(value) is int)
-            unless(~row.any(), "a new column gets no value")
-        values = call(np.full, self._length(), np.nan) if is_new else self._column(key)
-        write = self._written(values, indexer, row, value)
-        if not is_new and self._is_writeable(key):
-            return write(values)
-        if not is_new:
-            before_copying()
-        write(values := values.copy())
-        self._put(key, values)
-
-    def _setattr_(self, name: str, value: Any) -> None:
-        require(not hasattr(pd.DataFrame, name) and self._getattr_(name) is not ABSENT)
-        self._set("", name, value)
-
-    def _overwrite(self, result: Frame) -> None:
-        require(is_given(self) or not self.is_slice or labels.copies_on_write())
-        keys = self._keys().items
-        old, new = self._each(self._column), self._each(result._column)
-        require([each.dtype for each in old] == [each.dtype for each in new] and all(map(self._is_writeable, keys)))
-        require(all(each.flags.writeable for each in old))
-        for target, values in zip(old, new):
-            target[...] = values
-
-    def _become(self, other: Frame) -> None:
-        require(not is_given(self) and not any(self._each(self._views)))
-        self.block, self.parts = other.block, other.parts
 
     @classmethod
     def _apply_(cls, function: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
@@ -244,9 +211,31 @@ class Frame(Columns):
         result.is_slice = False
         return result
 
+    def dropna(self, *, how: Any = "any", subset: Any = None) -> Frame:
+        keys = self._keys().items if subset is None else [*map(plain_key, subset if type(subset) is list else [subset])]
+        require((how := constant(how)) in ("any", "all") and keys and all(map(self._has, keys)))
+        gaps = self._each(lambda key: items.is_missing(self._column(key)), keys)
+        return self._take(~functools.reduce(operator.or_ if how == "any" else operator.and_, gaps))
+
+    def reset_index(self, *, drop: Any) -> Frame:
+        require(flag(drop) and self._keys().items)
+        if self._block() is not None or not labels.copies_on_write():
+            result = self.copy()
+        else:
+            result = Frame(self._each(self._shared), self._keys(), self.rows, True)
+            result.shows_block = self._is_one_block()
+        result.rows = labels.Counted(self._length())
+        return loans.lend(self, result)
+
     def apply(self, func: Any, axis: Any = 0, *, args: Any = ()) -> Series:
         require(self._axis(axis) == 1 and self._keys().items)
         return Series(mapping.each(func, Rows(self), self._length(), args), self.rows, None, self.is_fresh)
+
+
+def _as_block(parts: tuple[Any, ...]) -> Any:
+    """Return columns as one array if they are arrays of one dtype, and otherwise as they are."""
+    is_block = all(isinstance(each, np.ndarray) for each in parts) and len({each.dtype for each in parts}) == 1
+    return np.stack(parts).T if is_block else parts
 
 
 def _is_function(value: Any) -> bool:

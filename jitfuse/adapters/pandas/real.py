@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+from numpy.lib.stride_tricks import as_strided
 from pandas._config.config import _global_config
 from pandas.core.internals.managers import SingleBlockManager, create_block_manager_from_column_arrays
 
@@ -113,6 +114,23 @@ def are_one_block(frame: Any, keys: tuple[Any, ...]) -> bool:
     return len({frame._mgr.blknos[frame.columns.get_loc(key)] for key in keys}) == 1
 
 
+def even_steps(positions: list[int]) -> slice | None:
+    """Return the slice for some positions in a block, if there is one. pandas then takes them with no copy."""
+    step = positions[1] - positions[0] if len(positions) > 1 else 1
+    stop = positions[-1] + step
+    is_even = positions == [*range(positions[0], stop, step)]
+    return slice(positions[0], None if stop < 0 else stop, step) if is_even else None
+
+
+def shared_block(frame: Any, keys: tuple[Any, ...]) -> np.ndarray | None:
+    """Return the memory that a subset of a frame's columns shares with it, with a column in each row."""
+    manager, positions = frame._mgr, [_position(frame, key) for key in keys]
+    if any(at is None or at < 0 for at in positions) or len({manager.blknos[at] for at in positions}) > 1:
+        return None
+    values, rows = manager.blocks[manager.blknos[positions[0]]].values, even_steps(manager.blklocs[positions].tolist())
+    return _array(values[rows]) if rows and type(values) is np.ndarray else None
+
+
 def are_equal(a: Any, b: Any) -> bool:
     return a is b or a.equals(b)
 
@@ -213,6 +231,24 @@ class Numbers:
         return self._values.item(position)
 
 
+def _share(block: Any, column: Any) -> None:
+    if block.refs is not column._references:
+        block.refs = column._references
+        block.refs.add_reference(block)
+
+
+def borrowing(lender: Any, keys: tuple[Any, ...] | None, make: Any, *args: Any) -> Any:
+    """Return a new table that counts as sharing with another, so that a write to that one copies first."""
+    result = make(*args)
+    if keys is None:
+        _share(result._mgr.blocks[0], lender)
+    for key in keys or ():
+        if key in lender.columns:  # and otherwise its store still waits
+            number = 0 if result.ndim == 1 else result._mgr.blknos[_position(result, key)]
+            _share(result._mgr.blocks[number], lender[key])
+    return result
+
+
 def former_column(values: np.ndarray, frame: Any, key: Any) -> Any:
     (result := series(values, frame.index, key))._set_as_cached(key, frame)
     return result
@@ -233,6 +269,20 @@ def frame(parts: tuple[Any, ...], columns: Any, index: Any, is_fresh: bool) -> A
     axes = [columns, index.view() if is_fresh else index]
     manager = create_block_manager_from_column_arrays(arrays, axes, False, references)
     return pd.DataFrame._from_mgr(manager, manager.axes)
+
+
+def frame_of_one_block(parts: tuple[Any, ...], columns: Any, index: Any, is_fresh: bool) -> Any:
+    """Return a frame of Series that are columns of one block. It shares that block if they are evenly spaced in it."""
+    first, references = parts[0]._values, parts[0]._references
+    if type(first) is not np.ndarray or len(parts) == 1:
+        return frame(parts, columns, index, is_fresh)
+    steps = set(np.diff([part._values.__array_interface__["data"][0] for part in parts]).tolist())
+    if len(steps) > 1 or any(part._references is not references for part in parts):
+        return frame_of_block(np.stack([part._values for part in parts]).T, columns, index, is_fresh)
+    values = as_strided(first, (len(first), len(parts)), (*first.strides, *steps))
+    result = frame_of_block(values, columns, index, is_fresh)
+    _share(result._mgr.blocks[0], parts[0])
+    return result
 
 
 def taken(index: Any, mask: np.ndarray) -> Any:
