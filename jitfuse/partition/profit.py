@@ -7,7 +7,7 @@ from jitfuse.codegen import index as ix
 from jitfuse.ir.graph import Graph
 from jitfuse.ir.node import Concatenate, Elementwise, Gather, Iota, Node, Reduce, Reindex, Scan, Scatter, Write
 from jitfuse.ir.strides import Layouts
-from jitfuse.partition.group import Group
+from jitfuse.partition.group import Group, Root
 from jitfuse.partition.sites import Short, Site, is_picked
 from jitfuse.target import costs
 
@@ -15,9 +15,18 @@ _CACHED_BYTES = 256 << 10
 _MOST_STREAMS = 32  # rows that can be read side by side at full speed
 _LEAST_GPU_ROWS = 128  # fewer would leave most of a GPU idle, as each gets one block of threads at most
 SMALL_GRID = 1 << 14  # items, which one block does in about the time of a launch
-_SHORT_GPU_ROW = 32
+_SHORT_GPU_ROW, _LONGEST_WARP_ROW = 32, 512
 
 INLINED = Elementwise | Iota | Gather | Concatenate | Reduce
+
+
+def _sums_these_rows(root: Root, fold: Reduce) -> bool:
+    """Return whether a root adds up the rows that this reduction goes along, and a warp's registers hold one."""
+    rows = fold.operands[0].shape
+    if not (root.accumulates and len(rows) == 2 and fold.axes == (1,) and isinstance(rows[1], int)):
+        return False
+    is_alike = ix.same_form(tuple(var.extent for var in root.site.loops), rows)
+    return is_alike and root.node.most_items == rows[1] <= _LONGEST_WARP_ROW and fold.most_items > SMALL_GRID
 
 
 class Profit:
@@ -94,6 +103,8 @@ class Profit:
         if any(self.sources[base] & self.sources[node] for base in overwritten):
             return "other threads would overwrite what it reads"
         if node.operands[0].most_items <= _SHORT_GPU_ROW * node.most_items:
+            return None
+        if all(_sums_these_rows(root, node) for root in group.roots):
             return None
         if any(root.accumulates or isinstance(root.node, Scan | Scatter) for root in group.roots):
             return "its rows need teams of threads, which its user has no room for"

@@ -159,3 +159,9 @@ def test_long_shifts_and_short_extremes_are_not_miscompiled():
     counts = np.array([0, 1, 63, 64, 1 << 32, (1 << 32) + 1, -(2**63), -1])
     checked(lambda x, n: (x << n, x >> n, x.view(np.uint64) >> n.view(np.uint64)), np.full(8, -3), counts)
     checked(np.power, *np.indices((8, 8), np.int16))
+
+
+@pytest.mark.parametrize("columns", [40, 64, 300])
+def test_two_products_with_one_tall_matrix_read_it_once(columns):
+    x, w = exact(rng, 17_001, columns, dtype=np.float32), exact(rng, columns, dtype=np.float32)
+    assert launches(checked(lambda x, w: x.T @ np.sign(x @ w), x, w)) == 2

@@ -59,6 +59,7 @@ FUNCTIONS = [
     lambda x, y, axis: np.concatenate([x, y[::-1]], axis).sum(axis) + np.diff(x, axis=axis).max(axis),
     lambda x, y, axis: np.take_along_axis(x, y.argmax(axis, keepdims=True), axis),
     lambda x, y, axis: (x.sum((0, -1)) if x.ndim > 1 else x.sum(), (x * y).max(axis).sum(), x.sum(0), x.sum(-1)),
+    lambda x, y, axis: (x * ((x * y).sum(-1, keepdims=True) > 0)).sum(0),
     in_place_by_rows,
     shifted_in_place,
     stored_and_reduced,

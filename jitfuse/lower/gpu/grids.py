@@ -196,10 +196,10 @@ def _in_issue_order(body: Body) -> Body:
     return tuple(statements)
 
 
-def _grid(terms: Terms, sinks: list[Sink], rows: tuple[ix.Var, ...], is_alone: bool, arguments: Arguments) -> Grid:
-    folds = [fold for fold in _long_folds(sinks) if fold.free.issubset(rows)]
-    inner = [sink.loops[len(rows) :] for sink in sinks if len(sink.loops) > len(rows)]
-    size = 1 if is_alone else _team_size(rows, folds, inner)
+def _grid(
+    terms: Terms, sinks: list[Sink], rows: tuple[ix.Var, ...], folds: Sequence[Term], size: int, arguments: Arguments
+) -> Grid:
+    """Return the kernel in which a team of this size takes each row, and shares these folds."""
     threads, width, copies = size if size > WARP else _BLOCK_THREADS, 1, 1
     if size > 1:
         sinks = _Team(terms, sinks, size, arguments).share(folds, len(rows))
@@ -235,4 +235,22 @@ def grids(terms: Terms, sinks: list[Sink], arguments: Arguments, is_alone: bool 
     inside = [sink for sink in sinks if sink.loops[: len(rows)] == rows]
     outside = [sink for sink in sinks if sink.loops[: len(rows)] != rows]
     first = grids(terms, outside, arguments, is_alone) if outside else []
-    return [*first, _grid(terms, inside, rows, is_alone or is_ordered, arguments)]
+    folds = [fold for fold in _long_folds(inside) if fold.free.issubset(rows)]
+    inner = [sink.loops[len(rows) :] for sink in inside if len(sink.loops) > len(rows)]
+    size = 1 if is_alone or is_ordered else _team_size(rows, folds, inner)
+    return [*first, _grid(terms, inside, rows, folds, size, arguments)]
+
+
+def folds_of_turn(sinks: Sequence[Sink], chunk: ix.Var, turn: ix.Var) -> list[Term]:
+    """Return the long folds that have one value in each turn of a chunk."""
+    return [fold for fold in _long_folds(sinks) if turn in fold.free and fold.free <= {chunk, turn}]
+
+
+def grid_by_turns(terms: Terms, sinks: list[Sink], chunk: ix.Var, turn: ix.Var, arguments: Arguments) -> Grid:
+    """Return a kernel in which a team takes a chunk a turn at a time, and each member adds to its own totals.
+
+    The team is at most a warp, since a larger one could not fold in every turn.
+    """
+    span = ix.estimate(spaces.size_of(sinks[0].loops[1:]))
+    size = min(max(_power_of_two(span // 8), 2), WARP)
+    return _grid(terms, sinks, (chunk,), folds_of_turn(sinks, chunk, turn), size, arguments)

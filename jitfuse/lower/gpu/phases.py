@@ -19,11 +19,11 @@ from jitfuse.ir.contraction import joined
 from jitfuse.lower import reductions
 from jitfuse.lower import sinks as nests
 from jitfuse.lower.gpu import spaces
-from jitfuse.lower.gpu.grids import FULL_GRID, Grid, grids
+from jitfuse.lower.gpu.grids import FULL_GRID, Grid, folds_of_turn, grid_by_turns, grids
 from jitfuse.lower.gpu.launches import NotForGpu
 from jitfuse.lower.gpu.spaces import Arguments, Space
 from jitfuse.lower.sinks import Sink
-from jitfuse.lower.terms import BOOL, I64, Term, Terms
+from jitfuse.lower.terms import BOOL, I64, Term, Terms, reachable
 
 _MOST_TEAMS = 2048  # that leave partial results
 _CHUNK_VECTORS = 1024  # a team's chunk is a multiple of this
@@ -65,7 +65,11 @@ class Phases:
             turns = spaces.ceiling(space.vectors, chunks * _CHUNK_VECTORS) * _CHUNK_VECTORS
             chunks = spaces.ceiling(space.vectors, turns) if isinstance(turns, int) and turns else chunks
         else:
-            space, chunks = Space(reduced), max(min(4 * FULL_GRID // count, length // _LEAST_TURNS), 1)
+            has_folds = any(term.op == "fold" for term in reachable(sink.term for sink in totals))
+            space, chunks = (
+                Space(reduced),
+                max(min((8 if has_folds else 4) * FULL_GRID // count, length // _LEAST_TURNS), 1),
+            )
             turns = spaces.ceiling(space.vectors, chunks)
         if chunks == 1:
             whole = [
@@ -100,7 +104,10 @@ class Phases:
                 total = reductions.fold(terms, sink.op, [chunk], partial(folded(sink.op, sink.term)))
             last.append(Sink(sink.buffer, sink.address, total, tuple(kept)))
         first += [replace(sink, loops=(*rows, turn)) for sink in spaces.stores_at(terms, riders, points, ())]
-        self.store(first, is_alone=not is_along_memory)
+        if not (is_along_memory or riders) and folds_of_turn(first, chunk, turn):
+            self.grids.append(grid_by_turns(terms, first, chunk, turn, self._arguments))
+        else:
+            self.store(first, is_alone=not is_along_memory)
         self.store(last)
 
     # Scans
