@@ -468,6 +468,7 @@ class Callback(Host):
 
     memory_count: int = 0
     number: int = 0  # which of the entry's callbacks it makes
+    only_reports: bool = False  # whether it is known to leave the caller's memory alone
 
     @property
     def carried(self) -> tuple[Node, ...]:

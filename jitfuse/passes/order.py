@@ -19,7 +19,7 @@ from jitfuse.passes.early_reads import read_before_writing
 from jitfuse.passes.frozen_work import Compiler, hoist_frozen_work
 from jitfuse.passes.memory_routines import use_memory_routines
 from jitfuse.passes.own_buffers import own_buffers
-from jitfuse.passes.plain_operands import copy_irregular_operands
+from jitfuse.passes.plain_operands import copy_awkward_operands
 from jitfuse.passes.products.gather_convolutions import gather_convolutions
 from jitfuse.passes.relabel_outputs import relabel_outputs
 from jitfuse.passes.runner import Passes
@@ -78,7 +78,8 @@ def optimise_data_flow(
     passes.run_all(remove_dead_code, delay_checks, read_before_writing, own_buffers)
     if not target.gpu:
         passes.run(use_memory_routines)
-    passes.run_all(copy_irregular_operands, remove_dead_code)
+    passes.run(copy_awkward_operands, options.is_for_gpu)
+    passes.run(remove_dead_code)
     if passes.graph.has(OneDnn):
         with LOADING:
             from jitfuse.passes.onednn.operands import final_layouts

@@ -9,7 +9,7 @@ from typing import Any
 from jitfuse.base.rules import RuleOutcome
 from jitfuse.codegen.records import structure
 from jitfuse.ir.graph import Graph
-from jitfuse.ir.node import After, Exit, Node
+from jitfuse.ir.node import After, Callback, Exit, Node
 from jitfuse.ir.regions import Region
 from jitfuse.partition.group import Group, Partition
 from jitfuse.plan.memory import Memory, Place, Size, Use, Window, nbytes_of
@@ -39,6 +39,11 @@ class Step:
     def is_poll(self) -> bool:
         return self.kind == "exit" and self.group.only(Exit).is_poll
 
+    @property
+    def shows_arrays(self) -> bool:
+        """True if it runs Python that may look at the caller's arrays."""
+        return self.kind == "callback" and not self.group.only(Callback).only_reports
+
     def emit_at(self, plan: PlanWriter, places: Mapping[Memory, Place]) -> None:
         assert self.emit is not None
         first = plan.step_count()
@@ -46,7 +51,7 @@ class Step:
         uses = [(places[m], nbytes_of(m), int(self.uses[m])) for m in memories if m in self.uses] if self.uses else []
         at_once = uses[:1] if self.kind == "exit" else uses  # an exit needs its values only if it is taken
         inner = self.body.turn.all_steps if self.body else ()
-        if self.uses is not None and any(step.kind == "callback" for step in (self, *inner)):
+        if self.uses is not None and any(step.shows_arrays for step in (self, *inner)):
             plan.add_hand_over()
         if at_once:
             plan.add_uses(at_once, self.on_gpu)

@@ -1,6 +1,7 @@
 """When memory is copied, and that Python never sees a side that is out of date."""
 
 import gc
+import logging
 import os
 import pickle
 import subprocess
@@ -11,6 +12,7 @@ import numpy as np
 import pytest
 from gpu import simulator
 from gpu.plans import checked, exact, kinds, on_gpu, plan_of, transfers
+from tqdm import tqdm
 
 import jitfuse
 
@@ -214,3 +216,58 @@ def test_other_devices_are_refused():
 
 def test_a_large_array_is_copied_in_pieces():
     checked(lambda x: x[::-1] + 1, rng.integers(0, 99, 2_400_001, np.int32))
+
+
+log = logging.getLogger("gpu")
+
+
+def printing(u, k):
+    for turn in range(12):
+        u += k
+        print(turn, f"{u.max():.1f} after {turn}, {np.abs(u * k).sum():.1f}" if turn % 5 == 0 else "")
+
+
+def logging_each_turn(u, k):
+    for turn in range(12):
+        u += k
+        top = u.max()
+        log.info("turn %d: %f", turn, top)
+        print(f"{turn}: {top:.2f}", end="\r")
+
+
+def with_a_bar(u, k):
+    with tqdm(total=12) as outer:
+        for _ in tqdm(range(12), desc="turns"):
+            u += k
+            outer.update(1)
+
+
+@pytest.mark.parametrize("function", [logging_each_turn, with_a_bar])
+def test_arrays_stay_on_the_device_while_a_loop_reports_its_progress(function, side):
+    compiled, size = on_gpu(function, strict=False, disable={"step_aside", "nests"}), 50_000
+    for to_device in (np.asarray, np.asarray, side.put, side.put):
+        compiled(u := to_device(np.zeros(size)), to_device(np.ones(size)))
+        assert "callback" in kinds(compiled) and bool(
+            (u == 12).all() if type(u) is np.ndarray else (side.get(u) == 12).all()
+        )
+        moved = sum(nbytes for *_, nbytes in plan_of(compiled).on_gpu.last_transfers())
+        assert moved < 3.1 * 8 * size
+    assert moved < 1000
+
+
+def test_a_report_that_reads_an_argument_sees_its_present_items(capsys):
+    compiled = on_gpu(printing, strict=False, disable={"step_aside", "nests"})
+    for function in (printing, compiled, compiled):
+        function(np.zeros(5000), np.ones(5000))
+    lines = capsys.readouterr().out.splitlines()
+    assert lines == lines[:12] * 3 and "kernel" in kinds(compiled)
+
+
+def test_a_routine_on_one_row_fetches_only_that_row():
+    def sweep(u):
+        for turn in range(20):
+            u[turn] = np.sort(u[turn])
+            u *= 0.5
+
+    compiled = checked(sweep, u := rng.random((200, 200)), disable={"nests"})
+    assert sum(nbytes for *_, nbytes in plan_of(compiled).on_gpu.last_transfers()) < 2.5 * u.nbytes

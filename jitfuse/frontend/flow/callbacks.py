@@ -23,8 +23,9 @@ from jitfuse.frontend.flow.aborts import Abort
 from jitfuse.frontend.flow.anchors import Anchor, counts_its_turns, open_anchors
 from jitfuse.frontend.flow.exits import Exits, FrameObjects
 from jitfuse.frontend.flow.frame import Frame
-from jitfuse.frontend.flow.held import HeldObject
+from jitfuse.frontend.flow.held import HeldObject, held
 from jitfuse.frontend.flow.lists.planner import Lists
+from jitfuse.frontend.flow.reporting import only_report
 from jitfuse.frontend.flow.state import State
 from jitfuse.frontend.flow.values import Values
 from jitfuse.frontend.guards import rechecks
@@ -32,10 +33,12 @@ from jitfuse.frontend.guards.script import Runnable, Script
 from jitfuse.frontend.lessons import Relearned
 from jitfuse.frontend.membrane.wrapped import Wrapped
 from jitfuse.frontend.stand_ins.proxy import PROXIES, handler_of
+from jitfuse.frontend.stand_ins.tracer import Tracer
 from jitfuse.frontend.tape.recorder import Respecialised
 from jitfuse.ir import layout
 from jitfuse.ir.node import Callback, Item, Node, Order
 from jitfuse.ops.core.array import INT64, PYTHON_DTYPES, Array, Recipe, as_python, from_caller, new
+from jitfuse.ops.core.convert import leaves
 from jitfuse.ops.core.program import CallersStorage, Storage
 from jitfuse.ops.scalars.python_ints import python_int
 from jitfuse.target import costs
@@ -55,6 +58,7 @@ class Request(NamedTuple):
         [Sequence[Recipe]], Recipe
     ]  # gives the continuation, given what finds the result if that is used
     form: results.Form | None = None  # of its result, if that is known
+    operands: Sequence[Any] | None = None  # all that its code is given or names, if that is known
 
 
 class _Pending(NamedTuple):
@@ -194,6 +198,13 @@ class Callbacks:
         ]
         return [lent[at] for at in stub.returned]
 
+    def _only_reports(self, request: Request) -> bool:
+        if request.operands is None or not (self._trace.history.options.is_for_gpu and only_report(request.operands)):
+            return False
+        tracers = (each for each in leaves(request.operands) if type(each) is Tracer and each.__class__ is np.ndarray)
+        held_in = map(self._values.storages, tracers)
+        return all(own and not any(isinstance(storage, CallersStorage) for storage in own) for own in held_in)
+
     def add(self, frame: Frame, request: Request, may_exit: bool) -> Any:
         """Add a callback, and return its result. Raise `Unsupported` if there can be none.
 
@@ -224,7 +235,7 @@ class Callbacks:
             returned = self._watch(stub, [value for value, _ in lent], resolve, request)
             if trace.foreign and not (resolve.has_met_an_array or "warn" in reason.what):
                 raise Unsupported(reason.what)  # the package is not numerical, and Python had better run all of it
-            step = self._add_step(given, description, reason)
+            step = self._add_step(given, description, reason, only_reports := self._only_reports(request))
             item = functools.partial(self._item, step, stub)
             ends = program.graph.add(Item([step], (), bool, position=step.memory_count, order=()))
             program.remember(ends, np.array(False))
@@ -240,6 +251,8 @@ class Callbacks:
         self._note_scripts(call, [build for _, build in lent], len(description.storages))
         self.stubs.append(stub)
         program.changes += 1
+        if handler := held(found):
+            handler.is_from_a_report = only_reports
         return found
 
     @contextlib.contextmanager
@@ -255,7 +268,7 @@ class Callbacks:
     def _like(self, storage: Storage) -> np.ndarray:
         return _ones(tuple(map(self._trace.symbols.value, storage.value.shape)), storage.value.dtype, storage.order)
 
-    def _add_step(self, given: Node, description: Description, reason: Reason) -> Callback:
+    def _add_step(self, given: Node, description: Description, reason: Reason, only_reports: bool) -> Callback:
         """Add the node, after which each of the caller's arrays has a new version."""
         program, memories = self._program, self._changeable()
         program.commit()
@@ -264,6 +277,7 @@ class Callbacks:
         operands = [*(s.memory for s in memories), given, self._turn(), *(s.value for s in description.storages)]
         number, call = len(self.stubs), functools.partial(session.call_back, len(self.stubs))
         step = Callback(operands, (), bool, op=reason.what, call=call, memory_count=len(memories), number=number)
+        step.only_reports = only_reports
         program.graph.add(step)
         for position, storage in enumerate(memories):
             old = storage.memory

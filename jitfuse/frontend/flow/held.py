@@ -35,6 +35,7 @@ class HeldObject(DefaultHandler):
         """`used_as_data` is told of a use that suggests an array or a number."""
         super().__init__(membrane, Unknown(), None)
         self.items: results.Form = results.Held()  # a guess at what it yields
+        self.is_from_a_report = False  # as text or a progress bar is
         self.planned, self._used_as_data = _InSession(anchor, recipe), used_as_data
 
     @property

@@ -21,6 +21,7 @@ from jitfuse.frontend.flow.callbacks import Callbacks, Request
 from jitfuse.frontend.flow.exits import Exits
 from jitfuse.frontend.flow.frame import Frame
 from jitfuse.frontend.flow.held import held
+from jitfuse.frontend.flow.reporting import operands_of
 from jitfuse.frontend.flow.resume import Jump, substituted
 from jitfuse.frontend.inspection import bytecode
 from jitfuse.frontend.stand_ins.tracer import Tracer
@@ -118,7 +119,8 @@ class Requests:
         for inner in range(number + 1, frame.snippet.ends[number]):
             frame.kept.pop(inner, None)
         call = Recipe(functools.partial(_through, _callers(frame, node.lineno)), (function, args, dict(kwargs)))
-        request = Request(reason, call, place, is_used, self._live(frame, node), self._after(frame, reason, node))
+        live, going_on = self._live(frame, node), self._after(frame, reason, node)
+        request = Request(reason, call, place, is_used, live, going_on, operands=[function, *args, *kwargs.values()])
         try:
             result = self._callbacks.add(frame, request, self._may_exit())
         except Unsupported:
@@ -139,10 +141,12 @@ class Requests:
         arguments = (tuple(frame.kept.values()),)
         return Recipe(functools.partial(_through, _callers(frame, None)), (function, arguments, {}))
 
-    def _without_kept(self, frame: Frame, request: Callable[[], Request]) -> Any:
+    def _without_kept(self, frame: Frame, node: ast.AST, request: Callable[[], Request]) -> Any:
+        done = [frame.snippet.nodes[number] for number in frame.kept] if frame.snippet else []
+        operands = [*frame.kept.values(), *operands_of(frame, [substituted(node, done, KEPT)])]
         kept, frame.kept = frame.kept, {}
         try:
-            return self._callbacks.add(frame, request(), self._may_exit())
+            return self._callbacks.add(frame, request()._replace(operands=operands), self._may_exit())
         except Unsupported:
             frame.kept = kept
             raise
@@ -154,7 +158,7 @@ class Requests:
         def going_on(found: Sequence[Recipe]) -> Recipe:
             return self._exits.continuation(frame, reason, is_done=True)
 
-        self._without_kept(frame, lambda: Request(reason, call, place, False, self._live(frame, None), going_on))
+        self._without_kept(frame, node, lambda: Request(reason, call, place, False, self._live(frame, None), going_on))
 
     def value(self, frame: Frame, node: ast.expr, reason: Reason, is_test: bool, is_text: bool) -> Any:
         """Have Python evaluate what is left of an expression. Of a test, only the truth is returned."""
@@ -162,7 +166,7 @@ class Requests:
         expected = results.Scalar(bool) if is_test else results.Held() if is_text else None
         going_on, place = self._after(frame, reason, node), _place(frame, node)
         return self._without_kept(
-            frame, lambda: Request(reason, call, place, True, self._live(frame, node), going_on, expected)
+            frame, node, lambda: Request(reason, call, place, True, self._live(frame, node), going_on, expected)
         )
 
     def leave_with(self, frame: Frame, node: ast.With, manager: Any, jump: Jump | None, reason: Reason) -> None:
@@ -174,6 +178,7 @@ class Requests:
             return self._exits.continuation(frame, reason, is_done=True, jump=jump)
 
         request = Request(reason, call, (_file(frame), node.lineno, -2), False, list(frame.roots()), going_on)
+        request = request._replace(operands=[manager])
         self._callbacks.add(frame, request, may_exit=False)
 
     # Loops over an iterator that only Python can advance
@@ -191,13 +196,13 @@ class Requests:
             raise Unsupported(reason.what)
         guess = handler.items if (handler := held(frame[source.id])) else results.Held()
         place = _file(frame), node.lineno, -1
-        frame.snippet = None
+        frame.snippet, operands = None, list(operands_of(frame, [pattern]))
         start = Recipe(
             functools.partial, (_START, self._rest(frame, trees.statements("return V", node, V=pattern), node))
         )
         request = Request(
             reason, start, _place(frame, node), True, list(frame.roots()),
-            lambda found: self._between_turns(frame, node, reason, found[0]), results.Held(),
+            lambda found: self._between_turns(frame, node, reason, found[0]), results.Held(), operands,
         )  # fmt: skip
         iterator = self._callbacks.add(frame, request, may_exit=False)
 
@@ -211,7 +216,7 @@ class Requests:
 
             pair = results.Items(tuple, (results.Scalar(bool), form))
             return self._callbacks.add(
-                frame, Request(reason, call, place, True, list(frame.roots()), going_on, pair), False
+                frame, Request(reason, call, place, True, list(frame.roots()), going_on, pair, [iterator]), False
             )
 
         return iterator, pull
