@@ -6,6 +6,7 @@ import types
 from pathlib import Path
 
 import pytest
+from gpu import simulator
 
 ROOT = Path(__file__).parent.parent
 SAMPLE = re.compile(r"^```python\n(.*?)^```", re.MULTILINE | re.DOTALL)
@@ -17,6 +18,8 @@ def test_the_samples_run(page, tmp_path, monkeypatch):
     module, text = types.ModuleType("page"), page.read_text()
     monkeypatch.setitem(sys.modules, module.__name__, module)  # where pickle and dataclasses look for it
     monkeypatch.chdir(tmp_path)
+    if page.name == "gpu.md":
+        simulator.install()
     source = ""
     for sample in SAMPLE.finditer(text):  # each keeps its line numbers
         source += "\n" * (text.count("\n", 0, sample.start(1)) - source.count("\n")) + sample[1]
