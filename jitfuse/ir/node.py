@@ -107,6 +107,8 @@ class _Queries:
     picks: tuple[Var, ...] = ()  # the variables in its map that stand for the items of index operands
     format: ItemFormat = PLAIN  # of the memory of which it is the first version
     is_aligned: bool = True  # the same
+    # The same. A container's columns have far more room than items, and Python may read them at any poll or callback.
+    stays_on_host: bool = False
     known_symbols: frozenset[Symbol] | None = None  # a cache for `symbols.symbols_of`
 
 
@@ -223,6 +225,7 @@ class Input(Node):
     derived: Derivation | None = None
     order: Order | None = None
     owned: bool = False  # whether the plan may overwrite it
+    stays_on_host: bool = False
 
     index_fields = ("strides",)
 
@@ -237,6 +240,8 @@ class Constant(Node):
 @node_kind
 class Empty(Node):
     """Memory whose items may hold anything."""
+
+    stays_on_host: bool = False
 
 
 @node_kind

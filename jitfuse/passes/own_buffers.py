@@ -68,7 +68,7 @@ class _CopyInserter:
 
     def copy(self, node: Node) -> Node:
         if isinstance(node.viewed, Empty):
-            return self.result.add(Empty((), node.shape, node.dtype))
+            return self.result.add(Empty((), node.shape, node.dtype, stays_on_host=node.viewed.stays_on_host))
         return self.result.elementwise("copy", node)
 
     def read(self, node: Node) -> Node:

@@ -11,6 +11,8 @@ from jitfuse.codegen import index as ix
 from jitfuse.codegen.records import record, structure
 from jitfuse.ir.node import Constant, Input, Node
 
+_ROOMY_BYTES = 1 << 16
+
 
 @structure
 class Workspace:
@@ -54,8 +56,9 @@ class Use(enum.IntEnum):
     """What a step does with some memory. The values are those of the runtime."""
 
     READ = 0
-    UPDATE = 1
-    OVERWRITE = 2
+    UPDATE = 1  # some of its items
+    OVERWRITE = 2  # all, with no need of the old ones
+    REWRITE = 3  # all
 
 
 def is_temporary(memory: Memory) -> bool:
@@ -68,6 +71,15 @@ def nbytes_of(memory: Memory) -> int:
     if isinstance(memory, Size | Address):
         return 8
     return memory.nbytes if isinstance(memory, Workspace) else memory.array.nbytes
+
+
+def late_bytes(memory: Memory) -> Size | None:
+    """Return the bytes in use of some memory that has room for more, as when the data decide its shape."""
+    if not isinstance(memory, Node) or isinstance(memory.size, int) or nbytes_of(memory) < _ROOMY_BYTES:
+        return None
+    if isinstance(memory, Input) and not memory.owned:  # its strides may leave gaps
+        return None
+    return Size(memory.size * memory.dtype.itemsize)
 
 
 class Window(NamedTuple):

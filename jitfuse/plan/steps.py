@@ -12,7 +12,7 @@ from jitfuse.ir.graph import Graph
 from jitfuse.ir.node import After, Callback, Exit, Node
 from jitfuse.ir.regions import Region
 from jitfuse.partition.group import Group, Partition
-from jitfuse.plan.memory import Memory, Place, Size, Use, Window, nbytes_of
+from jitfuse.plan.memory import Memory, Place, Size, Use, Window, late_bytes, nbytes_of
 from jitfuse.plan.writer import PlanWriter
 
 PYTHON_STEPS = ("numpy", "draw", "callback")  # the kinds that always call into Python
@@ -34,6 +34,7 @@ class Step:
     by_value: Collection[Memory] = ()  # the scalars that a kernel takes from whichever side has them
     # In a plan for a GPU, the runtime brings these to the step's side. A heavy region leaves that to its own steps.
     uses: Mapping[Memory, Use] | None = None
+    late: Collection[Size] = ()  # its last windows, which are only for those uses; see `late_bytes`
 
     @property
     def is_poll(self) -> bool:
@@ -48,14 +49,19 @@ class Step:
         assert self.emit is not None
         first = plan.step_count()
         memories = dict.fromkeys(window.memory for window in self.windows)
-        uses = [(places[m], nbytes_of(m), int(self.uses[m])) for m in memories if m in self.uses] if self.uses else []
+        uses = [
+            (places[m], nbytes_of(m), int(self.uses[m]), places[size] if (size := late_bytes(m)) in self.late else None)
+            for m in memories
+            if self.uses and m in self.uses
+        ]
         at_once = uses[:1] if self.kind == "exit" else uses  # an exit needs its values only if it is taken
         inner = self.body.turn.all_steps if self.body else ()
         if self.uses is not None and any(step.shows_arrays for step in (self, *inner)):
             plan.add_hand_over()
+        own = self.windows[: len(self.windows) - len(self.late)]
         if at_once:
             plan.add_uses(at_once, self.on_gpu)
-        self.emit(plan, [(places[w.memory][0], places[w.memory][1] + w.offset) for w in self.windows])
+        self.emit(plan, [(places[w.memory][0], places[w.memory][1] + w.offset) for w in own])
         if uses != at_once:
             plan.set_exit_uses(uses)
         self.native = range(first, plan.step_count())

@@ -10,7 +10,7 @@ from jitfuse.plan.data import GpuDraw, HostCall, Instruction, Launch, LibraryCal
 from jitfuse.plan.memory import Layout, Place
 
 Placed = Sequence[tuple[Place, Layout]]
-Uses = Sequence[tuple[Place, int, int]]  # the start of some memory, its bytes, and a `Use`
+Uses = Sequence[tuple[Place, int, int, Place | None]]  # some memory, its bytes, a `Use`, and its bytes in use
 
 
 class KernelSource(NamedTuple):

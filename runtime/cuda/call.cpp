@@ -28,17 +28,6 @@ bool is_dense(PyArrayObject* array) {
     return low == PyArray_BYTES(array) && high - low == PyArray_NBYTES(array);
 }
 
-// Copies an array's items, and not the gaps between them, from a copy of its memory that lies `shift` bytes further on.
-void copy_items(PyArrayObject* array, char* first, ptrdiff_t shift, int axis = 0) {
-    const npy_intp size = PyArray_ITEMSIZE(array), extent = PyArray_DIM(array, axis), stride = PyArray_STRIDE(array, axis);
-    const bool is_last = axis + 1 == PyArray_NDIM(array);
-    if (is_last && stride == size) return void(std::memcpy(first, first + shift, extent * size));
-    for (npy_intp i = 0; i < extent; ++i, first += stride) {
-        if (is_last) std::memcpy(first, first + shift, size);
-        else copy_items(array, first, shift, axis + 1);
-    }
-}
-
 class Call : public DeviceCall {
 public:
     Call(PlanOnDevice& plan, Loans* loans) : plan_(plan), loans_(loans), queue_(plan.graphs) {
@@ -78,6 +67,7 @@ public:
         if (use != Use::overwrite && !(on_device ? sides.device : sides.host)) transfer(spot, bytes, on_device);
         if (!on_device && buffer.twin) buffer.twin->has_pages = true;
         if (use == Use::read) return;
+        if (on_device && buffer.binding.kind == Kind::input && buffer.own && !buffer.lender) before_writing(buffer, use != Use::update);
         sides = {!on_device, on_device};
         buffer.is_written = true;
     }
@@ -283,15 +273,31 @@ private:
         JITFUSE_CUDA(cuMemcpyDtoDAsync_v2, to, from, bytes, main_stream);
     }
 
-    // Of the caller's own memory, only the items of the arrays that the plan has written to are stored.
-    void download_items(Twin& twin) {
-        for (const Buffer& buffer : buffers_) {
-            if (buffer.twin != &twin || !buffer.is_written) continue;
-            PyArrayObject* const array = buffer.binding.array;
-            const std::unique_ptr<char[]> staging(is_dense(array) ? nullptr : new char[buffer.bytes()]);
-            download(staging ? staging.get() : buffer.binding.data, twin, buffer.span.first, buffer.bytes());
-            if (staging) copy_items(array, buffer.binding.data, staging.get() - buffer.span.first);
+    // Other threads or processes may own the items of the caller's that a plan does not write, so before it writes to
+    // only some, their old contents are kept.
+    void before_writing(Buffer& buffer, bool is_whole) {
+        Twin& twin = *buffer.twin;
+        if (is_whole && twin.bytes == buffer.bytes() && is_dense(buffer.binding.array)) {
+            originals_[&twin] = nullptr;
+            return;
         }
+        if (originals_.count(&twin)) return;
+        auto original = std::make_unique<Block>(twin.bytes);
+        copy_on_device(original->address(), allocated(twin), twin.bytes);
+        originals_[&twin] = std::move(original);
+    }
+
+    void download_written(const Buffer& buffer) {
+        Twin& twin = *buffer.twin;
+        queue_.flush();
+        if (const Block* const original = originals_[&twin].get()) {
+            const bool is_regular = twin.bytes == buffer.bytes() && !plan_.inputs_overlap;
+            download_changes(twin.host, twin.device, original->address(), twin.bytes, is_regular ? PyArray_ITEMSIZE(buffer.binding.array) : 1);
+            note(2 * twin.bytes, false);
+        } else {
+            download(twin.host, twin, twin.host, twin.bytes);
+        }
+        originals_.erase(&twin);
     }
 
     void transfer(Spot spot, size_t bytes, bool to_device) {
@@ -301,7 +307,7 @@ private:
         char* const first = is_input ? twin.host : spot.address;
         if (is_input) bytes = twin.bytes;
         if (to_device) upload(twin, first, bytes);
-        else if (is_input && buffer.own && !buffer.lender) download_items(twin);
+        else if (is_input && buffer.own && !buffer.lender) download_written(buffer);
         else download(first, twin, first, bytes);
         sides_of(spot) = {};
     }
@@ -327,6 +333,7 @@ private:
     std::vector<Buffer> buffers_;
     std::deque<Twin> twins_;
     std::unordered_map<const char*, Sides> temporaries_;  // by where each starts in the arena
+    std::unordered_map<Twin*, std::unique_ptr<Block>> originals_;  // null once every item has been written
     std::unique_ptr<Block> nowhere_;
     std::vector<uint64_t> words_;
     Transfers transfers_;

@@ -48,7 +48,37 @@ void in_pieces(size_t bytes, const Copy& copy) {
     for (std::future<void>& helper : helpers) helper.get();
 }
 
+template <typename Word>
+void store_changed_words(char* to, const char* now, const char* original, size_t bytes) {
+    for (size_t at = 0; at < bytes; at += sizeof(Word)) {
+        if (std::memcmp(now + at, original + at, sizeof(Word))) std::memcpy(to + at, now + at, sizeof(Word));
+    }
+}
+
+// The items are aligned, so none shares a word with another.
+void store_changes(char* to, const char* now, const char* original, size_t bytes, size_t itemsize) {
+    const auto store = itemsize % 8 == 0 ? store_changed_words<uint64_t> : itemsize == 4 ? store_changed_words<uint32_t> : store_changed_words<uint8_t>;
+    store(to, now, original, bytes);
+}
+
 }  // namespace
+
+void download_changes(char* to, Address from, Address original, size_t bytes, size_t itemsize) {
+    if (bytes < piece_bytes) {
+        const std::unique_ptr<char[]> both(new char[2 * bytes]);
+        download_bytes(both.get(), from, bytes);
+        download_bytes(both.get() + bytes, original, bytes);
+        return store_changes(to, both.get(), both.get() + bytes, bytes, itemsize);
+    }
+    in_pieces(2 * bytes, [&](const Stage& stage, size_t at, size_t size) {
+        char *const now = static_cast<char*>(stage.memory), *const before = now + size / 2;
+        JITFUSE_CUDA(cuMemcpyDtoHAsync_v2, now, from + at / 2, size / 2, main_stream);
+        JITFUSE_CUDA(cuMemcpyDtoHAsync_v2, before, original + at / 2, size / 2, main_stream);
+        stage.mark();
+        stage.wait();
+        store_changes(to + at / 2, now, before, size / 2, itemsize);
+    });
+}
 
 void upload_bytes(Address to, const void* from, size_t bytes) {
     if (bytes < least_staged_bytes) return JITFUSE_CUDA(cuMemcpyHtoDAsync_v2, to, from, bytes, main_stream);

@@ -8,5 +8,7 @@ namespace jitfuse::cuda {
 
 void upload_bytes(Address to, const void* from, size_t bytes);
 void download_bytes(void* to, Address from, size_t bytes);
+// Stores only the items that differ from those at `original`.
+void download_changes(char* to, Address from, Address original, size_t bytes, size_t itemsize);
 
 }  // namespace jitfuse::cuda

@@ -9,8 +9,9 @@
 
 namespace jitfuse {
 
-// What a step does with some memory. One that overwrites it needs none of its old contents.
-enum class Use : uint8_t { read, update, overwrite };
+// What a step does with some memory. An update writes some items and a rewrite all. An overwrite also needs none of
+// the old contents.
+enum class Use : uint8_t { read, update, overwrite, rewrite };
 
 // The host's address of something, and the number of the input, result, constant or arena in which it lies.
 struct Spot {

@@ -96,13 +96,13 @@ void Plan::set_device(uintptr_t address, py::object owner) {
     device_owner_ = std::move(owner);
 }
 
-void Plan::add_uses(const std::vector<std::tuple<Place, size_t, int>>& uses, bool on_device) { add(UsesStep{uses, on_device}); }
+void Plan::add_uses(const Uses& uses, bool on_device) { add(UsesStep{uses, on_device}); }
 
 void Plan::add_device_step(uintptr_t address, std::vector<Place> args, py::object owner) {
     add(DeviceStep{reinterpret_cast<const void*>(address), std::move(args), std::move(owner)});
 }
 
-void Plan::set_exit_uses(const std::vector<std::tuple<Place, size_t, int>>& uses) {
+void Plan::set_exit_uses(const Uses& uses) {
     std::get<ExitStep>(steps_.back()).uses = {uses, false};
 }
 

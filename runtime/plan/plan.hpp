@@ -15,6 +15,8 @@ class Plan {
 public:
     using Place = std::pair<uint32_t, int64_t>;  // a buffer, and an offset in bytes
     using Window = std::pair<Place, py::tuple>;  // and the layout of an array there
+    // The start of some memory, its most bytes, the number of a `Use`, and where to read its bytes if they vary.
+    using Uses = std::vector<std::tuple<Place, size_t, int, std::optional<Place>>>;
     using Cycles = std::vector<std::vector<uint32_t>>;
 
     Plan(size_t inputs, const std::vector<py::tuple>& results, std::vector<py::object> constants, size_t arena_bytes,
@@ -59,15 +61,14 @@ public:
 
     // Gives the plan a `Device`, which `owner` keeps alive. Each later step is then preceded by its uses.
     void set_device(uintptr_t address, py::object owner);
-    // Each use is the start of some memory, its most bytes, and the number of a `Use`.
-    void add_uses(const std::vector<std::tuple<Place, size_t, int>>& uses, bool on_device);
+    void add_uses(const Uses& uses, bool on_device);
     void add_device_step(uintptr_t address, std::vector<Place> args, py::object owner);
     // Stores the address that some memory has on the device, as an int64 for a host step that launches kernels itself.
     void add_exposure(Place memory, Place address) { steps_.emplace_back(ExposureStep{memory, address}); }
     // The next step lets Python see the caller's arrays.
     void add_hand_over() { steps_.emplace_back(HandOverStep{}); }
     // The last exit reads this memory, but only if it is taken.
-    void set_exit_uses(const std::vector<std::tuple<Place, size_t, int>>& uses);
+    void set_exit_uses(const Uses& uses);
 
     // Reads the inputs from the given slots, and appends the results. Many threads may be in here at once.
     void run(Slots& slots, const std::vector<uint32_t>& inputs, const Exits& exits, Outcome& outcome);
@@ -112,7 +113,7 @@ private:
     struct MarkStep {};
     struct HandOverStep {};
     struct UsesStep {
-        std::vector<std::tuple<Place, size_t, int>> uses;
+        Uses uses;
         bool on_device;
     };
     struct DeviceStep {

@@ -130,7 +130,10 @@ public:
     void operator()(const UsesStep& step) {
         release_gil();
         device_->step = next_ - 1;
-        for (const auto& [place, bytes, use] : step.uses) device_->use(spot(place), bytes, static_cast<Use>(use), step.on_device);
+        for (const auto& [place, most, use, late] : step.uses) {
+            const size_t bytes = late ? std::min<size_t>(most, integer(*late)) : most;
+            device_->use(spot(place), bytes, static_cast<Use>(use), step.on_device);
+        }
     }
 
     void operator()(const DeviceStep& step) {

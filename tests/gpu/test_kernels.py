@@ -165,3 +165,7 @@ def test_long_shifts_and_short_extremes_are_not_miscompiled():
 def test_two_products_with_one_tall_matrix_read_it_once(columns):
     x, w = exact(rng, 17_001, columns, dtype=np.float32), exact(rng, columns, dtype=np.float32)
     assert launches(checked(lambda x, w: x.T @ np.sign(x @ w), x, w)) == 2
+
+
+def test_a_running_product_that_has_reached_zero_stays_there():
+    checked(lambda x: np.cumprod(x * 2) + 1, np.r_[0, np.full(5000, 1e30)])

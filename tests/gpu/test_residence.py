@@ -1,5 +1,7 @@
 """When memory is copied, and that Python never sees a side that is out of date."""
 
+import _thread
+import contextlib
 import gc
 import logging
 import os
@@ -271,3 +273,65 @@ def test_a_routine_on_one_row_fetches_only_that_row():
 
     compiled = checked(sweep, u := rng.random((200, 200)), disable={"nests"})
     assert sum(nbytes for *_, nbytes in plan_of(compiled).on_gpu.last_transfers()) < 2.5 * u.nbytes
+
+
+@pytest.mark.parametrize("size", [1000, 700_001])
+@pytest.mark.parametrize("dtype", [np.uint8, np.float32, np.float64])
+def test_what_others_write_to_the_rest_of_an_array_is_kept(size, dtype):
+    class Meddling:
+        def write(self, text):
+            shared[size // 2 :] = 7
+
+    def fill(out, x):
+        out[: size // 2] = x * 2
+        print("half way")
+        out[:10] += 1
+
+    compiled, x = on_gpu(fill, strict=False, disable={"step_aside"}), np.ones(size // 2, dtype)
+    for _ in range(3):
+        shared = np.zeros(size, dtype)
+        with contextlib.redirect_stdout(Meddling()):
+            compiled(shared, x)
+        assert np.array_equal(shared, np.repeat([3, 2, 7], [10, size // 2 - 10, size - size // 2]))
+    assert "callback" in kinds(compiled) and transfers(compiled) == (2, 1)
+
+
+def test_ctrl_c_leaves_whole_turns_in_the_arguments():
+    def march(u, turns):
+        for _ in range(10**9):
+            u[1:-1] = np.maximum(u[2:], u[:-2]) + 1
+            turns += 1
+
+    compiled, turns = on_gpu(march, strict=False, disable={"nests"}), np.zeros(5000)
+    for delay in (0.3, 0.6, 1.2, 2.4, 4.8):  # until one comes after compiling
+        u, timer = np.zeros(20_000), threading.Timer(delay, _thread.interrupt_main)
+        timer.start()
+        with pytest.raises(KeyboardInterrupt):
+            compiled(u, turns)
+        if turns[0]:
+            break
+    assert turns[0] and (turns == turns[0]).all() and u[10_000] - turns[0] in (0, 1)
+
+
+def test_a_list_that_grows_stays_on_the_host():
+    def record(u, log):
+        turn, tops = 0, []
+        while u.max() > 0.1:
+            u, turn = u * 0.8, turn + 1
+            tops.append(u.max())
+            if turn % 3 == 0:
+                log.append(u.copy())
+                print("recorded")
+        return tops
+
+    compiled = on_gpu(record, strict=False, disable={"nests", "step_aside"})
+    for _ in range(2):
+        u, theirs, ours = rng.random(500), [], []
+        assert compiled(u, ours) == record(u, theirs) and np.array_equal(ours, theirs)
+    assert "kernel" in kinds(compiled)
+    assert sum(nbytes for *_, nbytes in plan_of(compiled).on_gpu.last_transfers()) < 20 * u.nbytes
+
+
+def test_only_the_items_of_a_length_that_the_data_decide_are_copied():
+    compiled = checked(lambda x: np.sort(np.repeat(x * 2, (x * 3).astype(int)) * 2) + 1, x := rng.random(5000))
+    assert sum(nbytes for *_, nbytes in plan_of(compiled).on_gpu.last_transfers()) < 20 * x.nbytes

@@ -55,7 +55,9 @@ def lower_draw(step: Step) -> Step:
     def add_to(plan: PlanWriter, places: list[Place]) -> None:
         words = (("size", 8),) * (1 + layout.PARAMETERS)
         launches = tuple(Launch(ptx_of(kernel), kernel.threads, words) for kernel in written)
-        plan.add_uses([(place, nbytes_of(m), int(Use.READ)) for place, m in zip(places[-len(read) :], read)], False)
+        plan.add_uses(
+            [(place, nbytes_of(m), int(Use.READ), None) for place, m in zip(places[-len(read) :], read)], False
+        )
         for memory, address in zip(places[len(operands) :], places[1:3]):
             plan.add_exposure(memory, address)
         placed = [(place, window.layout) for place, window in zip(places, operands)]

@@ -6,12 +6,13 @@ speed, since the runtime copies whatever a step finds out of date.
 
 from __future__ import annotations
 
+import math
 from dataclasses import replace
 
 from jitfuse.base.options import Options
 from jitfuse.codegen import index as ix
 from jitfuse.codegen.cpu import Cpu
-from jitfuse.ir.node import Constant, Node
+from jitfuse.ir.node import Constant, Node, Update
 from jitfuse.ir.regions import Region, Repeat
 from jitfuse.ir.strides import Layouts
 from jitfuse.lower.gpu import routines
@@ -21,7 +22,7 @@ from jitfuse.lower.gpu.launches import NotForGpu, Operands
 from jitfuse.lower.gpu.turns import lower_turns
 from jitfuse.lower.regions import weight
 from jitfuse.lower.regions.walked import standing_alone
-from jitfuse.plan.memory import Memory, Use
+from jitfuse.plan.memory import Memory, Use, Window, late_bytes
 from jitfuse.plan.steps import Lowered, RegionBody, Step
 from jitfuse.target import costs
 
@@ -32,6 +33,13 @@ def _nodes(step: Step) -> list[Node]:
     return [memory for memory, _, _ in step.windows if isinstance(memory, Node)]
 
 
+def _use_of(made: Node, so_far: Use | None) -> Use:
+    if not made.replaced:
+        return Use.OVERWRITE
+    is_whole = isinstance(made, Update) and not made.masked and ix.same_form(math.prod(made.region), made.size)
+    return Use.REWRITE if is_whole or so_far == Use.REWRITE else Use.UPDATE
+
+
 def _uses(step: Step, lowered: Lowered) -> dict[Memory, Use]:
     memory = lowered.partition.layouts.memory
     uses: dict[Memory, Use] = {node: Use.READ for node in _nodes(step) if node not in step.by_value}
@@ -39,7 +47,7 @@ def _uses(step: Step, lowered: Lowered) -> dict[Memory, Use]:
     for node in made if step.kind != "size" else ():
         uses |= {memory[each]: Use.UPDATE for each in node.carried}
         for each in (node, *lowered.graph.items(node)):
-            uses[memory[each]] = Use.UPDATE if each.replaced else Use.OVERWRITE
+            uses[memory[each]] = _use_of(each, uses.get(memory[each]))
     return uses
 
 
@@ -57,7 +65,7 @@ def _is_better_on_the_cpu(step: Step, body: RegionBody) -> bool:
     """Return whether a region's turns are so light that a nest beats their launches, with all its copying."""
     if not body.is_light or any(inner.on_gpu for inner in body.turn.all_steps):
         return False
-    nbytes = sum(ix.estimate(node.size) * node.dtype.itemsize for node in _nodes(step))
+    nbytes = sum(ix.estimate(node.size) * node.dtype.itemsize for node in _nodes(step) if not node.stays_on_host)
     return weight.typical_ns(body) + 2 * nbytes * costs.TRANSFERRED_BYTE_NS < _launches(body) * costs.LAUNCH_NS
 
 
@@ -73,6 +81,8 @@ class _Offloader:
         """Return the step as it is to run. `on_gpu` has the memory that earlier steps have written there."""
         operands = Operands(self._options.fastmath, self._inputs_overlap)
         arrays = (node for node in _nodes(step) if not isinstance(node, Constant))
+        if any(node.stays_on_host for node in _nodes(step)):
+            return step
         try:
             if step.kind == "loop" and any(node.most_items > 1 or node in on_gpu for node in arrays):
                 return lower_group(step.group, layouts, operands)
@@ -96,7 +106,9 @@ class _Offloader:
                 if any(inner.on_gpu for inner in body.turn.all_steps):
                     on_gpu.update(layouts.memory[node] for node in step.group.only(Region).carried)
                 continue
-            lowered.steps[number] = replace(step, uses=(uses := _uses(step, lowered)))
+            late = () if step.body else tuple(dict.fromkeys(filter(None, map(late_bytes, _nodes(step)))))
+            uses, windows = _uses(step, lowered), [*step.windows, *map(Window, late)]
+            lowered.steps[number] = replace(step, uses=uses, windows=windows, late=late)
             written = {memory for memory, use in uses.items() if use != Use.READ}
             on_gpu.update(written) if step.on_gpu else on_gpu.difference_update(written)
 

@@ -124,6 +124,8 @@ class Phases:
         if is_wide or ix.estimate(var.extent) <= _LONGEST_SERIAL_SCAN:
             running = terms.running(op, var, items.term)
             return self.store([replace(items, term=running, loops=(*others, var), ordered=frozenset([var]))])
+        if op == "multiply" and items.term.dtype.kind == "f":
+            raise NotForGpu("the product of a chunk could overflow where a running product does not")
         chunk = ix.Var(f"{var}c", spaces.ceiling(var.extent, _SCANNED_CHUNK))
         loops = tuple(chunk if loop == var else loop for loop in items.loops)
         points = Space([var]).points(terms, (chunk.index * _SCANNED_CHUNK + k for k in range(_SCANNED_CHUNK)))

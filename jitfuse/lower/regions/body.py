@@ -50,6 +50,7 @@ def _inputs(region: Region, owned: list[int], layouts: Layouts) -> list[Node]:
         own = Input(
             (), operand.shape, operand.dtype, source=operand.source, strides=strides, order=order,
             format=memory.format, is_aligned=memory.is_aligned, owned=position in owned,
+            stays_on_host=memory.stays_on_host,
         )  # fmt: skip
         inputs.append(operand if isinstance(operand, Input) and operand.frozen else own)  # to be packed only once
     return inputs

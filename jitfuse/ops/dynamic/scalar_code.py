@@ -47,7 +47,7 @@ def assign(scalar: Array, value: Int) -> None:
 
 def column(length: int, dtype: np.dtype | type = np.int64, shape: Shape = ()) -> Array:
     """Return an array of this many items or rows, which hold anything."""
-    return new(current().graph.add(Empty((), (length, *shape), dtype)))
+    return new(current().graph.add(Empty((), (length, *shape), dtype, stays_on_host=True)))
 
 
 def _row(array: Array, position: Int) -> tuple[Shape, tuple[ix.Index, ...], dict[ix.Var, Array]]:

@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "../copies.hpp"
+
 namespace jitfuse::cuda::foreign {
 
 namespace {
@@ -73,7 +75,6 @@ std::vector<py::object> Loans::lend(std::shared_ptr<Library> library, const std:
         const py::object base = base_for(loan.arrays, loan.twin, loan.holder);
         for (; first != last; ++first) {
             lent[*first] = arrays[*first].layout.view(loan.twin.host + (arrays[*first].address - loan.twin.device), base, true);
-            loan.has_gaps |= !is_compact(as_array(lent[*first].ptr()));
         }
     }
     if ((side_stream_ = library_->side_stream())) order_streams(side_stream_, main_stream);
@@ -154,14 +155,16 @@ void Loans::upload_changes() {
     if (!is_home_) return;
     for (auto& [host, loan] : loans_) {
         const Twin& twin = loan.twin;
-        if (!loan.snapshot || !std::memcmp(loan.snapshot.get(), host, twin.bytes)) continue;
-        // What lies between an array's items is someone else's, who may have changed it.
-        const std::unique_ptr<char[]> merged(loan.has_gaps ? new char[twin.bytes] : nullptr);
-        if (merged) {
-            copy_to_host(merged.get(), twin.device, twin.bytes);
-            for (size_t i = 0; i < twin.bytes; ++i) merged[i] = host[i] == loan.snapshot[i] ? merged[i] : host[i];
-        }
-        copy_to_device(twin.device, merged ? merged.get() : host, twin.bytes);
+        const char* const before = loan.snapshot.get();
+        if (!before || !std::memcmp(before, host, twin.bytes)) continue;
+        // What Python has left alone may be someone else's, who may have changed it.
+        size_t first = 0, last = twin.bytes;
+        while (host[first] == before[first]) ++first;
+        while (host[last - 1] == before[last - 1]) --last;
+        const std::unique_ptr<char[]> merged(new char[last - first]);
+        copy_to_host(merged.get(), twin.device + first, last - first);
+        for (size_t i = first; i < last; ++i) merged[i - first] = host[i] == before[i] ? merged[i - first] : host[i];
+        copy_to_device(twin.device + first, merged.get(), last - first);
         loan.snapshot.reset();
     }
 }

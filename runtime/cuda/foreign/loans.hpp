@@ -51,7 +51,6 @@ private:
         py::object holder;                // to which every NumPy array in the host's side leads
         std::optional<Vacant> vacant;     // unless the holder is an array
         std::vector<DeviceArray> arrays;  // the library's
-        bool has_gaps = false;
         std::unique_ptr<char[]> snapshot = nullptr;  // of what was brought home
     };
 

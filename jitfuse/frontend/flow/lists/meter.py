@@ -59,7 +59,7 @@ class Meter:
         self._slot = guards.make("empty", (), guards.layout(uses.dtype, (), ()))
         guards.test("is", [guards.make("call", [self._slot], self._balance.start)], True)
         self._uses = from_caller(self._slot, uses)
-        self._uses.storage.is_made = True  # type: ignore[attr-defined]
+        self._uses.storage.is_made = self._uses.storage.value.stays_on_host = True  # type: ignore[attr-defined]
 
     def add_count(self, script: Script, saved_ns: float) -> None:
         """Have a script count the call, given what its graph is estimated to save."""

@@ -148,7 +148,7 @@ class Buffers:
             self._skipped = Number(self._values.trace, _skipped(self.real, stored), place)
         inputs = list(map(from_caller, slots, arrays))
         for array in inputs:
-            array.storage.is_made = True  # type: ignore[attr-defined]
+            array.storage.is_made = array.storage.value.stays_on_host = True  # type: ignore[attr-defined]
         return inputs
 
     def skipped(self) -> Number:
