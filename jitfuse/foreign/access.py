@@ -13,6 +13,7 @@ from jitfuse import _runtime
 from jitfuse.base.flags import warn_on_write
 from jitfuse.frontend.callbacks.session import Session
 from jitfuse.frontend.effects import results
+from jitfuse.frontend.flow import reporting
 from jitfuse.frontend.guards import polls
 from jitfuse.frontend.inspection.kinds import is_descriptor
 from jitfuse.frontend.membrane.callables import PARTIAL_PARTS
@@ -33,7 +34,8 @@ _FUNCTIONS = {
     Access.SHALLOW: (len, bool, tuple, operator.contains, operator.getitem, tuple.__new__),
     Access.NONE: (
         _runtime.pack, overlap.offset_of, overlap.owner_of, polls.flag_on_host, polls.is_unchanged,
-        results.new_instance, Session.bind, warn_on_write, *METHOD_PARTS, *PARTIAL_PARTS,
+        reporting.has_standard_outlets, results.new_instance,
+        Session.bind, warn_on_write, *METHOD_PARTS, *PARTIAL_PARTS,
     ),
     Access.STORE: (operator.setitem, list.extend, _runtime.accumulate, _runtime.commit),
 }  # fmt: skip

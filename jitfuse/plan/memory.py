@@ -59,6 +59,7 @@ class Use(enum.IntEnum):
     UPDATE = 1  # some of its items
     OVERWRITE = 2  # all, with no need of the old ones
     REWRITE = 3  # all
+    DISCARD = 4  # nothing yet, but neither side has anything of value
 
 
 def is_temporary(memory: Memory) -> bool:

@@ -32,7 +32,7 @@ class Step:
     sets: tuple[Size, ...] = ()  # the sizes that it works out
     on_gpu: bool = False
     by_value: Collection[Memory] = ()  # the scalars that a kernel takes from whichever side has them
-    # In a plan for a GPU, the runtime brings these to the step's side. A heavy region leaves that to its own steps.
+    # In a plan for a GPU, the runtime brings these to the step's side. A heavy region's own steps do that.
     uses: Mapping[Memory, Use] | None = None
     late: Collection[Size] = ()  # its last windows, which are only for those uses; see `late_bytes`
 
@@ -49,13 +49,14 @@ class Step:
         assert self.emit is not None
         first = plan.step_count()
         memories = dict.fromkeys(window.memory for window in self.windows)
+        late: dict[Size | None, Place] = {size: places[size] for size in self.late}
         uses = [
-            (places[m], nbytes_of(m), int(self.uses[m]), places[size] if (size := late_bytes(m)) in self.late else None)
+            (places[m], nbytes_of(m), int(self.uses[m]), late.get(late_bytes(m)))
             for m in memories
             if self.uses and m in self.uses
         ]
         at_once = uses[:1] if self.kind == "exit" else uses  # an exit needs its values only if it is taken
-        inner = self.body.turn.all_steps if self.body else ()
+        inner = self.body.turn.all_steps if self.body and self.body.is_light else ()
         if self.uses is not None and any(step.shows_arrays for step in (self, *inner)):
             plan.add_hand_over()
         own = self.windows[: len(self.windows) - len(self.late)]

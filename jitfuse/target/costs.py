@@ -53,6 +53,7 @@ LAUNCH_NS = 2_500  # to start a kernel on a GPU
 GPU_DRAW_NS = 50_000  # to make a draw there, and learn how far it has moved the generator
 FEWEST_GPU_DRAWS = 10_000  # NumPy makes fewer items in less than that
 GPU_MULTIPLY_ADD_NS = 0.00005  # in the tiles of cuBLASLt and cuDNN
+SERIAL_UPDATE_NS = 300  # for one of its threads to load an item and store it again
 TRANSFERRED_BYTE_NS = 0.1  # each byte that is copied to a GPU or back
 
 _LEAST_LANES = 4  # the items of an array that share an instruction

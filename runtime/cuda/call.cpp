@@ -63,6 +63,7 @@ public:
             return;
         }
         Sides& sides = sides_of(spot);
+        if (use == Use::discard) return void(sides = {});
         if (use == Use::overwrite && buffer.binding.kind == Kind::input && buffer.twin->bytes != buffer.bytes()) use = Use::update;
         if (use != Use::overwrite && !(on_device ? sides.device : sides.host)) transfer(spot, bytes, on_device);
         if (!on_device && buffer.twin) buffer.twin->has_pages = true;

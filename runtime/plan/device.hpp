@@ -10,8 +10,8 @@
 namespace jitfuse {
 
 // What a step does with some memory. An update writes some items and a rewrite all. An overwrite also needs none of
-// the old contents.
-enum class Use : uint8_t { read, update, overwrite, rewrite };
+// the old contents, and a discard only says that there are none.
+enum class Use : uint8_t { read, update, overwrite, rewrite, discard };
 
 // The host's address of something, and the number of the input, result, constant or arena in which it lies.
 struct Spot {

@@ -9,6 +9,7 @@ import pickle
 import subprocess
 import sys
 import threading
+import time
 
 import numpy as np
 import pytest
@@ -230,11 +231,15 @@ def printing(u, k):
 
 
 def logging_each_turn(u, k):
+    start = time.time()
     for turn in range(12):
         u += k
         top = u.max()
         log.info("turn %d: %f", turn, top)
-        print(f"{turn}: {top:.2f}", end="\r")
+        print(f"{turn}: {top:.2f}", "{}".format(turn), end="\r", file=sys.stdout)  # noqa: UP032
+        sys.stdout.write(".")
+        if time.time() - start > 1000:
+            break
 
 
 def with_a_bar(u, k):
@@ -278,7 +283,9 @@ def test_a_routine_on_one_row_fetches_only_that_row():
 @pytest.mark.parametrize("size", [1000, 700_001])
 @pytest.mark.parametrize("dtype", [np.uint8, np.float32, np.float64])
 def test_what_others_write_to_the_rest_of_an_array_is_kept(size, dtype):
-    class Meddling:
+    class Meddling:  # stands for another thread, of which the plan knows nothing
+        __module__ = "io"
+
         def write(self, text):
             shared[size // 2 :] = 7
 
@@ -335,3 +342,23 @@ def test_a_list_that_grows_stays_on_the_host():
 def test_only_the_items_of_a_length_that_the_data_decide_are_copied():
     compiled = checked(lambda x: np.sort(np.repeat(x * 2, (x * 3).astype(int)) * 2) + 1, x := rng.random(5000))
     assert sum(nbytes for *_, nbytes in plan_of(compiled).on_gpu.last_transfers()) < 20 * x.nbytes
+
+
+def test_a_log_handler_of_the_users_own_sees_the_present_items():
+    class Watching(logging.Handler):
+        def emit(self, record):
+            seen.append(u[0])
+
+    def step(u):
+        for turn in range(5):
+            u += 1
+            log.warning("turn %d", turn)
+
+    compiled, seen, u = on_gpu(step, strict=False, disable={"step_aside", "nests"}), [], np.zeros(5000)
+    compiled(u)
+    log.addHandler(handler := Watching())
+    try:
+        compiled(u), compiled(u)
+    finally:
+        log.removeHandler(handler)
+    assert seen == list(range(6, 16)) and "kernel" in kinds(compiled)

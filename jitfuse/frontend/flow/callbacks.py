@@ -25,7 +25,7 @@ from jitfuse.frontend.flow.exits import Exits, FrameObjects
 from jitfuse.frontend.flow.frame import Frame
 from jitfuse.frontend.flow.held import HeldObject, held
 from jitfuse.frontend.flow.lists.planner import Lists
-from jitfuse.frontend.flow.reporting import only_report
+from jitfuse.frontend.flow.reporting import has_standard_outlets, only_report
 from jitfuse.frontend.flow.state import State
 from jitfuse.frontend.flow.values import Values
 from jitfuse.frontend.guards import rechecks
@@ -201,9 +201,11 @@ class Callbacks:
     def _only_reports(self, request: Request) -> bool:
         if request.operands is None or not (self._trace.history.options.is_for_gpu and only_report(request.operands)):
             return False
+        guards = self._trace.guards
+        guards.test("is", [guards.read("call", [], has_standard_outlets)], is_standard := has_standard_outlets())
         tracers = (each for each in leaves(request.operands) if type(each) is Tracer and each.__class__ is np.ndarray)
         held_in = map(self._values.storages, tracers)
-        return all(own and not any(isinstance(storage, CallersStorage) for storage in own) for own in held_in)
+        return is_standard and all(own and not any(isinstance(s, CallersStorage) for s in own) for own in held_in)
 
     def add(self, frame: Frame, request: Request, may_exit: bool) -> Any:
         """Add a callback, and return its result. Raise `Unsupported` if there can be none.

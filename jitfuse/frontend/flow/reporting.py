@@ -7,6 +7,8 @@ from __future__ import annotations
 
 import ast
 import builtins
+import logging
+import sys
 import types
 from collections.abc import Iterable, Iterator
 from typing import Any
@@ -18,7 +20,8 @@ from jitfuse.frontend.stand_ins.tracer import Tracer
 from jitfuse.frontend.syntax import trees
 
 _PACKAGES = frozenset({"logging", "time", "tqdm"})
-_MODULES = _PACKAGES | {"math", "numpy"}
+_MODULES = _PACKAGES | {"math", "numpy", "sys"}
+_OUTLETS = sys.stdlib_module_names | {"IPython", "_pytest", "colorama", "ipykernel", "rich", "tqdm"}
 _BUILTINS = (print, abs, enumerate, float, format, int, len, max, min, repr, round, str)
 _PLAIN = (bool, int, float, complex, str, range, type(None))
 
@@ -35,7 +38,10 @@ def _only_reports(value: Any) -> bool:
     if type(value) in (tuple, list):
         return all(map(_only_reports, value))
     real = handler_of(value).real if type(value) in PROXIES else value
-    if type(real) is types.MethodType:
+    if real is sys.stdout or real is sys.stderr:
+        return True
+    is_bound = type(real) is types.BuiltinMethodType and type(real.__self__) is not types.ModuleType
+    if is_bound or type(real) is types.MethodType:
         return type(real.__self__) is not Tracer and _only_reports(real.__self__)
     if type(real) is types.ModuleType:
         return _package(real.__name__) in _MODULES
@@ -44,6 +50,16 @@ def _only_reports(value: Any) -> bool:
         any(real is known for known in _BUILTINS)
         or _package((real if is_named else type(real)).__module__) in _PACKAGES
     )
+
+
+def has_standard_outlets() -> bool:
+    """Return whether what is printed or logged reaches no stream, handler, filter or formatter of the user's own."""
+    loggers: list[Any] = [logging.root, *logging.root.manager.loggerDict.values()]
+    handlers = [handler for logger in loggers for handler in getattr(logger, "handlers", ())]
+    filters = [each for owner in (*loggers, *handlers) for each in getattr(owner, "filters", ())]
+    parts = [getattr(handler, name, None) for handler in handlers for name in ("formatter", "stream")]
+    kinds = {*map(type, (sys.stdout, sys.stderr, *handlers, *filters, *parts))}
+    return types.FunctionType not in kinds and all(_package(kind.__module__) in _OUTLETS for kind in kinds)
 
 
 def only_report(operands: Iterable[Any]) -> bool:

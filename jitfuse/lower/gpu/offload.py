@@ -12,7 +12,7 @@ from dataclasses import replace
 from jitfuse.base.options import Options
 from jitfuse.codegen import index as ix
 from jitfuse.codegen.cpu import Cpu
-from jitfuse.ir.node import Constant, Node, Update
+from jitfuse.ir.node import Constant, Empty, Node, Update
 from jitfuse.ir.regions import Region, Repeat
 from jitfuse.ir.strides import Layouts
 from jitfuse.lower.gpu import routines
@@ -97,17 +97,21 @@ class _Offloader:
         return step
 
     def offload(self, lowered: Lowered, on_gpu: set[Memory]) -> None:
-        layouts = lowered.partition.layouts
+        layouts, unused = lowered.partition.layouts, {node for node in lowered.graph if isinstance(node, Empty)}
         for number, step in enumerate(lowered.steps):
             step = self._step(step, layouts, on_gpu)
+            unused -= (blank := unused.intersection(_nodes(step)))
             if (body := step.body) and not _is_better_on_the_cpu(step, body):
                 body.is_light = body.is_shared = False
                 self.offload(body.turn, {inner for inner, outer in body.outside.items() if outer in on_gpu})
                 if any(inner.on_gpu for inner in body.turn.all_steps):
                     on_gpu.update(layouts.memory[node] for node in step.group.only(Region).carried)
+                lowered.steps[number] = replace(step, uses=dict.fromkeys(blank, Use.DISCARD))
                 continue
             late = () if step.body else tuple(dict.fromkeys(filter(None, map(late_bytes, _nodes(step)))))
-            uses, windows = _uses(step, lowered), [*step.windows, *map(Window, late)]
+            uses = _uses(step, lowered)
+            uses |= {node: Use.DISCARD if uses.get(node, Use.READ) == Use.READ else Use.OVERWRITE for node in blank}
+            windows = [*step.windows, *map(Window, late)]
             lowered.steps[number] = replace(step, uses=uses, windows=windows, late=late)
             written = {memory for memory, use in uses.items() if use != Use.READ}
             on_gpu.update(written) if step.on_gpu else on_gpu.difference_update(written)

@@ -24,6 +24,7 @@ from jitfuse.lower.gpu.launches import NotForGpu
 from jitfuse.lower.gpu.spaces import Arguments, Space
 from jitfuse.lower.sinks import Sink
 from jitfuse.lower.terms import BOOL, I64, Term, Terms, reachable
+from jitfuse.target import costs
 
 _MOST_TEAMS = 2048  # that leave partial results
 _CHUNK_VECTORS = 1024  # a team's chunk is a multiple of this
@@ -145,9 +146,12 @@ class Phases:
         """Add the stores of one scatter, whose turns may meet at an item."""
         first, unordered = sinks[0], frozenset[ix.Var]()
         ordered = [var for var in first.loops if var in first.ordered]
+        low, high = ix.bounds(first.address)
+        copying_ns = 2 * (high - low) * first.buffer.dtype.itemsize * costs.TRANSFERRED_BYTE_NS
+        longest = max(_LONGEST_SERIAL_SCATTER, copying_ns / costs.SERIAL_UPDATE_NS if first.op else 0)
         if is_atomic(first.op, first.buffer.dtype):
             self.store([replace(sink, ordered=unordered, is_atomic=True) for sink in sinks])
-        elif ix.estimate(spaces.size_of(ordered)) <= _LONGEST_SERIAL_SCATTER:
+        elif ix.estimate(spaces.size_of(ordered)) <= longest:
             loops = (*(var for var in first.loops if var not in first.ordered), *ordered)
             self.store([replace(sink, loops=loops, is_scattered=False) for sink in sinks])
         elif first.op:
