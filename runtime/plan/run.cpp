@@ -242,9 +242,9 @@ public:
     }
 
     void operator()(const NestStep& nest) {
-        ++open_loops_;
+        ++open_loops_, ++open_nests_;
         run_nest(nest.kernel, &nest);
-        --open_loops_;
+        --open_loops_, --open_nests_;
         if (!has_ended()) next_ = nest.end;
     }
 
@@ -259,7 +259,7 @@ public:
             char* const home = address(step.homes[buffer - first]);
             if (buffer->data == home) continue;
             Buffer* const guest = std::find_if(buffer, last, [&](const Buffer& other) { return other.data == home; });
-            if (device_) device_->move({guest->origin, home}, {buffer->origin, buffer->data}, integer(step.bytes), guest < dead);
+            if (tracks_sides()) device_->move({guest->origin, home}, {buffer->origin, buffer->data}, integer(step.bytes), guest < dead);
             else if (guest < dead) std::swap_ranges(home, home + integer(step.bytes), buffer->data);
             else std::copy_n(buffer->data, integer(step.bytes), home);
             std::swap(*buffer, *guest);
