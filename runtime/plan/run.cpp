@@ -485,9 +485,12 @@ private:
 
     Spot spot(Place place) { return {buffers_[place.first].origin, address(place)}; }
 
+    // A nest gets all its memory on the host before it starts, and the steps inside it say nothing of what they use.
+    bool tracks_sides() const { return device_ && !open_nests_; }
+
     // Reads the bool on which a region depends.
     bool holds(Place place) {
-        if (device_) {
+        if (tracks_sides()) {
             device_->step = next_ - 1;
             device_->use(spot(place), 1, Use::read, false);
         }
@@ -540,7 +543,7 @@ private:
     Scratch<void*, 64> args_;
     size_t bound_ = 0, next_ = 0;
     Pace pace_ = plan_.pace_;
-    int open_loops_ = 0;
+    int open_loops_ = 0, open_nests_ = 0;
     int64_t last_shared_step_ = 0;  // when it began, if it was timed
     bool has_paced_ = false;
     TimeSlice look_slice_, poll_slice_;

@@ -362,3 +362,18 @@ def test_a_log_handler_of_the_users_own_sees_the_present_items():
     finally:
         log.removeHandler(handler)
     assert seen == list(range(6, 16)) and "kernel" in kinds(compiled)
+
+
+def test_a_heavy_region_inside_a_nest_works_on_the_host():
+    def shuffle(a, turns, w):
+        count = 0
+        for _ in range(turns):
+            count, a = count + 1, a + w % 5
+            if count % 3 == 0:
+                break
+            a.sort()
+        return a
+
+    compiled, (a, w) = on_gpu(shuffle), rng.integers(0, 99, (2, 64))
+    for turns in (6, 3, 2, 5):
+        assert np.array_equal(compiled(a, turns, w), shuffle(a, turns, w))
