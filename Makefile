@@ -85,7 +85,7 @@ test-x86-64:  # LEVEL=x86-64, x86-64-v3 or x86-64-v4
 test-cuda: $(CUDA)/gpu
 	$(CUDA)/bin/python -m pytest -q -n $(JOBS) --gpu real tests/gpu tests/ops/test_table.py -k "not evaluated" \
 		$(addprefix tests/differential/test_,scripts.py whole_programs.py regressions.py memories.py)
-	JITFUSE_PROGRAMS=400 $(CUDA)/bin/python -m pytest -q -n $(JOBS) --gpu real tests/gpu/test_shapes.py
+	JITFUSE_PROGRAMS=400 $(CUDA)/bin/python -m pytest -q -n $(JOBS) --gpu real $(addprefix tests/gpu/test_,shapes.py mixed_programs.py)
 	seq 16 | xargs -P $(JOBS) -I{} env JITFUSE_PROGRAMS=130 JITFUSE_SEED={} \
 		$(CUDA)/bin/python -m pytest -q --gpu real tests/differential/test_programs.py::test_random_programs
 

@@ -344,7 +344,10 @@ def test_only_the_items_of_a_length_that_the_data_decide_are_copied():
     assert sum(nbytes for *_, nbytes in plan_of(compiled).on_gpu.last_transfers()) < 20 * x.nbytes
 
 
-def test_a_log_handler_of_the_users_own_sees_the_present_items():
+@pytest.mark.parametrize("make_logger", [logging.getLogger, logging.Logger])
+def test_a_log_handler_of_the_users_own_sees_the_present_items(make_logger):
+    log = make_logger("watched")
+
     class Watching(logging.Handler):
         def emit(self, record):
             seen.append(u[0])

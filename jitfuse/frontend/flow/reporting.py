@@ -55,7 +55,8 @@ def _only_reports(value: Any) -> bool:
 def has_standard_outlets() -> bool:
     """Return whether what is printed or logged reaches no stream, handler, filter or formatter of the user's own."""
     loggers: list[Any] = [logging.root, *logging.root.manager.loggerDict.values()]
-    handlers = [handler for logger in loggers for handler in getattr(logger, "handlers", ())]
+    # A logger that was not made by `getLogger` is in no registry, but its handlers are.
+    handlers = [reference() for reference in logging._handlerList]  # type: ignore[attr-defined]
     filters = [each for owner in (*loggers, *handlers) for each in getattr(owner, "filters", ())]
     parts = [getattr(handler, name, None) for handler in handlers for name in ("formatter", "stream")]
     kinds = {*map(type, (sys.stdout, sys.stderr, *handlers, *filters, *parts))}
