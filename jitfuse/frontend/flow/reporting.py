@@ -21,7 +21,7 @@ from jitfuse.frontend.syntax import trees
 
 _PACKAGES = frozenset({"logging", "time", "tqdm"})
 _MODULES = _PACKAGES | {"math", "numpy", "sys"}
-_OUTLETS = sys.stdlib_module_names | {"IPython", "_pytest", "colorama", "ipykernel", "rich", "tqdm"}
+_OUTLETS = sys.stdlib_module_names | {"IPython", "_pytest", "colorama", "distributed", "ipykernel", "rich", "tqdm"}
 _BUILTINS = (print, abs, enumerate, float, format, int, len, max, min, repr, round, str)
 _PLAIN = (bool, int, float, complex, str, range, type(None))
 
