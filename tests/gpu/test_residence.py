@@ -224,6 +224,12 @@ def test_a_large_array_is_copied_in_pieces():
 log = logging.getLogger("gpu")
 
 
+@pytest.fixture
+def no_earlier_handlers(monkeypatch):
+    """Hide the log handlers that other tests have left to the garbage collector."""
+    monkeypatch.setattr(logging, "_handlerList", [])
+
+
 def printing(u, k):
     for turn in range(12):
         u += k
@@ -250,6 +256,7 @@ def with_a_bar(u, k):
 
 
 @pytest.mark.parametrize("function", [logging_each_turn, with_a_bar])
+@pytest.mark.usefixtures("no_earlier_handlers")
 def test_arrays_stay_on_the_device_while_a_loop_reports_its_progress(function, side):
     compiled, size = on_gpu(function, strict=False, disable={"step_aside", "nests"}), 50_000
     for to_device in (np.asarray, np.asarray, side.put, side.put):
@@ -282,6 +289,7 @@ def test_a_routine_on_one_row_fetches_only_that_row():
 
 @pytest.mark.parametrize("size", [1000, 700_001])
 @pytest.mark.parametrize("dtype", [np.uint8, np.float32, np.float64])
+@pytest.mark.usefixtures("no_earlier_handlers")
 def test_what_others_write_to_the_rest_of_an_array_is_kept(size, dtype):
     class Meddling:  # stands for another thread, of which the plan knows nothing
         __module__ = "io"
@@ -344,8 +352,10 @@ def test_only_the_items_of_a_length_that_the_data_decide_are_copied():
     assert sum(nbytes for *_, nbytes in plan_of(compiled).on_gpu.last_transfers()) < 20 * x.nbytes
 
 
+@pytest.mark.parametrize("is_patched", [False, True])
 @pytest.mark.parametrize("make_logger", [logging.getLogger, logging.Logger])
-def test_a_log_handler_of_the_users_own_sees_the_present_items(make_logger):
+@pytest.mark.usefixtures("no_earlier_handlers")
+def test_a_log_handler_of_the_users_own_sees_the_present_items(make_logger, is_patched):
     log = make_logger("watched")
 
     class Watching(logging.Handler):
@@ -359,7 +369,9 @@ def test_a_log_handler_of_the_users_own_sees_the_present_items(make_logger):
 
     compiled, seen, u = on_gpu(step, strict=False, disable={"step_aside", "nests"}), [], np.zeros(5000)
     compiled(u)
-    log.addHandler(handler := Watching())
+    log.addHandler(handler := logging.Handler() if is_patched else Watching())
+    if is_patched:
+        handler.emit = lambda record: seen.append(u[0])
     try:
         compiled(u), compiled(u)
     finally:

@@ -59,8 +59,10 @@ def has_standard_outlets() -> bool:
     handlers = [reference() for reference in logging._handlerList]  # type: ignore[attr-defined]
     filters = [each for owner in (*loggers, *handlers) for each in getattr(owner, "filters", ())]
     parts = [getattr(handler, name, None) for handler in handlers for name in ("formatter", "stream")]
-    kinds = {*map(type, (sys.stdout, sys.stderr, *handlers, *filters, *parts))}
-    return types.FunctionType not in kinds and all(_package(kind.__module__) in _OUTLETS for kind in kinds)
+    patches = [vars(handler).get("emit") for handler in handlers if handler]
+    kinds = {*map(type, (sys.stdout, sys.stderr, *handlers, *filters, *parts, *patches))}
+    is_code = kinds & {types.FunctionType, types.MethodType}
+    return not is_code and all(_package(kind.__module__) in _OUTLETS for kind in kinds)
 
 
 def only_report(operands: Iterable[Any]) -> bool:
