@@ -51,6 +51,8 @@ struct Callback {
 // All that belongs to one run of a plan.
 class Plan::Call {
 public:
+    // Out of line, it makes a tiny call a fifth slower.
+    [[gnu::always_inline]]
     Call(const Plan& plan, Slots& slots, const std::vector<uint32_t>& inputs, const Exits& exits, Outcome& outcome)
         : plan_(plan), slots_(slots), exits_(exits), outcome_(outcome), guard_slots_(slots.size()),
           buffers_(plan.buffer_count_), numbers_(inputs.size()), args_(plan.most_args_) {
