@@ -17,7 +17,8 @@ import numpy as np
 from jitfuse._runtime import MISSING, Commit, accumulate, commit
 from jitfuse.base import limits
 from jitfuse.base.errors import Reason, Unsupported
-from jitfuse.frontend.effects.results import Builder, Description, ExitStub, Guarded, Store
+from jitfuse.frontend.effects.choices import Builder
+from jitfuse.frontend.effects.results import Description, ExitStub, Guarded, Store
 from jitfuse.frontend.effects.sharing import Place, Sharing, is_number
 from jitfuse.frontend.guards.script import Script
 from jitfuse.frontend.inspection import bytecode, frames, kinds

@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import collections
+import contextlib
 import functools
 import operator
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import field
 from typing import Any, NamedTuple
 
@@ -16,20 +18,18 @@ from jitfuse.base.errors import Reason, Unsupported
 from jitfuse.base.flags import warn_on_write
 from jitfuse.codegen import index as ix
 from jitfuse.codegen.records import record, structure
+from jitfuse.frontend.effects.choices import Builder, Choice, Use
 from jitfuse.frontend.guards.script import Script
 from jitfuse.frontend.inspection import kinds
 from jitfuse.frontend.inspection.frames import Scope
 from jitfuse.frontend.inspection.instances import fill
-from jitfuse.frontend.stand_ins.proxy import Handler
+from jitfuse.frontend.stand_ins.proxy import Handler, WrapperProxy
 from jitfuse.ir import layout, symbols
 from jitfuse.ir.native import SLICED
 from jitfuse.ir.node import Native
 from jitfuse.ops.core import convert
 from jitfuse.ops.core.array import Array, Recipe, as_python, new, ordered_like
 from jitfuse.ops.core.program import CallersStorage, Program, Storage
-
-# Given the script and the slot of the plan's first result, adds to the script, and gives a value's slot.
-Builder = Callable[[Script, int], int]
 
 _LEAST_TRIM = 8  # times fewer items
 
@@ -106,6 +106,8 @@ class Description:
         self.storages: dict[Storage, int] = {}  # that the plan must give as results
         self.given: dict[int, Any] = {}  # what the slots that it uses hold in this call
         self._described: dict[int, tuple[Any, Builder]] = {}
+        self._uses: dict[int, Use] = collections.defaultdict(Use)  # by the same ids
+        self._holder = Use()  # of the value that is being described
         self._shown: dict[Storage, list[Array | None]] = {}  # the uses of each storage, with None for one of it whole
         self._trimmed: dict[int, Builder] = {}  # by the number of the storage
 
@@ -144,6 +146,8 @@ class Description:
 
     def made(self) -> list[tuple[Any, Builder]]:
         """Return each value so far that a script makes and that `is` could tell from a copy. A storage is its array."""
+        if any(use.options() for use in self._uses.values()):
+            raise Unsupported("a container of arrays that only some paths make")
         return [*self._buffers.items(), *(pair for pair in self._described.values() if _has_identity(pair[0]))]
 
     def reuse(self, made: Iterable[tuple[Any, Builder]]) -> None:
@@ -158,13 +162,36 @@ class Description:
         value = self._resolve(value)
         if depth > limits.NESTING:
             raise Unsupported(f"a result nested more than {limits.NESTING} deep")
+        (use := self._uses[id(value)]).holders.append(self._holder)
         if id(value) not in self._described:
-            self._described[id(value)] = value, functools.cache(self._new(value, depth))
+            with self._inside(use):
+                self._described[id(value)] = value, functools.cache(self._new(value, depth))
+        self._holder.has_container |= use.has_container
         return self._described[id(value)][1]
+
+    @contextlib.contextmanager
+    def _inside(self, use: Use) -> Iterator[None]:
+        outer, self._holder = self._holder, use
+        try:
+            yield
+        finally:
+            self._holder = outer
 
     def _call(self, function: Callable[..., Any], operands: Iterable[Any], depth: int) -> Builder:
         parts = [self._value(operand, depth) for operand in operands]
-        return lambda script, first: script.build("call", [part(script, first) for part in parts], function)
+        return functools.partial(self._holder.call, function, parts)
+
+    def _choice(self, choice: Choice, depth: int) -> Builder:
+        pick, options = self._value(Recipe(tuple.index, ((*choice.flags, True), True)), depth), []
+        for position, option in enumerate(choice.options):
+            with self._inside(Use((pick, position))):
+                options.append(self._value(option, depth + 1))
+
+        def build(script: Script, first: int) -> int:
+            made = script.build("tuple", [option(script, first) for option in options])
+            return script.build("call", [made, pick(script, first)], operator.getitem)
+
+        return build
 
     def _new(self, value: Any, depth: int) -> Builder:
         kind = type(value)
@@ -179,6 +206,11 @@ class Description:
             return lambda script, first: first + position
         if kind is Recipe:
             return self._call(value.function, value.args, depth)
+        if kind is Choice:
+            return self._choice(value, depth)
+        if issubclass(kind, Handler) and value.proxy_type is WrapperProxy:
+            self._holder.has_container = True
+            return self._call((recipe := value.recipe()).function, recipe.args, depth)
         if hasattr(kind, "recipe") and kind.__module__.startswith("jitfuse."):
             return self._value(value.recipe(), depth)
         if issubclass(kind, Handler):

@@ -13,7 +13,8 @@ from jitfuse.base.errors import Reason
 from jitfuse.base.options import Options
 from jitfuse.codegen import index as ix
 from jitfuse.codegen.records import structure
-from jitfuse.frontend.effects.results import Builder, Description, ExitStub
+from jitfuse.frontend.effects.choices import Builder
+from jitfuse.frontend.effects.results import Description, ExitStub
 from jitfuse.frontend.entries.rehearsal import Rehearsal
 from jitfuse.frontend.guards.rule_state import guard_rules
 from jitfuse.frontend.guards.script import Instruction, Script

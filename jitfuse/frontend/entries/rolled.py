@@ -10,7 +10,8 @@ import numpy as np
 
 from jitfuse.base.errors import Unsupported
 from jitfuse.frontend.account import Bill
-from jitfuse.frontend.effects.results import Builder, Description
+from jitfuse.frontend.effects.choices import Builder
+from jitfuse.frontend.effects.results import Description
 from jitfuse.frontend.entries.entry import Entry, evaluated, plan_entry
 from jitfuse.frontend.guards.script import Script
 from jitfuse.frontend.guards.size_ranges import with_tight_counters

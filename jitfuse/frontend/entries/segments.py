@@ -10,7 +10,8 @@ from jitfuse import _runtime
 from jitfuse.base import limits
 from jitfuse.base.flags import is_writeable
 from jitfuse.frontend.account import Bill
-from jitfuse.frontend.effects.results import Builder, Description
+from jitfuse.frontend.effects.choices import Builder
+from jitfuse.frontend.effects.results import Description
 from jitfuse.frontend.entries import rolled
 from jitfuse.frontend.entries.entry import Entry, plan_entry
 from jitfuse.frontend.guards.script import Script

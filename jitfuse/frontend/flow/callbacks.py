@@ -17,8 +17,9 @@ from jitfuse.base.errors import Reason, Unsupported
 from jitfuse.codegen import index as ix
 from jitfuse.frontend.callbacks import results, session
 from jitfuse.frontend.callbacks.sites import Place, Site
+from jitfuse.frontend.effects.choices import Builder
 from jitfuse.frontend.effects.journal import APPENDED
-from jitfuse.frontend.effects.results import Builder, Description, ExitStub, Guarded
+from jitfuse.frontend.effects.results import Description, ExitStub, Guarded
 from jitfuse.frontend.flow.aborts import Abort
 from jitfuse.frontend.flow.anchors import Anchor, counts_its_turns, open_anchors
 from jitfuse.frontend.flow.exits import Exits, FrameObjects

@@ -11,6 +11,7 @@ import numpy as np
 from jitfuse.base.errors import Unsupported
 from jitfuse.codegen import index as ix
 from jitfuse.codegen.records import structure
+from jitfuse.frontend.effects.choices import Choice
 from jitfuse.frontend.effects.journal import Undecided
 from jitfuse.frontend.flow.copied_arrays import CopiedArrays
 from jitfuse.frontend.inspection.kinds import is_inert, is_namedtuple
@@ -20,7 +21,7 @@ from jitfuse.frontend.stand_ins.tracer import AbstractValue, Tracer, is_pending
 from jitfuse.frontend.trace import Trace
 from jitfuse.ir.node import Node
 from jitfuse.ops.core import conditions, convert
-from jitfuse.ops.core.array import Array, Recipe, new
+from jitfuse.ops.core.array import Array, new
 from jitfuse.ops.core.program import Storage
 from jitfuse.ops.dynamic import extents, unions
 from jitfuse.ops.dynamic.unions import Case
@@ -38,9 +39,9 @@ class Alternatives(Undecided):
 
     cases: list[tuple[Array, Any]]
 
-    def recipe(self) -> Recipe:
+    def recipe(self) -> Choice:
         flags, options = zip(*self.cases)
-        return Recipe(operator.getitem, (options, Recipe(tuple.index, ((*flags[:-1], True), True))))
+        return Choice(flags[:-1], options)
 
 
 def is_tuple(value: Any) -> bool:
