@@ -10,7 +10,6 @@ from typing import Any
 
 from jitfuse.base.errors import Reason
 from jitfuse.frontend.effects.choices import Builder
-from jitfuse.frontend.effects.results import Builder
 from jitfuse.frontend.flow.aborts import Abort
 from jitfuse.frontend.flow.lists.making import Makers, layout_of
 from jitfuse.frontend.flow.lists.meter import Meter, losing
