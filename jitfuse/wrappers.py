@@ -93,6 +93,7 @@ class Wrapper:
     _fields_: Fields
     _type_: Any = None  # the class that a made wrapper stands for. `register` sets it, and it may be a property
     _overhead_ns_: ClassVar[float] = 0  # what the library spends on an operation, beyond NumPy's work on the arrays
+    _tracing_ns_: ClassVar[float] = 40_000  # what the adapter spends on one, which segments pay on every call
 
     def __new__(cls: type[W], *args: Any, **kwargs: Any) -> W:
         wrapper = object.__new__(cls)

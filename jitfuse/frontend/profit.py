@@ -26,12 +26,12 @@ class CostEstimate:
         self.operations = self.nodes = self.crossings = self.flushes = 0
         self.new_operations = self.replays = 0  # which should stop once the function is warm
         self.paid_guards = 0
-        self.adapted, self.library_ns = 0, 0.0  # the operations on containers, and what their libraries spend on them
+        self.adapter_ns = self.library_ns = 0.0  # what adapters spend on containers, and what their libraries would
         self.writes_out_a_range = False  # whether it has come to a long range, or rows, that one path cannot roll
         self.has_looped = has_looped  # for more turns than the operations show
 
-    def note_adapted(self, library_ns: float) -> None:
-        self.adapted += 1
+    def note_adapted(self, adapter_ns: float, library_ns: float) -> None:
+        self.adapter_ns += adapter_ns
         self.library_ns += library_ns
         self.gain += library_ns
 
@@ -43,9 +43,7 @@ class CostEstimate:
     @property
     def overhead(self) -> int:
         tracing = self.operations * costs.TRACED_OPERATION_NS + self.crossings * costs.MEMBRANE_CROSSING_NS
-        return (
-            costs.TRACED_CALL_NS + tracing + self.adapted * costs.ADAPTED_OPERATION_NS + self.flushes * costs.FLUSH_NS
-        )
+        return costs.TRACED_CALL_NS + tracing + self.adapter_ns + self.flushes * costs.FLUSH_NS
 
     @property
     def wasted_ns(self) -> float:

@@ -115,9 +115,21 @@ def probed(
     return result
 
 
-def _shares_memory(a: Raw, b: Raw) -> bool:
+def _overlapping(a: Raw, b: Raw) -> list[tuple[Array, Array]]:
     first, second = (x.options if type(x) is OneOf else [array_of(x)] for x in (a, b))
-    return any(x is not None and y is not None and x.may_overlap(y) for x in first for y in second)
+    return [(x, y) for x in first for y in second if x is not None and y is not None and x.may_overlap(y)]
+
+
+def _shares_memory(a: Raw, b: Raw) -> bool:
+    return bool(_overlapping(a, b))
+
+
+def _overlaps_out_of_step(a: Raw, b: Raw) -> bool:
+    return not all(
+        x.storage is y.storage and all(map(ix.same_form, (x.offset, *x.strides), (y.offset, *y.strides)))
+        for x, y in _overlapping(a, b)
+    )
 
 
 SHARES_MEMORY = Question(_shares_memory)  # of a result and an argument of one call
+OVERLAPS_OUT_OF_STEP = Question(_overlaps_out_of_step)  # of two arrays of one shape, other than item for item

@@ -205,7 +205,6 @@ def compile_ns(nodes: int, derived_bytes: int, kernel_lines: Iterable[int]) -> f
 TRACED_CALL_NS = 120_000  # to start a trace and to end it
 TRACED_OPERATION_NS = 3_000  # to record an operation that the tape has seen before
 NEW_OPERATION_NS = 250_000  # to record one for the first time
-ADAPTED_OPERATION_NS = 25_000  # to run an adapter's method, beyond the operations that it records
 MEMBRANE_CROSSING_NS = 2_000  # to wrap a value from outside
 FLUSH_NS = 10_000  # to run a tape, beyond its own work
 LONG_OVERHEAD_NS = 20_000_000  # a trace that has cost this much, and has not paid, goes eager

@@ -204,3 +204,19 @@ def test_a_write_that_is_traced_again_leaves_no_trace_in_the_inputs_that_it_over
         for want, got in zip(*outcomes):
             assert_equal(want, got, 0)
     assert_ran(compiled, "plan")
+
+
+def test_a_median_under_a_hard_mask_is_numpys_own():
+    def make(is_hard):
+        return lambda values: [values.masked("float64", (5, 8), (), "some", 0, is_hard)]
+
+    assert "plan" in modes_of(compare(lambda a: [ma.median(a, 0)], make(False), make(True), strict=False))
+
+
+def test_a_mask_is_set_from_one_that_it_overlaps_as_numpy_does_it():
+    def mirror(a, b):
+        b.mask = ma.getmaskarray(a)
+        return [a * 2]
+
+    make = lambda values: [a := values.masked("float64", (12, 9), (), "some"), a[::-1]]  # noqa: E731
+    assert "numpy" not in modes_of(compare(mirror, make, disable={"step_aside"}))

@@ -520,3 +520,31 @@ def test_a_function_that_is_given_the_values_would_give_no_series():
         assert any(type(a) is type(b) for a, b in pairs), function
         is_of_arrays = function in (operator.getitem, operator.setitem)  # which get here only for a plain array
         assert is_of_arrays or not any(isinstance(a, pd.Series) for a, _ in pairs), function
+
+
+def test_a_column_that_was_renamed_is_read_again_as_pandas_has_it():
+    def rename(t, m, s, u, x):
+        t["a"].name = "price"
+        return t["a"] * 2
+
+    assert "numpy" not in modes_of(compared(rename, disable={"step_aside"}))
+
+
+def test_a_column_that_the_caller_holds_is_the_same_object_only_where_it_is_in_pandas():
+    def copy_and_read(t):
+        return t.copy(), t["a"]
+
+    compiled = jitfuse.compile(copy_and_read, disable={"step_aside"})
+    compiled(inputs(0)[0])
+    held = (t := inputs(1)[0])["a"]
+    assert compiled(t)[1] is not held and "plan" in modes_of(compiled)
+
+
+def test_an_update_under_a_mask_leaves_the_frequency_that_pandas_leaves():
+    def update(t):
+        t.loc[t["a"] > 0, "a"] += t["b"] * 2
+
+    def make(seed):
+        return [inputs(seed)[0].set_axis(pd.date_range("2020", periods=ROWS))]
+
+    assert "numpy" not in modes_of(compared(update, make, disable={"step_aside"}))

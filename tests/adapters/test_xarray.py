@@ -252,3 +252,11 @@ def test_a_file_is_read_only_where_xarray_reads_it(tmp_path):
         assert not ds.t.variable._in_memory and not any(cut.variable._in_memory for _, cut in results)
         assert_same((ds.w * 2 + 1, ds.t.isel(lat=0).load()), (results[-1][0], results[-1][1].load()))
     assert reports(compiled)[0].mode == "plan"
+
+
+def test_small_arrays_do_not_pay_for_segments():
+    def formula(t, w, ds):
+        return ((t * 2 + 1) * t - np.sin(t) * w + t).sortby("lat") * 2 + 1
+
+    assert_ran(check(formula, disable={"step_aside"}), "segments")
+    assert reports(check(formula, strict=False))[0].mode == "numpy"

@@ -148,6 +148,7 @@ class _Writer(TableWriter):
         if kind == "if":
             test = self.one_of("{field}.sum() > 0", "{mask}.any()", "float({field}.max()) < 2", "not {mask}.all()")
             lines = [f"if {test}:", *indented(self.block(self.rng.randint(1, 2), nesting + 1))]
+            lines += ["    return [u.isel(x=int(a.fillna(0).sum('y').argmax('x')))]"] * self.chance(0.15)
             return lines + (["else:", *indented(self.block(1, nesting + 1))] if self.chance(0.4) else [])
         self.counters.append(i := "ij"[len(self.counters)])
         turns = self.one_of("2", "count", "a.sizes['y']", "1, min(a.shape)")

@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 from pandas import testing
 
-# pandas 2 gives the same Series for a column until a call such as `copy()` clears its cache, as no plan does.
+# pandas 2 gives the same Series for a column until some call clears its cache, as no plan does.
 CACHES_COLUMNS = pd.__version__.startswith("2.")
 
 

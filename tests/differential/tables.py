@@ -74,12 +74,21 @@ class _Statements(TableWriter):
             f"s = max(s, df['y'].iat[{i}])", f"z.iloc[{i}, 1] = s", f"w.loc[w.index[{i}], 'x'] = {{constant}}",
         )  # fmt: skip
 
+    def filter(self):
+        """A test of the data under which a table loses rows, or the function ends."""
+        test = self.one_of("u.max() > 2", "u.min() < -2", "u.isna().any()", "z.p.sum() > 0", "len(u) > 4")
+        line = self.one_of(
+            "u = u[u <= 2]", "u = u[u > -2]", "u = u.dropna()", "u = u.iloc[1:]", "z = z[z.p < 1]", "z = z.dropna()",
+            "return [u.diff().dropna()]", "return [z[z.q > 0].p * 2]",
+        )  # fmt: skip
+        return [f"if {test}:", f"    {line}"]
+
     def block(self, count, nesting=0):
         return [line for _ in range(count) for line in self.statement(nesting)]
 
     def statement(self, nesting):
         weights = {"simple": 8} | (
-            {"if": 1, "steps": 0.6, "items": 0.6, "columns": 0.3, "values": 0.2} if nesting < 2 else {}
+            {"if": 1, "steps": 0.6, "items": 0.6, "columns": 0.3, "values": 0.2, "filters": 0.4} if nesting < 2 else {}
         )
         (kind,) = self.rng.choices(list(weights), weights.values())
         if kind == "simple":
@@ -87,6 +96,8 @@ class _Statements(TableWriter):
         if kind == "if":
             lines = [f"if {self.condition()}:", *indented(self.block(self.rng.randint(1, 2), nesting + 1))]
             return lines + (["else:", *indented(self.block(1, nesting + 1))] if self.chance(0.4) else [])
+        if kind == "filters":
+            return [line for _ in range(self.rng.randint(2, 3)) for line in self.filter()]
         if kind == "columns":
             head = f"for c in {self.one_of('z.columns', 'num', 'list(z.columns)', repr(('p', 'r')))}:"
             line = self.one_of("z[c] = z[c].{method}", "w[c + '_2'] = num[c] * {operand}", "s += num[c].max()")

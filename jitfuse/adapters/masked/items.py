@@ -30,6 +30,7 @@ from jitfuse.adapters.masked.parts import (
     require_soft,
     scalar,
 )
+from jitfuse.ops.probes import OVERLAPS_OUT_OF_STEP
 from jitfuse.wrappers import Unsupported, call, constant, is_a, unless
 
 
@@ -84,6 +85,8 @@ def set_mask(a: Parts, mask: Any) -> None:
     mask = True if mask is MASKED else raw_data(mask)
     if not isinstance(mask, int | np.bool_) and not (isinstance(mask, np.ndarray) and mask.shape == a.data.shape):
         raise Unsupported
+    if isinstance(mask, np.ndarray) and a.mask.array is not None and call(OVERLAPS_OUT_OF_STEP, mask, a.mask.array):
+        raise Unsupported("from memory that it shares")  # NumPy then reads items that it has just written
     unless(a.is_hard, HARD_MASK)
     if (target := mask_to_write(a, mask if is_a(mask, np.bool_) else TRUE)) is not None:
         target[...] = mask

@@ -192,6 +192,7 @@ class Frame(Writable):
         return not self._keys().items or self._length() == 0
 
     def copy(self, deep: Any = True) -> Frame:
+        require(not (real.IS_PANDAS_2 and is_given(self) and ask(real.lends_columns, self)))
         if not flag(deep) or self._block() is not None:
             return super().copy(deep)
         return self._with(self._keys(), lambda key: self._picked(key, slice(None), copies=True))

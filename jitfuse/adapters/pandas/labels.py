@@ -268,6 +268,13 @@ def is_unique(index: Any) -> bool:
     return ask(real.is_unique, index) if kind is None else kind in (Counted, Fixed)
 
 
+def may_have_frequency(index: Any) -> bool:
+    kind, index = resolved(index)
+    if kind is None:
+        return ask(real.has_frequency, index)
+    return index._type_ in (pd.DatetimeIndex, pd.TimedeltaIndex, pd.PeriodIndex)
+
+
 def _are_same_bounds(a: Sequence[Any], b: Sequence[Any]) -> bool:
     return all(x is y or (x is not None and y is not None and (x == y) is True) for x, y in zip(a, b))
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import operator
+import sys
 from typing import Any
 
 import numpy as np
@@ -47,7 +48,20 @@ def gives_self_in_place(method: str) -> bool | None:
 
 def is_plain(table: Any) -> bool:
     """Return whether a Series or a frame has no attrs or flags, which its results would inherit."""
-    return not table._attrs and table._flags._allows_duplicate_labels
+    is_bare = not table._attrs and table._flags._allows_duplicate_labels
+    if IS_PANDAS_2 and is_bare:  # it hands out the same Series for a column again, with whatever was set on that
+        cached = table._item_cache.items()
+        return not any(is_same_name(column._name, key) is False or column._attrs for key, column in cached)
+    return is_bare
+
+
+def lends_columns(frame: Any) -> bool:
+    """Return whether someone holds a Series that a frame of pandas 2 would hand out again, until it is copied."""
+    return any(sys.getrefcount(frame._item_cache[key]) > 2 for key in frame._item_cache)
+
+
+def has_frequency(index: Any) -> bool:
+    return getattr(index, "freq", None) is not None
 
 
 def _array(values: Any) -> np.ndarray | None:

@@ -59,7 +59,7 @@ def selection_of(keys: Mapping[Hashable, Any]) -> Selection:
 class Container(Wrapper):
     """Stands for a DataArray or a Dataset. Each of its variables is a field, so that loops can carry them."""
 
-    _overhead_ns_ = 60_000
+    _overhead_ns_, _tracing_ns_ = 60_000, 200_000
     _classes: ClassVar[dict[type, type[Container]]] = {}
 
     def __init__(self, contents: Contents) -> None:

@@ -52,7 +52,7 @@ def _assigned(dataset: xr.Dataset, name: Hashable, value: Any) -> xr.Dataset:
 @register(xr.Dataset)
 class Dataset(Container):
     _type_ = xr.Dataset
-    _overhead_ns_ = 150_000
+    _overhead_ns_, _tracing_ns_ = 150_000, 400_000
 
     @property
     def data_vars(self) -> DataVariables:

@@ -226,7 +226,7 @@ class Wrapping:
             return Refusal(str(refusal))
         except Exception as error:
             return Refusal(error=error)
-        trace.estimate.note_adapted(cls._overhead_ns_)
+        trace.estimate.note_adapted(cls._tracing_ns_, cls._overhead_ns_)
         return result
 
     def by_library(self, refusal: Refusal, what: str, function: Any, args: Sequence[Any], kwargs: Any = None) -> Any:
