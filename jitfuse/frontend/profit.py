@@ -41,7 +41,7 @@ class CostEstimate:
         return self.has_looped or self.operations > _MANY_OPERATIONS
 
     @property
-    def overhead(self) -> int:
+    def overhead(self) -> float:
         tracing = self.operations * costs.TRACED_OPERATION_NS + self.crossings * costs.MEMBRANE_CROSSING_NS
         return costs.TRACED_CALL_NS + tracing + self.adapter_ns + self.flushes * costs.FLUSH_NS
 
