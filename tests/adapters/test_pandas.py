@@ -548,3 +548,15 @@ def test_an_update_under_a_mask_leaves_the_frequency_that_pandas_leaves():
         return [inputs(seed)[0].set_axis(pd.date_range("2020", periods=ROWS))]
 
     assert "numpy" not in modes_of(compared(update, make, disable={"step_aside"}))
+
+
+def test_a_slice_of_a_table_on_an_array_sees_later_writes_to_that_array():
+    def views(t, m, s, u, x):
+        early = pd.Series(x, copy=False).iloc[1:], pd.DataFrame(x[:, None], copy=False).iloc[1:]
+        array = x
+        x += s
+        late = pd.Series(x)
+        array[2] = 77
+        return *early, late, x * 2
+
+    assert "numpy" not in modes_of(compared(views, disable={"step_aside"}))

@@ -67,7 +67,8 @@ def series(data: Any, index: Any = None, dtype: Any = None, name: Any = None, co
         return Series(_converted(values, dtype), rows, name)
     require(items.is_array(data) and data.ndim == 1)
     values = _converted(data, dtype)
-    return Series(values.copy() if copies else values, _rows(index, data.shape[0]), name)
+    result = Series(values.copy() if copies else values, _rows(index, data.shape[0]), name)
+    return result if copies else loans.on_an_array(result)
 
 
 def _keys(names: Any, of_dict: bool = False) -> real.Keys:
@@ -108,7 +109,7 @@ def frame(data: Any = None, index: Any = None, columns: Any = None, *, copy: Any
     unless(data.shape[1] != len(keys.items), "the shapes differ")
     result = Frame(data.T.copy().T if copies else data, keys, _rows(index, data.shape[0]))
     result.header = columns if isinstance(columns, labels.Index) else result.header
-    return result
+    return result if copies else loans.on_an_array(result)
 
 
 def _is_missing(value: Any) -> Any:

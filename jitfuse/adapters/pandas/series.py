@@ -260,7 +260,7 @@ class Series(Methods):
     def _apply_(cls, function: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
         if function in _IN_PLACE and items.is_array(array := args[0]) and isinstance(other := args[1], Series):
             other._operand(array)
-            return other._like(function(array, items.numbers(other._values(), "biufc")))  # which shows that array
+            return loans.on_an_array(other._like(function(array, items.numbers(other._values(), "biufc"))))
         if function is iter:
             return Items(args[0]._shown())
         return super()._apply_(function, args, kwargs)
