@@ -541,11 +541,14 @@ def test_a_column_that_the_caller_holds_is_the_same_object_only_where_it_is_in_p
 
 
 def test_an_update_under_a_mask_leaves_the_frequency_that_pandas_leaves():
-    def update(t):
-        t.loc[t["a"] > 0, "a"] += t["b"] * 2
+    def update(t, s):
+        before = t.copy()
+        t.loc[t["a"] > t["b"], "a"] += s * 2
+        return [table.index.freqstr for table in (before * 2, t, s)]
 
     def make(seed):
-        return [inputs(seed)[0].set_axis(pd.date_range("2020", periods=ROWS))]
+        t = inputs(seed)[0].set_axis(pd.date_range("2020", periods=ROWS))
+        return t, pd.Series(1.5, t.index)
 
     assert "numpy" not in modes_of(compared(update, make, disable={"step_aside"}))
 

@@ -42,6 +42,15 @@ def exposed(values: Any) -> Any:
     return read_only(values) if copies_on_write() else values
 
 
+def _before_a_change() -> None:
+    """Have the indexes that come from others made now, before pandas changes the name or frequency of one of those."""
+    for table in made(Wrapper):
+        if getattr(table, "is_fresh", False):
+            table._make_index()
+    for index in made(Index):
+        index.is_due = True
+
+
 @register(pd.Index, when=lambda index: type(index).__module__.partition(".")[0] == "pandas")
 class Index(Wrapper):
     """Any index that exists. Its subclasses are those that a call makes, until they exist too."""
@@ -56,12 +65,7 @@ class Index(Wrapper):
         return getattr(self, "is_due", False)
 
     def _setattr_(self, name: str, value: Any) -> None:
-        """Have the indexes that come from others made now, before pandas gives one of those a new name."""
-        for table in made(Wrapper):
-            if getattr(table, "is_fresh", False):
-                table._make_index()
-        for index in made(Index):
-            index.is_due = True
+        _before_a_change()
         raise Unsupported
 
     @property
@@ -302,6 +306,8 @@ def are_equal(a: Any, b: Any, in_all: bool = False) -> bool:
 
 def require_equal(a: Any, b: Any, in_all: bool = False) -> None:
     if not are_equal(a, b, in_all):
+        if may_have_frequency(a) or may_have_frequency(b):  # which a join may take away
+            _before_a_change()
         raise Unsupported("with labels that may have to be aligned")
 
 

@@ -151,9 +151,8 @@ class Series(Methods):
     def _part_of(self, other: Any) -> Any:
         kind, rows = labels.resolved(self.rows)
         is_of_all = kind is labels.Selected and isinstance(other, Series) and labels.are_equal(rows.base, other.rows)
-        if not is_of_all:
+        if not is_of_all or labels.may_have_frequency(other.rows):  # which pandas's join may take away
             return other
-        require(not labels.may_have_frequency(other.rows))  # which pandas's join takes from the operand's own index
         require(labels.is_unique(rows.base) and items.numbers(self._values(), "f").dtype == np.float64)
         return Series(items.numbers(other._values(), "iuf")[rows.mask], self.rows, other.label)
 
