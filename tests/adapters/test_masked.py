@@ -220,3 +220,11 @@ def test_a_mask_is_set_from_one_that_it_overlaps_as_numpy_does_it():
 
     make = lambda values: [a := values.masked("float64", (12, 9), (), "some"), a[::-1]]  # noqa: E731
     assert "numpy" not in modes_of(compare(mirror, make, disable={"step_aside"}))
+
+
+def test_a_ufunc_that_writes_to_its_operand_gives_it_a_mask_of_its_own():
+    def negate(a, b):
+        np.negative(b, out=b)
+        return [a * 2]
+
+    assert_ran(compare(negate, lambda values: [a := values.masked("float64", SHAPE, (), "some"), -a]), "plan")

@@ -563,3 +563,19 @@ def test_a_slice_of_a_table_on_an_array_sees_later_writes_to_that_array():
         return *early, late, x * 2
 
     assert "numpy" not in modes_of(compared(views, disable={"step_aside"}))
+
+
+@pytest.mark.filterwarnings("ignore")
+def test_a_column_that_pandas_has_seen_stays_tied_to_its_new_frame():
+    def replace(t):
+        z = t.copy()
+        old = z["a"]
+        z["a"] = old.rank() * 2
+        return old, z
+
+    compiled = jitfuse.compile(replace, disable={"step_aside"})
+    results = [function(inputs(0)[0]) for function in (replace, compiled)]
+    for old, _ in results:
+        old.iloc[0] = 77
+    assert_equal(*results)
+    assert_ran(compiled, "segments")

@@ -260,3 +260,14 @@ def test_small_arrays_do_not_pay_for_segments():
 
     assert_ran(check(formula, disable={"step_aside"}), "segments")
     assert reports(check(formula, strict=False))[0].mode == "numpy"
+
+
+def test_a_whole_slice_shares_an_index_where_xarray_does():
+    def shared(function):
+        t = inputs()[0]
+        return [cut["lat"].attrs is t["lat"].attrs for cut in function(t)]
+
+    def cuts(t):
+        return t[...], t[1:, :], t[:, 0:]
+
+    assert shared(jitfuse.compile(cuts, strict=True)) == shared(cuts)

@@ -82,7 +82,7 @@ class Columns(Methods):
 
     @property
     def _is_view_(self) -> bool:
-        return loans.matters(self)
+        return loans.matters(self) or EARLIER_COLUMNS in notes(self)
 
     def _storage(self) -> Any:
         return None if is_given(self) else self.block if self.parts is None else next(iter(self.parts), None)

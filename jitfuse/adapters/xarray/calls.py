@@ -20,7 +20,7 @@ class Items(NamedTuple):
     pairs: tuple[tuple[Hashable, Any], ...]
 
 
-SLICE = object()  # takes the place of a slice among the arguments of a `Call`
+SLICE, WHOLE = object(), object()  # take the places of slices among the arguments of a `Call`. The second is `:`
 
 
 def _filled(template: Any, samples: tuple[Any, ...]) -> Any:
@@ -29,8 +29,8 @@ def _filled(template: Any, samples: tuple[Any, ...]) -> Any:
         return getattr(sample, template.attribute) if template.attribute else sample
     if type(template) is Items:
         return {key: _filled(value, samples) for key, value in template.pairs}
-    if template is SLICE:
-        return slice(0, None)
+    if template is SLICE or template is WHOLE:
+        return slice(0 if template is SLICE else None, None)
     return tuple(_filled(item, samples) for item in template) if type(template) is tuple else template
 
 

@@ -10,7 +10,7 @@ import xarray as xr
 
 from jitfuse.adapters.xarray import attributes, forms, kernels, variables
 from jitfuse.adapters.xarray.attributes import Attributes
-from jitfuse.adapters.xarray.calls import SLICE, Call, Items, Operand, calling
+from jitfuse.adapters.xarray.calls import SLICE, WHOLE, Call, Items, Operand, calling
 from jitfuse.adapters.xarray.contents import Contents, Kernel, derived, given_contents
 from jitfuse.adapters.xarray.forms import OWN
 from jitfuse.adapters.xarray.mappings import Coordinates, Sizes
@@ -39,6 +39,10 @@ def dims_in(dim: Any) -> Dims | None:
 
 def _is_position(key: Any) -> bool:
     return not isinstance(key, Wrapper) and (key.__class__ is int or issubclass(key.__class__, np.integer))
+
+
+def _sample_key(key: Any) -> Any:
+    return WHOLE if variables.is_whole(key) else SLICE if type(key) is tuple else 0
 
 
 def selection_of(keys: Mapping[Hashable, Any]) -> Selection:
@@ -214,7 +218,7 @@ class Container(Wrapper):
 
     def isel(self, indexers: Any = None, drop: Any = False, **indexers_kwargs: Any) -> Any:
         selection = selection_of(named_arguments(indexers, indexers_kwargs))
-        keys = Items(tuple((dim, SLICE if type(key) is tuple else 0) for dim, key in selection))
+        keys = Items(tuple((dim, _sample_key(key)) for dim, key in selection))
         contents = self._contents
         result = derived(calling("isel", 1, keys, drop=constant(drop)), [contents], selection=selection)
         for dim, key in selection:

@@ -178,7 +178,7 @@ class _Derivation:
         operand, dims = self._operands[place[0]], form.dims_of(name)
         source, source_dims = operand.variable(place[1]), operand.form.dims_of(place[1])
         selection = tuple((dim, key) for dim, key in selection if dim in source_dims)
-        if origin.is_shared and not selection:
+        if origin.is_shared and all(variables.is_whole(key) for _, key in selection):
             return source
         if set(dims) != set(variables.dims_after(selection, source_dims)):
             raise Unsupported("that broadcasts a coordinate")

@@ -66,6 +66,11 @@ def _is_unique_index(variable: Any) -> bool:
     return type(variable) is xr.IndexVariable and variable._data.array.is_unique
 
 
+def is_whole(key: Any) -> bool:
+    """Return whether the key of a selection is `:`, for which xarray keeps the very index."""
+    return type(key) is tuple and all(bound is None for bound in key)
+
+
 def key_of(selection: Selection, dims: Dims) -> tuple[Any, ...]:
     """Return the index of an array with these dimensions that makes a selection."""
     keys = {dim: slice(*key) if type(key) is tuple else key for dim, key in selection}
