@@ -558,9 +558,10 @@ def test_a_slice_of_a_table_on_an_array_sees_later_writes_to_that_array():
         early = pd.Series(x, copy=False).iloc[1:], pd.DataFrame(x[:, None], copy=False).iloc[1:]
         array = x
         x += s
+        ranks = u.rank()  # a step of pandas's own
         late = pd.Series(x)
         array[2] = 77
-        return *early, late, x * 2
+        return *early, late, x * 2, ranks * 2
 
     assert "numpy" not in modes_of(compared(views, disable={"step_aside"}))
 
@@ -579,3 +580,12 @@ def test_a_column_that_pandas_has_seen_stays_tied_to_its_new_frame():
         old.iloc[0] = 77
     assert_equal(*results)
     assert_ran(compiled, "segments")
+
+
+def test_a_guard_copes_with_a_column_that_is_read_while_it_runs(monkeypatch):
+    t, compare_names = inputs(0)[0], real.is_same_name
+    t["a"]
+    monkeypatch.setattr(
+        real, "is_same_name", lambda *names: (t["b"], compare_names(*names))[1]
+    )  # as another thread may
+    assert real.is_plain(t)

@@ -29,7 +29,7 @@ def _median_along(values: Any, is_masked: Any, axis: int) -> Any:
 def median(a: Any, axis: Any = None, *, keepdims: Any = False) -> Any:
     if type(a) is not Parts or a.data.dtype.kind != "f" or type(axis := constant(axis)) is tuple or a.data.size == 0:
         raise Unsupported
-    unless(a.is_hard, HARD_MASK)  # NumPy's sort then leaves the masked items where they are
+    unless(a.is_hard, HARD_MASK)  # by NumPy's sort, which then gives another median
     values, is_masked = filled_items(a, np.inf), mask_items(a)
     if axis is None or a.data.ndim == 1:
         if is_set(keepdims) or axis not in (None, 0, -1):

@@ -74,6 +74,7 @@ def applied(ufunc: np.ufunc, *operands: Any, out: Any = None, **options: Any) ->
     result = call(ufunc, *data, **options)
     if result.shape != out.data.shape or not np.can_cast(result.dtype, out.data.dtype, "same_kind"):
         raise Unsupported
+    # NumPy copies the output's mask before it reads those of the operands.
     own = out.derived(out.data, out.mask if out.mask.array is None else out.mask._replace(array=out.mask.array.copy()))
     out.change(mask=_joint_mask(tuple(own if each is out else each for each in operands)), is_shared=FALSE)
     out.data[...] = result

@@ -15,7 +15,6 @@ from jitfuse.adapters.pandas import labels, real
 from jitfuse.wrappers import Unsupported, Wrapper, is_given, made, notes, stretch
 
 _LOAN, _SHOWN = "loan", "shown"  # the keys of a borrower's note and of a lender's
-_ON_AN_ARRAY = "on an array"  # the key of a table's note
 _LONGEST_CHAIN = 8  # of tables that borrow from one another, as a loop could make any number
 
 
@@ -60,7 +59,7 @@ def lend(table: Any, result: Any, keys: Any = None, rows: slice = slice(None), i
         return result
     if not (earlier := _current_loan_of(table)):
         owner, all_keys = table._owner()
-        if _ON_AN_ARRAY in notes(owner):
+        if getattr(owner, "memory", None) == "an array":
             raise Unsupported("that shows an array, to which anyone may write later")
         earlier = Loan(owner if is_given(owner) else None, notes(owner), all_keys)
     if len(earlier.slices) < _LONGEST_CHAIN:
@@ -78,7 +77,8 @@ def lend(table: Any, result: Any, keys: Any = None, rows: slice = slice(None), i
 
 def on_an_array(table: Any) -> Any:
     """Note that a new table shows an array of the user's, so that a copy cannot stand for a loan. Return the table."""
-    notes(table)[_ON_AN_ARRAY] = True
+    if labels.copies_on_write():
+        table.memory = "an array"  # a field, as notes are lost when Python takes a step, and no bool, which is data
     return table
 
 

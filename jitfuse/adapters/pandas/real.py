@@ -50,14 +50,14 @@ def is_plain(table: Any) -> bool:
     """Return whether a Series or a frame has no attrs or flags, which its results would inherit."""
     is_bare = not table._attrs and table._flags._allows_duplicate_labels
     if IS_PANDAS_2 and is_bare:  # it hands out the same Series for a column again, with whatever was set on that
-        cached = table._item_cache.items()
+        cached = table._item_cache.copy().items()  # to which another thread may add
         return not any(is_same_name(column._name, key) is False or column._attrs for key, column in cached)
     return is_bare
 
 
 def lends_columns(frame: Any) -> bool:
     """Return whether someone holds a Series that a frame of pandas 2 would hand out again, until it is copied."""
-    return any(sys.getrefcount(frame._item_cache[key]) > 2 for key in frame._item_cache)
+    return any(sys.getrefcount(frame._item_cache.get(key)) > 2 for key in list(frame._item_cache))
 
 
 def has_frequency(index: Any) -> bool:
