@@ -3,10 +3,7 @@
 from __future__ import annotations
 
 import os
-import runpy
-import sys
 import time
-import traceback
 from collections.abc import Sequence
 from typing import Any
 
@@ -14,23 +11,9 @@ from jitfuse import _runtime, cache
 from jitfuse.base.counters import stats
 from jitfuse.base.errors import Reason
 from jitfuse.reports.display import duration, text_table
+from jitfuse.reports.launch import run_script
 
 FORMAT = 1
-
-
-def _execute(script: str) -> Any:
-    """Run a script, and return its exit status as `sys.exit` takes it."""
-    try:
-        runpy.run_path(script, run_name="__main__")
-    except SystemExit as exit:
-        return exit.code
-    except BaseException as error:
-        frames = error.__traceback__
-        while frames and frames.tb_frame.f_globals.get("__name__") in (__name__, "runpy"):
-            frames = frames.tb_next
-        traceback.print_exception(type(error), error, frames)
-        return 130 if isinstance(error, KeyboardInterrupt) else 1
-    return 0
 
 
 def _function(found: cache.Cache) -> dict[str, Any]:
@@ -63,10 +46,8 @@ def run(script: str, args: Sequence[str]) -> tuple[Any, dict[str, Any]]:
         caches.append(found)
 
     cache.watchers.append(watch)
-    sys.argv[:] = [script, *args]
-    sys.path[: not sys.flags.safe_path] = [os.path.dirname(os.path.realpath(script))]
     start = time.perf_counter()
-    status = _execute(os.path.abspath(script))
+    status = run_script(script, args)
     seconds = time.perf_counter() - start
     functions = sorted(map(_function, caches), key=lambda function: -function["seconds"])
     head = {"format": "jitfuse program", "version": FORMAT, "script": script, "seconds": seconds}
