@@ -10,7 +10,8 @@ from contextvars import ContextVar
 
 from jitfuse.codegen import disk
 from jitfuse.codegen.cpu import Cpu
-from jitfuse.codegen.jit import Library, Work, object_codes
+from jitfuse.codegen.jit import Work, object_codes
+from jitfuse.codegen.linker import Library
 
 _KIND = "kernel"
 
@@ -47,7 +48,7 @@ def _helper(symbol: str, cpu: Cpu) -> Library:
 
 def linked(code: bytes, cpu: Cpu, phases: int) -> Library:
     """Load object code, with the helpers that it calls."""
-    return Library(code, phases, {symbol: _helper(symbol, cpu) for symbol in _helpers_named(code)})
+    return Library(code, cpu, phases, {symbol: _helper(symbol, cpu) for symbol in _helpers_named(code)})
 
 
 def load(name: str, phases: int, cpu: Cpu) -> Library | None:

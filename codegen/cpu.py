@@ -22,6 +22,10 @@ class Cpu:
         return self.triple.startswith("nvptx")
 
     @property
+    def is_windows(self) -> bool:
+        return "-windows-" in self.triple
+
+    @property
     def vector_bytes(self) -> int:
         return 64 if "avx512f" in self.features else 32 if "avx2" in self.features else 16
 

@@ -20,6 +20,7 @@ import llvmlite.binding as llvm
 import numpy as np
 import platformdirs
 
+from jitfuse import system
 from jitfuse.codegen.cpu import Cpu
 from jitfuse.codegen.sources import GENERATOR
 
@@ -43,21 +44,16 @@ def name_of(text: str, cpu: Cpu) -> str:
     return hashlib.sha256(repr((text, cpu.triple, cpu.name, sorted(cpu.features), versions)).encode()).hexdigest()
 
 
-def _is_private(status: os.stat_result) -> bool:
-    return status.st_uid == os.geteuid() and not status.st_mode & (stat.S_IWGRP | stat.S_IWOTH)
-
-
 def objection(path: Path) -> str | None:
     """Return why a folder is not used, or None. Whoever can write to it could make this process run their code."""
     try:
-        status = path.stat()
+        if not stat.S_ISDIR(path.stat().st_mode):
+            return "it is not a folder"
+        return None if system.is_private(path) else "other users can write to it"
     except FileNotFoundError:
         return None
     except OSError as error:
         return error.strerror
-    if not stat.S_ISDIR(status.st_mode):
-        return "it is not a folder"
-    return None if _is_private(status) else "other users can write to it"
 
 
 @functools.cache
@@ -83,9 +79,9 @@ def load(name: str, kind: str) -> bytes | None:
     if not (path := _path(name, kind)):
         return None
     try:
-        with open(path, "rb", opener=lambda file, flags: os.open(file, flags | os.O_NOFOLLOW | os.O_NONBLOCK)) as file:
+        with open(path, "rb", opener=lambda file, flags: os.open(file, flags | system.OPEN_FLAGS)) as file:
             status = os.fstat(file.fileno())  # of what was opened, since the path may have changed since
-            if not (stat.S_ISREG(status.st_mode) and _is_private(status)):
+            if not (stat.S_ISREG(status.st_mode) and system.is_private(file.fileno())):
                 return None
             checksum, code = file.read(_CHECKSUM_BYTES), file.read(MOST_BYTES // _SUBFOLDERS)
     except OSError:

@@ -1,34 +1,29 @@
-"""Compiles LLVM IR to object code, and loads that into this process. All use of LLVM's API is here."""
+"""Compiles LLVM IR to object code. All use of LLVM's API is here and in the linker."""
 
 import contextlib
 import ctypes
-import functools
-import itertools
-import os
 import threading
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 
 import llvmlite.binding as llvm
 
+from jitfuse import system
 from jitfuse.codegen.cpu import Cpu
 
 OPTIMISED = "; optimise"  # a module with this comment in it goes through LLVM's optimiser
 
 _MOST_THREADS = 8
-# A JIT keeps some kilobytes of every library that it ever held, so each serves this many and dies with the last.
-_LIBRARIES_PER_JIT = 256
 
 Work = Callable[[], None]
 
-_lock = threading.RLock()
+LOCK = threading.RLock()
 _idle_machines: dict[Cpu, list[llvm.TargetMachine]] = {}
 _forking: list[bool] = []
-_library_numbers = itertools.count()
 
 
 def _before_fork() -> None:
     """Take the locks, so that a child inherits none from a thread that it lacks. llvmlite has no fork handler."""
-    _lock.acquire()
+    LOCK.acquire()
     llvm.ffi.lib._lock.__enter__()
     _forking.append(True)
 
@@ -36,10 +31,10 @@ def _before_fork() -> None:
 def _after_fork() -> None:
     if _forking and _forking.pop():  # this module may have loaded while the fork was waiting
         llvm.ffi.lib._lock.__exit__(None, None, None)
-        _lock.release()
+        LOCK.release()
 
 
-os.register_at_fork(before=_before_fork, after_in_parent=_after_fork, after_in_child=_after_fork)
+system.at_fork(before=_before_fork, after_in_parent=_after_fork, after_in_child=_after_fork)
 
 
 def _machine(cpu: Cpu) -> llvm.TargetMachine:
@@ -52,10 +47,24 @@ def _machine(cpu: Cpu) -> llvm.TargetMachine:
     features = ",".join(f"+{feature}" for feature in sorted(cpu.features))
     # The name only tunes: a virtual machine may hide instructions that its processor's name implies.
     baseline = "x86-64" if cpu.is_x86 else "generic"
-    target = llvm.Target.from_triple(cpu.triple)
+    # LLVM's linker for a JIT on Windows mishandles COFF, and may map code and constants any distance apart.
+    target = llvm.Target.from_triple(f"{cpu.triple}-elf" if cpu.is_windows else cpu.triple)
     if cpu.is_gpu:
         return target.create_target_machine(cpu=cpu.name, features=features, opt=2)
-    return target.create_target_machine(cpu=baseline, features=features, opt=2, reloc="pic", codemodel="small")
+    reloc, model = ("static", "large") if cpu.is_windows else ("pic", "small")
+    return target.create_target_machine(cpu=baseline, features=features, opt=2, reloc=reloc, codemodel=model)
+
+
+@contextlib.contextmanager
+def borrowed_machine(cpu: Cpu) -> Iterator[llvm.TargetMachine]:
+    """Yield a target machine that no other thread is using."""
+    idle = _idle_machines.setdefault(cpu, [])
+    try:
+        machine = idle.pop()
+    except IndexError:
+        machine = _machine(cpu)
+    yield machine
+    idle.append(machine)
 
 
 def _optimise(module: llvm.ModuleRef, machine: llvm.TargetMachine, unrolls: bool = False) -> None:
@@ -80,22 +89,16 @@ def _emit(module: llvm.ModuleRef, machine: llvm.TargetMachine, as_object: bool) 
 
 
 def _generate(ir: str, cpu: Cpu, as_object: bool, helpers: Sequence[str] = ()) -> bytes:
-    idle = _idle_machines.setdefault(cpu, [])
-    try:
-        machine = idle.pop()
-    except IndexError:
-        machine = _machine(cpu)
     ir = ir.replace("attributes #0 = {", f'attributes #0 = {{ "tune-cpu"="{cpu.name}"')
-    header = f'target triple = "{cpu.triple}"\ntarget datalayout = "{machine.target_data}"\n'
-    with llvm.create_context() as context, llvm.parse_assembly(header + ir, context) as module:
-        for helper in helpers:
-            module.link_in(llvm.parse_assembly(header + helper, context))
-        module.verify()
-        if OPTIMISED in ir or cpu.is_gpu:
-            _optimise(module, machine, unrolls=cpu.is_gpu)
-        code = _emit(module, machine, as_object)
-    idle.append(machine)
-    return code
+    with borrowed_machine(cpu) as machine, llvm.create_context() as context:
+        header = f'target triple = "{machine.triple}"\ntarget datalayout = "{machine.target_data}"\n'
+        with llvm.parse_assembly(header + ir, context) as module:
+            for helper in helpers:
+                module.link_in(llvm.parse_assembly(header + helper, context))
+            module.verify()
+            if OPTIMISED in ir or cpu.is_gpu:
+                _optimise(module, machine, unrolls=cpu.is_gpu)
+            return _emit(module, machine, as_object)
 
 
 def object_code(ir: str, cpu: Cpu) -> bytes:
@@ -103,13 +106,13 @@ def object_code(ir: str, cpu: Cpu) -> bytes:
 
 
 def assembly(ir: str, cpu: Cpu) -> str:
-    with _lock:
+    with LOCK:
         return _generate(ir, cpu, as_object=False).decode()
 
 
 def ptx(modules: Sequence[str], gpu: Cpu) -> str:
     """Return the PTX of a kernel's module, joined with those of its helpers."""
-    with _lock:
+    with LOCK:
         return _generate(modules[0], gpu, False, modules[1:]).decode()
 
 
@@ -129,7 +132,7 @@ def object_codes(modules: Sequence[str], cpu: Cpu, threads: int, with_stack: Cal
                     errors.append(error)
 
     helpers = [threading.Thread(target=work) for _ in range(min(threads, len(modules), _MOST_THREADS) - 1)]
-    with _lock:  # so that no fork comes in between
+    with LOCK:  # so that no fork comes in between
         try:
             with contextlib.suppress(RuntimeError):  # no more threads can start, as at exit
                 for helper in helpers:
@@ -142,29 +145,3 @@ def object_codes(modules: Sequence[str], cpu: Cpu, threads: int, with_stack: Cal
     if errors:
         raise errors.pop()
     return codes
-
-
-@functools.lru_cache(maxsize=1)
-def _jit(generation: int) -> llvm.LLJIT:
-    llvm.initialize_native_target()  # code from the disk cache comes here before any is generated
-    llvm.initialize_native_asmprinter()
-    return llvm.create_lljit_compiler()
-
-
-class Library:
-    """Loaded machine code, which is freed with this object."""
-
-    def __init__(self, code: bytes, phases: int, helpers: "dict[str, Library] | None" = None) -> None:
-        names = [f"phase{phase}" for phase in range(phases)]
-        builder = llvm.JITLibraryBuilder().add_object_img(code).add_current_process()
-        self._helpers = helpers or {}  # which must outlive this code
-        for name, helper in self._helpers.items():
-            builder.import_symbol(name, helper.addresses[0])
-        for name in names:
-            builder.export_symbol(name)
-        with _lock:
-            number = next(_library_numbers)
-            jit = _jit(number // _LIBRARIES_PER_JIT)
-            self._tracker = builder.link(jit, f"jitfuse{number}")
-        self._tracker.jit = jit  # which must outlive the tracker
-        self.addresses: list[int] = [self._tracker[name] for name in names]

@@ -19,9 +19,9 @@ class Sources:
         self._files = list(_files(folder, ignored))
         self._at_first = self._stamps()
 
-    def _stamps(self) -> list[tuple[int, int, int]]:
+    def _stamps(self) -> list[tuple[int, ...]]:
         try:
-            return [(status.st_ino, status.st_size, status.st_ctime_ns) for status in map(os.stat, self._files)]
+            return [(s.st_ino, s.st_size, s.st_ctime_ns, s.st_mtime_ns) for s in map(os.stat, self._files)]
         except OSError:
             return []
 

@@ -7,9 +7,11 @@ from typing import TYPE_CHECKING
 # Run from a checkout, this folder hides the installed package, which holds the extensions and `codegen`.
 __path__ = pkgutil.extend_path(__path__, __name__)
 
-from jitfuse.base import affinity  # noqa: F401  first, as it loads the runtime
+from jitfuse import system
 
-# isort: split
+with system.unpinned():  # the runtime loads libgomp, which may pin the thread that does so
+    importlib.import_module("jitfuse._runtime")
+
 from jitfuse import nn
 from jitfuse.base import sources  # noqa: F401  before the files that it looks at can change
 from jitfuse.base.counters import stats

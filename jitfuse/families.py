@@ -9,7 +9,6 @@ from __future__ import annotations
 
 import contextlib
 import functools
-import os
 import threading
 import types
 import weakref
@@ -17,6 +16,7 @@ from collections import deque
 from collections.abc import Hashable, Iterator
 from typing import TYPE_CHECKING, Any
 
+from jitfuse import system
 from jitfuse.base.copies import is_copy
 from jitfuse.base.options import Options
 
@@ -39,7 +39,7 @@ _families: weakref.WeakValueDictionary[Hashable, Family] = weakref.WeakValueDict
 _decorated: weakref.WeakValueDictionary[Hashable, types.CodeType] = weakref.WeakValueDictionary()
 _kept: deque[Family] = deque(maxlen=_KEPT_FAMILIES)  # of code that is likely to come again; they outlive their members
 _lock = threading.RLock()
-os.register_at_fork(before=_lock.acquire, after_in_parent=_lock.release, after_in_child=_lock.release)
+system.hold_across_forks(_lock)
 
 
 def _functions(function: Any, depth: int = _DEPTH) -> Iterator[types.FunctionType]:

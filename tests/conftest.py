@@ -6,6 +6,7 @@ import warnings
 
 import pytest
 from processors import X86_LEVELS
+from systems import FACILITIES
 
 import jitfuse
 from jitfuse import cache, families
@@ -15,16 +16,20 @@ from jitfuse.target import machine
 
 def pytest_addoption(parser):
     parser.addoption("--cpu", choices=X86_LEVELS, help="generate code for this level, and not for the host")
+    parser.addoption("--mach-o", action="store_true", help="on Linux, run the kernels that a Mac would get")
     parser.addoption("--gpu", choices=["real", "simulated"], help="compile for a GPU unless a test names a device")
 
 
 def pytest_configure(config):
     config.addinivalue_line("markers", "untraced: passes a function to jitfuse.compile, and means it not to be traced")
+    config.addinivalue_line("markers", "needs(*facilities): runs only where the system has these; see systems.py")
     if level := config.getoption("--cpu"):
         if not X86_LEVELS[level] <= cpu.host_cpu().features:
             raise pytest.UsageError(f"this processor cannot run {level}")
         target = machine.Target(cpu.Cpu(cpu.host_cpu().triple, level, frozenset(X86_LEVELS[level])))
         machine.host = lambda: target
+    if config.getoption("--mach-o"):
+        importlib.import_module("object_files").run_as_on_a_mac(pytest.MonkeyPatch())
     if kind := config.getoption("--gpu"):
         jitfuse.compile.__kwdefaults__["device"] = "cuda"
         if kind == "simulated":
@@ -34,6 +39,15 @@ def pytest_configure(config):
 def pytest_ignore_collect(collection_path, config):
     if collection_path.name == "hardware" and config.getoption("--gpu") != "real":
         return True
+
+
+def pytest_collection_modifyitems(config, items):
+    """Leave out the tests of what this system does not have."""
+    absent = [item for item in items if not all(FACILITIES[n] for m in item.iter_markers("needs") for n in m.args)]
+    if absent:
+        config.hook.pytest_deselected(items=absent)
+        left_out = set(absent)
+        items[:] = [item for item in items if item not in left_out]
 
 
 @pytest.hookimpl(wrapper=True)

@@ -11,6 +11,7 @@ from compare import assert_same
 from parity import data, steps
 
 import jitfuse
+from jitfuse import system
 from jitfuse.base import limits, threads
 from jitfuse.codegen import cache
 
@@ -151,18 +152,15 @@ def test_a_bad_thread_count_is_refused(count, error):
         jitfuse.set_num_threads(count)
 
 
-def test_the_thread_count_follows_the_environment(monkeypatch, tmp_path):
+def test_the_thread_count_follows_the_environment(monkeypatch):
     monkeypatch.delenv("JITFUSE_NUM_THREADS", raising=False)
     monkeypatch.delenv("OMP_NUM_THREADS", raising=False)
-    monkeypatch.setattr(os, "sched_getaffinity", lambda pid: range(12), raising=False)
-    assert threads.default_count(tmp_path) == 12
-    for quota, count in [("max 100000", 12), ("250000 100000", 3), ("10000 100000", 1)]:
-        (tmp_path / "cpu.max").write_text(quota)
-        assert threads.default_count(tmp_path) == count
+    monkeypatch.setattr(system, "cpu_count", lambda: 12)
+    assert threads.default_count() == 12
     monkeypatch.setenv("OMP_NUM_THREADS", "5,2")
-    assert threads.default_count(tmp_path) == 5
+    assert threads.default_count() == 5
     monkeypatch.setenv("JITFUSE_NUM_THREADS", "7")
-    assert threads.default_count(tmp_path) == 7
+    assert threads.default_count() == 7
 
 
 def test_importing_loads_nothing_heavy():

@@ -1,13 +1,12 @@
 """Gives the memory of dropped plans back to the system, and keeps the garbage collector out of the compiler's way."""
 
 import contextlib
-import ctypes
 import functools
 import gc
-import os
 from collections.abc import Callable, Iterator
 from typing import ParamSpec, TypeVar
 
+from jitfuse import system
 from jitfuse.base import limits
 
 P = ParamSpec("P")
@@ -42,7 +41,7 @@ def _end_all() -> None:
 
 
 _running: list[RareCollections] = []
-os.register_at_fork(after_in_child=_end_all)  # the child may lack their threads
+system.at_fork(after_in_child=_end_all)  # the child may lack their threads
 
 
 def collecting_rarely(function: Callable[P, R]) -> Callable[P, R]:
@@ -85,5 +84,4 @@ def note_dropped(nbytes: int) -> None:
     _dropped_bytes = 0
     if gc.isenabled():
         gc.collect()
-    if trim := getattr(ctypes.CDLL(None), "malloc_trim", None):  # only glibc has it
-        trim(ctypes.c_size_t(0))
+    system.trim_heap()

@@ -1,7 +1,6 @@
 """Large modules load on the first miss that needs them."""
 
 import contextlib
-import ctypes
 import importlib
 import logging  # noqa: F401  first, so that a fork takes its lock, which imports need, after this one
 import os
@@ -9,12 +8,13 @@ import sys
 import threading
 from collections.abc import Iterator
 
+from jitfuse import system
 from jitfuse.base.heap import long_lived
 from jitfuse.base.stack import on_large_stack
 
 # Held meanwhile. A child that was forked in mid-import would wait for ever for the thread that it does not have.
 LOADING = threading.RLock()
-os.register_at_fork(before=LOADING.acquire, after_in_parent=LOADING.release, after_in_child=LOADING.release)
+system.hold_across_forks(LOADING)
 
 
 def preload(name: str) -> None:
@@ -31,11 +31,11 @@ def _import(name: str) -> None:
 
 @contextlib.contextmanager
 def _mapping_llvm() -> Iterator[None]:
-    """Have another thread map LLVM's library during the block. A call of `dlopen` through ctypes lets go of the GIL."""
+    """Have another thread map LLVM's library during the block."""
     import llvmlite.utils
 
     path = os.path.join(llvmlite.__path__[0], "binding", llvmlite.utils.get_library_name())
-    helper = threading.Thread(target=on_large_stack(ctypes.CDLL(None).dlopen), args=(os.fsencode(path), os.RTLD_NOW))
+    helper = threading.Thread(target=on_large_stack(system.library_mapper(path)))
     if "llvmlite.binding" not in sys.modules:
         with contextlib.suppress(RuntimeError):  # no more threads can start, as at exit
             helper.start()

@@ -1,17 +1,14 @@
 """The number of threads, which is one for the whole process."""
 
 import itertools
-import math
 import operator
 import os
 import threading
-from pathlib import Path
 from typing import Any
 
 import threadpoolctl
 
-from jitfuse import _runtime
-from jitfuse.base.affinity import usable_cpus
+from jitfuse import _runtime, system
 
 _MOST_THREADS = 1024
 
@@ -36,8 +33,8 @@ class _Count:
         self._unlimited = 1
         self._limits: dict[int, tuple[int, int]] = {}  # the thread and the count of each, by serial number
         self._serials = itertools.count()
-        self._lock = lock = threading.RLock()
-        os.register_at_fork(before=lock.acquire, after_in_parent=lock.release, after_in_child=lock.release)
+        self._lock = threading.RLock()
+        system.hold_across_forks(self._lock)
 
     def set(self, count: int) -> None:
         with self._lock:
@@ -88,18 +85,7 @@ def set_num_threads(n: int) -> None:
     _count.set(operator.index(n))
 
 
-def _quota(cgroups: Path) -> float:
-    """Return the quota of time that a container allows, as a number of CPUs."""
-    for names in (["cpu.max"], ["cpu/cpu.cfs_quota_us", "cpu/cpu.cfs_period_us"]):
-        try:
-            allowed, period = map(int, " ".join((cgroups / name).read_text() for name in names).split())
-        except (OSError, ValueError):  # no such version of cgroups, or "max"
-            continue
-        return allowed / period if allowed > 0 else math.inf
-    return math.inf
-
-
-def default_count(cgroups: Path = Path("/sys/fs/cgroup")) -> int:
+def default_count() -> int:
     if own := os.environ.get("JITFUSE_NUM_THREADS"):
         if not own.strip().isdigit() or not 1 <= int(own) <= _MOST_THREADS:
             raise ValueError(f"JITFUSE_NUM_THREADS must be from 1 to {_MOST_THREADS}, not {own!r}")
@@ -107,7 +93,7 @@ def default_count(cgroups: Path = Path("/sys/fs/cgroup")) -> int:
     outermost = os.environ.get("OMP_NUM_THREADS", "").partition(",")[0].strip()
     if outermost.isdigit() and int(outermost):
         return min(int(outermost), _MOST_THREADS)
-    return math.ceil(min(len(usable_cpus()), _quota(cgroups), _MOST_THREADS))
+    return min(system.cpu_count(), _MOST_THREADS)
 
 
 class _Controller(threadpoolctl.LibController):

@@ -20,7 +20,7 @@ from jitfuse.target import onednn
 
 if TYPE_CHECKING:
     from jitfuse import _cuda
-    from jitfuse.codegen.jit import Library
+    from jitfuse.codegen.linker import Library
 
 
 def _may_be(expected: Shape, shape: tuple[int, ...]) -> bool:

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import TYPE_CHECKING, Any
 
 from jitfuse import _runtime
-from jitfuse.codegen.jit import Library
+from jitfuse.codegen.linker import Library
 from jitfuse.codegen.properties import cached_property
 from jitfuse.ir.graph import Graph
 from jitfuse.ir.node import Input

@@ -29,7 +29,7 @@ def describe() -> dict[str, str]:
     import llvmlite
     import llvmlite.binding as llvm
 
-    cpu, library = machine.host().cpu, onednn.library()
+    cpu = machine.host().cpu
     return {
         "cpu": f"{cpu.name}, {8 * cpu.vector_bytes}-bit vectors" + (", FMA" if cpu.has_fma else ""),
         "threads": str(_runtime.num_threads()),
@@ -38,5 +38,5 @@ def describe() -> dict[str, str]:
         "python": platform.python_version(),
         "numpy": np.__version__,
         "llvm": f"{'.'.join(map(str, llvm.llvm_version_info))} (llvmlite {llvmlite.__version__})",
-        "onednn": ".".join(map(str, library.VERSION)) if library else "none",
+        "onednn": onednn.describe(),
     }

@@ -3,6 +3,7 @@
 import importlib
 from typing import Any, NamedTuple
 
+from jitfuse import system
 from jitfuse.base.loading import LOADING
 
 OLDEST_CAPABILITY = 75  # Turing's, for which all kernels are written
@@ -16,6 +17,8 @@ class Gpu(NamedTuple):
 
 def runtime() -> Any:
     """Return the extension that `_cuda.pyi` describes."""
+    if not system.HAS_CUDA:
+        raise RuntimeError('device="cuda" works only on Linux')
     with LOADING:
         return importlib.import_module("jitfuse._cuda")
 

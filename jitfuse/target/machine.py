@@ -31,7 +31,7 @@ class Target:
 def host() -> Target:
     """Return the machine that this process runs on."""
     with LOADING:
-        importlib.import_module("jitfuse.codegen.jit")
+        importlib.import_module("jitfuse.codegen.linker")
         return Target(host_cpu())
 
 

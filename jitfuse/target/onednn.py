@@ -10,6 +10,7 @@ import math
 import os
 import re
 from pathlib import Path
+from types import ModuleType
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -41,18 +42,28 @@ def _library_files(extension: Path) -> list[str]:
 
 
 @functools.cache
-def library() -> Any:
-    """Return the extension module, or None if jitfuse was built without oneDNN."""
+def _extension() -> ModuleType | str:
+    """Return the extension module, or the reason why there is none."""
     if not (spec := importlib.util.find_spec("jitfuse._onednn")):
-        return None
+        return "this build of jitfuse does not use it"
     try:
         with LOADING:
             for file in _library_files(Path(spec.origin or "")):
                 ctypes.CDLL(file)
             return importlib.import_module(spec.name)
-    except (ImportError, OSError) as error:
-        logging.getLogger("jitfuse").warning("oneDNN did not load, so generated code will run every product: %s", error)
-        return None
+    except (ImportError, OSError) as error:  # as without libgomp, or after `pip install --target`
+        logging.getLogger("jitfuse").info("oneDNN did not load, so generated code will run every product: %s", error)
+        return f"it did not load: {error}"
+
+
+def library() -> Any:
+    """Return the extension module, or None if oneDNN is missing."""
+    return None if isinstance(found := _extension(), str) else found
+
+
+def describe() -> str:
+    """Return oneDNN's version, or say why there is none."""
+    return f"none: {found}" if isinstance(found := _extension(), str) else ".".join(map(str, found.VERSION))
 
 
 class Features(NamedTuple):

@@ -10,7 +10,7 @@ from compare import assert_same
 from processors import X86_LEVELS
 
 import jitfuse
-from jitfuse.codegen import cpu, emit, jit
+from jitfuse.codegen import cpu, emit, jit, linker
 from jitfuse.codegen.builder import Module
 from jitfuse.codegen.index import Var
 from jitfuse.codegen.loops import PART, PARTS, Buffer, Compute, Fold, Kernel, Load, Loop, Store
@@ -33,7 +33,7 @@ def test_one_kernel_runs_at_several_values_of_its_symbolic_extents():
     )
     nest = Loop(i, (Loop(j, row, lanes=8), Store(sums, i.index, "s")), share=(PART.index, PARTS.index))
     kernel = Kernel((x, squares, sums), ((nest,),), sizes=(rows, columns))
-    library = jit.Library(jit.object_code(emit.to_llvm(kernel, cpu.host_cpu()), cpu.host_cpu()), 1)
+    library = linker.Library(jit.object_code(emit.to_llvm(kernel, cpu.host_cpu()), cpu.host_cpu()), cpu.host_cpu(), 1)
     for shape in [(3, 5), (7, 67), (2, 20_000)]:
         data = np.random.default_rng(0).integers(0, 9, shape).astype(F32)
         arrays = [data, np.zeros(shape, F32), np.zeros(shape[0], F32), *map(np.array, shape)]
