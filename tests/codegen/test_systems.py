@@ -18,6 +18,7 @@ from jitfuse.codegen.arithmetic import compute
 from jitfuse.codegen.builder import F32, F64, I64, Module
 from jitfuse.codegen.cpu import Cpu, host_cpu
 from jitfuse.ir.node import LIBM
+from jitfuse.target import machine
 
 HOST = host_cpu()
 WINDOWS = Cpu("x86_64-pc-windows-msvc", "x86-64-v3", frozenset(X86_LEVELS["x86-64-v3"]))
