@@ -9,7 +9,7 @@ from processors import X86_LEVELS
 from systems import FACILITIES
 
 import jitfuse
-from jitfuse import cache, families
+from jitfuse import cache, families, system
 from jitfuse.codegen import cpu
 from jitfuse.target import machine
 
@@ -38,6 +38,8 @@ def pytest_configure(config):
 
 def pytest_ignore_collect(collection_path, config):
     if collection_path.name == "hardware" and config.getoption("--gpu") != "real":
+        return True
+    if collection_path.name == "gpu" and not system.HAS_CUDA:
         return True
 
 

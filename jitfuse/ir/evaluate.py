@@ -127,8 +127,9 @@ def _elementwise(node: Elementwise, *args: np.ndarray) -> Any:
             result = np.empty(node.shape, node.dtype)
             result.real, result.imag = args
             return result
-        case "fma":  # wide enough for the product not to overflow, though not always for its last bit
-            return args[0].astype(np.longdouble) * args[1] + args[2]
+        case "fma":  # not always to the last bit, and a long double may be too narrow for the product of two doubles
+            is_decided = np.isfinite(args[0]) & np.isfinite(args[1]) & np.isinf(args[2])
+            return np.where(is_decided, args[2], args[0].astype(np.longdouble) * args[1] + args[2])
         case "makes_nan":
             return functools.reduce(np.logical_and, [x == x for x in args[1:]], np.isnan(args[0]))
         case "makes_infinity":

@@ -72,7 +72,6 @@ _NATIVE = {
     "gamma": _Native("random_gamma", "", (("shape", None), ("scale", 1.0))),
     "beta": _Native("random_beta", "", (("a", None), ("b", None))),
 }
-_MOST_POISSON_RATE = float(np.iinfo(np.int64).max) - float(np.iinfo(np.int64).max) ** 0.5 * 10
 
 NAMES = frozenset({*_SIZE_AT, *_BY_EXTENTS, "permutation", "seed", "shuffle"})
 
@@ -204,7 +203,7 @@ def _parameters(name: str, arguments: _Arguments) -> list[Any] | None:
     return values
 
 
-def _bad_parameters(name: str, values: list[Array]) -> Iterator[tuple[Array, tuple[float, ...]]]:
+def _bad_parameters(name: str, kind: type, values: list[Array]) -> Iterator[tuple[Array, tuple[float, ...]]]:
     """Yield each test on which NumPy refuses the parameters, in its own order, with parameters that fail just it."""
 
     def compared(op: str, x: Array, limit: float) -> Array:
@@ -217,7 +216,11 @@ def _bad_parameters(name: str, values: list[Array]) -> Iterator[tuple[Array, tup
     def example(position: int, bad: float) -> tuple[float, ...]:
         return tuple(bad if other == position else 1.0 for other in range(len(values)))
 
+    most = np.iinfo(np.long if kind is np.random.RandomState else np.int64).max  # a C long has 32 bits on Windows
     if name in ("integers", "randint"):
+        if most < np.iinfo(np.int64).max:
+            yield compared("less", values[0], -most - 1), (-most - 2, 0)
+            yield compared("greater", values[1], most + 1), (0, most + 2)
         is_empty = elementwise("greater_equal", *values)
         yield elementwise("bitwise_and", is_empty, compared("equal", values[0], 0)), (0, 0)
         yield is_empty, (1, 1)
@@ -227,7 +230,7 @@ def _bad_parameters(name: str, values: list[Array]) -> Iterator[tuple[Array, tup
         yield is_negative(width), (1.0, 0.0)
     elif name == "poisson":
         yield elementwise("invert", compared("greater_equal", values[0], 0)), (-1.0,)
-        yield compared("greater", values[0], _MOST_POISSON_RATE), (np.inf,)
+        yield compared("greater", values[0], most - most**0.5 * 10), (np.inf,)
     else:
         for position, value in list(enumerate(values))[name == "normal" :]:
             yield compared("less_equal", value, 0) if name == "beta" else is_negative(value), example(position, -1.0)
@@ -258,7 +261,7 @@ def _native(name: str, kind: type, arguments: _Arguments) -> NativeDraw | None:
             cast(arguments.operands[value.position], dtype) if type(value) is _OperandSlot else constant(value, dtype)
             for value in parameters
         ]
-        for is_bad, bad in _bad_parameters(name, values):
+        for is_bad, bad in _bad_parameters(name, kind, values):
             if error := _numpys_error(name, kind, bad):
                 refuse(is_bad, *error)
     return NativeDraw(

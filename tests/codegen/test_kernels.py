@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 from compare import assert_same
 from processors import X86_LEVELS
+from systems import protect
 
 import jitfuse
 from jitfuse.codegen import cpu, emit, jit, linker
@@ -75,7 +76,7 @@ def fenced():
     page = mmap.PAGESIZE
     memory = np.frombuffer(mmap.mmap(-1, 3 * page), np.uint8)
     for start in (0, 2 * page):
-        assert ctypes.CDLL(None).mprotect(ctypes.c_void_p(memory.ctypes.data + start), page, 0) == 0
+        protect(memory.ctypes.data + start, page)
     return memory[page : 2 * page]
 
 

@@ -20,6 +20,9 @@ TIGHTER = {"exp": 2.1, "log": 2, "sin": 2.5, "cos": 2.5, "tanh": 2.7, "power": 1
 
 every_function = pytest.mark.parametrize("name", FUNCTIONS)
 both_types = pytest.mark.parametrize("dtype", [np.float32, np.float64])
+measured_types = pytest.mark.parametrize(
+    "dtype", [np.float32, pytest.param(np.float64, marks=pytest.mark.needs("longdouble"))]
+)
 both_targets = pytest.mark.parametrize("target", TARGETS.values(), ids=TARGETS)
 
 
@@ -37,7 +40,7 @@ def assert_same_bits(got, expected):
 
 
 @every_function
-@both_types
+@measured_types
 @both_targets
 def test_accuracy(name, dtype, target):
     by_mpmath = name in ("erf", "erfc") and dtype == np.float64
@@ -45,7 +48,7 @@ def test_accuracy(name, dtype, target):
 
 
 @every_function
-@both_types
+@measured_types
 @both_targets
 def test_special_values(name, dtype, target):
     operands = special_operands(name, dtype)
@@ -59,7 +62,7 @@ def test_special_values(name, dtype, target):
 
 
 @pytest.mark.parametrize("path", NUMPY_VECTORS, ids=lambda path: path.stem.split("-")[-1])
-@both_types
+@measured_types
 def test_numpy_accuracy_vectors(path, dtype):
     name = path.stem.split("-")[-1]
     rows = [row for row in csv.reader(path.read_text().splitlines()) if row and row[0] == f"np.{dtype.__name__}"]
@@ -178,7 +181,7 @@ def test_all_arguments_stay_in_vector_code(name, dtype):
 
 
 @pytest.mark.parametrize("name", ["sin", "cos", "tan"])
-@both_types
+@measured_types
 @both_targets
 def test_angles_of_every_size_and_those_nearest_to_a_right_angle(name, dtype, target):
     info = np.finfo(dtype)
@@ -189,7 +192,7 @@ def test_angles_of_every_size_and_those_nearest_to_a_right_angle(name, dtype, ta
 
 
 @pytest.mark.parametrize("name", ["sinh", "cosh", "expm1"])
-@both_types
+@measured_types
 def test_results_up_to_overflow(name, dtype):
     assert_accurate(name, [(np.log(np.finfo(dtype).max) + np.linspace(-4, 3, 20_000)).astype(dtype)])
 

@@ -18,6 +18,7 @@ from jitfuse.codegen.arithmetic import compute
 from jitfuse.codegen.builder import F32, F64, I64, Module
 from jitfuse.codegen.cpu import Cpu, host_cpu
 from jitfuse.ir.node import LIBM
+from jitfuse.ops.indexing import searching
 from jitfuse.target import machine
 
 HOST = host_cpu()
@@ -174,3 +175,11 @@ def test_no_array_comes_between_code_and_its_constants():
         kept.append(library := cache.linked(code, HOST, 1))
         table = ctypes.CFUNCTYPE(ctypes.c_void_p)(library.addresses[0])()
         assert abs(table - library.addresses[0]) < 1 << 20 and ctypes.c_int64.from_address(table).value == 7
+
+
+@pytest.mark.parametrize("fuses", [False, True])
+def test_interp_rounds_once_where_numpy_does(fuses, monkeypatch):
+    monkeypatch.setattr(searching, "_FUSES_INTERP", fuses)
+    x, knots, heights = np.full(9, 1 - 2.0**-30), np.array([0.0, 1.0]), np.array([-1, 2.0**-30])
+    found = jitfuse.compile(lambda *args: np.interp(*args), strict=True)(x, knots, heights)
+    assert found.tolist() == [-(2.0**-60) if fuses and machine.host().cpu.has_fma else 0.0] * 9

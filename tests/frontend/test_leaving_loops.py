@@ -1,7 +1,6 @@
 """A long loop meets a signal or another thread. The turns that it has finished are kept."""
 
 import contextlib
-import signal
 import sys
 import threading
 import time
@@ -10,21 +9,11 @@ import types
 import numpy as np
 import pytest
 from modes import modes_of, reasons_of
+from systems import alarm, set_alarm
 
 import jitfuse
 
 ENDLESS = 10**12
-
-
-@contextlib.contextmanager
-def alarm(handler, after=0.05):
-    before = signal.signal(signal.SIGALRM, lambda *_: handler())
-    signal.setitimer(signal.ITIMER_REAL, after)
-    try:
-        yield
-    finally:
-        signal.setitimer(signal.ITIMER_REAL, 0)
-        signal.signal(signal.SIGALRM, before)
 
 
 def interrupt():
@@ -98,7 +87,7 @@ def test_stores_that_a_poll_has_made_are_not_added_twice():
         """Let the plan pass a poll, and then end it by the data."""
         polls.append(counted.steps)
         x[0] = len(polls) > 1
-        signal.setitimer(signal.ITIMER_REAL, 0.05 * (len(polls) < 2))
+        set_alarm(0.05 * (len(polls) < 2))
 
     compiled, counted, x, polls = warmed(count, lambda: [model(), np.zeros(2)]), model(), np.zeros(2), []
     with alarm(release):
@@ -196,7 +185,7 @@ def test_a_second_ctrl_c_ends_a_turn_that_never_does():
         return out + turns
 
     def again():
-        signal.setitimer(signal.ITIMER_REAL, 0.3)
+        set_alarm(0.3)
         raise KeyboardInterrupt
 
     compiled = warmed(settle, lambda: [model(), np.ones(5000)])

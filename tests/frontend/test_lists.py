@@ -2,7 +2,6 @@
 
 import collections
 import copy
-import os
 import signal
 import threading
 
@@ -391,10 +390,10 @@ def test_a_signal_finds_the_appends_made():
 
     def keep_signalling():
         while not done.wait(0.05):
-            os.kill(os.getpid(), signal.SIGUSR1)
+            signal.raise_signal(signal.SIGTERM)
 
     log, done, compiled = ["start"], threading.Event(), jitfuse.compile(endless, strict=True)
-    before = signal.signal(signal.SIGUSR1, stop)
+    before = signal.signal(signal.SIGTERM, stop)
     (thread := threading.Thread(target=keep_signalling)).start()
     try:
         with pytest.raises(Stop):
@@ -403,7 +402,7 @@ def test_a_signal_finds_the_appends_made():
         log, found = [], log
         done.set()
         thread.join()
-        signal.signal(signal.SIGUSR1, before)
+        signal.signal(signal.SIGTERM, before)
     assert found == ["start", *range(1_000_003, 1_000_003 * len(found), 1_000_003)]
 
 

@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 from compare import assert_same
 from parity import attempt, data, mode, one_plan, runs_as, steps
+from systems import alarm
 
 import jitfuse
 from jitfuse.frontend.tape.recorder import Recorder
@@ -169,13 +170,8 @@ def test_a_signal_stops_a_loop_with_the_stores_before_it_made(items):
     f, x = jitfuse.compile(endless, strict=True), data(items) / 8
     for turns in (50, 60):
         f({}, x, turns)
-    previous = signal.signal(signal.SIGALRM, signal.default_int_handler)
-    try:
-        signal.setitimer(signal.ITIMER_REAL, 0.05)
-        with pytest.raises(KeyboardInterrupt):
-            f(notes := {}, x, 10**12)
-    finally:
-        signal.signal(signal.SIGALRM, previous)
+    with pytest.raises(KeyboardInterrupt), alarm(lambda: signal.default_int_handler(signal.SIGINT, None)):
+        f(notes := {}, x, 10**12)
     assert_same({"before": x + 1}, notes)
 
 

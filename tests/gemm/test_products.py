@@ -1,12 +1,12 @@
 """The generated GEMM against NumPy, on values whose sums are exact in any order."""
 
-import ctypes
 import dataclasses
 import mmap
 
 import numpy as np
 import pytest
 from numpy.lib.stride_tricks import sliding_window_view
+from systems import protect
 
 import jitfuse
 from jitfuse.codegen import jit
@@ -265,7 +265,7 @@ def fenced(array, at_end):
     room = -(-array.nbytes // page) * page
     memory = np.frombuffer(mmap.mmap(-1, room + 2 * page), np.uint8)
     for offset in (0, page + room):
-        assert ctypes.CDLL(None).mprotect(ctypes.c_void_p(memory.ctypes.data + offset), page, 0) == 0
+        protect(memory.ctypes.data + offset, page)
     copy = np.ndarray(array.shape, array.dtype, memory, page + (room - array.nbytes) * at_end)
     copy[...] = array
     return copy

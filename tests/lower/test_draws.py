@@ -8,8 +8,11 @@ import numpy as np
 import pytest
 
 import jitfuse
+from jitfuse import _runtime
+from jitfuse.base import distributions
 from jitfuse.codegen.loops import Invoke, walk
 
+LONG = np.iinfo(np.long)  # in which a `RandomState` draws integers
 EITHER = [
     "random()", "random(3)", "standard_normal()", "standard_normal((2, 3))", "normal()", "normal(x[i], 2)",
     "normal(scale=x[i], size=3)", "uniform()", "uniform(-1, x[i])", "exponential(x[i])", "poisson(30 * x[i])",
@@ -20,8 +23,8 @@ OWN = {
         "integers(3, 4)", "integers(2**32)",
     ],
     np.random.RandomState: [
-        "rand()", "randn(3)", "random_sample()", "randint(7)", "randint(-5, k[i], 3)", "randint(k[i] << 40)",
-        "randint(3, 4)", "randint(2**32)",
+        "rand()", "randn(3)", "random_sample()", "randint(7)", "randint(-5, k[i], 3)", "randint(3, 4)",
+        f"randint(k[i] << {LONG.bits - 24})", f"randint({min(2**32, LONG.max + 1)})",
     ],
 }  # fmt: skip
 BAD = [
@@ -33,7 +36,10 @@ OWN_BAD = {
         ("uniform(0, x[i])", -1), ("gamma(1, x[i])", -1), ("beta(x[i], 1)", 0), ("integers(k[i])", 0),
         ("integers(1, k[i])", 1),
     ],
-    np.random.RandomState: [("randint(k[i])", 0), ("randint(1, k[i])", 1)],
+    np.random.RandomState: [
+        ("randint(k[i])", 0), ("randint(1, k[i])", 1), ("poisson(x[i])", float(LONG.max)),
+        *[("randint(k[i])", LONG.max + 2), ("randint(k[i], 200)", LONG.min - 1)] * (LONG.bits < 64),
+    ],
 }  # fmt: skip
 
 
@@ -75,6 +81,16 @@ def test_a_bad_parameter_raises_numpys_error_after_the_earlier_draws(kind, call,
     with pytest.raises(wanted.type) as got:
         compiled(*ours)
     assert str(got.value) == str(wanted.value) and next_draws(ours[0]) == next_draws(theirs[0])
+    np.testing.assert_array_equal(ours[-1], theirs[-1])
+
+
+def test_a_legacy_distribution_that_gives_other_bits_than_numpys_is_not_used(monkeypatch):
+    other = _runtime.LEGACY_DISTRIBUTIONS["legacy_exponential"]
+    monkeypatch.setitem(_runtime.LEGACY_DISTRIBUTIONS, "legacy_normal", other)
+    monkeypatch.setattr(distributions, "function_address", distributions.function_address.__wrapped__)
+    f, ours, theirs = drawing("normal(x[i], 2)"), arguments(np.random.RandomState), arguments(np.random.RandomState)
+    jitfuse.compile(f, strict=True)(*ours)
+    f(*theirs)
     np.testing.assert_array_equal(ours[-1], theirs[-1])
 
 

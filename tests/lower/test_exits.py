@@ -1,14 +1,13 @@
 """Exits, polls and signals, in nests and in loops that the runtime walks. Each endless loop is ended by its test."""
 
 import _thread
-import contextlib
-import signal
 import threading
 import time
 
 import numpy as np
 import pytest
 from lower.graphs import Entry, Program
+from systems import alarm
 from threadpoolctl import threadpool_limits
 
 import jitfuse
@@ -25,15 +24,8 @@ def ring():
     raise Alarm
 
 
-@contextlib.contextmanager
 def soon(action):
-    earlier = signal.signal(signal.SIGALRM, lambda *_: action())
-    signal.setitimer(signal.ITIMER_REAL, 0.02)
-    try:
-        yield
-    finally:
-        signal.setitimer(signal.ITIMER_REAL, 0)
-        signal.signal(signal.SIGALRM, earlier)
+    return alarm(action, 0.02)
 
 
 def counting(disable, polls=True):

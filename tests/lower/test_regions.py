@@ -1,12 +1,12 @@
 """What loops and branches are lowered to, on graphs that are built by hand."""
 
-import ctypes
 import math
 import mmap
 
 import numpy as np
 import pytest
 from lower.graphs import Entry, Program, outline
+from systems import protect
 from threadpoolctl import threadpool_limits
 
 import jitfuse
@@ -107,7 +107,7 @@ def test_a_masked_store_does_not_touch_the_other_items():
     """The second half of the array may not be written at all."""
     page = mmap.PAGESIZE
     memory = np.frombuffer(mmap.mmap(-1, 2 * page), np.float64)
-    assert ctypes.CDLL(None).mprotect(ctypes.c_void_p(memory.ctypes.data + page), page, mmap.PROT_READ) == 0
+    protect(memory.ctypes.data + page, page, readable=True)
     wanted = np.arange(memory.size) % 3 * (np.arange(memory.size) < memory.size // 2) == 1
     p = Program(["x"], x=memory, wanted=wanted)
     p.write("x", 0, 2.5, memory.size, "wanted")

@@ -37,7 +37,9 @@ def store(x, value):
         (lambda x, i: np.add.at(x, i, 1), np.array([1, 1]), np.array([1, 3])),
         (lambda x, i: np.unravel_index(i, x.shape), np.int64(11), np.int64(12)),
         *((store, np.float64(2.5), np.float64(bad)) for bad in (np.nan, -np.inf, 1e30, 128.5)),
-        *((store, np.uint64(2), np.uint64(bad)) for bad in (128, 2**63)),
+        *((store, np.float64(2.5), np.float64(bad)) for bad in (2**31, -(2**31) - 0.5, -(2**31) - 1, -(2**63), -1e19)),
+        *((store, np.int64(2), np.int64(bad)) for bad in (2**31 - 1, 2**31, -(2**31), -(2**31) - 1)),
+        *((store, np.uint64(2), np.uint64(bad)) for bad in (128, 2**31, 2**63)),
     ],
 )
 def test_error_on_a_later_call(function, good, bad):

@@ -12,6 +12,7 @@ import numpy as np
 import pytest
 from compare import assert_same
 from parity import data
+from systems import let_everyone_write
 
 import jitfuse
 from jitfuse import families
@@ -171,6 +172,7 @@ def test_an_entry_under_another_name_is_not_used(run, suffix, outcome):
 
 @pytest.mark.parametrize("mode", [0o770, 0o707])
 @pytest.mark.parametrize("depth", [1, 2])
+@pytest.mark.needs("posix")
 def test_a_folder_that_others_can_write_to_is_not_used(run, caplog, mode, depth):
     run()
     (path,) = entries(".kernel")
@@ -179,11 +181,20 @@ def test_a_folder_that_others_can_write_to_is_not_used(run, caplog, mode, depth)
     assert caplog.text.count("other users can write to it") == 1
 
 
+@pytest.mark.needs("posix")
 def test_what_another_user_owns_or_can_change_is_not_used(run, monkeypatch):
     run()
     entries(".kernel")[0].chmod(0o666)
     assert [run(), run()] == [COMPILED, LOADED]
     monkeypatch.setattr(os, "geteuid", lambda: os.getuid() + 1)
+    assert run() == COMPILED
+
+
+@pytest.mark.parametrize("depth", [0, 1, 2])
+def test_what_everyone_can_write_to_is_not_used(run, depth):
+    assert [run(), run()] == [COMPILED, LOADED]
+    (path,) = entries(".kernel")
+    let_everyone_write([path, *path.parents][depth])
     assert run() == COMPILED
 
 

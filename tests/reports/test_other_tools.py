@@ -121,7 +121,7 @@ if __name__ == "__main__":
     jitfuse.set_num_threads(2)
     want = [decorated(x) for x in xs]  # so the workers exist before the fork
     assert decorated.cache_info().hits == 2
-    for method in ("fork", "spawn"):
+    for method in {"fork", "spawn"} & set(multiprocessing.get_all_start_methods()):
         with multiprocessing.get_context(method).Pool(1) as pool:
             assert np.array_equal(want, pool.map(decorated, xs))
             assert np.array_equal(np.array(xs) * 3, pool.map(wrapped, xs))

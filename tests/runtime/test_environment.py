@@ -9,15 +9,16 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 import threadpoolctl
+from systems import FACILITIES
 from test_api import run_python
 
 import jitfuse
 
 # Every kind of step that uses threads. The NaN lies in the share of the last thread.
 STEPS = """
-import ctypes, os, threading, numpy as np, jitfuse
+import ctypes, os, sys, threading, numpy as np, jitfuse
 from jitfuse import nn
-gomp, rng = ctypes.CDLL("libgomp.so.1"), np.random.default_rng(0)
+gomp, rng = sys.platform == "linux" and ctypes.CDLL("libgomp.so.1"), np.random.default_rng(0)
 def whole(*shape, dtype="f"):
     return rng.integers(-3, 4, shape).astype(dtype)
 def softmax(x):
@@ -49,7 +50,7 @@ def on_a_thread(function, stack_bytes=0):
     return found
 """
 
-CPUS = sorted(os.sched_getaffinity(0))
+CPUS = sorted(os.sched_getaffinity(0)) if FACILITIES["linux"] else []
 BINDINGS = {"OMP_PROC_BIND": "true", "OMP_PLACES": "threads", "GOMP_CPU_AFFINITY": " ".join(map(str, CPUS))}
 
 
@@ -71,6 +72,7 @@ def test_steps_are_whole_under_openmps_variables(environment):
     assert with_steps("print(wrong())", **environment) == "[]"
 
 
+@pytest.mark.needs("linux")
 def test_cached_steps_are_whole_after_another_library_changes_openmps_settings():
     program = """
         print(wrong())
@@ -82,12 +84,14 @@ def test_cached_steps_are_whole_after_another_library_changes_openmps_settings()
     assert with_steps(program).splitlines() == ["[]", "[] 1 1", "[]"]
 
 
+@pytest.mark.needs("linux")
 def test_cached_steps_are_whole_inside_a_parallel_region():
     program = "print(wrong(), in_a_region(wrong, 1), in_a_region(wrong, 2))"
     assert with_steps(program) == "[] [[]] [[], []]"
 
 
 @pytest.mark.parametrize("binding", BINDINGS)
+@pytest.mark.needs("linux")
 def test_binding_pins_none_of_the_programs_threads(binding):
     program = """
         def cpus_after_steps():
@@ -99,6 +103,7 @@ def test_binding_pins_none_of_the_programs_threads(binding):
 
 @pytest.mark.parametrize("binding", BINDINGS)
 @pytest.mark.parametrize("loaded_first", ["nothing", "libgomp", "a copy of libgomp"])
+@pytest.mark.needs("linux")
 def test_bound_threads_are_all_used(binding, loaded_first, tmp_path):
     (gomp, *_) = (pool["filepath"] for pool in threadpoolctl.threadpool_info() if "/libgomp.so" in pool["filepath"])
     if loaded_first == "a copy of libgomp":  # under another name, as wheels bundle it
@@ -116,6 +121,7 @@ def test_bound_threads_are_all_used(binding, loaded_first, tmp_path):
     assert run_python(program, **{binding: BINDINGS[binding]}).split() == [unbound, str(len(CPUS))]
 
 
+@pytest.mark.needs("linux")
 def test_places_on_cpus_that_do_not_exist_are_not_counted():
     program = "import jitfuse; print(jitfuse.get_num_threads())"
     assert run_python(program, GOMP_CPU_AFFINITY=f"{CPUS[0]} 8000-8100") == "1"

@@ -122,11 +122,13 @@ def test_writes_are_seen_as_faulthandler_comes_and_goes():
     ],
 )
 @pytest.mark.parametrize("fault", ["ctypes.string_at(8)", "os.kill(os.getpid(), signal.SIGSEGV)"])
+@pytest.mark.needs("posix")
 def test_any_other_fault_still_ends_the_process(setup, reports, fault):
     done = with_watched(f"import resource; resource.setrlimit(resource.RLIMIT_CORE, (0, 0)); {setup}; {fault}")
     assert (done.returncode, done.stderr.count("Fatal Python error")) == (-signal.SIGSEGV, reports)
 
 
+@pytest.mark.needs("fork")
 def test_a_forked_child_sees_its_own_write():
     program = """
 w = watched()
@@ -137,6 +139,7 @@ print(os.waitpid(child, 0)[1], f(x, w)[999], is_seen(w))
     assert run_python(WATCHED + program) == "0 1.0 True"
 
 
+@pytest.mark.needs("linux")
 def test_many_frozen_arrays_leave_mappings_for_others():
     program = """
 weights = [watched() for _ in range(12_000)]

@@ -29,6 +29,7 @@ def with_pool(program):
     return run_python(POOL + textwrap.dedent(program), JITFUSE_NUM_THREADS="1", OPENBLAS_NUM_THREADS="1")
 
 
+@pytest.mark.needs("linux")
 def test_idle_blocks_go_back_even_from_the_middle_of_the_heap():
     program = """
         np.ones(2_000_000)  # once it has freed this, malloc takes smaller blocks from its heap
@@ -54,6 +55,7 @@ def test_a_block_in_use_stays_while_an_idle_one_goes():
     assert with_pool(program) == "True 1"
 
 
+@pytest.mark.needs("linux")
 def test_idle_blocks_go_back_on_both_sides_of_a_fork():
     program = """
         f(x)

@@ -73,6 +73,7 @@ def test_a_large_call_releases_the_gil():
 
 
 @pytest.mark.filterwarnings("ignore:.*fork.*:DeprecationWarning")
+@pytest.mark.needs("fork")
 def test_a_child_forked_while_another_thread_compiles(thread_count):
     thread_count(2)
     f, x, done = jitfuse.compile(lambda x: (x * x + x).sum(), strict=True), data(400_000), threading.Event()
@@ -120,6 +121,7 @@ def test_a_failed_allocation_raises_and_the_next_call_works():
     assert_same(np.full((3, 3), 2.0), f(np.ones((3, 1))))
 
 
+@pytest.mark.needs("fork")
 def test_a_child_forked_while_another_thread_loads_the_compiler():
     program = """
 import os, sys, threading, numpy as np, jitfuse

@@ -2,7 +2,9 @@
 
 import ctypes
 import os
+import platform
 import signal
+import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -110,6 +112,7 @@ def test_many_callers_have_each_part_done_once(run):
         assert list(pool.map(parts_done, range(200))) == [[0, 1, 2, 3, 4]] * 200
 
 
+@pytest.mark.needs("linux")
 def test_idle_workers_sleep_and_are_woken(run):
     on_each_thread(run, int)
     while any("\nState:\tS" not in (worker / "status").read_text() for worker in workers()):
@@ -117,6 +120,7 @@ def test_idle_workers_sleep_and_are_woken(run):
     assert on_each_thread(run, int) == [0, 0]
 
 
+@pytest.mark.needs("linux")
 def test_workers_stand_back_while_callers_fill_the_cores(run):
     begun, threads = threading.Barrier(3, timeout=HANG_SECONDS), {}
     released, second_part = threading.Event(), threading.Event()
@@ -150,8 +154,8 @@ def test_a_failure_in_any_part_is_raised(run):
 
 
 def test_workers_round_as_the_caller_does(run):
-    libm = ctypes.CDLL("libm.so.6")
-    upward = 0x800 if os.uname().machine == "x86_64" else 0x400000
+    libm = ctypes.CDLL({"win32": "ucrtbase", "linux": "libm.so.6"}.get(sys.platform))
+    upward = 0x200 if sys.platform == "win32" else 0x800 if platform.machine() == "x86_64" else 0x400000
     assert on_each_thread(run, libm.fegetround) == [0, 0]
     libm.fesetround(upward)
     try:
@@ -161,12 +165,14 @@ def test_workers_round_as_the_caller_does(run):
     assert modes == [upward] * 2
 
 
+@pytest.mark.needs("posix")
 def test_workers_hear_faults_but_no_other_signals(run):
     _, blocked = on_each_thread(run, lambda: signal.pthread_sigmask(signal.SIG_BLOCK, ()))
     assert signal.SIGINT in blocked and signal.SIGSEGV not in blocked
 
 
 @forks
+@pytest.mark.needs("fork")
 def test_a_fork_ends_the_workers_and_both_sides_start_new_ones(run):
     def count_threads():
         return len(set(on_each_thread(run, threading.get_native_id)))
@@ -178,6 +184,7 @@ def test_a_fork_ends_the_workers_and_both_sides_start_new_ones(run):
         assert status_of_child(count_threads) == 2
 
 
+@pytest.mark.needs("linux")
 def test_workers_use_every_cpu_though_libgomp_has_pinned_the_caller():
     program = f"""if True:
         import ctypes, os, sys

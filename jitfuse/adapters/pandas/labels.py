@@ -220,7 +220,7 @@ def _computed(function: Any, args: Sequence[Any]) -> Any:
             require(items.is_scalar(arg) or type(arg) in (str, times.Moment) or (times.is_time(arg) and not arg.ndim))
     if isinstance(function, np.ufunc):
         require(len(args) == function.nin == function.nout == 1)
-        require((values := function(items.numbers(operands[0]))).dtype.char in "ilfd")
+        require((values := function(items.numbers(operands[0]))).dtype.char in "ilqfd")
     else:
         values = items.operate(function, *operands)
     if function in items.RELATIONS:

@@ -2,6 +2,7 @@
 
 import enum
 import functools
+import os
 import sys
 import sysconfig
 import types
@@ -90,7 +91,7 @@ def package_of(value: Any) -> str:
 
 
 def is_library(file: str) -> bool:
-    return file.startswith("<frozen ") or file.startswith(_LIBRARY_FOLDERS) or "/site-packages/" in file
+    return file.startswith("<frozen ") or file.startswith(_LIBRARY_FOLDERS) or f"{os.sep}site-packages{os.sep}" in file
 
 
 def is_compiled_class(cls: type) -> bool:

@@ -42,5 +42,6 @@ def add_draw(
         writer.add(Invoke(item := writer.fresh(), drawn, function, arguments))
         item = writer.compute("add", I64, item, parameters[0]) if draw.function == "random_interval" else item
         if result:
-            writer.add(store(result, var.index, item))
+            fitted = item if result.dtype == drawn else writer.compute("cast", result.dtype, item)  # to a C long
+            writer.add(store(result, var.index, fitted))
     writer.add(Loop(var, tuple(statements), ordered=True))

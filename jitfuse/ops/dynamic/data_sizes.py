@@ -66,7 +66,7 @@ def _arange(*args: Raw, **options: Raw) -> Array:
     step = operator.index(convert.static(step))
     samples = [end.dtype.type(0) if type(end) is Array else 0 for end in (start, stop)]
     dtype = xp.arange(*samples, step, **options).dtype
-    is_exact = dtype == np.int64 or (dtype.char in "ifd" and len(args) == 1)
+    is_exact = dtype == np.int64 or (dtype.char in "ilfd" and len(args) == 1)
     if len(args) > 3 or not is_exact or any(convert.result_type(end).kind not in "iu" for end in (start, stop)):
         raise Unsupported("arange up to a number that the data decide, with these arguments")
     first, count = (convert.weak(registry.call(int, x)) if type(x) is Array else x for x in (start, stop))

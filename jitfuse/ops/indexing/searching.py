@@ -10,7 +10,7 @@ from jitfuse.ir.node import Search
 from jitfuse.ops.core import fp_errors
 from jitfuse.ops.core.array import Array, new
 from jitfuse.ops.core.numeric import by_numpy, fresh, host_step, is_inexact, refuse, widened, xp
-from jitfuse.ops.core.primitives import cast, constant, filled, gather, pick, positions
+from jitfuse.ops.core.primitives import cast, constant, elementwise, filled, gather, pick, positions
 from jitfuse.ops.core.program import current
 from jitfuse.ops.core.registry import Method, implements
 
@@ -96,12 +96,20 @@ def interp(x: Array, xp: Array, fp: Array, left: Array | None = None, right: Arr
         return fresh(_interpolated(*(cast(array, np.float64) for array in (x, xp, fp, *ends))))
 
 
+# Whether NumPy's compiler fused the product with the sum, as it does on Arm. Rounded alone, the product here is 1.
+_FUSES_INTERP = bool(np.interp(1 - 2.0**-30, [0, 1], [-1, 2.0**-30]))
+
+
+def _along(slope: Array, distance: Array, height: Array) -> Array:
+    return elementwise("fma", slope, distance, height) if _FUSES_INTERP else slope * distance + height
+
+
 def _interpolated(x: Array, knots: Array, heights: Array, left: Array, right: Array) -> Array:
     after = _place(knots, x, "right")
     x0, x1, y0, y1 = (_item(table, position) for table in (knots, heights) for position in (after - 1, after))
     slope = (y1 - y0) / (x1 - x0)
-    y = slope * (x - x0) + y0
-    y = xp.where(y == y, y, slope * (x - x1) + y1)  # an infinite height may give NaN from one side only
+    y = _along(slope, x - x0, y0)
+    y = xp.where(y == y, y, _along(slope, x - x1, y1))  # an infinite height may give NaN from one side only
     y = xp.where((x == x0) | ((y != y) & (y0 == y1)), y0, y)
     y = xp.where(x > knots[-1], right, xp.where(x < knots[0], left, y))
     return xp.where(x == x, y, x) if knots.size > 1 else y

@@ -20,7 +20,7 @@ from jitfuse.ops.core.program import Map, current
 from jitfuse.ops.core.selected import where_selected
 from jitfuse.ops.dynamic import extents
 from jitfuse.ops.indexing import keys
-from jitfuse.ops.shapes.assignment import TOO_LARGE, without_leading_ones
+from jitfuse.ops.shapes.assignment import too_large, without_leading_ones
 from jitfuse.ops.shapes.views import arranged, at_least
 
 
@@ -35,7 +35,7 @@ def depends_on_data(mask: Array) -> bool:
 def check_index(index: Array, extent: int, axis: int) -> None:
     if index.dtype == np.uint64:  # an array of these is read as signed, but a single one as a Python int
         if not index.ndim:
-            refuse(index >= 2**63, OverflowError, TOO_LARGE)
+            refuse(index >= 2**63, OverflowError, too_large(np.dtype(np.intp).char))
         index = primitives.cast(index, np.int64)
     message = f"index {{}} is out of bounds for axis {axis} with size {{}}"
     primitives.check_within(index, -extent, extent, IndexError, message)

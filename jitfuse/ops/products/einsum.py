@@ -80,7 +80,7 @@ def einsum(*args: Raw, out: Raw = None, optimize: Any = False, dtype: Any = None
         raise Unsupported("einsum with this dtype= or casting=")
     options = {} if optimize is not False else {"dtype": dtype, "casting": casting}
     sample = xp.einsum(subscripts, *(stand_in(x, extent=2) for x in arrays), optimize=optimize, **options)
-    if optimize is not False and any(x.dtype != sample.dtype and x.dtype.char not in "lqfdFD" for x in arrays):
+    if optimize is not False and any(x.dtype not in (sample.dtype, np.int64, *"fdFD") for x in arrays):
         raise Unsupported("an optimized einsum of mixed dtypes, whose overflow depends on the order of the products")
     terms, output = _parse(subscripts, arrays)
     summed = list(dict.fromkeys(label for term in terms for label in term.labels if label not in output))

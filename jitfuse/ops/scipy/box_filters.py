@@ -120,7 +120,7 @@ def _own_fill(cval: Array, dtype: np.dtype, windows: Sequence[Window]) -> Array:
 
 def _extremes(x: Array, output: Raw, cval: Operand, windows: Sequence[Window], find: Callable[[Array], Array]) -> Array:
     """Return `find(fill value)` as SciPy gives it, by way of float64."""
-    dtype = output_dtype(output, x, allowed="?bBhHiIlqfd")
+    dtype = output_dtype(output, x, allowed="?bBhHiIlLqfd")
     if not windows:
         return unfiltered(x, dtype)
     if not np.can_cast(x.dtype, dtype):

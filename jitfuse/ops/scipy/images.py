@@ -115,11 +115,11 @@ def block(x: Array, sizes: tuple[Any, ...], axes: Any, origins: list[Any], mode:
     return windows
 
 
-def output_dtype(output: Raw, x: Array, allowed: str = "bBhHiIlqfd") -> np.dtype:
+def output_dtype(output: Raw, x: Array, allowed: str = "bBhHiIlLqfd") -> np.dtype:
     if output is not None and not isinstance(output, type | np.dtype):
         raise Unsupported("a filter whose output is not a dtype")
     dtype = np.dtype(x.dtype.name if output is None else output)
-    if dtype.char not in allowed or not dtype.isnative:
+    if dtype.char not in allowed or dtype == np.uint64 or not dtype.isnative:
         raise Unsupported(f"a filter whose output is {dtype}")
     return dtype
 

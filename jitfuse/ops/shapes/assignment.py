@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import functools
+
 import numpy as np
 
 from jitfuse.base.errors import Unsupported
@@ -10,18 +12,29 @@ from jitfuse.ops.core.array import Array, Raw
 from jitfuse.ops.core.numeric import refuse
 from jitfuse.ops.shapes.views import arranged
 
-TOO_LARGE = "Python int too large to convert to C long"
+
+@functools.cache
+def too_large(char: str) -> str:
+    """Return NumPy's message for an int that does not fit the C type by way of which it enters this dtype."""
+    try:
+        np.empty(1, char)[0] = 2**64
+    except OverflowError as error:
+        return str(error)
+    raise AssertionError(char)
 
 
 def _check_fits(scalar: Array, dtype: np.dtype) -> None:
     """Raise where a NumPy scalar does not fit a signed dtype: it goes in by way of a Python int, and cannot wrap."""
+    limit, message = np.iinfo(np.promote_types(dtype, np.long)).max + 1, too_large(dtype.char)
     if scalar.dtype.kind == "f":
         wide = primitives.cast(scalar, np.float64)
         refuse(wide != wide, ValueError, "cannot convert float NaN to integer")
         refuse(abs(wide) == np.inf, OverflowError, "cannot convert float infinity to integer")
-        refuse((wide >= 2.0**63) | (wide < -(2.0**63)), OverflowError, TOO_LARGE)
-    elif scalar.dtype == np.uint64:
-        refuse(scalar >= 2**63, OverflowError, TOO_LARGE)
+        refuse((wide >= float(limit)) | (wide + float(limit) <= -1), OverflowError, message)
+    elif scalar.dtype.kind == "u" and np.iinfo(scalar.dtype).max >= limit:
+        refuse(scalar >= limit, OverflowError, message)
+    elif scalar.dtype.kind == "i" and np.iinfo(scalar.dtype).max >= limit:
+        refuse((scalar >= limit) | (scalar < -limit), OverflowError, message)
     elif scalar.dtype.kind not in "iu":
         raise Unsupported(f"a {scalar.dtype} scalar stored in an integer array")
     info, message = np.iinfo(dtype), f"Python integer {{}} out of bounds for {dtype}"

@@ -66,7 +66,7 @@ def arange(*args: Any, **kwargs: Any) -> Array:
     start, stop = (0, args[0]) if len(args) == 1 else map(integer, args[:2])
     step = operator.index(args[2]) if len(args) == 3 else 1
     limit = 2**52 if dtype == np.float64 else 2**23
-    is_exact = dtype == np.int64 or (dtype.char in "ifd" and abs(start) < limit and abs(stop) < limit)
+    is_exact = dtype == np.int64 or (dtype.char in "ilfd" and abs(start) < limit and abs(stop) < limit)
     if len(args) > 3 or not is_exact or any(type(arg) not in (int, ix.Expr) for arg in args):
         raise Unsupported("arange of a symbolic size, with these arguments")
     reach = stop - start if step > 0 else start - stop
