@@ -16,6 +16,12 @@ def example(monkeypatch):
     return importlib.import_module
 
 
+def test_kmeans_is_one_plan_and_finds_numpys_centres(example):
+    module = example("kmeans")
+    plain, args = module.kmeans.__wrapped__, (module.points[:2000], module.points[:3])
+    np.testing.assert_allclose(jitfuse.compile(plain, strict=True)(*args), plain(*args), rtol=0, atol=1e-14)
+
+
 def test_cavity_flow_is_one_plan_and_exact(example):
     plain = example("cavity_flow").cavity_flow.__wrapped__
     assert_same(plain(12, 3, sweeps=4), jitfuse.compile(plain, strict=True)(12, 3, sweeps=4))

@@ -36,18 +36,18 @@ _TEXT = """\
 # Operations
 
 {count} functions, methods and attributes compile, besides Python's operators and the methods of ufuncs. Another
-{steps} run as NumPy steps. `python tools/operations.py` writes this page from the registry.
+{steps} run as NumPy steps. `python tools/operations.py` writes this page.
 
-- A call that **compiles** becomes part of a generated loop, a matrix product or a view, and fuses with its neighbours,
-  or is a [native routine](analysis.md).
-- A **NumPy step** is run by NumPy or SciPy inside the plan, and the code around it still fuses. `strict=True` refuses
-  it.
-- Any other call is worked out while tracing if it is pure and its arguments are constants. Otherwise NumPy runs it
-  between two compiled segments.
+- A call that **compiles** becomes part of a generated kernel, a matrix product or a view, and fuses with its
+  neighbours. Sorts, FFTs and some others become [precompiled routines](analysis.md).
+- A **NumPy step** is a call that NumPy or SciPy runs inside the plan. The code around it still compiles, but
+  `strict=True` refuses it.
+- Any other pure function is evaluated once, while tracing, if its arguments are constants. Otherwise NumPy runs it
+  between two [segments](guide.md#the-three-modes).
 
-The dtypes are bool, all integers, float16, bfloat16, float32, float64, complex64 and complex128. A call with an
-argument that its definition does not handle, such as `np.pad(x, 1, "mean")`, goes to NumPy, as does one whose result's
-shape depends on the data and that is not listed, such as `np.trim_zeros(x)`. `jitfuse.explain` gives the reason.
+The dtypes that compile are bool, all integers, float16, bfloat16, float32, float64, complex64 and complex128. A listed
+function goes to NumPy if it gets an option that jitfuse does not handle, as in `np.pad(x, 1, "mean")`.
+`jitfuse.explain` gives the reason.
 
 ## What compiles
 
@@ -55,35 +55,35 @@ shape depends on the data and that is not listed, such as `np.trim_zeros(x)`. `j
 |---|---|
 {compiled}
 
-A ufunc of two arguments also compiles as `outer`, `reduce` and `accumulate`. Some of these calls are NumPy steps for
-some arguments: a ufunc with no formula for the dtype, a reduction by a ufunc such as `subtract` whose order matters,
-the spectral norm, and [a few more](analysis.md). `allclose`, `array_equal` and `array_equiv` give a Python
-bool, and so are [tests of the data](what-compiles.md#late-guards).
+The methods `outer`, `reduce` and `accumulate` of a two-argument ufunc also compile. A few uses of the functions above
+are NumPy steps: a ufunc on a dtype for which jitfuse has no formula, a reduction whose order matters such as
+`subtract.reduce`, the spectral norm, and [some cases of quantiles and filters](analysis.md).
 
 ## Masks
 
-`a[m]` has a length that depends on the data, so it is not made until it is needed. Under a dense mask, work on it is
-done on all of `a`, and the mask then chooses what is stored or reduced. Items outside the mask cannot raise, nor reach
-a result.
+jitfuse avoids making the array `a[m]` for a boolean mask `m`. Where it can, it does the work on all of `a`, and lets
+the mask choose what is stored or reduced. Items outside the mask never raise an error, and never reach a result.
 
-| With `a[m]`, `p[m]`, `p[m, 0]` or `image[m]`, of one or two axes | Becomes |
+| What is done with `a[m]`, `p[m, 0]` or `image[m]`, if that has one or two axes | How it runs |
 |---|---|
-| ufuncs, operators, `where`, `clip`, `round`, `astype`, `copy`, `isclose`, `zeros_like` and the like | dense work |
-| `x[:, 0]`, `x[:, None]`, `x.real`, and the reductions below with `axis=1` | dense work |
-| `a[m] = ...`, `a[m] += ...` | a select |
-| `sum`, `prod`, `mean`, `var`, `std`, `max`, `min`, `ptp`, `any`, `all` | a masked reduction |
-| `count_nonzero`, `nansum`, `linalg.norm` | a reduction with zeros outside the mask |
-| returning it | `dense[m]`, packed after the plan |
-| anything else, such as `len`, `.shape`, `x[0]`, `np.sort` or `p[:, m]` | the items, [picked out](analysis.md) |
+| ufuncs, operators, `where`, `clip`, `round`, `astype`, `copy`, `isclose`, `zeros_like` and similar | on all items |
+| `x[:, 0]`, `x[:, None]`, `x.real`, and the reductions below with `axis=1` | on all items |
+| `a[m] = ...`, `a[m] += ...` | as a `where` |
+| `sum`, `prod`, `mean`, `var`, `std`, `max`, `min`, `ptp`, `any`, `all` | as a reduction that skips the other items |
+| `count_nonzero`, `nansum`, `linalg.norm` | as a reduction with zeros outside the mask |
+| returning it | on all items, with the selection made after the plan |
+| anything else, such as `len`, `.shape`, `x[0]`, `np.sort` or `p[:, m]` | on [the selected items](analysis.md) |
 
-The other operands may be scalars, a single row, or selections under the same mask. Two masks are the same if they are
-one expression of the same values, as in `a[a > 0] = np.log(a[a > 0])`.
+The other operands may be scalars, a single row, or selections by the same mask. Two masks count as the same if they
+are the same expression of the same values, as in `a[a > 0] = np.log(a[a > 0])`.
 
-Where the work takes about 15 µs or more, and twice as long as finding the mask's items, the plan has a second route
-that computes only the selected rows. A fixed sample of 256 items of the mask chooses the route on each call. The same
-holds for `where=`. A selection that a `while`, or a loop of more than 32 turns, carries is picked out once, before the
-loop; that needs the function's source. Work stays dense where written arguments overlap, and past the 16th mask of a
-graph.
+Working on all items would be wasteful if the mask selects few. So the plan also gets a version that computes only the
+selected rows, if the work takes at least about 15 µs and twice as long as finding those rows. On each call, a fixed
+sample of 256 items of the mask decides which version runs. The same holds for a ufunc's `where=`. There is no second
+version if arguments that are written overlap, nor after the 16th mask of a plan.
+
+If a `while` loop, or a loop of more than 32 iterations, keeps updating a selection, the items are picked out once,
+before the loop. That needs the function's source.
 
 ## NumPy steps
 
@@ -91,7 +91,8 @@ graph.
 |---|---|
 {hosted}
 
-So is any ufunc of another package, such as the rest of `scipy.special`. jitfuse never imports SciPy itself.
+Any ufunc of another package, such as the rest of `scipy.special`, is a NumPy step too. jitfuse never imports SciPy
+itself.
 """
 
 
@@ -134,7 +135,8 @@ def _rows(table: dict[str, set[str]]) -> str:
     def shown(where: str, name: str) -> str:
         return f"`{name}`" + (f" (NumPy {NEWER[name]})" if where == "numpy" and name in NEWER else "")
 
-    return "\n".join(f"| `{where}` | {', '.join(shown(where, n) for n in sorted(table[where]))} |" for where in table)
+    cells = {where: ", ".join(shown(where, name) for name in sorted(names)) for where, names in table.items() if names}
+    return "\n".join(f"| `{where}` | {names} |" for where, names in cells.items())
 
 
 def page() -> str:
@@ -148,4 +150,4 @@ def page() -> str:
 
 
 if __name__ == "__main__":
-    PAGE.write_text(page())
+    PAGE.write_text(page(), encoding="utf-8")
