@@ -7,34 +7,60 @@ option(JITFUSE_WERROR "Treat warnings as errors" OFF)
 option(JITFUSE_SANITIZE "Build with AddressSanitizer and UBSan" OFF)
 option(JITFUSE_ONEDNN "Use oneDNN, if it is found" ON)
 
-find_package(Python REQUIRED COMPONENTS Interpreter Development.Module NumPy)
-find_package(pybind11 CONFIG REQUIRED)
-find_package(OpenMP REQUIRED)
+# GCC for Windows spills AVX vectors to a stack that it has not aligned.
+if(MSVC OR (WIN32 AND NOT CMAKE_CXX_COMPILER_ID STREQUAL "Clang"))
+  message(FATAL_ERROR "On Windows, jitfuse needs Clang with GNU options. `pip install .` fetches one by itself.")
+endif()
 
+if(CMAKE_CROSSCOMPILING)  # then Python_INCLUDE_DIR and Python_NumPy_INCLUDE_DIRS are given
+  find_package(Python REQUIRED COMPONENTS Development.Module)
+else()
+  find_package(Python REQUIRED COMPONENTS Interpreter Development.Module NumPy)
+endif()
+set(PYBIND11_NOPYTHON ON)
+find_package(pybind11 CONFIG REQUIRED)
+
+add_library(python_headers INTERFACE)
+target_link_libraries(python_headers INTERFACE pybind11::headers Python::Module)
+target_include_directories(python_headers SYSTEM INTERFACE ${Python_NumPy_INCLUDE_DIRS})
+if(WIN32)  # before Python 3.12, pyconfig.h knows only from MSVC that sizes have 64 bits
+  target_compile_definitions(python_headers INTERFACE MS_WIN64=)
+endif()
+
+set(CMAKE_POSITION_INDEPENDENT_CODE ON)
+set(CMAKE_CXX_VISIBILITY_PRESET hidden)
 add_compile_options(-Wall -Wextra $<$<BOOL:${JITFUSE_WERROR}>:-Werror>)
 if(JITFUSE_SANITIZE)
   add_compile_options(-O1 -g -fsanitize=address,undefined -fno-sanitize-recover=all)
   add_link_options(-fsanitize=address,undefined)
 endif()
 
+include(os/library.cmake)
+
+set(suffix .so)
+if(WIN32)
+  set(suffix .pyd)
+endif()
+
 function(jitfuse_extension name)
-  pybind11_add_module(${name} NO_EXTRAS ${ARGN})
-  target_link_libraries(${name} PRIVATE OpenMP::OpenMP_CXX)
+  add_library(${name} MODULE ${ARGN})
+  set_target_properties(${name} PROPERTIES PREFIX "" SUFFIX .${SKBUILD_SOABI}${suffix})
+  target_link_libraries(${name} PRIVATE python_headers)
   install(TARGETS ${name} DESTINATION jitfuse)
 endfunction()
 
 jitfuse_extension(_runtime
-  dispatcher.cpp entry.cpp error_state.cpp module.cpp script.cpp stack.cpp threads.cpp tripwire.cpp updates.cpp workers.cpp
-  memory/derived.cpp memory/frozen.cpp memory/pool.cpp memory/write_watch.cpp
+  dispatcher.cpp entry.cpp error_state.cpp module.cpp openmp.cpp script.cpp stack.cpp threads.cpp tripwire.cpp
+  updates.cpp workers.cpp memory/derived.cpp memory/frozen.cpp memory/pool.cpp memory/write_watch.cpp
   plan/exits.cpp plan/generators.cpp plan/plan.cpp plan/run.cpp)
-target_include_directories(_runtime SYSTEM PRIVATE ${Python_NumPy_INCLUDE_DIRS})
+target_link_libraries(_runtime PRIVATE os)
 # One translation unit: pybind11 is parsed once, and the path of a hit is inlined.
 set_target_properties(_runtime PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 0)
 
 # A part of the runtime that has flags of its own.
 function(jitfuse_part name)
   add_library(${name} OBJECT ${ARGN})
-  set_target_properties(${name} PROPERTIES POSITION_INDEPENDENT_CODE ON CXX_VISIBILITY_PRESET hidden UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 0)
+  set_target_properties(${name} PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 0)
   target_compile_options(${name} PRIVATE -ffp-contract=off -fno-math-errno -fno-trapping-math)
   target_link_libraries(_runtime PRIVATE ${name})
 endfunction()
@@ -42,7 +68,7 @@ endfunction()
 jitfuse_part(routines
   routines/call.cpp routines/compaction.cpp routines/moving.cpp routines/ranks.cpp routines/sets.cpp routines/sorting.cpp
   routines/sparse/products.cpp routines/ufunc_loops.cpp routines/windows.cpp)
-target_link_libraries(routines PRIVATE pybind11::headers Python::Module Python::NumPy)
+target_link_libraries(routines PRIVATE python_headers)
 target_compile_definitions(routines PRIVATE NO_IMPORT_ARRAY)
 
 function(jitfuse_vector_loops bytes)
@@ -56,12 +82,15 @@ if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
   jitfuse_vector_loops(64 -mavx512bw -mavx512dq -mavx512vl -mpopcnt -mprefer-vector-width=512)
 endif()
 
+if(NOT CMAKE_SYSTEM_NAME STREQUAL "Linux")  # the GPU and oneDNN are for Linux alone
+  return()
+endif()
+
 jitfuse_extension(_cuda
   cuda/call.cpp cuda/copies.cpp cuda/driver.cpp cuda/module.cpp cuda/queue.cpp cuda/steps.cpp
   cuda/foreign/boundary.cpp cuda/foreign/containers.cpp cuda/foreign/flags.cpp cuda/foreign/library.cpp
   cuda/foreign/loans.cpp cuda/foreign/vacant.cpp)
-target_include_directories(_cuda SYSTEM PRIVATE ${Python_NumPy_INCLUDE_DIRS})
-target_link_libraries(_cuda PRIVATE ${CMAKE_DL_LIBS})
+target_link_libraries(_cuda PRIVATE os)
 target_compile_options(_cuda PRIVATE -O2)
 set_target_properties(_cuda PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 0)
 

@@ -1,9 +1,8 @@
 #include "threads.hpp"
 
-#include <omp.h>
-
 #include <algorithm>
 
+#include "openmp.hpp"
 #include "workers.hpp"
 
 namespace jitfuse {
@@ -42,7 +41,7 @@ int num_threads() { return thread_count.load(std::memory_order_relaxed); }
 
 void set_num_threads(int count) { thread_count = std::clamp(count, 1, workers::most_parts); }
 
-int team_size() { return omp_get_level() || !omp_get_max_active_levels() ? 1 : std::min(num_threads(), omp_get_thread_limit()); }
+int team_size() { return std::min(num_threads(), openmp::most_threads()); }
 
 int run_on_this_thread(Kernel kernel, void** args, int64_t part, int64_t parts) {
     if (stack::has_room()) return kernel(args, part, parts);

@@ -1,75 +1,26 @@
 #include "workers.hpp"
 
-#include <linux/futex.h>
-#include <omp.h>
-#include <pthread.h>
-#include <sched.h>
-#include <sys/syscall.h>
-#include <unistd.h>
-
 #include <algorithm>
 #include <array>
-#include <cfenv>
 #include <chrono>
 #include <climits>
-#include <csignal>
 #include <mutex>
-#include <vector>
+#include <thread>
+
+#include "cpu.hpp"
+#include "openmp.hpp"
+#include "os/os.hpp"
 
 namespace jitfuse::workers {
 
 namespace {
 
+using os::sleep_while_equal, os::wake_all;
+using std::chrono::milliseconds;
+
 constexpr size_t stack_bytes = size_t{4} << 20;
 
 int64_t now_ns() { return std::chrono::nanoseconds(std::chrono::steady_clock::now().time_since_epoch()).count(); }
-
-void relax() {
-#if defined(__x86_64__)
-    __builtin_ia32_pause();
-#elif defined(__aarch64__)
-    asm volatile("isb");
-#endif
-}
-
-// It may also return for no reason.
-void sleep_while_equal(const std::atomic<int>& word, int value, const timespec* longest = nullptr) {
-    syscall(SYS_futex, &word, FUTEX_WAIT_PRIVATE, value, longest, nullptr, 0);
-}
-
-void wake_all(const std::atomic<int>& word) { syscall(SYS_futex, &word, FUTEX_WAKE_PRIVATE, INT_MAX, nullptr, nullptr, 0); }
-
-struct Cpus {
-    cpu_set_t sets[8] = {};  // as many as Linux can have
-
-    static Cpus of_thread(pid_t thread) {
-        Cpus cpus;
-        sched_getaffinity(thread, sizeof cpus.sets, cpus.sets);
-        return cpus;
-    }
-
-    // Where OpenMP's threads are bound, libgomp may have pinned the main thread to the first place.
-    static Cpus of_process() {
-        if (!omp_get_num_places()) return of_thread(getpid());
-        Cpus cpus;
-        for (int place = 0; place < omp_get_num_places(); ++place) {
-            std::vector<int> numbers(omp_get_place_num_procs(place));
-            omp_get_place_proc_ids(place, numbers.data());
-            for (int number : numbers) CPU_SET_S(number, sizeof cpus.sets, cpus.sets);
-        }
-        return cpus;
-    }
-
-    bool confine_this_thread() const { return !sched_setaffinity(0, sizeof sets, sets); }
-};
-
-// While no core is idle, Linux is content to leave a worker on the core of its caller, where it is of no use.
-void leave_cpu(int cpu) {
-    const Cpus allowed = Cpus::of_thread(0);
-    Cpus others = allowed;
-    CPU_CLR_S(cpu, sizeof others.sets, others.sets);
-    if (others.confine_this_thread()) allowed.confine_this_thread();
-}
 
 // How a worker waits for work. It spins, then offers its core to other threads between looks, and then sleeps. A thread
 // that accepts the core keeps it for milliseconds, as those of OpenBLAS do, whereas a sleeper that is woken gets it
@@ -82,9 +33,9 @@ public:
     bool stays_awake() {
         const int64_t time = now_ns();
         if (!since_) since_ = time;
-        if (time - since_ < spinning_ns) return relax(), true;
+        if (time - since_ < spinning_ns) return cpu::relax(), true;
         if (time - since_ >= yielding_ns || time < shared_until_) return false;
-        sched_yield();
+        std::this_thread::yield();
         if (const int64_t back = now_ns(); back - time > absence_ns) {
             sharing_ns_ = time - shared_until_ < sharing_ns_ ? std::min(2 * sharing_ns_, longest_sharing_ns) : shortest_sharing_ns;
             shared_until_ = back + sharing_ns_;
@@ -110,9 +61,9 @@ public:
     void open(Kernel kernel, void** args, int parts) {
         kernel_ = kernel;
         args_ = args;
-        fegetmode(&float_mode_);
+        float_mode_ = cpu::FloatMode::current();
         failure_.store(0, std::memory_order_relaxed);
-        callers_cpu_.store(sched_getcpu(), std::memory_order_relaxed);
+        callers_cpu_.store(os::current_cpu(), std::memory_order_relaxed);
         parts_.store(parts, std::memory_order_relaxed);
         unfinished_.store(parts - 1, std::memory_order_relaxed);
         for (int first = 0; first < parts; first += 64) {
@@ -142,7 +93,7 @@ public:
     }
 
     // Rounding and the treatment of denormals must not depend on which thread has claimed a part.
-    void adopt_float_mode() const { fesetmode(&float_mode_); }
+    void adopt_float_mode() const { float_mode_.adopt(); }
 
     void finish(int status) {
         if (status) failure_.store(status, std::memory_order_relaxed);
@@ -155,14 +106,14 @@ public:
     // then sleeps, which frees a core for a worker that has lost its own.
     int wait(int64_t start, const stack::Task* look) {
         for (int64_t deadline = 0, spins = 1; const int left = unfinished_.load() & ~caller_sleeps; ++spins) {
-            relax();
+            cpu::relax();
             if (spins % 32) continue;
             if (look) (*look)();
             const int64_t time = now_ns();
             if (!deadline) deadline = time + std::clamp(time - start, least_patience_ns, most_patience_ns);
             if (time < deadline) continue;
             unfinished_.fetch_or(caller_sleeps);
-            sleep_while_equal(unfinished_, left | caller_sleeps, look ? &between_looks : nullptr);
+            sleep_while_equal(unfinished_, left | caller_sleeps, look ? between_looks : milliseconds());
         }
         return failure_.load(std::memory_order_relaxed);
     }
@@ -170,12 +121,12 @@ public:
 private:
     static constexpr int caller_sleeps = 2 * most_parts;  // a flag in `unfinished_`
     static constexpr int64_t least_patience_ns = 30'000, most_patience_ns = 2'000'000;
-    static constexpr timespec between_looks{0, 1'000'000};
+    static constexpr milliseconds between_looks{1};
 
     // With up to 64 parts, all that passes between the threads is in one cache line.
     Kernel kernel_ = nullptr;
     void** args_ = nullptr;
-    femode_t float_mode_{};
+    cpu::FloatMode float_mode_;
     std::atomic<int> parts_{0}, unfinished_{0}, failure_{0}, callers_cpu_{-1};
     std::array<std::atomic<uint64_t>, most_parts / 64> unclaimed_{};
     alignas(64) std::atomic<bool> is_taken_{false};
@@ -211,7 +162,7 @@ public:
         for (int i = 0; i < most_jobs; ++i) is_idle &= held_for_fork_[i] = jobs_[i].take();
         if (!is_idle && !jobs_of_this_thread) return;
         set_size(0);
-        while (worker_count_) pthread_join(workers_[--worker_count_].thread, nullptr);
+        while (worker_count_) workers_[--worker_count_].thread.join();
     }
 
     void after_fork_in_parent() {
@@ -225,7 +176,7 @@ private:
     struct Worker {
         Team* team;
         int number;  // from 1
-        pthread_t thread;
+        os::Thread thread;
     };
 
     Job* take_job() {
@@ -270,29 +221,17 @@ private:
         const std::unique_lock lock(mutex_, std::try_to_lock);
         if (!lock) return;
         set_size(size);
-        sigset_t blocked, callers;  // signals are for the program's own threads, but for those that a fault raises
-        sigfillset(&blocked);
-        for (int fault : {SIGSEGV, SIGBUS, SIGILL, SIGFPE}) sigdelset(&blocked, fault);
-        pthread_sigmask(SIG_SETMASK, &blocked, &callers);
         while (worker_count_ + 1 < size && start_worker(worker_count_ + 1)) ++worker_count_;
-        pthread_sigmask(SIG_SETMASK, &callers, nullptr);
     }
 
     bool start_worker(int number) {
-        const auto start = [](void* it) -> void* {
+        const auto start = [](void* it) {
             const Worker& worker = *static_cast<Worker*>(it);
-            Cpus::of_process().confine_this_thread();
+            os::confine_this_thread(openmp::bound_cpus());  // libgomp may have pinned the main thread to the first place
             worker.team->serve(worker.number);
-            return nullptr;
         };
         Worker& worker = workers_[number - 1] = {this, number, {}};
-        pthread_attr_t attributes;
-        pthread_attr_init(&attributes);
-        pthread_attr_setstacksize(&attributes, stack_bytes);
-        const bool has_started = !pthread_create(&worker.thread, &attributes, start, &worker);
-        pthread_attr_destroy(&attributes);
-        if (has_started) pthread_setname_np(worker.thread, "jitfuse");
-        return has_started;
+        return worker.thread.start_in_background(start, &worker, stack_bytes, "jitfuse");
     }
 
     void serve(int number) {
@@ -301,7 +240,7 @@ private:
             if (number >= size) {
                 sleep_while_equal(size_, size);
             } else if (is_crowded_out(number, size)) {
-                sleep_while_equal(size_, size, &while_crowded);
+                sleep_while_equal(size_, size, while_crowded);
             } else if (!help(number)) {
                 if (idling.stays_awake()) continue;
                 const int bell = bell_.fetch_or(has_sleepers) | has_sleepers;
@@ -315,7 +254,8 @@ private:
     bool help(int number) {
         for (int i = 0, used = jobs_used_.load(); i < used; ++i) {
             Job& job = jobs_[i];
-            if (const int cpu = sched_getcpu(); !i && job.has_caller_on(cpu)) leave_cpu(cpu);
+            // While no core is idle, Linux is content to leave a worker on the core of its caller, where it is of no use.
+            if (const int own = os::current_cpu(); !i && own >= 0 && job.has_caller_on(own)) os::leave_cpu(own);
             while (const int part = job.unclaimed_part(number)) {
                 if (!job.claim(part)) continue;
                 job.adopt_float_mode();
@@ -328,7 +268,7 @@ private:
 
     static constexpr int most_jobs = 16;    // further callers work alone
     static constexpr int has_sleepers = 1;  // the lowest bit of `bell_`; the others count its rings
-    static constexpr timespec while_crowded{0, 4'000'000};  // between two counts of the callers
+    static constexpr milliseconds while_crowded{4};  // between two counts of the callers
 
     std::array<Job, most_jobs> jobs_;
     alignas(64) std::atomic<int> size_{1}, jobs_used_{0}, bell_{0};  // a size of 0 ends the workers
@@ -347,7 +287,7 @@ Team* team = new Team;
 int run(Kernel kernel, void** args, int parts, const stack::Task* look) { return team->run(kernel, args, parts, look); }
 
 void make_fork_safe() {
-    pthread_atfork([] { team->before_fork(); }, [] { team->after_fork_in_parent(); }, [] { team = new Team; });
+    os::at_fork([] { team->before_fork(); }, [] { team->after_fork_in_parent(); }, [] { team = new Team; });
 }
 
 }  // namespace jitfuse::workers

@@ -12,8 +12,8 @@ python3 -m pip install -q --upgrade --target "$site" --python-version 3.11 --onl
 
 rm -rf "$site/jitfuse"
 cp -r jitfuse "$site/" && cp -r codegen "$site/jitfuse/"
-find runtime -path runtime/onednn -prune -o -name '*.cpp' -printf '#include "%p"\n' | sort |
-    aarch64-linux-gnu-g++ -x c++ - -std=c++17 -DVECTOR_BYTES=16 -ffp-contract=off -O2 -shared -fPIC -fopenmp \
+find runtime \( -path runtime/onednn -o -name macos.cpp -o -name windows.cpp \) -prune -o -name '*.cpp' -printf '#include "%p"\n' | sort |
+    aarch64-linux-gnu-g++ -x c++ - -std=c++17 -DVECTOR_BYTES=16 -ffp-contract=off -O2 -shared -fPIC \
     -fvisibility=hidden -I. -I"$root/include/python3.11" -I"$site/pybind11/include" -I"$site/numpy/_core/include" \
     -o "$site/jitfuse/_runtime.so"
 

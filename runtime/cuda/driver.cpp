@@ -1,11 +1,10 @@
 #include "driver.hpp"
 
-#include <dlfcn.h>
-#include <pthread.h>
-
 #include <algorithm>
 #include <stdexcept>
 #include <string>
+
+#include "../os/os.hpp"
 
 namespace jitfuse::cuda {
 
@@ -35,12 +34,11 @@ void check_with(const Driver& loaded, int status, const char* function) {
 }
 
 Driver loaded() {
-    void* const library = dlopen("libcuda.so.1", RTLD_NOW);
-    if (!library) fail(std::string("needs NVIDIA's driver, which could not be loaded: ") + dlerror());
+    const os::Library library("libcuda.so.1");
+    if (!library) fail("needs NVIDIA's driver, which could not be loaded: " + library.error());
     Driver found{};
 #define JITFUSE_FIND(name, ...) \
-    found.name = reinterpret_cast<decltype(found.name)>(dlsym(library, #name)); \
-    if (!found.name) fail("needs NVIDIA's driver for CUDA 12 or later, and this one lacks " #name);
+    if (!library.find(#name, found.name)) fail("needs NVIDIA's driver for CUDA 12 or later, and this one lacks " #name);
     JITFUSE_DRIVER(JITFUSE_FIND)
     return found;
 }
@@ -68,7 +66,7 @@ Driver started() {
     JITFUSE_START(cuStreamCreate, &made.capture_stream, non_blocking);
     Handle popped;
     JITFUSE_START(cuCtxPopCurrent_v2, &popped);
-    pthread_atfork(nullptr, nullptr, [] { is_forked = true; });
+    os::at_fork(nullptr, nullptr, [] { is_forked = true; });
     return made;
 }
 

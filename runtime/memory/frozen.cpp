@@ -1,11 +1,9 @@
 #include "frozen.hpp"
 
-#include <sys/mman.h>
-#include <unistd.h>
-
 #include <algorithm>
 #include <cstring>
 
+#include "../os/os.hpp"
 #include "derived.hpp"
 
 namespace jitfuse {
@@ -13,7 +11,7 @@ namespace jitfuse {
 namespace {
 
 constexpr size_t cache_line = 64, huge_page_bytes = size_t{2} << 20;
-const size_t page_bytes = sysconf(_SC_PAGESIZE);
+const size_t page_bytes = os::page_bytes();
 
 // Anything smaller would waste most of a page, and is compared in a few nanoseconds.
 bool has_own_pages(size_t size) { return size > page_bytes / 8; }
@@ -28,12 +26,10 @@ Frozen::Frozen(const py::object& array) {
     size_ = PyArray_NBYTES(source);
     const size_t unit = has_own_pages(size_) ? page_bytes : cache_line, bytes = rounded_up(size_, unit);
     const bool is_huge = bytes >= huge_page_bytes;  // faults on small pages would take several times as long as the copy
-    void* memory = nullptr;
-    if (posix_memalign(&memory, is_huge ? huge_page_bytes : unit, bytes)) throw std::bad_alloc();
-    memory_.reset(memory);
-#ifdef MADV_HUGEPAGE
-    if (is_huge) madvise(memory, bytes, MADV_HUGEPAGE);
-#endif
+    const std::align_val_t alignment{is_huge ? huge_page_bytes : unit};
+    void* const memory = ::operator new(bytes, alignment);
+    memory_ = {memory, Free{alignment}};
+    if (is_huge) os::prefer_huge_pages(memory, bytes);
     Py_INCREF(PyArray_DESCR(source));
     const py::object copy = own(PyArray_NewFromDescr(&PyArray_Type, PyArray_DESCR(source), PyArray_NDIM(source),
                                                      PyArray_DIMS(source), nullptr, memory, NPY_ARRAY_CARRAY, nullptr));

@@ -2,6 +2,8 @@
 // and SciPy's LAPACK and BLAS wrappers write to it all the same.
 #pragma once
 
+#include <new>
+
 #include "../python.hpp"
 #include "write_watch.hpp"
 
@@ -27,7 +29,8 @@ public:
 
 private:
     struct Free {
-        void operator()(void* memory) const { std::free(memory); }
+        std::align_val_t alignment;
+        void operator()(void* memory) const { ::operator delete(memory, alignment); }
     };
     void start_version();
 

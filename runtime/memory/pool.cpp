@@ -1,18 +1,14 @@
 #include "pool.hpp"
 
-#include <pthread.h>
-#include <signal.h>
-#include <sys/mman.h>
-#include <unistd.h>
-
 #include <algorithm>
 #include <chrono>
 #include <condition_variable>
 #include <cstring>
 #include <mutex>
 #include <new>
-#include <optional>
 #include <utility>
+
+#include "../os/os.hpp"
 
 namespace jitfuse::pool {
 
@@ -21,7 +17,7 @@ namespace {
 constexpr size_t page = 4096, huge_page = size_t{2} << 20;
 
 // A sixteenth of the machine's memory, up to a gibibyte.
-const size_t most_idle_bytes = std::min(size_t{1} << 30, size_t(sysconf(_SC_PHYS_PAGES)) * sysconf(_SC_PAGESIZE) / 16);
+const size_t most_idle_bytes = std::min(size_t{1} << 30, os::physical_bytes() / 16);
 
 // Lies just before the memory that is handed out. Idle blocks form a list, newest first.
 struct Header {
@@ -31,7 +27,7 @@ struct Header {
     uint64_t idle_since;  // in the sweeper's ticks
 };
 
-std::mutex mutex;
+std::mutex& mutex = *new std::mutex;  // never destroyed, as the sweeper may be running at exit
 Header* newest = nullptr;
 size_t idle = 0;
 PyObject* handler_capsule = nullptr;
@@ -69,7 +65,7 @@ void trim(size_t limit) {
 void release(Header* header) {
     while (header) {
         const Header block = *header;
-        madvise(header + 1, block.capacity / page * page, MADV_DONTNEED);
+        os::discard_pages(header + 1, block.capacity);
         std::free(block.allocation);
         header = block.older;
     }
@@ -82,14 +78,9 @@ public:
 
     void start() {
         if (is_running_ || is_paused_) return;
-        if (thread_) pthread_join(*std::exchange(thread_, std::nullopt), nullptr);
-        sigset_t all, callers;
-        sigfillset(&all);
-        pthread_sigmask(SIG_SETMASK, &all, &callers);  // signals are for the program's own threads
-        pthread_t thread;
-        is_running_ = !pthread_create(&thread, nullptr, [](void* self) { return static_cast<Sweeper*>(self)->run(); }, this);
-        pthread_sigmask(SIG_SETMASK, &callers, nullptr);
-        if (is_running_) thread_ = thread;
+        if (has_thread_) thread_.join();
+        const auto run = [](void* self) { static_cast<Sweeper*>(self)->run(); };
+        has_thread_ = is_running_ = thread_.start_in_background(run, this, 0, "jitfuse-pool");
     }
 
     // Takes the mutex and ends the thread, of which Python would warn at a fork. Idle blocks go too: after a fork, each
@@ -98,10 +89,10 @@ public:
         pausing_.lock();
         mutex.lock();
         is_paused_ = true;
-        if (const auto thread = std::exchange(thread_, std::nullopt)) {
+        if (std::exchange(has_thread_, false)) {
             mutex.unlock();
             wake_.notify_one();
-            pthread_join(*thread, nullptr);
+            thread_.join();
             mutex.lock();
         }
         release(take_older_than(UINT64_MAX));
@@ -123,7 +114,7 @@ private:
         return std::exchange(*link, nullptr);
     }
 
-    void* run() {
+    void run() {
         std::unique_lock lock(mutex);
         while (!wake_.wait_for(lock, tick, [this] { return is_paused_; })) {
             Header* const old = take_older_than(++ticks_ - ticks_kept);
@@ -133,13 +124,13 @@ private:
             if (!newest) break;
         }
         is_running_ = false;
-        return nullptr;
     }
 
     std::mutex pausing_;  // for two threads that fork at once
     std::condition_variable wake_;
-    std::optional<pthread_t> thread_;
+    os::Thread thread_;
     uint64_t ticks_ = ticks_kept;
+    bool has_thread_ = false;  // that is not yet joined
     bool is_running_ = false, is_paused_ = false;
 };
 
@@ -153,9 +144,7 @@ void* allocate(size_t bytes) {
     if (!allocation) return nullptr;
     void* block = static_cast<Header*>(allocation) + 1;
     std::align(alignment, bytes, block, space);
-#ifdef MADV_HUGEPAGE
-    if (alignment == huge_page) madvise(block, bytes, MADV_HUGEPAGE);
-#endif
+    if (alignment == huge_page) os::prefer_huge_pages(block, bytes);
     new (header_of(block)) Header{allocation, bytes, nullptr, 0};
     return block;
 }
@@ -210,7 +199,7 @@ size_t idle_bytes() {
 
 void start() {
     handler_capsule = checked(PyCapsule_New(&handler, "mem_handler", nullptr));
-    pthread_atfork([] { sweeper.pause(); }, [] { sweeper.resume(); }, [] { sweeper.resume(); });
+    os::at_fork([] { sweeper.pause(); }, [] { sweeper.resume(); }, [] { sweeper.resume(); });
 }
 
 py::object new_array(const Layout& layout) {

@@ -8,7 +8,7 @@ namespace jitfuse::pool {
 
 constexpr size_t smallest_block = size_t{64} << 10;
 
-void* take(size_t bytes) noexcept;  // aligned to a page, or null
+void* take(size_t bytes) noexcept;  // aligned to 4,096 bytes, or null
 void give_back(void* block) noexcept;
 size_t idle_bytes();
 void start();

@@ -1,4 +1,4 @@
-// Sees a write to some pages at no cost until one comes: they are made read-only, and a handler of SIGSEGV notes the
+// Sees a write to some pages at no cost until one comes: they are made read-only, and a handler of faults notes the
 // write and lets it go ahead. The GIL guards all but that handler.
 #pragma once
 
@@ -23,10 +23,11 @@ public:
 
     // Puts the handler back in front, once any watch has been armed, if another has taken its place.
     static void reinstall_handler();
-    // For the handler. False if the address is in no watch.
-    static bool let_write(const void* address);
 
 private:
+    // The handler. False if the address is in no watch.
+    static bool let_write(const void* address);
+
     std::atomic<char*> first_{nullptr};  // null while the watch is free
     std::atomic<size_t> bytes_{0};
     std::atomic<bool> has_seen_write_{false};

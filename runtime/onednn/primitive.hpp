@@ -1,8 +1,6 @@
 // A single-threaded oneDNN primitive, with what it takes to run it from any number of threads at once.
 #pragma once
 
-#include <omp.h>
-
 #include <atomic>
 #include <memory>
 #include <oneapi/dnnl/dnnl.hpp>
@@ -10,6 +8,10 @@
 #include <string>
 #include <tuple>
 #include <vector>
+
+// These come from whichever OpenMP library oneDNN itself is linked with, so that there is never a second.
+extern "C" int omp_get_max_threads();
+extern "C" void omp_set_num_threads(int count);
 
 namespace jitfuse {
 

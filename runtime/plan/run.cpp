@@ -1,13 +1,11 @@
 // Running a plan.
-#include <sys/syscall.h>
-#include <unistd.h>
-
 #include <algorithm>
 #include <chrono>
 #include <thread>
 
 #include "../memory/frozen.hpp"
 #include "../memory/pool.hpp"
+#include "../os/os.hpp"
 #include "generators.hpp"
 #include "plan.hpp"
 
@@ -31,11 +29,7 @@ public:
         end_ = time + std::clamp(20 * (time - start), shortest, longest);
     }
 
-    static int64_t now() {
-        timespec time;
-        clock_gettime(CLOCK_MONOTONIC_COARSE, &time);
-        return time.tv_sec * 1'000'000'000 + time.tv_nsec;
-    }
+    static int64_t now() { return os::coarse_now_ns(); }
 
 private:
     static constexpr int64_t shortest = 100'000'000, longest = 2'000'000'000;
@@ -386,7 +380,7 @@ private:
         if (number) {
             const std::vector<size_t>& ends = running.nest->ends;
             for (next_ = number == 1 ? running.first : ends[number - 2]; next_ < ends[number - 1];) step();
-        } else if (!running.is_threaded || (look_slice_.is_up() && syscall(SYS_gettid) == getpid())) {
+        } else if (!running.is_threaded || (look_slice_.is_up() && os::is_main_thread())) {
             look_for_signals();  // only the main thread hears them, and no other may be unwound while workers use its stack
         }
         if (!has_ended()) resume(running.nest);

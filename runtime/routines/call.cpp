@@ -1,5 +1,6 @@
 #include "call.hpp"
 
+#include "../cpu.hpp"
 #include "routines.hpp"
 
 namespace jitfuse::routines {
@@ -46,10 +47,9 @@ void run_routine(uintptr_t kernel, const std::vector<py::object>& arrays, const 
 
 const VectorLoops* loops_of_at_most([[maybe_unused]] int64_t bytes) {
 #ifdef __x86_64__
-    static const bool has_32 = __builtin_cpu_supports("avx2");
-    static const bool has_64 = __builtin_cpu_supports("avx512bw") && __builtin_cpu_supports("avx512dq") && __builtin_cpu_supports("avx512vl");
-    if (bytes >= 64 && has_64) return &vector_loops_64;
-    if (bytes >= 32 && has_32) return &vector_loops_32;
+    static const int64_t widest = cpu::vector_bytes();
+    if (std::min(bytes, widest) >= 64) return &vector_loops_64;
+    if (std::min(bytes, widest) >= 32) return &vector_loops_32;
 #endif
     return &vector_loops_16;
 }

@@ -1,8 +1,8 @@
 #include "vacant.hpp"
 
-#include <sys/mman.h>
-
 #include <array>
+
+#include "../../os/os.hpp"
 
 namespace jitfuse::cuda::foreign {
 
@@ -34,21 +34,21 @@ Mapping* take_mapping(size_t bytes) {
         return latest;
     }
     idle_mappings[order].reserve(most_idle_mappings);
-    void* const start = mmap(nullptr, size_t{1} << order, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
-    if (start == MAP_FAILED) throw std::bad_alloc();
-    madvise(start, size_t{1} << order, MADV_HUGEPAGE);
+    void* const start = os::map_pages(size_t{1} << order);
+    if (!start) throw std::bad_alloc();
+    os::prefer_huge_pages(start, size_t{1} << order);
     return new Mapping{static_cast<char*>(start), order, false};
 }
 
 void give_mapping_back(PyObject* capsule) {
     Mapping* const mapping = mapping_in(capsule);
     if (idle_mappings[mapping->order].size() == most_idle_mappings) {
-        munmap(mapping->start, mapping->bytes());
+        os::unmap_pages(mapping->start, mapping->bytes());
         delete mapping;
         return;
     }
     const bool has_pages = std::exchange(mapping->has_pages, false);
-    if (has_pages && mapping->order > largest_kept_order) madvise(mapping->start, mapping->bytes(), MADV_DONTNEED);
+    if (has_pages && mapping->order > largest_kept_order) os::discard_pages(mapping->start, mapping->bytes());
     idle_mappings[mapping->order].push_back(mapping);
 }
 

@@ -15,10 +15,11 @@ void decay_by(const DecayProblem problem, Decayed<V>& state, int64_t first, int6
     auto [seen, mean_x, mean_y, moment, weight, weights, squares] = state;
     for (int64_t position = first; position < first + count; ++position) {
         const V x = load<V>(problem.x, position, apart), y = statistic == Statistic::cov ? load<V>(problem.y, position, apart) : x;
-        const auto is_there = is_finite(x) & is_finite(y);
+        const auto has_x = is_finite(x), has_y = is_finite(y);
+        const auto is_there = has_x & has_y;
         const auto has_begun = mean_x == mean_x;
         const auto ages = has_begun & (is_there | gaps_count), joins = has_begun & is_there;
-        seen = is_there & (seen < problem.min_periods) ? seen + 1 : seen;
+        seen = (is_there & (seen < problem.min_periods)) ? seen + 1 : seen;
         V found;
         if constexpr (statistic == Statistic::sum) {
             mean_x = ages ? kept * mean_x : mean_x;

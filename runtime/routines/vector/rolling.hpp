@@ -131,7 +131,7 @@ struct Moments {
             const V dy = weight > 0 ? of_y.distance_to(later.of_y) : V{}, mixed = xy + later.xy + weight * dx * dy;
             if (problem.statistic == Statistic::corr) {
                 const V other = yy + later.yy + weight * dy * dy, ratio = mixed / root(moment * other), one = filled<V>(1);
-                return (moment == 0) | (other == 0) ? missing<V>() : ratio > 1 ? one : ratio < -1 ? -one : ratio;
+                return ((moment == 0) | (other == 0)) ? missing<V>() : ratio > 1 ? one : ratio < -1 ? -one : ratio;
             }
             moment = mixed;
         }
