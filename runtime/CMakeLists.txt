@@ -11,6 +11,12 @@ option(JITFUSE_ONEDNN "Use oneDNN, if it is found" ON)
 if(MSVC OR (WIN32 AND NOT CMAKE_CXX_COMPILER_ID STREQUAL "Clang"))
   message(FATAL_ERROR "On Windows, jitfuse needs Clang with GNU options. `pip install .` fetches one by itself.")
 endif()
+if(WIN32 AND NOT SKBUILD_SOABI MATCHES "amd64")
+  message(FATAL_ERROR "On Windows, jitfuse needs a 64-bit Python for x86.")
+endif()
+if(CMAKE_OSX_ARCHITECTURES MATCHES ";")
+  message(FATAL_ERROR "jitfuse builds for one architecture at a time, and not for ${CMAKE_OSX_ARCHITECTURES}.")
+endif()
 
 if(CMAKE_CROSSCOMPILING)  # then Python_INCLUDE_DIR and Python_NumPy_INCLUDE_DIRS are given
   find_package(Python REQUIRED COMPONENTS Development.Module)
@@ -18,6 +24,7 @@ else()
   find_package(Python REQUIRED COMPONENTS Interpreter Development.Module NumPy)
 endif()
 set(PYBIND11_NOPYTHON ON)
+set(CMAKE_INTERPROCEDURAL_OPTIMIZATION OFF)  # or pybind11 tries out flags for it
 find_package(pybind11 CONFIG REQUIRED)
 
 add_library(python_headers INTERFACE)
@@ -77,7 +84,9 @@ function(jitfuse_vector_loops bytes)
 endfunction()
 
 jitfuse_vector_loops(16)
-if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
+include(CheckCXXSymbolExists)
+check_cxx_symbol_exists(__x86_64__ "" IS_X86_64)  # CMAKE_SYSTEM_PROCESSOR may be the host's on macOS and Windows
+if(IS_X86_64)
   jitfuse_vector_loops(32 -mavx2 -mpopcnt)
   jitfuse_vector_loops(64 -mavx512bw -mavx512dq -mavx512vl -mpopcnt -mprefer-vector-width=512)
 endif()

@@ -11,6 +11,12 @@ elseif(CMAKE_SYSTEM_NAME STREQUAL "Windows")
   add_library(os OBJECT os/windows.cpp)
   target_compile_definitions(os PRIVATE WIN32_LEAN_AND_MEAN)
   target_link_libraries(os PUBLIC api-ms-win-core-synch-l1-2-0)
+  if(ZIG)
+    execute_process(
+      COMMAND "${ZIG}" dlltool -m i386:x86-64 -d "${CMAKE_CURRENT_LIST_DIR}/ucrt.def" -l "${CMAKE_BINARY_DIR}/ucrt.lib"
+      COMMAND_ERROR_IS_FATAL ANY)
+    target_link_libraries(os PUBLIC "${CMAKE_BINARY_DIR}/ucrt.lib")
+  endif()
 else()
   message(FATAL_ERROR "jitfuse builds on Linux, macOS and Windows, and not on ${CMAKE_SYSTEM_NAME}.")
 endif()

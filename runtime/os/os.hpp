@@ -130,7 +130,4 @@ private:
 
 extern const char* const openmp_name;  // null where no one OpenMP library is the system's
 
-// The logarithm that NumPy's own C code gets. A toolchain may link one of its own as `std::log`, which rounds otherwise.
-double log(double x);
-
 }  // namespace jitfuse::os

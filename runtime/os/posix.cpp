@@ -6,7 +6,6 @@
 #include <ucontext.h>
 #include <unistd.h>
 
-#include <cmath>
 #include <new>
 
 #include "os.hpp"
@@ -125,10 +124,5 @@ bool protect_pages(void* first, size_t bytes, Access access) {
 Library::Library(const char* name) : handle_(dlopen(name, RTLD_NOW)), error_(handle_ ? "" : dlerror()) {}
 
 void* Library::symbol(const char* name) const { return dlsym(handle_, name); }
-
-double log(double x) {
-    static const auto of_system = reinterpret_cast<double (*)(double)>(dlsym(RTLD_DEFAULT, "log"));
-    return of_system ? of_system(x) : std::log(x);
-}
 
 }  // namespace jitfuse::os

@@ -4,7 +4,6 @@
 #include <process.h>
 #include <tlhelp32.h>
 
-#include <cmath>
 #include <new>
 #include <system_error>
 
@@ -191,14 +190,5 @@ Library::Library(const char* name) : handle_(LoadLibraryExA(name, nullptr, LOAD_
 }
 
 void* Library::symbol(const char* name) const { return reinterpret_cast<void*>(GetProcAddress(static_cast<HMODULE>(handle_), name)); }
-
-double log(double x) {
-    static const auto of_system = [] {
-        double (*found)(double);
-        Library("ucrtbase.dll").find("log", found);
-        return found;
-    }();
-    return of_system ? of_system(x) : std::log(x);
-}
 
 }  // namespace jitfuse::os

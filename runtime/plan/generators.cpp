@@ -6,8 +6,6 @@
 #include <cmath>
 #include <utility>
 
-#include "../os/os.hpp"
-
 namespace jitfuse {
 
 namespace {
@@ -30,14 +28,14 @@ double legacy_standard_normal(LegacyState* state) {
         y = 2.0 * state->uniform() - 1.0;
         square = x * x + y * y;
     } while (square >= 1.0 || square == 0.0);
-    const double factor = std::sqrt(-2.0 * os::log(square) / square);
+    const double factor = std::sqrt(-2.0 * std::log(square) / square);
     state->spare = factor * x;
     return factor * y;
 }
 
 double legacy_normal(LegacyState* state, double mean, double scale) { return mean + scale * legacy_standard_normal(state); }
 
-double legacy_exponential(LegacyState* state, double scale) { return scale * -os::log(1.0 - state->uniform()); }
+double legacy_exponential(LegacyState* state, double scale) { return scale * -std::log(1.0 - state->uniform()); }
 
 }  // namespace
 

@@ -185,7 +185,8 @@ void sort_items(int type, void* items, int64_t count, bool is_stable) {
 
 void argsort_items(int type, const void* items, int64_t* order, int64_t count, bool is_stable) {
     std::iota(order, order + count, 0);
-    if (count > 1 && functions[type]->argsort[kind_of(is_stable)](const_cast<void*>(items), order, count, nullptr) < 0) throw std::bad_alloc();
+    const auto positions = reinterpret_cast<npy_intp*>(order);  // on macOS, another type of the same size
+    if (count > 1 && functions[type]->argsort[kind_of(is_stable)](const_cast<void*>(items), positions, count, nullptr) < 0) throw std::bad_alloc();
 }
 
 void partition_items(int type, void* items, int64_t count, const int64_t* ranks, int64_t rank_count) {
