@@ -35,7 +35,8 @@ _log = logging.getLogger("jitfuse")
 
 
 def folder() -> Path:
-    return Path(os.path.expanduser(os.environ.get("JITFUSE_CACHE_DIR") or platformdirs.user_cache_dir("jitfuse")))
+    chosen = os.environ.get("JITFUSE_CACHE_DIR") or platformdirs.user_cache_dir("jitfuse", appauthor=False)
+    return Path(os.path.expanduser(chosen))
 
 
 def name_of(text: str, cpu: Cpu) -> str:

@@ -1,5 +1,6 @@
 """The compiler's exception and warning, and the reasons that it gives for not compiling."""
 
+import os
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -27,7 +28,7 @@ class Source(NamedTuple):
     line: int
 
     def __str__(self) -> str:
-        return f"{self.file.rpartition('/')[2]}:{self.line}"
+        return f"{os.path.basename(self.file)}:{self.line}"
 
 
 class InsideBuiltin(Source):

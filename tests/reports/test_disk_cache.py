@@ -12,10 +12,10 @@ import numpy as np
 import pytest
 from compare import assert_same
 from parity import data
-from systems import let_everyone_write
+from systems import FACILITIES, let_everyone_write
 
 import jitfuse
-from jitfuse import families
+from jitfuse import families, system
 from jitfuse.codegen import cache, disk, sources
 from jitfuse.codegen.cpu import host_cpu
 
@@ -54,7 +54,8 @@ def test_processes_fill_the_cache_at_once_and_the_next_compiles_nothing(python, 
         list(pool.map(lambda _: python("-c", PROGRAM), range(3)))
     assert python("-c", PROGRAM).stdout == "0 2 2\n"
     paths = [kernel_folder, *kernel_folder.rglob("*")]
-    assert {stat.S_IMODE(path.stat().st_mode) for path in paths} == {0o700, 0o600}
+    assert all(map(system.is_private, paths))
+    assert not FACILITIES["posix"] or {stat.S_IMODE(path.stat().st_mode) for path in paths} == {0o700, 0o600}
     assert sum(path.is_file() for path in paths) == 4
 
 
@@ -228,7 +229,7 @@ def test_the_least_recently_used_entries_make_room(run, monkeypatch):
 
 def test_it_is_in_the_platforms_cache_folder_by_default(run, monkeypatch, tmp_path):
     monkeypatch.delenv("JITFUSE_CACHE_DIR")
-    for name in ("HOME", "XDG_CACHE_HOME"):
+    for name in ("HOME", "XDG_CACHE_HOME", "WIN_PD_OVERRIDE_LOCAL_APPDATA"):
         monkeypatch.setenv(name, str(tmp_path))
     run()
-    assert len(list(tmp_path.rglob("jitfuse/*/*.kernel"))) == 1
+    assert len(list(tmp_path.rglob("jitfuse/**/*.kernel"))) == 1
