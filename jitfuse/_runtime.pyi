@@ -28,6 +28,9 @@ class Account:
     per_call: float
     per_item: float
     many_items: float
+    plain_seconds: float
+    unserved_seconds: float
+    long_seconds: float
     @property
     def is_open(self) -> bool: ...
 
@@ -105,6 +108,8 @@ class Entry:
     expects_error: bool
     is_spent: bool
     earnings: float
+    calls: int
+    plain_seconds: float
     claimed: list[int]
     defers_signals: bool
     polls_at_once: bool
@@ -149,7 +154,9 @@ class Hooks:
     def __enter__(self) -> None: ...
     def __exit__(self, *exception: object) -> None: ...
 
-def dispatcher(function: Callable[..., Any], on_miss: Callable[..., Any] | None, /) -> Dispatcher:
+def dispatcher(
+    function: Callable[..., Any], on_miss: Callable[..., Any] | None, on_long_run: Callable[[], None] | None = None
+) -> Dispatcher:
     """Return one with no entries. `on_miss` gets the function and then the arguments; without it, the function runs."""
 
 def set_boundary(dispatcher: Dispatcher, address: int, owner: object, /) -> None: ...
@@ -157,6 +164,7 @@ def run_routine(kernel: int, arrays: Sequence[np.ndarray], options: Sequence[int
 def selected(array: np.ndarray, mask: np.ndarray, /) -> np.ndarray: ...
 def set_account(dispatcher: Dispatcher, account: Account | None, /) -> None: ...
 def set_entries(dispatcher: Dispatcher, entries: Sequence[Entry], /) -> None: ...
+def plans_run() -> int: ...
 def time_calls(dispatcher: Dispatcher, /) -> None: ...
 def entries(dispatcher: Dispatcher, /) -> list[Any]: ...
 def pack(low: int, high: int, sequence: object, /) -> np.ndarray | None: ...

@@ -3,18 +3,20 @@
 from __future__ import annotations
 
 import itertools
+import math
 import os
 import time
 import types
 from collections import deque
 from collections.abc import Callable
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from jitfuse import _runtime
 from jitfuse.base import heap, limits
 from jitfuse.base.callers import call_as_user
 from jitfuse.base.error_state import UNCHECKED, UNCHECKED_REASON
-from jitfuse.base.errors import Reason, Unsupported
+from jitfuse.base.errors import Reason, Unsupported, defined_at
 from jitfuse.base.loading import LOADING, preload
 from jitfuse.base.log import log
 from jitfuse.base.options import Options
@@ -26,9 +28,12 @@ if TYPE_CHECKING:
     from jitfuse.foreign.lending import Lending
     from jitfuse.frontend.entries.entry import Entry
     from jitfuse.frontend.history import History
+    from jitfuse.frontend.verdicts import Verdict
 
 TWIN = "._cache.twin"  # the path from a compiled function to its twin
 _KEPT_RECOMPILES = 10
+LONG_RUN_SECONDS = 3.0  # with nothing compiled, after which the log says so
+_NEXT_TO_NOTHING = 0.01  # of the time
 
 watchers: list[Callable[[Cache], None]] = []  # each is told of every function that is compiled
 
@@ -66,11 +71,13 @@ class Cache:
         self.recompiles: deque[str] = deque(maxlen=_KEPT_RECOMPILES)  # the causes of the latest
         self.last_objection: Reason | None = None
         self.disabled = os.environ.get("JITFUSE_DISABLE", "0") not in ("", "0")
-        self.dispatcher = _runtime.dispatcher(function, None if self.disabled else self.miss)
+        self.dispatcher = _runtime.dispatcher(function, None if self.disabled else self.miss, self._after_long_run)
         self.lending = self._new_lending()
         self._family: Family | None = Family() if is_for_report else None  # joined at the first miss
         self._has_account = False
         self.is_unpickled = False
+        self.long_run: str | None = None  # what the log has said of a long run with nothing compiled
+        self._objected_seconds = 0.0  # of the calls that were not even traced
 
     def _new_lending(self) -> Lending | None:
         if self.disabled or not self.options.is_for_gpu:
@@ -93,6 +100,11 @@ class Cache:
     @property
     def history(self) -> History | None:
         return self._family.history if self._family else None
+
+    @property
+    def is_limited(self) -> bool:
+        """Whether its options put a limit on what compiling may cost."""
+        return self.options.enabled("step_aside") and not self.options.strict
 
     def new_history(self, is_limited: bool = False) -> History:
         preload("jitfuse.frontend.call")
@@ -120,6 +132,44 @@ class Cache:
             return self.lending.obstacle
         return Reason(UNCHECKED_REASON) if _runtime.error_state() & UNCHECKED else None
 
+    def verdict(self) -> Verdict:
+        """Return how much of the time of the calls so far was compiled, and what cost most."""
+        with LOADING:
+            from jitfuse.frontend import verdicts
+
+        objection = self.last_objection or self.objection()
+        entries, place = _runtime.entries(self.dispatcher), defined_at(self.function)
+        if objection and not objection.source:
+            objection = replace(objection, source=place)
+        return verdicts.on_calls(entries, self.history, place, objection, self._objected_seconds)
+
+    @property
+    def plain_seconds(self) -> float:
+        """The time of the calls in which nothing compiled ran."""
+        return self._objected_seconds + (self.history.account.plain_seconds if self.history else 0)
+
+    def _after_long_run(self) -> None:
+        """Warn, once, if the function has run for long and next to nothing of that was compiled."""
+        account, seconds = self.history and self.history.account, self.plain_seconds
+        if self.long_run or self._is_for_report or seconds < (account.long_seconds if account else LONG_RUN_SECONDS):
+            return
+        if account:
+            account.long_seconds = 2 * seconds
+        has_loops = self.history and any(site.runs for site in self.history.loops.sites)
+        if not has_loops and (verdict := self.verdict()).compiled_share < _NEXT_TO_NOTHING and verdict.obstacle:
+            if account:
+                account.long_seconds = math.inf
+            self.long_run = f"has run for {seconds:.1f} s with nothing compiled by jitfuse. Cause: {verdict.obstacle}"
+            log.warning("%s %s", self.name, self.long_run)
+
+    def _run_untraced(self, function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        start, plans, before = time.perf_counter(), _runtime.plans_run(), self._objected_seconds
+        value = call_as_user(function, args, kwargs)
+        if _runtime.plans_run() == plans:
+            self._objected_seconds = before + time.perf_counter() - start  # which covers a recursion's inner calls
+            self._after_long_run()
+        return value
+
     def _insert(self, family: Family, *new: Entry) -> None:
         is_open = bool(family.history and family.history.account.is_open)
         old = _runtime.entries(self.dispatcher)
@@ -133,7 +183,7 @@ class Cache:
     def _accepts(self, entry: Entry) -> bool:
         return not (self.options.strict and (entry.report.reasons or entry.report.mode != "plan"))
 
-    def _serving(
+    def serving(
         self, function: Any, entries: list[Entry], args: tuple[Any, ...], kwargs: dict[str, Any]
     ) -> list[Entry]:
         """Return those of the entries whose guards a call passes."""
@@ -145,7 +195,7 @@ class Cache:
         own = {*_runtime.entries(self.dispatcher)}
         offered: list[Any] = [*family.history.planning_lock.offered.values()] if family.history else []
         known = [*filter(self._accepts, offered), *family.entries]
-        found = self._serving(
+        found = self.serving(
             function, [e for e in dict.fromkeys(known) if e not in own and not e.is_spent], args, kwargs
         )
         if found and own:
@@ -170,14 +220,14 @@ class Cache:
             self.last_objection = objection
             if self.options.strict:
                 raise Unsupported(f"{self.name} is not one plan: {objection}")
-            return call_as_user(function, args, kwargs)
+            return self._run_untraced(function, args, kwargs)
         if self.options.is_for_gpu:
             gpu.present()
             nvidia.require_libraries()
         start = time.perf_counter()
         if not family.history:
-            is_limited = self.options.enabled("step_aside") and not (self.options.strict or self._is_for_report)
-            made = self.new_history(is_limited)
+            made = self.new_history(self.is_limited and not self._is_for_report)
+            made.account.long_seconds = math.inf if self._is_for_report else LONG_RUN_SECONDS
             family.history = family.history or made  # another thread may have made one meanwhile
         history = family.history
         plans = history.planning_lock.plans
@@ -210,10 +260,11 @@ class Cache:
             log.info("%s is recompiled because %s", self.name, why)
             self.recompiles.append(why)
             self.recompile_count += 1
-        for entry in self._serving(
+        for entry in self.serving(
             function, [e for e in _runtime.entries(self.dispatcher) if e.is_provisional], args, kwargs
         ):
             entry.is_spent = True  # this trace takes its place
+        plans = _runtime.plans_run()
         outcome = capture(function, history, args, kwargs)
         self.tracing_seconds += time.perf_counter() - start
         if outcome.entry:
@@ -229,6 +280,9 @@ class Cache:
             log.info("%s has spent its allowance for compiling, so for a while NumPy runs new kinds of call", self.name)
         if outcome.fault and not self.options.strict:
             history.report_fault(outcome.fault)
+        if _runtime.plans_run() == plans:
+            history.account.plain_seconds += outcome.plain_seconds
+            self._after_long_run()
         return outcome.result()
 
 

@@ -14,6 +14,9 @@ struct Account {
     // Those estimates may be far too low, so after `patience` calls that were left to NumPy, one is traced as a sample.
     double unseen = 0, patience = std::numeric_limits<double>::infinity();
     double sampled = 0;  // the number of calls that the next trace stands for, if it is a sample
+    // The time of the calls in which nothing compiled ran, and of those of them that no entry served. Only reports use it.
+    double plain_seconds = 0, unserved_seconds = 0;
+    double long_seconds = std::numeric_limits<double>::infinity();  // from which the dispatcher tells Python
 
     bool is_open() const { return balance > needed; }
     bool wants_trace() const { return is_open() || unseen >= patience; }

@@ -8,6 +8,7 @@
 
 #include "account.hpp"
 #include "entry.hpp"
+#include "plain_time.hpp"
 
 namespace jitfuse {
 
@@ -21,12 +22,13 @@ struct Cached {
 struct Dispatcher {
     PyObject_HEAD
     vectorcallfunc vectorcall;
-    PyObject *function, *on_miss, *dict, *weak_references, *account_owner, *boundary_owner;
+    PyObject *function, *on_miss, *on_long_run, *dict, *weak_references, *account_owner, *boundary_owner;
     Account* account;  // null until the first miss
     Boundary* boundary;  // null unless the function is for a device
     std::vector<Cached>* entries;
     Py_ssize_t hits, misses, timed_calls;
     double seconds;
+    PlainTime plain_time;
 };
 
 Dispatcher* as_dispatcher(PyObject* object) { return reinterpret_cast<Dispatcher*>(object); }
@@ -53,6 +55,20 @@ bool is_left_to_numpy(Account* account, const Arguments& arguments) {
     return true;
 }
 
+// Ends a call that was timed, and returns its result. `entry` has served it, if any has.
+[[gnu::noinline]] PyObject* count_plain_time(Dispatcher* self, const Entry* entry, PyObject* result) {
+    const double seconds = self->plain_time.stop();
+    Account* const account = self->account;
+    if (!account) return result;
+    (entry ? entry->plain_seconds : account->unserved_seconds) += seconds;
+    account->plain_seconds += seconds;
+    if (account->plain_seconds < account->long_seconds || !result || self->on_long_run == Py_None) return result;
+    PyObject* const done = PyObject_CallNoArgs(self->on_long_run);
+    if (!done) Py_CLEAR(result);
+    Py_XDECREF(done);
+    return result;
+}
+
 PyObject* search(Dispatcher* self, const Arguments& arguments, bool has_missed) {
     std::vector<Cached>& entries = *self->entries;
     // Another thread may change the entries whenever Python runs, so each is looked up afresh and held.
@@ -62,9 +78,12 @@ PyObject* search(Dispatcher* self, const Arguments& arguments, bool has_missed) 
         if (cached.entry->is_provisional && self->account && self->account->wants_trace()) continue;
         Py_INCREF(cached.owner);
         PyObject* result;
+        bool is_timed = false;
         try {
             result = cached.entry->call(arguments, [&] {
                 self->hits += !has_missed;
+                ++cached.entry->calls;
+                if (!cached.entry->has_plan()) is_timed = self->plain_time.start();
                 if (self->account) {
                     self->account->balance += cached.entry->earnings;
                     self->account->unseen += cached.entry->is_provisional;
@@ -73,9 +92,11 @@ PyObject* search(Dispatcher* self, const Arguments& arguments, bool has_missed) 
                 std::rotate(entries.begin(), entries.begin() + i, entries.begin() + i + 1);
             });
         } catch (const std::exception&) {  // and not the unwinding of a daemon thread, which has no GIL
+            if (is_timed) self->plain_time.stop();
             Py_DECREF(cached.owner);
             throw;
         }
+        if (is_timed) result = count_plain_time(self, cached.entry, result);
         Py_DECREF(cached.owner);
         if (result != missing()) return result;
     }
@@ -95,8 +116,10 @@ PyObject* serve(PyObject* callable, const Arguments& arguments) {
         self->misses += !has_missed;
         const bool is_plain = self->on_miss == Py_None || is_left_to_numpy(self->account, arguments);
         PyObject* const target = is_plain ? Py_NewRef(arguments.function) : PyMethod_New(self->on_miss, arguments.function);
+        const bool is_timed = is_plain && self->account && self->on_long_run != Py_None && self->plain_time.start();
         PyObject* result = target ? PyObject_Vectorcall(target, arguments.values, arguments.positional, arguments.keywords) : nullptr;
         Py_XDECREF(target);
+        if (is_timed) return count_plain_time(self, nullptr, result);
         if (result != missing() || is_plain) return result;
         if (arguments.boundary && arguments.boundary != self->boundary) {
             --self->misses;
@@ -148,6 +171,7 @@ int traverse(PyObject* object, visitproc visit, void* arg) {
     Py_VISIT(Py_TYPE(object));
     Py_VISIT(self->function);
     Py_VISIT(self->on_miss);
+    Py_VISIT(self->on_long_run);
     Py_VISIT(self->dict);
     Py_VISIT(self->account_owner);
     Py_VISIT(self->boundary_owner);
@@ -162,6 +186,7 @@ int clear(PyObject* object) {
     if (self->entries) drop_entries(self);
     Py_CLEAR(self->function);
     Py_CLEAR(self->on_miss);
+    Py_CLEAR(self->on_long_run);
     Py_CLEAR(self->dict);
     self->account = nullptr;
     Py_CLEAR(self->account_owner);
@@ -244,15 +269,17 @@ void bind_dispatcher(py::module_& module) {
         if (!Py_IS_TYPE(object.ptr(), type)) throw py::type_error("not a compiled function");
         return as_dispatcher(object.ptr());
     };
-    module.def("dispatcher", [](py::object function, py::object on_miss) {
+    module.def("dispatcher", [](py::object function, py::object on_miss, py::object on_long_run) {
         py::object object = own(type->tp_alloc(type, 0));
         Dispatcher* self = as_dispatcher(object.ptr());
         self->vectorcall = dispatch;
         self->function = function.release().ptr();
         self->on_miss = on_miss.release().ptr();
+        self->on_long_run = on_long_run.release().ptr();
         self->entries = new std::vector<Cached>();
         return object;
-    });
+    }, py::arg("function"), py::arg("on_miss"), py::arg("on_long_run") = py::none());
+    module.def("plans_run", [] { return Entry::plans_run; });
     py::class_<Account>(module, "Account")
         .def(py::init<>())
         .def_readwrite("balance", &Account::balance)
@@ -262,6 +289,9 @@ void bind_dispatcher(py::module_& module) {
         .def_readwrite("many_items", &Account::many_items)
         .def_readwrite("patience", &Account::patience)
         .def_readwrite("sampled", &Account::sampled)
+        .def_readwrite("plain_seconds", &Account::plain_seconds)
+        .def_readonly("unserved_seconds", &Account::unserved_seconds)
+        .def_readwrite("long_seconds", &Account::long_seconds)
         .def_property_readonly("is_open", &Account::is_open);
     module.def("set_account", [](py::handle dispatcher, py::object account) {
         Dispatcher* self = unwrap(dispatcher);

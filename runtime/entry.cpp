@@ -63,6 +63,7 @@ void Entry::rehearse(Slots& slots) const {
 }
 
 PyObject* Entry::run_plan(Slots& slots, Outcome& outcome) const {
+    ++plans_run;
     try {
         if (rehearsal_) rehearse(slots);
         plan_->run(slots, inputs_, exits, outcome);

@@ -51,6 +51,8 @@ public:
         return go_on_in_python(outcome);
     }
 
+    bool has_plan() const { return plan_ != nullptr; }
+
     // Why `call` would miss: the failing guard's position and the slots so far. -1 stands for another signature.
     std::pair<ptrdiff_t, py::list> failed_guard(const Arguments& arguments) const;
 
@@ -62,6 +64,9 @@ public:
     bool expects_error = false;
     mutable bool is_spent = false;
     double earnings = 0;  // that each call adds to the account
+    mutable size_t calls = 0;          // that a dispatcher has given it
+    mutable double plain_seconds = 0;  // of those in which nothing compiled ran
+    static inline size_t plans_run = 0;  // by all entries
     // The slots of the objects that a call reads and then changes. See `Claim`.
     std::vector<uint32_t> claimed;
     Exits exits;

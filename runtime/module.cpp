@@ -106,6 +106,8 @@ PYBIND11_MODULE(_runtime, module) {
         .def_readwrite("expects_error", &Entry::expects_error)
         .def_readwrite("is_spent", &Entry::is_spent)
         .def_readwrite("earnings", &Entry::earnings)
+        .def_readonly("calls", &Entry::calls)
+        .def_readonly("plain_seconds", &Entry::plain_seconds)
         .def_readwrite("claimed", &Entry::claimed)
         .def("set_rehearsal", &Entry::set_rehearsal)
         .def("set_target", &Entry::set_target)

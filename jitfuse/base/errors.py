@@ -1,8 +1,9 @@
 """The compiler's exception and warning, and the reasons that it gives for not compiling."""
 
+import inspect
 import os
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 
 class Unsupported(Exception):
@@ -31,6 +32,11 @@ class Source(NamedTuple):
         return f"{os.path.basename(self.file)}:{self.line}"
 
 
+def defined_at(function: Any) -> Source | None:
+    code = getattr(inspect.unwrap(function), "__code__", None)
+    return Source(code.co_filename, code.co_firstlineno) if code else None
+
+
 class InsideBuiltin(Source):
     """The line of an operation on a container, which takes Python one call in C, however many nodes it takes a plan."""
 
@@ -45,5 +51,8 @@ class Reason:
     source: Source | None = None
     advice: str = ""
 
+    def without_advice(self) -> str:
+        return f"{self.what} ({self.source})" if self.source else self.what
+
     def __str__(self) -> str:
-        return self.what + (f" ({self.source})" if self.source else "") + (f": {self.advice}" if self.advice else "")
+        return f"{self.without_advice()}: {self.advice}" if self.advice else self.without_advice()

@@ -16,6 +16,8 @@ from typing import Any
 import numpy as np
 
 from jitfuse import _runtime
+from jitfuse.base.errors import Reason
+from jitfuse.frontend.timing.stopwatch import Stopwatch
 from jitfuse.target import costs
 from jitfuse.target.numpy_time import NumPyTime
 
@@ -44,6 +46,7 @@ class Account(_runtime.Account):
         self.patience: float = math.inf
         self.sampled: float = 0
         self._has_lean_plan = False  # whether the latest trace of a call made a plan whose size follows the code
+        self.imitated: Account | None = None  # for `explain`: the account that pays for the function's real calls
         self.plan_ns = 0.0  # what compiling the latest plan of a call took
 
     @property
@@ -109,7 +112,9 @@ class Bill:
         self.time = NumPyTime()  # of the call, as far as it has been seen
         self.has_run_out = False
         self.sampled = 0.0  # the calls that NumPy has run, for which this one stands
-        self._limit = account.available_ns(subject)
+        self.stopwatch = Stopwatch()
+        self.would_run_out: Reason | None = None  # where it goes beyond the account that its own one imitates
+        self._limit = (account.imitated if account.imitated and subject == THE_CALL else account).available_ns(subject)
         self._retracing_ns = 0.0  # the part of the tracing that does not follow the size of the code
         self._visits: dict[Hashable, int] = {}
         self.start_trace()
@@ -145,6 +150,15 @@ class Bill:
         """Return False for a sample whose calls have not earned a plan. Any other trace that has come so far has."""
         credit = self.sample_credit(self.time) + _earnings(self.time, is_compiled=True)
         return not self.sampled or credit >= self._account.plan_ns
+
+    def overdraws(self, reason: Reason | None) -> bool:
+        """Return whether a trace may go on though it has run out, as one for `explain` does.
+
+        The reason is why NumPy would then run the real call, or None if that would run in segments.
+        """
+        if self._account.imitated:
+            self.would_run_out, self._limit = self.would_run_out or reason, math.inf
+        return self._account.imitated is not None
 
     def note_time(self, time: NumPyTime) -> None:
         self.time = max(time, self.time, key=lambda time: time.total_ns)

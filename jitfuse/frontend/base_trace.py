@@ -118,6 +118,7 @@ class BaseTrace(abc.ABC):
         self.may_step_aside = self.steps_aside and not history.options.strict
         self.always_compiles = always_compiles or not self.steps_aside
         self.reasons: dict[Reason, None] = {}
+        self.obstacle: Reason | None = None  # the latest, for which Python is about to do something
         self.faults: list[Exception] = []
         self.used: dict[Entry, None] = {}  # the plans of its segments
         self.flow: Flow | None = None  # while it follows every path, and so can run nothing
@@ -237,8 +238,9 @@ class BaseTrace(abc.ABC):
             log.debug("%s is not followed: %s", self.foreign, Reason(what, frames.source()))
             self._stop_following()
         is_news = len(self.reasons) < _MOST_REASONS and (self.phase is not EAGER or self.estimate.crossings < 1000)
-        if not self.finished and is_news and (self.is_first or phase is EAGER):
-            self.reasons[Reason(what, frames.source(), advice)] = None
+        if not self.finished and (self.is_first or phase is EAGER):
+            self.obstacle = Reason(what, frames.source(), advice) if is_news or self.phase is not EAGER else None
+            self.reasons |= {self.obstacle: None} if self.obstacle and is_news else {}
         self.unwind_if_unsafe(goes_eager=phase is EAGER)
         self.phase = phase
         self.history.planning_lock.release()
@@ -277,6 +279,13 @@ class BaseTrace(abc.ABC):
             self._move_to(EAGER, what, advice)
             self.sharing.release()
             self._release_frames()
+            self.bill.stopwatch.switch(None)
+
+    def note_run(self, entry: Entry) -> None:
+        """Take note that the plan of a segment has run."""
+        self.used[entry] = None
+        if self.is_first and entry.report.estimate:
+            self.bill.stopwatch.segments.add(entry.report.estimate.known)
 
     def fail(self, fault: Exception) -> None:
         self.faults.append(fault)
@@ -343,8 +352,10 @@ class BaseTrace(abc.ABC):
             recorder.close()
         segment.inputs.clear()
 
-    def stop_compiling(self, what: str = _TOO_DEAR) -> None:
+    def stop_compiling(self, what: str = _TOO_DEAR, may_overdraw: bool = True) -> None:
         """Have NumPy run the call. If nothing has happened yet it starts again, as stand-ins slow Python down."""
+        if may_overdraw and self.bill.overdraws(Reason(what, frames.source())):
+            return
         self.bill.has_run_out = True
         if self.flow:
             raise self.flow.abort(Reason(what, frames.source()), is_fatal=True)

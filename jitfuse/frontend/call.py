@@ -13,7 +13,7 @@ from typing import Any
 from jitfuse._runtime import MISSING
 from jitfuse.base import counters
 from jitfuse.base.callers import call_as_user
-from jitfuse.base.errors import Reason, Source, Unsupported
+from jitfuse.base.errors import Reason, Unsupported, defined_at
 from jitfuse.base.loading import preload
 from jitfuse.base.log import log
 from jitfuse.base.options import Options
@@ -32,6 +32,8 @@ from jitfuse.frontend.loops.hooks import Loops
 from jitfuse.frontend.loops.sites import LoopPlan, LoopSite
 from jitfuse.frontend.phase import EAGER, PLANNING
 from jitfuse.frontend.sampling import watching_returns
+from jitfuse.frontend.timing.breakdown import Breakdown
+from jitfuse.frontend.timing.stopwatch import PAUSED, Stopwatch
 from jitfuse.frontend.trace import Trace
 
 _LIKE_SIZES = 4  # the factor by which they may differ
@@ -46,6 +48,8 @@ class Outcome:
     error: BaseException | None = None
     fault: Exception | None = None
     shows_mode: bool = True
+    plain_seconds: float = 0  # that Python and NumPy took for the call
+    would_run_out: Reason | None = None  # where the account that the function's own one imitates would have
 
     def result(self) -> Any:
         error, self.error = self.error, None  # the traceback would otherwise keep itself alive
@@ -73,11 +77,6 @@ def _finish(trace: Trace, value: Any) -> Any:
         trace.end()
 
 
-def _where(function: Any) -> Source | None:
-    code = getattr(inspect.unwrap(function), "__code__", None)
-    return Source(code.co_filename, code.co_firstlineno) if code else None
-
-
 def _like_calls(trace: Trace) -> tuple[Instruction, ...]:
     """Return the guards of an entry under which Python runs again. It holds for sizes like those that are symbols."""
     symbols, variation = trace.symbols, trace.history.variation
@@ -89,10 +88,11 @@ def _like_calls(trace: Trace) -> tuple[Instruction, ...]:
 
 def _fallback(trace: Trace, function: Any, signature: tuple[int, tuple[str, ...]]) -> Entry:
     reasons = [
-        reason if reason.source else Reason(reason.what, _where(function), reason.advice) for reason in trace.reasons
+        reason if reason.source else Reason(reason.what, defined_at(function), reason.advice)
+        for reason in trace.reasons
     ]
     report = Report("segments", reasons, [plan for entry in trace.used for plan in entry.report.plans])
-    report.loops = list(trace.sites)
+    report.loops, report.stopwatch = list(trace.sites), trace.bill.stopwatch
     entry = Entry(*signature, _like_calls(trace), report)
     covers_plans = trace.guards.branches_on_data or (trace.late_guards > 0 and trace.history.branching_plans > 0)
     entry.names, entry.is_provisional = trace.guards.names, trace.bill.has_run_out
@@ -109,7 +109,7 @@ def _is_the_users(error: BaseException | None) -> bool:
 
 def _for_errors(trace: Trace, function: Any, signature: tuple[int, tuple[str, ...]]) -> Entry:
     """Return an entry by which NumPy runs the calls that are like one that has raised, until one of them returns."""
-    entry = Entry(*signature, _like_calls(trace), Report("numpy", [Reason("the call raises", _where(function))]))
+    entry = Entry(*signature, _like_calls(trace), Report("numpy", [Reason("the call raises", defined_at(function))]))
     entry.names, entry.is_last_resort, entry.expects_error = trace.guards.names, True, True
     entry.run_python()
     return entry
@@ -118,7 +118,7 @@ def _for_errors(trace: Trace, function: Any, signature: tuple[int, tuple[str, ..
 def _step_aside_unless_it_pays(trace: Trace, entry: Entry, function: Any, pays: bool) -> None:
     if trace.phase is EAGER or trace.faults or (trace.history.options.enabled("step_aside") and not pays):
         if trace.phase is not EAGER and not trace.faults:
-            entry.report.reasons.append(Reason("too few items an operation to pay for segments", _where(function)))
+            entry.report.reasons.append(Reason("too few items an operation to pay for segments", defined_at(function)))
         elif not trace.is_first:
             entry.report.reasons += trace.reasons
         entry.report.mode, entry.report.plans = "numpy", []
@@ -173,6 +173,7 @@ def _run_body(trace: Trace, function: Any, args: tuple[Any, ...], kwargs: dict[s
         trace.go_eager("a class" if isinstance(function, type) else "a generator or coroutine function")
     if trace.phase is EAGER:
         trace.finished = True
+        trace.bill.stopwatch.switch(None)
         if trace.bill.has_run_out and trace.history.compiles_loops:
             function = trace.history.loops.lift(function)
         return call_as_user(function, args, kwargs)
@@ -216,9 +217,13 @@ class _ExitsTaken:
     def __init__(self, history: History) -> None:
         self._name, self._is_strict = history.name, history.options.strict
         self.count = 0  # of those that returned, and did not leave at a poll
+        self.time = Breakdown()
 
     def __call__(self, reason: Reason | None, run: Callable[[], Any], cells: object) -> Any:
-        value = run()
+        with Stopwatch() as stopwatch:
+            stopwatch.switch(reason or PAUSED)
+            value = run()
+        self.time.add(stopwatch.rest)
         self.count += reason is not None
         if reason and self._is_strict:
             raise Unsupported(f"{self._name} is not one plan: {reason}")
@@ -248,6 +253,10 @@ def _all_paths(
         return next(iter(trace.reasons))
     _let_python_take_over(entry, trace)
     outcome, entry.report.loops = Outcome(entry), history.loops.sites  # which take over after an exit
+    entry.report.after_exits = exits.time
+    is_straight = not (has_loop or entry.report.plans[0].data.callbacks)  # late guards and segments compile the rest
+    if dry and is_straight and entry.report.estimate and (taken := entry.report.estimate.exits):
+        return next(iter(taken))
     history.planning_lock.release(entry)
     try:
         outcome.value = None if dry else entry.call(function, (*args, *kwargs.values()), signature[1])
@@ -255,9 +264,7 @@ def _all_paths(
         outcome.error = error
     if outcome.value is MISSING:
         return Reason("what the function reads changed while it ran")
-    if exits.count and not (
-        has_loop or entry.report.plans[0].data.callbacks
-    ):  # late guards and segments also compile the rest
+    if exits.count and is_straight:
         history.flow_plans, history.flow_failures, outcome.entry = 0, _GIVEN_UP, None
     else:
         history.flow_plans += 1
@@ -278,6 +285,7 @@ def _one_path(trace: Trace, function: Any, args: tuple[Any, ...], kwargs: dict[s
             trace.restart()
             _complete(trace, outcome, function, args, kwargs, dry)
     finally:
+        trace.bill.stopwatch.switch(PAUSED)
         trace.end()
     trace.bill.tracing_ns += trace.estimate.wasted_ns
     if outcome.shows_mode and not outcome.entry:
@@ -351,7 +359,9 @@ def capture(
     counters.count("traces")
     bill = history.new_bill(THE_CALL)
     bill.take_sample()
-    outcome = _Capture(function, history, bill, args, kwargs, dry).run()
+    with bill.stopwatch:
+        outcome = _Capture(function, history, bill, args, kwargs, dry).run()
+    outcome.plain_seconds, outcome.would_run_out = bill.stopwatch.measured_ns / 1e9, bill.would_run_out
     mode = outcome.entry.report.mode if outcome.entry else None
     history.account.settle(bill, outcome.entry, has_plan=mode == "plan")
     history.account.expect(bill.time, (*args, *kwargs.values()))

@@ -5,13 +5,15 @@ from __future__ import annotations
 import weakref
 from typing import TYPE_CHECKING, Any, cast
 
-from jitfuse.base.errors import Reason, Unsupported
+from jitfuse.base import remedies
+from jitfuse.base.errors import Unsupported
 from jitfuse.base.rules import RuleError
 from jitfuse.frontend.effects.results import Description
 from jitfuse.frontend.entries.entry import Entry, add_exits, plan_entry
 from jitfuse.frontend.guards import polls
 from jitfuse.frontend.profit import pays_for_lists, pays_for_numpy_steps
 from jitfuse.frontend.spending import time_so_far
+from jitfuse.frontend.timing.estimates import Pause, PythonParts
 from jitfuse.frontend.trace import Trace
 from jitfuse.target import costs
 
@@ -23,6 +25,13 @@ Signature = tuple[int, tuple[str, ...]]  # the number of positional arguments, a
 
 def interpreter_of(trace: Trace) -> Interpreter | None:
     return cast("Interpreter | None", trace.flow)
+
+
+def _python_parts(trace: Trace, flow: Interpreter) -> PythonParts:
+    stubs = ((number, stub.reason) for number, stub in enumerate(trace.journal.exit_stubs))
+    exits = {number: reason for number, reason in stubs if reason and reason in flow.exits.at_arms}
+    callbacks = [Pause(stub.reason, stub.site) for stub in flow.callbacks.stubs]
+    return PythonParts(callbacks, exits, looks_at_data=trace.history.account.imitated is not None)
 
 
 def _entry(trace: Trace, signature: Signature, value: Any) -> Entry:
@@ -52,7 +61,8 @@ def _entry(trace: Trace, signature: Signature, value: Any) -> Entry:
         options,
         journal.failures,
         claimed,
-        *([flow.callbacks.bind_session] if flow else []),
+        flow.callbacks.bind_session if flow else lambda guards: None,
+        _python_parts(trace, flow) if flow else PythonParts(),
     )
     if flow:
         flow.lists.retirement.entry = weakref.ref(entry)
@@ -98,7 +108,7 @@ def plan(trace: Trace, signature: Signature, value: Any) -> Entry | None:
     (compiled,) = entry.report.plans
     trace.bill.compile_ns += compiled.data.compile_ns
     by_numpy = compiled.data.numpy_calls
-    entry.report.reasons = [Reason(f"{call.op} is a NumPy step", call.source) for call in by_numpy]
+    entry.report.reasons = [remedies.numpy_step(call.op, call.source) for call in by_numpy]
     copied = sum(call.result_bytes for call in by_numpy)
     gain = sum(gain for tracer, gain in segment.pending if tracer() is None) + trace.estimate.library_ns
     pays = pays_for_numpy_steps(gain, trace.estimate.operations, len(by_numpy), copied)
@@ -108,7 +118,8 @@ def plan(trace: Trace, signature: Signature, value: Any) -> Entry | None:
         and not compiled.data.callbacks
         and (len(by_numpy) == compiled.data.step_count or not pays)
     ):
-        trace.reasons.update(dict.fromkeys(entry.report.reasons))
+        times = entry.report.estimate.known.in_python if entry.report.estimate else {}
+        trace.reasons.update(dict.fromkeys(sorted(entry.report.reasons, key=lambda step: -times.get(step, 0))))
         trace.go_eager("too little fuses around the NumPy steps")
         return None
     return entry

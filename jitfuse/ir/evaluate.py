@@ -115,7 +115,7 @@ def _from_libm(op: str, *items: float) -> float:
         return float(getattr(np, op)(*items))
 
 
-def _elementwise(node: Elementwise, *args: np.ndarray) -> Any:
+def elementwise(node: Elementwise, *args: np.ndarray) -> Any:
     if node.libm:
         return np.vectorize(functools.partial(_from_libm, node.op), "d")(*args)
     match node.op:
@@ -198,7 +198,7 @@ _MEANINGS: dict[type[Node], Callable[..., Any]] = {
     Constant: lambda node: node.value,
     Empty: lambda node: 0,
     Iota: lambda node: ix.evaluate(node.expr, _grid(node.shape)),
-    Elementwise: _elementwise,
+    Elementwise: elementwise,
     Reindex: _read,
     Gather: _read,
     Concatenate: lambda node, *parts: np.concatenate(parts, node.axis),

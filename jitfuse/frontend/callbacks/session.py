@@ -12,6 +12,7 @@ import contextlib
 import math
 import operator
 import sys
+import time
 import types
 import weakref
 from collections.abc import Callable, Sequence
@@ -21,6 +22,7 @@ from typing import Any
 import numpy as np
 
 from jitfuse._runtime import MISSING
+from jitfuse.base.errors import Reason
 from jitfuse.codegen.records import structure
 from jitfuse.frontend.callbacks import results
 from jitfuse.frontend.callbacks.sites import Site
@@ -32,6 +34,7 @@ from jitfuse.target import costs
 RESULT, ERROR, FIRST_LENT = range(3)  # in the list from which an exit goes on
 KEPT = ".kept"  # the parameter of the code that runs the rest of a statement
 _FIRST_RUNS = 2  # after which a callback has been of use, though it then ends the plan
+_TIMED_RUNS = 4
 _CONTAINERS = (list, tuple, set, collections.deque)
 
 
@@ -40,7 +43,7 @@ class Stub:
     """All that is known of one callback once its plan has been traced."""
 
     site: Site
-    what: str
+    reason: Reason
     form: results.Form | None  # of its result, if that is used
     samples: Sequence[Any]  # of what the plan takes from it, after the flag that ends the plan
     held: frozenset[int] = frozenset()  # the keys of the objects that it or later code needs
@@ -134,7 +137,10 @@ class Session:
             lent[at].start()
         states = list(map(_state, watched))
         counts = list(map(sys.getrefcount, watched))
+        start = time.perf_counter_ns() if stub.site.timed_runs < _TIMED_RUNS else 0
         left[RESULT] = _in_contexts(stub.contexts, call) if stub.contexts else call()
+        if start:
+            stub.site.note_time(time.perf_counter_ns() - start)
         if stub.form is None:
             left[RESULT] = None
         if watched and (list(map(sys.getrefcount, watched)) != counts or not all(map(_is_as_it_was, watched, states))):

@@ -16,6 +16,12 @@ class Site:
     varies: bool = False  # whether its result has had another form than was expected
     strikes: int = 0  # of the calls that left their plan there at once
     refusal: str = ""  # why no plan is to have a callback there
+    run_ns: float | None = None  # what the Python there has taken, for reports
+    timed_runs: int = 0
+
+    def note_time(self, ns: float) -> None:
+        """Keep the shortest time, since a first run is often slow."""
+        self.run_ns, self.timed_runs = ns if self.run_ns is None else min(ns, self.run_ns), self.timed_runs + 1
 
     def note_other_result(self) -> None:
         if self.varies:

@@ -21,6 +21,9 @@ from jitfuse.frontend.guards.script import Instruction, Script
 from jitfuse.frontend.guards.size_ranges import require_modest_room, with_size_ranges
 from jitfuse.frontend.guards.symbols import Symbols
 from jitfuse.frontend.history import OfferedLoop
+from jitfuse.frontend.timing.breakdown import Breakdown
+from jitfuse.frontend.timing.estimates import Estimate, PythonParts, estimate_of
+from jitfuse.frontend.timing.stopwatch import Stopwatch
 from jitfuse.ir import evaluate
 from jitfuse.ir.graph import Graph, Output
 from jitfuse.ir.layout import dense_strides
@@ -32,6 +35,8 @@ from jitfuse.plan.plan import Plan
 from jitfuse.plan_cache import plan_for
 from jitfuse.target import machine
 
+_NONE_IN_PYTHON = PythonParts()
+
 
 @structure
 class Report:
@@ -42,6 +47,9 @@ class Report:
     plans: list[Plan] = field(default_factory=list)
     loops: Sequence[OfferedLoop] = ()  # that were offered to be compiled by themselves
     exits: list[Reason] = field(default_factory=list)  # for which the plan would hand over to Python
+    estimate: Estimate | None = None  # of the time of a call that is one plan
+    after_exits: Breakdown = field(default_factory=Breakdown)  # the time of all its calls, once they had left it
+    stopwatch: Stopwatch | None = None  # that timed the first call of any other kind
 
 
 class Entry(_runtime.Entry):
@@ -172,6 +180,7 @@ def plan_entry(
     failures: Sequence[Builder] = (),
     claimed: Sequence[int] = (),
     last_guards: Callable[[Script], None] = lambda guards: None,
+    in_python: PythonParts = _NONE_IN_PYTHON,
 ) -> Entry:
     """Compile a program, and return the entry that guards it, runs it and builds its result.
 
@@ -179,7 +188,9 @@ def plan_entry(
     `claimed` has the slots of the objects that the call reads and then stores to. `last_guards` may add to the guards.
     """
     changes_early = bool(_changed_slots(program))
-    plan = _compiled(_finished(program, description), cast(Symbols | None, program.sizes), options)
+    graph = _finished(program, description)
+    estimate = estimate_of(program, in_python)
+    plan = _compiled(graph, cast(Symbols | None, program.sizes), options)
     _guard_overlap(program, guards)
     for storage in program.inputs.values() if plan.data.needs_alignment else ():
         if not (storage.is_scalar or storage.is_made):
@@ -189,7 +200,7 @@ def plan_entry(
         guards.test("threads", [], _runtime.team_size())
     inputs = [_slot_of(node, guards) for node in plan.data.inputs]
     last_guards(guards)
-    entry = Entry(*signature, tuple(guards.instructions), Report("plan", plans=[plan]))
+    entry = Entry(*signature, tuple(guards.instructions), Report("plan", plans=[plan], estimate=estimate))
     entry.names, entry.may_rerun = guards.names, program.has_rerun
     names = [*guards.names, *["result"] * len(description.storages), "arena"]
     returned = build(script := Script(names), len(guards.names))

@@ -31,7 +31,8 @@ class PlanUser(Protocol):
 
     history: History
     bill: Bill
-    used: dict[Entry, None]
+
+    def note_run(self, entry: Entry) -> None: ...
 
     def fail(self, fault: Exception) -> None: ...
 
@@ -45,7 +46,7 @@ def _run(trace: PlanUser, program: Program, given: Sequence[Any], result: Any, f
         if not isinstance(fault, Unsupported):
             trace.fail(fault)
         return evaluated(program, given, result)
-    trace.used[entry] = None
+    trace.note_run(entry)
     trace.bill.compile_ns += entry.report.plans[0].data.compile_ns
     return entry.call(None, tuple(given[1:]), ())
 

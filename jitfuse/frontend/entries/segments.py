@@ -19,6 +19,7 @@ from jitfuse.frontend.phase import EAGER, Phase
 from jitfuse.frontend.profit import CostEstimate
 from jitfuse.frontend.tape.operations import Segment
 from jitfuse.frontend.tape.recorder import Recorder
+from jitfuse.frontend.timing.stopwatch import REPLAYING
 
 _MOST_VARIANTS = 4  # of one tape, for inputs that overlap in other ways, or other numbers of threads
 
@@ -60,7 +61,13 @@ def run(
         results = _run_compiled(trace, segment, wanted)
     except _runtime.WouldWarn:
         results = None
-    return segment.replay(wanted, bool(trace.error_state)) if results is None else results
+    if results is not None:
+        return results
+    before = trace.bill.stopwatch.switch(REPLAYING)
+    try:
+        return segment.replay(wanted, bool(trace.error_state))
+    finally:
+        trace.bill.stopwatch.switch(before)
 
 
 def _run_compiled(trace: SegmentUser, segment: Segment, wanted: tuple[int, ...]) -> Sequence[Any] | None:
@@ -72,7 +79,7 @@ def _run_compiled(trace: SegmentUser, segment: Segment, wanted: tuple[int, ...])
     entries = operation.entries.get(wanted, ())
     for entry in entries:
         if (results := entry.call(None, inputs, ())) is not _runtime.MISSING:
-            trace.used[entry] = None
+            trace.note_run(entry)
             return results
     operation.runs += 1
     worth_it = trace.phase is not EAGER and (trace.always_compiles or (operation.runs > 1 and trace.estimate.pays()))
@@ -91,7 +98,7 @@ def _run_compiled(trace: SegmentUser, segment: Segment, wanted: tuple[int, ...])
             history.segment_bytes += sum(plan.data.constant_bytes for plan in entry.report.plans)
             operation.entries[wanted] = [*entries, entry]
             if (results := entry.call(None, inputs, ())) is not _runtime.MISSING:
-                trace.used[entry] = None
+                trace.note_run(entry)
                 return results
     trace.estimate.replays += 1
     return None

@@ -221,7 +221,7 @@ class Callbacks:
         form = request.form or (
             self.expected(request.place, results.Held(), reason, may_exit) if request.is_used else None
         )
-        stub = session.Stub(site, reason.what, form and self._keyed(form), [], contexts=tuple(self.contexts))
+        stub = session.Stub(site, reason, form and self._keyed(form), [], contexts=tuple(self.contexts))
         with program.active(), self._all_or_nothing():
             program.graph.source = reason.source
             given = self._begin()

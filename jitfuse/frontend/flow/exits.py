@@ -122,6 +122,7 @@ class Exits:
         self._trace, self._values = trace, values
         # The outermost frame's variables that are cells of a real closure, with its slot and their positions.
         self.real_cells: dict[str, tuple[int, int]] = {}
+        self.at_arms: set[Reason] = set()  # of the exits at arms that do not compile, other than those that raise
         self.has_handlers = False  # around some loop
         self.sets_a_flag = False  # before some loop, as `self.running = True` does
 

@@ -447,6 +447,7 @@ class Interpreter:
             with program.active(), contextlib.suppress(Unsupported):
                 self.exits.add(self.frame, conditions.known(True), abort.reason)
                 if not is_error:
+                    self.exits.at_arms.add(abort.reason)
                     self.lists.note_untraced(self.frame)
                 return {}
         if is_error and self._is_conditional and not abort.is_fatal and program.can_rerun:

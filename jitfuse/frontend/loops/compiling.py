@@ -74,6 +74,6 @@ def compile_loop(parent: History, site: LoopSite, arguments: tuple[Any, ...]) ->
         parent.report_fault(trace.faults[0])
     if entry:
         entry.run_python()
-        return LoopPlan(entry, None, statements)
+        return LoopPlan(entry, None, statements, estimate=entry.report.estimate)
     log.info("Python runs the loop at %s: %s", site.source, reason)
     return LoopPlan(None, reason or Reason("the compiler failed", site.source), is_final=not trace.bill.has_run_out)

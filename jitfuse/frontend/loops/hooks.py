@@ -63,7 +63,10 @@ class Hook:
         self._site = weakref.ref(site)
 
     def run(self, closure: FunctionType) -> bool | tuple[Any] | None:
-        if (site := self._site()) is None or site.is_paused() or _runtime.error_state() & UNCHECKED:
+        if (site := self._site()) is None or _runtime.error_state() & UNCHECKED:
+            return None
+        if site.is_paused():
+            site.leave_to_python()
             return None
         frame = sys._getframe(1)
         if type(frame.f_globals) is not frames.Scope:

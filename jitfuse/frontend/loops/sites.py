@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ast
+import time
 import types
 from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING, Any, NamedTuple
@@ -15,6 +16,8 @@ from jitfuse.frontend.inspection.cells import contents
 from jitfuse.frontend.syntax import lifting, trees
 from jitfuse.frontend.syntax.liveness import position_of
 from jitfuse.frontend.syntax.routine import Routine
+from jitfuse.frontend.timing import stopwatch
+from jitfuse.frontend.timing.estimates import Estimate
 from jitfuse.target import costs
 
 if TYPE_CHECKING:
@@ -37,15 +40,19 @@ class LoopPlan(NamedTuple):
     reason: Reason | None = None  # why there is none
     statements: int = 0  # that Python would run for a turn, about
     is_final: bool = True  # or else there may be one when the account holds more
+    estimate: Estimate | None = None
 
 
 def ending(reason: Reason | None, run: Callable[[], Any], cells: dict[str, types.CellType]) -> Ending:
     """Finish a turn in Python. The variables go back to the frame even if that raises, for the sake of its handlers."""
-    value, errors = None, []
+    value, errors, watch = None, [], stopwatch.current()
+    activity = watch.switch(reason) if watch else None
     try:
         value = run()
     except BaseException as raised:
         errors.append(raised)
+    if watch:
+        watch.switch(activity)
     return Ending(value, {name: contents(cell) for name, cell in cells.items()}, errors, reason)
 
 
@@ -69,9 +76,10 @@ class LoopSite:
         self.is_refused = False
         self.history: Any = None
         self.dispatcher = _runtime.dispatcher(declined, self._miss)
-        self._skips = self._statements = 0
+        self._skips = self._statements = self._compile_ns = 0
         self._balance, self._pause = 0, _SHORTEST_PAUSE
         self._inputs: list[str] | None = None
+        self._estimate: Estimate | None = None  # of its latest plan
 
     @property
     def routine(self) -> Routine:
@@ -99,10 +107,13 @@ class LoopSite:
         if any(issubclass(type(x), Iterator) for name, x in zip(self.inputs, arguments[1:]) if name[0] == "."):
             found = LoopPlan(None, Reason("it goes over an iterator", self.source))
         else:
+            start = time.perf_counter_ns()
             found = self._compile(self, arguments)
+            self._compile_ns += time.perf_counter_ns() - start
         if not found.entry:
             self.reason, self.is_refused = found.reason, found.is_final
             return None
+        self._estimate = found.estimate
         self._statements = max(self._statements, found.statements)
         _runtime.set_entries(self.dispatcher, [found.entry, *_runtime.entries(self.dispatcher)][: limits.PLANS])
         return None if (result := found.entry.call(declined, arguments, ())) is MISSING else result
@@ -115,11 +126,33 @@ class LoopSite:
             self._balance, self._pause = 0, min(4 * self._pause, _LONGEST_PAUSE)
             self._skips = self._pause
 
+    def leave_to_python(self) -> None:
+        """Put the time from here on down to the reason why Python runs this loop, if the call is being timed."""
+        if (watch := stopwatch.current()) and watch.is_in_python and self.reason:
+            watch.switch(self.reason)
+
     def run(self, closure: types.FunctionType, variables: dict[str, Any]) -> Ending | None:
         """Run the loop to its end, given its inputs. Return None if Python is to run all of it.
 
         The ending has no entry for a variable that no turn has assigned.
         """
+        if not (watch := stopwatch.current()):
+            return self._run(closure, variables)
+        activity, runs, before_ns = watch.switch(stopwatch.PAUSED), self.runs, watch.rest.total_ns
+        start, compile_ns = time.perf_counter_ns(), self._compile_ns
+        try:
+            end = self._run(closure, variables)
+        finally:
+            watch.switch(None if isinstance(activity, Reason) and self.runs > runs and not self.reason else activity)
+        if self._estimate and self.runs > runs:
+            others_ns = watch.rest.total_ns - before_ns  # of the turns that Python finished
+            ran_ns = time.perf_counter_ns() - start - (self._compile_ns - compile_ns) - others_ns
+            watch.rest.add(self._estimate.of_a_run(ran_ns, others_ns))
+        if end is None:
+            self.leave_to_python()
+        return end
+
+    def _run(self, closure: types.FunctionType, variables: dict[str, Any]) -> Ending | None:
         position, is_for, has_begun = self.inputs[0], isinstance(self._loop, ast.For), False
         while self._skips < 0:
             first = variables[position] = variables.get(position, 0) if is_for else 0
@@ -152,5 +185,5 @@ class LoopSite:
         point = Point(routine, routine.root_loop.body[-1], True, list(cells), [], None)
         state = list(cells.values()), (), closure.__globals__
         rest = Resumption(point, self._loops, finishes=True).bound(state, None, None)
-        end = ending(None, rest, {name: cells[name] for name in routine.own})
+        end = ending(self.reason, rest, {name: cells[name] for name in routine.own})
         return end._replace(variables={name: x for name, x in end.variables.items() if x is not MISSING})

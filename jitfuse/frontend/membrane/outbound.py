@@ -237,9 +237,14 @@ class Outbound:
                 self._membrane.wrapping.before_effect()
             self.sweep()
         call = call_as_user if _looks_up_the_stack(function, real_args) else frames.call_from_traced_line
+        stopwatch = self._trace.bill.stopwatch if self._trace.is_first and self._trace.phase is not EAGER else None
+        if stopwatch:
+            activity, before_ns = stopwatch.switch(self._trace.obstacle), stopwatch.measured_ns
         try:
             result = [call(*resolved(function, real_args), real_kwargs)]
         finally:
+            if stopwatch and self._trace.phase is not EAGER:
+                stopwatch.switch(activity)
             if self.escaped and self._trace.phase is not EAGER:
                 self._watch_escaped()
             self._membrane.cells.refresh()
@@ -247,4 +252,6 @@ class Outbound:
                 self._membrane.wrapping.after_effect()
         if self._trace.lessons.wants_samples and (place := frames.place_in_source()):
             self._trace.lessons.note_sample(place, results.form_of(result, 0))
+            if stopwatch:
+                self._trace.history.callback_sites[place].note_time(stopwatch.measured_ns - before_ns)
         return result[0] if fresh else self._membrane.wrap(result[0])

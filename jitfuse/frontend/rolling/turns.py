@@ -99,19 +99,22 @@ class _Turns:
         yield from self._plain(1)
         trace, left = self.trace, self.symbols.value(self.left)
         rest_ns = left * (costs.TRACED_TURN_NS + self.turn_nodes * (costs.tracing_ns(2) / 2 + costs.COMPILED_NODE_NS))
-        if trace.phase is PLANNING and (self.turn_nodes * left > limits.GRAPH_NODES or not self._affords(rest_ns)):
-            self._leave_plan(f"a long loop that cannot be rolled, {self.loop.objection}")
+        is_too_large = self.turn_nodes * left > limits.GRAPH_NODES
+        if trace.phase is PLANNING and (is_too_large or not self._affords(rest_ns)):
+            self._leave_plan(f"a long loop that cannot be rolled, {self.loop.objection}", not is_too_large)
         yield from self._plain(16 << times)
 
-    def _leave_plan(self, reason: str) -> None:
+    def _leave_plan(self, reason: str, may_overdraw: bool) -> None:
         """Go on in segments if the turns so far show that those may pay, and otherwise in NumPy."""
         trace = self.trace
         time, operations = time_so_far(trace), trace.estimate.operations
         if not trace.steps_aside or time.saved_ns - time.calls_ns > operations * costs.TRACED_OPERATION_NS:
+            if may_overdraw and trace.bill.overdraws(None):
+                return None
             trace.bill.has_run_out |= not trace.history.account.is_open
             return trace.give_up_plan(reason)
         trace.prefer_flow()
-        trace.stop_compiling(reason)
+        trace.stop_compiling(reason, may_overdraw)
 
     def _affords(self, rest_ns: float) -> bool:
         """Return whether writing out the other turns can be paid for, if they save as much as those so far."""

@@ -8,9 +8,12 @@ from typing import Any
 from jitfuse import _runtime, recompiles
 from jitfuse.base.copying import copy_exactly
 from jitfuse.cache import cache_of
+from jitfuse.frontend.account import Account
 from jitfuse.frontend.call import Outcome, capture
+from jitfuse.frontend.verdicts import Verdict
 from jitfuse.reports import resident
 from jitfuse.reports.explain.explanation import Explanation
+from jitfuse.reports.verdict import on_such_calls, on_trace
 from jitfuse.target import gpu
 
 
@@ -25,27 +28,34 @@ def explain(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Expla
     if cache.lending:
         cache.lending.widen(args, kwargs)
     if objection := cache.objection():
-        return Explanation(cache.name, "numpy", [objection], [], causes)
+        return Explanation(cache.name, "numpy", [objection], [], Verdict(0.0, objection, 1.0), causes)
     device = gpu.present().name if cache.options.is_for_gpu else None
 
     def cause(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> str | None:
         return recompiles.cause(function, _runtime.entries(cache.dispatcher), args, kwargs)
 
     def compiled(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Outcome:
-        outcome = capture(function, cache.new_history(), args, kwargs, dry=True)
+        history = cache.new_history()
+        history.account.imitated = cache.history.account if cache.history else Account(cache.is_limited)
+        outcome = capture(function, history, args, kwargs, dry=True)
         outcome.result()
         return outcome
 
+    def so_far(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Verdict | None:
+        return on_such_calls(cache, function, args, kwargs)
+
+    known = resident.as_numpy(cache, so_far, args, kwargs)
     would_miss = resident.as_numpy(cache, cause, args, kwargs)
     args, kwargs = copy_exactly((args, kwargs))
     before = resident.copies_outside_plans(cache)
-    entry = resident.as_numpy(cache, compiled, args, kwargs, Outcome.result).entry
+    outcome = resident.as_numpy(cache, compiled, args, kwargs, Outcome.result)
+    entry = outcome.entry
     assert entry is not None
     if device and entry.report.mode == "plan":
         before = resident.copies_outside_plans(cache)
         resident.run(cache, entry, args, kwargs)
     report, outside = entry.report, resident.copies_outside_plans(cache) - before
     return Explanation(
-        cache.name, report.mode, report.reasons, report.plans, causes, would_miss, report.loops, report.exits,
-        device, outside,
+        cache.name, report.mode, report.reasons, report.plans, known or on_trace(outcome), causes, would_miss,
+        report.loops, report.exits, device, outside,
     )  # fmt: skip

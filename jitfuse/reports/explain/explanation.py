@@ -17,6 +17,7 @@ from jitfuse.codegen.gemm import emit as emit_gemm
 from jitfuse.codegen.gemm.kernel import Gemm
 from jitfuse.codegen.gpu import emit as emit_gpu
 from jitfuse.frontend.history import OfferedLoop
+from jitfuse.frontend.verdicts import Verdict
 from jitfuse.ir.node import OneDnn
 from jitfuse.plan.plan import Plan
 from jitfuse.reports.explain import drawing, pages
@@ -33,6 +34,7 @@ class Explanation:
     mode: str
     reasons: list[Reason]
     plans: list[Plan]
+    verdict: Verdict
     recompiles: list[str] = field(default_factory=list)
     would_recompile: str | None = None
     loops: Sequence[OfferedLoop] = field(default_factory=list)

@@ -1,0 +1,62 @@
+"""Measures the time that Python takes in a call that is traced, or that has left its plan."""
+
+from __future__ import annotations
+
+import threading
+import time
+from typing import Final, Literal, Self
+
+from jitfuse.base.errors import Reason
+from jitfuse.frontend.timing.breakdown import Breakdown
+
+PAUSED: Final = "paused"  # while the compiler or compiled code runs
+REPLAYING: Final = "replaying"  # while NumPy runs a segment that is not compiled yet
+
+# None is Python's own work, which is put down to the reason for the call's mode.
+Activity = Reason | Literal["paused", "replaying"] | None
+
+
+class _Running(threading.local):
+    stopwatch: Stopwatch | None = None
+
+
+_running = _Running()
+
+
+class Stopwatch:
+    """Charges the time between two switches to one activity. In its `with` block, it is its thread's `current` one."""
+
+    def __init__(self) -> None:
+        self.segments = Breakdown()  # which count as compiled only if the function goes on running in segments
+        self.rest = Breakdown()
+        self.measured_ns = 0.0
+        self._activity: Activity = PAUSED
+        self._since = 0
+
+    @property
+    def is_in_python(self) -> bool:
+        return not isinstance(self._activity, str)
+
+    def switch(self, activity: Activity) -> Activity:
+        """Start on another activity, and return the one before."""
+        now, before = time.perf_counter_ns(), self._activity
+        if before is REPLAYING:
+            self.segments.fused_ns += now - self._since
+        elif not isinstance(before, str):
+            self.rest.in_python[before] += now - self._since
+        if before is not PAUSED:
+            self.measured_ns += now - self._since
+        self._activity, self._since = activity, now
+        return before
+
+    def __enter__(self) -> Self:
+        self._outer, _running.stopwatch = _running.stopwatch, self
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.switch(PAUSED)
+        _running.stopwatch, self._outer = self._outer, None
+
+
+def current() -> Stopwatch | None:
+    return _running.stopwatch

@@ -1,0 +1,50 @@
+"""The verdict on a compiled function from the calls that it has served, and on one call from its trace."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from jitfuse import _runtime
+from jitfuse.base.errors import Reason, defined_at
+from jitfuse.cache import Cache
+from jitfuse.frontend import verdicts
+from jitfuse.frontend.call import Outcome
+from jitfuse.frontend.verdicts import Verdict
+
+__all__ = ["Verdict", "on_such_calls", "on_trace", "verdict_of"]
+
+
+def verdict_of(cache: Cache) -> Verdict:
+    """Return how much of the time of a function's calls so far was compiled, and what cost most. Nothing is run."""
+    return cache.verdict()
+
+
+def on_such_calls(cache: Cache, function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Verdict | None:
+    """Return the verdict on a call, if the function's real calls have shown more than a trace of it can."""
+    if not (history := cache.history):
+        return None
+    account, entries = history.account, _runtime.entries(cache.dispatcher)
+    useful = [entry for entry in entries if not (entry.is_spent or (entry.is_provisional and account.is_open))]
+    if serving := cache.serving(function, useful, args, kwargs):
+        report = (entry := serving[0]).report
+        if report.estimate and not (report.estimate.callbacks or report.after_exits.total_ns):
+            return None
+        if report.mode == "segments" and not history.segment_plans:  # which are compiled when they come again
+            return None
+        return verdicts.verdict_on(verdicts.of_all_calls(entry, history), verdicts.lasting_obstacle(report))
+    items = sum(value.size for value in (*args, *kwargs.values()) if type(value) is np.ndarray)
+    if account.is_open or items >= account.many_items:
+        return None
+    reason = verdicts.main_reason(entries[0].report) if entries else None
+    return Verdict(0.0, reason or Reason(verdicts.LEFT_TO_NUMPY, defined_at(cache.function)), 1.0)
+
+
+def on_trace(outcome: Outcome) -> Verdict:
+    """Return the verdict on a call that was traced with no limit, for a function that has one."""
+    if outcome.would_run_out:
+        return Verdict(0.0, outcome.would_run_out, 1.0)
+    assert outcome.entry
+    report = outcome.entry.report
+    return verdicts.verdict_on(verdicts.of_one_call(report), verdicts.lasting_obstacle(report))
