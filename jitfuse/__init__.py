@@ -2,7 +2,7 @@
 
 import importlib
 import pkgutil
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 # Run from a checkout, this folder hides the installed package, which holds the extensions and `codegen`.
 __path__ = pkgutil.extend_path(__path__, __name__)
@@ -27,16 +27,30 @@ _LAZY = {"explain": "reports.explain", "profile": "profiling", "Profile": "profi
 if TYPE_CHECKING:
     from jitfuse.profiling import Profile, profile
     from jitfuse.reports.explain import explain
+
+    __version__: str
 else:
 
     def __getattr__(name):
+        if name == "__version__":
+            return importlib.import_module("importlib.metadata").version("jitfuse")
         if name not in _LAZY:
             raise AttributeError(f"module 'jitfuse' has no attribute {name!r}")
         globals()[name] = getattr(importlib.import_module(f"jitfuse.{_LAZY[name]}"), name)
         return globals()[name]
 
     def __dir__():
-        return sorted({*globals(), *_LAZY})
+        return sorted({*globals(), *_LAZY, "__version__"})
+
+
+def load_ipython_extension(shell: Any) -> None:
+    """Add the `%%jitfuse` magic, for `%load_ext jitfuse`."""
+
+    def advise(line: str, cell: str) -> None:
+        """Run a cell, and say which functions should have `@jitfuse.compile`."""
+        importlib.import_module("jitfuse.reports.advise.magic").advise_cell(shell, line, cell)
+
+    shell.register_magic_function(advise, "cell", "jitfuse")
 
 
 __all__ = [

@@ -1,5 +1,5 @@
 from collections.abc import Callable, Sequence
-from types import FrameType
+from types import CodeType, FrameType
 from typing import Any, Literal, TypeAlias
 
 import numpy as np
@@ -143,6 +143,31 @@ class Frozen:
     def __init__(self, array: np.ndarray, /) -> None: ...
     def __buffer__(self, flags: int, /) -> memoryview: ...
     def version(self) -> int: ...
+
+USERS_FILE: int
+HIDDEN_FILE: int
+
+def start_call_tree(
+    classify: Callable[[str], int],
+    before: Callable[[CodeType, int], int],
+    after: Callable[[CodeType, float, bool, Any], None],
+    /,
+) -> None:
+    """Time each call of the user's code, and of a library from it.
+
+    `classify` gives a file's kind: one of the two constants, or a library's number. Nothing under a hidden file is
+    timed. `before` gets the number of a function's call that is sampled, and returns that of the next. `after` gets
+    that call's seconds, whether it returned, and its result or its exception's class. The clock stands while they run.
+    """
+
+def stop_call_tree() -> None: ...
+def call_tree_seconds() -> float: ...
+def skip_call_tree_seconds(seconds: float, /) -> None: ...
+def call_tree_nodes() -> list[tuple[int, CodeType | int, int, float]]:
+    """Return each node's parent, code or library, calls and seconds. Nodes count from 2.
+
+    0 is the root of the thread that started the tree, and 1 that of all other threads.
+    """
 
 class Tripwire:
     def __init__(self, scope: type, own_package: str, trip: Callable[[FrameType], None], /) -> None: ...

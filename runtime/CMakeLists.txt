@@ -57,7 +57,7 @@ function(jitfuse_extension name)
 endfunction()
 
 jitfuse_extension(_runtime
-  dispatcher.cpp entry.cpp error_state.cpp module.cpp openmp.cpp script.cpp stack.cpp threads.cpp tripwire.cpp
+  call_tree.cpp dispatcher.cpp entry.cpp error_state.cpp module.cpp openmp.cpp script.cpp stack.cpp threads.cpp tripwire.cpp
   updates.cpp workers.cpp memory/derived.cpp memory/frozen.cpp memory/pool.cpp memory/write_watch.cpp
   plan/exits.cpp plan/generators.cpp plan/plan.cpp plan/run.cpp)
 target_link_libraries(_runtime PRIVATE os)

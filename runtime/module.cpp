@@ -1,4 +1,5 @@
 // What Python sees of the runtime. jitfuse/_runtime.pyi describes it.
+#include "call_tree.hpp"
 #include "dispatcher.hpp"
 #include "entry.hpp"
 #include "error_state.hpp"
@@ -56,6 +57,7 @@ PYBIND11_MODULE(_runtime, module) {
     module.def("stack_has_room", stack::has_room);
     module.def("call_on_new_thread", call_on_new_thread);
     module.attr("Exporter") = make_exporter_type();
+    bind_call_tree(module);
     bind_dispatcher(module);
     bind_error_state(module);
     bind_updates(module);

@@ -26,9 +26,9 @@ from jitfuse.reports import environment, resident
 from jitfuse.reports.profile import step_records
 from jitfuse.reports.profile.arguments import ResidentCopy, WorkingCopy
 from jitfuse.reports.profile.difference import Difference, difference
-from jitfuse.reports.profile.progress import ProgressLine
 from jitfuse.reports.profile.records import CallRecord
 from jitfuse.reports.profile.timing import StepClock, samples
+from jitfuse.reports.progress import ProgressLine
 from jitfuse.reports.promotions import promotions
 from jitfuse.reports.transfers import for_python
 from jitfuse.target import gpu

@@ -7,8 +7,8 @@ from dataclasses import dataclass
 from typing import Any
 
 from jitfuse.reports.profile import harness, pages, perfetto, plots, records
-from jitfuse.reports.profile.progress import ProgressLine
 from jitfuse.reports.profile.records import CallRecord, File
+from jitfuse.reports.progress import ProgressLine
 
 
 class Profile(CallRecord):
@@ -44,7 +44,7 @@ class Profile(CallRecord):
     ) -> Sweep:
         """Profile a function at each size. `arguments(size)` gives a tuple of arguments, or the only one."""
         sizes, profiles = [int(size) for size in sizes], []
-        with ProgressLine(progress, len(sizes)) as line:
+        with ProgressLine(progress, parts=len(sizes)) as line:
             for line.part, size in enumerate(sizes):
                 args = made if type(made := arguments(size)) is tuple else (made,)
                 profiles.append(cls(**vars(harness.measure(function, args, {}, seconds, line))))

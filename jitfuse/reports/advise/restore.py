@@ -1,0 +1,128 @@
+"""Loads a snapshot in a trial.
+
+A module, function or cell that an earlier snapshot had is the same object again, with the new contents, as it was in
+the program. So a plan that served one call there serves it here.
+"""
+
+from __future__ import annotations
+
+import functools
+import importlib
+import pickle
+import random
+import sys
+from collections.abc import Callable
+from pathlib import Path
+from types import CellType, CodeType, FunctionType, ModuleType
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from jitfuse.base.options import Options
+from jitfuse.decorator import _compiled
+from jitfuse.reports.advise.placeholders import Placeholder
+
+modules: dict[str, ModuleType] = {}  # the user's
+_objects: dict[Any, Any] = {}
+
+
+class Call(NamedTuple):
+    """A call as it starts, or as it has ended."""
+
+    function: Callable[..., Any]
+    args: tuple[Any, ...]
+    kwargs: dict[str, Any]
+    result: Any = None
+
+
+def _once(key: Any, make: Callable[[], Any]) -> Any:
+    return _objects[key] if key in _objects else _objects.setdefault(key, make())
+
+
+def module(name: str, attributes: dict[str, Any]) -> ModuleType:
+    if name not in modules:
+        modules[name] = sys.modules[name] = ModuleType(name)
+        vars(modules[name]).update(attributes, __builtins__=vars(sys.modules["builtins"]))
+    return modules[name]
+
+
+def fill_module(made: ModuleType, names: dict[str, Any]) -> None:
+    vars(made).update(names)
+
+
+def cell(identity: int) -> CellType:
+    return _once(("cell", identity), CellType)
+
+
+def function(identity: int, code: CodeType, home: tuple[str, dict[str, Any]], cells: list[int]) -> FunctionType:
+    code = _once((code, code.co_filename), lambda: code)
+    names, closure = vars(module(*home)), tuple(map(cell, cells))
+    return _once((identity, id(code), *cells), lambda: FunctionType(code, names, None, None, closure))
+
+
+def fill_function(made: FunctionType, state: tuple[dict[str, Any], dict[int, Any], dict[str, Any], list[Any]]) -> None:
+    names, contents, attributes, _ = state
+    made.__globals__.update(names)
+    for identity, value in contents.items():
+        cell(identity).cell_contents = value
+    for name, value in attributes.items():
+        setattr(made, name, value)
+
+
+def memoised(wrapped: Callable[..., Any], parameters: dict[str, Any]) -> Any:
+    found = _once(("memoised", wrapped), lambda: functools.lru_cache(**parameters)(wrapped))
+    found.cache_clear()
+    return found
+
+
+def compiled(wrapped: Callable[..., Any], options: Options) -> Any:
+    return _once(("compiled", wrapped), lambda: _compiled(wrapped, options))
+
+
+def library(name: str) -> Any:
+    try:
+        return importlib.import_module(name)
+    except Exception:  # it needs something that the sandbox refuses
+        return Placeholder(name)
+
+
+def view(base: np.ndarray, offset: int, like: dict[str, Any], is_writeable: bool) -> np.ndarray:
+    made = np.ndarray(buffer=base.ravel("K"), offset=offset, **like)
+    made.flags.writeable = is_writeable and made.flags.writeable
+    return made
+
+
+def repeated(start: np.ndarray, shape: tuple[int, ...], order: Any) -> np.ndarray:
+    return np.resize(start, int(np.prod(shape))).reshape(shape, order=order)
+
+
+def instance(kind: type) -> Any:
+    return object.__new__(kind)
+
+
+def fill_instance(made: Any, attributes: dict[str, Any]) -> None:
+    vars(made).update(attributes)
+
+
+def legacy_generator() -> np.random.RandomState:
+    return np.random.mtrand._rand
+
+
+class _Loader(pickle.Unpickler):
+    def find_class(self, module: str, name: str) -> Any:
+        found = library(module)
+        return found if isinstance(found, Placeholder) else super().find_class(module, name)
+
+
+def load(path: Path) -> Call:
+    """Return a snapshot's call, and set the globals, the error state and the random generators as they were."""
+    for names in map(vars, modules.values()):
+        for name in [name for name in names if not name.startswith("__")]:
+            del names[name]
+    with path.open("rb") as file:
+        call, errors, legacy_state, python_state = _Loader(file).load()
+    np.seterr(**errors)
+    np.random.seed(0) if legacy_state is None else np.random.set_state(legacy_state)
+    random.setstate(python_state)
+    vars(random)["_urandom"] = random.Random(0).randbytes  # so that a generator with no seed repeats too
+    return call
