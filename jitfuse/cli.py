@@ -39,7 +39,6 @@ def _advise(options: argparse.Namespace) -> int:
         os.stat(command[0])
     status, advice = advise_program(command[0], bool(options.module), command[1:], options.seconds)
     if not advice:
-        print(f"jitfuse: {command[0]} ended before anything could be measured", file=sys.stderr)
         return status
 
     from jitfuse.reports.advise import pages, patch

@@ -39,10 +39,10 @@ def arrays_in(root: Any) -> list[np.ndarray]:
     return [value for value in _reachable(root) if type(value) is np.ndarray]
 
 
-def is_plain_instance(value: Any, custom: frozenset[str] = _CUSTOM_COPYING) -> bool:
+def _is_plain_instance(value: Any) -> bool:
     """Return whether a copy is no more than a new object of the same class with a copy of the same `__dict__`."""
     bases = type(value).__mro__[:-1]
-    is_pythons = all(base.__flags__ & _HEAP_TYPE and custom.isdisjoint(vars(base)) for base in bases)
+    is_pythons = all(base.__flags__ & _HEAP_TYPE and _CUSTOM_COPYING.isdisjoint(vars(base)) for base in bases)
     return is_pythons and hasattr(value, "__dict__")
 
 
@@ -51,7 +51,7 @@ def _copied(value: Any, walk: Walk, memo: dict[int, Any]) -> Visit:
     kind = type(value)
     if id(value) in memo or isinstance(value, _SHARED):
         return memo.get(id(value), value)
-    if kind is dict or is_plain_instance(value):
+    if kind is dict or _is_plain_instance(value):
         memo[id(value)] = made = {} if kind is dict else object.__new__(kind)
         namespace = made if kind is dict else vars(made)
         for key, item in (value if kind is dict else vars(value)).items():

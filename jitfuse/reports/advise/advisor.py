@@ -10,6 +10,7 @@ from jitfuse.reports.advise import source, trials
 from jitfuse.reports.advise.findings import findings
 from jitfuse.reports.advise.measurement import DIFFERENT, SENSITIVE, Measurement, Request
 from jitfuse.reports.advise.observation import Function, Observation
+from jitfuse.reports.advise.pages import listed
 from jitfuse.reports.advise.placement import Predictor
 from jitfuse.reports.advise.records import ESTIMATED, MEASURED, UNTRIED, Advice, Candidate
 from jitfuse.reports.display import duration
@@ -68,7 +69,7 @@ class _Trials:
 
 
 def _note(found: Measurement) -> str:
-    notes = [f"Estimated, since {' and '.join(found.caveats[:3])}."] if found.caveats else []
+    notes = [f"Estimated, since {listed(found.caveats[:3])}."] if found.caveats else []
     if found.agreement == SENSITIVE:
         notes.append(f"Compiled, {found.difference}, as it does in NumPy if the inputs change in their last digit.")
     if found.agreement == DIFFERENT:

@@ -54,9 +54,12 @@ def advise_program(
         status = _observe(folder, program, is_module, args)
         shell_status, saved = status if status >= 0 else 128 - status, Path(folder, observation.FILE)
         if not saved.exists() or status == -signal.SIGTERM:
+            print(f"jitfuse: {program} {_ending(status) or 'ended'} before anything was measured", file=sys.stderr)
             return shell_status, None
         from jitfuse.reports.advise.advisor import advise
 
         seen = pickle.loads(saved.read_bytes())
+        if not seen.stacks:  # it could not be started, and Python has said why
+            return shell_status, None
         with _handling(signal.SIGTERM, lambda number, _: sys.exit(128 + number)):
             return shell_status, advise(seen, Path(folder), program, _ending(status), seconds, is_cell=False)

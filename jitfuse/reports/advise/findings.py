@@ -18,6 +18,7 @@ from jitfuse.reports.display import digits, duration
 _LEAST_SHARE = 0.1
 _LEAST_SECONDS = 0.1  # less is not worth a change
 _GOOD_GAIN = 2.0
+_COMPUTING = (ast.BinOp, ast.AugAssign, ast.Compare, ast.comprehension)  # one call alone has nothing to fuse
 
 
 def _finding(subject: str, share: float, what: str, file: str, line: int, remedy: str) -> Finding:
@@ -30,7 +31,8 @@ def _at_top_level(file: str, top: TopLevel, run_seconds: float) -> Iterator[Find
         if statement := source.statement_at(tree.body, line):
             names = {node.id for node in ast.walk(statement) if isinstance(node, ast.Name)}
             is_loop = isinstance(statement, ast.For | ast.While)
-            if names & top.array_names and (is_loop or not names & top.compiled_names):
+            computes = any(isinstance(node, _COMPUTING) for node in ast.walk(statement))
+            if names & top.array_names and (is_loop or (computes and not names & top.compiled_names)):
                 times[statement] += seconds  # type: ignore
     total = sum(times.values())
     if total >= max(_LEAST_SHARE * run_seconds, _LEAST_SECONDS):

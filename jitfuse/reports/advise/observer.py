@@ -19,7 +19,7 @@ from pathlib import Path
 from types import CodeType
 from typing import Any
 
-from jitfuse import _runtime, cache
+from jitfuse import _runtime, cache, system
 from jitfuse.reports import launch
 from jitfuse.reports.advise import files, libraries, observation
 from jitfuse.reports.advise.observation import Observation
@@ -138,7 +138,7 @@ def main(folder: str, kind: str, program: str, *args: str) -> Any:
     is_module = kind == "module"
     observer = Observer(Path(folder), [libraries.package_of(program)] if is_module else [])
     atexit.register(observer.finish)  # so that it runs after the program's threads and its own handlers
-    if hasattr(os, "register_at_fork"):  # Python warns of a fork while another thread runs
-        os.register_at_fork(before=observer.stop_ticking, after_in_child=_runtime.stop_call_tree)
+    # Python warns of a fork while another thread runs.
+    system.at_fork(before=observer.stop_ticking, after_in_child=_runtime.stop_call_tree)
     observer.start()
     return (launch.run_module if is_module else launch.run_script)(program, args)

@@ -14,6 +14,10 @@ _ALIGNMENTS = "<<<>>>>><"
 _WIDTH = 110
 
 
+def listed(items: list[str]) -> str:
+    return " and ".join(filter(None, [", ".join(items[:-1]), items[-1]]))
+
+
 def _place(file: str, line: int) -> str:
     is_cell = file.startswith("<") or "ipykernel_" in file
     return f"line {line} of its cell" if is_cell else f"{os.path.basename(file)}:{line}"
@@ -41,11 +45,10 @@ def _verdict(advice: Advice) -> str:
         if advice.functions or advice.findings:
             return f"{ran} As it stands, no decorator was found to make it faster."
         return f"{ran} None of its functions takes long enough to be worth compiling."
-    names = " and ".join(filter(None, [", ".join(chosen[:-1]), chosen[-1]]))
     gain = digits(advice.plain_seconds / advice.job_seconds)
     later = f" Later runs find the machine code on disk, and take about {duration(advice.later_job_seconds)}."
     return (
-        f"{ran} With @jitfuse.compile on {names}, it would take about {duration(advice.job_seconds)} ({gain}x), "
+        f"{ran} With @jitfuse.compile on {listed(chosen)}, it would take about {duration(advice.job_seconds)} ({gain}x), "
         f"compiling included.{later if advice.later_job_seconds < 0.9 * advice.job_seconds else ''}"
     )
 

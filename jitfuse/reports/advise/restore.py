@@ -108,6 +108,10 @@ def legacy_generator() -> np.random.RandomState:
     return np.random.mtrand._rand
 
 
+def functions() -> list[FunctionType]:
+    return [found for found in _objects.values() if isinstance(found, FunctionType)]
+
+
 class _Loader(pickle.Unpickler):
     def find_class(self, module: str, name: str) -> Any:
         found = library(module)

@@ -7,6 +7,7 @@ to the world, such as an open file, becomes a placeholder. Saving changes nothin
 from __future__ import annotations
 
 import contextlib
+import enum
 import functools
 import io
 import random
@@ -16,6 +17,7 @@ import time
 import weakref
 from collections.abc import Callable, Iterator
 from pathlib import Path
+from pickle import PickleBuffer
 from types import BuiltinFunctionType, CodeType, FunctionType, ModuleType
 from typing import Any, BinaryIO
 
@@ -23,16 +25,15 @@ import cloudpickle
 import numpy as np
 
 from jitfuse import _runtime
-from jitfuse.base.copying import is_plain_instance
 from jitfuse.reports.advise import libraries, restore
 from jitfuse.reports.advise.placeholders import Placeholder
 
 _BYTES_A_SECOND = 1e9  # that a file takes, to tell ahead whether an array can be saved in time
-_LARGE_BYTES = 1 << 20
+_PART_BYTES = 1 << 19  # that are saved of an array which is too large
 _MODULE_ATTRIBUTES = ("__file__", "__package__", "__path__")
 _FUNCTION_ATTRIBUTES = ("__defaults__", "__kwdefaults__", "__dict__", "__name__", "__qualname__", "__module__")
 _LOCKS = {type(threading.Lock()): threading.Lock, type(threading.RLock()): threading.RLock}
-_OWN_LAYOUT = frozenset({"__slots__", "__reduce_ex__"})  # an instance of any other class is its `__dict__`
+_HEAP_TYPE = 1 << 9
 _MEMOISED = type(functools.cache(len))
 
 
@@ -41,18 +42,26 @@ class TooLarge(BaseException):
 
 
 class _LimitedFile:
-    def __init__(self, file: BinaryIO, seconds: float, most_bytes: int) -> None:
-        self._file, self._deadline, self._bytes_left = file, time.perf_counter() + seconds, most_bytes
+    """Ends a snapshot that passes its limits. It counts this thread's own time, which a busy machine does not add to."""
 
-    def room(self) -> float:
-        """Return the bytes that there is time and space for."""
-        return min(self._bytes_left, (self._deadline - time.perf_counter()) * _BYTES_A_SECOND)
+    def __init__(self, file: BinaryIO, seconds: float, most_bytes: int) -> None:
+        self._file, self._deadline, self._bytes_left = file, time.thread_time() + seconds, most_bytes
+        self._overrun = 0.0  # of arrays that took longer than foreseen, which is no reason to lose them
+
+    def has_time(self) -> bool:
+        return time.thread_time() < self._deadline + self._overrun
+
+    def takes(self, nbytes: int) -> bool:
+        """Return whether there is time and space for an array."""
+        return nbytes <= max(min(self._bytes_left, (self._deadline - time.thread_time()) * _BYTES_A_SECOND), _PART_BYTES)
 
     def write(self, data: Any) -> None:
-        if (size := memoryview(data).nbytes) > max(self.room(), min(self._bytes_left, 1 << 15)):
+        self._bytes_left -= memoryview(data).nbytes
+        if self._bytes_left < 0 or not self.has_time():
             raise TooLarge
-        self._bytes_left -= size
-        self._file.write(data.raw() if hasattr(data, "raw") else data)
+        start, is_array = time.thread_time(), isinstance(data, PickleBuffer)
+        self._file.write(data.raw() if is_array else data)
+        self._overrun += time.thread_time() - start if is_array else 0
 
 
 def _names_in(code: CodeType) -> Iterator[str]:
@@ -63,6 +72,13 @@ def _names_in(code: CodeType) -> Iterator[str]:
 
 def _home(names: dict[str, Any]) -> tuple[str, dict[str, Any]]:
     return str(names.get("__name__")), {key: names[key] for key in _MODULE_ATTRIBUTES if key in names}
+
+
+def _is_its_dict(kind: type) -> bool:
+    """Return whether an instance holds nothing but its `__dict__`, and so is copied without running its code."""
+    bases = kind.__mro__[:-1]
+    is_pythons = all(base.__flags__ & _HEAP_TYPE and not vars(base).get("__slots__") for base in bases)
+    return is_pythons and bool(kind.__dictoffset__) and not issubclass(kind, enum.Enum)
 
 
 def _owner(array: np.ndarray) -> np.ndarray:
@@ -115,18 +131,18 @@ class _Saver(cloudpickle.Pickler):
         if array.dtype.hasobject or not array.size:
             return array.view(np.ndarray).__reduce__()
         base = _owner(array)
-        is_worth_its_base = id(base) in self._saved_arrays or base.nbytes <= max(4 * array.nbytes, _LARGE_BYTES)
+        is_worth_its_base = id(base) in self._saved_arrays or base.nbytes <= max(4 * array.nbytes, _PART_BYTES)
         if base is not array and is_worth_its_base:
             like = {"shape": array.shape, "dtype": array.dtype, "strides": array.strides}
             return restore.view, (base, array.ctypes.data - base.ctypes.data, like, array.flags.writeable)
         self._saved_arrays.add(id(array))
         array = array.view(np.ndarray)
-        if array.nbytes <= max(self._file.room(), _LARGE_BYTES):
+        if self._file.takes(array.nbytes):
             return (array if array.flags.forc else array.copy("K")).__reduce_ex__(5)
         if array.dtype.kind not in "fc" and array.itemsize > 2:  # it may hold indices, which repeats would spoil
             raise TooLarge
         self.is_whole, order = False, "F" if array.flags.fnc else "C"
-        start = (array.T if array.flags.fnc else array).flat[: _LARGE_BYTES // array.itemsize]
+        start = (array.T if array.flags.fnc else array).flat[: _PART_BYTES // array.itemsize]
         return restore.repeated, (start, array.shape, order)
 
     def _class(self, kind: type) -> Any:
@@ -145,7 +161,7 @@ class _Saver(cloudpickle.Pickler):
         return is_outside and not self._is_users_module(sys.modules.get(module))
 
     def reducer_override(self, value: Any) -> Any:
-        if self._file.room() < 0:
+        if not self._file.has_time():
             raise TooLarge
         kind = type(value)
         if kind in (np.ndarray, np.memmap):
@@ -173,7 +189,7 @@ class _Saver(cloudpickle.Pickler):
     def _instance(self, value: Any, kind: type) -> Any:
         if issubclass(kind, io.IOBase) and kind not in (io.StringIO, io.BytesIO):
             return Placeholder, ("an open file",)
-        if issubclass(kind, np.ndarray) and value.nbytes > max(self._file.room(), _LARGE_BYTES):
+        if issubclass(kind, np.ndarray) and not self._file.takes(value.nbytes):
             raise TooLarge
         if kind in _LOCKS:
             return _LOCKS[kind], ()
@@ -183,7 +199,7 @@ class _Saver(cloudpickle.Pickler):
             return restore.legacy_generator, ()
         if kind in self.dispatch_table:
             return NotImplemented
-        if self._is_users_module(sys.modules.get(kind.__module__)) and is_plain_instance(value, _OWN_LAYOUT):
+        if self._is_users_module(sys.modules.get(kind.__module__)) and _is_its_dict(kind):
             return restore.instance, (kind,), vars(value), None, None, restore.fill_instance
         try:
             return value.__reduce_ex__(5)

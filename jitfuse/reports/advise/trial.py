@@ -12,6 +12,7 @@ import time
 import traceback
 from collections.abc import Callable
 from pathlib import Path
+from types import CodeType
 from typing import Any
 
 import numpy as np
@@ -76,12 +77,26 @@ def _typical(form: Form, snapshot: Snapshot, call: Call, seconds: float) -> floa
     return statistics.median(times)
 
 
-def _nudged(call: Call) -> Call:
-    """Return a call whose floats have been moved by one rounding."""
+def _nudged(value: Any) -> Any:
+    """Return a float, or the code that has it as a constant, with that float moved by one rounding."""
+    if isinstance(value, CodeType):
+        return value.replace(co_consts=tuple(map(_nudged, value.co_consts)))
+    return value * (1 + sys.float_info.epsilon) if isinstance(value, float) else value
+
+
+def _outcome_if_nudged(snapshot: Snapshot) -> Outcome:
+    """Return the plain function's outcome if its arrays, arguments and constants change in their last digit."""
+    call = restore.load(snapshot.path)
     for array in arrays_in((call.args, call.kwargs, [vars(module) for module in restore.modules.values()])):
         if array.dtype.kind in "fc" and array.flags.writeable:
             array *= 1 + np.finfo(array.dtype).eps
-    return call._replace(args=tuple(arg * (1 + 2**-52) if isinstance(arg, float) else arg for arg in call.args))
+    codes = {function: function.__code__ for function in restore.functions()}
+    for function, code in codes.items():
+        function.__code__ = _nudged(code)
+    _, result = _timed(_plain, call._replace(args=tuple(map(_nudged, call.args))))
+    for function, code in codes.items():
+        function.__code__ = code
+    return _outcome(call, result)
 
 
 class _Trial:
@@ -122,8 +137,8 @@ class _Trial:
         unsteady = outcomes.gaps(want, _outcome(call, _timed(_plain, call)[1]))  # such as readings of a clock
         if not (large := {path: gap for path, gap in large.items() if path not in unsteady}):
             return SAME if gaps.keys() <= unsteady.keys() else ROUNDED, ""
-        call = _nudged(restore.load(snapshot.path))
-        noise = outcomes.gaps(want, _outcome(call, _timed(_plain, call)[1]))
+        nudged = _outcome_if_nudged(snapshot)
+        noise = outcomes.gaps(want, nudged) if nudged.keys() == want.keys() else {}
         unexplained = [path for path, gap in large.items() if gap > _SENSITIVITY * noise.get(path, 0)]
         path = (unexplained or [*large])[0]
         difference = f"{path} differs" + (f" by {large[path]:.2g}" if large[path] < np.inf else "")
