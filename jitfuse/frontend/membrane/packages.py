@@ -21,6 +21,8 @@ _GLUE_NAMES = {
 _OUR_LOOPS = (iterator_loops, mapping_loops)
 # Their objects have stand-ins of their own, or are too deep to be worth a try.
 _NEVER = frozenset({"jitfuse", "matplotlib", "pandas", "xarray", "dask", "tqdm", "torch", "jax", "numba", "pytest"})
+# They stand for files and for those packages in a trial, and are not traced in an editable install either.
+_SUBSTITUTES = ("jitfuse.reports.advise.placeholders", "jitfuse.reports.advise.sandbox")
 
 
 class Origin(enum.Enum):
@@ -47,9 +49,11 @@ def _of_package(trace: BaseTrace, package: str) -> Origin:
 def origin_of(trace: BaseTrace, function: types.FunctionType, is_local: bool) -> Origin:
     """Return whose a function is. `is_local` says whether traced code has made its first argument."""
     code = function.__code__
+    module = str(function.__globals__.get("__name__"))
+    if module in _SUBSTITUTES:
+        return Origin.CLOSED
     if not kinds.is_library(code.co_filename) or any(function.__globals__ is vars(each) for each in _OUR_LOOPS):
         return Origin.OWN
-    module = str(function.__globals__.get("__name__"))
     if module.startswith("jitfuse.adapters."):
         return Origin.OWN
     if code.co_qualname.startswith(_GLUE_NAMES.get(module, ())) and trace.phase is PLANNING:

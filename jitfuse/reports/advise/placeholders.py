@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import dis
+import functools
 import sys
+import traceback
 from collections.abc import Iterator
 from typing import Any, NoReturn
 
@@ -30,7 +32,7 @@ class Placeholder:
     def __getattr__(self, name: str) -> Placeholder:
         if name.startswith("__"):
             raise AttributeError(name)
-        return self
+        return vars(self).setdefault(name, self)  # so that, as in a module, a later look-up runs no code
 
     def __setattr__(self, name: str, value: Any) -> None:
         self._used()
@@ -40,14 +42,21 @@ class Placeholder:
 
     def __iter__(self) -> Iterator[Placeholder]:
         """Unpack into any number of names, as in `figure, axes = plt.subplots()`."""
-        caller = sys._getframe(1)
-        operation, count = caller.f_code.co_code[caller.f_lasti : caller.f_lasti + 2]
-        return iter([self] * count) if dis.opname[operation] == "UNPACK_SEQUENCE" else self._needed()
+        for frame, _ in traceback.walk_stack(sys._getframe(1)):  # the tracer's frames may lie between
+            operation, count = frame.f_code.co_code[frame.f_lasti : frame.f_lasti + 2]
+            if dis.opname[operation] == "UNPACK_SEQUENCE":
+                return iter([self] * count)
+        self._needed()
 
     def __mro_entries__(self, bases: object) -> tuple[type, ...]:
         return ()
 
     __call__ = __enter__ = __getitem__ = __setitem__ = _used
-    __array__ = __bool__ = __float__ = __index__ = __len__ = __next__ = __fspath__ = _needed
+    __bool__ = __float__ = __index__ = __len__ = __next__ = __fspath__ = _needed
     __add__ = __radd__ = __sub__ = __rsub__ = __mul__ = __rmul__ = __truediv__ = __rtruediv__ = _needed
     __lt__ = __le__ = __gt__ = __ge__ = __matmul__ = __rmatmul__ = __pow__ = __neg__ = _needed
+
+
+@functools.cache
+def placeholder(name: str) -> Placeholder:
+    return Placeholder(name)

@@ -8,19 +8,21 @@ from __future__ import annotations
 
 import functools
 import importlib
+import marshal
 import pickle
 import random
 import sys
+from collections import namedtuple
 from collections.abc import Callable
 from pathlib import Path
-from types import CellType, CodeType, FunctionType, ModuleType
+from types import CellType, FunctionType, ModuleType
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from jitfuse.base.options import Options
 from jitfuse.decorator import _compiled
-from jitfuse.reports.advise.placeholders import Placeholder
+from jitfuse.reports.advise.placeholders import Placeholder, placeholder
 
 modules: dict[str, ModuleType] = {}  # the user's
 _objects: dict[Any, Any] = {}
@@ -54,8 +56,9 @@ def cell(identity: int) -> CellType:
     return _once(("cell", identity), CellType)
 
 
-def function(identity: int, code: CodeType, home: tuple[str, dict[str, Any]], cells: list[int]) -> FunctionType:
-    code = _once((code, code.co_filename), lambda: code)
+def function(identity: int, marshalled: bytes, home: tuple[str, dict[str, Any]], cells: list[int]) -> FunctionType:
+    loaded = marshal.loads(marshalled)
+    code = _once((loaded, loaded.co_filename), lambda: loaded)
     names, closure = vars(module(*home)), tuple(map(cell, cells))
     return _once((identity, id(code), *cells), lambda: FunctionType(code, names, None, None, closure))
 
@@ -65,8 +68,7 @@ def fill_function(made: FunctionType, state: tuple[dict[str, Any], dict[int, Any
     made.__globals__.update(names)
     for identity, value in contents.items():
         cell(identity).cell_contents = value
-    for name, value in attributes.items():
-        setattr(made, name, value)
+    set_attributes(made, attributes)
 
 
 def memoised(wrapped: Callable[..., Any], parameters: dict[str, Any]) -> Any:
@@ -83,7 +85,7 @@ def library(name: str) -> Any:
     try:
         return importlib.import_module(name)
     except Exception:  # it needs something that the sandbox refuses
-        return Placeholder(name)
+        return placeholder(name)
 
 
 def view(base: np.ndarray, offset: int, like: dict[str, Any], is_writeable: bool) -> np.ndarray:
@@ -94,6 +96,16 @@ def view(base: np.ndarray, offset: int, like: dict[str, Any], is_writeable: bool
 
 def repeated(start: np.ndarray, shape: tuple[int, ...], order: Any) -> np.ndarray:
     return np.resize(start, int(np.prod(shape))).reshape(shape, order=order)
+
+
+def named_tuple(identity: int, name: str, fields: tuple[str, ...], defaults: list[Any], module: str) -> type:
+    make: Any = namedtuple
+    return _once(("class", identity), lambda: make(name, fields, rename=True, defaults=defaults, module=module))
+
+
+def set_attributes(made: object, attributes: dict[str, Any]) -> None:
+    for name, value in attributes.items():
+        setattr(made, name, value)
 
 
 def instance(kind: type) -> Any:

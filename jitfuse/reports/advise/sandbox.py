@@ -22,7 +22,7 @@ from pathlib import Path
 from typing import Any
 
 from jitfuse.reports.advise import libraries, restore
-from jitfuse.reports.advise.placeholders import Placeholder, effects
+from jitfuse.reports.advise.placeholders import placeholder, effects
 
 _REFUSED_EVENTS = (
     "os.", "shutil.", "socket.", "sqlite3.", "subprocess.", "syslog.", "webbrowser.", "winreg.", "_winapi.", "fcntl.",
@@ -72,7 +72,7 @@ def _import(name: str, globals: Any = None, locals: Any = None, fromlist: Any = 
         raise
     except ImportError:
         pass
-    return Placeholder(libraries.package_of(name))
+    return placeholder(libraries.package_of(name))
 
 
 def _is_loaded_for_computing() -> bool:

@@ -10,11 +10,13 @@ import contextlib
 import enum
 import functools
 import io
+import marshal
 import random
 import sys
 import threading
 import time
 import weakref
+from collections import namedtuple
 from collections.abc import Callable, Iterator
 from pathlib import Path
 from pickle import PickleBuffer
@@ -26,7 +28,7 @@ import numpy as np
 
 from jitfuse import _runtime
 from jitfuse.reports.advise import libraries, restore
-from jitfuse.reports.advise.placeholders import Placeholder
+from jitfuse.reports.advise.placeholders import placeholder
 
 _BYTES_A_SECOND = 1e9  # that a file takes, to tell ahead whether an array can be saved in time
 _PART_BYTES = 1 << 19  # that are saved of an array which is too large
@@ -34,6 +36,7 @@ _MODULE_ATTRIBUTES = ("__file__", "__package__", "__path__")
 _FUNCTION_ATTRIBUTES = ("__defaults__", "__kwdefaults__", "__dict__", "__name__", "__qualname__", "__module__")
 _LOCKS = {type(threading.Lock()): threading.Lock, type(threading.RLock()): threading.RLock}
 _HEAP_TYPE = 1 << 9
+_IN_ANY_NAMED_TUPLE = frozenset({*vars(namedtuple("_", ())), "__annotations__", "__orig_bases__"})
 _MEMOISED = type(functools.cache(len))
 
 
@@ -116,7 +119,7 @@ class _Saver(cloudpickle.Pickler):
             {name: getattr(function, name) for name in _FUNCTION_ATTRIBUTES},
             [module for module in importable if self._is_users_module(module) and vars(module) is not names],
         )
-        made = id(function), function.__code__, _home(names), list(map(id, cells))
+        made = id(function), marshal.dumps(function.__code__), _home(names), list(map(id, cells))
         return restore.function, made, state, None, None, restore.fill_function
 
     def _module(self, module: ModuleType) -> Any:
@@ -124,7 +127,7 @@ class _Saver(cloudpickle.Pickler):
             names = {name: value for name, value in vars(module).items() if not name.startswith("__")}
             return restore.module, _home(vars(module)), names, None, None, restore.fill_module
         name = ModuleType.__getattribute__(module, "__name__")
-        return Placeholder if libraries.is_outside(name) else restore.library, (name,)
+        return placeholder if libraries.is_outside(name) else restore.library, (name,)
 
     def _array(self, array: np.ndarray) -> Any:
         """Save a view as one, so that it keeps its strides and what it shares. Of too large an array, save a part."""
@@ -148,11 +151,15 @@ class _Saver(cloudpickle.Pickler):
     def _class(self, kind: type) -> Any:
         module = sys.modules.get(kind.__module__)
         if module and self._is_users_module(module):
+            if issubclass(kind, tuple) and "_fields" in (own := vars(kind)):  # cloudpickle would give it a `__dict__`
+                methods = {name: own[name] for name in own.keys() - _IN_ANY_NAMED_TUPLE - {*own["_fields"]}}
+                made = id(kind), kind.__name__, own["_fields"], [*own["_field_defaults"].values()], kind.__module__
+                return restore.named_tuple, made, methods, None, None, restore.set_attributes
             if kind.__module__ not in cloudpickle.list_registry_pickle_by_value():
                 cloudpickle.register_pickle_by_value(module)
                 self.registered.append(module)
         elif self._is_outside(kind.__module__):
-            return Placeholder, (libraries.package_of(kind.__module__),)
+            return placeholder, (libraries.package_of(kind.__module__),)
         return super().reducer_override(kind)
 
     def _is_outside(self, module: Any) -> bool:
@@ -181,20 +188,20 @@ class _Saver(cloudpickle.Pickler):
         if self._is_outside(
             module := value.__module__ if kind in (FunctionType, BuiltinFunctionType) else kind.__module__
         ):
-            return Placeholder, (libraries.package_of(module),)
+            return placeholder, (libraries.package_of(module),)
         if kind is FunctionType:
             return super().reducer_override(value)
         return self._instance(value, kind)
 
     def _instance(self, value: Any, kind: type) -> Any:
         if issubclass(kind, io.IOBase) and kind not in (io.StringIO, io.BytesIO):
-            return Placeholder, ("an open file",)
+            return placeholder, ("an open file",)
         if issubclass(kind, np.ndarray) and not self._file.takes(value.nbytes):
             raise TooLarge
         if kind in _LOCKS:
             return _LOCKS[kind], ()
         if kind is weakref.ref:
-            return (Placeholder, ("a weak reference",)) if value() is None else (weakref.ref, (value(),))
+            return (placeholder, ("a weak reference",)) if value() is None else (weakref.ref, (value(),))
         if kind.__name__ == "RandomState" and value is restore.legacy_generator():
             return restore.legacy_generator, ()
         if kind in self.dispatch_table:
@@ -204,7 +211,7 @@ class _Saver(cloudpickle.Pickler):
         try:
             return value.__reduce_ex__(5)
         except Exception:
-            return Placeholder, (f"a {kind.__name__}",)
+            return placeholder, (f"a {kind.__name__}",)
 
 
 def save(call: restore.Call, path: Path, is_users: Callable[[str], bool], seconds: float, most_bytes: int) -> bool:

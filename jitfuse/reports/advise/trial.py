@@ -32,6 +32,7 @@ _TIMING_SECONDS = 0.03  # for which it is repeated
 _REPEATED_SECONDS = 0.3  # a longer call is timed once
 _ONCE_SECONDS = 20.0  # compiling is no great part of a first call that takes longer
 _MOST_FIRST_CALLS = 4
+_CLEAR_GAIN = 2
 _SENSITIVITY = 1000  # sums of many items differ by many roundings, and an input is changed by one
 
 Form = Callable[[Call], Callable[..., Any]]
@@ -155,7 +156,8 @@ class _Trial:
         else:
             plain, want = self._run_plain(sample, snapshot)
         firsts, compiled, got = self._run_compiled(sample, snapshot)
-        if is_known and (placeholders.effects or outcomes.beyond_rounding(want, outcomes.gaps(want, got))):
+        is_close = plain < _CLEAR_GAIN * compiled < _CLEAR_GAIN * _ONCE_SECONDS  # so both are timed in one process
+        if is_known and (is_close or placeholders.effects or outcomes.beyond_rounding(want, outcomes.gaps(want, got))):
             plain, want = self._run_plain(sample, snapshot)
         agreement, difference = self._agreement(snapshot, want, got)
         if AGREEMENTS.index(agreement) > AGREEMENTS.index(found.agreement):
