@@ -11,7 +11,7 @@ from collections.abc import Collection, Iterator
 from jitfuse.reports.advise import source
 from jitfuse.reports.advise.measurement import Measurement
 from jitfuse.reports.advise.observation import Observation, TopLevel
-from jitfuse.reports.advise.placement import LEAST_GAIN, Predictor
+from jitfuse.reports.advise.placement import Predictor
 from jitfuse.reports.advise.records import Finding
 from jitfuse.reports.display import digits, duration
 
@@ -50,13 +50,13 @@ def _sentence(text: str) -> str:
 
 
 def _of_function(name: str, share: float, seconds: float, found: Measurement, is_chosen: bool) -> Finding | None:
-    gain = f"It gains {digits(found.gain)}x" if found.gain >= LEAST_GAIN else "It gains nothing"
+    gain = f"It gains {digits(found.gain)}x" if found.gains else "It gains nothing"
     if found.gain < _GOOD_GAIN and (obstacle := found.obstacle):
         file, line = obstacle.source or ("", 0)
         return _finding(name, share, f"{gain}: {obstacle.what}.", file, line, _sentence(obstacle.advice))
     if is_chosen:
         return None
-    if found.gain < LEAST_GAIN:
+    if not found.gains:
         what = f"{gain}, although {found.compiled_share:.0%} of it compiles: NumPy does this work about as fast."
         return _finding(name, share, what, "", 0, "Less work or a narrower dtype would help, and a decorator does not.")
     saved = duration(seconds * (1 - 1 / found.gain))
@@ -73,7 +73,7 @@ def findings(seen: Observation, predictor: Predictor, chosen: Collection[int]) -
     for number, seconds in own.items():
         measured = predictor.measured[number]
         is_hot = seconds >= max(_LEAST_SHARE * seen.seconds, _LEAST_SECONDS)
-        if is_hot and (measured.gain < LEAST_GAIN or number in predictor.useful):
+        if is_hot and (not measured.gains or number in predictor.useful):
             name, share = seen.functions[number].name, seconds / seen.seconds
             found += filter(None, [_of_function(name, share, seconds, measured, number in chosen)])
     return sorted(found, key=lambda finding: -finding.share)

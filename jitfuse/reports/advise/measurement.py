@@ -10,6 +10,7 @@ from jitfuse.reports.advise.observation import Function, Observation
 REQUEST, RESULT = "request.pickle", "result.pickle"
 # How the compiled function's results compare with the plain one's, from best to worst.
 AGREEMENTS = SAME, ROUNDED, SENSITIVE, DIFFERENT = "same", "rounded", "sensitive", "different"
+_LEAST_GAIN = 1.15  # less may be noise
 
 
 @dataclass
@@ -39,3 +40,7 @@ class Measurement:
     @property
     def gain(self) -> float:
         return self.plain_seconds / self.compiled_seconds if self.compiled_seconds else 0
+
+    @property
+    def gains(self) -> bool:
+        return self.gain >= _LEAST_GAIN and self.compiled_share > 0

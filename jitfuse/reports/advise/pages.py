@@ -40,7 +40,7 @@ def _row(function: Candidate) -> tuple[str, ...]:
 def _verdict(advice: Advice) -> str:
     ran = f"{advice.program} takes {duration(advice.plain_seconds)}."
     if advice.ending:
-        ran = f"{advice.program} {advice.ending} after {duration(advice.plain_seconds)}, and this is about that part."
+        ran = f"{advice.program} {advice.ending} after {duration(advice.plain_seconds)}."
     if not (chosen := [function.name for function in advice.functions if function.is_chosen]):
         if advice.functions or advice.findings:
             return f"{ran} As it stands, no decorator was found to make it faster."
@@ -48,8 +48,9 @@ def _verdict(advice: Advice) -> str:
     gain = digits(advice.plain_seconds / advice.job_seconds)
     later = f" Later runs find the machine code on disk, and take about {duration(advice.later_job_seconds)}."
     return (
-        f"{ran} With @jitfuse.compile on {listed(chosen)}, it would take about {duration(advice.job_seconds)} ({gain}x), "
-        f"compiling included.{later if advice.later_job_seconds < 0.9 * advice.job_seconds else ''}"
+        f"{ran} With @jitfuse.compile on {listed(chosen)}, {'that part' if advice.ending else 'it'} would take about "
+        f"{duration(advice.job_seconds)} ({gain}x), compiling included."
+        f"{later if advice.later_job_seconds < 0.9 * advice.job_seconds else ''}"
     )
 
 

@@ -8,7 +8,6 @@ from collections.abc import Collection, Mapping
 from jitfuse.reports.advise.measurement import DIFFERENT, Measurement
 from jitfuse.reports.advise.observation import Observation
 
-LEAST_GAIN = 1.15  # less may be noise
 # A placement's time counts for this much more:
 _DECORATOR_PENALTY = 0.03  # for each decorator
 _INNER_PENALTY = 0.04  # for each function further out that would pay too, as that covers more of the program
@@ -19,7 +18,9 @@ class Predictor:
     def __init__(self, seen: Observation, measured: Mapping[int, Measurement], starts_python: bool) -> None:
         self._seen = seen
         self.measured = {number: found for number, found in measured.items() if found.gain}
-        self.useful = [n for n, f in self.measured.items() if f.gain >= LEAST_GAIN and f.agreement != DIFFERENT]
+        self.useful = [
+            number for number, found in self.measured.items() if found.gains and found.agreement != DIFFERENT
+        ]
         started = [found for found in measured.values() if found.loading_seconds]
         self._loading_seconds = min((found.loading_seconds for found in started), default=0)
         self.plain_seconds = seen.seconds + min((f.python_seconds for f in started if starts_python), default=0)

@@ -22,7 +22,7 @@ from pathlib import Path
 from typing import Any
 
 from jitfuse.reports.advise import libraries, restore
-from jitfuse.reports.advise.placeholders import placeholder, effects
+from jitfuse.reports.advise.placeholders import effects, placeholder
 
 _REFUSED_EVENTS = (
     "os.", "shutil.", "socket.", "sqlite3.", "subprocess.", "syslog.", "webbrowser.", "winreg.", "_winapi.", "fcntl.",

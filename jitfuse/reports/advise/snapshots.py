@@ -45,7 +45,7 @@ class TooLarge(BaseException):
 
 
 class _LimitedFile:
-    """Ends a snapshot that passes its limits. It counts this thread's own time, which a busy machine does not add to."""
+    """Ends a snapshot that passes its limits. It counts this thread's own time, whatever else is running."""
 
     def __init__(self, file: BinaryIO, seconds: float, most_bytes: int) -> None:
         self._file, self._deadline, self._bytes_left = file, time.thread_time() + seconds, most_bytes
@@ -56,7 +56,9 @@ class _LimitedFile:
 
     def takes(self, nbytes: int) -> bool:
         """Return whether there is time and space for an array."""
-        return nbytes <= max(min(self._bytes_left, (self._deadline - time.thread_time()) * _BYTES_A_SECOND), _PART_BYTES)
+        return nbytes <= max(
+            min(self._bytes_left, (self._deadline - time.thread_time()) * _BYTES_A_SECOND), _PART_BYTES
+        )
 
     def write(self, data: Any) -> None:
         self._bytes_left -= memoryview(data).nbytes

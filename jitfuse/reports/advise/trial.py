@@ -26,6 +26,7 @@ from jitfuse.reports.advise.measurement import AGREEMENTS, DIFFERENT, ROUNDED, S
 from jitfuse.reports.advise.observation import Sample, Snapshot
 from jitfuse.reports.advise.outcomes import Outcome
 from jitfuse.reports.advise.restore import Call
+from jitfuse.reports.verdict import verdict_of
 
 _SHORT_SECONDS = 0.002  # a shorter call is repeated on the state that it has left, as loading would chill the caches
 _TIMING_SECONDS = 0.03  # for which it is repeated
@@ -172,6 +173,8 @@ class _Trial:
             self._cache.history.account.earn(plain * calls * 1e9)  # as the calls up to the next sample would
         caveats = [] if is_exact else ["its data were too large to copy as the call began, so similar data were used"]
         found.caveats = [*dict.fromkeys([*placeholders.effects, *found.caveats, *caveats])]
+        verdict = verdict_of(self._cache)
+        found.compiled_share, found.obstacle = verdict.compiled_share, verdict.obstacle
 
 
 def _warm_up() -> None:

@@ -64,15 +64,17 @@ def run(request: Request, folder: Path, seconds: float, tick: Callable[[], None]
     (folder / measurement.REQUEST).write_bytes(pickle.dumps(request))
     command, nothing = [sys.executable, "-P", "-c", _START, str(folder)], subprocess.DEVNULL
     place = seen.working_folder if os.path.isdir(seen.working_folder) else folder
-    with subprocess.Popen(
-        command, stdin=nothing, stdout=nothing, stderr=nothing, env=environment, cwd=place
-    ) as process:
+    with (
+        (folder / "errors").open("wb") as errors,
+        subprocess.Popen(command, stdin=nothing, stdout=nothing, stderr=errors, env=environment, cwd=place) as process,
+    ):
         try:
             why = _wait(process, seconds, tick)
         finally:
             process.kill()
     if not result.exists():
-        return Measurement(failure=why)
+        last_words = (folder / "errors").read_text("utf-8", "replace").splitlines()[-1:]
+        return Measurement(failure=": ".join([why, *last_words]))
     found: Measurement = pickle.loads(result.read_bytes())
     if found.gain and (why or found.failure):
         found.caveats, found.failure = (

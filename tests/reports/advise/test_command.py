@@ -1,0 +1,132 @@
+"""`jitfuse advise` on whole programs. A function that must be found is called until it has taken long enough."""
+
+import json
+
+import pytest
+from IPython.core.interactiveshell import InteractiveShell
+from IPython.utils.capture import capture_output
+
+import jitfuse
+from jitfuse.cli import main
+
+PROGRAM = """\
+import sys, time
+import numpy as np
+from model import relax
+
+def report(x):
+    time.sleep(0.05)
+    with open("log.txt", "a") as log:
+        log.write("once\\n")
+    print(__name__, sys.argv)
+
+x, end = np.ones(8), time.process_time() + 0.1
+while time.process_time() < end:
+    x = relax(x)
+report(x)
+unflushed = open("left-open.txt", "w")
+unflushed.write("kept")
+raise ValueError("the end")
+"""
+MODEL = """\
+def relax(x):
+    for _ in range(200):
+        x = 0.5 * x + 1
+    return x
+"""
+
+
+def test_a_program_runs_once_as_usual_and_its_functions_are_tried(python, tmp_path, capsys):
+    (tmp_path / "job.py").write_text(PROGRAM)
+    (tmp_path / "model.py").write_text(MODEL)
+    done = python(
+        "-m", "jitfuse", "advise", "--json", "a.json", "--diff", "a.patch", "job.py", "-m", "--json", status=1
+    )
+    assert done.stdout == "__main__ ['job.py', '-m', '--json']\n"
+    assert done.stderr.count('  File "') == 1 and "ValueError: the end" in done.stderr
+    assert (tmp_path / "log.txt").read_text() == "once\n" and (tmp_path / "left-open.txt").read_text() == "kept"
+    advice = json.loads((tmp_path / "a.json").read_text())
+    relax, report = sorted(advice["functions"], key=lambda function: function["name"])
+    assert (relax["line"], relax["basis"], relax["results"]) == (1, "measured", "same") and relax["calls"] > 1
+    assert (report["basis"], report["is_chosen"]) == ("estimated", False) and "it writes log.txt" in report["note"]
+    assert not main(["show", str(tmp_path / "a.json")])
+    assert capsys.readouterr().out.strip() in done.stderr
+
+
+def test_a_module_runs_as_main_and_work_at_its_top_level_is_named(python, tmp_path):
+    (tmp_path / "app").mkdir()
+    (tmp_path / "app/__main__.py").write_text(
+        "import os, sys, time, numpy as np\n"
+        "x, end = np.ones(100), time.process_time() + 0.3\n"
+        "while time.process_time() < end:\n"
+        "    x = np.sin(x) + 1\n"
+        "print(sys.argv[1:], __package__)\n"
+        "sys.exit(7)\n"
+    )
+    done = python("-m", "jitfuse", "advise", "-m", "app", "--diff", status=7)
+    assert done.stdout == "['--diff'] app\n" and "Put lines 3 to 4 in a function" in done.stderr
+
+
+def test_deep_recursion_threads_and_handlers_behave_as_they_do_unobserved(python, tmp_path):
+    (tmp_path / "job.py").write_text(
+        "import atexit, pickle, sys, threading\n"
+        "sys.setrecursionlimit(200_000)\n"
+        "def depth(n): return n and 1 + depth(n - 1)\n"
+        "class Noisy:\n"
+        "    def __getstate__(self): print('pickled')\n"
+        "    def __del__(self): print('freed')\n"
+        "def use(noisy, *rest, key=0, **more): return sum(x for x in rest)\n"
+        "atexit.register(lambda: print(pickle.loads(pickle.dumps(depth)) is depth))\n"
+        "print(depth(100_000), use(Noisy(), 1, 2, other=3), len(threading.enumerate()), sys.getprofile())\n"
+        "threading.Thread(target=lambda: print(depth(3))).start()\n"
+    )
+    assert python("-m", "jitfuse", "advise", "--seconds", "0", "job.py").stdout == python("job.py").stdout
+
+
+@pytest.mark.parametrize(
+    ("args", "words"),
+    [
+        (["absent.py"], "absent.py: No such file"),
+        ([], "needs a script"),
+        (["--diff", "job.py", "data.csv"], "would overwrite job.py"),
+        (["--json", "absent/out.json", "job.py"], "out.json: No such file"),
+    ],
+)
+def test_a_bad_command_gets_one_line_and_runs_nothing(args, words, tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "job.py").write_text(text := "open('ran', 'w')")
+    assert main(["advise", *args]) == 1
+    errors = capsys.readouterr().err
+    assert words in errors and errors.count("\n") == 1
+    assert [path.read_text() for path in tmp_path.iterdir()] == [text]
+
+
+@pytest.mark.parametrize(
+    "content", ['{"format": "jitfuse advice", "version": 1}', '{"format": "jitfuse advice", "vers']
+)
+def test_damaged_advice_gets_one_line(content, tmp_path, capsys):
+    (tmp_path / "a.json").write_text(content)
+    assert main(["show", str(tmp_path / "a.json")]) == 1
+    assert capsys.readouterr().err.count("\n") == 1
+
+
+def test_the_magic_runs_a_cell_and_tries_a_function_of_an_earlier_one():
+    shell = InteractiveShell.instance()
+    try:
+        shell.run_cell("%load_ext jitfuse\nimport time, numpy as np\n" + MODEL)
+        with capture_output() as shown:
+            shell.run_cell(
+                "%%jitfuse\nx, end = np.zeros(8), time.process_time() + 0.1\n"
+                "while time.process_time() < end:\n    x = relax(x)"
+            )
+        assert shell.user_ns["x"][0] == 2
+    finally:
+        InteractiveShell.clear_instance()
+    (row,) = (line for line in shown.outputs[0].data["text/plain"].splitlines() if "line 3 of its cell" in line)
+    assert "relax" in row and row.endswith("same") and "<table>" in shown.outputs[0].data["text/html"]
+
+
+def test_the_version_is_that_of_the_distribution(capsys):
+    with pytest.raises(SystemExit, match="0"):
+        main(["--version"])
+    assert capsys.readouterr().out == f"jitfuse {jitfuse.__version__}\n" and jitfuse.__version__[0].isdigit()
