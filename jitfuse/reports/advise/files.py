@@ -10,7 +10,7 @@ from pathlib import PurePath
 import jitfuse.codegen
 
 _INSTALLED = ("site-packages", "dist-packages")
-_OURS = tuple(os.path.join(folder, "") for package in (jitfuse, jitfuse.codegen) for folder in package.__path__)
+_OURS = tuple(os.path.join(os.path.dirname(str(package.__file__)), "") for package in (jitfuse, jitfuse.codegen))
 _STANDARD = os.path.join(sysconfig.get_path("stdlib"), "")
 
 

@@ -19,7 +19,7 @@ COMPUTING = frozenset({
 # These extensions of Python's and of the computing libraries reach the world without an audit event.
 UNAUDITED = (
     "_curses", "_dbm", "_gdbm", "_multiprocessing", "_posixshmem", "_posixsubprocess", "_tkinter", "readline",
-    "termios", "winsound", "scipy.io._fast_matrix_market", "scipy.odr",
+    "termios", "winsound", "scipy.io._fast_matrix_market._fmm_core", "scipy.odr",
 )  # fmt: skip
 _PANDAS_STRINGS = ("pyarrow.lib", "pyarrow._compute")
 _OUTSIDE = frozenset({

@@ -91,11 +91,15 @@ class Observer:
         _runtime.stop_call_tree()
         self.stop_ticking()
         cache.watchers.remove(self._note_decorator)
-        return self._observation()
+        seen = self._observation()
+        self._sampler.release()  # or a file that a global holds open would never be flushed
+        self._lines.release()
+        return seen
 
     def finish(self) -> None:
+        seen = self.stop()
         if os.getpid() == self._process:  # and not a child that the program forked
-            self._save(self.stop())
+            self._save(seen)
 
     def _save(self, seen: Observation) -> None:
         with contextlib.suppress(OSError):  # a full disk is no reason to disturb the program

@@ -72,9 +72,7 @@ def fill_function(made: FunctionType, state: tuple[dict[str, Any], dict[int, Any
 
 
 def memoised(wrapped: Callable[..., Any], parameters: dict[str, Any]) -> Any:
-    found = _once(("memoised", wrapped), lambda: functools.lru_cache(**parameters)(wrapped))
-    found.cache_clear()
-    return found
+    return _once(("memoised", wrapped), lambda: functools.lru_cache(**parameters)(wrapped))
 
 
 def compiled(wrapped: Callable[..., Any], options: Options) -> Any:

@@ -97,6 +97,11 @@ class Sampler:
         if has_returned and (seconds >= _LONG_SECONDS or (is_missing and is_hot)):
             sample.after = self._save(function, call._replace(result=result), free, _SHARE_OF_RUN * seconds)
 
+    def release(self) -> None:
+        """Let go of the program's objects."""
+        self._twins.clear()
+        self._running.clear()
+
     def _drop(self, sample: Sample) -> None:
         for snapshot in filter(None, (sample.before, sample.after)):
             self._bytes_left += snapshot.path.stat().st_size

@@ -45,6 +45,9 @@ class LineTimes:
             self._seconds[frame.f_code.co_filename][frame.f_lineno or 0] += seconds
             self._globals[frame.f_code.co_filename] = frame.f_globals
 
+    def release(self) -> None:
+        self._globals.clear()
+
     def top_levels(self) -> dict[str, TopLevel]:
         found = {}
         for file, names in self._globals.items():

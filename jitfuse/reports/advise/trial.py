@@ -105,6 +105,7 @@ class _Trial:
     def __init__(self, request: Request, found: Measurement) -> None:
         self._request, self._found = request, found
         self._traced_last = False
+        self.rests_on_identity = False  # of an object that each load makes anew, so that no other sample can be tried
 
     def _run_plain(self, sample: Sample, snapshot: Snapshot) -> tuple[float, Outcome]:
         seconds, result = _timed(_plain, call := restore.load(snapshot.path))
@@ -118,7 +119,7 @@ class _Trial:
         """Return the times of the calls that compiled, that of a later call, and the first one's outcome."""
         firsts: list[float] = []
         for attempt in range(_MOST_FIRST_CALLS):
-            if attempt < 2:  # a plan may rest on the identity of an object, which each load makes anew
+            if attempt < 2:
                 call = restore.load(snapshot.path)
             work = stats()
             seconds, result = _timed(_compiled, call)
@@ -128,7 +129,11 @@ class _Trial:
                 break
             firsts.append(seconds)
         self._cache = _compiled(call)._cache
-        return firsts, _typical(_compiled, snapshot, call, seconds), got
+        typical, work = _typical(_compiled, snapshot, call, seconds), stats()
+        if len(firsts) > 1 and typical < _REPEATED_SECONDS:
+            _timed(_compiled, restore.load(snapshot.path))
+            self.rests_on_identity = stats() != work
+        return firsts[:1] if self.rests_on_identity else firsts, typical, got
 
     def _agreement(self, snapshot: Snapshot, want: Outcome, got: Outcome) -> tuple[str, str]:
         if not (gaps := outcomes.gaps(want, got)):
@@ -157,6 +162,7 @@ class _Trial:
         else:
             plain, want = self._run_plain(sample, snapshot)
         firsts, compiled, got = self._run_compiled(sample, snapshot)
+        calls = self._request.function.calls - sample.number + 1 if self.rests_on_identity else calls
         is_close = plain < _CLEAR_GAIN * compiled < _CLEAR_GAIN * _ONCE_SECONDS  # so both are timed in one process
         if is_known and (is_close or placeholders.effects or outcomes.beyond_rounding(want, outcomes.gaps(want, got))):
             plain, want = self._run_plain(sample, snapshot)
@@ -164,7 +170,7 @@ class _Trial:
         if AGREEMENTS.index(agreement) > AGREEMENTS.index(found.agreement):
             found.agreement, found.difference = agreement, difference
         # If two late calls in a row each need a plan, so will the others, and NumPy will run most of them.
-        never_settles = self._traced_last and bool(firsts) and sample.number % 10 == 1 and calls > 1
+        never_settles = self._traced_last and bool(firsts) and sample.number % 10 == 1 and not self.rests_on_identity
         self._traced_last = bool(firsts)
         found.plain_seconds += plain * calls
         found.compiled_seconds += (plain if never_settles else compiled) * calls
@@ -203,6 +209,8 @@ def main(folder: Path, numpy_loaded: float, jitfuse_loaded: float) -> None:
         for (sample, snapshot), start, end in zip(samples, [1, *ends], ends):
             trial.add(sample, snapshot, max(int(end - start), 1))
             _write(found, folder)
+            if trial.rests_on_identity:
+                break
     except (_Failure, placeholders.NeedsTheWorld) as error:
         found.failure = str(error).strip()
     except Exception as error:

@@ -58,13 +58,14 @@ def test_a_snapshot_keeps_classes_views_and_generators(trial):
             def __getstate__(self): raise AssertionError
 
         def f(state, pair, kind):
-            state.x += rate(users.N) * pair.total() + np.random.rand()
-            return state.y[:, 1] * (kind is Kind.A), state.y[0, 1] > 0 or 1 / 0
+            state.x += rate(users.N) * pair.b * hasattr(Pair, "total") + np.random.rand()
+            assert state.y[0, 1] > 0
+            return state.y[:, 1] * (kind is Kind.A)
 
         N, y = 4, np.zeros((50, 2), order="F")
         ARGS = State(y, y[::-1, 1], (threading.Lock(), np.zeros(5, "M8[s]")[1:], (x for x in y))), Pair(1.0), Kind.A
     """)
-    assert (found.failure, found.caveats, found.agreement, found.compiled_share) == ("", [], "same", 1)
+    assert (found.failure, found.caveats, found.agreement, found.compiled_share) == ("", [], "same", 1), found.obstacle
 
 
 def test_a_trial_changes_nothing_in_the_world(trial, tmp_path):
