@@ -36,7 +36,7 @@ _MODULE_ATTRIBUTES = ("__file__", "__package__", "__path__")
 _FUNCTION_ATTRIBUTES = ("__defaults__", "__kwdefaults__", "__dict__", "__name__", "__qualname__", "__module__")
 _LOCKS = {type(threading.Lock()): threading.Lock, type(threading.RLock()): threading.RLock}
 _HEAP_TYPE = 1 << 9
-_IN_ANY_NAMED_TUPLE = frozenset({*vars(namedtuple("_", ())), "__annotations__", "__orig_bases__"})
+_IN_ANY_NAMED_TUPLE = frozenset({*vars(namedtuple("_", ())), "__annotations__", "__orig_bases__", "__slotnames__"})
 _MEMOISED = type(functools.cache(len))
 
 
