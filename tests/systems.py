@@ -14,7 +14,7 @@ FACILITIES = {
     "timers": hasattr(signal, "setitimer"),  # and signals that one thread or process sends to another
     "posix": os.name == "posix",  # modes of files, pipes with names, mprotect, limits on resources
     "linux": sys.platform == "linux",  # /proc, affinity, libgomp, CUDA
-    "longdouble": np.finfo(np.longdouble).nmant > 52,  # one that is wider than float64
+    "longdouble": np.dtype(np.longdouble).itemsize > 8,  # one that is wider than float64
 }
 
 

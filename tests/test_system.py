@@ -2,9 +2,13 @@
 
 import os
 
+import numpy as np
 import pytest
+from compare import assert_same
 from systems import let_everyone_write
+from test_api import run_python
 
+import jitfuse
 from jitfuse import system
 
 
@@ -36,3 +40,23 @@ def test_what_everyone_can_write_to_is_not_private(is_folder, tmp_path):
     path.mkdir() if is_folder else path.touch()
     let_everyone_write(path)
     assert not system.is_private(path)
+
+
+def test_long_doubles_are_told_from_doubles_even_where_they_are_as_wide():
+    program = """if True:
+        import numpy as np
+        np.finfo(np.longdouble)  # which NumPy may then also give for float64
+        import jitfuse
+        x = np.arange(4.0)
+        f = jitfuse.compile(lambda x: (np.nan_to_num(x), np.frexp(x)[0], (x * 1j).imag, abs(x * 1j)), strict=True)
+        g = jitfuse.compile(lambda x: x * 2)
+        print(*(item.dtype.char for item in (*f(x), g(x), g(x.astype(np.longdouble)), g(x))), sep="")
+    """
+    assert run_python(program) == "dddddgd"
+
+
+@pytest.mark.parametrize("dtype", [np.complex64, np.complex128])
+def test_complex_exp_overflows_as_this_numpys_does(dtype):
+    z = np.array([100, 180, 192.6, 192.8, 800, 1430, 1454.9, 1455, 1e30, np.inf], dtype)
+    with np.errstate(all="ignore"):
+        assert_same(np.exp(z), jitfuse.compile(lambda z: np.exp(z), strict=True)(z), ulps=4)

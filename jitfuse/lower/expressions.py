@@ -6,6 +6,7 @@ from collections.abc import Container
 
 import numpy as np
 
+from jitfuse.base.floats import real_dtype
 from jitfuse.codegen import index as ix
 from jitfuse.codegen.loops import Buffer
 from jitfuse.ir.node import (
@@ -31,7 +32,7 @@ from jitfuse.partition.sites import Site
 
 
 def part_dtype(dtype: np.dtype) -> np.dtype:
-    return np.finfo(dtype).dtype if dtype.kind == "c" else dtype
+    return real_dtype(dtype) if dtype.kind == "c" else dtype
 
 
 def _parts(node: Node) -> range:

@@ -31,7 +31,7 @@ from jitfuse.wrappers import Unsupported
 
 DOMAINS: dict[Any, Any] = vars(np.ma.core)["ufunc_domain"]  # those of one operand are plain NumPy, and so can be traced
 
-_TINY = np.finfo(float).tiny
+_TINY = np.float64(np.finfo(float).tiny)
 
 
 def is_unsafe_quotient(a: Any, b: Any) -> Any:

@@ -17,6 +17,7 @@ import numpy as np
 from jitfuse import _runtime
 from jitfuse.base.error_state import ErrorState
 from jitfuse.base.filters import raising_warnings
+from jitfuse.base.floats import real_dtype
 from jitfuse.codegen import index as ix
 from jitfuse.ir.node import COMPARISONS, Node, Reduce
 from jitfuse.ops.core.array import Array
@@ -136,7 +137,7 @@ def _is_inexact(x: Array | Node) -> bool:
 def _reals(x: Node) -> list[Node]:
     """Return the value's real parts, in a dtype that can be computed in."""
     if x.dtype.kind == "c":
-        return [current().graph.elementwise(part, x, dtype=np.finfo(x.dtype).dtype) for part in ("real", "imag")]
+        return [current().graph.elementwise(part, x, dtype=real_dtype(x.dtype)) for part in ("real", "imag")]
     return [_cast(x, np.float32) if x.dtype.itemsize < 4 else x]
 
 

@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 
 from jitfuse.base.errors import Unsupported
+from jitfuse.base.floats import real_dtype
 from jitfuse.codegen import index as ix
 from jitfuse.ir import layout
 from jitfuse.ir.graph import broadcast_shapes
@@ -77,14 +78,14 @@ def cast(x: Array, dtype: Any) -> Array:
         return elementwise("bitwise_or", cast(real, bool), cast(imag, bool))
     if dtype.kind != "c":
         raise Unsupported("a cast that discards an imaginary part, of which NumPy warns")
-    return from_parts(cast(real, np.finfo(dtype).dtype), cast(imag, np.finfo(dtype).dtype))
+    return from_parts(cast(real, real_dtype(dtype)), cast(imag, real_dtype(dtype)))
 
 
 def parts(z: Array) -> tuple[Array, Array]:
     """Return the real and imaginary parts, as new arrays."""
     if z.dtype.kind != "c":
         return z, constant(0, z.dtype)
-    dtype = np.finfo(z.dtype).dtype
+    dtype = real_dtype(z.dtype)
     return elementwise("real", z, dtype=dtype), elementwise("imag", z, dtype=dtype)
 
 

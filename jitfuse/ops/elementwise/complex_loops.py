@@ -26,6 +26,10 @@ def _on_parts(name: str, formula: Callable[..., Any]) -> None:
 
 with np.errstate(all="ignore"):  # this depends on the processor, and on how NumPy was built
     _FUSES_PRODUCTS = not np.isnan(np.multiply(*np.full((2, 16), 1e200 + 1e200j))).any()
+    _HAS_OWN_EXP = bool(np.isnan(np.exp(1e30 + 0j)))  # as on Windows, where the C library's is not used
+
+# By the bytes of a part: above this, NumPy's own `exp` multiplies an infinity by the sine, even if that is zero.
+_LARGEST_SCALED_EXPONENT = {4: 192.69492, 8: 1454.9159319953251}
 
 
 def _multiply(a: Array, b: Array, c: Array, d: Array) -> tuple[Array, Array]:
@@ -61,7 +65,8 @@ def _exp(a: Array, b: Array) -> tuple[Array, Array]:
     real, imag = xp.cos(b) * first * second, xp.sin(b) * first * second
     no_angle = xp.isinf(a) & ~xp.isfinite(b)
     imag = xp.where(no_angle & (a < 0), xp.copysign(0, b), imag)
-    return xp.where(no_angle, first, real), xp.where(b == 0, b, imag)
+    is_real = (b == 0) & ~(xp.isfinite(a) & (a > _LARGEST_SCALED_EXPONENT[a.itemsize])) if _HAS_OWN_EXP else b == 0
+    return xp.where(no_angle, first, real), xp.where(is_real, b, imag)
 
 
 for _name, _formula in {

@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from jitfuse.base.errors import Unsupported
+from jitfuse.base.floats import real_dtype
 from jitfuse.codegen.records import record
 from jitfuse.ir.graph import broadcast_shapes
 from jitfuse.ops.core import fp_errors
@@ -81,7 +82,7 @@ def nan_to_num(
         raise Unsupported("np.nan_to_num with an array as a replacement")
 
     def cleaned(part: Array) -> Array:
-        largest = np.finfo(part.dtype).max
+        largest = part.dtype.type(np.finfo(part.dtype).max)
         if posinf is None and neginf is None:
             finite = xp.clip(part, -largest, largest)
         else:
@@ -149,7 +150,7 @@ def isclose(a: Operand, b: Operand, rtol: float = 1e-5, atol: float = 1e-8, equa
         wide = asarray(b, complex if type(b) is complex else float)
         b = cast(wide, result_type(a, wide.dtype.type(1).item()))
         _standard(a, "np.isclose")
-        tolerance, finite = cast(atol + rtol * abs(wide), np.finfo(b.dtype).dtype), xp.isfinite(wide)
+        tolerance, finite = cast(atol + rtol * abs(wide), real_dtype(b.dtype)), xp.isfinite(wide)
     else:
         _standard(b, "np.isclose")
         b = cast(b, result_type(b, 1.0))

@@ -125,9 +125,10 @@ def _modf(x: Array) -> tuple[Array, Array]:
 def _frexp(x: Array) -> tuple[Array, Array]:
     info = np.finfo(x.dtype)
     field, of_half = (1 << info.nexp) - 1, info.maxexp - 2  # the exponent's bits, and their value in 0.5
-    denormal = abs(x) < info.smallest_normal
+    denormal = abs(x) < float(info.smallest_normal)
     bits = _bits(xp.where(denormal, x * 2.0**64, x))
     exponent = ((bits >> info.nmant) & field) - of_half - cast(denormal, bits.dtype) * 64
     fraction = elementwise("bitcast", (bits & ~(field << info.nmant)) | (of_half << info.nmant), dtype=x.dtype)
-    ordinary = xp.isfinite(x) & (x != 0)
-    return xp.where(ordinary, fraction, x), xp.where(ordinary, exponent, 0)
+    ordinary, of_infinity = xp.isfinite(x) & (x != 0), int(np.frexp(x.dtype.type(np.inf))[1])  # C leaves that open
+    special = cast(x != 0, bits.dtype) * of_infinity if of_infinity else 0
+    return xp.where(ordinary, fraction, x), xp.where(ordinary, exponent, special)

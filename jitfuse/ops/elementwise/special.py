@@ -62,7 +62,7 @@ def _entr(x: Array) -> Array:
 def _rel_entr(x: Array, y: Array) -> Array:
     """The logarithm is taken so that it loses nothing where the ratio is near 1, nor where that is out of range."""
     ratio = x / y
-    is_normal = (ratio > np.finfo(float).tiny) & (ratio < np.inf)
+    is_normal = (ratio > np.float64(np.finfo(float).tiny)) & (ratio < np.inf)
     log = xp.where((ratio > 0.5) & (ratio < 2), xp.log1p((x - y) / y), xp.log(xp.where(is_normal, ratio, x)))
     inside = x * xp.where(is_normal, log, log - xp.log(y))
     outside = xp.where((x != x) | (y != y), np.nan, xp.where((x == 0) & (y >= 0), 0.0, np.inf))

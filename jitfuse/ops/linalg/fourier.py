@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from jitfuse.base.errors import Unsupported
+from jitfuse.base.floats import real_dtype
 from jitfuse.codegen import index as ix
 from jitfuse.ir.native import ufunc_named
 from jitfuse.ops.core import convert, fp_errors
@@ -33,7 +34,7 @@ def _transform(kind: str, a: Array, n: Any = None, axis: Any = -1, norm: Any = N
         raise Unsupported("rfft of a length that the data decide")
     if n < 1 or norm not in _OPPOSITE:
         raise ValueError("the length or the norm is not valid")
-    norm, real = _OPPOSITE[norm] if kind.startswith("i") else norm, np.finfo(np.result_type(a.dtype, 1.0)).dtype
+    norm, real = _OPPOSITE[norm] if kind.startswith("i") else norm, real_dtype(np.result_type(a.dtype, 1.0))
     if is_scaled := norm in ("ortho", "forward"):
         points = convert.asarray(n, real)
         factor = 1 / (xp.sqrt(points) if norm == "ortho" else points)

@@ -9,6 +9,7 @@ import numpy as np
 from numpy.lib.array_utils import normalize_axis_tuple
 
 from jitfuse.base.errors import Unsupported
+from jitfuse.base.floats import real_dtype
 from jitfuse.codegen import index as ix
 from jitfuse.ir import layout
 from jitfuse.ir.symbols import symbols_in
@@ -70,7 +71,7 @@ def as_strided(x: Array, shape: Any = None, strides: Any = None, subok: bool = F
 
 
 def _part(z: Array, part: str) -> Array:
-    dtype = np.finfo(z.dtype).dtype
+    dtype = real_dtype(z.dtype)
     offset = z.offset + (dtype.itemsize if part == "imag" else 0)
     return scalar_like(z, dataclasses.replace(z, dtype=dtype, part=part, offset=offset, is_view=True))
 

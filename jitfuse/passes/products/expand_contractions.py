@@ -2,8 +2,7 @@
 
 import functools
 
-import numpy as np
-
+from jitfuse.base.floats import real_dtype
 from jitfuse.codegen import index as ix
 from jitfuse.ir.graph import Graph
 from jitfuse.ir.node import Concatenate, Contract, Node, Pure, Reduce
@@ -43,7 +42,7 @@ def _run_of(matrix: Node, vector: Node, layouts: Layouts) -> int | None:
 
 def _by_pairs(graph: Graph, node: Contract, matrix: Node, vector: Node, run: int) -> Node:
     """Multiply a complex matrix as the real one that its memory is, which takes no shuffles to part its numbers."""
-    dtype, axes = np.finfo(node.dtype).dtype, tuple(range(node.ndim, matrix.ndim))
+    dtype, axes = real_dtype(node.dtype), tuple(range(node.ndim, matrix.ndim))
     p, q, r, s = (graph.elementwise(part, x, dtype=dtype) for x in (matrix, vector) for part in ("real", "imag"))
     pairs = _paired(graph, p, q)
 
@@ -86,7 +85,7 @@ def expand_contractions(graph: Graph) -> Graph:
         for first in (0, 1) if node.reduced else ():
             if (run := _run_of(node.operands[first], node.operands[1 - first], layouts())) is not None:
                 return _by_pairs(new, node, operands[first], operands[1 - first], run)
-        dtype = np.finfo(node.dtype).dtype
+        dtype = real_dtype(node.dtype)
         p, q, r, s = (new.elementwise(part, x, dtype=dtype) for x in operands for part in ("real", "imag"))
         real = apply("subtract", apply("multiply", p, r), apply("multiply", q, s))
         imaginary = apply("add", apply("multiply", p, s), apply("multiply", q, r))

@@ -7,8 +7,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 
-import numpy as np
-
+from jitfuse.base.floats import real_dtype
 from jitfuse.codegen import index as ix
 from jitfuse.ir.contraction import analyse
 from jitfuse.ir.graph import Graph, broadcast_index, broadcast_shapes
@@ -35,7 +34,7 @@ def _by_parts(graph: Graph, function: Callable[..., Node], *values: Node) -> Nod
     dtype = values[0].dtype
     if dtype.kind != "c":
         return function(*values)
-    parts = ([graph.elementwise(op, x, dtype=np.finfo(dtype).dtype) for x in values] for op in ("real", "imag"))
+    parts = ([graph.elementwise(op, x, dtype=real_dtype(dtype)) for x in values] for op in ("real", "imag"))
     return graph.elementwise("complex", *(function(*part) for part in parts), dtype=dtype)
 
 

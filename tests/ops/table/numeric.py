@@ -26,7 +26,7 @@ CASES = [
     case(lambda p, x: (np.polyval(p, x), np.polyval([1, 2, 3], x)), V, INTS),
     case(lambda x, s: (np.isclose(x[:, None], x, equal_nan=True), np.isclose(x, s), np.isclose(s, x, 0.5)), ODD, 0.1),
     *(
-        case(routed(Truth(function)), a, b)
+        case(routed(Truth(function), lambda a, b, function=function: np.bool(function(a, b))), a, b)
         for function in (np.allclose, np.array_equal, np.array_equiv)
         for a, b in ((V, V + 1e-9), (V, V + 0), (with_nan(V), with_nan(V)), (V, V[None]))
     ),

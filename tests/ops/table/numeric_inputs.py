@@ -37,11 +37,11 @@ def with_nan(x):
     return x
 
 
-def routed(function):
+def routed(function, plain=None):
     """For a callable that NumPy would not hand to an `Array`: SciPy's, an in-place operator, a builtin."""
 
     def call(*args, **kwargs):
         is_traced = any(type(x) in (Array, Weak) for x in args)
-        return registry.call(function, *args, **kwargs) if is_traced else function(*args, **kwargs)
+        return registry.call(function, *args, **kwargs) if is_traced else (plain or function)(*args, **kwargs)
 
     return call
