@@ -8,11 +8,15 @@ PEERS := build/peers
 LIBRARIES := build/libraries
 PACKAGE := build/package
 CUDA := build/cuda
+PYTHON_VERSION := $(shell $(PYTHON) -c "import sysconfig; print(sysconfig.get_python_version())")
+TOOLS := build/tools$(PYTHON_VERSION)
+GLIBC ?= 2.28
+LIST_GROUP := -c "import sys, tomllib; print(*tomllib.load(open('pyproject.toml', 'rb'))['dependency-groups'][sys.argv[1]], sep='\n')"
 JOBS ?= $(shell nproc)
 
 .PHONY: demo test lint typecheck fuzz bench bench-cuda bench-libraries strain clean $(PACKAGE) \
 	test-python test-numpy test-pandas test-x86-64 test-without-onednn test-onednn test-sanitized test-aarch64 test-libraries \
-	test-cuda
+	test-cuda test-mach-o test-wine test-wheel wheel sdist cross-macos cross-windows
 
 demo: $(VENV)/installed
 	$(BIN)/python examples/demo.py
@@ -92,8 +96,32 @@ test-cuda: $(CUDA)/gpu
 test-aarch64:
 	tools/test_aarch64.sh
 
+test-mach-o:
+	$(MAKE) test TESTS="--mach-o tests/ops tests/codegen tests/differential"
+
+test-wine: cross-windows
+	tools/test_wine.sh build/windows-x86_64/cmake$(PYTHON_VERSION)/_runtime.*.pyd
+
+test-wheel: wheel
+	PYTHON=$(PYTHON) tools/wheels/test.sh build/linux/wheel/*.whl
+
 test-libraries: $(LIBRARIES)/suites  # SUITES="numpy pvlib"
 	$(LIBRARIES)/bin/python tests/libraries/run.py $(SUITES)
+
+# These put what they make in dist/, for the version of $(PYTHON).
+
+wheel: $(TOOLS)/wheels  # GLIBC=system builds with your own compiler, for systems as new as yours
+	$(TOOLS)/bin/python tools/wheels/build.py linux --glibc $(GLIBC)
+
+sdist: $(TOOLS)/wheels
+	$(TOOLS)/bin/python -m build --sdist
+
+cross-macos: $(TOOLS)/wheels $(TOOLS)/cross
+	$(TOOLS)/bin/python tools/wheels/build.py macos-arm64
+	$(TOOLS)/bin/python tools/wheels/build.py macos-x86_64
+
+cross-windows: $(TOOLS)/wheels $(TOOLS)/cross
+	$(TOOLS)/bin/python tools/wheels/build.py windows-x86_64
 
 clean:
 	rm -rf $(VENV) build dist
@@ -108,8 +136,16 @@ $(VENV)/installed: $(RUNTIME) | $(BIN)/pip
 	touch $@
 
 $(VENV)/dev: pyproject.toml | $(VENV)/installed
-	$(BIN)/python -c "import tomllib; print(*tomllib.load(open('pyproject.toml', 'rb'))['dependency-groups']['dev'], sep='\n')" > $@.txt
+	$(BIN)/python $(LIST_GROUP) dev > $@.txt
 	$(BIN)/pip install -q -r $@.txt $(PACKAGES)
+	touch $@
+
+$(TOOLS)/bin/pip:
+	$(PYTHON) -m venv $(TOOLS)
+
+$(TOOLS)/wheels $(TOOLS)/cross: pyproject.toml | $(TOOLS)/bin/pip
+	$(TOOLS)/bin/python $(LIST_GROUP) $(@F) > $@.txt
+	$(TOOLS)/bin/pip install -q -r $@.txt
 	touch $@
 
 $(CUDA)/gpu: $(RUNTIME)

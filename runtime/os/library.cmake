@@ -7,6 +7,9 @@ elseif(CMAKE_SYSTEM_NAME STREQUAL "Darwin")
   add_library(os OBJECT os/macos.cpp os/posix.cpp os/posix_faults.cpp)
   # Without the first, `ucontext_t` lacks the room for the registers that `getcontext` writes.
   target_compile_definitions(os PRIVATE _XOPEN_SOURCE=700 _DARWIN_C_SOURCE)
+  if(ZIG)  # its linker makes no bundles, and Python loads a dylib as well
+    set(CMAKE_SHARED_MODULE_CREATE_CXX_FLAGS -shared)
+  endif()
 elseif(CMAKE_SYSTEM_NAME STREQUAL "Windows")
   add_library(os OBJECT os/windows.cpp)
   target_compile_definitions(os PRIVATE WIN32_LEAN_AND_MEAN)
