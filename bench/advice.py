@@ -63,18 +63,18 @@ def run(folder: Path, *args: str) -> float:
         return time.perf_counter() - start
 
 
-def observed_seconds(folder: Path) -> float:
-    """Return the time of the command with no trials, which is that of the observed run with all that starts it."""
-    return run(folder, "-m", "jitfuse", "advise", "--seconds", "0", "job.py")
+def advise(folder: Path, *options: str) -> dict:
+    run(folder, "-m", "jitfuse", "advise", "--json", "advice.json", *options, "job.py")
+    return json.loads((folder / "advice.json").read_text(encoding="utf-8"))
 
 
 def check(name: str, folder: Path, rounds: int) -> bool:
     script = folder / "job.py"
     script.write_bytes(text := program_text(name).encode())
-    pairs = [(run(folder, "job.py"), observed_seconds(folder)) for _ in range(rounds)]
+    pairs = [(run(folder, "job.py"), advise(folder, "--seconds", "0")["observed_seconds"]) for _ in range(rounds)]
     plain, observed = map(min, zip(*pairs))
-    advising = run(folder, "-m", "jitfuse", "advise", "--json", "advice.json", "--diff", "job.patch", "job.py")
-    advice = json.loads((folder / "advice.json").read_text())
+    start = time.perf_counter()
+    advice, advising = advise(folder, "--diff", "job.patch"), time.perf_counter() - start
     subprocess.run(["patch", "-sp1", "-i", "job.patch"], cwd=folder, check=True)
     advised_text, best = script.read_bytes(), plain
     advised = min(run(folder, "job.py") for _ in range(rounds))

@@ -21,7 +21,7 @@ def _output(name: str | None, option: str) -> Path | None:
         return None
     path = Path(name).absolute()  # the program may change the working folder
     if path.suffix.lower() in (".py", ".pyw", ".ipynb"):
-        raise ValueError(f"{option} takes the name of a file to write, and would overwrite {name}")
+        raise ValueError(f"{option} would overwrite {name}: give it a file to write first, as in {option} FILE {name}")
     is_new = not path.exists()
     path.open("ab").close()
     if is_new:

@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 import contextlib
+import dataclasses
 import pickle
 import signal
 import subprocess
 import sys
 import tempfile
+import time
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
@@ -51,7 +53,9 @@ def advise_program(
 ) -> tuple[int, Advice | None]:
     """Return the program's exit status as a shell gives it, and the advice, unless too little of the program ran."""
     with tempfile.TemporaryDirectory(prefix="jitfuse-", ignore_cleanup_errors=True) as folder:
+        start = time.perf_counter()
         status = _observe(folder, program, is_module, args)
+        observed_seconds = time.perf_counter() - start
         shell_status, saved = status if status >= 0 else 128 - status, Path(folder, observation.FILE)
         if not saved.exists() or status == -signal.SIGTERM:
             print(f"jitfuse: {program} {_ending(status) or 'ended'} before anything was measured", file=sys.stderr)
@@ -62,4 +66,5 @@ def advise_program(
         if not seen.stacks:  # it could not be started, and Python has said why
             return shell_status, None
         with _handling(signal.SIGTERM, lambda number, _: sys.exit(128 + number)):
-            return shell_status, advise(seen, Path(folder), program, _ending(status), seconds, is_cell=False)
+            advice = advise(seen, Path(folder), program, _ending(status), seconds, is_cell=False)
+    return shell_status, dataclasses.replace(advice, observed_seconds=observed_seconds)

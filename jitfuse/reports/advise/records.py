@@ -42,7 +42,7 @@ class Finding:
 class Advice:
     program: str
     ending: str  # how it ended, unless that was normally
-    observed_seconds: float  # that the run took
+    observed_seconds: float  # that the run took, from the start of its process to the end
     plain_seconds: float  # that it takes unobserved, with the start of Python
     job_seconds: float  # with the decorator on the chosen functions, and nothing in the disk cache
     later_job_seconds: float  # in later runs

@@ -169,4 +169,5 @@ def read(path: File, *kinds: type) -> Any:
             raise ValueError(f"its version is {content.get('version')!r}, and this jitfuse reads {FORMAT}")
         return _parsed(content, by_format[content["format"]], "the whole")
     except (ValueError, RecursionError) as error:
-        raise ValueError(f"{path} cannot be read as a {next(iter(by_format))}: {error}") from None
+        wanted = "jitfuse report" if len(kinds) > 1 else next(iter(by_format))
+        raise ValueError(f"{path} cannot be read as a {wanted}: {error}") from None
