@@ -10,6 +10,7 @@ from pathlib import Path
 
 import pytest
 from gpu import simulator
+from IPython.core.interactiveshell import InteractiveShell
 
 import jitfuse
 from jitfuse import cli
@@ -59,6 +60,17 @@ def test_the_python_examples_run(page, tmp_path, monkeypatch):
         source += "\n" * (PAGES[page].count("\n", 0, block.start(2)) - source.count("\n")) + block[2]
     (script := tmp_path / "page.py").write_text(source, encoding="utf-8")
     exec(compile(source, str(script), "exec"), vars(module))
+
+
+@pytest.mark.parametrize("page", [page for page in PAGES if blocks(page, "ipython")])
+def test_the_notebook_cells_run(page, tmp_path, monkeypatch):
+    monkeypatch.setitem(sys.modules, "__main__", sys.modules["__main__"])  # the shell replaces it
+    shell = InteractiveShell.instance(ipython_dir=str(tmp_path))
+    try:
+        for block in blocks(page, "ipython"):
+            shell.run_cell(block[2]).raise_error()
+    finally:
+        InteractiveShell.clear_instance()
 
 
 def test_the_readme_shows_the_program_that_it_times():
@@ -143,6 +155,7 @@ def test_links_lead_to_files_and_headings_and_reach_every_page():
             assert (ROOT / target).exists(), (page, file)
             assert not anchor or anchor in anchors(target), (page, file, anchor)
             reached |= {target} - {page}
+    assert set(PAGES) <= reached
 
 
 def test_the_reference_has_every_public_name_and_exactly_the_switches():
