@@ -100,7 +100,7 @@ test-mach-o:
 	$(MAKE) test TESTS="--mach-o tests/ops tests/codegen tests/differential"
 
 test-wine: cross-windows
-	tools/test_wine.sh build/windows-x86_64/cmake$(PYTHON_VERSION)/_runtime.*.pyd
+	tools/test_wine.sh build/windows-x86_64/wheel/*.whl
 
 test-wheel: wheel
 	PYTHON=$(PYTHON) tools/wheels/test.sh build/linux/wheel/*.whl

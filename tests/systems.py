@@ -3,6 +3,7 @@
 import contextlib
 import ctypes
 import os
+import shutil
 import signal
 import sys
 import threading
@@ -14,6 +15,7 @@ FACILITIES = {
     "timers": hasattr(signal, "setitimer"),  # and signals that one thread or process sends to another
     "posix": os.name == "posix",  # modes of files, pipes with names, mprotect, limits on resources
     "linux": sys.platform == "linux",  # /proc, affinity, libgomp, CUDA
+    "git": bool(shutil.which("git")),
     "longdouble": np.dtype(np.longdouble).itemsize > 8,  # one that is wider than float64
 }
 

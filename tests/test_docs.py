@@ -13,7 +13,7 @@ from gpu import simulator
 from IPython.core.interactiveshell import InteractiveShell
 
 import jitfuse
-from jitfuse import cli
+from jitfuse import cli, system
 from jitfuse.base.options import SWITCHES
 
 ROOT = Path(__file__).parent.parent
@@ -47,7 +47,9 @@ def test_no_block_escapes_these_tests():
         assert {block[1] for block in BLOCK.finditer(text)} <= {"python", "ipython", "sh", "text", "diff", "json"}, page
 
 
-@pytest.mark.parametrize("page", [page for page in PAGES if blocks(page, "python")])
+@pytest.mark.parametrize(
+    "page", [page for page in PAGES if blocks(page, "python") and (system.HAS_CUDA or page != "docs/gpu.md")]
+)
 def test_the_python_examples_run(page, tmp_path, monkeypatch):
     """The examples of a page run in order, as one module in which each keeps its line numbers."""
     module = types.ModuleType("page")

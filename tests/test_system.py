@@ -57,6 +57,6 @@ def test_long_doubles_are_told_from_doubles_even_where_they_are_as_wide():
 
 @pytest.mark.parametrize("dtype", [np.complex64, np.complex128])
 def test_complex_exp_overflows_as_this_numpys_does(dtype):
-    z = np.array([100, 180, 192.6, 192.8, 800, 1430, 1454.9, 1455, 1e30, np.inf], dtype)
+    z = np.array([88.5, 88.8, 89 + 1.5j, 709.5, 709.9, 710 + 1.5j, 1e30, np.inf, np.nan], dtype)
     with np.errstate(all="ignore"):
         assert_same(np.exp(z), jitfuse.compile(lambda z: np.exp(z), strict=True)(z), ulps=4)

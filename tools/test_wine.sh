@@ -1,7 +1,7 @@
 #!/usr/bin/env bash
-# Runs tests on Windows's CPython under Wine, given the runtime that was built for it. Needs wine and micromamba.
+# Runs tests on Windows's CPython under Wine, given the wheel that was built for it. Needs wine and micromamba.
 set -euo pipefail
-runtime=$(realpath "${1:?usage: $0 path/to/_runtime.pyd}")
+wheel=$(realpath "${1:?usage: $0 WHEEL}")
 cd "$(dirname "$0")/.."
 root=$PWD/build/wine
 site=$root/python/Lib/site-packages
@@ -14,13 +14,13 @@ if [ ! -e "$root/ready" ]; then
     # pip reads markers as if for Linux, so colorama and tzdata are named.
     python3 -m pip install -q --target "$site" --python-version 3.11 --platform win_amd64 --only-binary :all: \
         numpy llvmlite networkx platformdirs threadpoolctl cloudpickle psutil colorama tzdata \
-        pytest hypothesis ipython joblib matplotlib ml_dtypes mpmath pandas scipy tqdm xarray 'dask[array]'
+        pytest coverage hypothesis ipython joblib matplotlib ml_dtypes mpmath mypy pandas scipy tqdm xarray 'dask[array,distributed]'
     WINEDLLOVERRIDES="mscoree,mshtml=" wineboot --init  # without asking for Mono and Gecko
     touch "$root/ready"
 fi
 
-rm -rf "$site/jitfuse"
-cp -r jitfuse "$site/" && cp -r codegen "$runtime" "$site/jitfuse/"
+rm -rf "$site/jitfuse" "$site"/jitfuse-*.dist-info
+python3 -m zipfile --extract "$wheel" "$site"
 
 # Microsoft's C runtime stands in for Wine's, which lacks functions that NumPy calls and rounds others differently.
 # Python finds its standard streams only if they are pipes or a console.

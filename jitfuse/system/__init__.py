@@ -4,10 +4,19 @@ import sys
 from _thread import RLock
 
 if sys.platform == "win32":
-    from jitfuse.system.windows import OPEN_FLAGS, at_fork, c_functions, cpu_count, library_mapper, trim_heap, unpinned
+    from jitfuse.system.windows import (
+        OPEN_FLAGS,
+        at_fork,
+        c_functions,
+        cpu_count,
+        library_mapper,
+        load_average,
+        trim_heap,
+        unpinned,
+    )
     from jitfuse.system.windows_access import is_private
 else:
-    from jitfuse.system.posix import OPEN_FLAGS, at_fork, c_functions, is_private, library_mapper
+    from jitfuse.system.posix import OPEN_FLAGS, at_fork, c_functions, is_private, library_mapper, load_average
 
     if sys.platform == "darwin":
         from jitfuse.system.macos import cpu_count, trim_heap, unpinned
@@ -31,6 +40,7 @@ __all__ = [
     "hold_across_forks",
     "is_private",
     "library_mapper",
+    "load_average",
     "trim_heap",
     "unpinned",
 ]

@@ -18,6 +18,11 @@ def is_private(file: Path | int) -> bool:
     return status.st_uid == os.geteuid() and not status.st_mode & (stat.S_IWGRP | stat.S_IWOTH)
 
 
+def load_average() -> float:
+    """Return how many threads have wanted a CPU over the last minute."""
+    return os.getloadavg()[0]
+
+
 def library_mapper(path: str) -> Callable[[], object]:
     """Return a function that loads a shared library without holding the GIL, and ignores a failure."""
     return functools.partial(ctypes.CDLL(None).dlopen, os.fsencode(path), os.RTLD_NOW)

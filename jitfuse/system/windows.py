@@ -31,6 +31,11 @@ def cpu_count() -> int:
     return (own.value.bit_count() if own.value != whole.value else os.cpu_count()) or 1
 
 
+def load_average() -> float:
+    """Return 0, since Windows keeps no such figure."""
+    return 0.0
+
+
 def trim_heap() -> None:
     _c_runtime._heapmin()
 

@@ -19,6 +19,7 @@ from ops.calls import calls_by_name
 
 import jitfuse
 from jitfuse.ops.core import registry
+from jitfuse.ops.elementwise.pointwise import Truth
 
 MOST_CALLS, SEED = int(os.environ.get("JITFUSE_PROGRAMS", 1)), os.environ.get("JITFUSE_SEED", 0)
 OURS = {"carried", "from_bytes", "view_of"}
@@ -37,9 +38,16 @@ def program(flags, {parameters}):
 """
 
 
+def as_written(truth):
+    function = truth.function
+    return lambda *args, **kwargs: np.bool(function(*args, **kwargs))
+
+
 def check(call):
     """Put the call in a loop, and compare that with NumPy. It must be one plan if the call alone is."""
     statement, variables, constants = call.written_out()
+    if isinstance(call.function, Truth):  # once jitfuse is installed, its own code is a library's, and is not traced
+        constants = {name: as_written(value) if value is call.function else value for name, value in constants.items()}
     program = run_source(_PROGRAM.format(parameters=", ".join(variables), statement=statement), constants)["program"]
     want_args, got_args = (cloned([FLAGS, *variables.values()]) for _ in range(2))
     want = outcome(program, *want_args)

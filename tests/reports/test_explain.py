@@ -1,6 +1,7 @@
 import json
 import logging
 import math
+import os
 import re
 import sys
 import threading
@@ -134,7 +135,7 @@ def test_names_and_lines_stay_text(hostile, tmp_path):
     explanation.draw(tmp_path / "graph.svg")
     for root in (page, ElementTree.parse(tmp_path / "graph.svg").getroot()):
         text = "".join(root.itertext())
-        assert hostile.__qualname__ in text and hostile.__code__.co_filename in text
+        assert hostile.__qualname__ in text and os.path.basename(hostile.__code__.co_filename) in text
     assert '# <script>"</td>' in "".join(page.itertext())
     assert r'label="<b>$\\frac$\"&amp;lt;"' in explanation.to_dot()
 

@@ -2,6 +2,7 @@
 
 import dataclasses
 import json
+import os
 import tracemalloc
 from xml.etree import ElementTree
 
@@ -205,7 +206,7 @@ def test_names_stay_text(hostile, tmp_path, capsys):
     result.plot(tmp_path / "steps.svg")
     for root in (ElementTree.fromstring(result._repr_html_()), ElementTree.parse(tmp_path / "steps.svg").getroot()):
         text = "".join(root.itertext())
-        assert hostile.__qualname__ in text and hostile.__code__.co_filename in text
+        assert hostile.__qualname__ in text and os.path.basename(hostile.__code__.co_filename) in text
     result.save(tmp_path / "profile.json")
     assert Profile.load(tmp_path / "profile.json").name == hostile.__qualname__
 

@@ -26,10 +26,7 @@ def _on_parts(name: str, formula: Callable[..., Any]) -> None:
 
 with np.errstate(all="ignore"):  # this depends on the processor, and on how NumPy was built
     _FUSES_PRODUCTS = not np.isnan(np.multiply(*np.full((2, 16), 1e200 + 1e200j))).any()
-    _HAS_OWN_EXP = bool(np.isnan(np.exp(1e30 + 0j)))  # as on Windows, where the C library's is not used
-
-# By the bytes of a part: above this, NumPy's own `exp` multiplies an infinity by the sine, even if that is zero.
-_LARGEST_SCALED_EXPONENT = {4: 192.69492, 8: 1454.9159319953251}
+    _SCALES_EXP = bool(np.isfinite(np.exp(710 + 1.5j).real))  # and this on the C library: that of Windows does not
 
 
 def _multiply(a: Array, b: Array, c: Array, d: Array) -> tuple[Array, Array]:
@@ -60,12 +57,12 @@ def _reciprocal(c: Array, d: Array) -> tuple[Array, Array]:
 
 def _exp(a: Array, b: Array) -> tuple[Array, Array]:
     huge = a > math.floor(math.log(np.finfo(a.dtype).max))  # exp(a) overflows, though a part of the result may not
-    first = xp.exp(xp.where(huge, a * 0.5, a))
-    second = xp.where(huge, first, 1)
+    first = xp.exp(xp.where(huge, a * 0.5, a) if _SCALES_EXP else a)
+    second = xp.where(huge, first, 1) if _SCALES_EXP else 1
     real, imag = xp.cos(b) * first * second, xp.sin(b) * first * second
     no_angle = xp.isinf(a) & ~xp.isfinite(b)
     imag = xp.where(no_angle & (a < 0), xp.copysign(0, b), imag)
-    is_real = (b == 0) & ~(xp.isfinite(a) & (a > _LARGEST_SCALED_EXPONENT[a.itemsize])) if _HAS_OWN_EXP else b == 0
+    is_real = b == 0 if _SCALES_EXP else (b == 0) & ~xp.isfinite(a)
     return xp.where(no_angle, first, real), xp.where(is_real, b, imag)
 
 

@@ -14,7 +14,7 @@ from typing import Any
 
 import numpy as np
 
-from jitfuse import _runtime
+from jitfuse import _runtime, system
 from jitfuse.base.copying import copy_exactly
 from jitfuse.base.stages import stopwatch
 from jitfuse.cache import Cache, cache_of
@@ -161,7 +161,7 @@ def _measured(
     ]
     advice += [f"calls recompile: {cause}" for cause in cache.recompiles]
     advice += [f"a call makes {for_python(copies)}, which count as time in Python"] if copies else []
-    if (load := os.getloadavg()[0]) > (os.cpu_count() or 1) + 1:
+    if (load := system.load_average()) > (os.cpu_count() or 1) + 1:
         advice.append(f"the machine is busy, with a load of {load:.0f}, so these times are too long")
     peak, numpy_peak = _peak_bytes(compiled, reset) + _unseen_bytes(clock.plans), _peak_bytes(plain, reset_plain)
     steps, transfers = step_records.of(clock)

@@ -1,6 +1,7 @@
 """`jitfuse advise` on whole programs. A function that must be found is called until it has taken long enough."""
 
 import json
+import os
 
 import pytest
 from IPython.core.interactiveshell import InteractiveShell
@@ -83,10 +84,17 @@ def test_deep_recursion_threads_and_handlers_behave_as_they_do_unobserved(python
     assert python("-m", "jitfuse", "advise", "--seconds", "0", "job.py").stdout == python("job.py").stdout
 
 
+def not_found():
+    """The system's words for a file that does not exist."""
+    with pytest.raises(FileNotFoundError) as raised:
+        os.stat(f"{__file__}.absent")
+    return raised.value.strerror
+
+
 @pytest.mark.parametrize(
     ("args", "words"),
     [
-        (["absent.py"], "absent.py: No such file"),
+        (["absent.py"], f"absent.py: {not_found()}"),
         ([], "needs a script"),
         (["--diff", "job.py", "data.csv"], "would overwrite job.py"),
         (["--json", "absent/out.json", "job.py"], "out.json: No such file"),

@@ -24,6 +24,7 @@ FILES = {
 
 
 @pytest.mark.parametrize("marked", FILES.values(), ids=FILES)
+@pytest.mark.needs("git")
 def test_the_patch_adds_its_lines_and_keeps_every_other_byte(marked, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     lines = marked.splitlines(keepends=True)
