@@ -30,6 +30,9 @@ find_package(pybind11 CONFIG REQUIRED)
 add_library(python_headers INTERFACE)
 target_link_libraries(python_headers INTERFACE pybind11::headers Python::Module)
 target_include_directories(python_headers SYSTEM INTERFACE ${Python_NumPy_INCLUDE_DIRS})
+# A wheel has a C++ library of its own, so its extensions must not share pybind11's state, such as the translators of
+# exceptions, with those of other packages.
+target_compile_definitions(python_headers INTERFACE PYBIND11_COMPILER_TYPE="_jitfuse")
 if(WIN32)  # before Python 3.12, pyconfig.h knows only from MSVC that sizes have 64 bits
   target_compile_definitions(python_headers INTERFACE MS_WIN64=)
 endif()

@@ -28,7 +28,7 @@ _LIBRARIES = {
     "windows": rf"kernel32\.dll|ucrtbase\.dll|api-ms-win-(crt|core)-[-\w]+\.dll|{re.escape(_PYTHON_DLL)}",
 }
 # A toolchain's own `log` would round otherwise than NumPy's, and its own `memcmp` may be many times slower.
-_FROM_THE_SYSTEM = {"log", "memcmp", "memcpy", "memmove", "memset"}
+_FROM_THE_SYSTEM = {"log", "memcmp", "memcpy", "memmove"}
 _MACHINES = {"X86_64": "x86_64", "AMD64": "x86_64", "AARCH64": "aarch64", "ARM64": "aarch64"}
 
 
@@ -66,6 +66,7 @@ def _read_pe(binary: lief.PE.Binary) -> Extension:
 
 
 def _read(contents: bytes) -> Extension | None:
+    lief.logging.disable()  # it complains of a table for debuggers that Zig leaves empty
     match binary := lief.parse(contents):
         case lief.ELF.Binary():
             return _read_elf(binary)
