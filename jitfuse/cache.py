@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import itertools
 import math
 import os
@@ -76,7 +77,7 @@ class Cache:
         self._family: Family | None = Family() if is_for_report else None  # joined at the first miss
         self._has_account = False
         self.is_unpickled = False
-        self.long_run: str | None = None  # what the log has said of a long run with nothing compiled
+        self._has_warned = is_for_report  # of a long run with nothing compiled
         self._objected_seconds = 0.0  # of the calls that were not even traced
 
     def _new_lending(self) -> Lending | None:
@@ -148,19 +149,29 @@ class Cache:
         """The time of the calls in which nothing compiled ran."""
         return self._objected_seconds + (self.history.account.plain_seconds if self.history else 0)
 
+    def long_run(self) -> str | None:
+        """Say that the function has run for long with nothing compiled, and why, if that is so."""
+        seconds, sites = self.plain_seconds, self.history.loops.sites if self.history else ()
+        if seconds < LONG_RUN_SECONDS or any(site.runs for site in sites):
+            return None
+        verdict = self.verdict()
+        if verdict.compiled_share > _NEXT_TO_NOTHING or not verdict.obstacle:
+            return None
+        return f"has run for {seconds:.1f} s with nothing compiled by jitfuse. Cause: {verdict.obstacle}"
+
     def _after_long_run(self) -> None:
-        """Warn, once, if the function has run for long and next to nothing of that was compiled."""
+        """Log a long run, once for the function's family. If there is none yet, look again at twice the time."""
         account, seconds = self.history and self.history.account, self.plain_seconds
-        if self.long_run or self._is_for_report or seconds < (account.long_seconds if account else LONG_RUN_SECONDS):
+        if self._has_warned or seconds < (account.long_seconds if account else LONG_RUN_SECONDS):
             return
+        message = None
+        with contextlib.suppress(ImportError):  # Python may be exiting, and the call's result must not be lost
+            message = self.long_run()
         if account:
-            account.long_seconds = 2 * seconds
-        has_loops = self.history and any(site.runs for site in self.history.loops.sites)
-        if not has_loops and (verdict := self.verdict()).compiled_share < _NEXT_TO_NOTHING and verdict.obstacle:
-            if account:
-                account.long_seconds = math.inf
-            self.long_run = f"has run for {seconds:.1f} s with nothing compiled by jitfuse. Cause: {verdict.obstacle}"
-            log.warning("%s %s", self.name, self.long_run)
+            account.long_seconds = math.inf if message else 2 * seconds
+        if message:
+            self._has_warned = True
+            log.warning("%s %s", self.name, message)
 
     def _run_untraced(self, function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         start, plans, before = time.perf_counter(), _runtime.plans_run(), self._objected_seconds
@@ -277,7 +288,7 @@ class Cache:
             elif outcome.error is None:
                 raise Unsupported(f"{self.name} is not one plan: {reasons}") from outcome.fault
         if not history.account.is_open:
-            log.info("%s has spent its allowance for compiling, so for a while NumPy runs new kinds of call", self.name)
+            log.info("%s has spent its compile budget, so for a while NumPy runs new kinds of call", self.name)
         if outcome.fault and not self.options.strict:
             history.report_fault(outcome.fault)
         if _runtime.plans_run() == plans:

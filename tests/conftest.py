@@ -73,6 +73,11 @@ def compiler_faults_fail():
         yield
 
 
+@pytest.fixture(autouse=True)
+def no_run_is_long(monkeypatch):
+    monkeypatch.setattr("jitfuse.cache.LONG_RUN_SECONDS", float("inf"))
+
+
 @pytest.fixture(autouse=True, scope="session")
 def ctrl_c_is_heard():
     """A shell starts a background job with SIGINT ignored."""

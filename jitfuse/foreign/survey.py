@@ -22,7 +22,6 @@ from jitfuse.foreign import libraries
 from jitfuse.foreign.kinds import Form, Kind, kind_of
 from jitfuse.frontend.inspection import bytecode, kinds
 
-_ADVICE = "pass the arrays as arguments"
 _HOLDERS = (staticmethod, classmethod, property, functools.cached_property, collections.deque)  # noqa: TID251
 
 
@@ -85,14 +84,14 @@ class Survey:
     @property
     def obstacle(self) -> Reason | None:
         if _Route.CLOSED in self._routes:
-            return Reason("an array on the GPU is read through a class, a module or a method's globals", None, _ADVICE)
+            return Reason("an array on the GPU is read through a class, a module or a method's globals")
         if self._uses_library:
-            return Reason("code that calls CuPy or PyTorch reads an array on the GPU from outside", None, _ADVICE)
+            return Reason("code that calls CuPy or PyTorch reads an array on the GPU from outside")
         for key in self.namespaces.keys() & self._closed_namespaces.keys():
             copied, closed = self.namespaces[key], self._closed_namespaces[key]
             if shared := copied.names & closed.assigned or copied.assigned & closed.names:
                 what = f"a method shares the global {min(shared)} with code that reads an array on the GPU from outside"
-                return Reason(what, None, _ADVICE)
+                return Reason(what)
         return None
 
     def _add(self, values: Iterable[Any], route: _Route) -> None:

@@ -54,7 +54,6 @@ _BOOLS = frozenset({bool, np.bool_})
 _TO_INT = (int, operator.index, round, math.floor, math.ceil, math.trunc)
 _SIZED_BY_DATA = ("unique", "nonzero", "1d", "trim_zeros", "depends on the data", "mask")
 _MOST_REASONS = 20
-_TOO_DEAR = "writing out its turns would take longer than its calls have earned so far"
 _MOST_VARIANTS = 16  # of one operation, for the values of the numbers that it looks at
 _NAMES_IN_REASONS = {
     bool: "a branch", int: "int()", float: "float()", str: "text", repr: "text", format: "text",
@@ -82,6 +81,15 @@ def _slices_by_data(function: Any, args: Sequence[Any]) -> bool:
     return any(Tracer in (type(part.start), type(part.stop)) for part in slices)
 
 
+def _keeps_changing(function: Any) -> str:
+    is_index = function is operator.getitem or function is operator.setitem
+    return (
+        "an index keeps changing in a loop that Python runs"
+        if is_index
+        else f"an option of {name_of(function)} keeps changing"
+    )
+
+
 def _need_of(function: Any, refusal: Exception) -> Need | None:
     """Return what a callback could do in place of a refused operation, unless the data decide its result's size."""
     is_call = getattr(function, "__module__", "") not in ("_operator", "builtins") and type(function) is not Attribute
@@ -97,10 +105,11 @@ class BaseTrace(abc.ABC):
 
     membrane: WayIn
     outbound: WayOut
+    unrolled = Reason("a loop")  # the latest to start whose items are not found by position, if there is one
     may_want_flow = False  # whether the body may be unwound, to start again with its control flow captured
     collections: RareCollections | None = None  # while it plans
     wanted_flow: Sequence[Source] = ()  # the lines that were running when an earlier trace did that
-    loop_reason = ("a branch in a loop needs the value of an array", "")
+    loop_reason = Reason("a branch in a loop needs the value of an array")
 
     def __init__(
         self, history: History, guards: Script | None, bill: Bill, lessons: Lessons, always_compiles: bool
@@ -109,6 +118,7 @@ class BaseTrace(abc.ABC):
         self.history, self.is_first = history, guards is not None  # the first of a kind of call records the reasons
         self.bill, self.lessons = bill, lessons
         self.foreign: CodeType | type | None = None  # the outermost function of another package that is running
+        self._foreign_name = ""
         self.phase = SEGMENTS if guards is None else PLANNING
         self.finished = False  # whether the call is over, in whichever phase, so that stand-ins only forward
         # The phase in which the body starts again, while it is being unwound. To plan again is to capture its flow.
@@ -184,12 +194,12 @@ class BaseTrace(abc.ABC):
         return not self._may_retry
 
     @contextlib.contextmanager
-    def following(self, code: CodeType | type) -> Iterator[None]:
+    def following(self, code: CodeType | type, name: str = "") -> Iterator[None]:
         """Run a function of another package. If that is no part of a plan, the trace starts again and leaves it closed.
 
         That goes for its exceptions too, since a stand-in may have caused them.
         """
-        self.foreign = code
+        self.foreign, self._foreign_name = code, name
         try:
             yield
         except BaseException as error:
@@ -199,6 +209,16 @@ class BaseTrace(abc.ABC):
             raise
         finally:
             self.foreign = None
+
+    def reason(self, what: str, source: Source | None = None) -> Reason:
+        """Return a reason for the running line. In another package's code, it is about the user's call of that."""
+        source = source or frames.source()
+        if not (source and self.history.is_foreign(source.file)):
+            return Reason(what, source)
+        source = next((line for line in frames.sources() if not self.history.is_foreign(line.file)), None)
+        if not (self.foreign and self._foreign_name):
+            return Reason(what, source)
+        return Reason(f"a call of {self._foreign_name}", source, inside=what)
 
     def _stop_following(self) -> None:
         assert self.foreign
@@ -216,31 +236,32 @@ class BaseTrace(abc.ABC):
             self.restarts_in = PLANNING
             self.unwind_if_unsafe()
 
-    def consider_flow(self, what: str, advice: str = "") -> None:
+    def consider_flow(self, what: str) -> None:
         """Unwind the body if it may start again with its control flow captured, which it needs for this reason."""
         if self.may_want_flow and self.phase is PLANNING and not self._may_retry and not self.restarts_in:
-            self.restarts_in, self.loop_reason = PLANNING, (what, advice)
-            self.wanted_flow = [Source(frame.f_code.co_filename, frame.f_lineno or 0) for frame in frames.traced()]
+            self.restarts_in, self.loop_reason = PLANNING, self.reason(what)
+            self.wanted_flow = list(frames.sources())
             self.unwind_if_unsafe()
 
-    def give_up_plan(self, what: str, advice: str = "", need: Need | None = None) -> None:
+    def give_up_plan(self, what: str | Reason, need: Need | None = None) -> None:
         """End planning for this reason, and run what waits. If Python could meet a `need`, a callback may do that."""
-        self._move_to(EAGER if self.phase is EAGER else SEGMENTS, what, advice, need)
+        self._move_to(EAGER if self.phase is EAGER else SEGMENTS, what, need)
 
-    def _move_to(self, phase: Phase, what: str, advice: str, need: Need | None = None) -> None:
+    def _move_to(self, phase: Phase, why: str | Reason, need: Need | None = None) -> None:
+        what = why if isinstance(why, str) else why.what
         if self.flow:
-            raise self.flow.abort(Reason(what, frames.source(), advice), need=need)
+            raise self.flow.abort(self.reason(what), need=need)
         if self.may_want_flow and (
             (need and self.allows_callbacks) or (need is not Need.EFFECT and frames.is_in_loop())
         ):
-            self.consider_flow(what, advice)
+            self.consider_flow(what)
         if self.foreign and self.phase is PLANNING and not (self.restarts_in or self.lessons.wants_samples):
             log.debug("%s is not followed: %s", self.foreign, Reason(what, frames.source()))
             self._stop_following()
         is_news = len(self.reasons) < _MOST_REASONS and (self.phase is not EAGER or self.estimate.crossings < 1000)
-        if not self.finished and (self.is_first or phase is EAGER):
-            self.obstacle = Reason(what, frames.source(), advice) if is_news or self.phase is not EAGER else None
-            self.reasons |= {self.obstacle: None} if self.obstacle and is_news else {}
+        if not self.finished and (self.is_first or phase is EAGER) and (is_news or self.phase is not EAGER):
+            self.obstacle = self.reason(why) if isinstance(why, str) else why
+            self.reasons |= {self.obstacle: None} if is_news else {}
         self.unwind_if_unsafe(goes_eager=phase is EAGER)
         self.phase = phase
         self.history.planning_lock.release()
@@ -274,9 +295,9 @@ class BaseTrace(abc.ABC):
         if self.error_state and (self._may_retry if self.phase is PLANNING else bytecode.handles_exceptions(code)):
             self.go_eager(f"{code.co_name} handles exceptions, and floating-point errors may raise")
 
-    def go_eager(self, what: str, advice: str = "") -> None:
+    def go_eager(self, what: str | Reason) -> None:
         if self.phase is not EAGER:
-            self._move_to(EAGER, what, advice)
+            self._move_to(EAGER, what)
             self.sharing.release()
             self._release_frames()
             self.bill.stopwatch.switch(None)
@@ -289,13 +310,13 @@ class BaseTrace(abc.ABC):
 
     def fail(self, fault: Exception) -> None:
         self.faults.append(fault)
-        self.reasons[Reason(f"the compiler failed with {fault!r}", frames.source())] = None
+        self.reasons[Reason(f"the compiler failed with {fault!r}", self.reason("").source)] = None
 
     def still_planning(self) -> bool:
         if self.phase is PLANNING:
             spending.spend_on_guards(self)
         if self.phase is PLANNING and len(self.guards.instructions) > limits.GUARDS:
-            self.go_eager(f"more than {limits.GUARDS} guards", "pass data as arrays, not as lists of numbers")
+            self.go_eager(f"it reads more than {limits.GUARDS} separate values")
         if self.phase is PLANNING and self.symbols.keeps_changing:
             self.give_up_plan(f"{self.symbols.keeps_changing[0]} is compiled in by value, and keeps changing")
         return self.phase is PLANNING
@@ -352,17 +373,29 @@ class BaseTrace(abc.ABC):
             recorder.close()
         segment.inputs.clear()
 
-    def stop_compiling(self, what: str = _TOO_DEAR, may_overdraw: bool = True) -> None:
+    def _too_long(self, how: str) -> Reason:
+        """Return the reason why a trace is longer than its code, which ends with these words."""
+        if frames.is_in_recursion():
+            return self.reason(f"a recursion would have to be unrolled, {how}")
+        if not (self.flow or frames.is_in_loop()):
+            return self.reason(f"the function would have to be compiled as it stands, {how}")
+        loop = "a loop over an iterator" if frames.mentions("combinations", "permutations") else self.unrolled.what
+        return self.reason(f"{loop} would have to be unrolled, {how}", self.unrolled.source)
+
+    def stop_compiling(self, what: str = "", may_overdraw: bool = True) -> None:
         """Have NumPy run the call. If nothing has happened yet it starts again, as stand-ins slow Python down."""
-        if may_overdraw and self.bill.overdraws(Reason(what, frames.source())):
+        reason = (
+            self.reason(what) if what else self._too_long("and its calls have not taken long enough to pay for that")
+        )
+        if may_overdraw and self.bill.overdraws(reason):
             return
         self.bill.has_run_out = True
         if self.flow:
-            raise self.flow.abort(Reason(what, frames.source()), is_fatal=True)
+            raise self.flow.abort(reason, is_fatal=True)
         self.may_want_flow = False
         if self.phase is PLANNING and not self._may_retry:
             self.restarts_in = self.restarts_in or EAGER
-        self.go_eager(what)
+        self.go_eager(reason)
 
     # What traced code does
 
@@ -469,11 +502,13 @@ class BaseTrace(abc.ABC):
         operation.variant = segment.last.following.get(key)
         if frame := next(frames.traced(), None):
             operation.source = Source(frame.f_code.co_filename, frame.f_lineno or 0)
+            if self.history.is_foreign(operation.source.file):
+                self.history.called_from[operation.source] = self.reason("").source
             operation.names = frame.f_globals.real  # type: ignore[attr-defined]
         try:
             recorder = self.recorder()
             if operation.rank() >= _MOST_VARIANTS:
-                raise Unsupported(f"an option of {name_of(operation.function)} keeps changing")
+                raise Unsupported(_keeps_changing(operation.function))
             nodes = len(recorder.program.graph)
             with _runtime.Hooks(on=False):
                 recorder.record(operation)
@@ -499,10 +534,10 @@ class BaseTrace(abc.ABC):
             raise Respecialised
         recorder = self.last_recorder
         if recorder and len(recorder.program.graph) + self.estimate.operations // 4 > limits.GRAPH_NODES:
-            reason = f"a graph of more than {limits.GRAPH_NODES} nodes", "compile the body of the loop instead"
+            reason = self._too_long(f"to more than {limits.GRAPH_NODES} operations")
             if self.flow:
-                raise self.flow.abort(Reason(reason[0], frames.source(), reason[1]), is_fatal=True)
-            self.go_eager(*reason)
+                raise self.flow.abort(reason, is_fatal=True)
+            self.go_eager(reason)
         self.still_planning()
 
     def guard(self, conditions: list[tuple[int, Any, Any]]) -> None:
@@ -520,7 +555,7 @@ class BaseTrace(abc.ABC):
         if self.history.tape_operations > limits.SEGMENT_OPERATIONS or self.segment.count > limits.GRAPH_NODES:
             self.go_eager("too many different operations to remember")
         elif self.steps_aside and self.estimate.is_hopeless():
-            self.go_eager("too few items an operation to pay for segments")
+            self.go_eager("too few items in each operation to gain from compiled segments")
 
     def _run_now(
         self, function: Any, args: Sequence[Any], kwargs: Mapping[str, Any] | None, refusal: Exception | None
@@ -536,6 +571,7 @@ class BaseTrace(abc.ABC):
             )
             self.estimate.crossings += 8
             self._check_progress()
+            self.obstacle = self.obstacle if _need_of(function, refusal) else None  # only a call has a time of its own
         is_fresh = function == Method("tolist")
         result = self.outbound.call_outside(function, args, kwargs or {}, keeps=False, fresh=is_fresh)
         if refusal is not None and not is_limit:  # NumPy saw nothing wrong with the call
@@ -582,7 +618,7 @@ class BaseTrace(abc.ABC):
                     value = self.last_recorder.static(tracer._index)
                 except Unsupported:
                     if function is bool and (self.history.options.enabled("late_guards") or frames.is_in_loop()):
-                        self.consider_flow("a branch needs the value of an array", "np.where needs none")
+                        self.consider_flow("a branch needs the value of an array")
                     elif function in _TO_INT or (function is hash and frames.has_control_flow()):
                         self.consider_flow(f"{_NAMES_IN_REASONS.get(function, 'Python')} needs the value of an array")
                     if function is bool and (outcome := self._late_guard(self.last_recorder, tracer)) is not None:
@@ -595,10 +631,10 @@ class BaseTrace(abc.ABC):
         if self.is_first:
             if function in (float, complex) and frames.is_calling():
                 self.consider_flow(f"{_NAMES_IN_REASONS[float]} needs the value of an array")
-            advice = "np.where needs none" if function is bool else ""
+            is_comparing = function is bool and frames.is_calling() and frames.mentions("sorted", "sort")
+            user = "a builtin such as sorted()" if is_comparing else _NAMES_IN_REASONS.get(function, "Python")
             self.give_up_plan(
-                f"{_NAMES_IN_REASONS.get(function, 'Python')} needs the value of an array",
-                advice,
+                f"{user} needs the value of an array",
                 Need.TEXT if function in TO_TEXT or frames.is_formatting() else None,
             )
         else:
@@ -630,8 +666,8 @@ class BaseTrace(abc.ABC):
         if tracer.__class__ is not np.ndarray:
             return self.concretise(function, tracer)
         if frames.is_calling():  # perhaps a class such as `np.float64`, which only the interpreter sees being called
-            self.consider_flow("an array was handed to code that is not traced")
-        self.go_eager("an array was handed to code that is not traced")
+            self.consider_flow("an array was passed to code that is not compiled")
+        self.go_eager("an array was passed to code that is not compiled")
         return function(tracer._real)
 
     def effect(
@@ -642,11 +678,13 @@ class BaseTrace(abc.ABC):
         self.estimate.crossings += 4
         self.sharing.before_effect()
         if self.steps_aside and self.estimate.is_hopeless():
-            self.go_eager("too little array work to pay for segments")
+            self.go_eager("too little array work to gain from compiled segments")
         try:
             return self.outbound.call_outside(function, args, kwargs or {}, keeps)
         finally:
             if self.phase is not EAGER and not self.finished and _runtime.error_state() != self.error_state:
                 self.go_eager("np.errstate or the warnings filters change during the call")
             elif self.error_state and self.outbound.escaped:  # a change to it would overtake an error
-                self.go_eager("a list or dict is shared with code outside, and floating-point errors may raise")
+                self.go_eager(
+                    "a list or dict is passed to code that is not compiled, and floating-point errors may raise"
+                )

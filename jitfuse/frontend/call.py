@@ -7,6 +7,7 @@ import functools
 import inspect
 import weakref
 from collections.abc import Callable
+from dataclasses import replace
 from types import FunctionType
 from typing import Any
 
@@ -33,7 +34,7 @@ from jitfuse.frontend.loops.sites import LoopPlan, LoopSite
 from jitfuse.frontend.phase import EAGER, PLANNING
 from jitfuse.frontend.sampling import watching_returns
 from jitfuse.frontend.timing.breakdown import Breakdown
-from jitfuse.frontend.timing.stopwatch import PAUSED, Stopwatch
+from jitfuse.frontend.timing.stopwatch import PAUSED, HeldBack, Stopwatch
 from jitfuse.frontend.trace import Trace
 
 _LIKE_SIZES = 4  # the factor by which they may differ
@@ -86,13 +87,15 @@ def _like_calls(trace: Trace) -> tuple[Instruction, ...]:
     return trace.guards.loosened(lambda name, value: ".shape[" not in name and variation.is_option(name, value))
 
 
+def _placed(reason: Reason, function: Any) -> Reason:
+    return reason if reason.source else replace(reason, source=defined_at(function))
+
+
 def _fallback(trace: Trace, function: Any, signature: tuple[int, tuple[str, ...]]) -> Entry:
-    reasons = [
-        reason if reason.source else Reason(reason.what, defined_at(function), reason.advice)
-        for reason in trace.reasons
-    ]
+    reasons = [_placed(reason, function) for reason in trace.reasons]
     report = Report("segments", reasons, [plan for entry in trace.used for plan in entry.report.plans])
-    report.loops, report.stopwatch = list(trace.sites), trace.bill.stopwatch
+    report.loops = [site for site in trace.sites if site.runs or not trace.history.is_foreign(site.source.file)]
+    report.stopwatch = trace.bill.stopwatch
     entry = Entry(*signature, _like_calls(trace), report)
     covers_plans = trace.guards.branches_on_data or (trace.late_guards > 0 and trace.history.branching_plans > 0)
     entry.names, entry.is_provisional = trace.guards.names, trace.bill.has_run_out
@@ -118,9 +121,11 @@ def _for_errors(trace: Trace, function: Any, signature: tuple[int, tuple[str, ..
 def _step_aside_unless_it_pays(trace: Trace, entry: Entry, function: Any, pays: bool) -> None:
     if trace.phase is EAGER or trace.faults or (trace.history.options.enabled("step_aside") and not pays):
         if trace.phase is not EAGER and not trace.faults:
-            entry.report.reasons.append(Reason("too few items an operation to pay for segments", defined_at(function)))
+            entry.report.reasons.append(
+                Reason("too few items in each operation to gain from compiled segments", defined_at(function))
+            )
         elif not trace.is_first:
-            entry.report.reasons += trace.reasons
+            entry.report.reasons += [_placed(reason, function) for reason in trace.reasons]
         entry.report.mode, entry.report.plans = "numpy", []
         met = trace.history.loops.sites if trace.bill.has_run_out else trace.sites
         sites = [site for site in met if site.runs or (trace.estimate.is_busy and not site.reason)]
@@ -221,7 +226,7 @@ class _ExitsTaken:
 
     def __call__(self, reason: Reason | None, run: Callable[[], Any], cells: object) -> Any:
         with Stopwatch() as stopwatch:
-            stopwatch.switch(reason or PAUSED)
+            stopwatch.switch(HeldBack(reason) if reason else PAUSED)
             value = run()
         self.time.add(stopwatch.rest)
         self.count += reason is not None
@@ -346,6 +351,7 @@ class _Capture:
                 return outcome
             reason = found
         if outcome.entry and reason and (self._faults or outcome.entry.report.mode != "plan"):
+            reason = _placed(reason if outcome.error else reason.if_nothing_raised(), self._call[0])
             others = [r for r in outcome.entry.report.reasons if r.source != reason.source or r.what not in reason.what]
             outcome.entry.report.reasons = [reason, *others]  # those follow from it
         outcome.fault = outcome.fault or next(iter(self._faults), None)
@@ -361,7 +367,8 @@ def capture(
     bill.take_sample()
     with bill.stopwatch:
         outcome = _Capture(function, history, bill, args, kwargs, dry).run()
-    outcome.plain_seconds, outcome.would_run_out = bill.stopwatch.measured_ns / 1e9, bill.would_run_out
+    outcome.plain_seconds = bill.stopwatch.measured_ns / 1e9
+    outcome.would_run_out = bill.would_run_out and _placed(bill.would_run_out, function)
     mode = outcome.entry.report.mode if outcome.entry else None
     history.account.settle(bill, outcome.entry, has_plan=mode == "plan")
     history.account.expect(bill.time, (*args, *kwargs.values()))

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import os
+import re
 import sys
 import threading
 import warnings
@@ -24,6 +26,7 @@ from jitfuse.frontend.syntax.routine import Routine
 from jitfuse.frontend.tape.operations import Operation
 
 _FLOW_FAILURES = 2
+_OUR_FOLDER = os.path.dirname(os.path.dirname(__file__)) + os.sep
 
 
 class OfferedLoop(Protocol):
@@ -72,7 +75,16 @@ class History:
         self.callback_sites = new_sites()
         self.allows_reruns = True  # until calls have needed them though nothing was wrong
         self.has_stepped_aside = False  # for the last kind of call that was traced
+        self.called_from: dict[
+            Source, Source | None
+        ] = {}  # for lines of other packages, the user's line that led there
         self._warned = False
+
+    def is_foreign(self, file: str) -> bool:
+        """Return whether a file is jitfuse's, Python's or another package's, so that a report should not name it."""
+        if file.startswith(_OUR_FOLDER):
+            return True
+        return kinds.is_library(file) and not (self.package and self.package in re.split(r"[/\\]|\.py$", file))
 
     @staticmethod
     def package_of(function: Any) -> str:

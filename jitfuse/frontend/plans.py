@@ -5,7 +5,6 @@ from __future__ import annotations
 import weakref
 from typing import TYPE_CHECKING, Any, cast
 
-from jitfuse.base import remedies
 from jitfuse.base.errors import Unsupported
 from jitfuse.base.rules import RuleError
 from jitfuse.frontend.effects.results import Description
@@ -13,7 +12,7 @@ from jitfuse.frontend.entries.entry import Entry, add_exits, plan_entry
 from jitfuse.frontend.guards import polls
 from jitfuse.frontend.profit import pays_for_lists, pays_for_numpy_steps
 from jitfuse.frontend.spending import time_so_far
-from jitfuse.frontend.timing.estimates import Pause, PythonParts
+from jitfuse.frontend.timing.estimates import Pause, PythonParts, numpy_step
 from jitfuse.frontend.trace import Trace
 from jitfuse.target import costs
 
@@ -27,11 +26,13 @@ def interpreter_of(trace: Trace) -> Interpreter | None:
     return cast("Interpreter | None", trace.flow)
 
 
-def _python_parts(trace: Trace, flow: Interpreter) -> PythonParts:
+def _python_parts(trace: Trace, flow: Interpreter | None) -> PythonParts:
+    if not flow:
+        return PythonParts(called_from=trace.history.called_from)
     stubs = ((number, stub.reason) for number, stub in enumerate(trace.journal.exit_stubs))
     exits = {number: reason for number, reason in stubs if reason and reason in flow.exits.at_arms}
     callbacks = [Pause(stub.reason, stub.site) for stub in flow.callbacks.stubs]
-    return PythonParts(callbacks, exits, looks_at_data=trace.history.account.imitated is not None)
+    return PythonParts(callbacks, exits, trace.history.called_from, trace.history.account.imitated is not None)
 
 
 def _entry(trace: Trace, signature: Signature, value: Any) -> Entry:
@@ -62,7 +63,7 @@ def _entry(trace: Trace, signature: Signature, value: Any) -> Entry:
         journal.failures,
         claimed,
         flow.callbacks.bind_session if flow else lambda guards: None,
-        _python_parts(trace, flow) if flow else PythonParts(),
+        _python_parts(trace, flow),
     )
     if flow:
         flow.lists.retirement.entry = weakref.ref(entry)
@@ -107,8 +108,10 @@ def plan(trace: Trace, signature: Signature, value: Any) -> Entry | None:
         return None
     (compiled,) = entry.report.plans
     trace.bill.compile_ns += compiled.data.compile_ns
-    by_numpy = compiled.data.numpy_calls
-    entry.report.reasons = [remedies.numpy_step(call.op, call.source) for call in by_numpy]
+    by_numpy, called_from = compiled.data.numpy_calls, trace.history.called_from
+    entry.report.reasons = [
+        numpy_step(call.op, called_from.get(call.source, call.source) if call.source else None) for call in by_numpy
+    ]
     copied = sum(call.result_bytes for call in by_numpy)
     gain = sum(gain for tracer, gain in segment.pending if tracer() is None) + trace.estimate.library_ns
     pays = pays_for_numpy_steps(gain, trace.estimate.operations, len(by_numpy), copied)
@@ -120,6 +123,6 @@ def plan(trace: Trace, signature: Signature, value: Any) -> Entry | None:
     ):
         times = entry.report.estimate.known.in_python if entry.report.estimate else {}
         trace.reasons.update(dict.fromkeys(sorted(entry.report.reasons, key=lambda step: -times.get(step, 0))))
-        trace.go_eager("too little fuses around the NumPy steps")
+        trace.go_eager("too little fuses around the NumPy steps to gain anything")
         return None
     return entry

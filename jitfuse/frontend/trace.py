@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from jitfuse.base.errors import Reason, Source
+from jitfuse.base.errors import Reason
 from jitfuse.frontend import spending
 from jitfuse.frontend.account import Bill
 from jitfuse.frontend.base_trace import BaseTrace
@@ -83,9 +83,7 @@ class Trace(BaseTrace):
         if self.finished or self.flow:
             return False
         self.sites[site] = None
-        self.history.loops.callers.update(
-            Source(frame.f_code.co_filename, frame.f_lineno or 0) for frame in list(frames.traced())[1:]
-        )
+        self.history.loops.callers.update(list(frames.sources())[1:])
         wanted = (file == site.source.file and line in site.lines for file, line in self.wanted_flow)
         return self.phase is not PLANNING or any(wanted)
 

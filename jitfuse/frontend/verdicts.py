@@ -2,16 +2,20 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Iterable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
-from jitfuse.base.errors import Reason, Source
+from jitfuse.base.errors import CANNOT_FOLLOW, Reason, Source
+from jitfuse.base.remedies import NO_REMEDY, Remedy
 from jitfuse.frontend.entries.entry import Entry, Report
-from jitfuse.frontend.history import History
+from jitfuse.frontend.history import History, OfferedLoop
 from jitfuse.frontend.timing.breakdown import Breakdown
 
 _NEGLIGIBLE = 0.02  # of a call's time
 _MOST = 0.5
+_CONSEQUENCES = ("too few items", "too little", "too many different", CANNOT_FOLLOW)  # of other reasons
+_OF_A_RESULT = "from a call that is not compiled"
 
 LEFT_TO_NUMPY = "its calls keep changing, and do not take long enough to pay for more compiling"
 
@@ -30,37 +34,72 @@ class Verdict:
     doubts: tuple[str, ...] = field(default=(), compare=False)  # what the estimate cannot know
 
 
+def _with_advice(obstacle: Reason, time: Breakdown) -> Reason:
+    """Return an obstacle with a remedy, or with the statement that it has none."""
+    if obstacle.advice:
+        return obstacle
+    own_ns = time.in_python.get(obstacle, 0)
+    is_in_the_way = time.held_back.get(obstacle, 0) > own_ns and (own_ns or not obstacle.what.startswith("a call of"))
+    can_be_avoided = is_in_the_way and not obstacle.what.endswith(("NumPy step", LEFT_TO_NUMPY))
+    return replace(obstacle, remedy=Remedy.SPLIT.text if can_be_avoided else NO_REMEDY)
+
+
 def verdict_on(time: Breakdown, in_any_case: Reason | None = None) -> Verdict:
     """Return the verdict on some work. If nothing in it costs much, the obstacle is the one given."""
-    total, doubts = time.total_ns, tuple(time.doubts)
-    if not total:
-        return Verdict(0.0 if in_any_case else 1.0, in_any_case, 1.0 if in_any_case else 0.0, doubts)
-    parts = {reason: ns for reason, ns in time.in_python.items() if reason}
+    total, parts = time.total_ns, Counter(time.in_python) + Counter(time.held_back)
+    share = time.compiled_ns / total if total else float(in_any_case is None)
     if sum(time.in_libraries.values()) > _MOST * total:
-        parts |= time.in_libraries
+        parts.update(time.in_libraries)
     obstacle = max(parts, key=parts.__getitem__, default=None)
-    if obstacle is None or (parts[obstacle] < _NEGLIGIBLE * total and time.compiled_ns > (1 - 2 * _NEGLIGIBLE) * total):
+    if obstacle is None or (parts[obstacle] < _NEGLIGIBLE * total and share > 1 - 2 * _NEGLIGIBLE):
         obstacle = in_any_case
-    return Verdict(time.compiled_ns / total, obstacle, (parts.get(obstacle, 0) if obstacle else 0) / total, doubts)
+    if obstacle is None:
+        return Verdict(share, None, 0.0, tuple(time.doubts))
+    return Verdict(share, _with_advice(obstacle, time), parts[obstacle] / total if total else 1.0, tuple(time.doubts))
+
+
+def on_plain_numpy(reason: Reason, *doubts: str) -> Verdict:
+    """Return the verdict on a call of which nothing is compiled."""
+    return replace(verdict_on(Breakdown(), reason), doubts=doubts)
 
 
 def main_reason(report: Report) -> Reason | None:
     """Return the reason for the mode of a call that is not one plan."""
-    return None if report.mode == "plan" else next(iter(report.reasons), None)
+    causes = [reason for reason in report.reasons if not reason.what.startswith(_CONSEQUENCES)] or report.reasons
+    if report.mode == "plan" or not causes:
+        return None
+    first = causes[0]
+    is_vague = _OF_A_RESULT in first.what  # the call that gave the object says more
+    return next((each for each in causes if each.advice and (is_vague or each.source == first.source)), first)
+
+
+def _holds(loop: OfferedLoop, reason: Reason) -> bool:
+    return bool(reason.source and reason.source.file == loop.source.file and reason.source.line in loop.lines)
 
 
 def of_one_call(report: Report, has_compiled_segments: bool = True) -> Breakdown:
     """Return the time of a call like the one that was traced."""
     if report.estimate:
         return report.estimate.with_exits()
-    time = Breakdown()
-    if watch := report.stopwatch:
-        time.add(watch.rest)
-        if report.mode == "segments" and has_compiled_segments:
-            time.add(watch.segments)
-        else:
-            time.in_python[None] += watch.segments.total_ns
-    return time.blame(main_reason(report))
+    time, main, watch = Breakdown(), main_reason(report), report.stopwatch
+    if not (main and watch):
+        return time
+    time.add(watch.rest).held_back[main] += watch.other_ns
+    if report.mode == "segments" and has_compiled_segments:
+        time.add(watch.segments)
+    else:
+        time.held_back[main] += watch.segments.total_ns
+    # A loop that holds the main obstacle is left to Python because of that, whatever its own trace came to first.
+    around = [loop for loop in report.loops if _holds(loop, main)]
+    apart = {loop.reason for loop in report.loops if loop not in around}
+    for reason in time.held_back.keys() - apart - {main}:
+        time.held_back[main] += time.held_back.pop(reason)
+    for reason in time.in_python.keys() - {main}:
+        if reason.source in (None, main.source) and (reason.what in main.what or reason.advice in ("", main.advice)):
+            time.in_python[main] += time.in_python.pop(reason)
+        elif any(_holds(loop, reason) for loop in around) and not reason.what.startswith("a call of"):
+            time.held_back[main] += time.in_python.pop(reason)
+    return time
 
 
 def _of_a_plan(entry: Entry) -> Breakdown:
@@ -87,7 +126,8 @@ def on_calls(
 ) -> Verdict:
     """Return the verdict on a function's calls so far. For these seconds, the objection kept them from being traced."""
     time, heaviest, most_ns = Breakdown(), None, -1.0
-    time.in_python[objection] += seconds * 1e9
+    if objection:
+        time.in_python[objection] += seconds * 1e9
     if not history:
         return verdict_on(time, objection or Reason("it has not been called", place))
     for entry in entries:
@@ -95,7 +135,7 @@ def on_calls(
         if own.total_ns > most_ns:
             heaviest, most_ns = entry.report, own.total_ns
     unserved = (heaviest and main_reason(heaviest)) or Reason(LEFT_TO_NUMPY, place)
-    time.in_python[unserved] += history.account.unserved_seconds * 1e9
+    time.held_back[unserved] += history.account.unserved_seconds * 1e9
     return verdict_on(time, lasting_obstacle(heaviest) if heaviest else unserved)
 
 

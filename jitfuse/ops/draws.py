@@ -138,7 +138,7 @@ class _Arguments:
         if not any(type(item) in (Array, Weak, ix.Expr) for item in convert.leaves(value)):
             return copy.deepcopy(value)
         if role == "option":
-            raise Unsupported("an option of a draw that is symbolic")
+            raise Unsupported("an option of a draw that keeps changing")
         if role == "size" and isinstance(value, list | tuple):
             return tuple(self._taken(item, "data") for item in value)
         self.operands.append(convert.asarray(value))
@@ -177,11 +177,11 @@ class _Arguments:
         )
         adds_axes = name in _OF_ROWS and not is_pick and (name == "choice" or any(symbols_in(tuple(shapes))))
         if adds_axes:
-            raise Unsupported(f"{name} of a symbolic shape")
+            raise Unsupported(f"{name} of a shape that keeps changing")
         if self.size is None:
             return () if is_pick else broadcast_shapes(*shapes)
         if any(type(extent) not in (int, ix.Expr) for extent in size):
-            raise Unsupported(f"{name} of a symbolic shape")
+            raise Unsupported(f"{name} of a shape that keeps changing")
         return (*size, *drawn[len(size) :])
 
 

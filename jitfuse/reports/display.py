@@ -23,6 +23,11 @@ def digits(value: float) -> str:
     return f"{value:,.0f}" if value >= 99.5 else f"{value:.1f}" if value >= 9.95 else f"{value:.2f}"
 
 
+def percentage(share: float) -> str:
+    """Format a share, which is 0% or 100% only if it is exactly that."""
+    return "under 1%" if 0 < share < 0.005 else "over 99%" if 0.995 <= share < 1 else f"{share:.0%}"
+
+
 def _scaled(value: float, units: Sequence[str]) -> str:
     power = sum(value >= 999.5 * 1000**k for k in range(len(units) - 1))
     return f"{digits(value / 1000**power)} {units[power]}"

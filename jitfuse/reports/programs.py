@@ -17,11 +17,14 @@ FORMAT = 1
 
 
 def _function(found: cache.Cache) -> dict[str, Any]:
+    from jitfuse.frontend.verdicts import LEFT_TO_NUMPY  # only now, so that the script pays for loading the compiler
+    from jitfuse.reports.verdict import as_data
+
     reports = [entry.report for entry in _runtime.entries(found.dispatcher)]
     reasons = [reason for report in reports for reason in report.reasons]
     modes = [report.mode for report in reports] + (["numpy"] if found.last_objection or found.disabled else [])
     if found.history and not found.history.account.is_open and found.info().misses > found.recompile_count + 1:
-        reasons.append(Reason("its calls keep changing, and do not take long enough to pay for more compiling"))
+        reasons.append(Reason(LEFT_TO_NUMPY))
     code = getattr(found.function, "__code__", None)
     return {
         "name": found.name,
@@ -32,6 +35,8 @@ def _function(found: cache.Cache) -> dict[str, Any]:
         "recompiles": found.recompile_count,
         "seconds": found.dispatcher._seconds,
         "compile_seconds": found.tracing_seconds,
+        "verdict": as_data(found.verdict()),
+        "long_run": found.long_run(),
         "causes": list(dict.fromkeys(found.recompiles)),
         "fallbacks": list(dict.fromkeys(str(reason) for reason in (*reasons, found.last_objection) if reason)),
     }
@@ -71,5 +76,6 @@ def text(report: dict[str, Any]) -> str:
     lines += text_table(header, rows, "<<>>>>><")
     for f in functions:
         notes = [*(f"  fell back: {why}" for why in f["fallbacks"]), *(f"  recompiled: {why}" for why in f["causes"])]
+        notes = [f"  {f['long_run']}", *notes] if f.get("long_run") else notes
         lines += ["", f["name"], *notes] if notes else []
     return "\n".join(lines)

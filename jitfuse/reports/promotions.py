@@ -11,10 +11,6 @@ from jitfuse.ir.graph import Graph
 from jitfuse.ir.node import Node
 
 _ASKS_FOR_IT = re.compile(r"astype|dtype|asarray")
-_ADVICE = {
-    "scalar": "make it a Python float, as math.sqrt gives and np.sqrt does not",
-    "array": "give that array the narrower dtype",
-}
 
 
 def _is_narrow(node: Node) -> bool:
@@ -37,4 +33,4 @@ def promotions(graph: Graph) -> Iterator[Reason]:
         if not (cast.source and _ASKS_FOR_IT.search(linecache.getline(*cast.source))):
             kind = "array" if other.shape else "scalar"
             what = f"{cast.operands[0].dtype} becomes float64 where it meets a float64 {kind}"
-            yield Reason(what, cast.source, _ADVICE[kind])
+            yield Reason(what, cast.source)

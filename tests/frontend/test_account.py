@@ -155,7 +155,7 @@ def test_a_first_plan_is_free_however_long_its_code(monkeypatch):
 def test_turns_that_are_written_out_wait_until_they_are_paid_for(little):
     f, x, weights = jitfuse.compile(layers), data(50_000), [data(1) + k for k in range(30)]
     f(x[:4], weights)
-    assert_ran(f, "numpy", because="writing out its turns")
+    assert_ran(f, "numpy", because="would have to be unrolled")
     assert jitfuse.explain(f, x[:4], weights).to_dict()["mode"] == "plan"
     with counting() as traces:
         for _ in range(20):
@@ -175,7 +175,7 @@ def test_an_account_that_runs_out_after_a_rolled_loop_repeats_no_effect(little):
     weights, f = [data(1) + k for k in range(60)], jitfuse.compile(run)
     runs = [(g(x := data(3), weights, rng := np.random.default_rng(0)), x, rng.random()) for g in (run, f)]
     assert_same(*runs)
-    assert_ran(f, "translated", because="writing out its turns")
+    assert_ran(f, "translated", because="would have to be unrolled")
 
 
 def test_a_verdict_holds_for_like_sizes_and_not_for_much_larger_ones():

@@ -327,7 +327,7 @@ def test_explain_names_each_loop_and_why_one_is_left():
 
     explanation = jitfuse.explain(jitfuse.compile(after_an_effect(peaks), disable={"callbacks"}), X)
     assert [loop["translated"] for loop in explanation.to_dict()["loops"]] == [True]
-    assert "compiled loops" in str(explanation).splitlines()[0]
+    assert "and compiled loops\n" in str(explanation)
     (loop,) = jitfuse.explain(histogram, X).to_dict()["loops"]
     assert not loop["translated"] and "test_branching_loops.py:" in loop["reason"]
 

@@ -122,7 +122,7 @@ def test_numpy_refuses_a_deep_or_cyclic_list(jit):
     return f(X, False), f(X, True)
 
 
-@runs_as("numpy", because="made inside the function")
+@runs_as("numpy", because="made in the function")
 def test_cycles_are_kept(jit):
     @jit
     def f(x):
@@ -137,7 +137,7 @@ def test_cycles_are_kept(jit):
     return items[0], pair[1], items[1] is pair, items[2]["items"] is items, items[3].next is items[3], items[3].item
 
 
-@runs_as("numpy", because="made inside the function")
+@runs_as("numpy", because="made in the function")
 def test_a_loop_keeps_many_lambdas(jit):
     @jit
     def f(x):

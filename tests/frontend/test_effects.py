@@ -128,7 +128,7 @@ def test_containers_from_outside_are_changed(jit):
     return thrice(jit(step), items, table, data(3)), items, table
 
 
-@runs_as("numpy", because="is handed out")
+@runs_as("numpy", because="is passed to code that Python runs")
 def test_a_closure_is_returned(jit):
     gain = 2.0
 
@@ -141,7 +141,7 @@ def test_a_closure_is_returned(jit):
     return [g(data(3, seed=1)) for g in made]
 
 
-@runs_as("numpy", because="is handed out")
+@runs_as("numpy", because="is passed to code that Python runs")
 def test_a_callback_goes_to_a_library(jit):
     def root(x):
         target = (x * 2).sum()
@@ -150,7 +150,7 @@ def test_a_callback_goes_to_a_library(jit):
     return thrice(jit(root), data(3))
 
 
-@runs_as("numpy", because="is handed out")
+@runs_as("numpy", because="is passed to code that Python runs")
 def test_iterators_are_returned(jit):
     def halves(x):
         for k in range(2):
@@ -160,7 +160,7 @@ def test_iterators_are_returned(jit):
     return [[list(part) for part in result] for result in thrice(f, data(2))]
 
 
-@runs_as("numpy", because="reached in a way that cannot be traced")
+@runs_as("numpy", because="reached in a way that jitfuse cannot follow")
 def test_objects_are_made_and_returned(jit):
     @dataclasses.dataclass
     class State:

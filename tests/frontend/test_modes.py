@@ -146,7 +146,7 @@ def test_a_graph_past_the_limit_is_finished_by_numpy(monkeypatch):
     f, before = jitfuse.compile(long), jitfuse.stats()["kernels_compiled"]
     assert_same(data(3) + 300, f(data(3)))
     assert mode(f, data(3)) == "numpy" and jitfuse.stats()["kernels_compiled"] == before
-    assert "more than 100 nodes" in jitfuse.explain(f, data(3)).to_dict()["reasons"][0]
+    assert "more than 100 operations" in jitfuse.explain(f, data(3)).to_dict()["reasons"][0]
 
 
 def test_too_many_guards_and_too_deep_a_nest(monkeypatch):
@@ -157,7 +157,7 @@ def test_too_many_guards_and_too_deep_a_nest(monkeypatch):
     cycle = [data(3)]
     cycle.append(cycle)
     for function, argument, reason in [
-        (lambda v: np.ones(2) * sum(v), list(range(500)), "more than 200 guards"),
+        (lambda v: np.ones(2) * sum(v), list(range(500)), "more than 200 separate values"),
         (lambda v: np.ones(2) + len(v), nest, "nested more than"),
     ]:
         f = jitfuse.compile(function)

@@ -150,7 +150,7 @@ def test_bytes_of_an_array(jit):
     return jit(lambda x: bytes((x > 0).astype(np.int32)))(X)
 
 
-@runs_as("numpy", because="code that is not traced")
+@runs_as("numpy", because="code that is not compiled")
 def test_arrays_as_buffers(jit):
     return jit(lambda x: b"".join([x * 2, x]))(X)
 

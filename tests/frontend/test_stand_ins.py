@@ -268,7 +268,7 @@ def test_the_tripwire_does_not_outlast_a_loop_with_one_read(monkeypatch):
     assert 0 < len(watched) < 50
 
 
-@runs_as("numpy", because="__getitem__ of a list")
+@runs_as("numpy", because="indexing a list")
 def test_identity_in_each_turn_of_a_loop(jit):
     @jit
     def f(x, holder):
@@ -385,7 +385,7 @@ def test_resize_counts_only_the_users_references(jit):
     return [attempt(f, X, keep) for keep in ("nothing", "nothing", "nothing", "view", "alias")]
 
 
-@runs_as("numpy", because="made inside the function")
+@runs_as("numpy", because="made in the function")
 def test_flags(jit):
     @jit
     def f(a, b):
@@ -397,7 +397,7 @@ def test_flags(jit):
     return answers, type(flags), flags.owndata
 
 
-@runs_as("numpy", because="made inside the function")
+@runs_as("numpy", because="made in the function")
 def test_helper_objects_have_their_real_types(jit):
     @jit
     def f(x, names):
@@ -456,7 +456,7 @@ ITERATORS = {
 
 @pytest.mark.parametrize("make", ITERATORS.values(), ids=ITERATORS)
 def test_an_iterator_that_is_returned_has_its_real_type(make):
-    @runs_as("numpy", because="made inside the function")
+    @runs_as("numpy", because="made in the function")
     def scenario(jit):
         def f(x):
             iterator = make(x)
@@ -468,7 +468,7 @@ def test_an_iterator_that_is_returned_has_its_real_type(make):
     scenario()
 
 
-@runs_as("numpy", because="made inside the function")
+@runs_as("numpy", because="made in the function")
 def test_a_dict_view_that_is_returned_follows_its_dict(jit):
     @jit
     def f(x):
@@ -480,7 +480,7 @@ def test_a_dict_view_that_is_returned_follows_its_dict(jit):
     return type(items), list(items), list(values)
 
 
-@runs_as("numpy", because="made inside the function")
+@runs_as("numpy", because="made in the function")
 def test_an_iterator_is_shared_with_the_code_that_gets_it(jit):
     @jit
     def f(x, items):
@@ -492,7 +492,7 @@ def test_an_iterator_is_shared_with_the_code_that_gets_it(jit):
     return thrice(f, X, [1, 2, 3, 4, 5])
 
 
-@runs_as("numpy", because="made inside the function")
+@runs_as("numpy", because="made in the function")
 def test_callables_made_inside_hold_real_objects(jit):
     @jit
     def f(x, k):
@@ -503,7 +503,7 @@ def test_callables_made_inside_hold_real_objects(jit):
     return partial.func is double, partial.args, pickle.loads(pickle.dumps(getter))(X), pop()
 
 
-@runs_as("numpy", because="made inside the function")
+@runs_as("numpy", because="made in the function")
 def test_descriptors_made_inside_hold_real_functions(jit):
     first, second = jit(lambda x: (staticmethod(double), property(double)))(X)
     return first.__func__ is double, second.fget is double

@@ -11,6 +11,7 @@ from gpu.residence import in_place
 from modes import assert_ran
 
 import jitfuse
+from jitfuse.base.remedies import Remedy
 from jitfuse.profiling import Profile
 
 on_gpu = jitfuse.compile(device="cuda", disable={"step_aside"})
@@ -103,7 +104,11 @@ def test_a_global_that_a_method_reads_leaves_the_call_to_the_plain_function(side
     set_global("STATE", side.put(X))
     f, x = on_gpu(lambda reader, x: (reader.read() is STATE, type(x))), side.put(X)
     assert f(Reader(), x) == (True, type(x))
-    assert "a method's globals" in str(jitfuse.explain(f, Reader(), x))
+    obstacle = jitfuse.explain(f, Reader(), x).verdict.obstacle
+    assert "a method's globals" in obstacle.what and obstacle.advice == Remedy.ON_THE_GPU.text
+    with_arguments = on_gpu(lambda state, x: state + x)
+    with_arguments(STATE, x)
+    side.check(in_place(with_arguments, STATE, x), 2 * X)
 
 
 def test_a_method_that_is_not_called_does_not_matter(side, set_global):

@@ -30,3 +30,18 @@ def hostile():
     exec(compile(text, file, "exec"), scope := {"np": np})
     scope["f"].__qualname__ = '<b>$\\frac$"&lt;'
     return scope["f"]
+
+
+@pytest.fixture
+def steady_clock(monkeypatch):
+    """Makes each stretch of Python that a report times take a tenth of a millisecond."""
+    import itertools
+    import types
+
+    from jitfuse.frontend.callbacks import session
+    from jitfuse.frontend.loops import sites
+    from jitfuse.frontend.timing import stopwatch
+
+    clock = types.SimpleNamespace(perf_counter_ns=itertools.count(100_000, 100_000).__next__)
+    for module in (session, sites, stopwatch):
+        monkeypatch.setattr(module, "time", clock)

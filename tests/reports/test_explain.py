@@ -25,7 +25,7 @@ def centred(x):
 def test_the_text_has_steps_source_lines_and_what_was_stored():
     explanation = jitfuse.explain(centred, data(300, 400))
     text, report = str(explanation), json.loads(json.dumps(explanation.to_dict()))
-    assert text.startswith("centred: one plan\n  1. loop    exp")
+    assert "\nIt runs as one plan\n  1. loop    exp" in text
     assert f"test_explain.py:{centred.__code__.co_firstlineno + 1}  e = np.exp(x)" in text
     assert report["unfused"] and all(item["reason"] in text for item in report["unfused"])
 

@@ -16,7 +16,7 @@ MASKED: Any = object()  # stands for `np.ma.masked`
 
 ALL_MASKED = "a result is `np.ma.masked`"
 NO_MASK = "the data make a mask `np.ma.nomask`"
-LATE_FILL = "the data decide whether a masked array has a fill value"
+LATE_FILL = "whether a masked array has a fill value depends on the data"
 HARD_MASK = "a hard mask is written to"
 
 

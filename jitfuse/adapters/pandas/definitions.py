@@ -29,7 +29,7 @@ def _holds_in_this_call(condition: Array) -> bool:
     if program.control or program.is_quick_to_peek(condition.node):  # with control flow, it is only a guess
         with contextlib.suppress(Unsupported, LookupError, ValueError):
             outcome = bool(program.peek(condition.node))
-    leave_to_python(~condition if outcome else condition, "the data decide a dtype")
+    leave_to_python(~condition if outcome else condition, "a dtype depends on the data")
     return outcome
 
 

@@ -71,9 +71,15 @@ def _is_unshared(holder: Sequence[Any], at: int) -> bool:
     return type(array.base) is np.ndarray and array.base.flags.owndata and sys.getrefcount(array.base) == _UNSHARED
 
 
-def _is_dense(array: np.ndarray) -> bool:
-    order = layout.order_of(array.strides)
-    return array.size > 0 and layout.is_dense(array.shape, array.strides, order, array.itemsize)
+def form_like(array: Any) -> Dense | Unusable:
+    """Return the form of a new array that is like this one, or like the one that a tracer stands for."""
+    dtype, shape, strides = array.dtype, tuple(map(int, array.shape)), tuple(map(int, array.strides))
+    if not dtype.isnative or kinds.objection(np.empty(0, dtype)):
+        return Unusable(f"an array of dtype {dtype}")
+    if 0 in shape:
+        return Unusable("an empty array")
+    is_dense = layout.is_dense(shape, strides, layout.order_of(strides), dtype.itemsize)
+    return Dense(dtype, shape, strides) if is_dense else Unusable("an array with gaps between its items")
 
 
 def form_of(holder: Sequence[Any], at: int, is_shared: bool = False) -> Form:
@@ -82,9 +88,7 @@ def form_of(holder: Sequence[Any], at: int, is_shared: bool = False) -> Form:
     if kind is np.ndarray:
         if is_shared or not _is_unshared(holder, at):
             return Same(holder[at])
-        array = holder[at]
-        is_plain = _is_dense(array) and array.dtype.isnative and not kinds.objection(array)
-        return Dense(array.dtype, array.shape, array.strides) if is_plain else Unusable("such an array")
+        return form_like(holder[at])
     if (kind is tuple or kinds.is_namedtuple(kind)) and len(holder[at]) <= _LONGEST_TUPLE:
         is_shared = is_shared or sys.getrefcount(holder[at]) > _UNSHARED
         return Items(kind, tuple(form_of(holder[at], k, is_shared) for k in range(len(holder[at]))))
@@ -98,7 +102,7 @@ def form_of(holder: Sequence[Any], at: int, is_shared: bool = False) -> Form:
 
 def _of_object(value: Any) -> Form:
     is_data = kinds.is_array_like(kind := type(value)) or (kind in (list, dict) and bool(value))
-    return Unusable(f"a {kind.__name__} that no plan can take over") if is_data else Held()
+    return Unusable(f"a {kind.__name__} that compiled code cannot use") if is_data else Held()
 
 
 def loosened(form: Form) -> Form:

@@ -57,7 +57,7 @@ def _parts(value: Any, depth: int = 0) -> Iterator[Any]:
             yield from _parts(item, depth + 1)
     elif kind in PROXIES:
         if handler_of(value).slot is None and not handler_of(value).planned:
-            raise Unsupported("an object that no guard holds")
+            raise Unsupported("an object that a later call could not find again")
     elif not (kind in (Tracer, Number) or kinds.is_inert(value) or issubclass(kind, np.generic | type)):
         raise Unsupported(f"a {kind.__name__}")
 

@@ -46,7 +46,7 @@ def real_globals(scope: Any) -> Guarded:
     """Return what gives a script the globals that those of a clone stand for."""
     assert type(scope) is Scope
     if (slot := scope.membrane.namespace_slot(scope.real)) is None:
-        raise Unsupported("globals that no guard holds")
+        raise Unsupported("globals that a later call could not find again")
     return Guarded(slot, None)
 
 

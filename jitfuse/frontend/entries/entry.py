@@ -155,7 +155,7 @@ def add_exits(entry: Entry, guards: Script, stubs: Sequence[ExitStub], recheck: 
     (plan,) = entry.report.plans
     numbers = plan.data.exit_numbers
     shown = (stub for at, stub in enumerate(stubs) if at in numbers and not stub.follows_a_callback)
-    entry.report.exits = list({stub.reason: None for stub in shown if stub.reason})
+    entry.report.exits = list({stub.reason.in_detail(): None for stub in shown if stub.reason})
     for number, stub in enumerate(stubs):
         names, first = [*guards.names, *["value"] * stub.values], len(guards.names)
         if number not in numbers:

@@ -198,7 +198,7 @@ class Blocks:
     def _managed(self, frame: Frame, node: ast.With) -> Paths:
         frame.statement = node
         if not (call := self._owner.generators.take(frame, manager_name(node))):
-            raise Unsupported("a context manager whose generator is held elsewhere")
+            raise Unsupported("a context manager whose generator is also used elsewhere")
         return self._owner.generators.managed(call, node, manager_name(node))
 
     def _leave(self, frame: Frame, node: ast.With, manager: Any, target: Hashable) -> Paths:

@@ -236,7 +236,7 @@ class Callbacks:
             lent = description.made()
             stub.anchored = [at for at, (value, _) in enumerate(lent) if type(resolve.original(value)) is Anchor]
             returned = self._watch(stub, [value for value, _ in lent], resolve, request)
-            if trace.foreign and not (resolve.has_met_an_array or "warn" in reason.what):
+            if trace.foreign and not (resolve.has_met_an_array or "warn" in (reason.inside or reason.what)):
                 raise Unsupported(reason.what)  # the package is not numerical, and Python had better run all of it
             step = self._add_step(given, description, reason, only_reports := self._only_reports(request))
             item = functools.partial(self._item, step, stub)

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any
 
-from jitfuse.base.errors import Reason
+from jitfuse.base.errors import RAISES, Reason
 from jitfuse.frontend.flow.aborts import Abort, NoPath
 from jitfuse.frontend.flow.callback_costs import callbacks_pay
 from jitfuse.frontend.flow.interpreter import Interpreter
@@ -54,5 +54,5 @@ def with_flow(trace: Trace, body: Callable[[Interpreter], Any]) -> Any:
             else:
                 raise Abort(Reason("every path through it needs Python")) from None
         except Exception as error:
-            raise Abort(Reason(f"it raises {error!r}")) from error
+            raise Abort(Reason(f"{RAISES} {error!r}")) from error
     raise Abort(Reason("what its containers hold keeps changing"))

@@ -174,9 +174,9 @@ class CarriedState:
                 if homes[storage][-1] == "padded" and (sizes := self._values.program.sizes) and not sizes.has_one_room:
                     sizes.has_one_room = True
                     raise Respecialised
-                raise Unsupported("an array whose shape, dtype or layout changes from turn to turn")
+                raise Unsupported("an array whose shape, dtype or layout changes from one iteration to the next")
         elif not self._is_lasting(value, inside):
-            raise Unsupported("an object or a view that one turn makes and the next one uses")
+            raise Unsupported("an object or a view that one iteration makes and the next one uses")
         if type(value) is Array and ((moving := inside.symbols_in(value.geometry)) or storage in homes):
             view = _View(homes.get(storage, storage), dataclasses.replace(value), moving)
             return "view", self._index(form.views, view, _View.matches)
@@ -200,7 +200,7 @@ class CarriedState:
         for position, arrays in held.items():
             for storage in (array.storage for array in arrays if moves(array.storage) and array.storage not in sure):
                 if homes.setdefault(storage, position) != position:
-                    raise Unsupported("an array that several variables may hold, as the data decide")
+                    raise Unsupported("an array that several variables may hold, depending on the data")
         return homes
 
     def conform(self, given: Mapping[Position, Any], state: State, inside: Inside) -> dict[Key, Node]:

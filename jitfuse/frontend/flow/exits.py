@@ -78,7 +78,7 @@ class FrameObjects:
             return Recipe(types.CellType, ())
         slot, position = place
         if slot is None:
-            raise Unsupported("a closure that no guard holds")
+            raise Unsupported("a closure that a later call could not find again")
         return Recipe(operator.getitem, (Recipe(_CLOSURE, (Guarded(slot, None),)), position))
 
     def _recipe(self, value: Any) -> Recipe | None:

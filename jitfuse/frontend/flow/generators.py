@@ -179,7 +179,7 @@ class Generators:
                 frame[target.id] = item  # type: ignore[attr-defined]
             is_last, paths = _ends_with(generator.routine, generator.statement), owner.block(node.body)
             if len(paths) > 1 and not is_last:
-                raise Unsupported("a `with` block on a generator, which the data decide how to leave")
+                raise Unsupported("a `with` block on a generator, whose way out depends on the data")
             targets.append(next(iter(paths)) if len(paths) == 1 else To.NEXT)
             return {To.NEXT: None} if len(paths) == 1 else paths
 

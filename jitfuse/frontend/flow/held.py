@@ -40,7 +40,7 @@ class HeldObject(DefaultHandler):
 
     @property
     def name(self) -> str:
-        return "an object that Python gave"
+        return "an object from a call that is not compiled"
 
     @property
     def description(self) -> str:

@@ -11,15 +11,17 @@ import contextlib
 import functools
 import inspect
 import itertools
+import linecache
 import types
 from collections.abc import Callable, Hashable, Iterator, Mapping
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from jitfuse._runtime import Hooks
 from jitfuse.base import limits
-from jitfuse.base.errors import Reason, Source, Unsupported
+from jitfuse.base.errors import RAISES, Reason, Source, Unsupported
 from jitfuse.base.filters import raising_warnings
 from jitfuse.codegen import index as ix
 from jitfuse.frontend.flow.aborts import Abort, NoPath
@@ -103,7 +105,8 @@ class Interpreter:
     def abort(self, reason: Reason, is_fatal: bool = False, need: Need | None = None) -> Abort:
         if reason.what.startswith("a branch") and (frame := next(self._native_frames(), None)):
             is_generator = frame.f_code.co_flags & inspect.CO_GENERATOR
-            cause = "is a generator" if is_generator else "has no source text, or is called by a builtin"
+            cause = "is a generator" if is_generator else "is called by a builtin or an operator"
+            cause = cause if linecache.getline(frame.f_code.co_filename, 1) else "has no source text"
             reason = Reason(f"{reason.what}, and {frame.f_code.co_name} {cause}", reason.source)
         self._abort = Abort(reason, not is_fatal and self._is_at_snippet() and self._is_clean(), is_fatal)
         self._abort.need = need
@@ -168,7 +171,7 @@ class Interpreter:
 
     def exit_if(self, condition: Node, reason: str) -> None:
         if self._is_at_snippet() and (self._was_clean or self._is_clean()):
-            return self.exits.add(self.frame, condition, Reason(reason, self._source()))
+            return self.exits.add(self.frame, condition, self._reason(reason))
         if not self.values.program.can_rerun:
             raise Unsupported(f"{reason}, in code that Python could not go on with")
         self.values.program.rerun_if(condition)
@@ -185,7 +188,9 @@ class Interpreter:
 
     def _exit_if_negative(self, size: ix.Index) -> None:
         with self.values.program.active():
-            self.exit_if((convert.asarray(size) < 0).node, "a size that the data decide is not as it was assumed to be")
+            self.exit_if(
+                (convert.asarray(size) < 0).node, "a size that depends on the data is not as it was assumed to be"
+            )
 
     def call(self, function: types.FunctionType, args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> Any:
         """Call a function whose globals are a `Scope`."""
@@ -226,7 +231,7 @@ class Interpreter:
     ) -> Frame:
         caller = self.frame
         if caller and self._is_conditional and any(frame.routine is routine for frame in caller.stack()):
-            self.trace.give_up_plan("a recursion that the data decide")
+            self.trace.give_up_plan("a recursion whose depth depends on the data")
         frame = Frame(routine, {**cells, **{name: types.CellType() for name in routine.own}}, scope, caller, call)
         frame.region = self.values.program.region
         for name, value in variables.items():
@@ -280,7 +285,7 @@ class Interpreter:
                 with Hooks(on=False):
                     return self.requests.call(frame, number, reason, function, args, kwargs, is_data)
             except Unsupported as error:
-                raise self.abort(Reason(str(error), reason.source, reason.advice)) from None
+                raise self.abort(replace(reason, what=str(error))) from None
 
         return call
 
@@ -306,7 +311,7 @@ class Interpreter:
             raise thrown.error from thrown.error.__cause__
         except Exception as error:
             fault = None if isinstance(error, Unsupported | RecursionError) else error
-            self._abort = Abort(Reason(str(error), self._source()), is_fatal=fault is not None, fault=fault)
+            self._abort = Abort(self._reason(str(error)), is_fatal=fault is not None, fault=fault)
             raise self._abort from error
         finally:
             self.frame = caller
@@ -319,8 +324,8 @@ class Interpreter:
     def state(self) -> State:
         return State([self.trace.journal, *self.frame.roots()], self.values)
 
-    def _source(self) -> Source | None:
-        return self.frame.source if self.frame else None
+    def _reason(self, what: str) -> Reason:
+        return self.trace.reason(what, self.frame.source if self.frame else None)
 
     # Paths
 
@@ -378,7 +383,7 @@ class Interpreter:
         path.state.restore()
         self.frame.statement = path.last
         is_done = not isinstance(path.last, ast.Break | ast.Continue)
-        self.exits.add(self.frame, self.values.node(path.condition), Reason(reason, self._source()), is_done)
+        self.exits.add(self.frame, self.values.node(path.condition), self._reason(reason), is_done)
         return True
 
     def _attempt(self, node: ast.stmt, run: Callable[[], Paths]) -> Paths:
@@ -387,7 +392,7 @@ class Interpreter:
         frame.statement, frame.effects = node, self.effects()
         self.statements += 1
         if self.statements > limits.STATEMENTS:
-            raise self.abort(Reason(f"more than {limits.STATEMENTS} statements", self._source()), is_fatal=True)
+            raise self.abort(self._reason(f"more than {limits.STATEMENTS} statements"), is_fatal=True)
         spend(self.trace, costs.TRACED_STATEMENT_NS, node)
         if self._is_in_try():
             self.lists.note_untraced(frame)
@@ -401,9 +406,9 @@ class Interpreter:
             return self._exit(abort, node)
         except Exception as error:  # which Python will meet too, if it comes this way
             self.blocks.throw(frame, error)
-            reason = str(error) if isinstance(error, Unsupported) else f"the code raises {error!r}"
+            reason = str(error) if isinstance(error, Unsupported) else f"{RAISES} {error!r}"
             may_exit = frame.is_resumable and self._is_clean() and _is_shallow(error)
-            return self._exit(Abort(Reason(reason, self._source()), may_exit), node)
+            return self._exit(Abort(self._reason(reason), may_exit), node)
         finally:
             frame.snippet, self._abort = None, None
             frame.kept.clear()
@@ -534,7 +539,7 @@ class Interpreter:
         elif isinstance(node, ast.Raise) and self.blocks.may_catch(frame):
             self.evaluate(node, is_direct=False)
         elif type(node) not in _JUMPS:
-            raise self.abort(Reason(f"a `{type(node).__name__.lower()}` statement", self._source()))
+            raise self.abort(self._reason(f"a `{type(node).__name__.lower()}` statement"))
         frame.keep_only(frame.routine.liveness.after[node])
         return {_JUMPS.get(type(node), To.NEXT): None}
 
@@ -554,7 +559,7 @@ class Interpreter:
         value, abort = self._unmet_need(node, not is_test, is_test)
         if not abort and is_test and held(value):
             held(value).used_as_data()  # type: ignore[union-attr]
-            abort = Abort(Reason("a test of an object that Python gave", self._source()))
+            abort = Abort(self._reason("a test of an object from a call that is not compiled"))
         return self.requests.value(self.frame, node, abort.reason, is_test, abort.need is Need.TEXT) if abort else value
 
     def _run(self, node: ast.stmt) -> None:
@@ -571,7 +576,7 @@ class Interpreter:
         elif abort:
             self.requests.statement(frame, node, abort.reason)
         if outside and not store_outside(self.trace, frame, outside):
-            raise Abort(Reason(f"an assignment to {outside[0]} of what a plan cannot make", self._source()))
+            raise Abort(self._reason(f"an assignment to {outside[0]} of what a plan cannot make"))
 
     def _returning(self, value: Any) -> Paths:
         frame = self.frame

@@ -34,7 +34,7 @@ _LONGEST_WRITTEN_OUT = 8  # of the lists and dicts of numbers that a loop goes o
 
 
 class Items(NamedTuple):
-    """There are as many as the least of `sizes` and `counts`."""
+    """There are as many as the least of `sizes` and `counts`, and no end of them if both are empty."""
 
     sizes: tuple[ix.Index, ...]  # known when the plan starts, or from the counters of the loops around
     counts: tuple[Callable[[], Any], ...]  # known only from the data, and asked for before each turn
@@ -108,13 +108,13 @@ class _Head:
         size = (last - first + step - 1) // step if step > 0 else (first - last - step - 1) // -step
         return Items((size,), (), lambda at: number_for(self.trace, first + step * size_of(at)))
 
-    def _count(self, items: Items) -> Any:
+    def _length(self, items: Items) -> Any:
         if len(items.sizes + items.counts) > 1:
             raise Unsupported("the length of a zip")
         return items.counts[0]() if items.counts else number_for(self.trace, items.sizes[0])
 
     def _reversed(self, items: Items) -> Items:
-        last = self._count(items) - 1
+        last = self._length(items) - 1
         if items.counts:
             items = items._replace(counts=(lambda: last + 1,))
         return items._replace(item=lambda at: items.item(last - at))
@@ -126,7 +126,7 @@ class _Head:
     def _zip(self, *each: Items, strict: Any = False) -> Items:
         sizes, counts = (tuple(itertools.chain.from_iterable(field)) for field in list(zip(*each))[:2])
         with ix.using_shape_env(self.trace.symbols):
-            if strict and (counts or any(size != sizes[0] for size in sizes)):
+            if strict and (counts or len(sizes) < len(each) or any(size != sizes[0] for size in sizes)):
                 raise Unsupported("a strict zip of items that may differ in number")
         return Items(sizes, counts, lambda at: tuple(items.item(at) for items in each))
 
@@ -140,7 +140,7 @@ class _Head:
     def _late_ndindex(self, extents: list[Any]) -> Items:
         is_negative = functools.reduce(operator.or_, [n < 0 for n in extents])
         with self.values.program.active():
-            self.values.program.exit_if(unions.truth(self.values.operand(is_negative)), "an extent is negative")
+            self.values.program.exit_if(unions.truth(self.values.operand(is_negative)), "a length is negative")
         count, *steps = (math.prod(extents[axis:]) for axis in range(len(extents) + 1))
         return Items((), (lambda: count,), lambda at: tuple(at // s % n for s, n in zip(steps, extents)))
 
@@ -150,9 +150,20 @@ class _Head:
             return self._late_ndindex(list(map(self._integer, given)))
         extents = [operator.index(n) for n in given]
         if min(extents, default=0) < 0:
-            raise Unsupported("np.ndindex with a negative extent")
+            raise Unsupported("np.ndindex with a negative length")
         steps = [math.prod(extents[axis + 1 :]) for axis in range(len(extents))]
         return Items((math.prod(extents),), (), lambda at: tuple(at // s % n for s, n in zip(steps, extents)))
+
+    def _ndenumerate(self, arr: Any) -> Items | None:
+        if type(arr) is not Tracer or arr.__class__ is not np.ndarray:
+            return None
+        places = self._ndindex(tuple(arr.shape))
+        return places._replace(item=lambda at: (index := places.item(at), arr[index]))
+
+    def _count(self, start: Any = 0, step: Any = 1) -> Items | None:
+        if start.__class__ is not int or type(step) is not int or type(start) is Tracer:
+            return None
+        return Items((), (), lambda at: number_for(self.trace, size_of(start) + step * size_of(at)))
 
     def _few_numbers(self, value: Any) -> Items | None:
         """Return the items of a short tuple or list, such as the steps to a cell's neighbours, if its loop should roll.
@@ -202,14 +213,14 @@ class _Head:
         if not isinstance(node, ast.Call):
             return self._rows(self._value(node))
         name = self._function(node).__name__
-        sources = {"range": 0, "ndindex": 0, "zip": len(node.args), "product": len(node.args)}.get(name, 1)
+        sources = {"zip": len(node.args), "product": len(node.args), "enumerate": 1, "reversed": 1}.get(name, 0)
         if name == "reversed" and isinstance(inner := node.args[0], ast.Call) and heads.iterator_name(inner) != "range":
             return None
         if name == "reversed" and not isinstance(inner, ast.Call) and (handler := planned_list(self._value(inner))):
             count, item = handler.backwards()
             return Items((), (count,), item)
         args = [self.items(arg) if at < sources else self._value(arg) for at, arg in enumerate(node.args)]
-        if not args or any(arg is None for arg in args[:sources]):
+        if (not args and name != "count") or any(arg is None for arg in args[:sources]):
             return None
         return getattr(self, f"_{name}")(*args, **{str(each.arg): self._value(each.value) for each in node.keywords})
 

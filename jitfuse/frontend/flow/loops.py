@@ -58,9 +58,12 @@ class LoopRun:
         if isinstance(items, Items) and items.sizes:
             with ix.using_shape_env(self._symbols):
                 self._size = min(items.sizes)
-        self._is_counted = isinstance(items, Items) and not items.counts
+        self._is_counted = isinstance(items, Items) and bool(items.sizes) and not items.counts
         self._failures, self._plain_turns, self._turn_nodes = 0, 0, 0
         self._objection, self._has_rolled = "", False
+        if isinstance(items, Iterator):
+            what = "a loop over an iterator" if type(items).__module__ == "itertools" else owner.trace.unrolled.what
+            owner.trace.unrolled = Reason(what, self._source)
 
     def run(self) -> Paths:
         owner, rename = self._owner, self._owner.brancher.renamed
@@ -76,6 +79,8 @@ class LoopRun:
         while To.TRUE in paths:
             is_aside = self._has_rolled and not self._is_counted  # as a turn that indexes past an array's end is
             paths = owner.follow(paths, To.TRUE, functools.partial(self._advance, len(paths) > 1), is_aside)
+        if owner.trace.unrolled.source == self._source:
+            owner.trace.unrolled = Reason("a loop")
         paths = rename(paths, To.BREAK, To.AFTER_LOOP)
         return rename(owner.follow(paths, To.FALSE, lambda: owner.block(self._node.orelse)), To.AFTER_LOOP, To.NEXT)
 
@@ -121,17 +126,23 @@ class LoopRun:
     def _left(self) -> ix.Index:
         return UNBOUNDED if self._size is None else self._symbols.simplified(self._size - self._done)
 
-    def _refuse(self) -> Abort:
-        source = Source(self._frame.routine.definition.code.co_filename, self._node.lineno)
-        return Abort(Reason(f"a loop that cannot be rolled, because of {self._objection}", source))
+    @property
+    def _source(self) -> Source:
+        return Source(self._frame.routine.definition.code.co_filename, self._node.lineno)
+
+    def _refuse(self, what: str = "") -> Abort:
+        return Abort(
+            self._owner.trace.reason(
+                what or f"it cannot be compiled as a loop, because of {self._objection}", self._source
+            )
+        )
 
     def _advance(self, is_conditional: bool) -> Paths:
         left, is_iterator = self._left, isinstance(self._items, Iterator)
         if self._plain_turns or is_iterator or ix.same_form(left, 1):
             self._plain_turns = max(self._plain_turns - 1, 0)
             if is_iterator and self._symbols.value(self._done) * self._turn_nodes > _MOST_WRITTEN_OUT:
-                self._objection = "items that are neither a range nor the rows of an array"
-                raise self._refuse()
+                raise self._refuse(f"{self._owner.trace.unrolled.what} would have to be unrolled")
             return self._plain_turn()
         try:
             entry = self._owner.state()
@@ -151,7 +162,7 @@ class LoopRun:
         except (Abort, Unsupported) as error:
             if isinstance(error, Abort) and error.is_fatal:
                 raise
-            self._objection = str(error.reason if isinstance(error, Abort) else error)
+            self._objection = str(error.reason.without_advice() if isinstance(error, Abort) else error)
         entry.restore()
         self._failures += 1
         self._owner.wasted += self._owner.statements - traced

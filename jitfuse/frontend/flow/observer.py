@@ -178,10 +178,10 @@ class Observer:
         if all(types_) and all(each.members == (bool,) for each in types_):  # type: ignore[union-attr]
             return a == b if is_same else a != b
         if all(types_) or (all(map(unions.layout_of, (left, right))) and unions.OneOf in (type(left), type(right))):
-            trace.give_up_plan("`is` between values that the data decide")
+            trace.give_up_plan("`is` between values that depend on the data")
         are_views = left is not right and type(left) is type(right) is Array and left.storage is right.storage
         if are_views and any(map(trace.symbols.is_from_data, (left.offset, right.offset, *left.shape, *right.shape))):
-            trace.give_up_plan("`is` between views that the data decide")  # merging and carrying make new ones
+            trace.give_up_plan("`is` between views that depend on the data")  # merging and carrying make new ones
         return (left is right) is is_same
 
     def contains(self, item: Any, items: Any, is_in: bool) -> Any:

@@ -117,7 +117,7 @@ class _Roller:
         initial: dict[Position, Any] = {}
         combine(self.start, self.start, lambda at, value, _: initial.setdefault(at, value), self.ignored)
         if not initial.keys() >= self.changing.keys():
-            raise Unsupported("objects that hold one another differently from turn to turn")
+            raise Unsupported("objects that hold one another differently in each iteration")
         given = {position: initial[position] for position in self.changing}
         rows = list(filter(None, map(self.owner.lists.growth.extent, given.values())))
         return self.carried.storages(self.carried.conform(given, self.start, Inside(rows)))
@@ -153,7 +153,7 @@ class _Roller:
         new = {at: pair for at, pair in pairs.items() if at not in self.changing and not is_same(*pair)}
         self.changing |= dict.fromkeys(new)
         if not pairs.keys() >= self.changing.keys():
-            raise Unsupported("objects that hold one another differently from turn to turn")
+            raise Unsupported("objects that hold one another differently in each iteration")
         filled = self.carried.conform({at: pairs[at][1] for at in self.changing}, following, inside)
         self.carried.has_grown |= bool(new)
         journal, stored = self.owner.trace.journal, self.owner.trace.journal.waiting()
@@ -172,7 +172,7 @@ class _Roller:
         program, symbols, period, carried = self.program, self.symbols, self.period, self.carried
         is_endless = ix.same_form(self.left, UNBOUNDED)
         if not is_endless and symbols.is_negative(self.left - period):
-            raise Unsupported("too few turns")
+            raise Unsupported("too few iterations")
         with program.active():
             program.commit()  # so that rewinding takes out no earlier write
             most, first_node = UNBOUNDED if is_endless else self.left // period, len(program.graph)
@@ -185,7 +185,7 @@ class _Roller:
                     head = self._head(slots, turn)
                 found = self.owner.in_turn(functools.partial(self.turns, period * counter.index, period))
                 if To.TRUE not in found:
-                    raise Unsupported("a turn that never leads to another")
+                    raise Unsupported("an iteration that never leads to another")
                 paths = self.owner.brancher.captured(found)
                 inner = [counter, *(node.symbol for node in turn.nodes if isinstance(node, Define))]
                 inside = Inside(inner, lambda storage: storage in own or turn.made(storage))
@@ -212,7 +212,7 @@ class _Roller:
         with program.active():
             count, limit = trip_counts.trip_count(predicates, counter, symbols.simplified(most), symbols.value(most))
         if isinstance(count, int) and count < 2:
-            raise Unsupported("turns that differ")
+            raise Unsupported("iterations that differ")
         is_endless, has_test = ix.same_form(count, UNBOUNDED), len(paths) > 1
         if is_endless and not has_test:
             raise Abort(

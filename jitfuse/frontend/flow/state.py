@@ -128,7 +128,7 @@ def _parts(value: Any) -> Iterable[Any]:
         return [value._owner]
     if kind is Number or is_inert(value) or issubclass(kind, np.generic | type):
         return ()
-    raise Unsupported(f"a {value.__class__.__name__}, whose state cannot be read, across a test of the data")
+    raise Unsupported(f"a {value.__class__.__name__}, whose state cannot be read, is in use across a test of the data")
 
 
 class State:

@@ -14,7 +14,7 @@ from jitfuse.ops.scalars.python_ints import python_int
 
 _MOST_SELECTED = 32  # items; more must be numbers of one type, which make a table
 _MOST_GUARDED = 8  # items of a list from outside
-_LONG_LIST = "an item of a long list, at a place that the data decide"
+_LONG_LIST = "an item of a long list, at a place that depends on the data"
 
 
 def picked(values: Values, items: list[Any], index: Any) -> Any:

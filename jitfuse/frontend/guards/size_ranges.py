@@ -97,7 +97,7 @@ def require_modest_room(graph: Graph, arena_bytes: int) -> None:
 
     room = 2 * _MOST_GROWTH * nbytes((node for node in _nodes(graph) if not isinstance(node, Reindex)), False)
     if nbytes((node for node, _ in graph.outputs), True) > room + _SPARE_RESULTS or arena_bytes > room + _SPARE_ARENA:
-        raise Unsupported("the plan would reserve too much memory for sizes that the data decide")
+        raise Unsupported("the plan would reserve too much memory for sizes that depend on the data")
 
 
 def with_size_ranges(symbols: Symbols | None, graph: Graph) -> Graph:

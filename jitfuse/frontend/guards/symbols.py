@@ -198,7 +198,7 @@ class Symbols:
 
     def pin(self, size: ix.Index) -> int:
         if self.refuse and self.has_counter(size):
-            self.refuse("Python needs the value of a loop's counter, or of an index that the data decide")
+            self.refuse("Python needs the value of a loop's counter, or of an index that depends on the data")
         for symbol in ix.symbols(self.simplified(size)):
             self.fixed[symbol] = self.values[symbol]
             if symbol.slot is not None:

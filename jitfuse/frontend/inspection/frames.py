@@ -111,8 +111,13 @@ def place() -> frozenset[tuple[int, int]]:
     return frozenset(found)
 
 
+def sources() -> Iterator[Source]:
+    """Yield the line that each running frame of traced code is at, innermost first."""
+    return (Source(frame.f_code.co_filename, frame.f_lineno or 0) for frame in traced())
+
+
 def source() -> Source | None:
-    return next((Source(frame.f_code.co_filename, frame.f_lineno or 0) for frame in traced()), None)
+    return next(sources(), None)
 
 
 def call_from_traced_line(function: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
@@ -179,6 +184,16 @@ def is_in_loop() -> bool:
 def loops_around() -> list[str]:
     """Return "for" or "while" for each loop that traced code is in, with those around its calls."""
     return [loop for frame in traced() for loop in bytecode.loops_around(frame.f_code, frame.f_lasti)]
+
+
+def is_in_recursion() -> bool:
+    functions = [(frame.f_code.co_filename, frame.f_code.co_qualname, frame.f_lineno) for frame in traced()]
+    return len(functions) - len(set(functions)) > 1
+
+
+def mentions(*names: str) -> bool:
+    """Return whether some running function has one of these among its globals or attributes."""
+    return any(name in frame.f_code.co_names for frame in traced() for name in names)
 
 
 def may_ask_identity() -> bool:

@@ -2,6 +2,7 @@
 
 import enum
 import functools
+import itertools
 import os
 import sys
 import sysconfig
@@ -74,16 +75,20 @@ def is_array_like(cls: type) -> bool:
     )
 
 
-def objection(value: Any) -> tuple[str, str] | None:
-    """Return why an array, or something like one, cannot be compiled and what to change, or None if it can."""
+def objection(value: Any) -> str | None:
+    """Return why an array, or something like one, cannot be compiled, or None if it can."""
     kind = type(value)
     if kind is np.ndarray or (isinstance(value, np.generic) and kind is value.dtype.type):
         if not compiles(native(value.dtype)) or (value.dtype.kind == "V" and not value.dtype.isnative):
-            return f"an array of dtype {value.dtype}", "convert it with .astype() to a numeric dtype"
+            return f"an array of dtype {value.dtype}"
         return None
-    advice = {"pandas": ".to_numpy()", "xarray": ".to_numpy()", "scipy": ".toarray()"}.get(package_of(kind))
-    advice = advice or (".filled()" if kind.__name__ == "MaskedArray" else "np.asarray()")
-    return f"a {kind.__name__}", f"pass a plain array, from {advice}"
+    return "a flatiter" if kind is np.flatiter else f"a {kind.__name__}, which is not a plain NumPy array"
+
+
+def public_name(module: str, name: str) -> str:
+    """Return the name by which users know a function, such as `scipy.optimize.minimize`."""
+    parts = itertools.takewhile(lambda part: not part.startswith("_") and part != "core", module.split("."))
+    return ".".join([*parts, name])
 
 
 def package_of(value: Any) -> str:

@@ -44,7 +44,7 @@ def _trace_loop(site: LoopSite, arguments: tuple[Any, ...], flow: Interpreter) -
     if any(membrane.cells.has_copied(cell) for name, cell in zip(names, closure.__closure__ or ()) if name in changed):
         trace.give_up_plan("it assigns a variable that a function made before it reads")
     if not flow.loops and not flow.has_forked:
-        trace.give_up_plan("it has few turns, or goes over a list")
+        trace.give_up_plan("it has few iterations, or goes over a list")
     assert flow.root
     return value, {name: flow.root[name] for name in sorted(routine.results)}
 
@@ -52,7 +52,9 @@ def _trace_loop(site: LoopSite, arguments: tuple[Any, ...], flow: Interpreter) -
 def compile_loop(parent: History, site: LoopSite, arguments: tuple[Any, ...]) -> LoopPlan:
     account = parent.account
     if not (account.is_open if site.history else account.may_compile(site.source)):
-        return LoopPlan(None, Reason("compiling has cost more than the calls have earned", site.source), is_final=False)
+        return LoopPlan(
+            None, Reason("the calls have not taken long enough to pay for more compiling", site.source), is_final=False
+        )
     counters.count("traces")
     site.history = site.history or History(parent.name, parent.package, parent.options, parent.loops, account)
     site.history.callback_sites = parent.callback_sites
@@ -64,7 +66,7 @@ def compile_loop(parent: History, site: LoopSite, arguments: tuple[Any, ...]) ->
         statements = len(site.routine.locations) + trace.estimate.operations
         entry = plans.plan(trace, (len(arguments), ()), value)
     except Abort as abort:
-        reason = abort.reason
+        reason = abort.reason.if_nothing_raised()  # if it does raise, the user has the traceback
         trace.faults += [abort.fault] if abort.fault else []
     finally:
         trace.end()

@@ -35,7 +35,7 @@ def _in_trace(trace: Trace, site: LoopSite, frame: FrameType, closure: FunctionT
     def traced(value: Any) -> Any:
         return real(value) if type(value) in (list, dict) or trace.phase is EAGER else trace.membrane.wrap(value)
 
-    trace.give_up_plan(*trace.loop_reason) if trace.phase is PLANNING else trace.flush()
+    trace.give_up_plan(trace.loop_reason) if trace.phase is PLANNING else trace.flush()
     trace.estimate.crossings += 8
     if site.routine.captured:
         trace.go_eager("a compiled loop assigns a variable that a closure shares")

@@ -46,7 +46,7 @@ class LoopPlan(NamedTuple):
 def ending(reason: Reason | None, run: Callable[[], Any], cells: dict[str, types.CellType]) -> Ending:
     """Finish a turn in Python. The variables go back to the frame even if that raises, for the sake of its handlers."""
     value, errors, watch = None, [], stopwatch.current()
-    activity = watch.switch(reason) if watch else None
+    activity = watch.switch(reason and stopwatch.HeldBack(reason)) if watch else None
     try:
         value = run()
     except BaseException as raised:
@@ -105,7 +105,7 @@ class LoopSite:
 
     def _miss(self, function: object, *arguments: Any) -> Any:
         if any(issubclass(type(x), Iterator) for name, x in zip(self.inputs, arguments[1:]) if name[0] == "."):
-            found = LoopPlan(None, Reason("it goes over an iterator", self.source))
+            found = LoopPlan(None, Reason("a loop over an iterator", self.source))
         else:
             start = time.perf_counter_ns()
             found = self._compile(self, arguments)
@@ -129,7 +129,7 @@ class LoopSite:
     def leave_to_python(self) -> None:
         """Put the time from here on down to the reason why Python runs this loop, if the call is being timed."""
         if (watch := stopwatch.current()) and watch.is_in_python and self.reason:
-            watch.switch(self.reason)
+            watch.switch(stopwatch.HeldBack(self.reason))
 
     def run(self, closure: types.FunctionType, variables: dict[str, Any]) -> Ending | None:
         """Run the loop to its end, given its inputs. Return None if Python is to run all of it.
@@ -143,7 +143,7 @@ class LoopSite:
         try:
             end = self._run(closure, variables)
         finally:
-            watch.switch(None if isinstance(activity, Reason) and self.runs > runs and not self.reason else activity)
+            watch.switch(activity)
         if self._estimate and self.runs > runs:
             others_ns = watch.rest.total_ns - before_ns  # of the turns that Python finished
             ran_ns = time.perf_counter_ns() - start - (self._compile_ns - compile_ns) - others_ns

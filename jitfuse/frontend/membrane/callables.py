@@ -59,10 +59,14 @@ class Function(_Callable):
         value = membrane.item(vars(self.real), membrane.read("instance_dict", self.slot, None), name, f".{name}")
         return getattr(self.real, name) if value is MISSING else value
 
+    @property
+    def public_name(self) -> str:
+        return kinds.public_name(str(self.real.__module__), self.name)
+
     def objection(self, origin: Origin) -> str | None:
         code = self.real.__code__
         if origin is Origin.CLOSED:
-            return f"a call of {self.real.__module__}.{self.name}"
+            return f"a call of {self.public_name}"
         if not self.trace.flow and (how := bytecode.assigns_outside(code)) and not bytecode.bypass(code):
             self.trace.consider_flow(f"{self.name} {how}")
             return f"{self.name} {how}"
@@ -75,8 +79,10 @@ class Function(_Callable):
         if objection := self.objection(origin := origin_of(trace, self.real, is_local)):
             return trace.effect(objection, operator.call, (self.proxy, *args), kwargs)
         if origin is Origin.FOREIGN and not trace.foreign:
-            with trace.following(self.real.__code__):
-                return self._follow(args, kwargs)
+            with trace.following(self.real.__code__, self.public_name):
+                result = self._follow(args, kwargs)
+            trace.outbound.note_likely_result(result)
+            return result
         return self._follow(args, kwargs)
 
     def _follow(self, args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> Any:

@@ -13,6 +13,7 @@ from typing import Any
 import numpy as np
 
 from jitfuse._runtime import MISSING, pack
+from jitfuse.base.errors import Reason
 from jitfuse.frontend.base_trace import BaseTrace
 from jitfuse.frontend.effects.journal import APPENDED
 from jitfuse.frontend.inspection import frames, kinds, uses
@@ -25,6 +26,7 @@ from jitfuse.frontend.stand_ins.tracer import Tracer
 from jitfuse.ops.core.array import ARITHMETIC, INT64, RELATIONS
 
 SHORT = 8  # items, up to which a sequence from outside is read one item at a time
+_FEW_ITEMS = 8
 _LONG_LIST = 64  # items
 _DEEPEST = 3  # of the tuples and lists in an item that a plan may hold
 _READING = frozenset(
@@ -46,7 +48,7 @@ def _consider_keys_as_data(trace: BaseTrace, key: Any) -> None:
     """Have the call's control flow captured if a loop works with keys that change, which a plan can then hold."""
     parts = key if type(key) is tuple else [key]
     if any(type(part) is Tracer for part in parts) and frames.is_in_loop():
-        trace.consider_flow("a key that the data decide")
+        trace.consider_flow("a key that depends on the data")
 
 
 class _Container(DefaultHandler):
@@ -117,6 +119,8 @@ class _Container(DefaultHandler):
     def special(self, name: str, args: tuple[Any, ...]) -> Any:
         if name == "setitem" and self._setitem(*args):
             return None
+        if name == "iter" and len(self.real) > _FEW_ITEMS:
+            self.trace.unrolled = Reason("a loop over a list", frames.source())
         if name in ("getitem", "len", "bool", "iter", "reversed", "contains"):
             return getattr(self, f"_{name}")(*args)
         return OPERATIONS[name](self.snapshot(), *args) if name in _READING else super().special(name, args)

@@ -18,12 +18,21 @@ from jitfuse.ops.core.registry import Method, name_of
 
 # Python insists on a real value of the right type from these.
 _CONVERSIONS = frozenset({*CONCRETISERS, "len", "contains", "fspath", "dir"})
+_IN_WORDS = {
+    "iter": "a loop over", "next": "the next item of", "getitem": "indexing", "setitem": "an assignment to an item of",
+    "enter": "a `with` block on", "exit": "the end of a `with` block on", "bool": "a test of", "len": "the length of",
+}  # fmt: skip
 
 
 @method_maker
 def _unknown_method(name: str, proxy: Any, args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> Any:
     handler: Any = handler_of(proxy)
-    return handler.trace.effect(f"a call of .{name} of {handler.description}", Method(name), (proxy, *args), kwargs)
+    what = (
+        f"a `with` block on {handler.description}"
+        if name == "__enter__"
+        else f"a call of .{name} of {handler.description}"
+    )
+    return handler.trace.effect(what, Method(name), (proxy, *args), kwargs)
 
 
 class DefaultHandler(Handler):
@@ -52,7 +61,7 @@ class DefaultHandler(Handler):
 
     @property
     def description(self) -> str:
-        return f"a {self.kind.__name__}"
+        return f"{'an' if self.kind.__name__[0] in 'aeioAEIO' else 'a'} {self.kind.__name__}"
 
     def used_as_data(self) -> None:
         """Take note that the object meets arrays, or is asked for its type."""
@@ -68,6 +77,6 @@ class DefaultHandler(Handler):
         return self.trace.effect(f"a call of {self.name}", operator.call, (self.proxy, *args), kwargs)
 
     def special(self, name: str, args: tuple[Any, ...]) -> Any:
-        what = f"an assignment to .{args[0]}" if name == "setattr" else f"__{name}__"
-        result = self.trace.effect(f"{what} of {self.description}", OPERATIONS[name], (self.proxy, *args))
+        what = f"an assignment to .{args[0]} of" if name == "setattr" else _IN_WORDS.get(name, f"__{name}__ of")
+        result = self.trace.effect(f"{what} {self.description}", OPERATIONS[name], (self.proxy, *args))
         return self.trace.outbound.copy_out(result) if name in _CONVERSIONS else result

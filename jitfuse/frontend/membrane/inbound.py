@@ -252,7 +252,7 @@ class Inbound(Membrane):
             self.test("type", slot, type(value))
             if type(value) is np.ndarray:
                 self.test("equal", self.read("call", slot, _DTYPE), value.dtype)
-            trace.go_eager(*objection)
+            trace.go_eager(objection)
             return value
         is_view = (
             trace.shared_owners
@@ -304,6 +304,8 @@ class Inbound(Membrane):
 
     def as_callee(self, value: Any) -> Any:
         """Return a proxy for a real class or function that traced code holds and is about to call, if it needs one."""
+        if type(value) is types.MethodType and kinds.is_namedtuple(cls := type(value.__self__)):
+            return self._method_of_a_tuple(cls, value)
         is_real_function = type(value) is types.FunctionType and type(value.__globals__) is dict
         if (
             issubclass(type(value), type)
@@ -313,6 +315,14 @@ class Inbound(Membrane):
             wrapped = self.wrap(value, self.constant(value, value.__name__), lambda: "called")
             return wrapped if type(wrapped) in PROXIES else value
         return value
+
+    def _method_of_a_tuple(self, cls: type, method: types.MethodType) -> Any:
+        """Return a named tuple's method with its function read from the class, so that guards cover that."""
+        name = getattr(method.__func__, "__name__", "")
+        if name.startswith("_") or vars(cls).get(name) is not method.__func__:
+            return method
+        function = getattr(self.wrap(cls, self.constant(cls), lambda: "called"), name)
+        return types.MethodType(function, method.__self__) if type(function) in PROXIES else method
 
     def enter(self, code: types.CodeType) -> None:
         if names := bytecode.names_in(code) - self.names:
@@ -339,5 +349,5 @@ class Inbound(Membrane):
         elif type(value) is Range:
             return pinned_range(value)
         elif issubclass(type(value), np.ndarray):  # traced code could change it unseen
-            self.trace.go_eager("an array that was reached in a way that cannot be traced")
+            self.trace.go_eager("an array that was reached in a way that jitfuse cannot follow")
         raise Unsupported(f"a NumPy call on a {shadows.real_type(value).__name__}")

@@ -321,7 +321,8 @@ class Class(_Typed):
                 classes.hand_out(membrane, cls)
                 return cls(*args, **kwargs)
             if _can_be_local(self.trace, cls):
-                with self.trace.following(cls) if enters_a_package(self.trace, cls) else contextlib.nullcontext():
+                following = self.trace.following(cls, kinds.public_name(cls.__module__, cls.__name__))
+                with following if enters_a_package(self.trace, cls) else contextlib.nullcontext():
                     return self._instantiate(args, kwargs)
         return super().call(args, kwargs)
 

@@ -27,12 +27,15 @@ from jitfuse.frontend.phase import EAGER
 from jitfuse.frontend.stand_ins import holders
 from jitfuse.frontend.stand_ins.facades import Cursor, Facade
 from jitfuse.frontend.stand_ins.number import Number
-from jitfuse.frontend.stand_ins.proxy import PROXIES, handler_of
+from jitfuse.frontend.stand_ins.proxy import PROXIES, handler_of, real_of
 from jitfuse.frontend.stand_ins.tracer import Tracer, is_pending
+from jitfuse.frontend.timing.stopwatch import PAUSED
 from jitfuse.ops.core.registry import resolved
 
 _MOST_WATCHED_ITEMS = 2_000
 _TRACED = frozenset({Tracer, Number, list, tuple, dict, *PROXIES})
+# Such an operator may end where a call does, and its result is not that call's.
+_ARITHMETIC = tuple(getattr(operator, name) for name in "add sub mul truediv matmul pow neg iadd isub imul".split())  # noqa: SIM905
 _STATELESS = frozenset({zip, map, filter, operator.itemgetter, operator.methodcaller})  # so a copy does as well
 
 
@@ -43,6 +46,18 @@ def _is_harmless(value: Any) -> bool:
 def _looks_up_the_stack(function: Any, args: Sequence[Any]) -> bool:
     """Return whether a call may name the caller of its caller, as a warning with a `stacklevel` does."""
     return function is operator.call and (type(args[0]) is not types.BuiltinFunctionType or args[0] is warnings.warn)
+
+
+def _likely_form(value: Any) -> results.Form:
+    """Return the form of the real value behind one of traced code's, if nothing else holds it."""
+    kind = type(value)
+    if kind is tuple or kinds.is_namedtuple(kind):
+        return results.Items(kind, tuple(map(_likely_form, value)))
+    if kind is Tracer or kind is np.ndarray:
+        return results.form_like(value) if value.__class__ is np.ndarray else results.Scalar(value.__class__)
+    if kind is Number:
+        return results.Scalar(value.__class__)
+    return results.loosened(results.form_of([real_of(value)], 0))
 
 
 class Outbound:
@@ -105,7 +120,9 @@ class Outbound:
             return value
         if kind in holders.BOUND_BY_C and type(value.__self__) not in (list, dict, set):
             return value
-        self._trace.go_eager(f"a {value.__class__.__name__} made inside the function is handed out")
+        self._trace.go_eager(
+            f"a {value.__class__.__name__} that is made in the function is passed to code that Python runs"
+        )
         return (yield from self._made_inside(value, walk))
 
     def _exception(self, error: BaseException) -> Visit:
@@ -220,15 +237,19 @@ class Outbound:
         if len(items) > _MOST_WATCHED_ITEMS or not all(
             _is_harmless(item) or id(item) in self.escaped for item in items
         ):
-            self._trace.go_eager(
-                "a list or dict of arrays is shared with code outside", "pass or store a tuple instead"
-            )
+            self._trace.go_eager("a list or dict of arrays is passed to code that is not compiled")
+
+    def note_likely_result(self, result: Any) -> None:
+        """Keep the form of what a package's function has given, in case a plan has to leave that call to Python."""
+        if self._trace.lessons.wants_samples and (place := frames.place_in_source()):
+            self._trace.lessons.note_sample(place, _likely_form(result))
 
     def call_outside(
         self, function: Any, args: Sequence[Any], kwargs: Mapping[str, Any], keeps: bool, fresh: bool = False
     ) -> Any:
         """Call a function on real values, and wrap its result unless that is `fresh`: only new lists and numbers."""
-        convert = self.unwrap if keeps else self.copy_out
+        convert, obstacle = self.unwrap if keeps else self.copy_out, self._trace.obstacle
+        self._trace.obstacle = None
         real_args = [convert(arg) for arg in args]
         real_kwargs = {name: convert(value) for name, value in kwargs.items()}
         if self._trace.phase is not EAGER:
@@ -237,20 +258,21 @@ class Outbound:
                 self._membrane.wrapping.before_effect()
             self.sweep()
         call = call_as_user if _looks_up_the_stack(function, real_args) else frames.call_from_traced_line
-        stopwatch = self._trace.bill.stopwatch if self._trace.is_first and self._trace.phase is not EAGER else None
+        stopwatch = self._trace.bill.stopwatch if self._trace.is_first and not self._trace.finished else None
         if stopwatch:
-            activity, before_ns = stopwatch.switch(self._trace.obstacle), stopwatch.measured_ns
+            activity, before_ns = stopwatch.switch(obstacle), stopwatch.measured_ns
         try:
             result = [call(*resolved(function, real_args), real_kwargs)]
         finally:
-            if stopwatch and self._trace.phase is not EAGER:
-                stopwatch.switch(activity)
+            if stopwatch:
+                stopwatch.switch(None if self._trace.phase is EAGER and activity is PAUSED else activity)
             if self.escaped and self._trace.phase is not EAGER:
                 self._watch_escaped()
             self._membrane.cells.refresh()
             if keeps:
                 self._membrane.wrapping.after_effect()
-        if self._trace.lessons.wants_samples and (place := frames.place_in_source()):
+        is_sample = self._trace.lessons.wants_samples and not (self._trace.phase is EAGER and function in _ARITHMETIC)
+        if is_sample and (place := frames.place_in_source()):
             self._trace.lessons.note_sample(place, results.form_of(result, 0))
             if stopwatch:
                 self._trace.history.callback_sites[place].note_time(stopwatch.measured_ns - before_ns)

@@ -268,7 +268,7 @@ class Sequences:
             layouts.changing_axes(variation, name, array)
             return None
         if trace.flow and array.size > _DEAR and trace.flow.may_be_skipped() and trace.may_step_aside:
-            raise trace.flow.abort(Reason("only one arm needs a long list", frames.source()))
+            raise trace.flow.abort(Reason("only one side of a branch needs a long list", frames.source()))
         slot = guards.read("call", [handler.slot], _packer(_exact_integers(dtype)), name)
         if slot not in self._inputs:
             self._inputs[slot] = Tracer(trace, array)

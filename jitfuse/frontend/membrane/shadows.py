@@ -180,6 +180,11 @@ def _ndindex(trace: BaseTrace, *shape: Any) -> Any:
     return np.ndindex(*trace.outbound.unwrap(shape))
 
 
+def _ndenumerate(trace: BaseTrace, /, *args: Any, **kwargs: Any) -> Any:
+    trace.consider_flow("a loop over an iterator")  # which finds its items by position
+    return trace.effect("a call of ndenumerate", np.ndenumerate, args, kwargs)
+
+
 FUNCTIONS: dict[Any, Callable[..., Any]] = {
     isinstance: _isinstance,
     hasattr: _hasattr,
@@ -191,6 +196,7 @@ FUNCTIONS: dict[Any, Callable[..., Any]] = {
 }
 CONSTRUCTORS: dict[Any, Callable[..., Any]] = {
     float: _converting(float), int: _converting(int), np.errstate: _errstate,
-    np.ndindex: _ndindex, bool: _converting_in_flow(bool), complex: _converting_in_flow(complex),
+    np.ndindex: _ndindex, np.ndenumerate: _ndenumerate,
+    bool: _converting_in_flow(bool), complex: _converting_in_flow(complex),
     **iterables.CONSTRUCTORS, **containers.CONSTRUCTORS,
 }  # fmt: skip

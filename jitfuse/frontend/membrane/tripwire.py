@@ -59,7 +59,7 @@ class Tripwire:
         if module in _TRUSTED or module.startswith("namedtuple_") or is_ndindex:
             return
         if trace.phase is EAGER or not _is_collecting():
-            trace.consider_flow(f"{name} was reached in a way that cannot be traced")
-            trace.go_eager(f"{name} was reached in a way that cannot be traced")
+            trace.consider_flow(f"{name} was reached in a way that jitfuse cannot follow")
+            trace.go_eager(f"{name} was reached in a way that jitfuse cannot follow")
             replace_locals(frame, trace.outbound.unwrap)
             self._revisit(frame.f_back or frame)

@@ -252,7 +252,7 @@ class Wrapped(DefaultHandler):
         return None if name.startswith("_") or (found := lookup(self.cls, name)) is MISSING else found
 
     def _exposed(self) -> Any:
-        what = f"{self.description} was handed to code that is not traced"
+        what = f"{self.description} was passed to code that is not compiled"
         if frames.is_calling():
             self.trace.consider_flow(what)
         self.trace.go_eager(what)

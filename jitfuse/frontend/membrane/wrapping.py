@@ -393,7 +393,7 @@ class Wrapping:
 
     def follow(self, function: Callable[..., Any], args: Sequence[Any]) -> Any:
         if not mapping.may_follow(self.membrane, function):
-            raise Unsupported("with a function that cannot be traced")
+            raise Unsupported("with a function that jitfuse cannot follow")
         with mapping.following(self.membrane, function):
             traced = mapping.traced(self.membrane, function)
             return self._inward(self.running(traced, *map(self._outward, args), is_adapter=False))

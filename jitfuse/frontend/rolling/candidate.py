@@ -54,7 +54,7 @@ class ForLoop:
     steps: dict[AccessPath, ix.Index | None] = field(default_factory=dict)  # of changing numbers; None unless ints
     period: int = 1  # a factor that would make the last candidate's turn longer, and like the next
     has_begun: bool = False
-    objection: str = "as its turns differ"
+    objection: str = "as its iterations differ"
 
     def made(self, storage: Storage) -> bool:
         return storage.number >= self.first_storage and not isinstance(storage, CallersStorage)
@@ -197,7 +197,7 @@ class Candidate:
         journal, appends = self.trace.journal, self._appends
         moves = {old: new for old, new in carried if old is not new}
         if not appends.can_roll(self.turn, moves, (self.before, after)):
-            loop.objection = "as it appends what is also held elsewhere, or is not an array or a number"
+            loop.objection = "as it appends what is also used elsewhere, or is not an array or a number"
             return None
         is_long = ix.most(most) * _work(self.turn.nodes) > _LONG_WORK
         if is_long and (journal.stores or loop.variables.has_exit or frames.has_handler()):

@@ -101,7 +101,7 @@ class _Turns:
         rest_ns = left * (costs.TRACED_TURN_NS + self.turn_nodes * (costs.tracing_ns(2) / 2 + costs.COMPILED_NODE_NS))
         is_too_large = self.turn_nodes * left > limits.GRAPH_NODES
         if trace.phase is PLANNING and (is_too_large or not self._affords(rest_ns)):
-            self._leave_plan(f"a long loop that cannot be rolled, {self.loop.objection}", not is_too_large)
+            self._leave_plan(f"a long loop cannot be compiled as a loop, {self.loop.objection}", not is_too_large)
         yield from self._plain(16 << times)
 
     def _leave_plan(self, reason: str, may_overdraw: bool) -> None:
@@ -159,7 +159,7 @@ class _Turns:
                 self.trace.consider_flow("a long loop over what a mask selects")
         except Exception as fault:
             self.trace.fail(fault)
-            self.trace.go_eager("a loop could not be rolled")
+            self.trace.go_eager("it cannot be compiled as a loop")
         return None
 
 

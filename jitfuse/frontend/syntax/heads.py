@@ -14,9 +14,9 @@ from jitfuse.frontend.syntax import trees
 # What the head may be built from, by the last part of the name that it calls.
 ITERATORS: dict[str, Any] = {
     "range": range, "enumerate": enumerate, "zip": zip, "reversed": reversed, "ndindex": np.ndindex,
-    "product": itertools.product,
+    "product": itertools.product, "ndenumerate": np.ndenumerate, "count": itertools.count,
 }  # fmt: skip
-MODULES = {"ndindex": np, "product": itertools}  # of those that are not builtins
+MODULES = {"ndindex": np, "ndenumerate": np, "product": itertools, "count": itertools}  # of those that are not builtins
 
 
 def iterator_name(call: ast.Call) -> str:

@@ -13,8 +13,13 @@ class Breakdown:
     def __init__(self) -> None:
         self.fused_ns = 0.0
         self.in_libraries: defaultdict[Reason, float] = defaultdict(float)  # compiled, to routines as fast as NumPy's
-        self.in_python: defaultdict[Reason | None, float] = defaultdict(float)  # None: the reason for the call's mode
+        self.in_python: defaultdict[Reason, float] = defaultdict(float)  # what the obstacles take themselves
+        self.held_back: defaultdict[Reason, float] = defaultdict(float)  # other work, that they keep from compiling
         self.doubts: dict[str, None] = {}  # what the estimate cannot know, each as a sentence
+
+    @property
+    def _parts(self) -> tuple[defaultdict[Reason, float], ...]:
+        return self.in_libraries, self.in_python, self.held_back
 
     @property
     def compiled_ns(self) -> float:
@@ -22,18 +27,13 @@ class Breakdown:
 
     @property
     def total_ns(self) -> float:
-        return self.compiled_ns + sum(self.in_python.values())
+        return self.compiled_ns + sum(self.in_python.values()) + sum(self.held_back.values())
 
     def add(self, other: Breakdown, times: float = 1) -> Breakdown:
         """Add some runs of other work, and return this breakdown."""
         self.fused_ns += other.fused_ns * times
-        for own, parts in ((self.in_libraries, other.in_libraries), (self.in_python, other.in_python)):
+        for own, parts in zip(self._parts, other._parts):
             for reason, ns in list(parts.items()):
-                own[reason] += ns * times  # type: ignore[index]
+                own[reason] += ns * times
         self.doubts |= other.doubts
-        return self
-
-    def blame(self, reason: Reason | None) -> Breakdown:
-        """Put the time in Python that has no reason of its own down to this one, and return this breakdown."""
-        self.in_python[reason] += self.in_python.pop(None, 0)
         return self

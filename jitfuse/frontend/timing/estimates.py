@@ -8,7 +8,6 @@ from typing import NamedTuple
 
 from jitfuse.base import remedies
 from jitfuse.base.errors import Reason, Source
-from jitfuse.base.remedies import Remedy
 from jitfuse.codegen import index as ix
 from jitfuse.frontend.callbacks.sites import Site
 from jitfuse.frontend.timing.breakdown import Breakdown
@@ -25,11 +24,16 @@ _UNKNOWN_TURNS = 100  # of a loop whose end the data decide
 _USUAL_GAIN = 5  # by which such a loop is taken to be faster than NumPy, once its time is known
 _RARELY = 1 / 64  # the share of turns in which the data are taken to call for Python
 _REPORT_NS = 5_000  # a callback that prints or logs
-_CALLBACK_NS, _CALLBACK_ITEM_NS = 20_000, 2.0  # any other, and each item of the arrays that it gets
+_CALLBACK_NS, _CALLBACK_ITEM_NS = 40_000, 3.0  # any other, and each item of the arrays that it gets
+_RESULT_ITEM_NS = 1.0  # each item of those that it gives
 _DRAW_NS = 6.0
 _LARGE_CALL_NS = 50_000  # from which the time of a library's routine is all its own
 _FEW_ROWS = 4  # too few to share among threads
 _BLAS_FUNCTIONS = ("matmul", "dot", "tensordot", "inner")
+
+
+def numpy_step(function: str, source: Source | None) -> Reason:
+    return Reason(f"{function} is a NumPy step", source)
 
 
 class Pause(NamedTuple):
@@ -44,6 +48,7 @@ class PythonParts(NamedTuple):
 
     callbacks: Sequence[Pause] = ()
     exits: Mapping[int, Reason] = {}  # at the arms that do not compile
+    called_from: Mapping[Source, Source | None] = {}  # the user's lines, for those of other packages
     looks_at_data: bool = False  # whether the estimate may compute a test, to learn which arm this call takes
 
 
@@ -61,8 +66,8 @@ class Estimate:
         time = Breakdown().add(self.known)
         for (reason, site), runs, guess_ns in self.callbacks:
             time.in_python[reason] += runs * (guess_ns if site.run_ns is None else site.run_ns)
-            if site.run_ns is None and not remedies.only_reports(reason.what):
-                time.doubts[f"{reason.without_advice()} has not been run, and may take far longer"] = None
+            if site.run_ns is None and not remedies.only_reports(reason.inside or reason.what):
+                time.doubts[f"{reason.without_advice()} has not been timed, and may take far longer"] = None
         return time
 
     def of_a_run(self, ran_ns: float, in_python_ns: float) -> Breakdown:
@@ -76,11 +81,11 @@ class Estimate:
         lost_ns = sum(self.exits.values())
         time = Breakdown().add(whole, max(1 - lost_ns / max(whole.total_ns, 1), 0))
         for reason, ns in self.exits.items():
-            time.in_python[reason] += ns
+            time.held_back[reason] += ns
         for reason in self.doubtful_exits:
             time.doubts[f"Python takes over if the data lead to {reason.without_advice()}"] = None
-        if self.open_loops and (time.in_python or time.in_libraries):
-            time.doubts[f"a loop that the data end is taken to run {_UNKNOWN_TURNS} times"] = None
+        if self.open_loops and time.fused_ns < time.total_ns:
+            time.doubts[f"a loop whose end depends on the data is taken to run {_UNKNOWN_TURNS} times"] = None
         return time
 
 
@@ -99,6 +104,9 @@ class _Walk:
     def _shape(self, node: Node) -> list[int]:
         return [max(self._value(extent), 0) for extent in node.shape]
 
+    def _line(self, node: Node) -> Source | None:
+        return node.source and self._parts.called_from.get(node.source, node.source)
+
     def _plain_ns(self, nodes: Iterable[Node]) -> float:
         return numpy_time(nodes, self._value, _CALLS_A_NODE).total_ns
 
@@ -116,6 +124,8 @@ class _Walk:
                     self._host(node, runs)
                 case Item() if type(node.operands[0]) is Host and node.operands[0].draws:
                     known.fused_ns += runs * math.prod(self._shape(node)) * _DRAW_NS
+                case Item() if type(step := node.operands[0]) is Callback and not node.visible:
+                    self._result_of_callback(step, node)
                 case Item():
                     pass
                 case Exit() if reason := self._parts.exits.get(node.number):
@@ -186,9 +196,14 @@ class _Walk:
     def _callback(self, node: Callback, runs: float) -> None:
         pause = self._parts.callbacks[node.number]
         items = sum(math.prod(self._shape(operand)) for operand in node.operands[node.memory_count :])
-        is_report = remedies.only_reports(pause.reason.what)
+        is_report = remedies.only_reports(pause.reason.inside or pause.reason.what)
         guess_ns = _REPORT_NS if is_report else _CALLBACK_NS + items * _CALLBACK_ITEM_NS
         self.estimate.callbacks.append((pause, runs, guess_ns))
+
+    def _result_of_callback(self, step: Callback, node: Item) -> None:
+        pause, runs, guess_ns = self.estimate.callbacks[-1]
+        if pause is self._parts.callbacks[step.number]:
+            self.estimate.callbacks[-1] = pause, runs, guess_ns + math.prod(self._shape(node)) * _RESULT_ITEM_NS
 
     def _host(self, node: Host, runs: float) -> None:
         known = self.estimate.known
@@ -196,13 +211,13 @@ class _Walk:
             known.fused_ns += runs * costs.SMALL_NUMPY_CALL_NS
         else:
             shape = max(map(self._shape, node.operands), key=math.prod, default=[])
-            known.in_python[remedies.numpy_step(node.op, node.source)] += runs * library_time.routine_ns(node.op, shape)
+            known.in_python[numpy_step(node.op, self._line(node))] += runs * library_time.routine_ns(node.op, shape)
 
     def _routine(self, node: Native, runs: float) -> None:
         name = node.ufunc.rpartition(".")[2].partition("_")[0] if node.op in ("lapack", "transform") else node.op
         shape = self._shape(node.operands[0])
         ns, rows = library_time.routine_ns(name, shape), math.prod(shape[: node.batch])
-        is_whole_sort = library_time.is_sort(name) and math.prod(self._shape(node)) >= math.prod(shape)
+        is_whole_sort = library_time.is_sort(name) and ns > _LARGE_CALL_NS and self._is_used_whole(node, shape)
         if node.op == "lapack" and ns > rows * _LARGE_CALL_NS:
             self._at_the_limit(f"LAPACK's {name.rstrip('1')}", node, runs * ns)
         elif (node.op == "transform" or is_whole_sort) and ns > _LARGE_CALL_NS and rows < _FEW_ROWS:
@@ -210,8 +225,15 @@ class _Walk:
         else:
             self.estimate.known.fused_ns += runs * ns
 
+    def _is_used_whole(self, sort: Node, shape: Sequence[int]) -> bool:
+        """Return False if only a slice of a sort's result is used, which a plan finds without the rest."""
+        graph = self._around[-1].region.body if self._around else self._program.graph
+        users = [node for node in graph if not isinstance(node, Reindex)]
+        read = [*(operand for user in users for operand in user.operands), *(node for node, _ in graph.outputs)]
+        return any(view.viewed is sort and 2 * math.prod(self._shape(view)) > math.prod(shape) for view in read)
+
     def _at_the_limit(self, what: str, node: Node, ns: float) -> None:
-        reason = Reason(f"{what}, which NumPy already runs as native code", node.source, Remedy.NOTHING_TO_GAIN)
+        reason = Reason(f"{what}, which is as fast in NumPy", self._line(node), remedies.NOTHING_TO_GAIN)
         self.estimate.known.in_libraries[reason] += ns
 
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import threading
 import time
-from typing import Final, Literal, Self
+from typing import Final, Literal, NamedTuple, Self
 
 from jitfuse.base.errors import Reason
 from jitfuse.frontend.timing.breakdown import Breakdown
@@ -12,8 +12,17 @@ from jitfuse.frontend.timing.breakdown import Breakdown
 PAUSED: Final = "paused"  # while the compiler or compiled code runs
 REPLAYING: Final = "replaying"  # while NumPy runs a segment that is not compiled yet
 
-# None is Python's own work, which is put down to the reason for the call's mode.
-Activity = Reason | Literal["paused", "replaying"] | None
+_LEAST_OWN_NS = 20_000  # less than this is mostly the cost of making the call from a trace
+
+
+class HeldBack(NamedTuple):
+    """Python's work on a loop, or on the rest of an iteration or a call, that this reason keeps from compiling."""
+
+    reason: Reason
+
+
+# A reason stands for the call that it is about. None is any other work of Python's.
+Activity = Reason | HeldBack | Literal["paused", "replaying"] | None
 
 
 class _Running(threading.local):
@@ -29,7 +38,8 @@ class Stopwatch:
     def __init__(self) -> None:
         self.segments = Breakdown()  # which count as compiled only if the function goes on running in segments
         self.rest = Breakdown()
-        self.measured_ns = 0.0
+        self.other_ns = 0.0  # of Python's, which is put down to the reason for the call's mode
+        self.measured_ns = 0.0  # of all activities
         self._activity: Activity = PAUSED
         self._since = 0
 
@@ -40,12 +50,16 @@ class Stopwatch:
     def switch(self, activity: Activity) -> Activity:
         """Start on another activity, and return the one before."""
         now, before = time.perf_counter_ns(), self._activity
-        if before is REPLAYING:
-            self.segments.fused_ns += now - self._since
-        elif not isinstance(before, str):
-            self.rest.in_python[before] += now - self._since
         if before is not PAUSED:
-            self.measured_ns += now - self._since
+            self.measured_ns += (ns := now - self._since)
+            if before is REPLAYING:
+                self.segments.fused_ns += ns
+            elif isinstance(before, HeldBack):
+                self.rest.held_back[before.reason] += ns
+            elif isinstance(before, Reason) and ns > _LEAST_OWN_NS:
+                self.rest.in_python[before] += ns
+            else:
+                self.other_ns += ns
         self._activity, self._since = activity, now
         return before
 

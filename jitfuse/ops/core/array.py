@@ -217,7 +217,7 @@ class Array:
         return call(function, *args, **kwargs)
 
     def __array__(self, *args: Any, **kwargs: Any) -> np.ndarray:
-        raise TypeError("a definition handed an Array to NumPy itself")
+        raise TypeError("an array was passed to a part of NumPy that is not compiled")
 
     def __bool__(self) -> bool:
         raise TypeError("a definition tested an Array")

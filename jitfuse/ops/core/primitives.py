@@ -290,7 +290,7 @@ def host(
     sizes = [size.expr for x in operands if x.is_python and isinstance(size := x.node, Iota)]
     found = {symbol for index in (*extents, *sizes) for symbol in ix.symbols(index)}
     if found and (any(symbol.slot is None for symbol in found) or not (shapes := told_shapes())):
-        raise Unsupported(f"{name} of an array whose shape is symbolic")
+        raise Unsupported(f"{name} of an array whose shape changes from call to call")
     varies = not all(program.is_constant(operand.node) for operand in operands)
     exits = varies and program.needs_python_to_raise()
     if varies:
@@ -305,7 +305,7 @@ def host(
         raise Unsupported(f"{name} gives a dtype that is not compiled")
     seen = [result.shape for result in results]
     if shapes and program.sizes and [tuple(map(program.sizes.value, shape)) for shape in shapes] != seen:
-        raise Unsupported(f"{name} of an array whose shape is symbolic, with these arguments")
+        raise Unsupported(f"{name} of an array whose shape changes from call to call, with these arguments")
     shapes, call = shapes or seen, fp_errors.watched_step(call) if varies else call
     if exits:  # the zeros are broadcast along an axis whose extent is a symbol
         zeros = [tuple(1 if type(n) is ix.Expr else n for n in shape) for shape in shapes]

@@ -45,7 +45,7 @@ def _require_room(keys: Array, length: ix.Extent) -> None:
     program, name = current(), ("keys fit", extents.same_items(keys.node), str(length))
     if not program.has_added(name):
         test = (_needed_length(_greatest(keys), keys.size) > primitives.positions((), length)).node
-        program.leave_to_python(test, "bincount of a key that is negative, or greater than the plan has room for")
+        program.leave_to_python(test, "bincount of a key that is negative, or greater than the plan's capacity")
         program.note_added(name, test)
 
 

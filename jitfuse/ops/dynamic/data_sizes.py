@@ -68,7 +68,7 @@ def _arange(*args: Raw, **options: Raw) -> Array:
     dtype = xp.arange(*samples, step, **options).dtype
     is_exact = dtype == np.int64 or (dtype.char in "ilfd" and len(args) == 1)
     if len(args) > 3 or not is_exact or any(convert.result_type(end).kind not in "iu" for end in (start, stop)):
-        raise Unsupported("arange up to a number that the data decide, with these arguments")
+        raise Unsupported("arange up to a number that depends on the data, with these arguments")
     first, count = (convert.weak(registry.call(int, x)) if type(x) is Array else x for x in (start, stop))
     if len(args) > 1:
         reach = operate(np.subtract, count, first) if step > 0 else operate(np.subtract, first, count)

@@ -121,7 +121,7 @@ def in_common_room(x: Array) -> Array:
     if ix.lone_atom(size) in sizes.data_extents and ix.same_form(sizes.upper(size), room):
         return x
     if not program.has_added(key := ("fits", str(size))):
-        program.exit_if(test := _apply("greater", size, room), "an array outgrows the room that the plan has for it")
+        program.exit_if(test := _apply("greater", size, room), "an array outgrows the plan's capacity for it")
         program.note_added(key, test)
     shape = (*x.shape[: late[0]], extent(as_int64(size), room), *x.shape[late[0] + 1 :])
     return x.reindexed(shape, ix.axes(shape), x.storage.order)
@@ -214,7 +214,7 @@ def _common(a: ix.Extent, b: ix.Extent) -> ix.Extent:
     """Return one form for two extents, of which the data decide at least one. The plan exits if they differ."""
     program = current()
     if not (known := program.has_added(("common", *sorted(map(str, (a, b)))))):
-        program.exit_if(known := _apply("not_equal", a, b), "arrays whose extents the data decide differ in shape")
+        program.exit_if(known := _apply("not_equal", a, b), "arrays whose lengths depend on the data differ in shape")
         if program.is_from_data(a) and program.is_from_data(b):
             known = program.define(as_int64(least := ix.minimum(a, b)), 0, least, is_extent=True)
         for pair in [(a, b), *((known.symbol, x) for x in (a, b) if isinstance(known, Define))]:

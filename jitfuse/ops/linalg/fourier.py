@@ -31,7 +31,7 @@ def _transform(kind: str, a: Array, n: Any = None, axis: Any = -1, norm: Any = N
         raise Unsupported(f"{kind} of nothing, of 16-bit floats, or of such a length")
     n = (2 * (given - 1) if kind == "irfft" else given) if n is None else integer(n)
     if kind == "rfft" and current().is_from_data(n):  # NumPy has one loop for even lengths, and one for odd
-        raise Unsupported("rfft of a length that the data decide")
+        raise Unsupported("rfft of a length that depends on the data")
     if n < 1 or norm not in _OPPOSITE:
         raise ValueError("the length or the norm is not valid")
     norm, real = _OPPOSITE[norm] if kind.startswith("i") else norm, real_dtype(np.result_type(a.dtype, 1.0))

@@ -21,7 +21,7 @@ from jitfuse.ops.core.registry import call
 EXACT_IN_FLOATS = 2**53
 _LARGEST_COUNT = 2**44
 _SURELY_IN_INT64 = 9.2e18
-_OUTGROWS = "a Python int that may leave int64"
+_OUTGROWS = "a Python int that may outgrow 64 bits"
 _MONOTONIC: dict[Any, Any] = {
     np.add: operator.add, np.subtract: operator.sub, np.multiply: operator.mul, np.negative: operator.neg,
     np.positive: operator.pos, np.invert: operator.invert,

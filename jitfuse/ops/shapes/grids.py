@@ -68,7 +68,7 @@ def arange(*args: Any, **kwargs: Any) -> Array:
     limit = 2**52 if dtype == np.float64 else 2**23
     is_exact = dtype == np.int64 or (dtype.char in "ilfd" and abs(start) < limit and abs(stop) < limit)
     if len(args) > 3 or not is_exact or any(type(arg) not in (int, ix.Expr) for arg in args):
-        raise Unsupported("arange of a symbolic size, with these arguments")
+        raise Unsupported("arange of a size that keeps changing, with these arguments")
     reach = stop - start if step > 0 else start - stop
     shape = ((reach - 1) // abs(step) + 1 if reach > 0 else 0,)
     return primitives.cast(primitives.positions(shape, start + step * ix.axes(shape)[0]), dtype)

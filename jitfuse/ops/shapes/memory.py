@@ -55,7 +55,7 @@ def as_strided(x: Array, shape: Any = None, strides: Any = None, subok: bool = F
     if x.part or x.dtype.kind == "V" or any(stride % x.itemsize for stride in strides):
         raise Unsupported("as_strided on parts of items")
     if any(symbols_in((whole.shape, shape, strides, x.offset))):
-        raise Unsupported("as_strided with a symbolic size")
+        raise Unsupported("as_strided with a size that keeps changing")
     if isinstance(storage, CallersStorage) and not layout.is_dense(
         whole.shape, storage.array.strides, storage.order, x.itemsize
     ):

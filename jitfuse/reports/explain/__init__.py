@@ -3,14 +3,16 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from dataclasses import replace
 from typing import Any
 
 from jitfuse import _runtime, recompiles
 from jitfuse.base.copying import copy_exactly
+from jitfuse.base.errors import defined_at
 from jitfuse.cache import cache_of
 from jitfuse.frontend.account import Account
 from jitfuse.frontend.call import Outcome, capture
-from jitfuse.frontend.verdicts import Verdict
+from jitfuse.frontend.verdicts import Verdict, on_plain_numpy
 from jitfuse.reports import resident
 from jitfuse.reports.explain.explanation import Explanation
 from jitfuse.reports.verdict import on_such_calls, on_trace
@@ -18,17 +20,18 @@ from jitfuse.target import gpu
 
 
 def explain(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Explanation:
-    """Report what `function(*args, **kwargs)` fuses, what it does not, and why. `function` may be compiled or plain.
+    """Report how much of `function(*args, **kwargs)` is compiled, what costs most, and what each step does.
 
-    A call that is one plan is compiled and not run. Any other runs once, on copies of the arguments, and so does a
-    call for the GPU, since only a run shows its transfers.
+    `function` may be compiled or plain. A call that is one plan is compiled and not run. Any other runs once, on copies
+    of the arguments, and so does a call for the GPU, since only a run shows its transfers.
     """
     cache, args = cache_of(function, args)
     causes = list(cache.recompiles)
     if cache.lending:
         cache.lending.widen(args, kwargs)
     if objection := cache.objection():
-        return Explanation(cache.name, "numpy", [objection], [], Verdict(0.0, objection, 1.0), causes)
+        placed = replace(objection, source=defined_at(cache.function))
+        return Explanation(cache.name, "numpy", [objection], [], on_plain_numpy(placed), causes)
     device = gpu.present().name if cache.options.is_for_gpu else None
 
     def cause(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> str | None:
@@ -39,6 +42,9 @@ def explain(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Expla
         history.account.imitated = cache.history.account if cache.history else Account(cache.is_limited)
         outcome = capture(function, history, args, kwargs, dry=True)
         outcome.result()
+        if entry := outcome.entry:
+            loops = entry.report.loops
+            entry.report.loops = [loop for loop in loops if loop.runs or not history.is_foreign(loop.source.file)]
         return outcome
 
     def so_far(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Verdict | None:

@@ -24,6 +24,7 @@ from jitfuse.reports.explain import drawing, pages
 from jitfuse.reports.promotions import promotions
 from jitfuse.reports.steps import describe, label, shown_steps
 from jitfuse.reports.transfers import transfers
+from jitfuse.reports.verdict import as_data
 
 
 @dataclass(repr=False)
@@ -56,6 +57,7 @@ class Explanation:
         refusals = [refusal for plan in parts for refusal in plan.partition.refusals]
         widened = dict.fromkeys(reason for plan in parts for reason in promotions(plan.graph))
         return {
+            "verdict": as_data(self.verdict),
             "name": self.name,
             "mode": self.mode,
             "reasons": [str(reason) for reason in self.reasons],
@@ -86,8 +88,12 @@ class Explanation:
             sources += [node.source, *(node.report.sources if isinstance(node, OneDnn) and node.report else ())]
         return {str(s): text for s in dict.fromkeys(sources) if s and (text := linecache.getline(*s).strip())}
 
+    def to_text(self, fold: bool = True) -> str:
+        """Return the report as `print` shows it, or with `fold=False` the whole of a long one."""
+        return pages.text(self.to_dict(), fold)
+
     def __repr__(self) -> str:
-        return pages.text(self.to_dict())
+        return self.to_text()
 
     def _repr_html_(self) -> str:
         return pages.html(self.to_dict())

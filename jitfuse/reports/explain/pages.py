@@ -2,15 +2,19 @@
 
 from __future__ import annotations
 
+import itertools
 import textwrap
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from html import escape
 from typing import Any
 
-from jitfuse.reports.display import MODES, TRANSLATED, colour, html_list, html_table, summary
+from jitfuse.reports.display import MODES, TRANSLATED, colour, html_list, html_table, percentage, summary
+from jitfuse.reports.explain.folding import Fold, folded
 from jitfuse.reports.transfers import amount, direction, for_python
 
 _MOST_OPS, _MOST_LINES = 40, 8  # of one step
+_MOST_REMARKS = 5  # under one title
+_FOLDED = "This report is folded. Its .to_text(fold=False) gives the whole."
 
 
 def _remarks(report: dict[str, Any]) -> dict[str, list[str]]:
@@ -66,24 +70,76 @@ def _notes(step: dict[str, Any]) -> list[str]:
     return notes
 
 
-def _lines(step: dict[str, Any], report: dict[str, Any]) -> list[str]:
+def _lines(step: dict[str, Any], report: dict[str, Any], fold: bool = True) -> list[str]:
     lines = [f"{source}  {report['lines'].get(source, '')}".rstrip() for source in step["source"]]
-    return lines if len(lines) <= _MOST_LINES else [*lines[:_MOST_LINES], f"and {len(lines) - _MOST_LINES} more lines"]
+    if len(lines) <= _MOST_LINES or not fold:
+        return lines
+    return [*lines[:_MOST_LINES], f"and {len(lines) - _MOST_LINES} more lines"]
 
 
-def text(report: dict[str, Any]) -> str:
-    lines = [f"{report['name']}: {_mode(report)}", *(f"  because: {reason}" for reason in report["reasons"])]
-    for number, step in enumerate(report["steps"], 1):
-        head = f"{number:>3}. {step['kind']:<7} "
-        margin = " " * len(head)
-        lines += textwrap.wrap(summary(step["ops"], _MOST_OPS), 100, initial_indent=head, subsequent_indent=margin)
-        lines += [margin + line for line in (*_lines(step, report), *_notes(step))]
+def _headline(report: dict[str, Any]) -> str:
+    share = report["verdict"]["compiled_share"]
+    how_much = "nothing is" if not share else f"{percentage(share)} of the call is"
+    return f"{how_much} compiled" + (", by an estimate of NumPy's time" if share else "")
+
+
+def _verdict(report: dict[str, Any]) -> list[tuple[str, str]]:
+    """Return the lines that follow the headline, each after its label."""
+    verdict, lines = report["verdict"], []
+    if obstacle := verdict["obstacle"]:
+        lines.append(("costs most", f"{obstacle['what']} ({percentage(obstacle['share'])} of the time)"))
+        lines += [("where", f"{obstacle['source']}  {obstacle['line']}".rstrip())] if obstacle["source"] else []
+        lines.append(("what to do", obstacle["advice"]))
+    return lines + [("note", doubt) for doubt in verdict["doubts"]]
+
+
+def _how_it_runs(report: dict[str, Any]) -> str:
+    has_compiled = report["mode"] != "numpy" or any(loop["translated"] for loop in report["loops"])
+    is_hypothetical = has_compiled and report["steps"] and not report["verdict"]["compiled_share"]
+    return (
+        f"With no limit on compiling, it would run as {_mode(report)}"
+        if is_hypothetical
+        else f"It runs as {_mode(report)}"
+    )
+
+
+def _items(report: dict[str, Any], fold: bool) -> Sequence[int | Fold]:
+    steps, obstacle = report["steps"], report["verdict"]["obstacle"]
+    return folded(steps, obstacle and obstacle["source"]) if fold else range(1, len(steps) + 1)
+
+
+def _first(items: list[str], fold: bool) -> list[str]:
+    if len(items) <= _MOST_REMARKS + 1 or not fold:
+        return items
+    return [*items[:_MOST_REMARKS], f"and {len(items) - _MOST_REMARKS} more"]
+
+
+def _step_text(number: int, report: dict[str, Any], fold: bool) -> list[str]:
+    step = report["steps"][number - 1]
+    head = f"{number:>3}. {step['kind']:<7} "
+    margin, ops = " " * len(head), summary(step["ops"], _MOST_OPS if fold else len(step["ops"]))
+    lines = textwrap.wrap(ops, 100, initial_indent=head, subsequent_indent=margin)
+    return lines + [margin + line for line in (*_lines(step, report, fold), *_notes(step))]
+
+
+def _text_lines(report: dict[str, Any], fold: bool) -> list[str]:
+    lines = [f"{report['name']}: {_headline(report)}"]
+    lines += [f"  {label + ':':<12}{value}" for label, value in _verdict(report)]
+    lines += [_how_it_runs(report), *(f"  because: {reason}" for reason in _first(report["reasons"], fold))]
+    for item in _items(report, fold):
+        lines += [f"     ... {item.summary}"] if isinstance(item, Fold) else _step_text(item, report, fold)
     for title, items in _remarks(report).items():
-        lines += [f"{title}:", *(f"  {item}" for item in items)]
-    return "\n".join(lines)
+        lines += [f"{title}:", *(f"  {item}" for item in _first(items, fold))]
+    return lines
 
 
-def html(report: dict[str, Any]) -> str:
+def text(report: dict[str, Any], fold: bool = True) -> str:
+    lines = _text_lines(report, fold)
+    return "\n".join([*lines, _FOLDED] if fold and lines != _text_lines(report, False) else lines)
+
+
+def _step_table(numbers: Iterable[int], report: dict[str, Any]) -> str:
+    steps = ((number, report["steps"][number - 1]) for number in numbers)
     rows = [
         [
             f'<span style="background:{colour(number)};color:#000;padding:1px 7px;border-radius:4px">{number}</span>',
@@ -91,12 +147,41 @@ def html(report: dict[str, Any]) -> str:
             "<br>".join([escape(summary(step["ops"], _MOST_OPS)), *(f"<i>{escape(n)}</i>" for n in _notes(step))]),
             "<br>".join(f"<code>{escape(line)}</code>" for line in _lines(step, report)),
         ]
-        for number, step in enumerate(report["steps"], 1)
+        for number, step in steps
     ]
+    return html_table(["step", "kind", "operations", "source"], rows)
+
+
+def _details(summary_: str, inside: str) -> str:
+    return f"<details><summary>{escape(summary_)}</summary>{inside}</details>"
+
+
+def _html_steps(report: dict[str, Any]) -> Iterator[str]:
+    for is_fold, run in itertools.groupby(_items(report, True), lambda item: isinstance(item, Fold)):
+        items: list[Any] = list(run)
+        if is_fold:
+            yield from (_details(fold.summary, _step_table(fold.numbers, report)) for fold in items)
+        else:
+            yield _step_table(items, report)
+
+
+def _html_section(title: str, items: list[str]) -> str:
+    whole = html_list(title, items)
+    return whole if _first(items, True) is items else _details(f"{title}: {len(items)} items", whole)
+
+
+def html(report: dict[str, Any]) -> str:
+    tags = {"where": "code"}
+    verdict = "".join(
+        f"<li><b>{label.capitalize()}:</b> <{tags.get(label, 'span')}>{escape(value)}</{tags.get(label, 'span')}></li>"
+        for label, value in _verdict(report)
+    )
     parts = [
-        f"<p><b>{escape(report['name'])}</b>: {escape(_mode(report))}</p>",
-        html_list("Because", report["reasons"]),
-        html_table(["step", "kind", "operations", "source"], rows),
-        *(html_list(title, items) for title, items in _remarks(report).items()),
+        f"<p><b>{escape(report['name'])}</b>: {escape(_headline(report))}</p>",
+        f"<ul>{verdict}</ul>" if verdict else "",
+        f"<p>{escape(_how_it_runs(report))}</p>",
+        _html_section("Because", report["reasons"]),
+        *_html_steps(report),
+        *(_html_section(title, items) for title, items in _remarks(report).items()),
     ]
     return f"<div>{''.join(parts)}</div>"

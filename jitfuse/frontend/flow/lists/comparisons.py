@@ -115,5 +115,5 @@ def identical(lists: Lists, a: Any, b: Any, is_same: bool) -> Any:
         storages = [values.storages(x) for x in (a, b) if type(x) is Tracer]
     is_copy = len(storages) == 2 and any(map(lists.may_be_an_item, storages[0] | storages[1]))
     if a is not b and (are_pooled or is_copy):
-        values.trace.give_up_plan("`is` between the items of containers that the data shape")
+        values.trace.give_up_plan("`is` between the items of containers whose contents depend on the data")
     return NotImplemented

@@ -71,7 +71,7 @@ class Knowledge(abc.ABC):
 
     def _note(self, origin: Hashable, usage: Usage) -> bool:
         if not usage.is_of_numbers and _CAUTIOUS in self._usages:
-            raise Unsupported("a container of arrays or of lists, which the data shape")
+            raise Unsupported("a container of arrays or of lists, whose contents depend on the data")
         return note(self._usages, leader(self._usages, origin), usage, self._inner)
 
     def update(self, origin: Hashable, usage: Usage) -> None:

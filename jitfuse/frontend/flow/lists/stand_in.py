@@ -98,7 +98,9 @@ class Planned(DefaultHandler):
         """Make sure that the container can hold items and keys of some kinds."""
         usage = including(self.usage, item, key)
         if not usage or (self.slot is not None and holds(usage.item, Nested) and usage.item != self.usage.item):
-            raise Unsupported(f"a {type(self.real).__name__} that the data shape, with items or keys of other kinds")
+            raise Unsupported(
+                f"a {type(self.real).__name__} whose contents depend on the data, with items or keys of other kinds"
+            )
         self._planner.update(self.origin, usage)
 
     @contextlib.contextmanager
@@ -196,5 +198,5 @@ class Planned(DefaultHandler):
 
     def refuse(self, name: str) -> Any:
         cls = type(self.real).__name__
-        self.trace.give_up_plan(f"{cls}.{name} on a {cls} whose length the data decide")
+        self.trace.give_up_plan(f"{cls}.{name} on a {cls} whose length depends on the data")
         raise Unsupported("a container that outlived its trace")
