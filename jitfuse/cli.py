@@ -139,7 +139,7 @@ def _parser() -> argparse.ArgumentParser:
     advise.usage = "%(prog)s [--json FILE] [--diff FILE] [--seconds N] (script.py | -m module) [args ...]"
     advise.add_argument("--json", metavar="FILE", help="also write the advice to this file")
     advise.add_argument("--diff", metavar="FILE", help="write a patch that adds the decorators to this file")
-    advise.add_argument("--seconds", metavar="N", type=float, help="the most time for trials (60 and twice the run)")
+    advise.add_argument("--seconds", metavar="N", type=float, help="the most time for trials (60 plus twice the run)")
     advise.add_argument("-m", dest="module", nargs=argparse.REMAINDER, help="a module to run, and its arguments")
     advise.add_argument("script", nargs=argparse.REMAINDER, help="a script to run, and its arguments")
     profile = command(_profile, "run a program, and report on every compiled function")

@@ -9,8 +9,7 @@ from collections import Counter
 from collections.abc import Collection, Iterator
 
 from jitfuse.reports.advise import source
-from jitfuse.reports.advise.measurement import Measurement
-from jitfuse.reports.advise.observation import Observation, TopLevel
+from jitfuse.reports.advise.observation import Code, Observation, TopLevel
 from jitfuse.reports.advise.placement import Predictor
 from jitfuse.reports.advise.records import Finding
 from jitfuse.reports.display import digits, duration
@@ -18,6 +17,7 @@ from jitfuse.reports.display import digits, duration
 _LEAST_SHARE = 0.1
 _LEAST_SECONDS = 0.1  # less is not worth a change
 _GOOD_GAIN = 2.0
+_SHORT_CALL_SECONDS = 10e-6  # of which entering compiled code is a good part
 _COMPUTING = (ast.BinOp, ast.AugAssign, ast.Compare, ast.comprehension)  # one call alone has nothing to fuse
 
 
@@ -45,35 +45,56 @@ def _at_top_level(file: str, top: TopLevel, run_seconds: float) -> Iterator[Find
         yield _finding(subject, total / run_seconds, what, file, times.most_common(1)[0][0].lineno, remedy)
 
 
+def _undecoratable(code: Code, share: float) -> Finding:
+    if code.name == "<lambda>":
+        subject, what, remedy = "A lambda", "Only a `def` is tried.", "Write it as one"
+    else:
+        subject, what = code.name, "A generator or a coroutine cannot be compiled."
+        remedy = "Move its array work into a function that it calls"
+    return _finding(subject, share, what, code.file, code.line, f"{remedy}, and ask for advice again.")
+
+
 def _sentence(text: str) -> str:
     return text and text[0].upper() + text[1:].rstrip(".") + "."
 
 
-def _of_function(name: str, share: float, seconds: float, found: Measurement, is_chosen: bool) -> Finding | None:
+def _of_function(
+    seen: Observation, predictor: Predictor, chosen: Collection[int], number: int, seconds: float
+) -> Finding | None:
+    function, found, share = seen.functions[number], predictor.measured[number], seconds / seen.seconds
+    name = function.name if seconds > 0.9 * seen.seconds_in(number) else f"{function.name}'s own code"
+    call_seconds = found.plain_seconds / max(function.calls, 1)
     gain = f"It gains {digits(found.gain)}x" if found.gains else "It gains nothing"
     if found.gain < _GOOD_GAIN and (obstacle := found.obstacle):
         file, line = obstacle.source or ("", 0)
-        return _finding(name, share, f"{gain}: {obstacle.what}.", file, line, _sentence(obstacle.advice))
-    if is_chosen:
+        return _finding(name, share, f"{gain}. Cause: {obstacle.what}.", file, line, _sentence(obstacle.advice))
+    if number in chosen:
         return None
+    if not found.gains and call_seconds < _SHORT_CALL_SECONDS:
+        what = f"{gain}, since a call takes only {duration(call_seconds)}, and calling compiled code has a cost too."
+        remedy = "Call it from a `for` loop in a function of your own, and ask for advice again."
+        return _finding(name, share, what, "", 0, remedy)
     if not found.gains:
         what = f"{gain}, although {found.compiled_share:.0%} of it compiles: NumPy does this work about as fast."
         return _finding(name, share, what, "", 0, "Less work or a narrower dtype would help, and a decorator does not.")
-    saved = duration(seconds * (1 - 1 / found.gain))
-    what = f"{gain}, but that saves only {saved}, and starting the compiler and compiling take about as long or longer."
+    saved = duration(max(predictor.saved_seconds([*chosen, number]) - predictor.saved_seconds(chosen), 0))
+    what = f"Compiled, it would save only {saved}, and the compiler would take about as long or longer."
     return _finding(name, share, what, "", 0, "The decorator would pay in a longer run.")
 
 
 def findings(seen: Observation, predictor: Predictor, chosen: Collection[int]) -> list[Finding]:
     found = [each for file, top in seen.top_levels.items() for each in _at_top_level(file, top, seen.seconds)]
+    uncovered = seen.seconds - sum(predictor.covered_seconds(chosen).values())
+    least_seconds = max(_LEAST_SHARE * seen.seconds, _LEAST_SECONDS)
+    for code, seconds in seen.undecoratable.items():
+        if min(seconds, uncovered) >= max(least_seconds, seconds / 2):  # and so not under a chosen function
+            found.append(_undecoratable(code, seconds / seen.seconds))
     own = Counter[int]()  # the time for which each is the chosen function, or else the innermost that was tried
     for stack, seconds in seen.stacks.items():
         owners = [f for f in stack if f in chosen] or [f for f in reversed(stack) if f in predictor.measured]
         own.update(dict.fromkeys(owners[:1], seconds))
     for number, seconds in own.items():
         measured = predictor.measured[number]
-        is_hot = seconds >= max(_LEAST_SHARE * seen.seconds, _LEAST_SECONDS)
-        if is_hot and (not measured.gains or number in predictor.useful):
-            name, share = seen.functions[number].name, seconds / seen.seconds
-            found += filter(None, [_of_function(name, share, seconds, measured, number in chosen)])
+        if seconds >= least_seconds and (not measured.gains or number in predictor.useful):
+            found += filter(None, [_of_function(seen, predictor, chosen, number, seconds)])
     return sorted(found, key=lambda finding: -finding.share)

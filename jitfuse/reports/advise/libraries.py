@@ -13,19 +13,19 @@ from importlib.machinery import ExtensionFileLoader
 from types import ModuleType
 
 COMPUTING = frozenset({
-    "bottleneck", "cftime", "jitfuse", "llvmlite", "ml_dtypes", "numexpr", "numpy", "pandas", "pywt", "scipy",
-    "skimage", "sklearn", "statsmodels", "threadpoolctl",
+    "bottleneck", "cftime", "jitfuse", "llvmlite", "ml_dtypes", "numexpr", "numpy", "pandas", "PIL", "pywt", "scipy",
+    "skimage", "sklearn", "statsmodels", "threadpoolctl", "yaml",
 })  # fmt: skip
 # These extensions of Python's and of the computing libraries reach the world without an audit event.
 UNAUDITED = (
     "_curses", "_dbm", "_gdbm", "_multiprocessing", "_posixshmem", "_posixsubprocess", "_tkinter", "readline",
-    "termios", "winsound", "scipy.io._fast_matrix_market._fmm_core", "scipy.odr",
+    "termios", "winsound", "scipy.io._fast_matrix_market._fmm_core", "scipy.odr", "PIL._imagingtk",
 )  # fmt: skip
 _PANDAS_STRINGS = ("pyarrow.lib", "pyarrow._compute")
 _OUTSIDE = frozenset({
     "_ctypes", "_socket", "_sqlite3", "ctypes", "curses", "dbm", "ftplib", "http", "mmap", "multiprocessing", "shelve",
     "shutil", "smtplib", "socket", "sqlite3", "ssl", "subprocess", "tkinter", "turtle", "urllib", "webbrowser",
-    "winsound",
+    "winsound", "IPython", "ipykernel", "ipywidgets",
 })  # fmt: skip
 
 

@@ -28,3 +28,6 @@ def advise_cell(shell: Any, line: str, cell: str) -> None:
         ending = f"raised {type(error).__name__}" if error else ""
         advice = advise(seen, Path(folder), "The cell", ending, None, is_cell=True)
     display({"text/plain": pages.text(advice), "text/html": pages.html(advice)}, raw=True)
+    if error:  # so that "Run All" stops here. Its traceback has been shown
+        vars(error)["_render_traceback_"] = lambda: [f"The cell {ending}."]
+        raise error

@@ -56,6 +56,14 @@ class TopLevel:
     compiled_names: set[str]
 
 
+class Code(NamedTuple):
+    """A generator, a coroutine or a lambda."""
+
+    name: str
+    file: str
+    line: int
+
+
 @dataclass
 class Observation:
     seconds: float
@@ -70,6 +78,8 @@ class Observation:
     search_path: list[str]
     working_folder: str
     environment: dict[str, str]  # what the program has set
+    command_line: list[str]
+    undecoratable: dict[Code, float]  # the time in the own lines of each
 
     def seconds_in(self, function: int) -> float:
         return sum(time for part in (self.stacks, self.outside) for stack, time in part.items() if function in stack)

@@ -21,7 +21,7 @@ from typing import Any
 
 from jitfuse import _runtime, cache, system
 from jitfuse.reports import launch
-from jitfuse.reports.advise import files, libraries, observation
+from jitfuse.reports.advise import files, libraries, observation, thread_limits
 from jitfuse.reports.advise.observation import Observation
 from jitfuse.reports.advise.sampling import Sampler
 from jitfuse.reports.advise.top_level import LineTimes
@@ -29,6 +29,7 @@ from jitfuse.reports.advise.top_level import LineTimes
 _LINE_SECONDS = 0.01  # between two looks at the running line
 _SAVING_SECONDS = 0.5  # between two saves, which serve if the program ends without warning
 _OTHER_THREADS = 1  # their root in the call tree
+_NOT_COMPUTING = ("importlib", "concurrent", "queue", "threading")  # their callers import, or wait for other threads
 
 
 def _child_seconds() -> float:
@@ -122,7 +123,7 @@ class Observer:
         for node, (parent, what, calls, _) in enumerate(nodes, 2):
             stack, is_outside = stacks[parent], False
             if not isinstance(what, CodeType):
-                is_outside = self._packages[what] == "importlib" or libraries.is_outside(self._packages[what])
+                is_outside = self._packages[what] in _NOT_COMPUTING or libraries.is_outside(self._packages[what])
             elif id(what) in numbers:
                 stack = (*stack, numbers[id(what)])
                 functions[stack[-1]].calls += calls
@@ -134,7 +135,8 @@ class Observer:
             [*self._sampler.decorated.values()], _child_seconds() - self._earlier_child_seconds,
             {file: linecache.getlines(file) for file in [*self._files] if not os.path.exists(file)},
             [*sys.path], os.path.abspath(os.curdir) if os.path.exists(os.curdir) else "",
-            dict(os.environ.copy().items() - self._environment.items()),
+            dict(os.environ.copy().items() - self._environment.items()), [*sys.argv],
+            self._lines.undecoratable.copy(),
         )  # fmt: skip
 
 
@@ -144,5 +146,6 @@ def main(folder: str, kind: str, program: str, *args: str) -> Any:
     atexit.register(observer.finish)  # so that it runs after the program's threads and its own handlers
     # Python warns of a fork while another thread runs.
     system.at_fork(before=observer.stop_ticking, after_in_child=_runtime.stop_call_tree)
+    thread_limits.follow_at_import_of_numpy()
     observer.start()
     return (launch.run_module if is_module else launch.run_script)(program, args)

@@ -48,6 +48,9 @@ class Placeholder:
                 return iter([self] * count)
         self._needed()
 
+    def __format__(self, specification: str) -> str:
+        return ""
+
     def __mro_entries__(self, bases: object) -> tuple[type, ...]:
         return ()
 
@@ -55,6 +58,7 @@ class Placeholder:
     __bool__ = __float__ = __index__ = __len__ = __next__ = __fspath__ = _needed
     __add__ = __radd__ = __sub__ = __rsub__ = __mul__ = __rmul__ = __truediv__ = __rtruediv__ = _needed
     __lt__ = __le__ = __gt__ = __ge__ = __matmul__ = __rmatmul__ = __pow__ = __neg__ = _needed
+    __abs__ = __round__ = __mod__ = __floordiv__ = __rpow__ = __and__ = __or__ = __invert__ = _needed
 
 
 @functools.cache

@@ -16,7 +16,7 @@ from collections import namedtuple
 from collections.abc import Callable
 from pathlib import Path
 from types import CellType, FunctionType, ModuleType
-from typing import Any, NamedTuple
+from typing import Any, BinaryIO, NamedTuple
 
 import numpy as np
 
@@ -94,6 +94,12 @@ def view(base: np.ndarray, offset: int, like: dict[str, Any], is_writeable: bool
 
 def repeated(start: np.ndarray, shape: tuple[int, ...], order: Any) -> np.ndarray:
     return np.resize(start, int(np.prod(shape))).reshape(shape, order=order)
+
+
+def reopened(path: str, position: int) -> BinaryIO:
+    file = Path(path).open("rb")  # noqa: SIM115
+    file.seek(position)
+    return file
 
 
 def named_tuple(identity: int, name: str, fields: tuple[str, ...], defaults: list[Any], module: str) -> type:

@@ -2,7 +2,10 @@
 
 from __future__ import annotations
 
+import contextlib
 import inspect
+import linecache
+import os
 import shutil
 import sys
 import threading
@@ -53,7 +56,8 @@ class Sampler:
     def before(self, code: CodeType, number: int) -> int:
         """Have this call saved as its frame starts, and return the number of the next call to sample."""
         is_function = code.co_flags & inspect.CO_OPTIMIZED and not code.co_name.startswith("<")
-        if not is_function or code.co_name in _IMPLICITLY_STATIC or id(code) in self.decorated:
+        has_source = os.path.exists(code.co_filename) or code.co_filename in linecache.cache
+        if not (is_function and has_source) or code.co_name in _IMPLICITLY_STATIC or id(code) in self.decorated:
             return 0
         function = self.functions.setdefault(
             id(code), Function(code.co_qualname, code.co_filename, code.co_firstlineno)
@@ -104,8 +108,9 @@ class Sampler:
 
     def _drop(self, sample: Sample) -> None:
         for snapshot in filter(None, (sample.before, sample.after)):
-            self._bytes_left += snapshot.path.stat().st_size
-            snapshot.path.unlink()
+            with contextlib.suppress(OSError):  # the system may clear its temporary folder during a long run
+                self._bytes_left += snapshot.path.stat().st_size
+                snapshot.path.unlink()
 
     def _save(self, function: Function, call: Call, free: dict[str, Any], earned: float = 0) -> Snapshot | None:
         """Save a call, in half of the time that is left for that, or in what the call itself has earned."""

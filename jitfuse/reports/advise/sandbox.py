@@ -10,6 +10,7 @@ import builtins
 import functools
 import hashlib
 import io
+import multiprocessing.queues  # noqa: F401  before its extension is refused, as scikit-learn imports it
 import os
 import stat
 import subprocess  # noqa: F401  before the extension that it needs is refused; its calls are audited
@@ -138,7 +139,7 @@ def enter(scratch: Path) -> None:
     for name in [name for name in sys.modules if name.startswith(libraries.UNAUDITED)]:
         del sys.modules[name]
     sys.meta_path.insert(0, _KnownExtensionsOnly())
-    vars(builtins).update(open=sandbox.open, __import__=_import)
+    vars(builtins).update(open=sandbox.open, __import__=_import, display=placeholder("IPython"))
     vars(io).update(open=sandbox.open)
     vars(os).update(
         {name: functools.partial(sandbox.imitate, vars(os)[name]) for name in _IMITATED if name in vars(os)}

@@ -11,6 +11,7 @@ import enum
 import functools
 import io
 import marshal
+import os
 import random
 import sys
 import threading
@@ -84,6 +85,15 @@ def _is_its_dict(kind: type) -> bool:
     bases = kind.__mro__[:-1]
     is_pythons = all(base.__flags__ & _HEAP_TYPE and not vars(base).get("__slots__") for base in bases)
     return is_pythons and bool(kind.__dictoffset__) and not issubclass(kind, enum.Enum)
+
+
+def _is_at_its_name(file: io.BufferedReader) -> bool:
+    """Return whether opening this file's name would give the same data again."""
+    try:
+        is_named = isinstance(file.name, str | os.PathLike) and os.path.isfile(file.name)
+        return is_named and os.path.samestat(os.stat(file.name), os.fstat(file.fileno()))
+    except (OSError, ValueError, AttributeError):  # it is closed, or reads something else than a file
+        return False
 
 
 def _owner(array: np.ndarray) -> np.ndarray:
@@ -196,6 +206,8 @@ class _Saver(cloudpickle.Pickler):
         return self._instance(value, kind)
 
     def _instance(self, value: Any, kind: type) -> Any:
+        if kind is io.BufferedReader and _is_at_its_name(value):  # as that of an archive from `np.load` is
+            return restore.reopened, (os.path.abspath(value.name), value.tell())
         if issubclass(kind, io.IOBase) and kind not in (io.StringIO, io.BytesIO):
             return placeholder, ("an open file",)
         if issubclass(kind, np.ndarray) and not self._file.takes(value.nbytes):

@@ -20,7 +20,6 @@ import numpy as np
 from jitfuse.base.copying import arrays_in
 from jitfuse.base.counters import stats
 from jitfuse.base.options import Options
-from jitfuse.decorator import compile
 from jitfuse.reports.advise import measurement, outcomes, placeholders, restore, sandbox
 from jitfuse.reports.advise.measurement import AGREEMENTS, DIFFERENT, ROUNDED, SAME, SENSITIVE, Measurement, Request
 from jitfuse.reports.advise.observation import Sample, Snapshot
@@ -173,18 +172,15 @@ class _Trial:
         never_settles = self._traced_last and bool(firsts) and sample.number % 10 == 1 and not self.rests_on_identity
         self._traced_last = bool(firsts)
         found.plain_seconds += plain * calls
-        found.compiled_seconds += (plain if never_settles else compiled) * calls
+        verdict = verdict_of(self._cache)
+        is_numpys = never_settles or (not verdict.compiled_share and compiled < plain)  # whose gain would be noise
+        found.compiled_seconds += (plain if is_numpys else compiled) * calls
         found.compile_seconds += sum(max(first - compiled, 0) for first in firsts[:calls])
         if self._cache.history:
             self._cache.history.account.earn(plain * calls * 1e9)  # as the calls up to the next sample would
         caveats = [] if is_exact else ["its data were too large to copy as the call began, so similar data were used"]
         found.caveats = [*dict.fromkeys([*placeholders.effects, *found.caveats, *caveats])]
-        verdict = verdict_of(self._cache)
         found.compiled_share, found.obstacle = verdict.compiled_share, verdict.obstacle
-
-
-def _warm_up() -> None:
-    compile(lambda x: (x * x + 1).sum(), strict=True)(np.ones(3))
 
 
 def _write(found: Measurement, folder: Path) -> None:
@@ -195,12 +191,10 @@ def _write(found: Measurement, folder: Path) -> None:
 def main(folder: Path, numpy_loaded: float, jitfuse_loaded: float) -> None:
     """Answer the request in a folder, sample by sample, so that a trial which is stopped leaves what it has."""
     request: Request = pickle.loads((folder / measurement.REQUEST).read_bytes())
-    start = time.perf_counter()
-    _warm_up()
-    found = Measurement(numpy_loaded - request.started, jitfuse_loaded - numpy_loaded + time.perf_counter() - start)
+    found = Measurement(numpy_loaded - request.started, jitfuse_loaded - numpy_loaded)
     seen, function = request.observation, request.function
     linecache.cache.update({file: (0, None, lines, file) for file, lines in seen.cells.items()})
-    sys.path[:] = seen.search_path
+    sys.path[:], sys.argv[:] = seen.search_path, seen.command_line
     logging.disable()
     sandbox.enter(folder)
     trial, samples = _Trial(request, found), function.usable_samples()
@@ -212,7 +206,7 @@ def main(folder: Path, numpy_loaded: float, jitfuse_loaded: float) -> None:
             if trial.rests_on_identity:
                 break
     except (_Failure, placeholders.NeedsTheWorld) as error:
-        found.failure = str(error).strip()
+        found.failure = str(error).strip().rstrip(".")
     except Exception as error:
         found.failure = f"its data could not be loaded: {traceback.format_exception_only(error)[-1].strip()}"
     _write(found, folder)

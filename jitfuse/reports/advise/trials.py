@@ -23,6 +23,7 @@ _START = """
 import sys, time, numpy
 numpy_loaded = time.time()
 import jitfuse
+jitfuse.compile(lambda x: (x * x + 1).sum(), strict=True)(numpy.ones(3))  # which loads the whole compiler
 jitfuse_loaded = time.time()
 from jitfuse.reports.advise.trial import Path, main
 main(Path(sys.argv[1]), numpy_loaded, jitfuse_loaded)

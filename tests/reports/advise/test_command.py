@@ -9,6 +9,7 @@ from IPython.utils.capture import capture_output
 
 import jitfuse
 from jitfuse.cli import main
+from jitfuse.reports.advise import files
 
 PROGRAM = """\
 import sys, time
@@ -128,6 +129,9 @@ def test_the_magic_runs_a_cell_and_tries_a_function_of_an_earlier_one():
                 "while time.process_time() < end:\n    x = relax(x)"
             )
         assert shell.user_ns["x"][0] == 2
+        with capture_output() as failed:
+            assert isinstance(shell.run_cell("%%jitfuse\n1 / 0").error_in_exec, ZeroDivisionError)
+        assert failed.stdout.count("division by zero") == 1
     finally:
         InteractiveShell.clear_instance()
     (row,) = (line for line in shown.outputs[0].data["text/plain"].splitlines() if "line 3 of its cell" in line)
@@ -138,3 +142,30 @@ def test_the_version_is_that_of_the_distribution(capsys):
     with pytest.raises(SystemExit, match="0"):
         main(["--version"])
     assert capsys.readouterr().out == f"jitfuse {jitfuse.__version__}\n" and jitfuse.__version__[0].isdigit()
+
+
+def test_a_generator_and_a_lambda_are_named_and_threads_set_before_numpy_are_followed(python, tmp_path):
+    (tmp_path / "job.py").write_text(
+        "import os, time\n"
+        "os.environ['OPENBLAS_NUM_THREADS'] = '1'\n"
+        "import numpy as np, threadpoolctl\n"
+        "print({i['num_threads'] for i in threadpoolctl.threadpool_info() if i['internal_api'] == 'openblas'} - {1})\n"
+        "def states(x, end):\n"
+        "    while time.process_time() < end:\n"
+        "        yield np.sin(x)\n"
+        "any(map(np.ndarray.__contains__, states(np.ones(9999), time.process_time() + 0.3), iter(int, 1)))\n"
+        "exec(compile('def generated(): time.sleep(0.1)\\ngenerated()', 'no file', 'exec'))\n"
+        "end = time.process_time() + 0.3\n"
+        "np.apply_along_axis(lambda x: any(time.process_time() > end for _ in iter(int, 1)), 0, np.ones(1))\n"
+    )
+    done = python("-m", "jitfuse", "advise", "job.py")
+    assert done.stdout == "set()\n" and "job.py:5  def states" in done.stderr and "A lambda takes" in done.stderr
+    assert "generated" not in done.stderr
+
+
+def test_a_package_that_was_installed_in_any_folder_is_a_library(tmp_path, monkeypatch):
+    (tmp_path / "tool-1.dist-info").mkdir()
+    (tmp_path / "tool-1.dist-info/RECORD").write_text("tool/a.py,,\nsingle.py,,\n")
+    monkeypatch.syspath_prepend(tmp_path)
+    packages = [files.package_of_file(str(tmp_path / name)) for name in ("tool/b/c.py", "single.py", "job.py")]
+    assert packages == ["tool", "single", None]

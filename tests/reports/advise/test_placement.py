@@ -21,7 +21,7 @@ def advise(monkeypatch, tmp_path):
         monkeypatch.setattr(advisor._Trials, "run", lambda _, numbers, **more: {n: found[n] for n in numbers})
         functions = [Function(name, __file__, 1, 1) for name in ("main", "simulate", "step", "<b>tidy")]
         stacks = {stack: seconds * scale for stack, seconds in STACKS.items()}
-        seen = Observation(10 * scale, 0, functions, stacks, {}, {}, [], 0, {}, [], "", {})
+        seen = Observation(10 * scale, 0, functions, stacks, {}, {}, [], 0, {}, [], "", {}, [], {})
         return advisor.advise(seen, tmp_path, "job.py", "", None, is_cell=False)
 
     return advise

@@ -28,7 +28,9 @@ def trial(tmp_path, monkeypatch):
         call, path = Call(module.f, module.ARGS, {}), tmp_path / "call.pickle"
         snapshot = Snapshot(path, snapshots.save(call, path, str(file).__eq__, copying_seconds, 1 << 22))
         function = Function("f", str(file), 1, 1, [Sample(1, snapshot, has_ended=True)])
-        seen = Observation(1, 0, [function], {}, {}, {}, [], 0, {}, sys.path, str(tmp_path / "world"), {})
+        seen = Observation(
+            1, 0, [function], {}, {}, {}, [], 0, {}, sys.path, str(tmp_path / "world"), {}, ["-", "-v"], {}
+        )
         return trials.run(Request(function, seen, False), tmp_path / "trial", seconds, lambda: None)
 
     return trial
@@ -94,7 +96,7 @@ def test_a_trial_changes_nothing_in_the_world(trial, tmp_path):
             mapped.flush() if hasattr(mapped, "flush") else None
             base.execute("create table t(a)"), base.commit(), socket.socket()
             figure, axes = plt.subplots()
-            axes.plot(x), figure.savefig("figure.png")
+            axes.plot(x), figure.savefig("figure.png"), display(f"{axes.get_xlim()[0]:.2f}")
             with open("kept.txt", "a") as kept:
                 kept.write("2")
             np.save("x.npy", x), x.tofile("x.bin"), pathlib.Path("kept.txt").write_text("3")
@@ -113,6 +115,22 @@ def test_a_trial_changes_nothing_in_the_world(trial, tmp_path):
     files = {path.name: path.read_bytes() for path in world.iterdir() if not path.samefile(users.folder.name)}
     assert files == {"kept.txt": b"1", "read.txt": b"1", "log.txt": b"", "mapped": bytes(32), "base.db": b""}
     users.log.close(), users.base.close(), users.folder.cleanup()
+
+
+def test_a_trial_has_the_command_line_and_the_files_that_were_open_for_reading(trial):
+    found = trial("""
+        import argparse
+
+        def f(archive):
+            parser = argparse.ArgumentParser()
+            parser.add_argument("-v", action="store_true", required=True)
+            return archive["x"] * parser.parse_args().v
+
+        np.savez("data.npz", x=np.ones(3))
+        ARGS = (np.load("data.npz"),)
+    """)
+    sys.modules["users"].ARGS[0].close()
+    assert (found.failure, found.caveats, found.agreement) == ("", [], "same")
 
 
 def test_a_function_that_needs_a_value_from_the_world_is_not_tried(trial):
