@@ -507,9 +507,9 @@ def flat_sum(a):
     return total
 
 
-@fixes(flat_sum, Remedy.ITERATOR, "ndarray.flat", MATRIX)
+@fixes(flat_sum, Remedy.FLAT, "ndarray.flat", MATRIX)
 def _(jit, a):
-    return jit(lambda a: sum(a[i, j] * a[i, j] for i in range(4) for j in range(4)))(a)
+    return jit(lambda a: sum(item * item for item in a.ravel()))(a)
 
 
 def relax(u):

@@ -84,6 +84,7 @@ class Remedy(enum.Enum):
     PSEUDO_INVERSE = r"^pinv is a NumPy step", "for a square matrix that has an inverse, use np.linalg.solve"
     POLYNOMIAL = r"a call of (numpy\.)?poly1d", "use np.polyval"
     FROMPYFUNC = r"a call of frompyfunc", "use np.vectorize"
+    FLAT = r"\b(flatiter|ndarray\.flat)\b", "to read its items, use .ravel()"
     RESHAPE = r"^an assignment to \.shape", "use .reshape()"
     BINS = r"number of bins is estimated", "find the edges before the call with np.histogram_bin_edges, and pass them"
     SORTED = r"^a builtin such as sorted\(\)", "use np.sort or np.argsort"
@@ -95,7 +96,7 @@ class Remedy(enum.Enum):
 
     # Loops
     ITERATOR = (
-        r"a loop over an iterator|\b(nditer|flatiter|ndarray\.flat)\b",
+        r"a loop over an iterator|\bnditer\b",
         "loop over range(), and index the arrays",
     )
     LIST_OF_ARRAYS = (

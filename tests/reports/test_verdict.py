@@ -295,3 +295,15 @@ def test_a_method_of_a_named_tuple_compiles_and_is_guarded():
     assert_same((X + X * 3) * 2, compiled(pair))
     Pair.total = total
     assert_same((X - X * 3) * 2, compiled(pair))
+
+
+def test_any_of_a_constant_does_not_end_a_plan():
+    def refracted(x, index=1.5):
+        return x if np.isclose(index, 1).any() else x / index
+
+    assert_same(X / 1.5, jitfuse.compile(refracted, strict=True)(X))
+
+
+def test_a_package_that_takes_the_time_is_not_said_to_be_in_the_way():
+    obstacle = jitfuse.explain(lambda x: scipy.signal.welch(x)[1], X).verdict.obstacle
+    assert obstacle.what.startswith("a call of scipy.signal.welch") and obstacle.advice == remedies.NO_REMEDY

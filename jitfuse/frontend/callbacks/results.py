@@ -102,7 +102,7 @@ def form_of(holder: Sequence[Any], at: int, is_shared: bool = False) -> Form:
 
 def _of_object(value: Any) -> Form:
     is_data = kinds.is_array_like(kind := type(value)) or (kind in (list, dict) and bool(value))
-    return Unusable(f"a {kind.__name__} that compiled code cannot use") if is_data else Held()
+    return Unusable(f"{kinds.with_article(kind.__name__)} that compiled code cannot use") if is_data else Held()
 
 
 def loosened(form: Form) -> Form:

@@ -82,7 +82,11 @@ def objection(value: Any) -> str | None:
         if not compiles(native(value.dtype)) or (value.dtype.kind == "V" and not value.dtype.isnative):
             return f"an array of dtype {value.dtype}"
         return None
-    return "a flatiter" if kind is np.flatiter else f"a {kind.__name__}, which is not a plain NumPy array"
+    return "a flatiter" if kind is np.flatiter else f"{with_article(kind.__name__)}, which is not a plain NumPy array"
+
+
+def with_article(name: str) -> str:
+    return f"{'an' if name.startswith((*'aeioAEIO', 'nd')) else 'a'} {name}"
 
 
 def public_name(module: str, name: str) -> str:

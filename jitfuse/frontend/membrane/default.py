@@ -9,7 +9,7 @@ from typing import Any
 
 from jitfuse.frontend.base_trace import BaseTrace
 from jitfuse.frontend.inspection import frames
-from jitfuse.frontend.inspection.kinds import is_library_class
+from jitfuse.frontend.inspection.kinds import is_library_class, with_article
 from jitfuse.frontend.membrane.reads import Membrane
 from jitfuse.frontend.stand_ins.facades import method_maker
 from jitfuse.frontend.stand_ins.proxy import OPERATIONS, Handler, handler_of
@@ -61,7 +61,7 @@ class DefaultHandler(Handler):
 
     @property
     def description(self) -> str:
-        return f"{'an' if self.kind.__name__[0] in 'aeioAEIO' else 'a'} {self.kind.__name__}"
+        return with_article(self.kind.__name__)
 
     def used_as_data(self) -> None:
         """Take note that the object meets arrays, or is asked for its type."""

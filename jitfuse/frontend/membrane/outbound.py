@@ -248,7 +248,8 @@ class Outbound:
         self, function: Any, args: Sequence[Any], kwargs: Mapping[str, Any], keeps: bool, fresh: bool = False
     ) -> Any:
         """Call a function on real values, and wrap its result unless that is `fresh`: only new lists and numbers."""
-        convert, obstacle = self.unwrap if keeps else self.copy_out, self._trace.obstacle
+        convert = self.unwrap if keeps else self.copy_out
+        obstacle = None if self._trace.foreign else self._trace.obstacle  # this is only a part of a package's call
         self._trace.obstacle = None
         real_args = [convert(arg) for arg in args]
         real_kwargs = {name: convert(value) for name, value in kwargs.items()}

@@ -6,9 +6,12 @@ import gc
 from collections.abc import Callable
 from types import FrameType
 
+import numpy as np
+
 from jitfuse import _runtime
 from jitfuse.frontend.base_trace import BaseTrace
 from jitfuse.frontend.inspection.frames import Scope, replace_locals
+from jitfuse.frontend.inspection.kinds import is_inert
 from jitfuse.frontend.phase import EAGER
 
 # These compute from their arguments alone, or are ours.
@@ -27,6 +30,14 @@ def _is_collecting() -> bool:
     before = gc.get_stats()[0]["collections"]
     gc.collect(0)
     return gc.get_stats()[0]["collections"] == before
+
+
+def _reduces_a_constant(frame: FrameType) -> bool:
+    """Return whether a frame is NumPy's, for a method such as `.any()` of a scalar that is known while compiling."""
+    if frame.f_globals.get("__name__") != "numpy._core._methods" or frame.f_code.co_name not in ("_any", "_all"):
+        return False
+    scalar, *options = frame.f_locals.values()  # of which NumPy has made an array with no axes
+    return type(scalar) is np.ndarray and not scalar.ndim and all(map(is_inert, options))
 
 
 class Tripwire:
@@ -56,7 +67,7 @@ class Tripwire:
         module = str(frame.f_globals.get("__name__"))
         trace, name = self._trace, frame.f_code.co_qualname
         is_ndindex = module.startswith("numpy.") and name.startswith("ndindex.")
-        if module in _TRUSTED or module.startswith("namedtuple_") or is_ndindex:
+        if module in _TRUSTED or module.startswith("namedtuple_") or is_ndindex or _reduces_a_constant(frame):
             return
         if trace.phase is EAGER or not _is_collecting():
             trace.consider_flow(f"{name} was reached in a way that jitfuse cannot follow")
