@@ -33,11 +33,17 @@ def _advise(options: argparse.Namespace) -> int:
     from jitfuse.reports.advise.command import advise_program
 
     saved, diff = _output(options.json, "--json"), _output(options.diff, "--diff")
-    if not (command := options.module or options.script):
+    command = [*(options.module or ()), *options.script]  # after `-mname` or at `--`, argparse turns to the script
+    if not (command := command[command[:1] == ["--"] :]):
         raise ValueError("advise needs a script, or -m and a module")
-    if not options.module:
+    is_module = options.module is not None
+    if not is_module:
         os.stat(command[0])
-    status, advice = advise_program(command[0], bool(options.module), command[1:], options.seconds)
+        if command[0].endswith(".ipynb"):
+            raise ValueError(
+                f"{command[0]} is a notebook: run %load_ext jitfuse in it, and start a cell with %%jitfuse"
+            )
+    status, advice = advise_program(command[0], is_module, command[1:], options.seconds)
     if not advice:
         return status
 

@@ -17,7 +17,7 @@ from jitfuse.reports.display import duration
 from jitfuse.reports.progress import ProgressLine
 
 LEAST_SECONDS = 0.02  # that a function takes in the whole run, to be tried
-_LEAST_SHARE = 0.03
+_LEAST_SHARE, _LARGE_SHARE = 0.03, 0.25
 _MOST_CANDIDATES = 10
 _TRIAL_SECONDS, _TRIAL_RUNS = 60.0, 2  # all trials may take that, and this many times the run
 _LEAST_RERUN_SHARE = 0.15  # of the job, that compiling takes, for its time with a full disk cache to be measured
@@ -97,8 +97,13 @@ def _candidate(
     return row
 
 
-def _notes(seen: Observation) -> list[str]:
+def _notes(seen: Observation, rows: list[Candidate]) -> list[str]:
     notes = []
+    if any(row.basis == UNTRIED and row.share > _LARGE_SHARE for row in rows):
+        notes.append(
+            "A function that was not tried may still gain. Give it the decorator and time the program, or move its "
+            "array work into a function that takes only arrays and numbers, and ask for advice again."
+        )
     if seen.decorated:
         notes.append(f"Already decorated: {', '.join(seen.decorated)}. `jitfuse profile` reports on those.")
     if seen.child_seconds > 0.25 * seen.seconds:
@@ -128,5 +133,5 @@ def advise(seen: Observation, folder: Path, program: str, ending: str, seconds: 
     rows.sort(key=lambda row: (not row.is_chosen, row.job_seconds or float("inf"), -row.share))
     return Advice(
         program, ending, seen.seconds + seen.observing_seconds, predictor.plain_seconds, job_seconds, later_seconds,
-        rows, findings(seen, predictor, chosen), _notes(seen),
+        rows, findings(seen, predictor, chosen), _notes(seen, rows),
     )  # fmt: skip

@@ -19,25 +19,28 @@ from jitfuse.reports.advise.records import Advice
 
 _START = "import sys; from jitfuse.reports.advise.observer import main; sys.exit(main(*sys.argv[1:]))"
 _INTERRUPTED = 128 + signal.SIGINT
+_ENDING = [number for number in signal.Signals if number.name in ("SIGTERM", "SIGHUP")]  # with no wish for advice
 
 
 @contextlib.contextmanager
-def _handling(number: signal.Signals, handler: Callable[[int, Any], object]) -> Iterator[None]:
-    earlier = signal.getsignal(number)
-    signal.signal(number, earlier if earlier == signal.SIG_IGN else handler)
+def _handling(numbers: Sequence[signal.Signals], handler: Callable[[int, Any], object]) -> Iterator[None]:
+    earlier = {number: signal.getsignal(number) for number in numbers}
+    for number in numbers:
+        signal.signal(number, signal.SIG_IGN if earlier[number] == signal.SIG_IGN else handler)
     try:
         yield
     finally:
-        signal.signal(number, earlier)
+        for number in numbers:
+            signal.signal(number, earlier[number])
 
 
 def _observe(folder: str, program: str, is_module: bool, args: Sequence[str]) -> int:
     """Run the program, and return its exit status. Ctrl-C is for it alone, so that what it has done gets advice."""
     command = [sys.executable, "-P", "-c", _START, folder, "module" if is_module else "script", program, *args]
     with (
-        _handling(signal.SIGINT, lambda *_: None),
+        _handling([signal.SIGINT], lambda *_: None),
         subprocess.Popen(command, close_fds=False) as process,
-        _handling(signal.SIGTERM, lambda *_: process.terminate()),
+        _handling(_ENDING, lambda number, _: process.send_signal(number)),
     ):
         return process.wait()
 
@@ -57,14 +60,15 @@ def advise_program(
         status = _observe(folder, program, is_module, args)
         observed_seconds = time.perf_counter() - start
         shell_status, saved = status if status >= 0 else 128 - status, Path(folder, observation.FILE)
-        if not saved.exists() or status == -signal.SIGTERM:
-            print(f"jitfuse: {program} {_ending(status) or 'ended'} before anything was measured", file=sys.stderr)
+        if not saved.exists() or -status in _ENDING:
+            when = "" if saved.exists() else " before anything was measured"
+            print(f"jitfuse: {program} {_ending(status) or 'ended'}{when}", file=sys.stderr)
             return shell_status, None
         from jitfuse.reports.advise.advisor import advise
 
         seen = pickle.loads(saved.read_bytes())
         if not seen.stacks:  # it could not be started, and Python has said why
             return shell_status, None
-        with _handling(signal.SIGTERM, lambda number, _: sys.exit(128 + number)):
+        with _handling(_ENDING, lambda number, _: sys.exit(128 + number)):
             advice = advise(seen, Path(folder), program, _ending(status), seconds, is_cell=False)
     return shell_status, dataclasses.replace(advice, observed_seconds=observed_seconds)

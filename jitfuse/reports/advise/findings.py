@@ -8,7 +8,7 @@ import os
 from collections import Counter
 from collections.abc import Collection, Iterator
 
-from jitfuse.reports.advise import source
+from jitfuse.reports.advise import files, source
 from jitfuse.reports.advise.observation import Code, Observation, TopLevel
 from jitfuse.reports.advise.placement import Predictor
 from jitfuse.reports.advise.records import Finding
@@ -67,6 +67,8 @@ def _of_function(
     gain = f"It gains {digits(found.gain)}x" if found.gains else "It gains nothing"
     if found.gain < _GOOD_GAIN and (obstacle := found.obstacle):
         file, line = obstacle.source or ("", 0)
+        if file not in {each.file for each in seen.functions} and (library := files.package_of_file(file)):
+            return _finding(name, share, f"{gain}. What holds it back is inside {library}.", "", 0, "")
         return _finding(name, share, f"{gain}. Cause: {obstacle.what}.", file, line, _sentence(obstacle.advice))
     if number in chosen:
         return None

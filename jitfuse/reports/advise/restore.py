@@ -12,6 +12,7 @@ import marshal
 import pickle
 import random
 import sys
+import threading
 from collections import namedtuple
 from collections.abc import Callable
 from pathlib import Path
@@ -114,6 +115,10 @@ def set_attributes(made: object, attributes: dict[str, Any]) -> None:
 
 def instance(kind: type) -> Any:
     return object.__new__(kind)
+
+
+def thread_local(kind: type[threading.local]) -> threading.local:
+    return threading.local.__new__(kind)
 
 
 def fill_instance(made: Any, attributes: dict[str, Any]) -> None:

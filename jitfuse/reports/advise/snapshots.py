@@ -214,6 +214,8 @@ class _Saver(cloudpickle.Pickler):
             raise TooLarge
         if kind in _LOCKS:
             return _LOCKS[kind], ()
+        if issubclass(kind, threading.local):  # as this thread sees it
+            return restore.thread_local, (kind,), vars(value), None, None, restore.fill_instance
         if kind is weakref.ref:
             return (placeholder, ("a weak reference",)) if value() is None else (weakref.ref, (value(),))
         if kind.__name__ == "RandomState" and value is restore.legacy_generator():

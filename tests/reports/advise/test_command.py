@@ -65,8 +65,8 @@ def test_a_module_runs_as_main_and_work_at_its_top_level_is_named(python, tmp_pa
         "print(sys.argv[1:], __package__)\n"
         "sys.exit(7)\n"
     )
-    done = python("-m", "jitfuse", "advise", "-m", "app", "--diff", status=7)
-    assert done.stdout == "['--diff'] app\n" and "Put lines 3 to 4 in a function" in done.stderr
+    done = python("-m", "jitfuse", "advise", "-m", "app", "--diff", "--", "a", status=7)
+    assert done.stdout == "['--diff', '--', 'a'] app\n" and "Put lines 3 to 4 in a function" in done.stderr
 
 
 def test_deep_recursion_threads_and_handlers_behave_as_they_do_unobserved(python, tmp_path):
@@ -96,6 +96,8 @@ def not_found():
     ("args", "words"),
     [
         (["absent.py"], f"absent.py: {not_found()}"),
+        (["--", "absent.py"], "absent.py: No such file"),
+        (["job.ipynb"], "%%jitfuse"),
         ([], "needs a script"),
         (["--diff", "job.py", "data.csv"], "would overwrite job.py"),
         (["--json", "absent/out.json", "job.py"], "out.json: No such file"),
@@ -103,11 +105,12 @@ def not_found():
 )
 def test_a_bad_command_gets_one_line_and_runs_nothing(args, words, tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
-    (tmp_path / "job.py").write_text(text := "open('ran', 'w')")
+    for name in ("job.py", "job.ipynb"):
+        (tmp_path / name).write_text(text := "open('ran', 'w')")
     assert main(["advise", *args]) == 1
     errors = capsys.readouterr().err
     assert words in errors and errors.count("\n") == 1
-    assert [path.read_text() for path in tmp_path.iterdir()] == [text]
+    assert [path.read_text() for path in tmp_path.iterdir()] == [text, text]
 
 
 @pytest.mark.parametrize(
@@ -134,8 +137,8 @@ def test_the_magic_runs_a_cell_and_tries_a_function_of_an_earlier_one():
         assert failed.stdout.count("division by zero") == 1
     finally:
         InteractiveShell.clear_instance()
-    (row,) = (line for line in shown.outputs[0].data["text/plain"].splitlines() if "line 3 of its cell" in line)
-    assert "relax" in row and row.endswith("same") and "<table>" in shown.outputs[0].data["text/html"]
+    (row,) = (line for line in shown.outputs[0].data["text/plain"].splitlines() if "relax  " in line)
+    assert "line 3 of its cell" in row and row.endswith("same") and "<table>" in shown.outputs[0].data["text/html"]
 
 
 def test_the_version_is_that_of_the_distribution(capsys):

@@ -50,6 +50,7 @@ def test_a_function_that_cannot_be_tried_is_estimated_from_those_that_it_calls(a
     (row,) = (function for function in advice.functions if function.name == "simulate")
     assert (row.basis, row.is_chosen, row.gain) == ("estimated", False, pytest.approx(9.1))
     assert "~9.10x" in pages.text(advice) and "since it needs a value from socket" in pages.text(advice)
+    assert not advice.notes and "may still gain" in advise(step=Measurement(failure="it opens a pipe")).notes[0]
 
 
 def test_a_hot_function_that_gains_nothing_gets_its_line_and_its_remedy(advise):
@@ -58,6 +59,11 @@ def test_a_hot_function_that_gains_nothing_gets_its_line_and_its_remedy(advise):
     assert not chosen(advice) and (finding.subject, finding.line, finding.remedy) == ("step", 1, "Remove it.")
     assert f'test_placement.py:1  """{__doc__}' in pages.text(advice)
     assert "<b>tidy" not in pages.html(advice) and "&lt;b&gt;tidy" in pages.html(advice)
+
+
+def test_a_line_of_a_library_is_not_offered_for_change(advise):
+    (finding,) = advise(step=gaining(1, obstacle=Reason("a loop", Source(pytest.__file__, 1), "remove it"))).findings
+    assert "inside pytest" in finding.what and not (finding.line or finding.remedy)
 
 
 def test_a_short_job_is_not_decorated(advise):

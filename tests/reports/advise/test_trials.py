@@ -60,10 +60,12 @@ def test_a_snapshot_keeps_classes_views_and_generators(trial):
             def __getstate__(self): raise AssertionError
 
         def f(state, pair, kind):
-            state.x += rate(users.N) * pair.b * hasattr(Pair, "total") + np.random.rand()
+            state.x += rate(users.N) * pair.b * hasattr(Pair, "total") + np.random.rand() * mine.one
             assert state.y[0, 1] > 0
             return state.y[:, 1] * (kind is Kind.A)
 
+        mine = threading.local()
+        mine.one = 1
         N, y = 4, np.zeros((50, 2), order="F")
         ARGS = State(y, y[::-1, 1], (threading.Lock(), np.zeros(5, "M8[s]")[1:], (x for x in y))), Pair(1.0), Kind.A
     """)
