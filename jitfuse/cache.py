@@ -68,7 +68,7 @@ class Cache:
         self.function, self.options, self._is_for_report = function, options, is_for_report
         self.name = getattr(function, "__qualname__", type(function).__name__)
         self.recompile_count = 0
-        self.tracing_seconds = 0.0  # with compiling, and with the call that was traced
+        self.tracing_seconds = 0.0  # with compiling, and without what NumPy took for the calls that were traced
         self.recompiles: deque[str] = deque(maxlen=_KEPT_RECOMPILES)  # the causes of the latest
         self.last_objection: Reason | None = None
         self.disabled = os.environ.get("JITFUSE_DISABLE", "0") not in ("", "0")
@@ -277,7 +277,7 @@ class Cache:
             entry.is_spent = True  # this trace takes its place
         plans = _runtime.plans_run()
         outcome = capture(function, history, args, kwargs)
-        self.tracing_seconds += time.perf_counter() - start
+        self.tracing_seconds += time.perf_counter() - start - outcome.plain_seconds
         if outcome.entry:
             report = outcome.entry.report
             reasons = "; ".join(map(str, report.reasons))

@@ -11,6 +11,7 @@ from jitfuse.base.remedies import advice_for
 
 RAISES = "the code raises"
 CANNOT_FOLLOW = "jitfuse cannot follow this line"
+LEFT_TO_NUMPY = "its calls keep changing, and do not take long enough to pay for more compiling"
 _DECORATOR_LINES = 20  # at most
 
 

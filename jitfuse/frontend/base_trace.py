@@ -22,7 +22,7 @@ import numpy as np
 
 from jitfuse import _runtime
 from jitfuse.base import limits
-from jitfuse.base.errors import NeedsFlow, Reason, Source, Unsupported
+from jitfuse.base.errors import LEFT_TO_NUMPY, NeedsFlow, Reason, Source, Unsupported
 from jitfuse.base.heap import RareCollections
 from jitfuse.base.log import log
 from jitfuse.codegen import index as ix
@@ -378,7 +378,8 @@ class BaseTrace(abc.ABC):
         if frames.is_in_recursion():
             return self.reason(f"a recursion would have to be unrolled, {how}")
         if not (self.flow or frames.is_in_loop()):
-            return self.reason(f"the function would have to be compiled as it stands, {how}")
+            is_first = self.history.account.is_first(self.bill.subject)
+            return self.reason(f"its calls of helpers would have to be inlined, {how}" if is_first else LEFT_TO_NUMPY)
         loop = "a loop over an iterator" if frames.mentions("combinations", "permutations") else self.unrolled.what
         return self.reason(f"{loop} would have to be unrolled, {how}", self.unrolled.source)
 

@@ -6,7 +6,7 @@ from collections import Counter
 from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
 
-from jitfuse.base.errors import CANNOT_FOLLOW, Reason, Source
+from jitfuse.base.errors import CANNOT_FOLLOW, LEFT_TO_NUMPY, Reason, Source
 from jitfuse.base.remedies import NO_REMEDY, Remedy
 from jitfuse.frontend.entries.entry import Entry, Report
 from jitfuse.frontend.history import History, OfferedLoop
@@ -16,8 +16,6 @@ _NEGLIGIBLE = 0.02  # of a call's time
 _MOST = 0.5
 _CONSEQUENCES = ("too few items", "too little", "too many different", CANNOT_FOLLOW)  # of other reasons
 _OF_A_RESULT = "from a call that is not compiled"
-
-LEFT_TO_NUMPY = "its calls keep changing, and do not take long enough to pay for more compiling"
 
 
 @dataclass(frozen=True)

@@ -9,7 +9,7 @@ from typing import Any
 
 from jitfuse import _runtime, cache
 from jitfuse.base.counters import stats
-from jitfuse.base.errors import Reason
+from jitfuse.base.errors import LEFT_TO_NUMPY, Reason
 from jitfuse.reports.display import duration, text_table
 from jitfuse.reports.launch import run_script
 
@@ -17,8 +17,7 @@ FORMAT = 1
 
 
 def _function(found: cache.Cache) -> dict[str, Any]:
-    from jitfuse.frontend.verdicts import LEFT_TO_NUMPY  # only now, so that the script pays for loading the compiler
-    from jitfuse.reports.verdict import as_data
+    from jitfuse.reports.verdict import as_data  # only now, so that the script pays for loading the compiler
 
     reports = [entry.report for entry in _runtime.entries(found.dispatcher)]
     reasons = [reason for report in reports for reason in report.reasons]

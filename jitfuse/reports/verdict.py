@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from jitfuse import _runtime
-from jitfuse.base.errors import Reason, defined_at
+from jitfuse.base.errors import LEFT_TO_NUMPY, Reason, defined_at
 from jitfuse.cache import Cache
 from jitfuse.frontend import verdicts
 from jitfuse.frontend.call import Outcome
@@ -55,7 +55,7 @@ def on_such_calls(cache: Cache, function: Any, args: tuple[Any, ...], kwargs: di
     if account.is_open or items >= account.many_items:
         return None
     reason = verdicts.main_reason(entries[0].report) if entries else None
-    return verdicts.on_plain_numpy(reason or Reason(verdicts.LEFT_TO_NUMPY, defined_at(cache.function)))
+    return verdicts.on_plain_numpy(reason or Reason(LEFT_TO_NUMPY, defined_at(cache.function)))
 
 
 def on_trace(outcome: Outcome) -> Verdict:

@@ -307,3 +307,22 @@ def test_any_of_a_constant_does_not_end_a_plan():
 def test_a_package_that_takes_the_time_is_not_said_to_be_in_the_way():
     obstacle = jitfuse.explain(lambda x: scipy.signal.welch(x)[1], X).verdict.obstacle
     assert obstacle.what.startswith("a call of scipy.signal.welch") and obstacle.advice == remedies.NO_REMEDY
+
+
+def test_a_count_that_outgrows_64_bits_is_left_to_python():
+    def last(u):
+        for number in itertools.count(2**63 - 3):
+            if (u := u * 0.5).max() < 0.01:
+                return number
+
+    assert jitfuse.compile(last)(X) == last(X) > 2**63
+
+
+def test_calls_that_keep_changing_are_said_to_run_in_numpy(monkeypatch):
+    monkeypatch.setattr("jitfuse.target.costs.ALLOWANCE_NS", 1e6)
+    f = jitfuse.compile(lambda x: np.kaiser(len(x), 3.0) * x)
+    for size in range(10, 20):
+        f(np.ones(size))
+    verdict = jitfuse.explain(f, np.ones(77)).verdict
+    assert verdict.compiled_share == 0 and "keep changing" in verdict.obstacle.what
+    assert verdict.obstacle.advice == remedies.NO_REMEDY

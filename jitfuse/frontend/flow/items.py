@@ -30,6 +30,7 @@ from jitfuse.frontend.trace import Trace
 from jitfuse.ops.dynamic import ordering, unions
 
 _SHORTEST_ROLLED = 3
+_LARGEST_START, _LARGEST_STEP = 1 << 40, 1 << 10  # of a count, which then never outgrows 64 bits
 _LONGEST_WRITTEN_OUT = 8  # of the lists and dicts of numbers that a loop goes over
 
 
@@ -162,6 +163,8 @@ class _Head:
 
     def _count(self, start: Any = 0, step: Any = 1) -> Items | None:
         if start.__class__ is not int or type(step) is not int or type(start) is Tracer:
+            return None
+        if not (-_LARGEST_START < start < _LARGEST_START and abs(step) < _LARGEST_STEP):
             return None
         return Items((), (), lambda at: number_for(self.trace, size_of(start) + step * size_of(at)))
 

@@ -22,6 +22,8 @@ MODULES = {"ndindex": np, "ndenumerate": np, "product": itertools, "count": iter
 def iterator_name(call: ast.Call) -> str:
     is_dotted = isinstance(call.func, ast.Attribute) and isinstance(call.func.value, ast.Name)
     name = call.func.attr if is_dotted and call.func.attr in MODULES else getattr(call.func, "id", "")  # type: ignore[attr-defined]
+    if name == "count" and not is_dotted:  # many programs have a function of that name
+        return ""
     are_ranges = all(isinstance(arg, ast.Call) and iterator_name(arg) == "range" for arg in call.args)
     return "" if name == "product" and not are_ranges else name  # it would take copies of anything else
 
