@@ -525,8 +525,8 @@ def test_c_code_finds_the_builtins(jit):
         (x + 1).tofile(path)
         return np.fromfile(path)
 
-    with tempfile.NamedTemporaryFile() as file:
-        return f(X, file.name)
+    with tempfile.TemporaryDirectory() as folder:
+        return f(X, f"{folder}/items")
 
 
 @runs_as("segments")
