@@ -66,7 +66,15 @@ def calling(function):
     return lambda *args: function(*args)
 
 
-@pytest.mark.parametrize("ufunc", [u for u in UFUNCS if any(t.startswith("d" * u.nin + "-") for t in u.types)], ids=str)
+@pytest.mark.parametrize(
+    "ufunc",
+    [  # the C library of Windows reports an overflow for hypot(nan, 1.8e308), and compiled code does not
+        pytest.param(u, marks=[pytest.mark.needs("posix")] if u is np.hypot else [])
+        for u in UFUNCS
+        if any(t.startswith("d" * u.nin + "-") for t in u.types)
+    ],
+    ids=str,
+)
 def test_every_ufunc_reports_what_numpy_does(ufunc):
     with action("error"):
         assert_reports_as_numpy(calling(ufunc), "d" * ufunc.nin)

@@ -12,6 +12,7 @@ from modes import modes_of, reasons_of
 from systems import alarm, set_alarm
 
 import jitfuse
+from jitfuse.frontend.flow.lists import outside
 
 ENDLESS = 10**12
 
@@ -171,6 +172,28 @@ def test_a_signal_that_waits_when_a_plan_ends_loses_no_store():
             compiled(trained, history, x, 900_000)
         assert len(history) == 20 + x[0]
         assert x[0] < 900_000 or (trained.w.w == x + 1).all()
+
+
+def test_a_signal_just_after_a_list_has_been_stored_does_not_store_it_twice(monkeypatch):
+    def refine(history, x, turns):
+        for _ in range(turns):
+            if history[0] > 0:
+                history[len(history) // 2] = history.pop()
+            x[0] += 1
+            history.append(x[0])
+
+    def interrupted_once(stored, length, *args):
+        if length > 20:
+            monkeypatch.undo()
+            interrupt()
+        note(stored, length, *args)
+
+    compiled, note = warmed(refine, lambda: [[np.float64(0)] * 20, np.zeros(3)]), outside._Stored.note
+    compiled([np.float64(0)] * 20, np.zeros(3), 500)
+    monkeypatch.setattr(outside._Stored, "note", interrupted_once)
+    with pytest.raises(KeyboardInterrupt):
+        compiled(history := [np.float64(0)] * 20, x := np.zeros(3), 500)
+    assert (len(history), x[0]) == (520, 500)
 
 
 def test_a_second_ctrl_c_ends_a_turn_that_never_does():

@@ -66,7 +66,8 @@ def _store_list(usage: Usage, items: Any, stored: _Stored, size: Any, first: Any
         changed = stored.changed(columns, min(kept, len(items)))
         collections.deque(map(items.__setitem__, changed.tolist(), list_items.unpack(usage.item, changed, columns)), 0)
     added = list_items.unpack(usage.item, slice(kept, length), columns)
-    items[slice(kept, done) if usage.is_whole else slice(len(items), None)] = added
+    place = slice(kept, done) if usage.is_whole else slice(len(items), None)
+    items[place], stored.length = added, length  # with no call between the two, at which a signal's handler could run
     stored.note(length, columns, usage.is_whole)
 
 
