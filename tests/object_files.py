@@ -66,7 +66,6 @@ class MachOLibrary:
     numbers = itertools.count()
 
     def __init__(self, code, cpu, phases, helpers):
-        assert code.startswith(MACH_O)
         builder, self.helpers = llvm.JITLibraryBuilder().add_object_img(code), helpers
         for symbol in symbols(code)[1]:
             name = symbol.removeprefix("_")
@@ -78,10 +77,15 @@ class MachOLibrary:
         self.tracker.jit, self.addresses = jit, [self.tracker[name] for name in names]
 
 
+def _library(code, *args):
+    """A test may still name a processor of its own."""
+    return (MachOLibrary if code.startswith(MACH_O) else linker.Library)(code, *args)
+
+
 def run_as_on_a_mac(patch):
     """Have plans run the kernels of a Mac with this processor, which calls functions as Linux does."""
     cpu = machine.host().cpu
     triple = "x86_64-apple-macosx11.0" if cpu.is_x86 else "arm64-apple-macosx11.0"
     target = machine.Target(Cpu(triple, cpu.name, cpu.features), onednn=lambda: None)
     patch.setattr(machine, "host", lambda: target)
-    patch.setattr(cache, "Library", MachOLibrary)
+    patch.setattr(cache, "Library", _library)

@@ -96,7 +96,7 @@ def not_found():
     ("args", "words"),
     [
         (["absent.py"], f"absent.py: {not_found()}"),
-        (["--", "absent.py"], "absent.py: No such file"),
+        (["--", "absent.py"], f"absent.py: {not_found()}"),
         (["job.ipynb"], "%%jitfuse"),
         ([], "needs a script"),
         (["--diff", "job.py", "data.csv"], "would overwrite job.py"),
