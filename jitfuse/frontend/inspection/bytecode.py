@@ -4,13 +4,15 @@ import dis
 import functools
 import inspect
 import itertools
-import re
 from types import CodeType, FrameType
 from typing import Literal
+
+from jitfuse.frontend.inspection import expressions
 
 # Of a name: f(...), f.x, isinstance(..., f), and `is f` or the like, which reads nothing of it.
 Role = Literal["called", "owner", "instance test", "compared", "other"]
 
+NAMES_VARIABLES = "names its variables in a string"
 _SEES_THE_FRAME = frozenset({"globals", "locals", "vars", "eval", "exec", "dir", "breakpoint"})
 CALLS = frozenset({"CALL", "CALL_KW", "CALL_FUNCTION_EX", "PRECALL", "KW_NAMES"})
 LONGEST_EXPRESSION = 400  # instructions
@@ -38,15 +40,8 @@ def assigns_outside(code: CodeType) -> str | None:
     return next(filter(None, (_assignment(instruction, outside) for instruction in all_instructions(code))), None)
 
 
-def _names_its_variables(code: CodeType) -> bool:
-    """Return whether the code may give pandas or numexpr an expression, which they look up in the caller's frame."""
-    variables = {*code.co_varnames, *code.co_cellvars, *code.co_freevars}
-    texts = [op.argval for op in instructions_of(code) if op.opname == "LOAD_CONST" and type(op.argval) is str]
-    if {"query", "eval"} & {*code.co_names} and any(variables & {*re.findall(r"@(\w+)", text)} for text in texts):
-        return True
-    formulas = [text for text in texts if re.search(r"[-+*/<>(&|%]", text) and not re.search(r"\w \w|:", text)]
-    is_evaluated = {"eval", "evaluate"} & {*code.co_names}
-    return bool(is_evaluated) and any(variables & {*re.findall(r"\w+", text)} for text in formulas)
+def _loads_text(instruction: dis.Instruction) -> bool:
+    return instruction.opname == "LOAD_CONST" and type(instruction.argval) is str
 
 
 def _bypass(code: CodeType, outside: frozenset[str], is_inner: bool = False) -> str | None:
@@ -66,8 +61,8 @@ def _bypass(code: CodeType, outside: frozenset[str], is_inner: bool = False) -> 
             "currentframe",
         ):
             return f"uses {argument}"
-    if _names_its_variables(code):
-        return "names its variables in a string"
+    if expressions.names_variables(code, (op.argval for op in instructions_of(code) if _loads_text(op))):
+        return NAMES_VARIABLES
     return next(filter(None, (_bypass(inner, outside & set(inner.co_freevars), True) for inner in nested(code))), None)
 
 

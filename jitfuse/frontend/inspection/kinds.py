@@ -43,6 +43,8 @@ def is_inert(value: Any) -> bool:
     for _ in range(limits.NESTING):
         nests, level = level.values(), {}
         for nest in nests:
+            if type(nest) is frozenset and ATOMS.issuperset(map(type, nest)):  # a set may be large
+                continue
             for part in (nest.start, nest.stop, nest.step) if type(nest) is slice else nest:
                 if type(part) in _NESTS:
                     level[id(part)] = part

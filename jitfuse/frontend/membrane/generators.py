@@ -21,6 +21,7 @@ TYPES = (Generator, RandomState)
 
 class DrawMethod(DefaultHandler):
     generator: RandomGenerator
+    leads_to_users_code = False
 
     def call(self, args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> Any:
         if self.trace.phase is not PLANNING or self.generator.slot is None:
@@ -29,6 +30,8 @@ class DrawMethod(DefaultHandler):
 
 
 class RandomGenerator(DefaultHandler):
+    leads_to_users_code = False
+
     @cached_property
     def _methods(self) -> dict[str, DrawMethod]:
         return {}

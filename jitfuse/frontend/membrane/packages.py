@@ -69,6 +69,13 @@ def origin_of(trace: BaseTrace, function: types.FunctionType, is_local: bool) ->
     return Origin.CLOSED if is_for_effect or bytecode.may_retry(code) else origin
 
 
+def is_progress_bar(value: object) -> bool:
+    """Return whether an object is a bar of tqdm's, or the generator with which a `for` runs through one."""
+    frame = value.gi_frame if type(value) is types.GeneratorType else None
+    module = frame.f_globals.get("__name__") if frame else type(value).__module__
+    return type(module) is str and module.startswith("tqdm.")
+
+
 def is_open_class(trace: BaseTrace, cls: type) -> bool:
     """Return whether traced code may make and change instances of a class by itself."""
     if not kinds.is_library_class(cls):
