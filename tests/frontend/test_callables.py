@@ -1,17 +1,20 @@
 """Whatever can be called can be compiled, and stays at home among Python's tools."""
 
+import ast
 import asyncio
 import cProfile
 import functools
 import gc
 import inspect
 import io
+import itertools
 import pdb
 import pstats
 import subprocess
 import sys
 import weakref
 
+import cloudpickle
 import coverage
 import numpy as np
 import pytest
@@ -20,6 +23,7 @@ from IPython.core.interactiveshell import InteractiveShell
 from parity import attempt, data, one_plan, runs_as, thrice
 
 import jitfuse
+from jitfuse.frontend.syntax import trees
 
 
 def affine(x: np.ndarray, w: float = 2.0, *, b: float = 1.0) -> np.ndarray:
@@ -191,6 +195,20 @@ def test_under_coverage():
     with measure.collect():
         jitfuse.compile(affine, strict=True)(data(3))
     assert affine.__code__.co_firstlineno + 3 in measure.get_data().lines(__file__)
+
+
+def test_what_a_notebooks_traceback_leaves_on_pythons_shared_nodes_is_not_followed(monkeypatch):
+    product = ast.parse("a * b").body[0].value
+    monkeypatch.setattr(product.op, "parent", product, raising=False)  # as the package `executing` does
+    monkeypatch.setattr(product.op, "unpicklable", lambda: None, raising=False)
+    assert len(list(itertools.islice(trees.walk(product), 100))) == 4
+
+    def halved(x):
+        while x.max() > 1:
+            x = x * 0.5
+        return x
+
+    assert cloudpickle.loads(cloudpickle.dumps(jitfuse.compile(halved, strict=True)))(np.full(3, 4.0))[0] == 1
 
 
 def test_a_notebook_cell_is_run_again(tmp_path):

@@ -6,6 +6,7 @@ import __future__
 import ast
 import functools
 import inspect
+import io
 import linecache
 import pickle
 import zlib
@@ -140,8 +141,10 @@ def packed(definition: Definition) -> PackedTree:
     """Return what another process needs for a definition, if it has the code and not the file."""
     code, node = definition.code, definition.node
     imported = tuple(sorted(trees.mentioned(node).intersection(definition.imported)))
-    data = pickle.dumps((node, definition.is_nested, definition.class_name, imported))
-    return PackedTree(code.co_name, code.co_firstlineno, zlib.compress(data))
+    pickler = pickle.Pickler(data := io.BytesIO())
+    pickler.dispatch_table = dict.fromkeys(trees.SHARED, lambda shared: (type(shared), ()))
+    pickler.dump((node, definition.is_nested, definition.class_name, imported))
+    return PackedTree(code.co_name, code.co_firstlineno, zlib.compress(data.getvalue()))
 
 
 @functools.lru_cache(maxsize=1024)

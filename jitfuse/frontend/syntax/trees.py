@@ -14,6 +14,13 @@ Loop = ast.For | ast.While
 COMPREHENSIONS = (ast.ListComp, ast.SetComp, ast.DictComp, ast.GeneratorExp)
 FUNCTIONS = (ast.FunctionDef, ast.AsyncFunctionDef, ast.Lambda)
 SCOPES = (*FUNCTIONS, *COMPREHENSIONS, ast.ClassDef)
+# All trees of a process share one node of each of these kinds, and IPython's tracebacks give that a `parent`.
+SHARED = frozenset(
+    kind
+    for base in (ast.expr_context, ast.operator, ast.boolop, ast.unaryop, ast.cmpop)
+    for kind in base.__subclasses__()
+)
+_LEAVES = SHARED | {ast.Name}
 _POSITION = ("lineno", "col_offset", "end_lineno", "end_col_offset")
 
 
@@ -78,7 +85,7 @@ def walk(node: ast.AST, descend: Callable[[ast.AST], bool] = lambda node: True) 
     stack = [node]
     while stack:
         yield (node := stack.pop())
-        if type(node) is not ast.Name and descend(node):
+        if type(node) not in _LEAVES and descend(node):
             for child in vars(node).values():  # which is thrice as fast as `ast.iter_child_nodes`
                 if type(child) is list:
                     stack += [item for item in child if isinstance(item, ast.AST)]
