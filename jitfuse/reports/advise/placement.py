@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import itertools
+import statistics
 from collections.abc import Collection, Mapping
 
 from jitfuse.reports.advise.measurement import DIFFERENT, Measurement
@@ -22,7 +23,7 @@ class Predictor:
             number for number, found in self.measured.items() if found.gains and found.agreement != DIFFERENT
         ]
         started = [found for found in measured.values() if found.loading_seconds]
-        self._loading_seconds = min((found.loading_seconds for found in started), default=0)
+        self._loading_seconds = statistics.median([found.loading_seconds for found in started] or [0])
         self.plain_seconds = seen.seconds + min((f.python_seconds for f in started if starts_python), default=0)
 
     def covered_seconds(self, chosen: Collection[int], within: int | None = None) -> dict[int, float]:
