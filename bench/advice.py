@@ -21,7 +21,7 @@ from jitfuse.reports.advise.patch import decorated
 from jitfuse.reports.advise.records import Candidate
 
 HERE = Path(__file__).parent
-EXAMPLES = ["cavity_flow", "kmeans", "monte_carlo", "nbody", "train_network"]
+EXAMPLES = ["cavity_flow", "monte_carlo", "nbody", "train_network"]
 PROGRAMS = [
     "physics.wave_packet", "physics.phase_shifts", "astronomy.radial_velocity_fit", "weather.snowpack",
     "molecules.spread_charges", "physics.coil_field", "physics.memory_relaxation",
