@@ -29,7 +29,7 @@ class Remedy(enum.Enum):
     DISABLED = r"^JITFUSE_DISABLE is set", "unset it"
     CLASS = r"^a class$", "decorate its methods instead"
     NO_ARRAY_WORK = r"^the function does no array work", "decorate the function whose loop calls it, or pass it arrays"
-    NO_SOURCE = r"has no source", "put the function in a file or in a notebook's cell"
+    NO_SOURCE = r"has no source", "put the function in a file or in a notebook's cell that is not under %%time"
     INNER_CLASS = r"defines a class|^making a class", "define the class outside the function"
     FRAME = (
         r"uses (eval|exec|locals|vars|globals)\(\)|names its variables in a string",
@@ -47,7 +47,10 @@ class Remedy(enum.Enum):
         r"dtype [<>|]?[US]\d|made from str",
         "use integer codes in place of the strings, such as those from np.unique(..., return_inverse=True)",
     )
-    DTYPE = r"dtype (object|float128|complex256)", "convert it with .astype() to an ordinary numeric dtype"
+    DTYPE = (
+        r"dtype (object|float128|complex256)",
+        "convert it before the call, with .astype() and an ordinary numeric dtype",
+    )
     SPARSE = r"\b(lil|dok|bsr)_(matrix|array)\b", "convert it with .tocsr() before the call"
     PLAIN_ARRAY = (
         r"not a plain NumPy array|what the class overrides",
@@ -61,7 +64,10 @@ class Remedy(enum.Enum):
         rf"{_REPORTS}|a call of (\S*\.)?(save|savez|savetxt|time|perf_counter)$",
         "move it out of the function, or do it less often, as under `if i % 100 == 0:`",
     )
-    TEXT = r"^text needs the value", "keep numbers in the loop, also as the keys of a dict, and make the text after it"
+    TEXT = (
+        r"^text needs the value",
+        "return numbers, also as the keys of a dict, and make the text outside the decorated function",
+    )
     READS = (
         r"a call of (\S*\.)?(open|load|loadtxt|genfromtxt|fromfile|read_csv|readline|imread)\b|TextIOWrapper",
         "read the data before the call, and pass them as an array",

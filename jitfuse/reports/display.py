@@ -77,7 +77,7 @@ def figure(inches: tuple[float, float], path: str | os.PathLike[str] | None) -> 
         import matplotlib
         from matplotlib.figure import Figure
     except ImportError as error:
-        raise ImportError("pictures need matplotlib: pip install 'jitfuse[plot]'") from error
+        raise ImportError("pictures need matplotlib: pip install matplotlib") from error
 
     # A name with dollar signs in it is no formula, and text in an SVG stays text.
     style = {"text.parse_math": False, "text.usetex": False, "svg.fonttype": "none", "font.size": 9}

@@ -142,7 +142,7 @@ def test_names_and_lines_stay_text(hostile, tmp_path):
 
 def test_a_missing_extra_is_named(monkeypatch):
     monkeypatch.setitem(sys.modules, "matplotlib", None)
-    with pytest.raises(ImportError, match=re.escape("pip install 'jitfuse[plot]'")):
+    with pytest.raises(ImportError, match=re.escape("pip install matplotlib")):
         jitfuse.explain(centred, data(3, 4)).draw()
 
 

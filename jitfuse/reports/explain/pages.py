@@ -87,7 +87,8 @@ def _verdict(report: dict[str, Any]) -> list[tuple[str, str]]:
     """Return the lines that follow the headline, each after its label."""
     verdict, lines = report["verdict"], []
     if obstacle := verdict["obstacle"]:
-        lines.append(("costs most", f"{obstacle['what']} ({percentage(obstacle['share'])} of the time)"))
+        scope = ", with any work that it keeps from compiling" if verdict["compiled_share"] < 1 else ""
+        lines.append(("costs most", f"{obstacle['what']} ({percentage(obstacle['share'])} of the time{scope})"))
         lines += [("where", f"{obstacle['source']}  {obstacle['line']}".rstrip())] if obstacle["source"] else []
         lines.append(("what to do", obstacle["advice"]))
     return lines + [("note", doubt) for doubt in verdict["doubts"]]
