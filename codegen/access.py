@@ -85,10 +85,12 @@ def are_widened_bytes(loads: Sequence[Load], body: Body) -> bool:
 
 
 def _load_channels_as_words(first: Pointer, count: int, lanes: int) -> list[Vec]:
-    """Load channels with four pixels to each 16 bytes, where one shuffle picks and widens. LLVM drops the narrowing."""
-    starts = [min(pixel * count, count * lanes - _SHUFFLE_BYTES) for pixel in range(0, lanes, 4)]
-    block = _joined([first.at(start).load(_SHUFFLE_BYTES) for start in starts])
-    pixels = [lane // 4 * _SHUFFLE_BYTES + lane * count - starts[lane // 4] for lane in range(lanes)]
+    """Load channels with a word for each pixel, so that one shuffle picks and widens. LLVM drops the narrowing."""
+    span = 64 if "avx512vbmi" in first.fn.cpu.features and lanes % 32 == 0 else _SHUFFLE_BYTES  # of a byte shuffle
+    words = span // 4
+    starts = [min(pixel * count, count * lanes - span) for pixel in range(0, lanes, words)]
+    block = _joined([first.at(start).load(span) for start in starts])
+    pixels = [lane // words * span + lane * count - starts[lane // words] for lane in range(lanes)]
     zeros, padding = block.like(0).spread(block.lanes), [block.lanes] * 3
     channels = (block.shuffle([pick for at in pixels for pick in (at + k, *padding)], zeros) for k in range(count))
     return [block.fn.value(f"bitcast {words} to <{lanes} x i32>", U32, lanes).to(block.dtype) for words in channels]

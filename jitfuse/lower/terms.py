@@ -101,7 +101,17 @@ class Terms:
     def compute(self, op: str, dtype: np.dtype, *args: Term) -> Term:
         if op == "where" and args[0].op == "constant":
             return args[1] if args[0].data else args[2]
+        if op == "add" and dtype.kind == "f" and (total := self._without_zero(*args)):
+            return total
         return self._make(op, dtype, args)
+
+    def _without_zero(self, a: Term, b: Term) -> Term | None:
+        """Return `a + b` without an addition of zero, if there is one and no negative zero needs it."""
+        if _is_positive_zero(b) and _is_never_negative_zero(a):
+            return a
+        if a.op == "add" and _is_positive_zero(a.args[1]) and _is_never_negative_zero(b):
+            return self.compute("add", a.dtype, a.args[0], b)
+        return None
 
     def choice(self, test: ix.Index, negative: Callable[[], Term], otherwise: Callable[[], Term]) -> Term:
         low, high = ix.tight_bounds(test)
@@ -135,6 +145,22 @@ class Terms:
         else:
             inside = self.compute("minimum", I64, self.compute("maximum", I64, term, self.constant(0, I64)), last)
         return Pick(inside, ix.bounds(extent)[1] - 1).index
+
+
+def _is_positive_zero(term: Term) -> bool:
+    return term.op == "constant" and not any(term.data.tobytes())
+
+
+def _is_never_negative_zero(term: Term, depth: int = 4) -> bool:
+    """Return whether a float is known not to be -0.0. A sum is that only if all its terms are."""
+    match term.op:
+        case "constant":
+            return bool(term.data != 0 or _is_positive_zero(term))
+        case "multiply":
+            return term.args[0] is term.args[1]
+        case "add":
+            return depth > 0 and any(_is_never_negative_zero(arg, depth - 1) for arg in term.args)
+    return term.op in ("absolute", "exp")
 
 
 def _from_the_end(term: Term) -> tuple[Term, ...] | None:
