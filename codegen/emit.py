@@ -29,6 +29,7 @@ from jitfuse.codegen.builder import (
     where,
 )
 from jitfuse.codegen.cpu import CACHE_LINE, Cpu
+from jitfuse.codegen.instructions import MATHS_COUNTS
 from jitfuse.codegen.loops import (
     Assign,
     Body,
@@ -193,6 +194,10 @@ class Emitter:
             self._combine(store, value, mask)
         elif row := self._scratch_row(store):
             row.store(value)
+        elif store.buffer.scratch and self.vector_var and mask is None:
+            # LLVM loads a row's end as a whole register, and that would wait very long for a narrower store.
+            filled = self.lanes + -self.lanes % max(self.fn.cpu.vector_bytes // value.dtype.itemsize, 1)
+            self._first(store).store(value.shuffle([min(lane, self.lanes - 1) for lane in range(filled)]))
         elif mask is not None and stride == 1:
             self._first(store).store_where(mask, value)
         elif mask is not None:
@@ -458,13 +463,29 @@ class LoopEmitter:
     def _tail(self, start: Vec, stop: Vec, whole: ix.Index, totals: dict[Fold, folds.Accumulator]) -> None:
         first, left = self.scope.index(whole), self.loop.extent % self.loop.lanes
         if isinstance(left, int) and not self.loop.share:
-            self._turn(first, left, totals)
+            self._last_turns(first, left, totals)
             return
         with self.fn.when((start <= first) & (first < stop)):
             if isinstance(left, int):
-                self._turn(first, left, totals)
+                self._last_turns(first, left, totals)
             else:
                 self._turn(first, self.loop.lanes, totals, self.scope.index(left))
+
+    def _last_turns(self, first: Vec, left: int, totals: dict[Fold, folds.Accumulator]) -> None:
+        """Emit the turns that do not fill the lanes, one register at a time if the body has a maths function.
+
+        Those have side paths, and LLVM carries a vector of three registers past a branch lane by lane.
+        """
+        computed = [statement for statement in walk(self.loop.body) if isinstance(statement, Compute)]
+        width = max(self.fn.cpu.vector_bytes // max((each.dtype.itemsize for each in computed), default=1), 1)
+        has_side_paths = any(each.op in MATHS_COUNTS for each in computed)
+        if left <= width or not has_side_paths or not all(total.takes_any_lanes for total in totals.values()):
+            return self._turn(first, left, totals)
+        whole = left - left % width
+        with self.fn.loop(0, whole, width) as offset:
+            self._turn(first + offset, width, totals)
+        if whole < left:
+            self._turn(first + whole, left - whole, totals)
 
     def _turn(self, turn: Vec, lanes: int, totals: dict[Fold, folds.Accumulator], active: Vec | None = None) -> None:
         def fold(statement: Fold, value: Vec) -> Vec:
@@ -497,7 +518,8 @@ def load_sizes(fn: Function, sizes: Sequence[ix.Var], first_argument: int) -> di
 
 
 def run_phase(fn: Function, body: Body, arguments: dict[Buffer, Pointer], values: dict[str, Vec]) -> None:
-    pointers = arguments | {buffer: fn.allocate(buffer.dtype, items) for buffer, items in scratch_items(body).items()}
+    spare = 0 if fn.cpu.is_gpu else fn.cpu.vector_bytes  # items, for the register that holds a row's end
+    pointers = arguments | {row: fn.allocate(row.dtype, items + spare) for row, items in scratch_items(body).items()}
     pointers |= {buffer: fn.allocate(buffer.dtype, buffer.private) for buffer in own_buffers(body) if buffer.private}
     Emitter(fn, pointers, dict(values)).body(body)
     if any(isinstance(statement, Store) and statement.streaming for statement in walk(body)):

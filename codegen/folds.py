@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import operator
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
 from jitfuse.codegen.arithmetic import compute
-from jitfuse.codegen.builder import I32, I64, U8, U64, Function, Vec, is_real, where
+from jitfuse.codegen.builder import I32, I64, U8, U64, Function, Vec, intrinsic, is_real, where
 from jitfuse.codegen.index import bounds
 from jitfuse.codegen.loops import Fold, Loop
 
@@ -30,7 +32,22 @@ def _padded(value: Vec, lanes: int, filler: Any) -> Vec:
     return value.shuffle([min(lane, value.lanes) for lane in range(lanes)], value.like(filler))
 
 
+def _half(lanes: int) -> int:
+    """Return the greatest power of two below `lanes`. Vectors that are cut elsewhere need costly shuffles."""
+    return 1 << (lanes - 1).bit_length() - 1
+
+
+def _across_lanes(value: Vec, choose: Callable[[Vec, Vec], Vec]) -> Vec:
+    """Return the lane that is left after choosing between pairs. A lane may be offered twice."""
+    while value.lanes > 1:
+        half = _half(value.lanes)
+        value = choose(value.shuffle(range(half)), value.shuffle(range(value.lanes - half, value.lanes)))
+    return value
+
+
 class Accumulator:
+    takes_any_lanes = True  # whether a loop's tail may come in several vectors
+
     def __init__(self, fn: Function, fold: Fold, lanes: int) -> None:
         self.fold, self.lanes = fold, lanes
         self.dtype = U8 if fold.dtype.kind == "b" else fold.dtype  # LLVM carries wide masks round a loop lane by lane
@@ -64,7 +81,7 @@ class Accumulator:
     def total(self, across_lanes: bool) -> Vec:
         value = self.best.value
         while across_lanes and value.lanes > 1:
-            half = (value.lanes + 1) // 2
+            half = _half(value.lanes)
             value = _padded(value, 2 * half, self.identity)
             value = compute(self.fold.op, value.dtype, value.shuffle(range(half)), value.shuffle(range(half, 2 * half)))
         return value.to(self.fold.dtype)
@@ -109,6 +126,7 @@ class PositionAccumulator(Accumulator):
         self._is_narrow = self.dtype.itemsize < 4 and lanes > 1
         is_numbered = self._is_narrow and (is_short or extent // loop.lanes < 255)
         self._number = fn.variable(fn.const(0, np.dtype(f"u{self.dtype.itemsize}"), lanes)) if is_numbered else None
+        self.takes_any_lanes = not is_numbered
         self.turn = fn.variable(self._number.value if self._number else start.to(self.counter).spread(lanes))
 
     @property
@@ -146,15 +164,14 @@ class PositionAccumulator(Accumulator):
 
     def total(self, across_lanes: bool) -> Vec:
         value, turn = self.best.value, self._turns()
-        if across_lanes:
-            turn = turn + turn.fn.vector(range(self.lanes), self.counter)
-        while across_lanes and value.lanes > 1:
-            half = (value.lanes + 1) // 2
-            halves = range(half), range(value.lanes - half, value.lanes)
-            (a, b), (i, j) = ([v.shuffle(lanes) for lanes in halves] for v in (value, turn))
-            second = self._beats(b, a) | (~self._beats(a, b) & (j < i))
-            value, turn = where(second, b, a), where(second, j, i)
-        return turn.to(I64)
+        if not across_lanes or self.lanes == 1:
+            return turn.to(I64)
+        beats = operator.gt if self.fold.op == "argmax" else operator.lt
+        wins = value.eq(_across_lanes(value, lambda a, b: where(beats(a, b), a, b)))
+        if is_real(value.dtype):
+            wins = where(value.isnan().any(), value.isnan(), wins)
+        turn = where(wins, turn + turn.fn.vector(range(self.lanes), self.counter), np.iinfo(self.counter).max)
+        return _across_lanes(turn, lambda a, b: intrinsic("smin", a, b)).to(I64)
 
 
 def accumulator(fn: Function, fold: Fold, lanes: int, loop: Loop, start: Vec) -> Accumulator:
