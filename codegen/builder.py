@@ -431,10 +431,11 @@ class Function:
         name += "f" if args[0].dtype == F32 else ""
         return self.call(name, args, args[0].dtype, 1, "nobuiltin nounwind willreturn speculatable memory(none)")
 
-    def invoke(self, address: Vec, args: Sequence[Vec], dtype: np.dtype) -> Vec:
-        """Call the C function at an int64 address. It must touch no memory that this function does."""
-        function, listed = self.emit(f"inttoptr {address} to ptr"), ", ".join(map(str, args))
-        attributes = "nounwind willreturn memory(inaccessiblemem: readwrite)"
+    def invoke(self, address: Vec, args: Sequence[Vec], dtype: np.dtype, filled: Pointer | None = None) -> Vec:
+        """Call the C function at an int64 address. Of this function's memory it may touch only what is `filled`."""
+        function = self.emit(f"inttoptr {address} to ptr")
+        listed = ", ".join([*map(str, args), *([f"ptr nocapture {filled.ref}"] if filled else [])])
+        attributes = "nounwind willreturn memory(argmem: readwrite, inaccessiblemem: readwrite)"
         return self.value(f"call {type_of(dtype)} {function}({listed}) {attributes}", dtype, 1)
 
     def fence_streaming_stores(self) -> None:

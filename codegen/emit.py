@@ -278,8 +278,9 @@ class Emitter:
                     values[name] = self.cells[variable].value
                 case Assign(variable, value):
                     self._assign(self.cells[variable], values[value])
-                case Invoke(name, dtype, function, args):
-                    values[name] = self.fn.invoke(values[function], [values[arg] for arg in args], dtype)
+                case Invoke(name, dtype, function, args, fills):
+                    filled = self.pointers[fills] if fills else None
+                    values[name] = self.fn.invoke(values[function], [values[arg] for arg in args], dtype, filled)
                 case Callback():
                     self._call_back(statement)
                 case Loop():

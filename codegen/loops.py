@@ -187,15 +187,20 @@ class Assign:
 
 @record
 class Invoke:
-    """Calls the C function whose address is the int64 value `function`. It must touch none of the kernel's buffers."""
+    """Calls the C function whose address is the int64 value `function`. It must touch none of the kernel's buffers.
+
+    The exception is a buffer that it `fills`, whose address it gets as a last argument.
+    """
 
     name: str
     dtype: np.dtype
     function: str
     args: tuple[str, ...]
+    fills: Buffer | None = None
 
     def __str__(self) -> str:
-        return f"{self.name}: {self.dtype} = invoke {self.function}({', '.join(self.args)})"
+        args = [*self.args, *([self.fills.name] if self.fills else [])]
+        return f"{self.name}: {self.dtype} = invoke {self.function}({', '.join(args)})"
 
 
 @record
@@ -305,6 +310,8 @@ def own_buffers(body: Body) -> list[Buffer]:
             found.append(statement.buffer)
         elif isinstance(statement, Copy):
             found += statement.destination[0], statement.source[0]
+        elif isinstance(statement, Invoke) and statement.fills:
+            found.append(statement.fills)
     return [buffer for buffer in dict.fromkeys(found) if not buffer.is_argument]
 
 

@@ -62,8 +62,8 @@ endfunction()
 jitfuse_extension(_runtime
   call_tree.cpp dispatcher.cpp entry.cpp error_state.cpp module.cpp openmp.cpp script.cpp stack.cpp threads.cpp tripwire.cpp
   updates.cpp workers.cpp memory/derived.cpp memory/frozen.cpp memory/pool.cpp memory/write_watch.cpp
-  plan/device_steps.cpp plan/exits.cpp plan/generators.cpp plan/host_steps.cpp plan/nests.cpp plan/plan.cpp
-  plan/polls.cpp plan/run.cpp)
+  plan/device_steps.cpp plan/exits.cpp plan/generators.cpp plan/host_steps.cpp plan/nests.cpp plan/pcg64.cpp
+  plan/plan.cpp plan/polls.cpp plan/run.cpp)
 target_link_libraries(_runtime PRIVATE os)
 # One translation unit: pybind11 is parsed once, and the path of a hit is inlined.
 set_target_properties(_runtime PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 0)

@@ -8,6 +8,7 @@
 #include "memory/frozen.hpp"
 #include "memory/pool.hpp"
 #include "plan/generators.hpp"
+#include "plan/pcg64.hpp"
 #include "routines/routines.hpp"
 #include "stack.hpp"
 #include "tripwire.hpp"
@@ -61,6 +62,7 @@ PYBIND11_MODULE(_runtime, module) {
     bind_dispatcher(module);
     bind_error_state(module);
     bind_updates(module);
+    pcg64::bind(module);
     routines::bind(module);
 
     py::class_<Plan, std::shared_ptr<Plan>>(module, "Plan")

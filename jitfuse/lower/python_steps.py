@@ -11,7 +11,7 @@ from jitfuse.plan.steps import Step
 from jitfuse.plan.writer import PlanWriter
 from jitfuse.target import costs
 
-_WORTH_FILLING = 16 << 10  # bytes
+_WORTH_FILLING = 1 << 10  # bytes
 
 
 def lower_mark(group: Group) -> Step:

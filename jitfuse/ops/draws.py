@@ -17,6 +17,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from jitfuse import _runtime
 from jitfuse.base import distributions
 from jitfuse.base.errors import Unsupported
 from jitfuse.codegen import index as ix
@@ -67,6 +68,7 @@ _NATIVE = {
     **dict.fromkeys(["integers", "randint"], _INTEGERS),
     "normal": _Native("random_normal", "legacy_normal", (("loc", 0.0), ("scale", 1.0))),
     "uniform": _Native("random_uniform", "random_uniform", (("low", 0.0), ("high", 1.0))),
+    "standard_exponential": _Native("random_standard_exponential", ""),
     "exponential": _Native("random_exponential", "legacy_exponential", (("scale", 1.0),)),
     "poisson": _Native("random_poisson", "random_poisson", (("lam", 1.0),)),
     "gamma": _Native("random_gamma", "", (("shape", None), ("scale", 1.0))),
@@ -282,6 +284,16 @@ def _fill(name: str, options: dict[str, Any], generator: Any, out: np.ndarray) -
     getattr(generator, name)(dtype=out.dtype, out=out, **options)
 
 
+def _quick_fill(native: NativeDraw) -> Callable[..., Any] | None:
+    """Return the runtime's function of the generator, the operands and the memory to fill, if it has one."""
+    if not (name := distributions.fill_name(native.function)):
+        return None
+    method = distributions.FILLED[native.function]
+    given = tuple(each if isinstance(each, int) else float(each) for each in native.parameters)
+    recipe = native.state_offset, *distributions.shift_and_scale(method, given), method == "uniform"
+    return functools.partial(_runtime.fill_with_draws, distributions.function_address(name), *recipe)
+
+
 def _all_or_nothing(name: str, call: Callable[..., Any], generator: Any, *operands: Any) -> tuple[Any]:
     """Return a draw's result in a tuple. If it raises, the generator is as it was."""
     if name != "multivariate_normal":  # the others test their arguments first
@@ -316,10 +328,12 @@ def _draw(name: str, generator: Raw, /, *args: Raw, **kwargs: Raw) -> Any:
     call = arguments.call(name, type(stand_in))
     with ix.using_shape_env(None):
         result = sampled(call, stand_in, *values) if arguments.operands else call(stand_in)
-    fill = None
+    fill: Callable[..., Any] | None = None
     if name in _FILLING and isinstance(stand_in, np.random.Generator) and not arguments.operands:
         fill = functools.partial(_fill, name, {key: kwargs[key] for key in kwargs.keys() & {"method"}})
     array = np.asarray(0 if result is None else result)
+    if native and array.ndim and isinstance(stand_in, np.random.Generator):
+        fill = _quick_fill(native) or fill
     if (
         not compiles(array.dtype)
         or type(result) in (bool, complex)

@@ -94,6 +94,40 @@ def test_a_legacy_distribution_that_gives_other_bits_than_numpys_is_not_used(mon
     np.testing.assert_array_equal(ours[-1], theirs[-1])
 
 
+FILLED = [
+    "random(n)", "uniform(-1, x[i], n)", "standard_normal(n)", "normal(x[i], k[i], n)", "normal(size=n)",
+    "standard_exponential(n)", "exponential(x[i], n)",
+]  # fmt: skip
+
+
+@pytest.mark.parametrize("n", [21, 5_003], ids=["in a nest", "as a step"])
+@pytest.mark.parametrize("call", FILLED)
+def test_the_runtime_fills_an_array_with_numpys_draws_from_any_bit_generator(call, n):
+    source = f"def f(rng, x, k, out):\n for i in range(len(x)):\n  out[i] = rng.{call} + out[i - 1] / 2"
+    exec(source, names := {"n": n})
+    compiled = jitfuse.compile(f := names["f"], strict=True)
+    for bits in np.random.PCG64, np.random.PCG64DXSM, np.random.MT19937:
+        ours, theirs = ((np.random.Generator(bits(5)), *arguments(id)[1:3], np.zeros((101, n))) for _ in range(2))
+        for given in ours, theirs:
+            given[0].random(dtype=np.float32)  # which leaves half a word waiting
+        compiled(*ours), f(*theirs)
+        assert ours[-1].tobytes() == theirs[-1].tobytes()
+        np.testing.assert_equal(ours[0].bit_generator.state, theirs[0].bit_generator.state)
+    (loop,) = (step for step in jitfuse.explain(compiled, *ours).plans[0].steps if step.body)
+    if n < 100:
+        assert [s.fills is not None for s in walk(loop.details["kernel"].phases[0]) if isinstance(s, Invoke)] == [True]
+    else:
+        (draw,) = (step for step in loop.body.turn.steps if step.kind == "draw")
+        assert not loop.body.is_light and draw.group.members[0].fill.func is _runtime.fill_with_draws
+
+
+def test_a_fill_that_gives_other_bits_than_numpys_is_not_used(monkeypatch):
+    monkeypatch.setitem(_runtime.FILLS, "fill_normal", _runtime.FILLS["fill_exponential"])
+    monkeypatch.setattr(distributions, "function_address", distributions.function_address.__wrapped__)
+    drawn = jitfuse.compile(lambda rng: rng.standard_normal(999) * 2, strict=True)(np.random.default_rng(0))
+    np.testing.assert_array_equal(drawn, np.random.default_rng(0).standard_normal(999) * 2)
+
+
 def compound_poisson(rng, n):
     total = 0.0
     for _ in range(n):

@@ -2,15 +2,17 @@
 
 from __future__ import annotations
 
+from jitfuse.base import distributions
 from jitfuse.codegen import index as ix
 from jitfuse.codegen.builder import F64, I64
-from jitfuse.codegen.loops import Invoke, Loop
+from jitfuse.codegen.loops import Buffer, Invoke, Loop
 from jitfuse.ir.node import NativeDraw
 from jitfuse.lower.regions.inlining import Home, store
 from jitfuse.lower.regions.writer import NestWriter
 from jitfuse.plan.memory import Address
 
 _OF_INTEGERS = ("random_bounded_uint64", "random_interval")
+_FEWEST_FILLED = 8  # items, for one call to draw them all
 
 
 def _arguments(writer: NestWriter, function: str, parameters: list[str]) -> list[str]:
@@ -34,9 +36,16 @@ def add_draw(
         else writer.constant(given.item(), dtype)
         for given in draw.parameters
     ]
-    function = writer.load(writer.argument(Address(draw.function), I64))
     state = writer.compute("add", I64, operands[0], writer.constant(draw.state_offset))
-    arguments, var = (state, *_arguments(writer, draw.function, parameters)), ix.Var(writer.fresh("k"), items)
+    parameters_in_c = _arguments(writer, draw.function, parameters)
+    is_long = ix.estimate(items) >= _FEWEST_FILLED
+    if is_long and isinstance(result, Buffer) and (fill := distributions.fill_name(draw.function)):
+        given = distributions.shift_and_scale(distributions.FILLED[draw.function], tuple(parameters_in_c))
+        numbers = [each if isinstance(each, str) else writer.constant(each, F64) for each in given]
+        function = writer.load(writer.argument(Address(fill), I64))
+        return writer.add(Invoke(writer.fresh(), I64, function, (state, *numbers, writer.position(items)), result))
+    function = writer.load(writer.argument(Address(draw.function), I64))
+    arguments, var = (state, *parameters_in_c), ix.Var(writer.fresh("k"), items)
     drawn = I64 if draw.function == "random_poisson" else dtype
     with writer.block() as statements:
         writer.add(Invoke(item := writer.fresh(), drawn, function, arguments))

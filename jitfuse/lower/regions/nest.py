@@ -30,7 +30,8 @@ from jitfuse.target import costs
 
 _POLL_INTERVAL = int(costs.as_instructions(costs.POLL_INTERVAL_NS))  # the countdown is in instructions
 _BRIEF = _POLL_INTERVAL >> 6  # work whose bound may be charged in place of what it really takes
-_MOST_PIECES = 256  # of a nest that threads share
+_MANY_PIECES, _MOST_PIECES = 256, 1024  # of a nest that threads share
+_LONG_PIECE = 16  # times the usual length, for it to have more than many
 
 Homes = dict[Memory, Home]
 
@@ -256,6 +257,10 @@ class _Builder(NestWriter):
         return 1 + nbytes_of(items.memory) // 32 if shape else 1
 
 
+def _pieces(usual: float) -> int:
+    return int(min(usual + 2, max(_MANY_PIECES, usual / _LONG_PIECE), _MOST_PIECES))
+
+
 def lower_nest(
     step: Step, body: RegionBody, options: Options, cpu: Cpu, standing_alone: Callable[[Step], Step]
 ) -> Step:
@@ -271,7 +276,7 @@ def lower_nest(
     kernel = Kernel(tuple(builder.arguments), (statements,), sizes, options.fastmath, True, own_symbols, exposed)
     memories = list(dict.fromkeys([*arguments, *needed]))
     generators = [memory for buffer, memory in builder.arguments.items() if buffer in builder.generators]
-    pieces = int(min(weight.typical_ns(body) / costs.NEST_PIECE_NS + 2, _MOST_PIECES)) if body.is_shared else 0
+    pieces = _pieces(weight.typical_ns(body) / costs.NEST_PIECE_NS) if body.is_shared else 0
 
     def emit(plan: PlanWriter, given: list[Place]) -> None:
         places = dict(zip(memories, given))
