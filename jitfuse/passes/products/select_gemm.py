@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Container
 from dataclasses import replace
 
 from jitfuse.codegen import index as ix
@@ -47,15 +48,16 @@ def _packed(graph: Graph, operand: Node, product: Product, parts: list[Loops], d
     return graph.reindex(copy, operand.shape, [back[loop] for loop in loops])
 
 
-def select_gemm(graph: Graph, target: Target) -> Graph:
+def select_gemm(graph: Graph, target: Target, reused: Container[Node] = ()) -> Graph:
+    """Choose the GEMM's products. The `reused` values serve many runs of the graph, and so are worth packing too."""
     frozen = unchanging(graph)
 
     def is_worth_packing(operand: Node, product: Product) -> bool:
         """Return whether an operand is frozen, fills its strips, and would not grow, as after a widening cast."""
-        if operand not in frozen:
+        if operand not in frozen and operand not in reused:
             return False
         batch, _, columns, depth = product.sizes
-        held = sum(source.size * source.dtype.itemsize for source in frozen[operand])
+        held = sum(source.size * source.dtype.itemsize for source in frozen.get(operand, [operand]))
         width = tile_for(columns, operand.dtype, target.cpu).columns
         whole_strips = len(product.columns) == 1 or product.columns[-1].extent % width == 0
         return whole_strips and batch * columns * depth * operand.dtype.itemsize <= held
