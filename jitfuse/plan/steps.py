@@ -29,6 +29,7 @@ class Step:
     details: dict[str, Any] = field(default_factory=dict)  # for `explain`
     native: range = range(0)  # the runtime's steps that `emit` added, for `profile`
     body: RegionBody | None = None  # of a region
+    block: Lowered | None = None  # the steps that a chain runs for each of its blocks
     sets: tuple[Size, ...] = ()  # the sizes that it works out
     on_gpu: bool = False
     by_value: Collection[Memory] = ()  # the scalars that a kernel takes from whichever side has them
@@ -88,6 +89,7 @@ class Lowered:
         yield self
         for step in self.steps:
             yield from step.body.turn.with_bodies() if step.body else ()
+            yield from [step.block] if step.block else ()
 
     @property
     def all_steps(self) -> list[Step]:
@@ -112,3 +114,4 @@ class RegionBody:
     cycles: list[list[Memory]]  # after a turn, each takes the place of the next, and the last that of the first
     is_light: bool = False  # whether it is generated code as a whole
     is_shared: bool = False  # whether threads share its turns
+    in_blocks: RegionBody | None = None  # the same loop with several turns to each of its own, which runs in its place

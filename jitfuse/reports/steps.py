@@ -75,7 +75,8 @@ def describe(step: Step, is_for_gpu: bool = False) -> dict[str, Any]:
     device = {"device": device_of(step)} if is_for_gpu else {}
     if step.body:
         return _describe_region(step, step.body, is_for_gpu) | device
-    nodes = [node for node in step.group.members if not is_bookkeeping(node)] or list(step.group.nodes)
+    members = [node for each in (step.block.steps if step.block else [step]) for node in each.group.members]
+    nodes = [node for node in members if not is_bookkeeping(node)] or list(step.group.nodes)
     details = {name: value for name, value in step.details.items() if name != "kernel"}
     sources = details.pop("source", [node.source for node in nodes])
     lines = list(dict.fromkeys(str(source) for source in sources if source))
