@@ -59,6 +59,17 @@ class Repeat(Region):
 
 
 @node_kind
+class Chain(Repeat):
+    """A repeat over blocks of pure work, which each thread takes through all the steps of the body in its own memory.
+
+    It carries only `Empty` buffers, of which each iteration writes a block. To cut a further axis, the body is nothing
+    but another chain, on the same operands.
+    """
+
+    overlaps: bool = False  # whether the last block may write again some items of the one before it
+
+
+@node_kind
 class Branch(Region):
     """Runs its body once if its last operand, a 0-d bool, holds. Otherwise item k is operand k."""
 

@@ -51,6 +51,13 @@ class PlanWriter:
     def add_kernel(self, kernel: KernelSource, phase: int, args: Sequence[Place], threaded: bool, pieces: int) -> None:
         self._step("add_kernel", self._number(kernel), phase, args, threaded, pieces)
 
+    def add_chain(
+        self, kernel: KernelSource, callees: Sequence[tuple[KernelSource, int]], args: Sequence[Place], pieces: int
+    ) -> None:
+        """Add a threaded kernel. Its first argument is a constant that linking fills with the callees' addresses."""
+        phases = [(self._number(callee), phase) for callee, phase in callees]
+        self._step("add_chain", self._number(kernel), phases, args, pieces)
+
     def add_routine(self, name: str, args: Sequence[Place]) -> None:
         self._step("add_routine", name, args)
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 
 from jitfuse.codegen import index as ix
 from jitfuse.ir.contraction import size
@@ -83,12 +83,24 @@ def _flops(node: Node) -> int:
     return _items(node) if isinstance(node, Elementwise) and node.op not in _NO_ARITHMETIC else 0
 
 
-def flops(step: Step) -> int:
-    """Return the arithmetic operations of a step. A function such as `exp` counts as one, and a NumPy step as none."""
-    return _over_turns(step.body, flops) if step.body else sum(map(_flops, step.group.nodes))
+def flops(step: Step, weights: Mapping[str, int] | None = None) -> int:
+    """Return the arithmetic operations of a step. A NumPy step has none.
+
+    An elementwise function such as `exp` counts as one, unless `weights` has another number for it.
+    """
+    if step.body:
+        return _over_turns(step.body, lambda inner: flops(inner, weights))
+    if step.block:
+        return ix.estimate(step.details["kernel"].blocks) * sum(flops(inner, weights) for inner in step.block.steps)
+    return sum(
+        _flops(node) * (weights.get(node.op, 1) if weights and isinstance(node, Elementwise) else 1)
+        for node in step.group.nodes
+    )
 
 
 def is_float64(step: Step) -> bool:
+    if step.block:
+        return is_float64(max(step.block.steps, key=flops))
     if step.body and step.body.turn.steps:
         return is_float64(max(step.body.turn.steps, key=flops))
     return max(step.group.nodes, key=_flops).dtype.name in ("float64", "complex128")
