@@ -21,6 +21,7 @@ from typing import Any, BinaryIO, NamedTuple
 
 import numpy as np
 
+from jitfuse.base.attributes import dict_of
 from jitfuse.base.options import Options
 from jitfuse.decorator import _compiled
 from jitfuse.reports.advise.placeholders import Placeholder, placeholder
@@ -122,7 +123,7 @@ def thread_local(kind: type[threading.local]) -> threading.local:
 
 
 def fill_instance(made: Any, attributes: dict[str, Any]) -> None:
-    vars(made).update(attributes)
+    (vars(made) if issubclass(type(made), threading.local) else dict_of(made)).update(attributes)
 
 
 def legacy_generator() -> np.random.RandomState:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import contextlib
 import inspect
 import linecache
 import os
@@ -16,7 +15,7 @@ from types import CellType, CodeType, FrameType, FunctionType
 from typing import Any
 
 from jitfuse import _runtime
-from jitfuse.reports.advise import snapshots
+from jitfuse.reports.advise import interruptions, snapshots
 from jitfuse.reports.advise.observation import Function, Sample, Snapshot
 from jitfuse.reports.advise.restore import Call
 
@@ -108,9 +107,11 @@ class Sampler:
 
     def _drop(self, sample: Sample) -> None:
         for snapshot in filter(None, (sample.before, sample.after)):
-            with contextlib.suppress(OSError):  # the system may clear its temporary folder during a long run
+            try:
                 self._bytes_left += snapshot.path.stat().st_size
                 snapshot.path.unlink()
+            except OSError as error:  # the system may clear its temporary folder during a long run
+                interruptions.pass_on(error)
 
     def _save(self, function: Function, call: Call, free: dict[str, Any], earned: float = 0) -> Snapshot | None:
         """Save a call, in half of the time that is left for that, or in what the call itself has earned."""
@@ -131,9 +132,10 @@ class Sampler:
             self._bytes_left -= path.stat().st_size
             return Snapshot(path, is_whole)
         except (snapshots.TooLarge, Exception) as error:
+            path.unlink(missing_ok=True)
+            interruptions.pass_on(error)
             is_large = isinstance(error, snapshots.TooLarge)
             function.trouble = "its data are too large to copy" if is_large else f"its data cannot be copied: {error}"
-            path.unlink(missing_ok=True)
             return None
         finally:
             for cell, _ in cells:

@@ -28,7 +28,8 @@ import cloudpickle
 import numpy as np
 
 from jitfuse import _runtime
-from jitfuse.reports.advise import libraries, restore
+from jitfuse.base.attributes import dict_of
+from jitfuse.reports.advise import interruptions, libraries, restore
 from jitfuse.reports.advise.placeholders import placeholder
 
 _BYTES_A_SECOND = 1e9  # that a file takes, to tell ahead whether an array can be saved in time
@@ -92,7 +93,8 @@ def _is_at_its_name(file: io.BufferedReader) -> bool:
     try:
         is_named = isinstance(file.name, str | os.PathLike) and os.path.isfile(file.name)
         return is_named and os.path.samestat(os.stat(file.name), os.fstat(file.fileno()))
-    except (OSError, ValueError, AttributeError):  # it is closed, or reads something else than a file
+    except (OSError, ValueError, AttributeError) as error:  # it is closed, or reads something else than a file
+        interruptions.pass_on(error)
         return False
 
 
@@ -223,10 +225,11 @@ class _Saver(cloudpickle.Pickler):
         if kind in self.dispatch_table:
             return NotImplemented
         if self._is_users_module(sys.modules.get(kind.__module__)) and _is_its_dict(kind):
-            return restore.instance, (kind,), vars(value), None, None, restore.fill_instance
+            return restore.instance, (kind,), dict_of(value), None, None, restore.fill_instance
         try:
             return value.__reduce_ex__(5)
-        except Exception:
+        except Exception as error:
+            interruptions.pass_on(error)
             return placeholder, (f"a {kind.__name__}",)
 
 
