@@ -109,15 +109,6 @@ def evaluated(x):  # here
 fixes(evaluated, Remedy.FRAME, "uses eval()", X)(lambda jit, x: jit(lambda x: np.exp(x) + 1)(x))
 
 
-def queried(table, limit):  # here
-    return table.query("a > @limit").a.sum()
-
-
-@fixes(queried, Remedy.FRAME, "names its variables in a string", TABLE, 0.5)
-def _(jit, table, limit):
-    return jit(lambda table, limit: table.a[table.a > limit].sum())(table, limit)
-
-
 def smallest_few(x):
     if len(x) < 5:
         return x

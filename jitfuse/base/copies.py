@@ -10,6 +10,7 @@ from types import CodeType, FunctionType, MethodType
 from typing import Any, NamedTuple
 
 from jitfuse._runtime import Dispatcher
+from jitfuse.base.attributes import dict_of
 
 _KEPT_TREES = 256
 _MOST_OBJECTS = 500  # that are searched for code
@@ -102,7 +103,7 @@ def _parts(value: Any) -> Iterable[Any]:
     if issubclass(kind, type):
         return (*vars(value).values(), *value.__bases__)
     is_users = kind.__flags__ & _HEAP_TYPE and kind is not Dispatcher and _goes_by_value(kind)
-    return (kind, *getattr(value, "__dict__", {}).values()) if is_users else ()
+    return (kind, *dict_of(value).values()) if is_users else ()
 
 
 def functions_by_value(root: Any) -> Iterator[FunctionType]:

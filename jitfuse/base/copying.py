@@ -13,6 +13,7 @@ from typing import Any
 import numpy as np
 
 from jitfuse import _runtime
+from jitfuse.base.attributes import dict_of
 from jitfuse.base.flags import is_writeable
 from jitfuse.base.walks import Visit, Walk
 
@@ -43,7 +44,7 @@ def _is_plain_instance(value: Any) -> bool:
     """Return whether a copy is no more than a new object of the same class with a copy of the same `__dict__`."""
     bases = type(value).__mro__[:-1]
     is_pythons = all(base.__flags__ & _HEAP_TYPE and _CUSTOM_COPYING.isdisjoint(vars(base)) for base in bases)
-    return is_pythons and hasattr(value, "__dict__")
+    return is_pythons and bool(type(value).__dictoffset__)
 
 
 def _copied(value: Any, walk: Walk, memo: dict[int, Any]) -> Visit:
@@ -53,8 +54,8 @@ def _copied(value: Any, walk: Walk, memo: dict[int, Any]) -> Visit:
         return memo.get(id(value), value)
     if kind is dict or _is_plain_instance(value):
         memo[id(value)] = made = {} if kind is dict else object.__new__(kind)
-        namespace = made if kind is dict else vars(made)
-        for key, item in (value if kind is dict else vars(value)).items():
+        namespace = made if kind is dict else dict_of(made)
+        for key, item in (value if kind is dict else dict_of(value)).items():
             namespace[(yield key)] = yield item
         return made
     if kind is list or kind is tuple:

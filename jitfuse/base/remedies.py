@@ -32,7 +32,7 @@ class Remedy(enum.Enum):
     NO_SOURCE = r"has no source", "put the function in a file or in a notebook's cell that is not under %%time"
     INNER_CLASS = r"defines a class|^making a class", "define the class outside the function"
     FRAME = (
-        r"uses (eval|exec|locals|vars|globals)\(\)|names its variables in a string",
+        r"uses (eval|exec|locals|vars|globals)\(\)",
         "write that as ordinary code, which uses the variables themselves",
     )
     RECURSION = r"\ba recursion\b", "write it as a loop"

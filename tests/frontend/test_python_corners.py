@@ -8,6 +8,8 @@ import typing
 import numpy as np
 from parity import runs_as, same_behaviour
 
+import jitfuse
+
 X = np.array([1.0, 2.0])
 
 
@@ -316,3 +318,31 @@ def test_identity_of_tuples(jit):
     D = (1.0, 2.0)
     f = jit(lambda x, a: (x * a[0], a is D))
     return f(X, (*D,)), f(X, D)
+
+
+class HidesItsDict:
+    def __init__(self, scale):
+        self.scale = scale
+
+    @property
+    def __dict__(self):
+        raise LookupError("it is not for reading")
+
+    def scaled(self, x):
+        self.last = x * self.scale
+        return self.last
+
+
+def test_a_class_may_override_its_dict():
+    def run(given, x):
+        made = HidesItsDict(3.0)
+        try:
+            return given.__dict__
+        except LookupError:
+            return made.scaled(given.scaled(x)), made
+
+    compiled, given = jitfuse.compile(run, strict=True), HidesItsDict(2.0)
+    for given.scale in (2.0, 5.0):
+        result, made = compiled(given, np.ones(2))
+        assert result[0] == 3 * given.scale == 3 * given.last[0] and made.last is result
+    assert jitfuse.explain(compiled, given, np.ones(2)).mode == "plan"

@@ -22,6 +22,7 @@ from typing import Any
 import numpy as np
 
 from jitfuse._runtime import MISSING
+from jitfuse.base.attributes import dict_of
 from jitfuse.base.errors import Reason
 from jitfuse.codegen.records import structure
 from jitfuse.frontend.callbacks import results
@@ -69,8 +70,7 @@ def _state(value: Any) -> tuple[Any, ...]:
         return *value, *value.values()
     if issubclass(kind, _CONTAINERS):
         return tuple(value)
-    own = vars(value) if kind.__dictoffset__ else {}
-    return *_state(own), *(getattr(value, name, MISSING) for name in slots_of(kind))
+    return *_state(dict_of(value)), *(getattr(value, name, MISSING) for name in slots_of(kind))
 
 
 def _is_as_it_was(value: Any, before: tuple[Any, ...]) -> bool:

@@ -24,8 +24,9 @@ from jitfuse.frontend.flow.held import held
 from jitfuse.frontend.flow.reporting import operands_of
 from jitfuse.frontend.flow.resume import Jump, substituted
 from jitfuse.frontend.inspection import bytecode
+from jitfuse.frontend.stand_ins.proxy import PROXIES, real_of
 from jitfuse.frontend.stand_ins.tracer import Tracer
-from jitfuse.frontend.syntax import heads, trees
+from jitfuse.frontend.syntax import heads, trees, unseen_reads
 from jitfuse.frontend.syntax.liveness import position_of
 from jitfuse.frontend.syntax.snippets import with_cells
 from jitfuse.ops.core.array import Recipe
@@ -75,6 +76,12 @@ def _likely_items(args: Sequence[Any]) -> results.Form:
     return results.Scalar(int) if not held(first) and first.__class__ in (range, int) else results.Held()
 
 
+def _may_name_variables(function: Any, args: Sequence[Any]) -> bool:
+    """Return whether a call could know which variables to look up. A method needs text for that."""
+    is_method = type(function) is types.MethodType and type(real_of(function.__self__)) is not types.ModuleType
+    return not is_method or any(type(arg) in PROXIES or issubclass(type(arg), str | dict) for arg in args)
+
+
 class Requests:
     """Each method raises `Unsupported` if there can be no such callback."""
 
@@ -113,6 +120,8 @@ class Requests:
         """Have Python make a call of the running snippet, and return the result. One that `is_data` gives arrays."""
         assert frame.snippet
         node, kept = frame.snippet.nodes[number], dict(frame.kept)
+        if unseen_reads.of(node) and _may_name_variables(function, (*args, *kwargs.values())):
+            raise Unsupported(f"{reason.what}, which may look up its caller's variables")
         statement = getattr(frame.statement, "call", frame.statement)
         is_used = not (isinstance(statement, ast.Expr) and statement.value is node)
         self._callbacks.site(place := _place(frame, node)).gives_data |= is_data and is_used

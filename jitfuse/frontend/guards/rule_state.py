@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 
 from jitfuse import _runtime
+from jitfuse.base.attributes import dict_of
 from jitfuse.base.rules import Rule
 from jitfuse.frontend.guards.script import Script
 from jitfuse.frontend.inspection import kinds
@@ -69,7 +70,7 @@ def _parts(value: Any, names: tuple[str, ...]) -> tuple[list[Any], tuple[str, ..
         owners = filter(_is_users, getattr(value, "__mro__", [value]))
         return [vars(owner).get(name) for owner in owners for name in (*names, "__call__")], names
     slots = [name for name in names if isinstance(getattr(type(value), name, None), types.MemberDescriptorType)]
-    return [type(value), *getattr(value, "__dict__", {}).values(), *(getattr(value, n, None) for n in slots)], names
+    return [type(value), *dict_of(value).values(), *(getattr(value, n, None) for n in slots)], names
 
 
 def _state(root: Any) -> list[Any]:

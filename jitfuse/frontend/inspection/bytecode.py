@@ -7,12 +7,9 @@ import itertools
 from types import CodeType, FrameType
 from typing import Literal
 
-from jitfuse.frontend.inspection import expressions
-
 # Of a name: f(...), f.x, isinstance(..., f), and `is f` or the like, which reads nothing of it.
 Role = Literal["called", "owner", "instance test", "compared", "other"]
 
-NAMES_VARIABLES = "names its variables in a string"
 _SEES_THE_FRAME = frozenset({"globals", "locals", "vars", "eval", "exec", "dir", "breakpoint"})
 CALLS = frozenset({"CALL", "CALL_KW", "CALL_FUNCTION_EX", "PRECALL", "KW_NAMES"})
 LONGEST_EXPRESSION = 400  # instructions
@@ -40,10 +37,6 @@ def assigns_outside(code: CodeType) -> str | None:
     return next(filter(None, (_assignment(instruction, outside) for instruction in all_instructions(code))), None)
 
 
-def _loads_text(instruction: dis.Instruction) -> bool:
-    return instruction.opname == "LOAD_CONST" and type(instruction.argval) is str
-
-
 def _bypass(code: CodeType, outside: frozenset[str], is_inner: bool = False) -> str | None:
     for before, instruction in itertools.pairwise(instructions_of(code)):
         name, argument = instruction.opname, instruction.argval
@@ -61,8 +54,6 @@ def _bypass(code: CodeType, outside: frozenset[str], is_inner: bool = False) -> 
             "currentframe",
         ):
             return f"uses {argument}"
-    if expressions.names_variables(code, (op.argval for op in instructions_of(code) if _loads_text(op))):
-        return NAMES_VARIABLES
     return next(filter(None, (_bypass(inner, outside & set(inner.co_freevars), True) for inner in nested(code))), None)
 
 

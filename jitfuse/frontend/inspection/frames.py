@@ -6,13 +6,13 @@ import ctypes
 import operator
 import sys
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from types import FrameType, FunctionType
+from types import CodeType, FrameType, FunctionType
 from typing import Any, Protocol
 
 from jitfuse._runtime import MISSING
-from jitfuse.base.callers import caller_like
+from jitfuse.base.callers import call_from
 from jitfuse.base.errors import Source
-from jitfuse.frontend.inspection import bytecode, uses
+from jitfuse.frontend.inspection import bytecode, frame_readers, uses
 from jitfuse.frontend.phase import EAGER, Phase
 
 _SHOWN_WARNINGS = "__warningregistry__"
@@ -43,11 +43,13 @@ class GlobalsReader(Protocol):
 
     def namespace_slot(self, namespace: dict[str, Any]) -> int | None: ...
 
+    def real_copy(self, value: Any) -> Any: ...
+
 
 class Scope(dict[str, Any]):
     """The globals of a cloned function. Python asks a subclass of dict for each name that it reads."""
 
-    __slots__ = ("_unwrapped", "builtins", "membrane", "real")
+    __slots__ = ("_looked_into", "_unwrapped", "builtins", "membrane", "real")
 
     def __init__(self, membrane: GlobalsReader, real: dict[str, Any], builtins: dict[str, Any]) -> None:
         # Tracebacks, warnings, imports and debuggers read these without asking.
@@ -56,6 +58,7 @@ class Scope(dict[str, Any]):
         self["__builtins__"] = builtins | {"__import__": _import}  # where C code looks for `open`, `iter` and the like
         self.membrane, self.real, self.builtins = membrane, real, builtins
         self._unwrapped: dict[str, Any] = {}  # what an eager call gets as it is, for as long as the name holds it
+        self._looked_into: dict[CodeType, bool] = {}
 
     def __getitem__(self, name: str) -> Any:
         if name in self._unwrapped:
@@ -79,6 +82,20 @@ class Scope(dict[str, Any]):
     def __contains__(self, name: object) -> bool:
         """Answer for the module, so that cloudpickle finds the globals of a function that traced code made."""
         return name in self.real
+
+    def copy(self) -> dict[str, Any]:
+        """Copy the module's globals, for code that has found this object in its caller's frame."""
+        return self.real.copy()
+
+    def is_looked_into(self, code: CodeType) -> bool:
+        """Return whether some code makes a call that may look up variables in its frame."""
+        if code not in self._looked_into:
+            self._looked_into[code] = bool(frame_readers.names_in(code, self.real))
+        return self._looked_into[code]
+
+    def real_variables(self, frame: FrameType) -> dict[str, Any]:
+        """Return what the variables of a traced frame stand for."""
+        return {name: self.membrane.real_copy(value) for name, value in variables(frame).items() if name[0] != "."}
 
     def share_shown_warnings(self) -> None:
         """Tell the module which warnings its traced code has shown, so that they are not shown again."""
@@ -123,8 +140,13 @@ def source() -> Source | None:
 def call_from_traced_line(function: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
     """Call a function as if from the user's line, since warnings and log records name their caller."""
     for frame in traced():
-        return caller_like(frame)(function, args, kwargs)
+        return call_from(frame, function, args, kwargs)
     return function(*args, **kwargs)
+
+
+def is_looked_into(frame: FrameType | None) -> bool:
+    """Return whether a frame is traced, and makes a call that may look up its variables."""
+    return frame is not None and type(scope := frame.f_globals) is Scope and scope.is_looked_into(frame.f_code)
 
 
 def place_in_source() -> tuple[str, int, int] | None:

@@ -7,6 +7,8 @@ import types
 from collections.abc import Mapping
 from typing import Any
 
+from jitfuse.base.attributes import dict_of
+
 _TP_GETATTR, _TP_SETATTR = 57, 68
 _slot_of_type = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_int)(("PyType_GetSlot", ctypes.pythonapi))
 
@@ -32,5 +34,5 @@ def fill(instance: Any, attributes: Mapping[str, Any]) -> Any:
         if name in slots:
             slots[name].__set__(instance, value)
         else:
-            vars(instance)[name] = value
+            dict_of(instance)[name] = value
     return instance

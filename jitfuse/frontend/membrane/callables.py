@@ -6,20 +6,19 @@ import functools
 import itertools
 import operator
 import types
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from typing import Any
 
 from jitfuse._runtime import MISSING
 from jitfuse.base import limits
-from jitfuse.frontend.inspection import bytecode, expressions, kinds
-from jitfuse.frontend.inspection.cells import contents
+from jitfuse.frontend.inspection import bytecode, kinds
 from jitfuse.frontend.membrane import shadows
 from jitfuse.frontend.membrane.default import DefaultHandler
 from jitfuse.frontend.membrane.numpy_calls import call_numpy
 from jitfuse.frontend.membrane.packages import Origin, origin_of
 from jitfuse.frontend.phase import EAGER, PLANNING
 from jitfuse.frontend.stand_ins.number import Number, calculate, is_arithmetic, is_number
-from jitfuse.frontend.stand_ins.proxy import Proxy, WrapperProxy, handler_of, real_of
+from jitfuse.frontend.stand_ins.proxy import Proxy, WrapperProxy, handler_of
 from jitfuse.frontend.stand_ins.tracer import Tracer
 from jitfuse.ops.core.registry import DEFINITIONS, Member
 
@@ -64,16 +63,7 @@ class Function(_Callable):
     def public_name(self) -> str:
         return kinds.public_name(str(self.real.__module__), self.name)
 
-    def _is_given_an_expression(self, arguments: Iterable[Any]) -> bool:
-        """Return whether the arguments, globals or cells hold a string in which the function's variables are named."""
-        real = self.real
-        if not expressions.may_evaluate(real.__code__):
-            return False
-        named = [real.__globals__[name] for name in real.__code__.co_names if name in real.__globals__]
-        values = map(real_of, [*arguments, *named, *map(contents, real.__closure__ or ())])
-        return expressions.names_variables(real.__code__, expressions.texts_in(values))
-
-    def objection(self, origin: Origin, arguments: Iterable[Any] = ()) -> str | None:
+    def objection(self, origin: Origin) -> str | None:
         code = self.real.__code__
         if origin is Origin.CLOSED:
             return f"a call of {self.public_name}"
@@ -82,13 +72,13 @@ class Function(_Callable):
             return f"{self.name} {how}"
         if how := bytecode.bypass(code):
             return f"{self.name} {how}"
-        if self._is_given_an_expression(arguments):
-            return f"{self.name} {bytecode.NAMES_VARIABLES}"
+        if self.trace.phase is EAGER and self.membrane.scope(self.real).is_looked_into(code):
+            return f"a call in {self.name} may look into its frame"
         return f"calls nested more than {limits.CALL_DEPTH} deep" if self.membrane.depth >= limits.CALL_DEPTH else None
 
     def call(self, args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> Any:
         trace, is_local = self.trace, bool(args) and type(args[0]) is Proxy and handler_of(args[0]).local
-        if objection := self.objection(origin := origin_of(trace, self.real, is_local), (*args, *kwargs.values())):
+        if objection := self.objection(origin := origin_of(trace, self.real, is_local)):
             return trace.effect(objection, operator.call, (self.proxy, *args), kwargs)
         if origin is Origin.FOREIGN and not trace.foreign:
             with trace.following(self.real.__code__, self.public_name):

@@ -13,6 +13,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from jitfuse._runtime import MISSING, Dispatcher
+from jitfuse.base.attributes import dict_of
 from jitfuse.base.walks import Visit
 from jitfuse.frontend.base_trace import BaseTrace
 from jitfuse.frontend.inspection import frames, kinds
@@ -143,7 +144,7 @@ class Instance(_Typed):
         """Return the instance's dict and its slot. That of a `threading.local` is the calling thread's."""
         if issubclass(type(self.real), threading.local):
             return _of_this_thread(self.real), self.membrane.read("call", self.slot, _of_this_thread)
-        return object.__getattribute__(self.real, "__dict__"), self.membrane.read("instance_dict", self.slot, None)
+        return dict_of(self.real), self.membrane.read("instance_dict", self.slot, None)
 
     def _plain_attribute(self, cls: type, name: str) -> Any:
         membrane = self.membrane
@@ -164,11 +165,12 @@ class Instance(_Typed):
             where = membrane.read("call", self.slot, reader(found), f".{name}")
             self.trace.sharing.note_read(self.real, found, value, where)
             return membrane.field(value, where, name, frames.role)
-        if name == "__dict__" and self.local and cls.__dictoffset__:
-            return self.fields if self.fields is vars(self.real) else DefaultHandler.attribute(self, name)
-        if self._has_dict and not self.local and (name == "__dict__" or not overrides):
+        is_the_dict = name == "__dict__" and (found is MISSING or kinds.is_descriptor(found))
+        if is_the_dict and self.local and cls.__dictoffset__:
+            return self.fields if self.fields is dict_of(self.real) else DefaultHandler.attribute(self, name)
+        if self._has_dict and not self.local and (is_the_dict or not overrides):
             namespace, where = self._namespace()
-            if name == "__dict__":
+            if is_the_dict:
                 return membrane.wrap(namespace, where)
             if (value := membrane.item(namespace, where, name, f".{name}", frames.role)) is not MISSING:
                 return value

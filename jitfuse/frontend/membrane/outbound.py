@@ -17,6 +17,7 @@ from typing import Any
 import numpy as np
 
 from jitfuse._runtime import MISSING
+from jitfuse.base.attributes import dict_of
 from jitfuse.base.callers import call_as_user
 from jitfuse.base.walks import Visit, Walk
 from jitfuse.frontend.callbacks import results
@@ -30,7 +31,7 @@ from jitfuse.frontend.stand_ins.number import Number
 from jitfuse.frontend.stand_ins.proxy import PROXIES, handler_of, real_of
 from jitfuse.frontend.stand_ins.tracer import Tracer, is_pending
 from jitfuse.frontend.timing.stopwatch import PAUSED
-from jitfuse.ops.core.registry import resolved
+from jitfuse.ops.core.registry import Method, resolved
 
 _MOST_WATCHED_ITEMS = 2_000
 _TRACED = frozenset({Tracer, Number, list, tuple, dict, *PROXIES})
@@ -45,7 +46,9 @@ def _is_harmless(value: Any) -> bool:
 
 def _looks_up_the_stack(function: Any, args: Sequence[Any]) -> bool:
     """Return whether a call may name the caller of its caller, as a warning with a `stacklevel` does."""
-    return function is operator.call and (type(args[0]) is not types.BuiltinFunctionType or args[0] is warnings.warn)
+    if function is operator.call:
+        return type(args[0]) is not types.BuiltinFunctionType or args[0] is warnings.warn
+    return type(function) is Method and frames.is_looked_into(next(frames.traced(), None))
 
 
 def _likely_form(value: Any) -> results.Form:
@@ -127,9 +130,9 @@ class Outbound:
 
     def _exception(self, error: BaseException) -> Visit:
         if id(error) not in self.escaped:
-            self.escaped[id(error)] = vars(error)
+            self.escaped[id(error)] = dict_of(error)
             error.args = yield error.args
-            yield from holders.rewrite(vars(error))
+            yield from holders.rewrite(dict_of(error))
             for field in (field for base in type(error).__mro__ for field in vars(base).values()):
                 with contextlib.suppress(AttributeError):  # an empty field, or one that is read-only
                     if type(field) is types.MemberDescriptorType and (old := field.__get__(error)) is not None:
@@ -163,8 +166,8 @@ class Outbound:
         elif holders.is_builtin_iterator(kind):
             if (yield from holders.converted(holders.sources(value))):
                 return map(self.unwrap, value)
-        elif not kinds.is_library_class(kind) and hasattr(value, "__dict__"):
-            yield vars(value)
+        elif not kinds.is_library_class(kind) and kind.__dictoffset__:
+            yield dict_of(value)
         return value
 
     def _relay(self, generator: Any) -> Any:

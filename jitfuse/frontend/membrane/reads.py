@@ -123,6 +123,9 @@ class Membrane(abc.ABC):
         known = self._known.get(id(real))
         return real if known is None or (traced := held(known[0])) is None else traced
 
+    def real_copy(self, value: Any) -> Any:
+        return self.trace.outbound.copy_out(value)
+
     # Guards
 
     def read(self, op: str, slot: int | None, constant: Any, suffix: str = "", absolute: bool = False) -> int | None:

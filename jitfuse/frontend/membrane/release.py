@@ -133,7 +133,8 @@ class Release:
         elif kind is types.FrameType and self._is_ours(value):
             old = frames.variables(value)
             code, scope = value.f_code, value.f_globals.real
-            names = [n for n in old if not self._keeps(old[n], _in_scope(uses.of_variable(code, n), scope))]
+            kept = [n for n in old if self._keeps(old[n], _in_scope(uses.of_variable(code, n), scope))]
+            names = [n for n in old if n not in kept or (frames.is_looked_into(value) and not self._keeps_proxies)]
             if new := (yield from holders.converted(old[name] for name in names)):
                 frames.assign_all(value, {name: real for name, real in zip(names, new) if real is not old[name]})
         elif kind in holders.DICT_VIEWS or kind in holders.BOUND_BY_C or holders.is_builtin_iterator(kind):
@@ -193,7 +194,7 @@ class Release:
         kind, how = type(value), _PASSED_ON
         if not self._is_ours(frame):
             return self._for_use(value, how)
-        if kind in _STAND_INS or issubclass(kind, Facade):
+        if (kind in _STAND_INS or issubclass(kind, Facade)) and not frames.is_looked_into(frame):
             how = _in_scope(uses.of_result(frame.f_code, frame.f_lasti), frame.f_globals.real)  # type: ignore[attr-defined]
         if self.is_over:
             return self._for_use(value, how)

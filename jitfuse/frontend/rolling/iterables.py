@@ -46,6 +46,8 @@ class Indexed:
         trace = self.trace
         is_ours = type(frame.f_globals) is frames.Scope and frame.f_globals.membrane is trace.membrane
         if is_ours and (variables := loop_variables.loop_at(frame.f_code, frame.f_lasti)):
+            if frames.is_looked_into(frame):
+                variables = variables._replace(kept=frozenset(frame.f_code.co_varnames) - variables.carried)
             return map(self.item, turns.turns(trace, frame, variables, self.count, self.arrays))
         items = map(self.item, count := range(trace.symbols.pin(self.count)))
         trace.estimate.writes_out_a_range |= len(count) > _LONG

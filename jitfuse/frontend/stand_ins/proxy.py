@@ -13,6 +13,7 @@ from typing import Any
 import numpy as np
 
 from jitfuse._runtime import Exporter
+from jitfuse.base.attributes import dict_of
 from jitfuse.base.walks import Visit
 from jitfuse.codegen.properties import cached_property
 from jitfuse.frontend.inspection import frames
@@ -206,7 +207,7 @@ class Handler:
     @cached_property
     def fields(self) -> dict[str, Any]:
         """The attributes of an instance that traced code has made. They are its own dict, unless it has slots."""
-        return vars(self.real) if type(self.real).__dictoffset__ and not slots_of(type(self.real)) else {}
+        return {} if slots_of(type(self.real)) else dict_of(self.real)
 
     @property
     def holds_stand_ins(self) -> bool:

@@ -10,7 +10,8 @@ from types import CodeType
 from typing import Any, NamedTuple
 
 from jitfuse.codegen.properties import cached_property
-from jitfuse.frontend.syntax import inlining, normal_form, trees
+from jitfuse.frontend.inspection import frame_readers
+from jitfuse.frontend.syntax import inlining, normal_form, trees, unseen_reads
 from jitfuse.frontend.syntax.liveness import Liveness, Names, position_of, reads
 from jitfuse.frontend.syntax.source import Definition, definition_of
 
@@ -135,7 +136,7 @@ def _with_explicit_super(node: Any, first: str) -> Any:
 
 
 @functools.lru_cache(maxsize=1024)
-def _routine(definition: Definition) -> Routine | None:
+def _routine(definition: Definition, readers: frozenset[str]) -> Routine | None:
     node, code = definition.node, definition.code
     body = trees.statements("return V", node.body, V=node.body) if isinstance(node, ast.Lambda) else node.body
     names = trees.mentioned(*body) | _parameter_names(node)
@@ -145,6 +146,8 @@ def _routine(definition: Definition) -> Routine | None:
         body = [_with_explicit_super(each, code.co_varnames[0]) for each in body]
     handlers = [n.name for each in body for n in trees.in_scope(each) if isinstance(n, ast.ExceptHandler) and n.name]
     own = {*trees.assigned(*body), *_parameter_names(node), *handlers} & {*code.co_varnames, *code.co_cellvars}
+    if readers:
+        body = [unseen_reads.marked(each, readers, frozenset({*own, *code.co_freevars})) for each in body]
     routine = Routine(definition, normal_form.block(body), own, frozenset(code.co_freevars))
     routine.is_function = True
     return routine
@@ -153,13 +156,13 @@ def _routine(definition: Definition) -> Routine | None:
 def routine_of(code: CodeType, module: dict[str, Any]) -> Routine | None:
     """Return None if the function cannot be run a statement at a time."""
     definition = definition_of(code, module)
-    return _routine(definition) if definition else None
+    return _routine(definition, frame_readers.names_in(definition.code, module)) if definition else None
 
 
 def generator_routine_of(code: CodeType, module: dict[str, Any]) -> Routine | None:
     """Return None unless it is a generator function in which each `yield` is a statement."""
     definition = definition_of(code, module, is_generator=True)
-    if not definition or not (routine := _routine(definition)):
+    if not definition or not (routine := _routine(definition, frame_readers.names_in(definition.code, module))):
         return None
     nodes = [node for root in routine.body for node in trees.in_scope(root)]
     statements = {node.value for node in nodes if isinstance(node, ast.Expr)}

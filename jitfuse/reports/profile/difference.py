@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from jitfuse.base import limits
+from jitfuse.base.attributes import dict_of
 
 _CHUNK = 1 << 20  # items
 
@@ -30,7 +31,7 @@ def _numbers(value: Any, seen: set[int], depth: int = 0) -> Iterator[np.ndarray]
         elif isinstance(value, list | tuple):
             items = list(value)
         else:
-            items = list((value if isinstance(value, dict) else getattr(value, "__dict__", {})).values())
+            items = list((value if isinstance(value, dict) else dict_of(value)).values())
         for item in items:
             yield from _numbers(item, seen, depth + 1)
 
