@@ -1,6 +1,7 @@
 """Hints for arrays too large for the caches. They change no result."""
 
 import dataclasses
+from collections import Counter
 
 from jitfuse.codegen import index as ix
 from jitfuse.codegen.cpu import CACHE_LINE
@@ -8,7 +9,7 @@ from jitfuse.codegen.instructions import instructions_of
 from jitfuse.codegen.loops import Body, Compute, Load, Loop, Prefetch, Statement, Store, walk
 
 _LONG_ROW = 8192
-_LONGEST_PREFETCHED_ROW = 32 << 10  # bytes
+_MOST_PREFETCHED_BYTES = 32 << 10  # of one array in each iteration
 
 
 def stream(body: Body, buffers: set[str], vector: Loop | None = None) -> Body:
@@ -46,14 +47,17 @@ def prefetch(body: Body, buffers: set[str]) -> Body:
         busiest = max(passes, key=_work)
         picks = {getattr(statement, "name", "") for statement in walk(rows.body)}
         hints = {
-            Prefetch(load.buffer, load.address + step): None
+            Prefetch(load.buffer, load.address + step): loop.var.high * load.dtype.itemsize
             for loop in passes
             for load in loop.body
             if loop.var == busiest.var and isinstance(load, Load) and load.buffer.name in buffers
             if (step := ix.stride(load.address, rows.var)) and ix.stride(load.address, loop.var) == 1
             if not any(var.text in picks for var in ix.variables(load.address))
-            if loop.var.high * load.dtype.itemsize < _LONGEST_PREFETCHED_ROW
         }
+        fetched = Counter[str]()
+        for hint, nbytes in hints.items():
+            fetched[hint.buffer.name] += nbytes
+        hints = {hint: nbytes for hint, nbytes in hints.items() if fetched[hint.buffer.name] < _MOST_PREFETCHED_BYTES}
         fetching = dataclasses.replace(busiest, body=(*hints, *busiest.body))
         return dataclasses.replace(rows, body=tuple(fetching if s is busiest else s for s in rows.body))
 

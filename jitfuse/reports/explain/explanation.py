@@ -16,6 +16,7 @@ from jitfuse.codegen.cpu import Cpu
 from jitfuse.codegen.gemm import emit as emit_gemm
 from jitfuse.codegen.gemm.kernel import Gemm
 from jitfuse.codegen.gpu import emit as emit_gpu
+from jitfuse.codegen.gpu.kernel import GpuKernel, WrittenKernel
 from jitfuse.frontend.history import OfferedLoop
 from jitfuse.frontend.verdicts import Verdict
 from jitfuse.ir.node import OneDnn
@@ -25,6 +26,14 @@ from jitfuse.reports.promotions import promotions
 from jitfuse.reports.steps import describe, label, shown_steps
 from jitfuse.reports.transfers import transfers
 from jitfuse.reports.verdict import as_data
+
+
+def _to_llvm(kernel: Any, cpu: Cpu) -> str:
+    if isinstance(kernel, GpuKernel | WrittenKernel):
+        return emit_gpu.to_llvm(kernel)
+    if hasattr(kernel, "to_llvm"):
+        return kernel.to_llvm(cpu)
+    return emit_gemm.to_llvm(kernel, cpu) if isinstance(kernel, Gemm) else emit.to_llvm(kernel, cpu)
 
 
 @dataclass(repr=False)
@@ -98,32 +107,36 @@ class Explanation:
     def _repr_html_(self) -> str:
         return pages.html(self.to_dict())
 
-    def _kernel(self, number: int) -> tuple[Any, Cpu]:
+    def _kernels(self, number: int) -> tuple[list[Any], Cpu]:
+        """Return a step's kernel, with those that it calls if it is a chain, or its launches if it is on the GPU."""
         steps = [(step, plan.target.cpu) for plan in self.plans for step in shown_steps([plan])]
         if not 1 <= number <= len(steps):
             raise IndexError(f"there is no step {number}: {self.name} has {len(steps)}, numbered from 1")
         step, cpu = steps[number - 1]
         if "kernel" not in step.details:
             raise ValueError(f"step {number} is of kind {step.kind!r}, which has no generated code")
-        return step.details["kernel"], cpu
+        own, called = step.details["kernel"], step.block.steps if step.block else ()
+        return own if isinstance(own, list) else [own, *(each.details["kernel"] for each in called)], cpu
 
     def loop_ir(self, step: int) -> str:
-        kernel = self._kernel(step)[0]
-        return "\n".join(map(str, kernel)) if isinstance(kernel, list) else str(kernel)
+        return "\n".join(map(str, self._kernels(step)[0]))
 
     def llvm_ir(self, step: int) -> str:
-        kernel, cpu = self._kernel(step)
-        if isinstance(kernel, list):  # the launches of a step on the GPU
-            return "\n".join(map(emit_gpu.to_llvm, kernel))
-        return emit_gemm.to_llvm(kernel, cpu) if isinstance(kernel, Gemm) else emit.to_llvm(kernel, cpu)
+        kernels, cpu = self._kernels(step)
+        return "\n".join(_to_llvm(kernel, cpu) for kernel in kernels)
 
     def assembly(self, step: int) -> str:
         """Return a step's machine code as text, or for a step on the GPU the PTX of each launch."""
         from jitfuse.codegen import jit
         from jitfuse.codegen.gpu.ptx import ptx_of
 
-        kernel, cpu = self._kernel(step)
-        return "\n".join(map(ptx_of, kernel)) if isinstance(kernel, list) else jit.assembly(self.llvm_ir(step), cpu)
+        kernels, cpu = self._kernels(step)
+        return "\n".join(
+            ptx_of(kernel)
+            if isinstance(kernel, GpuKernel | WrittenKernel)
+            else jit.assembly(_to_llvm(kernel, cpu), cpu)
+            for kernel in kernels
+        )
 
     def to_networkx(self) -> nx.DiGraph:
         """Return the compiled dataflow graph, with an edge from each operand to its user."""
