@@ -210,6 +210,7 @@ NEW_OPERATION_NS = 250_000  # to record one for the first time
 MEMBRANE_CROSSING_NS = 2_000  # to wrap a value from outside
 FLUSH_NS = 10_000  # to run a tape, beyond its own work
 LONG_OVERHEAD_NS = 20_000_000  # a trace that has cost this much, and has not paid, goes eager
+EAGER_DEBT_NS = 2_000_000  # an eager call on which the membrane has spent this much runs its hot code plain
 LONG_RECORDING_NS = 60_000_000  # so does one that has spent this much on new operations
 
 # What NumPy spends and a plan does not, and what a plan spends on the calls that it leaves to NumPy.
