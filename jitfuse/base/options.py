@@ -8,10 +8,12 @@ from jitfuse.base.rules import Rule
 SWITCHES = frozenset(
     {
         "callbacks",
+        "chains",
         "common_subexpressions",
         "compaction",
         "convolutions",
         "direct_checks",
+        "direct_convolutions",
         "frozen_work",
         "fusion",
         "gathered_products",
@@ -29,16 +31,20 @@ SWITCHES = frozenset(
         "sliding_windows",
         "split_depth",
         "step_aside",
+        "sweeps",
         "symbolic_sizes",
         "tables",
+        "time_tiles",
         "translation",
         "unused_fills",
+        "winograd",
         "wrappers",
+        "zero_skipping",
     }
 )
 
 DEVICES = ("cpu", "cuda")
-_FOR_CPUS = frozenset({"compaction", "gemm", "onednn", "tables"})
+_FOR_CPUS = frozenset({"compaction", "direct_convolutions", "gemm", "onednn", "sweeps", "tables", "time_tiles"})
 
 
 @dataclass(frozen=True)

@@ -24,6 +24,7 @@ class Target:
     # Gives None if there is no oneDNN. It is a function, so that only a plan with a product waits for oneDNN to load.
     onednn: Callable[[], Features | None] = features
     gpu: Gpu | None = None  # which does the array work, while the processor does the rest
+    is_serial: bool = False  # whether one thread runs each kernel alone, as inside a chain
 
 
 @functools.cache
