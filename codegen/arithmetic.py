@@ -10,8 +10,25 @@ from collections.abc import Callable
 import numpy as np
 
 from jitfuse.codegen import maths
-from jitfuse.codegen.builder import F32, F64, I32, I64, U64, Vec, aligned, fma, intrinsic, is_real, libm, where
+from jitfuse.codegen.builder import (
+    F32,
+    F64,
+    I32,
+    I64,
+    U64,
+    Vec,
+    aligned,
+    fma,
+    intrinsic,
+    is_real,
+    libm,
+    overflows,
+    pack,
+    where,
+)
 from jitfuse.codegen.casts import cast
+
+_LIMIT = 1 << 63  # of an int64
 
 
 def _is_number(x: Vec) -> bool:
@@ -28,8 +45,7 @@ def _extreme(beats: Callable[[Vec, Vec], Vec]) -> Callable[[Vec, Vec], Vec]:
     return choose
 
 
-def _by_processor(a: Vec, b: Vec) -> Vec:
-    """Return the floored quotient, a lane at a time."""
+def _floored(a: Vec, b: Vec) -> Vec:
     awkward = b.eq(0) | b.eq(-1) if a.dtype.kind == "i" else b.eq(0)
     divisor = b if b.constant not in (None, 0, -1) else where(awkward, 1, b)
     quotient = a / divisor
@@ -37,6 +53,29 @@ def _by_processor(a: Vec, b: Vec) -> Vec:
     return where(
         awkward, a * b, quotient - (rest.ne(0) & ((rest ^ b) < 0) if a.dtype.kind == "i" else b.ne(b)).to(a.dtype)
     )
+
+
+def _by_processor(a: Vec, b: Vec, wants_rest: bool = False) -> Vec:
+    """Return the floored quotient or its remainder, a lane at a time."""
+
+    def finished(quotient: Vec) -> Vec:
+        return a - quotient * b if wants_rest else quotient
+
+    def in_general() -> Vec:
+        result = finished(_floored(a, b))
+        return where(b.eq(0), 0, result) if wants_rest else result
+
+    if b.constant is not None and b.constant > 0:  # the complement of a number has the complement of its quotient
+        sign = a >> (8 * a.dtype.itemsize - 1) if a.dtype.kind == "i" else a.like(0)
+        return finished((unsigned(a ^ sign) / unsigned(b)).bits(a.dtype) ^ sign)
+    if a.lanes > 1 or b.lanes > 1:
+        return in_general()
+    result = a.fn.variable(a)  # branches keep the corrections out of a chain of divisions
+    with a.fn.when(is_usual := (a >= 0) & (b > 0)):
+        result.set(finished((unsigned(a) / unsigned(b)).bits(a.dtype)))
+    with a.fn.when(~is_usual, rare=True):
+        result.set(in_general())
+    return result.value
 
 
 def _through_floats(a: Vec, b: Vec, real: np.dtype) -> Vec:
@@ -78,16 +117,21 @@ def _floor_divide(a: Vec, b: Vec) -> Vec:
         return _by_processor(a, b)  # by a constant, LLVM multiplies
     if a.dtype.itemsize < 8:
         return _through_floats(a, b, F32 if a.dtype.itemsize <= 2 else F64)
-    has_reciprocal = a.dtype.kind == "i" and b.constant is not None and b.constant > 0
+    has_reciprocal = b.constant is not None and 0 < b.constant < 1 << 63
     quotient = a.fn.variable(_through_floats(a, b, F64))
     with a.fn.when(((a + (1 << 49) * (a.dtype.kind == "i")).bits(U64) >> 50).ne(0).any(), rare=True):
-        quotient.set(_by_reciprocal(a, int(b.constant)) if has_reciprocal else _by_processor(a, b))
+        quotient.set(_by_reciprocal(a.bits(I64), int(b.constant)).bits(a.dtype) if has_reciprocal else _floored(a, b))
+        if has_reciprocal and a.dtype.kind == "u":
+            with a.fn.when((a.bits(I64) < 0).any(), rare=True):
+                quotient.set(a / b)
     return quotient.value
 
 
 def _remainder(a: Vec, b: Vec) -> Vec:
     if b.constant is not None and b.constant > 0 and int(b.constant).bit_count() == 1:
         return a & (int(b.constant) - 1)
+    if a.lanes == b.lanes == 1:
+        return _by_processor(a, b, wants_rest=True)
     return where(b.eq(0), 0, a - _floor_divide(a, b) * b)
 
 
@@ -145,6 +189,29 @@ def _confine(index: Vec, last: Vec, *length: Vec) -> Vec:
     return found.value
 
 
+def _overflows(op: str, a: Vec, b: Vec) -> Vec:
+    """Return whether the exact result of an operation on int64 lies outside that type."""
+    if op != "subtract" and a.constant is not None:
+        a, b = b, a
+    if b.constant is not None and (op != "multiply" or b.constant > 0):  # then only `a` has to be compared
+        fixed = -int(b.constant) if op == "subtract" else int(b.constant)
+        if op == "multiply":
+            least, most = -(_LIMIT // fixed), (_LIMIT - 1) // fixed
+        else:
+            least, most = -_LIMIT - fixed, _LIMIT - 1 - fixed
+        return (a < max(least, -_LIMIT)) | (a > min(most, _LIMIT - 1))
+    a, b = aligned(a, b)
+    if a.lanes == 1:
+        return overflows(op, a, b)
+    if op != "multiply":
+        result = a + b if op == "add" else a - b
+        return ((a ^ result) & (b ^ result if op == "add" else a ^ b)) < 0
+    found = a.fn.variable(abs(a.to(F64) * b.to(F64)) >= _LIMIT * 0.99)
+    with a.fn.when(found.value.any(), rare=True):
+        found.set(pack([overflows(op, a.lane(lane), b.lane(lane)) for lane in range(a.lanes)]))
+    return found.value
+
+
 def _makes_nan(result: Vec, *operands: Vec) -> Vec:
     return functools.reduce(operator.and_, [x.eq(x) for x in operands], result.isnan())
 
@@ -161,6 +228,7 @@ _BY_NAME: dict[str, Callable[..., Vec]] = {
     "bitwise_and": operator.and_, "bitwise_or": operator.or_, "bitwise_xor": operator.xor, "invert": operator.invert,
     "maximum": _extreme(operator.gt), "minimum": _extreme(operator.lt),
     "fma": fma, "makes_nan": _makes_nan, "makes_infinity": _makes_infinity,
+    **{f"{op}_overflows": functools.partial(_overflows, op) for op in ("add", "subtract", "multiply")},
 }  # fmt: skip
 _ON_INTEGERS: dict[str, Callable[..., Vec]] = {
     "confine": _confine,

@@ -254,6 +254,14 @@ def fma(a: Operand, b: Operand, c: Operand) -> Vec:
     return intrinsic("fma", x, y, z) if x.fn.cpu.has_fma and is_real(x.dtype) else x * y + z
 
 
+def overflows(op: str, a: Vec, b: Vec) -> Vec:
+    """Return the processor's overflow flag for "add", "subtract" or "multiply" of two single int64."""
+    name = f"@llvm.s{op[:3]}.with.overflow.i64"
+    a.fn.module.declarations.add(f"declare {{i64, i1}} {name}(i64, i64)")
+    pair = a.fn.emit(f"call {{i64, i1}} {name}({a}, {b})")
+    return a.fn.value(f"extractvalue {{i64, i1}} {pair}, 1", BOOL, 1)
+
+
 def pack(items: Sequence[Vec]) -> Vec:
     """Pack scalars into one vector."""
     if len(items) == 1:

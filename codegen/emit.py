@@ -90,6 +90,7 @@ class Emitter:
     active: Vec | None = None  # how many of the lanes are turns of the loop, if that is known only when it runs
     mask: Vec | None = None  # the lanes that have come this way through branches and loops; never none of them
     cells: dict[Variable, _Cell] = field(default_factory=dict)
+    overflows: dict[Vec, Vec] = field(default_factory=dict)  # for a condition, a test for overflow that it implies
 
     @property
     def live(self) -> Vec | None:
@@ -297,7 +298,12 @@ class Emitter:
                         self._masked_while(statement, _last_read_in(body, position))
 
     def _compute(self, op: str, dtype: np.dtype, *args: Vec) -> Vec:
-        return compute(op, dtype, *args)
+        result = compute(op, dtype, *args)
+        if op.endswith("_overflows"):
+            self.overflows[result] = result
+        elif op == "bitwise_and" and (tests := [self.overflows[arg] for arg in args if arg in self.overflows]):
+            self.overflows[result] = tests[0]
+        return result
 
     def _assign(self, cell: _Cell, value: Vec) -> None:
         if cell.lanes > 1 and self.mask is not None and self.mask is not cell.mask:
@@ -327,7 +333,11 @@ class Emitter:
     def _if(self, branch: If) -> None:
         condition = self.values[branch.condition]
         mask = self.mask if condition.lanes == 1 else self.narrowed(condition)
-        with self.fn.when(condition if condition.lanes == 1 or mask is None else mask.any(), branch.is_rare):
+        overflow = self.overflows.get(condition)  # it is tested first, as the other parts may be hard to predict
+        with (
+            nullcontext() if overflow is None else self.fn.when(overflow.any(), rare=True),
+            self.fn.when(condition if condition.lanes == 1 or mask is None else mask.any(), branch.is_rare),
+        ):
             self.inner(mask=mask).body(branch.body)
 
     def _while(self, loop: While) -> None:

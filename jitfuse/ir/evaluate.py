@@ -15,6 +15,7 @@ from jitfuse.codegen import index as ix
 from jitfuse.ir import native, onednn, symbols
 from jitfuse.ir.graph import Graph
 from jitfuse.ir.node import (
+    OVERFLOWS,
     After,
     Callback,
     Check,
@@ -134,6 +135,9 @@ def elementwise(node: Elementwise, *args: np.ndarray) -> Any:
             return functools.reduce(np.logical_and, [x == x for x in args[1:]], np.isnan(args[0]))
         case "makes_infinity":
             return functools.reduce(np.logical_and, map(np.isfinite, args[1:]), np.isinf(args[0]))
+        case op if op in OVERFLOWS:
+            exact = getattr(np, OVERFLOWS[op])(*(np.atleast_1d(arg).astype(object) for arg in args))
+            return ((exact < -(2**63)) | (exact >= 2**63)).reshape(np.broadcast(*args).shape)
         case "ldexp":
             return np.ldexp(args[0], np.clip(args[1], -1e4, 1e4).astype(np.int32))
         case "power" if node.dtype.kind == "i":

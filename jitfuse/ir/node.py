@@ -40,6 +40,8 @@ Order: TypeAlias = tuple[int, ...]  # the axes from slowest to fastest in memory
 Map: TypeAlias = tuple[Index, ...]  # a place in an array, in terms of `axis_vars` of another shape
 
 COMPARISONS = frozenset({"equal", "not_equal", "less", "less_equal", "greater", "greater_equal"})
+# Each says whether the exact result of an operation on two int64 lies outside that type.
+OVERFLOWS = {f"{op}_overflows": op for op in ("add", "subtract", "multiply")}
 _FLOAT = """divide sqrt floor ceil trunc rint copysign nextafter ldexp exp exp2 expm1 log log2 log10 log1p
     sin cos tan arcsin arccos arctan arctan2 sinh cosh tanh arcsinh arccosh arctanh cbrt hypot logaddexp logaddexp2
     erf erfc expit"""
@@ -57,6 +59,7 @@ ELEMENTWISE: dict[str, str] = {
     **dict.fromkeys(["add", "subtract", "multiply", "negative", "absolute", "power", "fmod"], "iuf"),
     **dict.fromkeys(["bitwise_and", "bitwise_or", "bitwise_xor", "invert"], "biu"),
     **dict.fromkeys(["floor_divide", "remainder", "left_shift", "right_shift", "bitwise_count", "gcd"], "iu"),
+    **dict.fromkeys(OVERFLOWS, "i"),
     **dict.fromkeys(_FLOAT.split(), "f"),
 }
 
@@ -268,6 +271,7 @@ class Elementwise(Pure):
     order: Order | None = None  # makes a "copy" be stored
     packs: bool = False  # whether such a copy lays out weights for a product
     selects: bool = False  # whether it is a "where" whose first choice NumPy computes only for the true items
+    may_wrap: bool = False  # whether it is a Python int that NumPy never gets, so that only its low bits may matter
     label: str = ""
 
 
@@ -345,6 +349,7 @@ class Contract(Pure):
     nest: GemmLoops | None = None  # set when the generated GEMM is chosen for it
     why: str = ""  # the reason for that choice
     prepared: bool = False  # whether the second operand is already packed for the GEMM
+    skips_zeros: bool = False  # whether the GEMM looks for zeros in the first operand, and leaves their terms out
 
 
 @node_kind

@@ -21,7 +21,7 @@ from jitfuse.frontend.flow.lists.stand_in import known_items, planned, real_cont
 from jitfuse.frontend.flow.lists.tables import viewed
 from jitfuse.frontend.flow.subscripts import picked
 from jitfuse.frontend.flow.values import Values, is_same, is_tuple
-from jitfuse.frontend.stand_ins.number import Number, number_for, size_of
+from jitfuse.frontend.stand_ins.number import Number, number_for, size_of, symbolic
 from jitfuse.frontend.stand_ins.proxy import WrapperProxy, handler_of, real_of
 from jitfuse.frontend.stand_ins.ranges import Range
 from jitfuse.frontend.stand_ins.tracer import Tracer
@@ -98,8 +98,21 @@ class _Head:
             raise Unsupported("a count that may not be an integer")
         return self.trace.apply(int, (value,))
 
+    def _is_late(self, number: Any) -> bool:
+        size = symbolic(number)
+        return type(number) is Tracer or (size is not None and self.trace.symbols.has_counter(size))
+
+    def _late_range(self, start: Any, stop: Any, step: Tracer) -> Items:
+        is_zero = step == 0
+        with self.values.program.active():
+            self.values.program.exit_if(unions.truth(self.values.operand(is_zero)), "the step of a range is zero")
+        count = -((start - stop) // step)
+        return Items((), (lambda: count,), lambda at: start + step * at)
+
     def _range(self, *args: Any) -> Items:
         start, stop = (0, self._integer(args[0])) if len(args) == 1 else map(self._integer, args[:2])
+        if len(args) == 3 and self._is_late(step := self._integer(args[2])):
+            return self._late_range(start, stop, self.trace.apply(int, (step,)))
         step = range(0, 0, *args[2:]).step
         if Tracer in (type(start), type(stop)):
             count = stop - start if step > 0 else start - stop

@@ -6,7 +6,7 @@ Whatever is not generated code, or is cold, stays a step of the runtime, which t
 from __future__ import annotations
 
 from collections.abc import Callable
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
 from jitfuse.base.options import Options
 from jitfuse.codegen import index as ix
@@ -30,6 +30,7 @@ from jitfuse.target import costs
 
 _POLL_INTERVAL = int(costs.as_instructions(costs.POLL_INTERVAL_NS))  # the countdown is in instructions
 _BRIEF = _POLL_INTERVAL >> 6  # work whose bound may be charged in place of what it really takes
+_UNWATCHED = _POLL_INTERVAL << 4  # the most work in a loop that counts down only when it ends
 _MANY_PIECES, _MOST_PIECES = 256, 1024  # of a nest that threads share
 _LONG_PIECE = 16  # times the usual length, for it to have more than many
 
@@ -39,6 +40,14 @@ Homes = dict[Memory, Home]
 def _items(memory: Memory) -> ix.Index:
     assert isinstance(memory, Node)
     return memory.size * (memory.dtype.itemsize // item_dtype(memory).itemsize)
+
+
+@dataclass
+class _Turns:
+    """The counter in the last turn of a loop, and the work of each turn if that is to be charged afterwards."""
+
+    last: Variable
+    work: int = 0
 
 
 class _Builder(NestWriter):
@@ -95,14 +104,20 @@ class _Builder(NestWriter):
             return self._in_order(body, region, homes)
 
     def _in_order(self, body: RegionBody, repeat: Repeat, homes: Homes) -> float:
+        turns = None if self._are_turns_apart else _Turns(Variable(self.fresh("turns"), I64))
         with self.block() as statements:
-            work = self._turn(body, homes)
+            work = self._turn(body, homes, turns)
             tests = [] if repeat.test is None else [self.load(homes[body.inputs[repeat.test]])]
             if not (tests and ix.same_form(repeat.count, UNBOUNDED)):
                 following = self.compute("add", I64, repeat.counter.text, self.constant(1))
                 tests.append(self.less(following, self.position(repeat.count)))
             test = self.compute("bitwise_and", BOOL, *tests) if len(tests) > 1 else tests[0]
-        self.add(While(repeat.counter, tuple(statements), test))
+        loop = While(repeat.counter, tuple(statements), test)
+        if turns and turns.work:
+            self.add(turns.last, loop)
+            self._charge(self.compute("multiply", I64, self.load(turns.last), self.constant(turns.work)))
+            return work
+        self.add(loop)
         return work
 
     def _independent(self, body: RegionBody, repeat: Repeat, homes: Homes) -> float | None:
@@ -120,8 +135,8 @@ class _Builder(NestWriter):
         self.add(loop)
         return work
 
-    def _turn(self, body: RegionBody, outside: Homes) -> float:
-        """Add a body's steps, with the counting down and the moves that end each turn."""
+    def _turn(self, body: RegionBody, outside: Homes, turns: _Turns | None = None) -> float:
+        """Add a body's steps, with the moves that end each turn. It counts down, or leaves that to `turns`."""
         homes, charges = dict(outside), self._charges
         steps = body.turn.steps
         work = 1 + sum(self._step(step, homes) for step in steps if not step.is_poll)
@@ -130,8 +145,11 @@ class _Builder(NestWriter):
             is_exact = repeat.test is None and Size(repeat.count).is_given
             if self._charges == charges and bound <= (_POLL_INTERVAL if is_exact else _BRIEF):
                 work = bound
+            elif self._charges == charges and bound <= _UNWATCHED and turns:
+                self.add(Assign(turns.last, repeat.counter.text))
+                turns.work = int(work)
             else:
-                self._charge(int(work))
+                self._charge(self.constant(int(work)))
                 self._poll([] if self._are_turns_apart else [step for step in steps if step.is_poll], homes)
                 work = 0
         for cycle in body.cycles:
@@ -147,9 +165,9 @@ class _Builder(NestWriter):
 
     # Polls
 
-    def _charge(self, work: ix.Index) -> None:
+    def _charge(self, work: str) -> None:
         self._charges += 1
-        left = self.compute("subtract", I64, self.load(self._countdown), self.position(work))
+        left = self.compute("subtract", I64, self.load(self._countdown), work)
         self.add(Assign(self._countdown, left))
 
     def _poll(self, polls: list[Step], homes: Homes) -> None:
@@ -224,7 +242,7 @@ class _Builder(NestWriter):
         """Charge work that depends on symbols as it is done, unless it is always brief."""
         if ix.most(work) <= _BRIEF:
             return ix.most(work)
-        self._charge(work)
+        self._charge(self.position(work))
         return 0
 
     def _check(self, step: Step, homes: Homes) -> float:

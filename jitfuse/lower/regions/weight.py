@@ -14,6 +14,7 @@ from jitfuse.target import costs
 
 _SMALL_BYTES = 512  # may fit registers
 _COPIED_BYTES = 2048  # a nest copies such a buffer about as quickly as the runtime swaps it
+_COPIED_BYTES_A_DRAW = 16 << 10  # and this much more in the time that it saves by drawing without Python
 _FEW_STATEMENTS = 150  # so short a body is quick to optimise
 _MOST_STATEMENTS = 6_000
 _MOST_SCRATCH_BYTES = 256 << 10
@@ -104,8 +105,9 @@ def _is_light(body: RegionBody) -> bool:
     steps = body.turn.steps
     statements = sum(_statements(step) for step in steps if is_inlined(step))
     most_ns = costs.MIDDLING_STEP_NS if statements <= _FEW_STATEMENTS else costs.LIGHT_STEP_NS
+    copied = _COPIED_BYTES + _COPIED_BYTES_A_DRAW * sum(step.kind == "draw" and is_inlined(step) for step in steps)
     return (
-        all(_usual_bytes(cycle[0]) <= _COPIED_BYTES for inner in _bodies(body) for cycle in inner.cycles)
+        all(_usual_bytes(cycle[0]) <= copied for inner in _bodies(body) for cycle in inner.cycles)
         and sum(map(_time_between_steps, steps)) <= most_ns * sum(map(is_inlined, steps))
         and statements <= _MOST_STATEMENTS
         and _scratch_bytes(body) <= _MOST_SCRATCH_BYTES

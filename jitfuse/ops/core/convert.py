@@ -11,7 +11,7 @@ import numpy as np
 
 from jitfuse.base.errors import Unsupported
 from jitfuse.codegen import index as ix
-from jitfuse.ir.node import Iota, Node
+from jitfuse.ir.node import Elementwise, Iota, Node
 from jitfuse.ops.core import fp_errors, primitives
 from jitfuse.ops.core.array import INT64, Array, Bounds, Operand, Weak, compiles, new
 from jitfuse.ops.core.program import current
@@ -66,6 +66,8 @@ def number_as(number: Operand, dtype: np.dtype) -> Array:
             return new(current().graph.constant(dtype.type(number)))  # of which NumPy has nothing to report
         with fp_errors.computing_constants():
             return primitives.constant(dtype.type(number), dtype)
+    if isinstance(number.node, Elementwise) and number.node.may_wrap:  # NumPy would refuse it beyond 64 bits
+        number.node.may_wrap = False
     if number.type is complex:
         return primitives.cast(new(number.node), dtype)
     if dtype.kind in "iu" and number.type is float and number.is_late and current().control:

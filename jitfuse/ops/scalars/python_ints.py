@@ -6,6 +6,7 @@ import dataclasses
 import functools
 import itertools
 import operator
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -13,7 +14,7 @@ import numpy as np
 from jitfuse.base.errors import Unsupported
 from jitfuse.ir.node import Constant, Elementwise, Node, Reduce, Reindex
 from jitfuse.ops.core import convert, fp_errors
-from jitfuse.ops.core.array import INT64, Array, Bounds, Raw, Weak, as_python
+from jitfuse.ops.core.array import INT64, Array, Bounds, Raw, Weak, as_python, new
 from jitfuse.ops.core.primitives import cast, constant, elementwise
 from jitfuse.ops.core.program import current
 from jitfuse.ops.core.registry import call
@@ -22,6 +23,7 @@ EXACT_IN_FLOATS = 2**53
 _LARGEST_COUNT = 2**44
 _SURELY_IN_INT64 = 9.2e18
 _OUTGROWS = "a Python int that may outgrow 64 bits"
+_BITWISE = (np.bitwise_and, np.bitwise_or, np.bitwise_xor)
 _MONOTONIC: dict[Any, Any] = {
     np.add: operator.add, np.subtract: operator.sub, np.multiply: operator.mul, np.negative: operator.neg,
     np.positive: operator.pos, np.invert: operator.invert,
@@ -73,12 +75,23 @@ def from_float(x: Array, rounding: str = "trunc") -> Array:
         return python_int(cast(x if rounding == "trunc" else elementwise(rounding, x), np.int64), INT64)
 
 
-def _overflows(ufunc: Any, result: Array, a: Array, b: Array | None = None) -> Array:
+def _overflows(ufunc: Any, a: Array, b: Array | None = None) -> Node:
     if b is None:
-        return a == INT64[0]
-    if ufunc is np.multiply:
-        return abs(cast(a, np.float64) * cast(b, np.float64)) >= _SURELY_IN_INT64
-    return ((a ^ result) & ((b ^ result) if ufunc is np.add else (a ^ b))) < 0
+        return (a == INT64[0]).node
+    return current().graph.elementwise(f"{ufunc.__name__}_overflows", a.node, b.node, dtype=bool)
+
+
+def _may_wrap(x: Raw) -> bool:
+    return type(x) is Weak and isinstance(x.node, Elementwise) and x.node.may_wrap
+
+
+def _as_int64(x: Raw) -> Array:
+    """Return an operand for Python's own arithmetic, which unlike NumPy's takes an int of any size."""
+    return new(x.node) if _may_wrap(x) else convert.number_as(x, np.dtype(np.int64))
+
+
+def _computed(op: str, operands: Sequence[Array], may_wrap: bool) -> Array:
+    return new(current().graph.elementwise(op, *(x.node for x in operands), may_wrap=may_wrap))
 
 
 def _bitwise_bounds(ufunc: Any, a: Bounds, b: Bounds) -> Bounds:
@@ -103,9 +116,10 @@ def _divided(ufunc: Any, a: Array, b: Array, of_a: Bounds, of_b: Bounds) -> Arra
 def _shifted(ufunc: Any, left: Raw, right: Raw) -> Array:
     if not (right.within(0, 62) if type(right) is Weak else 0 <= right <= 62):
         raise Unsupported("a shift of a Python int by this much")
-    a, b = (convert.number_as(x, np.dtype(np.int64)) for x in (left, right))
+    a, b = map(_as_int64, (left, right))
     if ufunc is np.right_shift:
-        return python_int(elementwise("right_shift", a, b), (min(bounds_of(left)[0], 0), max(bounds_of(left)[1], 0)))
+        low, high = bounds_of(left)
+        return python_int(_computed("right_shift", (a, b), _may_wrap(left)), (min(low, 0), max(high, 0)))
     factor = python_int(elementwise("left_shift", constant(1, np.int64), b), (1, 1 << min(bounds_of(right)[1], 62)))
     return operate(np.multiply, left, convert.weak(factor))
 
@@ -126,15 +140,20 @@ def operate(ufunc: Any, *operands: Raw) -> Array:
         raise Unsupported(_OUTGROWS)
     if ufunc is np.power or ufunc in (np.left_shift, np.right_shift):
         return _power(*operands) if ufunc is np.power else _shifted(ufunc, *operands)
-    arrays = [convert.number_as(x, np.dtype(np.int64)) for x in operands]
+    arrays = list(map(_as_int64, operands))
     with fp_errors.unwatched():
         if ufunc in (np.floor_divide, np.remainder):
             return _divided(ufunc, *arrays, *bounds)  # type: ignore[arg-type]
-        result = call(ufunc, *arrays)
-        if ufunc in (np.bitwise_and, np.bitwise_or, np.bitwise_xor):
-            return python_int(result, _bitwise_bounds(ufunc, *bounds))
-        ends = [_MONOTONIC.get(ufunc, abs)(*corner) for corner in itertools.product(*bounds)]
-        low, high = 0 if ufunc is np.absolute else min(ends), max(ends)
-        if low < INT64[0] or high > INT64[1]:
-            current().exit_if(_overflows(ufunc, result, *arrays).node, _OUTGROWS)
+        if ufunc in _BITWISE:
+            low, high = _bitwise_bounds(ufunc, *bounds)
+        else:
+            ends = [_MONOTONIC.get(ufunc, abs)(*corner) for corner in itertools.product(*bounds)]
+            low, high = 0 if ufunc is np.absolute else min(ends), max(ends)
+        may_outgrow = ufunc not in _BITWISE and (low < INT64[0] or high > INT64[1])
+        if len(arrays) == 2 and (may_outgrow or any(map(_may_wrap, operands))):
+            result = _computed(ufunc.__name__, arrays, may_wrap=True)
+        else:
+            result = call(ufunc, *arrays)
+        if may_outgrow:
+            current().exit_if(_overflows(ufunc, *arrays), _OUTGROWS)
     return python_int(result, (low, high))
