@@ -526,7 +526,7 @@ def loop_variables(index: Index) -> frozenset[Var]:
 
 def gap(a: Index, b: Index) -> tuple[int, int]:
     """Return the bounds of `a - b`, when each has loop variables of its own and they share only the symbols."""
-    return bounds(a - substitute(b, {var: Var(f"{var}'", var.extent).index for var in loop_variables(b)}))
+    return tight_bounds(a - substitute(b, {var: Var(f"{var}'", var.extent).index for var in loop_variables(b)}))
 
 
 def atoms_in(index: Index) -> list[Atom]:

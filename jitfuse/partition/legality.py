@@ -4,7 +4,7 @@ import bisect
 
 from jitfuse.codegen import index as ix
 from jitfuse.ir.graph import Graph
-from jitfuse.ir.node import After, Elementwise, Node, Reindex, Update, Write
+from jitfuse.ir.node import After, Elementwise, Node, Reduce, Reindex, Update, Write
 from jitfuse.ir.strides import Layouts
 from jitfuse.partition import sites
 from jitfuse.partition.group import Group
@@ -25,6 +25,7 @@ class Legality:
         self.effects: list[int] = []  # the positions of the nodes that can raise
         # For each node, those in its expression that read memory which a later write changes.
         self.readers: dict[Node, list[Node]] = {}
+        self._inherited: set[Node] = set()  # the expressions that only a reduction uses
         for position, node in enumerate(graph):
             if isinstance(node, Write | After):
                 self.overwriter[node.operands[0]] = node if isinstance(node, Write) else node.operands[1]
@@ -37,16 +38,23 @@ class Legality:
             for operand in read if isinstance(node, Elementwise) else ():
                 if isinstance(operand, Elementwise) and operand.shape == node.shape and len(graph.users(operand)) == 1:
                     found += self.readers[operand] if operand not in self.overwriter else []
+            source = read[0] if isinstance(node, Reduce) else None
+            if isinstance(source, Elementwise) and len(graph.users(source)) == 1 and source not in self.overwriter:
+                self._inherited.add(source)
             self.readers[node] = found[:_MOST_INHERITED]
 
     def objection(self, node: Node, group: Group, site: Site, depth: int = 0) -> str | None:
         if len(group.nodes) >= LARGEST_GROUP or depth >= DEEPEST_CHAIN:
             return "the group is as large as one kernel may be"
         # Looking through the whole expression stores it once, and not each of its reads.
-        for reader in self.readers.get(node, ()):
-            for version, index in self._reads(reader, site):
-                if version in self.overwriter and self._is_overwritten(version, index, group):
-                    return "it reads memory that is overwritten before it is used"
+        reads = [read for reader in self.readers.get(node, ()) for read in self._reads(reader, site)]
+        if (
+            isinstance(node, Reduce) and node.operands[0] in self._inherited
+        ):  # which would otherwise be stored, unreduced
+            inside = sites.reduction_site(node, site, self.layouts)[1]
+            reads += [read for reader in self.readers[node.operands[0]] for read in self._reads(reader, inside)]
+        if any(version in self.overwriter and self._is_overwritten(version, index, group) for version, index in reads):
+            return "it reads memory that is overwritten before it is used"
         return None
 
     def may_delay(self, node: Node, position: int, group: Group) -> bool:

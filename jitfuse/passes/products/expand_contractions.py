@@ -7,9 +7,11 @@ from jitfuse.codegen import index as ix
 from jitfuse.ir.graph import Graph
 from jitfuse.ir.node import Concatenate, Contract, Node, Pure, Reduce
 from jitfuse.ir.strides import Layouts
+from jitfuse.target import costs
 
 _LEAST_REUSE = 16  # of each item of the vector, for it to be laid out anew
 _SHORTEST_RUN = 16
+_STEPS_REPAID = 16
 
 
 def _total(graph: Graph, node: Contract, products: Node) -> Node:
@@ -69,6 +71,18 @@ def _by_pairs(graph: Graph, node: Contract, matrix: Node, vector: Node, run: int
     return graph.elementwise("complex", real, imaginary, dtype=node.dtype)
 
 
+def _is_long(product: Contract) -> bool:
+    """Return whether a product takes long enough to repay a step that lays out its vector."""
+    items = max(ix.estimate(operand.size) for operand in product.operands)
+    return bool(product.reduced) and items * costs.LOAD_NS >= _STEPS_REPAID * costs.STEP_NS
+
+
+def _is_scattered(vector: Node, axis: int, layouts: Layouts) -> bool:
+    """Return whether a stored operand's items lie apart along an axis, as those of a column of a matrix do."""
+    view = None if isinstance(vector.viewed, Pure) else layouts.window(vector, symbolic=True)
+    return view is not None and not ix.same_form(vector.shape[axis], 1) and abs(ix.estimate(view[1][axis])) > 1
+
+
 def expand_contractions(graph: Graph) -> Graph:
     """Write the contractions that neither oneDNN nor the GEMM took as a product and a sum, which fuse like others."""
 
@@ -81,6 +95,11 @@ def expand_contractions(graph: Graph) -> Graph:
         if not isinstance(node, Contract) or node.nest:
             return None
         if node.dtype.kind != "c":
+            for first in (0, 1) if _is_long(node) else ():
+                matrix, vector = node.operands[first], node.operands[1 - first]
+                if (run := _run_of(matrix, vector, layouts())) is not None and _is_scattered(vector, run, layouts()):
+                    order = (*(axis for axis in range(vector.ndim) if axis != run), run)
+                    operands[1 - first] = new.elementwise("copy", operands[1 - first], order=order)
             return _total(new, node, apply("multiply", *operands))
         for first in (0, 1) if node.reduced else ():
             if (run := _run_of(node.operands[first], node.operands[1 - first], layouts())) is not None:
