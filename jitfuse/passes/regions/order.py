@@ -14,6 +14,7 @@ from jitfuse.passes.regions.hoisting import hoist_invariants
 from jitfuse.passes.regions.if_conversion import convert_branches
 from jitfuse.passes.regions.independent_turns import run_independent_turns_at_once
 from jitfuse.passes.regions.induction import substitute_induction_variables
+from jitfuse.passes.regions.loop_products import multiply_before_loops
 from jitfuse.passes.regions.merge_branches import merge_branches
 from jitfuse.passes.regions.merge_writes import merge_masked_writes
 from jitfuse.passes.regions.polls import drop_lone_polls, drop_short_polls
@@ -49,7 +50,7 @@ def _inside_out(graph: Graph, options: Options) -> Graph:
     passes.run_if("simplify", substitute_induction_variables)
     passes.run_all(drop_short_polls, remove_unused_results, hoist_invariants)
     passes.run_if("simplify", fold_conditions, convert_branches, merge_masked_writes, carry_alternatives)
-    passes.run_if("independent_turns", run_independent_turns_at_once, split_loops)
+    passes.run_if("independent_turns", run_independent_turns_at_once, multiply_before_loops, split_loops)
     passes.run_if("fusion", unroll_elementwise_repeats)
     return passes.graph
 
