@@ -1,0 +1,1 @@
+"""Chains of products and the work between them, which run block by block with their intermediates in cache."""
