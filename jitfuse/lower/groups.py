@@ -67,7 +67,7 @@ class GroupLowering:
             case Region():
                 with LOADING:
                     from jitfuse.lower.regions.body import lower_region
-                return lower_region(group, layouts, self._options, lower)
+                return lower_region(group, layouts, self._options, self._target.cpu, lower)
             case OneDnn():
                 with LOADING:
                     from jitfuse.lower.onednn_step import lower_onednn

@@ -168,6 +168,7 @@ NEST_PIECE_NS = 1 << 12  # the turns that a thread claims at once
 REDUCTION_CHUNK_NS = 1 << 14  # the part of a reduction that leaves one partial result
 POLL_INTERVAL_NS = 1 << 19  # between two looks at the clock in a generated loop
 KERNEL_PIECE_NS = 1 << 21  # between two chances for a long kernel to hear a signal
+LONGEST_BLOCK_NS = 1 << 27  # the iterations of a loop that run together, with no poll between them
 
 # The compiler: the least time that one more piece of code must save a call to be worth compiling.
 

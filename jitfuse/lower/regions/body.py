@@ -5,8 +5,10 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable
 from dataclasses import replace
 
+from jitfuse.base.loading import LOADING
 from jitfuse.base.options import Options
 from jitfuse.codegen import index as ix
+from jitfuse.codegen.cpu import Cpu
 from jitfuse.ir import evaluate, symbols
 from jitfuse.ir.graph import Graph, Output
 from jitfuse.ir.node import Define, Elementwise, Input, Iota, Item, Node, Parameter, Reduce, Routine, Scan
@@ -126,12 +128,28 @@ def _lower_body(region: Region, layouts: Layouts, lower_graph: Callable[[Graph],
     return RegionBody(region, turn, inputs, outside, _cycles(moves))
 
 
-def lower_region(group: Group, layouts: Layouts, options: Options, lower_graph: Callable[[Graph], Lowered]) -> Step:
+def _may_run_in_blocks(body: RegionBody, repeat: Repeat) -> bool:
+    """Return whether a loop is a counted one of array work alone, which takes long enough for its order to matter."""
+    steps = body.turn.steps
+    if repeat.test is not None or body.is_shared or not all(step.kind == "loop" or step.is_poll for step in steps):
+        return False
+    has_arrays = any(step.group.loops for step in steps)
+    return has_arrays and weight.typical_ns(body) >= costs.NEW_KERNEL_GAIN_NS * 2
+
+
+def lower_region(
+    group: Group, layouts: Layouts, options: Options, cpu: Cpu, lower_graph: Callable[[Graph], Lowered]
+) -> Step:
     """Return a step that cannot be emitted yet: whether it is a kernel or part of one depends on its surroundings."""
     region = group.only(Region)
     body = _lower_body(region, layouts, lower_graph)
     if options.enabled("nests"):
         weight.weigh(body)
+    if isinstance(region, Repeat) and not options.is_for_gpu and _may_run_in_blocks(body, region):
+        with LOADING:
+            from jitfuse.lower.blocking.step import in_blocks
+        if blocks := in_blocks(body, region, options, cpu):
+            body.in_blocks, body.is_light = blocks, False
     turns = min(ix.most(region.count), region.counter.extent) if isinstance(region, Repeat) else 1
     time_ns = (sum(step.time_ns for step in body.turn.steps) + costs.INSTRUCTION_NS) * turns
     windows = [Window(memory) for memory in dict.fromkeys(body.outside.values())]

@@ -91,7 +91,7 @@ def _ready(step: Step, options: Options, cpu: Cpu) -> tuple[Step, Cycles]:
         return step, []
     if step.body.is_light:
         return lower_nest(step, step.body, options, cpu, lambda inner: standing_alone(inner, options, cpu)), []
-    return _walked(step, step.body, options, cpu)
+    return _walked(step, step.body.in_blocks or step.body, options, cpu)
 
 
 def standing_alone(step: Step, options: Options, cpu: Cpu) -> Step:

@@ -1,4 +1,4 @@
-"""Leaves unfilled the rows of a new array that a repeat writes before anything reads them."""
+"""Leaves unfilled the slices of a new array, along any one axis, that a repeat writes before anything reads them."""
 
 from __future__ import annotations
 
@@ -19,8 +19,8 @@ def _versions(node: Node) -> list[Node]:
     return versions[::-1]
 
 
-def _rows_overwritten(repeat: Repeat, position: int) -> range:
-    """Return the rows of a carried array whose old items are never read.
+def _rows_overwritten(repeat: Repeat, position: int, axis: int) -> range:
+    """Return the rows of a carried array, taken along an axis, whose old items are never read.
 
     Each turn must write the next whole row, and read none that a later turn writes.
     """
@@ -31,14 +31,15 @@ def _rows_overwritten(repeat: Repeat, position: int) -> range:
     if not writes or not isinstance(first, Parameter) or first.position != position or not isinstance(count, int):
         return range(0)
     assert isinstance(writes[0], Update)
-    (row, *others), step = writes[0].map, ix.stride(writes[0].map[0], counter)
-    is_whole = writes[0].region == first.shape[1:] and tuple(others) == ix.axes(first.shape[1:])
+    others, shape = list(writes[0].map), first.shape[:axis] + first.shape[axis + 1 :]
+    step = ix.stride(row := others.pop(axis), counter)
+    is_whole = writes[0].region == shape and tuple(others) == ix.axes(shape)
     if not is_whole or writes[0].masked or step not in (1, -1) or ix.variables(row) != {counter}:
         return range(0)
     for version in versions:
         for user in body.users(version):
             if isinstance(user, Reindex):
-                if ix.tight_bounds((user.map[0] - row) * step)[1] >= (version is not first):
+                if ix.tight_bounds((user.map[axis] - row) * step)[1] >= (version is not first):
                     return range(0)
             elif user not in writes or version in user.operands[1:]:
                 return range(0)
@@ -46,13 +47,13 @@ def _rows_overwritten(repeat: Repeat, position: int) -> range:
     return range(start, start + count) if step > 0 else range(start - count + 1, start + 1)
 
 
-def _filled_around(graph: Graph, fill: Node, rows: range) -> Node:
+def _filled_around(graph: Graph, fill: Node, rows: range, axis: int) -> Node:
     result: Node = graph.add(Empty((), fill.shape, fill.dtype))
     value = graph.constant(fill.literal, fill.dtype)
-    for start, stop in ((0, rows.start), (rows.stop, fill.shape[0])):
+    for start, stop in ((0, rows.start), (rows.stop, fill.shape[axis])):
         if start < stop:
-            first, *others = ix.axes(region := (stop - start, *fill.shape[1:]))
-            mapping = (first + start, *others)
+            region = (*fill.shape[:axis], stop - start, *fill.shape[axis + 1 :])
+            mapping = tuple(index + start * (at == axis) for at, index in enumerate(ix.axes(region)))
             result = graph.add(Update([result, value], fill.shape, fill.dtype, map=mapping, region=region))
     return result
 
@@ -64,9 +65,10 @@ def skip_unused_fills(graph: Graph) -> Graph:
         for position, operand in enumerate(node.carried):
             is_large = isinstance(operand.size, int) and operand.size * operand.dtype.itemsize >= _LEAST_BYTES
             versions = _versions(operands[position])
-            if is_large and versions[0].literal is not None and (rows := _rows_overwritten(node, position)):
+            axes = range(operand.ndim if is_large and versions[0].literal is not None else 0)
+            if found := next(((rows, axis) for axis in axes if (rows := _rows_overwritten(node, position, axis))), ()):
                 # The writes before the repeat are done again on the new array. The old one serves any other reader.
-                operands[position] = _filled_around(new, versions[0], rows)
+                operands[position] = _filled_around(new, versions[0], *found)
                 for write in versions[1:]:
                     operands[position] = new.copy_of(write, [operands[position], *write.operands[1:]])
         return None

@@ -1,0 +1,147 @@
+"""Emits a loop over any part of its range, with its stores aligned to vectors where that is possible."""
+
+from __future__ import annotations
+
+from jitfuse.codegen import index as ix
+from jitfuse.codegen.blocking.frame import address_of
+from jitfuse.codegen.builder import Vec
+from jitfuse.codegen.cpu import CACHE_LINE, Cpu
+from jitfuse.codegen.emit import Emitter
+from jitfuse.codegen.instructions import instructions_of
+from jitfuse.codegen.loops import Body, Compute, Fold, Load, Loop, Store, walk
+
+_MOST_WORK = 4  # instructions for each access. With more, alignment matters less than having several vectors in flight
+
+
+def vector_lanes(body: Body, cpu: Cpu) -> int:
+    """Return how many of the widest items that a body loads or stores fill a vector."""
+    return cpu.vector_bytes // max(s.buffer.dtype.itemsize for s in walk(body) if isinstance(s, Load | Store))
+
+
+def in_lanes(scope: Emitter, loop: Loop, first: Vec, lanes: int, active: Vec | None = None) -> Emitter:
+    """Return the scope of some neighbouring iterations of a loop."""
+    inside = scope.inner(vector_var=loop.var, lanes=lanes, full_lanes=lanes, active=active)
+    inside.values[loop.var.text] = first
+    return inside
+
+
+def _is_worth_aligning(loop: Loop) -> bool:
+    """Return whether a loop does light work on consecutive items, and loads all that it needs before it stores."""
+    if loop.lanes == 1 or loop.ordered or any(isinstance(s, Loop | Fold) for s in loop.body):
+        return False
+    accesses = [s for s in loop.body if isinstance(s, Load | Store)]
+    stores = [s for s in accesses if isinstance(s, Store)]
+    return (
+        accesses[-len(stores) :] == stores
+        and all(s.buffer.is_argument and ix.stride(s.address, loop.var) == 1 for s in accesses)
+        and all(not s.op and _is_located(s, loop) for s in stores)
+        and sum(instructions_of(s.op, s.dtype) for s in loop.body if isinstance(s, Compute))
+        <= _MOST_WORK * len(accesses)
+    )
+
+
+def _is_located(access: Load | Store, loop: Loop) -> bool:
+    """Return whether the address of an access needs no value that the loop's body computes."""
+    return {getattr(s, "name", "") for s in loop.body}.isdisjoint(var.text for var in ix.variables(access.address))
+
+
+def _runs(loop: Loop, lanes: int, cpu: Cpu) -> list[list[Load]]:
+    """Return the sets of loads that are a few items apart, if a vector is so wide that most cross a cache line."""
+    runs: list[list[Load]] = []
+    loads = [s for s in loop.body if isinstance(s, Load) and s.dtype.itemsize >= 4 and _is_located(s, loop)]
+    for load in sorted(loads if cpu.vector_bytes >= CACHE_LINE else (), key=lambda s: ix.offset_of(s.address)):
+        for run in runs:
+            distance = load.address - run[0].address
+            if run[0].buffer == load.buffer and isinstance(distance, int) and distance < lanes:
+                run.append(load)
+                break
+        else:
+            runs.append([load])
+    return [run for run in runs if len(run) > 1]
+
+
+class _Slide:
+    """Makes only the last load of a run, and shuffles the others out of that and the one of the iteration before."""
+
+    def __init__(self, scope: Emitter, run: list[Load]) -> None:
+        self._run, self._behind = run, [ix.offset_of(run[-1].address - load.address) for load in run]
+        scope.body((run[0],))
+        picks = [max(lane - scope.lanes + self._behind[0], 0) for lane in range(scope.lanes)]
+        self._earlier = scope.fn.variable(scope.values[run[0].name].shuffle(picks))
+
+    def advance(self, scope: Emitter) -> list[Load]:
+        """Give the loads their values in this iteration, and return them."""
+        scope.body((self._run[-1],))
+        latest, lanes = scope.values[self._run[-1].name], scope.lanes
+        for load, behind in zip(self._run[:-1], self._behind):
+            scope.values[load.name] = self._earlier.value.shuffle(range(lanes - behind, 2 * lanes - behind), latest)
+        self._earlier.set(latest)
+        return self._run
+
+
+def _aligned(scope: Emitter, loop: Loop, start: Vec, stop: Vec, lanes: int) -> None:
+    """Emit a loop of at least one vector.
+
+    The vectors at the two ends overlap their neighbours. They are computed first and stored last, so that they are
+    right for an update in place too.
+    """
+    stores = tuple(s for s in loop.body if isinstance(s, Store))
+    ends = [in_lanes(scope, loop, first, lanes) for first in (start, stop - lanes)]
+    for end in ends:
+        end.body(tuple(s for s in loop.body if not isinstance(s, Store)))
+    buffer = stores[0].buffer
+    address = address_of(scope.pointers[buffer].at(ends[0].index(stores[0].address, first_lane=True)))
+    behind = (address >> buffer.dtype.itemsize.bit_length() - 1) & lanes - 1
+    fn, first = scope.fn, scope.fn.variable(start + lanes - behind)
+    with fn.when(first.value < stop - lanes):
+        slides = [_Slide(in_lanes(scope, loop, first.value, lanes), run) for run in _runs(loop, lanes, fn.cpu)]
+        with fn.do_while() as go_on_if:
+            inside = in_lanes(scope, loop, first.value, lanes)
+            made = [load for slide in slides for load in slide.advance(inside)]
+            inside.body(tuple(s for s in loop.body if s not in made))
+            first.set(first.value + lanes)
+            go_on_if(first.value < stop - lanes)
+    for end in ends:
+        end.body(stores)
+
+
+def emit_range(scope: Emitter, loop: Loop, start: Vec, stop: Vec) -> None:
+    """Emit the iterations of a loop from `start` to `stop`, of which there is at least one. It must fold nothing."""
+    fn = scope.fn
+    if loop.lanes == 1:
+        number = fn.variable(start)
+        with fn.do_while() as go_on_if:
+            inside = scope.inner()
+            inside.values[loop.var.text] = number.value
+            emit_body(inside, loop.body)
+            number.set(number.value + 1)
+            go_on_if(number.value < stop)
+    elif _is_worth_aligning(loop):
+        lanes = vector_lanes(loop.body, fn.cpu)
+        with fn.when(is_short := stop - start < lanes, rare=True):
+            in_lanes(scope, loop, start, lanes, stop - start).body(loop.body)
+        with fn.when(~is_short):
+            _aligned(scope, loop, start, stop, lanes)
+    else:
+        lanes = 1 << loop.lanes.bit_length() - 1
+        left = (stop - start) & lanes - 1
+        with fn.loop(start, stop - left, lanes) as first:
+            in_lanes(scope, loop, first, lanes).body(loop.body)
+        with fn.when(left > 0):
+            in_lanes(scope, loop, stop - left, lanes, left).body(loop.body)
+
+
+def emit_body(scope: Emitter, body: Body) -> None:
+    """Emit statements that stand in no vector loop."""
+    fn = scope.fn
+    for each in body:
+        if not isinstance(each, Loop) or each.folds or each.share or not isinstance(each.extent, int):
+            scope.body((each,))
+        elif each.extent == 1:
+            emit_body(scope.inner(), each.body)
+        elif each.lanes == 1 and each.extent:
+            emit_range(scope, each, fn.index(0), fn.index(each.extent))
+        elif _is_worth_aligning(each) and each.extent > 4 * (lanes := vector_lanes(each.body, fn.cpu)):
+            _aligned(scope, each, fn.index(0), fn.index(each.extent), lanes)
+        else:
+            scope.body((each,))
