@@ -17,11 +17,13 @@ from jitfuse.passes.regions.induction import substitute_induction_variables
 from jitfuse.passes.regions.loop_products import multiply_before_loops
 from jitfuse.passes.regions.merge_branches import merge_branches
 from jitfuse.passes.regions.merge_writes import merge_masked_writes
+from jitfuse.passes.regions.narrowing import narrow_by_ranges
 from jitfuse.passes.regions.polls import drop_lone_polls, drop_short_polls
 from jitfuse.passes.regions.rewriting import rewrite_bodies
 from jitfuse.passes.regions.unroll import unroll_elementwise_repeats
 from jitfuse.passes.regions.unused_fills import skip_unused_fills
 from jitfuse.passes.regions.unused_results import remove_unused_results
+from jitfuse.passes.regions.wrapping import wrap_masked_ints
 from jitfuse.passes.runner import Passes
 
 
@@ -30,6 +32,7 @@ def optimise_regions(graph: Graph, options: Options) -> Graph:
     passes = Passes(graph, options)
     passes.run_all(drop_short_polls, remove_unused_results)
     verify(passes.graph)
+    passes.run_if("simplify", wrap_masked_ints, narrow_by_ranges)
     if passes.graph.has(Region | Exit):
         passes.graph = _inside_out(passes.graph, options)
         if options.is_for_gpu:
