@@ -140,6 +140,7 @@ LARGE_CHOICE_NS = 250  # a choice between two stored arrays becomes a branch
 SPECULATED_ARM_NS = 500  # at most: all turns run an arm, so that they can run in vectors
 UNPOLLED_LOOP_NS = 25_000_000  # at most: a loop ends soon enough to need no poll
 CHAINED_PRODUCT_NS = 12_000  # a product may begin a chain that runs block by block
+MASKED_PRODUCT_NS = 500_000  # a chain looks for the columns of a product that a mask makes of no account
 LOOP_OF_PRODUCTS_NS = 100_000  # the products with vectors in a loop become one product of matrices
 ONEDNN_ROW_NS = 256  # oneDNN takes a product of one row. Generated code starts sooner, and fuses its operands' work
 ONEDNN_MATRIX_NS = 4_096  # oneDNN takes a product of matrices
