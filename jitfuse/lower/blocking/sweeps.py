@@ -19,8 +19,7 @@ from jitfuse.target import costs
 
 _FEWEST_ROWS = 4
 _VECTORS_IN_FLIGHT = 4  # hide the latency of the recurrence
-_CONTIGUOUS_BYTES = 4096  # of a block's rows, if they lie side by side: enough for the prefetchers
-_LEAST_CONTIGUOUS_BYTES = 256  # of a thread's, so that it shares few cache lines
+_CONTIGUOUS_BYTES = 4096  # of a block's rows, if they lie side by side. With less, threads prefetch one another's
 _COLUMN_CHOICES, _TILE_BYTES, _MOST_TILE_BYTES = (64, 32, 16), 32 << 10, 192 << 10
 _WIDEST_HALO = 32
 _LARGEST_NUMBER_BYTES = 64
@@ -133,6 +132,12 @@ def _in_rows(iteration: Iteration) -> tuple[tuple[ix.Var, ...], list[Body]] | No
     return None if None in stages else (rows, [stage for stage in stages if stage])
 
 
+def _are_interleaved(every: Sequence[Access], rows: Sequence[ix.Var], counter: ix.Symbol) -> bool:
+    """Return whether each iteration works on one stretch of some array, so that a block would take only bits of it."""
+    steps = ([abs(ix.estimate(ix.stride(a.address, var) or 0)) for var in (rows[0], counter)] for a in every)
+    return any(0 < row < iteration for row, iteration in steps)
+
+
 def sweep(iteration: Iteration, iteration_ns: float, fastmath: bool, cpu: Cpu) -> Sweep | None:
     """Return the kernel, if the loop moves along rows that never meet."""
     if not (found := _in_rows(iteration)):
@@ -168,7 +173,9 @@ def sweep(iteration: Iteration, iteration_ns: float, fastmath: bool, cpu: Cpu) -
     lanes = min(vector_lanes(loops, cpu), 1 << rows[-1].extent.bit_length() - 1)
     itemsize = cpu.vector_bytes // vector_lanes(loops, cpu)
     if all(ix.stride(access.address, rows[-1]) in (0, 1, -1) for access in every):
-        unit, height = _LEAST_CONTIGUOUS_BYTES // itemsize, _CONTIGUOUS_BYTES // itemsize
+        unit = height = _CONTIGUOUS_BYTES // itemsize
+        if rows[-1].extent < 2 * unit and (len(rows) == 1 or _are_interleaved(every, rows, counter)):
+            return None
     else:
         unit, height = lanes, _VECTORS_IN_FLIGHT * lanes
     column_bytes = height * sum(tile.buffer.dtype.itemsize for tile in tiles)
