@@ -7,7 +7,7 @@ _LARGEST_PAGE = 64 << 10
 _MADV_DONTNEED = 4
 
 
-def _fill(start: Pointer, nbytes: Vec) -> None:
+def fill(start: Pointer, nbytes: Vec) -> None:
     start.fn.module.declarations.add("declare void @llvm.memset.p0.i64(ptr, i8, i64, i1)")
     start.fn.do(f"call void @llvm.memset.p0.i64(ptr {start.ref}, i8 0, {nbytes}, i1 false)")
 
@@ -25,5 +25,5 @@ def clear(start: Pointer, nbytes: Vec) -> None:
             status = fn.value(f"call i32 @madvise(ptr {first.ref}, {whole}, i32 {_MADV_DONTNEED})", I32, 1)
             released.set(where(status.eq(0) & first.load().eq(0), whole, 0))
     done = head.value + released.value
-    _fill(start, head.value)
-    _fill(start.at(done), nbytes - done)
+    fill(start, head.value)
+    fill(start.at(done), nbytes - done)

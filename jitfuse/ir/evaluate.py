@@ -12,7 +12,7 @@ import numpy as np
 
 from jitfuse.base.nn import correlate, working_dtype
 from jitfuse.codegen import index as ix
-from jitfuse.ir import native, onednn, symbols
+from jitfuse.ir import convolve, native, onednn, symbols
 from jitfuse.ir.graph import Graph
 from jitfuse.ir.node import (
     OVERFLOWS,
@@ -211,6 +211,7 @@ _MEANINGS: dict[type[Node], Callable[..., Any]] = {
     Contract: _contract,
     GpuProduct: _gpu_product,
     OneDnn: lambda node, *args: onednn.meaning(node.call, node.shape, node.order, *args),
+    convolve.Convolve: lambda node, *args: convolve.meaning(node, args, elementwise),
     Update: _write,
     Scatter: _write,
     Compact: _compact,

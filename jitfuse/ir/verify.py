@@ -7,6 +7,7 @@ import numpy as np
 
 from jitfuse.codegen import index as ix
 from jitfuse.ir import native, symbols
+from jitfuse.ir.convolve import Convolve
 from jitfuse.ir.graph import Graph, broadcast_shapes
 from jitfuse.ir.node import (
     ELEMENTWISE,
@@ -207,6 +208,8 @@ def _faults(node: Node) -> Iterator[str]:
                 yield "it needs a single int64, and a symbol with no slot"
         case GpuProduct():
             yield from _gpu_product_faults(node)
+        case Convolve():
+            yield from node.faults()
         case OneDnn():
             call = node.call
             if [(t.shape, t.dtype) for t in call.operands] != [(v.shape, v.dtype.name) for v in operands]:

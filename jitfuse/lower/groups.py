@@ -10,6 +10,7 @@ from dataclasses import replace
 from jitfuse.base.loading import LOADING
 from jitfuse.base.options import Options
 from jitfuse.base.stages import stage
+from jitfuse.ir.convolve import Convolve
 from jitfuse.ir.graph import Graph
 from jitfuse.ir.node import Callback, Check, Define, Exit, GpuProduct, Mark, Node, OneDnn, Routine
 from jitfuse.ir.regions import Region
@@ -72,6 +73,10 @@ class GroupLowering:
                 with LOADING:
                     from jitfuse.lower.onednn_step import lower_onednn
                 return lower_onednn(group, layouts)
+            case Convolve():
+                with LOADING:
+                    from jitfuse.lower.convolution_step import lower_convolution
+                return lower_convolution(group, layouts, self._options, self._target)
             case GpuProduct():
                 with LOADING:
                     from jitfuse.lower.gpu.libraries import lower_gpu_product

@@ -35,7 +35,7 @@ def first_link(node: Node, product: Product) -> Link:
     return Link(node, tuple(map(joined, product.parts)), ix.axes(node.shape), frozenset([node]))
 
 
-def _viewed(link: Link, view: Reindex) -> Link | None:
+def viewed(link: Link, view: Reindex) -> Link | None:
     """Return the link after a view, if that is a reshape or a transposition."""
     strides = layout.dense_strides(link.end.shape, layout.c_order(link.end.ndim))
     parts, (address,) = split_axes(view.shape, [ix.dot(view.map, strides)])
@@ -66,5 +66,5 @@ def rearranged(graph: Graph, link: Link) -> Link | None:
     """Return the next link, if that is only a copy, a reshape or a transposition."""
     user = sole_user(graph, link.end)
     if isinstance(user, Reindex):
-        return _viewed(link, user)
+        return viewed(link, user)
     return computed(link, user, frozenset([user]), ()) if user and is_copy(user) else None

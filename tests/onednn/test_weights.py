@@ -144,7 +144,7 @@ def test_batches_and_transposes_are_read_in_place():
 
 LOGGED = """
 import numpy as np, jitfuse
-@jitfuse.compile(strict=True)
+@jitfuse.compile(strict=True, disable={"direct_convolutions"})
 def network(x, weights):
     for w in weights:
         x = np.maximum(jitfuse.nn.conv2d(x, w, padding=1) + x, 0)

@@ -2,7 +2,10 @@
 
 from jitfuse.base.loading import LOADING
 from jitfuse.base.options import Options
-from jitfuse.ir.node import Contract
+from jitfuse.ir.contraction import analyse
+from jitfuse.ir.convolution import as_convolution
+from jitfuse.ir.graph import Graph
+from jitfuse.ir.node import Contract, Reindex
 from jitfuse.passes.frozen_work import hoist_frozen_work
 from jitfuse.passes.products.expand_contractions import expand_contractions
 from jitfuse.passes.products.gathered_products import gather_before_products
@@ -10,6 +13,13 @@ from jitfuse.passes.products.select_gemm import select_gemm
 from jitfuse.passes.products.split_depth import split_depth
 from jitfuse.passes.runner import Passes
 from jitfuse.target.machine import Target
+
+
+def _has_convolutions(graph: Graph) -> bool:
+    if not any(isinstance(node, Reindex) and node.may_overlap for node in graph):
+        return False
+    products = (analyse(node) for node in graph if isinstance(node, Contract) and node.size != 0)
+    return any(product.is_concrete and as_convolution(product) for product in products)
 
 
 def route_products(passes: Passes, options: Options, target: Target) -> None:
@@ -22,6 +32,10 @@ def route_products(passes: Passes, options: Options, target: Target) -> None:
             from jitfuse.passes.gpu_products.select import select_gpu_products
         passes.run(select_gpu_products, options)
         passes.run(hoist_frozen_work, packing_only=packing_only)
+    if options.enabled("direct_convolutions") and options.enabled("gemm") and _has_convolutions(passes.graph):
+        with LOADING:
+            from jitfuse.passes.convolutions.select import select_convolutions
+        passes.run(select_convolutions, options, target)
     if options.enabled("onednn"):
         if any(isinstance(node, Contract) and node.dtype == "float32" for node in passes.graph):
             with LOADING:

@@ -9,6 +9,7 @@ from typing import Any
 
 import networkx as nx
 
+from jitfuse.ir.convolve import Convolve
 from jitfuse.ir.node import Constant, Input, Node, OneDnn
 from jitfuse.ir.regions import Region
 from jitfuse.plan.plan import Plan
@@ -40,7 +41,7 @@ def _picture(plans: Sequence[Plan]) -> nx.DiGraph:
                 made[node] = add(
                     node,
                     number,
-                    summary(describe(step)["ops"], 8) if isinstance(node, OneDnn | Region) else label(node),
+                    summary(describe(step)["ops"], 8) if isinstance(node, Convolve | OneDnn | Region) else label(node),
                 )
                 picture.add_edges_from((source, made[node]) for source in sources)
     return picture

@@ -12,6 +12,8 @@ import networkx as nx
 
 from jitfuse.base.errors import Reason
 from jitfuse.codegen import emit
+from jitfuse.codegen.convolution import emit as emit_convolution
+from jitfuse.codegen.convolution.kernel import Bands
 from jitfuse.codegen.cpu import Cpu
 from jitfuse.codegen.gemm import emit as emit_gemm
 from jitfuse.codegen.gemm.kernel import Gemm
@@ -19,6 +21,7 @@ from jitfuse.codegen.gpu import emit as emit_gpu
 from jitfuse.codegen.gpu.kernel import GpuKernel, WrittenKernel
 from jitfuse.frontend.history import OfferedLoop
 from jitfuse.frontend.verdicts import Verdict
+from jitfuse.ir.convolve import Convolve
 from jitfuse.ir.node import OneDnn
 from jitfuse.plan.plan import Plan
 from jitfuse.reports.explain import drawing, pages
@@ -31,6 +34,8 @@ from jitfuse.reports.verdict import as_data
 def _to_llvm(kernel: Any, cpu: Cpu) -> str:
     if isinstance(kernel, GpuKernel | WrittenKernel):
         return emit_gpu.to_llvm(kernel)
+    if isinstance(kernel, Bands):
+        return emit_convolution.to_llvm(kernel, cpu)
     if hasattr(kernel, "to_llvm"):
         return kernel.to_llvm(cpu)
     return emit_gemm.to_llvm(kernel, cpu) if isinstance(kernel, Gemm) else emit.to_llvm(kernel, cpu)
@@ -95,6 +100,7 @@ class Explanation:
         sources = [reason.source for reason in self.reasons]
         for node in nodes:
             sources += [node.source, *(node.report.sources if isinstance(node, OneDnn) and node.report else ())]
+            sources += node.sources if isinstance(node, Convolve) else ()
         return {str(s): text for s in dict.fromkeys(sources) if s and (text := linecache.getline(*s).strip())}
 
     def to_text(self, fold: bool = True) -> str:

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 MOST_STEPS = 12  # that a report shows before it folds
 _LONGEST_LAYER = 64  # in steps
 _IN_PYTHON = ("numpy", "callback")
-_HEAVY = ("repeat", "onednn", "gemm", "chain", "routine", "cublas", "cudnn")
+_HEAVY = ("repeat", "onednn", "gemm", "convolution", "chain", "routine", "cublas", "cudnn")
 
 
 class Fold(NamedTuple):

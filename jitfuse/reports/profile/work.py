@@ -8,6 +8,7 @@ from collections.abc import Callable, Mapping
 
 from jitfuse.codegen import index as ix
 from jitfuse.ir.contraction import size
+from jitfuse.ir.convolve import Convolve
 from jitfuse.ir.graph import broadcast_shapes
 from jitfuse.ir.node import (
     Constant,
@@ -70,6 +71,11 @@ def _flops(node: Node) -> int:
             return 0
         depth = math.prod(call.weights.dims) // call.result.dims[1] if call.slides else call.source.dims[-1]
         return math.prod(call.result.dims) * (2 * depth + len(call.post_ops))
+    if isinstance(node, Convolve):  # as the direct sum has them, though a method may do fewer
+        epilogues = (
+            math.prod(x.geometry.result_shape) * sum(not own.constant for own in x.epilogue) for x in node.layers
+        )
+        return 2 * sum(layer.geometry.multiply_adds for layer in node.layers) + sum(epilogues)
     if isinstance(node, GpuProduct):
         return node.multiply_adds * (8 if node.dtype.kind == "c" else 2)
     if node.dtype.kind not in "fc":

@@ -1,0 +1,1 @@
+"""Gives convolutions of images, with their epilogues, to generated kernels."""

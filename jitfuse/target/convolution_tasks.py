@@ -1,0 +1,119 @@
+"""Cuts generated convolutions into tasks and bands, by their estimated time on a number of threads."""
+
+from __future__ import annotations
+
+import functools
+import math
+from collections.abc import Iterator
+
+from jitfuse.codegen.convolution.kernel import Schedule, rows_of_a_task, stages_of, task_count
+from jitfuse.codegen.convolution.layer import Layer
+from jitfuse.codegen.cpu import Cpu
+from jitfuse.target import costs
+from jitfuse.target.convolutions import layer_ns, row_ns
+
+_SMALL_BAND_BYTES, _LARGE_BAND_BYTES = 160 << 10, 448 << 10  # of a thread's rings and sums, in the second cache
+_CACHED_WEIGHT_BYTES = 384 << 10
+_NARROWEST_STRIP = 4
+_FAR_BYTE_NS = 0.02  # to copy a byte between a thread's rings and shared memory
+_WEIGHT_BYTE_NS = 0.012  # to fetch a byte of weights from there
+_NEAR_BYTE_NS = 0.004  # to fetch it from the second cache
+
+Layers = tuple[Layer, ...]
+
+
+def _weight_bytes(layers: Layers, itemsize: int) -> int:
+    return sum(math.prod(layer.weights_shape) for layer in layers) * itemsize
+
+
+def _row_bytes(layers: Layers, strip: int, parts: int, itemsize: int) -> tuple[int, int]:
+    """Return about the private memory that a band needs for each of its rows, and for the rows around it."""
+    each, around, scale = 0, 0, 1
+    for geometry, method, *_ in reversed(layers):
+        channels = geometry.groups * geometry.inputs // (parts if geometry.groups > 1 else 1)
+        row = geometry.across.reach(strip) * channels * itemsize
+        copies = 5 if method.name == "winograd" else 1  # its transforms are four times as large
+        each += copies * scale * (row * geometry.down.stride + strip * method.width * itemsize)
+        around += row * min(max(geometry.down.reach(0), 0), geometry.down.pixels)
+        scale, strip = scale * geometry.down.stride, geometry.across.pixels
+    return each, around
+
+
+def _with_band(layers: Layers, strip: int, parts: int, itemsize: int, threads: int) -> Schedule:
+    """Return the schedule whose bands fit the cache, and divide a thread's rows evenly.
+
+    Large weights are fetched anew for each band, so they are worth larger bands.
+    """
+    last, unit, (each, around) = layers[-1], rows_of_a_task(layers[-1]), _row_bytes(layers, strip, parts, itemsize)
+    room = min(max(2 * _weight_bytes(layers, itemsize) // parts, _SMALL_BAND_BYTES), _LARGE_BAND_BYTES)
+    own = min(-(-task_count(last, Schedule(strip, parts, 1)) // threads), -(-last.geometry.down.positions // unit))
+    most = max((room - around // 2) // (each * unit), 1)
+    return Schedule(strip, parts, -(-own // -(-own // most)) * unit)
+
+
+def _cuts(layers: Layers, itemsize: int, threads: int) -> Iterator[tuple[int, int]]:
+    """Yield the widths of strips and the numbers of parts that are worth trying."""
+    last, geometry = layers[-1], layers[-1].geometry
+    columns, is_in_squares = geometry.across.positions, last.method.name == "winograd"
+    if len(layers) > 1:
+        yield columns, 1
+        return
+    # The parts of grouped filters have their own channels of the source, which must be equally many.
+    whole = last.runs if not geometry.is_depthwise else 1 if last.run % last.method.width else last.blocks
+    if geometry.groups > 1:
+        counts = [n for n in range(1, whole + 1) if whole % n == 0]
+    else:
+        counts = sorted({min(n, last.blocks) for n in (1, 2, 4, 8, 16, threads)})
+    for parts in counts:
+        fewest = -(-sum(_row_bytes(layers, columns, parts, itemsize)) // _LARGE_BAND_BYTES)
+        for count in (fewest, 2 * fewest, 4 * fewest, threads * fewest):
+            strip = min(max(-(-columns // count), _NARROWEST_STRIP), columns)
+            # Strips that overlap must agree on where the squares start.
+            yield (strip if not is_in_squares else columns if columns % 2 else strip + strip % 2), parts
+
+
+def _time_ns(layers: Layers, schedule: Schedule, itemsize: int, cpu: Cpu, threads: int) -> float:
+    last, (strip, parts, band) = layers[-1], schedule
+    own = -(-task_count(last, schedule) // threads) * rows_of_a_task(last)
+    rows = min(own, last.geometry.down.positions)
+    weights, channels = _weight_bytes(layers, itemsize) / parts, last.geometry.result_shape[3] / parts
+    refetches = (-(-rows // band) - 1) * (_WEIGHT_BYTE_NS if weights > _CACHED_WEIGHT_BYTES else _NEAR_BYTE_NS)
+    total, runs = (
+        weights * (_WEIGHT_BYTE_NS + refetches) + rows * strip * channels * itemsize * _FAR_BYTE_NS,
+        own / rows,
+    )
+    stages = stages_of(layers, schedule, False, itemsize, cpu.registers)
+    for stage in reversed(stages):
+        total += rows * -(-stage.layer.blocks // parts) * row_ns(stage.layer, stage.strip, cpu)
+        rows = min(stage.layer.geometry.down.reach(rows), stage.layer.geometry.down.pixels)
+    total += rows * stages[0].ring.columns * stages[0].ring.channels * itemsize * _FAR_BYTE_NS
+    overflows = sum(stage.ring.items for stage in stages) * itemsize > 2 * _LARGE_BAND_BYTES
+    return runs * total * (1.3 if overflows else 1) + costs.STEP_NS
+
+
+@functools.lru_cache(maxsize=256)
+def best_schedule(layers: Layers, itemsize: int, cpu: Cpu, threads: int) -> tuple[Schedule, float]:
+    """Return the quickest schedule that gives every thread a task, or as many as can have one, and its time."""
+    threads = threads if is_worth_threads(layers, cpu) else 1
+    schedules = [_with_band(layers, *cut, itemsize, threads) for cut in dict.fromkeys(_cuts(layers, itemsize, threads))]
+    times = {schedule: _time_ns(layers, schedule, itemsize, cpu, threads) for schedule in schedules}
+    best = min(schedules, key=lambda own: (max(threads - task_count(layers[-1], own), 0), times[own]))
+    return best, times[best] + costs.HANDOVER_NS * (threads > 1)
+
+
+def is_worth_threads(layers: Layers, cpu: Cpu) -> bool:
+    return sum(layer_ns(layer, cpu) for layer in layers) >= costs.THREADS_NS
+
+
+def is_worth_chaining(first: Layers, second: Layers, itemsize: int, cpu: Cpu, threads: int) -> bool:
+    """Return whether keeping the rows between two chains in the cache saves more than it costs.
+
+    Each thread then computes some of its neighbours' rows again, and channels and columns are not cut.
+    """
+    both = (*first, *second)
+    if any(layer.method.name == "winograd" for layer in both) or _weight_bytes(both, itemsize) > _CACHED_WEIGHT_BYTES:
+        return False
+    (_, first_ns), (_, second_ns), (schedule, ns) = (
+        best_schedule(x, itemsize, cpu, threads) for x in (first, second, both)
+    )
+    return ns < 0.95 * (first_ns + second_ns) and task_count(both[-1], schedule) >= threads
