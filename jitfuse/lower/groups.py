@@ -10,10 +10,11 @@ from dataclasses import replace
 from jitfuse.base.loading import LOADING
 from jitfuse.base.options import Options
 from jitfuse.base.stages import stage
+from jitfuse.codegen.properties import cached_property
 from jitfuse.ir.convolve import Convolve
 from jitfuse.ir.graph import Graph
 from jitfuse.ir.node import Callback, Check, Define, Exit, GpuProduct, Mark, Node, OneDnn, Routine
-from jitfuse.ir.regions import Region
+from jitfuse.ir.regions import Chain, Region
 from jitfuse.ir.strides import Layouts
 from jitfuse.lower.forms import Form
 from jitfuse.lower.loop_step import lower_loop
@@ -32,6 +33,10 @@ class GroupLowering:
         self._options, self._target = options, target
         # By the key of a form, and then by its floats, with None for each that the kernel loads.
         self._steps: dict[Hashable, dict[tuple[bytes | None, ...], tuple[Step, Form]]] = defaultdict(dict)
+
+    @cached_property
+    def _on_one_thread(self) -> "GroupLowering":
+        return GroupLowering(self._options, replace(self._target, is_serial=True))
 
     def _lower_anew(self, group: Group, layouts: Layouts, loaded: set[Node]) -> Step:
         if not group.product:
@@ -65,6 +70,10 @@ class GroupLowering:
             return self._generated(group, layouts)
         (node,) = group.nodes
         match node:
+            case Chain():
+                with LOADING:
+                    from jitfuse.lower.chain_step import lower_chain
+                return lower_chain(group, layouts, self._options, self._target, self._on_one_thread._generated)
             case Region():
                 with LOADING:
                     from jitfuse.lower.regions.body import lower_region

@@ -7,6 +7,7 @@ from jitfuse.ir.convolution import as_convolution
 from jitfuse.ir.graph import Graph
 from jitfuse.ir.node import Contract, Reindex
 from jitfuse.passes.frozen_work import hoist_frozen_work
+from jitfuse.passes.products.chains.seeds import seeds_in
 from jitfuse.passes.products.expand_contractions import expand_contractions
 from jitfuse.passes.products.gathered_products import gather_before_products
 from jitfuse.passes.products.select_gemm import select_gemm
@@ -32,7 +33,12 @@ def route_products(passes: Passes, options: Options, target: Target) -> None:
             from jitfuse.passes.gpu_products.select import select_gpu_products
         passes.run(select_gpu_products, options)
         passes.run(hoist_frozen_work, packing_only=packing_only)
-    if options.enabled("direct_convolutions") and options.enabled("gemm") and _has_convolutions(passes.graph):
+    has_convolutions = _has_convolutions(passes.graph)
+    if all(map(options.enabled, ("chains", "gemm", "fusion"))) and (seeds := seeds_in(passes.graph, has_convolutions)):
+        with LOADING:
+            from jitfuse.passes.products.chains.bodies import form_chains
+        passes.run(form_chains, seeds, target.cpu)
+    if options.enabled("direct_convolutions") and options.enabled("gemm") and has_convolutions:
         with LOADING:
             from jitfuse.passes.convolutions.select import select_convolutions
         passes.run(select_convolutions, options, target)

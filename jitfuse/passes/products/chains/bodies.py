@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Container, Sequence
 from dataclasses import replace
 
 from jitfuse.codegen import index as ix
@@ -123,8 +123,8 @@ def _add_chain(new: Graph, now: dict[Node, Node], graph: Graph, layouts: Layouts
         now[node] = new.reindex(item, node.shape, [ix.axes(node.shape)[axis] for axis in order])
 
 
-def form_chains(graph: Graph, cpu: Cpu) -> Graph:
-    ends = {next(reversed(blocking.members)): blocking for blocking in chains_of(graph, cpu)}
+def form_chains(graph: Graph, seeds: Container[Node], cpu: Cpu) -> Graph:
+    ends = {next(reversed(blocking.members)): blocking for blocking in chains_of(graph, seeds, cpu)}
     if not ends:
         return graph
     members = {node for blocking in ends.values() for node in blocking.members}

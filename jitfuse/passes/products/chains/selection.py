@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Container, Iterator, Sequence
 from typing import NamedTuple
 
 from jitfuse.codegen import index as ix
@@ -14,7 +14,7 @@ from jitfuse.ir.convolution import as_convolution
 from jitfuse.ir.graph import Graph
 from jitfuse.ir.node import Contract, Node, Reduce, Scan
 from jitfuse.passes.products.chains.cuts import Cut, Members, grown, operand_cut, with_producers
-from jitfuse.passes.products.chains.seeds import may_start_chain, product_ns
+from jitfuse.passes.products.chains.seeds import batch_axes, has_windows, product_ns
 from jitfuse.target.products import why_gemm
 
 _ENOUGH_BLOCKS, _FEWEST_BLOCKS = 64, 6
@@ -47,7 +47,7 @@ def _nbytes(node: Node) -> int:
 def _cuts(product: Contract) -> Iterator[Cut]:
     """Yield the ways to cut a product: along more and more axes of its batch, and then of either operand's rows."""
     a, b = ([axis for axis in range(product.ndim) if not ix.same_form(x.shape[axis], 1)] for x in product.operands)
-    batch = [axis for axis in a if axis in b]
+    batch = batch_axes(product)
     orders = [batch + [axis for axis in own if axis not in batch] for own in (a, b)]
     yield from dict.fromkeys(tuple(order[: count + 1]) for order in orders for count in range(len(order)))
 
@@ -84,9 +84,7 @@ def _best_length(extent: int, lengths: range, tile_rows: int) -> int:
     return min(reversed(lengths), key=lambda n: -(-extent // n) * (n + 0.5 + (n % tile_rows != 0)))
 
 
-def _blocking(
-    graph: Graph, product: Contract, members: Members, cpu: Cpu, needs_batch: bool
-) -> tuple[int, Blocking] | None:
+def _blocking(graph: Graph, product: Contract, members: Members, cpu: Cpu) -> tuple[int, Blocking] | None:
     """Return the bytes that a chain keeps out of memory and its blocks, unless it would not pay."""
     extents = tuple(product.shape[axis] for axis in members[product] if axis is not None)
     *outer, last = map(ix.estimate, extents)
@@ -94,8 +92,7 @@ def _blocking(
     saved, shared = sum(map(_nbytes, kept)), _shared_bytes(members)
     if not kept or 2 * saved < min(_nbytes(product), 2 * _SPILLED_BYTES):
         return None
-    is_batch = all(not ix.same_form(operand.shape[members[product][0] or 0], 1) for operand in product.operands)
-    if not is_batch and (needs_batch or saved < max(_SPILLED_BYTES, _LEAST_SAVING * shared)):
+    if not batch_axes(product) and saved < max(_SPILLED_BYTES, _LEAST_SAVING * shared):
         return None
     work_ns = sum(product_ns(node) for node in members if isinstance(node, Contract))
     wanted = max(int(min(_ENOUGH_BLOCKS, work_ns / _BLOCK_NS)), _FEWEST_BLOCKS)
@@ -127,16 +124,16 @@ def _has_inner_rows(product: Node, cut: Cut) -> bool:
 
 
 def _is_convolution(node: Node) -> bool:
-    return isinstance(node, Contract) and (product := analyse(node)).is_concrete and bool(as_convolution(product))
+    return has_windows(node) and (product := analyse(node)).is_concrete and as_convolution(product) is not None
 
 
-def chains_of(graph: Graph, cpu: Cpu) -> Iterator[Blocking]:
+def chains_of(graph: Graph, seeds: Container[Node], cpu: Cpu) -> Iterator[Blocking]:
     """Yield the chains that pay, each with its members in order. Each ends before the next one's first product."""
     nodes, start = list(graph), 0
     position = {node: number for number, node in enumerate(nodes)}
-    convolutions = set(filter(_is_convolution, nodes))  # the pointwise layers between those must keep their formats
+    convolutions = set(filter(_is_convolution, nodes))
     for number, node in enumerate(nodes):
-        if number < start or not isinstance(node, Contract) or not may_start_chain(node) or node in convolutions:
+        if number < start or not isinstance(node, Contract) or node not in seeds or node in convolutions:
             continue
         if not why_gemm(analyse(node), node.dtype, cpu):
             continue
@@ -146,7 +143,7 @@ def chains_of(graph: Graph, cpu: Cpu) -> Iterator[Blocking]:
             members = grown(graph, later, node, cut)
             members = with_producers(graph, nodes[start : position[next(reversed(members))]], members)
             members = {each: members[each] for each in sorted(members, key=position.__getitem__, reverse=True)}
-            if choice := _blocking(graph, node, members, cpu, bool(convolutions)):
+            if choice := _blocking(graph, node, members, cpu):
                 choices.append(choice)
         if choices:
             best = max(choices, key=lambda choice: choice[0])[1]
