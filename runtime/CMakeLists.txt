@@ -60,8 +60,8 @@ function(jitfuse_extension name)
 endfunction()
 
 jitfuse_extension(_runtime
-  call_tree.cpp dispatcher.cpp entry.cpp error_state.cpp module.cpp openmp.cpp script.cpp stack.cpp threads.cpp tripwire.cpp
-  updates.cpp workers.cpp memory/derived.cpp memory/frozen.cpp memory/pool.cpp memory/write_watch.cpp
+  call_tree.cpp dispatcher.cpp entry.cpp error_state.cpp module.cpp openmp.cpp rehearsal.cpp script.cpp stack.cpp threads.cpp
+  tripwire.cpp updates.cpp workers.cpp memory/derived.cpp memory/frozen.cpp memory/pool.cpp memory/write_watch.cpp
   plan/device_steps.cpp plan/exits.cpp plan/generators.cpp plan/host_steps.cpp plan/nests.cpp plan/pcg64.cpp
   plan/plan.cpp plan/polls.cpp plan/run.cpp)
 target_link_libraries(_runtime PRIVATE os)
@@ -79,8 +79,8 @@ function(jitfuse_part name)
 endfunction()
 
 jitfuse_part(routines
-  routines/call.cpp routines/compaction.cpp routines/moving.cpp routines/ranks.cpp routines/sets.cpp routines/sorting.cpp
-  routines/sparse/products.cpp routines/ufunc_loops.cpp routines/windows.cpp)
+  routines/buckets.cpp routines/call.cpp routines/compaction.cpp routines/moving.cpp routines/ranks.cpp routines/sets.cpp
+  routines/sorting.cpp routines/sparse/products.cpp routines/ufunc_loops.cpp routines/windows.cpp)
 target_link_libraries(routines PRIVATE python_headers)
 target_compile_definitions(routines PRIVATE NO_IMPORT_ARRAY)
 

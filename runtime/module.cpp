@@ -9,6 +9,7 @@
 #include "memory/pool.hpp"
 #include "plan/generators.hpp"
 #include "plan/pcg64.hpp"
+#include "rehearsal.hpp"
 #include "routines/routines.hpp"
 #include "stack.hpp"
 #include "tripwire.hpp"
@@ -55,6 +56,8 @@ PYBIND11_MODULE(_runtime, module) {
     module.def("num_threads", num_threads);
     module.def("set_num_threads", set_num_threads);
     module.def("team_size", team_size);
+    module.def("begin_rehearsal", rehearsal::begin);
+    module.def("end_rehearsal", rehearsal::end);
     module.def("stack_has_room", stack::has_room);
     module.def("call_on_new_thread", call_on_new_thread);
     module.attr("Exporter") = make_exporter_type();
@@ -67,7 +70,7 @@ PYBIND11_MODULE(_runtime, module) {
 
     py::class_<Plan, std::shared_ptr<Plan>>(module, "Plan")
         .def(py::init<size_t, const std::vector<py::tuple>&, std::vector<py::object>, size_t, bool>())
-        .def("add_kernel", &Plan::add_kernel, py::arg(), py::arg(), py::arg(), py::arg(), py::arg("pieces") = 0)
+        .def("add_kernel", &Plan::add_kernel, py::arg(), py::arg(), py::arg(), py::arg(), py::arg("pieces") = 0, py::arg("tasks") = 0)
         .def("add_check", &Plan::add_check)
         .def("add_host", &Plan::add_host)
         .def("add_mark", &Plan::add_mark)

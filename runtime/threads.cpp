@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "openmp.hpp"
+#include "rehearsal.hpp"
 #include "workers.hpp"
 
 namespace jitfuse {
@@ -30,16 +31,14 @@ struct Dealer {
     }
 };
 
-int run_on_team(Kernel kernel, void** args, const stack::Task* look) {
-    const int size = team_size();
-    return size == 1 ? run_on_this_thread(kernel, args) : workers::run(kernel, args, size, look);
-}
+// A thread with this many tasks has its share cut into a few parts, so that others can take some over if its core is slow.
+constexpr int tasks_for_stealing = 64, parts_for_stealing = 4;
 
 }  // namespace
 
 int num_threads() { return thread_count.load(std::memory_order_relaxed); }
 
-void set_num_threads(int count) { thread_count = std::clamp(count, 1, workers::most_parts); }
+void set_num_threads(int count) { thread_count = std::clamp(count, 1, workers::most_threads); }
 
 int team_size() { return std::min(num_threads(), openmp::most_threads()); }
 
@@ -50,11 +49,19 @@ int run_on_this_thread(Kernel kernel, void** args, int64_t part, int64_t parts) 
     return stack::run_on_spare(stack::Task(&run)) ? status : out_of_memory;
 }
 
-int run_on_all_threads(Kernel kernel, void** args, const Pieces* pieces) {
-    if (!pieces) return run_on_team(kernel, args, nullptr);
-    Dealer dealer{kernel, args, *pieces};
+int run_in_tasks(Kernel kernel, void** args, int64_t tasks) {
+    const int size = team_size(), threads = tasks ? std::min<int64_t>(size, tasks) : size;
+    if (threads == 1) return run_on_this_thread(kernel, args);
+    const workers::Cut cut{threads, tasks >= tasks_for_stealing * threads ? parts_for_stealing : 1};
+    return rehearsal::is_on() ? rehearsal::run(kernel, args, threads * cut.parts_each, threads) : workers::run(kernel, args, size, cut);
+}
+
+int run_in_pieces(Kernel kernel, void** args, const Pieces& pieces) {
+    const int size = team_size(), threads = std::min<int64_t>(size, pieces.count);
+    if (threads > 1 && rehearsal::is_on()) return rehearsal::run(kernel, args, pieces.count, threads);
+    Dealer dealer{kernel, args, pieces};
     void* argument = &dealer;
-    return run_on_team(Dealer::work, &argument, &pieces->look);
+    return threads == 1 ? run_on_this_thread(Dealer::work, &argument) : workers::run(Dealer::work, &argument, size, {threads, 1}, &pieces.look);
 }
 
 }  // namespace jitfuse

@@ -25,8 +25,10 @@ struct Pieces {
     stack::Task look;
 };
 
-// Both see that the kernel has room on the stack.
+// These see that the kernel has room on the stack.
 int run_on_this_thread(Kernel kernel, void** args, int64_t part = 0, int64_t parts = 1);
-int run_on_all_threads(Kernel kernel, void** args, const Pieces* pieces = nullptr);
+// The kernel is worth cutting into at most `tasks` parts. With 0, it has exactly one part for each thread.
+int run_in_tasks(Kernel kernel, void** args, int64_t tasks);
+int run_in_pieces(Kernel kernel, void** args, const Pieces& pieces);
 
 }  // namespace jitfuse

@@ -6,11 +6,17 @@
 
 namespace jitfuse::workers {
 
-constexpr int most_parts = 1024;
+constexpr int most_threads = 1024;
 
-// Runs each part of a kernel once, part 0 on the calling thread, and gives 0 or a `Failure`. Any number of threads may
-// be in here at once. The caller runs `look`, if there is one, now and then while it waits for a worker to finish.
-int run(Kernel kernel, void** args, int parts, const stack::Task* look = nullptr);
+struct Cut {
+    int threads;
+    int parts_each;  // at most 8
+};
+
+// Runs each part of a kernel once, part 0 on the calling thread, and gives 0 or a `Failure`. The team has `size` threads,
+// which the cut need not all use. Any number of threads may be in here at once. The caller runs `look`, if there is one,
+// now and then while it waits for a worker to finish.
+int run(Kernel kernel, void** args, int size, Cut cut, const stack::Task* look = nullptr);
 
 void make_fork_safe();
 

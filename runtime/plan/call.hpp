@@ -6,6 +6,7 @@
 #include <thread>
 
 #include "../memory/pool.hpp"
+#include "../rehearsal.hpp"
 #include "generators.hpp"
 #include "plan.hpp"
 #include "time_slice.hpp"
@@ -74,7 +75,7 @@ public:
         if (plan_.releases_gil_) release_gil();
         for (size_t i = 0; i < step.args.size(); ++i) args_[i] = address(step.args[i]);
         const bool is_shared = step.threaded && !(open_loops_ && works_alone());
-        raise_if(is_shared ? run_on_all_threads(step.kernel, args_.data()) : run_on_this_thread(step.kernel, args_.data()));
+        raise_if(is_shared ? run_in_tasks(step.kernel, args_.data(), step.tasks) : run_on_this_thread(step.kernel, args_.data()));
     }
 
     void operator()(const MarkStep&) { ++outcome_.marks; }
@@ -165,6 +166,7 @@ private:
 
     // Is asked before each step of a loop that threads could share.
     bool works_alone() {
+        if (rehearsal::is_on()) return false;
         const int64_t now = pace_.is_timing() ? std::chrono::steady_clock::now().time_since_epoch() / std::chrono::nanoseconds(1) : 0;
         if (last_shared_step_ || !now) pace_.note(now - last_shared_step_);
         last_shared_step_ = now;

@@ -12,7 +12,7 @@ void Plan::Call::run_nest(const KernelStep& step, const NestStep* nest) {
     args[step.args.size()] = static_cast<Callback*>(&running);
     auto look = [&] { call_back(&running, 0); };
     const Pieces pieces{step.pieces, running.is_stopped, stack::Task(&look)};
-    const int failure = running.is_threaded ? run_on_all_threads(step.kernel, args.data(), &pieces)
+    const int failure = running.is_threaded ? run_in_pieces(step.kernel, args.data(), pieces)
                                             : run_on_this_thread(step.kernel, args.data());
     if (!running.error) return raise_if(failure);
     take_gil();

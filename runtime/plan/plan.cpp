@@ -24,9 +24,9 @@ Plan::Windows Plan::parsed(const std::vector<Window>& windows) {
     return result;
 }
 
-void Plan::add_kernel(uintptr_t address, std::vector<Place> args, bool threaded, py::object owner, int64_t pieces) {
+void Plan::add_kernel(uintptr_t address, std::vector<Place> args, bool threaded, py::object owner, int64_t pieces, int64_t tasks) {
     most_args_ = std::max(most_args_, args.size());
-    add(KernelStep{reinterpret_cast<Kernel>(address), std::move(args), threaded, pieces, std::move(owner)});
+    add(KernelStep{reinterpret_cast<Kernel>(address), std::move(args), threaded, pieces, tasks, std::move(owner)});
 }
 
 void Plan::add_check(const Window& items, int64_t low, int64_t high, py::object error, py::str message,
@@ -57,7 +57,7 @@ size_t Plan::begin_repeat(Place count, Place counter, std::optional<Place> test)
 size_t Plan::begin_branch(Place condition) { return add(BranchStep{{}, condition}); }
 
 size_t Plan::begin_nest(uintptr_t address, std::vector<Place> args, py::object owner, int64_t pieces, std::vector<Place> generators) {
-    KernelStep kernel{reinterpret_cast<Kernel>(address), std::move(args), pieces > 0, pieces, std::move(owner)};
+    KernelStep kernel{reinterpret_cast<Kernel>(address), std::move(args), pieces > 0, pieces, 0, std::move(owner)};
     return add(NestStep{{}, std::move(kernel), std::move(generators), {}});
 }
 

@@ -23,8 +23,8 @@ public:
          bool releases_gil);
 
     // `owner` keeps the machine code alive. If there are `pieces`, the threads claim that many parts of the kernel one
-    // by one, and signals are heard in between.
-    void add_kernel(uintptr_t address, std::vector<Place> args, bool threaded, py::object owner, int64_t pieces);
+    // by one, and signals are heard in between. Otherwise `tasks` is as for `run_in_tasks`.
+    void add_kernel(uintptr_t address, std::vector<Place> args, bool threaded, py::object owner, int64_t pieces, int64_t tasks);
     // Tests each item of a vector of 4-byte or 8-byte integers. The message takes the item, and the int64 `sizes`.
     // If the error is None, the check is a late guard, and a call that fails it is a miss.
     void add_check(const Window& items, int64_t low, int64_t high, py::object error, py::str message,
@@ -93,7 +93,7 @@ private:
         Kernel kernel;
         std::vector<Place> args;
         bool threaded;
-        int64_t pieces;
+        int64_t pieces, tasks;
         py::object owner;
     };
     struct CheckStep {

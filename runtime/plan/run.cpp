@@ -1,4 +1,5 @@
 // Running a plan: its steps in order, and those that check, repeat or choose.
+#include "../sharing.hpp"
 #include "call.hpp"
 
 namespace jitfuse {
@@ -67,9 +68,12 @@ void Plan::Call::operator()(const HomecomingStep& step) {
         char* const home = address(step.homes[buffer - first]);
         if (buffer->data == home) continue;
         Buffer* const guest = std::find_if(buffer, last, [&](const Buffer& other) { return other.data == home; });
+        const auto move = [&](int64_t begin, int64_t end) {
+            if (guest < dead) std::swap_ranges(home + begin, home + end, buffer->data + begin);
+            else std::copy(buffer->data + begin, buffer->data + end, home + begin);
+        };
         if (tracks_sides()) device_->move({guest->origin, home}, {buffer->origin, buffer->data}, integer(step.bytes), guest < dead);
-        else if (guest < dead) std::swap_ranges(home, home + integer(step.bytes), buffer->data);
-        else std::copy_n(buffer->data, integer(step.bytes), home);
+        else share(integer(step.bytes), 0.02, move, 64);
         std::swap(*buffer, *guest);
     }
 }

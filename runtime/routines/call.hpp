@@ -1,4 +1,4 @@
-// The arguments of one run of a routine, and the means to share its work among threads.
+// The arguments of one run of a routine, and what the routines have in common.
 #pragma once
 
 #include <algorithm>
@@ -8,7 +8,7 @@
 #include <new>
 
 #include "../memory/pool.hpp"
-#include "../threads.hpp"
+#include "../sharing.hpp"
 #include "vector/loops.hpp"
 
 namespace jitfuse::routines {
@@ -67,43 +67,6 @@ public:
 
     Row row_at(int64_t number) const;
 };
-
-// Into how many parts work that takes about this long is cut.
-inline int parts_for(double time_ns) { return time_ns < 8000 ? 1 : static_cast<int>(std::min<double>(team_size(), time_ns / 4000)); }
-
-// Where a part begins, if `count` items are cut at multiples of `unit`.
-inline int64_t start_of(int64_t part, int64_t parts, int64_t count, int64_t unit = 1) {
-    return parts == 1 ? part * count : std::min(count, (count + unit - 1) / unit * part / parts * unit);
-}
-
-// Calls `work(part, begin, end)` for each part of `count` items. A part goes to the thread that has the same items in a
-// generated kernel. The work may throw `std::bad_alloc`, and nothing else.
-template <typename Work>
-void in_parts(int parts, int64_t count, int64_t unit, const Work& work) {
-    if (parts == 1) return work(0, 0, count);
-    auto share = [&](int64_t thread, int64_t threads) {
-        for (int64_t part = thread; part < parts; part += threads) {
-            work(part, start_of(part, parts, count, unit), start_of(part + 1, parts, count, unit));
-        }
-    };
-    const Kernel kernel = [](void** args, int64_t thread, int64_t threads) {
-        try {
-            return (*static_cast<decltype(share)*>(*args))(thread, threads), 0;
-        } catch (const std::bad_alloc&) {
-            return int{out_of_memory};
-        }
-    };
-    void* argument = &share;
-    if (run_on_all_threads(kernel, &argument)) throw std::bad_alloc();
-}
-
-// Calls `work(begin, end)` on stretches of `count` items, each of which takes about `item_ns`.
-template <typename Work>
-void share(int64_t count, double item_ns, const Work& work, int64_t unit = 1) {
-    in_parts(count > unit ? parts_for(count * item_ns) : 1, count, unit, [&](int64_t, int64_t begin, int64_t end) {
-        if (begin < end) work(begin, end);
-    });
-}
 
 // Uninitialised items, which lie on the stack if they are few. Large ones come from the pool, and so rarely fault.
 template <typename T>
@@ -177,6 +140,12 @@ void sort_items(int type, void* items, int64_t count, bool is_stable = false);
 void argsort_items(int type, const void* items, int64_t* order, int64_t count, bool is_stable = false);
 // For the thread that runs the plan alone, as it takes the GIL.
 void partition_items(int type, void* items, int64_t count, const int64_t* ranks, int64_t rank_count);
+// How many threads would share the sorting of one row.
+int sorting_parts(int64_t count);
+// These sort one of a tensor's rows on several threads, and give false if NumPy is to sort it whole after all.
+enum class Ties { stable, in_any_order, as_numpy };
+bool sort_in_buckets(const Tensor& source, const void* items, void* sorted);
+bool argsort_in_buckets(const Tensor& source, const void* items, int64_t* order, Ties ties);
 // Finds NumPy's sorts, and gives false if this NumPy has none to offer.
 bool find_sorts();
 

@@ -12,7 +12,7 @@ Series series_of(const Call& call, const Row& row, int tensor) { return {row.dat
 template <typename Work>
 void each_series(const Call& call, double item_ns, const Work& work) {
     const double row_ns = call.tensors[0].length() * item_ns;
-    if (call.rows < 2 * team_size()) return call.each_row(0, call.rows, [&](const Row& row) { work(row, parts_for(row_ns)); });
+    if (const int parts = parts_for(row_ns); call.rows < 2 * parts) return call.each_row(0, call.rows, [&](const Row& row) { work(row, parts); });
     share(call.rows, row_ns, [&](int64_t begin, int64_t end) { call.each_row(begin, end, [&](const Row& row) { work(row, 1); }); });
 }
 
@@ -46,7 +46,7 @@ void roll_variances(const VectorLoops& loops, const RollingProblem& problem, int
         return error_of_mean * (greatest - least) < most_drift * least_variance;
     };
     const int64_t width = problem.before + problem.after + 1, blocks = problem.length / width;
-    if (problem.length >= shortest_series && blocks >= fewest_blocks && blocks_agree(blocks / fewest_blocks * width, 1) && blocks_agree(problem.length, parts)) return;
+    if (problem.length >= shortest_series && blocks >= fewest_blocks && blocks_agree(blocks / fewest_blocks * width, (parts + 3) / 4) && blocks_agree(problem.length, parts)) return;
     if (restarts) running_variances<true>(problem);
     else running_variances<false>(problem);
 }

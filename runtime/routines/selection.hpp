@@ -13,6 +13,15 @@ constexpr int64_t shortest_sampled_row = 400;
 
 inline double sort_ns(int64_t count) { return 20 + 0.3 * count * (64 - __builtin_clzll(count | 1)); }
 
+// The steps are uneven, so that no period in the data misleads it.
+template <typename T>
+void take_sample(const T* items, int64_t count, T* sample, int64_t samples) {
+    const uint64_t step = count / samples;
+    for (int64_t at = 0; at < samples; ++at) {
+        sample[at] = items[at * count / samples + ((at * 0x9E3779B9u & 0xFFFFFFFFu) * (step & 0xFFFFFFFFu) >> 32)];
+    }
+}
+
 template <typename T>
 class Selection {
 public:
@@ -27,10 +36,7 @@ public:
 
     void start(const T* row) {
         row_ = row;
-        const uint64_t step = count_ / samples_;
-        for (int64_t at = 0; at < samples_; ++at) {  // uneven, so that no period in the data misleads it
-            sample_[at] = row[at * count_ / samples_ + ((at * 0x9E3779B9u & 0xFFFFFFFFu) * (step & 0xFFFFFFFFu) >> 32)];
-        }
+        take_sample(row, count_, sample_.data(), samples_);
         sort_items(type_, sample_.data(), samples_);
     }
 
@@ -106,7 +112,8 @@ private:
 template <typename T, typename Work>
 void with_selections(const Call& call, bool has_positions, const Work& work) {
     const double row_ns = 0.4 * call.tensors[0].length() + 500;
-    const int parts = call.rows < team_size() ? parts_for(row_ns / 2) : 1;
+    constexpr int most_gain = 6;  // from sharing a row, since one thread sorts the sample and the items that are kept
+    const int parts = call.rows < std::min(parts_for(row_ns / 2), most_gain) ? parts_for(row_ns / 2) : 1;
     share(call.rows, parts > 1 ? 0 : row_ns, [&](int64_t begin, int64_t end) {
         Selection<T> selection(call, has_positions, parts);
         work(selection, begin, end);

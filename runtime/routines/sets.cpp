@@ -1,6 +1,7 @@
 // The distinct items of a vector, and which items of one vector are in another. The data choose among a table with a
 // place for each integer in their range, a hash table, and NumPy's sort.
 #include <cmath>
+#include <numeric>
 
 #include "call.hpp"
 
@@ -97,14 +98,17 @@ public:
             const Range<T> range(call_, items_, count_);
             if (range.span < 2 * static_cast<uint64_t>(count_) && count_ < INT32_MAX) return by_table(range);
         }
-        if (!(firsts_ || inverse_) || !by_hashing()) by_sorting();
+        const bool is_hashing_quicker = (firsts_ || inverse_) && sorting_parts(count_) < 16;  // though it has one thread
+        if (!is_hashing_quicker || !by_hashing()) by_sorting();
     }
 
 private:
-    void add(T item) {
+    void put(int64_t number, T item) const {
         const std::conditional_t<std::is_integral_v<T>, int64_t, double> wide = item;
-        std::memcpy(values_ + (*total_)++, &wide, sizeof wide);
+        std::memcpy(values_ + number, &wide, sizeof wide);
     }
+
+    void add(T item) { put((*total_)++, item); }
 
     void by_table(const Range<T> range) {
         const int64_t size = (range.span + 2 + 15) / 16 * 16;
@@ -116,7 +120,9 @@ private:
             for (int64_t at = begin; at < end; ++at) ++own[range.place(items[at])];
         });
         uint32_t* const table = tables.data();
-        for (int part = 1; part < parts; ++part) std::transform(table, table + size, table + part * size, table, std::plus{});
+        share(size, 0.15 * (parts - 1), [&](int64_t begin, int64_t end) {
+            for (int part = 1; part < parts; ++part) std::transform(table + begin, table + end, table + part * size + begin, table + begin, std::plus{});
+        }, 16);
         for (uint64_t place = 0; place <= range.span && *total_ < count_; ++place) {
             const uint32_t found = std::exchange(table[place], *total_);
             if (counts_) counts_[*total_] = found;
@@ -167,26 +173,54 @@ private:
     }
 
     void by_sorting() {
-        const bool has_order = firsts_ || inverse_, joins_nan = call_.options[3];
+        const Tensor& source = call_.tensors[0];
+        const bool has_order = firsts_ || inverse_;
         const Buffer<T> sorted(count_);
         const Buffer<int64_t> order(has_order ? count_ : 0);
         if (has_order) {
-            argsort_items(call_.tensors[0].type, items_, order.data(), count_, firsts_);
+            if (!argsort_in_buckets(source, items_, order.data(), firsts_ ? Ties::stable : Ties::in_any_order)) {
+                argsort_items(source.type, items_, order.data(), count_, firsts_);
+            }
             share(count_, 1, [&](int64_t begin, int64_t end) {
                 for (int64_t at = begin; at < end; ++at) sorted[at] = items_[order[at]];
             });
-        } else {
-            sort_items(call_.tensors[0].type, std::copy_n(items_, count_, sorted.data()) - count_, count_);
+        } else if (!sort_in_buckets(source, items_, sorted.data())) {
+            sort_items(source.type, std::copy_n(items_, count_, sorted.data()) - count_, count_);
         }
-        for (int64_t at = 0; at < count_; ++at) {
-            if (!at || (sorted[at] != sorted[at - 1] && !(joins_nan && sorted[at - 1] != sorted[at - 1]))) {
-                if (firsts_) firsts_[*total_] = order[at];
-                if (counts_) counts_[*total_] = 0;
-                add(sorted[at]);
+        list_runs(sorted.data(), order.data());
+    }
+
+    // A run of equal items belongs to the part in which it begins.
+    void list_runs(const T* sorted, const int64_t* order) {
+        const auto begins_run = [sorted, joins_nan = call_.options[3] != 0](int64_t at) {
+            return !at || (sorted[at] != sorted[at - 1] && !(joins_nan && sorted[at - 1] != sorted[at - 1]));
+        };
+        const int parts = sorting_parts(count_);
+        const Buffer<int64_t> earlier(parts + 1);  // the number of runs before each part
+        earlier[0] = 0;
+        if (parts > 1) {
+            in_parts(parts, count_, 64, [&](int64_t part, int64_t begin, int64_t end) {
+                int64_t runs = 0;
+                for (int64_t at = begin; at < end; ++at) runs += begins_run(at);
+                earlier[part + 1] = runs;
+            });
+            std::partial_sum(&earlier[0], &earlier[parts], &earlier[0]);
+        }
+        in_parts(parts, count_, 64, [&](int64_t part, int64_t begin, int64_t end) {
+            int64_t number = earlier[part], start = -1;
+            for (int64_t at = begin; at < end; ++at) {
+                if (begins_run(at)) {
+                    if (firsts_) firsts_[number] = order[at];
+                    if (counts_ && start >= 0) counts_[number - 1] = at - start;
+                    put(number++, sorted[start = at]);
+                }
+                if (inverse_) inverse_[order[at]] = number - 1;
             }
-            if (counts_) ++counts_[*total_ - 1];
-            if (inverse_) inverse_[order[at]] = *total_ - 1;
-        }
+            if (part == parts - 1) *total_ = number;
+            if (!counts_ || start < 0) return;
+            while (end < count_ && !begins_run(end)) ++end;
+            counts_[number - 1] = end - start;
+        });
     }
 
     const Call& call_;

@@ -98,6 +98,18 @@ public:
         });
     }
 
+    // As `operator()`, on several threads, or false.
+    bool in_buckets(const Row& row) const {
+        const Tensor& source = call_.tensors[0];
+        const char* const items = sources_.read<char>(row.data[0]);
+        bool is_done = false;
+        results_.fill(row.data[1], [&](char* out) {
+            is_done = gives_positions_ ? argsort_in_buckets(source, items, reinterpret_cast<int64_t*>(out), call_.options[1] ? Ties::stable : Ties::as_numpy)
+                                       : sort_in_buckets(source, items, out);
+        });
+        return is_done;
+    }
+
 private:
     const Call& call_;
     const bool gives_positions_;
@@ -108,7 +120,13 @@ private:
 void sort_rows(const Call& call, bool gives_positions) {
     if (!call.tensors[1].length()) return;
     if (by_selection(call, gives_positions, call.options[1], [&](const Row& row) { RowSorter(call, gives_positions)(row); })) return;
-    share(call.rows, sort_ns(call.tensors[0].length()), [&](int64_t begin, int64_t end) { call.each_row(begin, end, RowSorter(call, gives_positions)); });
+    int64_t done = 0;
+    if (4 * call.rows <= sorting_parts(call.tensors[0].length())) {
+        for (const RowSorter sorter(call, gives_positions); done < call.rows && sorter.in_buckets(call.row_at(done));) ++done;
+    }
+    share(call.rows - done, sort_ns(call.tensors[0].length()), [&](int64_t begin, int64_t end) {
+        call.each_row(done + begin, done + end, RowSorter(call, gives_positions));
+    });
 }
 
 // NumPy exports its partition only for array objects. Those take the GIL for a moment, and so the plan's own thread.

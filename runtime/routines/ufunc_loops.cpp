@@ -144,7 +144,7 @@ void transform(const Call& call) {
     if (!call.tensors[2].length()) return;
     const Gufunc gufunc(call);
     share(call.rows, 10 + 0.3 * length * (64 - __builtin_clzll(length)), [&](int64_t begin, int64_t end) { call.each_run(begin, end, gufunc); },
-          call.rows >= 32 ? 8 : 1);
+          call.rows >= 16 * team_size() ? 8 : 1);
 }
 
 // Threads share the stretches of all rows. The loop gets the rest of a stretch as NumPy's own reduction hands it over.

@@ -21,11 +21,12 @@ HANG_SECONDS = 30
 forks = pytest.mark.filterwarnings("ignore:.*fork.*:DeprecationWarning")
 
 
-def kernel_runner():
+def kernel_runner(tasks=0):
     """Return a function that calls `part_of_kernel(part)` for each part of a plan's one threaded step."""
     current, add_kernel = {}, _runtime.Plan.add_kernel
     code = Kernel(lambda args, part, parts: current[ctypes.cast(args, ctypes.POINTER(ctypes.c_void_p))[0]](part) or 0)
     address, f = ctypes.cast(code, ctypes.c_void_p).value, jitfuse.compile(lambda x: np.add(x, 1, out=x), strict=True)
+    f.cache_clear()
 
     def run(part_of_kernel):
         x = np.zeros(100_000)
@@ -34,7 +35,9 @@ def kernel_runner():
 
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(
-            _runtime.Plan, "add_kernel", lambda plan, _, args, *__: add_kernel(plan, address, args, True, code)
+            _runtime.Plan,
+            "add_kernel",
+            lambda plan, _, args, *__: add_kernel(plan, address, args, True, code, 0, tasks),
         )
         run(lambda part: None)
     return run
@@ -101,6 +104,33 @@ def test_every_thread_takes_a_part_as_their_number_changes(run):
         assert len(set(on_each_thread(run, threading.get_native_id))) == count
 
 
+def test_other_threads_take_over_the_later_parts_of_a_thread_that_is_slow(run):
+    jitfuse.set_num_threads(20)
+    run, done, all_others = kernel_runner(tasks=10_000), [], threading.Event()
+
+    def hold_the_first(part):
+        all_others.wait(0 if part else HANG_SECONDS)
+        done.append(part)
+        if len(done) == 79:
+            all_others.set()
+
+    run(hold_the_first)
+    assert done[-1] == 0 and sorted(done) == list(range(80))
+
+
+@pytest.mark.parametrize(("tasks", "parts"), [(0, 64), (3, 3), (11, 11), (64, 64), (10_000, 256)])
+def test_many_callers_have_each_part_of_a_large_team_done_once(run, tasks, parts):
+    def parts_done(_):
+        done = []
+        run(done.append)
+        return sorted(done)
+
+    jitfuse.set_num_threads(64)
+    run = kernel_runner(tasks)
+    with ThreadPoolExecutor(3) as pool:
+        assert list(pool.map(parts_done, range(12))) == [list(range(parts))] * 12
+
+
 def test_many_callers_have_each_part_done_once(run):
     def parts_done(_):
         done = []
@@ -113,11 +143,13 @@ def test_many_callers_have_each_part_done_once(run):
 
 
 @pytest.mark.needs("linux")
-def test_idle_workers_sleep_and_are_woken(run):
+@pytest.mark.parametrize("threads", [2, 70])
+def test_idle_workers_sleep_and_are_woken(run, threads):
+    jitfuse.set_num_threads(threads)
     on_each_thread(run, int)
     while any("\nState:\tS" not in (worker / "status").read_text() for worker in workers()):
         os.sched_yield()
-    assert on_each_thread(run, int) == [0, 0]
+    assert on_each_thread(run, int) == [0] * threads
 
 
 @pytest.mark.needs("linux")
