@@ -16,7 +16,7 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from jitfuse.codegen.formats import PLAIN, ItemFormat
-from jitfuse.codegen.index import Extent, Index, Symbol, Var, symbols
+from jitfuse.codegen.index import Extent, Index, Symbol, Var, symbols, variables
 from jitfuse.codegen.records import record
 
 # In a loop's `share`, these are the running thread's number and the number of threads.
@@ -321,7 +321,7 @@ def describe_sizes(sizes: Iterable[Var]) -> list[str]:
 
 
 def is_threaded(body: Body) -> bool:
-    return any(isinstance(loop, Loop) and loop.share and loop.share[0] == PART.index for loop in walk(body))
+    return any(isinstance(loop, Loop) and loop.share and PART in variables(loop.share[0]) for loop in walk(body))
 
 
 @record

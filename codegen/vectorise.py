@@ -1,4 +1,4 @@
-"""Chooses the loops that run in vectors, by estimating each choice, and the loops that threads share."""
+"""Chooses the loops that run in vectors, by estimating each choice."""
 
 import dataclasses
 import math
@@ -7,24 +7,10 @@ from jitfuse.codegen import access
 from jitfuse.codegen import index as ix
 from jitfuse.codegen.cpu import Cpu
 from jitfuse.codegen.instructions import instructions_of
-from jitfuse.codegen.loops import (
-    PART,
-    PARTS,
-    Body,
-    Compute,
-    Fold,
-    Immediate,
-    Load,
-    Loop,
-    Position,
-    Statement,
-    Store,
-    walk,
-)
+from jitfuse.codegen.loops import Body, Compute, Fold, Immediate, Load, Loop, Position, Statement, Store, walk
 
 _MOST_LANES = 64
 _LARGEST_SCRATCH_OF_VECTORS = 128
-_TURNS_ENOUGH_TO_SHARE = 16
 _LONG_LOOP = 128
 
 
@@ -36,7 +22,7 @@ def _likely(extent: ix.Extent) -> int:
     return max(ix.most(extent) - 1, 0) // 2 + 1
 
 
-def _turns(loop: Loop) -> float:
+def likely_iterations(loop: Loop) -> float:
     return _likely(loop.extent) / (_likely(loop.share[1]) if loop.share and ix.is_size(loop.share[1]) else 1)
 
 
@@ -93,7 +79,7 @@ def _as_vectors(loop: Loop, cpu: Cpu) -> tuple[Loop, float]:
         total = 0.0
         for statement in body:
             if isinstance(statement, Loop):
-                total += _turns(statement) * cost(statement.body)
+                total += likely_iterations(statement) * cost(statement.body)
             elif isinstance(statement, Load | Store) and id(statement) in vectors:
                 total += _access_cost(statement, loop.var, names, width)
             else:
@@ -110,14 +96,14 @@ def _as_vectors(loop: Loop, cpu: Cpu) -> tuple[Loop, float]:
         4 if size <= 24 * room and accumulators <= 2 * room else 2 if size <= 400 and accumulators <= 4 * room else 1
     )
     lanes = min(width * together, _MOST_LANES)
-    while lanes > width and lanes > _turns(loop):
+    while lanes > width and lanes > likely_iterations(loop):
         lanes //= 2
     if isinstance(loop.var.extent, int):
         lanes = min(lanes, loop.var.extent)
     elif lanes > width:  # the last turn does the work of all its lanes, however few are left
-        lanes = max(width, lanes // (2 if _turns(loop) >= _LONG_LOOP else 4))
+        lanes = max(width, lanes // (2 if likely_iterations(loop) >= _LONG_LOOP else 4))
     finish = len(loop.folds) * 4 * math.log2(max(lanes, 2))
-    return dataclasses.replace(loop, lanes=lanes), math.ceil(_turns(loop) / width) * cost(loop.body) + finish
+    return dataclasses.replace(loop, lanes=lanes), math.ceil(likely_iterations(loop) / width) * cost(loop.body) + finish
 
 
 def vectorise(body: Body, cpu: Cpu) -> tuple[Body, float]:
@@ -128,7 +114,7 @@ def vectorise(body: Body, cpu: Cpu) -> tuple[Body, float]:
         cost = _plain_cost(statement)
         if isinstance(statement, Loop):
             inner, cost = vectorise(statement.body, cpu)
-            choices = [(dataclasses.replace(statement, body=inner), (cost + 1) * _turns(statement))]
+            choices = [(dataclasses.replace(statement, body=inner), (cost + 1) * likely_iterations(statement))]
             if _may_be_vector(statement):
                 choices.append(_as_vectors(statement, cpu))
             statement, cost = min(choices, key=lambda choice: choice[1])
@@ -149,47 +135,3 @@ def _may_be_vector(loop: Loop) -> bool:
     inner = [statement for statement in walk(loop.body) if isinstance(statement, Loop)]
     scratch = [s.buffer.scratch for nested in inner for s in nested.body if isinstance(s, Store)]
     return not any(nested.share for nested in inner) and max(scratch, default=0) <= _LARGEST_SCRATCH_OF_VECTORS
-
-
-def _only_stores(loop: Loop) -> bool:
-    """Return whether nothing after the loop needs its results, and its turns can be dealt out."""
-    return not (loop.folds or loop.ordered or any(isinstance(s, Store) and s.buffer.scratch for s in loop.body))
-
-
-def _shared(loop: Loop) -> Loop:
-    inner = [statement for statement in loop.body if isinstance(statement, Loop | Store)]
-    few = _turns(loop) < _TURNS_ENOUGH_TO_SHARE and loop.lanes == 1
-    if (
-        few
-        and not any(map(_is_short_row, inner))
-        and all(
-            isinstance(s, Loop) and _only_stores(s) and not any(map(_is_ordered, walk(s.body))) and not s.share
-            for s in inner
-        )
-    ):
-        return dataclasses.replace(loop, body=tuple(_shared(s) if isinstance(s, Loop) else s for s in loop.body))
-    return dataclasses.replace(loop, share=(PART.index, PARTS.index))
-
-
-def _is_short_row(statement: Statement) -> bool:
-    """Return whether a loop is too short to share: unrolled code outside it may read all that it overwrites."""
-    if not isinstance(statement, Loop) or any(isinstance(inner, Loop) for inner in statement.body):
-        return False
-    return _turns(statement) < _TURNS_ENOUGH_TO_SHARE
-
-
-def _is_ordered(statement: Statement) -> bool:
-    return isinstance(statement, Loop) and statement.ordered
-
-
-def share(body: Body, in_place: bool) -> Body:
-    """Return the body with its outer loops dealt out among threads, or as it is if one of them cannot be.
-
-    Every thread repeats a loop that only folds. That is a race if the kernel overwrites what the loop reads.
-    """
-    loops = [statement for statement in body if isinstance(statement, Loop)]
-    storing = [loop for loop in loops if any(isinstance(s, Store) and not s.buffer.scratch for s in walk(loop.body))]
-    if not all(map(_only_stores, storing)) or (in_place and len(storing) < len(loops)):
-        return body
-    shared = {id(loop): _shared(loop) for loop in storing}
-    return tuple(shared.get(id(statement), statement) for statement in body)

@@ -15,12 +15,13 @@ from jitfuse.codegen import emit, hints, vectorise
 from jitfuse.codegen import index as ix
 from jitfuse.codegen.cpu import Cpu
 from jitfuse.codegen.instructions import instructions_in
-from jitfuse.codegen.loops import Body, Buffer, Kernel, Load, Loop, Prefetch, Store, is_threaded, sizes_in, walk
+from jitfuse.codegen.loops import Body, Buffer, If, Kernel, Load, Loop, Prefetch, Store, is_threaded, sizes_in, walk
 from jitfuse.codegen.properties import cached_property
+from jitfuse.codegen.work import work_of
 from jitfuse.ir.node import Node, Scan, Scatter, Write
 from jitfuse.ir.strides import Layouts
 from jitfuse.ir.symbols import is_concrete
-from jitfuse.lower import scatters
+from jitfuse.lower import scatters, threads
 from jitfuse.lower import sinks as nests
 from jitfuse.lower.expressions import Expressions
 from jitfuse.lower.reductions import Reducer
@@ -37,6 +38,7 @@ from jitfuse.target import costs
 from jitfuse.target.machine import Target
 
 _FEWEST_PIECES, _MOST_PIECES = 16, 1 << 16
+_FEW_TASKS = 127  # of which each thread gets one part
 _BEYOND_OWN_CACHES = 2 << 20  # bytes
 
 
@@ -50,14 +52,12 @@ def _peel_scan(terms: Terms, sink: Sink) -> list[Sink]:
     return [replace(first, op="", previous=None), rest]
 
 
-def _phases(group: Group, expressions: Expressions, reducer: Reducer) -> list[list[Sink]]:
+def _phases(group: Group, sinks: list[Sink], expressions: Expressions, reducer: Reducer) -> list[list[Sink]]:
     terms = expressions.terms
-    sinks = [sink for root in reversed(group.roots) for sink in expressions.sinks(root)]
     reduced = {expressions.buffers[expressions.layouts.memory[root.node]] for root in group.roots if root.accumulates}
     tables = scatters.table_sizes(group, expressions.layouts, expressions.buffers)
-    sinks = nests.merge_loops(terms, nests.divide_loops(terms, sinks))
     if all(not isinstance(root.node, Scatter | Scan) for root in group.roots):
-        sinks = jam_rows(terms, sinks)
+        sinks = jam_rows(terms, sinks, threads.is_by_turns(group))
     sinks = nests.unroll_short_loops(terms, sinks)
     sinks = tile(terms, sinks)
     sinks = reducer.lower(sinks, lambda sink: sink.buffer in reduced, tables)
@@ -70,7 +70,7 @@ def _phases(group: Group, expressions: Expressions, reducer: Reducer) -> list[li
 
 def _normalised(body: Body, starts: dict[Buffer, int], buffers: dict[Buffer, Buffer]) -> Body:
     def moved(statement: Any) -> Any:
-        if isinstance(statement, Loop):
+        if isinstance(statement, Loop | If):
             return replace(statement, body=tuple(map(moved, statement.body)))
         if isinstance(statement, Load | Store | Prefetch) and statement.buffer.is_argument:
             return replace(
@@ -113,17 +113,23 @@ def _bodies(
         memories[buffer := Buffer(f"partial{len(memories)}", dtype)] = Workspace(items * dtype.itemsize)
         return buffer
 
-    def finished(sinks: list[Sink]) -> tuple[Body, float]:
+    def finished(sinks: list[Sink]) -> list[tuple[Body, float]]:
         body, instructions = vectorise.vectorise(schedule(sinks), cpu)
         time_ns = instructions * costs.INSTRUCTION_NS
-        in_place = any(isinstance(root.node, Write) for root in group.roots)
-        body = vectorise.share(body, in_place) if time_ns >= costs.THREADS_NS else body
-        return _hinted(body, time_ns, group, tables.buffers, target), time_ns
+        bodies = threads.shared(body, group, sinks, temporary, target) if time_ns >= costs.THREADS_NS else [body]
+        return [(_hinted(each, time_ns, group, tables.buffers, target), time_ns / len(bodies)) for each in bodies]
 
     if group.row:
         phases = [tables.by_rows()]
     else:
-        phases = list(map(finished, _phases(group, tables.expressions(group), Reducer(terms, temporary))))
+        expressions = tables.expressions(group)
+        sinks = [sink for root in reversed(group.roots) for sink in expressions.sinks(root)]
+        sinks = nests.merge_loops(terms, nests.divide_loops(terms, sinks))
+        if found := threads.in_blocks(group, sinks, expressions, temporary, target):
+            phases = [(body, found[1] * costs.INSTRUCTION_NS / len(found[0])) for body in found[0]]
+        else:
+            parts = _phases(group, sinks, expressions, Reducer(terms, temporary))
+            phases = [phase for part in parts for phase in finished(part)]
     (prologue, prologue_ns), bodies = tables.prologue(), [body for body, _ in phases]
     memories |= {buffer: memory for memory, buffer in tables.buffers.items()}
     return [prologue + bodies[0], *bodies[1:]], prologue_ns + sum(time_ns for _, time_ns in phases), memories
@@ -134,7 +140,9 @@ def lower_loop(group: Group, layouts: Layouts, loaded: Container[Node], options:
     starts = _starts(bodies)
     buffers = {old: Buffer(f"a{number}", old.dtype, format=old.format) for number, old in enumerate(starts)}
     phases = tuple(_normalised(body, starts, buffers) for body in bodies)
-    kernel = Kernel(tuple(buffers.values()), phases, sizes_in(*phases), options.fastmath)
+    named = {getattr(statement, "name", "") for body in phases for statement in walk(body)}
+    sizes = tuple(size for size in sizes_in(*phases) if size.text not in named)
+    kernel = Kernel(tuple(buffers.values()), phases, sizes, options.fastmath)
     windows = [Window(memories[buffer], start * buffer.unit) for buffer, start in starts.items()]
     windows += [Window(Size(size.index)) for size in kernel.sizes]
     is_long = time_ns >= _FEWEST_PIECES * costs.KERNEL_PIECE_NS and all(_may_stop(r, phases[-1]) for r in group.roots)
@@ -163,6 +171,18 @@ def _pieces(body: Body) -> int:
     return count if is_threaded(body) and count >= _FEWEST_PIECES else 0
 
 
+def worthwhile_tasks(body: Body, sizes: Sequence[ix.Var]) -> int:
+    """Return into how many parts a phase is worth cutting, or 0 if only the run knows.
+
+    The runtime gives each thread several parts if there are very many, so a phase whose parts repeat work claims fewer.
+    """
+    if not is_threaded(body) or not set(sizes).isdisjoint(sizes_in(body)):
+        return 0
+    shared, repeated, tasks = work_of(body)
+    worthwhile = int(shared / costs.as_instructions(costs.THREADS_NS / 2))
+    return max(2, min(tasks, worthwhile, max(_FEW_TASKS, int(shared / (8 * repeated + 1)))))
+
+
 def kernel_source(kernel: Kernel, cpu: Cpu) -> KernelSource:
     return KernelSource(str(kernel), len(kernel.phases), lambda: emit.to_llvm(kernel, cpu))
 
@@ -174,10 +194,11 @@ class KernelCall:
         self._kernel, self._cpu, self._pieces = kernel, cpu, pieces
 
     @cached_property
-    def _phases(self) -> list[tuple[KernelSource, bool, int]]:
-        source, phases = kernel_source(self._kernel, self._cpu), self._kernel.phases
-        return [(source, is_threaded(body), count or 0) for body, count in itertools.zip_longest(phases, self._pieces)]
+    def _phases(self) -> list[tuple[KernelSource, bool, int, int]]:
+        source, sizes = kernel_source(self._kernel, self._cpu), self._kernel.sizes
+        phases = itertools.zip_longest(self._kernel.phases, self._pieces)
+        return [(source, is_threaded(body), count or 0, worthwhile_tasks(body, sizes)) for body, count in phases]
 
     def __call__(self, plan: PlanWriter, places: Sequence[Place]) -> None:
-        for phase, (source, threaded, pieces) in enumerate(self._phases):
-            plan.add_kernel(source, phase, places, threaded, pieces)
+        for phase, (source, threaded, pieces, tasks) in enumerate(self._phases):
+            plan.add_kernel(source, phase, places, threaded, pieces, tasks)

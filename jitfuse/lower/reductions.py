@@ -5,7 +5,6 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import replace
-from typing import cast
 
 import numpy as np
 
@@ -14,6 +13,7 @@ from jitfuse.codegen.folds import identity
 from jitfuse.codegen.loops import Buffer
 from jitfuse.lower import scatters
 from jitfuse.lower import sinks as nests
+from jitfuse.lower.blocks import folds_only_within
 from jitfuse.lower.sinks import Chunked, Sink
 from jitfuse.lower.terms import BOOL, I64, Substitution, Term, Terms, reachable
 from jitfuse.partition.sites import Short
@@ -21,7 +21,9 @@ from jitfuse.target import costs
 
 # The chunks depend on the shapes alone, so results do not depend on the number of threads.
 _MOST_CHUNKS = 64
+_SHORTEST_STRETCH = 2048  # items of an inner loop that a chunk reads in a row
 _SHORTFALL = 16  # an extent that the data decide may well be this many times less than its usual value
+CLEARING = "z"  # ends the name of the copy of a loop that sets totals in memory to the identity
 _NOWHERE = Buffer("", BOOL)
 
 
@@ -95,6 +97,12 @@ def _chunk_count(sinks: Sequence[Sink], outer: ix.Var) -> int:
         least_turns = 256
     elif not keeps_row and least_turns == 16:
         least_turns = 1
+    elif not keeps_row:
+        longest = max((fold.data[1].high + 1 for fold in folds if outer in fold.free), default=1)
+        least_turns = min(least_turns, max(2 * _SHORTEST_STRETCH // longest, 1))
+    if outer not in (sink.loops[0] for sink in sinks if sink.loops):
+        inside = min(_count(sink.loops[sink.loops.index(outer) + 1 :]) for sink in sinks)
+        least_turns = max(least_turns, _SHORTEST_STRETCH // inside)
     full_chunks = work // int(costs.as_instructions(costs.REDUCTION_CHUNK_NS))
     sure_turns = ix.bounds(outer.extent)[0]
     is_known_roughly = any(symbol.usual for symbol in ix.symbols(outer.extent))
@@ -102,6 +110,20 @@ def _chunk_count(sinks: Sequence[Sink], outer: ix.Var) -> int:
         sure_turns = max(sure_turns, ix.estimate(outer.extent) // _SHORTFALL)
     count = min(_MOST_CHUNKS, full_chunks, sure_turns // least_turns)
     return 1 << max(count, 1).bit_length() - 1
+
+
+def _loop_to_cut(sinks: Sequence[Sink], reducing: Sequence[Sink]) -> tuple[ix.Var | None, int]:
+    """Return a loop and its number of chunks. It is the outermost, unless one inside that has far more of them."""
+    outer = next((sink.loops[0] for sink in reducing if sink.ordered.intersection(sink.loops[:1])), None)
+    count = _chunk_count(sinks, outer) if outer and not isinstance(outer, Short) else 1
+    for depth, var in enumerate(reducing[0].loops[1:] if reducing else (), 1):
+        offered = count if outer else math.prod(ix.estimate(each.extent) for each in reducing[0].loops[:depth])
+        is_shared = all(var in sink.loops for sink in sinks) and all(var in sink.ordered for sink in reducing)
+        if offered < _MOST_CHUNKS and is_shared and not isinstance(var, Short) and folds_only_within(sinks, var):
+            inner_count = _chunk_count(sinks, var)
+            if inner_count >= (4 * count if outer else 2):
+                outer, count = var, inner_count
+    return outer, count
 
 
 class Reducer:
@@ -113,13 +135,15 @@ class Reducer:
 
     def lower(self, sinks: list[Sink], reducing: Callable[[Sink], bool], tables: scatters.Sizes) -> list[Sink]:
         """Return the sinks of the first phase. `tables` has the buffers whose scatters may be cut into chunks."""
-        folding = (sink for sink in sinks if reducing(sink) or sink.is_scattered)
-        outer = next((sink.loops[0] for sink in folding if sink.ordered.intersection(sink.loops[:1])), None)
         clears: list[Sink] = []  # first, and outermost first: loops run in the order of the first sink of each
-        chunk, count = None, cast(ix.Extent, 1)
-        if outer and not isinstance(outer, Short):
-            is_scatter = any(sink.is_scattered for sink in sinks)
-            count = scatters.chunk_count(sinks, outer, tables) if is_scatter else _chunk_count(sinks, outer)
+        chunk, stretch = None, None
+        count: ix.Extent
+        if any(sink.is_scattered for sink in sinks):
+            folding = (sink for sink in sinks if reducing(sink) or sink.is_scattered)
+            outer = next((sink.loops[0] for sink in folding if sink.ordered.intersection(sink.loops[:1])), None)
+            count = scatters.chunk_count(sinks, outer, tables) if outer and not isinstance(outer, Short) else 1
+        else:
+            outer, count = _loop_to_cut(sinks, list(filter(reducing, sinks)))
         if outer and ix.most(count) > 1:
             chunk = ix.Var("chunk", count)
             self.finish += scatters.without_chunks(self.terms, sinks, outer, count)
@@ -136,12 +160,8 @@ class Reducer:
                 self.finish.append(total)
         result: list[Sink] = []
         for sink in sinks:
-            chunked = chunk and sink.loops and isinstance(sink.loops[0], Chunked)
-            parts = (
-                self._partial(sink, chunk)
-                if chunk and reducing(sink) and sink.ordered.intersection(sink.loops[:1])
-                else [sink]
-            )
+            chunked = stretch in sink.loops
+            parts = self._partial(sink, chunk) if chunk and reducing(sink) and stretch in sink.ordered else [sink]
             for part in parts:
                 plain = self._plain(part) if reducing(sink) else [part]
                 plain = [replace(each, loops=(chunk, *each.loops)) if chunk and chunked else each for each in plain]
@@ -178,7 +198,7 @@ class Reducer:
         term = _folded(self.terms, sink.op, inner, sink.term)
         # Some kept loop lies inside a reduced one, so the totals live in memory, and start there as the identity.
         first = next(depth for depth, var in enumerate(loops) if var in sink.ordered)
-        copies = {var: ix.Var(f"{var}z", var.extent) for var in loops[first:] if var not in sink.ordered}
+        copies = {var: ix.Var(f"{var}{CLEARING}", var.extent) for var in loops[first:] if var not in sink.ordered}
         address = ix.substitute(sink.address, {var: copy.index for var, copy in copies.items()})
         start = self.terms.constant(0 if sink.op == "add" else identity(sink.op, term.dtype), term.dtype)
         clear = Sink(sink.buffer, address, start, (*loops[:first], *copies.values()))

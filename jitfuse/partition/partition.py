@@ -150,7 +150,7 @@ class _Partitioner:
         for (group, site), depth in uses.sites.items():
             if reason := self.legality.objection(node, group, site, depth) or self.followers.objection(node, group):
                 return reason
-            if reason := self.profit.gpu_objection(node, group):
+            if reason := self.profit.gpu_objection(node, group) or self.profit.scan_objection(node, group):
                 return reason
         return self.profit.objection(node, [site for _, site in uses.sites])
 
@@ -214,7 +214,7 @@ class _Partitioner:
         is_whole = site.share == 1 and math.prod(var.extent for var in site.loops) == node.size
         if not each_once or not is_whole or any(a != b for a, b in zip(site.loops, group.loops)):
             return None
-        if self.profit.gpu_objection(node, group):
+        if self.profit.gpu_objection(node, group) or self.followers.objection(node, group):
             return None
         if self.legality.objection(node, group, site, depth) or self.profit.objection(node, [site]):
             return None

@@ -13,6 +13,8 @@ from jitfuse.target import costs
 
 _CACHED_BYTES = 256 << 10
 _MOST_STREAMS = 32  # rows that can be read side by side at full speed
+_ROWS_FOR_VECTORS = 8
+_LONG_SCAN_NS = 4 * costs.NEW_KERNEL_GAIN_NS
 _LEAST_GPU_ROWS = 128  # fewer would leave most of a GPU idle, as each gets one block of threads at most
 SMALL_GRID = 1 << 14  # items, which one block does in about the time of a launch
 _SHORT_GPU_ROW, _LONGEST_WARP_ROW = 32, 512
@@ -73,6 +75,20 @@ class Profit:
         reduced = [axis in node.axes for axis in self.layouts.order(source) if source.shape[axis] != 1]
         few_rows = source.most_items <= _MOST_STREAMS * node.most_items
         return reduced == sorted(reduced) or few_rows or self.footprint[node] <= _CACHED_BYTES
+
+    def scan_objection(self, node: Node, group: Group) -> str | None:
+        """Return why a scan along a few long rows should not compute its own operand."""
+        scan = group.roots[0].node if group.roots else None
+        if (
+            isinstance(scan, Scan)
+            and not self.is_for_gpu
+            and isinstance(scan.size, int)
+            and ix.same_form(node.shape, scan.shape)
+        ):
+            is_heavy = self.item_ns[node] >= costs.KEPT_ITEM_NS and scan.size * self.item_ns[node] >= _LONG_SCAN_NS
+            if is_heavy and scan.size < _ROWS_FOR_VECTORS * scan.shape[scan.axis]:
+                return "it is computed in vectors and on all threads, whereas the scan takes an item at a time"
+        return None
 
     def objection(self, node: Node, uses: Sequence[Site]) -> str | None:
         """Return why the node is better stored than computed at each of these sites."""

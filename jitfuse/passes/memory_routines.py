@@ -19,6 +19,7 @@ from jitfuse.ir.strides import Layouts
 from jitfuse.passes.regions.rewriting import is_in_place
 
 _LEAST_MOVED_BYTES = 8 << 10  # less is better left to a loop, which can be part of a nest
+_MANY_THREADS, _SHARED_BYTES = 8, 1 << 20  # so many threads copy so much twice sooner than one thread moves it
 
 
 def _as_move(graph: Graph, write: Update) -> Move | None:
@@ -68,9 +69,11 @@ def _is_lazy_fill(graph: Graph, node: Node) -> bool:
     return all(_may_use_little(*carrier) for carrier in carriers) if carriers else is_stored
 
 
-def use_memory_routines(graph: Graph) -> Graph:
+def use_memory_routines(graph: Graph, threads: int = 1) -> Graph:
     """Run this after `own_buffers`, which has made each write safe to do in place."""
     moves = {node: move for node in graph if isinstance(node, Update) and (move := _as_move(graph, node))}
+    if threads >= _MANY_THREADS:
+        moves = {n: move for n, move in moves.items() if ix.estimate(move.items) * n.dtype.itemsize < _SHARED_BYTES}
     fills = {node for node in graph if _is_lazy_fill(graph, node)}
 
     def rewrite(new: Graph, node: Node, operands: list[Node]) -> Node | None:

@@ -77,7 +77,7 @@ def optimise_data_flow(
     passes.run_if("direct_checks", direct_checks)
     passes.run_all(remove_dead_code, delay_checks, read_before_writing, own_buffers)
     if not target.gpu:
-        passes.run(use_memory_routines)
+        passes.run(use_memory_routines, target.threads)
     passes.run(copy_awkward_operands, options.is_for_gpu)
     passes.run(remove_dead_code)
     if passes.graph.has(OneDnn):

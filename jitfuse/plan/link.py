@@ -66,8 +66,8 @@ def link(data: PlanData, libraries: Sequence[Library], on_gpu: _cuda.Plan | None
         plan.set_device(on_gpu.address, on_gpu)
     for method, args in data.instructions:
         match method, args:
-            case "add_kernel", (kernel, phase, places, threaded, pieces):
-                plan.add_kernel(libraries[kernel].addresses[phase], places, threaded, libraries[kernel], pieces)
+            case "add_kernel", (kernel, phase, places, threaded, pieces, tasks):
+                plan.add_kernel(libraries[kernel].addresses[phase], places, threaded, libraries[kernel], pieces, tasks)
             case "add_chain", (kernel, callees, places, pieces):
                 owners = [libraries[kernel], *(libraries[callee] for callee, _ in callees)]
                 plan.add_kernel(libraries[kernel].addresses[0], places, True, owners, pieces)

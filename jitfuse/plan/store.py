@@ -34,6 +34,7 @@ class PlanKey:
             options.fastmath,
             sorted(options.disable),
             target.streaming_bytes,
+            target.threads,
             target.gpu,
             sources.COMPILER.digest,
         )

@@ -48,8 +48,10 @@ class PlanWriter:
     def step_count(self) -> int:
         return self._steps
 
-    def add_kernel(self, kernel: KernelSource, phase: int, args: Sequence[Place], threaded: bool, pieces: int) -> None:
-        self._step("add_kernel", self._number(kernel), phase, args, threaded, pieces)
+    def add_kernel(
+        self, kernel: KernelSource, phase: int, args: Sequence[Place], threaded: bool, pieces: int, tasks: int = 0
+    ) -> None:
+        self._step("add_kernel", self._number(kernel), phase, args, threaded, pieces, tasks)
 
     def add_chain(
         self, kernel: KernelSource, callees: Sequence[tuple[KernelSource, int]], args: Sequence[Place], pieces: int

@@ -9,6 +9,7 @@ from jitfuse.ir.node import Node, Reduce
 from jitfuse.ir.regions import Region, Repeat
 from jitfuse.plan.plan import Plan
 from jitfuse.plan.steps import Lowered, RegionBody, Step
+from jitfuse.reports.tasks import describe_tasks
 
 _REDUCTIONS = {
     "add": "sum", "multiply": "prod", "maximum": "max", "minimum": "min", "bitwise_or": "any", "bitwise_and": "all",
@@ -72,12 +73,12 @@ def _describe_region(step: Step, body: RegionBody, is_for_gpu: bool) -> dict[str
 
 
 def describe(step: Step, is_for_gpu: bool = False) -> dict[str, Any]:
-    device = {"device": device_of(step)} if is_for_gpu else {}
+    place = {"device": device_of(step)} if is_for_gpu else describe_tasks(step)
     if step.body:
-        return _describe_region(step, step.body, is_for_gpu) | device
+        return _describe_region(step, step.body, is_for_gpu) | place
     members = [node for each in (step.block.steps if step.block else [step]) for node in each.group.members]
     nodes = [node for node in members if not is_bookkeeping(node)] or list(step.group.nodes)
     details = {name: value for name, value in step.details.items() if name != "kernel"}
     sources = details.pop("source", [node.source for node in nodes])
     lines = list(dict.fromkeys(str(source) for source in sources if source))
-    return {"kind": step.kind, "ops": list(map(label, nodes)), "source": lines, **details, **device}
+    return {"kind": step.kind, "ops": list(map(label, nodes)), "source": lines, **details, **place}

@@ -5,6 +5,7 @@ import importlib
 from collections.abc import Callable
 from dataclasses import replace
 
+from jitfuse import _runtime
 from jitfuse.base.loading import LOADING
 from jitfuse.base.options import Options
 from jitfuse.base.stack import on_large_stack
@@ -13,6 +14,8 @@ from jitfuse.codegen.records import record
 from jitfuse.target import gpu
 from jitfuse.target.gpu import Gpu
 from jitfuse.target.onednn import Features, features
+
+_FEWEST_THREADS = 4
 
 
 @record
@@ -25,6 +28,8 @@ class Target:
     onednn: Callable[[], Features | None] = features
     gpu: Gpu | None = None  # which does the array work, while the processor does the rest
     is_serial: bool = False  # whether one thread runs each kernel alone, as inside a chain
+    # Some steps can do more work in all, for the same bits, on more threads. This is a power of two, and 1 for under 4.
+    threads: int = 1
 
 
 @functools.cache
@@ -38,4 +43,7 @@ def host() -> Target:
 
 def target_for(options: Options) -> Target:
     """Return the machine on which a function with these options runs."""
-    return replace(host(), gpu=gpu.present()) if options.is_for_gpu else host()
+    if options.is_for_gpu:
+        return replace(host(), gpu=gpu.present())
+    threads = 1 << _runtime.team_size().bit_length() - 1
+    return replace(host(), threads=threads) if threads >= _FEWEST_THREADS else host()

@@ -58,8 +58,15 @@ def _placement(step: dict[str, Any]) -> list[str]:
     return notes if is_said else [f"on the {step['device']}", *notes]
 
 
+def _tasks(step: dict[str, Any]) -> list[str]:
+    if step.get("tasks", 1) == 1:
+        return []
+    serial = f", and {percentage(step['serial'])} of its work stays on one" if step["serial"] >= 0.005 else ""
+    return [f"up to {step['tasks']:,} tasks for the threads{serial}"]
+
+
 def _notes(step: dict[str, Any]) -> list[str]:
-    notes = [*_placement(step), *_left_on_the_cpu(step)]
+    notes = [*_placement(step), *_tasks(step), *_left_on_the_cpu(step)]
     for each in step.get("transfers", ()):
         notes.append(
             f"transfer {each['when']} it: {direction(each['to_gpu'])}, {amount(each['copies'], each['bytes'])}"
