@@ -6,6 +6,7 @@ RUNTIME := pyproject.toml $(wildcard runtime/* runtime/*/* runtime/*/*/*)
 SITE = $(shell $(BIN)/python -c "import sysconfig; print(sysconfig.get_path('purelib'))")
 PEERS := build/peers
 LIBRARIES := build/libraries
+TIMED := build/timed-libraries
 PACKAGE := build/package
 CUDA := build/cuda
 PYTHON_VERSION := $(shell $(PYTHON) -c "import sysconfig; print(sysconfig.get_python_version())")
@@ -14,7 +15,7 @@ GLIBC ?= 2.28
 LIST_GROUP := -c "import sys, tomllib; print(*tomllib.load(open('pyproject.toml', 'rb'))['dependency-groups'][sys.argv[1]], sep='\n')"
 JOBS ?= $(shell nproc)
 
-.PHONY: demo test lint typecheck fuzz bench bench-cuda bench-libraries strain clean $(PACKAGE) \
+.PHONY: demo test lint typecheck fuzz bench bench-cuda bench-libraries timed-libraries strain clean $(PACKAGE) \
 	test-python test-numpy test-pandas test-x86-64 test-without-onednn test-onednn test-sanitized test-aarch64 test-libraries \
 	test-cuda test-mach-o test-wine test-wheel wheel sdist cross-macos cross-windows
 
@@ -43,18 +44,19 @@ $(PACKAGE):
 fuzz: $(VENV)/dev
 	JITFUSE_PROGRAMS=$(PROGRAMS) $(BIN)/pytest -q tests/differential
 
-bench: $(PEERS)/peers
-	$(PEERS)/bin/python bench/peers.py --chart build/peers.png --json build/peers.json
-	for name in containers tables dask_chunks data_peers matrices sizes memory overhead compile_time jobs ranking; do $(PEERS)/bin/python bench/$$name.py || exit; done
+bench: $(PEERS)/peers timed-libraries  # RESUME=1 goes on with a run that was cut short
+	$(PEERS)/bin/python bench/run.py --libraries $(abspath $(TIMED)/bin/python) $(if $(RESUME),--resume)
 
 bench-cuda:
 	$(MAKE) build/gpu-peers/installed VENV=build/gpu-peers PACKAGES="cupy-cuda13x 'jax[cuda13]' torch"
 	build/gpu-peers/bin/python bench/gpu.py --json build/gpu.json
 	build/gpu-peers/bin/python bench/gpu_sizes.py
 
-bench-libraries:
-	$(MAKE) build/timed-libraries/installed VENV=build/timed-libraries PACKAGES="-r bench/requirements.txt"
-	build/timed-libraries/bin/python bench/libraries.py
+bench-libraries: timed-libraries
+	$(TIMED)/bin/python bench/libraries.py
+
+timed-libraries:
+	$(MAKE) $(TIMED)/installed VENV=$(TIMED) PACKAGES="-r bench/requirements.txt"
 
 strain: $(PEERS)/peers test-sanitized
 	$(PEERS)/bin/python bench/strain.py
@@ -155,7 +157,7 @@ $(CUDA)/gpu: $(RUNTIME)
 # OpenVINO goes in without its telemetry package.
 $(PEERS)/peers: $(RUNTIME)
 	$(MAKE) $(PEERS)/installed VENV=$(PEERS) \
-		PACKAGES="torch==2.13.0 jax numba bottleneck numbagg pandas numexpr dask[array,distributed] onnx onnxruntime onnxscript scikit-learn matplotlib"
+		PACKAGES="torch==2.13.0 jax numba bottleneck numbagg pandas numexpr dask[array,distributed] onnx onnxruntime onnxscript scikit-learn matplotlib huggingface_hub tokenizers"
 	$(PEERS)/bin/pip install -q --no-deps openvino
 	touch $@
 

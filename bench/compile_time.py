@@ -18,6 +18,7 @@ from collections.abc import Callable
 from typing import Any
 
 import numpy as np
+from summary import duration, publish, table
 
 MOST_IMPORT_MS, MOST_GROWTH_A_NODE, MOST_RATIO = 50, 1.5, 0.5
 FIRST_CALL, SMALL, LARGE = "the first call in a process", "a node, of 500", "a node, of 5,000"
@@ -90,6 +91,7 @@ def main() -> int:
     for name, ms in ours.items():
         beside = f"{theirs[name]:10.2f} ms beside it, a ratio of {ms / theirs[name]:.2f}" if theirs else ""
         print(f"{name:32}{ms:10.2f} ms{beside}")
+    publish(table("What | Time:", ([name, duration(ms / 1e3)] for name, ms in ours.items())))
     if FIRST_CALL not in ours:
         return 0
     is_slow = next(iter(ours.values())) > MOST_IMPORT_MS or ours[LARGE] > MOST_GROWTH_A_NODE * ours[SMALL]

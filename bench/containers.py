@@ -12,6 +12,7 @@ import time
 from collections import defaultdict, deque
 
 import numpy as np
+from summary import figure, publish, table
 
 import jitfuse
 
@@ -211,6 +212,7 @@ def main(names):
     except ImportError:
         numba = None
     print(f"{'ms':30}{'Python':>9}{'jitfuse':>9}{'first':>9}{'Numba':>9}{'first':>9}")
+    rows = []
     for name in names or WORKLOADS:
         function, args = WORKLOADS[name](np.random.default_rng(0))
         engines = [jitfuse.compile(function), *([numba.njit(FOR_NUMBA.get(function, function))] if numba else [])]
@@ -219,6 +221,9 @@ def main(names):
         later = np.median([[seconds(engine, args) for engine in engines] for _ in range(60)], axis=0)  # taking turns
         times = [min(seconds(function, args) for _ in range(3)), *np.column_stack([later, firsts]).flat]
         print(f"{name:30}" + "".join(f"{1e3 * each:9.2f}" for each in times))
+        beside = [figure(later[1] / later[0]), f"{firsts[0]:.1f}, {firsts[1]:.1f}"] if numba else ["", ""]
+        rows.append([f"`{name}`", figure(times[0] / later[0]), *beside])
+    publish(table("Program | Gain over Python: | Gain over Numba: | First call, s: jitfuse, Numba:", rows))
 
 
 if __name__ == "__main__":

@@ -12,6 +12,7 @@ import dask
 import dask.array as da
 import numpy as np
 from distributed import Client, LocalCluster
+from summary import figure, publish, table
 
 import jitfuse
 
@@ -79,8 +80,9 @@ def main() -> int:
             f"{2 * x.nbytes / 1e9:.1f} GB in {2 * x.npartitions} chunks; {options.workers} workers of {options.cap} MB"
         )
         print(f"{'seconds':18}{'Dask':>8}{'first':>8}{'jitfuse':>8}{'gain':>7}{'traces':>8}")
-        print(f"{'input':18}{min(timed(np.add, x, y)[0] for _ in range(options.rounds)):8.2f}")
-        is_right = True
+        floor = min(timed(np.add, x, y)[0] for _ in range(options.rounds))
+        print(f"{'input':18}{floor:8.2f}")
+        is_right, lines = True, []
         for name, function in FUNCTIONS.items():
             compiled, traces = jitfuse.compile(function, strict=True), total_traces(client)
             first, got = timed(compiled, x, y)  # which includes compiling on the workers
@@ -90,6 +92,11 @@ def main() -> int:
             figures = f"{plain:8.2f}{first:8.2f}{ours:8.2f}{plain / ours:7.1f}{total_traces(client) - traces:8}"
             print(f"{name:18}{figures}{'' if agrees else f'  expected {want}, got {got}'}")
             is_right &= agrees
+            lines.append([f"`{name}`", *map(figure, (plain, ours, first, plain / ours))])
+    publish(
+        table("Formula | Dask, s: | jitfuse, s: | jitfuse's first call, s: | Gain:", lines),
+        f"The times include making the random data, which takes {figure(floor)} s with a single addition.",
+    )
     return not is_right
 
 

@@ -19,6 +19,7 @@ import data_loops as loops
 import numbagg
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
+from summary import figure, publish
 from timing import seconds_a_call
 
 import jitfuse
@@ -172,7 +173,8 @@ def compiled(workload: Workload) -> dict[str, Callable[..., Any]]:
     return {"jitfuse": jitfuse.compile(FunctionType(code, plain.__globals__, closure=plain.__closure__))}
 
 
-def compare(chosen: list[Workload]) -> None:
+def compare(chosen: list[Workload]) -> dict[str, float]:
+    """Return each workload's gain over the best peer."""
     print(f"{'ms':26}{'jitfuse':>11}" + "".join(f"{peer:>11}" for peer in PEERS) + f"{'best/ours':>11}")
     ratios = {}
     for workload in chosen:
@@ -183,8 +185,7 @@ def compare(chosen: list[Workload]) -> None:
         ratios[workload.name] = ratio = min(times[peer] for peer in workload.peers) / times["jitfuse"]
         cells = (f"{1e3 * times[name]:11.3f}" if name in times else f"{'-':>11}" for name in ("jitfuse", *PEERS))
         print(f"{workload.name:26}{''.join(cells)}{ratio:11.2f}", flush=True)
-    print(f"\nGeometric mean of the best peer's time over ours: {statistics.geometric_mean(ratios.values()):.2f}")
-    print("Losses:", "; ".join(f"{name} ({ratio:.2f})" for name, ratio in ratios.items() if ratio < 1) or "none")
+    return ratios
 
 
 def our_seconds(workload: Workload, items: int) -> float:
@@ -207,8 +208,14 @@ def main(words: list[str]) -> None:
     chosen = [workload for workload in workloads() if not words or any(word in workload.name for word in words)]
     if not chosen:
         sys.exit(f"no workload's name holds {' or '.join(words)}")
-    compare(chosen)
+    gains = compare(chosen)
     growth(chosen)
+    losses = "; ".join(f"{name} ({figure(gain)})" for name, gain in gains.items() if gain < 1) or "none"
+    mean = figure(statistics.geometric_mean(gains.values()))
+    publish(
+        f"Over {len(gains)} workloads, the geometric mean of the gains over the best of the three is **{mean}**."
+        f" The losses are: {losses}."
+    )
 
 
 if __name__ == "__main__":

@@ -8,8 +8,9 @@ import argparse
 import contextlib
 import io
 import itertools
+import json
 import math
-import os
+import statistics
 import subprocess
 import sys
 import tempfile
@@ -21,6 +22,8 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+from summary import publish
+from timing import environment
 
 import jitfuse
 
@@ -322,15 +325,13 @@ def seconds(run: Job) -> float:
     return time.perf_counter() - start
 
 
-def measure(name: str) -> bool:
+def measure(name: str) -> dict[str, float]:
+    """Return the seconds of a job, plain and decorated, and of the unit."""
     unit = 5 * min(seconds(lambda: sum(i * i for i in range(2_000_000))) for _ in range(3))
     plain = seconds(JOBS[name](lambda function: function))
     jitfuse.compile(lambda x: np.exp(x).sum())(np.ones(9))
     ours = seconds(JOBS[name](jitfuse.compile))
-    passes = ours < 1.25 * plain + 2 * unit
-    note = f"{(ours - plain) / unit:+5.2f} units{'' if passes else '  TOO SLOW'}"
-    print(f"{name:36} {ours:6.2f} s, NumPy {plain:5.2f} s, {jitfuse.stats()['traces'] - 1:3} traces, {note}")
-    return passes
+    return {"plain": plain, "ours": ours, "unit": unit, "traces": jitfuse.stats()["traces"] - 1}
 
 
 def main() -> int:
@@ -341,12 +342,22 @@ def main() -> int:
     if unknown := set(options.only) - set(JOBS):
         parser.error(f"there is no job {unknown.pop()}")
     if options.here:
-        return int(not measure(*options.only))
-    failures = 0
+        print(json.dumps(measure(*options.only)))
+        return 0
+    failures, added = 0, []
     for name in options.only or JOBS:
         with tempfile.TemporaryDirectory() as empty:
             command = [sys.executable, __file__, "--here", name]
-            failures += bool(subprocess.run(command, env=os.environ | {"JITFUSE_CACHE_DIR": empty}).returncode)
+            output = subprocess.check_output(command, env=environment(JITFUSE_CACHE_DIR=empty))
+        plain, ours, unit, traces = json.loads(output.splitlines()[-1]).values()
+        failures += (is_slow := ours >= 1.25 * plain + 2 * unit)
+        added.append(ours - plain)
+        note = f"{added[-1] / unit:+5.2f} units{'  TOO SLOW' if is_slow else ''}"
+        print(f"{name:36} {ours:6.2f} s, NumPy {plain:5.2f} s, {traces:3} traces, {note}", flush=True)
+    publish(
+        f"The decorator adds {statistics.median(added):.2f} s to the median job, and at most {max(added):.2f} s."
+        f" {len(added) - failures} of the {len(added)} stay within the allowance, in which a unit takes {unit:.2f} s."
+    )
     return int(failures > 0)
 
 

@@ -11,6 +11,7 @@ import time
 
 import numpy as np
 from library_calls import FIRST, SECOND
+from summary import figure, publish, table
 
 import jitfuse
 
@@ -51,13 +52,27 @@ def compare(function, args, rounds):
     return *map(statistics.median, zip(*times)), first, is_right
 
 
+def summarise(results, all_right):
+    """Publish the results, which are a gain, the seconds of the first call and a name for each library's functions."""
+    gains, rows = [gain for found in results.values() for gain, _, _ in found], []
+    for library, found in results.items():
+        (least, _, name), longest = min(found), max(first for _, first, _ in found)
+        rows.append([library, f"{figure(least)} to {figure(max(found)[0])}", f"`{name}`", figure(longest)])
+    doubled = sum(gain >= 2 for gain in gains)
+    publish(
+        f"{'All' if all_right else 'Not all'} {len(gains)} give the right result, and {doubled} gain 2 or more."
+        f" The median gain is **{figure(statistics.median(gains))}**.",
+        table("Library | Gains | The least is that of | Longest first call, s:", rows),
+    )
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("names", nargs="*")
     parser.add_argument("--rounds", type=int, default=7)
     parser.add_argument("--why", action="store_true", help="say what keeps each call from being one plan")
     options = parser.parse_args()
-    all_right = True
+    all_right, results = True, {}
     for title, group in (("first", FIRST), ("second", SECOND)):
         gains = []
         for library, build in group.items():
@@ -69,6 +84,7 @@ def main():
                     plain, fused, first, is_right = compare(function, args, options.rounds)
                     gains.append(plain / fused)
                     all_right &= is_right
+                    results.setdefault(library, []).append((plain / fused, first, name))
                     times = f"{plain * 1e3:7.2f} ms {gains[-1]:6.2f}x   first call {first:5.2f} s"
                     print(f"{library:16} {name:28} {times}", "" if is_right else "WRONG", flush=True)
                     if options.why:
@@ -81,6 +97,7 @@ def main():
         if gains:
             counts = f"{sum(gain >= 2 for gain in gains)} of {len(gains)} gain 2x or more"
             print(f"{title}: {counts}; median {statistics.median(gains):.2f}x, least {min(gains):.2f}x")
+    summarise(results, all_right)
     return not all_right
 
 

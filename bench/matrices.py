@@ -9,6 +9,7 @@ from functools import partial
 from typing import Any
 
 import numpy as np
+from summary import duration, figure, publish, table
 from timing import seconds_a_call
 
 import jitfuse
@@ -55,24 +56,30 @@ def batches(rng: np.random.Generator) -> Iterator[Case]:
     yield "eigvalsh, 8 x 8", spectra, (positive_definite(rng, BATCH_ITEMS // 64, 8, 8),)
 
 
-def gain(case: Case, repeats: int) -> float:
+def measure(case: Case, repeats: int) -> tuple[str, float, float]:
+    """Return the name, the seconds of one repeat, and the gain."""
     name, function, arguments = case
     compiled = jitfuse.compile(function, strict=True)
     np.testing.assert_allclose(compiled(*arguments), function(*arguments), rtol=1e-9, atol=1e-12, err_msg=name)
     plain, ours = seconds_a_call([partial(engine, *arguments) for engine in (function, compiled)])
     print(f"  {name:22}{1e6 * plain / repeats:10.3f}{1e6 * ours / repeats:10.3f}{plain / ours:8.1f}", flush=True)
-    return plain / ours
+    return name, ours / repeats, plain / ours
 
 
 def main() -> None:
     rng = np.random.default_rng(0)
     print(f"{'µs a turn':24}{'NumPy':>10}{'jitfuse':>10}{'gain':>8}")
-    gains = [gain(case, TURNS) for case in loops(rng)]
+    looped = [measure(case, TURNS) for case in loops(rng)]
     print("µs a matrix of a batch")
-    for case in batches(rng):
-        gain(case, len(case[2][0]))
-    if min(gains) < 1:
-        sys.exit("a turn costs more than in NumPy")
+    batched = [measure(case, len(case[2][0])) for case in batches(rng)]
+    rows = [
+        [name, where, duration(seconds), figure(gain)]
+        for where, found in (("in a loop", looped), ("in a batch", batched))
+        for name, seconds, gain in found
+    ]
+    publish(table("Operation | Where | One takes: | Gain:", rows))
+    if min(gain for _, _, gain in looped) < 1:
+        sys.exit("an iteration costs more than in NumPy")
 
 
 if __name__ == "__main__":

@@ -7,6 +7,7 @@ from pathlib import Path
 
 import numpy as np
 from sizes import polynomial, softmax, stencil
+from summary import publish, table
 
 import jitfuse
 
@@ -42,7 +43,7 @@ def measure(name: str, system: str) -> None:
 
 def main() -> int:
     print(f"{'peak over results':20}{'results, MB':>12}{'NumPy':>8}{'jitfuse':>8}")
-    worst = 0.0
+    worst, rows = 0.0, []
     for name in FUNCTIONS:
         ratios = []
         for system in ("numpy", "jitfuse"):
@@ -50,6 +51,8 @@ def main() -> int:
             ratios.append(peak / results)
         worst = max(worst, ratios[1])
         print(f"{name:20}{results / 1e6:12.0f}{ratios[0]:8.2f}{ratios[1]:8.2f}")
+        rows.append([f"`{name}`", *(f"{ratio:.2f}" for ratio in ratios)])
+    publish(table("Function | NumPy: | jitfuse:", rows))
     return int(worst > MOST_OVER_RESULTS)
 
 

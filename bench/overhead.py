@@ -6,6 +6,7 @@ from collections.abc import Callable
 from typing import Any
 
 import numpy as np
+from summary import duration, figure, publish, table
 from timing import seconds_a_call
 
 import jitfuse
@@ -83,11 +84,11 @@ def main() -> int:
     rng = np.random.default_rng(0)
     x = rng.random(16)
     plain, hit = seconds_a_call([lambda: x * x + x, warmed(lambda x: x * x + x, x)])
-    print(f"a tiny call: {hit * 1e6:.2f} us (NumPy {plain * 1e6:.2f} us)")
+    rows = [["a warm call of `x * x + x` on 16 items", f"{duration(hit)}, and NumPy takes {duration(plain)}"]]
 
     (in_segments,) = seconds_a_call([warmed(newton, x, disable={"step_aside", "translation"})], seconds=2, rounds=20)
     each = in_segments * 1e6 / (TURNS * OPERATIONS_A_TURN)
-    print(f"segments: {each:.2f} us an operation, with a flush every {OPERATIONS_A_TURN}\n")
+    rows.append([f"one operation in segments of {OPERATIONS_A_TURN} operations", f"{figure(each)} µs"])
 
     sizes = [10**power for power in range(2, 7)]
     print(f"{'time over NumPy, at items':26}" + "".join(f"{size:>18,}" for size in sizes))
@@ -102,7 +103,8 @@ def main() -> int:
             worst = max(worst, compiled / plain if plain > 20e-6 else 0)
             line += f"{compiled / plain:6.2f} of {plain * 1e6:5.0f} us"[-18:].rjust(18)
         print(line, flush=True)
-    print(f"worst of those over 20 us: {worst:.2f}")
+    rows.append(["a call of over 20 µs that falls back to NumPy", f"at most {worst:.2f} times NumPy's time"])
+    publish(table("What | Time", rows))
     return int(each > MOST_MICROSECONDS_AN_OPERATION or worst > MOST_SLOWDOWN)
 
 

@@ -9,7 +9,6 @@ import copy
 import functools
 import importlib
 import json
-import os
 import pkgutil
 import re
 import statistics
@@ -25,7 +24,9 @@ import numpy as np
 import programs
 import workloads
 from engines import ENGINES, NoPort
-from timing import seconds_a_call
+from peer_summary import blocks, draw, gains
+from summary import publish
+from timing import environment, seconds_a_call
 
 _SPINNING = 0.15  # seconds for which a BLAS's threads stay busy after a product
 
@@ -82,7 +83,10 @@ def measure(name, engine, variant):
     (figures["seconds"],) = seconds_a_call([functools.partial(compiled, *given)], seconds=0.45)
     figures["peak"] = _peak_bytes()
     if engine == "jitfuse":
+        from limits import least_time
+
         figures["mode"] = sys.modules["jitfuse"].explain(function, *own).mode
+        figures["limit"] = least_time(compiled, tuple(given))
         if figures["mode"] == "numpy":
             figures["plain"] = figures["seconds"] * _ratio_by_turns(function, compiled, given)
     importlib.reload(sys.modules[function.__module__])  # the engine may have changed its globals
@@ -94,54 +98,37 @@ def measure(name, engine, variant):
 def _in_child(name, engine, variant, limit):
     with tempfile.TemporaryDirectory() as folder:
         command = [sys.executable, __file__, "--job", name, engine, str(variant)]
-        caches = {"JITFUSE_CACHE_DIR": folder, "TORCHINDUCTOR_CACHE_DIR": folder}
+        variables = environment(JITFUSE_CACHE_DIR=folder, TORCHINDUCTOR_CACHE_DIR=folder)
         try:
-            done = subprocess.run(command, capture_output=True, text=True, timeout=limit, env=os.environ | caches)
+            done = subprocess.run(command, capture_output=True, text=True, timeout=limit, env=variables)
         except subprocess.TimeoutExpired:
             return {"failure": "timed out"}
     return {"failure": "fails"} if done.returncode else json.loads(done.stdout.splitlines()[-1])
 
 
-def _row(name, engines, limit):
+def _best(name, engine, options):
+    runs = []
+    for variant in range(len(ENGINES[engine])):
+        runs.append(_in_child(name, engine, variant, options.limit))
+        if "failure" in runs[0]:  # Numba's parallel mode accepts no more than its serial one
+            break
+    return min(runs, key=lambda run: run.get("seconds", np.inf))
+
+
+def _row(name, engines, options):
     row = {}
     for engine in engines:
         if engine in ("onnxruntime", "openvino") and type(cases()[name][1](np.random.default_rng(0))[1][0]) is not dict:
             row[engine] = {"failure": "no port"}
             continue
-        runs = [_in_child(name, engine, variant, limit) for variant in range(len(ENGINES[engine]))]
-        row[engine] = min(runs, key=lambda run: run.get("seconds", np.inf))
+        row[engine] = _best(name, engine, options)
     return row
-
-
-def _gains(row):
-    """Over NumPy, and over the best of the others, NumPy among them."""
-    seconds = {engine: run.get("seconds", np.inf) for engine, run in row.items()}
-    ours, seconds["numpy"] = seconds.pop("jitfuse"), row["jitfuse"].get("plain", seconds["numpy"])
-    return seconds["numpy"] / ours, min(seconds.values()) / ours
 
 
 def _cell(run):
     if "failure" in run:
         return f"{run['failure']:>24}"
     return f"{run['seconds'] * 1e6:12,.1f} {run['first']:5.1f} {run['peak'] / 2**20:5.0f}"
-
-
-def draw(table, path):
-    from matplotlib.figure import Figure
-
-    figure = Figure((9, 0.2 * len(table) + 1.5), layout="constrained")
-    axes, names = figure.subplots(), sorted(table, key=lambda name: _gains(table[name])[1])
-    for engine, marker in zip(list(ENGINES)[1:], "s^v<>o"):
-        timed = [(y, table[name]) for y, name in enumerate(names) if "seconds" in table[name].get(engine, ())]
-        gains = [row["numpy"]["seconds"] / row[engine]["seconds"] for _, row in timed]
-        style = {"color": "black", "zorder": 3} if engine == "jitfuse" else {"alpha": 0.7}
-        axes.plot(gains, [y for y, _ in timed], marker, label=engine, markersize=5, **style)
-    axes.axvline(1, color="0.5", linewidth=1)
-    axes.set(xscale="log", xlabel="times as fast as NumPy", xlim=(0.1, None), ylim=(-1, len(names)))
-    axes.set_yticks(range(len(names)), names, fontsize=7)
-    axes.grid(axis="y", color="0.92")
-    figure.legend(loc="outside upper center", ncols=6, frameon=False)
-    figure.savefig(path, dpi=110)
 
 
 def main():
@@ -159,20 +146,17 @@ def main():
     print(f"{'us a call, first s, peak MB':28}" + "".join(f"{engine:>24}" for engine in engines) + "  x NumPy   x best")
     for name, (suite, _) in cases().items():
         if not options.only or {name, suite} & set(options.only):
-            row = suites.setdefault(suite, {})[name] = _row(name, engines, options.limit)
-            gains = "".join(f"{gain:9.2f}" for gain in _gains(row))
-            print(f"{name:28}{''.join(map(_cell, row.values()))}{gains}  {row['jitfuse'].get('mode', '')}", flush=True)
+            row = suites.setdefault(suite, {})[name] = _row(name, engines, options)
+            ratios = "".join(f"{gain:9.2f}" for gain in gains(row))
+            print(f"{name:28}{''.join(map(_cell, row.values()))}{ratios}  {row['jitfuse'].get('mode', '')}", flush=True)
     table = {name: row for rows in suites.values() for name, row in rows.items()}
     if options.json:
         options.json.write_text(json.dumps(table, indent=1))
     if failed := [name for name, row in table.items() if "failure" in row["jitfuse"]]:
         sys.exit(f"jitfuse has no right result for {', '.join(failed)}")
-    for suite, rows in suites.items():
-        plain, best = zip(*map(_gains, rows.values()))
-        means = [statistics.geometric_mean(gains) for gains in (plain, best)]
-        print(f"{suite}: {means[0]:.2f} times NumPy, {means[1]:.2f} times the best other; at worst {min(best):.2f}")
     if options.chart:
         draw(table, options.chart)
+    publish(*(block for rows in suites.values() for block in blocks(rows)))
 
 
 if __name__ == "__main__":

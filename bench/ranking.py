@@ -11,6 +11,8 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
+from summary import figure, publish, table
+
 os.environ["OPENBLAS_NUM_THREADS"] = "1"  # read when NumPy loads
 sys.path.insert(0, str(Path(__file__).parent.parent / "examples"))
 
@@ -110,8 +112,8 @@ def throughput(calls: list[Call], threads: int, seconds: float) -> float:
     return sum(counts) / (time.perf_counter() - start)
 
 
-def measure(weights: dict[str, np.ndarray], batch: int, seconds: float) -> bool:
-    """Prints the rows of one batch size, and says whether fusion gained enough."""
+def measure(weights: dict[str, np.ndarray], batch: int, seconds: float) -> dict[str, np.ndarray]:
+    """Print the rows of one batch size, and return each system's median and 99th percentile in microseconds."""
     rng = np.random.default_rng(batch)
     requests = [model.random_request(rng, batch) for _ in range(REQUESTS)]
     calls = {name: [functools.partial(f, *r) for r in requests] for name, f in systems(weights, batch).items()}
@@ -121,13 +123,12 @@ def measure(weights: dict[str, np.ndarray], batch: int, seconds: float) -> bool:
     for _ in range(ROUNDS):  # they take turns, so that a noisy spell hits all of them
         for name, own in calls.items():
             samples[name] += latencies(own, seconds / ROUNDS)
+    times = {name: np.percentile(samples[name], [50, 99]) / 1e3 for name in calls}
     for name, own in calls.items():
-        median, tail = np.percentile(samples[name], [50, 99]) / 1e3
+        median, tail = times[name]
         one, two = (throughput(own, threads, seconds / 2) for threads in (1, 2))
         print(f"{batch:>5}  {name:<13}{median:>10.1f}{tail:>10.1f}{one:>15,.0f}{two:>15,.0f}")
-    gain = 1 - np.median(samples["jitfuse"]) / np.median(samples["fusion off"])
-    print(f"{batch:>5}  fusion takes {gain:.0%} off the median")
-    return bool(gain > LEAST_GAIN.get(batch, -np.inf))
+    return times
 
 
 def nanoseconds_a_weight(count: int = 200) -> float:
@@ -155,9 +156,12 @@ def main() -> int:
         print("ONNX Runtime is left out: it needs `pip install onnx onnxruntime`")
     weights = model.random_weights(np.random.default_rng(0))
     print(f"batch  {'':13}{'median us':>10}{'p99 us':>10}{'calls/s, 1 thr':>15}{'2 threads':>15}")
-    enough = [measure(weights, batch, seconds) for batch in (1, 20, 256)]
+    found = {batch: measure(weights, batch, seconds) for batch in (1, 20, 256)}
     print(f"guards: {nanoseconds_a_weight():.0f} ns for each weight in a dict")
-    return 0 if all(enough) else 1
+    rows = [[batch, *(f"{figure(a)} ({figure(b)})" for a, b in times.values())] for batch, times in found.items()]
+    publish(table(" | ".join(f"{title}:" for title in ("Batch", *found[1])), rows))
+    saved = {batch: 1 - times["jitfuse"][0] / times["fusion off"][0] for batch, times in found.items()}
+    return int(any(saved[batch] <= least for batch, least in LEAST_GAIN.items()))
 
 
 if __name__ == "__main__":

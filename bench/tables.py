@@ -13,6 +13,7 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+import summary
 from timing import seconds_a_call
 
 import jitfuse
@@ -24,6 +25,10 @@ FORMULAS: dict[str, Callable[[Any], Any]] = {
     "(a > b) & (c < 0.5)": lambda t: (t["a"] > t["b"]) & (t["c"] < 0.5),
     "exp(-a * b) * sin(c)": lambda t: np.exp(-t["a"] * t["b"]) * np.sin(t["c"]),
 }
+
+
+def mean_and_range(gains: tuple[float, ...]) -> str:
+    return "{} ({} to {})".format(*map(summary.figure, (statistics.geometric_mean(gains), min(gains), max(gains))))
 
 
 def main() -> None:
@@ -41,9 +46,8 @@ def main() -> None:
             gains[rows].append((plain / ours, evaluated / ours))
             times = f"{ours:11.1f}{plain:11.1f}{evaluated:11.1f}"
             print(f"{text:34}{rows:12,}{times}{plain / ours:10.1f}{evaluated / ours:8.1f}")
-    for rows, pairs in gains.items():
-        plain, evaluated = map(statistics.geometric_mean, zip(*pairs))
-        print(f"{rows:,} rows, in the geometric mean: {plain:.1f} times pandas, {evaluated:.1f} times eval")
+    lines = [[f"{rows:,}", *map(mean_and_range, zip(*pairs))] for rows, pairs in gains.items()]
+    summary.publish(summary.table("Rows: | Gain over pandas's operators: | Gain over `DataFrame.eval`:", lines))
     if min(min(pair) for pairs in gains.values() for pair in pairs) <= 1:
         sys.exit("jitfuse is not ahead everywhere")
 

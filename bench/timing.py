@@ -1,9 +1,17 @@
-"""Times functions beside one another."""
+"""Times functions beside one another, and gives timed processes their environment."""
 
+import os
 import statistics
 import time
 from collections.abc import Callable, Sequence
 from typing import Any
+
+_HOLD_BLAS_BACK = ("OPENBLAS_CORETYPE", "OPENBLAS_L2_SIZE")  # some machines set these, which flatters all but NumPy
+
+
+def environment(**variables: str) -> dict[str, str]:
+    """Return the environment for a timed process, in which NumPy's BLAS chooses its best kernels."""
+    return {name: value for name, value in os.environ.items() if name not in _HOLD_BLAS_BACK} | variables
 
 
 def seconds_a_call(functions: Sequence[Callable[[], Any]], seconds: float = 0.3, rounds: int = 3) -> list[float]:

@@ -1,4 +1,4 @@
-"""Times the cases in which compiled code has the least to gain on NumPy, and prints a table for docs/performance.md.
+"""Times the cases in which compiled code has the least to gain on NumPy.
 
 JITFUSE_NUM_THREADS=1 OPENBLAS_NUM_THREADS=1 python bench/weak_spots.py [part of a name ...]
 """
@@ -9,6 +9,7 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
+from summary import duration, figure, publish, table
 
 import jitfuse
 
@@ -16,6 +17,8 @@ Case = tuple[str, Callable[..., Any], tuple[Any, ...]]
 
 rng = np.random.default_rng(0)
 ITEMS = 1_000_000
+
+LEVEL = 0.95
 
 
 def in_place(x: np.ndarray, m: np.ndarray) -> None:
@@ -142,6 +145,7 @@ def main() -> None:
     np.seterr(all="ignore")
     jitfuse.compile(lambda x: np.exp(x).sum())(np.ones(9))  # loads the compiler
     print("| Case | NumPy, µs | jitfuse, µs | Our time over NumPy's | Compiling, ms |\n|---|---|---|---|---|")
+    gains = []
     for name, function, args in (case for family in (masks, operations, far_arguments) for case in family()):
         if any(part in name for part in options.names):
             compiled, start = jitfuse.compile(function), time.perf_counter()
@@ -150,6 +154,10 @@ def main() -> None:
             theirs, ours = (seconds(each, args) for each in (function, compiled))
             cells = f"{theirs * 1e6:,.0f} | {ours * 1e6:,.0f} | {ours / theirs:.2f} | {(first - ours) * 1e3:.0f}"
             print(f"| {name} | {cells} |", flush=True)
+            gains.append((theirs / ours, name, ours))
+    losses = [[name, duration(ours), figure(gain)] for gain, name, ours in sorted(gains) if gain < LEVEL]
+    text = f"Of {len(gains)} cases, {len(losses)} have a gain under {LEVEL}."
+    publish(text, *[table("Case | A call: | Gain:", losses)] if losses else [])
 
 
 if __name__ == "__main__":
