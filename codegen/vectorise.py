@@ -6,12 +6,14 @@ import math
 from jitfuse.codegen import access
 from jitfuse.codegen import index as ix
 from jitfuse.codegen.cpu import Cpu
-from jitfuse.codegen.instructions import instructions_of
+from jitfuse.codegen.instructions import MATHS_COUNTS, instructions_of
 from jitfuse.codegen.loops import Body, Compute, Fold, Immediate, Load, Loop, Position, Statement, Store, walk
 
 _MOST_LANES = 64
 _LARGEST_SCRATCH_OF_VECTORS = 128
 _LONG_LOOP = 128
+_MANY_ITEMS = 1 << 17
+_LARGEST_UNROLLED = 400  # instructions
 
 
 def _likely(extent: ix.Extent) -> int:
@@ -69,6 +71,20 @@ def _access_cost(statement: Load | Store, var: ix.Var, varying: set[str], width:
     return 2.0 + abs(stride) / 2 if abs(stride) <= access.WIDEST_SHUFFLED_STRIDE else 1.5 * width
 
 
+def _vectors_at_once(loop: Loop, varying: list[Statement], size: float, cpu: Cpu) -> int:
+    """Return how many vectors an iteration takes. Several hide latency, until they no longer fit the registers.
+
+    A maths function is one long chain, so it gains from four even then. That is more code, which only many items repay.
+    """
+    accumulators = sum(1 + s.op.startswith("arg") for s in varying if isinstance(s, Fold))
+    room = cpu.registers // 16
+    if size > _LARGEST_UNROLLED or accumulators > 4 * room:
+        return 1
+    is_long = _likely(loop.extent) >= _MANY_ITEMS and likely_iterations(loop) >= 4 * _LONG_LOOP
+    has_maths = any(isinstance(s, Compute) and s.op in MATHS_COUNTS for s in varying)
+    return 4 if accumulators <= 2 * room and (size <= 24 * room or (is_long and has_maths)) else 2
+
+
 def _as_vectors(loop: Loop, cpu: Cpu) -> tuple[Loop, float]:
     names, varying = _varying(loop)
     data = [s for s in varying if isinstance(s, Load | Store | Fold) or (isinstance(s, Compute) and s.dtype != "int64")]
@@ -86,16 +102,10 @@ def _as_vectors(loop: Loop, cpu: Cpu) -> tuple[Loop, float]:
                 total += _plain_cost(statement)
         return total
 
-    # Several vectors at once hide latency, until they no longer fit the registers.
     size = sum(
         _access_cost(s, loop.var, names, width) if isinstance(s, Load | Store) else _plain_cost(s) for s in varying
     )
-    accumulators = sum(1 + s.op.startswith("arg") for s in varying if isinstance(s, Fold))
-    room = cpu.registers // 16
-    together = (
-        4 if size <= 24 * room and accumulators <= 2 * room else 2 if size <= 400 and accumulators <= 4 * room else 1
-    )
-    lanes = min(width * together, _MOST_LANES)
+    lanes = min(width * _vectors_at_once(loop, varying, size, cpu), _MOST_LANES)
     while lanes > width and lanes > likely_iterations(loop):
         lanes //= 2
     if isinstance(loop.var.extent, int):

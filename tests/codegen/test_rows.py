@@ -62,3 +62,12 @@ def test_bytes_of_pixels_are_widened(channels):
 
     image = np.random.default_rng(0).integers(0, 256, (1000, channels), np.uint8)
     assert_same(weighted(image), jitfuse.compile(weighted, strict=True)(image))
+
+
+def test_only_many_items_repay_four_vectors_of_maths_at_once():
+    def angle(x):
+        return np.arcsin(np.sin(x) * np.cos(x))
+
+    few, many = (int(re.search(r"lanes (\d+)", jitfuse.explain(angle, data(n)).loop_ir(1))[1]) for n in (5000, 200_003))
+    assert many == 2 * few
+    np.testing.assert_allclose(jitfuse.compile(angle, strict=True)(data(200_003)), angle(data(200_003)), rtol=1e-14)
