@@ -11,7 +11,7 @@ from ops.test_masks import check
 
 import jitfuse
 from jitfuse import _runtime
-from jitfuse.ir.node import Compact, Elementwise
+from jitfuse.ir.node import Compact, Elementwise, Gather
 from jitfuse.ir.regions import Repeat
 from jitfuse.passes.masks.routes import ThinRoute
 
@@ -205,3 +205,21 @@ def test_the_random_programs_find_a_fault_in_the_thin_route(monkeypatch):
     monkeypatch.setattr(ThinRoute, "_is_selected", lambda self, ndim: self.graph.constant(True))
     scripts = (generated(random.Random(f"0 {number}")) for number in range(30))
     assert any(script.difference() for script in scripts if script.options["miniature"])
+
+
+def escape_counts(c):
+    z, counts = np.zeros_like(c), np.zeros(c.shape, int)
+    for _ in range(41):
+        inside = z.real**2 + z.imag**2 <= 4
+        z[inside] = z[inside] ** 2 + c[inside]
+        counts += inside
+    return z, counts
+
+
+def test_a_loop_of_light_work_under_a_mask_makes_one_pass_for_several_iterations():
+    y, x = np.ogrid[-1.2:1.2:300j, -2:0.6:301j]
+    compiled = jitfuse.compile(escape_counts, strict=True)
+    assert_same(compiled(x + 1j * y), escape_counts(x + 1j * y))
+    nodes = nodes_of(compiled)
+    (repeat,) = (node for node in nodes if isinstance(node, Repeat))
+    assert repeat.count <= 20 and not any(isinstance(node, Compact | Gather) for node in nodes)

@@ -18,7 +18,8 @@ from jitfuse import _runtime
 from jitfuse.base.errors import NeedsFlow, Unsupported
 from jitfuse.codegen import index as ix
 from jitfuse.codegen.records import changed, structure
-from jitfuse.ir.node import Elementwise, Empty, Input
+from jitfuse.ir.evaluate import pending
+from jitfuse.ir.node import Elementwise, Empty, Input, Parameter, Reindex
 from jitfuse.ops.core import convert, fp_errors, registry
 from jitfuse.ops.core.array import ARITHMETIC, RELATIONS, UNARY, Array, Raw, Recipe, native, new
 from jitfuse.ops.core.numeric import fresh
@@ -47,6 +48,7 @@ _ITEMWISE: dict[Any, int] = {
     **dict.fromkeys([Method("clip"), np.nan_to_num], 4),
 }
 VIEWS: set[Any] = {np.real, np.imag, Attribute("real"), Attribute("imag")}  # that show each item where it is
+_FEW_ITEMS = 256
 _LAYOUT_OPTIONS = frozenset({"order", "shape", "ndmin"})
 
 
@@ -101,6 +103,17 @@ def _uncopied(x: Array) -> Array:
     return x
 
 
+def _is_a_fill(mask: Array) -> bool:
+    """Return whether a large mask has the same constant in every item, as it often has in a loop's first iteration.
+
+    As a constant it would become tables of indices, and that iteration would need kernels of its own.
+    """
+    if ix.most(mask.size) <= _FEW_ITEMS:
+        return False
+    steps = (step for step in pending([mask.node], ()) if step.literal is None)
+    return all(isinstance(step, Elementwise | Reindex | Parameter) for step in steps)
+
+
 def concerns(function: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> bool:
     """Return whether a call takes a `Masked`, or may give one."""
     if any(type(leaf) is Masked for leaf in convert.leaves([args, list(kwargs.values())])):
@@ -108,7 +121,7 @@ def concerns(function: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> b
     if function is not operator.getitem or type(args[0]) is not Array:
         return False
     entries = args[1] if isinstance(args[1], tuple) else [args[1]]
-    return any(is_mask(entry) and depends_on_data(entry) for entry in entries)
+    return any(is_mask(entry) and (depends_on_data(entry) or _is_a_fill(entry)) for entry in entries)
 
 
 def call(function: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
