@@ -394,6 +394,12 @@ def dtype_of(array: np.ndarray | np.generic) -> np.dtype:
     return base.dtype.__get__(array)
 
 
+def table_of(array: np.ndarray) -> str | None:
+    """Return what an array of objects holds, if its first item shows that it is not one for arithmetic."""
+    first = type(array.flat[0]) if array.dtype == object and array.size else None
+    return "strings" if first is str else "sequences" if first in (np.ndarray, list) else None
+
+
 def wrapper_for(value: Any) -> type[Wrapper] | None:
     """Return the class that stands for an object. That is `Wrapper` for any array or container of a known library."""
     kind = type(value)
@@ -401,8 +407,8 @@ def wrapper_for(value: Any) -> type[Wrapper] | None:
         hasattr(kind, "__array__") or hasattr(kind, "__array_priority__")
     )
     if issubclass(kind, np.ndarray | np.generic):
-        if (dtype := dtype_of(value)).hasobject:  # NumPy could put a stand-in there, unseen
-            return None
+        if (dtype := dtype_of(value)).hasobject:  # no adapter may have it, as NumPy could put a stand-in there, unseen
+            return Wrapper if kind is np.ndarray and table_of(value) else None
         _load("times" if dtype.kind in "mM" else "records" if dtype.names else "subclasses")
     for base in kind.__mro__:
         for when, wrapper in _CLASSES.get(base, ()):

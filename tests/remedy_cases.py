@@ -18,6 +18,7 @@ import scipy.optimize
 import scipy.sparse
 import scipy.stats
 
+import jitfuse
 from jitfuse.base.remedies import Remedy
 
 
@@ -184,6 +185,54 @@ def energy(x):  # here
 
 
 fixes(energy, Remedy.DTYPE, "an array of dtype object", X.astype(object))(lambda jit, x: jit(energy)(x.astype(float)))
+
+
+def best_name(names, x):
+    return ord(names[np.sin(x).argmax()])  # here
+
+
+for strings, described in (np.array(list("ab") * 1500), "dtype <U1"), (np.array(list("ab") * 1500, object), "strings"):
+
+    @fixes(best_name, Remedy.LOOKUP, f"getitem of an array of {described}", strings, X)
+    def _(jit, names, x):
+        return ord(names[jit(lambda x: np.sin(x).argmax())(x)])
+
+
+def sum_of_rows(rows):
+    return np.array([rows[k].sum() for k in range(3)])  # here
+
+
+@fixes(sum_of_rows, Remedy.LIST_OF_ARRAYS, "an array of sequences", np.array([FEW, FEW[:5], FEW[:9]], object))
+def _(jit, rows):
+    offsets = np.cumsum([0, *map(len, rows)])[:-1]
+    return jit(lambda items, offsets: np.add.reduceat(items, offsets))(np.concatenate(rows), offsets)
+
+
+def logged(x):
+    log = []
+    for step in range(3000):  # here
+        x = np.cos(x)
+        log.append({"step": step, "mean": float(x.mean())})
+    return log[-1]["mean"]
+
+
+@fixes(logged, Remedy.LIST_OF_OBJECTS, "a growing list of dicts", FEW)
+def _(jit, x):
+    def means(x):
+        log = []
+        for step in range(3000):
+            x = np.cos(x)
+            log.append((step, float(x.mean())))
+        return log
+
+    return jit(means)(x)[-1][1]
+
+
+def decorates(x):
+    return jitfuse.compile(lambda x: np.exp(x) + 1)(x)  # here
+
+
+fixes(decorates, Remedy.INNER_DECORATOR, "a call of jitfuse.compile", X)(lambda jit, x: jit(lambda x: np.exp(x) + 1)(x))
 
 
 def diffuse(matrix, x):

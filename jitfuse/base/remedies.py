@@ -35,6 +35,7 @@ class Remedy(enum.Enum):
         r"uses (eval|exec|locals|vars|globals)\(\)",
         "write that as ordinary code, which uses the variables themselves",
     )
+    INNER_DECORATOR = r"^a call of jitfuse\.compile", "use the decorator on only one of the two functions"
     RECURSION = r"\ba recursion\b", "write it as a loop"
     MATCH = r"`match` statement", "write it with `if` and `elif`"
     ERRSTATE = (
@@ -43,8 +44,12 @@ class Remedy(enum.Enum):
     )
 
     # Its data
+    LOOKUP = (
+        r"^getitem of an array of (dtype [<>|]?[US]\d|strings)",
+        "return the positions, and look up the strings outside the decorated function",
+    )
     STRINGS = (
-        r"dtype [<>|]?[US]\d|made from str",
+        r"dtype [<>|]?[US]\d|made from str|an array of strings",
         "use integer codes in place of the strings, such as those from np.unique(..., return_inverse=True)",
     )
     DTYPE = (
@@ -106,8 +111,12 @@ class Remedy(enum.Enum):
         "loop over range(), and index the arrays",
     )
     LIST_OF_ARRAYS = (
-        r"a loop over a list|separate values",
+        r"a loop over a list|separate values|an array of sequences",
         "put the data in one array before the call, with np.array, or with np.concatenate and an array of offsets",
+    )
+    LIST_OF_OBJECTS = (
+        r"a growing list of (dicts|strings)",
+        "append numbers or tuples of numbers, and make anything else of them outside the decorated function",
     )
     LOOP_BODY = r"\bunrolled\b|cannot be compiled as a loop", "decorate a function for the body of the loop instead"
     BRANCH = r"^a branch needs the value of an array", "use np.where in place of the branch"

@@ -22,11 +22,11 @@ import numpy as np
 
 from jitfuse import _runtime
 from jitfuse.base import limits
-from jitfuse.base.errors import LEFT_TO_NUMPY, NeedsFlow, Reason, Source, Unsupported
+from jitfuse.base.errors import NeedsFlow, Reason, Source, Unsupported
 from jitfuse.base.heap import RareCollections
 from jitfuse.base.log import log
 from jitfuse.codegen import index as ix
-from jitfuse.frontend import spending
+from jitfuse.frontend import spending, wording
 from jitfuse.frontend.account import Bill
 from jitfuse.frontend.collaborators import Flow, WayIn
 from jitfuse.frontend.effects.journal import Journal
@@ -54,11 +54,8 @@ _BOOLS = frozenset({bool, np.bool_})
 _TO_INT = (int, operator.index, round, math.floor, math.ceil, math.trunc)
 _SIZED_BY_DATA = ("unique", "nonzero", "1d", "trim_zeros", "depends on the data", "mask")
 _MOST_REASONS = 20
+_MANY_CROSSINGS = 1000
 _MOST_VARIANTS = 16  # of one operation, for the values of the numbers that it looks at
-_NAMES_IN_REASONS = {
-    bool: "a branch", int: "int()", float: "float()", str: "text", repr: "text", format: "text",
-    len: "the length of what a mask selects",
-}  # fmt: skip
 
 
 class Restart(BaseException):
@@ -81,13 +78,9 @@ def _slices_by_data(function: Any, args: Sequence[Any]) -> bool:
     return any(Tracer in (type(part.start), type(part.stop)) for part in slices)
 
 
-def _keeps_changing(function: Any) -> str:
-    is_index = function is operator.getitem or function is operator.setitem
-    return (
-        "an index keeps changing in a loop that Python runs"
-        if is_index
-        else f"an option of {name_of(function)} keeps changing"
-    )
+def _is_sorting(function: Any) -> bool:
+    """Return whether it is likely to be a sort that asks for a value, to see which of two items is less."""
+    return function is bool and frames.is_calling() and frames.mentions("sorted", "sort")
 
 
 def _need_of(function: Any, refusal: Exception) -> Need | None:
@@ -131,6 +124,7 @@ class BaseTrace(abc.ABC):
         self.obstacle: Reason | None = None  # the latest, for which Python is about to do something
         self.faults: list[Exception] = []
         self.used: dict[Entry, None] = {}  # the plans of its segments
+        self.rolled: set[Source] = set()  # the loops that one path has made repeats of
         self.flow: Flow | None = None  # while it follows every path, and so can run nothing
         self.shared_owners: set[int] = set()  # the ids of arrays whose views are traced as views of them
         self.estimate, self.sharing, self.late_guards = CostEstimate(), Sharing(), 0
@@ -158,8 +152,8 @@ class BaseTrace(abc.ABC):
 
     @property
     @abc.abstractmethod
-    def has_released(self) -> bool:
-        """Whether the frames of an eager call have all been given their real objects."""
+    def is_suspended(self) -> bool:
+        """Whether an eager call is in a loop that runs without the membrane."""
 
     @abc.abstractmethod
     def released(self, value: Any, frame: FrameType) -> Any:
@@ -211,14 +205,8 @@ class BaseTrace(abc.ABC):
             self.foreign = None
 
     def reason(self, what: str, source: Source | None = None) -> Reason:
-        """Return a reason for the running line. In another package's code, it is about the user's call of that."""
-        source = source or frames.source()
-        if not (source and self.history.is_foreign(source.file)):
-            return Reason(what, source)
-        source = next((line for line in frames.sources() if not self.history.is_foreign(line.file)), None)
-        if not (self.foreign and self._foreign_name):
-            return Reason(what, source)
-        return Reason(f"a call of {self._foreign_name}", source, inside=what)
+        """Return a reason for this line, or else for the one that is running."""
+        return wording.placed(what, source, self.history, self._foreign_name if self.foreign else "")
 
     def _stop_following(self) -> None:
         assert self.foreign
@@ -258,7 +246,9 @@ class BaseTrace(abc.ABC):
         if self.foreign and self.phase is PLANNING and not (self.restarts_in or self.lessons.wants_samples):
             log.debug("%s is not followed: %s", self.foreign, Reason(what, frames.source()))
             self._stop_following()
-        is_news = len(self.reasons) < _MOST_REASONS and (self.phase is not EAGER or self.estimate.crossings < 1000)
+        is_news = len(self.reasons) < _MOST_REASONS and (
+            self.phase is not EAGER or self.estimate.crossings < _MANY_CROSSINGS
+        )
         if not self.finished and (self.is_first or phase is EAGER) and (is_news or self.phase is not EAGER):
             self.obstacle = self.reason(why) if isinstance(why, str) else why
             self.reasons |= {self.obstacle: None} if is_news else {}
@@ -302,11 +292,12 @@ class BaseTrace(abc.ABC):
             self._release_frames()
             self.bill.stopwatch.switch(None)
 
-    def note_run(self, entry: Entry) -> None:
+    def note_run(self, entry: Entry, is_rolled: bool = False) -> None:
         """Take note that the plan of a segment has run."""
         self.used[entry] = None
         if self.is_first and entry.report.estimate:
-            self.bill.stopwatch.segments.add(entry.report.estimate.known)
+            watch = self.bill.stopwatch
+            (watch.rolled if is_rolled else watch.segments).add(entry.report.estimate.known)
 
     def fail(self, fault: Exception) -> None:
         self.faults.append(fault)
@@ -375,13 +366,8 @@ class BaseTrace(abc.ABC):
 
     def _too_long(self, how: str) -> Reason:
         """Return the reason why a trace is longer than its code, which ends with these words."""
-        if frames.is_in_recursion():
-            return self.reason(f"a recursion would have to be unrolled, {how}")
-        if not (self.flow or frames.is_in_loop()):
-            is_first = self.history.account.is_first(self.bill.subject)
-            return self.reason(f"its calls of helpers would have to be inlined, {how}" if is_first else LEFT_TO_NUMPY)
-        loop = "a loop over an iterator" if frames.mentions("combinations", "permutations") else self.unrolled.what
-        return self.reason(f"{loop} would have to be unrolled, {how}", self.unrolled.source)
+        is_first = self.history.account.is_first(self.bill.subject)
+        return self.reason(*wording.too_long(how, self.unrolled, bool(self.flow), is_first))
 
     def stop_compiling(self, what: str = "", may_overdraw: bool = True) -> None:
         """Have NumPy run the call. If nothing has happened yet it starts again, as stand-ins slow Python down."""
@@ -509,7 +495,7 @@ class BaseTrace(abc.ABC):
         try:
             recorder = self.recorder()
             if operation.rank() >= _MOST_VARIANTS:
-                raise Unsupported(_keeps_changing(operation.function))
+                raise Unsupported(wording.keeps_changing(operation.function))
             nodes = len(recorder.program.graph)
             with _runtime.Hooks(on=False):
                 recorder.record(operation)
@@ -551,6 +537,16 @@ class BaseTrace(abc.ABC):
                 self.pin(segment.slots[position], segment.inputs[position])
             else:
                 self.guards.test("between", [segment.slots[position]], (max(low, -(2**63)), min(high, 2**63 - 1)))
+
+    def note_crossing(self) -> None:
+        """Count a value or a call that comes through the membrane. A long loop may do nothing else."""
+        self.estimate.crossings += 1
+        if self.estimate.crossings < _MANY_CROSSINGS or self.flow or self.finished:
+            return
+        if self.phase is PLANNING:
+            spending.spend_on_reads(self)
+        elif self.phase is SEGMENTS and self.steps_aside and self.estimate.is_hopeless():
+            self.go_eager("too little array work to gain from compiled segments")
 
     def _check_progress(self) -> None:
         if self.history.tape_operations > limits.SEGMENT_OPERATIONS or self.segment.count > limits.GRAPH_NODES:
@@ -598,7 +594,7 @@ class BaseTrace(abc.ABC):
             return self._traced_size(known)
         if self.flow:
             self.recorder().compact_masks()
-        self.consider_flow(f"{_NAMES_IN_REASONS[len]} needs the value of an array")
+        self.consider_flow(wording.needs_value(len))
         self.concretise(len, tracer, foldable=False)
         return getattr(tracer._real, name)
 
@@ -619,9 +615,9 @@ class BaseTrace(abc.ABC):
                     value = self.last_recorder.static(tracer._index)
                 except Unsupported:
                     if function is bool and (self.history.options.enabled("late_guards") or frames.is_in_loop()):
-                        self.consider_flow("a branch needs the value of an array")
+                        self.consider_flow(wording.needs_value(bool))
                     elif function in _TO_INT or (function is hash and frames.has_control_flow()):
-                        self.consider_flow(f"{_NAMES_IN_REASONS.get(function, 'Python')} needs the value of an array")
+                        self.consider_flow(wording.needs_value(function))
                     if function is bool and (outcome := self._late_guard(self.last_recorder, tracer)) is not None:
                         return outcome
                 else:
@@ -631,11 +627,9 @@ class BaseTrace(abc.ABC):
                 return self.concretise(bool, self.apply(np.not_equal, (tracer, 0)))  # it is an argument itself
         if self.is_first:
             if function in (float, complex) and frames.is_calling():
-                self.consider_flow(f"{_NAMES_IN_REASONS[float]} needs the value of an array")
-            is_comparing = function is bool and frames.is_calling() and frames.mentions("sorted", "sort")
-            user = "a builtin such as sorted()" if is_comparing else _NAMES_IN_REASONS.get(function, "Python")
+                self.consider_flow(wording.needs_value(float))
             self.give_up_plan(
-                f"{user} needs the value of an array",
+                wording.needs_value(sorted if _is_sorting(function) else function),
                 Need.TEXT if function in TO_TEXT or frames.is_formatting() else None,
             )
         else:

@@ -129,6 +129,8 @@ def _step_aside_unless_it_pays(trace: Trace, entry: Entry, function: Any, pays: 
         entry.report.mode, entry.report.plans = "numpy", []
         met = trace.history.loops.sites if trace.bill.has_run_out else trace.sites
         sites = [site for site in met if site.runs or (trace.estimate.is_busy and not site.reason)]
+        for site in sites if trace.used and not trace.faults else ():
+            site.was_rolled |= site.source in trace.rolled
         trace.history.loops.run_plain([] if trace.faults else sites, entry.run_python)
 
 

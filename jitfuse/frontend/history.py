@@ -36,6 +36,10 @@ class OfferedLoop(Protocol):
     lines: range
     runs: int  # as a plan
     reason: Reason | None  # why Python last ran it, or a turn of it
+    was_rolled: bool  # in a first call, whose like NumPy now runs
+
+    @property
+    def is_compiled(self) -> bool: ...
 
     @property
     def has_lost(self) -> bool: ...

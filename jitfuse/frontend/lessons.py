@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from types import CodeType
 
 from jitfuse.frontend.callbacks import results
@@ -23,6 +24,7 @@ class Lessons:
         self.allows_callbacks = self.allows_reruns = True
         self.samples: dict[Place, results.Form] = {}
         self.returns: dict[Place, results.Form] = {}  # which are less sure, as an operator may end at the same place
+        self.watch_returns: Callable[[bool], None] = lambda is_on: None  # pauses or resumes the noting of those
 
     def note_return(self, place: Place, form: results.Form) -> None:
         self.returns[place] = results.joined(self.returns.get(place, form), form)

@@ -25,7 +25,7 @@ class CostEstimate:
         self.gain = 0.0  # from the temporaries that were fused away
         self.operations = self.nodes = self.crossings = self.flushes = 0
         self.new_operations = self.replays = 0  # which should stop once the function is warm
-        self.paid_guards = 0
+        self.paid_guards = self.paid_reads = 0
         self.adapter_ns = self.library_ns = 0.0  # what adapters spend on containers, and what their libraries would
         self.writes_out_a_range = False  # whether it has come to a long range, or rows, that one path cannot roll
         self.has_looped = has_looped  # for more turns than the operations show

@@ -50,12 +50,14 @@ def watching_returns(lessons: Lessons) -> Iterator[None]:
         frame.f_trace_lines = False
         return on_return
 
-    if sys.gettrace():  # a debugger's or a coverage tool's
-        yield
-        return
-    sys.settrace(on_call)
+    def watch(is_on: bool) -> None:
+        if sys.gettrace() in (None, on_call):  # and not a debugger's or a coverage tool's
+            sys.settrace(on_call if is_on and calls <= _MOST_CALLS else None)
+
+    unwatched, lessons.watch_returns = lessons.watch_returns, watch
+    watch(True)
     try:
         yield
     finally:
-        if sys.gettrace() is on_call:
-            sys.settrace(None)
+        watch(False)
+        lessons.watch_returns = unwatched

@@ -21,6 +21,7 @@ _FEW_TURNS = 8  # which are written out even for a `while`
 _MANY_TURNS = 160  # more than a network's layers and heads
 _LONGEST_COUNT = 1 << 31  # a higher bound on a loop's turns says nothing
 _GUARDS_A_CHARGE = 256
+_FREE_READS = 4096  # more than the layers of a network repeat
 _NODES_A_CALL = 2  # of NumPy's, usually; a composite definition has more
 
 
@@ -83,3 +84,11 @@ def spend_on_guards(trace: Spender) -> None:
     if (unpaid := len(trace.guards.instructions) - trace.estimate.paid_guards) > _GUARDS_A_CHARGE:
         trace.estimate.paid_guards += unpaid
         spend(trace, unpaid * costs.GUARD_NS, "guards")
+
+
+def spend_on_reads(trace: Spender) -> None:
+    """Charge for reading the same values again, which may be all that a long loop on one path does."""
+    reads = trace.estimate.crossings - len(trace.guards.instructions) - _FREE_READS
+    if (unpaid := reads - trace.estimate.paid_reads) > _GUARDS_A_CHARGE:
+        trace.estimate.paid_reads = reads
+        spend(trace, unpaid * costs.GUARD_NS, "reads")

@@ -66,8 +66,8 @@ class Trace(BaseTrace):
         self.membrane.release.begin()
 
     @property
-    def has_released(self) -> bool:
-        return self.membrane.release.is_over
+    def is_suspended(self) -> bool:
+        return self.membrane.release.hot.is_suspended
 
     def released(self, value: Any, frame: FrameType) -> Any:
         return self.membrane.release.result(value, frame)

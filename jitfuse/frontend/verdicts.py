@@ -71,6 +71,10 @@ def main_reason(report: Report) -> Reason | None:
     return next((each for each in causes if each.advice and (is_vague or each.source == first.source)), first)
 
 
+def _has_compiled_loops(report: Report) -> bool:
+    return any(loop.is_compiled for loop in report.loops)
+
+
 def _holds(loop: OfferedLoop, reason: Reason) -> bool:
     return bool(reason.source and reason.source.file == loop.source.file and reason.source.line in loop.lines)
 
@@ -83,10 +87,12 @@ def of_one_call(report: Report, has_compiled_segments: bool = True) -> Breakdown
     if not (main and watch):
         return time
     time.add(watch.rest).held_back[main] += watch.other_ns
-    if report.mode == "segments" and has_compiled_segments:
-        time.add(watch.segments)
-    else:
-        time.held_back[main] += watch.segments.total_ns
+    has_segments, has_loops = report.mode == "segments" and has_compiled_segments, _has_compiled_loops(report)
+    for part, is_compiled in (watch.segments, has_segments), (watch.rolled, has_segments or has_loops):
+        if is_compiled:
+            time.add(part)
+        else:
+            time.held_back[main] += part.total_ns
     # A loop that holds the main obstacle is left to Python because of that, whatever its own trace came to first.
     around = [loop for loop in report.loops if _holds(loop, main)]
     apart = {loop.reason for loop in report.loops if loop not in around}
@@ -139,4 +145,4 @@ def on_calls(
 
 def lasting_obstacle(report: Report) -> Reason | None:
     """Return the reason that costs something however little time Python takes: segments are traced on every call."""
-    return None if report.mode == "numpy" and any(loop.runs for loop in report.loops) else main_reason(report)
+    return None if report.mode == "numpy" and _has_compiled_loops(report) else main_reason(report)

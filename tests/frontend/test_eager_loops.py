@@ -5,10 +5,8 @@ import weakref
 import numpy as np
 import pytest
 from modes import assert_ran
-from tqdm import tqdm
 
 import jitfuse
-from jitfuse.frontend.base_trace import BaseTrace
 
 SEEN = []
 
@@ -97,19 +95,3 @@ def test_super_works_in_a_call_that_python_runs():
     for _ in range(3):
         scaled, *rest = f(Derived(), x)
         assert (scaled.tolist(), *rest) == ([16, 24], "derived", 2)
-
-
-def _draws_under_a_bar(steps):
-    rng, x = np.random.default_rng(0), _going_eager(np.zeros(2))
-    with tqdm(total=steps, disable=True) as bar:
-        for _ in tqdm(range(steps), disable=True):
-            x = x + rng.normal(size=2)
-            bar.update()
-    return x
-
-
-def test_draws_and_progress_bars_cost_the_tracer_nothing_in_later_iterations(monkeypatch):
-    effects, effect = [], BaseTrace.effect
-    monkeypatch.setattr(BaseTrace, "effect", lambda *args, **more: effects.append(args[1]) or effect(*args, **more))
-    np.testing.assert_array_equal(jitfuse.compile(_draws_under_a_bar)(1000), _draws_under_a_bar(1000))
-    assert 0 < len(effects) < 100

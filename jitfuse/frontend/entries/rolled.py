@@ -32,7 +32,7 @@ class PlanUser(Protocol):
     history: History
     bill: Bill
 
-    def note_run(self, entry: Entry) -> None: ...
+    def note_run(self, entry: Entry, is_rolled: bool = False) -> None: ...
 
     def fail(self, fault: Exception) -> None: ...
 
@@ -46,7 +46,7 @@ def _run(trace: PlanUser, program: Program, given: Sequence[Any], result: Any, f
         if not isinstance(fault, Unsupported):
             trace.fail(fault)
         return evaluated(program, given, result)
-    trace.note_run(entry)
+    trace.note_run(entry, is_rolled=True)
     trace.bill.compile_ns += entry.report.plans[0].data.compile_ns
     return entry.call(None, tuple(given[1:]), ())
 

@@ -42,6 +42,7 @@ _FIELDS: dict[type, tuple[str, ...]] = {
     types.FunctionType: ("__closure__", "__defaults__", "__kwdefaults__"),
     functools.partial: ("func", "args", "keywords"),
 }
+_UNFIT_ITEMS = {dict: "dicts", str: "strings"}  # for a list of the plan
 
 
 class LengthVaries(Unsupported):
@@ -56,9 +57,9 @@ class LengthVaries(Unsupported):
         lengths: tuple[int, int] = (0, 0),
     ) -> None:
         """If they were `appended` to a list from outside, the items are only the new ones."""
-        super().__init__(
-            "a container whose keys depend on the data" if keys else "a list whose length depends on the data"
-        )
+        unfit = next((_UNFIT_ITEMS[type(item)] for item in items if type(item) in _UNFIT_ITEMS), None)
+        what = f"a growing list of {unfit}" if unfit else "a list whose length depends on the data"
+        super().__init__("a container whose keys depend on the data" if keys else what)
         self.lengths = lengths
         self.list_id, self.items, self.is_appended, self.keys = list_id, items, is_appended, keys
 

@@ -152,6 +152,10 @@ def is_comparison(code: CodeType, offset: int) -> bool:
     return any(i.offset == offset and i.opname == "COMPARE_OP" for i in instructions_of(code))
 
 
+def loads_a_global(code: CodeType, offset: int) -> bool:
+    return dis.opname[code.co_code[offset]] == "LOAD_GLOBAL"
+
+
 def is_in_place(code: CodeType, offset: int) -> bool:
     return any(
         i.offset == offset and i.opname == "BINARY_OP" and i.argrepr.endswith("=") for i in instructions_of(code)

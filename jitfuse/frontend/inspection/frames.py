@@ -5,14 +5,14 @@ from __future__ import annotations
 import ctypes
 import operator
 import sys
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from types import CodeType, FrameType, FunctionType
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from types import CodeType, FrameType
 from typing import Any, Protocol
 
 from jitfuse._runtime import MISSING
 from jitfuse.base.callers import call_from
 from jitfuse.base.errors import Source
-from jitfuse.frontend.inspection import bytecode, frame_readers, uses
+from jitfuse.frontend.inspection import bytecode, frame_readers, loop_variables, uses
 from jitfuse.frontend.phase import EAGER, Phase
 
 _SHOWN_WARNINGS = "__warningregistry__"
@@ -23,12 +23,16 @@ class Releaser(Protocol):
 
     phase: Phase
 
-    @property
-    def has_released(self) -> bool:
-        """Whether the frames of an eager call have all been given their real objects."""
-
     def released(self, value: Any, frame: FrameType) -> Any:
         """Return what a frame of an eager call gets for a value that has come through the membrane."""
+
+
+class HotNames(Protocol):
+    """Knows which globals and functions an eager call uses so often that they bypass the membrane."""
+
+    plain_names: set[str]
+
+    def note_use(self, used: str | CodeType) -> bool: ...
 
 
 class GlobalsReader(Protocol):
@@ -49,22 +53,22 @@ class GlobalsReader(Protocol):
 class Scope(dict[str, Any]):
     """The globals of a cloned function. Python asks a subclass of dict for each name that it reads."""
 
-    __slots__ = ("_looked_into", "_unwrapped", "builtins", "membrane", "real")
+    __slots__ = ("_hot", "_looked_into", "_plain", "_watched", "builtins", "membrane", "real")
 
-    def __init__(self, membrane: GlobalsReader, real: dict[str, Any], builtins: dict[str, Any]) -> None:
+    def __init__(self, membrane: GlobalsReader, function: Any, hot: HotNames, watched: Collection[int]) -> None:
+        """`watched` has the ids of the frames of an eager call whose operands may still be stand-ins."""
+        real, builtins = function.__globals__, function.__builtins__
         # Tracebacks, warnings, imports and debuggers read these without asking.
         names = ("__name__", "__file__", "__package__", "__spec__", "__loader__", _SHOWN_WARNINGS)
         super().__init__({name: real[name] for name in names if name in real})
         self["__builtins__"] = builtins | {"__import__": _import}  # where C code looks for `open`, `iter` and the like
         self.membrane, self.real, self.builtins = membrane, real, builtins
-        self._unwrapped: dict[str, Any] = {}  # what an eager call gets as it is, for as long as the name holds it
+        self._hot, self._plain, self._watched = hot, hot.plain_names, watched
         self._looked_into: dict[CodeType, bool] = {}
 
     def __getitem__(self, name: str) -> Any:
-        if name in self._unwrapped:
-            value = self.real[name] if name in self.real else self.builtins.get(name, MISSING)
-            if value is self._unwrapped[name]:
-                return value
+        if name in self._plain and not (self._watched and id(sys._getframe(1)) in self._watched):
+            return self.real[name] if name in self.real else self.builtins[name]
         if name == "__builtins__":
             return self.builtins
         membrane = self.membrane
@@ -72,11 +76,8 @@ class Scope(dict[str, Any]):
             if (value := membrane.read_global(namespace, name)) is not MISSING:
                 if membrane.trace.phase is not EAGER:
                     return value
-                value = membrane.trace.released(value, sys._getframe(1))
-                may_take_proxies = type(value) is FunctionType or value is print
-                if value is namespace.get(name) and membrane.trace.has_released and not may_take_proxies:
-                    self._unwrapped[name] = value
-                return value
+                self._hot.note_use(name)
+                return membrane.trace.released(value, sys._getframe(1))
         return super().__getitem__(name)  # a debugger may have put it here
 
     def __contains__(self, name: object) -> bool:
@@ -175,6 +176,11 @@ def is_formatting() -> bool:
 def next_attribute() -> str | None:
     """Return the attribute that is read at once of the result of the running call."""
     return next((bytecode.attribute_after(frame.f_code, frame.f_lasti) for frame in traced()), None)
+
+
+def starts_a_loop() -> bool:
+    """Return whether the iterator that traced code is asking for goes to a loop, and to nothing else."""
+    return next((loop_variables.feeds_a_loop(frame.f_code, frame.f_lasti) for frame in traced()), False)
 
 
 def is_unpacking() -> bool:

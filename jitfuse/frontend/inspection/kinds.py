@@ -17,6 +17,7 @@ from jitfuse.ops.core.array import compiles, native
 ATOMS = frozenset({type(None), bool, int, float, complex, str, bytes, types.EllipsisType, types.NotImplementedType})
 _NESTS = frozenset({tuple, frozenset, slice})
 _DESCRIPTIONS = (np.dtype, np.finfo, np.iinfo, enum.Enum, types.UnionType, type(np._NoValue))
+_INNER_MODULES = ("core", "decorator")  # whose functions users take from the package above
 _LIBRARY_FOLDERS = tuple({sysconfig.get_path(name) for name in ("stdlib", "platstdlib", "purelib", "platlib")})
 
 
@@ -43,8 +44,6 @@ def is_inert(value: Any) -> bool:
     for _ in range(limits.NESTING):
         nests, level = level.values(), {}
         for nest in nests:
-            if type(nest) is frozenset and ATOMS.issuperset(map(type, nest)):  # a set may be large
-                continue
             for part in (nest.start, nest.stop, nest.step) if type(nest) is slice else nest:
                 if type(part) in _NESTS:
                     level[id(part)] = part
@@ -93,7 +92,7 @@ def with_article(name: str) -> str:
 
 def public_name(module: str, name: str) -> str:
     """Return the name by which users know a function, such as `scipy.optimize.minimize`."""
-    parts = itertools.takewhile(lambda part: not part.startswith("_") and part != "core", module.split("."))
+    parts = itertools.takewhile(lambda part: not part.startswith("_") and part not in _INNER_MODULES, module.split("."))
     return ".".join([*parts, name])
 
 

@@ -9,6 +9,7 @@ from typing import NamedTuple
 from jitfuse.frontend.inspection.bytecode import all_instructions
 
 _ENDS_A_PATH = ("RETURN_VALUE", "RETURN_CONST", "RAISE_VARARGS", "RERAISE", "JUMP_FORWARD", "JUMP_BACKWARD")
+_ITERATES = frozenset({"enumerate", "zip"})
 _COLLECTS = ("LIST_APPEND", "SET_ADD", "MAP_ADD")
 _SUSPENDS = inspect.CO_GENERATOR | inspect.CO_COROUTINE | inspect.CO_ASYNC_GENERATOR
 
@@ -156,3 +157,20 @@ def wrappers_at(code: CodeType, offset: int) -> tuple[str, ...] | None:
         if above < 0 or takes_the_top:
             return None
     return None
+
+
+@functools.lru_cache(maxsize=1024)
+def feeds_a_loop(code: CodeType, offset: int) -> bool:
+    """Return whether this instruction starts a loop, or is a call of `enumerate` or `zip` whose result does."""
+    instructions = _flow(code)[0]
+    at = _position(instructions, offset)
+    at += instructions[at].opname == "PRECALL"
+    if instructions[at].opname == "GET_ITER":
+        return True
+    callees = {
+        i.argval for i in instructions[:at] if i.opname == "LOAD_GLOBAL" and _start(i) == _start(instructions[at])
+    }
+    if not (instructions[at].opname.startswith("CALL") and callees and callees <= _ITERATES):
+        return False
+    wrappers = wrappers_at(code, offset)
+    return instructions[at + 1].opname == "GET_ITER" or (wrappers is not None and _ITERATES.issuperset(wrappers))

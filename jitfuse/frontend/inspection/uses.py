@@ -104,9 +104,10 @@ def in_right_operand(code: CodeType, earlier: int, offset: int) -> Literal["part
     """Return how much of the right operand of an `is` this instruction gives, if the earlier one is in it too."""
     instructions = instructions_of(code)
     first, at = (_position(instructions, place) for place in (earlier, offset))
+    parts = span_of(instructions[first]), span_of(instructions[at])
     for last in range(at, min(at + LONGEST_EXPRESSION, len(instructions) - 1)):
-        part, whole = span_of(instructions[first]), span_of(instructions[last])
-        if instructions[last + 1].opname == "IS_OP" and part and whole and whole[0] <= part[0] and part[1] <= whole[1]:
+        whole = span_of(instructions[last]) if instructions[last + 1].opname == "IS_OP" else None
+        if whole and all(part and whole[0] <= part[0] and part[1] <= whole[1] for part in parts):
             return "whole" if last == at else "part"
     return None
 

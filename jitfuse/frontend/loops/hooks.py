@@ -43,9 +43,11 @@ def _in_trace(trace: Trace, site: LoopSite, frame: FrameType, closure: FunctionT
     given = {name: real(variables[name]) for name in site.inputs if name in variables}
     if trace.phase is not EAGER:
         trace.membrane.wrapping.before_effect()
+    gain_ns = site.gain_ns
     try:
         end = site.run(trace.outbound.closure_of(closure), given)
     finally:
+        trace.membrane.release.hot.credit(site.gain_ns - gain_ns)
         trace.membrane.cells.refresh()
         trace.membrane.wrapping.after_effect()
     if end is None:
@@ -86,13 +88,17 @@ class Hook:
 
 
 class _Relay:
-    """A constant of lifted code, through which it calls the helpers that lead to a loop."""
+    """A constant of lifted code, through which it calls the helpers that lead to a loop, and reports a loop's end."""
 
     def __init__(self, loops: Loops) -> None:
         self._loops = weakref.ref(loops)
 
     def lift(self, function: Any) -> Any:
         return function if (loops := self._loops()) is None else loops.lift(function)
+
+    def after_loops(self) -> None:
+        if type(scope := sys._getframe(1).f_globals) is frames.Scope and not (trace := Trace.of(scope)).finished:
+            trace.membrane.release.resume()
 
 
 class Loops:
@@ -120,20 +126,24 @@ class Loops:
         """Have code lifted afresh, without the hooks of the loops that are left to Python."""
         self._lifted.clear()
 
-    def _code(self, function: FunctionType, lines: set[int]) -> CodeType:
+    def _code(self, function: FunctionType, lines: set[int], is_traced: bool = False) -> CodeType:
         code = function.__code__
         try:
             with _runtime.Hooks(on=False):
                 routine = routine_of(code, function.__globals__) if lines or bytecode.has_loop(code) else None
                 return (
-                    lifting.lifted(routine, function.__globals__, self.hook, _Relay(self), lines) if routine else code
+                    lifting.lifted(routine, function.__globals__, self.hook, _Relay(self), lines, is_traced)
+                    if routine
+                    else code
                 )
         except Exception as fault:
             self.report_fault(fault)
             return code
 
     def for_tracing(self, function: FunctionType) -> CodeType:
-        code = self.traced[function.__code__] = self.traced.get(function.__code__) or self._code(function, set())
+        code = self.traced[function.__code__] = self.traced.get(function.__code__) or self._code(
+            function, set(), is_traced=True
+        )
         return code
 
     def may_warn(self) -> bool:

@@ -71,9 +71,9 @@ class LoopSite:
         self._around, self._loop, self._loops, self._compile = routine, loop, loops, compile_
         self.source = Source(routine.definition.code.co_filename, loop.lineno)
         self.lines = range(loop.lineno, (loop.end_lineno or 0) + 1)
-        self.runs = 0  # as a plan
+        self.runs = self.gain_ns = 0  # as a plan
         self.reason: Reason | None = None  # why Python last ran it, or a turn of it
-        self.is_refused = False
+        self.is_refused = self.was_rolled = False
         self.history: Any = None
         self.dispatcher = _runtime.dispatcher(declined, self._miss)
         self._skips = self._statements = self._compile_ns = 0
@@ -93,6 +93,11 @@ class LoopSite:
     def inputs(self) -> list[str]:
         self._inputs = self._inputs or [position_of(self._loop), *lifting.inputs_of(self.routine)]
         return self._inputs
+
+    @property
+    def is_compiled(self) -> bool:
+        """Whether it has run as a plan, or is about to, as it was a repeat in the call before."""
+        return self.runs > 0 or (self.was_rolled and not self.reason)
 
     @property
     def has_lost(self) -> bool:
@@ -119,6 +124,7 @@ class LoopSite:
         return None if (result := found.entry.call(declined, arguments, ())) is MISSING else result
 
     def _account(self, gain: int) -> None:
+        self.gain_ns += gain
         self._balance = min(self._balance + gain, costs.LOOP_CREDIT_NS)
         if self._balance >= costs.LOOP_CREDIT_NS:
             self._pause = _SHORTEST_PAUSE

@@ -77,6 +77,9 @@ class Function(_Callable):
         return f"calls nested more than {limits.CALL_DEPTH} deep" if self.membrane.depth >= limits.CALL_DEPTH else None
 
     def call(self, args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> Any:
+        if self.trace.phase is EAGER and self.membrane.release.hot.note_use(self.real.__code__):
+            real = self.trace.outbound.unwrap
+            return self.real(*map(real, args), **{name: real(value) for name, value in kwargs.items()})
         trace, is_local = self.trace, bool(args) and type(args[0]) is Proxy and handler_of(args[0]).local
         if objection := self.objection(origin := origin_of(trace, self.real, is_local)):
             return trace.effect(objection, operator.call, (self.proxy, *args), kwargs)
@@ -89,6 +92,7 @@ class Function(_Callable):
 
     def _follow(self, args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> Any:
         membrane, code = self.membrane, self.real.__code__
+        self.trace.note_crossing()
         self.trace.enter(code)
         if self._code is not code:
             self._allow_formatting(code)
@@ -99,7 +103,6 @@ class Function(_Callable):
             args, kwargs = membrane.release.arguments(self.real, args, kwargs)
         elif args and code.co_argcount:
             args = (membrane.in_role(args[0], lambda: bytecode.role_of(code, code.co_varnames[0])), *args[1:])
-        self.trace.estimate.crossings += 1
         membrane.depth += 1
         try:
             return self.trace.flow.call(self._clone, args, kwargs) if self.trace.flow else self._clone(*args, **kwargs)

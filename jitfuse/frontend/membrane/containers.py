@@ -19,7 +19,7 @@ from jitfuse.frontend.effects.journal import APPENDED
 from jitfuse.frontend.inspection import frames, kinds, uses
 from jitfuse.frontend.membrane.default import DefaultHandler
 from jitfuse.frontend.phase import EAGER, PLANNING
-from jitfuse.frontend.stand_ins.facades import Cursor, Facade
+from jitfuse.frontend.stand_ins.facades import Cursor, Facade, for_a_loop
 from jitfuse.frontend.stand_ins.number import Number, calculate, pinned
 from jitfuse.frontend.stand_ins.proxy import OPERATIONS, MappingProxy, SequenceProxy, handler_of
 from jitfuse.frontend.stand_ins.tracer import Tracer
@@ -306,7 +306,7 @@ class _DictView(Facade):
         return Cursor(handler.trace, self._mapping, map(self._item, keys), kind, lambda real: start(self._of(real)))
 
     def __iter__(self) -> Iterator[Any]:
-        return self._cursor(iter)
+        return for_a_loop(handler_of(self._mapping).trace, self._cursor(iter))
 
     def __reversed__(self) -> Iterator[Any]:
         return self._cursor(reversed)
@@ -394,7 +394,7 @@ class Dict(_Container):
         return self._get(key, MISSING) is not MISSING
 
     def _iter(self) -> Iterator[Any]:
-        return iter(self._keys())
+        return self._keys()._cursor(iter)
 
     def _keys_in_order(self) -> Iterator[Any]:
         keys = tuple(self.real)

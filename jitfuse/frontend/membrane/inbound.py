@@ -77,7 +77,7 @@ class Inbound(Membrane):
         if kind is Tracer or kind is Number or kind in PROXIES:
             owner = handler_of(value).trace if kind in PROXIES else value._trace
             return value if owner is trace else self.wrap(owner.outbound.unwrap(value), slot, role)
-        trace.estimate.crossings += 1
+        trace.note_crossing()
         if slot is not None and not trace.still_planning():
             slot = None
         if kind in kinds.ATOMS or kind in _SCALARS:

@@ -21,7 +21,7 @@ from jitfuse.frontend.inspection.instances import is_slot
 from jitfuse.frontend.membrane import classes, generators
 from jitfuse.frontend.membrane.default import DefaultHandler
 from jitfuse.frontend.membrane.numpy_calls import call_numpy
-from jitfuse.frontend.membrane.packages import enters_a_package, is_open_class, is_progress_bar
+from jitfuse.frontend.membrane.packages import enters_a_package, is_open_class
 from jitfuse.frontend.membrane.reads import Membrane, reader
 from jitfuse.frontend.membrane.shadows import CONSTRUCTORS, real_classes, real_type
 from jitfuse.frontend.phase import EAGER, PLANNING
@@ -59,10 +59,6 @@ def _of_this_thread(local: threading.local) -> dict[str, Any]:
 
 def _is_compiled_function(value: Any) -> bool:
     return type(value) is Dispatcher and type(value._function) is types.FunctionType
-
-
-_DATA: tuple[Any, ...] = range(0), [], (), "", {}, {}.values(), {}.items(), set()
-_ITERATORS_OF_DATA = frozenset(type(iter(items)) for items in _DATA)
 
 
 class Module(DefaultHandler):
@@ -189,16 +185,7 @@ class Instance(_Typed):
         method = self._method("call")[1]
         return method(*args, **kwargs) if method else super().call(args, kwargs)
 
-    @property
-    def leads_to_users_code(self) -> bool:  # type: ignore[override]
-        return not is_progress_bar(self.real)
-
-    def _gives_only_data(self) -> bool:
-        return type(self.real) in _ITERATORS_OF_DATA or (self.trace.has_released and is_progress_bar(self.real))
-
     def special(self, name: str, args: tuple[Any, ...]) -> Any:
-        if name == "next" and self.trace.phase is EAGER and self._gives_only_data():
-            return self.membrane.wrap(next(self.real))  # a `for` statement holds this one, out of reach
         other = handler_of(args[0]) if name in ARITHMETIC and type(args[0]) in (Proxy, PassingProxy) else None
         if not isinstance(other, Instance) or type(other.real) is type(self.real):
             return self._special(name, args)

@@ -21,8 +21,8 @@ _GLUE_NAMES = {
 _OUR_LOOPS = (iterator_loops, mapping_loops)
 # Their objects have stand-ins of their own, or are too deep to be worth a try.
 _NEVER = frozenset({"jitfuse", "matplotlib", "pandas", "xarray", "dask", "tqdm", "torch", "jax", "numba", "pytest"})
-# They stand for files and for those packages in a trial, and are not traced in an editable install either.
-_SUBSTITUTES = ("jitfuse.reports.advise.placeholders", "jitfuse.reports.advise.sandbox")
+# These are not traced in an editable install either. The last two stand for files and for those packages in a trial.
+_OURS = ("jitfuse.decorator", "jitfuse.reports.advise.placeholders", "jitfuse.reports.advise.sandbox")
 
 
 class Origin(enum.Enum):
@@ -50,7 +50,7 @@ def origin_of(trace: BaseTrace, function: types.FunctionType, is_local: bool) ->
     """Return whose a function is. `is_local` says whether traced code has made its first argument."""
     code = function.__code__
     module = str(function.__globals__.get("__name__"))
-    if module in _SUBSTITUTES:
+    if module in _OURS:
         return Origin.CLOSED
     if not kinds.is_library(code.co_filename) or any(function.__globals__ is vars(each) for each in _OUR_LOOPS):
         return Origin.OWN
@@ -67,13 +67,6 @@ def origin_of(trace: BaseTrace, function: types.FunctionType, is_local: bool) ->
         return origin
     is_for_effect = not trace.foreign and (trace.flow.discards_result() if trace.flow else frames.discards_result())
     return Origin.CLOSED if is_for_effect or bytecode.may_retry(code) else origin
-
-
-def is_progress_bar(value: object) -> bool:
-    """Return whether an object is a bar of tqdm's, or the generator with which a `for` runs through one."""
-    frame = value.gi_frame if type(value) is types.GeneratorType else None
-    module = frame.f_globals.get("__name__") if frame else type(value).__module__
-    return type(module) is str and module.startswith("tqdm.")
 
 
 def is_open_class(trace: BaseTrace, cls: type) -> bool:

@@ -13,7 +13,7 @@ import operator
 import sys
 import types
 import weakref
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import Any, Protocol
 
 from jitfuse._runtime import MISSING
@@ -59,6 +59,12 @@ def held(traced: Any) -> Any:
 class EagerValues(Protocol):
     """Decides, once the call is eager, where traced code keeps a stand-in and where it gets the real object."""
 
+    @property
+    def hot(self) -> frames.HotNames: ...
+
+    @property
+    def watched(self) -> Collection[int]: ...
+
     def everywhere(self, value: Any) -> Any: ...
 
     def variable(self, value: Any, code: types.CodeType, name: str) -> Any: ...
@@ -103,7 +109,7 @@ class Membrane(abc.ABC):
         """Return the globals for a clone of this function."""
         key = id(function.__globals__), id(function.__builtins__)
         if key not in self._scopes:
-            self._scopes[key] = frames.Scope(self, function.__globals__, function.__builtins__)
+            self._scopes[key] = frames.Scope(self, function, self.release.hot, self.release.watched)
         return self._scopes[key]
 
     def local_instances(self) -> list[Any]:

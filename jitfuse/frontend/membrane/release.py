@@ -12,8 +12,9 @@ from __future__ import annotations
 
 import builtins
 import functools
+import inspect
 import types
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 import numpy as np
@@ -25,6 +26,7 @@ from jitfuse.frontend.inspection import bytecode, frames, kinds, uses
 from jitfuse.frontend.inspection.cells import contents
 from jitfuse.frontend.membrane import handlers
 from jitfuse.frontend.membrane.default import DefaultHandler
+from jitfuse.frontend.membrane.hot_code import HotCode
 from jitfuse.frontend.membrane.reads import Membrane
 from jitfuse.frontend.stand_ins import holders
 from jitfuse.frontend.stand_ins.facades import Facade
@@ -52,17 +54,6 @@ def _stays_inside(kind: type, how: frozenset[uses.Use]) -> bool:
     return how <= (_CALLED if kind is types.MethodType else _OPERATED_ON)
 
 
-def _in_scope(how: frozenset[uses.Use], scope: Mapping[str, Any]) -> frozenset[uses.Use]:
-    """Count as operations the uses that lead back through the membrane: a return, or a call of a function's proxy."""
-
-    def is_seen(use: uses.Use) -> bool:
-        callee = scope.get(use.callee, getattr(builtins, use.callee, None)) if isinstance(use, uses.Argument) else None
-        is_function = type(callee) is types.FunctionType or callee is print
-        return use == "returned" or (is_function and handlers.handler_for(callee).leads_to_users_code)
-
-    return how if how <= _OPERATED_ON else frozenset("operated on" if is_seen(use) else use for use in how)
-
-
 @structure
 class _Watch:
     """Where a frame was when it was last released."""
@@ -72,12 +63,14 @@ class _Watch:
     turns: int  # for which it is still watched
     is_first: bool = True  # the statement during which the call went eager is still under way
     has_waited: bool = False  # in a loop, so that the same offset once more is another turn
+    latest: int = -1  # the offset at which it was last seen
 
 
 class Release:
     def __init__(self, membrane: Membrane) -> None:
         self._membrane, self._trace = membrane, membrane.trace
-        self._watched: dict[int, _Watch] = {}  # by the id of the frame
+        self.watched: dict[int, _Watch] = {}  # by the id of the frame
+        self.hot = HotCode(membrane, self._running)
         self._is_released = True  # whether the innermost frame is no longer watched
         self._holds_foreign = False  # whether traced code has had a real object that may run Python code
         # A clone's copy of a cell is brought up to date only after a call through a proxy.
@@ -87,6 +80,27 @@ class Release:
         scope = frame.f_globals if frame else None
         return type(scope) is frames.Scope and scope.membrane is self._membrane
 
+    def _running(self) -> Iterator[types.FrameType]:
+        return filter(self._is_ours, frames.traced())
+
+    def _in_scope(
+        self, how: frozenset[uses.Use], code: types.CodeType, scope: Mapping[str, Any]
+    ) -> frozenset[uses.Use]:
+        """Count as operations the uses that lead back through the membrane: a return, or a call of a function's proxy.
+
+        A hot function may be given as it is, and a generator's frame may miss the moment when that begins.
+        """
+        has_proxies = not (self.hot.has_been_suspended or code.co_flags & inspect.CO_GENERATOR)
+
+        def is_seen(use: uses.Use) -> bool:
+            if not (has_proxies and isinstance(use, uses.Argument)):
+                return use == "returned"
+            callee = scope.get(use.callee, getattr(builtins, use.callee, None))
+            is_function = type(callee) is types.FunctionType or callee is print
+            return is_function and handlers.handler_for(callee).leads_to_users_code
+
+        return how if how <= _OPERATED_ON else frozenset("operated on" if is_seen(use) else use for use in how)
+
     def begin(self) -> None:
         """Give the running frames real objects."""
         cells, walk = self._membrane.cells, Walk(self._released)
@@ -94,11 +108,11 @@ class Release:
         cells.rewrap()
         for instance in self._membrane.local_instances():
             walk(instance)
-        for frame in filter(self._is_ours, frames.traced()):
+        for frame in self._running():
             walk(frame)
             is_in_loop = bytecode.is_in_loop(frame.f_code, frame.f_lasti)
-            self._watched[id(frame)] = _Watch(frame.f_code, frame.f_lasti, _WATCHED_TURNS if is_in_loop else 0)
-        self._is_released = not self._watched
+            self.watched[id(frame)] = _Watch(frame.f_code, frame.f_lasti, _WATCHED_TURNS if is_in_loop else 0)
+        self._is_released = not self.watched
 
     def _keeps(self, value: Any, how: frozenset[uses.Use]) -> bool:
         kind = type(value)
@@ -133,7 +147,7 @@ class Release:
         elif kind is types.FrameType and self._is_ours(value):
             old = frames.variables(value)
             code, scope = value.f_code, value.f_globals.real
-            kept = [n for n in old if self._keeps(old[n], _in_scope(uses.of_variable(code, n), scope))]
+            kept = [n for n in old if self._keeps(old[n], self._in_scope(uses.of_variable(code, n), code, scope))]
             names = [n for n in old if n not in kept or (frames.is_looked_into(value) and not self._keeps_proxies)]
             if new := (yield from holders.converted(old[name] for name in names)):
                 frames.assign_all(value, {name: real for name, real in zip(names, new) if real is not old[name]})
@@ -143,17 +157,19 @@ class Release:
 
     def revisit(self, frame: types.FrameType) -> None:
         """Release the innermost frame again if it has moved on, and set the tripwire for as long as it has not."""
-        watch = self._watched.get(id(frame))
+        watch = self.watched.get(id(frame))
         if watch and watch.code is frame.f_code:
             has_turned = frame.f_lasti < watch.offset or (frame.f_lasti == watch.offset and watch.has_waited)
-            watch.has_waited = watch.turns > 0
+            if watch.turns > 0 and frame.f_lasti <= watch.latest:  # a call may come here many times in one turn
+                has_turned |= frame.f_lasti < watch.latest or bytecode.loads_a_global(watch.code, watch.latest)
+            watch.has_waited, watch.latest = watch.turns > 0, frame.f_lasti
             if has_turned or uses.ends_a_statement(watch.code, watch.offset, frame.f_lasti):
                 Walk(self._released)(frame)
                 watch.offset, watch.is_first = frame.f_lasti, False
                 watch.turns -= has_turned
                 if watch.turns <= 0 or not bytecode.is_in_loop(watch.code, watch.offset):
-                    del self._watched[id(frame)]
-        self._is_released = id(frame) not in self._watched
+                    del self.watched[id(frame)]
+        self._is_released = id(frame) not in self.watched
         if self._holds_foreign and not self._trace.finished and (self._keeps_proxies or not self._is_released):
             self._membrane.tripwire.watch()
         else:
@@ -161,7 +177,7 @@ class Release:
 
     @property
     def is_over(self) -> bool:
-        return not (self._watched or self._keeps_proxies)
+        return not (self.watched or self._keeps_proxies)
 
     def is_library(self, value: Any) -> bool:
         """Return whether an object is a library's module or class that comes in as it is, as no hook lies behind it."""
@@ -189,16 +205,27 @@ class Release:
         self._holds_foreign = self._holds_foreign or _is_foreign(kind)
         return value if self._is_released or kind in _PLAIN else self.everywhere(value)
 
+    def _suspend(self) -> None:
+        self.hot.suspend()
+        for ended in self.watched.keys() - map(id, self._running()):
+            del self.watched[ended]
+
+    def resume(self) -> None:
+        """Take note that a statement with a loop in it has ended."""
+        self.hot.resume(lambda value, frame, name: self.variable(value, frame.f_code, name, frame.f_globals.real))  # type: ignore[attr-defined]
+
     def result(self, value: Any, frame: types.FrameType) -> Any:
         """Return what the running instruction of this frame gets for a value that came through the membrane."""
         kind, how = type(value), _PASSED_ON
+        if self.hot.charge() and not (self._keeps_proxies or self._trace.finished):
+            self._suspend()
         if not self._is_ours(frame):
             return self._for_use(value, how)
         if (kind in _STAND_INS or issubclass(kind, Facade)) and not frames.is_looked_into(frame):
-            how = _in_scope(uses.of_result(frame.f_code, frame.f_lasti), frame.f_globals.real)  # type: ignore[attr-defined]
+            how = self._in_scope(uses.of_result(frame.f_code, frame.f_lasti), frame.f_code, frame.f_globals.real)  # type: ignore[attr-defined]
         if self.is_over:
             return self._for_use(value, how)
-        watch = self._watched.get(id(frame))
+        watch = self.watched.get(id(frame))
         self._is_released = watch is None
         value = self._for_use(value, how)
         # The left operand of an `is` may be a stand-in. Proxies follow the right one to its end, so that it can match.
@@ -216,7 +243,7 @@ class Release:
         if type(value) in _PLAIN:
             return value
         how = uses.of_variable(code, name) if name else _PASSED_ON
-        how = how if scope is None else _in_scope(how, scope)
+        how = how if scope is None else self._in_scope(how, code, scope)
         kind = type(value := self._for_use(value, how))
         if _stays_inside(kind, how) and kind not in PROXIES and not issubclass(kind, type | Facade):
             is_users = not kinds.is_library_class(kind) or kinds.package_of(kind) == self._trace.history.package
@@ -238,5 +265,5 @@ class Release:
         )
 
     def end(self) -> None:
-        self._watched.clear()
+        self.watched.clear()
         self._is_released, self._holds_foreign = True, False

@@ -27,7 +27,7 @@ from jitfuse.frontend.stand_ins.proxy import OPERATIONS, WrapperProxy, handler_o
 from jitfuse.frontend.stand_ins.tracer import Tracer
 from jitfuse.ops.core.array import ARITHMETIC, RELATIONS, UNARY, Recipe
 from jitfuse.ops.core.registry import Method
-from jitfuse.wrappers import ABSENT, Wrapper, dtype_of
+from jitfuse.wrappers import ABSENT, Wrapper, dtype_of, table_of
 
 _REFLECTED = {f"r{name}": OPERATIONS[name] for name in (*ARITHMETIC, "divmod")}
 _OPERATORS = frozenset({*ARITHMETIC, *(f"i{name}" for name in ARITHMETIC), *RELATIONS, *UNARY, "divmod", "round"})
@@ -145,7 +145,7 @@ class Wrapped(DefaultHandler):
     @property
     def description(self) -> str:
         if self.kind is np.ndarray and not self.local:
-            return f"an array of dtype {self._real.dtype}"
+            return f"an array of {table_of(self._real) or f'dtype {self._real.dtype}'}"
         return super().description
 
     @property

@@ -84,7 +84,9 @@ def _may_keep(values: Sequence[Any], function: Any) -> bool:
             items = value.values() if type(value) is dict else value
             return depth < _NESTING and all(is_theirs(item, depth + 1) for item in items)
         if type(value) is WrapperProxy:
-            return kinds.is_library_class(handler_of(value).kind)
+            handler = handler_of(value)
+            holds_objects = handler.kind is np.ndarray and not handler.local and handler.real.dtype.hasobject
+            return kinds.is_library_class(handler.kind) and not holds_objects
         return type(value) in (Tracer, Number, slice) or kinds.is_inert(value) or isinstance(value, np.generic)
 
     return not all(map(is_theirs, values[function is operator.call :]))

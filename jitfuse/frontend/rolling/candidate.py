@@ -18,7 +18,7 @@ from typing import Any
 import numpy as np
 
 from jitfuse._runtime import MISSING
-from jitfuse.base.errors import Unsupported
+from jitfuse.base.errors import Source, Unsupported
 from jitfuse.codegen import index as ix
 from jitfuse.codegen.records import structure
 from jitfuse.frontend.base_trace import BaseTrace
@@ -223,6 +223,7 @@ class Candidate:
             self._first_pending, lambda tracer: after.holds(tracer) or appends.holds(tracer)
         )
         self.trace.estimate.has_looped = True
+        self.trace.rolled.add(Source(loop.frame.f_code.co_filename, loop.frame.f_lineno))
         self._end(count - 1)
         if appends:
             appends.extend(counter, operator.index(count))

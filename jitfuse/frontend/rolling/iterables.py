@@ -5,9 +5,11 @@ A range of a symbolic length that is passed on, as to NumPy, has a stand-in too.
 
 from __future__ import annotations
 
+import functools
+import itertools
 import operator
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from types import FrameType
 from typing import Any
 
@@ -19,7 +21,7 @@ from jitfuse.frontend.base_trace import BaseTrace
 from jitfuse.frontend.inspection import frames, loop_variables, uses
 from jitfuse.frontend.phase import EAGER, PLANNING
 from jitfuse.frontend.rolling import turns
-from jitfuse.frontend.stand_ins.facades import Cursor
+from jitfuse.frontend.stand_ins.facades import Cursor, for_a_loop
 from jitfuse.frontend.stand_ins.number import Number, number_for, size_of, symbolic
 from jitfuse.frontend.stand_ins.proxy import WrapperProxy, handler_of
 from jitfuse.frontend.stand_ins.ranges import Range
@@ -38,6 +40,14 @@ class Indexed:
     item: Callable[[ix.Index], Any]
     arrays: tuple[Any, ...] = ()  # the tracers and the containers that it goes over
     rows_of: Tracer | None = None  # if these are an array's rows, which any code may ask for
+    real_items: Callable[[range], Iterable[Any]] | None = None  # at some positions, with no work of ours for each
+
+    def of_eager_call(self, positions: range) -> Iterable[Any]:
+        return self.real_items(positions) if self.real_items else map(self.item, positions)
+
+    def _at(self, positions: Iterator[ix.Index | range]) -> Iterator[Any]:
+        runs = (self.of_eager_call(each) if type(each) is range else map(self.item, (each,)) for each in positions)
+        return itertools.chain.from_iterable(runs)
 
     def __iter__(self) -> Iterator[Any]:
         return self.iterated_by(sys._getframe(1))
@@ -48,10 +58,12 @@ class Indexed:
         if is_ours and (variables := loop_variables.loop_at(frame.f_code, frame.f_lasti)):
             if frames.is_looked_into(frame):
                 variables = variables._replace(kept=frozenset(frame.f_code.co_varnames) - variables.carried)
-            return map(self.item, turns.turns(trace, frame, variables, self.count, self.arrays))
-        items = map(self.item, count := range(trace.symbols.pin(self.count)))
+            return self._at(turns.turns(trace, frame, variables, self.count, self.arrays))
+        count = range(trace.symbols.pin(self.count))
         trace.estimate.writes_out_a_range |= len(count) > _LONG
-        return items if self.rows_of is None else Cursor(trace, self.rows_of, items, _ROWS, iter)
+        if self.rows_of is None:
+            return self._at(turns.until_eager(trace, count))
+        return for_a_loop(trace, Cursor(trace, self.rows_of, map(self.item, count), _ROWS, iter))
 
 
 def rows(trace: BaseTrace, array: Tracer) -> Indexed:
@@ -59,7 +71,9 @@ def rows(trace: BaseTrace, array: Tracer) -> Indexed:
         is_real = trace.phase is EAGER and type(position) is int
         return array._real[position] if is_real else array[number_for(trace, position)]
 
-    return Indexed(trace, size_of(array.shape[0]), row, (array,), array)
+    return Indexed(
+        trace, size_of(array.shape[0]), row, (array,), array, lambda positions: map(array._real.__getitem__, positions)
+    )
 
 
 def of_wrapper(trace: BaseTrace, value: Any) -> Indexed | None:
@@ -91,6 +105,12 @@ def _may_stay_symbolic(trace: BaseTrace, ends: tuple[Any, ...]) -> bool:
     return are_sizes and uses.of_result(frame.f_code, frame.f_lasti) == {"passed on"}
 
 
+def _scaled(trace: BaseTrace, start: ix.Index, step: int, positions: range) -> range:
+    """Return `start + step * position` for each position."""
+    first = trace.symbols.value(start)
+    return range(first + step * positions.start, first + step * positions.stop, step * positions.step)
+
+
 def _range(trace: BaseTrace, *args: Any, **kwargs: Any) -> Any:
     if kwargs or not 1 <= len(args) <= 3:
         return range(*args, **kwargs)
@@ -105,7 +125,8 @@ def _range(trace: BaseTrace, *args: Any, **kwargs: Any) -> Any:
     step = range(0, 0, *args[2:]).step
     count = (stop - start + step - 1) // step if step > 0 else (start - stop - step - 1) // -step
     count = 0 if trace.symbols.is_negative(count) else count
-    return Indexed(trace, count, lambda position: number_for(trace, start + step * position))
+    real_items = functools.partial(_scaled, trace, start, step)
+    return Indexed(trace, count, lambda position: number_for(trace, start + step * position), real_items=real_items)
 
 
 def _may_have_rows(value: Any) -> bool:
@@ -126,7 +147,11 @@ def _reversed(trace: BaseTrace, *args: Any, **kwargs: Any) -> Any:
     if kwargs or len(args) != 1 or type(args[0]) is WrapperProxy or not (found := _indexed(trace, args)):
         return reversed(*args, **kwargs)
     (items,) = found
-    return Indexed(trace, items.count, lambda position: items.item(items.count - 1 - position), items.arrays)
+
+    def real_items(positions: range) -> Iterable[Any]:
+        return items.of_eager_call(_scaled(trace, items.count - 1, -1, positions))
+
+    return Indexed(trace, items.count, lambda at: items.item(items.count - 1 - at), items.arrays, None, real_items)
 
 
 def _enumerate(trace: BaseTrace, *args: Any, **kwargs: Any) -> Any:
@@ -134,7 +159,14 @@ def _enumerate(trace: BaseTrace, *args: Any, **kwargs: Any) -> Any:
     if len(starts) > 1 or set(kwargs) - {"start"} or not (found := _indexed(trace, args[:1])):
         return enumerate(*args, **kwargs)
     (items,), start = found, _integer(*starts or [0])
-    return Indexed(trace, items.count, lambda at: (number_for(trace, start + at), items.item(at)), items.arrays)
+
+    def item(position: ix.Index) -> Any:
+        return number_for(trace, start + position), items.item(position)
+
+    def real_items(positions: range) -> Iterable[Any]:
+        return zip(_scaled(trace, start, 1, positions), items.of_eager_call(positions))
+
+    return Indexed(trace, items.count, item, items.arrays, None, real_items)
 
 
 def _zip(trace: BaseTrace, *args: Any, **kwargs: Any) -> Any:
@@ -145,7 +177,11 @@ def _zip(trace: BaseTrace, *args: Any, **kwargs: Any) -> Any:
         if kwargs and (set(kwargs) != {"strict"} or any(items.count != count for items in found)):
             return zip(*args, **kwargs)
     arrays = tuple(array for items in found for array in items.arrays)
-    return Indexed(trace, count, lambda position: tuple([items.item(position) for items in found]), arrays)
+
+    def real_items(positions: range) -> Iterable[Any]:
+        return zip(*(items.of_eager_call(positions) for items in found))
+
+    return Indexed(trace, count, lambda at: tuple([items.item(at) for items in found]), arrays, None, real_items)
 
 
 _WRAPPERS = ("reversed", "enumerate", "zip")

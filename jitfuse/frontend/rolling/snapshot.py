@@ -119,6 +119,8 @@ class Snapshot:
             yield "contents", contents(value), functools.partial(setattr, value, "cell_contents")
         elif issubclass(kind, type):  # traced code was given the real class, and may assign to it
             yield (id(value), *vars(value), *map(id, vars(value).values())), None, None
+        elif kind is set and len(value) > _MOST_ITEMS:
+            raise Unsupported("too much state")
         elif kind is set and kinds.is_inert(members := frozenset(value)):
             yield "members", members, None
         elif value is not self._trace:

@@ -5,7 +5,6 @@ A candidate that succeeds becomes a repeat, and Python skips the turns that it s
 
 from __future__ import annotations
 
-import itertools
 from collections.abc import Callable, Generator, Iterator, Sequence
 from types import FrameType
 from typing import Any
@@ -49,7 +48,7 @@ class _Turns:
     def _has(self, turns: int) -> bool:
         return self.trace.phase is PLANNING and not self.symbols.is_negative(self.left - turns)
 
-    def __iter__(self) -> Iterator[ix.Index]:
+    def __iter__(self) -> Iterator[ix.Index | range]:
         failures, period = 0.0, 1
         if self.trace.bill.repeated_ns > _DEAR_NEST_NS and len(frames.loops_around()) >= _DEEP_NEST:
             self.trace.prefer_flow()  # each level of the nest doubles what one path traces
@@ -121,7 +120,7 @@ class _Turns:
         done, left = max(self.symbols.value(self.next - self.first), 1), self.symbols.value(self.left)
         return self.trace.bill.affords(lambda: time_so_far(self.trace).times(1 + left / done), rest_ns)
 
-    def _try(self, period: int) -> Generator[ix.Index, None, ix.Index | None]:
+    def _try(self, period: int) -> Generator[ix.Index | range, None, ix.Index | None]:
         """Run this many turns as one candidate, and return the result of `Candidate.roll`."""
         most, self.loop.period = self.left // period, 1
         spend(self.trace, costs.CANDIDATE_NS, "candidate")
@@ -167,21 +166,26 @@ def _loop(trace: BaseTrace, frame: FrameType, variables: Variables, iterated: Se
     return ForLoop(frame, variables, iterated, trace.recorder().program.storage_count)
 
 
-def _as_segments(trace: BaseTrace, first: int, end: int) -> Iterator[int]:
-    """Yield the positions, with a flush at the head of a turn, which makes the next tape the same as the last."""
-    positions = iter(range(first, end))
+def until_eager(trace: BaseTrace, positions: range) -> Iterator[int | range]:
+    """Yield each position, and once the call is eager the range of those that are left."""
     for position in positions:
-        if trace.phase is EAGER or trace.finished:
-            yield from itertools.chain([position], positions)
+        if trace.phase is EAGER:
+            yield range(position, positions.stop)
             return
-        if trace.segment.count >= _OPERATIONS_A_SEGMENT:
+        yield position
+
+
+def _as_segments(trace: BaseTrace, first: int, end: int) -> Iterator[int | range]:
+    """Yield the positions, with a flush at the head of a turn, which makes the next tape the same as the last."""
+    for position in until_eager(trace, range(first, end)):
+        if trace.phase is not EAGER and not trace.finished and trace.segment.count >= _OPERATIONS_A_SEGMENT:
             trace.flush()
         yield position
 
 
 def turns(
     trace: BaseTrace, frame: FrameType, variables: Variables, count: ix.Index, iterated: Sequence[Tracer]
-) -> Iterator[ix.Index]:
+) -> Iterator[ix.Index | range]:
     if trace.phase is not PLANNING:
         return _as_segments(trace, 0, trace.symbols.value(count))
     return iter(_Turns(trace, _loop(trace, frame, variables, iterated), 0, count))

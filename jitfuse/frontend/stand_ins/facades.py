@@ -10,6 +10,7 @@ import types
 from collections.abc import Callable, Iterator
 from typing import Any
 
+from jitfuse.frontend.inspection import frames
 from jitfuse.frontend.phase import EAGER
 from jitfuse.frontend.stand_ins.owner import Owner
 
@@ -53,6 +54,24 @@ class Cursor(Facade):
             self._items, self._real = self._make(real), True
             collections.deque(itertools.islice(self._items, self._count), 0)
         return self._items
+
+
+def for_a_loop(trace: Owner, iterator: Any) -> Iterator[Any]:
+    """Return what traced code gets for the stand-in of an iterator.
+
+    A `for` statement holds its iterator where nothing can replace it. So it gets one that changes over by itself to the
+    real iterator, once the membrane is suspended.
+    """
+    if trace.flow or trace.finished or not frames.starts_a_loop():
+        return iterator
+
+    def parts() -> Iterator[Iterator[Any]]:
+        # No frame of ours may lie between the loop and the stand-in, which looks at its caller.
+        yield map(next, itertools.takewhile(lambda _: not trace.is_suspended, itertools.repeat(iterator)))
+        if trace.is_suspended:
+            yield trace.outbound.unwrap(iterator)
+
+    return itertools.chain.from_iterable(parts())
 
 
 def name_methods(cls: type) -> None:

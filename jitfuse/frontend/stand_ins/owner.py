@@ -31,4 +31,7 @@ class Owner(Releaser, Protocol):
     @property
     def flow(self) -> object: ...  # true while every path is traced
 
+    @property
+    def is_suspended(self) -> bool: ...  # whether an eager call is in a loop that runs without the membrane
+
     def apply(self, function: Any, args: Sequence[Any], kwargs: Mapping[str, Any] | None = None) -> Any: ...

@@ -20,7 +20,7 @@ from jitfuse.frontend.inspection import frames
 from jitfuse.frontend.inspection.instances import fill, slots_of
 from jitfuse.frontend.phase import EAGER
 from jitfuse.frontend.stand_ins import holders
-from jitfuse.frontend.stand_ins.facades import method_maker
+from jitfuse.frontend.stand_ins.facades import Cursor, for_a_loop, method_maker
 from jitfuse.frontend.stand_ins.owner import Owner
 from jitfuse.frontend.stand_ins.tracer import CONCRETISERS
 from jitfuse.ops.core.array import ARITHMETIC, RELATIONS, UNARY
@@ -80,6 +80,8 @@ def _special(name: str) -> Callable[..., Any]:
         value = (handler := handler_of(self)).special(name, args)
         if value is NotImplemented and name in ("eq", "ne") and args[0] is handler.real:  # Python would go by identity
             return name == "eq"
+        if name == "iter" and (type(value) in PROXIES or type(value) is Cursor):
+            value = for_a_loop(handler.trace, value)
         return handler.trace.released(value, sys._getframe(1)) if handler.trace.phase is EAGER else value
 
     return special

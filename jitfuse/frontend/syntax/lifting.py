@@ -103,8 +103,18 @@ def _taken(name: str, origin: ast.AST) -> ast.expr:
     return trees.expression("(V, V := None)[0]", origin, V=name)
 
 
+def _loops_by_itself(node: ast.AST) -> bool:
+    is_simple = isinstance(node, ast.Assign | ast.AugAssign | ast.AnnAssign | ast.Expr)
+    return isinstance(node, trees.Loop) or (
+        is_simple and any(isinstance(x, trees.COMPREHENSIONS) for x in trees.walk(node))
+    )
+
+
 class _Lifter:
-    def __init__(self, module: dict[str, Any], hook_for: HookFor, relay: object, lines: Container[int]) -> None:
+    def __init__(
+        self, module: dict[str, Any], hook_for: HookFor, relay: object, lines: Container[int], is_traced: bool
+    ) -> None:
+        self.is_traced = is_traced
         self.module, self.hook_for, self.relay, self.lines = module, hook_for, relay, lines
         self.constants: dict[str, object] = {}  # by the strings that stand for them
 
@@ -133,6 +143,15 @@ class _Lifter:
         return first + hooked(loop, self._constant(hook, node), routine, normal)
 
     def _lifted(self, node: Any, routine: Routine) -> Any:
+        if not (self.is_traced and _loops_by_itself(node)):
+            return self._with_hooks(node, routine)
+        self.is_traced = False  # for the loops inside it
+        new, self.is_traced = self._with_hooks(node, routine), True
+        head = trees.changed(node, end_lineno=node.lineno, end_col_offset=node.col_offset)
+        after = statements("R.after_loops()", head, R=self._constant(self.relay, head))
+        return [*new, *after] if isinstance(new, list) else [new, *after]
+
+    def _with_hooks(self, node: Any, routine: Routine) -> Any:
         if isinstance(node, ast.FunctionDef):
             return self._inner(node, routine)
         if isinstance(node, ast.AsyncFunctionDef | ast.ClassDef | ast.Lambda) or (
@@ -172,10 +191,18 @@ def _with_constants(code: CodeType, original: CodeType | None, constants: dict[s
 
 
 def lifted(
-    routine: Routine, module: dict[str, Any], hook_for: HookFor, relay: object = None, lines: Container[int] = ()
+    routine: Routine,
+    module: dict[str, Any],
+    hook_for: HookFor,
+    relay: object = None,
+    lines: Container[int] = (),
+    is_traced: bool = False,
 ) -> CodeType:
-    """Return a function's code with hooks. On these lines, a call of `f` becomes one of `relay.lift(f)`."""
-    lifter, definition = _Lifter(module, hook_for, relay, lines), routine.definition
+    """Return a function's code with hooks. On these lines, a call of `f` becomes one of `relay.lift(f)`.
+
+    Code that `is_traced` calls `relay.after_loops()` after each outermost loop or statement with a comprehension.
+    """
+    lifter, definition = _Lifter(module, hook_for, relay, lines, is_traced), routine.definition
     code = definition.compiled(lifter.function(routine), definition.code.co_freevars)
     assert code.co_freevars == definition.code.co_freevars
     return _with_constants(code, definition.code, lifter.constants)

@@ -37,6 +37,7 @@ class Stopwatch:
 
     def __init__(self) -> None:
         self.segments = Breakdown()  # which count as compiled only if the function goes on running in segments
+        self.rolled = Breakdown()  # the segments with loops, which count also if those are compiled by themselves
         self.rest = Breakdown()
         self.other_ns = 0.0  # of Python's, which is put down to the reason for the call's mode
         self.measured_ns = 0.0  # of all activities

@@ -65,7 +65,9 @@ def name_of(function: Any) -> str:
         return f"{name_of(function.owner)}.{function.name}"
     if isinstance(function, Method | Attribute):
         return f"ndarray.{function.name}"
-    return str(getattr(function, "__qualname__", None) or getattr(function, "__name__", type(function).__name__))
+    name = str(getattr(function, "__qualname__", None) or getattr(function, "__name__", type(function).__name__))
+    is_pybinds = name.startswith(("pybind11_", "PyCapsule."))  # which binds each function to a record of its own
+    return name.rpartition(".")[2] if is_pybinds else name
 
 
 DEFINITIONS: dict[Any, Callable[..., Any]] = {}

@@ -40,6 +40,8 @@ def explain(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Expla
     def compiled(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Outcome:
         history = cache.new_history()
         history.account.imitated = cache.history.account if cache.history else Account(cache.is_limited)
+        for place, site in [*cache.history.callback_sites.items()] if cache.history else ():
+            history.callback_sites[place].refusal = site.refusal  # which only a run finds
         outcome = capture(function, history, args, kwargs, dry=True)
         outcome.result()
         if entry := outcome.entry:

@@ -84,9 +84,9 @@ class Explanation:
             ],
             "exits": list(map(str, self.exits)),
             "loops": [
-                {"source": str(loop.source), "translated": loop.runs > 0, "reason": str(loop.reason or "")}
+                {"source": str(loop.source), "translated": loop.is_compiled, "reason": str(loop.reason or "")}
                 for loop in self.loops
-                if loop.runs or loop.reason
+                if loop.is_compiled or loop.reason
             ],
             "promotions": [str(reason) for reason in widened],
             "recompiles": self.recompiles,

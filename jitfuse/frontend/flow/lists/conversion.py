@@ -63,6 +63,8 @@ class Converter:
                 return None
             fields: Any = tuple(self.kind_of(column, depth + 1) for column in zip(*items))
             return Tuples(classes.pop(), fields) if all(fields) else None
+        if items and self._leaf(items[0]) is None:  # which spares a look at each item of a long list of text
+            return None
         constants = {type(x): x for x in items if issubclass(type(x), int | float | np.generic)}
         ints = [x for x in items if type(x) is int]
         others = {id(x): x for x in items if type(x) not in constants}
