@@ -42,7 +42,7 @@ _FIELDS: dict[type, tuple[str, ...]] = {
     types.FunctionType: ("__closure__", "__defaults__", "__kwdefaults__"),
     functools.partial: ("func", "args", "keywords"),
 }
-_UNFIT_ITEMS = {dict: "dicts", str: "strings"}  # for a list of the plan
+_UNFIT_ITEMS: dict[type, str] = {dict: "dicts", str: "strings"}  # for a list of the plan
 
 
 class LengthVaries(Unsupported):

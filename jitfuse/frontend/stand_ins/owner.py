@@ -25,6 +25,8 @@ class WayOut(Protocol):
 
 
 class Owner(Releaser, Protocol):
+    finished: bool  # whether the call is over
+
     @property
     def outbound(self) -> WayOut: ...
 
