@@ -29,7 +29,7 @@ def find(name: str) -> Library | None:
 
 
 def _helpers_named(code: bytes) -> list[str]:
-    return sorted({symbol.decode() for symbol in re.findall(rb"jitfuse_reduce_\w+", code)})
+    return sorted({symbol.decode() for symbol in re.findall(rb"jitfuse_(?:reduce|gemm)_\w+", code)})
 
 
 def _cached_helper(symbol: str, cpu: Cpu) -> Library | None:
@@ -37,9 +37,11 @@ def _cached_helper(symbol: str, cpu: Cpu) -> Library | None:
 
 
 def _helper_module(symbol: str, cpu: Cpu) -> dict[str, tuple[str, int]]:
-    from jitfuse.codegen.maths import far_angles
-
-    return {disk.name_of(symbol, cpu): (far_angles.to_llvm(symbol, cpu), 1)}
+    if symbol.startswith("jitfuse_gemm_"):
+        from jitfuse.codegen.gemm.helpers import to_llvm
+    else:
+        from jitfuse.codegen.maths.far_angles import to_llvm
+    return {disk.name_of(symbol, cpu): (to_llvm(symbol, cpu), 1)}
 
 
 def _helper(symbol: str, cpu: Cpu) -> Library:

@@ -10,6 +10,7 @@ import pytest
 import jitfuse
 from jitfuse.codegen import cache, linker
 from jitfuse.codegen.cpu import Cpu, host_cpu
+from jitfuse.codegen.gemm import helpers
 from jitfuse.target import machine
 
 ELF, MACH_O = b"\x7fELF", b"\xcf\xfa\xed\xfe"
@@ -57,7 +58,7 @@ def modules_for(cpu, function, *args):
         patch.setattr(cache, "add", keep)
         jitfuse.compile(function, strict=True)(*args)
     assert found
-    return found
+    return found + [helper for ir in found for helper in helpers.called_in(ir, cpu)]
 
 
 class MachOLibrary:

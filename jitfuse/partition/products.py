@@ -62,13 +62,24 @@ class Followers:
 
     def __init__(self, graph: Graph) -> None:
         self.nodes: set[Node] = set()
+        self.of_layers: set[Node] = set()  # those that are all that is kept of a product with packed weights
         for node in graph:
             follows = any(operand in self.nodes and operand.size == node.size for operand in node.operands)
             if isinstance(node, Contract) or (follows and isinstance(node, Elementwise | Reindex)):
                 self.nodes.add(node)
+            if node.prepared if isinstance(node, Contract) else self._replaces_layer(node, graph):
+                self.of_layers.add(node)
+
+    def _replaces_layer(self, node: Node, graph: Graph) -> bool:
+        return isinstance(node, Elementwise) and any(
+            x in self.of_layers and len(graph.users(x)) == 1 and (x.size, x.dtype) == (node.size, node.dtype)
+            for x in node.operands
+        )
 
     def objection(self, node: Node, group: Group) -> str | None:
         """Return why the node is better not computed in a group that already has its product."""
         if group.product and isinstance(node, Reduce):
             return "a product would repeat the reduction for each of its blocks"
+        if group.folded and node in self.of_layers:
+            return "it is the epilogue of a product, which would otherwise be stored in its place"
         return "it is the epilogue of one product, and feeds another" if group.product and node in self.nodes else None

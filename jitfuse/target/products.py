@@ -1,14 +1,17 @@
 """Which products go to oneDNN, and which of the rest to the generated GEMM. What is left runs as loops."""
 
+import math
+from collections.abc import Sequence
 from typing import Literal
 
 import numpy as np
 
 from jitfuse import _runtime
+from jitfuse.codegen import index as ix
 from jitfuse.codegen.cpu import Cpu
-from jitfuse.ir.contraction import Product, size
+from jitfuse.ir.contraction import Factor, Product, seen_through, size
 from jitfuse.ir.convolution import Convolution
-from jitfuse.ir.node import Input
+from jitfuse.ir.node import Elementwise, Input, Node
 from jitfuse.target import costs
 
 _LEAST_WORK = 512  # multiply-adds: less than this is done in the time that a call of oneDNN takes
@@ -20,6 +23,10 @@ _WORTH_REPACKING = 32  # rows
 _CACHED_WEIGHTS = 1 << 18  # items
 _LONG_DOT = 256  # items: adding up a vector's lanes at the end costs little
 _TINY_MATRIX = 4096  # multiply-adds: packing and partly filled tiles cost as much as they do
+_LEAST_PACKED_ROW = 1 << 14  # multiply-adds: loops fuse more of what is around a smaller product of one row
+WORTH_GENERATING = 1 << 19  # multiply-adds: with fewer, what the GEMM gains does not repay compiling it
+_MOST_DOTS = 40  # columns
+_LEAST_SPARSE_DEPTH = 128
 _FIRST_CACHE = 32 << 10
 _MOST_ITEMS = 1 << 29  # some of its kernels keep byte offsets in 32 bits
 
@@ -52,6 +59,9 @@ def suits_onednn(found: Convolution, dtype: np.dtype, fastmath: bool, cpu: Cpu) 
         return False  # a loop reads the narrow weights as they are
     if columns < _LEAST_COLUMNS or _is_symmetric(found.product):
         return False
+    is_long = depth >= _LONG_DOT and depth * columns >= 8 * _CACHED_WEIGHTS
+    if rows == 1 and is_long and _lies_along_depth(found.product.b, found.product):
+        return False  # dot products stream the weights as fast as oneDNN would a packed copy
     if batch == 1 and rows > 1 and isinstance(found.product.a.source, Input):  # generated code would fuse nothing
         return rows * columns * depth >= _TINY_MATRIX
     least_ns = costs.ONEDNN_BATCH_NS if batch > 1 else costs.ONEDNN_MATRIX_NS if rows > 1 else costs.ONEDNN_ROW_NS
@@ -59,15 +69,13 @@ def suits_onednn(found: Convolution, dtype: np.dtype, fastmath: bool, cpu: Cpu) 
 
 
 def weights_policy(
-    product: Product, frozen: bool, transposed: bool, along_depth: bool, implementation: str
+    product: Product, frozen: bool, transposed: bool, implementation: str
 ) -> Literal["in place", "packed", "generated"]:
     """Choose how to read a matrix of weights, given the implementation of oneDNN's matmul that reads it in place.
 
-    `transposed` says that the other factor is stored column by column, and `along_depth` that the weights are.
+    `transposed` says that the other factor is stored column by column.
     """
     _, rows, columns, depth = product.sizes
-    if frozen and along_depth and rows == 1 and depth >= _LONG_DOT and depth * columns >= 8 * _CACHED_WEIGHTS:
-        return "generated"  # dot products stream them as fast as oneDNN would a packed copy
     if not implementation.startswith("gemm"):
         return "packed" if frozen else "in place"
     # Before AVX-512 that is an older kernel, a third slower. Only for one row does it stream large weights better.
@@ -80,18 +88,93 @@ def weights_policy(
     return "packed" if rows >= _WORTH_REPACKING else "in place"
 
 
+def shape_of(product: Product) -> str:
+    batch, rows, columns, depth = product.sizes
+    return (f"{batch} times " if batch > 1 else "") + f"{rows} x {depth} by {depth} x {columns}"
+
+
+def _lies_along_depth(factor: Factor, product: Product) -> bool:
+    return any(ix.stride(factor.address, loop) == 1 for loop in product.depth)
+
+
+def packs_for_one_row(product: Product, skips_zeros: bool) -> bool:
+    """Return whether the GEMM suits one row times frozen weights. Dot products read those along the depth as well."""
+    _, _, columns, depth = product.sizes
+    is_streamed = _lies_along_depth(product.b, product) and depth >= _LONG_DOT and not skips_zeros
+    return columns >= _LEAST_COLUMNS and depth > 1 and columns * depth >= _LEAST_PACKED_ROW and not is_streamed
+
+
+def why_not_onednn(product: Product, frozen: bool, skips_zeros: bool, other_epilogue: bool, cpu: Cpu) -> str | None:
+    """Return why the GEMM is clearly faster than oneDNN at a product, or None if the two are about level."""
+    batch, rows, columns, depth = product.sizes
+    if batch * (32 if rows == 1 else max(rows, 4)) * columns * depth < WORTH_GENERATING:
+        return None
+    reasons = {
+        "zeros may be skipped": skips_zeros,
+        "oneDNN takes longer to start": rows == 1,
+        "no post-op of oneDNN's stands for the work that follows it": other_epilogue,
+        "it is too narrow to fill oneDNN's vectors": dot_cycles(columns, depth, np.dtype(np.float32), cpu),
+        "oneDNN is slower without AVX-512": cpu.vector_bytes < 64 and not frozen,
+        "oneDNN is slower to transpose its weights": not frozen and _lies_along_depth(product.b, product),
+        "oneDNN is slower to pack weights of this size": not frozen and depth * columns > _CACHED_WEIGHTS,
+    }
+    return next((why for why, holds in reasons.items() if holds), None)
+
+
+def is_network(layers: Sequence[Product]) -> bool:
+    """Return whether products gain from all being the GEMM's, which leaves a thread the same rows in each."""
+    return len(layers) > 1 and sum(math.prod(layer.sizes) for layer in layers) >= WORTH_GENERATING * len(layers)
+
+
 def why_gemm(product: Product, dtype: np.dtype, cpu: Cpu) -> str | None:
     """Return why the GEMM takes a product, for `explain`, or None if loops do better. bench/products.py times both."""
-    batch, rows, columns, depth = product.sizes
+    _, rows, columns, depth = product.sizes
     fills_a_vector = max(rows, columns) * dtype.itemsize >= cpu.vector_bytes
     if min(rows, columns, depth) == 1 or rows * columns * depth < (_LEAST_TILED if fills_a_vector else _LEAST_WORK):
         return None
     if not product.is_concrete:
         return "a size or an offset of the product is known only when it runs"
-    shape = (f"{batch} times " if batch > 1 else "") + f"{rows} x {depth} by {depth} x {columns}"
-    return f"{shape}: " + (
+    return f"{shape_of(product)}: " + (
         "oneDNN is absent or did not take it" if dtype == np.float32 else f"not for oneDNN in {dtype}"
     )
+
+
+def dot_cycles(columns: int, depth: int, dtype: np.dtype, cpu: Cpu) -> float | None:
+    """Return the cycles that a row of the result takes as dot products, or None if outer products do as well."""
+    lanes = cpu.vector_bytes // dtype.itemsize
+    cycles = columns * (0.55 * -(-depth // lanes) + 2) + 6 * -(-columns // 5)
+    is_quicker = cycles < 0.85 * 0.56 * -(-columns // lanes) * depth
+    return cycles if is_quicker and dtype.kind == "f" and columns <= _MOST_DOTS else None
+
+
+def pays_to_skip_zeros(product: Product, dtype: np.dtype, cpu: Cpu) -> bool:
+    """Return whether the GEMM gains by looking for zeros in the first factor, given that the second is frozen.
+
+    That takes a load for each multiply-add, which only x86 does in one instruction.
+    """
+    _, _, columns, depth = product.sizes
+    is_large = columns * dtype.itemsize >= 8 * cpu.vector_bytes and depth >= _LEAST_SPARSE_DEPTH
+    is_plain = len(product.columns) == len(product.depth) == 1 and dtype.kind == "f"
+    return (
+        is_large
+        and is_plain
+        and cpu.is_x86
+        and cpu.has_fma
+        and cpu.vector_bytes >= 32
+        and _is_rectified(product.a.source)
+    )
+
+
+def _is_rectified(node: Node) -> bool:
+    """Return whether many of a value's items are likely to be zero, as after a relu or a mask."""
+    if not isinstance(node, Elementwise):
+        return False
+    operands = [seen_through(operand, ix.axes(operand.shape)).source for operand in node.operands]
+    if node.op in ("maximum", "fmax", "where", "clip") and any(operand.literal == 0 for operand in operands):
+        return True
+    if node.op == "cast" and operands[0].dtype == bool:
+        return True
+    return node.op in ("multiply", "minimum", "cast") and any(map(_is_rectified, dict.fromkeys(operands)))
 
 
 def share_worth_gathering(product: Product, dtype: np.dtype, is_tiled: bool, in_vectors: bool) -> float:

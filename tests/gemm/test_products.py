@@ -1,53 +1,21 @@
 """The generated GEMM against NumPy, on values whose sums are exact in any order."""
 
 import dataclasses
-import mmap
 
 import numpy as np
 import pytest
 from numpy.lib.stride_tricks import sliding_window_view
-from systems import protect
+from products import check, compiled, data, fenced, steps, threads
 
 import jitfuse
 from jitfuse.codegen import jit
 from jitfuse.codegen.cpu import Cpu, host_cpu
-from jitfuse.codegen.gemm import emit
+from jitfuse.codegen.gemm import emit, helpers
 from jitfuse.target import machine
-
-
-def data(*shape, dtype=np.float64, seed=0):
-    real, imaginary = np.random.default_rng([seed, *shape]).integers(-4, 5, (2, *shape))
-    return (real + 1j * imaginary if np.dtype(dtype).kind == "c" else real).astype(dtype)
-
-
-def compiled(function):
-    return jitfuse.compile(function, strict=True, disable={"onednn"})
-
-
-def steps(function, *args):
-    return jitfuse.explain(compiled(function), *args).to_dict()["steps"]
-
-
-def check(function, *args, kinds=("gemm",)):
-    """Also compares what the call leaves in its arguments."""
-    if kinds:
-        assert [step["kind"] for step in steps(function, *args)] == list(kinds)
-    copies = [arg.copy() for arg in args]
-    want, got = function(*copies), compiled(function)(*args)
-    results = zip(got, want) if isinstance(want, tuple) else [(got, want)]
-    for ours, theirs in (*results, *zip(args, copies)):
-        np.testing.assert_array_equal(ours, theirs, strict=True)
 
 
 def matmul(a, b):
     return a @ b
-
-
-@pytest.fixture
-def threads():
-    before = jitfuse.get_num_threads()
-    yield jitfuse.set_num_threads
-    jitfuse.set_num_threads(before)
 
 
 @pytest.mark.parametrize("dtype", [np.float64, np.float32])
@@ -158,16 +126,15 @@ def test_writes():
 
 @pytest.mark.parametrize("shape", [(67, 40), (203, 300), (401, 33), (3, 70, 40)])
 @pytest.mark.parametrize(("dtype", "count"), [(np.float64, 1), (np.complex64, 3)])
-def test_product_with_own_transpose(shape, dtype, count, threads):
-    threads(count)
-
+def test_product_with_own_transpose(shape, dtype, count):
     def gram(a, r):
         return a @ a.swapaxes(-1, -2) + r
 
     args = data(*shape, dtype=dtype), data(shape[-2], shape[-2], dtype=dtype)
-    check(gram, *args)
-    assert "one triangle" in steps(gram, *args)[0]["notes"][1]  # it takes two tiles' width, which is up to 64
-    check(gram, data(27, 40, dtype=dtype), data(27, 27, dtype=dtype))
+    with threads(count):
+        check(gram, *args)
+        assert "one triangle" in steps(gram, *args)[0]["notes"][1]  # it takes two tiles' width, which is up to 64
+        check(gram, data(27, 40, dtype=dtype), data(27, 27, dtype=dtype))
 
 
 @pytest.mark.parametrize("prepare", [lambda w: w, jitfuse.freeze], ids=["plain", "frozen"])
@@ -247,28 +214,16 @@ def test_epilogue_rounds_each_operation():
 
 
 @pytest.mark.parametrize(("m", "k", "n"), [(150, 600, 170), (16, 40_000, 16)])
-def test_error_and_thread_counts(m, k, n, threads):
+def test_error_and_thread_counts(m, k, n):
     rng, results = np.random.default_rng(0), []
     a, b = rng.random((m, k), np.float32), rng.random((k, n), np.float32)
     planned_for_one = compiled(matmul)
     for count in (1, 2, 5):
-        threads(count)
-        results += [compiled(matmul)(a, b), planned_for_one(a, b)]
+        with threads(count):
+            results += [compiled(matmul)(a, b), planned_for_one(a, b)]
     assert all(np.array_equal(result, results[0]) for result in results)
     exact = a.astype(float) @ b
     assert abs(results[0] / exact - 1).max() < 8 * np.finfo(np.float32).eps
-
-
-def fenced(array, at_end):
-    """A copy with an unreadable page right after it, or right before it."""
-    page = mmap.PAGESIZE
-    room = -(-array.nbytes // page) * page
-    memory = np.frombuffer(mmap.mmap(-1, room + 2 * page), np.uint8)
-    for offset in (0, page + room):
-        protect(memory.ctypes.data + offset, page)
-    copy = np.ndarray(array.shape, array.dtype, memory, page + (room - array.nbytes) * at_end)
-    copy[...] = array
-    return copy
 
 
 @pytest.mark.parametrize("function", [matmul, lambda a, b: b.T @ a.T], ids=["plain", "transposed"])
@@ -299,4 +254,4 @@ def test_tiles_of_other_processors(cpu, instruction, count, monkeypatch):
     monkeypatch.setattr(emit, "to_llvm", lambda *args: kernels.append(to_llvm(*args)) or kernels[-1])
     monkeypatch.setattr(jit, "object_code", lambda ir, _: object_code(ir, host_cpu()))
     check(matmul, data(37, 272), data(272, 75))
-    assert jit.assembly(kernels[0], cpu).count(instruction) >= 4 * count
+    assert max(jit.assembly(ir, cpu).count(instruction) for ir in helpers.called_in(kernels[0], cpu)) >= count

@@ -47,7 +47,7 @@ class Blocks(NamedTuple):
             count = ix.minimum(count, (extent + self.unit - 1) // self.unit)
         outer, block = ix.Var(f"{self.name}_run", size(self.loops[: self.level])), ix.Var(f"{self.name}_block", count)
         if self.is_open:
-            start, turns = ix.Symbol(f"{self.name}_start", ix.most(extent)), f"{self.name}_turns"
+            start, turns = ix.Symbol(f"{self.name}_start", -(-ix.most(extent) // self.unit)), f"{self.name}_turns"
             full, current = self.turns * inner, ix.Symbol(turns, self.turns + 1, 1)
             return OpenCut(outer, block, full, full, extent, self.unit, inner, start, current)
         return Cut(outer, block, self.turns * inner, (extent - (count - 1) * self.turns) * inner)
@@ -63,7 +63,7 @@ class Blocks(NamedTuple):
         if items is not None and cut.full != cut.last:
             block = last if items == cut.last else ix.Var(cut.block.text, last).index
         outer = unjoined([self.loops[: self.level]], [cut.outer.index])
-        start = cut.start.index if isinstance(cut, OpenCut) else block * self.turns
+        start = cut.start.index * self.unit if isinstance(cut, OpenCut) else block * self.turns
         return outer | {self.loops[self.level]: start + within}
 
     def box(self, items: ix.Extent | None = None) -> Box:

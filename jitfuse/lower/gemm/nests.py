@@ -3,17 +3,19 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Iterable
+from collections.abc import Sequence
 from dataclasses import replace
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 from jitfuse.codegen import index as ix
 from jitfuse.codegen.cpu import Cpu
 from jitfuse.codegen.formats import PLAIN
-from jitfuse.codegen.gemm.kernel import Destination, Nests, Operand
+from jitfuse.codegen.gemm import packing
+from jitfuse.codegen.gemm.kernel import Destination, Nests, Operand, View
 from jitfuse.codegen.gemm.tile import LINE
 from jitfuse.codegen.loops import Body, Buffer, Load, Loop, Prefetch
 from jitfuse.codegen.vectorise import vectorise
+from jitfuse.ir.contraction import size
 from jitfuse.lower import sinks as nests
 from jitfuse.lower.gemm.blocks import Blocks, Box
 from jitfuse.lower.schedule import schedule
@@ -22,6 +24,7 @@ from jitfuse.lower.terms import Substitution, Term, Terms, picked, reachable
 
 ITEM, PITCH = ix.Var("item"), ix.Var("pitch")  # where the epilogue finds its sum, and how far on the next row is
 _ROWS_AHEAD = 4
+_WORTH_A_CALL = 1024  # items
 _FAR = 1 << 40
 
 
@@ -47,14 +50,13 @@ def padded(items: int, itemsize: int) -> int:
     return items if items <= line else (-(-items // line) | 1) * line
 
 
-def _even_step(address: ix.Index, loops: Iterable[ix.Var]) -> int | None:
+def _even_step(address: ix.Index, loops: Sequence[ix.Var]) -> ix.Index | None:
     """Return the step from each item of a box to the next, if it is always the same."""
-    steps, items = set(), 1
-    for loop in reversed(list(loops)):
-        step = ix.stride(address, loop)
-        steps.add(step // items if isinstance(step, int) and step % items == 0 else None)
-        items *= loop.extent
-    return steps.pop() if len(steps) == 1 else None if steps else 0
+    step = ix.stride(address, loops[-1]) if loops else 0
+    if step is None or not ix.is_size(step):
+        return None
+    is_even = all(ix.same_form(ix.stride(address, loop), step * size(loops[n + 1 :])) for n, loop in enumerate(loops))
+    return step if is_even else None
 
 
 def _prefetching(body: Body, ahead: int) -> Body:
@@ -70,7 +72,7 @@ class GemmSide(NamedTuple):
     parts: tuple[Term, ...]  # over the product's loops
     blocks: Blocks
     width: int  # of a tile
-    in_vectors: bool
+    layout: Literal["strips", "rows", "any"]  # whether the tiles need neighbours across, along the depth, or neither
 
 
 class NestMaker:
@@ -86,26 +88,44 @@ class NestMaker:
         sinks = nests.EdgeSplitter(self.terms, sinks).split(sinks)
         return vectorise(schedule(sinks, frozenset(outside)), self.cpu)[0]
 
-    def in_place(self, side: GemmSide) -> Operand | None:
-        """Return the operand where it lies, if a tile can read it there."""
-        if side.blocks.is_open:
-            return None
+    def source(self, side: GemmSide) -> View | None:
+        """Return where the operand lies, if it is a plain matrix."""
         layer, simple = self.depth.box(), not side.blocks.inner
         box = next(side.blocks.strips(side.width)) if simple else side.blocks.box()
         load, *others = loads = [self._at(part, box, layer) for part in side.parts]
         if any(part.op != "load" or part.data != load.data or picked(part.index) for part in loads):
             return None
-        if load.data.format != PLAIN:
+        if load.data.format != PLAIN or any(other.index - load.index != 1 for other in others):
             return None
         along, across = _even_step(load.index, layer.loops), _even_step(load.index, box.loops[simple:])
-        if along is None or across is None or any(other.index - load.index != 1 for other in others):
+        if along is None or across is None:
             return None
-        offsets = tuple(item * across + part for item in range(side.width) for part in range(len(loads)))
-        strip = ix.stride(load.index, box.loops[0]) if simple else across * side.width
-        if not isinstance(strip, int) or (side.in_vectors and offsets != tuple(range(len(offsets)))):
-            return None
+        strip = _even_step(load.index, box.loops[:1]) if simple else across * side.width
         start = ix.substitute(load.index, dict.fromkeys((*box.loops, *layer.loops), 0))
-        return Operand(load.data, start, strip, offsets, along, {})
+        return None if strip is None else View(load.data, start, strip, across, along)
+
+    def copied(self, side: GemmSide, source: View, buffer: Buffer) -> tuple[Operand, int] | None:
+        """Return a plain operand as a copy that a helper makes in `buffer`, and the items that this needs."""
+        parts, itemsize, deep = len(side.parts), buffer.dtype.itemsize, self.depth.cut.full
+        width, lanes = side.width * parts, self.cpu.vector_bytes // itemsize
+        strips = -(-side.blocks.cut.full // side.width)
+        is_even = ix.same_form(source.strip, source.across * side.width) or strips == 1
+        if itemsize < 4 or not is_even or side.blocks.cut.full * deep < _WORTH_A_CALL:
+            return None
+        if ix.same_form(source.across, parts) and side.layout != "rows":
+            strip = padded(deep * width + packing.copied_items(width, lanes), itemsize)
+            view = View(buffer, 0, strip, parts, width)
+        elif not ix.same_form(source.along, parts):
+            return None
+        elif side.layout != "strips":
+            pitch = padded(max(deep * parts, LINE), itemsize)
+            view = View(buffer, 0, pitch * side.width, pitch, parts)
+        elif parts == 1:
+            along = padded(-(-width // (together := packing.rows_together(itemsize))) * together, itemsize)
+            view = View(buffer, 0, padded(-(-deep // lanes) * lanes * along, itemsize), 1, along)
+        else:
+            return None
+        return Operand(view, source, {}), strips * ix.most(view.strip)
 
     def _runs_along_depth(self, side: GemmSide) -> bool:
         """Return whether the operand's nearest items are neighbours in depth."""
@@ -118,7 +138,7 @@ class NestMaker:
         blocks, parts, itemsize = side.blocks, len(side.parts), buffer.dtype.itemsize
         width, full, deep = side.width * parts, blocks.room(side.width) * parts, self.depth.cut.full
         lengthwise = self._runs_along_depth(side)
-        by_rows = lengthwise and not side.in_vectors  # A is read an item at a time, so it need not be transposed
+        by_rows = side.layout == "rows" or (lengthwise and side.layout == "any")
         in_strips = not by_rows and not blocks.inner
         if in_strips:
             strip, across, along = padded(deep * width, itemsize), 1, width
@@ -134,32 +154,38 @@ class NestMaker:
             term = self._at(side.parts[part], box, layer)
             return Sink(buffer, address + layer.position * along, term, tuple(v for v in loops if v.extent != 1))
 
-        packing: Nests = {}
+        bodies: Nests = {}
         for items, depth in itertools.product(blocks.cut.sizes, self.depth.cut.sizes):
             boxes = blocks.strips(side.width, items) if in_strips else [blocks.box(items)]
             sinks = [sink(box, self.depth.box(depth), part) for box in boxes for part in range(parts)]
-            packing[items, depth] = self._body(sinks if in_strips else nests.merge_loops(self.terms, sinks))
+            bodies[items, depth] = self._body(sinks if in_strips else nests.merge_loops(self.terms, sinks))
         needed = -(-full // width) * strip if in_strips else max(full * across, deep * along)
         gathers = any(picked(term.index) for term in reachable(side.parts))
         jump = distance(side.parts[0], self.depth.loops[-1])
         if in_strips and not lengthwise and not gathers and jump < _FAR:
-            packing = {sizes: _prefetching(body, _ROWS_AHEAD * jump) for sizes, body in packing.items()}
-        return Operand(buffer, 0, strip, tuple(range(0, width * across, across)), along, packing), needed
+            bodies = {sizes: _prefetching(body, _ROWS_AHEAD * jump) for sizes, body in bodies.items()}
+        return Operand(View(buffer, 0, strip, across * parts, along, across), None, bodies), needed
 
-    def result_in_place(self, sinks: list[Sink], rows: Blocks, columns: Blocks) -> Destination | None:
-        """Return the result itself, if the epilogue would only copy rows of sums to it."""
+    def result_in_place(
+        self, sinks: list[Sink], operands: Sequence[Term], rows: Blocks, columns: Blocks, width: int
+    ) -> Destination | None:
+        """Return the first result itself, if it can hold the sums until the epilogue replaces them."""
         sink, down, along = sinks[0], rows.box(), columns.box()
-        if rows.is_open or columns.is_open or sink.buffer.format != PLAIN:
+        read = {term.data for term in reachable([*operands, *(n for s in sinks for n in s.needs)]) if term.op == "load"}
+        overhangs = columns.is_open and not ix.same_form(size(columns.loops) % width, 0)
+        if overhangs or len(operands) > 2 or sink.buffer.format != PLAIN or sink.op or sink.mask:
             return None
-        if len(sinks) > 1 or sink.op or sink.term.op != "load" or sink.term.index != ITEM.index:
+        if sink.buffer.dtype != operands[0].dtype or sink.buffer in {*read, *(other.buffer for other in sinks[1:])}:
             return None
         address = ix.substitute(sink.address, down.values | along.values)
         pitch = _even_step(address, down.loops)
-        if pitch is None or abs(pitch) < columns.cut.full or _even_step(address, along.loops) != 1:
+        if picked(address) or pitch is None or _even_step(address, along.loops) != 1:
+            return None
+        if down.loops and isinstance(pitch, int) and abs(pitch) < columns.cut.full:
             return None
         return Destination(sink.buffer, ix.substitute(address, dict.fromkeys((*down.loops, *along.loops), 0)), pitch)
 
-    def epilogue(self, sinks: list[Sink], rows: Blocks, columns: Blocks, pitch: int, parts: int) -> Nests:
+    def epilogue(self, sinks: list[Sink], rows: Blocks, columns: Blocks, pitch: ix.Index, parts: int) -> Nests:
         bodies: Nests = {}
         for height, width in itertools.product(rows.cut.sizes, columns.cut.sizes):
             down, along = rows.box(height), columns.box(width)

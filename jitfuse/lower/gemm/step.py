@@ -8,16 +8,17 @@ from dataclasses import replace
 from jitfuse.base.options import Options
 from jitfuse.codegen import index as ix
 from jitfuse.codegen.gemm import emit
-from jitfuse.codegen.gemm.kernel import BATCH, Gemm
+from jitfuse.codegen.gemm.kernel import BATCH, SUMS, Gemm, Method
 from jitfuse.codegen.loops import Buffer
 from jitfuse.ir.contraction import size, unjoined
 from jitfuse.ir.graph import broadcast_index
-from jitfuse.ir.node import Contract, Node
+from jitfuse.ir.node import Contract, Input, Node
 from jitfuse.ir.strides import Layouts
 from jitfuse.lower import sinks as nests
 from jitfuse.lower.expressions import Expressions, part_dtype
 from jitfuse.lower.gemm.nests import ITEM, PITCH
-from jitfuse.lower.gemm.tiling import Problem, tiled
+from jitfuse.lower.gemm.problem import Problem
+from jitfuse.lower.gemm.tiling import tiled
 from jitfuse.lower.terms import Term, Terms
 from jitfuse.partition.group import Group
 from jitfuse.partition.products import loops_at
@@ -35,7 +36,7 @@ class _GemmExpressions(Expressions):
     def _term(self, node: Node, site: Site, part: int) -> Term:
         if not self.group.product or node is not self.group.product.node:
             return super()._term(node, site, part)
-        sums = Buffer("sums", part_dtype(node.dtype))
+        sums = Buffer(SUMS, part_dtype(node.dtype))
         first = self.terms.load(sums, ITEM.index + part)
         if node.dtype.kind != "c":
             return first
@@ -60,16 +61,19 @@ def _problem(group: Group, expressions: Expressions) -> Problem:
     sinks = [sink for root in reversed(group.roots) for sink in expressions.sinks(root)]
     sinks = nests.changed(expressions.terms, sinks, values, {})
     a, b = factor(node.operands[0], nest.columns), factor(node.operands[1], nest.rows)
-    return Problem(a, b, node.dtype, size(nest.batch), nest.rows, nest.columns, nest.depth, sinks, node.prepared)
+    loops = nest.rows, nest.columns, nest.depth
+    is_layer = node.prepared or not isinstance(node.operands[0].viewed, Input)
+    return Problem(a, b, node.dtype, size(nest.batch), *loops, sinks, node.prepared, node.skips_zeros, is_layer)
 
 
 def _notes(gemm: Gemm, node: Node) -> list[str]:
     assert isinstance(node, Contract)
-    packed = [name for name, operand in (("rows", gemm.a), ("columns", gemm.b)) if operand.packing]
+    packed = [name for name, operand in (("rows", gemm.a), ("columns", gemm.b)) if operand.is_packed]
     how = [
-        f"tiles of {gemm.tile.rows} x {gemm.tile.columns}",
+        f"tiles of {gemm.tile.rows} x {gemm.tile.columns}" + (" dot products" if gemm.method == Method.DOTS else ""),
         f"packs its {' and '.join(packed)}" if packed else "packs nothing at run time",
         *(["multiplies one triangle"] if gemm.symmetric else []),
+        *(["skips the zeros of its rows where there are many"] if gemm.method == Method.SPARSE else []),
     ]
     return [node.why, ", ".join(how)]
 
@@ -79,13 +83,16 @@ def lower_gemm(group: Group, layouts: Layouts, loaded: Container[Node], options:
     terms, cpu = Terms(), target.cpu
     expressions = _GemmExpressions(group, layouts, loaded, terms)
     problem = _problem(group, expressions)
-    gemm = replace(tiled(problem, terms, cpu), buffers=tuple(expressions.buffers.values()), fastmath=options.fastmath)
+    time_ns = problem.time_ns(cpu)
+    busy = 1 if target.is_serial else max(int(2 * time_ns / costs.THREADS_NS), 1)  # the threads that it has work for
+    gemm = tiled(problem, terms, cpu, min(max(target.threads, 2), busy))
+    gemm = replace(gemm, buffers=tuple(expressions.buffers.values()), fastmath=options.fastmath)
     source = KernelSource(str(gemm), 1, lambda: emit.to_llvm(gemm, cpu), costs.TILE_LINES)
-    threaded = gemm.blocks != 1 and problem.is_worth_threads(cpu)
+    tasks = min(gemm.blocks, busy) if isinstance(gemm.blocks, int) else 0
 
     def add_to(plan: PlanWriter, places: list[Place]) -> None:
-        plan.add_kernel(source, 0, places, threaded, 0)
+        plan.add_kernel(source, 0, places, busy > 1 and tasks != 1, 0, tasks)
 
     details = {"kernel": gemm, "notes": _notes(gemm, group.product.node)}
     windows = [*map(Window, expressions.buffers), *(Window(Size(size.index)) for size in gemm.sizes)]
-    return Step("gemm", group, windows, add_to, problem.time_ns(cpu), details)
+    return Step("gemm", group, windows, add_to, time_ns, details)

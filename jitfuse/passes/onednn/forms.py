@@ -147,10 +147,7 @@ def _weights_policy(matmul: OneDnnForm, layouts: Layouts, frozen: bool) -> str:
         return "packed" if frozen and grouped else "in place"
     in_place = onednn.primitive(matmul.call)
     transposed = source.is_faster(product.rows, product.depth)
-    along_depth = _Memory(product.b, layouts).is_faster(product.depth, product.columns)
-    return products.weights_policy(
-        product, frozen, transposed, along_depth, in_place.implementation if in_place else ""
-    )
+    return products.weights_policy(product, frozen, transposed, in_place.implementation if in_place else "")
 
 
 def best_form(

@@ -35,7 +35,7 @@ class _Selector:
         wanted = dict(self.graph.outputs)
         for node in self.graph:
             self.result.source = node.source
-            if isinstance(node, Contract):
+            if isinstance(node, Contract) and not node.why:
                 self._plan(node)
             if node not in self.fused:
                 self.now[node] = self.result.copy_of(node, [self.now[operand] for operand in node.operands])

@@ -10,6 +10,7 @@ from jitfuse.passes.frozen_work import hoist_frozen_work
 from jitfuse.passes.products.chains.seeds import seeds_in
 from jitfuse.passes.products.expand_contractions import expand_contractions
 from jitfuse.passes.products.gathered_products import gather_before_products
+from jitfuse.passes.products.reserve_for_gemm import reserve_for_gemm
 from jitfuse.passes.products.select_gemm import select_gemm
 from jitfuse.passes.products.split_depth import split_depth
 from jitfuse.passes.runner import Passes
@@ -42,8 +43,10 @@ def route_products(passes: Passes, options: Options, target: Target) -> None:
         with LOADING:
             from jitfuse.passes.convolutions.select import select_convolutions
         passes.run(select_convolutions, options, target)
+    if options.enabled("gemm"):
+        passes.run(reserve_for_gemm, options, target)
     if options.enabled("onednn"):
-        if any(isinstance(node, Contract) and node.dtype == "float32" for node in passes.graph):
+        if any(isinstance(node, Contract) and node.dtype == "float32" and not node.why for node in passes.graph):
             with LOADING:
                 from jitfuse.passes.onednn.select import select_onednn
             passes.run(select_onednn, options, target)
@@ -51,6 +54,6 @@ def route_products(passes: Passes, options: Options, target: Target) -> None:
     if options.enabled("gemm"):
         if options.enabled("split_depth"):
             passes.run(split_depth, target)
-        passes.run(select_gemm, target)
+        passes.run(select_gemm, target, may_skip=options.enabled("zero_skipping"))
         passes.run(hoist_frozen_work, packing_only=packing_only)
     passes.run(expand_contractions)

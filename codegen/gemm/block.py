@@ -1,0 +1,220 @@
+"""Emits the work on one block of a product: packing its operands, and the loops over its tiles."""
+
+from __future__ import annotations
+
+import functools
+import operator
+from collections.abc import Sequence
+from contextlib import ExitStack
+from typing import NamedTuple
+
+from jitfuse.codegen import index as ix
+from jitfuse.codegen.builder import I64, Pointer, Vec, intrinsic, where
+from jitfuse.codegen.emit import Emitter
+from jitfuse.codegen.gemm import helpers, microkernels, packing, sparse
+from jitfuse.codegen.gemm.kernel import MASKS, PARTIAL, Cut, Gemm, Method, Nests, OpenCut, Operand, View
+from jitfuse.codegen.gemm.tile import LINE, Number
+from jitfuse.codegen.loops import Buffer
+from jitfuse.codegen.tasks import divide, only_if, times
+
+_STRIPS_AHEAD = 2
+_WORTH_A_TILE = 0.01  # of a product's work: what overhanging rows may waste before they get a lower tile
+_FEW_ROWS = 48
+
+
+class Block(NamedTuple):
+    """The sizes of a block, and the places of its sums and of the next block of B."""
+
+    rows: Vec
+    columns: Vec
+    depth: Vec
+    layer: Vec  # its number along the depth
+    sums: Pointer
+    later: Pointer | None
+
+
+def _all(*conditions: Vec | None) -> Vec | None:
+    known = [condition for condition in conditions if condition is not None]
+    return functools.reduce(operator.and_, known) if known else None
+
+
+def _known(value: Vec) -> Number:
+    return value if value.constant is None else int(value.constant)
+
+
+class BlockEmitter:
+    def __init__(self, gemm: Gemm, scope: Emitter) -> None:
+        self.gemm, self.scope, self.fn = gemm, scope, scope.fn
+
+    def first(self, view: View) -> Pointer:
+        return self.scope.pointers[view.buffer].at(self.scope.index(view.start))
+
+    def _private(self, name: str) -> Pointer:
+        return self.scope.pointers[Buffer(name, self.gemm.sums.buffer.dtype)]
+
+    def run(self, nests: Nests, *sizes: Vec) -> None:
+        """Emit the nest for a block of these sizes."""
+        for expected, body in nests.items():
+            with ExitStack() as stack:
+                for size, value in zip(sizes, expected):
+                    stack.enter_context(
+                        only_if(size.eq(value) if size.constant is None and type(value) is int else None)
+                    )
+                self.scope.inner().body(body)
+
+    def pack(self, operand: Operand, cut: Cut, width: int, size: Vec, depth: Vec) -> None:
+        view, index, parts = operand.view, self.scope.index, self.gemm.tile.parts
+        if operand.packing:
+            if isinstance(cut, OpenCut) and operand is self.gemm.b:
+                self._clear_overhang(view, width, size, depth)
+            self.run(operand.packing, size, depth)
+        elif operand.is_packed and (source := operand.source):
+            first, copy = self.first(source), self.first(view)
+            args: tuple[helpers.Argument, ...]
+            if ix.same_form(view.across, parts) and ix.same_form(source.across, parts):
+                args = depth, size * parts, first, index(source.along), copy, index(view.along), index(view.strip)
+                helpers.call(packing.copy_strips, width * parts, *args)
+            elif ix.same_form(view.across, parts):
+                args = size, depth, first, index(source.across), copy, index(view.strip)
+                helpers.call(packing.transpose_strips, width, ix.most(view.along), *args)
+            else:
+                line = LINE // first.dtype.itemsize
+                args = size, depth * parts, first, index(source.across), copy, index(view.across), index(line)
+                helpers.call(packing.copy_strips, line, *args)
+
+    def _clear_overhang(self, view: View, width: int, size: Vec, depth: Vec) -> None:
+        """Clear the last strip of B, as stray bits could be slow subnormal numbers."""
+        fn, (whole, left) = self.fn, divide(size, width)
+        last = self.first(view).at(whole * self.scope.index(view.strip))
+        with fn.when(left > 0), fn.loop(0, depth) as step:
+            zeros = fn.const(0, last.dtype, width * self.gemm.tile.parts)
+            last.at(step * self.scope.index(view.along)).store(zeros)
+
+    def find_nonzeros(self, rows: Vec, depth: Vec) -> Vec:
+        """Return whether the zeros of this block of A are worth skipping."""
+        a = self.gemm.a.view
+        args = rows, depth, self.first(a), self.scope.index(a.across), self._private(MASKS)
+        return helpers.call(sparse.find_nonzeros, *args).ne(0)
+
+    def skip_zeros(self, block: Block, is_sparse: Vec) -> Vec:
+        """Multiply a block without its zeros if that is right and pays, and return whether it was."""
+        gemm, fn, index = self.gemm, self.fn, self.scope.index
+        a, b, done = gemm.a.view, gemm.b.view, fn.variable(is_sparse & block.columns.eq(gemm.columns.full))
+        with fn.when(done.value):
+            depth = gemm.depth.full * (gemm.depth.count - 1) + gemm.depth.last
+            totals = self.first(b).at((depth - block.layer * gemm.depth.full) * gemm.tile.columns)
+            status = helpers.call(
+                sparse.skip_zeros, gemm.tile.columns, block.rows, block.depth, block.layer,
+                self.first(a), index(a.across), self._private(MASKS), self.first(b), index(b.strip), totals,
+                block.sums, index(gemm.sums.pitch), self._private(PARTIAL), block.later or self.first(b),
+            )  # fmt: skip
+            done.set(status.ne(0))
+        return done.value
+
+    def _shapes(self) -> list[tuple[int, int]]:
+        """Return the rows and columns of each kind of tile, from the largest to the least."""
+        tile, rows, columns = self.gemm.tile, self.gemm.rows, self.gemm.columns
+        widths = [tile.columns]
+        if not isinstance(columns, OpenCut):
+            left = {size % tile.columns for size in (columns.full, columns.last)} - {0}
+            widths = [*widths[: columns.full >= tile.columns], *sorted(left, reverse=True)]
+        if isinstance(rows, OpenCut):
+            is_few = self.gemm.method != Method.SHALLOW and ix.estimate(rows.extent) * rows.inner < _FEW_ROWS
+            return [(tile.rows, width) for width in widths] + [(tile.rows // 2, widths[0])] * (is_few and tile.rows > 1)
+        tallest, blocks = min(tile.rows, rows.full), ix.estimate(rows.block.extent)
+        wasted = {size % tile.rows: 0 for size in (rows.full, rows.last)}
+        for size, count in ((rows.full, blocks - 1), (rows.last, 1)):
+            wasted[size % tile.rows] += count * (tallest - size % tile.rows)
+        least = _WORTH_A_TILE * rows.full * blocks
+        lower = sorted((height for height in wasted if 0 < height < tallest and wasted[height] >= least), reverse=True)
+        return [(tallest, width) for width in widths] + [(height, widths[0]) for height in lower]
+
+    def multiply(self, block: Block, on_diagonal: Vec | None) -> None:
+        """Emit a block's tiles. Each strip of A meets all the strips of B, which stay in the second cache."""
+        gemm, fn, index, tile = self.gemm, self.fn, self.scope.index, self.gemm.tile
+        a, b, pitch = self.first(gemm.a.view), self.first(gemm.b.view), index(gemm.sums.pitch)
+        down, across = self._strips(block.rows, tile.rows), self._strips(block.columns, tile.columns)
+        shapes = self._shapes()
+        with times(fn, down) as i:
+            height = self._size_of_strip(block.rows, i, tile.rows)
+            left, band = a.at(i * index(gemm.a.view.strip)), block.sums.at(i * (tile.rows * tile.parts) * pitch)
+            first = None if on_diagonal is None else where(on_diagonal, divide(i * tile.rows, tile.columns)[0], 0)
+            with times(fn, across, first) as j:
+                width, (tallest, widest) = self._size_of_strip(block.columns, j, tile.columns), shapes[0]
+                variants = [
+                    (
+                        width.eq(n) if n != widest else _all(height <= m, width.eq(n) if shapes[1][1] < n else None),
+                        (m, n),
+                    )
+                    for m, n in shapes[1:]
+                ]
+                right, corner = b.at(j * index(gemm.b.view.strip)), band.at(j * (tile.columns * tile.parts))
+                later: tuple[Pointer | Vec, ...] = self._share_of_later(block, right, i, j, down, across)
+                if gemm.packs_in_tiles and (source := gemm.b.source):
+                    later += self.first(source).at(j * index(source.strip)), index(source.along), i.eq(0).to(I64)
+                self._tile([(None, (tallest, widest)), *variants], block, height, left, right, corner, later)
+
+    def _strips(self, size: Vec, width: int) -> Vec:
+        return divide(size + (width - 1) if size.constant is None else self.fn.index(size.constant + width - 1), width)[
+            0
+        ]
+
+    def _size_of_strip(self, size: Vec, number: Vec, width: int) -> Vec:
+        if size.constant is not None and (size.constant <= width or size.constant % width == 0):
+            return self.fn.index(min(size.constant, width))
+        return intrinsic("smin", size - number * width, width)
+
+    def _share_of_later(
+        self, block: Block, strip: Pointer, i: Vec, j: Vec, down: Vec, across: Vec
+    ) -> tuple[Pointer, Vec]:
+        """Return the first item that a tile prefetches of the next block of B, and its pace."""
+        source, index, tile = self.gemm.b.source, self.scope.index, self.gemm.tile
+        if not (block.later and source):
+            return strip, self.fn.index(0)
+        if ix.same_form(
+            source.along, tile.columns * tile.parts
+        ):  # its strips are contiguous, and each is shared out among the tiles above it
+            pace = divide(index(source.along) + down - 1, down)[0]
+            return block.later.at(j * index(source.strip) + i * pace * block.depth), pace
+        number, columns = i * across + j, self.gemm.columns.full
+        if ix.same_form(source.along, tile.parts):  # each tile takes a column
+            return block.later.at(intrinsic("smin", number, columns - 1) * index(source.across)), index(tile.parts)
+        start = intrinsic(
+            "smin", number * (LINE // strip.dtype.itemsize), columns * tile.parts
+        )  # or a line of each row
+        return block.later.at(start), index(source.along)
+
+    def _tile(
+        self, variants: Sequence[helpers.Variant], block: Block, height: Vec,
+        left: Pointer, right: Pointer, corner: Pointer, later: Sequence[Pointer | Vec],
+    ) -> None:  # fmt: skip
+        gemm, index, tile = self.gemm, self.scope.index, self.gemm.tile
+        a, b, pitch = gemm.a.view, gemm.b.view, index(gemm.sums.pitch)
+        if gemm.method == Method.DOTS:
+            args = height, block.depth, block.layer, left, index(a.across), right, index(b.across), corner, pitch
+            helpers.call(microkernels.dot_products, *args, variants=variants)
+            return
+        if gemm.method != Method.SHALLOW:
+            is_unrolled = microkernels.steps_together(tile) > 1  # then known steps save instructions
+            usual = (tile.parts, tile.rows * tile.parts, tile.columns * tile.parts) if is_unrolled else ()
+            along, down = (x.along if isinstance(x.along, int) and x.along in usual else index(x.along) for x in (a, b))
+            helpers.call(
+                microkernels.outer_products, tile.parts, height, block.depth, block.layer,
+                left, index(a.across), index(a.part) if tile.parts > 1 else 1, along, right, down, corner, pitch,
+                0, *later, variants=variants,
+            )  # fmt: skip
+            return
+        # With several blocks of depth, B is streamed in place, and the lines that come next belong to later strips.
+        ahead = _STRIPS_AHEAD * b.strip if gemm.depth.count != 1 and isinstance(b.strip, int) else 0
+        across, along, down = (_known(index(step)) for step in (a.across, a.along, b.along))
+        for number, (serves, (rows, columns)) in enumerate(variants):
+            others = [~other for other, _ in variants[number + 1 :] if other is not None]
+            lower = max((m for _, (m, n) in variants[number + 1 :] if n == columns), default=0)
+            is_exact = not isinstance(gemm.rows, OpenCut) and not any(
+                lower < size % tile.rows < rows for size in gemm.rows.sizes
+            )
+            with only_if(_all(serves, *others)):
+                microkernels.outer_products(
+                    rows, columns, tile.parts, rows if is_exact else height, _known(block.depth), _known(block.layer),
+                    left, across, a.part, along, right, down, corner, _known(pitch), ahead,
+                )  # fmt: skip
