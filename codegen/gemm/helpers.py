@@ -70,6 +70,6 @@ def to_llvm(name: str, cpu: Cpu) -> str:
 
 
 def called_in(ir: str, cpu: Cpu) -> list[str]:
-    """Return the helpers that some LLVM IR calls, each under its own name."""
+    """Return the helpers that some LLVM IR calls, each with its name as that of its source."""
     names = dict.fromkeys(re.findall(r"jitfuse_gemm_\w+", ir))
-    return [to_llvm(name, cpu).replace("@phase0", f"@{name}") for name in names]
+    return [f'source_filename = "{name}"\n{to_llvm(name, cpu)}' for name in names]
