@@ -80,6 +80,15 @@ def after_an_exit(table, x):
     return total
 
 
+def under_another_name(table, x):
+    limit = 0
+    run = table.eval
+    while x.max() < 4:
+        limit = x.sum()  # noqa: F841
+        x = x * 1.01
+    return run(above("limit")).sum()
+
+
 def in_a_comprehension(table, x):
     return [table.query(above("limit")).a.sum() for limit in x * 9]
 
@@ -94,7 +103,7 @@ def once_it_is_eager(table, x):
     "function",
     [
         built, with_a_list_and_a_global, by_numexpr, by_a_helper, through_a_helper, after_a_loop, after_a_while,
-        after_an_exit, in_a_comprehension, once_it_is_eager,
+        after_an_exit, under_another_name, in_a_comprehension, once_it_is_eager,
     ],
 )  # fmt: skip
 def test_the_variables_are_found(function):

@@ -147,6 +147,7 @@ def _routine(definition: Definition, readers: frozenset[str]) -> Routine | None:
     handlers = [n.name for each in body for n in trees.in_scope(each) if isinstance(n, ast.ExceptHandler) and n.name]
     own = {*trees.assigned(*body), *_parameter_names(node), *handlers} & {*code.co_varnames, *code.co_cellvars}
     if readers:
+        readers = unseen_reads.with_aliases(body, readers)
         body = [unseen_reads.marked(each, readers, frozenset({*own, *code.co_freevars})) for each in body]
     routine = Routine(definition, normal_form.block(body), own, frozenset(code.co_freevars))
     routine.is_function = True

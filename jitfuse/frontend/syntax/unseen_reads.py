@@ -13,6 +13,16 @@ from typing import Any
 from jitfuse.frontend.syntax import trees
 
 
+def _name(node: ast.AST) -> str:
+    return getattr(node, "id", getattr(node, "attr", ""))
+
+
+def with_aliases(body: list[ast.stmt], readers: frozenset[str]) -> frozenset[str]:
+    """Return these names of functions, and the variables that are assigned one, as by `select = table.query`."""
+    assignments = (node for root in body for node in trees.in_scope(root) if isinstance(node, ast.Assign))
+    return readers.union(_name(each) for node in assignments if _name(node.value) in readers for each in node.targets)
+
+
 def marked(node: Any, readers: frozenset[str], variables: frozenset[str]) -> Any:
     """Return a tree in which the calls of functions with these names read the variables."""
     if isinstance(node, trees.FUNCTIONS):
@@ -22,7 +32,7 @@ def marked(node: Any, readers: frozenset[str], variables: frozenset[str]) -> Any
     if isinstance(node, trees.COMPREHENSIONS):
         variables = variables | trees.assigned(*(clause.target for clause in node.generators))
     new = trees.mapped(node, lambda child: marked(child, readers, variables))
-    if not isinstance(node, ast.Call) or getattr(node.func, "id", getattr(node.func, "attr", "")) not in readers:
+    if not isinstance(node, ast.Call) or _name(node.func) not in readers:
         return new
     if node.args and isinstance(first := node.args[0], ast.Constant) and isinstance(first.value, str):
         variables = variables.intersection(re.findall(r"\w+", first.value))
