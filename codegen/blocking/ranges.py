@@ -2,6 +2,10 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
+
+import numpy as np
+
 from jitfuse.codegen import index as ix
 from jitfuse.codegen.blocking.frame import address_of
 from jitfuse.codegen.builder import Vec
@@ -61,22 +65,42 @@ def _runs(loop: Loop, lanes: int, cpu: Cpu) -> list[list[Load]]:
 
 
 class _Slide:
-    """Makes only the last load of a run, and shuffles the others out of that and the one of the iteration before."""
+    """Makes one load of a run in each iteration, and shuffles the others out of that and those of earlier ones.
 
-    def __init__(self, scope: Emitter, run: list[Load]) -> None:
-        self._run, self._behind = run, [ix.offset_of(run[-1].address - load.address) for load in run]
-        scope.body((run[0],))
-        picks = [max(lane - scope.lanes + self._behind[0], 0) for lane in range(scope.lanes)]
-        self._earlier = scope.fn.variable(scope.values[run[0].name].shuffle(picks))
+    That is the last of the run, unless another is `aligned`, which is then made one vector ahead. So it may go past the
+    items that are needed, but not past their cache line.
+    """
+
+    def __init__(self, scope: Emitter, run: list[Load], aligned: Load | Store) -> None:
+        anchor = next((load for load in run if load == aligned), run[-1])
+        self._run, self._anchor, lanes = run, anchor, scope.lanes
+        self._offsets = [ix.offset_of(load.address - anchor.address) for load in run]
+        scope.body((run[0], anchor))
+        earlier = scope.values[run[0].name].shuffle([max(k - lanes - self._offsets[0], 0) for k in range(lanes)])
+        held = [earlier] if anchor == run[-1] else [earlier, scope.values[anchor.name]]
+        # Only for integers does LLVM choose the shuffle that needs no table, which is a fifth quicker.
+        self._bits = np.dtype(f"i{anchor.dtype.itemsize}")
+        self._held = [scope.fn.variable(vector.bits(self._bits)) for vector in held]
 
     def advance(self, scope: Emitter) -> list[Load]:
         """Give the loads their values in this iteration, and return them."""
-        scope.body((self._run[-1],))
-        latest, lanes = scope.values[self._run[-1].name], scope.lanes
-        for load, behind in zip(self._run[:-1], self._behind):
-            scope.values[load.name] = self._earlier.value.shuffle(range(lanes - behind, 2 * lanes - behind), latest)
-        self._earlier.set(latest)
+        lanes, anchor = scope.lanes, self._anchor
+        scope.body((replace(anchor, address=anchor.address + lanes * (len(self._held) - 1)),))
+        vectors = [*(held.value for held in self._held), scope.values[anchor.name].bits(self._bits)]
+        for load, offset in zip(self._run, self._offsets):
+            at, lane = divmod(lanes + offset, lanes)
+            picked = vectors[at].shuffle(range(lane, lane + lanes), vectors[at + 1]) if lane else vectors[at]
+            scope.values[load.name] = picked.bits(load.dtype)
+        for held, vector in zip(self._held, vectors[1:]):
+            held.set(vector)
         return self._run
+
+
+def _are_aligned_alike(a: Load | Store, b: Load | Store, lanes: int) -> bool:
+    """Return whether two accesses are aligned together, if their buffers are, as they usually are."""
+    distance = a.address - b.address
+    steps = [ix.offset_of(distance), *(step for _, step in ix.terms_of(distance))]
+    return a.buffer.dtype.itemsize == b.buffer.dtype.itemsize and all(step % lanes == 0 for step in steps)
 
 
 def _aligned(scope: Emitter, loop: Loop, start: Vec, stop: Vec, lanes: int) -> None:
@@ -85,16 +109,16 @@ def _aligned(scope: Emitter, loop: Loop, start: Vec, stop: Vec, lanes: int) -> N
     The vectors at the two ends overlap their neighbours. They are computed first and stored last, so that they are
     right for an update in place too.
     """
-    stores = tuple(s for s in loop.body if isinstance(s, Store))
+    fn, stores = scope.fn, tuple(s for s in loop.body if isinstance(s, Store))
     ends = [in_lanes(scope, loop, first, lanes) for first in (start, stop - lanes)]
     for end in ends:
         end.body(tuple(s for s in loop.body if not isinstance(s, Store)))
-    buffer = stores[0].buffer
-    address = address_of(scope.pointers[buffer].at(ends[0].index(stores[0].address, first_lane=True)))
-    behind = (address >> buffer.dtype.itemsize.bit_length() - 1) & lanes - 1
-    fn, first = scope.fn, scope.fn.variable(start + lanes - behind)
+    runs = _runs(loop, lanes, fn.cpu)
+    anchor = next((load for run in runs for load in run if _are_aligned_alike(load, stores[0], lanes)), stores[0])
+    address = address_of(scope.pointers[anchor.buffer].at(ends[0].index(anchor.address, first_lane=True)))
+    first = fn.variable(start + lanes - ((address >> anchor.buffer.dtype.itemsize.bit_length() - 1) & lanes - 1))
     with fn.when(first.value < stop - lanes):
-        slides = [_Slide(in_lanes(scope, loop, first.value, lanes), run) for run in _runs(loop, lanes, fn.cpu)]
+        slides = [_Slide(in_lanes(scope, loop, first.value, lanes), run, anchor) for run in runs]
         with fn.do_while() as go_on_if:
             inside = in_lanes(scope, loop, first.value, lanes)
             made = [load for slide in slides for load in slide.advance(inside)]

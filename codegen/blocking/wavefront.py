@@ -52,6 +52,7 @@ class Wavefront:
     before: tuple[Stage, ...]  # each block, to fill the shadows
     after: tuple[Stage, ...]  # a block that ends with the arrays in their shadows, to copy them back
     rows: int  # of the circle
+    is_periodic: bool  # whether a stage at one end of the rows depends on one at the other
     band: int
     slopes: tuple[int, int]  # by which all lags grow from one iteration to the next
     blocks: int  # the most tiles that are worth a thread each
@@ -65,6 +66,7 @@ class Wavefront:
     def __str__(self) -> str:
         lines = [f"wavefront{self.signature}", *(f"shadow {a.name} in {b.name}" for a, b in self.shadows)]
         lines += [f"{self.rows} rows in up to {self.blocks} tiles, bands of {self.band}, slopes {self.slopes}"]
+        lines += ["periodic"] if self.is_periodic else []
         for title, stages in (("before", self.before), ("each iteration", self.stages), ("after", self.after)):
             lines += [f"{title}:", *(textwrap.indent(str(stage), "  ") for stage in stages)] if stages else []
         return "\n".join(lines)
@@ -89,12 +91,17 @@ class _Emitter:
             for row, items in scratch_items(stage.body).items():
                 frame.pointers[row] = fn.allocate(row.dtype, items + fn.cpu.vector_bytes)
 
+    def _is_uncut(self, tiles: Vec) -> Vec:
+        """Return whether one tile has all rows and no neighbour, so that it loses none and leaves no triangle."""
+        return tiles < (1 if self._kernel.is_periodic else 2)
+
     def _plan(self) -> tuple[Vec, Vec]:
         """Return the numbers of tiles and iterations. Phase 0 chooses, as phase 1 may have other threads."""
         kernel, frame, fn = self._kernel, self._frame, self._fn
         tiles, most = least(fn.parts, kernel.blocks), fn.index(kernel.signature.most_iterations)
         if slope := sum(kernel.slopes):
-            most = least(divide(divide(fn.index(kernel.rows), tiles)[0] - kernel.width, slope)[0] + 1, most)
+            fitting = divide(divide(fn.index(kernel.rows), tiles)[0] - kernel.width, slope)[0] + 1
+            most = where(self._is_uncut(tiles), most, least(fitting, most))
         chosen = tiles, frame.iterations(most, prefers_even=bool(kernel.shadows))
         tiles, iterations = (where(self._is_triangle, frame.notes.at(k).load(), own) for k, own in enumerate(chosen))
         with fn.when(fn.part.eq(0) & ~self._is_triangle):
@@ -107,10 +114,13 @@ class _Emitter:
         kernel, frame, fn = self._kernel, self._frame, self._fn
         tiles, iterations = self._plan()
         first, last = (divide(part * tiles, fn.parts)[0] for part in (fn.part, fn.part + 1))
-        with fn.loop(first, last) as tile:
+        is_uncut = self._is_uncut(tiles)
+        with fn.loop(first, where(is_uncut & self._is_triangle, 0, last)) as tile:
             low, high = (divide(edge * kernel.rows, tiles)[0] for edge in (tile, tile + 1))
-            end = where(self._is_triangle, low + kernel.width + (iterations - 1) * sum(kernel.slopes), high)
-            ends = low, where(self._is_triangle, low, high)
+            widest = kernel.width + (iterations - 1) * sum(kernel.slopes)
+            high = where(is_uncut, high + widest, high)
+            end = where(self._is_triangle, low + widest, high)
+            ends = where(is_uncut, -widest, low), where(self._is_triangle, low, high)
             with fn.loop(low, end, kernel.band) as front:
                 scope = frame.scope()
                 self._stages(scope, kernel.before, fn.index(0), front, ends)
@@ -130,7 +140,9 @@ class _Emitter:
                 lower, upper = (iteration * slope + lag for slope, lag in zip(kernel.slopes, stage.lags))
                 start = ends[0] + where(self._is_triangle, -upper, lower)
                 stop = ends[1] + where(self._is_triangle, lower, -upper)
-                known[stage.lags] = greatest(start, front - upper), least(stop, front - upper + kernel.band)
+                start = greatest(start, front - upper)
+                start = where(self._is_triangle, start, greatest(start, 0))
+                known[stage.lags] = start, least(stop, front - upper + kernel.band)
             self._stage(scope.inner(), stage, *known[stage.lags])
 
     def _stage(self, scope: Emitter, stage: Stage, start: Vec, stop: Vec) -> None:

@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
+import itertools
 import math
 from typing import Any
 
 from jitfuse.codegen import index as ix
 from jitfuse.ir import symbols
 from jitfuse.ir.graph import Graph
-from jitfuse.ir.node import Concatenate, Map, Node, Order, Shape
+from jitfuse.ir.node import Concatenate, Map, Node, Order, Reindex, Shape
 
 _LEAST_REBUILT_SHARE = 0.6
 
@@ -43,3 +44,24 @@ def rebuilt(graph: Graph, old: Node, order: Order, region: Shape, mapping: Map, 
             result = graph.add(Concatenate(operands, shape, old.dtype, axis=axis))
         corner[axis] = 0
     return result
+
+
+def replaced_box(node: Node) -> tuple[Node, Map, Node] | None:
+    """Undo `rebuilt`: return the old contents, the place of the box that is new, and its items."""
+    whole, corner, olds = node, [0] * node.ndim, set[Node]()
+    while isinstance(node, Concatenate):
+        inner = [at for at, part in enumerate(node.operands) if not isinstance(part, Reindex)]
+        if len(inner) != 1:
+            break
+        starts = list(itertools.accumulate((part.shape[node.axis] for part in node.operands), initial=0))
+        for part, start in zip(node.operands, starts):
+            if isinstance(part, Reindex):
+                origin = [at + start * (axis == node.axis) for axis, at in enumerate(corner)]
+                if not ix.same_form(part.map, tuple(i + at for i, at in zip(ix.axes(part.shape), origin))):
+                    return None
+                olds.add(part.viewed)
+        corner[node.axis] += starts[inner[0]]
+        node = node.operands[inner[0]]
+    if len(olds) != 1 or not ix.same_form((old := olds.pop()).shape, whole.shape):
+        return None
+    return old, tuple(i + at for i, at in zip(ix.axes(node.shape), corner)), node

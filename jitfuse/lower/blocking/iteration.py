@@ -6,9 +6,7 @@ from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
 
 from jitfuse.codegen import index as ix
-from jitfuse.codegen.formats import PLAIN
 from jitfuse.codegen.loops import (
-    PART,
     Body,
     Buffer,
     Compute,
@@ -65,13 +63,14 @@ def with_accesses(body: Body, change: Callable[[Load | Store], Iterable[Statemen
     return tuple(statements)
 
 
-def _for_one_thread(body: Body) -> Body:
-    """Return the body without what suits a pass of all threads over memory."""
+def _for_one_thread(body: Body, around: frozenset[str] = frozenset()) -> Body:
+    """Return the body without what suits a pass of all threads over memory. `around` names the loops around it."""
     statements: list[Statement] = []
     for each in body:
         if isinstance(each, Loop):
-            is_threaded = each.share and PART in ix.variables(each.share[0])
-            each = replace(each, body=_for_one_thread(each.body), share=None if is_threaded else each.share)
+            is_chunk = each.share and any(var.text in around for var in ix.variables(each.share[0]))
+            inner = _for_one_thread(each.body, around | {each.var.text})
+            each = replace(each, body=inner, share=each.share if is_chunk else None)
         if not isinstance(each, Prefetch):
             statements.append(replace(each, streaming=False) if isinstance(each, Store) else each)
     return tuple(statements)
@@ -130,7 +129,7 @@ def _is_plain(step: Step) -> bool:
     return (
         all(isinstance(each, _UNDERSTOOD) for each in statements)
         and not any(each.buffer.private for each in statements if isinstance(each, Load | Store))
-        and all(b.format == PLAIN and isinstance(w.memory, Node) for b, w in zip(kernel.buffers, step.windows))
+        and all(isinstance(w.memory, Node) and not w.memory.is_irregular for w in step.windows[: len(kernel.buffers)])
     )
 
 

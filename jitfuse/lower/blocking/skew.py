@@ -28,13 +28,21 @@ class _Reach(NamedTuple):
     writes: bool
     rows: Span
     near: Span | None  # counted from the row at which its stage is, if the two move together
+    columns: Span  # the addresses that it touches within each row
 
 
 class _Dependence(NamedTuple):
     earlier: int
     later: int
     iterations: int  # between them
-    distances: Span  # the later stage's row, less the earlier one's
+    distances: Span  # the later stage's row, less the earlier one's, the short way round the circle
+    is_periodic: bool  # whether that way leads past the end of the rows
+
+
+class Skew(NamedTuple):
+    stages: list[Stage]  # with their lags
+    slopes: tuple[int, int]
+    is_periodic: bool
 
 
 def placed(body: Body, pitches: Mapping[Buffer, int], grids: set[Buffer]) -> Stage:
@@ -56,12 +64,14 @@ def _reaches(stage: Stage, pitches: Mapping[Buffer, int], written: set[Buffer]) 
     loop = stage.body[-1]
     for access in (each for each in accesses(stage.body) if each.buffer in written):
         pitch, near = pitches[access.buffer], None
+        within = rows = ix.bounds(access.address)
         if stage.rate and isinstance(loop, Loop) and ix.stride(access.address, loop.var) == stage.rate * pitch:
             low, high = ix.bounds(ix.substitute(access.address, {loop.var: 0}))
             high += pitch - pitch // stage.rate.denominator  # the iteration may start late in its row
-            near = low // pitch - stage.row, high // pitch - stage.row
-        low, high = ix.bounds(access.address)
-        reach = _Reach(isinstance(access, Store), (low // pitch, high // pitch), near)
+            near, within = (low // pitch - stage.row, high // pitch - stage.row), (low, high)
+        is_narrow = within[0] // pitch == within[1] // pitch and (not near or stage.rate.denominator == 1)
+        columns = (within[0] % pitch, within[1] % pitch) if is_narrow else (0, pitch - 1)
+        reach = _Reach(isinstance(access, Store), (rows[0] // pitch, rows[1] // pitch), near, columns)
         found.setdefault(access.buffer, set()).add(reach)
     return found
 
@@ -72,16 +82,16 @@ def _at(stage: Stage, reach: _Reach, rows: Span) -> Span:
     return (max(first, rows[0] - reach.near[1]), min(last, rows[1] - reach.near[0])) if reach.near else (first, last)
 
 
-def _distances(earlier: Stage, a: _Reach, later: Stage, b: _Reach, circle: int) -> Span | None:
+def _distances(earlier: Stage, a: _Reach, later: Stage, b: _Reach) -> Span | None:
     shared = max(a.rows[0], b.rows[0]), min(a.rows[1], b.rows[1])
-    if shared[0] > shared[1] or not (a.writes or b.writes):
+    are_apart = shared[0] > shared[1] or a.columns[0] > b.columns[1] or b.columns[0] > a.columns[1]
+    if are_apart or not (a.writes or b.writes):
         return None
     before, after = _at(earlier, a, shared), _at(later, b, shared)
     low, high = after[0] - before[1], after[1] - before[0]
     if a.near and b.near:
         low, high = max(low, a.near[0] - b.near[1]), min(high, a.near[1] - b.near[0])
-    laps = (low + high + circle) // (2 * circle) * circle
-    return (low - laps, high - laps) if low <= high else None
+    return (low, high) if low <= high else None
 
 
 def _dependences(
@@ -99,9 +109,11 @@ def _dependences(
             cycle, at = places.get(buffer, ([buffer], 0))
             for gap in range(len(cycle)):  # after so many iterations, the buffer has this other name
                 pairs = itertools.product(own, reaches[j].get(cycle[(at + gap) % len(cycle)], ()))
-                if spans := [span for a, b in pairs if (span := _distances(earlier, a, later, b, circle))]:
+                if spans := [span for a, b in pairs if (span := _distances(earlier, a, later, b))]:
                     iterations = (gap if gap or i < j else len(cycle)) if are_repeated else 0
-                    yield _Dependence(i, j, iterations, (min(s[0] for s in spans), max(s[1] for s in spans)))
+                    laps = [(sum(span) + circle) // (2 * circle) * circle for span in spans]
+                    ends = [end - lap for span, lap in zip(spans, laps) for end in span]
+                    yield _Dependence(i, j, iterations, (min(ends), max(ends)), any(laps))
 
 
 def _lags(count: int, dependences: Sequence[_Dependence], end: int, slope: int) -> list[int] | None:
@@ -109,7 +121,7 @@ def _lags(count: int, dependences: Sequence[_Dependence], end: int, slope: int) 
     lags = [0] * count
     for _ in range(count + 1):
         is_settled = True
-        for earlier, later, iterations, (low, high) in dependences:
+        for earlier, later, iterations, (low, high), _ in dependences:
             if (needed := lags[earlier] + (-low if end else high) - iterations * slope) > lags[later]:
                 lags[later], is_settled = needed, False
         if is_settled:
@@ -124,8 +136,8 @@ def skewed(
     written: set[Buffer],
     cycles: Sequence[Sequence[Buffer]],
     circle: int,
-) -> tuple[list[Stage], tuple[int, int]] | None:
-    """Return the stages with their lags, and the least slopes, or None if those would be a large part of the circle."""
+) -> Skew | None:
+    """Return the least lags and slopes, or None if the slopes would be a large part of the circle."""
     reaches = [_reaches(stage, pitches, written) for stage in stages]
     dependences = list(_dependences(stages, repeated, reaches, cycles, circle))
     slopes, lags = [], []
@@ -139,4 +151,5 @@ def skewed(
             return None
         slopes.append(bisect.bisect_left(range(steepest), True, key=suffices))
         lags.append(_lags(len(stages), dependences, end, slopes[-1]) or [])
-    return [replace(stage, lags=own) for stage, own in zip(stages, zip(*lags))], (slopes[0], slopes[1])
+    lagging = [replace(stage, lags=own) for stage, own in zip(stages, zip(*lags))]
+    return Skew(lagging, (slopes[0], slopes[1]), any(each.is_periodic for each in dependences))

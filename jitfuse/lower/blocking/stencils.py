@@ -18,7 +18,7 @@ from jitfuse.plan.memory import nbytes_of
 from jitfuse.target import costs
 
 # What a thread may count on having to itself in each level of the cache.
-_FIRST_CACHE_BYTES, _SECOND_CACHE_BYTES, _THIRD_CACHE_BYTES = 32 << 10, 512 << 10, 6 << 20
+_FIRST_CACHE_BYTES, _SECOND_CACHE_BYTES, _THIRD_CACHE_BYTES = 32 << 10, 640 << 10, 6 << 20
 _ENOUGH_ITERATIONS = 4  # of a block that stays in the second cache, for it to beat a longer one in the third
 _MOST_ITERATIONS, _MOST_TILES = 256, 1024
 _SERIAL_SHARE = 1 / 4  # of the work, at most, may be in stages that cannot be cut
@@ -80,16 +80,17 @@ def wavefront(iteration: Iteration, layouts: Layouts, iteration_ns: float, fastm
     if not (found := skewed(stages, repeated, pitches, written, iteration.cycles + pairs, rows)):
         return None
 
-    stages, slopes = found
+    stages, slopes, is_periodic = found
     used = {each.buffer for stage in stages if 2 * stage.rows > rows for each in accesses(stage.body)}
     row_bytes = max(sum(pitches[buffer] * buffer.dtype.itemsize for buffer in used), 1)
     counter = iteration.repeat.counter
     sizes = tuple(symbol for symbol in sizes_in(*bodies) if symbol != counter)
     signature = Signature(tuple(iteration.memories), sizes, counter, iteration.cycles, 0, fastmath)
-    first, own, last = (
-        tuple(stages[a:b]) for a, b in ((0, repeated.start), (repeated.start, repeated.stop), (repeated.stop, None))
+    first, own, last = map(
+        tuple, (stages[: repeated.start], stages[repeated.start : repeated.stop], stages[repeated.stop :])
     )
-    kernel = Wavefront(signature, own, pairs, first, last, rows, max(_FIRST_CACHE_BYTES // row_bytes, 1), slopes, 1)
+    band = max(_FIRST_CACHE_BYTES // row_bytes, 1)
+    kernel = Wavefront(signature, own, pairs, first, last, rows, is_periodic, band, slopes, 1)
     if 2 * (kernel.width + sum(slopes)) > rows:
         return None
     iterations = _iterations(kernel, row_bytes, iteration_ns)

@@ -22,6 +22,13 @@ from jitfuse.plan.writer import KernelSource, PlanWriter
 from jitfuse.target import costs
 
 _FEWEST_ITERATIONS = 3
+_MANY_TASKS = 128
+
+
+def _note(kernel: Wavefront | Sweep) -> str:
+    if isinstance(kernel, Wavefront):
+        return f"tiled in time: each band of rows runs up to {kernel.signature.most_iterations} iterations at once"
+    return f"in blocks of {kernel.height} independent rows{', on transposed tiles' if kernel.tiles else ''}"
 
 
 def _walked(body: RegionBody, iteration: Iteration, kernel: Wavefront | Sweep, phases: int, cpu: Cpu) -> RegionBody:
@@ -32,15 +39,19 @@ def _walked(body: RegionBody, iteration: Iteration, kernel: Wavefront | Sweep, p
     common += [*(Size(size.index) for size in signature.sizes), Size(repeat.count), Size(block.index)]
     source = KernelSource(str(kernel), 1, lambda: kernel.to_llvm(cpu))
 
+    # The runtime would give each thread several of many tasks, but each more tile of a wavefront costs a triangle.
+    tasks = kernel.blocks if isinstance(kernel, Sweep) or kernel.blocks < _MANY_TASKS else 0
+
     def emit(plan: PlanWriter, places: Sequence[Place]) -> None:
         for phase in places[len(common) + 3 :]:
             arguments = [*places[: len(common)], phase, *places[len(common) : len(common) + 3]]
-            plan.add_kernel(source, 0, arguments, kernel.blocks > 1, 0)
+            plan.add_kernel(source, 0, arguments, kernel.blocks > 1, 0, tasks)
 
     steps = body.turn.steps
     windows = [Window(memory) for memory in (*common, state, counter, test, *map(Size, range(phases)))]
     time_ns = sum(step.time_ns for step in steps) * min(signature.most_iterations, ix.estimate(repeat.count))
-    step = Step("loop", steps[0].group, windows, emit, time_ns, {"kernel": kernel}, sets=(counter,))
+    details = {"kernel": kernel, "notes": [_note(kernel)]}
+    step = Step("loop", steps[0].group, windows, emit, time_ns, details, sets=(counter,))
     return RegionBody(
         replace(repeat, counter=block, test=len(body.inputs)),
         replace(body.turn, steps=[step, *(each for each in steps if each.is_poll)]),

@@ -153,4 +153,5 @@ def lower_region(
     turns = min(ix.most(region.count), region.counter.extent) if isinstance(region, Repeat) else 1
     time_ns = (sum(step.time_ns for step in body.turn.steps) + costs.INSTRUCTION_NS) * turns
     windows = [Window(memory) for memory in dict.fromkeys(body.outside.values())]
-    return Step(region.op, group, windows, time_ns=time_ns, body=body)
+    details = body.in_blocks.turn.steps[0].details if body.in_blocks else {}
+    return Step(region.op, group, windows, time_ns=time_ns, details=details, body=body)

@@ -24,6 +24,7 @@ from jitfuse.passes.regions.unroll import unroll_elementwise_repeats
 from jitfuse.passes.regions.unused_fills import skip_unused_fills
 from jitfuse.passes.regions.unused_results import remove_unused_results
 from jitfuse.passes.regions.wrapping import wrap_masked_ints
+from jitfuse.passes.regions.write_through import write_through
 from jitfuse.passes.runner import Passes
 
 
@@ -35,8 +36,7 @@ def optimise_regions(graph: Graph, options: Options) -> Graph:
     passes.run_if("simplify", wrap_masked_ints, narrow_by_ranges)
     if passes.graph.has(Region | Exit):
         passes.graph = _inside_out(passes.graph, options)
-        if options.is_for_gpu:
-            passes.run_if("fusion", double_buffer)
+        passes.run_if("fusion", double_buffer if options.is_for_gpu else write_through)
         passes.run_all(drop_lone_polls, remove_unused_results)
         passes.run_if("simplify", branch_on_large_choices)
     return passes.graph

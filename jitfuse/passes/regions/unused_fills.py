@@ -19,6 +19,11 @@ def _versions(node: Node) -> list[Node]:
     return versions[::-1]
 
 
+def _is_whole_row(write: Update, axis: int) -> bool:
+    others, shape = write.map[:axis] + write.map[axis + 1 :], write.shape[:axis] + write.shape[axis + 1 :]
+    return write.region == shape and others == ix.axes(shape) and write.op == "copy" and not write.masked
+
+
 def _rows_overwritten(repeat: Repeat, position: int, axis: int) -> range:
     """Return the rows of a carried array, taken along an axis, whose old items are never read.
 
@@ -31,10 +36,8 @@ def _rows_overwritten(repeat: Repeat, position: int, axis: int) -> range:
     if not writes or not isinstance(first, Parameter) or first.position != position or not isinstance(count, int):
         return range(0)
     assert isinstance(writes[0], Update)
-    others, shape = list(writes[0].map), first.shape[:axis] + first.shape[axis + 1 :]
-    step = ix.stride(row := others.pop(axis), counter)
-    is_whole = writes[0].region == shape and tuple(others) == ix.axes(shape)
-    if not is_whole or writes[0].masked or step not in (1, -1) or ix.variables(row) != {counter}:
+    step = ix.stride(row := writes[0].map[axis], counter)
+    if not _is_whole_row(writes[0], axis) or step not in (1, -1) or ix.variables(row) != {counter}:
         return range(0)
     for version in versions:
         for user in body.users(version):
@@ -47,11 +50,14 @@ def _rows_overwritten(repeat: Repeat, position: int, axis: int) -> range:
     return range(start, start + count) if step > 0 else range(start - count + 1, start + 1)
 
 
-def _filled_around(graph: Graph, fill: Node, rows: range, axis: int) -> Node:
+def _filled_around(graph: Graph, versions: list[Node], rows: range, axis: int) -> Node:
+    """Return the first version with no items in these rows, nor in a lone row that a later version overwrites."""
+    fill, *writes = versions
+    written = [write.map[axis] for write in writes if isinstance(write, Update) and _is_whole_row(write, axis)]
     result: Node = graph.add(Empty((), fill.shape, fill.dtype))
     value = graph.constant(fill.literal, fill.dtype)
     for start, stop in ((0, rows.start), (rows.stop, fill.shape[axis])):
-        if start < stop:
+        if start < stop and not (stop == start + 1 and start in written):
             region = (*fill.shape[:axis], stop - start, *fill.shape[axis + 1 :])
             mapping = tuple(index + start * (at == axis) for at, index in enumerate(ix.axes(region)))
             result = graph.add(Update([result, value], fill.shape, fill.dtype, map=mapping, region=region))
@@ -68,7 +74,7 @@ def skip_unused_fills(graph: Graph) -> Graph:
             axes = range(operand.ndim if is_large and versions[0].literal is not None else 0)
             if found := next(((rows, axis) for axis in axes if (rows := _rows_overwritten(node, position, axis))), ()):
                 # The writes before the repeat are done again on the new array. The old one serves any other reader.
-                operands[position] = _filled_around(new, versions[0], *found)
+                operands[position] = _filled_around(new, versions, *found)
                 for write in versions[1:]:
                     operands[position] = new.copy_of(write, [operands[position], *write.operands[1:]])
         return None
