@@ -1,11 +1,14 @@
 """Times a forward pass of the two example models, each engine in a process of its own, with its peak memory.
 
-The peers need torch, onnx, onnxruntime and openvino. `--published` also needs timm and transformers.
+The engines take turns, and each gets its best round. The exit status is 1 if an engine's logits are wrong, or if
+jitfuse is behind a peer by more than the noise. The peers need torch, onnx, onnxruntime and openvino.
+`--published` also needs timm and transformers.
 """
 
 import argparse
 import functools
 import json
+import os
 import resource
 import subprocess
 import sys
@@ -14,6 +17,7 @@ import time
 from pathlib import Path
 
 import numpy as np
+from summary import duration, figure, publish, table
 from timing import seconds_a_call
 
 import jitfuse
@@ -22,9 +26,17 @@ sys.path.append(str(Path(__file__).parents[1] / "examples"))
 import gpt2
 import resnet18
 
-ENGINES = ("numpy", "jitfuse", "fastmath", "torch.compile", "onnxruntime", "openvino")
+ENGINES = {
+    "numpy": "NumPy", "jitfuse": "jitfuse", "fastmath": "jitfuse with `fastmath`", "torch.compile": "torch.compile",
+    "onnxruntime": "ONNX Runtime", "openvino": "OpenVINO",
+}  # fmt: skip
+PEERS = ("torch.compile", "onnxruntime", "openvino")
+TIMED_ONCE = ("numpy", "torch.compile")  # which are far behind, and slow to start
 EXAMPLES = {"resnet18": resnet18, "gpt2": gpt2}
 PROMPT = 32  # tokens
+TITLES = {"resnet18": "ResNet-18", "gpt2": f"DistilGPT2, {PROMPT} tokens"}
+LEVEL = 0.97  # of a peer's speed
+TOLERANCE = 1e-3  # of the largest logit
 
 
 def sample(model):
@@ -51,7 +63,10 @@ def in_torch(model):
 def export(model, path):
     import torch
 
-    torch.onnx.export(in_torch(model), (torch.from_numpy(sample(model)),), path, input_names=["x"], dynamo=False)
+    inputs = (
+        torch.from_numpy(sample(model)),
+    )  # of a fixed shape. From opset 20, GELU and layer norm are one node each
+    torch.onnx.export(in_torch(model), inputs, path, input_names=["x"], opset_version=20, dynamo=False)
 
 
 def prepare(model, engine, exported):
@@ -74,18 +89,19 @@ def prepare(model, engine, exported):
         options.intra_op_num_threads = threads
         session = onnxruntime.InferenceSession(exported, options)
         return lambda: session.run(None, {"x": x})[0]
+    sys.modules["openvino_telemetry"] = None  # without it, OpenVINO reports no usage
     import openvino
 
-    settings = {"INFERENCE_NUM_THREADS": threads, "INFERENCE_PRECISION_HINT": "f32"}
-    compiled = openvino.Core().compile_model(exported, "CPU", settings)
-    return lambda: compiled(x)[0]
+    settings = {"PERFORMANCE_HINT": "LATENCY", "INFERENCE_NUM_THREADS": threads, "INFERENCE_PRECISION_HINT": "f32"}
+    request = openvino.Core().compile_model(exported, "CPU", settings).create_infer_request()
+    return lambda: request.infer([x], share_inputs=True, share_outputs=True)[0]
 
 
 def measure(model, engine, exported):
     run, start = prepare(model, engine, exported), time.perf_counter()
     logits = np.asarray(run()).ravel().tolist()
     first = time.perf_counter() - start
-    (seconds,) = seconds_a_call([run], seconds=2)
+    (seconds,) = seconds_a_call([run], seconds=1.5)
     peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024)
     return {"seconds": seconds, "first": first, "peak": peak, "logits": logits}
 
@@ -105,17 +121,50 @@ def published(model):
 
 
 def in_child(*job):
-    done = subprocess.run([sys.executable, __file__, "--job", *job], capture_output=True, text=True)
+    environment = {name: value for name, value in os.environ.items() if not name.startswith("OPENBLAS_")}
+    environment["JITFUSE_CACHE_DIR"] = os.devnull  # so that a first call compiles
+    done = subprocess.run([sys.executable, __file__, "--job", *job], capture_output=True, text=True, env=environment)
     if done.returncode:
         print(f"{job[1]:9} {job[2] if job[0] == 'measure' else job[0]:14} failed: {done.stderr.splitlines()[-1:]}")
         return None
     return json.loads(done.stdout.splitlines()[-1])
 
 
+def best_rounds(model, engines, rounds):
+    """Each engine's quickest round, or None if it failed."""
+    best = {}
+    with tempfile.TemporaryDirectory() as folder:
+        exported = f"{folder}/{model}.onnx"
+        if {"onnxruntime", "openvino"}.intersection(engines):
+            in_child("export", model, exported)
+        for number in range(rounds):
+            for engine in (engine for engine in engines if not number or (best[engine] and engine not in TIMED_ONCE)):
+                if result := in_child("measure", model, engine, exported):
+                    print(f"{model:9} {engine:14} {result['seconds'] * 1e3:7.2f} ms", flush=True)
+                best[engine] = result and min(result, best.get(engine, result), key=lambda each: each["seconds"])
+    return best
+
+
+def faults_of(model, results):
+    """Yield what is wrong: an engine that failed or gave other logits than NumPy, or a peer that is ahead."""
+    ours = results.get("jitfuse")
+    for engine, result in results.items():
+        if not result:
+            yield f"{engine} failed on {model}"
+        elif plain := results["numpy"]:
+            error = abs(np.subtract(plain["logits"], result["logits"])).max()
+            print(f"{model:9} {engine:14} logits within {error:.1e}")
+            if not error <= TOLERANCE * abs(np.array(plain["logits"])).max():
+                yield f"{engine} is wrong on {model}"
+        if result and ours and engine in PEERS and result["seconds"] < LEVEL * ours["seconds"]:
+            yield f"jitfuse is behind {engine} on {model}"
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--models", default=",".join(EXAMPLES))
-    parser.add_argument("--engines", default=",".join(ENGINES[1:]), help="to time beside NumPy")
+    parser.add_argument("--engines", default=",".join(["jitfuse", *PEERS]), help=f"of {', '.join(ENGINES)}")
+    parser.add_argument("--rounds", type=int, default=2)
     parser.add_argument("--published", action="store_true", help="compare NumPy's logits with the publisher's")
     parser.add_argument("--job", nargs="+", help=argparse.SUPPRESS)
     options = parser.parse_args()
@@ -123,25 +172,26 @@ def main():
         name, *args = options.job
         print(json.dumps({"measure": measure, "export": export, "published": published}[name](*args)))
         return
-    engines = ["numpy", *filter(None, options.engines.split(","))]
+    engines, rows, faults = list(dict.fromkeys(["numpy", *filter(None, options.engines.split(","))])), [], []
     for model in options.models.split(","):
-        with tempfile.TemporaryDirectory() as folder:
-            exported, plain = f"{folder}/{model}.onnx", None
-            if {"onnxruntime", "openvino"}.intersection(engines):
-                in_child("export", model, exported)
-            for engine in engines:
-                if not (result := in_child("measure", model, engine, exported)):
-                    if plain is None:
-                        sys.exit(1)
-                    continue
-                plain = np.array(result["logits"]) if plain is None else plain
-                print(
-                    f"{model:9} {engine:14} {result['seconds'] * 1e3:7.1f} ms, first call {result['first']:5.1f} s, "
-                    f"peak {result['peak'] / 2**20:5.0f} MB, logits within {abs(plain - result['logits']).max():.1e}",
-                    flush=True,
-                )
-        if options.published and (logits := in_child("published", model)):
-            print(f"{model:9} the published model's logits are within {abs(plain - logits).max():.1e}", flush=True)
+        results = best_rounds(model, engines, options.rounds)
+        faults += faults_of(model, results)
+        ours = results.get("jitfuse")
+        for engine, result in ((engine, result) for engine, result in results.items() if result):
+            times = duration(result["seconds"]), figure(result["seconds"] / ours["seconds"]) if ours else ""
+            rows.append(
+                [TITLES[model], ENGINES[engine], *times, duration(result["first"]), f"{result['peak'] >> 20} MB"]
+            )
+        if options.published and results["numpy"] and (logits := in_child("published", model)):
+            error = abs(np.subtract(results["numpy"]["logits"], logits)).max()
+            print(f"{model:9} the published model's logits are within {error:.1e}", flush=True)
+    publish(
+        table("Model | Engine | A call: | Times jitfuse's: | First call: | Peak memory:", rows),
+        "All engines compute in float32, on the same weights and the same number of threads. ONNX Runtime and OpenVINO"
+        " prepare a model when they load it, which is not part of their first call.",
+    )
+    if faults:
+        sys.exit("\n".join(faults))
 
 
 if __name__ == "__main__":
