@@ -16,6 +16,7 @@ from jitfuse.codegen.convolution import emit as emit_convolution
 from jitfuse.codegen.convolution.kernel import Bands
 from jitfuse.codegen.cpu import Cpu
 from jitfuse.codegen.gemm import emit as emit_gemm
+from jitfuse.codegen.gemm import helpers
 from jitfuse.codegen.gemm.kernel import Gemm
 from jitfuse.codegen.gpu import emit as emit_gpu
 from jitfuse.codegen.gpu.kernel import GpuKernel, WrittenKernel
@@ -39,6 +40,11 @@ def _to_llvm(kernel: Any, cpu: Cpu) -> str:
     if hasattr(kernel, "to_llvm"):
         return kernel.to_llvm(cpu)
     return emit_gemm.to_llvm(kernel, cpu) if isinstance(kernel, Gemm) else emit.to_llvm(kernel, cpu)
+
+
+def _modules(kernel: Any, cpu: Cpu) -> list[str]:
+    """Return a kernel's LLVM IR, and that of the tiles which it calls."""
+    return [ir := _to_llvm(kernel, cpu), *helpers.called_in(ir, cpu)]
 
 
 @dataclass(repr=False)
@@ -129,7 +135,7 @@ class Explanation:
 
     def llvm_ir(self, step: int) -> str:
         kernels, cpu = self._kernels(step)
-        return "\n".join(_to_llvm(kernel, cpu) for kernel in kernels)
+        return "\n".join(ir for kernel in kernels for ir in _modules(kernel, cpu))
 
     def assembly(self, step: int) -> str:
         """Return a step's machine code as text, or for a step on the GPU the PTX of each launch."""
@@ -140,7 +146,7 @@ class Explanation:
         return "\n".join(
             ptx_of(kernel)
             if isinstance(kernel, GpuKernel | WrittenKernel)
-            else jit.assembly(_to_llvm(kernel, cpu), cpu)
+            else "\n".join(jit.assembly(ir, cpu) for ir in _modules(kernel, cpu))
             for kernel in kernels
         )
 
