@@ -29,6 +29,7 @@ class ChainKernel:
 
     counts: tuple[ix.Index, ...]  # of the counters, outermost first
     overlaps: bool  # whether the innermost counter's last block may write items of the one before it
+    is_uneven: bool  # whether the work of its blocks may grow steadily, so that it should take them from both ends
     calls: tuple[Call, ...]
     arguments: int  # with the table, and without the sizes
     private_bytes: int
@@ -50,6 +51,7 @@ class ChainKernel:
     def __str__(self) -> str:
         head = f"chain({', '.join([f'{self.arguments} arguments', *describe_sizes(self.sizes)])})"
         blocks = " x ".join(map(str, self.counts)) + (" overlapping" if self.overlaps else "")
+        blocks += " uneven" if self.is_uneven else ""
         calls = (f"  call {n} at depth {call.depth} on {call.places}" for n, call in enumerate(self.calls))
         return "\n".join([head, f"private {self.private_bytes} bytes", f"for {blocks} blocks:", *calls])
 
@@ -60,6 +62,12 @@ def _first_block(kernel: ChainKernel, part: Vec, blocks: Vec, inner: Vec) -> Vec
     if not kernel.overlaps:
         return first
     return where(divide(first + 1, inner)[1].eq(0) & (inner > 1), first + 1, first)
+
+
+def _from_both_ends(number: Vec, count: Vec) -> Vec:
+    """Return the block to do at this place in the order. The last two, which may overlap, stay neighbours."""
+    half = number >> 1
+    return where(number < count - 2, where((number & 1).eq(0), half, count - 3 - half), number)
 
 
 def _arguments(fn: Function, call: Call, private: Pointer) -> Pointer:
@@ -83,7 +91,10 @@ def _to_llvm(kernel: ChainKernel, cpu: Cpu) -> str:
             rest, is_new, inner = block, dict[int, Vec](), fn.index(0)
             for depth in reversed(range(len(counts))):
                 rest, counter = divide(rest, counts[depth])
-                Pointer(fn, private.ref, I64).at(depth).store(counter)
+                alternates = kernel.is_uneven and depth == len(counts) - 1
+                Pointer(fn, private.ref, I64).at(depth).store(
+                    _from_both_ends(counter, counts[-1]) if alternates else counter
+                )
                 inner = inner | counter
                 is_new[depth] = inner.eq(0) | block.eq(first)
             for number, (call, table) in enumerate(zip(kernel.calls, tables)):

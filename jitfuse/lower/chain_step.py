@@ -10,10 +10,11 @@ from jitfuse.base.options import Options
 from jitfuse.codegen import index as ix
 from jitfuse.codegen.chain import COUNTER_BYTES, Call, ChainKernel
 from jitfuse.ir.graph import Graph, Output
-from jitfuse.ir.node import Input, Node, Parameter
+from jitfuse.ir.node import Define, Input, Node, Parameter
 from jitfuse.ir.regions import Chain
 from jitfuse.ir.strides import Layouts
 from jitfuse.lower.arena import lay_out
+from jitfuse.lower.sizes import lower_define
 from jitfuse.partition.group import Group
 from jitfuse.partition.partition import partition
 from jitfuse.passes.products.chains.order import optimise_block
@@ -65,7 +66,7 @@ def _depths(steps: Sequence[Step], counters: Sequence[Memory], layouts: Layouts)
     known, depths = {counter: depth for depth, counter in enumerate(counters, 1)}, []
     for step in steps:
         depths.append(max(known.get(window.memory, 0) for window in step.windows))
-        known |= {layouts.memory[root.node]: depths[-1] for root in step.group.roots}
+        known |= dict.fromkeys([*step.sets, *(layouts.memory[root.node] for root in step.group.roots)], depths[-1])
     return depths
 
 
@@ -73,7 +74,10 @@ def _private_places(
     steps: Sequence[Step], depths: Sequence[int], counters: Sequence[Memory]
 ) -> tuple[dict[Memory, Place], int]:
     """Return the places of the counters and the intermediates in a thread's own memory, and its size."""
-    lifetimes = {memory: life for memory, life in lifetimes_in(steps).items() if is_temporary(memory)}
+    sizes = {size for step in steps for size in step.sets}
+    lifetimes = {
+        memory: life for memory, life in lifetimes_in(steps).items() if is_temporary(memory) or memory in sizes
+    }
     for memory, (nbytes, first, _) in lifetimes.items():
         if depths[first] < len(counters):  # later blocks read it too
             lifetimes[memory] = nbytes, 0, len(steps)
@@ -94,7 +98,10 @@ def lower_chain(
     graph = optimise_block(_with_inputs(levels[-1].body, inputs), levels[-1].counter, options, target)
     parts = partition(graph, options)
     assert all(parts.layouts.memory[result] is own for (result, _), own in zip(graph.outputs, inputs))
-    steps = [lower_group(each, parts.layouts) for each in parts.groups]
+    steps = [
+        lower_group(each, parts.layouts) if each.is_loop else lower_define(each, parts.layouts, target.cpu)
+        for each in parts.groups
+    ]
 
     counters = [Size(level.counter.index) for level in levels]
     depths = _depths(steps, counters, parts.layouts)
@@ -106,7 +113,12 @@ def lower_chain(
         step.emit_at(recorder, places)
         calls += [Call(args, depth) for _, _, args in recorder.calls[len(calls) :]]
     kernel = ChainKernel(
-        tuple(level.count for level in levels), levels[-1].overlaps, tuple(calls), 1 + len(shared), private_bytes
+        tuple(level.count for level in levels),
+        levels[-1].overlaps,
+        graph.has(Define),
+        tuple(calls),
+        1 + len(shared),
+        private_bytes,
     )
 
     source = KernelSource(str(kernel), 1, lambda: kernel.to_llvm(target.cpu))
@@ -122,5 +134,7 @@ def lower_chain(
     memories = [Fixed(np.zeros(len(calls), np.uintp)), *(outside.get(memory, memory) for memory in shared)]
     windows = [*map(Window, memories), *(Window(Size(size.index)) for size in kernel.sizes)]
     notes = [f"{kernel.blocks} blocks, each with {-(-private_bytes // 1024):,} KB of its thread's own memory"]
+    notes += ["it leaves out the last columns of a block if the mask makes them vanish"] if kernel.is_uneven else []
     details = {"kernel": kernel, "notes": notes}
-    return Step("chain", group, windows, add_to, time_ns, details, block=Lowered(graph, parts, steps, []))
+    block = Lowered(graph, parts, [step for step in steps if not step.sets], [])
+    return Step("chain", group, windows, add_to, time_ns, details, block=block)

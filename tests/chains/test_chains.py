@@ -7,6 +7,9 @@ from modes import reports
 
 import jitfuse
 from jitfuse import families
+from jitfuse.ir import evaluate
+from jitfuse.ir.node import Input
+from jitfuse.ir.regions import Chain
 from jitfuse.passes.products.chains import selection
 from jitfuse.target import costs
 
@@ -133,6 +136,70 @@ def test_symbolic_lengths_share_a_chain():
         assert_close(compiled.__wrapped__(*args), compiled(*args), 1e-5)
     (step,) = [step for step in reports(compiled)[0].plans[0].steps if step.kind == "chain"]
     assert step.details["kernel"].sizes
+
+
+def causal(q, k, v, mask):
+    return softmax(q @ k.mT / 8 + mask) @ v
+
+
+def test_a_mask_that_is_an_argument_leaves_out_columns_only_when_they_vanish(monkeypatch):
+    monkeypatch.setattr(costs, "MASKED_PRODUCT_NS", 0)
+    q, k, v = normal(3, 2, 401, 32)
+    mask, compiled = np.triu(np.full((401, 401), -1e9, F32), 1), jitfuse.compile(causal, strict=True)
+    (step,) = [step for step in checked_steps(causal, q, k, v, mask, tolerance=1e-5) if step.kind == "chain"]
+    assert step.details["kernel"].is_uneven
+    strips = next(node for node in step.group.only(Chain).operands if node.dtype == np.int64)
+    inputs = {
+        node: [q, k, v, mask][node.slot - 1] for node in evaluate.pending([strips], ()) if isinstance(node, Input)
+    }
+    assert list(evaluate.peek(strips, inputs).ravel()) == [row // 64 + 1 for row in range(401)]
+    for array, place, value in [
+        (k, (0, 400, 0), 1e12),
+        (k, (1, 390, 1), np.nan),
+        (v, (0, 400, 5), np.inf),
+        (mask, (3, 399), 0),
+    ]:
+        before, array[place] = array[place], value
+        with np.errstate(all="ignore"):
+            assert_close(causal(q, k, v, mask), compiled(q, k, v, mask), 1e-5)
+        array[place] = before
+
+
+_MASKINGS = [
+    lambda s, m: s / 3 + np.where(m, 0, -1e9).astype(s.dtype),
+    lambda s, m: np.where(m, s * -0.25, -np.inf),
+    lambda s, m: np.where(~m, -1e4, s) / 2,
+    lambda s, m: s - (1 - m.astype(s.dtype)) * 150,
+    lambda s, m: s / 4 + (1 - np.tri(*m.shape, 70)) * -1e10,
+    lambda s, m: np.where(m[0], np.where(m, s, -1e9), -np.inf),
+]
+
+
+@pytest.mark.parametrize("seed", SEEDS)
+def test_random_masks(seed, small_chains, threads, monkeypatch):
+    monkeypatch.setattr(costs, "MASKED_PRODUCT_NS", 0)
+    rng = np.random.default_rng(seed)
+    heads, rows, columns = int(rng.integers(2, 5)), int(rng.integers(75, 330)), int(rng.choice([256, 320, 257, 333]))
+    dtype, (depth, width) = [np.float32, np.float64][rng.integers(2)], rng.choice([3, 16, 40], 2)
+    shapes = (heads, rows, depth), (heads, columns, depth), (heads, columns, width)
+    masking, normalises_first = _MASKINGS[rng.integers(len(_MASKINGS))], rng.random() < 0.5
+
+    def program(q, k, v, m):
+        scores = masking((q * 0.5) @ k.mT, m)
+        e = np.exp(scores - scores.max(axis=-1, keepdims=True))
+        return e / e.sum(axis=-1, keepdims=True) @ v if normalises_first else e @ v / e.sum(axis=-1)[..., None]
+
+    threads(int(rng.choice([1, 3, 64])))
+    compiled = jitfuse.compile(program, strict=True)
+    for call in range(8):
+        q, k, v = arrays = [whole_numbers(*shape, dtype=dtype, seed=seed + call) for shape in shapes]
+        mask = np.tri(rows, columns, rng.integers(-5, 100), dtype=bool)
+        mask[rng.integers(rows), rng.integers(columns)] ^= True
+        if call % 2:
+            array = arrays[rng.integers(3)]
+            array[rng.integers(heads), -1, 0] = rng.choice([np.nan, np.inf, -np.inf, 2.0**14, -(2.0**40)])
+        with np.errstate(all="ignore"):
+            assert_close(program(q, k, v, mask), compiled(q, k, v, mask), 1e-5)
 
 
 _BETWEEN = [

@@ -9,25 +9,55 @@ from jitfuse.codegen import index as ix
 from jitfuse.codegen.cpu import Cpu
 from jitfuse.ir import layout
 from jitfuse.ir.graph import Graph, Output
-from jitfuse.ir.node import Constant, Empty, Iota, Item, Map, Node, Order, Parameter, Reindex, Shape, Update
+from jitfuse.ir.node import (
+    Constant,
+    Define,
+    Empty,
+    Iota,
+    Item,
+    Map,
+    Node,
+    Order,
+    Parameter,
+    Reduce,
+    Reindex,
+    Shape,
+    Update,
+)
 from jitfuse.ir.regions import Chain
 from jitfuse.ir.strides import Layouts
 from jitfuse.passes.dead_code import remove_dead_code
 from jitfuse.passes.products.chains.cuts import Cut, is_generated, is_view, operand_cut
+from jitfuse.passes.products.chains.masked_columns import STRIP, MaskedSoftmax, masked_softmax, strips_needed
 from jitfuse.passes.products.chains.selection import Blocking, chains_of
 
 
 class _Body:
-    """Builds the graph of one block. `operands` grows by the values from outside that it reads."""
+    """Builds the graph of one block. `operands` grows by the values from outside that it reads.
+
+    Its cuts have one more dimension than the chain, for the columns of a masked softmax.
+    """
 
     def __init__(self, blocking: Blocking, carried: Sequence[Node]) -> None:
         self.graph, self.members, self.operands = Graph(), blocking.members, list(carried)
         self.counters = [ix.Symbol(f"block{n}", ix.most(count)) for n, count in enumerate(blocking.counts)]
         *outer, last = (counter.index for counter in self.counters)
-        self._starts = *outer, ix.minimum(last * blocking.length, blocking.extents[-1] - blocking.length)
-        self._lengths = *[1] * len(outer), blocking.length
+        self._starts = *outer, ix.minimum(last * blocking.length, blocking.extents[-1] - blocking.length), 0
+        self._lengths: list[ix.Extent] = [*[1] * len(outer), blocking.length, 0]
+        self._folds: dict[Node, int] = {}
         self._parameters: dict[Node, Node] = {}
         self._blocks: dict[tuple[Node, Cut], Node] = {}
+
+    def leave_out_columns(self, softmax: MaskedSoftmax, strips: Node) -> None:
+        """Give the block only as many columns as any of its rows needs. `strips` has that number for each row."""
+        graph, extent = self.graph, softmax.scores.shape[softmax.axis]
+        cut = (None if ix.same_form(strips.shape[axis or 0], 1) else axis for axis in self.members[softmax.scores])
+        own, axes = self.block(strips, (*cut, None)), tuple(range(strips.ndim))
+        most = graph.add(Reduce([own], (1,) * own.ndim, own.dtype, op="maximum", axes=axes))
+        usual = ix.estimate(extent) // STRIP // 2 + 1
+        symbol = ix.Symbol("strips", -(-ix.most(extent) // STRIP) + 1, 1, usual=usual)
+        graph.add(Define([graph.reindex(most, (), (0,) * own.ndim)], (), most.dtype, symbol=symbol))
+        self._lengths[-1], self._folds = ix.minimum(symbol.index * STRIP, extent), softmax.folds
 
     def box(self, node: Node, cut: Cut) -> tuple[Shape, Map]:
         """Return the shape of a block, and where its items lie in the node."""
@@ -41,7 +71,7 @@ class _Body:
         if isinstance(node, Constant):
             return self.graph.insert(node)
         if is_view(node) or is_generated(node):
-            return self.block(node, (None,) * len(self.counters))
+            return self.block(node, (None,) * len(self._starts))
         if node not in self._parameters:
             self.operands += [] if node in self.operands else [node]
             parameter = Parameter((), node.shape, node.dtype, position=self.operands.index(node), source=node.source)
@@ -68,6 +98,9 @@ class _Body:
         if not (self._is_inside(node) or is_view(node)):
             return graph.reindex(self.whole(node), shape, index)
         cuts = [operand_cut(node, cut, operand) for operand in node.operands]
+        if node in self._folds:
+            axis, lengths = self._folds[node], (operand.shape[self._folds[node]] for operand in node.operands)
+            cuts = [own and (*own[:-1], None if ix.same_form(n, 1) else axis) for own, n in zip(cuts, lengths)]
         operands = [self.block(operand, own) for operand, own in zip(node.operands, cuts) if own]
         return graph.insert(replace(node, operands=operands, shape=shape))
 
@@ -101,6 +134,11 @@ def _items(graph: Graph, chain: Chain) -> list[Node]:
     return [graph.add(Item([chain], x.shape, x.dtype, position=n)) for n, x in enumerate(chain.carried)]
 
 
+def _outside(new: Graph, now: dict[Node, Node], node: Node) -> Node:
+    """Return a value in the new graph. If it is a member of a chain, it is computed once more."""
+    return now[node] if node in now else new.copy_of(node, [_outside(new, now, each) for each in node.operands])
+
+
 def _add_chain(new: Graph, now: dict[Node, Node], graph: Graph, layouts: Layouts, blocking: Blocking) -> None:
     """Add a chain to the new graph, and note in `now` what stands for its results."""
     members, outputs = blocking.members, {node for node, _ in graph.outputs}
@@ -108,6 +146,12 @@ def _add_chain(new: Graph, now: dict[Node, Node], graph: Graph, layouts: Layouts
     orders = [_order_for_users(graph, layouts, node) for node in results]
     empties = [Empty((), [node.shape[axis] for axis in order], node.dtype) for node, order in zip(results, orders)]
     body = _Body(blocking, empties)
+    if softmax := masked_softmax(graph, members):
+        new.source = body.graph.source = softmax.scores.source
+        strips = strips_needed(new, softmax, lambda node: _outside(new, now, node))
+        now[strips] = strips
+        body.leave_out_columns(softmax, strips)
+    members = {node: (*cut, softmax.columns.get(node) if softmax else None) for node, cut in members.items()}
     for node, cut in members.items():
         body.graph.source = node.source
         body.block(node, cut)
