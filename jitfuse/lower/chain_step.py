@@ -24,7 +24,7 @@ from jitfuse.plan.writer import KernelSource, PlanWriter
 from jitfuse.target import costs
 from jitfuse.target.machine import Target
 
-_FEWEST_PIECES = 16
+_FEWEST_PIECES, _PIECES_A_THREAD = 16, 4
 
 
 class _Recorder(PlanWriter):
@@ -125,10 +125,11 @@ def lower_chain(
     callees = [(callee, phase) for callee, phase, _ in recorder.calls]
     blocks = ix.estimate(kernel.blocks)
     time_ns = blocks * sum(step.time_ns for step, depth in zip(steps, depths) if depth == len(levels))
-    pieces = min(blocks, int(time_ns / costs.KERNEL_PIECE_NS))
+    pieces = int(time_ns / costs.KERNEL_PIECE_NS)
+    pieces = min(max(pieces, _PIECES_A_THREAD * target.threads), blocks) if pieces >= _FEWEST_PIECES else 0
 
     def add_to(plan: PlanWriter, given: list[Place]) -> None:
-        plan.add_chain(source, callees, given, pieces if pieces >= _FEWEST_PIECES else 0)
+        plan.add_chain(source, callees, given, pieces, ix.most(kernel.blocks))
 
     outside: dict[Memory, Memory] = {own: layouts.memory[operand] for own, operand in zip(inputs, node.operands)}
     memories = [Fixed(np.zeros(len(calls), np.uintp)), *(outside.get(memory, memory) for memory in shared)]

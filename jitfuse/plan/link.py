@@ -59,7 +59,7 @@ def link(data: PlanData, libraries: Sequence[Library], on_gpu: _cuda.Plan | None
     for call, ((buffer, _), *_) in (args for method, args in data.instructions if method == "add_onednn"):
         primitives[buffer] = native_step(call)
         constants[buffer - first] = np.array([primitives[buffer].address], np.uintp)
-    for _, callees, ((buffer, _), *_), _ in (args for method, args in data.instructions if method == "add_chain"):
+    for _, callees, ((buffer, _), *_), *_ in (args for method, args in data.instructions if method == "add_chain"):
         constants[buffer - first] = np.array([libraries[n].addresses[phase] for n, phase in callees], np.uintp)
     plan = _runtime.Plan(len(data.inputs), data.results, constants, data.arena_bytes, data.releases_gil)
     if on_gpu:
@@ -68,9 +68,9 @@ def link(data: PlanData, libraries: Sequence[Library], on_gpu: _cuda.Plan | None
         match method, args:
             case "add_kernel", (kernel, phase, places, threaded, pieces, tasks):
                 plan.add_kernel(libraries[kernel].addresses[phase], places, threaded, libraries[kernel], pieces, tasks)
-            case "add_chain", (kernel, callees, places, pieces):
+            case "add_chain", (kernel, callees, places, pieces, tasks):
                 owners = [libraries[kernel], *(libraries[callee] for callee, _ in callees)]
-                plan.add_kernel(libraries[kernel].addresses[0], places, True, owners, pieces)
+                plan.add_kernel(libraries[kernel].addresses[0], places, True, owners, pieces, tasks)
             case "begin_nest", (kernel, places, pieces, generators):
                 plan.begin_nest(libraries[kernel].addresses[0], places, libraries[kernel], pieces, generators)
             case "add_host", (call, operands, results, sizes):

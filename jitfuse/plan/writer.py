@@ -54,11 +54,16 @@ class PlanWriter:
         self._step("add_kernel", self._number(kernel), phase, args, threaded, pieces, tasks)
 
     def add_chain(
-        self, kernel: KernelSource, callees: Sequence[tuple[KernelSource, int]], args: Sequence[Place], pieces: int
+        self,
+        kernel: KernelSource,
+        callees: Sequence[tuple[KernelSource, int]],
+        args: Sequence[Place],
+        pieces: int,
+        tasks: int,
     ) -> None:
         """Add a threaded kernel. Its first argument is a constant that linking fills with the callees' addresses."""
         phases = [(self._number(callee), phase) for callee, phase in callees]
-        self._step("add_chain", self._number(kernel), phases, args, pieces)
+        self._step("add_chain", self._number(kernel), phases, args, pieces, tasks)
 
     def add_routine(self, name: str, args: Sequence[Place]) -> None:
         self._step("add_routine", name, args)

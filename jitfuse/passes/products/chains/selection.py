@@ -12,13 +12,15 @@ from jitfuse.codegen.gemm.tile import tile_for
 from jitfuse.ir.contraction import analyse
 from jitfuse.ir.convolution import as_convolution
 from jitfuse.ir.graph import Graph
-from jitfuse.ir.node import Contract, Node, Reduce, Scan
+from jitfuse.ir.node import Contract, Node, Reduce, Scan, Shape
 from jitfuse.passes.products.chains.cuts import Cut, Members, grown, operand_cut, with_producers
 from jitfuse.passes.products.chains.seeds import batch_axes, has_windows, product_ns
+from jitfuse.target import costs
 from jitfuse.target.products import why_gemm
 
 _ENOUGH_BLOCKS, _FEWEST_BLOCKS = 64, 6
 _BLOCK_NS = 4_000  # the least work that a block should have, if there could be more blocks
+_LANES_SPARED = 4  # the cost model's bounds suppose the narrowest vectors
 _BLOCK_BYTES = 160 << 10  # of one intermediate, so that two fit the second cache beside the other operands
 _BATCH_BLOCK_BYTES = 16 << 10  # the same where blocks share no operand, and so gain nothing by being large
 _CACHED_BYTES = 640 << 10  # of the operands that all blocks read
@@ -84,43 +86,58 @@ def _best_length(extent: int, lengths: range, tile_rows: int) -> int:
     return min(reversed(lengths), key=lambda n: -(-extent // n) * (n + 0.5 + (n % tile_rows != 0)))
 
 
-def _blocking(graph: Graph, product: Contract, members: Members, cpu: Cpu) -> tuple[int, Blocking] | None:
-    """Return the bytes that a chain keeps out of memory and its blocks, unless it would not pay."""
-    extents = tuple(product.shape[axis] for axis in members[product] if axis is not None)
-    *outer, last = map(ix.estimate, extents)
-    runs, kept = math.prod(outer), _intermediates(graph, members)
-    saved, shared = sum(map(_nbytes, kept)), _shared_bytes(members)
-    if not kept or 2 * saved < min(_nbytes(product), 2 * _SPILLED_BYTES):
-        return None
-    if not batch_axes(product) and saved < max(_SPILLED_BYTES, _LEAST_SAVING * shared):
-        return None
-    work_ns = sum(product_ns(node) for node in members if isinstance(node, Contract))
-    wanted = max(int(min(_ENOUGH_BLOCKS, work_ns / _BLOCK_NS)), _FEWEST_BLOCKS)
-    unit = max(max(map(_nbytes, kept)) // (runs * last), 1)
-    if shared:
-        least = _FEWEST_ROWS if shared <= _CACHED_BYTES else _FEWEST_STREAMING_ROWS
-        has_rows = any(_has_inner_rows(node, cut) for node, cut in members.items() if isinstance(node, Contract))
-        least, room = (1 if has_rows else least), _BLOCK_BYTES * (1 if shared <= _CACHED_BYTES else 2)
-    else:
-        least, room, has_rows = 1, _BATCH_BLOCK_BYTES, True
-    if has_rows and unit > _BLOCK_BYTES:
-        return None
-    most = min(max(min(room // unit, runs * last // wanted), least), ix.bounds(extents[-1])[0])
-    if most < least or min(ix.bounds(extent)[0] for extent in extents) < 1:
-        return None
-    tile_rows = 1 if has_rows else tile_for(ix.most(product.shape[-1]), product.dtype, cpu).rows
-    length = _best_length(last, range(max(most // 2 + 1, least), most + 1), tile_rows)
-    blocking = Blocking(members, extents, length)
-    scratch = max(node.most_items * node.dtype.itemsize for node in kept) // math.prod(map(ix.most, extents)) * length
-    is_shared_out = 2 * runs * -(-last // length) >= max(wanted, 2 * _FEWEST_BLOCKS) and last > length
-    return (saved, blocking) if is_shared_out and scratch <= _MOST_SCRATCH_BYTES else None
+def _work_ns(members: Members) -> float:
+    def usual_ns(node: Node) -> float:
+        share = ix.estimate(node.size) / max(node.most_items, 1)
+        return product_ns(node) if isinstance(node, Contract) else costs.node_ns(node) * share / _LANES_SPARED
+
+    return sum(map(usual_ns, members))
 
 
 def _has_inner_rows(product: Node, cut: Cut) -> bool:
-    """Return whether one index of each dimension still leaves a product many rows and many columns."""
+    """Return whether one index of each dimension still leaves a product enough rows for its tiles."""
     whole = [axis for axis in range(product.ndim) if axis not in cut]
-    sides = (math.prod(ix.estimate(operand.shape[axis]) for axis in whole) for operand in product.operands)
-    return min(sides) >= _FEWEST_ROWS
+    varying = (operand for operand in product.operands if not ix.same_form(operand.shape[cut[-1] or 0], 1))
+    return all(math.prod(ix.estimate(operand.shape[axis]) for axis in whole) >= _FEWEST_ROWS for operand in varying)
+
+
+def _length(product: Contract, members: Members, extents: Shape, unit: int, wanted: int, cpu: Cpu) -> int | None:
+    """Return the length of a block, given the bytes for one index of it and how many blocks there should be."""
+    shared, indices = _shared_bytes(members), math.prod(map(ix.estimate, extents))
+    is_cached = shared <= _CACHED_BYTES
+    room = _BATCH_BLOCK_BYTES if not shared else _BLOCK_BYTES if is_cached else 2 * _BLOCK_BYTES
+    if shared and not _has_inner_rows(product, members[product]):
+        least = _FEWEST_ROWS if is_cached else _FEWEST_STREAMING_ROWS
+        tile_rows = tile_for(ix.most(product.shape[-1]), product.dtype, cpu).rows
+    elif unit <= _BLOCK_BYTES:
+        least = tile_rows = 1
+    else:
+        return None
+    most = min(max(min(room // unit, indices // wanted), least), ix.bounds(extents[-1])[0])
+    lengths = range(max(most // 2 + 1, least), most + 1)
+    return _best_length(ix.estimate(extents[-1]), lengths, tile_rows) if lengths else None
+
+
+def _blocking(graph: Graph, product: Contract, members: Members, cpu: Cpu) -> tuple[int, Blocking] | None:
+    """Return the bytes that a chain keeps out of memory and its blocks, unless it would not pay."""
+    extents = tuple(product.shape[axis] for axis in members[product] if axis is not None)
+    kept = _intermediates(graph, members)
+    saved = sum(map(_nbytes, kept))
+    if not kept or 2 * saved < min(_nbytes(product), 2 * _SPILLED_BYTES):
+        return None
+    if not batch_axes(product) and saved < max(_SPILLED_BYTES, _LEAST_SAVING * _shared_bytes(members)):
+        return None
+    if min(ix.bounds(extent)[0] for extent in extents) < 1:
+        return None
+    wanted = max(int(min(_ENOUGH_BLOCKS, _work_ns(members) / _BLOCK_NS)), _FEWEST_BLOCKS)
+    unit = max(max(map(_nbytes, kept)) // math.prod(map(ix.estimate, extents)), 1)
+    if not (length := _length(product, members, extents, unit, wanted, cpu)):
+        return None
+    blocking = Blocking(members, extents, length)
+    counts = list(map(ix.estimate, blocking.counts))
+    scratch = max(node.most_items * node.dtype.itemsize for node in kept) // math.prod(map(ix.most, extents)) * length
+    is_shared_out = math.prod(counts) >= max(wanted // 2, _FEWEST_BLOCKS) and counts[-1] > 1
+    return (saved, blocking) if is_shared_out and scratch <= _MOST_SCRATCH_BYTES else None
 
 
 def _is_convolution(node: Node) -> bool:
