@@ -200,6 +200,9 @@ def test_random_masks(seed, small_chains, threads, monkeypatch):
             array[rng.integers(heads), -1, 0] = rng.choice([np.nan, np.inf, -np.inf, 2.0**14, -(2.0**40)])
         with np.errstate(all="ignore"):
             assert_close(program(q, k, v, mask), compiled(q, k, v, mask), 1e-5)
+    assert any(
+        step.kind == "chain" and step.details["kernel"].is_uneven for step in reports(compiled)[0].plans[0].steps
+    )
 
 
 _BETWEEN = [

@@ -114,8 +114,8 @@ def masked_softmax(graph: Graph, members: Members) -> MaskedSoftmax | None:
 
 def _largest(graph: Graph, array: Node, dtype: np.dtype) -> Node:
     sizes, axes = graph.elementwise("absolute", array), tuple(range(array.ndim))
-    largest = graph.add(Reduce([sizes], (1,) * array.ndim, array.dtype, op="maximum", axes=axes))
-    largest = graph.reindex(largest, (), (0,) * array.ndim)
+    reduced = graph.add(Reduce([sizes], (1,) * array.ndim, array.dtype, op="maximum", axes=axes))
+    largest = graph.reindex(reduced, (), (0,) * array.ndim)
     return largest if largest.dtype == dtype else graph.elementwise("cast", largest, dtype=dtype)
 
 
