@@ -44,7 +44,8 @@ def _to_llvm(kernel: Any, cpu: Cpu) -> str:
 
 def _modules(kernel: Any, cpu: Cpu) -> list[str]:
     """Return a kernel's LLVM IR, and that of the tiles which it calls."""
-    return [ir := _to_llvm(kernel, cpu), *helpers.called_in(ir, cpu)]
+    ir = _to_llvm(kernel, cpu)
+    return [ir, *helpers.called_in(ir, cpu)]
 
 
 @dataclass(repr=False)
