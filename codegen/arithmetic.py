@@ -212,6 +212,11 @@ def _overflows(op: str, a: Vec, b: Vec) -> Vec:
     return found.value
 
 
+def _times_i(parts: Vec) -> Vec:
+    """Multiply by i the complex numbers whose parts are neighbouring lanes."""
+    return parts.shuffle([parts.lanes + lane + 1 if lane % 2 == 0 else lane - 1 for lane in range(parts.lanes)], -parts)
+
+
 def _makes_nan(result: Vec, *operands: Vec) -> Vec:
     return functools.reduce(operator.and_, [x.eq(x) for x in operands], result.isnan())
 
@@ -227,7 +232,7 @@ _BY_NAME: dict[str, Callable[..., Vec]] = {
     "less": operator.lt, "less_equal": operator.le, "greater": operator.gt, "greater_equal": operator.ge,
     "bitwise_and": operator.and_, "bitwise_or": operator.or_, "bitwise_xor": operator.xor, "invert": operator.invert,
     "maximum": _extreme(operator.gt), "minimum": _extreme(operator.lt),
-    "fma": fma, "makes_nan": _makes_nan, "makes_infinity": _makes_infinity,
+    "fma": fma, "times_i": _times_i, "makes_nan": _makes_nan, "makes_infinity": _makes_infinity,
     **{f"{op}_overflows": functools.partial(_overflows, op) for op in ("add", "subtract", "multiply")},
 }  # fmt: skip
 _ON_INTEGERS: dict[str, Callable[..., Vec]] = {

@@ -318,6 +318,11 @@ class Pointer:
         ref = self.fn.emit(f"getelementptr {type_of(unit)}, ptr {self.ref}, {offset}")
         return Pointer(self.fn, ref, self.dtype, offset.lanes, self.format)
 
+    def unless(self, condition: Vec, other: Pointer) -> Pointer:
+        """Return this address, or the other if a single condition holds."""
+        ref = self.fn.emit(f"select {condition}, ptr {other.ref}, ptr {self.ref}, !unpredictable !{{}}")
+        return Pointer(self.fn, ref, self.dtype, format=self.format)
+
     def load(self, lanes: int = 1) -> Vec:
         """Load `lanes` consecutive items, or one from each address of a vector, and touch nothing else."""
         stored = self._stored
@@ -397,6 +402,11 @@ class Function:
         self._variables: list[Mutable] = []
         self._block = "entry"
         self._count = 0
+
+    @property
+    def block(self) -> str:
+        """The label of the basic block that is being written."""
+        return self._block
 
     def _fresh(self, prefix: str) -> str:
         self._count += 1

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import dataclasses
 import functools
 import operator
 from collections.abc import Callable, Iterator, Sequence
@@ -13,10 +12,9 @@ import numpy as np
 
 from jitfuse.codegen import access, builder, folds, pages
 from jitfuse.codegen import index as ix
-from jitfuse.codegen.arithmetic import compute, unsigned
+from jitfuse.codegen.arithmetic import compute
 from jitfuse.codegen.builder import (
     BOOL,
-    I32,
     I64,
     Function,
     Module,
@@ -24,8 +22,6 @@ from jitfuse.codegen.builder import (
     Pointer,
     Vec,
     intrinsic,
-    is_real,
-    pack,
     where,
 )
 from jitfuse.codegen.cpu import CACHE_LINE, Cpu
@@ -55,18 +51,11 @@ from jitfuse.codegen.loops import (
     walk,
 )
 from jitfuse.codegen.records import structure
+from jitfuse.codegen.scope import INDEX_CALLS, Scope
 
 # A float sum adds this many terms in a row, then this many of those sums, and so on, as NumPy's pairwise sum would.
 CASCADE = 32
 _DEEPEST_CASCADE = 5
-
-INDEX_CALLS: dict[str, Callable[[Vec, Vec], Vec]] = {
-    "div": lambda a, b: (unsigned(a) / unsigned(b)).bits(a.dtype),
-    "mod": lambda a, b: a - INDEX_CALLS["div"](a, b) * b,
-    "min": lambda a, b: intrinsic("smin", a, b),
-    "max": lambda a, b: intrinsic("smax", a, b),
-    "mul": operator.mul,
-}
 
 
 class _Cell(builder.Mutable):
@@ -78,170 +67,20 @@ class _Cell(builder.Mutable):
 
 
 @structure
-class Emitter:
-    """Emits statements. `values` holds a loop variable's value in its first lane."""
+class Emitter(Scope):
+    """Emits statements."""
 
-    fn: Function
-    pointers: dict[Buffer, Pointer]
-    values: dict[str, Vec]
-    vector_var: ix.Var | None = None
-    lanes: int = 1
-    full_lanes: int = 1  # of the vector loop, which has fewer in its tail
-    active: Vec | None = None  # how many of the lanes are turns of the loop, if that is known only when it runs
-    mask: Vec | None = None  # the lanes that have come this way through branches and loops; never none of them
     cells: dict[Variable, _Cell] = field(default_factory=dict)
     overflows: dict[Vec, Vec] = field(default_factory=dict)  # for a condition, a test for overflow that it implies
-
-    @property
-    def live(self) -> Vec | None:
-        """The lanes whose work counts, or None if all do."""
-        if self.mask is not None or self.active is None:
-            return self.mask
-        return self.fn.vector(range(self.lanes), I32) < self.active.to(I32)
-
-    def narrowed(self, condition: Vec) -> Vec:
-        live = self.live
-        return condition.spread(self.lanes) if live is None else condition & live
-
-    def inner(self, **changes: object) -> Emitter:
-        return dataclasses.replace(self, values=dict(self.values), **changes)  # type: ignore[arg-type]
-
-    def index(self, index: ix.Index, first_lane: bool = False) -> Vec:
-        total = None
-        for atom, coefficient in sorted(ix.terms_of(index), key=lambda term: self._depth(term[0])):
-            if isinstance(atom, ix.Compound):
-                left, right = self.index(atom.left, first_lane), self.index(atom.right, first_lane)
-                if atom.name in ("div", "mod") and ix.bounds(atom.right)[0] < 1:  # an extent, outside its empty loop
-                    right = intrinsic("smax", right, 1)
-                value = INDEX_CALLS[atom.name](left, right)
-            elif atom == self.vector_var and not first_lane:
-                value = self.values[atom.text] + self.fn.vector(range(self.lanes), I64)
-            else:
-                value = self.values[atom.text]
-            value = value if coefficient == 1 else value * coefficient
-            total = value if total is None else total + value
-        offset = ix.offset_of(index)
-        return self.fn.index(offset) if total is None else total + offset if offset else total
-
-    def _depth(self, atom: ix.Atom) -> int:
-        """Return how late an atom is defined. Sums start with the earliest, so that their invariant part is hoisted."""
-        names = list(self.values)
-        return max(names.index(var.text) for var in atom.variables if var.text in self.values)
-
-    def _stride(self, address: ix.Index) -> ix.Index | None:
-        """Return the distance from one lane's address to the next, or None if each must be worked out."""
-        if self.vector_var is None or self.lanes == 1:
-            return 0
-        varying = any(self.values[var.text].lanes > 1 for var in ix.variables(address) if var.text in self.values)
-        return None if varying else ix.stride(address, self.vector_var)
-
-    def _item_stride(self, statement: Load | Store) -> ix.Index | None:
-        """Return `_stride` in items. In a packed buffer, only the same item and the next one are told so."""
-        stride = self._stride(statement.address)
-        if not statement.buffer.format.is_packed:
-            return stride
-        return {0: 0, statement.buffer.dtype.itemsize: 1}.get(stride) if isinstance(stride, int) else None
-
-    def _first(self, statement: Load | Store | Prefetch) -> Pointer:
-        offset = ix.offset_of(statement.address)
-        return self.pointers[statement.buffer].at(self.index(statement.address - offset, first_lane=True)).at(offset)
-
-    def _start(self, statement: Load | Store) -> tuple[Pointer, int]:
-        return self._first(statement), ix.offset_of(self._stride(statement.address) or 0)
-
-    def _lane_addresses(self, statement: Load | Store) -> list[Pointer]:
-        assert self.vector_var is not None
-        stride = self._stride(statement.address)
-        if statement.buffer.format.is_packed and isinstance(stride, int) and self.active is None:
-            first = self._first(statement)
-            return [first.at(stride * lane) for lane in range(self.lanes)]
-        addresses = []
-        for lane in range(self.lanes):
-            scope = self.inner(vector_var=None, lanes=1, active=None)
-            turn = lane if self.active is None else intrinsic("smin", self.active - 1, lane)
-            for var in ix.variables(statement.address):
-                if var.text in self.values:
-                    value = self.values[var.text]
-                    scope.values[var.text] = value + turn if var == self.vector_var else value.lane(lane)
-            addresses.append(scope._first(statement))
-        return addresses
-
-    def _scratch_row(self, statement: Load | Store) -> Pointer | None:
-        """Return the address in scratch if the vectors run across rows, so that each of its items is a vector."""
-        if statement.buffer.scratch and self.vector_var and self.vector_var not in ix.variables(statement.address):
-            return self.pointers[statement.buffer].at(self.index(statement.address * self.full_lanes))
-        return None
-
-    def _load(self, load: Load) -> Vec:
-        if row := self._scratch_row(load):
-            return row.load(self.lanes)
-        stride = self._item_stride(load)
-        if stride == 1 and (live := self.live) is not None:
-            return self._first(load).load_where(live)
-        if stride != 0 and self.mask is not None:  # the other lanes' addresses may lie outside the buffer
-            return self.pointers[load.buffer].at(where(self.mask, self.index(load.address), 0)).load()
-        if not isinstance(stride, int) or (stride and self.active is not None):
-            return pack([address.load() for address in self._lane_addresses(load)])
-        return access.load(self._first(load), stride, self.lanes) if stride else self._first(load).load()
-
-    def _store(self, store: Store) -> None:
-        wanted = self.values[store.mask] if store.mask else None
-        if wanted is not None and wanted.lanes == 1:
-            with self.fn.when(wanted):
-                return self._store(dataclasses.replace(store, mask=""))
-        value, stride = self.values[store.value].spread(self.lanes), self._item_stride(store)
-        mask = self.live if wanted is None else self.narrowed(wanted)
-        if store.op:
-            self._combine(store, value, mask)
-        elif row := self._scratch_row(store):
-            row.store(value)
-        elif store.buffer.scratch and self.vector_var and mask is None:
-            # LLVM loads a row's end as a whole register, and that would wait very long for a narrower store.
-            filled = self.lanes + -self.lanes % max(self.fn.cpu.vector_bytes // value.dtype.itemsize, 1)
-            self._first(store).store(value.shuffle([min(lane, self.lanes - 1) for lane in range(filled)]))
-        elif mask is not None and stride == 1:
-            self._first(store).store_where(mask, value)
-        elif mask is not None:
-            for lane, address in enumerate(self._lane_addresses(store)):
-                with self.fn.when(mask.lane(lane)):
-                    address.store(value.lane(lane))
-        elif not isinstance(stride, int):
-            for lane, address in enumerate(self._lane_addresses(store)):
-                address.store(value.lane(lane))
-        else:
-            assert stride or self.lanes == 1, f"every lane stores to {store}"
-            access.store(self._first(store), stride or 1, value, store.streaming and self.lanes == self.full_lanes)
-
-    def _combine(self, store: Store, value: Vec, mask: Vec | None) -> None:
-        places = self.index(store.address)
-        # An integer update whose place comes straight from a vector register takes seven times as long on a Zen 4.
-        if stack := places.lanes > 1 and self.fn.allocate(places.dtype, places.lanes):
-            stack.store(places)
-        for lane in range(self.lanes):
-            with nullcontext() if mask is None else self.fn.when(mask.lane(lane)):
-                item = self.pointers[store.buffer].at(stack.at(lane).reload() if stack else places)
-                old, new = item.load(), value.lane(lane)
-                stays = {"maximum": operator.gt, "minimum": operator.lt}.get(store.op)  # as an extreme usually does
-                with self.fn.when(~stays(old, new), rare=True) if stays and is_real(old.dtype) else nullcontext():
-                    item.store(compute(store.op, store.buffer.dtype, old, new))
-
-    def _neighbours(self, body: Body) -> dict[Load | Store, list]:
-        if self.vector_var is None or self.lanes == 1 or self.active is not None or self.mask is not None:
-            return {}
-        known = self.values.keys()
-        regular = [
-            s for s in body if isinstance(s, Load | Store) and known >= {v.text for v in ix.variables(s.address)}
-        ]
-        regular = [s for s in regular if self._stride(s.address) is not None and not s.buffer.format.is_packed]
-        regular = [s for s in regular if not (isinstance(s, Store) and (s.mask or s.op))]
-        sets: list[list] = access.neighbours([s for s in regular if isinstance(s, Load)], self.vector_var, self.lanes)
-        sets += access.neighbours([s for s in regular if isinstance(s, Store)], self.vector_var, self.lanes)
-        return {member: members for members in sets for member in members}
 
     def body(self, body: Body, fold: Callable[[Fold, Vec], Vec] | None = None) -> None:
         values, sets = self.values, self._neighbours(body)
         stored: set[Store] = set()
         for position, statement in enumerate(body):
+            if isinstance(statement, Store):
+                self._note_store(statement)
+            elif isinstance(statement, Copy | Invoke):
+                self.stored.clear()
             match statement:
                 case Immediate(name, dtype, value):
                     values[name] = self.fn.const(value, dtype)
@@ -249,6 +88,8 @@ class Emitter:
                     values[name] = self.index(index)
                 case Compute(name, dtype, op, args):
                     values[name] = self._compute(op, dtype, *(values[arg] for arg in args))
+                case Load(name) if self.stored and (forwarded := self._forwarded(statement)) is not None:
+                    values[name] = forwarded
                 case Load(name) if statement not in sets:
                     values[name] = self._load(statement)
                 case Load(name) if name not in values:
@@ -290,7 +131,7 @@ class Emitter:
                 case If():
                     with self._carrying(statement.body):
                         self._if(statement)
-                case While() if self.lanes == 1:
+                case While() if self.lanes == 1 or self._goes_in_step(statement):
                     with self._carrying(statement.body):
                         self._while(statement)
                 case While():
@@ -339,6 +180,22 @@ class Emitter:
             self.fn.when(condition if condition.lanes == 1 or mask is None else mask.any(), branch.is_rare),
         ):
             self.inner(mask=mask).body(branch.body)
+
+    def _goes_in_step(self, loop: While) -> bool:
+        """Return whether a loop has as many turns in every lane, since it only counts them."""
+        shared = {name for name, value in self.values.items() if value.lanes == 1} | {loop.counter.text}
+        shared -= {self.vector_var.text} if self.vector_var else set()
+        for statement in loop.body:
+            match statement:
+                case Immediate(name):
+                    shared.add(name)
+                case Position(name, index) if shared.issuperset(var.text for var in ix.variables(index)):
+                    shared.add(name)
+                case Compute(name, _, _, args) if shared.issuperset(args):
+                    shared.add(name)
+                case Position(name) | Compute(name) | Load(name) | Read(name):
+                    shared.discard(name)
+        return loop.test in shared
 
     def _while(self, loop: While) -> None:
         counter = self.fn.variable(self.fn.index(0))
@@ -430,7 +287,8 @@ class LoopEmitter:
         with self.fn.loop(start, stop, lanes) as turn:
             is_whole = isinstance(self.loop.extent, int) and self.loop.extent % lanes == 0
             mask = None if is_whole else self.fn.vector(range(lanes), I64) < end - turn
-            scope = self.scope.inner(vector_var=self.loop.var, lanes=lanes, full_lanes=lanes, mask=mask)
+            scope = self.scope.inner(vector_var=self.loop.var, lanes=lanes, full_lanes=lanes, mask=mask, tail=mask)
+            scope.active = None if is_whole else intrinsic("smin", end - turn, lanes)
             scope.values[self.loop.var.text] = turn
             scope.body(self.loop.body)
 

@@ -5,6 +5,7 @@ import dataclasses
 from jitfuse.codegen import index as ix
 from jitfuse.codegen.cpu import Cpu
 from jitfuse.codegen.instructions import instructions_of
+from jitfuse.codegen.latency import INSTRUCTIONS_A_CYCLE, carried_cycles
 from jitfuse.codegen.loops import (
     Assign,
     Body,
@@ -24,6 +25,7 @@ from jitfuse.codegen.loops import (
 )
 
 _TYPICAL_TURNS = 16  # of a `While`
+_MOST_COUNTED = 1 << 32  # turns of one whose bound is taken for its count
 _MISPREDICTION = 8  # what a branch on the data costs scalar code, on average
 _DIVERGENCE = 1.5  # how much longer the slowest lane of a `While` runs than the average one
 _LEAST_GAIN = 1.3
@@ -89,7 +91,10 @@ class _Estimate:
         stride = ix.stride(access.address, self.var) if self.varying.isdisjoint(others) else None
         if self.width == 1 or (isinstance(access, Load) and stride in (0, 1)):
             return 1
-        return _MASKED_STORE if stride == 1 else 4 * self.width
+        if stride == 1:
+            return _MASKED_STORE
+        is_plain = stride is not None and not (isinstance(access, Store) and access.mask)
+        return (2 if is_plain else 4) * self.width
 
     def _statement(self, statement: Statement) -> float:
         is_scalar = self.width == 1
@@ -104,8 +109,12 @@ class _Estimate:
                     _MISPREDICTION / 2 + self.body(statement.body) / 2 if is_scalar else 3 + self.body(statement.body)
                 )
             case While():
+                waiting = INSTRUCTIONS_A_CYCLE * carried_cycles(statement.body, in_lanes=not is_scalar)
+                turn = max(2 + self.body(statement.body), waiting)
+                if statement.test not in self.varying and statement.counter.extent <= _MOST_COUNTED:
+                    return statement.counter.extent * turn
                 turns = min(_TYPICAL_TURNS, statement.counter.extent) * (1 if is_scalar else _DIVERGENCE)
-                return turns * (2 + self.body(statement.body)) + 2 * _MISPREDICTION
+                return turns * turn + 2 * _MISPREDICTION
             case Loop():
                 return ix.estimate(statement.extent) * (1 + self.body(statement.body))
         return 0.3 if isinstance(statement, Assign) and not is_scalar else 0

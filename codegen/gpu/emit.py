@@ -26,11 +26,12 @@ from jitfuse.codegen.builder import (
     is_real,
     where,
 )
-from jitfuse.codegen.emit import INDEX_CALLS, Emitter
+from jitfuse.codegen.emit import Emitter
 from jitfuse.codegen.gpu.entry import NVPTX, Entry, from_bits, load_aligned, store_aligned
 from jitfuse.codegen.gpu.kernel import BLOCK, TEAM, THREAD, WARP, Argument, GpuKernel, WrittenKernel
 from jitfuse.codegen.loops import Buffer, Load, Store, own_buffers
 from jitfuse.codegen.records import structure
+from jitfuse.codegen.scope import INDEX_CALLS
 
 _MOST_BLOCKS = 2**31 - 1
 _ATOMICS = {

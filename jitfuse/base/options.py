@@ -31,6 +31,7 @@ SWITCHES = frozenset(
         "sliding_windows",
         "split_depth",
         "step_aside",
+        "speculation",
         "sweeps",
         "symbolic_sizes",
         "tables",

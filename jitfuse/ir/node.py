@@ -550,6 +550,13 @@ class Native(Routine, Pure):
 
 
 @node_kind
+class SmallProduct(Routine, Pure):
+    """The product of two small matrices, by a kernel that a nest can take in."""
+
+    op: str = field()  # the function that the user called
+
+
+@node_kind
 class Zeros(Routine):
     """An array of zeros, whose pages may not exist until they are used."""
 

@@ -33,6 +33,7 @@ from jitfuse.ir.node import (
     Scan,
     Search,
     Shape,
+    SmallProduct,
     Write,
 )
 from jitfuse.ir.regions import Branch, Region, Repeat, is_poll
@@ -187,6 +188,9 @@ def _faults(node: Node) -> Iterator[str]:
                 yield "it needs one vector of bools, and gives int64"
             elif not ix.same_form(node.shape, (operands[0].shape[0] + 1,)):
                 yield "it is not one item longer than its operand"
+        case SmallProduct(operands=(a, b)):
+            if (a.shape[1:], node.shape) != (b.shape[:1], (a.shape[0], b.shape[-1])) or a.dtype != b.dtype:
+                yield "its operands are not matrices that fit"
         case Search():
             if [(vector.ndim, vector.dtype) for vector in operands] != [(1, operands[0].dtype)] * 2:
                 yield "it needs two vectors of one dtype"

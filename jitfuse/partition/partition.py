@@ -28,6 +28,7 @@ from jitfuse.ir.node import (
     Routine,
     Scan,
     Scatter,
+    SmallProduct,
     Write,
 )
 from jitfuse.ir.strides import Layouts
@@ -106,7 +107,7 @@ class _Partitioner:
     def _is_read_in_place(self, view: Node, uses: _Uses) -> bool:
         if self.layouts.window(view):
             return True
-        is_for_routines = all(not group.is_loop and isinstance(group.only(Node), Native) for group in uses.whole)
+        is_for_routines = all(not g.is_loop and isinstance(g.only(Node), Native | SmallProduct) for g in uses.whole)
         if is_for_routines and self.layouts.window(view, symbolic=True):
             self.layouts.symbolic_views.add(view)
         return view in self.layouts.symbolic_views

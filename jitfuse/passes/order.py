@@ -72,6 +72,9 @@ def optimise_data_flow(
     if passes.graph.has(Contract):
         with LOADING:
             from jitfuse.passes.products.order import route_products
+            from jitfuse.passes.products.small_products import keep_small_products_in_registers
+        if options.enabled("nests") and options.enabled("gemm"):
+            passes.run(keep_small_products_in_registers, target.cpu)
         route_products(passes, options, target)
     passes.run_if("relabel_outputs", relabel_outputs)
     passes.run_if("direct_checks", direct_checks)

@@ -14,13 +14,27 @@ from jitfuse.codegen import lanes, vectorise
 from jitfuse.codegen.builder import BOOL, I64
 from jitfuse.codegen.cpu import Cpu
 from jitfuse.codegen.instructions import instructions_in
-from jitfuse.codegen.loops import PART, PARTS, Assign, Buffer, Callback, Fold, Kernel, Loop, Variable, While, sizes_in
+from jitfuse.codegen.loops import (
+    PART,
+    PARTS,
+    Assign,
+    Body,
+    Buffer,
+    Callback,
+    Fold,
+    Kernel,
+    Loop,
+    Variable,
+    While,
+    sizes_in,
+)
 from jitfuse.ir.node import Check, Constant, Define, Host, Node
 from jitfuse.ir.regions import UNBOUNDED, Branch, Repeat
 from jitfuse.lower.loop_step import kernel_source
 from jitfuse.lower.regions import weight
 from jitfuse.lower.regions.draws import add_draw
 from jitfuse.lower.regions.inlining import Home, Inliner
+from jitfuse.lower.regions.speculation import add_speculating_loop, recurrence_in
 from jitfuse.lower.regions.writer import NestWriter, item_dtype
 from jitfuse.lower.sizes import clamping
 from jitfuse.plan.memory import Memory, Place, Size, Window, is_temporary, nbytes_of
@@ -44,10 +58,11 @@ def _items(memory: Memory) -> ix.Index:
 
 @dataclass
 class _Turns:
-    """The counter in the last turn of a loop, and the work of each turn if that is to be charged afterwards."""
+    """The counter in the last turn of a loop, and the work that each of its turns is charged, if any."""
 
     last: Variable
     work: int = 0
+    is_charged_later: bool = False
 
 
 class _Builder(NestWriter):
@@ -57,11 +72,10 @@ class _Builder(NestWriter):
     for signals only when it has fallen much further, and sets it back to zero, so that it never starves a poll.
     """
 
-    def __init__(self, cpu: Cpu, standing_alone: Callable[[Step], Step]) -> None:
+    def __init__(self, cpu: Cpu, standing_alone: Callable[[Step], Step], speculates: bool) -> None:
         super().__init__()
-        self.own_symbols: dict[ix.Symbol, None] = {}
         self.generators: set[Home] = set()  # of the draws that the kernel makes itself
-        self._cpu, self._standing_alone = cpu, standing_alone
+        self._cpu, self._standing_alone, self._speculates = cpu, standing_alone, speculates
         self._countdown = Variable("countdown", I64)
         self._charges = 0  # how often it has been counted down so far
         self._are_turns_apart = False  # whether turns may run out of order here, so that no poll can describe a state
@@ -107,23 +121,34 @@ class _Builder(NestWriter):
         turns = None if self._are_turns_apart else _Turns(Variable(self.fresh("turns"), I64))
         with self.block() as statements:
             work = self._turn(body, homes, turns)
-            tests = [] if repeat.test is None else [self.load(homes[body.inputs[repeat.test]])]
-            if not (tests and ix.same_form(repeat.count, UNBOUNDED)):
-                following = self.compute("add", I64, repeat.counter.text, self.constant(1))
-                tests.append(self.less(following, self.position(repeat.count)))
-            test = self.compute("bitwise_and", BOOL, *tests) if len(tests) > 1 else tests[0]
-        loop = While(repeat.counter, tuple(statements), test)
-        if turns and turns.work:
-            self.add(turns.last, loop)
+        if turns and turns.is_charged_later:
+            self.add(turns.last)
+        if not (turns and self._speculating(repeat, tuple(statements), turns)):
+            with self.block() as end:
+                tests = [] if repeat.test is None else [self.load(homes[body.inputs[repeat.test]])]
+                if not (tests and ix.same_form(repeat.count, UNBOUNDED)):
+                    following = self.compute("add", I64, repeat.counter.text, self.constant(1))
+                    tests.append(self.less(following, self.position(repeat.count)))
+                test = self.compute("bitwise_and", BOOL, *tests) if len(tests) > 1 else tests[0]
+            self.add(While(repeat.counter, (*statements, *end), test))
+        if turns and turns.is_charged_later:
             self._charge(self.compute("multiply", I64, self.load(turns.last), self.constant(turns.work)))
-            return work
-        self.add(loop)
         return work
+
+    def _speculating(self, repeat: Repeat, turn: Body, turns: _Turns) -> bool:
+        """Add a loop that runs several stretches at once, if it can. Others could see its guesses in their memory."""
+        if not self._speculates or repeat.test is not None or repeat.memories:
+            return False
+        if not (recurrence := recurrence_in(self, turn, repeat.counter, repeat.count, self._countdown)):
+            return False
+        charged = 0 if turns.is_charged_later else turns.work
+        add_speculating_loop(self, recurrence, repeat.counter, repeat.count, self._countdown, charged)
+        return True
 
     def _independent(self, body: RegionBody, repeat: Repeat, homes: Homes) -> float | None:
         """Add a loop whose turns run in lanes or on threads. If neither pays, add nothing and return None."""
         were_apart, self._are_turns_apart = self._are_turns_apart, True
-        with self.block() as statements:
+        with self.block() as statements, self.on_the_stack(weight.is_private):
             work = self._turn(body, homes)
         self._are_turns_apart = were_apart
         share = (PART.index, PARTS.index) if body.is_shared else None
@@ -147,8 +172,10 @@ class _Builder(NestWriter):
                 work = bound
             elif self._charges == charges and bound <= _UNWATCHED and turns:
                 self.add(Assign(turns.last, repeat.counter.text))
-                turns.work = int(work)
+                turns.work, turns.is_charged_later = int(work), True
             else:
+                if turns:
+                    turns.work = int(work)
                 self._charge(self.constant(int(work)))
                 self._poll([] if self._are_turns_apart else [step for step in steps if step.is_poll], homes)
                 work = 0
@@ -201,7 +228,7 @@ class _Builder(NestWriter):
             return min(costs.as_instructions(step.time_ns), _POLL_INTERVAL)
         if step.body:
             return self._region(step.body, self._homes_of(step, homes))
-        if step.kind == "loop":
+        if weight.is_kernel(step):
             return self._kernel(step, homes)
         if step.kind == "draw":
             return self._draw(step, homes)
@@ -283,7 +310,7 @@ def lower_nest(
     step: Step, body: RegionBody, options: Options, cpu: Cpu, standing_alone: Callable[[Step], Step]
 ) -> Step:
     """Return the step of a light region. `standing_alone` makes a step inside it ready for the runtime."""
-    builder = _Builder(cpu, standing_alone)
+    builder = _Builder(cpu, standing_alone, options.enabled("speculation"))
     builder.outermost(body)
     statements, own_symbols = tuple(builder.statements), tuple(builder.own_symbols)
     sizes = tuple(symbol for symbol in sizes_in(statements) if symbol not in own_symbols)

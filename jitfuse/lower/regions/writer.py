@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import NamedTuple
 
@@ -38,10 +38,12 @@ class NestWriter:
     def __init__(self) -> None:
         self.statements: list[Statement] = []  # of the body that is being written
         self.arguments: dict[Buffer, Memory] = {}
+        self.own_symbols: dict[ix.Symbol, None] = {}
         self.owned: list[Owned] = []
         self._buffers: dict[Memory, Buffer] = {}
         self._spills: dict[np.dtype, Workspace] = {}
         self._numbers = itertools.count()
+        self._fits_the_stack: Callable[[Memory], bool] = is_small
 
     def fresh(self, prefix: str = "v") -> str:
         return f"{prefix}{next(self._numbers)}"
@@ -85,6 +87,13 @@ class NestWriter:
 
     # Homes
 
+    @contextmanager
+    def on_the_stack(self, fits: Callable[[Memory], bool]) -> Iterator[None]:
+        """Give the new homes of these memories to each thread, and not a place in the arena."""
+        outer, self._fits_the_stack = self._fits_the_stack, fits
+        yield
+        self._fits_the_stack = outer
+
     def argument(self, memory: Memory, dtype: np.dtype) -> Buffer:
         if memory not in self._buffers:
             format = memory.format if isinstance(memory, Node) else PLAIN
@@ -95,7 +104,7 @@ class NestWriter:
     def new_home(self, memory: Memory, dtype: np.dtype) -> Home:
         """Return a place with room for this memory: a variable, the stack, or failing those the arena."""
         items = nbytes_of(memory) // dtype.itemsize
-        if not is_small(memory):
+        if not self._fits_the_stack(memory):
             return self.argument(Workspace(nbytes_of(memory)), dtype)
         if items > 1:
             return Buffer(self.fresh("stack"), dtype, private=items)

@@ -6,11 +6,12 @@ from jitfuse.codegen import index as ix
 from jitfuse.codegen.builder import U8
 from jitfuse.codegen.cpu import Cpu
 from jitfuse.codegen.loops import Body, Buffer, Clear, Copy, Kernel, sizes_in
-from jitfuse.ir.node import Compact, Map, Move, Native, Routine, Search
+from jitfuse.ir.node import Compact, Map, Move, Native, Routine, Search, SmallProduct
 from jitfuse.ir.strides import Layouts
 from jitfuse.lower.loop_step import KernelCall
 from jitfuse.lower.routines import search
 from jitfuse.lower.routines.native import lower_native
+from jitfuse.lower.routines.small_product import lower_small_product
 from jitfuse.lower.windows import window_of
 from jitfuse.partition.group import Group
 from jitfuse.plan.memory import Size, Window
@@ -32,6 +33,8 @@ def lower_routine(group: Group, layouts: Layouts, cpu: Cpu) -> Step:
     node = group.only(Routine)
     if isinstance(node, Native | Compact):
         return lower_native(group, node, layouts, cpu)
+    if isinstance(node, SmallProduct):
+        return lower_small_product(group, node, layouts, cpu)
     windows = [window_of(each, layouts) for each in (node, *node.operands)]
     buffers = tuple(Buffer(f"a{at}", each.dtype) for at, each in enumerate((node, *node.operands)))
     lengths, time_ns = {_LENGTH: node.size * node.dtype.itemsize}, costs.sweep_ns(node.shape)

@@ -22,6 +22,7 @@ from jitfuse.ir.node import (
     Reduce,
     Reindex,
     Scan,
+    SmallProduct,
     Write,
 )
 from jitfuse.ir.regions import Repeat
@@ -84,6 +85,8 @@ def _flops(node: Node) -> int:
         nest = node.nest
         items = math.prod(map(size, nest[:4]) if nest else broadcast_shapes(*(x.shape for x in node.operands)))
         return ix.estimate(items) * (8 if node.dtype.kind == "c" else 2)
+    if isinstance(node, SmallProduct):
+        return node.size * node.operands[0].shape[1] * (8 if node.dtype.kind == "c" else 2)
     if isinstance(node, Reduce | Scan):
         return _items(node.operands[0])
     return _items(node) if isinstance(node, Elementwise) and node.op not in _NO_ARITHMETIC else 0
