@@ -8,11 +8,19 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from jitfuse.codegen.builder import Mutable, Pointer, Vec, fma
+from jitfuse.codegen.builder import F32, F64, Mutable, Pointer, Vec, fma, type_of
 from jitfuse.codegen.convolution.band import Block
 from jitfuse.codegen.convolution.boxes import advanced
 from jitfuse.codegen.convolution.kernel import Term, sliding_terms
 from jitfuse.codegen.tasks import only_if, times
+
+
+def _repeated(first: Pointer, items: int, count: int) -> Vec:
+    """Load a vector of some items, repeated. LLVM broadcasts a pair straight from memory only if it is one number."""
+    if (items, first.dtype) != (2, F32):
+        return first.load(items).shuffle([*range(items)] * count)
+    pairs = Pointer(first.fn, first.ref, F64).load().spread(count)
+    return first.fn.value(f"bitcast {pairs} to {type_of(F32, 2 * count)}", F32, 2 * count)
 
 
 def _add_terms(
@@ -28,16 +36,19 @@ def _add_terms(
     pixels: dict[int, Vec] = {}
     for pixel, position, tap in terms:
         if pixel not in pixels:
-            items = source.at(pixel * ring.pixel).load(lanes if method.name == "depthwise" else method.fold)
-            pixels[pixel] = items if items.lanes == lanes else items.shuffle([*range(method.fold)] * method.lanes)
+            at = source.at(pixel * ring.pixel)
+            pixels[pixel] = at.load(lanes) if method.name == "depthwise" else _repeated(at, method.fold, method.lanes)
         for vector, total in zip(taps[tap], totals[position]):
             total.set(fma(pixels[pixel], vector, total.value))
 
 
-def _unfolded(total: Vec, lanes: int) -> Vec:
-    while total.lanes > lanes:
-        total = total.shuffle(range(0, total.lanes, 2)) + total.shuffle(range(1, total.lanes, 2))
-    return total
+def _halved(totals: list[Vec]) -> list[Vec]:
+    """Add neighbouring lanes. Two vectors at a time stay at full width, where x86 can use all of its registers."""
+    lanes, halves = totals[0].lanes, []
+    for a, b in zip(totals[::2], [*totals[1::2], totals[0]]):
+        both = a.shuffle(range(0, 2 * lanes, 2), b) + a.shuffle(range(1, 2 * lanes, 2), b)
+        halves += [both.shuffle(range(start, start + lanes // 2)) for start in (0, lanes // 2)]
+    return halves[: len(totals)]
 
 
 def sum_tile(block: Block, row: Vec, column: Vec, number: Vec) -> list[list[Vec]]:
@@ -61,6 +72,10 @@ def sum_tile(block: Block, row: Vec, column: Vec, number: Vec) -> list[list[Vec]
             if padding and band.are_finite is not None:
                 with fn.when(~band.are_finite, rare=True):
                     add(padding, source, first)
-    sums = [[_unfolded(total.value, method.lanes) for total in vectors] for vectors in totals]
-    # A zero term may change the sign of a sum that has underflowed, and the schedule decides whether it is skipped.
-    return [[total + 0 for total in own] for own in sums] if method.skips_zeros and geometry.across.is_padded else sums
+    sums = [total.value for vectors in totals for total in vectors]
+    while sums[0].lanes > method.lanes:
+        sums = _halved(sums)
+    if method.skips_zeros and geometry.across.is_padded:
+        # A zero term may change the sign of a sum that has underflowed, and the schedule decides whether it is skipped.
+        sums = [total + 0 for total in sums]
+    return [sums[start : start + method.vectors] for start in range(0, len(sums), method.vectors)]

@@ -12,8 +12,9 @@ from jitfuse.codegen.cpu import Cpu
 from jitfuse.target import costs
 from jitfuse.target.convolutions import layer_ns, row_ns
 
-_SMALL_BAND_BYTES, _LARGE_BAND_BYTES = 160 << 10, 448 << 10  # of a thread's rings and sums, in the second cache
-_CACHED_WEIGHT_BYTES = 384 << 10
+_BAND_BYTES = 448 << 10  # of a thread's rings and sums, in the second cache
+_SMALL_BAND, _MIDDLING_BAND = 112, 224  # positions
+_NEAR_WEIGHT_BYTES, _CACHED_WEIGHT_BYTES = 40 << 10, 384 << 10
 _NARROWEST_STRIP = 4
 _FAR_BYTE_NS = 0.02  # to copy a byte between a thread's rings and shared memory
 _WEIGHT_BYTE_NS = 0.012  # to fetch a byte of weights from there
@@ -42,12 +43,16 @@ def _row_bytes(layers: Layers, strip: int, parts: int, itemsize: int) -> tuple[i
 def _with_band(layers: Layers, strip: int, parts: int, itemsize: int, threads: int) -> Schedule:
     """Return the schedule whose bands fit the cache, and divide a thread's rows evenly.
 
-    Large weights are fetched anew for each band, so they are worth larger bands.
+    Each band fetches the weights anew, so the further away those are, the larger it is. Otherwise a small band is best,
+    as its loads and stores overlap with the arithmetic of its neighbours.
     """
     last, unit, (each, around) = layers[-1], rows_of_a_task(layers[-1]), _row_bytes(layers, strip, parts, itemsize)
-    room = min(max(2 * _weight_bytes(layers, itemsize) // parts, _SMALL_BAND_BYTES), _LARGE_BAND_BYTES)
+    weights, most = _weight_bytes(layers, itemsize) // parts, (_BAND_BYTES - around // 2) // each
+    if weights <= _CACHED_WEIGHT_BYTES:
+        is_near = weights <= _NEAR_WEIGHT_BYTES and len(layers) == 1
+        most = min(most, -(-(_SMALL_BAND if is_near else _MIDDLING_BAND) // strip))
     own = min(-(-task_count(last, Schedule(strip, parts, 1)) // threads), -(-last.geometry.down.positions // unit))
-    most = max((room - around // 2) // (each * unit), 1)
+    most = max(most // unit, 1)
     return Schedule(strip, parts, -(-own // -(-own // most)) * unit)
 
 
@@ -65,7 +70,7 @@ def _cuts(layers: Layers, itemsize: int, threads: int) -> Iterator[tuple[int, in
     else:
         counts = sorted({min(n, last.blocks) for n in (1, 2, 4, 8, 16, threads)})
     for parts in counts:
-        fewest = -(-sum(_row_bytes(layers, columns, parts, itemsize)) // _LARGE_BAND_BYTES)
+        fewest = -(-sum(_row_bytes(layers, columns, parts, itemsize)) // _BAND_BYTES)
         for count in (fewest, 2 * fewest, 4 * fewest, threads * fewest):
             strip = min(max(-(-columns // count), _NARROWEST_STRIP), columns)
             # Strips that overlap must agree on where the squares start.
@@ -87,7 +92,7 @@ def _time_ns(layers: Layers, schedule: Schedule, itemsize: int, cpu: Cpu, thread
         total += rows * -(-stage.layer.blocks // parts) * row_ns(stage.layer, stage.strip, cpu)
         rows = min(stage.layer.geometry.down.reach(rows), stage.layer.geometry.down.pixels)
     total += rows * stages[0].ring.columns * stages[0].ring.channels * itemsize * _FAR_BYTE_NS
-    overflows = sum(stage.ring.items for stage in stages) * itemsize > 2 * _LARGE_BAND_BYTES
+    overflows = sum(stage.ring.items for stage in stages) * itemsize > 2 * _BAND_BYTES
     return runs * total * (1.3 if overflows else 1) + costs.STEP_NS
 
 
