@@ -17,9 +17,9 @@ from jitfuse.codegen.convolution.layer import Layer
 from jitfuse.codegen.cpu import CACHE_LINE
 from jitfuse.codegen.records import record
 
-_LATENCY = 4.2  # cycles of a multiply-add, and a little for when one is late
+_LATENCY, _SLIDING_LATENCY = 4.2, 5.5  # cycles between two terms of one sum, which a sliding tile has close together
 _WIDEST_PART_OF_ROW = 14
-_PRODUCTS_THAT_DOUBLE = 2500
+_PRODUCTS_THAT_DOUBLE = 1300
 
 
 class Schedule(NamedTuple):
@@ -109,12 +109,12 @@ def tile_cycles(layer: Layer, tile: int) -> float:
 
     Longer code counts as a little slower, since it takes longer to compile.
     """
-    method, taps = layer.method, 1
+    method, taps, latency = layer.method, 1, _LATENCY
     products, loads = tile * method.vectors, tile + method.vectors
     if method.name in ("sliding", "depthwise"):
-        terms, taps = sliding_terms(layer, tile)[0], layer.geometry.across.taps
+        terms, taps, latency = sliding_terms(layer, tile)[0], layer.geometry.across.taps, _SLIDING_LATENCY
         products, loads = len(terms) * method.vectors, len({term.pixel for term in terms}) + taps * method.vectors
-    cycles = max(products / 2, loads * 0.52, taps * _LATENCY) + loads * 0.02
+    cycles = max(products / 2, loads * 0.52, taps * latency) + loads * 0.02
     return cycles * (1 + products / _PRODUCTS_THAT_DOUBLE) / (taps * method.fold)
 
 

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from jitfuse.base.options import Options
-from jitfuse.base.threads import get_num_threads
 from jitfuse.codegen.convolution import emit
 from jitfuse.codegen.convolution.kernel import Argument, Bands, Stage, stages_of
 from jitfuse.ir.convolve import Convolve
@@ -14,11 +13,11 @@ from jitfuse.plan.memory import Place, Window
 from jitfuse.plan.steps import Step
 from jitfuse.plan.writer import KernelSource, PlanWriter
 from jitfuse.target import costs
-from jitfuse.target.convolution_tasks import best_schedule, is_worth_threads
+from jitfuse.target.convolution_tasks import best_schedule, is_worth_threads, planned_threads
 from jitfuse.target.convolutions import layer_ns
 from jitfuse.target.machine import Target
 
-_FEWEST_PIECES = 16
+_FEWEST_PIECES = 8  # for each thread
 _HOW = {
     "dense": "the direct sum",
     "sliding": "the direct sum",
@@ -40,10 +39,10 @@ def _note(stage: Stage) -> str:
 
 
 def lower_convolution(group: Group, layouts: Layouts, options: Options, target: Target) -> Step:
-    node, cpu = group.only(Convolve), target.cpu
+    node, cpu, threads = group.only(Convolve), target.cpu, planned_threads(target)
     windows = [window_of(array, layouts) for array in (node, *node.operands)]
     arguments, itemsize = tuple(map(_argument, windows)), node.dtype.itemsize
-    schedule, _ = best_schedule(node.layers, itemsize, cpu, get_num_threads())
+    schedule, _ = best_schedule(node.layers, itemsize, cpu, threads)
     *_, pixel, channel = map(abs, arguments[1].strides)
     stages = stages_of(node.layers, schedule, not 0 < channel < pixel, itemsize, cpu.registers)
     kernel = Bands(arguments, stages, schedule, options.fastmath)
@@ -52,10 +51,10 @@ def lower_convolution(group: Group, layouts: Layouts, options: Options, target: 
     threaded = kernel.blocks > 1 and is_worth_threads(node.layers, cpu)
     # Between two pieces, a long step can hear a signal.
     pieces = min(int(time_ns // costs.KERNEL_PIECE_NS), kernel.blocks * 2 // max(schedule.band, 2))
-    pieces = pieces if pieces >= max(_FEWEST_PIECES, 8 * get_num_threads()) else 0
+    pieces = pieces if pieces >= _FEWEST_PIECES * threads else 0
 
     def add_to(plan: PlanWriter, places: list[Place]) -> None:
-        plan.add_kernel(source, 0, places, threaded, pieces)
+        plan.add_kernel(source, 0, places, threaded, pieces, kernel.blocks)
 
     details = {
         "kernel": kernel,

@@ -11,7 +11,8 @@ from jitfuse.target.convolutions import Circumstances
 
 _LEAST_WORK = 4096  # multiply-adds: less is better left to loops, which fuse with their neighbours
 _LEAST_FILTERS = 4  # with fewer, only vectors along the image are full
-_ONEDNN_SLOWNESS, _GEMM_SLOWNESS = 1.08, 1.15  # against the peak
+_ONEDNN_SLOWNESS, _GEMM_SLOWNESS = 1.02, 1.15  # against the peak
+_ONEDNN_NARROW_SLOWNESS = 1.25  # with groups, and again with only one vector of outputs in each
 _ONEDNN_TAP_CHANNELS = 0.7  # starting on a tap costs it as much as this many more input channels
 _ONEDNN_BYTE_NS = 0.012  # each byte of its source, its weights and its result
 _ONEDNN_PASS_BYTE_NS = 0.1  # each byte of a reorder, or of a result for which it has no post-op
@@ -34,6 +35,7 @@ def _onednn_ns(layer: Layer, given: Circumstances, lanes: int) -> float:
     source, result = (math.prod(shape) * 4 for shape in (geometry.source_shape, geometry.result_shape))
     terms = _share_inside(geometry.down) * -(-layer.run // lanes) * lanes / layer.run
     terms *= 1 + _ONEDNN_TAP_CHANNELS / geometry.inputs
+    terms *= _ONEDNN_NARROW_SLOWNESS ** ((geometry.groups > 1) + (geometry.outputs <= lanes))
     has_post_ops = all(operation.op in _POST_OPS for operation in layer.epilogue)
     passes = source * given.reads_planes + result * (given.writes_planes or not has_post_ops)
     weights = geometry.groups * geometry.outputs * geometry.depth * 4
@@ -58,11 +60,8 @@ def is_worth_generating(layer: Layer, given: Circumstances) -> bool:
     if geometry.multiply_adds < _LEAST_WORK or geometry.groups * geometry.inputs * geometry.outputs < _LEAST_FILTERS:
         return False
     ns = best_schedule((layer,), given.dtype.itemsize, given.cpu, 1)[1]
-    if given.onednn:
-        # The layers that memory bounds are likely to be chained, which oneDNN cannot do.
-        is_light = geometry.down.taps == geometry.across.taps == 1 or (
-            geometry.is_depthwise and geometry.groups >= lanes
-        )
-        if is_light or ns < _onednn_ns(layer, given, lanes):
-            return True
+    # The layers that memory bounds are likely to be chained, which oneDNN cannot do.
+    is_light = geometry.down.taps == geometry.across.taps == 1 or (geometry.is_depthwise and given.follows_generated)
+    if given.onednn and (is_light or ns < _onednn_ns(layer, given, lanes)):
+        return True
     return ns < _gemm_ns(geometry, given, lanes) and not (given.onednn and given.onednn())

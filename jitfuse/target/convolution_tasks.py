@@ -10,17 +10,22 @@ from jitfuse.codegen.convolution.kernel import Schedule, rows_of_a_task, stages_
 from jitfuse.codegen.convolution.layer import Layer
 from jitfuse.codegen.cpu import Cpu
 from jitfuse.target import costs
-from jitfuse.target.convolutions import layer_ns, row_ns
+from jitfuse.target.convolutions import layer_ns, row_ns, strip_width
+from jitfuse.target.machine import Target
 
 _BAND_BYTES = 448 << 10  # of a thread's rings and sums, in the second cache
 _SMALL_BAND, _MIDDLING_BAND = 112, 224  # positions
 _NEAR_WEIGHT_BYTES, _CACHED_WEIGHT_BYTES = 40 << 10, 384 << 10
-_NARROWEST_STRIP = 4
 _FAR_BYTE_NS = 0.02  # to copy a byte between a thread's rings and shared memory
 _WEIGHT_BYTE_NS = 0.012  # to fetch a byte of weights from there
 _NEAR_BYTE_NS = 0.004  # to fetch it from the second cache
 
 Layers = tuple[Layer, ...]
+
+
+def planned_threads(target: Target) -> int:
+    """Return the number of threads for which convolutions are cut. A cut for two costs one thread next to nothing."""
+    return max(target.threads, 2)
 
 
 def _weight_bytes(layers: Layers, itemsize: int) -> int:
@@ -59,7 +64,7 @@ def _with_band(layers: Layers, strip: int, parts: int, itemsize: int, threads: i
 def _cuts(layers: Layers, itemsize: int, threads: int) -> Iterator[tuple[int, int]]:
     """Yield the widths of strips and the numbers of parts that are worth trying."""
     last, geometry = layers[-1], layers[-1].geometry
-    columns, is_in_squares = geometry.across.positions, last.method.name == "winograd"
+    columns = geometry.across.positions
     if len(layers) > 1:
         yield columns, 1
         return
@@ -72,9 +77,7 @@ def _cuts(layers: Layers, itemsize: int, threads: int) -> Iterator[tuple[int, in
     for parts in counts:
         fewest = -(-sum(_row_bytes(layers, columns, parts, itemsize)) // _BAND_BYTES)
         for count in (fewest, 2 * fewest, 4 * fewest, threads * fewest):
-            strip = min(max(-(-columns // count), _NARROWEST_STRIP), columns)
-            # Strips that overlap must agree on where the squares start.
-            yield (strip if not is_in_squares else columns if columns % 2 else strip + strip % 2), parts
+            yield strip_width(last, count), parts
 
 
 def _time_ns(layers: Layers, schedule: Schedule, itemsize: int, cpu: Cpu, threads: int) -> float:

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from jitfuse.codegen.convolution.kernel import best_tile, open_sums, tile_cycles, widest_tile
+from jitfuse.codegen.convolution.kernel import Schedule, best_tile, open_sums, task_count, tile_cycles, widest_tile
 from jitfuse.codegen.convolution.layer import Geometry, Layer, Method
 from jitfuse.codegen.cpu import Cpu
 from jitfuse.codegen.instructions import instructions_of
@@ -18,6 +18,8 @@ _PASS_BYTES = 28 << 10  # of weights, which stay in the first cache
 _DENSITY = 0.55  # the share of a relu's results that are taken not to be zero
 _LATENCY = 4  # cycles of a multiply-add
 _MASK_BITS = 64
+_TASKS = 64  # that a layer offers, if it has the work
+_NARROWEST_STRIP = 2
 _MOST_VECTORS, _NARROWEST_TILE = 4, 4
 
 
@@ -30,6 +32,7 @@ class Circumstances(NamedTuple):
     may_skip_zeros: bool
     has_many_zeros: bool  # in its source
     allows_winograd: bool
+    follows_generated: bool  # whether its source is the result of a generated convolution
     reads_planes: bool  # whether the source has its channels first
     writes_planes: bool
     onednn: Callable[[], object] | None  # if it may be used: loads it, and gives None if it is absent
@@ -119,6 +122,19 @@ def layer_ns(layer: Layer, cpu: Cpu) -> float:
     return images * rows * layer.blocks * row_ns(layer, columns, cpu)
 
 
+def strip_width(layer: Layer, strips: int) -> int:
+    """Return the width of about this many strips. Those that overlap must agree on where Winograd's squares start."""
+    columns = layer.geometry.across.positions
+    strip = min(max(-(-columns // strips), _NARROWEST_STRIP), columns)
+    return strip if layer.method.name != "winograd" else columns if columns % 2 else strip + strip % 2
+
+
 def best_method(geometry: Geometry, given: Circumstances) -> Method | None:
-    """Return the quickest method. It depends on no number of threads, since it decides how sums round."""
-    return min(_methods(geometry, given), key=lambda own: layer_ns(Layer(geometry, own), given.cpu), default=None)
+    """Return the quickest method that many threads can share. Their number has no say, as methods round differently."""
+
+    def rank(method: Method) -> tuple[int, float]:
+        layer = Layer(geometry, method)
+        ns, tasks = layer_ns(layer, given.cpu), task_count(layer, Schedule(strip_width(layer, _TASKS), layer.blocks, 1))
+        return max(_TASKS - tasks, 0) if ns >= _TASKS * costs.THREADS_NS else 0, ns
+
+    return min(_methods(geometry, given), key=rank, default=None)

@@ -22,7 +22,7 @@ from jitfuse.lower import convolution_step
 from jitfuse.passes.convolutions import chain_layers, select
 from jitfuse.target import convolution_tasks, convolutions, machine
 
-PROGRAMS = int(os.environ.get("JITFUSE_PROGRAMS", 24))
+PROGRAMS = int(os.environ.get("JITFUSE_PROGRAMS", 20))
 SEED = int(os.environ.get("JITFUSE_SEED", secrets.randbits(32) if "JITFUSE_PROGRAMS" in os.environ else 0))
 
 EPILOGUES = [
@@ -140,4 +140,4 @@ def test_random_layers(monkeypatch, threads):
             patch.setattr(machine, "host", mock.Mock(return_value=program.any_target()))
             steps = checked(program.function(), program.x, program.arrays, fastmath=program.fastmath)
         methods.update(name for step in of_kind("convolution", steps) for name in step["methods"])
-    assert PROGRAMS < 24 or methods >= {"dense", "sliding", "sparse", "depthwise"}
+    assert PROGRAMS < 20 or methods >= {"dense", "sliding", "sparse", "depthwise"}

@@ -4,13 +4,12 @@ from __future__ import annotations
 
 from dataclasses import replace
 
-from jitfuse.base.threads import get_num_threads
 from jitfuse.ir.convolve import Convolve
 from jitfuse.ir.graph import Graph
 from jitfuse.ir.node import Node
 from jitfuse.passes.dead_code import remove_dead_code
 from jitfuse.passes.matcher import is_private
-from jitfuse.target.convolution_tasks import is_worth_chaining
+from jitfuse.target.convolution_tasks import is_worth_chaining, planned_threads
 from jitfuse.target.machine import Target
 
 _MOST_LAYERS = 4  # one kernel holds them all, and only one thread can compile it
@@ -23,7 +22,7 @@ def chain_layers(graph: Graph, target: Target) -> Graph:
         source, *others = node.operands
         if source in others or not is_private(graph, source, frozenset([node])) or len(first.layers) >= _MOST_LAYERS:
             return None
-        if not is_worth_chaining(first.layers, node.layers, node.dtype.itemsize, target.cpu, get_num_threads()):
+        if not is_worth_chaining(first.layers, node.layers, node.dtype.itemsize, target.cpu, planned_threads(target)):
             return None
         layers, sources = first.layers + node.layers, tuple(dict.fromkeys(first.sources + node.sources))
         operands = [*first.operands, *operands[1:]]

@@ -105,6 +105,7 @@ class _Selector:
             may_skip_zeros=options.enabled("zero_skipping"),
             has_many_zeros=_has_many_zeros(source),
             allows_winograd=options.fastmath and options.enabled("winograd"),
+            follows_generated=source in self.chosen,
             reads_planes=not self._is_convolved(source) and self._is_planar(form.product.a, form.source),
             writes_planes=order == CHANNELS_FIRST,
             onednn=self.target.onednn if node.dtype == "float32" and options.enabled("onednn") else None,
