@@ -6,6 +6,7 @@ from jitfuse.codegen.builder import Vec
 from jitfuse.codegen.convolution import sliding
 from jitfuse.codegen.convolution.band import Block
 from jitfuse.codegen.convolution.boxes import advanced, covering
+from jitfuse.codegen.convolution.counters import hot
 from jitfuse.codegen.gemm.tile import Strip, Sums, Tile
 from jitfuse.codegen.tasks import only_if, times
 
@@ -29,7 +30,8 @@ def _product_tile(block: Block, row: Vec, column: Vec, number: Vec) -> list[list
             block.prefetch(weights, row, column, step, method.chunk_rows * across.taps)
             sums.a = a._replace(first=advanced(source, tap, across.dilation * ring.pixel))
             sums.b = b._replace(first=advanced(weights, step, method.chunk * width))
-            sums.multiply(0, channels, together)
+            with hot(fn):
+                sums.multiply(0, channels, together)
     return [[total.value for total in vectors] for vectors in sums.totals]
 
 

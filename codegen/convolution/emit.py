@@ -12,6 +12,7 @@ from jitfuse.codegen.builder import Function, Module, Mutable, Pointer, Vec, int
 from jitfuse.codegen.convolution import dense, sparse, winograd
 from jitfuse.codegen.convolution.band import Band, Block
 from jitfuse.codegen.convolution.boxes import Box, View, advanced, map_box
+from jitfuse.codegen.convolution.counters import DeepFunction
 from jitfuse.codegen.convolution.kernel import Bands, Stage, rows_of_a_task
 from jitfuse.codegen.cpu import CACHE_LINE, Cpu
 from jitfuse.codegen.tasks import divide, only_if, private_memory, times
@@ -137,7 +138,7 @@ class _BandsEmitter:
 
 def to_llvm(kernel: Bands, cpu: Cpu) -> str:
     module = Module(cpu)
-    fn, last = module.function(kernel.fastmath), kernel.stages[-1].layer
+    fn, last = module.function(kernel.fastmath, DeepFunction), kernel.stages[-1].layer
     sizes = [_memory(stage, kernel.arguments[0].dtype.itemsize) for stage in kernel.stages]
     first, end = (part * kernel.blocks / fn.parts for part in (fn.part, fn.part + 1))
     unit, height = rows_of_a_task(last), last.geometry.down.positions

@@ -13,7 +13,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from jitfuse.codegen.convolution.layer import Layer
+from jitfuse.codegen.convolution.layer import Axis, Layer
 from jitfuse.codegen.cpu import CACHE_LINE
 from jitfuse.codegen.records import record
 
@@ -95,10 +95,14 @@ class Term(NamedTuple):
 
 def sliding_terms(layer: Layer, tile: int) -> tuple[list[Term], list[Term]]:
     """Return the terms of a tile by pixel: those that always count, and those that are known to lie in the padding."""
-    across = layer.geometry.across
+    return _terms(layer.geometry.across, tile, layer.method.skips_zeros)
+
+
+@functools.lru_cache(maxsize=256)
+def _terms(across: Axis, tile: int, skips_zeros: bool) -> tuple[list[Term], list[Term]]:
     pairs = itertools.product(range(tile), range(across.taps))
     terms = sorted(Term(position * across.stride + tap * across.dilation, position, tap) for position, tap in pairs)
-    if tile < across.positions or not layer.method.skips_zeros:
+    if tile < across.positions or not skips_zeros:
         return terms, []
     source = range(across.before, across.before + across.pixels)
     return [term for term in terms if term.pixel in source], [term for term in terms if term.pixel not in source]

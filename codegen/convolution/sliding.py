@@ -11,6 +11,7 @@ from collections.abc import Sequence
 from jitfuse.codegen.builder import F32, F64, Mutable, Pointer, Vec, fma, type_of
 from jitfuse.codegen.convolution.band import Block
 from jitfuse.codegen.convolution.boxes import advanced
+from jitfuse.codegen.convolution.counters import hot
 from jitfuse.codegen.convolution.kernel import Term, sliding_terms
 from jitfuse.codegen.tasks import only_if, times
 
@@ -68,7 +69,8 @@ def sum_tile(block: Block, row: Vec, column: Vec, number: Vec) -> list[list[Vec]
         slot, first = band.slot(row, first_tap + tap_row), advanced(weights, tap_row, method.chunk * pitch)
         with only_if(band.has_terms(slot)):
             block.prefetch(weights, row, column, tap_row, method.chunk_rows)
-            add(inside, source := advanced(corner, slot, ring.row), first)
+            with hot(fn):
+                add(inside, source := advanced(corner, slot, ring.row), first)
             if padding and band.are_finite is not None:
                 with fn.when(~band.are_finite, rare=True):
                     add(padding, source, first)

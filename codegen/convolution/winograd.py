@@ -11,6 +11,7 @@ from collections.abc import Callable, Iterator, Sequence
 from jitfuse.codegen.builder import Pointer, Vec, intrinsic
 from jitfuse.codegen.convolution.band import Band, Block, prefetch_share
 from jitfuse.codegen.convolution.boxes import advanced, covering
+from jitfuse.codegen.convolution.counters import hot
 from jitfuse.codegen.convolution.kernel import Stage
 from jitfuse.codegen.gemm.tile import Strip, Sums, Tile
 from jitfuse.codegen.tasks import divide, times
@@ -74,7 +75,8 @@ def _multiply(block: Block, products: Pointer) -> None:
             a = Strip(advanced(source, square, pixel), tuple(range(0, stage.tile * pixel, pixel)), 1)
             destination = advanced(advanced(products, matrix, _plane(stage, width)), square, width)
             sums = Sums(Tile(stage.tile, width, 1, method.lanes), a, b, destination, width)
-            sums.multiply(0, channels)
+            with hot(fn):
+                sums.multiply(0, channels)
             if chunks > 1:
                 with fn.when(chunk > 0):
                     sums.add_stored()

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
@@ -129,6 +130,7 @@ def strip_width(layer: Layer, strips: int) -> int:
     return strip if layer.method.name != "winograd" else columns if columns % 2 else strip + strip % 2
 
 
+@functools.lru_cache(maxsize=256)
 def best_method(geometry: Geometry, given: Circumstances) -> Method | None:
     """Return the quickest method that many threads can share. Their number has no say, as methods round differently."""
 

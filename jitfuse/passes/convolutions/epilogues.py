@@ -9,7 +9,7 @@ from typing import NamedTuple
 from jitfuse.codegen.convolution.layer import Operation
 from jitfuse.ir.contraction import Factor, Product, is_copy, seen_through
 from jitfuse.ir.graph import Graph, broadcast_index
-from jitfuse.ir.node import Elementwise, Node, Reindex
+from jitfuse.ir.node import Contract, Elementwise, Node, Reindex
 from jitfuse.passes.chains import Link, computed, first_link, viewed
 
 _MOST_NODES = 64
@@ -45,6 +45,15 @@ def _link(node: Node, links: Mapping[Node, Link], computes: bool) -> Link | None
     return link if all(other.at == link.at for other in others) else None
 
 
+def _is_a_later_branch(operand: Node, user: Node, convolution: Node, positions: Mapping[Node, int]) -> bool:
+    """Return whether an operand may be the epilogue of a later product, which is then left to take its user too."""
+    while operand.size == user.size and positions[operand] > positions[convolution]:
+        if not isinstance(operand, Elementwise | Reindex):
+            return isinstance(operand, Contract)
+        operand = max(operand.operands, key=lambda x: (x.viewed.size, positions[x]))
+    return False
+
+
 def _links(
     graph: Graph, first: Link, positions: Mapping[Node, int], taken: Container[Node], computes: bool
 ) -> list[Link]:
@@ -57,6 +66,8 @@ def _links(
             if (positions[user], user) not in waiting:
                 heapq.heappush(waiting, (positions[user], user))
         if not waiting or (node := heapq.heappop(waiting)[1]) in taken or not (link := _link(node, links, computes)):
+            break
+        if any(_is_a_later_branch(x, node, first.end, positions) for x in node.operands if x not in links):
             break
         links[node] = link
         if not waiting and node.dtype == first.end.dtype:
