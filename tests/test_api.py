@@ -131,7 +131,8 @@ def test_explain_leaves_its_arguments_untouched():
 def test_explain_names_ops_and_lines():
     function = lambda x: np.exp(x) * 2  # noqa: E731
     line = f"test_api.py:{function.__code__.co_firstlineno}"
-    assert steps(function, data(3)) == [{"kind": "loop", "ops": ["exp", "multiply"], "source": [line]}]
+    serial = {"tasks": 1, "serial": 1, "phases": [{"tasks": 1, "share": 1}]}
+    assert steps(function, data(3)) == [{"kind": "loop", "ops": ["exp", "multiply"], "source": [line], **serial}]
 
 
 def test_frozen_arrays_cannot_be_made_writeable():

@@ -6,49 +6,77 @@ makes all the updates of its own buckets. That is about three times the work of 
 
 from __future__ import annotations
 
+import math
+from collections.abc import Sequence
+
 from jitfuse.codegen import index as ix
 from jitfuse.codegen.cpu import Cpu
-from jitfuse.codegen.loops import Body, Buffer, Compute, Fold, Immediate, Load, Loop, Store
+from jitfuse.codegen.loops import Body, Buffer, Compute, Fold, Immediate, Load, Loop, Store, walk
 from jitfuse.codegen.vectorise import vectorise
-from jitfuse.lower import scatters
+from jitfuse.lower import sinks as nests
 from jitfuse.lower.blocks import EVERYONE, Blocks, Temporary, folds_only_within
 from jitfuse.lower.schedule import schedule
-from jitfuse.lower.sinks import Sink
-from jitfuse.lower.terms import I64, Terms
+from jitfuse.lower.sinks import Chunked, Sink
+from jitfuse.lower.terms import I64, Terms, picked
 
-FEWEST_THREADS = 8
 _BUCKETS, _BLOCK = 128, 4096
 _RUN = 256  # neighbouring items that share a bucket. The buckets take such runs in turn, which evens out their loads
-_FEWEST_UPDATES = 1 << 17
-_ENOUGH_CHUNKS = 16
-_INSTRUCTIONS_AN_UPDATE = 16
+_FEWEST_UPDATES = 1 << 16
+_THREADS_A_CHUNK = 8  # with fewer, the chunks by themselves are about as quick
+_MOST_SINKS = 8
 
 
-def has_buckets(sink: Sink, tables: scatters.Sizes) -> bool:
-    """Return whether a scatter is large, and buckets give the bits that it has with few threads."""
-    if not (sink.is_scattered and len(sink.loops) == 1 and sink.ordered) or ix.symbols(sink.address):
-        return False
-    (var,), (low, high) = sink.loops, ix.bounds(sink.address)
-    if not isinstance(var.extent, int) or var.extent < _FEWEST_UPDATES or high - low < _BUCKETS * _RUN // 2:
-        return False
-    most_chunks = 1 if sink.buffer.dtype.kind == "f" else _ENOUGH_CHUNKS - 1
-    return ix.most(scatters.chunk_count([sink], var, tables)) <= most_chunks and folds_only_within([sink], var)
+def _is_update(sink: Sink) -> bool:
+    return bool(sink.ordered and picked(sink.address))
 
 
-def in_buckets(terms: Terms, sink: Sink, temporary: Temporary, cpu: Cpu) -> tuple[list[Body], float]:
-    """Return the two phases, and the instructions that one thread takes."""
-    (var,), (low, high), dtype = sink.loops, ix.bounds(sink.address), sink.term.dtype
-    blocks = Blocks(var, _BLOCK)
-    block, item, update = blocks.number, blocks.item, blocks.within(terms, sink)
-    bucket = terms.position((update.address - low) // _RUN % _BUCKETS)
-    if update.mask:  # one more bucket has the updates that are not made
-        bucket = terms.compute("where", I64, update.mask, bucket, terms.constant(_BUCKETS, I64))
-    columns = {"bucket": bucket, "place": terms.position(update.address - low), "value": update.term}
-    own = {name: Buffer(f"{name}s", term.dtype, private=_BLOCK) for name, term in columns.items()}
-    listing = [Sink(own[name], item.index, term, (item,)) for name, term in columns.items()]
-    listed, instructions = vectorise(schedule(listing, blocks.bound), cpu)
+def _without_chunks(terms: Terms, updates: list[Sink], body: Body) -> list[Sink]:
+    """Return the updates as one loop. Each goes to the table of the chunk that has it in this vectorised body."""
+    if not isinstance(stretch := updates[0].loops[-1], Chunked):
+        return updates
+    (lanes,) = (loop.lanes for loop in walk(body) if isinstance(loop, Loop) and loop.var == stretch)
+    whole, chunk = ix.Var(f"{stretch}w", stretch.extent), stretch.chunk
+    number = ((whole.index // lanes + 1) * chunk.extent - 1) // -(-stretch.extent // lanes)
+    return nests.changed(terms, updates, {stretch: whole.index, chunk: number}, {stretch: [whole], chunk: []})
 
-    places, values = temporary(I64, var.extent), temporary(dtype, var.extent)
+
+def split(terms: Terms, sinks: Sequence[Sink], body: Body, threads: int) -> tuple[list[Sink], list[list[Sink]]] | None:
+    """Return the sinks that can go first, and the updates of each table, if buckets pay and change no bit."""
+    updates, others = [s for s in sinks if _is_update(s)], [s for s in sinks if not _is_update(s)]
+    if not updates or any(sink.loops != updates[0].loops or ix.symbols(sink.address) for sink in updates):
+        return None
+    *chunks, var = updates[0].loops
+    if chunks != ([var.chunk] if isinstance(var, Chunked) else []) or len(updates) > _MOST_SINKS:
+        return None
+    count = math.prod(chunk.extent for chunk in chunks)
+    if not isinstance(count * var.extent, int) or var.extent < _FEWEST_UPDATES or threads < _THREADS_A_CHUNK * count:
+        return None
+    is_large = all(high - low >= _BUCKETS * _RUN // 2 for low, high in (ix.bounds(sink.address) for sink in updates))
+    are_exact = all(sink.term.op == "constant" or sink.term.dtype.kind != "f" for sink in others)  # in any lanes
+    if not (is_large and are_exact and folds_only_within(updates, var)):
+        return None
+    updates = _without_chunks(terms, updates, body)
+    return others, [[s for s in updates if s.buffer == buffer] for buffer in dict.fromkeys(s.buffer for s in updates)]
+
+
+def in_buckets(terms: Terms, sinks: Sequence[Sink], temporary: Temporary, cpu: Cpu) -> list[Body]:
+    """Return the two phases for the updates of one table. No two of the sinks store to the same item."""
+    (var,), sink, dtype = sinks[0].loops, sinks[0], sinks[0].term.dtype
+    low, high = (end(ix.bounds(each.address)[at] for each in sinks) for at, end in enumerate((min, max)))
+    blocks, room = Blocks(var, _BLOCK // len(sinks)), _BLOCK // len(sinks) * len(sinks)
+    block, item = blocks.number, ix.Var("listed", blocks.item.extent * len(sinks))
+    dtypes = {"bucket": I64, "place": I64, "value": dtype}
+    own, listing = {name: Buffer(f"{name}s", each, private=room) for name, each in dtypes.items()}, list[Sink]()
+    for number, update in enumerate(blocks.within(terms, each) for each in sinks):
+        bucket = terms.position((update.address - low) // _RUN % _BUCKETS)
+        if update.mask:  # one more bucket has the updates that are not made
+            bucket = terms.compute("where", I64, update.mask, bucket, terms.constant(_BUCKETS, I64))
+        columns = zip(own.values(), (bucket, terms.position(update.address - low), update.term))
+        at = number * blocks.item.extent + blocks.item.index
+        listing += (Sink(buffer, at, term, (blocks.item,)) for buffer, term in columns)
+    listed = vectorise(schedule(listing, blocks.bound), cpu)[0]
+
+    places, values = (temporary(each, var.extent * len(sinks)) for each in (I64, dtype))
     starts = temporary(I64, block.extent * (_BUCKETS + 1))
     cursors, each = Buffer("cursors", I64, private=_BUCKETS + 1), ix.Var("each", _BUCKETS + 1)
     first_of_block, its_cursor = block.index * (_BUCKETS + 1), ix.Var("bucket", _BUCKETS + 1).index
@@ -65,7 +93,7 @@ def in_buckets(terms: Terms, sink: Sink, temporary: Temporary, cpu: Cpu) -> tupl
         Store(cursors, each.index, "start"),
         Store(starts, first_of_block + each.index, "start"),
     )
-    sorted_at = block.index * _BLOCK + ix.Var("cursor", _BLOCK).index
+    sorted_at = block.index * room + ix.Var("cursor", _BLOCK).index
     moving = (
         Load("place", own["place"], item.index),
         Load("value", own["value"], item.index),
@@ -84,7 +112,7 @@ def in_buckets(terms: Terms, sink: Sink, temporary: Temporary, cpu: Cpu) -> tupl
 
     owned, size = ix.Var("owned", _BUCKETS), ix.Symbol("size", _BLOCK + 1, usual=_BLOCK // _BUCKETS)
     entry = ix.Var("entry", size.index)
-    found_at = block.index * _BLOCK + ix.Var("start", _BLOCK).index + entry.index
+    found_at = block.index * room + ix.Var("start", _BLOCK).index + entry.index
     updating = (
         Load("place", places, found_at),
         Load("value", values, found_at),
@@ -97,4 +125,4 @@ def in_buckets(terms: Terms, sink: Sink, temporary: Temporary, cpu: Cpu) -> tupl
         Loop(entry, updating, ordered=True),
     )
     second = Loop(owned, (Loop(block, of_block, ordered=True),), share=EVERYONE)
-    return [(blocks.around(sorting),), (second,)], instructions * block.extent + _INSTRUCTIONS_AN_UPDATE * var.extent
+    return [(blocks.around(sorting),), (second,)]

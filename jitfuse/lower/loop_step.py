@@ -17,7 +17,6 @@ from jitfuse.codegen.cpu import Cpu
 from jitfuse.codegen.instructions import instructions_in
 from jitfuse.codegen.loops import Body, Buffer, If, Kernel, Load, Loop, Prefetch, Store, is_threaded, sizes_in, walk
 from jitfuse.codegen.properties import cached_property
-from jitfuse.codegen.work import work_of
 from jitfuse.ir.node import Node, Scan, Scatter, Write
 from jitfuse.ir.strides import Layouts
 from jitfuse.ir.symbols import is_concrete
@@ -38,7 +37,6 @@ from jitfuse.target import costs
 from jitfuse.target.machine import Target
 
 _FEWEST_PIECES, _MOST_PIECES = 16, 1 << 16
-_FEW_TASKS = 127  # of which each thread gets one part
 _BEYOND_OWN_CACHES = 2 << 20  # bytes
 
 
@@ -52,10 +50,12 @@ def _peel_scan(terms: Terms, sink: Sink) -> list[Sink]:
     return [replace(first, op="", previous=None), rest]
 
 
-def _phases(group: Group, sinks: list[Sink], expressions: Expressions, reducer: Reducer) -> list[list[Sink]]:
+def _phases(group: Group, expressions: Expressions, reducer: Reducer) -> list[list[Sink]]:
     terms = expressions.terms
+    sinks = [sink for root in reversed(group.roots) for sink in expressions.sinks(root)]
     reduced = {expressions.buffers[expressions.layouts.memory[root.node]] for root in group.roots if root.accumulates}
     tables = scatters.table_sizes(group, expressions.layouts, expressions.buffers)
+    sinks = nests.merge_loops(terms, nests.divide_loops(terms, sinks))
     if all(not isinstance(root.node, Scatter | Scan) for root in group.roots):
         sinks = jam_rows(terms, sinks, threads.is_by_turns(group))
     sinks = nests.unroll_short_loops(terms, sinks)
@@ -116,20 +116,14 @@ def _bodies(
     def finished(sinks: list[Sink]) -> list[tuple[Body, float]]:
         body, instructions = vectorise.vectorise(schedule(sinks), cpu)
         time_ns = instructions * costs.INSTRUCTION_NS
-        bodies = threads.shared(body, group, sinks, temporary, target) if time_ns >= costs.THREADS_NS else [body]
+        bodies = [body] if time_ns < costs.THREADS_NS else threads.shared(body, group, sinks, terms, temporary, target)
         return [(_hinted(each, time_ns, group, tables.buffers, target), time_ns / len(bodies)) for each in bodies]
 
     if group.row:
         phases = [tables.by_rows()]
     else:
-        expressions = tables.expressions(group)
-        sinks = [sink for root in reversed(group.roots) for sink in expressions.sinks(root)]
-        sinks = nests.merge_loops(terms, nests.divide_loops(terms, sinks))
-        if found := threads.in_blocks(group, sinks, expressions, temporary, target):
-            phases = [(body, found[1] * costs.INSTRUCTION_NS / len(found[0])) for body in found[0]]
-        else:
-            parts = _phases(group, sinks, expressions, Reducer(terms, temporary))
-            phases = [phase for part in parts for phase in finished(part)]
+        parts = _phases(group, tables.expressions(group), Reducer(terms, temporary))
+        phases = [phase for part in parts for phase in finished(part)]
     (prologue, prologue_ns), bodies = tables.prologue(), [body for body, _ in phases]
     memories |= {buffer: memory for memory, buffer in tables.buffers.items()}
     return [prologue + bodies[0], *bodies[1:]], prologue_ns + sum(time_ns for _, time_ns in phases), memories
@@ -171,18 +165,6 @@ def _pieces(body: Body) -> int:
     return count if is_threaded(body) and count >= _FEWEST_PIECES else 0
 
 
-def worthwhile_tasks(body: Body, sizes: Sequence[ix.Var]) -> int:
-    """Return into how many parts a phase is worth cutting, or 0 if only the run knows.
-
-    The runtime gives each thread several parts if there are very many, so a phase whose parts repeat work claims fewer.
-    """
-    if not is_threaded(body) or not set(sizes).isdisjoint(sizes_in(body)):
-        return 0
-    shared, repeated, tasks = work_of(body)
-    worthwhile = int(shared / costs.as_instructions(costs.THREADS_NS / 2))
-    return max(2, min(tasks, worthwhile, max(_FEW_TASKS, int(shared / (8 * repeated + 1)))))
-
-
 def kernel_source(kernel: Kernel, cpu: Cpu) -> KernelSource:
     return KernelSource(str(kernel), len(kernel.phases), lambda: emit.to_llvm(kernel, cpu))
 
@@ -197,7 +179,9 @@ class KernelCall:
     def _phases(self) -> list[tuple[KernelSource, bool, int, int]]:
         source, sizes = kernel_source(self._kernel, self._cpu), self._kernel.sizes
         phases = itertools.zip_longest(self._kernel.phases, self._pieces)
-        return [(source, is_threaded(body), count or 0, worthwhile_tasks(body, sizes)) for body, count in phases]
+        return [
+            (source, is_threaded(body), count or 0, threads.worthwhile_tasks(body, sizes)) for body, count in phases
+        ]
 
     def __call__(self, plan: PlanWriter, places: Sequence[Place]) -> None:
         for phase, (source, threaded, pieces, tasks) in enumerate(self._phases):

@@ -83,7 +83,7 @@ def _is_plain_search(sink: Sink) -> bool:
     return sink.op.startswith("arg") and sink.term.op == "load" and sink.term.dtype == BOOL and len(sink.loops) == 1
 
 
-def _chunk_count(sinks: Sequence[Sink], outer: ix.Var) -> int:
+def _chunk_count(sinks: Sequence[Sink], outer: ix.Var) -> ix.Extent:
     if all(map(_is_plain_search, sinks)):
         return 1
     folds = [term for term in reachable(sink.term for sink in sinks) if term.op == "fold"]
@@ -93,11 +93,12 @@ def _chunk_count(sinks: Sequence[Sink], outer: ix.Var) -> int:
     # Enough turns a chunk that its results are small beside its input, and that no chunk of vectors is empty.
     least_turns = 16 if all(len(sink.loops) > 1 for sink in sinks if outer in sink.ordered) else 256
     keeps_row = any(sink.op and not sink.ordered.issuperset(sink.loops) for sink in sinks)
-    if any(sink.op.startswith("arg") for sink in sinks):
+    finds_position = any(sink.op.startswith("arg") for sink in sinks)
+    if finds_position:
         least_turns = 256
     elif not keeps_row and least_turns == 16:
         least_turns = 1
-    elif not keeps_row:
+    if not keeps_row and isinstance(outer.extent, int):
         longest = max((fold.data[1].high + 1 for fold in folds if outer in fold.free), default=1)
         least_turns = min(least_turns, max(2 * _SHORTEST_STRETCH // longest, 1))
     if outer not in (sink.loops[0] for sink in sinks if sink.loops):
@@ -106,22 +107,25 @@ def _chunk_count(sinks: Sequence[Sink], outer: ix.Var) -> int:
     full_chunks = work // int(costs.as_instructions(costs.REDUCTION_CHUNK_NS))
     sure_turns = ix.bounds(outer.extent)[0]
     is_known_roughly = any(symbol.usual for symbol in ix.symbols(outer.extent))
-    if is_known_roughly and not any(sink.op.startswith("arg") for sink in sinks):  # an empty chunk has no position
+    if is_known_roughly and not finds_position:  # an empty chunk has no position
         sure_turns = max(sure_turns, ix.estimate(outer.extent) // _SHORTFALL)
     count = min(_MOST_CHUNKS, full_chunks, sure_turns // least_turns)
+    if count < 2 <= full_chunks // _SHORTFALL and not (finds_position or isinstance(outer.extent, int)):
+        turns_each = max(least_turns, (outer.high + 1) // full_chunks)  # only the run knows how many such there are
+        return ix.minimum(ix.maximum(outer.extent // turns_each, 1), _MOST_CHUNKS)
     return 1 << max(count, 1).bit_length() - 1
 
 
-def _loop_to_cut(sinks: Sequence[Sink], reducing: Sequence[Sink]) -> tuple[ix.Var | None, int]:
+def _loop_to_cut(sinks: Sequence[Sink], reducing: Sequence[Sink]) -> tuple[ix.Var | None, ix.Extent]:
     """Return a loop and its number of chunks. It is the outermost, unless one inside that has far more of them."""
     outer = next((sink.loops[0] for sink in reducing if sink.ordered.intersection(sink.loops[:1])), None)
     count = _chunk_count(sinks, outer) if outer and not isinstance(outer, Short) else 1
     for depth, var in enumerate(reducing[0].loops[1:] if reducing else (), 1):
-        offered = count if outer else math.prod(ix.estimate(each.extent) for each in reducing[0].loops[:depth])
+        offered = ix.most(count) if outer else math.prod(ix.estimate(each.extent) for each in reducing[0].loops[:depth])
         is_shared = all(var in sink.loops for sink in sinks) and all(var in sink.ordered for sink in reducing)
         if offered < _MOST_CHUNKS and is_shared and not isinstance(var, Short) and folds_only_within(sinks, var):
             inner_count = _chunk_count(sinks, var)
-            if inner_count >= (4 * count if outer else 2):
+            if isinstance(inner_count, int) and inner_count >= (4 * offered if outer else 2):
                 outer, count = var, inner_count
     return outer, count
 

@@ -42,8 +42,8 @@ def _folding_in_order(body: Body) -> Body:
     )
 
 
-def in_blocks(terms: Terms, sink: Sink, temporary: Temporary, cpu: Cpu) -> tuple[list[Body], float]:
-    """Return the two phases, and the instructions that one thread takes."""
+def in_blocks(terms: Terms, sink: Sink, temporary: Temporary, cpu: Cpu) -> list[Body]:
+    """Return the two phases."""
     (op, var), dtype, rows = sink.term.data, sink.term.dtype, sink.loops[:-1]
     count = min(_MOST_BLOCKS, 1 << (var.extent // _SHORTEST_BLOCK).bit_length() - 1)
     blocks = Blocks(var, -(-var.extent // count))
@@ -65,12 +65,12 @@ def in_blocks(terms: Terms, sink: Sink, temporary: Temporary, cpu: Cpu) -> tuple
         Sink(totals, own, last, rows),
     ]
 
-    def scheduled(*sinks: Sink) -> tuple[Body, float]:
-        body = schedule(list(sinks), blocks.bound)
-        return vectorise(_folding_in_order(body) if dtype.kind == "f" else body, cpu)
+    def scheduled(sink: Sink) -> Body:
+        body = schedule([sink], blocks.bound)
+        return vectorise(_folding_in_order(body) if dtype.kind == "f" else body, cpu)[0]
 
-    scan, instructions = scheduled(scanned)
-    totalling = scheduled(Sink(totals, own, terms.fold(op, blocks.item, items.term), rows))[0]
+    scan = scheduled(scanned)
+    totalling = scheduled(Sink(totals, own, terms.fold(op, blocks.item, items.term), rows))
     first = (
         Position("own_part", PART.index),
         Immediate("zero", I64, I64.type(0)),
@@ -81,4 +81,4 @@ def in_blocks(terms: Terms, sink: Sink, temporary: Temporary, cpu: Cpu) -> tuple
         If("totals", totalling),
     )
     second = Load("done", is_done, block.index), Compute("left", BOOL, "invert", ("done",)), If("left", scan)
-    return [(blocks.around(first),), (blocks.around(second, 8),)], instructions * count
+    return [(blocks.around(first),), (blocks.around(second, 8),)]

@@ -5,17 +5,24 @@ from __future__ import annotations
 import itertools
 from collections.abc import Sequence
 
+from jitfuse.codegen import index as ix
 from jitfuse.codegen import sharing
-from jitfuse.codegen.loops import Body
+from jitfuse.codegen.loops import Body, is_threaded, sizes_in
+from jitfuse.codegen.vectorise import vectorise
+from jitfuse.codegen.work import work_of
 from jitfuse.ir.node import Write
-from jitfuse.lower import buckets, scans, scatters
+from jitfuse.lower import buckets, scans
 from jitfuse.lower.blocks import Temporary
-from jitfuse.lower.expressions import Expressions
 from jitfuse.lower.long_rows import LongRows
 from jitfuse.lower.reductions import CLEARING
+from jitfuse.lower.schedule import schedule
 from jitfuse.lower.sinks import Sink
+from jitfuse.lower.terms import Terms
 from jitfuse.partition.group import Group
+from jitfuse.target import costs
 from jitfuse.target.machine import Target
+
+_FEW_TASKS = 127  # of which each thread gets one part
 
 
 def is_by_turns(group: Group) -> bool:
@@ -30,27 +37,39 @@ def _columns(sinks: Sequence[Sink]) -> set[str]:
     return {f"{var}{ending}" for var in found if var for ending in ("", CLEARING)} if len(found) == 1 else set()
 
 
-def in_blocks(
-    group: Group, sinks: list[Sink], expressions: Expressions, temporary: Temporary, target: Target
-) -> tuple[list[Body], float] | None:
-    """Return the phases of a scan or a scatter that threads can share only in blocks, and its instructions."""
-    terms = expressions.terms
-    if len(sinks) > 1 or group.tables or is_by_turns(group) or target.is_serial:
-        return None
-    if target.threads > 1 and scans.has_blocks(sinks[0]):
-        return scans.in_blocks(terms, sinks[0], temporary, target.cpu)
-    tables = scatters.table_sizes(group, expressions.layouts, expressions.buffers)
-    if target.threads >= buckets.FEWEST_THREADS and buckets.has_buckets(sinks[0], tables):
-        return buckets.in_buckets(terms, sinks[0], temporary, target.cpu)
-    return None
+def _vectorised(sinks: list[Sink], target: Target) -> Body:
+    return vectorise(schedule(sinks), target.cpu)[0]
 
 
-def shared(body: Body, group: Group, sinks: Sequence[Sink], temporary: Temporary, target: Target) -> list[Body]:
+def shared(
+    body: Body, group: Group, sinks: list[Sink], terms: Terms, temporary: Temporary, target: Target
+) -> list[Body]:
     """Return the phases in which threads run the vectorised body of these sinks."""
-    may_divide = not (is_by_turns(group) or target.is_serial)
-    if may_divide and not any(root.accumulates for root in group.roots) and (rows := LongRows(body)).can_be_shared:
+    in_place = any(isinstance(root.node, Write) for root in group.roots)
+    if is_by_turns(group) or target.is_serial:
+        return [sharing.share(body, in_place, may_divide=False)]
+    if target.threads > 1 and len(sinks) == 1 and scans.has_blocks(sinks[0]):
+        return scans.in_blocks(terms, sinks[0], temporary, target.cpu)
+    if target.threads > 1 and (parts := buckets.split(terms, sinks, body, target.threads)):
+        first = [sharing.share(_vectorised(parts[0], target), in_place)] if parts[0] else []
+        return first + [phase for each in parts[1] for phase in buckets.in_buckets(terms, each, temporary, target.cpu)]
+    if not any(root.accumulates for root in group.roots) and (rows := LongRows(body)).can_be_shared:
         if rows.wants_phases(target.threads):
             return rows.in_phases(temporary)
         body = rows.fused()
-    in_place = any(isinstance(root.node, Write) for root in group.roots)
-    return [sharing.share(body, in_place, _columns(sinks), may_divide)]
+    return [sharing.share(body, in_place, _columns(sinks))]
+
+
+def worthwhile_tasks(body: Body, sizes: Sequence[ix.Var]) -> int:
+    """Return into how many parts a phase is worth cutting, or 0 for one part for each thread.
+
+    The runtime gives each thread several parts if there are very many, so a phase whose parts repeat work claims fewer.
+    """
+    if not is_threaded(body):
+        return 0
+    is_symbolic = not set(sizes).isdisjoint(sizes_in(body))
+    work, repeated, tasks = work_of(body, ix.most if is_symbolic else ix.estimate)
+    tasks = min(tasks, max(2, int(work / costs.as_instructions(costs.THREADS_NS / 2))))
+    if is_symbolic:
+        return tasks if tasks <= _FEW_TASKS else 0
+    return min(tasks, max(_FEW_TASKS, int(work / (8 * repeated + 1))))

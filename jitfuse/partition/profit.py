@@ -14,6 +14,7 @@ from jitfuse.target import costs
 _CACHED_BYTES = 256 << 10
 _MOST_STREAMS = 32  # rows that can be read side by side at full speed
 _ROWS_FOR_VECTORS = 8
+_LONG_WORK_NS = 16 * costs.THREADED_REDUCTION_NS  # that every thread would repeat, or one do alone
 _LONG_SCAN_NS = 4 * costs.NEW_KERNEL_GAIN_NS
 _LEAST_GPU_ROWS = 128  # fewer would leave most of a GPU idle, as each gets one block of threads at most
 SMALL_GRID = 1 << 14  # items, which one block does in about the time of a launch
@@ -35,12 +36,15 @@ class Profit:
     def __init__(self, graph: Graph, layouts: Layouts, is_for_gpu: bool) -> None:
         self.layouts, self.is_for_gpu = layouts, is_for_gpu
         self.item_ns: dict[Node, float] = {}  # with the operands that are likely to be computed for it
+        self.heaviest_ns: dict[Node, float] = {}  # of all items of any one node that might be computed for it
         self.footprint: dict[Node, int] = {}  # the bytes of the largest array behind it
         self.sources: dict[Node, int] = {}  # a bit for each array behind it
         for number, node in enumerate(graph):
             computed = isinstance(node, INLINED | Reindex)
             load_ns = costs.LOAD_NS if node.literal is None else 0
             self.item_ns[node] = self._item_ns(node, graph) if computed else load_ns
+            own_ns = self.item_ns[node] * node.most_items
+            self.heaviest_ns[node] = max(own_ns, *(self.heaviest_ns[x] for x in node.operands), 0) if computed else 0
             behind = [self.footprint[operand] for operand in node.operands]
             self.footprint[node] = max(behind, default=0) if computed else node.most_items * node.dtype.itemsize
             if isinstance(node, Gather) and node.ndim > 2:  # a bag of rows: the rest of their table is not touched
@@ -97,7 +101,8 @@ class Profit:
             if not self.folds_in_registers(node):
                 return "it reduces an outer axis, so its results are known only after the whole pass"
             alone = any(all(isinstance(var, Short) for var in site.loops) for site in uses)
-            if alone and item_ns * node.most_items > costs.THREADED_REDUCTION_NS:
+            is_long = item_ns * node.most_items > costs.THREADED_REDUCTION_NS or self.heaviest_ns[node] > _LONG_WORK_NS
+            if alone and is_long:
                 return "its few results need all threads, which must finish before any is used"
         # If the data decide which piece holds an item, all are read, an item at a time.
         chosen = isinstance(node, Concatenate) and any(is_picked(site.index[node.axis]) for site in uses)

@@ -10,8 +10,8 @@ from jitfuse.codegen.loops import Kernel
 from jitfuse.codegen.work import work_of
 from jitfuse.ir.native import MOVING, SLICED
 from jitfuse.ir.node import Compact, Native, OneDnn
-from jitfuse.lower.loop_step import worthwhile_tasks
 from jitfuse.lower.regions.weight import typical_ns
+from jitfuse.lower.threads import worthwhile_tasks
 from jitfuse.plan.steps import RegionBody, Step
 from jitfuse.target import costs
 
@@ -35,7 +35,7 @@ def _of_kernel(kernel: Kernel, time_ns: float) -> list[Phase]:
     phases: list[Phase] = []
     for body in kernel.phases:
         shared, serial, tasks = work_of(body)
-        phases += Phase(1, serial), Phase(worthwhile_tasks(body, kernel.sizes) or tasks, shared)
+        phases += Phase(1, serial), Phase(min(worthwhile_tasks(body, kernel.sizes) or tasks, tasks), shared)
     total = sum(phase.time_ns for phase in phases)
     return [Phase(tasks, time_ns * own / total) for tasks, own in phases if own]
 

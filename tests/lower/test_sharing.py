@@ -8,7 +8,7 @@ from compare import assert_same, cloned
 
 import jitfuse
 
-PROGRAMS = int(os.environ.get("JITFUSE_PROGRAMS", "0")) or 36
+PROGRAMS = int(os.environ.get("JITFUSE_PROGRAMS", "0")) or 46
 LOW_LIMITS = {
     "target.costs.THREADS_NS": 1,
     "target.costs.REDUCTION_CHUNK_NS": 32,
@@ -42,6 +42,11 @@ LINES = [
     "np.{scan}.accumulate(x + y, -1)",
     "np.{scan}.accumulate(x.ravel())",
     "np.{scan}.at(table, places, x.ravel()[: len(places)])",
+    "np.add.at(t := table.reshape(-1, 3) + 0, places, y.ravel()[: len(places), None]), t",
+    "np.bincount(places % 200, x.ravel()[: len(places)], 200), np.bincount(places % 200, minlength=200)",
+    "np.{scan}.at(t := table[:300].reshape(-1, 2) + 0, places % 150, y.ravel()[: len(places), None]), t",
+    "x[x > -3].sum(), x[y[..., 0] < 0].sum(0)",
+    "np.where(y[..., 0] > 0, x.sum(-1), -np.inf).argmax(), np.minimum(x.sum(-1), -np.inf).argmax()",
     "np.add.at(x, places[: len(y)] % len(x), y[: len(places)])",
     "table.__setitem__(places, y.ravel()[: len(places)])",
 ]
@@ -90,7 +95,7 @@ def test_any_number_of_threads_gives_numpys_answer_and_the_same_bits(seed, low_l
         return [(function(*args), args) for args in (cloned(arguments(is_exact)) for is_exact in (True, False))]
 
     compiled, found = jitfuse.compile(function, strict=True), []
-    for threads in (1, int(rng.choice([3, 8, 13, 64]))):
+    for threads in (1, int(rng.choice([3, 8, 13, 64, 64]))):
         jitfuse.set_num_threads(threads)
         compiled.cache_clear()
         found.append(outcomes(compiled))

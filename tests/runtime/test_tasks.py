@@ -40,6 +40,11 @@ def smooth(u):
     return u[1:-1, 1:-1] + 0.25 * (u[2:, 1:-1] + u[:-2, 1:-1] + u[1:-1, 2:] + u[1:-1, :-2])
 
 
+def spread_of_sums(x, y):
+    sums = np.exp(x[:, None] * y).sum(1)
+    return sums / (np.ptp(sums) + sums.mean())
+
+
 def assign(table, places, values):
     table[places] = values
 
@@ -71,6 +76,8 @@ CASES = {
     "sums of few long columns": (lambda x: x.sum(0), lambda: [noise(100, 40_001)]),
     "sums of channels": (lambda x: (x * x).sum((0, 2, 3)), lambda: [noise(4, 64, 112, 112)]),
     "sum of a short outer loop": (lambda x: np.exp(x[:, 1:]).sum(), lambda: [noise(3, 200_000)]),
+    "sum of as many as the data decide": (lambda x: np.exp(x[np.flatnonzero(x > 0.1)]).sum(), lambda: [noise(MILLION)]),
+    "sums that a few results need": (spread_of_sums, lambda: [noise(4200), noise(1100)]),
     "fill": (lambda x: np.full_like(x, 3), lambda: [noise(4 * MILLION)]),
     "shift": (shift, lambda: [noise(4 * MILLION)]),
     "scan of integers": (lambda x: np.cumsum(x > 0.5), lambda: [noise(MILLION + 5)]),
@@ -79,6 +86,10 @@ CASES = {
     "histogram": (lambda k, x: np.bincount(k, x, 300), lambda: [keys(MILLION * 2, 300), noise(MILLION * 2)]),
     "counts in a large table": (add_at, lambda: [keys(MILLION // 4, 9), keys(MILLION + 1, MILLION // 4), 1]),
     "sums in a large table": (add_at, lambda: [noise(MILLION), keys(MILLION, MILLION), noise(MILLION)]),
+    "weighted sums in few chunks": (
+        lambda k, x: np.bincount(k, x, 100_000),
+        lambda: [keys(MILLION // 2 + 7, 100_000), noise(MILLION // 2 + 7)],
+    ),
     "assignment": (assign, lambda: [noise(100_000)[::-1], keys(MILLION + 1, 100_000), noise(MILLION + 1)]),
     "nest": (halvings, lambda: [noise(20_000, dtype=np.float64)]),
 }
