@@ -35,6 +35,9 @@ class Routed:
     def __hash__(self):
         return hash(self.target)
 
+    def __instancecheck__(self, value):
+        return isinstance(value, self.target)
+
     def __call__(self, *args, **kwargs):
         return call(self.target, *args, **kwargs)
 

@@ -18,7 +18,7 @@ from jitfuse.base.errors import Unsupported
 from jitfuse.frontend.base_trace import BaseTrace
 from jitfuse.frontend.guards import layouts
 from jitfuse.frontend.guards.symbols import LARGEST_PARAMETER
-from jitfuse.frontend.inspection import bytecode, kinds
+from jitfuse.frontend.inspection import bytecode, frames, kinds
 from jitfuse.frontend.membrane import classes, containers, generators, handlers, objects, shadows
 from jitfuse.frontend.membrane.reads import Membrane, Role, held, other_role
 from jitfuse.frontend.membrane.release import Release
@@ -160,6 +160,7 @@ class Inbound(Membrane):
         use, plain = "called" if cls is super else role(), kinds.is_plain_class(cls)
         is_shadowed = cls is type or cls is super or cls in shadows.CONSTRUCTORS
         is_recorded = is_shadowed or issubclass(cls, np.generic | np.dtype)
+        is_recorded |= cls is np.ndarray and role is frames.role  # by its name, and not as the result of `type`
         if issubclass(cls, enum.Enum):
             for member in cls.__members__.values():
                 classes.guard_member(self, member)

@@ -154,6 +154,11 @@ def zeros(shape: Any, dtype: Any = None, order: Any = "C", *, device: Any = None
     return full(shape, False, np.dtype(dtype), order, device=device)
 
 
+@implements(np.ndarray)
+def ndarray(shape: Any, dtype: Any = None, *, order: Any = None) -> Array:
+    return zeros(shape, dtype, order or "C")
+
+
 @implements(np.ones)
 def ones(shape: Any, dtype: Any = None, order: Any = "C", *, device: Any = None) -> Array:
     return full(shape, True, np.dtype(dtype), order, device=device)

@@ -31,6 +31,7 @@ CASES = [
     case(lambda x: (np.float64(x), np.float64(), np.float32([1, 2])), V),
     raises(lambda: np.uint8(-1)),
     case(lambda: (np.zeros(3), np.zeros((2, 3), np.int8, "F"), np.ones((), bool), np.ones((2, 0), np.complex64))),
+    case(lambda: (np.ndarray((2, 3))[:0], np.ndarray((4, 2), "i2", order="F")[:0])),
     case(lambda: (np.empty((2, 3))[:0], np.full((2, 3), 7), np.full((2, 3), [1.5, 2, 3], int), np.full(2, 1j))),
     case(lambda x, s: (np.full((2, 6), x), np.full(3, s), np.full(3, s, np.float32), np.full(3, s, np.int8)), V, 2.7),
     *(case(lambda x: [(np.zeros_like(x, order=o), np.ones_like(x, int, o)) for o in "CFAK"], x) for x in LAYOUTS),
