@@ -7,7 +7,7 @@ from dataclasses import replace
 import numpy as np
 
 from jitfuse.codegen import index as ix
-from jitfuse.codegen.blocking.frame import address_of
+from jitfuse.codegen.blocking.frame import address_of, least
 from jitfuse.codegen.builder import Vec
 from jitfuse.codegen.cpu import CACHE_LINE, Cpu
 from jitfuse.codegen.emit import Emitter
@@ -151,8 +151,10 @@ def emit_range(scope: Emitter, loop: Loop, start: Vec, stop: Vec) -> None:
         left = (stop - start) & lanes - 1
         with fn.loop(start, stop - left, lanes) as first:
             in_lanes(scope, loop, first, lanes).body(loop.body)
-        with fn.when(left > 0):
-            in_lanes(scope, loop, stop - left, lanes, left).body(loop.body)
+        is_dense = all(ix.stride(s.address, loop.var) in (0, 1) for s in walk(loop.body) if isinstance(s, Load | Store))
+        few = min(vector_lanes(loop.body, fn.cpu), lanes) if is_dense else 2  # each lane then has code of its own
+        with fn.loop(stop - left, stop, few) as first:
+            in_lanes(scope, loop, first, few, least(stop - first, few)).body(loop.body)
 
 
 def emit_body(scope: Emitter, body: Body) -> None:

@@ -9,6 +9,7 @@ through all iterations before the next band starts, and each stage lags behind t
 from __future__ import annotations
 
 import textwrap
+from contextlib import nullcontext
 from fractions import Fraction
 
 from jitfuse.codegen.blocking.frame import Frame, Signature, address_of, greatest, least
@@ -115,7 +116,11 @@ class _Emitter:
         tiles, iterations = self._plan()
         first, last = (divide(part * tiles, fn.parts)[0] for part in (fn.part, fn.part + 1))
         is_uncut = self._is_uncut(tiles)
-        with fn.loop(first, where(is_uncut & self._is_triangle, 0, last)) as tile:
+        last = where(is_uncut & self._is_triangle, 0, last)
+        if not kernel.is_periodic:  # the triangle at row 0 is then two, of which the other is at the last row
+            first = where(self._is_triangle & first.eq(0) & (last > 0), -1, first)
+        with fn.loop(first, last) as number:
+            tile = where(number < 0, tiles, number)
             low, high = (divide(edge * kernel.rows, tiles)[0] for edge in (tile, tile + 1))
             widest = kernel.width + (iterations - 1) * sum(kernel.slopes)
             high = where(is_uncut, high + widest, high)
@@ -125,8 +130,8 @@ class _Emitter:
                 scope = frame.scope()
                 self._stages(scope, kernel.before, fn.index(0), front, ends)
                 cycles = kernel.signature.cycles + kernel.shadows
-                with frame.each_iteration(scope, frame.first, iterations, cycles) as (inside, number):
-                    self._stages(inside, kernel.stages, number, front, ends)
+                with frame.each_iteration(scope, frame.first, iterations, cycles) as (inside, iteration):
+                    self._stages(inside, kernel.stages, iteration, front, ends)
                 if kernel.after:
                     with fn.when((iterations & 1) > 0):
                         self._stages(scope, kernel.after, iterations - 1, front, ends)
@@ -140,16 +145,15 @@ class _Emitter:
                 lower, upper = (iteration * slope + lag for slope, lag in zip(kernel.slopes, stage.lags))
                 start = ends[0] + where(self._is_triangle, -upper, lower)
                 stop = ends[1] + where(self._is_triangle, lower, -upper)
-                start = greatest(start, front - upper)
-                start = where(self._is_triangle, start, greatest(start, 0))
-                known[stage.lags] = start, least(stop, front - upper + kernel.band)
+                known[stage.lags] = greatest(start, front - upper), least(stop, front - upper + kernel.band)
             self._stage(scope.inner(), stage, *known[stage.lags])
 
     def _stage(self, scope: Emitter, stage: Stage, start: Vec, stop: Vec) -> None:
-        """Emit a stage for some rows. Those below zero are the last of the circle."""
+        """Emit a stage for some rows. If the grid is periodic, those below zero are its last."""
         fn, rows, loop = self._fn, self._kernel.rows, stage.body[-1]
         if not (stage.rate and isinstance(loop, Loop)):
-            row = where(start <= stage.row - rows, fn.index(stage.row - rows), stage.row)
+            row = fn.index(stage.row)
+            row = where(start <= stage.row - rows, stage.row - rows, row) if self._kernel.is_periodic else row
             with fn.when((start <= row) & (row < stop)):
                 emit_body(scope, stage.body)
             return
@@ -158,11 +162,9 @@ class _Emitter:
             scaled = greatest(row - stage.row, 0) * stage.rate.denominator + (stage.rate.numerator - 1)
             return least(divide(scaled, stage.rate.numerator)[0], loop.extent)
 
-        shift = fn.variable(where(start < 0, fn.index(rows), 0))
-        with fn.do_while() as go_on_if:
-            first, last = iteration_at(start + shift.value), iteration_at(stop + shift.value)
+        laps = fn.loop(where(start < 0, fn.index(-rows), 0), 1, rows) if self._kernel.is_periodic else nullcontext(0)
+        with laps as lap:
+            first, last = iteration_at(start - lap), iteration_at(stop - lap)
             with fn.when(first < last):
                 emit_body(scope, stage.body[:-1])
                 emit_range(scope, loop, first, last)
-            shift.set(shift.value - rows)
-            go_on_if(shift.value >= 0)

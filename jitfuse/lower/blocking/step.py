@@ -22,6 +22,7 @@ from jitfuse.plan.writer import KernelSource, PlanWriter
 from jitfuse.target import costs
 
 _FEWEST_ITERATIONS = 3
+_FEW_STAGES = 12
 _MANY_TASKS = 128
 
 
@@ -67,6 +68,9 @@ def in_blocks(body: RegionBody, repeat: Repeat, options: Options, cpu: Cpu) -> R
     if ix.estimate(repeat.count) < _FEWEST_ITERATIONS or iteration_ns > costs.LONGEST_BLOCK_NS:
         return None
     if not (iteration := iteration_of(body, repeat)):
+        return None
+    # Each stage takes a while to compile, while equal kernels would be compiled once.
+    if (len(iteration.stages) - _FEW_STAGES) * costs.KERNEL_NS / 8 > iteration_ns * ix.estimate(repeat.count):
         return None
     if options.enabled("sweeps") and (rows := sweep(iteration, iteration_ns, options.fastmath, cpu)):
         return _walked(body, iteration, rows, 1, cpu)
