@@ -23,6 +23,7 @@ from jitfuse.passes.plain_operands import copy_awkward_operands
 from jitfuse.passes.products.gather_convolutions import gather_convolutions
 from jitfuse.passes.relabel_outputs import relabel_outputs
 from jitfuse.passes.runner import Passes
+from jitfuse.passes.saved_rows import save_crossed_rows
 from jitfuse.passes.simplify import simplify
 from jitfuse.target.machine import Target
 
@@ -78,7 +79,7 @@ def optimise_data_flow(
         route_products(passes, options, target)
     passes.run_if("relabel_outputs", relabel_outputs)
     passes.run_if("direct_checks", direct_checks)
-    passes.run_all(remove_dead_code, delay_checks, read_before_writing, own_buffers)
+    passes.run_all(remove_dead_code, delay_checks, save_crossed_rows, read_before_writing, own_buffers)
     if not target.gpu:
         passes.run(use_memory_routines, target.threads)
     passes.run(copy_awkward_operands, options.is_for_gpu)
