@@ -10,7 +10,7 @@ from dataclasses import field
 
 import numpy as np
 
-from jitfuse.codegen import access, builder, folds, pages
+from jitfuse.codegen import access, aligned, builder, folds, pages
 from jitfuse.codegen import index as ix
 from jitfuse.codegen.arithmetic import compute
 from jitfuse.codegen.builder import (
@@ -267,6 +267,9 @@ class LoopEmitter:
     def emit(self) -> None:
         loop, extent, lanes = self.loop, self.loop.extent, self.loop.lanes
         start, stop = self._stretch()
+        if self._is_stencil():
+            stop = intrinsic("smin", stop, self.scope.index(extent)) if loop.share else stop
+            return aligned.emit_aligned(self.scope, Emitter.body, loop, start, stop, are_items_aligned=False)
         totals = {f: folds.accumulator(self.fn, f, self.width, loop, start) for f in loop.folds}
         if self.is_vector and loop.count is not None:
             return self._masked_turns(start, stop)
@@ -280,6 +283,12 @@ class LoopEmitter:
             self._tail(start, stop, whole, totals)
         for fold, total in totals.items():
             self.scope.values[fold.name] = total.total(across_lanes=self.is_vector)
+
+    def _is_stencil(self) -> bool:
+        """Return whether shuffles can spare the loop some loads. A nest leaves such things to the optimiser."""
+        loop, cpu = self.loop, self.fn.cpu
+        is_plain = loop.count is None and not isinstance(self.fn, NestFunction)
+        return is_plain and aligned.is_worth_aligning(loop, cpu) and bool(aligned.runs_of(loop, cpu))
 
     def _masked_turns(self, start: Vec, stop: Vec) -> None:
         """Emit a loop whose last turn has a mask and no code of its own, as suits a large body that branches."""

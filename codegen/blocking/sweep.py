@@ -10,8 +10,8 @@ import math
 import textwrap
 
 from jitfuse.codegen import index as ix
+from jitfuse.codegen.aligned import in_lanes
 from jitfuse.codegen.blocking.frame import Frame, Signature, address_of, least, pointer_to
-from jitfuse.codegen.blocking.ranges import in_lanes
 from jitfuse.codegen.blocking.transposes import Transposer
 from jitfuse.codegen.builder import Module, Vec, where
 from jitfuse.codegen.cpu import Cpu

@@ -30,6 +30,21 @@ def test_explain_names_the_tiling_and_shows_its_code():
     assert "tiled in time" in str(report) and "stage at row" in report.loop_ir(1) and "phase0" in report.assembly(1)
 
 
+@pytest.mark.parametrize("dtype", ["f4", "f8", "i8"])
+def test_a_stencil_outside_any_loop_is_right_at_every_alignment(dtype):
+    def differences(a, b):
+        b[..., 3:-2] += a[..., 5:] - a[..., 3:-2] * a[..., :-5]
+        return a[..., 1:] - a[..., :-1]
+
+    def shifted(by, *shape):
+        return lambda: [
+            np.arange(np.prod(shape) + 16, dtype=dtype)[k:][: np.prod(shape)].reshape(shape) for k in (by, 3)
+        ]
+
+    for shape in ([3, 77], [50_003]):
+        checked(differences, *(shifted(by, *shape) for by in range(16)), thread_counts=[5])
+
+
 def test_it_can_be_switched_off():
     assert not checked(heat, grids(1, 120, 101, then=[20]), disable={"time_tiles"}, thread_counts=[1])
 

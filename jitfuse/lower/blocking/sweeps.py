@@ -8,8 +8,8 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 from jitfuse.codegen import index as ix
+from jitfuse.codegen.aligned import vector_lanes
 from jitfuse.codegen.blocking.frame import Signature
-from jitfuse.codegen.blocking.ranges import vector_lanes
 from jitfuse.codegen.blocking.sweep import COLUMN, Sweep, Tile
 from jitfuse.codegen.cpu import Cpu
 from jitfuse.codegen.loops import Body, Buffer, Load, Loop, Position, Statement, Store, sizes_in, walk
