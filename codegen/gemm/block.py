@@ -168,19 +168,20 @@ class BlockEmitter:
         self, block: Block, strip: Pointer, i: Vec, j: Vec, down: Vec, across: Vec
     ) -> tuple[Pointer, Vec]:
         """Return the first item that a tile prefetches of the next block of B, and its pace."""
-        source, index, tile = self.gemm.b.source, self.scope.index, self.gemm.tile
+        source, index, tile, line = self.gemm.b.source, self.scope.index, self.gemm.tile, LINE // strip.dtype.itemsize
         if not (block.later and source):
             return strip, self.fn.index(0)
         if ix.same_form(
             source.along, tile.columns * tile.parts
         ):  # its strips are contiguous, and each is shared out among the tiles above it
-            pace = divide(index(source.along) + down - 1, down)[0]
+            whole = intrinsic("smax", divide(block.rows, tile.rows)[0], 1)
+            pace = intrinsic("smin", divide(index(source.along) + whole - 1, whole)[0], line)
             return block.later.at(j * index(source.strip) + i * pace * block.depth), pace
         number, columns = i * across + j, self.gemm.columns.full
         if ix.same_form(source.along, tile.parts):  # each tile takes a column
             return block.later.at(intrinsic("smin", number, columns - 1) * index(source.across)), index(tile.parts)
         start = intrinsic(
-            "smin", number * (LINE // strip.dtype.itemsize), columns * tile.parts
+            "smin", number * line, columns * tile.parts
         )  # or a line of each row
         return block.later.at(start), index(source.along)
 

@@ -57,7 +57,7 @@ def _pieces(product: Product, node: Node, cpu: Cpu) -> int:
     pieces = _PIECES if node.size <= _LARGEST_RESULT and depth >= _LEAST_DEPTH and min(rows, columns) > 1 else 1
     narrow, wide = sorted((rows, columns))
     vectors = -(-wide * node.dtype.itemsize // cpu.vector_bytes)
-    tiles = batch * -(-narrow // 6) * -(-vectors // 8)
+    tiles = batch * -(-narrow // 6) * -(-vectors // 4)
     work = batch * max(narrow, 6) * vectors * depth
     while tiles * pieces < _ENOUGH_TASKS and work > _SHORT_TASK * tiles * pieces and depth >= 2 * pieces * _SHALLOWEST:
         pieces *= 2
