@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import operator
+from collections import Counter
 from collections.abc import Sequence
 from contextlib import ExitStack
 from typing import NamedTuple
@@ -18,7 +19,7 @@ from jitfuse.codegen.loops import Buffer
 from jitfuse.codegen.tasks import divide, only_if, times
 
 _STRIPS_AHEAD = 2
-_WORTH_A_TILE = 0.01  # of a product's work: what overhanging rows may waste before they get a lower tile
+_WORTH_A_TILE = 0.015  # of a product's work: what overhanging rows may waste before they get a lower tile
 _FEW_ROWS = 48
 
 
@@ -40,6 +41,33 @@ def _all(*conditions: Vec | None) -> Vec | None:
 
 def _known(value: Vec) -> Number:
     return value if value.constant is None else int(value.constant)
+
+
+def tile_shapes(gemm: Gemm) -> list[tuple[int, int]]:
+    """Return the rows and columns of each kind of tile: the full one, any narrower ones, and any lower ones."""
+    tile, rows, columns = gemm.tile, gemm.rows, gemm.columns
+    widths = [tile.columns]
+    if not isinstance(columns, OpenCut):
+        left = {size % tile.columns for size in (columns.full, columns.last)} - {0}
+        widths = sorted(left | {min(columns.full, tile.columns)}, reverse=True)
+    if isinstance(rows, OpenCut):
+        is_few = gemm.method != Method.SHALLOW and rows.usual < _FEW_ROWS and tile.rows > 1
+        tallest, lower = tile.rows, [tile.rows // 2] if is_few else []
+    else:
+        tallest, blocks, wasted = min(tile.rows, rows.full), ix.estimate(rows.block.extent), Counter[int]()
+        for size, count in ((rows.full, blocks - 1), (rows.last, 1)):
+            wasted[size % tile.rows] += count * (tallest - size % tile.rows)
+        least = _WORTH_A_TILE * rows.full * blocks
+        lower = sorted((height for height in wasted if height and wasted[height] >= least), reverse=True)
+    return [(tallest, width) for width in widths] + [(height, widths[0]) for height in lower]
+
+
+def _variants(shapes: list[tuple[int, int]], height: Vec, width: Vec) -> list[helpers.Variant]:
+    """Return each shape of tile, with the condition under which it serves better than those before it."""
+    widest = shapes[0][1]
+    is_widest = width.eq(widest) if any(columns != widest for _, columns in shapes) else None
+    others = [(width.eq(n) if n != widest else _all(height <= m, is_widest), (m, n)) for m, n in shapes[1:]]
+    return [(None, shapes[0]), *others]
 
 
 class BlockEmitter:
@@ -67,7 +95,8 @@ class BlockEmitter:
         if operand.packing:
             if isinstance(cut, OpenCut) and operand is self.gemm.b:
                 self._clear_overhang(view, width, size, depth)
-            self.run(operand.packing, size, depth)
+            with only_if(depth > 0 if ix.bounds(self.gemm.depth.count)[0] < 1 else None):
+                self.run(operand.packing, size, depth)
         elif operand.is_packed and (source := operand.source):
             first, copy = self.first(source), self.first(view)
             args: tuple[helpers.Argument, ...]
@@ -111,79 +140,46 @@ class BlockEmitter:
             done.set(status.ne(0))
         return done.value
 
-    def _shapes(self) -> list[tuple[int, int]]:
-        """Return the rows and columns of each kind of tile, from the largest to the least."""
-        tile, rows, columns = self.gemm.tile, self.gemm.rows, self.gemm.columns
-        widths = [tile.columns]
-        if not isinstance(columns, OpenCut):
-            left = {size % tile.columns for size in (columns.full, columns.last)} - {0}
-            widths = [*widths[: columns.full >= tile.columns], *sorted(left, reverse=True)]
-        if isinstance(rows, OpenCut):
-            is_few = self.gemm.method != Method.SHALLOW and ix.estimate(rows.extent) * rows.inner < _FEW_ROWS
-            return [(tile.rows, width) for width in widths] + [(tile.rows // 2, widths[0])] * (is_few and tile.rows > 1)
-        tallest, blocks = min(tile.rows, rows.full), ix.estimate(rows.block.extent)
-        wasted = {size % tile.rows: 0 for size in (rows.full, rows.last)}
-        for size, count in ((rows.full, blocks - 1), (rows.last, 1)):
-            wasted[size % tile.rows] += count * (tallest - size % tile.rows)
-        least = _WORTH_A_TILE * rows.full * blocks
-        lower = sorted((height for height in wasted if 0 < height < tallest and wasted[height] >= least), reverse=True)
-        return [(tallest, width) for width in widths] + [(height, widths[0]) for height in lower]
-
     def multiply(self, block: Block, on_diagonal: Vec | None) -> None:
         """Emit a block's tiles. Each strip of A meets all the strips of B, which stay in the second cache."""
         gemm, fn, index, tile = self.gemm, self.fn, self.scope.index, self.gemm.tile
         a, b, pitch = self.first(gemm.a.view), self.first(gemm.b.view), index(gemm.sums.pitch)
-        down, across = self._strips(block.rows, tile.rows), self._strips(block.columns, tile.columns)
-        shapes = self._shapes()
-        with times(fn, down) as i:
+        across, shapes = self._strips(block.columns, tile.columns), tile_shapes(gemm)
+        with times(fn, self._strips(block.rows, tile.rows)) as i:
             height = self._size_of_strip(block.rows, i, tile.rows)
             left, band = a.at(i * index(gemm.a.view.strip)), block.sums.at(i * (tile.rows * tile.parts) * pitch)
             first = None if on_diagonal is None else where(on_diagonal, divide(i * tile.rows, tile.columns)[0], 0)
             with times(fn, across, first) as j:
-                width, (tallest, widest) = self._size_of_strip(block.columns, j, tile.columns), shapes[0]
-                variants = [
-                    (
-                        width.eq(n) if n != widest else _all(height <= m, width.eq(n) if shapes[1][1] < n else None),
-                        (m, n),
-                    )
-                    for m, n in shapes[1:]
-                ]
+                variants = _variants(shapes, height, self._size_of_strip(block.columns, j, tile.columns))
                 right, corner = b.at(j * index(gemm.b.view.strip)), band.at(j * (tile.columns * tile.parts))
-                later: tuple[Pointer | Vec, ...] = self._share_of_later(block, right, i, j, down, across)
+                later: tuple[Pointer | Vec, ...] = self._share_of_later(block, i, j, across) or (right, index(0))
                 if gemm.packs_in_tiles and (source := gemm.b.source):
                     later += self.first(source).at(j * index(source.strip)), index(source.along), i.eq(0).to(I64)
-                self._tile([(None, (tallest, widest)), *variants], block, height, left, right, corner, later)
+                self._tile(variants, block, height, left, right, corner, later)
 
     def _strips(self, size: Vec, width: int) -> Vec:
-        return divide(size + (width - 1) if size.constant is None else self.fn.index(size.constant + width - 1), width)[
-            0
-        ]
+        return divide(self.fn.index(_known(size) + (width - 1)), width)[0]
 
     def _size_of_strip(self, size: Vec, number: Vec, width: int) -> Vec:
         if size.constant is not None and (size.constant <= width or size.constant % width == 0):
             return self.fn.index(min(size.constant, width))
         return intrinsic("smin", size - number * width, width)
 
-    def _share_of_later(
-        self, block: Block, strip: Pointer, i: Vec, j: Vec, down: Vec, across: Vec
-    ) -> tuple[Pointer, Vec]:
+    def _share_of_later(self, block: Block, i: Vec, j: Vec, across: Vec) -> tuple[Pointer, Vec] | None:
         """Return the first item that a tile prefetches of the next block of B, and its pace."""
-        source, index, tile, line = self.gemm.b.source, self.scope.index, self.gemm.tile, LINE // strip.dtype.itemsize
+        gemm, source, index, tile = self.gemm, self.gemm.b.source, self.scope.index, self.gemm.tile
         if not (block.later and source):
-            return strip, self.fn.index(0)
-        if ix.same_form(
-            source.along, tile.columns * tile.parts
-        ):  # its strips are contiguous, and each is shared out among the tiles above it
-            whole = intrinsic("smax", divide(block.rows, tile.rows)[0], 1)
-            pace = intrinsic("smin", divide(index(source.along) + whole - 1, whole)[0], line)
-            return block.later.at(j * index(source.strip) + i * pace * block.depth), pace
-        number, columns = i * across + j, self.gemm.columns.full
+            return None
+        line, width = LINE // block.later.dtype.itemsize, tile.columns * tile.parts
+        if ix.same_form(source.along, width):  # each strip is contiguous, and the whole tiles share it out
+            rows = gemm.rows.usual
+            pace = min(-(-width // max(rows // tile.rows, 1)), line)
+            return block.later.at(j * index(source.strip) + i * pace * block.depth), index(pace)
+        number, columns = i * across + j, gemm.columns.full
         if ix.same_form(source.along, tile.parts):  # each tile takes a column
             return block.later.at(intrinsic("smin", number, columns - 1) * index(source.across)), index(tile.parts)
-        start = intrinsic(
-            "smin", number * line, columns * tile.parts
-        )  # or a line of each row
-        return block.later.at(start), index(source.along)
+        # Each tile takes a line of every row.
+        return block.later.at(intrinsic("smin", number * line, columns * tile.parts)), index(source.along)
 
     def _tile(
         self, variants: Sequence[helpers.Variant], block: Block, height: Vec,
@@ -196,7 +192,7 @@ class BlockEmitter:
             helpers.call(microkernels.dot_products, *args, variants=variants)
             return
         if gemm.method != Method.SHALLOW:
-            is_unrolled = microkernels.steps_together(tile) > 1  # then known steps save instructions
+            is_unrolled = microkernels.steps_together(tile, self.fn.cpu) > 1  # then known steps save instructions
             usual = (tile.parts, tile.rows * tile.parts, tile.columns * tile.parts) if is_unrolled else ()
             along, down = (x.along if isinstance(x.along, int) and x.along in usual else index(x.along) for x in (a, b))
             helpers.call(

@@ -18,7 +18,7 @@ from jitfuse.codegen.tasks import divide, only_if, private_memory, times
 
 def _enter(scope: Emitter, cut: Cut, number: Vec) -> Vec:
     """Set the variables of a block, and return its size."""
-    values, count = scope.values, scope.index(cut.block.extent)
+    values, count = scope.values, scope.index(ix.maximum(cut.block.extent, 1))
     is_alone = ix.same_form(cut.outer.extent, 1)
     values[cut.outer.text], values[cut.block.text] = (scope.index(0), number) if is_alone else divide(number, count)
     if isinstance(cut, OpenCut):
@@ -39,7 +39,7 @@ class _RunEmitter:
     def __init__(self, gemm: Gemm, scope: Emitter, first: Vec, end: Vec) -> None:
         self.gemm, self.scope, self.fn, self.first, self.end = gemm, scope, scope.fn, first, end
         self.blocks = BlockEmitter(gemm, scope)
-        self.layers, self.across = scope.index(gemm.depth.count), scope.index(gemm.columns.count)
+        self.layers, self.across = (scope.index(ix.maximum(cut.count, 1)) for cut in (gemm.depth, gemm.columns))
 
     def _place(self, task: Vec) -> tuple[Vec, Vec, Vec]:
         """Return a task's matrix, and its blocks of rows and of columns."""
@@ -63,6 +63,8 @@ class _RunEmitter:
         rows, sums = _enter(scope, gemm.rows, row), scope.pointers[gemm.sums.buffer]
         with times(fn, self.layers) as layer:
             depth = _enter(scope, gemm.depth, layer)
+            if ix.bounds(gemm.depth.count)[0] < 1:  # one block with no terms then clears the sums
+                depth = where(scope.index(gemm.depth.count) > 0, depth, 0)
             blocks.pack(gemm.a, gemm.rows, gemm.tile.rows, rows, depth)
             is_sparse = blocks.find_nonzeros(rows, depth) if gemm.method == Method.SPARSE else None
             with times(fn, length) as number:

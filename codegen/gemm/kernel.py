@@ -39,6 +39,11 @@ class Cut:
     def sizes(self) -> tuple[Extent, ...]:
         return tuple(dict.fromkeys((self.full, self.last)))
 
+    @property
+    def usual(self) -> int:
+        """The items that a block is likely to have."""
+        return self.full
+
     def __repr__(self) -> str:
         return f"{self.outer.extent} x ({self.block.extent - 1} x {self.full} + {self.last})"
 
@@ -55,14 +60,19 @@ class OpenCut(Cut):
     inner: int  # items in each turn of the loop
     start: Symbol  # of the current block, in units
     turns: Symbol
+    likely: int  # items in a block
 
     @property
     def sizes(self) -> tuple[Extent, ...]:
         return (self.turns.index * self.inner,)
 
+    @property
+    def usual(self) -> int:
+        return self.likely
+
     def __repr__(self) -> str:
         blocks = f"{self.extent} in {self.block.extent} blocks of {self.unit}s, at most {self.turns.high}"
-        return f"{self.outer.extent} x ({blocks}) x {self.inner}"
+        return f"{self.outer.extent} x ({blocks}) x {self.inner}, usually {self.likely}"
 
 
 class View(NamedTuple):

@@ -6,10 +6,11 @@ A tile that is given fewer rows than it has does its last row several times.
 from __future__ import annotations
 
 from jitfuse.codegen.builder import Pointer, Vec, fma, intrinsic
+from jitfuse.codegen.cpu import Cpu
 from jitfuse.codegen.gemm.tile import Number, Stream, Strip, Sums, Tile, first_lanes
 
 _STEPS_AHEAD = 8
-_LEAST_TURN = 24  # multiply-adds, beside which the instructions that count a loop cost nothing
+_UNROLLED = 2
 
 
 def _rows(count: int, height: Number) -> list[Number]:
@@ -19,9 +20,9 @@ def _rows(count: int, height: Number) -> list[Number]:
     return [0, *(intrinsic("smin", last, row) for row in range(1, count))]
 
 
-def steps_together(tile: Tile) -> int:
-    """Return how many steps in depth make one iteration of a tile's loop."""
-    return 1 if tile.rows * tile.parts * len(tile.vectors) >= _LEAST_TURN else 2
+def steps_together(tile: Tile, cpu: Cpu) -> int:
+    """Return how many steps in depth make one iteration. Only the full tile of 16 registers repays a longer loop."""
+    return _UNROLLED if cpu.registers == 16 and tile.rows * tile.parts * len(tile.vectors) >= 12 else 1
 
 
 def outer_products(
@@ -42,7 +43,7 @@ def outer_products(
     offsets = [(row * parts + k) * pitch for row in numbers for k in range(parts)]
     totals = Sums(tile, left, Strip(b, (), down), sums, offsets)
     if isinstance(later, Pointer):
-        together, stream, done = steps_together(tile), Stream(later, fn.index(pace)), fn.index(0)
+        together, stream, done = steps_together(tile, fn.cpu), Stream(later, fn.index(pace)), fn.index(0)
         totals.prefetch()
         if isinstance(source, Pointer):
             packed, totals.b, done = totals.b, Strip(source, (), step), fn.index(fresh) * depth

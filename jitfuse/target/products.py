@@ -1,8 +1,7 @@
 """Which products go to oneDNN, and which of the rest to the generated GEMM. What is left runs as loops."""
 
-import math
 from collections.abc import Sequence
-from typing import Literal
+from typing import Literal, NamedTuple
 
 import numpy as np
 
@@ -24,7 +23,8 @@ _CACHED_WEIGHTS = 1 << 18  # items
 _LONG_DOT = 256  # items: adding up a vector's lanes at the end costs little
 _TINY_MATRIX = 4096  # multiply-adds: packing and partly filled tiles cost as much as they do
 _LEAST_PACKED_ROW = 1 << 14  # multiply-adds: loops fuse more of what is around a smaller product of one row
-WORTH_GENERATING = 1 << 19  # multiply-adds: with fewer, what the GEMM gains does not repay compiling it
+_SHORT_PRODUCT = 1 << 21  # multiply-adds
+_SEPARATE_PASS_NS = 0.15  # for each item of a result that a later step loads and stores again
 _MOST_DOTS = 40  # columns
 _LEAST_SPARSE_DEPTH = 128
 _FIRST_CACHE = 32 << 10
@@ -104,26 +104,43 @@ def packs_for_one_row(product: Product, skips_zeros: bool) -> bool:
     return columns >= _LEAST_COLUMNS and depth > 1 and columns * depth >= _LEAST_PACKED_ROW and not is_streamed
 
 
-def why_not_onednn(product: Product, frozen: bool, skips_zeros: bool, other_epilogue: bool, cpu: Cpu) -> str | None:
-    """Return why the GEMM is clearly faster than oneDNN at a product, or None if the two are about level."""
-    batch, rows, columns, depth = product.sizes
-    if batch * (32 if rows == 1 else max(rows, 4)) * columns * depth < WORTH_GENERATING:
-        return None
-    reasons = {
-        "zeros may be skipped": skips_zeros,
-        "oneDNN takes longer to start": rows == 1,
-        "no post-op of oneDNN's stands for the work that follows it": other_epilogue,
-        "it is too narrow to fill oneDNN's vectors": dot_cycles(columns, depth, np.dtype(np.float32), cpu),
-        "oneDNN is slower without AVX-512": cpu.vector_bytes < 64 and not frozen,
-        "oneDNN is slower to transpose its weights": not frozen and _lies_along_depth(product.b, product),
-        "oneDNN is slower to pack weights of this size": not frozen and depth * columns > _CACHED_WEIGHTS,
+class Layer(NamedTuple):
+    """A float32 product, with what its route depends on besides its shape."""
+
+    product: Product
+    is_frozen: bool  # its second factor
+    skips_zeros: bool
+    epilogue: Literal["none", "post-ops", "other"]
+
+
+def starts_sooner(layer: Layer) -> bool:
+    """Return whether a product is so short that the time to start oneDNN would show."""
+    _, rows, columns, depth = layer.product.sizes
+    return rows == 1 or (layer.epilogue == "none" and rows * columns * depth <= _SHORT_PRODUCT)
+
+
+def gains_over_onednn(layer: Layer, has_others: bool, cpu: Cpu) -> dict[str, float]:
+    """Return each reason why the GEMM is faster than oneDNN, with the nanoseconds that it saves."""
+    batch, rows, columns, depth = (product := layer.product).sizes
+    time_ns, is_plain = batch * max(rows, 4) * columns * depth * costs.MULTIPLY_ADD_NS, not layer.is_frozen
+    shares = {
+        "zeros may be skipped": (0.3, layer.skips_zeros),
+        "it is too narrow to fill oneDNN's vectors": (1, dot_cycles(columns, depth, np.dtype(np.float32), cpu)),
+        "oneDNN is slower without AVX-512": (0.1, is_plain and cpu.vector_bytes < 64),
+        "oneDNN is slower to transpose its weights": (0.1, is_plain and _lies_along_depth(product.b, product)),
+        "oneDNN is slower to pack weights of this size": (0.1, is_plain and depth * columns > _CACHED_WEIGHTS),
+        "oneDNN waits longer for the weights of few rows": (0.1, rows <= 64 and depth * columns > _CACHED_WEIGHTS),
+        "each thread keeps its rows from one product to the next": (0.05, has_others),
     }
-    return next((why for why, holds in reasons.items() if holds), None)
+    gains = {why: share * time_ns for why, (share, holds) in shares.items() if holds}
+    if layer.epilogue == "other":
+        gains["no post-op stands for the work that follows it"] = batch * rows * columns * _SEPARATE_PASS_NS
+    return gains
 
 
-def is_network(layers: Sequence[Product]) -> bool:
-    """Return whether products gain from all being the GEMM's, which leaves a thread the same rows in each."""
-    return len(layers) > 1 and sum(math.prod(layer.sizes) for layer in layers) >= WORTH_GENERATING * len(layers)
+def repays_generating(gains: Sequence[float]) -> bool:
+    """Return whether products gain enough to be compiled, each as a kernel and about one helper."""
+    return sum(gains) >= 2 * costs.NEW_KERNEL_GAIN_NS * len(gains)
 
 
 def why_gemm(product: Product, dtype: np.dtype, cpu: Cpu) -> str | None:
@@ -155,26 +172,20 @@ def pays_to_skip_zeros(product: Product, dtype: np.dtype, cpu: Cpu) -> bool:
     _, _, columns, depth = product.sizes
     is_large = columns * dtype.itemsize >= 8 * cpu.vector_bytes and depth >= _LEAST_SPARSE_DEPTH
     is_plain = len(product.columns) == len(product.depth) == 1 and dtype.kind == "f"
-    return (
-        is_large
-        and is_plain
-        and cpu.is_x86
-        and cpu.has_fma
-        and cpu.vector_bytes >= 32
-        and _is_rectified(product.a.source)
-    )
+    is_able = cpu.is_x86 and cpu.has_fma and cpu.vector_bytes >= 32
+    return is_large and is_plain and is_able and _is_rectified(product.a.source)
 
 
-def _is_rectified(node: Node) -> bool:
+def _is_rectified(node: Node, steps: int = 4) -> bool:
     """Return whether many of a value's items are likely to be zero, as after a relu or a mask."""
-    if not isinstance(node, Elementwise):
+    if not (steps and isinstance(node, Elementwise)):
         return False
     operands = [seen_through(operand, ix.axes(operand.shape)).source for operand in node.operands]
     if node.op in ("maximum", "fmax", "where", "clip") and any(operand.literal == 0 for operand in operands):
         return True
     if node.op == "cast" and operands[0].dtype == bool:
         return True
-    return node.op in ("multiply", "minimum", "cast") and any(map(_is_rectified, dict.fromkeys(operands)))
+    return node.op in ("multiply", "minimum", "cast") and any(_is_rectified(x, steps - 1) for x in operands)
 
 
 def share_worth_gathering(product: Product, dtype: np.dtype, is_tiled: bool, in_vectors: bool) -> float:

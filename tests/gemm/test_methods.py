@@ -95,7 +95,8 @@ def test_there_are_tasks_for_many_threads(m, k, n, prepare):
     a, b = np.ones((m, k), np.float32), prepare(np.ones((k, n), np.float32))
     with threads(64):
         function = compiled(lambda a, b: a @ b)
-        assert kernels(function, a, b)[0].blocks >= 64
+        tasks = kernels(function, a, b)[0].blocks
+        assert tasks >= 64 or (tasks >= 32 and max(m, 6) * k * n <= tasks * 2_000_000)  # which are short
         assert (function(a, b) == k).all()
 
 
@@ -104,3 +105,16 @@ def test_sums_do_not_overwrite_what_the_epilogue_reads():
         r[...] = r * 2 + a @ b
 
     check(update, data(40, 70), data(40, 600), data(600, 70))
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_a_depth_of_zero_clears_the_result(dtype):
+    def products(r, s, a, b, keep):
+        r[...] = a[:, keep] @ b[keep]
+        s[...] = np.abs(a[:, keep]) @ b[keep] + 1
+
+    function, a, b = compiled(products), data(20, 300, dtype=dtype), data(300, 70, dtype=dtype)
+    for count in (300, 0, 7):
+        r, s = np.full((2, 20, 70), 9, dtype)
+        function(r, s, a, b, np.arange(300) < count)
+        np.testing.assert_array_equal([r, s], [a[:, :count] @ b[:count], abs(a[:, :count]) @ b[:count] + 1])

@@ -1,5 +1,4 @@
 import importlib.util
-import math
 
 import pytest
 
@@ -14,6 +13,7 @@ collect_ignore_glob = [] if importlib.util.find_spec("jitfuse._onednn") else ["t
 def small_products_go_to_onednn(monkeypatch):
     """So that its steps can be tested on arrays that take no time."""
     monkeypatch.setattr(select, "is_worth_generating", lambda *_: False)
-    monkeypatch.setattr(products, "WORTH_GENERATING", math.inf)
+    monkeypatch.setattr(products, "starts_sooner", lambda _: False)
+    monkeypatch.setattr(products, "repays_generating", lambda _: False)
     monkeypatch.setattr(costs, "ONEDNN_ROW_NS", 512 * costs.MULTIPLY_ADD_NS)
     monkeypatch.setattr(costs, "ONEDNN_MATRIX_NS", 512 * costs.MULTIPLY_ADD_NS)

@@ -49,7 +49,8 @@ class Blocks(NamedTuple):
         if self.is_open:
             start, turns = ix.Symbol(f"{self.name}_start", -(-ix.most(extent) // self.unit)), f"{self.name}_turns"
             full, current = self.turns * inner, ix.Symbol(turns, self.turns + 1, 1)
-            return OpenCut(outer, block, full, full, extent, self.unit, inner, start, current)
+            likely = min(1 << (ix.estimate(extent) * inner // self.spread).bit_length() >> 1, full)
+            return OpenCut(outer, block, full, full, extent, self.unit, inner, start, current, likely)
         return Cut(outer, block, self.turns * inner, (extent - (count - 1) * self.turns) * inner)
 
     def room(self, width: int) -> int:

@@ -17,7 +17,6 @@ from jitfuse.ir.contraction import size
 from jitfuse.lower.gemm.blocks import Blocks, blocks_of
 from jitfuse.lower.gemm.problem import Problem
 
-_NARROW = 256  # bytes of a row of B in a narrow block, which is prefetched while the one before it is multiplied
 _WIDEST = 1024
 _LEAST_NARROW_DEPTH = 128  # with less, writing the sums takes so long that it had better go along their rows
 _CACHED = 256 << 10  # bytes of a block that stays in the second cache beside others
@@ -44,9 +43,10 @@ class Cutter(NamedTuple):
 
     @property
     def _narrow(self) -> int:
+        """The columns of a narrow block of B, which is prefetched while the one before it is multiplied."""
         if self.method == Method.SPARSE:
             return sparse.VECTORS * self.tile.lanes
-        return max(_NARROW // self.problem.dtype.itemsize // self.tile.columns, 1) * self.tile.columns
+        return self.tile.columns
 
     def _widths(self) -> Iterator[int]:
         """Yield the widths to try, from the best for the caches down to what many threads may need."""
