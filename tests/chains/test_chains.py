@@ -71,6 +71,13 @@ def test_keys_are_packed_once_for_each_head():
     assert sorted(call.depth for call in kernel.calls) == [1, 1, 2, 2, 2]
 
 
+def test_a_long_chain_hears_signals_between_pieces():
+    queries = np.broadcast_to(np.ones(64, F32), (16, 4096, 64))
+    report = jitfuse.explain(jitfuse.compile(lambda q, k: softmax(q @ k.mT) @ k), queries, queries)
+    (pieces,) = [args[3] for method, args in report.plans[0].data.instructions if method == "add_chain"]
+    assert pieces >= 64 and "matmul" in report.to_dot()
+
+
 def test_a_plan_from_the_disk_links_its_kernels():
     args = normal(3, 2, 401, 32)
     want = jitfuse.compile(attend, strict=True)(*args)

@@ -27,7 +27,7 @@ _CACHED_BYTES = 640 << 10  # of the operands that all blocks read
 _SPILLED_BYTES = 2 << 20  # of intermediates, which then leave the second cache
 _LEAST_SAVING = 3  # times the size of the operands that all blocks read
 _MOST_SCRATCH_BYTES = 64 << 20
-_FEWEST_ROWS, _FEWEST_STREAMING_ROWS = 12, 72  # if the shared operands stay in the second cache, and if they do not
+_FEWEST_ROWS, _FEWEST_STREAMING_ROWS = 12, 42  # if the shared operands stay in the second cache, and if they do not
 
 
 class Blocking(NamedTuple):
@@ -81,8 +81,10 @@ def _shared_bytes(members: Members) -> int:
     return total
 
 
-def _best_length(extent: int, lengths: range, tile_rows: int) -> int:
+def _best_length(extent: ix.Extent, lengths: range, tile_rows: int) -> int:
     """Return the length that wastes least on a last block that overlaps, on partly filled tiles and on starting."""
+    if not isinstance(extent, int):
+        return max(lengths, key=lambda n: (n % tile_rows == 0, n))
     return min(reversed(lengths), key=lambda n: -(-extent // n) * (n + 0.5 + (n % tile_rows != 0)))
 
 
@@ -115,7 +117,7 @@ def _length(product: Contract, members: Members, extents: Shape, unit: int, want
         return None
     most = min(max(min(room // unit, indices // wanted), least), ix.bounds(extents[-1])[0])
     lengths = range(max(most // 2 + 1, least), most + 1)
-    return _best_length(ix.estimate(extents[-1]), lengths, tile_rows) if lengths else None
+    return _best_length(extents[-1], lengths, tile_rows) if lengths else None
 
 
 def _blocking(graph: Graph, product: Contract, members: Members, cpu: Cpu) -> tuple[int, Blocking] | None:
