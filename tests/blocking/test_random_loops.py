@@ -40,6 +40,10 @@ def combined(rng, terms):
     return f"0.25 * ({terms[0]}{''.join(rng.choice([' + ', ' - ']) + term for term in terms[1:])})"
 
 
+def indented(lines):
+    return [f"    {line}" for line in lines]
+
+
 def stencil_statement(rng, shape):
     target, kind = rng.choice(NAMES), rng.random()
     margins = [(rng.randint(0, 2), rng.randint(0, 2)) for _ in shape]
@@ -88,7 +92,11 @@ def stencil_loop(rng):
     lines = [line for _ in range(rng.randint(1, 4)) for line in stencil_statement(rng, shape)]
     make = maker(rng, shape, rng.randint(12, 40))
     others = [lambda: make(7), lambda: make(2)] if rng.random() < 0.3 else []  # the count is then a symbol
-    return ["for t in range(n):", *(f"    {line}" for line in lines), "return a, b, c"], [make, *others]
+    loop = ["for t in range(n):", *indented(lines)]
+    if rng.random() < 0.15:
+        inner = [rng.choice(["for t in range(9):", "for t in range(3 * outer):"]), *indented(lines)]
+        loop = ["for outer in range(9):", *indented([*inner, rng.choice(["a, b = b, a", "c[0] = a[-1]"])])]
+    return [*loop, "return a, b, c"], [make, *others]
 
 
 def recurrence(rng):
@@ -107,11 +115,11 @@ def recurrence(rng):
         terms = [rng.choice([column(rng.choice(NAMES), True)] * 6 + ["s", "k"]) for _ in range(rng.randint(1, 3))]
         value = f"({combined(rng, [column(rng.choice(NAMES)), *terms])}).astype(a.dtype)"
         lines.append(f"{rng.choice(['s', column('a'), column('a'), column('b')])} = {value}")
-    turns = rng.choice([f"2, {length - 2}", f"{length - 3}, 1, -1", f"2, {length - 2}", f"2, {length - 2}, 2"])
-    head = [f"s = {column('c')}.copy()".replace("k", "3"), f"for k in range({turns}):"]
-    return [*head, *(f"    {line}" for line in lines), "return s"], [
-        maker(rng, (*across[:axis], length, *across[axis:]), 0)
-    ]
+    steps = rng.choice(["2, n", "2, n", "n - 1, 1, -1", "2, n, 2"])
+    make = maker(rng, (*across[:axis], length, *across[axis:]), length - 2)
+    others = [lambda: make(length - 5), lambda: make(4)] if rng.random() < 0.3 else []
+    head = [f"s = {column('c')}.copy()".replace("k", "3"), f"for k in range({steps}):"]
+    return [*head, *indented(lines), "return s"], [make, *others]
 
 
 def share_in_blocks(family):

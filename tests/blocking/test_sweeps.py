@@ -1,8 +1,12 @@
 """Blocks of independent rows go through a whole recurrence, in vectors across the rows."""
 
+import contextlib
+from types import SimpleNamespace
+
 import numpy as np
 import pytest
-from blocking.blocked import checked, grids
+from blocking.blocked import checked, grids, kernels_of
+from systems import alarm
 
 import jitfuse
 from jitfuse.target import costs
@@ -52,6 +56,26 @@ def test_a_long_loop_runs_in_several_blocks(monkeypatch):
     monkeypatch.setattr(costs, "LONGEST_BLOCK_NS", 5_000)
     (kernel,) = checked(smooth, grids(1, 50, 1000))
     assert kernel.signature.most_iterations < 500
+
+
+def test_a_poll_between_blocks_sees_whole_iterations(monkeypatch):
+    def integrate(state, x, steps):
+        for n in range(1, steps):
+            x[:, n] = x[:, n - 1] + (np.exp(np.sin(x[:, n])) > -1)
+            state.done = n
+
+    def interrupt():
+        raise KeyboardInterrupt
+
+    monkeypatch.setattr(costs, "LONGEST_BLOCK_NS", 50_000)
+    monkeypatch.setattr(costs, "UNPOLLED_LOOP_NS", 0)
+    compiled, state, x = jitfuse.compile(integrate), SimpleNamespace(done=0), np.zeros((64, 100_000))
+    for steps in (500, 501):
+        compiled(SimpleNamespace(done=0), x, steps)
+    assert kernels_of(compiled)
+    with contextlib.suppress(KeyboardInterrupt), alarm(interrupt, after=0.002):
+        compiled(state, x, x.shape[1])
+    assert (x[:, state.done] == state.done).all() and not x[:, max(state.done, 500) + 1 :].any()
 
 
 def test_rows_that_read_their_neighbours_are_not_independent():

@@ -8,6 +8,7 @@ from blocking.blocked import checked, grids, kernels_of, threads
 from systems import alarm
 
 import jitfuse
+from jitfuse import families
 
 
 def heat(u, steps):
@@ -45,12 +46,23 @@ def test_a_stencil_outside_any_loop_is_right_at_every_alignment(dtype):
         checked(differences, *(shifted(by, *shape) for by in range(16)), thread_counts=[5])
 
 
+def test_sizes_that_keep_changing_are_right():
+    checked(heat, *(grids(1, 120 + k, 101 + 3 * k, then=[20]) for k in range(5)), thread_counts=[3])
+
+
+def test_a_plan_from_the_disk_runs_in_blocks_too():
+    checked(heat, make := grids(1, 120, 101, then=[20]), thread_counts=[3])
+    families.forget_all()
+    compiled = jitfuse.stats()["kernels_compiled"]
+    assert checked(heat, make, thread_counts=[3]) and jitfuse.stats()["kernels_compiled"] == compiled
+
+
 def test_it_can_be_switched_off():
     assert not checked(heat, grids(1, 120, 101, then=[20]), disable={"time_tiles"}, thread_counts=[1])
 
 
 def test_a_large_grid_has_tiles_for_64_threads_and_blocks_of_several_iterations():
-    (kernel,) = checked(heat, grids(1, 1000, 600, then=[12], dtype=np.float32), thread_counts=[64])
+    (kernel,) = checked(heat, grids(1, 2000, 1000, then=[12], dtype=np.float32), thread_counts=[64])
     assert kernel.blocks >= 64 and kernel.signature.most_iterations >= 4
 
 

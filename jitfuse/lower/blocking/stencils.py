@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from dataclasses import replace
 
 from jitfuse.codegen import index as ix
@@ -20,7 +21,8 @@ from jitfuse.target import costs
 # What a thread may count on having to itself in each level of the cache.
 _FIRST_CACHE_BYTES, _SECOND_CACHE_BYTES, _THIRD_CACHE_BYTES = 32 << 10, 640 << 10, 6 << 20
 _ENOUGH_ITERATIONS = 4  # of a block that stays in the second cache, for it to beat a longer one in the third
-_MOST_ITERATIONS, _MOST_TILES = 256, 1024
+_MOST_ITERATIONS = 256
+_MOST_DOUBLINGS = 10  # of the number of tiles
 _SERIAL_SHARE = 1 / 4  # of the work, at most, may be in stages that cannot be cut
 
 
@@ -44,15 +46,17 @@ def _iterations(kernel: Wavefront, row_bytes: int, iteration_ns: float) -> int:
 
 
 def _tiles(kernel: Wavefront, iterations: int, iteration_ns: float) -> int:
-    """Return the most tiles that each have enough work, though narrower tiles make for shorter blocks."""
-    tiles = min(kernel.rows // kernel.width, _MOST_TILES)
-    while tiles > 1:
-        slope = sum(kernel.slopes)
-        fitting = (kernel.rows // tiles - kernel.width) // slope + 1 if slope else iterations
-        if min(fitting, iterations) * iteration_ns >= costs.THREADS_NS * tiles:
-            break
-        tiles -= 1 + tiles // 16
-    return tiles
+    """Return the number of tiles beyond which more threads lose, since narrower tiles make for shorter blocks."""
+    slope = sum(kernel.slopes)
+    work_ns = iteration_ns / 2  # the estimate is for kernels that are neither aligned nor in cache
+    copies_ns = work_ns * bool(kernel.shadows)  # in each block
+
+    def time_ns(tiles: int) -> float:
+        block = min((kernel.rows // tiles - kernel.width) // slope + 1, iterations) if slope else iterations
+        return (work_ns + copies_ns / block) / tiles + 2 * costs.HANDOVER_NS * math.log2(tiles) / block
+
+    choices = {min(round(2 ** (step / 4)), kernel.rows // kernel.width) for step in range(4 * _MOST_DOUBLINGS + 1)}
+    return min(sorted(choices), key=time_ns)
 
 
 def wavefront(iteration: Iteration, layouts: Layouts, iteration_ns: float, fastmath: bool) -> Wavefront | None:
