@@ -264,3 +264,13 @@ def test_no_room_is_reserved_for_all_pairs_of_a_long_array():
     compiled, x = jitfuse.compile(lambda x: (v := x[x > 99_990])[:, None] - v), np.arange(100_000.0)
     assert_same(compiled.__wrapped__(x), compiled(x))
     assert "too much memory" in str(reports(compiled)[0].reasons[0])
+
+
+@pytest.mark.parametrize("operation", [np.setdiff1d, np.intersect1d])
+def test_a_set_operation_takes_a_constant_set(operation):
+    def chosen(x, given):
+        return x[operation(np.arange(len(x))[::-1] // 2, given)] * 2
+
+    compiled, x = jitfuse.compile(chosen, strict=True), np.arange(40.0)
+    for given in np.arange(12), np.arange(12) * 3:
+        np.testing.assert_array_equal(compiled(x, given), chosen(x, given))

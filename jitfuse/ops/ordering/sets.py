@@ -13,7 +13,7 @@ from jitfuse.base.errors import NeedsFlow, Unsupported
 from jitfuse.codegen import index as ix
 from jitfuse.ops.core import primitives
 from jitfuse.ops.core.array import Array
-from jitfuse.ops.core.convert import is_known
+from jitfuse.ops.core.convert import is_known, static
 from jitfuse.ops.core.native import comparable, native, restored
 from jitfuse.ops.core.numeric import fresh, is_inexact, leave_to_python, xp
 from jitfuse.ops.core.program import current
@@ -164,10 +164,15 @@ def union1d(ar1: Array, ar2: Array) -> Array:
     return unique(xp.concatenate([_flat(ar1), _flat(ar2)]))
 
 
+def _values(x: Array) -> Array:
+    """Return the distinct items of one set of two, which may be a constant such as an `arange`."""
+    return primitives.constant(np.unique(static(x))) if is_known(x) else unique(x)
+
+
 @implements(np.setdiff1d)
 def setdiff1d(ar1: Array, ar2: Array) -> Array:
     _require_flow(ar1, ar2)
-    values = unique(ar1)
+    values = _values(ar1)
     return extents.compressed(values, isin(values, ar2, invert=True))
 
 
@@ -178,5 +183,5 @@ def intersect1d(ar1: Array, ar2: Array) -> Array:
         raise Unsupported("intersect1d of these dtypes")
     if dtype.kind == "f":
         leave_to_python(_negative_zeros(ar1).any() | _negative_zeros(ar2).any(), "a set holds -0.0")
-    values = unique(primitives.cast(ar1, dtype))
+    values = _values(primitives.cast(ar1, dtype))
     return extents.compressed(values, isin(values, ar2))
