@@ -30,6 +30,7 @@ _MISPREDICTION = 8  # what a branch on the data costs scalar code, on average
 _DIVERGENCE = 1.5  # how much longer the slowest lane of a `While` runs than the average one
 _LEAST_GAIN = 1.3
 _MASKED_STORE = 8
+_ALIASING_ITEMS = 256  # lanes that lie a multiple of this apart compete for a few sets of the cache
 _SHORT_BODY = 60  # instructions, in which one vector leaves the processor waiting on its own results
 
 
@@ -133,4 +134,6 @@ def with_lanes(loop: Loop, countdown: Variable, cpu: Cpu) -> Loop:
         return loop
     loops = [vector.body(s.body) for s in walk(loop.body) if isinstance(s, While)]
     is_waiting = bool(loops) and max(loops) <= _SHORT_BODY and ix.estimate(loop.extent) >= 8 * width
-    return dataclasses.replace(loop, lanes=2 * width if is_waiting else width)
+    steps = (ix.stride(s.address, loop.var) for s in walk(loop.body) if isinstance(s, Load | Store))
+    crowds_a_set = any(isinstance(step, int) and step and step % _ALIASING_ITEMS == 0 for step in steps)
+    return dataclasses.replace(loop, lanes=2 * width if is_waiting and not crowds_a_set else width)

@@ -140,8 +140,10 @@ class Terms:
         if term.op in ("constant", "position"):
             return ix.clamp(int(term.data) if term.op == "constant" else term.index, extent)
         last = self.position(ix.maximum(extent - 1, 0))
-        index, *length = _from_the_end(term) or (term,)
-        inside = self.compute("confine", I64, index, last, *length)
+        if found := _from_the_end(term):  # nothing is known of its range, so LLVM could not do without the clamp
+            inside = self.compute("confine", I64, found[0], last, found[1])
+        else:
+            inside = self.compute("minimum", I64, self.compute("maximum", I64, term, self.constant(0, I64)), last)
         return Pick(inside, ix.bounds(extent)[1] - 1).index
 
 

@@ -115,6 +115,16 @@ def test_a_range_may_take_its_step_from_the_data():
     assert compiled.cache_info().misses == 1
 
 
+def test_the_positions_that_argsort_gives_need_no_check():
+    def running(x):
+        out, total = np.zeros(len(x)), 0.0
+        for i in np.argsort(x):
+            out[i] = total = total + x[i]
+        return out
+
+    assert not [node for node in nodes_of(running, WORDS) if isinstance(node, Check)]
+
+
 def test_a_remainder_of_a_small_sum_needs_no_division():
     def adler(data):
         a, b = 1, 0

@@ -72,7 +72,8 @@ def from_float(x: Array, rounding: str = "trunc") -> Array:
     """Return a float64 as an int. Python raises where it is not finite."""
     with fp_errors.unwatched():
         current().exit_if((~(abs(x) < _SURELY_IN_INT64)).node, _OUTGROWS)
-        return python_int(cast(x if rounding == "trunc" else elementwise(rounding, x), np.int64), INT64)
+        whole = cast(x if rounding == "trunc" else elementwise(rounding, x), np.int64)
+    return python_int(whole, (-int(_SURELY_IN_INT64), int(_SURELY_IN_INT64)))
 
 
 def _overflows(ufunc: Any, a: Array, b: Array | None = None) -> Node:

@@ -45,6 +45,9 @@ def _narrowed_region(region: Region, operands: list[Node], facts: Facts, is_in_l
 
 
 def _narrowed(graph: Graph, facts: Facts, is_in_loop: bool) -> Graph:
+    # An index that may count from the end is clamped by a rare branch, which a chain of loads need not wait for.
+    wraps = {index.operands[0] for node in graph if node.picks for index in node.operands[1:] if index.op == "where"}
+
     def rewrite(new: Graph, node: Node, operands: list[Node]) -> Node | None:
         if isinstance(node, Region):
             is_repeated = is_in_loop or isinstance(node, Repeat)
@@ -54,7 +57,7 @@ def _narrowed(graph: Graph, facts: Facts, is_in_loop: bool) -> Graph:
             return node if passes else None  # nothing uses it
         if not isinstance(node, Elementwise) or node not in facts.results or node.shape or node.order is not None:
             return None
-        if node.dtype == bool and (found := facts.results[node])[0] == found[1]:
+        if node.dtype == bool and node not in wraps and (found := facts.results[node])[0] == found[1]:
             return new.constant(found[0], bool)
         if is_in_loop and node.op in _DIVISIONS:
             return _cheaper_division(new, node, operands[0], operands[1], *facts.operands[node])

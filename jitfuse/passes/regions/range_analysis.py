@@ -26,8 +26,10 @@ from jitfuse.ir.node import (
     Gather,
     Iota,
     Item,
+    Native,
     Node,
     Parameter,
+    Reduce,
     Reindex,
     Write,
 )
@@ -218,6 +220,8 @@ class _Analysis:
                 return intervals.result_of("copy", node.dtype, [ix.bounds(node.expr)])
             case Reindex() | Gather():
                 return state.of(node.operands[0])
+            case Reduce(op="argmax" | "argmin") | Native(op="argsort"):
+                return 0, max(node.operands[0].most_items - 1, 0)
             case Concatenate():
                 return _joined(map(state.of, node.operands))
             case Write(op="copy", visible=False) if node.operands[1].dtype == node.dtype:
