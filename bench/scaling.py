@@ -12,20 +12,19 @@ import statistics
 import time
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 import threadpoolctl
 import workloads
 from summary import figure, publish, table
-from timing import seconds_a_call
 
 import jitfuse
 from jitfuse import _runtime, system
 
 THREADS = 2, 8, 16, 64
 BARRIER_SECONDS = 1e-6  # for each doubling of a phase's threads; beyond two threads, that is an assumption
-_SECONDS = 0.1  # of timing, for each number of threads
+_ROUNDS, _SECONDS = 2, 0.06  # of timing, for each number of threads
 
 
 class Estimate(NamedTuple):
@@ -34,23 +33,32 @@ class Estimate(NamedTuple):
     barriers: int
 
 
-def _rehearsed(call: Callable[[], Any]) -> Estimate:
-    _runtime.begin_rehearsal()
+Result = TypeVar("Result", float, Estimate)
+
+
+def _timed(call: Callable[[], Any]) -> float:
     start = time.perf_counter()
     call()
-    whole = time.perf_counter() - start
-    phases = _runtime.end_rehearsal()
+    return time.perf_counter() - start
+
+
+def _rehearsed(call: Callable[[], Any]) -> Estimate:
+    _runtime.begin_rehearsal()
+    try:
+        whole = _timed(call)
+    finally:
+        phases = _runtime.end_rehearsal()
     serial = whole - 1e-9 * sum(total for _, total, _ in phases)
     shared = sum(1e-9 * busiest + BARRIER_SECONDS * math.log2(threads) for threads, _, busiest in phases)
     return Estimate(serial + shared, serial / whole, len(phases))
 
 
-def _estimate(call: Callable[[], Any]) -> Estimate:
+def _best(trial: Callable[[], Result]) -> Result:
     """Return the best of several, since one interrupt in any task would pass for uneven work."""
-    found: list[Estimate] = []
+    found: list[Result] = []
     deadline = time.perf_counter() + _SECONDS
     while len(found) < 5 or time.perf_counter() < deadline:
-        found.append(_rehearsed(call))
+        found.append(trial())
     return min(found)
 
 
@@ -65,19 +73,22 @@ def measure(function: Callable[..., Any], args: tuple[Any, ...]) -> dict[str, An
         compiled.cache_clear()
         _rehearsed(lambda: [call() for _ in range(3)])
 
-    prepare(1)
-    alone, estimates, measured = _estimate(call).seconds, {}, None
-    for threads in THREADS:
-        prepare(threads)
-        estimates[threads] = _estimate(call)
-        if threads == 2 <= system.cpu_count():
-            measured = alone / seconds_a_call([call], _SECONDS, rounds=5)[0]
+    alone, on_two, estimates = math.inf, math.inf, dict[int, Estimate]()
+    for _ in range(_ROUNDS):  # they take turns, so that a noisy spell hits all of them
+        prepare(1)
+        alone = min(alone, _best(lambda: _timed(call)))
+        for threads in THREADS:
+            prepare(threads)
+            estimate = _best(lambda: _rehearsed(call))
+            estimates[threads] = min(estimate, estimates.get(threads, estimate))
+            if threads == 2 <= system.cpu_count():
+                on_two = min(on_two, _best(lambda: _timed(call)))
     last = estimates[THREADS[-1]]
     return {
         "seconds": alone,
         "serial": last.serial,
         "barriers": last.barriers,
-        "measured_on_two": measured,
+        "measured_on_two": alone / on_two or None,
         "speed_ups": {threads: alone / estimate.seconds for threads, estimate in estimates.items()},
     }
 

@@ -37,7 +37,7 @@ class _Counter:
         return Work(units * (inner.shared + inner.serial + 1), 0, max(tasks, 1))
 
     def body(self, body: Body, lanes: int) -> Work:
-        parts = [Work(0, 0, 1)]
+        parts, moved = [Work(0, 0, 1)], set()
         for statement in body:
             match statement:
                 case Loop():
@@ -48,7 +48,9 @@ class _Counter:
                     vectors = max(lanes * statement.dtype.itemsize / _VECTOR_BYTES, 1)
                     parts.append(Work(0, vectors * instructions_of(statement.op, statement.dtype), 1))
                 case Load() | Store():
-                    parts.append(Work(0, max(lanes * statement.buffer.dtype.itemsize / _MOVED_BYTES, 1), 1))
+                    each = _VECTOR_BYTES if statement.buffer in moved else _MOVED_BYTES  # as a stencil's loads overlap
+                    parts.append(Work(0, max(lanes * statement.buffer.dtype.itemsize / each, 1), 1))
+                    moved.add(statement.buffer)
                 case Position() if self._is_by_part(statement.index):
                     self._by_part.add(statement.name)
                 case _:
