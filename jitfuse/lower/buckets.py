@@ -1,13 +1,14 @@
 """Lets many threads share a scatter into a large table, with each item's updates in their own order.
 
 The table's items belong to buckets. The first phase sorts each block of updates by bucket, and in the second a thread
-makes all the updates of its own buckets. That is about three times the work of a plain loop, so it needs many threads.
+makes all the updates of its own buckets. That is about five times the work of a plain loop, so it needs many threads.
 """
 
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Hashable, Sequence
+from typing import TypeAlias
 
 from jitfuse.codegen import index as ix
 from jitfuse.codegen.cpu import Cpu
@@ -19,15 +20,21 @@ from jitfuse.lower.schedule import schedule
 from jitfuse.lower.sinks import Chunked, Sink
 from jitfuse.lower.terms import I64, Terms, picked
 
+Parts: TypeAlias = list[list[Sink]]
+
 _BUCKETS, _BLOCK = 128, 4096
 _RUN = 256  # neighbouring items that share a bucket. The buckets take such runs in turn, which evens out their loads
 _FEWEST_UPDATES = 1 << 16
-_THREADS_A_CHUNK = 8  # with fewer, the chunks by themselves are about as quick
+_FEWEST_THREADS, _THREADS_A_CHUNK = 16, 8  # with fewer, a plain loop or the chunks by themselves are about as quick
 _MOST_SINKS = 8
 
 
 def _is_update(sink: Sink) -> bool:
     return bool(sink.ordered and picked(sink.address))
+
+
+def _grouped(sinks: Sequence[Sink], key: Callable[[Sink], Hashable]) -> Parts:
+    return [[sink for sink in sinks if key(sink) == each] for each in dict.fromkeys(map(key, sinks))]
 
 
 def _without_chunks(terms: Terms, updates: list[Sink], body: Body) -> list[Sink]:
@@ -40,8 +47,11 @@ def _without_chunks(terms: Terms, updates: list[Sink], body: Body) -> list[Sink]
     return nests.changed(terms, updates, {stretch: whole.index, chunk: number}, {stretch: [whole], chunk: []})
 
 
-def split(terms: Terms, sinks: Sequence[Sink], body: Body, threads: int) -> tuple[list[Sink], list[list[Sink]]] | None:
-    """Return the sinks that can go first, and the updates of each table, if buckets pay and change no bit."""
+def split(terms: Terms, sinks: Sequence[Sink], body: Body, threads: int) -> tuple[Parts, Parts] | None:
+    """Return the sinks that can go first, by their loops, and the updates of each table.
+
+    Return None unless buckets pay and change no bit.
+    """
     updates, others = [s for s in sinks if _is_update(s)], [s for s in sinks if not _is_update(s)]
     if not updates or any(sink.loops != updates[0].loops or ix.symbols(sink.address) for sink in updates):
         return None
@@ -49,14 +59,16 @@ def split(terms: Terms, sinks: Sequence[Sink], body: Body, threads: int) -> tupl
     if chunks != ([var.chunk] if isinstance(var, Chunked) else []) or len(updates) > _MOST_SINKS:
         return None
     count = math.prod(chunk.extent for chunk in chunks)
-    if not isinstance(count * var.extent, int) or var.extent < _FEWEST_UPDATES or threads < _THREADS_A_CHUNK * count:
+    if not isinstance(count * var.extent, int) or var.extent < _FEWEST_UPDATES:
+        return None
+    if threads < max(_FEWEST_THREADS, _THREADS_A_CHUNK * count):
         return None
     is_large = all(high - low >= _BUCKETS * _RUN // 2 for low, high in (ix.bounds(sink.address) for sink in updates))
     are_exact = all(sink.term.op == "constant" or sink.term.dtype.kind != "f" for sink in others)  # in any lanes
     if not (is_large and are_exact and folds_only_within(updates, var)):
         return None
     updates = _without_chunks(terms, updates, body)
-    return others, [[s for s in updates if s.buffer == buffer] for buffer in dict.fromkeys(s.buffer for s in updates)]
+    return _grouped(others, lambda sink: sink.loops), _grouped(updates, lambda sink: sink.buffer)
 
 
 def in_buckets(terms: Terms, sinks: Sequence[Sink], temporary: Temporary, cpu: Cpu) -> list[Body]:
@@ -80,11 +92,13 @@ def in_buckets(terms: Terms, sinks: Sequence[Sink], temporary: Temporary, cpu: C
     starts = temporary(I64, block.extent * (_BUCKETS + 1))
     cursors, each = Buffer("cursors", I64, private=_BUCKETS + 1), ix.Var("each", _BUCKETS + 1)
     first_of_block, its_cursor = block.index * (_BUCKETS + 1), ix.Var("bucket", _BUCKETS + 1).index
-    advancing = (
+    ranks = Buffer("ranks", I64, private=room)  # of each update among those of its bucket
+    counting = (
         Load("bucket", own["bucket"], item.index),
         Load("cursor", cursors, its_cursor),
         Compute("next", I64, "add", ("cursor", "one")),
         Store(cursors, its_cursor, "next"),
+        Store(ranks, item.index, "cursor"),
     )
     placing = (
         Load("size", cursors, each.index),
@@ -93,8 +107,11 @@ def in_buckets(terms: Terms, sinks: Sequence[Sink], temporary: Temporary, cpu: C
         Store(cursors, each.index, "start"),
         Store(starts, first_of_block + each.index, "start"),
     )
-    sorted_at = block.index * room + ix.Var("cursor", _BLOCK).index
+    sorted_at = block.index * room + ix.Var("cursor", _BLOCK).index + ix.Var("rank", _BLOCK).index
     moving = (
+        Load("bucket", own["bucket"], item.index),
+        Load("cursor", cursors, its_cursor),
+        Load("rank", ranks, item.index),
         Load("place", own["place"], item.index),
         Load("value", own["value"], item.index),
         Store(places, sorted_at, "place"),
@@ -105,9 +122,9 @@ def in_buckets(terms: Terms, sinks: Sequence[Sink], temporary: Temporary, cpu: C
         Immediate("zero", I64, I64.type(0)),
         Immediate("one", I64, I64.type(1)),
         Loop(each, (Store(cursors, each.index, "zero"),)),
-        Loop(item, advancing, ordered=True),
+        Loop(item, counting, ordered=True),
         Loop(each, placing, ordered=True),
-        Loop(item, (*advancing, *moving), ordered=True),
+        Loop(item, moving),
     )
 
     owned, size = ix.Var("owned", _BUCKETS), ix.Symbol("size", _BLOCK + 1, usual=_BLOCK // _BUCKETS)

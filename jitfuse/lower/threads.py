@@ -10,7 +10,7 @@ from jitfuse.codegen import sharing
 from jitfuse.codegen.loops import Body, is_threaded, sizes_in
 from jitfuse.codegen.vectorise import vectorise
 from jitfuse.codegen.work import work_of
-from jitfuse.ir.node import Write
+from jitfuse.ir.node import Update, Write
 from jitfuse.lower import buckets, scans
 from jitfuse.lower.blocks import Temporary
 from jitfuse.lower.long_rows import LongRows
@@ -45,13 +45,13 @@ def shared(
     body: Body, group: Group, sinks: list[Sink], terms: Terms, temporary: Temporary, target: Target
 ) -> list[Body]:
     """Return the phases in which threads run the vectorised body of these sinks."""
-    in_place = any(isinstance(root.node, Write) for root in group.roots)
+    in_place = any(isinstance(root.node, Update) for root in group.roots)  # a scatter's terms never read its table
     if is_by_turns(group) or target.is_serial:
         return [sharing.share(body, in_place, may_divide=False)]
     if target.threads > 1 and len(sinks) == 1 and scans.has_blocks(sinks[0]):
         return scans.in_blocks(terms, sinks[0], temporary, target.cpu)
     if target.threads > 1 and (parts := buckets.split(terms, sinks, body, target.threads)):
-        first = [sharing.share(_vectorised(parts[0], target), in_place)] if parts[0] else []
+        first = [sharing.share(_vectorised(each, target), in_place) for each in parts[0]]
         return first + [phase for each in parts[1] for phase in buckets.in_buckets(terms, each, temporary, target.cpu)]
     if not any(root.accumulates for root in group.roots) and (rows := LongRows(body)).can_be_shared:
         if rows.wants_phases(target.threads):

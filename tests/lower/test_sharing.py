@@ -95,7 +95,7 @@ def test_any_number_of_threads_gives_numpys_answer_and_the_same_bits(seed, low_l
         return [(function(*args), args) for args in (cloned(arguments(is_exact)) for is_exact in (True, False))]
 
     compiled, found = jitfuse.compile(function, strict=True), []
-    for threads in (1, int(rng.choice([3, 8, 13, 64, 64]))):
+    for threads in (1, int(rng.choice([3, 8, 19, 64, 64]))):
         jitfuse.set_num_threads(threads)
         compiled.cache_clear()
         found.append(outcomes(compiled))

@@ -150,6 +150,31 @@ def test_a_step_with_the_work_has_the_tasks_and_the_same_bits(name):
     assert all(tasks >= THREADS or time_ns <= tasks * SHORT_TASK_NS for tasks, time_ns in phases), phases
 
 
+def attend(q, k, v):
+    return softmax(q @ k.T) @ v
+
+
+PRODUCTS = {
+    "one row times a matrix": (np.matmul, lambda: [noise(1, 1024), noise(1024, 4096)]),
+    "a matrix times a vector": (np.matmul, lambda: [noise(2048, 2048), noise(2048)]),
+    "float64 matrices": (np.matmul, lambda: [noise(256, 256, dtype=np.float64), noise(256, 384, dtype=np.float64)]),
+    "a small result of long columns": (lambda x: x.T @ x, lambda: [noise(50_000, 32, dtype=np.float64)]),
+    "one image": (jitfuse.nn.conv2d, lambda: [noise(1, 64, 58, 58), jitfuse.freeze(noise(64, 64, 3, 3))]),
+    "one head of attention": (attend, lambda: [noise(1024, 64)] * 3),
+}
+
+
+@pytest.mark.parametrize("name", PRODUCTS)
+def test_a_product_with_no_batch_has_the_tasks(name):
+    function, inputs = PRODUCTS[name]
+    jitfuse.set_num_threads(THREADS)
+    compiled, args = jitfuse.compile(lambda *args: function(*args), strict=True), inputs()
+    np.testing.assert_allclose(compiled(*args), function(*args), 1e-4)
+    assert THREADS in rehearsed(compiled, args)
+    phases = [phase for step in jitfuse.explain(compiled, *args).plans[0].steps for phase in phases_of(step)]
+    assert max(phases, key=lambda phase: phase.time_ns).tasks >= THREADS, phases
+
+
 def test_a_float_scan_keeps_its_order_and_threads_share_what_feeds_it():
     report = jitfuse.explain(lambda x: np.cumsum(np.sqrt(x) / (1 + x)), x := noise(MILLION))
     feed, scan = report.to_dict()["steps"]
@@ -168,8 +193,7 @@ def test_a_short_step_wakes_only_the_threads_that_it_has_work_for():
 
 
 @pytest.mark.parametrize("dtype", [np.float32, np.float64, np.int32, np.int64])
-@pytest.mark.parametrize("kind", ["distinct", "tied", "one tie", "nan", "zeros", "sorted"])
-def test_a_row_that_threads_sort_is_in_numpys_order(kind, dtype):
+def test_a_row_that_threads_sort_is_in_numpys_order(dtype):
     def ordered(x):
         return (
             np.sort(x),
@@ -179,8 +203,12 @@ def test_a_row_that_threads_sort_is_in_numpys_order(kind, dtype):
             np.unique(x, True),
         )
 
-    x = (np.random.default_rng(0).permutation(140_001) - 70_000).astype(dtype)
-    x = {"tied": x % 5, "sorted": np.sort(x)}.get(kind, x)
-    x[7] = {"one tie": x[8], "nan": np.nan if x.dtype.kind == "f" else 0, "zeros": -0.0}.get(kind, x[7])
-    jitfuse.set_num_threads(THREADS if x.itemsize == 8 else 5)
-    assert_same(ordered(x), jitfuse.compile(ordered, strict=True)(x))
+    compiled = jitfuse.compile(ordered, strict=True)
+    distinct = np.random.default_rng(0).permutation(70_001).astype(dtype) - 9
+    rows = [distinct, distinct % 5, np.sort(distinct)]
+    for odd_item in [distinct[8], *([np.nan, -0.0] if distinct.dtype.kind == "f" else [])]:
+        rows.append(distinct.copy())
+        rows[-1][7] = odd_item
+    jitfuse.set_num_threads(THREADS if distinct.itemsize == 8 else 5)
+    for row in rows:
+        assert_same(ordered(row), compiled(row))
