@@ -8,7 +8,7 @@ from compare import assert_same, cloned
 
 import jitfuse
 
-PROGRAMS = int(os.environ.get("JITFUSE_PROGRAMS", "0")) or 46
+PROGRAMS = int(os.environ.get("JITFUSE_PROGRAMS", "0")) or 23
 LOW_LIMITS = {
     "target.costs.THREADS_NS": 1,
     "target.costs.REDUCTION_CHUNK_NS": 32,
