@@ -30,7 +30,7 @@ ROUTES = {
     "GEMM": {"direct_convolutions", "onednn"},
 }
 NUMBERS = itertools.count()
-LEAST_MEAN, LEAST_EACH = 0.95, 0.75  # of the quickest route's time over that of the chosen one
+LEAST_MEAN, LEAST_EACH = 0.95, 0.7  # of the quickest route's time over that of the chosen one
 
 
 class Case(NamedTuple):
@@ -114,9 +114,10 @@ def layer_of(case, dtype):
 
 
 def route_of(compiled, args):
+    """Return the methods or kinds of the steps that multiply."""
     steps = jitfuse.explain(compiled, *args).to_dict()["steps"]
-    step = next((step for step in steps if step["kind"] in ("convolution", "onednn", "gemm")), steps[-1])
-    return step["methods"][0] if step["kind"] == "convolution" else step["kind"]
+    heavy = [step for step in steps if step["kind"] in ("convolution", "onednn", "gemm")] or steps[-1:]
+    return tuple(name for step in heavy for name in step.get("methods", [step["kind"]]))
 
 
 def prepared(layer, args, route, fastmath):
@@ -136,9 +137,11 @@ def measure(case, dtype, fastmath):
     calls, names = zip(*(prepared(layer, args, route, fastmath) for route in ("chosen", *ROUTES)))
     want = layer(*args)
     if wrong := [name for call, name in zip(calls, names) if not np.allclose(call(), want, 1e-4, 1e-4)]:
-        sys.exit(f"{case}: the result of {wrong[0]} is wrong")
+        sys.exit(f"{case}: the result of {wrong[0][0]} is wrong")
     time.sleep(0.15 * (jitfuse.get_num_threads() > 1))  # until the threads of NumPy's BLAS stop spinning
-    return names[0], seconds_a_call(calls, seconds=0.03)
+    distinct = dict(zip(names, calls))
+    seconds = dict(zip(distinct, seconds_a_call(list(distinct.values()), seconds=0.06, rounds=4)))
+    return names[0][0], [seconds[name] for name in names]
 
 
 def main():

@@ -14,7 +14,6 @@ from jitfuse.codegen.convolution.layer import Layer
 from jitfuse.ir.node import Elementwise, Order, Routine, node_kind
 
 CHANNELS_LAST: Order = (0, 1, 2, 3)
-CHANNELS_FIRST: Order = (0, 3, 1, 2)
 
 _FILTER_FROM_TRANSFORM = ((1, 0, 0, 0), (0, 1, -1, 0), (0, 0, 0, 1))
 
@@ -68,7 +67,7 @@ def meaning(node: Convolve, args: Sequence[np.ndarray], elementwise: Callable[..
         axes = layer.geometry.down, layer.geometry.across
         strides, dilations = tuple(axis.stride for axis in axes), tuple(axis.dilation for axis in axes)
         padding = [(axis.before, axis.after) for axis in axes]
-        total = correlate(image.transpose(CHANNELS_FIRST), _filters(layer, own[0]), strides, padding, dilations)
+        total = correlate(image.transpose(0, 3, 1, 2), _filters(layer, own[0]), strides, padding, dilations)
         values = [total.transpose(0, 2, 3, 1), *own[1 + layer.method.skips_zeros :]]
         for op, dtype, positions, constant in layer.epilogue:
             step = Elementwise((), total.shape, dtype, op=op.removeprefix("libm_"), libm=op.startswith("libm_"))

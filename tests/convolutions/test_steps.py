@@ -66,6 +66,11 @@ def test_filters_of_few_channels_stay_loops():
     assert "convolution" not in kinds(checked(lambda x, w: nn.conv2d(x, w, padding=1, groups=3), x, w))
 
 
+def test_depthwise_filters_along_one_axis_are_one_loop():
+    x, w = whole(2, 64, 200), whole(64, 1, 4)
+    assert kinds(checked(lambda x, w: nn.conv1d(x, w, padding=2, groups=64), x, w)) == ["loop"]
+
+
 def test_the_bits_do_not_depend_on_the_threads(threads):
     def network(x, expand, depthwise, project, w):
         return nn.conv2d(np.maximum(inverted_residual(x, expand, depthwise, project), 0), w, padding=1)

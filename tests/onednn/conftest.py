@@ -13,6 +13,7 @@ collect_ignore_glob = [] if importlib.util.find_spec("jitfuse._onednn") else ["t
 def small_products_go_to_onednn(monkeypatch):
     """So that its steps can be tested on arrays that take no time."""
     monkeypatch.setattr(select, "is_worth_generating", lambda *_: False)
+    monkeypatch.setattr(select, "is_poor_in_onednn", lambda *_: False)
     monkeypatch.setattr(products, "starts_sooner", lambda _: False)
     monkeypatch.setattr(products, "repays_generating", lambda _: False)
     monkeypatch.setattr(costs, "ONEDNN_ROW_NS", 512 * costs.MULTIPLY_ADD_NS)

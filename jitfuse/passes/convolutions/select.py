@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import math
+from dataclasses import replace
 from typing import NamedTuple
 
 from jitfuse.base.options import Options
@@ -11,7 +13,7 @@ from jitfuse.codegen.convolution.winograd import FILTER_TRANSFORM
 from jitfuse.ir import layout
 from jitfuse.ir.contraction import Factor, Product, analyse, joined, seen_through, unjoined
 from jitfuse.ir.convolution import Convolution, as_convolution
-from jitfuse.ir.convolve import CHANNELS_FIRST, CHANNELS_LAST, Convolve
+from jitfuse.ir.convolve import CHANNELS_LAST, Convolve
 from jitfuse.ir.graph import Graph
 from jitfuse.ir.node import Contract, Elementwise, Node, Order, Reduce
 from jitfuse.ir.strides import Layouts
@@ -21,10 +23,11 @@ from jitfuse.passes.convolutions.epilogues import Epilogue, epilogue_of
 from jitfuse.passes.convolutions.forms import Dims, ImageForm, image_form, view_of
 from jitfuse.passes.dead_code import remove_dead_code
 from jitfuse.passes.frozen_work import unchanging
-from jitfuse.target.convolution_routes import is_worth_generating
+from jitfuse.target.convolution_routes import is_poor_in_onednn, is_worth_generating
 from jitfuse.target.convolutions import Circumstances, best_method
 from jitfuse.target.machine import Target
 
+_COLUMNS, _CHANNELS = 2, 3  # axes of an image
 _DTYPES = ("float32", "float64")
 
 
@@ -81,6 +84,7 @@ class _Selector:
         self.windowed = {node: found for node, product in products.items() if (found := as_convolution(product))}
         self.images = {_behind(found.product.a.source) for found in self.windowed.values()}  # that windows slide over
         self.chosen: dict[Node, _Choice] = {}  # for each node of an epilogue
+        self.not_for_onednn: set[Node] = set()
 
     def _pointwise(self, product: Product) -> Convolution | None:
         """Return a matrix product as a convolution with one tap, if one factor has the pixels of an image."""
@@ -106,8 +110,9 @@ class _Selector:
             has_many_zeros=_has_many_zeros(source),
             allows_winograd=options.fastmath and options.enabled("winograd"),
             follows_generated=source in self.chosen,
-            reads_planes=not self._is_convolved(source) and self._is_planar(form.product.a, form.source),
-            writes_planes=order == CHANNELS_FIRST,
+            reads_planes=not self._is_convolved(source)
+            and self._natural_order(form.product.a, form.source)[-1] != _CHANNELS,
+            writes_planes=order[-1] != _CHANNELS,
             onednn=self.target.onednn if node.dtype == "float32" and options.enabled("onednn") else None,
         )
         if method := best_method(form.geometry, given):
@@ -115,12 +120,14 @@ class _Selector:
             if is_worth_generating(layer, given):
                 choice = _Choice(form, layer, epilogue, order)
                 self.chosen |= dict.fromkeys((link.end for link in epilogue.links), choice)
+            elif found.windows and given.onednn and is_poor_in_onednn(layer, given):
+                self.not_for_onednn.add(node)
 
-    def _is_planar(self, factor: Factor, dims: Dims) -> bool:
-        """Return whether NumPy would have an image's columns closer together in memory than its channels."""
-        address, (*_, columns, channels) = ix.dot(factor.map, self.layouts.strides[factor.source]), dims
-        steps = [abs(ix.estimate(ix.stride(address, loops[-1]) or 0)) for loops in (columns, channels) if loops]
-        return len(steps) < 2 or steps[0] < steps[1]
+    def _natural_order(self, factor: Factor, dims: Dims) -> Order:
+        """Return the order in which NumPy would have an image's axes. Those of one item come first."""
+        address = ix.dot(factor.map, self.layouts.strides[factor.source])
+        steps = [abs(ix.estimate(ix.stride(address, loops[-1]) or 0)) if loops else math.inf for loops in dims]
+        return tuple(sorted(range(len(dims)), key=lambda axis: -steps[axis]))
 
     def _is_convolved(self, node: Node) -> bool:
         """Return whether a value comes after a convolution, so that it is likely to have its channels last."""
@@ -130,8 +137,8 @@ class _Selector:
         """Return the order of a result: channels last if a convolution follows, and else as it would have been."""
         is_returned = any(node is end.end for node, _ in self.graph.outputs)
         is_last = self.positions[end.end] > max(self.positions[node] for node in self.windowed)
-        keeps_planes = (is_returned or is_last) and self._is_planar(Factor(end.end, end.at), form.result)
-        return CHANNELS_FIRST if keeps_planes else CHANNELS_LAST
+        order = self._natural_order(Factor(end.end, end.at), form.result)
+        return order if (is_returned or is_last) and order[-1] in (_COLUMNS, _CHANNELS) else CHANNELS_LAST
 
     def _add(self, new: Graph, choice: _Choice, now: dict[Node, Node]) -> dict[Node, Node]:
         """Add the node of a choice, and return what stands for the results of its epilogue."""
@@ -164,6 +171,8 @@ class _Selector:
         def rewrite(new: Graph, node: Node, operands: list[Node]) -> Node:
             if node in self.chosen and node is self.chosen[node].epilogue.results[0].end:
                 now.update(self._add(new, self.chosen[node], now))
+            elif isinstance(node, Contract) and node in self.not_for_onednn:
+                now[node] = new.add(replace(node, operands=operands, why="a convolution that oneDNN would run slowly"))
             elif node not in now:
                 now[node] = new.copy_of(node, operands)
             return now[node]
@@ -178,6 +187,6 @@ def select_convolutions(graph: Graph, options: Options, target: Target) -> Graph
     selector = _Selector(graph, products, options, target)
     for node in products if selector.windowed else ():
         selector.choose(node)
-    if not selector.chosen:
+    if not (selector.chosen or selector.not_for_onednn):
         return graph
     return chain_layers(selector.rewritten(), target) if options.enabled("fusion") else selector.rewritten()
