@@ -13,7 +13,7 @@ from jitfuse.plan.memory import Place, Window
 from jitfuse.plan.steps import Step
 from jitfuse.plan.writer import KernelSource, PlanWriter
 from jitfuse.target import costs
-from jitfuse.target.convolution_tasks import best_schedule, is_worth_threads, planned_threads
+from jitfuse.target.convolution_tasks import best_schedule, dealt_tasks, is_worth_threads, planned_threads
 from jitfuse.target.convolutions import layer_ns
 from jitfuse.target.machine import Target
 
@@ -49,12 +49,13 @@ def lower_convolution(group: Group, layouts: Layouts, options: Options, target: 
     source = KernelSource(str(kernel), 1, lambda: emit.to_llvm(kernel, cpu), costs.TILE_LINES // 2 * len(stages))
     time_ns = sum(layer_ns(layer, cpu) for layer in node.layers)
     threaded = kernel.blocks > 1 and is_worth_threads(node.layers, cpu)
+    tasks = dealt_tasks(node.layers, schedule, itemsize, cpu, threads)
     # Between two pieces, a long step can hear a signal.
     pieces = min(int(time_ns // costs.KERNEL_PIECE_NS), kernel.blocks * 2 // max(schedule.band, 2))
     pieces = pieces if pieces >= _FEWEST_PIECES * threads else 0
 
     def add_to(plan: PlanWriter, places: list[Place]) -> None:
-        plan.add_kernel(source, 0, places, threaded, pieces, kernel.blocks)
+        plan.add_kernel(source, 0, places, threaded, pieces, tasks)
 
     details = {
         "kernel": kernel,

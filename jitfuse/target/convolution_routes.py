@@ -61,16 +61,16 @@ def _onednn_ns(layer: Layer, given: Circumstances, lanes: int) -> float:
 def _product_ns(geometry: Geometry, given: Circumstances, lanes: int) -> float:
     """Estimate the time of the GEMM, which packs each window, or with one filter for each group, that of a loop."""
     moving = (math.prod(geometry.source_shape) + math.prod(geometry.result_shape)) * given.dtype.itemsize
-    moving, items = moving * _ONEDNN_BYTE_NS, geometry.multiply_adds / geometry.outputs
+    moving_ns, items = moving * _ONEDNN_BYTE_NS, geometry.multiply_adds / geometry.outputs
     if geometry.outputs > 1:
         packing = items * (3 / lanes if given.reads_planes and geometry.across.stride == 1 else 1)
-        return _peak_ns(geometry, lanes) * _GEMM_SLOWNESS + packing * costs.INSTRUCTION_NS + moving
+        return _peak_ns(geometry, lanes) * _GEMM_SLOWNESS + packing * costs.INSTRUCTION_NS + moving_ns
     if given.reads_planes:
         cycles = _LOOP_CYCLES * geometry.across.stride / min(lanes, geometry.across.positions)
     else:
         cycles = _PADDED_LOOP_CYCLES if geometry.down.is_padded or geometry.across.is_padded else _LOOP_CYCLES
         cycles /= min(lanes, geometry.groups * geometry.inputs)
-    return items * cycles * costs.INSTRUCTION_NS + moving / 2
+    return items * cycles * costs.INSTRUCTION_NS + moving_ns / 2
 
 
 def _lanes(given: Circumstances) -> int:

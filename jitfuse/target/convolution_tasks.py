@@ -16,6 +16,8 @@ from jitfuse.target.machine import Target
 _BAND_BYTES = 448 << 10  # of a thread's rings and sums, in the second cache
 _SMALL_BAND, _MIDDLING_BAND = 112, 224  # positions
 _NEAR_WEIGHT_BYTES, _CACHED_WEIGHT_BYTES = 40 << 10, 384 << 10
+_TASKS_FOR_STEALING, _PARTS_FOR_STEALING = 64, 4  # for each thread, as in runtime/threads.cpp
+_STEALING_SLOWNESS = 1.04  # at most
 _FAR_BYTE_NS = 0.02  # to copy a byte between a thread's rings and shared memory
 _WEIGHT_BYTE_NS = 0.012  # to fetch a byte of weights from there
 _NEAR_BYTE_NS = 0.004  # to fetch it from the second cache
@@ -107,6 +109,17 @@ def best_schedule(layers: Layers, itemsize: int, cpu: Cpu, threads: int) -> tupl
     times = {schedule: _time_ns(layers, schedule, itemsize, cpu, threads) for schedule in schedules}
     best = min(schedules, key=lambda own: (max(threads - task_count(layers[-1], own), 0), times[own]))
     return best, times[best] + costs.HANDOVER_NS * (threads > 1)
+
+
+def dealt_tasks(layers: Layers, schedule: Schedule, itemsize: int, cpu: Cpu, threads: int) -> int:
+    """Return the number of tasks to tell the runtime, which decides by it whether to cut each thread's share in parts.
+
+    Others can then take over from a thread whose core is slow. But each part fills its rings and fetches weights anew.
+    """
+    tasks, enough = task_count(layers[-1], schedule), _TASKS_FOR_STEALING * threads
+    whole, part = (_time_ns(layers, schedule, itemsize, cpu, threads * n) for n in (1, _PARTS_FOR_STEALING))
+    is_cheap = _PARTS_FOR_STEALING * (part + costs.TASK_NS) <= _STEALING_SLOWNESS * whole
+    return max(tasks, enough) if is_cheap else min(tasks, enough - 1)
 
 
 def is_worth_threads(layers: Layers, cpu: Cpu) -> bool:
