@@ -1,4 +1,4 @@
-"""Hides the counters of outer loops from LLVM. Analysing them would take a third of a kernel's compile time."""
+"""Hides the counters of outer loops from LLVM. Analysing them would take a quarter of a kernel's compile time."""
 
 from __future__ import annotations
 

@@ -16,7 +16,7 @@ from jitfuse.codegen.convolution.layer import Axis, Geometry, Layer
 from jitfuse.codegen.cpu import Cpu
 from jitfuse.ir import evaluate
 from jitfuse.reports.profile import work
-from jitfuse.target import machine
+from jitfuse.target import costs, machine
 from jitfuse.target.convolution_tasks import best_schedule
 from jitfuse.target.convolutions import Circumstances, best_method
 
@@ -140,6 +140,14 @@ class TestAmongOtherSteps:
         evolve(want, w, 40)
         np.testing.assert_array_equal(got, want)
         assert "convolution" in str(jitfuse.explain(compiled, got, w, 40).to_dict()["steps"])
+
+    def test_a_long_step_runs_in_pieces_between_which_it_can_hear_a_signal(self, monkeypatch, threads):
+        threads(2)
+        monkeypatch.setattr(costs, "KERNEL_PIECE_NS", 1)
+        x, w = whole(8, 8, 40, 8), freeze(whole(8, 8, 3, 3))
+        checked(layer := lambda x, w: nn.conv2d(x, w, padding=1), x, w)
+        (plan,) = jitfuse.explain(layer, x, w).plans
+        assert any(call.method == "add_kernel" and call.args[4] >= 16 for call in plan.data.instructions)
 
     def test_swapped_bytes_and_one_axis(self):
         x, w, bias = whole(3, 8, 50).astype(">f4"), whole(12, 8, 5), whole(12).astype(">f4")
