@@ -41,10 +41,14 @@ def smooth(x):
     return y, state
 
 
-@pytest.mark.parametrize(("dtype", "channels"), [("f4", 67), ("i2", 40), ("f8", 6)])
+@pytest.mark.parametrize(("dtype", "channels"), [("f4", 67), ("i2", 40), ("f8", 33)])
 def test_a_filter_carries_its_state_for_each_channel(dtype, channels):
     (kernel,) = checked(smooth, lambda: [(np.random.default_rng(0).random((channels, 3001)) * 999).astype(dtype)])
     assert len(kernel.tiles) == 2
+
+
+def test_a_few_channels_stay_in_registers():
+    assert not checked(smooth, grids(1, 8, 20_000), thread_counts=[1])
 
 
 def test_a_result_that_the_loop_overwrites_is_not_filled_first():

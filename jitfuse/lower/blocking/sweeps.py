@@ -17,7 +17,8 @@ from jitfuse.lower.blocking.iteration import Iteration, accesses, with_accesses
 from jitfuse.plan.memory import nbytes_of
 from jitfuse.target import costs
 
-_FEWEST_ROWS = 4
+_FEWEST_ROWS = 32  # with fewer, latency is what counts, and a nest keeps the state in registers
+_FEWEST_LANES = 4
 _VECTORS_IN_FLIGHT = 4  # hide the latency of the recurrence
 _CONTIGUOUS_BYTES = 4096  # of a block's rows, if they lie side by side. With less, threads prefetch one another's
 _COLUMN_CHOICES, _TILE_BYTES, _MOST_TILE_BYTES = (64, 32, 16), 32 << 10, 192 << 10
@@ -124,7 +125,7 @@ def _in_rows(iteration: Iteration) -> tuple[tuple[ix.Var, ...], list[Body]] | No
     shapes = [[var.extent for var in nest[0] if var.extent > 1] for nest in nests if nest]
     finest = max(shapes, key=len)
     rows = tuple(ix.Var(f"r{axis}", extent) for axis, extent in enumerate(finest))
-    if not rows or rows[-1].extent < _FEWEST_ROWS:
+    if math.prod(finest) < _FEWEST_ROWS or rows[-1].extent < _FEWEST_LANES:
         return None
     stages = [
         _over(rows, *nest) if nest and own else stage for stage, nest, own in zip(iteration.stages, nests, shapes)
