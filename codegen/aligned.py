@@ -28,6 +28,11 @@ def vector_lanes(body: Body, cpu: Cpu) -> int:
     return cpu.vector_bytes // max(s.buffer.dtype.itemsize for s in walk(body) if isinstance(s, Load | Store))
 
 
+def _lanes(loop: Loop, cpu: Cpu) -> int:
+    """Return the lanes of an aligned loop: two vectors, unless one fills a cache line."""
+    return vector_lanes(loop.body, cpu) * (1 + (cpu.vector_bytes < CACHE_LINE))
+
+
 def in_lanes(scope: _Scope, loop: Loop, first: Vec, lanes: int, active: Vec | None = None) -> _Scope:
     """Return the scope of some neighbouring iterations of a loop."""
     inside = scope.inner(vector_var=loop.var, lanes=lanes, full_lanes=lanes, active=active)
@@ -126,7 +131,7 @@ def _whole_vectors(
     right for an update in place too.
     """
     fn, stores = scope.fn, tuple(s for s in loop.body if isinstance(s, Store))
-    lanes, runs = vector_lanes(loop.body, fn.cpu), runs_of(loop, fn.cpu)
+    lanes, runs = _lanes(loop, fn.cpu), runs_of(loop, fn.cpu)
     ends = [in_lanes(scope, loop, first, lanes) for first in (start, stop - lanes)]
     for end in ends:
         emit(end, tuple(s for s in loop.body if not isinstance(s, Store)))
@@ -151,7 +156,7 @@ def emit_aligned(
     scope: _Scope, emit: Callable[[_Scope, Body], None], loop: Loop, start: Vec, stop: Vec, are_items_aligned: bool
 ) -> None:
     """Emit the iterations from `start` to `stop` of a loop that is worth aligning. `emit` emits statements."""
-    fn, lanes = scope.fn, vector_lanes(loop.body, scope.fn.cpu)
+    fn, lanes = scope.fn, _lanes(loop, scope.fn.cpu)
     if start.constant is not None and stop.constant is not None and stop.constant - start.constant >= lanes:
         return _whole_vectors(scope, emit, loop, start, stop, are_items_aligned)
     count = stop - start

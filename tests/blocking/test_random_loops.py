@@ -100,9 +100,11 @@ def stencil_loop(rng):
 
 
 def recurrence(rng):
-    across = rng.choice([[rng.randint(40, 300)], [rng.randint(3, 9), rng.randint(6, 70)], [rng.randint(9, 20), rng.randint(4, 9)]])
+    across = rng.choice(
+        [[rng.randint(40, 300)], [rng.randint(3, 9), rng.randint(6, 70)], [rng.randint(9, 20), rng.randint(4, 9)]]
+    )
     axis = rng.choice([len(across), rng.randint(0, len(across))])
-    length, margins = 40_000 // int(np.prod(across)) + rng.randint(8, 40), [rng.choice([0, 0, 1]) for _ in across]
+    length, margins = 100_000 // int(np.prod(across)) + rng.randint(8, 40), [rng.choice([0, 0, 1]) for _ in across]
 
     def column(name, is_shifted=False):
         shifts = [rng.choice([0] * 12 + [-m, m]) * is_shifted for m in margins]
