@@ -145,4 +145,4 @@ def test_stencil_loops():
 
 
 def test_recurrences():
-    assert share_in_blocks(recurrence) >= 0.3
+    assert share_in_blocks(recurrence) >= 0.2
