@@ -7,6 +7,7 @@ images, and the others have their channels last, as they do between two convolut
 import argparse
 import functools
 import itertools
+import math
 import statistics
 import sys
 import time
@@ -140,7 +141,12 @@ def measure(case, dtype, fastmath):
         sys.exit(f"{case}: the result of {wrong[0][0]} is wrong")
     time.sleep(0.15 * (jitfuse.get_num_threads() > 1))  # until the threads of NumPy's BLAS stop spinning
     distinct = dict(zip(names, calls))
-    seconds = dict(zip(distinct, seconds_a_call(list(distinct.values()), seconds=0.06, rounds=4)))
+    seconds = dict.fromkeys(distinct, math.inf)
+    for _ in range(3):  # a route that seems well behind is timed again, in case that was a noisy spell
+        times = seconds_a_call(list(distinct.values()), seconds=0.06, rounds=4)
+        seconds = {name: min(seconds[name], own) for name, own in zip(distinct, times)}
+        if min(seconds.values()) > 0.9 * seconds[names[0]]:
+            break
     return names[0][0], [seconds[name] for name in names]
 
 

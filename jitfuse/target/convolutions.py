@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import math
 from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
@@ -95,8 +96,8 @@ def _row_cycles(layer: Layer, columns: int, cpu: Cpu) -> float:
     (_, _, inputs, _, down, across), method = layer.geometry, layer.method
     if method.name == "sparse":
         sums = [len(range(phase, across.taps, across.stride)) * method.vectors for phase in range(across.stride)]
-        step = sum(_DENSITY * method.chunk * max(_LATENCY + 0.3, 0.55 * (n + 1)) + 8 for n in sums if n)
-        return layer.passes * (columns + open_sums(layer) - 1) * (step + method.vectors)
+        step = sum(_DENSITY * method.chunk * max(_LATENCY + 0.3, 0.55 * (n + 1)) + 4 for n in sums if n)
+        return layer.passes * (columns * step + (columns + open_sums(layer) - 1) * (method.vectors + 4))
     if method.name == "winograd":
         squares = -(-columns // 2)
         tile = best_tile(layer, 4 * squares, cpu.registers)
@@ -137,6 +138,7 @@ def best_method(geometry: Geometry, given: Circumstances) -> Method | None:
     def rank(method: Method) -> tuple[int, float]:
         layer = Layer(geometry, method)
         ns, tasks = layer_ns(layer, given.cpu), task_count(layer, Schedule(strip_width(layer, _TASKS), layer.blocks, 1))
-        return max(_TASKS - tasks, 0) if ns >= _TASKS * costs.THREADS_NS else 0, ns
+        fetching_ns = math.prod(layer.weights_shape) * given.dtype.itemsize * costs.STREAMED_BYTE_NS
+        return max(_TASKS - tasks, 0) if ns >= _TASKS * costs.THREADS_NS else 0, ns + fetching_ns
 
     return min(_methods(geometry, given), key=rank, default=None)

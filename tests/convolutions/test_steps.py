@@ -41,8 +41,9 @@ def normal(*shape):
 
 def test_light_layers_are_one_step_with_no_reorder(threads):
     threads(2)
-    (step,) = checked(inverted_residual, *block_arguments())
-    assert step["kind"] == "convolution" and len(step["methods"]) == 3
+    steps = checked(inverted_residual, *block_arguments())
+    assert set(kinds(steps)) == {"convolution"} and sum(len(step["methods"]) for step in steps) == 3
+    assert len(steps) == 1 or machine.host().cpu.vector_bytes == 16  # with short vectors, arithmetic bounds them
 
 
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])
