@@ -87,9 +87,10 @@ def _time_ns(layers: Layers, schedule: Schedule, itemsize: int, cpu: Cpu, thread
     own = -(-task_count(last, schedule) // threads) * rows_of_a_task(last)
     rows = min(own, last.geometry.down.positions)
     weights, channels = _weight_bytes(layers, itemsize) / parts, last.geometry.result_shape[3] / parts
+    result_bytes = rows * strip * channels * itemsize
     refetches = (-(-rows // band) - 1) * (_WEIGHT_BYTE_NS if weights > _CACHED_WEIGHT_BYTES else _NEAR_BYTE_NS)
     total, runs = (
-        weights * (_WEIGHT_BYTE_NS + refetches) + rows * strip * channels * itemsize * _FAR_BYTE_NS,
+        weights * (_WEIGHT_BYTE_NS + refetches) + result_bytes * _FAR_BYTE_NS,
         own / rows,
     )
     stages = stages_of(layers, schedule, False, itemsize, cpu.registers)
@@ -98,6 +99,9 @@ def _time_ns(layers: Layers, schedule: Schedule, itemsize: int, cpu: Cpu, thread
         rows = min(stage.layer.geometry.down.reach(rows), stage.layer.geometry.down.pixels)
     total += rows * stages[0].ring.columns * stages[0].ring.channels * itemsize * _FAR_BYTE_NS
     overflows = sum(stage.ring.items for stage in stages) * itemsize > 2 * _BAND_BYTES
+    # Rows keep a thread to the memory that it wrote in the step before. Other cuts also share cache lines.
+    if strip < last.geometry.across.positions or parts > 1:
+        total += 2 * result_bytes * _FAR_BYTE_NS
     return runs * total * (1.3 if overflows else 1) + costs.STEP_NS
 
 

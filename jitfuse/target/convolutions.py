@@ -18,6 +18,7 @@ from jitfuse.target import costs
 _MOST_TERMS = 256  # that are added in a row, as in BLAS
 _PASS_BYTES = 28 << 10  # of weights, which stay in the first cache
 _DENSITY = 0.55  # the share of a relu's results that are taken not to be zero
+_SPARSE_MARGIN = 1.4
 _LATENCY = 4  # cycles of a multiply-add
 _MASK_BITS = 64
 _TASKS = 64  # that a layer offers, if it has the work
@@ -141,4 +142,11 @@ def best_method(geometry: Geometry, given: Circumstances) -> Method | None:
         fetching_ns = math.prod(layer.weights_shape) * given.dtype.itemsize * costs.STREAMED_BYTE_NS
         return max(_TASKS - tasks, 0) if ns >= _TASKS * costs.THREADS_NS else 0, ns + fetching_ns
 
-    return min(_methods(geometry, given), key=rank, default=None)
+    methods = list(_methods(geometry, given))
+    best = min(methods, key=rank, default=None)
+    if (
+        best and best.name == "winograd"
+    ):  # trained networks have more zeros than is assumed, and it gains nothing by them
+        sparse = [own for own in methods if own.name == "sparse" and rank(own)[1] < _SPARSE_MARGIN * rank(best)[1]]
+        return min(sparse, key=rank, default=best)
+    return best
