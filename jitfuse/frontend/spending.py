@@ -46,7 +46,7 @@ def time_so_far(trace: Spender, is_at_end: bool = False) -> NumPyTime:
     """Return what NumPy would take for the graph so far. A turn that is being traced counts for its whole loop."""
     nodes, estimate = trace.last_recorder.program.graph if trace.last_recorder else (), trace.estimate
     time = numpy_time(nodes, trace.symbols.value, min(_NODES_A_CALL * estimate.operations / (estimate.nodes + 1), 1))
-    more = estimate.library_ns
+    more = estimate.library_ns + estimate.paid_reads * costs.PYTHON_STATEMENT_NS
     time = NumPyTime(time.total_ns + more, time.saved_ns + more, time.calls_ns + more, time.is_whole)
     turns = (turn.extent if turn.extent < _LONGEST_COUNT else UNKNOWN_TURNS for turn in trace.symbols.predicates)
     return time if is_at_end else time.times(math.prod(turns))._replace(is_whole=False)
@@ -54,7 +54,7 @@ def time_so_far(trace: Spender, is_at_end: bool = False) -> NumPyTime:
 
 def note_time(trace: Spender) -> None:
     """Tell the bill what is known of the call's time, before the graph is dropped."""
-    if trace.segment.planning and trace.last_recorder and not trace.bill.time.is_whole:
+    if trace.segment.planning and (trace.last_recorder or trace.estimate.paid_reads) and not trace.bill.time.is_whole:
         trace.bill.note_time(time_so_far(trace))
 
 
@@ -91,4 +91,4 @@ def spend_on_reads(trace: Spender) -> None:
     reads = trace.estimate.crossings - len(trace.guards.instructions) - _FREE_READS
     if (unpaid := reads - trace.estimate.paid_reads) > _GUARDS_A_CHARGE:
         trace.estimate.paid_reads = reads
-        spend(trace, unpaid * costs.GUARD_NS, "reads")
+        spend(trace, unpaid * costs.REPEATED_READ_NS, "reads")

@@ -185,6 +185,7 @@ TRACED_STATEMENT_NS = 100_000  # a statement that is traced along every path, be
 TRACED_TURN_NS = 25_000  # a turn of a `for` statement
 CANDIDATE_NS = 400_000  # to try whether such a turn can stand for the others
 GUARD_NS = 15_000
+REPEATED_READ_NS = 5_000  # of a value that has its guard already
 NEW_SHAPE_NODE_NS = 2_000_000  # a node's part in the kernels for shapes that its line has not had
 COMPILED_NODE_NS = 250_000  # to take a node through the passes and the partitioner
 DERIVED_BYTE_NS = 0.5  # each byte that is made once from frozen arrays, as packed weights are

@@ -8,7 +8,7 @@ import types
 
 import numpy as np
 import pytest
-from modes import native_loop_runs
+from modes import assert_ran, native_loop_runs, reports
 from scipy import spatial
 from tqdm import tqdm
 
@@ -135,6 +135,30 @@ def test_the_loss_does_not_grow_with_the_loop(function, crossings):
         assert _new(function)(n) == function(n)
         counts.append(crossings["n"])
     assert 0 < counts[1] < counts[0] + 100
+
+
+def _coefficient(k):
+    return math.exp(-k / 5000) * math.cos(k)
+
+
+def scales_by_a_series(x):
+    return x * sum([_coefficient(k) for k in range(8000)])
+
+
+def test_a_long_set_up_in_python_is_folded_into_the_first_plan():
+    compiled, x = _new(scales_by_a_series), np.arange(5.0)
+    assert compiled(x).tolist() == scales_by_a_series(x).tolist()
+    assert_ran([compiled], "plan")
+
+
+def test_a_set_up_that_is_too_long_at_first_earns_its_plan(crossings, monkeypatch):
+    monkeypatch.setattr(costs, "PYTHON_STATEMENT_NS", 100 * costs.PYTHON_STATEMENT_NS)
+    compiled, x = _new(scales_by_a_series), np.arange(5.0)
+    modes = []
+    while "plan" not in modes and len(modes) < 300:
+        compiled(x)
+        modes += [report.mode for report in reports(compiled)[:1]]
+    assert (modes[0], modes[-1]) == ("numpy", "plan")
 
 
 def walks_and_counts(walker, x):
