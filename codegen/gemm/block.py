@@ -105,7 +105,7 @@ class BlockEmitter:
                 helpers.call(packing.copy_strips, width * parts, *args)
             elif ix.same_form(view.across, parts):
                 args = size, depth, first, index(source.across), copy, index(view.strip)
-                helpers.call(packing.transpose_strips, width, ix.most(view.along), *args)
+                helpers.call(packing.transpose_strips, width, parts, ix.most(view.along), *args)
             else:
                 line = LINE // first.dtype.itemsize
                 args = size, depth * parts, first, index(source.across), copy, index(view.across), index(line)
@@ -147,7 +147,7 @@ class BlockEmitter:
         across, shapes = self._strips(block.columns, tile.columns), tile_shapes(gemm)
         with times(fn, self._strips(block.rows, tile.rows)) as i:
             height = self._size_of_strip(block.rows, i, tile.rows)
-            left, band = a.at(i * index(gemm.a.view.strip)), block.sums.at(i * (tile.rows * tile.parts) * pitch)
+            left, band = a.at(i * index(gemm.a.view.strip)), block.sums.at(i * tile.rows * pitch)
             first = None if on_diagonal is None else where(on_diagonal, divide(i * tile.rows, tile.columns)[0], 0)
             with times(fn, across, first) as j:
                 variants = _variants(shapes, height, self._size_of_strip(block.columns, j, tile.columns))

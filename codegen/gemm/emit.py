@@ -107,8 +107,8 @@ class _RunEmitter:
             return self.blocks.run(gemm.epilogue, block.rows, block.columns)
         with fn.loop(row.eq(column).to(I64), 2) as turn:
             with fn.when(turn.eq(1)):
-                extent = intrinsic("smax", block.rows, block.columns) * gemm.tile.parts
-                mirror(block.sums, ix.most(gemm.sums.pitch), extent, row.eq(column))
+                extent = intrinsic("smax", block.rows, block.columns)
+                mirror(block.sums, ix.most(gemm.sums.pitch), extent, gemm.tile.parts, row.eq(column))
             is_first = turn.eq(0)
             rows = _enter(scope, gemm.rows, where(is_first, row, column))
             self.blocks.run(gemm.epilogue, rows, _enter(scope, gemm.columns, where(is_first, column, row)))

@@ -40,8 +40,7 @@ def outer_products(
     fn = a.fn
     tile, numbers = Tile(rows, columns, parts, fn.cpu.vector_bytes // a.dtype.itemsize), _rows(rows, height)
     left = Strip(a, tuple(row * across + k * part for row in numbers for k in range(parts)), along)
-    offsets = [(row * parts + k) * pitch for row in numbers for k in range(parts)]
-    totals = Sums(tile, left, Strip(b, (), down), sums, offsets)
+    totals = Sums(tile, left, Strip(b, (), down), sums, [row * pitch for row in numbers])
     if isinstance(later, Pointer):
         together, stream, done = steps_together(tile, fn.cpu), Stream(later, fn.index(pace)), fn.index(0)
         totals.prefetch()
@@ -53,10 +52,13 @@ def outer_products(
         totals.multiply(done, whole, together, down * _STEPS_AHEAD, stream)
         if together > 1:
             totals.multiply(whole, depth)
-        for total in (total for row in totals.totals for total in row):
-            total.set(total.value + 0)  # a sum that has underflowed gets the same zero if zero terms are left out
     else:
         totals.multiply(0, depth, ahead=ahead)
+    if parts == 2:
+        totals.combine_parts()
+    elif isinstance(later, Pointer):
+        for total in (total for row in totals.totals for total in row):
+            total.set(total.value + 0)  # a sum that has underflowed gets the same zero if zero terms are left out
     if isinstance(adds, Vec):
         with fn.when(adds > 0):
             totals.add_stored()

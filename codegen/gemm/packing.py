@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from jitfuse.codegen import access
-from jitfuse.codegen.builder import Pointer, Vec, intrinsic
+from jitfuse.codegen.builder import F64, Pointer, Vec, intrinsic
 from jitfuse.codegen.gemm.tile import LINE, first_lanes
 from jitfuse.codegen.tasks import divide
 
@@ -43,21 +43,45 @@ def rows_together(itemsize: int) -> int:
     return _SHUFFLE_BYTES // itemsize
 
 
+def _store_transposed(corner: Pointer, pitch: int, parts: int, rows: list[Vec]) -> None:
+    """Store the items of some vectors as columns, in rows that are `pitch` apart."""
+    if len(rows) == 1:
+        for first in range(0, rows[0].lanes, parts):
+            corner.at(first // parts * pitch).store(rows[0].shuffle(range(first, first + parts)))
+        return
+    if parts == 2:  # then a complex item moves as one float64
+        fn, lanes = corner.fn, rows[0].lanes // 2
+        corner, rows = (
+            Pointer(fn, corner.ref, F64),
+            [fn.value(f"bitcast {x} to <{lanes} x double>", F64, lanes) for x in rows],
+        )
+    access.store_neighbours(corner, pitch // parts, rows)
+
+
 def transpose_strips(
-    width: int, pitch: int, rows: Vec, items: Vec, source: Pointer, step: Vec, destination: Pointer, strip: Vec
+    width: int,
+    parts: int,
+    pitch: int,
+    rows: Vec,
+    items: Vec,
+    source: Pointer,
+    step: Vec,
+    destination: Pointer,
+    strip: Vec,
 ) -> None:
     """Copy rows of consecutive items to the columns of strips, which have room for whole vectors of those items."""
-    fn, together = source.fn, rows_together(source.dtype.itemsize)
+    fn, together = source.fn, rows_together(source.dtype.itemsize * parts)
     lanes = fn.cpu.vector_bytes // source.dtype.itemsize
-    whole, last = items & -lanes, rows - 1
+    whole, last = items & -(lanes // parts), rows - 1
     with fn.loop(0, divide(rows + (width - 1), width)[0]) as number, fn.loop(0, width, together) as column:
         sources = [source.at(intrinsic("smin", number * width + column + k, last) * step) for k in range(together)]
-        corner = destination.at(number * strip + column)
-        with fn.loop(0, whole, lanes) as item:
+        corner = destination.at(number * strip + column * parts)
+        with fn.loop(0, whole, lanes // parts) as item:
             for row in sources:
-                row.at(step * _ROWS_AHEAD).at(item).prefetch()
-            access.store_neighbours(corner.at(item * pitch), pitch, [row.at(item).load(lanes) for row in sources])
+                row.at(step * _ROWS_AHEAD).at(item * parts).prefetch()
+            _store_transposed(corner.at(item * pitch), pitch, parts, [x.at(item * parts).load(lanes) for x in sources])
         with fn.when(whole < items):
-            mask = first_lanes(items - whole, lanes)
-            vectors = [row.at(whole).load_where(mask) for row in sources]
-            access.store_neighbours(corner.at(whole * pitch), pitch, vectors)
+            mask = first_lanes((items - whole) * parts, lanes)
+            _store_transposed(
+                corner.at(whole * pitch), pitch, parts, [x.at(whole * parts).load_where(mask) for x in sources]
+            )

@@ -86,9 +86,10 @@ class Sums:
 
     def __init__(self, tile: Tile, a: Strip, b: Strip, destination: Pointer, pitch: int | Sequence[Number]) -> None:
         self.tile, self.a, self.b, self.fn, dtype = tile, a, b, destination.fn, destination.dtype
-        offsets = [row * pitch for row in range(tile.rows * tile.parts)] if isinstance(pitch, int) else pitch
+        offsets = [row * pitch for row in range(tile.rows)] if isinstance(pitch, int) else pitch
         self.rows = [destination.at(offset) for offset in offsets]
-        self.totals = [[self.fn.variable(self.fn.const(0, dtype, n)) for _, n in tile.vectors] for _ in self.rows]
+        zeros = [self.fn.const(0, dtype, lanes) for _, lanes in tile.vectors]
+        self.totals = [[self.fn.variable(zero) for zero in zeros] for _ in range(tile.rows * tile.parts)]
         self.lines = range(0, tile.columns * tile.parts, LINE // dtype.itemsize)
 
     def prefetch(self) -> None:
@@ -124,6 +125,16 @@ class Sums:
                     spread = {lanes: item.spread(lanes) for lanes in dict.fromkeys(v.lanes for v in vectors)}
                     for vector, total in zip(vectors, totals):
                         total.set(fma(spread[vector.lanes], vector, total.value))
+
+    def combine_parts(self) -> None:
+        """Turn the four sums of each complex item into its two parts, which halves the rows."""
+        for by_real, by_imaginary in zip(self.totals[::2], self.totals[1::2]):
+            for total, other in zip(by_real, by_imaginary):
+                lanes = total.value.lanes
+                turned = other.value.shuffle([lane ^ 1 for lane in range(lanes)])
+                picks = [lane + lanes * (lane % 2) for lane in range(lanes)]
+                total.set((total.value - turned).shuffle(picks, total.value + turned))
+        self.totals = self.totals[::2]
 
     def add_stored(self) -> None:
         for row, totals in zip(self.rows, self.totals):

@@ -40,7 +40,9 @@ def test_random_product(number):
     plain = dtype.kind == "c"
     product = f"({rng.choice(LEFT[:1] if plain else LEFT)} @ {rng.choice(['b'] * 9 + ['a.swapaxes(-1, -2)'])})"
     is_write = rng.random() < 0.2
-    line = rng.choice(WRITES if is_write else RESULTS[:3] if plain else RESULTS).format(product)
+    line = rng.choice(
+        WRITES if is_write else [*RESULTS[:3], *RESULTS[4:5], "{}.real + 1", "{}.conj()"] if plain else RESULTS
+    ).format(product)
     scope = {"np": np}
     exec(f"def function(a, b, r):\n    {line if is_write else 'return ' + line}", scope)
     function, sizes = compiled(scope["function"]), [extent(rng) for _ in range(3)]

@@ -18,11 +18,12 @@ from jitfuse.codegen.vectorise import vectorise
 from jitfuse.ir.contraction import size
 from jitfuse.lower import sinks as nests
 from jitfuse.lower.gemm.blocks import Blocks, Box
+from jitfuse.lower.gemm.problem import Problem
 from jitfuse.lower.schedule import schedule
 from jitfuse.lower.sinks import Sink
 from jitfuse.lower.terms import Substitution, Term, Terms, picked, reachable
 
-ITEM, PITCH = ix.Var("item"), ix.Var("pitch")  # where the epilogue finds its sum, and how far on the next row is
+ITEM = ix.Var("item")  # where the epilogue finds its sum
 _ROWS_AHEAD = 4
 _WORTH_A_CALL = 1024  # items
 _FAR = 1 << 40
@@ -120,11 +121,10 @@ class NestMaker:
         elif side.layout != "strips":
             pitch = padded(max(deep * parts, LINE), itemsize)
             view = View(buffer, 0, pitch * side.width, pitch, parts)
-        elif parts == 1:
-            along = padded(-(-width // (together := packing.rows_together(itemsize))) * together, itemsize)
-            view = View(buffer, 0, padded(-(-deep // lanes) * lanes * along, itemsize), 1, along)
         else:
-            return None
+            together = packing.rows_together(itemsize * parts)
+            along = padded(-(-side.width // together) * together * parts, itemsize)
+            view = View(buffer, 0, padded(-(-deep // lanes) * lanes * along, itemsize), parts, along)
         return Operand(view, source, {}), strips * ix.most(view.strip)
 
     def _runs_along_depth(self, side: GemmSide) -> bool:
@@ -166,22 +166,23 @@ class NestMaker:
             bodies = {sizes: _prefetching(body, _ROWS_AHEAD * jump) for sizes, body in bodies.items()}
         return Operand(View(buffer, 0, strip, across * parts, along, across), None, bodies), needed
 
-    def result_in_place(
-        self, sinks: list[Sink], operands: Sequence[Term], rows: Blocks, columns: Blocks, width: int
-    ) -> Destination | None:
+    def result_in_place(self, problem: Problem, rows: Blocks, columns: Blocks, width: int) -> Destination | None:
         """Return the first result itself, if it can hold the sums until the epilogue replaces them."""
-        sink, down, along = sinks[0], rows.box(), columns.box()
-        read = {term.data for term in reachable([*operands, *(n for s in sinks for n in s.needs)]) if term.op == "load"}
-        overhangs = columns.is_open and not ix.same_form(size(columns.loops) % width, 0)
-        if overhangs or len(operands) > 2 or sink.buffer.format != PLAIN or sink.op or sink.mask:
+        parts, down, along = len(problem.a), rows.box(), columns.box()
+        sink, own, others = problem.sinks[0], problem.sinks[:parts], problem.sinks[parts:]
+        needs = [*problem.a, *problem.b, *(need for each in problem.sinks for need in each.needs)]
+        used = {term.data for term in reachable(needs) if term.op == "load"} | {other.buffer for other in others}
+        if sink.buffer in used or sink.buffer.dtype != problem.a[0].dtype or sink.buffer.format != PLAIN:
             return None
-        if sink.buffer.dtype != operands[0].dtype or sink.buffer in {*read, *(other.buffer for other in sinks[1:])}:
+        places = [(each.buffer, each.address - sink.address) for each in own if not (each.op or each.mask)]
+        overhangs = columns.is_open and not ix.same_form(size(columns.loops) % width, 0)
+        if overhangs or places != [(sink.buffer, part) for part in range(parts)]:
             return None
         address = ix.substitute(sink.address, down.values | along.values)
         pitch = _even_step(address, down.loops)
-        if picked(address) or pitch is None or _even_step(address, along.loops) != 1:
+        if picked(address) or pitch is None or _even_step(address, along.loops) != parts:
             return None
-        if down.loops and isinstance(pitch, int) and abs(pitch) < columns.cut.full:
+        if down.loops and isinstance(pitch, int) and abs(pitch) < columns.cut.full * parts:
             return None
         return Destination(sink.buffer, ix.substitute(address, dict.fromkeys((*down.loops, *along.loops), 0)), pitch)
 
@@ -189,7 +190,7 @@ class NestMaker:
         bodies: Nests = {}
         for height, width in itertools.product(rows.cut.sizes, columns.cut.sizes):
             down, along = rows.box(height), columns.box(width)
-            values = {ITEM: (down.position * pitch + along.position) * parts, PITCH: pitch}
+            values = {ITEM: down.position * pitch + along.position * parts}
             here = nests.changed(self.terms, sinks, down.values | along.values | values, {})
             distances = {loop: -_distance(here[0].address, loop) for loop in (*down.loops, *along.loops)}
             here = [replace(sink, loops=tuple(sorted(distances, key=distances.__getitem__))) for sink in here]

@@ -16,7 +16,7 @@ from jitfuse.ir.node import Contract, Input, Node
 from jitfuse.ir.strides import Layouts
 from jitfuse.lower import sinks as nests
 from jitfuse.lower.expressions import Expressions, part_dtype
-from jitfuse.lower.gemm.nests import ITEM, PITCH
+from jitfuse.lower.gemm.nests import ITEM
 from jitfuse.lower.gemm.problem import Problem
 from jitfuse.lower.gemm.tiling import tiled
 from jitfuse.lower.terms import Term, Terms
@@ -36,12 +36,7 @@ class _GemmExpressions(Expressions):
     def _term(self, node: Node, site: Site, part: int) -> Term:
         if not self.group.product or node is not self.group.product.node:
             return super()._term(node, site, part)
-        sums = Buffer(SUMS, part_dtype(node.dtype))
-        first = self.terms.load(sums, ITEM.index + part)
-        if node.dtype.kind != "c":
-            return first
-        second = self.terms.load(sums, ITEM.index + PITCH.index + 1 - part)  # in the row of A's imaginary part
-        return self.terms.compute("add" if part else "subtract", sums.dtype, first, second)
+        return self.terms.load(Buffer(SUMS, part_dtype(node.dtype)), ITEM.index + part)
 
 
 def _problem(group: Group, expressions: Expressions) -> Problem:

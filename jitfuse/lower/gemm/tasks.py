@@ -53,7 +53,7 @@ class Cutter(NamedTuple):
         rows, columns, _ = self.problem.sizes
         widest = min(ix.most(size(self.problem.columns)), _WIDEST, 2 * _CACHED // self._line_bytes)
         is_tall = rows >= columns and columns * self._line_bytes <= _CACHED
-        is_deep = self.depth.cut.full * self.tile.parts >= _LEAST_NARROW_DEPTH and len(self.problem.columns) == 1
+        is_deep = self.depth.cut.full >= _LEAST_NARROW_DEPTH and len(self.problem.columns) == 1
         is_narrow = self.method == Method.SPARSE or (self.method == Method.DEEP and is_deep and not is_tall)
         width = self._narrow if is_narrow else widest
         yield width
@@ -63,7 +63,7 @@ class Cutter(NamedTuple):
     def _tallest(self, width: int) -> int:
         if width > self._narrow or width >= self.problem.sizes[1]:  # then a block of A is not read again
             room = _FRESH_SUMS if self.depth.cut.count == 1 else 2 * _CACHED
-            height = room // (self.problem.dtype.itemsize * self.tile.parts * width)
+            height = room // (self.problem.dtype.itemsize * width)
         else:
             height = (_CACHED * 3 // 2 if self.cpu.vector_bytes == 64 else _CACHED) // self._line_bytes
         return min(ix.most(size(self.problem.rows)), max(height, 4 * self.tile.rows))

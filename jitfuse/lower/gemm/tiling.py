@@ -55,7 +55,7 @@ def _cycles(problem: Problem, terms: Terms, cpu: Cpu) -> float:
     broadcasts = height * tile.parts
     step = max(broadcasts * vectors / 2, (broadcasts + vectors) / 2, 4)  # bound by arithmetic, loads or latency
     multiplying = step * depth * rows / height * math.ceil(columns / items) / vectors
-    is_transposable = along and problem.b[0].op == "load" and tile.parts == 1
+    is_transposable = along and problem.b[0].op == "load"
     packing = depth * columns * tile.parts * (1 / tile.lanes if across else 4 / tile.lanes if is_transposable else 1)
     return multiplying + packing + storing
 
@@ -120,7 +120,7 @@ class _Tiler:
         else:
             streaming, self.symmetric = _streaming(problem, tile, terms, cpu), _is_symmetric(problem, terms, tile)
             self.is_streaming = streaming is not None
-            self.depth = streaming or blocks_of("k", problem.depth, _DEEPEST // tile.parts)
+            self.depth = streaming or blocks_of("k", problem.depth, _DEEPEST)
             work = min(problem.sizes[2], self.depth.cut.full) * tile.rows * tile.parts * len(tile.vectors)
             self.method = Method.SHALLOW if streaming or work < _WORTH_A_CALL else Method.DEEP
         cutter = Cutter(problem, self.method, self.tile, self.depth, threads, cpu)
@@ -158,31 +158,28 @@ class _Tiler:
             return 1 if self.symmetric else across
         if not a.is_packed and self.rows.cut.full * self.problem.sizes[2] * itemsize <= _SECOND_CACHE:
             room = _SECOND_CACHE // 2  # all of A stays in that cache, and then so do the sums
-        return min(max(room // (self.rows.cut.full * self.columns.cut.full * self.tile.parts * itemsize), 1), across)
+        return min(max(room // (self.rows.cut.full * self.columns.cut.full * itemsize), 1), across)
+
+    def _private_sums(self, run: int) -> Destination:
+        unit = mirror.SIDE if self.symmetric else 1
+        height, width = (-(-n // unit) * unit for n in (self.rows.cut.full, self.columns.room(self.tile.columns)))
+        pitch = padded(width * self.tile.parts, self.dtype.itemsize)
+        if self.depth.cut.count == 1:  # then each task is finished before the next begins
+            return Destination(self._own(SUMS, height * pitch), 0, pitch)
+        return Destination(self._own(SUMS, height * pitch * run), 0, pitch, height * pitch)
 
     def gemm(self) -> Gemm:
         problem, tile, rows, columns, method = self.problem, self.tile, self.rows, self.columns, self.method
-        a = self._operand(
-            GemmSide(problem.a, rows, tile.rows, "rows" if method in (Method.DOTS, Method.SPARSE) else "any")
-        )
+        by_rows = method in (Method.DOTS, Method.SPARSE)
+        a = self._operand(GemmSide(problem.a, rows, tile.rows, "rows" if by_rows else "any"))
         b = self._operand(GemmSide(problem.b, columns, tile.columns, "rows" if method == Method.DOTS else "strips"))
-        sums = (
-            None
-            if self.symmetric
-            else self.maker.result_in_place(problem.sinks, problem.a + problem.b, rows, columns, tile.columns)
-        )
-        run, (first, *others) = self._longest_run(a, _SUMS_IN_PLACE if sums else _PRIVATE_SUMS), problem.sinks
-        is_finished = sums and not others and first.term.op == "load" and first.term.index == ITEM.index
-        if sums is None:
-            unit = mirror.SIDE if self.symmetric else 1
-            height, width = (-(-n * tile.parts // unit) * unit for n in (rows.cut.full, columns.room(tile.columns)))
-            pitch, is_kept = padded(width, self.dtype.itemsize), self.depth.cut.count != 1
-            sums = Destination(
-                self._own(SUMS, height * pitch * (run if is_kept else 1)), 0, pitch, height * pitch * is_kept
-            )
+        result = None if self.symmetric else self.maker.result_in_place(problem, rows, columns, tile.columns)
+        run = self._longest_run(a, _SUMS_IN_PLACE if result else _PRIVATE_SUMS)
+        sums, stored = result or self._private_sums(run), [(sink.term.op, sink.term.index) for sink in problem.sinks]
         if method == Method.SPARSE:
             self._own(MASKS, rows.cut.full * -(-self.depth.cut.full // sparse.CHUNK) * 8 // self.dtype.itemsize)
             self._own(PARTIAL, rows.cut.full * columns.cut.full)
+        is_finished = result and stored == [("load", ITEM.index + part) for part in range(tile.parts)]
         epilogue = {} if is_finished else self.maker.epilogue(problem.sinks, rows, columns, sums.pitch, tile.parts)
         cuts, private = (rows.cut, columns.cut, self.depth.cut), tuple(self.private)
         return Gemm((), private, method, tile, problem.batch, *cuts, run, a, b, sums, epilogue, self.symmetric, False)
