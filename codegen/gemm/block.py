@@ -5,7 +5,6 @@ from __future__ import annotations
 import functools
 import operator
 from collections import Counter
-from collections.abc import Sequence
 from contextlib import ExitStack
 from typing import NamedTuple
 
@@ -14,7 +13,7 @@ from jitfuse.codegen.builder import I64, Pointer, Vec, intrinsic, where
 from jitfuse.codegen.emit import Emitter
 from jitfuse.codegen.gemm import helpers, microkernels, packing, sparse
 from jitfuse.codegen.gemm.kernel import MASKS, PARTIAL, Cut, Gemm, Method, Nests, OpenCut, Operand, View
-from jitfuse.codegen.gemm.tile import LINE, Number
+from jitfuse.codegen.gemm.tile import LINE, Number, Stream
 from jitfuse.codegen.loops import Buffer
 from jitfuse.codegen.tasks import divide, only_if, times
 
@@ -140,22 +139,24 @@ class BlockEmitter:
             done.set(status.ne(0))
         return done.value
 
-    def multiply(self, block: Block, on_diagonal: Vec | None) -> None:
-        """Emit a block's tiles. Each strip of A meets all the strips of B, which stay in the second cache."""
-        gemm, fn, index, tile = self.gemm, self.fn, self.scope.index, self.gemm.tile
-        a, b, pitch = self.first(gemm.a.view), self.first(gemm.b.view), index(gemm.sums.pitch)
-        across, shapes = self._strips(block.columns, tile.columns), tile_shapes(gemm)
-        with times(fn, self._strips(block.rows, tile.rows)) as i:
-            height = self._size_of_strip(block.rows, i, tile.rows)
-            left, band = a.at(i * index(gemm.a.view.strip)), block.sums.at(i * tile.rows * pitch)
-            first = None if on_diagonal is None else where(on_diagonal, divide(i * tile.rows, tile.columns)[0], 0)
-            with times(fn, across, first) as j:
-                variants = _variants(shapes, height, self._size_of_strip(block.columns, j, tile.columns))
-                right, corner = b.at(j * index(gemm.b.view.strip)), band.at(j * (tile.columns * tile.parts))
-                later: tuple[Pointer | Vec, ...] = self._share_of_later(block, i, j, across) or (right, index(0))
-                if gemm.packs_in_tiles and (source := gemm.b.source):
-                    later += self.first(source).at(j * index(source.strip)), index(source.along), i.eq(0).to(I64)
-                self._tile(variants, block, height, left, right, corner, later)
+    def multiply(self, block: Block) -> None:
+        """Emit a block's tiles. Each strip of A meets all the strips of B, of which a deep block often has one."""
+        fn, tile = self.fn, self.gemm.tile
+        across = self._strips(block.columns, tile.columns)
+        with times(fn, self._strips(block.rows, tile.rows)) as i, times(fn, across) as j:
+            self._tile(block, i, j, block.later and self._share_of(block.later, block, i, j, across))
+
+    def multiply_square(self, block: Block, on_diagonal: Vec) -> None:
+        """Emit the tiles of a symmetric product's block, but none that lies wholly below the diagonal."""
+        fn, tile, source = self.fn, self.gemm.tile, self.gemm.b.source
+        with times(fn, self._strips(block.columns, tile.columns)) as j:
+            rows = where(on_diagonal, intrinsic("smin", (j + 1) * tile.columns, block.rows), block.rows)
+            with fn.loop(0, self._strips(rows, tile.rows)) as i:
+                later = None
+                if source and self.gemm.packs_in_tiles:
+                    following = self.first(source).at((j + 1) * self.scope.index(source.strip))
+                    later = self._share_of(following, block, i, fn.index(0), fn.index(1))
+                self._tile(block, i, j, later)
 
     def _strips(self, size: Vec, width: int) -> Vec:
         return divide(self.fn.index(_known(size) + (width - 1)), width)[0]
@@ -165,28 +166,30 @@ class BlockEmitter:
             return self.fn.index(min(size.constant, width))
         return intrinsic("smin", size - number * width, width)
 
-    def _share_of_later(self, block: Block, i: Vec, j: Vec, across: Vec) -> tuple[Pointer, Vec] | None:
-        """Return the first item that a tile prefetches of the next block of B, and its pace."""
+    def _share_of(self, later: Pointer, block: Block, i: Vec, j: Vec, across: Vec) -> Stream:
+        """Return what a tile prefetches of the next block of B. It is at most one line in each iteration."""
         gemm, source, index, tile = self.gemm, self.gemm.b.source, self.scope.index, self.gemm.tile
-        if not (block.later and source):
-            return None
-        line, width = LINE // block.later.dtype.itemsize, tile.columns * tile.parts
+        assert source
+        line, width = LINE // later.dtype.itemsize, tile.columns * tile.parts
+        together = microkernels.steps_together(tile, self.fn.cpu)
+        iterations, number = divide(block.depth, together)[0], i * across + j
         if ix.same_form(source.along, width):  # each strip is contiguous, and the whole tiles share it out
-            rows = gemm.rows.usual
-            pace = min(-(-width // max(rows // tile.rows, 1)), line)
-            return block.later.at(j * index(source.strip) + i * pace * block.depth), index(pace)
-        number, columns = i * across + j, gemm.columns.full
+            pace = min(-(-width * together // max(gemm.rows.usual // tile.rows, 1)), line)
+            return Stream(later.at(j * index(source.strip) + i * pace * iterations), index(pace))
         if ix.same_form(source.along, tile.parts):  # each tile takes a column
-            return block.later.at(intrinsic("smin", number, columns - 1) * index(source.across)), index(tile.parts)
-        # Each tile takes a line of every row.
-        return block.later.at(intrinsic("smin", number * line, columns * tile.parts)), index(source.along)
+            column = intrinsic("smin", number, gemm.columns.full - 1)
+            return Stream(later.at(column * index(source.across)), index(tile.parts * together))
+        lines, stretch = divide(number, together)  # each tile takes one line of some rows
+        start = intrinsic("smin", lines * line, (tile.columns if gemm.symmetric else gemm.columns.full) * tile.parts)
+        return Stream(later.at(start + stretch * iterations * index(source.along)), index(source.along))
 
-    def _tile(
-        self, variants: Sequence[helpers.Variant], block: Block, height: Vec,
-        left: Pointer, right: Pointer, corner: Pointer, later: Sequence[Pointer | Vec],
-    ) -> None:  # fmt: skip
+    def _tile(self, block: Block, i: Vec, j: Vec, later: Stream | None) -> None:
         gemm, index, tile = self.gemm, self.scope.index, self.gemm.tile
         a, b, pitch = gemm.a.view, gemm.b.view, index(gemm.sums.pitch)
+        left, right = self.first(a).at(i * index(a.strip)), self.first(b).at(j * index(b.strip))
+        corner = block.sums.at(i * tile.rows * pitch + j * (tile.columns * tile.parts))
+        height = self._size_of_strip(block.rows, i, tile.rows)
+        variants = _variants(tile_shapes(gemm), height, self._size_of_strip(block.columns, j, tile.columns))
         if gemm.method == Method.DOTS:
             args = height, block.depth, block.layer, left, index(a.across), right, index(b.across), corner, pitch
             helpers.call(microkernels.dot_products, *args, variants=variants)
@@ -195,10 +198,13 @@ class BlockEmitter:
             is_unrolled = microkernels.steps_together(tile, self.fn.cpu) > 1  # then known steps save instructions
             usual = (tile.parts, tile.rows * tile.parts, tile.columns * tile.parts) if is_unrolled else ()
             along, down = (x.along if isinstance(x.along, int) and x.along in usual else index(x.along) for x in (a, b))
+            streams: list[helpers.Argument] = [*(later or (right, index(0)))]
+            if gemm.packs_in_tiles and (source := gemm.b.source):
+                streams += self.first(source).at(j * index(source.strip)), index(source.along), i.eq(0).to(I64)
             helpers.call(
                 microkernels.outer_products, tile.parts, height, block.depth, block.layer,
                 left, index(a.across), index(a.part) if tile.parts > 1 else 1, along, right, down, corner, pitch,
-                0, *later, variants=variants,
+                0, *streams, variants=variants,
             )  # fmt: skip
             return
         # With several blocks of depth, B is streamed in place, and the lines that come next belong to later strips.

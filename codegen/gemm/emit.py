@@ -77,7 +77,10 @@ class _RunEmitter:
                 own = sums.at(scope.index(gemm.sums.start) + number * gemm.sums.room)
                 block = Block(rows, columns, depth, layer, own, later)
                 with only_if(None if is_sparse is None else ~blocks.skip_zeros(block, is_sparse)):
-                    blocks.multiply(block, row.eq(column) if gemm.symmetric else None)
+                    if gemm.symmetric:
+                        blocks.multiply_square(block, row.eq(column))
+                    else:
+                        blocks.multiply(block)
                 if gemm.epilogue:
                     scope.pointers[Buffer(SUMS, own.dtype)] = own
                     with only_if(None if self.layers.constant == 1 else (layer + 1).eq(self.layers)):

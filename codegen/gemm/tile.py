@@ -9,6 +9,7 @@ import numpy as np
 
 from jitfuse.codegen.builder import BOOL, I32, Pointer, Vec, fma, intrinsic
 from jitfuse.codegen.cpu import Cpu
+from jitfuse.codegen.tasks import divide
 
 LINE = 64  # bytes
 _MOST_ROWS = 8
@@ -59,7 +60,7 @@ class Stream(NamedTuple):
     """Memory that later tiles will read. A tile prefetches it at a steady pace, so that the wait is hidden."""
 
     first: Pointer
-    pace: Vec  # in items, for each step in depth
+    pace: Vec  # in items, for each iteration
 
     def prefetch(self, step: Vec) -> None:
         """Fetch a line into the second cache."""
@@ -109,10 +110,10 @@ class Sums:
         rows = [a.first.at(offset) for offset in a.offsets]
         near = b.first.at(ahead) if isinstance(ahead, Vec) or ahead else None
         with self.fn.loop(start, stop, together) as first:
+            if later:
+                later.prefetch(divide(first, together)[0])
             for step in (first + step if step else first for step in range(together)):
                 left, right = step * a.along, step * b.along
-                if later:
-                    later.prefetch(step)
                 if near:
                     for line in self.lines:
                         near.at(right).at(line).prefetch()

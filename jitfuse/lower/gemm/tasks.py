@@ -42,6 +42,11 @@ class Cutter(NamedTuple):
         return self.problem.dtype.itemsize * self.depth.cut.full
 
     @property
+    def _block_of_a(self) -> int:
+        """The bytes of a block of A that is read again and again. Cores with AVX-512 have the larger second cache."""
+        return _CACHED * (5 if self.cpu.vector_bytes == 64 else 3) // 2
+
+    @property
     def _narrow(self) -> int:
         """The columns of a narrow block of B, which is prefetched while the one before it is multiplied."""
         if self.method == Method.SPARSE:
@@ -65,7 +70,7 @@ class Cutter(NamedTuple):
             room = _FRESH_SUMS if self.depth.cut.count == 1 else 2 * _CACHED
             height = room // (self.problem.dtype.itemsize * width)
         else:
-            height = (_CACHED * 3 // 2 if self.cpu.vector_bytes == 64 else _CACHED) // self._line_bytes
+            height = self._block_of_a // self._line_bytes
         return min(ix.most(size(self.problem.rows)), max(height, 4 * self.tile.rows))
 
     def _columns(self, width: int, spread: int = 1) -> Blocks:
@@ -115,7 +120,7 @@ class Cutter(NamedTuple):
     def squares(self) -> tuple[Blocks, Blocks]:
         """Return equal blocks of rows and of columns, for a symmetric product."""
         problem, unit = self.problem, self.tile.columns
-        side = min(problem.sizes[0], _SYMMETRIC_SIDE // self.tile.parts)
+        side = min(problem.sizes[0], _SYMMETRIC_SIDE, self._block_of_a // self._line_bytes)
         while True:
             columns = blocks_of("n", problem.columns, side + unit - 1, unit)
             tasks = problem.batch * columns.cut.count**2
