@@ -18,7 +18,7 @@ from pathlib import Path
 
 import numpy as np
 from summary import duration, figure, publish, table
-from timing import seconds_a_call
+from timing import environment, seconds_a_call
 
 import jitfuse
 
@@ -121,9 +121,8 @@ def published(model):
 
 
 def in_child(*job):
-    environment = {name: value for name, value in os.environ.items() if not name.startswith("OPENBLAS_")}
-    environment["JITFUSE_CACHE_DIR"] = os.devnull  # so that a first call compiles
-    done = subprocess.run([sys.executable, __file__, "--job", *job], capture_output=True, text=True, env=environment)
+    cold = environment(JITFUSE_CACHE_DIR=os.devnull)  # so that a first call compiles
+    done = subprocess.run([sys.executable, __file__, "--job", *job], capture_output=True, text=True, env=cold)
     if done.returncode:
         print(f"{job[1]:9} {job[2] if job[0] == 'measure' else job[0]:14} failed: {done.stderr.splitlines()[-1:]}")
         return None

@@ -17,7 +17,7 @@ from jitfuse.codegen.gemm.tile import LINE, Number, Stream
 from jitfuse.codegen.loops import Buffer
 from jitfuse.codegen.tasks import divide, only_if, times
 
-_STRIPS_AHEAD = 2
+_STRIPS_AHEAD, _DOTS_AHEAD = 2, 8
 _WORTH_A_TILE = 0.015  # of a product's work: what overhanging rows may waste before they get a lower tile
 _FEW_ROWS = 48
 
@@ -144,7 +144,7 @@ class BlockEmitter:
         fn, tile = self.fn, self.gemm.tile
         across = self._strips(block.columns, tile.columns)
         with times(fn, self._strips(block.rows, tile.rows)) as i, times(fn, across) as j:
-            self._tile(block, i, j, block.later and self._share_of(block.later, block, i, j, across))
+            self._tile(block, i, j, self._share_of(block.later, block, i, j, across) if block.later else None)
 
     def multiply_square(self, block: Block, on_diagonal: Vec) -> None:
         """Emit the tiles of a symmetric product's block, but none that lies wholly below the diagonal."""
@@ -192,7 +192,8 @@ class BlockEmitter:
         variants = _variants(tile_shapes(gemm), height, self._size_of_strip(block.columns, j, tile.columns))
         if gemm.method == Method.DOTS:
             args = height, block.depth, block.layer, left, index(a.across), right, index(b.across), corner, pitch
-            helpers.call(microkernels.dot_products, *args, variants=variants)
+            far = a.strip if gemm.rows.full > tile.rows else _DOTS_AHEAD * tile.lanes
+            helpers.call(microkernels.dot_products, *args, index(far), variants=variants)
             return
         if gemm.method != Method.SHALLOW:
             is_unrolled = microkernels.steps_together(tile, self.fn.cpu) > 1  # then known steps save instructions

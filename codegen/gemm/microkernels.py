@@ -10,7 +10,7 @@ from jitfuse.codegen.cpu import Cpu
 from jitfuse.codegen.gemm.tile import Number, Stream, Strip, Sums, Tile, first_lanes
 
 _STEPS_AHEAD = 8
-_UNROLLED = 2
+_UNROLLED, _FEW_ROWS = 2, 3
 
 
 def _rows(count: int, height: Number) -> list[Number]:
@@ -49,7 +49,8 @@ def outer_products(
             totals.multiply(0, done, 1, step * _STEPS_AHEAD, stream, packed)
             totals.b = packed
         whole = done + (depth - done & -together)
-        totals.multiply(done, whole, together, down * _STEPS_AHEAD, stream)
+        is_foreseen = fn.cpu.name.startswith("znver") and rows * parts > _FEW_ROWS  # where prefetching B only costs
+        totals.multiply(done, whole, together, 0 if is_foreseen else down * _STEPS_AHEAD, stream)
         if together > 1:
             totals.multiply(whole, depth)
     else:
@@ -76,9 +77,9 @@ def _added_across(vectors: list[Vec]) -> list[Vec]:
 
 def dot_products(
     rows: int, columns: int, height: Number, depth: Number, adds: Number,
-    a: Pointer, across: Number, b: Pointer, apart: Number, sums: Pointer, pitch: Number,
+    a: Pointer, across: Number, b: Pointer, apart: Number, sums: Pointer, pitch: Number, ahead: Number,
 ) -> None:  # fmt: skip
-    """Multiply with vectors along the depth, for a result that is too narrow to fill them."""
+    """Multiply with vectors along the depth, for a result that is too narrow to fill them. A is prefetched."""
     fn, numbers = a.fn, _rows(rows, height)
     lanes = fn.cpu.vector_bytes // a.dtype.itemsize
     lefts, rights = [a.at(row * across) for row in numbers], [b.at(column * apart) for column in range(columns)]
@@ -96,7 +97,7 @@ def dot_products(
     whole = fn.index(depth) & -lanes
     with fn.loop(0, whole, lanes) as step:
         for left in lefts:
-            left.at(rows * across).at(step).prefetch()
+            left.at(ahead).at(step).prefetch()
         multiply(step, None)
     with fn.when(whole < depth):
         multiply(whole, first_lanes(depth - whole, lanes))

@@ -59,9 +59,10 @@ def suits_onednn(found: Convolution, dtype: np.dtype, fastmath: bool, cpu: Cpu) 
         return False  # a loop reads the narrow weights as they are
     if columns < _LEAST_COLUMNS or _is_symmetric(found.product):
         return False
-    is_long = depth >= _LONG_DOT and depth * columns >= 8 * _CACHED_WEIGHTS
-    if rows == 1 and is_long and _lies_along_depth(found.product.b, found.product):
-        return False  # dot products stream the weights as fast as oneDNN would a packed copy
+    is_frozen = isinstance(weights := found.product.b.source, Input) and weights.frozen
+    is_streamed = not is_frozen or _lies_along_depth(found.product.b, found.product)
+    if rows == 1 and depth * columns > _CACHED_WEIGHTS and is_streamed:
+        return False  # loops stream the weights at least as fast, and need no copy
     if batch == 1 and rows > 1 and isinstance(found.product.a.source, Input):  # generated code would fuse nothing
         return rows * columns * depth >= _TINY_MATRIX
     least_ns = costs.ONEDNN_BATCH_NS if batch > 1 else costs.ONEDNN_MATRIX_NS if rows > 1 else costs.ONEDNN_ROW_NS
@@ -76,11 +77,9 @@ def weights_policy(
     `transposed` says that the other factor is stored column by column.
     """
     _, rows, columns, depth = product.sizes
-    if not implementation.startswith("gemm"):
+    if frozen or not implementation.startswith("gemm"):
         return "packed" if frozen else "in place"
-    # Before AVX-512 that is an older kernel, a third slower. Only for one row does it stream large weights better.
-    if frozen:
-        return "packed" if rows > 1 or depth * columns <= _CACHED_WEIGHTS else "in place"
+    # Before AVX-512 that is an older kernel, a third slower.
     if transposed:  # generated code transposes as it packs; a pointwise convolution has rows on several axes
         return "generated" if len(product.rows) == 1 and depth * columns >= _CACHED_WEIGHTS // 16 else "in place"
     if depth * columns > 2 * _CACHED_WEIGHTS and 1 < rows < 8 * _WORTH_REPACKING:

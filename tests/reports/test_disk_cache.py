@@ -22,7 +22,7 @@ from jitfuse.codegen.cpu import host_cpu
 COMPILED, LOADED = (1, 0), (0, 1)
 PROGRAM = """
 import numpy as np, jitfuse
-x = np.arange(4096.0).reshape(64, 64)
+x = np.arange(256.0).reshape(16, 16)  # so small that the product has no helpers, which would be more files
 for f in (lambda x: x * x + 1, lambda x: x @ x):
     assert (jitfuse.compile(f, strict=True)(x) == f(x)).all()
 print(*map(jitfuse.stats().get, ("kernels_compiled", "kernels_loaded", "plans_loaded")))

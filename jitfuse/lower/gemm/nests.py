@@ -15,7 +15,7 @@ from jitfuse.codegen.gemm.kernel import Destination, Nests, Operand, View
 from jitfuse.codegen.gemm.tile import LINE
 from jitfuse.codegen.loops import Body, Buffer, Load, Loop, Prefetch
 from jitfuse.codegen.vectorise import vectorise
-from jitfuse.ir.contraction import size
+from jitfuse.ir.contraction import size, typical_size
 from jitfuse.lower import sinks as nests
 from jitfuse.lower.gemm.blocks import Blocks, Box
 from jitfuse.lower.gemm.problem import Problem
@@ -111,7 +111,7 @@ class NestMaker:
         width, lanes = side.width * parts, self.cpu.vector_bytes // itemsize
         strips = -(-side.blocks.cut.full // side.width)
         is_even = ix.same_form(source.strip, source.across * side.width) or strips == 1
-        if itemsize < 4 or not is_even or side.blocks.cut.full * deep < _WORTH_A_CALL:
+        if itemsize < 4 or not is_even or typical_size(side.blocks.loops) * deep < _WORTH_A_CALL:
             return None
         if ix.same_form(source.across, parts) and side.layout != "rows":
             strip = padded(deep * width + packing.copied_items(width, lanes), itemsize)

@@ -25,7 +25,6 @@ class Problem(NamedTuple):
     sinks: list[Sink]  # the epilogue
     prepared: bool  # whether B was laid out for the tiles beforehand
     skips_zeros: bool
-    is_layer: bool  # whether the steps before or after it are likely to work on the same rows
 
     @property
     def transposed(self) -> Problem:

@@ -12,7 +12,7 @@ from jitfuse.codegen.gemm.kernel import BATCH, SUMS, Gemm, Method
 from jitfuse.codegen.loops import Buffer
 from jitfuse.ir.contraction import size, unjoined
 from jitfuse.ir.graph import broadcast_index
-from jitfuse.ir.node import Contract, Input, Node
+from jitfuse.ir.node import Contract, Node
 from jitfuse.ir.strides import Layouts
 from jitfuse.lower import sinks as nests
 from jitfuse.lower.expressions import Expressions, part_dtype
@@ -57,8 +57,7 @@ def _problem(group: Group, expressions: Expressions) -> Problem:
     sinks = nests.changed(expressions.terms, sinks, values, {})
     a, b = factor(node.operands[0], nest.columns), factor(node.operands[1], nest.rows)
     loops = nest.rows, nest.columns, nest.depth
-    is_layer = node.prepared or not isinstance(node.operands[0].viewed, Input)
-    return Problem(a, b, node.dtype, size(nest.batch), *loops, sinks, node.prepared, node.skips_zeros, is_layer)
+    return Problem(a, b, node.dtype, size(nest.batch), *loops, sinks, node.prepared, node.skips_zeros)
 
 
 def _notes(gemm: Gemm, node: Node) -> list[str]:

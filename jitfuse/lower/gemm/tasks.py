@@ -18,14 +18,15 @@ from jitfuse.lower.gemm.blocks import Blocks, blocks_of
 from jitfuse.lower.gemm.problem import Problem
 
 _WIDEST = 1024
-_LEAST_NARROW_DEPTH = 128  # with less, writing the sums takes so long that it had better go along their rows
+_TALL = 4  # times as many rows as columns
+_LEAST_NARROW_DEPTH = 80  # with less, writing the sums takes so long that it had better go along their rows
 _CACHED = 256 << 10  # bytes of a block that stays in the second cache beside others
 _FRESH_SUMS = 96 << 10  # bytes of a block of sums that the epilogue finds close by
 _SYMMETRIC_SIDE = 512
 _SHARED_CACHE = 4 << 20  # bytes of B up to which it is likely to be in the last cache, beside other layers' weights
 # What a task does besides multiplying takes as long as this many more rows or columns.
 _FETCHING_PACKED_B, _FETCHING_B, _STARTING = 2, 8, 1
-_FETCHING_A, _HANDING_OVER_ROWS = 8, 48  # the latter is between steps, from one core's cache to another's
+_FETCHING_A, _HANDING_OVER_ROWS = 8, 48  # the latter is from one layer's core to the next one's
 
 
 class Cutter(NamedTuple):
@@ -57,7 +58,7 @@ class Cutter(NamedTuple):
         """Yield the widths to try, from the best for the caches down to what many threads may need."""
         rows, columns, _ = self.problem.sizes
         widest = min(ix.most(size(self.problem.columns)), _WIDEST, 2 * _CACHED // self._line_bytes)
-        is_tall = rows >= columns and columns * self._line_bytes <= _CACHED
+        is_tall = rows >= _TALL * columns and columns * self._line_bytes <= _CACHED
         is_deep = self.depth.cut.full >= _LEAST_NARROW_DEPTH and len(self.problem.columns) == 1
         is_narrow = self.method == Method.SPARSE or (self.method == Method.DEEP and is_deep and not is_tall)
         width = self._narrow if is_narrow else widest
@@ -98,7 +99,7 @@ class Cutter(NamedTuple):
         height, (_, width, depth) = down.full + (_STARTING if down.full % self.tile.rows else 0), self.problem.sizes
         is_near = self.problem.prepared and width * depth * self.problem.dtype.itemsize <= _SHARED_CACHE
         fetching_b = _FETCHING_PACKED_B if is_near else _FETCHING_B
-        fetching_a = _HANDING_OVER_ROWS if self.problem.is_layer else _FETCHING_A
+        fetching_a = _HANDING_OVER_ROWS if self.problem.prepared else _FETCHING_A
         runs = -(-tasks // across.count)
         return tasks * (height + fetching_b) * (across.full + _STARTING) + runs * height * fetching_a
 

@@ -42,15 +42,21 @@ def bytes_a_second(nbytes: float) -> float:
     return _bandwidth(1 << min(max(int(nbytes).bit_length() - 1, _SMALLEST), _LARGEST), _runtime.num_threads())
 
 
-@functools.cache
-def _peak(double: bool, threads: int) -> float:
+def multiply_adds(double: bool) -> tuple[Callable[[], Any], int]:
+    """Return a call that does nothing but multiply-adds in registers on all threads, and its operations."""
     cpu = machine.host().cpu
     ir, flops = peak.multiply_adds(cpu, double)
     (library,) = machine_code([KernelName(disk.name_of(ir, cpu), 1)], [KernelSource(ir, 1, lambda: ir)], cpu)
     plan, entry = _runtime.Plan(0, [], [], 0, True), _runtime.Entry(0, (), ())
     plan.add_kernel(library.addresses[0], [], True, library)
     entry.set_plan(plan, [], (), 0)
-    return threads * flops / _best(lambda: entry.call(None, (), ()))
+    return lambda: entry.call(None, (), ()), flops * _runtime.num_threads()
+
+
+@functools.cache
+def _peak(double: bool, threads: int) -> float:
+    call, flops = multiply_adds(double)
+    return flops / _best(call)
 
 
 def flops_a_second(double: bool) -> float:
