@@ -110,13 +110,13 @@ def summarise(results, dtypes):
     large = [results[dtype, name] for dtype in dtypes for name in LARGE]
     gain, share = (statistics.geometric_mean(values) for values in zip(*large))
     gains = [result.gain for result in results.values()]
-    kernels = ", ".join(
-        sorted({each["architecture"] for each in threadpoolctl.threadpool_info() if "architecture" in each})
-    )
+    libraries = threadpoolctl.threadpool_info()
+    kernels = ", ".join(sorted({each["architecture"] for each in libraries if "architecture" in each}))
     publish(
         table(" | ".join(["Rows x depth x columns", "Form", *(f"{dtype}:" for dtype in dtypes)]), rows),
-        f"Each cell gives the gain over NumPy on one thread, and the share of the processor's peak. NumPy's BLAS used"
-        f" the kernels for {kernels or 'this processor'}. The large products average {figure(gain)} times NumPy and {share:.0%} of the"
+        "Each cell gives the gain over NumPy on one thread, and the share of the processor's peak. NumPy's BLAS used"
+        f" the kernels for {kernels or 'this processor'}."
+        f" The large products average {figure(gain)} times NumPy and {share:.0%} of the"
         f" peak. All {len(gains)} cases average {figure(statistics.geometric_mean(gains))} times NumPy, and"
         f" {sum(each < 0.95 for each in gains)} of them are under 0.95, of which the least is {figure(min(gains))}.",
     )

@@ -42,7 +42,7 @@ def test_skipping_zeros_changes_no_bit(rows, dtype):
     rng = np.random.default_rng(0)
     x, w = rng.standard_normal((rows, 333), dtype), rng.standard_normal((333, 300), dtype)
     broken = w.copy()
-    broken[5, 7], broken[300, 200] = np.inf, np.nan
+    broken[5, 7], broken[9, 7], broken[300, 200] = np.inf, -np.inf, np.nan
     skipping, cpu = compiled(rectified), machine.host().cpu
     method = "sparse" if cpu.is_x86 and cpu.vector_bytes >= 32 else "deep"
     for weights in jitfuse.freeze([w, broken, w * np.finfo(dtype).tiny]):
