@@ -101,7 +101,7 @@ def measure(model, engine, exported):
     run, start = prepare(model, engine, exported), time.perf_counter()
     logits = np.asarray(run()).ravel().tolist()
     first = time.perf_counter() - start
-    (seconds,) = seconds_a_call([run], seconds=1.5)
+    (seconds,) = seconds_a_call([run], seconds=1)
     peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024)
     return {"seconds": seconds, "first": first, "peak": peak, "logits": logits}
 
@@ -163,7 +163,7 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--models", default=",".join(EXAMPLES))
     parser.add_argument("--engines", default=",".join(["jitfuse", *PEERS]), help=f"of {', '.join(ENGINES)}")
-    parser.add_argument("--rounds", type=int, default=2)
+    parser.add_argument("--rounds", type=int, default=3)
     parser.add_argument("--published", action="store_true", help="compare NumPy's logits with the publisher's")
     parser.add_argument("--job", nargs="+", help=argparse.SUPPRESS)
     options = parser.parse_args()
