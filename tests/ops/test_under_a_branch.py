@@ -61,7 +61,7 @@ def check(call):
     if isinstance(want, Exception) or isinstance(got, Exception):
         assert type(want) is type(got), f"{at}: expected {want!r}, got {got!r}"
         return
-    if call.function in (np.empty, np.empty_like):
+    if call.function in (np.empty, np.empty_like, np.ndarray):
         want[...] = got[...] = 0
     assert_same([want, want_args], [got, got_args], call.ulps, at)
     assert_same_memory([want_args, want], [got_args, got], call.strides)
