@@ -18,8 +18,7 @@ from jitfuse.lower.gemm.tasks import Cutter
 from jitfuse.lower.terms import Substitution, Terms
 from jitfuse.target.products import dot_cycles
 
-# The terms that are added in a row, as in BLAS, without and with AVX-512. They must not depend on the threads.
-_DEEPEST, _DEEPEST_WIDE = 256, 384
+_DEEPEST = 256  # terms that are added in a row, which the manual promises
 _DEEPEST_DOTS = 1024  # of which each lane adds only its share
 _SHALLOWEST = 16  # rows of B that are streamed side by side
 _WORTH_A_CALL = 512  # multiply-adds of vectors in a tile
@@ -121,9 +120,7 @@ class _Tiler:
         else:
             streaming, self.symmetric = _streaming(problem, tile, terms, cpu), _is_symmetric(problem, terms, tile)
             self.is_streaming = streaming is not None
-            self.depth = streaming or blocks_of(
-                "k", problem.depth, _DEEPEST_WIDE if cpu.vector_bytes == 64 else _DEEPEST
-            )
+            self.depth = streaming or blocks_of("k", problem.depth, _DEEPEST)
             work = min(problem.sizes[2], self.depth.cut.full) * tile.rows * tile.parts * len(tile.vectors)
             self.method = Method.SHALLOW if streaming or work < _WORTH_A_CALL else Method.DEEP
         cutter = Cutter(problem, self.method, self.tile, self.depth, threads, cpu)
