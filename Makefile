@@ -22,8 +22,9 @@ JOBS ?= $(shell nproc)
 demo: $(VENV)/installed
 	$(BIN)/python examples/demo.py
 
+# OpenBLAS's idle threads would spin on the other workers' cores.
 test: $(VENV)/dev
-	$(PRELOAD) $(BIN)/pytest -q -n auto --maxprocesses 4 $(TESTS)
+	$(PRELOAD) OPENBLAS_THREAD_TIMEOUT=4 $(BIN)/pytest -q -n auto --maxprocesses 4 $(TESTS)
 
 lint: $(VENV)/dev $(PACKAGE)
 	$(BIN)/ruff check .
@@ -139,7 +140,8 @@ $(VENV)/installed: $(RUNTIME) | $(BIN)/pip
 
 $(VENV)/dev: pyproject.toml | $(VENV)/installed
 	$(BIN)/python $(LIST_GROUP) dev > $@.txt
-	$(BIN)/pip install -q -r $@.txt $(PACKAGES)
+	$(BIN)/pip install -q --no-compile -r $@.txt $(PACKAGES)
+	-$(BIN)/python -m compileall -qq -j0 -x /tests/ $(SITE)  # pip would use one core, and compile the libraries' tests
 	touch $@
 
 $(TOOLS)/bin/pip:

@@ -1,3 +1,4 @@
+import gc
 import importlib
 import itertools
 import os
@@ -50,6 +51,12 @@ def pytest_collection_modifyitems(config, items):
         config.hook.pytest_deselected(items=absent)
         left_out = set(absent)
         items[:] = [item for item in items if item not in left_out]
+
+
+def pytest_collection_finish():
+    """Hide the collected tests from the garbage collector, which would spend a sixth of the run on them."""
+    gc.collect()
+    gc.freeze()
 
 
 @pytest.hookimpl(wrapper=True)
