@@ -82,7 +82,8 @@ def _vectors_at_once(loop: Loop, varying: list[Statement], size: float, cpu: Cpu
         return 1
     is_long = _likely(loop.extent) >= _MANY_ITEMS and likely_iterations(loop) >= 4 * _LONG_LOOP
     has_maths = any(isinstance(s, Compute) and s.op in MATHS_COUNTS for s in varying)
-    return 4 if accumulators <= 2 * room and (size <= 24 * room or (is_long and has_maths)) else 2
+    is_contiguous = all(ix.stride(s.address, loop.var) == 1 for s in varying if isinstance(s, Load | Store))
+    return 4 if accumulators <= 2 * room and (size <= 24 * room or (is_long and has_maths and is_contiguous)) else 2
 
 
 def _as_vectors(loop: Loop, cpu: Cpu) -> tuple[Loop, float]:

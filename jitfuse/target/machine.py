@@ -23,7 +23,7 @@ class Target:
     """What the passes and lowering know of a machine. They are given one, and never ask for the host's."""
 
     cpu: Cpu
-    streaming_bytes: int = 16 << 20  # results of this size would not stay in the caches, so they are written past them
+    streaming_bytes: int = 12 << 20  # results of this size would not stay in the caches, so they are written past them
     # Gives None if there is no oneDNN. It is a function, so that only a plan with a product waits for oneDNN to load.
     onednn: Callable[[], Features | None] = features
     gpu: Gpu | None = None  # which does the array work, while the processor does the rest
