@@ -62,7 +62,7 @@ endfunction()
 jitfuse_extension(_runtime
   call_tree.cpp dispatcher.cpp entry.cpp error_state.cpp module.cpp openmp.cpp rehearsal.cpp script.cpp stack.cpp threads.cpp
   tripwire.cpp updates.cpp workers.cpp memory/derived.cpp memory/frozen.cpp memory/pool.cpp memory/write_watch.cpp
-  plan/device_steps.cpp plan/exits.cpp plan/generators.cpp plan/host_steps.cpp plan/nests.cpp plan/pcg64.cpp
+  plan/device_steps.cpp plan/exits.cpp plan/generators.cpp plan/host_steps.cpp plan/nests.cpp
   plan/plan.cpp plan/polls.cpp plan/run.cpp)
 target_link_libraries(_runtime PRIVATE os)
 # One translation unit: pybind11 is parsed once, and the path of a hit is inlined.
@@ -78,9 +78,11 @@ function(jitfuse_part name)
   target_link_libraries(_runtime PRIVATE ${name})
 endfunction()
 
+# The draws are here because in the main unit they would use up the inlining that the path of a hit needs.
 jitfuse_part(routines
   routines/buckets.cpp routines/call.cpp routines/compaction.cpp routines/moving.cpp routines/ranks.cpp routines/sets.cpp
-  routines/sorting.cpp routines/sparse/products.cpp routines/ufunc_loops.cpp routines/windows.cpp)
+  routines/sorting.cpp routines/sparse/products.cpp routines/ufunc_loops.cpp routines/windows.cpp
+  plan/pcg64.cpp)
 target_link_libraries(routines PRIVATE python_headers)
 target_compile_definitions(routines PRIVATE NO_IMPORT_ARRAY)
 
