@@ -1,9 +1,8 @@
 """Finds the kernels that run a function's loops in blocks, and compares the function with NumPy on several threads."""
 
-import contextlib
-
 import numpy as np
 from modes import reports
+from products import threads
 
 import jitfuse
 
@@ -12,16 +11,6 @@ def kernels_of(compiled):
     """Return the kernels of the loops that run in blocks, in the plans of the latest kind of call."""
     bodies = [step.body for plan in reports(compiled)[0].plans for step in plan.all_steps if step.body]
     return [body.in_blocks.turn.steps[0].details["kernel"] for body in bodies if body.in_blocks]
-
-
-@contextlib.contextmanager
-def threads(count):
-    before = jitfuse.get_num_threads()
-    jitfuse.set_num_threads(count)
-    try:
-        yield
-    finally:
-        jitfuse.set_num_threads(before)
 
 
 def _outcome(function, make):

@@ -4,7 +4,8 @@ from types import SimpleNamespace
 
 import numpy as np
 import pytest
-from blocking.blocked import checked, grids, kernels_of, threads
+from blocking.blocked import checked, grids, kernels_of
+from products import threads
 from systems import alarm
 
 import jitfuse
